@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+#
+# The entry points. Every tool runs in the SDK (scripts/sdk), which sees this folder as /src.
+
+SDK := scripts/sdk
+CARGO := $(SDK) cargo
+RELEASE := build/target/release
+# The files that a guest lays over its root as it boots.
+OVERLAY := build/guest
+
+# The guest kernel's build tree, as the SDK sees it.
+GUEST_KDIR = /cache/$$(basename "$$(scripts/build-kernel)")/build
+GUEST_KBUILD = $(SDK) make --no-print-directory -j "$$(nproc)" -C $(GUEST_KDIR) M=/src
+
+.NOTPARALLEL:
+.PHONY: build help demo test test-host test-guest bench lint lint-host lint-modules fmt \
+	sdk kernel tools modules provider manifest test-programs clean
+
+build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: build ## Boot two guests and run perftest between them
+	@scripts/demo
+
+test: test-host test-guest ## Run every test
+
+test-host: sdk ## Run the tests that need no guest
+	$(CARGO) test --locked --workspace --exclude cnuas-tests
+
+test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some by name
+	$(CARGO) test --locked --package cnuas-tests -- $(ONLY)
+
+bench: build ## Measure CnuasNIC against Soft-RoCE
+	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench
+
+lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
+
+lint-host: sdk
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" .ci scripts tests | \
+		xargs shellcheck --external-sources'
+
+lint-modules: kernel
+	$(SDK) sh -c 'find cnuas_net cnuas_ib -name "*.rs" | xargs rustfmt --check'
+	$(GUEST_KBUILD) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
+
+fmt: sdk ## Format all Rust
+	$(CARGO) fmt --all
+	$(SDK) sh -c 'find cnuas_net cnuas_ib -name "*.rs" | xargs rustfmt'
+
+sdk:
+	@scripts/check-host
+	@scripts/build-sdk >/dev/null
+
+kernel: sdk
+	@scripts/build-kernel >/dev/null
+
+# Linked statically, because the SDK's libc may be newer than the host's.
+tools: sdk ## Build cnuas and cnuas-vswitchd
+	@mkdir -p build/bin
+	@set -e; for tool in cnuas cnuas-vswitchd; do \
+		$(CARGO) rustc --locked --release --package $$tool --bin $$tool -- \
+			-C target-feature=+crt-static; \
+		ln -f $(RELEASE)/$$tool build/bin/$$tool; \
+	done
+
+ifdef KDIR
+modules:
+	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" modules
+else
+modules: kernel ## Build both modules for the guests, or with KDIR=... for that kernel
+	$(GUEST_KBUILD) MO=/src/build/modules modules
+	@install -D --compare --mode=644 --target-directory=$(OVERLAY)/usr/lib/cnuas \
+		build/modules/cnuas_*/*.ko
+endif
+
+provider: sdk ## Build the rdma-core provider
+	$(SDK) make --no-print-directory -C provider install DESTDIR=/src/$(OVERLAY)
+
+manifest: kernel
+	@scripts/write-manifest
+
+test-programs: kernel
+	$(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/build/tests
+
+clean: ## Remove build/; the cache stays
+	rm -rf build
