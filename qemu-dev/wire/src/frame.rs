@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The buffer in which a frame moves between adapters and switches.
+
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+use std::{fmt, mem};
+
+/// The length of the longest frame, from its destination address to the end of its payload.
+pub const MAX_FRAME: usize = 9216;
+
+/// How many buffers a thread keeps for reuse: 4.5 MiB.
+const MAX_SPARE: usize = 512;
+
+thread_local! {
+    /// A stack, so that the next frame gets the buffer most likely to be in the cache.
+    static SPARE: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it recycles its buffer.
+pub struct Frame {
+    /// [`MAX_FRAME`] bytes long.
+    buffer: Box<[u8]>,
+    len: usize,
+}
+
+impl Frame {
+    /// Returns a frame of `len` bytes to fill, or `None` if that is more than [`MAX_FRAME`].
+    ///
+    /// It holds what an earlier frame left, perhaps another guest's: write every byte.
+    #[inline]
+    pub fn unfilled(len: usize) -> Option<Self> {
+        (len <= MAX_FRAME).then(|| Self::recycled(len))
+    }
+
+    /// Returns a copy of `bytes`, or `None` if they are more than [`MAX_FRAME`].
+    pub fn from_slice(bytes: &[u8]) -> Option<Self> {
+        let mut frame = Self::unfilled(bytes.len())?;
+        frame.copy_from_slice(bytes);
+        Some(frame)
+    }
+
+    /// Keeps at most the first `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    #[inline]
+    fn recycled(len: usize) -> Self {
+        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
+        let buffer = spare.ok().flatten();
+        Self {
+            buffer: buffer.unwrap_or_else(|| vec![0; MAX_FRAME].into()),
+            len,
+        }
+    }
+}
+
+impl Drop for Frame {
+    #[inline]
+    fn drop(&mut self) {
+        // This fails only while the thread exits, and then the buffer is simply freed.
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < MAX_SPARE {
+                spare.push(mem::take(&mut self.buffer));
+            }
+        });
+    }
+}
+
+impl Deref for Frame {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.buffer.get(..self.len).unwrap_or_default()
+    }
+}
+
+impl DerefMut for Frame {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.buffer.get_mut(..self.len).unwrap_or_default()
+    }
+}
+
+impl Clone for Frame {
+    fn clone(&self) -> Self {
+        let mut frame = Self::recycled(self.len);
+        frame.copy_from_slice(self);
+        frame
+    }
+}
+
+impl PartialEq for Frame {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Frame {}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Frame({:02x?})", &**self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn length_is_bounded() {
+        assert_eq!(Frame::unfilled(MAX_FRAME).unwrap().len(), MAX_FRAME);
+        assert_eq!(Frame::unfilled(MAX_FRAME + 1), None);
+    }
+
+    #[test]
+    fn truncating_never_uncovers_old_bytes() {
+        let mut frame = Frame::from_slice(b"abc").unwrap();
+        frame.truncate(2);
+        frame.truncate(100);
+        assert_eq!(&*frame.clone(), b"ab");
+    }
+
+    #[test]
+    fn a_bounded_number_of_buffers_is_reused() {
+        let address = Frame::unfilled(1).unwrap().as_ptr();
+        let frames = vec![Frame::unfilled(2).unwrap(); 2 * MAX_SPARE];
+        assert!(frames.iter().any(|frame| frame.as_ptr() == address));
+        drop(frames);
+        assert_eq!(SPARE.with_borrow(Vec::len), MAX_SPARE);
+    }
+}
