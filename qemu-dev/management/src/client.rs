@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A blocking client.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use crate::{Attached, FdbEntry, Port, Reply, Request, RunDir, Status};
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The daemon is not running, or hung up.
+    #[error("cannot reach the switch at {}", socket.display())]
+    Unreachable {
+        /// The management socket.
+        socket: PathBuf,
+        /// The system's reason.
+        source: io::Error,
+    },
+    /// The daemon is stopped or overloaded. It may still carry out the request.
+    #[error("the switch gave no answer within {0:?}")]
+    Timeout(Duration),
+    /// The daemon refused the request.
+    #[error("{0}")]
+    Refused(String),
+    /// The other end does not speak this protocol.
+    #[error("cannot understand the switch's answer")]
+    Malformed(#[from] serde_json::Error),
+}
+
+/// Talks to one switch. Each request has a connection of its own, so a failure leaves no state.
+#[derive(Clone, Debug)]
+pub struct Client {
+    socket: PathBuf,
+    timeout: Duration,
+}
+
+impl Client {
+    /// A client of the switch in `dir` that gives up after a silence of `timeout`.
+    pub fn new(dir: &RunDir, timeout: Duration) -> Self {
+        let socket = dir.management_socket();
+        Self { socket, timeout }
+    }
+
+    /// The state of the daemon.
+    pub fn status(&self) -> Result<Status, Error> {
+        self.call(&Request::Status {})
+    }
+
+    /// All ports, in order.
+    pub fn ports(&self) -> Result<Vec<Port>, Error> {
+        self.call(&Request::Ports {})
+    }
+
+    /// The forwarding database.
+    pub fn fdb(&self) -> Result<Vec<FdbEntry>, Error> {
+        self.call(&Request::Fdb {})
+    }
+
+    /// Puts a built-in adapter with the address `mac` on `port`.
+    pub fn attach(&self, port: u8, mac: &str) -> Result<Attached, Error> {
+        let mac = mac.to_owned();
+        self.call(&Request::Attach { port, mac })
+    }
+
+    /// Removes the adapter from `port`.
+    pub fn detach(&self, port: u8) -> Result<(), Error> {
+        self.call(&Request::Detach { port })
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        let line = serde_json::to_string(request)? + "\n";
+        let answer = self.exchange(&line).map_err(|source| match source.kind() {
+            ErrorKind::WouldBlock => Error::Timeout(self.timeout),
+            _ => Error::Unreachable {
+                socket: self.socket.clone(),
+                source,
+            },
+        })?;
+        match serde_json::from_str(&answer)? {
+            Reply::Ok(value) => Ok(value),
+            Reply::Error(reason) => Err(Error::Refused(reason)),
+        }
+    }
+
+    fn exchange(&self, line: &str) -> io::Result<String> {
+        let mut stream = UnixStream::connect(&self.socket)?;
+        stream.set_read_timeout(Some(self.timeout))?;
+        stream.set_write_timeout(Some(self.timeout))?;
+        // A daemon with too many clients says so and hangs up, perhaps before the request is out.
+        match stream.write_all(line.as_bytes()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error),
+            _ => {}
+        }
+        let mut answer = String::new();
+        match BufReader::new(stream).read_line(&mut answer)? {
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            _ => Ok(answer),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+    use std::thread;
+
+    use super::*;
+
+    /// Runs `call` against a server that gives `answer`. Returns its result and the request's text.
+    fn converse<T>(answer: &str, call: impl FnOnce(&Client) -> T) -> (T, String) {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = RunDir::new(folder.path());
+        let listener = UnixListener::bind(dir.management_socket()).unwrap();
+        thread::scope(|scope| {
+            let server = scope.spawn(|| {
+                let (mut stream, _) = listener.accept().unwrap();
+                let mut request = String::new();
+                BufReader::new(&stream).read_line(&mut request).unwrap();
+                stream.write_all(answer.as_bytes()).unwrap();
+                request
+            });
+            let result = call(&Client::new(&dir, Duration::from_secs(60)));
+            (result, server.join().unwrap())
+        })
+    }
+
+    #[test]
+    fn attach_is_spelled_as_documented_and_new_fields_are_ignored() {
+        let answer = "{\"ok\":{\"socket\":\"/run/nic_2.sock\",\"new\":1}}\n";
+        let (result, request) = converse(answer, |client| client.attach(2, "02:00:00:00:00:01"));
+        assert_eq!(
+            request,
+            "{\"command\":\"attach\",\"port\":2,\"mac\":\"02:00:00:00:00:01\"}\n"
+        );
+        assert_eq!(result.unwrap().socket, PathBuf::from("/run/nic_2.sock"));
+    }
+
+    #[test]
+    fn each_kind_of_failure_has_its_own_error() {
+        let (refused, _) = converse("{\"error\":\"no such port\"}\n", |client| client.detach(77));
+        assert_eq!(refused.unwrap_err().to_string(), "no such port");
+        let (garbage, _) = converse("hello\n", Client::status);
+        assert!(matches!(garbage, Err(Error::Malformed(_))));
+        let (hung_up, _) = converse("", Client::ports);
+        assert!(matches!(hung_up, Err(Error::Unreachable { .. })));
+    }
+
+    #[test]
+    fn a_silent_daemon_times_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = RunDir::new(folder.path());
+        let client = Client::new(&dir, Duration::from_millis(10));
+        assert!(matches!(client.fdb(), Err(Error::Unreachable { .. })));
+        let _listener = UnixListener::bind(dir.management_socket()).unwrap();
+        assert!(matches!(client.fdb(), Err(Error::Timeout(_))));
+    }
+}
