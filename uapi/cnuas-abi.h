@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * CnuasNIC ABI 1: all that user space shares with the kernel and the device.
+ * docs/hardware.md gives the protocols that use these layouts.
+ *
+ * Integers are little-endian unless they say otherwise. Reserved fields must
+ * be zero. A constant that has a twin in <infiniband/verbs.h> has its value.
+ * A feature that names a capability exists only where that bit is set.
+ */
+#ifndef CNUAS_ABI_H
+#define CNUAS_ABI_H
+
+#include <linux/types.h>
+
+#define CNUAS_ABI_VERSION		1
+#define CNUAS_DRIVER_ID			0x434e5541
+#define CNUAS_PCI_VENDOR		0x1af4
+#define CNUAS_PCI_DEVICE		0x10f8
+
+/* Capabilities. RC with send, write and read, and UD, need none. */
+#define CNUAS_CAP_SRQ			(1 << 0)
+#define CNUAS_CAP_ATOMIC		(1 << 1)
+#define CNUAS_CAP_UC			(1 << 2)
+#define CNUAS_CAP_XRC			(1 << 3)
+#define CNUAS_CAP_MEMORY_WINDOW		(1 << 4)
+#define CNUAS_CAP_INVALIDATE		(1 << 5)
+#define CNUAS_CAP_TIMESTAMP		(1 << 6)
+#define CNUAS_CAP_RESIZE_CQ		(1 << 7)
+#define CNUAS_CAP_MULTICAST		(1 << 8)
+
+/* Rings */
+
+/*
+ * The start of every ring's memory; the entries follow it. The driver writes
+ * only the first half and the device only the second. Indexes count entries,
+ * run freely and wrap at 2^32.
+ */
+struct cnuas_ring_control {
+	__u32 driver_index;	/* entries that the driver has produced or consumed */
+	__u32 arm_next;		/* CQ: changed to ask for an event at any completion */
+	__u32 arm_solicited;	/* CQ: changed to ask for one at a solicited completion */
+	__u32 driver_reserved[13];
+	__u32 device_index;	/* entries that the device has produced */
+	__u32 ring_me;		/* changed to ask for one doorbell */
+	__u32 device_reserved[14];
+};
+
+/* A ring in user memory. */
+struct cnuas_user_ring {
+	__aligned_u64 address;	/* of its control words; page-aligned */
+	__u32 entries;		/* a power of two */
+	__u32 entry_size;	/* a multiple of CNUAS_ENTRY_ALIGN */
+};
+
+#define CNUAS_ENTRY_ALIGN		16
+#define CNUAS_MAX_ENTRY_SIZE		1024
+
+/* The pages that a context maps */
+
+#define CNUAS_PAGE_SIZE			4096
+
+/* Offsets in the doorbell page. Each takes a queue's number in a 32-bit write. */
+#define CNUAS_DOORBELL_SEND		0x800
+#define CNUAS_DOORBELL_RECEIVE		0x808
+
+/* The start of the read-only status page. */
+struct cnuas_status_page {
+	__u32 alive;		/* zero once the device is dead or removed */
+	__u32 reserved[15];
+};
+
+/* Work requests */
+
+#define CNUAS_WR_RDMA_WRITE		0
+#define CNUAS_WR_RDMA_WRITE_WITH_IMM	1
+#define CNUAS_WR_SEND			2
+#define CNUAS_WR_SEND_WITH_IMM		3
+#define CNUAS_WR_RDMA_READ		4
+#define CNUAS_WR_COMPARE_SWAP		5	/* CNUAS_CAP_ATOMIC */
+#define CNUAS_WR_FETCH_ADD		6	/* CNUAS_CAP_ATOMIC */
+#define CNUAS_WR_LOCAL_INV		7	/* CNUAS_CAP_INVALIDATE */
+#define CNUAS_WR_BIND_MW		8	/* CNUAS_CAP_MEMORY_WINDOW */
+#define CNUAS_WR_SEND_WITH_INV		9	/* CNUAS_CAP_INVALIDATE */
+/* Opcodes from here up belong to privileged queue pairs, and to cnuas-hw.h. */
+#define CNUAS_WR_PRIVILEGED		0x80
+
+#define CNUAS_SEND_FENCE		(1 << 0)
+#define CNUAS_SEND_SIGNALED		(1 << 1)
+#define CNUAS_SEND_SOLICITED		(1 << 2)
+#define CNUAS_SEND_INLINE		(1 << 3)
+
+#define CNUAS_ACCESS_LOCAL_WRITE	(1 << 0)
+#define CNUAS_ACCESS_REMOTE_WRITE	(1 << 1)
+#define CNUAS_ACCESS_REMOTE_READ	(1 << 2)
+#define CNUAS_ACCESS_REMOTE_ATOMIC	(1 << 3)
+#define CNUAS_ACCESS_MW_BIND		(1 << 4)
+#define CNUAS_ACCESS_ZERO_BASED		(1 << 5)
+
+struct cnuas_sge {
+	__aligned_u64 address;
+	__u32 length;
+	__u32 lkey;
+};
+
+/*
+ * An entry of a send queue. It is followed by num_sge of struct cnuas_sge, by
+ * inline_length bytes with CNUAS_SEND_INLINE, or by the opcode's own segment.
+ * The device ignores the fields that the opcode and the transport do not use.
+ * The request's tag is its index in the ring.
+ */
+struct cnuas_send_wqe {
+	__u32 opcode;		/* CNUAS_WR_* */
+	__u32 flags;		/* CNUAS_SEND_* */
+	__u16 num_sge;
+	__u16 inline_length;
+	__u32 immediate;	/* in the wire's byte order; or the key to invalidate */
+	__aligned_u64 remote_address;
+	__u32 rkey;
+	__u32 ah;		/* UD: the address handle's index */
+	__u32 remote_qpn;	/* UD; for XRC, the remote shared receive queue */
+	__u32 remote_qkey;	/* UD */
+	__aligned_u64 swap_add;
+	__aligned_u64 compare;
+	__u16 pkey_index;	/* GSI */
+	__u16 reserved[3];
+};
+
+/* Follows CNUAS_WR_BIND_MW, for a window of either type. */
+struct cnuas_bind_segment {
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__u32 window_key;	/* as it is now */
+	__u32 new_key;
+	__u32 region_key;
+	__u32 access;		/* CNUAS_ACCESS_* */
+};
+
+/* An entry of a receive queue, shared or not, followed by num_sge of struct cnuas_sge. */
+struct cnuas_receive_wqe {
+	__u32 tag;		/* comes back in the completion */
+	__u16 num_sge;
+	__u16 reserved[5];
+};
+
+/* Completions */
+
+#define CNUAS_WC_SEND			0
+#define CNUAS_WC_RDMA_WRITE		1
+#define CNUAS_WC_RDMA_READ		2
+#define CNUAS_WC_COMPARE_SWAP		3
+#define CNUAS_WC_FETCH_ADD		4
+#define CNUAS_WC_BIND_MW		5
+#define CNUAS_WC_LOCAL_INV		6
+/* This bit is set in exactly the completions of receive queues, failed ones too. */
+#define CNUAS_WC_RECV			0x80
+#define CNUAS_WC_RECV_RDMA_WITH_IMM	0x81
+
+#define CNUAS_WC_SUCCESS		0
+#define CNUAS_WC_LOC_LEN_ERR		1
+#define CNUAS_WC_LOC_QP_OP_ERR		2
+#define CNUAS_WC_LOC_PROT_ERR		4
+#define CNUAS_WC_WR_FLUSH_ERR		5
+#define CNUAS_WC_MW_BIND_ERR		6
+#define CNUAS_WC_BAD_RESP_ERR		7
+#define CNUAS_WC_LOC_ACCESS_ERR		8
+#define CNUAS_WC_REM_INV_REQ_ERR	9
+#define CNUAS_WC_REM_ACCESS_ERR		10
+#define CNUAS_WC_REM_OP_ERR		11
+#define CNUAS_WC_RETRY_EXC_ERR		12
+#define CNUAS_WC_RNR_RETRY_EXC_ERR	13
+#define CNUAS_WC_FATAL_ERR		19
+#define CNUAS_WC_GENERAL_ERR		21
+
+#define CNUAS_CQE_GRH			(1 << 0)
+#define CNUAS_CQE_WITH_IMM		(1 << 1)
+#define CNUAS_CQE_WITH_INV		(1 << 3)
+#define CNUAS_CQE_SRQ			(1 << 16)	/* the tag is one of srqn's */
+#define CNUAS_CQE_IPV4			(1 << 17)	/* UD over RoCE: what the GRH holds; */
+#define CNUAS_CQE_IPV6			(1 << 18)	/* with either, source_mac is valid */
+#define CNUAS_CQE_VLAN			(1 << 19)
+
+struct cnuas_cqe {
+	__u32 qpn;
+	__u32 srqn;
+	__u32 tag;		/* a send completion also retires all earlier tags */
+	__u32 opcode;		/* CNUAS_WC_SEND and so on */
+	__u32 status;		/* CNUAS_WC_SUCCESS and so on */
+	__u32 flags;		/* CNUAS_CQE_* */
+	__u32 byte_length;
+	__u32 immediate;	/* in the wire's byte order; or the key invalidated */
+	__aligned_u64 timestamp; /* CNUAS_CAP_TIMESTAMP: the device's clock, in nanoseconds */
+	__u32 source_qpn;
+	__u16 pkey_index;
+	__u16 slid;		/* InfiniBand */
+	__u16 vlan_id;
+	__u8 source_mac[6];
+	__u8 sl;
+	__u8 dlid_path_bits;	/* InfiniBand */
+	__u16 vendor_error;
+	__u32 reserved;
+};
+
+/*
+ * The driver's part of uverbs commands. These structures grow only at the end:
+ * what a shorter one lacks counts as zero, and a longer request is refused
+ * unless its excess is zero.
+ */
+
+struct cnuas_alloc_context_response {
+	__aligned_u64 capabilities;	/* CNUAS_CAP_* */
+	__aligned_u64 doorbell_offset;	/* for mmap of one page, write-only */
+	__aligned_u64 status_offset;	/* for mmap of one page, read-only */
+	__u32 max_wr;
+	__u32 max_cqe;
+	__u32 max_sge;
+	__u32 max_inline;
+	__aligned_u64 reserved[3];
+};
+
+/* Also for resizing. The ring's entries are the CQ's capacity. */
+struct cnuas_create_cq_request {
+	struct cnuas_user_ring ring;
+	__aligned_u64 reserved[2];
+};
+
+struct cnuas_create_cq_response {
+	__u32 cqn;
+	__u32 reserved;
+};
+
+/* A queue that the queue pair does not have is all zero. */
+struct cnuas_create_qp_request {
+	struct cnuas_user_ring send;
+	struct cnuas_user_ring receive;
+	__aligned_u64 reserved[2];
+};
+
+struct cnuas_create_srq_request {
+	struct cnuas_user_ring ring;
+	__aligned_u64 reserved[2];
+};
+
+struct cnuas_create_srq_response {
+	__u32 srqn;
+	__u32 reserved;
+};
+
+struct cnuas_create_ah_response {
+	__u32 ah;
+	__u32 reserved;
+};
+
+#endif /* CNUAS_ABI_H */

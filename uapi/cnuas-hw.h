@@ -1,0 +1,372 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * What only the kernel shares with the device: registers, commands, events and
+ * the Ethernet queues. docs/hardware.md gives the protocols.
+ *
+ * The conventions are those of cnuas-abi.h. An address is a bus address.
+ */
+#ifndef CNUAS_HW_H
+#define CNUAS_HW_H
+
+#include "cnuas-abi.h"
+
+/* Changes only when an older driver could no longer work. */
+#define CNUAS_HW_VERSION		1
+
+/* Registers: 32 bits wide, in CNUAS_BAR_REGISTERS */
+
+#define CNUAS_BAR_REGISTERS		0
+#define CNUAS_BAR_DOORBELLS		2	/* a page for each context */
+#define CNUAS_REGISTERS_SIZE		0x1000
+
+#define CNUAS_REG_VERSION		0x00	/* read: CNUAS_HW_VERSION */
+#define CNUAS_REG_HEALTH		0x04	/* read: CNUAS_HEALTHY, or the device is dead */
+#define CNUAS_REG_RESET			0x08	/* write: reset; read: how many have completed */
+#define CNUAS_REG_COMMAND_LOW		0x10	/* write: the address of the command queue */
+#define CNUAS_REG_COMMAND_HIGH		0x14
+#define CNUAS_REG_COMMAND_DOORBELL	0x18	/* write: anything */
+#define CNUAS_REG_EQ_DOORBELL		0x20	/* write: an event queue's number */
+#define CNUAS_REG_ETH_DOORBELL		0x28	/* write: zero */
+
+#define CNUAS_HEALTHY			0x4f4b4159
+
+/* MSI-X vectors. The driver chooses those of the queues. */
+#define CNUAS_VECTORS			8
+#define CNUAS_VECTOR_COMMAND		0
+
+/* The command queue */
+
+#define CNUAS_MAX_REQUEST		15360
+#define CNUAS_MAX_REPLY			896
+
+/* Page-aligned and contiguous. It holds one command at a time. */
+struct cnuas_command_queue {
+	__u32 submitted;	/* the driver changes this last */
+	__u32 opcode;		/* CNUAS_CMD_* */
+	__u32 request_length;
+	__u32 reply_length;	/* the device fills exactly this much */
+	__u32 driver_reserved[12];
+	__u32 completed;	/* the device sets this to submitted, last */
+	__u32 status;		/* CNUAS_STATUS_* */
+	__u32 device_reserved[14];
+	__u8 reply[CNUAS_MAX_REPLY];
+	__u8 request[CNUAS_MAX_REQUEST];
+};
+
+#define CNUAS_STATUS_OK			0
+#define CNUAS_STATUS_UNSUPPORTED	1	/* EOPNOTSUPP */
+#define CNUAS_STATUS_INVALID		2	/* EINVAL */
+#define CNUAS_STATUS_NO_OBJECT		3	/* ENOENT */
+#define CNUAS_STATUS_IN_USE		4	/* EBUSY */
+#define CNUAS_STATUS_NO_RESOURCES	5	/* ENOMEM */
+#define CNUAS_STATUS_BAD_ADDRESS	6	/* EFAULT */
+
+/*
+ * Commands, with request -> reply. Both grow only at the end: what a shorter
+ * one lacks counts as zero, and a longer request is refused unless its excess
+ * is zero.
+ */
+#define CNUAS_CMD_QUERY_DEVICE		0x01	/* -> cnuas_device_info */
+#define CNUAS_CMD_QUERY_PORT		0x02	/* -> cnuas_port_info */
+#define CNUAS_CMD_QUERY_ETH_COUNTERS	0x03	/* -> cnuas_eth_counters */
+#define CNUAS_CMD_LOAD_PAGES		0x10	/* cnuas_load_pages -> cnuas_object */
+#define CNUAS_CMD_DROP_PAGES		0x11	/* cnuas_object */
+#define CNUAS_CMD_CREATE_EQ		0x12	/* cnuas_create_eq */
+#define CNUAS_CMD_DESTROY_EQ		0x13	/* cnuas_object */
+#define CNUAS_CMD_SET_ETH_PORT		0x20	/* cnuas_eth_port */
+#define CNUAS_CMD_SET_ETH_FILTER	0x21	/* cnuas_eth_filter */
+#define CNUAS_CMD_START_ETH		0x22	/* cnuas_start_eth */
+#define CNUAS_CMD_STOP_ETH		0x23
+#define CNUAS_CMD_START_RDMA		0x30	/* cnuas_start_rdma */
+#define CNUAS_CMD_STOP_RDMA		0x31
+#define CNUAS_CMD_SET_GID		0x32	/* cnuas_set_gid */
+#define CNUAS_CMD_CLEAR_GID		0x33	/* cnuas_object */
+#define CNUAS_CMD_CREATE_MR		0x40	/* cnuas_create_mr */
+#define CNUAS_CMD_DESTROY_MR		0x41	/* cnuas_object, with the key */
+#define CNUAS_CMD_CREATE_CQ		0x50	/* cnuas_create_cq */
+#define CNUAS_CMD_DESTROY_CQ		0x51	/* cnuas_object */
+#define CNUAS_CMD_CREATE_QP		0x60	/* cnuas_create_qp */
+#define CNUAS_CMD_DESTROY_QP		0x61	/* cnuas_object */
+#define CNUAS_CMD_MODIFY_QP		0x62	/* cnuas_modify_qp */
+#define CNUAS_CMD_QUERY_QP		0x63	/* cnuas_object -> cnuas_qp_attributes */
+
+struct cnuas_object {
+	__u32 number;
+	__u32 reserved;
+};
+
+/* Each max_ of an object is the size of its table: numbers run from zero to below it. */
+struct cnuas_device_info {
+	__aligned_u64 capabilities;	/* CNUAS_CAP_* */
+	__aligned_u64 max_pages;	/* in all page lists together */
+	__u16 firmware_version[3];	/* major, minor, patch */
+	__u8 mac[6];			/* the permanent one */
+	__u32 max_frame;		/* from the Ethernet header on, without an FCS */
+	__u32 max_contexts;
+	__u32 max_eq;
+	__u32 max_pd;
+	__u32 max_mr;
+	__u32 max_cq;
+	__u32 max_qp;
+	__u32 max_ah;
+	__u32 max_gid;
+	__u32 max_wr;			/* entries of a work queue or an Ethernet queue */
+	__u32 max_cqe;			/* entries of a completion or event queue */
+	__u32 max_sge;
+	__u32 max_inline;
+	__u32 max_rd_atomic;
+	__u32 max_message;
+};
+
+#define CNUAS_PORT_ETHERNET		0
+
+struct cnuas_port_info {
+	__u32 mode;			/* CNUAS_PORT_* */
+	__u32 link_up;
+	__u32 speed;			/* nominal, in Mbit/s */
+	__u32 reserved;
+	__aligned_u64 bad_pkeys;	/* packets dropped for their P_Key */
+	__aligned_u64 bad_qkeys;	/* and for their Q_Key */
+};
+
+/* Page lists */
+
+#define CNUAS_MAX_LOAD_PAGES		1918	/* what fits in a request */
+
+/*
+ * Appends to a page list, or starts one if list is zero, and replies with its
+ * number. It is followed by count page addresses of 64 bits. If it fails, the
+ * list is dropped. So is a list that any other command names, whether or not
+ * that succeeds: the object made takes the pages over.
+ */
+struct cnuas_load_pages {
+	__u32 list;
+	__u32 page_shift;		/* 12 to 30, the same for the whole list */
+	__u32 count;
+	__u32 reserved;
+};
+
+/* A ring at the start of a page list, which the driver has zeroed. */
+struct cnuas_ring {
+	__u32 list;
+	__u32 entries;			/* a power of two */
+	__u32 entry_size;		/* a multiple of CNUAS_ENTRY_ALIGN */
+	__u32 reserved;
+};
+
+/* Events */
+
+/* The port's events go here, and so do those of all objects but completions. */
+#define CNUAS_EQ_ASYNC			0
+
+struct cnuas_create_eq {
+	__u32 eqn;
+	__u32 vector;
+	struct cnuas_ring ring;
+};
+
+#define CNUAS_EVENT_PORT_CHANGE		0x01	/* ask CNUAS_CMD_QUERY_PORT what changed */
+#define CNUAS_EVENT_COMPLETION		0x10	/* object: a CQ that was armed */
+#define CNUAS_EVENT_CQ_ERROR		0x11	/* object: a CQ that overran */
+#define CNUAS_EVENT_QP_FATAL		0x20	/* object: a queue pair, here and below */
+#define CNUAS_EVENT_QP_REQUEST_ERROR	0x21
+#define CNUAS_EVENT_QP_ACCESS_ERROR	0x22
+#define CNUAS_EVENT_COMM_ESTABLISHED	0x23
+
+struct cnuas_eqe {
+	__u32 event;			/* CNUAS_EVENT_* */
+	__u32 object;
+	__aligned_u64 cookie;		/* the object's, which tells it from a successor */
+};
+
+/* Ethernet */
+
+/* Applies to RDMA too. */
+struct cnuas_eth_port {
+	__u8 mac[6];
+	__u16 mtu;			/* of the payload, as the netdev's */
+};
+
+#define CNUAS_FILTER_PROMISCUOUS	(1 << 0)
+#define CNUAS_FILTER_ALL_MULTICAST	(1 << 1)
+#define CNUAS_MAX_MULTICAST		128
+
+/* What the receive queue takes besides broadcasts and frames for the port's address. */
+struct cnuas_eth_filter {
+	__u32 flags;			/* CNUAS_FILTER_* */
+	__u32 count;
+	__u8 multicast[CNUAS_MAX_MULTICAST][6];
+};
+
+struct cnuas_start_eth {
+	struct cnuas_ring transmit;	/* of struct cnuas_eth_buffer */
+	struct cnuas_ring receive;	/* of struct cnuas_eth_buffer */
+	struct cnuas_ring completions;	/* of struct cnuas_eth_cqe; as long as both together */
+	__u32 vector;			/* raised when the armed completion ring gets an entry */
+	__u32 reserved;
+};
+
+/* A frame to send, or room for one. */
+struct cnuas_eth_buffer {
+	__aligned_u64 address;
+	__u32 length;
+	__u32 reserved;
+};
+
+#define CNUAS_ETH_CQE_RECEIVE		(1 << 0)	/* or else transmit */
+#define CNUAS_ETH_CQE_ERROR		(1 << 1)	/* the buffer comes back unused */
+
+/* Returns the oldest buffer of its queue. */
+struct cnuas_eth_cqe {
+	__u32 flags;			/* CNUAS_ETH_CQE_* */
+	__u32 length;			/* of the frame */
+	__aligned_u64 reserved;
+};
+
+struct cnuas_eth_counters {
+	__aligned_u64 port_rx_packets;	/* all that crossed the link, RDMA included */
+	__aligned_u64 port_rx_bytes;
+	__aligned_u64 port_tx_packets;
+	__aligned_u64 port_tx_bytes;
+	__aligned_u64 rx_filtered;	/* for somebody else, or the queues were stopped */
+	__aligned_u64 rx_no_buffer;
+	__aligned_u64 rx_bad_length;	/* shorter than a header, or longer than MTU or buffer */
+	__aligned_u64 tx_link_down;
+	__aligned_u64 bad_descriptors;
+};
+
+/* RDMA */
+
+/* Where packets go. Their source addresses are those of the GID table's entry. */
+struct cnuas_address_vector {
+	__u8 dgid[16];
+	__u8 dmac[6];
+	__u16 udp_source_port;		/* zero lets the device choose */
+	__u32 flow_label;
+	__u16 sgid_index;
+	__u8 hop_limit;
+	__u8 traffic_class;
+	__u8 sl;
+	__u8 reserved[7];
+};
+
+/* An entry of the address handle table. The driver sets valid last and clears it first. */
+struct cnuas_ah {
+	__u32 valid;
+	__u32 pd;
+	struct cnuas_address_vector vector;
+};
+
+struct cnuas_start_rdma {
+	__u32 ah_list;			/* the page list of an array of struct cnuas_ah */
+	__u32 ah_entries;
+};
+
+#define CNUAS_NO_VLAN			0xffff
+
+/* A RoCEv2 GID: an IPv6 address, or an IPv4 address mapped into one. */
+struct cnuas_set_gid {
+	__u32 index;
+	__u8 gid[16];
+	__u8 mac[6];
+	__u16 vlan_id;			/* or CNUAS_NO_VLAN */
+	__u32 reserved;
+};
+
+/* A key is an index above a tag. No region has index zero. */
+#define CNUAS_KEY_TAG_BITS		8
+/* As an lkey on a privileged queue pair: the address is a bus address. */
+#define CNUAS_DMA_KEY			0x000000ff
+
+struct cnuas_create_mr {
+	__u32 key;
+	__u32 pd;
+	__u32 access;			/* CNUAS_ACCESS_* */
+	__u32 list;			/* zero for a region of no bytes */
+	__aligned_u64 offset;		/* of the first byte, in the list's first page */
+	__aligned_u64 iova;		/* of the first byte, in requests */
+	__aligned_u64 length;
+};
+
+struct cnuas_create_cq {
+	__u32 cqn;
+	__u32 eqn;			/* for CNUAS_EVENT_COMPLETION */
+	__aligned_u64 cookie;
+	struct cnuas_ring ring;
+};
+
+#define CNUAS_QP_GSI			1	/* its number is 1 too; the others' start at 2 */
+#define CNUAS_QP_RC			2
+#define CNUAS_QP_UD			4
+
+#define CNUAS_QP_PRIVILEGED		(1 << 0)
+#define CNUAS_QP_SIGNAL_ALL		(1 << 1)
+
+struct cnuas_create_qp {
+	__u32 qpn;
+	__u32 service;			/* CNUAS_QP_RC and so on */
+	__u32 flags;			/* CNUAS_QP_PRIVILEGED and so on */
+	__u32 pd;
+	__u32 context;			/* whose doorbell page moves it */
+	__u32 send_cqn;
+	__u32 receive_cqn;
+	__u32 reserved;
+	__aligned_u64 cookie;
+	struct cnuas_ring send;
+	struct cnuas_ring receive;
+};
+
+#define CNUAS_QPS_RESET			0
+#define CNUAS_QPS_INIT			1
+#define CNUAS_QPS_RTR			2
+#define CNUAS_QPS_RTS			3
+#define CNUAS_QPS_SQD			4
+#define CNUAS_QPS_SQE			5
+#define CNUAS_QPS_ERROR			6
+
+#define CNUAS_ATTR_STATE		(1 << 0)
+#define CNUAS_ATTR_CURRENT_STATE	(1 << 1)
+#define CNUAS_ATTR_ACCESS		(1 << 3)
+#define CNUAS_ATTR_PKEY_INDEX		(1 << 4)
+#define CNUAS_ATTR_PORT			(1 << 5)
+#define CNUAS_ATTR_QKEY			(1 << 6)
+#define CNUAS_ATTR_VECTOR		(1 << 7)
+#define CNUAS_ATTR_PATH_MTU		(1 << 8)
+#define CNUAS_ATTR_TIMEOUT		(1 << 9)
+#define CNUAS_ATTR_RETRY_COUNT		(1 << 10)
+#define CNUAS_ATTR_RNR_RETRY		(1 << 11)
+#define CNUAS_ATTR_RQ_PSN		(1 << 12)
+#define CNUAS_ATTR_MAX_RD_ATOMIC	(1 << 13)
+#define CNUAS_ATTR_MIN_RNR_TIMER	(1 << 15)
+#define CNUAS_ATTR_SQ_PSN		(1 << 16)
+#define CNUAS_ATTR_MAX_DEST_RD_ATOMIC	(1 << 17)
+#define CNUAS_ATTR_DEST_QPN		(1 << 20)
+
+struct cnuas_qp_attributes {
+	__u32 state;			/* CNUAS_QPS_* */
+	__u32 current_state;
+	__u32 access;			/* CNUAS_ACCESS_* */
+	__u32 qkey;
+	__u32 path_mtu;			/* in bytes */
+	__u32 dest_qpn;			/* of this and the PSNs, the low 24 bits count */
+	__u32 rq_psn;
+	__u32 sq_psn;
+	__u16 pkey_index;
+	__u8 port;
+	__u8 timeout;
+	__u8 retry_count;
+	__u8 rnr_retry;
+	__u8 min_rnr_timer;
+	__u8 max_rd_atomic;
+	__u8 max_dest_rd_atomic;
+	__u8 reserved[7];
+	struct cnuas_address_vector vector;
+};
+
+struct cnuas_modify_qp {
+	__u32 qpn;
+	__u32 mask;			/* CNUAS_ATTR_*: which attributes count */
+	struct cnuas_qp_attributes attributes;
+};
+
+#endif /* CNUAS_HW_H */

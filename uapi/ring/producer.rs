@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A ring that the driver fills and the device drains.
+
+use super::{control, Geometry, Memory, Plain, Wakeups};
+use core::mem::size_of;
+
+/// The driver's end of a work queue or an Ethernet queue.
+///
+/// The device never says how far it has read. An entry is free again when its completion arrives.
+pub struct Producer<M> {
+    memory: M,
+    geometry: Geometry,
+    /// The entries from `tail` up to `head` are outstanding; they are never more than fit.
+    head: u32,
+    tail: u32,
+    wakeups: Wakeups,
+}
+
+impl<M: Memory> Producer<M> {
+    /// Takes over a zeroed ring.
+    pub fn new(memory: M, geometry: Geometry) -> Self {
+        Self {
+            memory,
+            geometry,
+            head: 0,
+            tail: 0,
+            wakeups: Wakeups::default(),
+        }
+    }
+
+    /// The ring's memory.
+    pub fn memory(&self) -> &M {
+        &self.memory
+    }
+
+    /// The ring's shape.
+    #[inline]
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    /// How many entries await their completion.
+    #[inline]
+    pub fn outstanding(&self) -> u32 {
+        self.head.wrapping_sub(self.tail)
+    }
+
+    /// The index of the oldest outstanding entry.
+    #[inline]
+    pub fn oldest(&self) -> Option<u32> {
+        (self.head != self.tail).then_some(self.tail)
+    }
+
+    /// Starts the next entry, unless the ring is full. Dropping it leaves the ring as it was.
+    #[inline]
+    pub fn entry(&mut self) -> Option<Entry<'_, M>> {
+        (self.outstanding() < self.geometry.entries()).then_some(Entry { ring: self })
+    }
+
+    /// Shows the device all committed entries, and calls `doorbell` if it has asked for one.
+    #[inline]
+    pub fn publish(&mut self, doorbell: impl FnOnce()) {
+        if self.wakeups.publish(&mut self.memory, self.head) {
+            doorbell();
+        }
+    }
+
+    /// Frees the entry `index` and all before it. Returns false if it is not outstanding.
+    #[inline]
+    #[must_use]
+    pub fn retire(&mut self, index: u32) -> bool {
+        let outstanding = index.wrapping_sub(self.tail) < self.outstanding();
+        if outstanding {
+            self.tail = index.wrapping_add(1);
+        }
+        outstanding
+    }
+
+    /// Forgets all entries, once the device has reset the queue.
+    pub fn reset(&mut self) {
+        (self.head, self.tail) = (0, 0);
+        self.memory.store(control::DRIVER_INDEX, 0);
+    }
+}
+
+/// An entry that is being written. No write reaches beyond it.
+pub struct Entry<'a, M> {
+    ring: &'a mut Producer<M>,
+}
+
+impl<M: Memory> Entry<'_, M> {
+    /// The entry's free-running index.
+    #[inline]
+    pub fn index(&self) -> u32 {
+        self.ring.head
+    }
+
+    /// Writes `value` at `offset` in the entry, if it fits.
+    #[inline]
+    pub fn write<T: Plain>(&mut self, offset: usize, value: &T) -> Option<()> {
+        let start = self.locate(offset, size_of::<T>())?;
+        self.ring.memory.write(start, value);
+        Some(())
+    }
+
+    /// Writes `bytes` at `offset` in the entry, if they fit.
+    #[inline]
+    pub fn write_bytes(&mut self, offset: usize, bytes: &[u8]) -> Option<()> {
+        let start = self.locate(offset, bytes.len())?;
+        self.ring.memory.write_bytes(start, bytes);
+        Some(())
+    }
+
+    /// Adds the entry to those that the next [`Producer::publish`] shows the device.
+    #[inline]
+    pub fn commit(self) {
+        self.ring.head = self.ring.head.wrapping_add(1);
+    }
+
+    #[inline]
+    fn locate(&self, offset: usize, length: usize) -> Option<usize> {
+        let geometry = self.ring.geometry;
+        (offset.checked_add(length)? <= geometry.entry_size() as usize)
+            .then(|| geometry.offset(self.ring.head) + offset)
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The flag words of ABI 1, as types.
+
+use crate::abi::*;
+use bitflags::bitflags;
+
+bitflags! {
+    /// The optional features that a device has.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Capabilities: u64 {
+        /// Shared receive queues.
+        const SRQ = CNUAS_CAP_SRQ as u64;
+        /// Compare-and-swap and fetch-and-add.
+        const ATOMIC = CNUAS_CAP_ATOMIC as u64;
+        /// Unreliable connections.
+        const UC = CNUAS_CAP_UC as u64;
+        /// Extended reliable connections.
+        const XRC = CNUAS_CAP_XRC as u64;
+        /// Memory windows of both types.
+        const MEMORY_WINDOW = CNUAS_CAP_MEMORY_WINDOW as u64;
+        /// Local invalidate and send with invalidate.
+        const INVALIDATE = CNUAS_CAP_INVALIDATE as u64;
+        /// Completion timestamps.
+        const TIMESTAMP = CNUAS_CAP_TIMESTAMP as u64;
+        /// Resizing a completion queue.
+        const RESIZE_CQ = CNUAS_CAP_RESIZE_CQ as u64;
+        /// UD multicast.
+        const MULTICAST = CNUAS_CAP_MULTICAST as u64;
+    }
+
+    /// How a send request is carried out.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SendFlags: u32 {
+        /// Wait for earlier reads and atomics.
+        const FENCE = CNUAS_SEND_FENCE;
+        /// Make a completion.
+        const SIGNALED = CNUAS_SEND_SIGNALED;
+        /// Set the solicited event bit.
+        const SOLICITED = CNUAS_SEND_SOLICITED;
+        /// The data is in the entry.
+        const INLINE = CNUAS_SEND_INLINE;
+    }
+
+    /// What a region, a window or a queue pair permits.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u32 {
+        /// Receives and read responses may land in it.
+        const LOCAL_WRITE = CNUAS_ACCESS_LOCAL_WRITE;
+        /// A peer may write.
+        const REMOTE_WRITE = CNUAS_ACCESS_REMOTE_WRITE;
+        /// A peer may read.
+        const REMOTE_READ = CNUAS_ACCESS_REMOTE_READ;
+        /// A peer may use atomics.
+        const REMOTE_ATOMIC = CNUAS_ACCESS_REMOTE_ATOMIC;
+        /// Windows may be bound to it.
+        const MW_BIND = CNUAS_ACCESS_MW_BIND;
+        /// Addresses are offsets from its start.
+        const ZERO_BASED = CNUAS_ACCESS_ZERO_BASED;
+    }
+
+    /// Which optional fields of a completion are valid.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct CqeFlags: u32 {
+        /// The buffer starts with a GRH.
+        const GRH = CNUAS_CQE_GRH;
+        /// `immediate` is immediate data.
+        const WITH_IMM = CNUAS_CQE_WITH_IMM;
+        /// `immediate` is the key that was invalidated.
+        const WITH_INV = CNUAS_CQE_WITH_INV;
+        /// The tag is a shared receive queue's.
+        const SRQ = CNUAS_CQE_SRQ;
+        /// The last 20 bytes of the GRH are an IPv4 header.
+        const IPV4 = CNUAS_CQE_IPV4;
+        /// The GRH is an IPv6 header.
+        const IPV6 = CNUAS_CQE_IPV6;
+        /// `vlan_id` is valid.
+        const VLAN = CNUAS_CQE_VLAN;
+    }
+}
