@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+#
+# Builds the module $(cnuas-module) from these files of its folder:
+#
+#   $(cnuas-module)_main.rs
+#       the crate's root
+#   $(cnuas-abstractions)/helpers.c
+#       the kernel's headers, and wrappers of their inlines and macros
+#   $(cnuas-abstractions)/bindgen_parameters
+#       what else of those headers Rust may see
+#
+# As in the kernel's own bindings, rust_helper_NAME and RUST_CONST_HELPER_NAME become NAME.
+
+obj-m := $(cnuas-module).o
+$(cnuas-module)-y := $(cnuas-module)_main.o $(cnuas-abstractions)/helpers.o
+
+# Only Rust calls the wrappers, so they have no prototypes.
+ccflags-remove-y := -Wmissing-prototypes -Wmissing-declarations
+
+export CNUAS_GENERATED := $(abspath $(obj))
+targets += abi_generated.rs bindings_generated.rs
+$(obj)/$(cnuas-module)_main.o: $(obj)/abi_generated.rs $(obj)/bindings_generated.rs
+
+# libclang does not know all of GCC's options, so it gets only those that shape declarations.
+bindgen-cflags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -I% -std=% -fms-extensions -fshort-wchar -funsigned-char, $(_c_flags)) \
+	-DMODULE -D__BINDGEN__ $(basename_flags) $(modname_flags) -fno-builtin -w
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.68 --use-core --ctypes-prefix kernel::ffi \
+	--with-derive-default --no-layout-tests $(bindgen-flags) \
+	-- $(bindgen-cflags); sed -Ei $(bindgen-edits) $@
+
+$(obj)/abi_generated.rs: private bindgen-flags = --allowlist-item '(cnuas|CNUAS)_.*'
+# Ends the file with plain!(NAME); for each structure.
+$(obj)/abi_generated.rs: private bindgen-edits = \
+	'/^pub struct/H; $${p; g; s/pub struct (\w+) \{/plain!(\1);/g}'
+$(obj)/abi_generated.rs: $(src)/../uapi/cnuas-hw.h FORCE
+	$(call if_changed_dep,bindgen)
+
+$(obj)/bindings_generated.rs: private bindgen-flags = --no-debug '.*' \
+	--allowlist-function 'rust_helper_.*' --allowlist-var 'RUST_CONST_HELPER_.*' \
+	$(shell grep -hEv '^$(pound)|^$$|MaybeZeroable' \
+		$(srctree)/rust/bindgen_parameters $(src)/$(cnuas-abstractions)/bindgen_parameters)
+$(obj)/bindings_generated.rs: private bindgen-edits = \
+	's/pub fn rust_helper_(\w+)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/; s/RUST_CONST_HELPER_//'
+$(obj)/bindings_generated.rs: $(src)/$(cnuas-abstractions)/helpers.c FORCE
+	$(call if_changed_dep,bindgen)
