@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! `system health`: what runs, what is wrong and what to do about it.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::accel::{self, Accel};
+use crate::guest::{self, Guest};
+use crate::lab::{self, Lab};
+use crate::listing::{self, word};
+use crate::manifest::{Manifest, REBUILD};
+use crate::names::LabName;
+use crate::process::read_lossy;
+
+/// How the kernel opens its reports of trouble.
+const KERNEL_FAULTS: [&str; 6] = [
+    "Kernel panic",
+    "Oops",
+    "BUG:",
+    "WARNING:",
+    "rust_kernel: panicked",
+    "blocked for more than",
+];
+
+#[derive(Serialize)]
+struct Check {
+    subject: String,
+    ok: bool,
+    finding: String,
+    remedy: Option<String>,
+}
+
+impl Check {
+    fn good(subject: impl Display, finding: impl Display) -> Self {
+        Self {
+            subject: subject.to_string(),
+            ok: true,
+            finding: finding.to_string(),
+            remedy: None,
+        }
+    }
+
+    fn bad(subject: impl Display, finding: impl Display, remedy: impl Display) -> Self {
+        Self {
+            ok: false,
+            remedy: Some(remedy.to_string()),
+            ..Self::good(subject, finding)
+        }
+    }
+}
+
+/// Checks the installation, and the lab `only` or else all labs.
+pub fn report(only: Option<&LabName>, json: bool) -> Result<ExitCode> {
+    let mut checks = vec![installation(), acceleration()];
+    let labs = match only {
+        Some(name) => {
+            let lab = Lab::find(name)?;
+            if lab.is_none() {
+                checks.push(Check::good(format!("lab {name}"), "not started"));
+            }
+            Vec::from_iter(lab)
+        }
+        None => Lab::all()?,
+    };
+    for lab in &labs {
+        checks.extend(switch(lab));
+        checks.extend(lab.guests().iter().map(guest));
+    }
+
+    listing::print(json, &checks, ["SUBJECT", "STATE", "FINDING"], |check| {
+        let (state, finding) = match &check.remedy {
+            None => ("ok", check.finding.clone()),
+            Some(remedy) => ("FAULT", format!("{}; {remedy}", check.finding)),
+        };
+        [check.subject.clone(), state.into(), finding]
+    })?;
+    let healthy = checks.iter().all(|check| check.ok);
+    Ok(ExitCode::from(u8::from(!healthy)))
+}
+
+fn installation() -> Check {
+    let subject = "installation";
+    let manifest = Manifest::load().and_then(|manifest| manifest.check().map(|()| manifest));
+    match manifest.map(|manifest| manifest.missing_driver()) {
+        Ok(None) => Check::good(subject, "all parts are there"),
+        Ok(Some(file)) => Check::bad(subject, format!("the guests' {file} is missing"), REBUILD),
+        // The outermost layer of these errors only gives the remedy.
+        Err(error) => Check::bad(subject, error.chain().nth(1).unwrap_or(&*error), REBUILD),
+    }
+}
+
+fn acceleration() -> Check {
+    let finding = match accel::known() {
+        Some(Accel::Kvm) => "KVM works",
+        Some(Accel::Tcg) => "KVM is not usable here, so guests run under software emulation",
+        None => "the next lab will try KVM",
+    };
+    Check::good("acceleration", finding)
+}
+
+fn switch(lab: &Lab) -> Vec<Check> {
+    let subject = format!("lab {}", lab.name());
+    let process = lab.switch_process();
+    let clear = format!("clear it with {}", lab.down_command());
+    let check = match (lab.state(), process.running()) {
+        (lab::State::Starting, _) => Check::good(subject, "starting"),
+        (lab::State::Running, Some(switch)) => match lab.switch().status() {
+            Ok(status) => {
+                let finding = format!("the switch has run for {} s", status.uptime_seconds);
+                let problems = status.problems.into_iter().map(|problem| {
+                    let subject = format!("{subject}, port {}", problem.port);
+                    Check::bad(subject, problem.message, problem.remedy)
+                });
+                return [Check::good(&subject, finding)]
+                    .into_iter()
+                    .chain(problems)
+                    .collect();
+            }
+            Err(error) => {
+                let remedy = format!(
+                    "continue process {} if it is stopped, or {clear}",
+                    switch.pid()
+                );
+                Check::bad(subject, error, remedy)
+            }
+        },
+        (_, None) if process.exists() => {
+            let remedy = format!("read {}, then {clear}", process.log().display());
+            Check::bad(subject, "stale: its switch died", remedy)
+        }
+        _ => Check::bad(subject, "stale: the command that ran it was killed", clear),
+    };
+    vec![check]
+}
+
+fn guest(guest: &Guest) -> Check {
+    let (name, vm) = (guest.lab.name(), guest.vm);
+    let subject = format!("lab {name}, {vm}");
+    let read_console = format!("read `cnuas vm console {vm} --lab {name}`");
+    let console = read_lossy(&guest.console());
+    match (guest.state(), kernel_fault(&console)) {
+        (guest::State::Dead, _) => {
+            let (log, up) = (guest.qemu().log(), guest.up_command());
+            let remedy = format!("{read_console} and {}, then run {up}", log.display());
+            Check::bad(subject, "dead", remedy)
+        }
+        (guest::State::Booting | guest::State::Up, Some(line)) => {
+            Check::bad(subject, format!("its kernel said \"{line}\""), read_console)
+        }
+        (state, _) => Check::good(subject, word(state)),
+    }
+}
+
+/// The first line of the first report of trouble in a kernel's log.
+fn kernel_fault(log: &str) -> Option<&str> {
+    log.lines()
+        .find(|line| KERNEL_FAULTS.iter().any(|fault| line.contains(fault)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_fault_in_a_console_is_found() {
+        let taint = "[ 1.0] cnuas_net: loading out-of-tree module taints kernel.\r\n";
+        assert_eq!(kernel_fault(taint), None);
+        let log = format!("{taint}[ 2.0] WARNING: at x.c:1\r\n[ 3.0] Kernel panic\r\n");
+        assert_eq!(kernel_fault(&log), Some("[ 2.0] WARNING: at x.c:1"));
+    }
+}

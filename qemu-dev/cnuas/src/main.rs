@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The `cnuas` command: starts and drives labs. `docs/lab.md` is its manual.
+//!
+//! No supervisor runs behind a lab. A lab is a folder of sockets, logs and process records, from
+//! which each run of the command learns what it needs.
+
+mod accel;
+mod archive;
+mod cli;
+mod guest;
+mod health;
+mod interrupt;
+mod lab;
+mod listing;
+mod manifest;
+mod names;
+mod options;
+mod process;
+mod qemu;
+mod ssh;
+mod start;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use cli::{Cli, Group, LabCommand, SwitchCommand, SystemCommand, VmCommand};
+use guest::Guest;
+use lab::Lab;
+use manifest::Manifest;
+use names::{LabName, Vm};
+use options::Options;
+use ssh::Ssh;
+
+fn main() -> ExitCode {
+    let result = dispatch(Cli::parse());
+    interrupt::die_if_signalled();
+    result.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error.downcast_ref().map(io::Error::kind) != Some(ErrorKind::BrokenPipe) {
+            listing::note(format_args!("error: {error:#}"));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
+    let name = lab.clone().unwrap_or_default();
+    match group {
+        Group::Lab(LabCommand::Up(options)) => {
+            let lab = start::lab(&Manifest::load()?, &name, options)?.keep()?;
+            listing::guests(&lab, json)?;
+        }
+        Group::Lab(LabCommand::Run { options, command }) => return run(&name, options, &command),
+        Group::Lab(LabCommand::Down) => match Lab::find(&name)? {
+            Some(lab) => lab.down()?,
+            None => listing::note(format_args!("There is no lab named {name}.")),
+        },
+        Group::Lab(LabCommand::List) => listing::labs(json)?,
+        Group::Vm(command) => vm(&Lab::open(&name)?, command, json)?,
+        Group::Switch(SwitchCommand::Ports) => listing::ports(&Lab::open(&name)?, json)?,
+        Group::Switch(SwitchCommand::Fdb) => listing::fdb(&Lab::open(&name)?, json)?,
+        Group::System(SystemCommand::Health) => return health::report(lab.as_ref(), json),
+        Group::Connect => ssh::pass_connection()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<()> {
+    match command {
+        // Becoming ssh leaves nothing between it and the user's signals.
+        VmCommand::Exec { vm, command } => {
+            let line = ssh::command_line(&command)?;
+            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, vm)?)?;
+            Err(ssh.exec(&line).exec()).context("cannot run ssh")
+        }
+        VmCommand::Shell { vm } => {
+            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, vm)?)?;
+            Err(ssh.shell().exec()).context("cannot run ssh")
+        }
+        VmCommand::Console { vm, follow } => Guest::open(lab, vm)?.print_console(follow),
+        VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, vm),
+        VmCommand::Down { vm } => Guest::open(lab, vm)?.down(),
+        VmCommand::List => listing::guests(lab, json),
+    }
+}
+
+/// `lab run`. The lab goes when `owned` is dropped.
+fn run(name: &LabName, options: Options, command: &[OsString]) -> Result<ExitCode> {
+    let line = ssh::command_line(command)?;
+    let manifest = Manifest::load()?;
+    let owned = start::lab(&manifest, name, options)?;
+    let ssh = Ssh::connect(&manifest, &Guest::new(owned.lab(), Vm::FIRST))?;
+    let mut child = ssh.exec(&line).spawn().context("cannot run ssh")?;
+    let status = interrupt::poll(|| Ok(child.try_wait()?)).inspect_err(|_| {
+        let _ = child.kill().and_then(|()| child.wait());
+    })?;
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(code
+        .and_then(|code| u8::try_from(code).ok())
+        .map_or(ExitCode::FAILURE, ExitCode::from))
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Where the parts of a lab are, in a checkout and when installed alike.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use serde::Deserialize;
+
+/// What mends a missing part.
+pub const REBUILD: &str = "run `make build`";
+
+/// The content of `../share/cnuas/manifest.json`, seen from the executable. Paths are absolute.
+#[derive(Deserialize)]
+pub struct Manifest {
+    pub qemu: Program,
+    pub ssh: Program,
+    pub ssh_keygen: Program,
+    pub switch: Program,
+    /// Takes names of packages, and prints the path of an image that also holds them.
+    pub image_builder: Program,
+    pub image: PathBuf,
+    pub kernel: PathBuf,
+    /// Trees that a guest lays over its root, in order.
+    pub overlays: Vec<PathBuf>,
+}
+
+/// An executable and its first arguments.
+#[derive(Deserialize)]
+pub struct Program(Vec<String>);
+
+impl Program {
+    fn path(&self) -> &Path {
+        Path::new(self.0.first().map_or("", String::as_str))
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(self.path());
+        command.args(self.0.iter().skip(1));
+        command
+    }
+}
+
+impl Manifest {
+    pub fn load() -> Result<Self> {
+        let executable = env::current_exe().context("cannot find this program's own path")?;
+        let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
+        let path = prefix.join("share/cnuas/manifest.json");
+        let text = fs::read(&path).with_context(|| format!("no manifest ({REBUILD})"))?;
+        serde_json::from_slice(&text)
+            .with_context(|| format!("cannot understand {} ({REBUILD})", path.display()))
+    }
+
+    /// Fails if a part that every lab needs is not there.
+    pub fn check(&self) -> Result<()> {
+        let programs = [&self.qemu, &self.ssh, &self.ssh_keygen, &self.switch];
+        let files = [&self.image, &self.kernel]
+            .into_iter()
+            .chain(&self.overlays);
+        let paths = programs.map(Program::path).into_iter();
+        for path in paths.chain(files.map(PathBuf::as_path)) {
+            fs::metadata(path).with_context(|| format!("a part is missing ({REBUILD})"))?;
+        }
+        Ok(())
+    }
+
+    /// The first file that is missing of those with which a guest drives its adapter.
+    pub fn missing_driver(&self) -> Option<&'static str> {
+        let files = [
+            "usr/lib/cnuas/cnuas_net.ko",
+            "usr/lib/cnuas/cnuas_ib.ko",
+            "etc/libibverbs.d/cnuas.driver",
+        ];
+        let present = |file| self.overlays.iter().any(|tree| tree.join(file).exists());
+        files.into_iter().find(|&file| !present(file))
+    }
+}

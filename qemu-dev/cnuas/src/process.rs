@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Processes that outlive the command that started them, and their logs.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{ensure, Context, Result};
+use fs_err as fs;
+use rustix::event::{poll, PollFd, PollFlags, Timespec};
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+
+/// The seconds that a process has to end by itself, and then to die of SIGKILL.
+const GRACE: [(Signal, i64); 2] = [(Signal::TERM, 5), (Signal::KILL, 60)];
+
+/// The files `STEM.pid`, which identifies a process, and `STEM.log`, which holds its output.
+///
+/// A pid alone may since have gone to a stranger, so the record also holds the process's start
+/// time and the host's boot id.
+pub struct Record(PathBuf);
+
+/// A running process. Signals go through a pidfd, so they can reach no other.
+pub struct Running {
+    pid: Pid,
+    pidfd: OwnedFd,
+}
+
+impl Record {
+    pub fn new(folder: &Path, stem: &str) -> Self {
+        Self(folder.join(stem).with_extension("pid"))
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.with_extension("log")
+    }
+
+    /// Starts `command` in the record's folder, out of reach of the terminal's signals.
+    pub fn spawn(&self, mut command: Command) -> Result<()> {
+        let log = fs::File::create(self.log())?.into_file();
+        let mut child = command
+            .current_dir(self.0.parent().unwrap_or(Path::new("/")))
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .with_context(|| format!("cannot run {}", command.get_program().to_string_lossy()))?;
+        self.write(Pid::from_child(&child)).inspect_err(|_| {
+            let _ = child.kill().and_then(|()| child.wait());
+        })
+    }
+
+    /// Records `pid`, which must be this process or a child that has not been waited for.
+    pub fn write(&self, pid: Pid) -> Result<()> {
+        let partial = self.0.with_extension("partial");
+        fs::write(&partial, identity(pid)?)?;
+        Ok(fs::rename(partial, &self.0)?)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.exists()
+    }
+
+    /// The recorded process, if it still runs.
+    pub fn running(&self) -> Option<Running> {
+        let recorded = fs::read_to_string(&self.0).ok()?;
+        let pid: u32 = recorded.split(' ').next()?.parse().ok()?;
+        let pid = Pid::from_raw(pid.try_into().ok()?)?;
+        // The pidfd comes first: if the identity matches afterwards, it is of the right process.
+        let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
+        let running = Running { pid, pidfd };
+        (identity(pid).ok()? == recorded && !running.ends_within(0)).then_some(running)
+    }
+
+    /// Ends the process if it runs, and forgets it.
+    pub fn stop(&self) -> Result<()> {
+        if let Some(running) = self.running() {
+            running.stop()?;
+        }
+        self.forget()
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        unless_absent(fs::remove_file(&self.0))
+    }
+}
+
+impl Running {
+    pub fn pid(&self) -> i32 {
+        self.pid.as_raw_nonzero().get()
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        let ended = GRACE.into_iter().any(|(signal, seconds)| {
+            // These fail only if the process has ended. A stopped one must run to see its signal.
+            let _ = process::pidfd_send_signal(&self.pidfd, signal);
+            let _ = process::pidfd_send_signal(&self.pidfd, Signal::CONT);
+            self.ends_within(seconds)
+        });
+        ensure!(ended, "process {} does not end", self.pid());
+        Ok(())
+    }
+
+    /// Waits for the process to end, and reaps it if it is a child.
+    fn ends_within(&self, seconds: i64) -> bool {
+        let timeout = Timespec {
+            tv_sec: seconds,
+            tv_nsec: 0,
+        };
+        let mut fds = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        let ended = retry_on_intr(|| poll(&mut fds, Some(&timeout))) == Ok(1);
+        if ended {
+            let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
+            let _ = process::waitid(WaitId::PidFd(self.pidfd.as_fd()), options);
+        }
+        ended
+    }
+}
+
+/// Text that no other process ever has. It starts with the pid.
+fn identity(pid: Pid) -> Result<String> {
+    let pid = pid.as_raw_nonzero();
+    let stat = read_lossy(Path::new(&format!("/proc/{pid}/stat")));
+    // The start time is field 22. Field 2 is the name, in brackets, which may hold anything.
+    let start_time = stat
+        .rsplit_once(") ")
+        .and_then(|(_, fields)| fields.split(' ').nth(19))
+        .with_context(|| format!("/proc does not show process {pid}"))?;
+    Ok(format!("{pid} {start_time} {}", boot_id()?))
+}
+
+/// A line of text that changes when the host restarts.
+pub fn boot_id() -> Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?)
+}
+
+/// Counts the removal of something that is already gone as a success.
+pub fn unless_absent(removal: std::io::Result<()>) -> Result<()> {
+    match removal {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// The text of a file that another process writes; empty if it is not there.
+pub fn read_lossy(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The end of a log, under a heading, to append to an error; empty if the log is.
+pub fn log_tail(title: &str, path: &Path) -> String {
+    const LINES: usize = 40;
+    let text = read_lossy(path);
+    let lines: Vec<_> = text.trim_end().lines().collect();
+    match lines.rchunks(LINES).next() {
+        Some(tail) => format!("\n--- the end of {title} ---\n{}", tail.join("\n")),
+        None => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sleeper(folder: &Path) -> Record {
+        let record = Record::new(folder, "sleeper");
+        let mut command = Command::new("sleep");
+        command.arg("600");
+        record.spawn(command).unwrap();
+        record
+    }
+
+    #[test]
+    fn stop_ends_even_a_stopped_process() {
+        let folder = tempfile::tempdir().unwrap();
+        let record = sleeper(folder.path());
+        let running = record.running().unwrap();
+        process::pidfd_send_signal(&running.pidfd, Signal::STOP).unwrap();
+        record.stop().unwrap();
+        assert!(running.ends_within(0));
+        assert!(!record.exists());
+    }
+
+    #[test]
+    fn a_pid_that_went_to_another_process_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let stranger = sleeper(folder.path());
+        let real = fs::read_to_string(&stranger.0).unwrap();
+        let [pid, start_time, boot] = real.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{real}");
+        };
+        let stale = Record::new(folder.path(), "stale");
+        for text in [
+            format!("{pid} 1{start_time} {boot}"),
+            format!("{pid} {start_time} another-boot\n"),
+            pid.to_owned(),
+            "-1".to_owned(),
+            "0".to_owned(),
+            String::new(),
+        ] {
+            fs::write(&stale.0, &text).unwrap();
+            assert!(stale.running().is_none(), "{text}");
+            stale.stop().unwrap();
+        }
+        assert!(stranger.running().is_some());
+        stranger.stop().unwrap();
+    }
+
+    #[test]
+    fn a_tail_is_the_last_lines_without_carriage_returns() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        assert_eq!(log_tail("it", &path), "");
+        let lines = |from| (from..100).map(|n| n.to_string()).collect::<Vec<_>>();
+        fs::write(&path, lines(0).join("\r\n")).unwrap();
+        let expected = format!("\n--- the end of it ---\n{}", lines(60).join("\n"));
+        assert_eq!(log_tail("it", &path), expected);
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! QEMU's command line.
+//!
+//! QEMU runs in the guest's folder, so the lab's own files have short names that need no quoting.
+//! Every other path travels as JSON or as an argument of its own.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::accel::Accel;
+use crate::manifest::Manifest;
+use crate::names::Vm;
+use crate::options::Settings;
+use crate::process::{read_lossy, Record};
+
+/// The first serial port: the kernel's console.
+pub const CONSOLE: &str = "console.log";
+/// The second serial port, where init writes a word for each state that it enters.
+pub const PROGRESS: &str = "progress.log";
+/// The second disk: the files that the guest lays over its root.
+pub const ARCHIVE: &str = "boot.tar";
+/// A socket that leads to the guest's sshd.
+pub const SSH_SOCKET: &str = "sshd.sock";
+
+/// QEMU gives up on the adapter for good after this silence. It allows no longer one.
+const ADAPTER_TIMEOUT_MS: u32 = 600_000;
+
+/// Warnings reach the console, and a panic reboots. A busy host delays timer interrupts, which must
+/// not make the kernel distrust its timers: reading any clock but the TSC is a system call.
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 loglevel=5 panic=-1 root=/dev/vda ro no_timer_check tsc=reliable";
+
+/// The image holds nothing of ours, so its shell fetches our init from the archive.
+const BOOTSTRAP: &str = "mount -t tmpfs -o mode=755 boot /mnt && mkdir /mnt/upper && \
+    tar -xmf /dev/vdb -C /mnt/upper && exec /mnt/upper/usr/lib/cnuas/init";
+
+/// A machine that boots `image`, with the shell command `init` as its first process.
+pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, init: &str) -> Command {
+    let mut qemu = manifest.qemu.command();
+    qemu.args(["-nodefaults", "-no-user-config", "-display", "none"]);
+    qemu.args(["-machine", "q35,sata=off,smbus=off"]);
+    qemu.args(match accel {
+        Accel::Kvm => ["-accel", "kvm", "-cpu", "host"],
+        // A fifth level of page tables would slow each emulated TLB miss.
+        Accel::Tcg => ["-accel", "tcg", "-cpu", "max,la57=off"],
+    });
+    qemu.arg("-kernel").arg(&manifest.kernel);
+    let arguments = format!("{KERNEL_ARGUMENTS} init=/bin/sh -- -c \"{init}\"");
+    qemu.args(["-append", &arguments]);
+    qemu.args(["-serial", &format!("file:{CONSOLE}")]);
+    add_disk(&mut qemu, "image", image);
+    qemu
+}
+
+/// The guest `vm`, whose adapter is served at the socket `adapter`.
+pub fn guest(manifest: &Manifest, settings: &Settings, vm: Vm, adapter: &Path) -> Command {
+    let options = &settings.options;
+    let mut qemu = machine(manifest, settings.accel, &settings.image, BOOTSTRAP);
+    qemu.args(["-name", &format!("{vm},process=qemu-{vm}")]);
+    qemu.args(["-smp", &options.cpus.to_string()]);
+    qemu.args(["-serial", &format!("file:{PROGRESS}")]);
+    add_disk(&mut qemu, "archive", Path::new(ARCHIVE));
+
+    // The adapter reaches guest RAM by mapping this memfd.
+    let size = options.memory_mib;
+    let ram = format!("memory-backend-memfd,id=ram,size={size}M,share=on");
+    qemu.args(["-object", &ram, "-machine", "memory-backend=ram"]);
+    qemu.args(["-device", "pcie-root-port,id=rp0,chassis=1"]);
+    let adapter = json!({
+        "driver": "vfio-user-pci",
+        "bus": "rp0",
+        "socket": { "type": "unix", "path": adapter.to_string_lossy() },
+        "x-msg-timeout": ADAPTER_TIMEOUT_MS,
+    });
+    qemu.args(["-device", &adapter.to_string()]);
+
+    // The path must be absolute, and the syntax has no quoting.
+    let forward = format!("hostfwd=unix:/proc/self/cwd/{SSH_SOCKET}-:22");
+    let management = format!("user,id=mgmt,restrict=on,ipv6=off,{forward}");
+    // Init tells the virtio interfaces apart by this order.
+    qemu.args(["-netdev", &management]);
+    qemu.args(["-device", "virtio-net-pci,netdev=mgmt,romfile="]);
+    if options.virtio_link {
+        add_virtio_link(&mut qemu, vm);
+    }
+
+    if let Some(share) = &options.share {
+        // -fsdev takes no JSON; a comma in a value is written twice.
+        let path = share.to_string_lossy().replace(',', ",,");
+        let fsdev = format!("local,id=share,security_model=none,multidevs=remap,path={path}");
+        qemu.args(["-fsdev", &fsdev]);
+        qemu.args(["-device", "virtio-9p-pci,fsdev=share,mount_tag=share"]);
+    }
+    qemu
+}
+
+fn add_disk(qemu: &mut Command, name: &str, file: &Path) {
+    let node = json!({
+        "driver": "file",
+        "node-name": name,
+        "filename": file.to_string_lossy(),
+        "read-only": true,
+        "locking": "off",
+    });
+    qemu.args(["-blockdev", &node.to_string()]);
+    qemu.args(["-device", &format!("virtio-blk-pci,drive={name}")]);
+}
+
+fn add_virtio_link(qemu: &mut Command, vm: Vm) {
+    let role = match vm {
+        Vm::FIRST => "server=on",
+        _ => "reconnect-ms=200",
+    };
+    let netdev = format!("stream,id=link,addr.type=unix,addr.path=../virtio.sock,{role}");
+    let mac = vm.virtio_mac();
+    let device =
+        format!("virtio-net-pci,netdev=link,romfile=,mac={mac},host_mtu=9000,rx_queue_size=1024");
+    qemu.args(["-netdev", &netdev, "-device", &device]);
+}
+
+/// Whether KVM gave up on the guest. QEMU then stays up, and only its log tells.
+pub fn kvm_failed(qemu: &Record) -> bool {
+    let log = read_lossy(&qemu.log());
+    let signs = ["KVM internal error", "KVM: entry failed", "kvm run failed"];
+    signs.iter().any(|sign| log.contains(sign))
+}
