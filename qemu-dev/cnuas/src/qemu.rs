@@ -109,12 +109,16 @@ fn add_disk(qemu: &mut Command, name: &str, file: &Path) {
     qemu.args(["-device", &format!("virtio-blk-pci,drive={name}")]);
 }
 
+/// Datagrams need no framing, and measured a little faster than a stream.
 fn add_virtio_link(qemu: &mut Command, vm: Vm) {
-    let role = match vm {
-        Vm::FIRST => "server=on",
-        _ => "reconnect-ms=200",
+    let (local, remote) = match vm {
+        Vm::FIRST => ('a', 'b'),
+        _ => ('b', 'a'),
     };
-    let netdev = format!("stream,id=link,addr.type=unix,addr.path=../virtio.sock,{role}");
+    let netdev = format!(
+        "dgram,id=link,local.type=unix,local.path=../virtio_{local}.sock,\
+         remote.type=unix,remote.path=../virtio_{remote}.sock"
+    );
     let mac = vm.virtio_mac();
     let device =
         format!("virtio-net-pci,netdev=link,romfile=,mac={mac},host_mtu=9000,rx_queue_size=1024");

@@ -30,7 +30,7 @@ const MAX_LINE_BYTES: usize = 100_000;
 /// The socket of the shared connection. It appears once the guest has accepted the key.
 const SHARED_SOCKET: &str = "shared.sock";
 
-const OPTIONS: [&str; 12] = [
+const OPTIONS: &[&str] = &[
     "User=root",
     "BatchMode=yes",
     "LogLevel=ERROR",
@@ -39,6 +39,8 @@ const OPTIONS: [&str; 12] = [
     "UserKnownHostsFile=../known_hosts",
     "GlobalKnownHostsFile=none",
     "UpdateHostKeys=no",
+    // The fastest under emulation.
+    "Ciphers=aes128-gcm@openssh.com",
     // ssh cannot connect to a UNIX socket by itself.
     "ProxyCommand=\"$CNUAS_EXECUTABLE\" connect",
     "ProxyUseFdpass=yes",

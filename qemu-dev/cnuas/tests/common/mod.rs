@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! An installation of `cnuas` whose other programs are short shell scripts.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{kill_process, Pid, Signal};
+use serde_json::{json, Value};
+use tempfile::TempDir;
+
+/// A QEMU whose guest boots at once.
+pub const BOOTS: &str = "echo ready >>progress.log; exec sleep 600";
+/// A program that never gets anywhere.
+pub const HANGS: &str = "exec sleep 600";
+
+/// Serves as the shared connection, or runs the command on the host.
+const SSH: &str = r#"
+    case "$*" in *"-M -N"*) touch shared.sock; exec sleep 600 ;; esac
+    for line; do :; done
+    eval "exec ${line#. /usr/lib/cnuas/exec }""#;
+const SSH_KEYGEN: &str = r#"for key; do :; done; echo private >"$key"; echo public >"$key.pub""#;
+/// The test itself answers at `$SWITCH`.
+const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec sleep 600"#;
+
+pub struct Install {
+    prefix: TempDir,
+    run_dir: TempDir,
+}
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Install {
+    /// `scripts` replace programs of the manifest, by name.
+    pub fn new(scripts: &[(&str, &str)]) -> Self {
+        // A hard link needs the same file system. A copy could be busy when it is run, if another
+        // test forked while it was open.
+        let prefix = tempfile::Builder::new()
+            .prefix("a b,\"c\" $d ")
+            .tempdir_in(env!("CARGO_TARGET_TMPDIR"))
+            .unwrap();
+        let root = prefix.path();
+        for folder in ["bin", "share/cnuas", "overlay"] {
+            fs::create_dir_all(root.join(folder)).unwrap();
+        }
+        fs::hard_link(env!("CARGO_BIN_EXE_cnuas"), root.join("bin/cnuas")).unwrap();
+
+        let mut manifest = json!({
+            "image": "/dev/null",
+            "kernel": "/dev/null",
+            "overlays": [root.join("overlay")],
+        });
+        let defaults = [
+            ("qemu", BOOTS),
+            ("ssh", SSH),
+            ("ssh_keygen", SSH_KEYGEN),
+            ("switch", SWITCH),
+            ("image_builder", "exit 1"),
+        ];
+        for &(name, script) in defaults.iter().chain(scripts) {
+            let script = format!("echo $$ >>\"$PREFIX/pids\"; {script}");
+            manifest[name] = json!(["/bin/sh", "-c", script, name]);
+        }
+        fs::write(root.join("share/cnuas/manifest.json"), manifest.to_string()).unwrap();
+
+        let run_dir = tempfile::tempdir_in("/tmp").unwrap();
+        let switch = UnixListener::bind(run_dir.path().join("switch")).unwrap();
+        thread::spawn(move || serve(&switch));
+        Self { prefix, run_dir }
+    }
+
+    /// A file of the installation, which scripts know as `$PREFIX/name`.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.prefix.path().join(name)
+    }
+
+    pub fn lab_folder(&self, name: &str) -> PathBuf {
+        let uid = rustix::process::geteuid().as_raw();
+        self.run_dir.path().join(format!("cnuas-{uid}.{name}"))
+    }
+
+    /// `cnuas` with the words of `line` as arguments. `UP` stands for options that need no host.
+    pub fn command(&self, line: &str) -> Command {
+        let line = line.replace("UP", "--no-driver --accel tcg");
+        let mut command = Command::new(self.file("bin/cnuas"));
+        command
+            .args(shlex::split(&line).unwrap())
+            .env_remove("CNUAS_LAB")
+            .env("CNUAS_RUN_DIR", self.run_dir.path())
+            .env("PREFIX", self.prefix.path())
+            .env("SWITCH", self.run_dir.path().join("switch"))
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Outcome {
+        let output = self.command(line).output().unwrap();
+        Outcome {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let outcome = self.run(line);
+        assert_eq!(outcome.code, Some(0), "{line}: {}", outcome.stderr);
+        outcome.stdout
+    }
+
+    /// Expects a failure with `code`, whose message holds each of `phrases`.
+    #[track_caller]
+    pub fn fails(&self, line: &str, code: i32, phrases: &[&str]) {
+        let Outcome {
+            code: actual,
+            stderr,
+            ..
+        } = self.run(line);
+        assert_eq!(actual, Some(code), "{line}: {stderr}");
+        for phrase in phrases {
+            assert!(stderr.contains(phrase), "{line}: {stderr}");
+        }
+    }
+
+    /// One field of each row of a listing.
+    pub fn column(&self, line: &str, field: &str) -> Vec<Value> {
+        let text = self.run(&format!("{line} --json")).stdout;
+        let rows: Vec<Value> = serde_json::from_str(&text).unwrap();
+        rows.iter().map(|row| row[field].clone()).collect()
+    }
+
+    /// Starts a command, and returns once a script has made `$PREFIX/reached`.
+    pub fn start_until_reached(&self, line: &str) -> Child {
+        let child = self.command(line).stderr(Stdio::null()).spawn().unwrap();
+        eventually(|| self.file("reached").exists());
+        child
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        let files = fs::read_dir(self.run_dir.path()).unwrap();
+        let files: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
+        assert_eq!(files, ["switch"]);
+        let pids = fs::read_to_string(self.file("pids")).unwrap_or_default();
+        for pid in pids.lines() {
+            assert!(!is_running(pid), "process {pid} is left");
+        }
+    }
+}
+
+impl Drop for Install {
+    fn drop(&mut self) {
+        for name in ["default", "other"] {
+            self.run(&format!("lab down --lab {name}"));
+        }
+    }
+}
+
+/// Answers as a switch to which nothing ever happens.
+fn serve(listener: &UnixListener) {
+    for mut client in listener.incoming().flatten() {
+        let mut line = String::new();
+        let _ = BufReader::new(&client).read_line(&mut line);
+        let request: Value = serde_json::from_str(&line).unwrap_or_default();
+        let answer = match request["command"].as_str() {
+            Some("attach") => json!({ "socket": "/nic,0.sock" }),
+            Some("fdb") => {
+                json!([{ "mac": "02:43:4e:00:00:02", "vlan": 0, "port": 1, "age_seconds": 7 }])
+            }
+            Some("status") => {
+                json!({ "version": "0", "pid": 0, "uptime_seconds": 3, "problems": [] })
+            }
+            _ => Value::Null,
+        };
+        let _ = writeln!(client, "{}", json!({ "ok": answer }));
+    }
+}
+
+/// A zombie has no working folder, and counts as ended.
+fn is_running(pid: &str) -> bool {
+    Path::new("/proc").join(pid).join("cwd").read_link().is_ok()
+}
+
+pub fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
+}
+
+/// Kills a process whose id a listing gave.
+pub fn crash(pid: &Value) {
+    let raw = pid.as_i64().unwrap().try_into().unwrap();
+    kill_process(Pid::from_raw(raw).unwrap(), Signal::KILL).unwrap();
+}
+
+#[track_caller]
+pub fn eventually(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "timed out");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
