@@ -5,6 +5,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::bytes::{Reader, Writer};
+
 /// A MAC address.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MacAddr(pub [u8; 6]);
@@ -124,22 +126,18 @@ impl EthernetHeader {
     /// Splits a frame into header and payload, unless it is too short for the header.
     #[inline]
     pub fn parse(frame: &[u8]) -> Option<(Self, &[u8])> {
-        let (destination, rest) = frame.split_first_chunk()?;
-        let (source, rest) = rest.split_first_chunk()?;
-        let (mut ether_type, mut rest) = split_u16(rest)?;
-        let mut vlan = None;
-        if EtherType(ether_type) == EtherType::VLAN {
-            let (tag, after_tag) = split_u16(rest)?;
-            vlan = Some(VlanTag(tag));
-            (ether_type, rest) = split_u16(after_tag)?;
-        }
-        let header = Self {
-            destination: MacAddr(*destination),
-            source: MacAddr(*source),
-            vlan,
-            ether_type: EtherType(ether_type),
+        let mut reader = Reader(frame);
+        let mut header = Self {
+            destination: MacAddr(reader.array()?),
+            source: MacAddr(reader.array()?),
+            vlan: None,
+            ether_type: EtherType(reader.u16()?),
         };
-        Some((header, rest))
+        if header.ether_type == EtherType::VLAN {
+            header.vlan = Some(VlanTag(reader.u16()?));
+            header.ether_type = EtherType(reader.u16()?);
+        }
+        Some((header, reader.0))
     }
 
     /// The bytes that this header takes in a frame.
@@ -153,27 +151,16 @@ impl EthernetHeader {
     /// Writes the header at the start of `frame` and returns the rest, unless it does not fit.
     #[inline]
     pub fn write<'a>(&self, frame: &'a mut [u8]) -> Option<&'a mut [u8]> {
-        let mut rest = put(frame, self.destination.0)?;
-        rest = put(rest, self.source.0)?;
+        let mut writer = Writer(frame);
+        writer.array(self.destination.0)?;
+        writer.array(self.source.0)?;
         if let Some(tag) = self.vlan {
-            rest = put(rest, EtherType::VLAN.0.to_be_bytes())?;
-            rest = put(rest, tag.0.to_be_bytes())?;
+            writer.u16(EtherType::VLAN.0)?;
+            writer.u16(tag.0)?;
         }
-        put(rest, self.ether_type.0.to_be_bytes())
+        writer.u16(self.ether_type.0)?;
+        Some(writer.0)
     }
-}
-
-#[inline]
-fn split_u16(bytes: &[u8]) -> Option<(u16, &[u8])> {
-    let (field, rest) = bytes.split_first_chunk()?;
-    Some((u16::from_be_bytes(*field), rest))
-}
-
-#[inline]
-fn put<const N: usize>(bytes: &mut [u8], value: [u8; N]) -> Option<&mut [u8]> {
-    let (field, rest) = bytes.split_first_chunk_mut()?;
-    *field = value;
-    Some(rest)
 }
 
 #[cfg(test)]

@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The numbers that packets carry, each with a type of its own.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::ops::Add;
+
+const LOW_24_BITS: u32 = 0xff_ffff;
+
+macro_rules! number_of_24_bits {
+    ($(#[$doc:meta])* $name:ident $(, $derive:ident)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash $(, $derive)*)]
+        pub struct $name(u32);
+
+        impl $name {
+            /// Takes the low 24 bits of `value`.
+            pub const fn new(value: u32) -> Self {
+                Self(value & LOW_24_BITS)
+            }
+
+            /// Returns the number, which is below 2²⁴.
+            pub const fn get(self) -> u32 {
+                self.0
+            }
+        }
+    };
+}
+
+number_of_24_bits! {
+    /// A queue pair number.
+    Qpn, PartialOrd, Ord
+}
+
+impl Qpn {
+    /// The queue pair of the general services interface, which carries connection management.
+    pub const GSI: Self = Self(1);
+}
+
+number_of_24_bits! {
+    /// A packet sequence number. It wraps, so PSNs have distances and no total order.
+    Psn
+}
+
+impl Psn {
+    /// Half of the sequence space: the most PSNs that may be outstanding.
+    pub const HALF: u32 = 1 << 23;
+
+    /// How many steps forward lead from `earlier` to this PSN.
+    pub const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & LOW_24_BITS
+    }
+
+    /// Whether this PSN is one of the [`Self::HALF`] before `other`.
+    pub const fn precedes(self, other: Self) -> bool {
+        matches!(other.since(self), 1..=Self::HALF)
+    }
+
+    /// Returns the PSN before this one.
+    pub const fn previous(self) -> Self {
+        Self::new(self.0.wrapping_sub(1))
+    }
+}
+
+impl Add<u32> for Psn {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, packets: u32) -> Self {
+        Self::new(self.0.wrapping_add(packets))
+    }
+}
+
+number_of_24_bits! {
+    /// A message sequence number: how many messages a responder has completed.
+    Msn
+}
+
+impl Msn {
+    /// Returns the MSN after this one.
+    pub const fn next(self) -> Self {
+        Self::new(self.0 + 1)
+    }
+}
+
+/// An L_Key or R_Key: the name of a memory region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Key(pub u32);
+
+/// A Q_Key, which a datagram must share with the queue pair that receives it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Qkey(pub u32);
+
+impl Qkey {
+    /// The Q_Key of every [`Qpn::GSI`].
+    pub const GSI: Self = Self(0x8001_0000);
+
+    /// Whether only privileged software may choose this key.
+    pub const fn is_controlled(self) -> bool {
+        self.0 >> 31 != 0
+    }
+}
+
+/// A P_Key: 15 bits that name a partition, below one that marks a full member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pkey(pub u16);
+
+impl Pkey {
+    /// Full membership of the default partition.
+    pub const DEFAULT: Self = Self(0xffff);
+
+    /// Whether both keys name the same valid partition, and one is a full member's.
+    pub const fn matches(self, other: Self) -> bool {
+        let partition = self.0 & 0x7fff;
+        partition != 0 && partition == other.0 & 0x7fff && (self.0 | other.0) >> 15 != 0
+    }
+}
+
+/// A global identifier. In RoCEv2 it is an IPv6 address, or an IPv4 address mapped into one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Gid(pub [u8; 16]);
+
+impl Gid {
+    /// Returns the IP address that this GID stands for.
+    #[inline]
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
+    }
+}
+
+impl From<IpAddr> for Gid {
+    #[inline]
+    fn from(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        })
+    }
+}
+
+/// The most payload that one packet may carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mtu {
+    /// 256 bytes.
+    #[default]
+    B256 = 1,
+    /// 512 bytes.
+    B512,
+    /// 1,024 bytes.
+    B1024,
+    /// 2,048 bytes.
+    B2048,
+    /// 4,096 bytes.
+    B4096,
+}
+
+impl Mtu {
+    /// Every MTU, from the smallest.
+    pub const ALL: [Self; 5] = [
+        Self::B256,
+        Self::B512,
+        Self::B1024,
+        Self::B2048,
+        Self::B4096,
+    ];
+
+    /// Decodes the specification's numbering, 1 to 5, which is also that of the verbs.
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|mtu| mtu.code() == code)
+    }
+
+    /// The specification's number for this MTU.
+    pub const fn code(self) -> u8 {
+        self as u8
+    }
+
+    /// The size in bytes.
+    pub const fn bytes(self) -> u32 {
+        128 << self.code()
+    }
+
+    /// How many packets carry a message of `length` bytes. An empty message takes one.
+    pub const fn packets(self, length: u32) -> u32 {
+        (length.saturating_sub(1) >> self.bytes().trailing_zeros()) + 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn psns_are_ordered_across_the_wrap() {
+        let last = Psn::new(0xff_ffff);
+        assert_eq!(last + 3, Psn::new(2));
+        assert_eq!(Psn::new(0).previous(), last);
+        assert_eq!(Psn::new(2).since(last), 3);
+        assert!(last.precedes(last + 1) && last.precedes(last + Psn::HALF));
+        assert!(!last.precedes(last) && !last.precedes(last + Psn::HALF + 1));
+    }
+
+    #[test]
+    fn two_limited_members_do_not_match() {
+        assert!(Pkey::DEFAULT.matches(Pkey(0x7fff)));
+        assert!(!Pkey(0x7fff).matches(Pkey(0x7fff)));
+        assert!(!Pkey::DEFAULT.matches(Pkey(0x8001)));
+        assert!(!Pkey(0x8000).matches(Pkey(0x8000)));
+    }
+
+    #[test]
+    fn messages_are_counted_in_packets() {
+        let packets = [0, 1, 256, 257, 1 << 31].map(|length| Mtu::B256.packets(length));
+        assert_eq!(packets, [1, 1, 1, 2, Psn::HALF]);
+        assert_eq!(Mtu::from_code(5).map(Mtu::bytes), Some(4096));
+        assert_eq!(Mtu::from_code(0), None);
+    }
+}

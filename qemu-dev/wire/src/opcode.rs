@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The opcode table, which says what a packet means and which headers it has.
+
+/// The transport service, from an opcode's top three bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable datagram.
+    Ud,
+    /// One whose packets this crate does not interpret.
+    Other,
+}
+
+/// What a packet asks for or answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Part of a message for the responder's receive queue.
+    Send,
+    /// Part of an RDMA write.
+    Write,
+    /// The request of an RDMA read.
+    Read,
+    /// Part of the data that an RDMA read asked for.
+    ReadResponse,
+    /// An ACK or a NAK.
+    Acknowledge,
+    /// The result of an atomic operation.
+    AtomicAcknowledge,
+    /// An atomic compare-and-swap.
+    CompareSwap,
+    /// An atomic fetch-and-add.
+    FetchAdd,
+    /// An opcode that is not in the table.
+    Unknown,
+}
+
+/// A packet's place in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// The first of several.
+    First,
+    /// Neither the first nor the last.
+    Middle,
+    /// The last of several.
+    Last,
+    /// The whole message.
+    Only,
+}
+
+impl Position {
+    /// Returns the place of a packet that does or does not start and end its message.
+    pub const fn new(starts: bool, ends: bool) -> Self {
+        match (starts, ends) {
+            (true, false) => Self::First,
+            (false, false) => Self::Middle,
+            (false, true) => Self::Last,
+            (true, true) => Self::Only,
+        }
+    }
+
+    /// Whether the message starts here.
+    pub const fn starts(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    /// Whether the message ends here.
+    pub const fn ends(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+/// What the last packet of a message may carry besides its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    /// Nothing.
+    None,
+    /// Four bytes for the receiver's completion.
+    Immediate,
+    /// An R_Key for the receiver to invalidate.
+    Invalidate,
+}
+
+/// The first byte of the base transport header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Opcode(pub u8);
+
+/// What each RC opcode means, from 0. The other services use the same low five bits.
+const TABLE: [(Operation, Position, Extra); 24] = {
+    use {Extra::*, Operation::*, Position::*};
+    [
+        (Send, First, None),
+        (Send, Middle, None),
+        (Send, Last, None),
+        (Send, Last, Immediate),
+        (Send, Only, None),
+        (Send, Only, Immediate),
+        (Write, First, None),
+        (Write, Middle, None),
+        (Write, Last, None),
+        (Write, Last, Immediate),
+        (Write, Only, None),
+        (Write, Only, Immediate),
+        (Read, Only, None),
+        (ReadResponse, First, None),
+        (ReadResponse, Middle, None),
+        (ReadResponse, Last, None),
+        (ReadResponse, Only, None),
+        (Acknowledge, Only, None),
+        (AtomicAcknowledge, Only, None),
+        (CompareSwap, Only, None),
+        (FetchAdd, Only, None),
+        UNKNOWN,
+        (Send, Last, Invalidate),
+        (Send, Only, Invalidate),
+    ]
+};
+
+const UNKNOWN: (Operation, Position, Extra) = (Operation::Unknown, Position::Only, Extra::None);
+const RESERVED: u8 = 0x1f;
+const RC: u8 = 0x00;
+const UD: u8 = 0x60;
+
+impl Opcode {
+    /// Returns the RC opcode with this meaning, or a reserved one if there is none.
+    #[inline]
+    pub fn rc(operation: Operation, position: Position, extra: Extra) -> Self {
+        let mut rows = (RC..).zip(&TABLE);
+        let row = rows.find(|(_, row)| **row == (operation, position, extra));
+        Self(row.map_or(RESERVED, |(opcode, _)| opcode))
+    }
+
+    /// Returns the opcode of a datagram.
+    #[inline]
+    pub fn ud(extra: Extra) -> Self {
+        Self(UD | Self::rc(Operation::Send, Position::Only, extra).0)
+    }
+
+    /// The transport service.
+    #[inline]
+    pub fn service(self) -> Service {
+        match self.0 & 0xe0 {
+            RC => Service::Rc,
+            UD => Service::Ud,
+            _ => Service::Other,
+        }
+    }
+
+    /// What the packet asks for or answers.
+    #[inline]
+    pub fn operation(self) -> Operation {
+        self.row().0
+    }
+
+    /// The packet's place in its message.
+    #[inline]
+    pub fn position(self) -> Position {
+        self.row().1
+    }
+
+    /// What the packet carries besides its data.
+    #[inline]
+    pub fn extra(self) -> Extra {
+        self.row().2
+    }
+
+    /// Whether the packet goes from responder to requester.
+    #[inline]
+    pub fn is_response(self) -> bool {
+        use Operation::*;
+        matches!(
+            self.operation(),
+            ReadResponse | Acknowledge | AtomicAcknowledge
+        )
+    }
+
+    #[inline]
+    fn row(self) -> (Operation, Position, Extra) {
+        use {Extra::Immediate, Operation::Send, Position::Only};
+        match (self.service(), TABLE.get(usize::from(self.0 & 0x1f))) {
+            (Service::Rc, Some(row)) => *row,
+            (Service::Ud, Some(row @ (Send, Only, Extra::None | Immediate))) => *row,
+            _ => UNKNOWN,
+        }
+    }
+
+    /// Which extension headers follow the BTH.
+    #[inline]
+    pub(crate) fn layout(self) -> Layout {
+        use Operation::*;
+        let (operation, position, extra) = self.row();
+        Layout {
+            deth: self.service() == Service::Ud && operation == Send,
+            reth: matches!(operation, Write | Read) && position.starts(),
+            atomic_eth: matches!(operation, CompareSwap | FetchAdd),
+            aeth: self.is_response() && position != Position::Middle,
+            atomic_ack_eth: operation == AtomicAcknowledge,
+            immediate: extra == Extra::Immediate,
+            ieth: extra == Extra::Invalidate,
+        }
+    }
+}
+
+/// The extension headers of a packet, in their order on the wire.
+pub(crate) struct Layout {
+    pub deth: bool,
+    pub reth: bool,
+    pub atomic_eth: bool,
+    pub aeth: bool,
+    pub atomic_ack_eth: bool,
+    pub immediate: bool,
+    pub ieth: bool,
+}
+
+impl Layout {
+    #[inline]
+    pub fn len(&self) -> usize {
+        8 * usize::from(self.deth)
+            + 16 * usize::from(self.reth)
+            + 28 * usize::from(self.atomic_eth)
+            + 4 * usize::from(self.aeth)
+            + 8 * usize::from(self.atomic_ack_eth)
+            + 4 * usize::from(self.immediate)
+            + 4 * usize::from(self.ieth)
+    }
+}
