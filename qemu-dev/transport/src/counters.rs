@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What a port has done since it was created.
+
+/// The counters of a port. Bytes are those of whole frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Packets sent.
+    pub packets_sent: u64,
+    /// Bytes sent.
+    pub bytes_sent: u64,
+    /// Packets that arrived for one of the port's GIDs, dropped ones included.
+    pub packets_received: u64,
+    /// Their bytes.
+    pub bytes_received: u64,
+    /// Request packets sent again.
+    pub retransmissions: u64,
+    /// Waits for a response that ran out.
+    pub timeouts: u64,
+    /// RNR NAKs sent.
+    pub rnr_naks_sent: u64,
+    /// RNR NAKs received.
+    pub rnr_naks_received: u64,
+    /// Sequence error NAKs sent.
+    pub sequence_naks_sent: u64,
+    /// Sequence error NAKs received.
+    pub sequence_naks_received: u64,
+    /// Retries because a response showed that earlier read data was lost.
+    pub implied_naks: u64,
+    /// Request packets that arrived again.
+    pub duplicates: u64,
+    /// Packets dropped for a wrong ICRC.
+    pub icrc_errors: u64,
+    /// Packets dropped for other reasons.
+    pub drops: Drops,
+}
+
+/// Dropped packets, by reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Drops {
+    /// The headers or lengths made no sense.
+    pub malformed: u64,
+    /// No queue pair had that number.
+    pub unknown_qp: u64,
+    /// The queue pair gives another service.
+    pub wrong_service: u64,
+    /// The queue pair was not ready, or had failed.
+    pub wrong_state: u64,
+    /// The addresses were not those of the connection.
+    pub wrong_address: u64,
+    /// The P_Key did not match.
+    pub wrong_pkey: u64,
+    /// The Q_Key did not match.
+    pub wrong_qkey: u64,
+    /// A request came after a gap.
+    pub out_of_sequence: u64,
+    /// A response answered no outstanding request.
+    pub stale_response: u64,
+    /// A datagram found no receive posted.
+    pub no_receive: u64,
+    /// A datagram, coming or going, was longer than the port's MTU.
+    pub too_long: u64,
+    /// A packet could not leave, because its source GID is gone or of the other IP version.
+    pub no_route: u64,
+}

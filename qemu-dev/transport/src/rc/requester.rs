@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The requester: it takes requests into a window, and sends their packets.
+//!
+//! ```text
+//!   acknowledged | sent, no answer yet | sent before a retry | never sent
+//!                ^ unacked             ^ next                ^ fresh
+//! ```
+//!
+//! A retry moves `next` back to `unacked`, and all from there is built again from memory.
+
+mod completer;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use cnuas_wire::{Psn, Time};
+
+use super::request::{psn, Request, Sequence};
+use crate::attributes::QpAttributes;
+use crate::context::{Context, Failed};
+use crate::host::Host;
+use crate::work::SendFlags;
+
+/// The most requests in flight. The rest wait in the guest's ring, and cost us nothing.
+const MAX_REQUESTS: usize = 64;
+/// The most unacknowledged packets of sends and writes, and so the most that one loss costs.
+const MAX_PACKETS: Sequence = 256;
+/// A long message asks for an ACK this often, so that the window opens before it is full.
+const ACK_INTERVAL: Sequence = MAX_PACKETS / 4;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Timer {
+    #[default]
+    Stopped,
+    /// The transport timer: a response is due by then.
+    Response(Time),
+    /// Nothing is sent before then. There is one timer, so no timeout can cut this wait short.
+    Rnr(Time),
+}
+
+/// What the requester has done about the packet `unacked`. Any progress ends a recovery.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Recovery {
+    #[default]
+    None,
+    /// It has gone back after a NAK. More signs of that same loss are no news.
+    Resending,
+    /// It has met an RNR NAK, and sends this packet alone: the responder would drop the rest.
+    Probing,
+}
+
+#[derive(Default)]
+pub(crate) struct Requester {
+    /// The requests that have left the send queue and not completed. The first holds `unacked`.
+    window: VecDeque<Request>,
+    /// The index of the request that holds `next`; past the end if all have been sent.
+    cursor: usize,
+    unacked: Sequence,
+    next: Sequence,
+    fresh: Sequence,
+    /// The responder owes an answer for the packets before this. Only they run the timer.
+    owed: Sequence,
+    reads_begun: u64,
+    reads_completed: u64,
+    /// Retries since the last progress.
+    retries: u8,
+    rnr_retries: u8,
+    timer: Timer,
+    recovery: Recovery,
+}
+
+impl Requester {
+    pub fn start(&mut self, first: Psn) {
+        let first = first.get().into();
+        (self.unacked, self.next, self.fresh, self.owed) = (first, first, first, first);
+    }
+
+    pub fn next_psn(&self) -> Psn {
+        psn(self.fresh)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        match self.timer {
+            Timer::Stopped => None,
+            Timer::Response(time) | Timer::Rnr(time) => Some(time),
+        }
+    }
+
+    /// Whether there is a packet to send, or a request to fetch. If not, a response, the timer or
+    /// a doorbell will change that.
+    pub fn is_ready(&self, attributes: &QpAttributes, may_hold_sends: bool) -> bool {
+        match self.window.get(self.cursor) {
+            Some(request) => self.may_send(request, attributes),
+            None => may_hold_sends && self.window.len() < MAX_REQUESTS,
+        }
+    }
+
+    fn may_send(&self, request: &Request, attributes: &QpAttributes) -> bool {
+        let reads_ahead = request.earlier_reads - self.reads_completed;
+        let is_fenced = request.work.flags.contains(SendFlags::FENCE) && reads_ahead > 0;
+        let has_room = if self.recovery == Recovery::Probing {
+            self.next == self.unacked && !matches!(self.timer, Timer::Rnr(_))
+        } else if request.is_read() {
+            reads_ahead < attributes.max_rd_atomic.into()
+                && request.end - self.unacked <= Psn::HALF.into()
+        } else {
+            self.next - self.unacked < MAX_PACKETS
+        };
+        has_room && !is_fenced && request.error.is_none()
+    }
+
+    /// Sends the next packet, after fetching its request if that is new.
+    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        if self.cursor == self.window.len() {
+            self.fetch(cx);
+        }
+        let request = self.window.get(self.cursor);
+        if let Some(request) = request.filter(|request| self.may_send(request, cx.attributes)) {
+            let after = request.after(self.next);
+            let is_last = after == request.end;
+            let starts_a_retry = self.next == self.unacked && self.next < self.fresh;
+            let ack_request = is_last || starts_a_retry || after % ACK_INTERVAL == 0;
+            match request.send(cx, self.next, ack_request) {
+                Ok(()) => self.sent(cx, after, is_last, ack_request),
+                Err(status) => {
+                    if let Some(request) = self.window.get_mut(self.cursor) {
+                        request.error = Some(status);
+                    }
+                }
+            }
+        }
+        // A request that has failed here completes at once if it is the oldest.
+        self.retire(cx)
+    }
+
+    fn fetch(&mut self, cx: &mut Context<impl Host>) {
+        if let Some(work) = cx.next_send() {
+            let request = Request::new(cx, work, self.next, self.reads_begun);
+            self.reads_begun += u64::from(request.is_read());
+            self.window.push_back(request);
+        }
+    }
+
+    /// Notes that the packet `next` has left.
+    fn sent(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        after: Sequence,
+        is_last: bool,
+        ack_request: bool,
+    ) {
+        cx.counters.retransmissions += u64::from(self.next < self.fresh);
+        self.next = after;
+        self.fresh = self.fresh.max(after);
+        self.cursor += usize::from(is_last);
+        if ack_request {
+            self.owed = after;
+            if self.timer == Timer::Stopped {
+                self.restart_timer(cx);
+            }
+        }
+    }
+
+    fn restart_timer(&mut self, cx: &Context<impl Host>) {
+        let timeout = cx.attributes.timeout;
+        self.timer = if timeout != 0 && self.unacked < self.owed {
+            Timer::Response(cx.now + Duration::from_nanos(4096 << timeout))
+        } else {
+            Timer::Stopped
+        };
+    }
+
+    /// Gives up the oldest request of a failed queue pair, and returns its tag.
+    pub fn abandon(&mut self) -> Option<u32> {
+        self.window.pop_front().map(|request| request.work.tag)
+    }
+}

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The requester's other half: responses and timeouts, which complete requests or retry them.
+
+use std::time::Duration;
+
+use cnuas_wire::packet::{Packet, Syndrome};
+use cnuas_wire::Operation;
+
+use super::{Recovery, Requester, Timer};
+use crate::context::{Context, Failed};
+use crate::host::Host;
+use crate::rc::request::{psn, Sequence};
+use crate::work::Status;
+
+/// The value of `rnr_retry` that never gives up.
+const RETRY_FOR_EVER: u8 = 7;
+
+impl Requester {
+    pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Failed> {
+        let bth = &packet.headers.bth;
+        let sequence = self.unacked + Sequence::from(bth.psn.since(psn(self.unacked)));
+        if sequence >= self.fresh {
+            cx.counters.drops.stale_response += 1;
+            return Ok(());
+        }
+        let syndrome = packet.headers.aeth.syndrome;
+        let is_acknowledge = bth.opcode.operation() == Operation::Acknowledge;
+        let is_malformed = if is_acknowledge {
+            syndrome == Syndrome::Reserved || !packet.payload.is_empty()
+        } else {
+            syndrome != Syndrome::Ack
+        };
+        if is_malformed {
+            cx.counters.drops.malformed += 1;
+            return Ok(());
+        }
+
+        // Every response acknowledges the packets before its own, and an ACK its own too.
+        let is_ack = is_acknowledge && syndrome == Syndrome::Ack;
+        self.acknowledge(cx, sequence + Sequence::from(is_ack))?;
+        if self.unacked < sequence + Sequence::from(is_ack) {
+            // The responder has passed a read whose data we lack.
+            cx.counters.implied_naks += u64::from(self.recovery == Recovery::None);
+            return self.retry_once(cx);
+        }
+        match syndrome {
+            Syndrome::Ack if !is_acknowledge => self.store_response(cx, packet),
+            Syndrome::Ack | Syndrome::Reserved => Ok(()),
+            Syndrome::RnrNak(code) => {
+                cx.counters.rnr_naks_received += 1;
+                self.wait_for_receiver(cx, code)
+            }
+            Syndrome::SequenceError => {
+                cx.counters.sequence_naks_received += 1;
+                self.retry_once(cx)
+            }
+            Syndrome::InvalidRequest => self.fail_oldest(cx, Status::RemoteInvalidRequest),
+            Syndrome::RemoteAccessError => self.fail_oldest(cx, Status::RemoteAccess),
+            Syndrome::RemoteOperationalError => self.fail_oldest(cx, Status::RemoteOperation),
+        }
+    }
+
+    /// Acts on the timer, which has run out.
+    pub fn expire(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        if let Timer::Response(_) = std::mem::take(&mut self.timer) {
+            cx.counters.timeouts += 1;
+            self.retry(cx)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the packets before `end` as done, up to the first read: only its data answers that.
+    fn acknowledge(&mut self, cx: &mut Context<impl Host>, end: Sequence) -> Result<(), Failed> {
+        while let Some(oldest) = self.window.front() {
+            if self.unacked >= end || oldest.is_read() {
+                break;
+            }
+            self.advance(cx, end.min(oldest.end))?;
+        }
+        Ok(())
+    }
+
+    /// Takes a response that carries data for the packet `unacked`.
+    fn store_response(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), Failed> {
+        let oldest = self.window.front();
+        match oldest.map(|oldest| oldest.store(cx, self.unacked, packet)) {
+            Some(Ok(())) => self.advance(cx, self.unacked + 1),
+            Some(Err(status)) => self.fail_oldest(cx, status),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes progress within the oldest request, or to its end.
+    fn advance(&mut self, cx: &mut Context<impl Host>, unacked: Sequence) -> Result<(), Failed> {
+        self.unacked = unacked;
+        if self.next < unacked {
+            // The answer to an earlier try has overtaken this one.
+            (self.next, self.cursor) = (unacked, 0);
+        }
+        (self.retries, self.rnr_retries) = (0, 0);
+        self.recovery = Recovery::None;
+        self.restart_timer(cx);
+        self.retire(cx)
+    }
+
+    /// Completes the oldest requests that have ended, well or badly.
+    pub(super) fn retire(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        while let Some(oldest) = self.window.front() {
+            if let Some(status) = oldest.error {
+                return self.fail_oldest(cx, status);
+            }
+            if oldest.end > self.unacked {
+                break;
+            }
+            let outcome = cx.complete_send(&oldest.work, oldest.length);
+            self.reads_completed += u64::from(oldest.is_read());
+            self.window.pop_front();
+            self.cursor = self.cursor.saturating_sub(1);
+            outcome?;
+        }
+        Ok(())
+    }
+
+    fn fail_oldest(&mut self, cx: &mut Context<impl Host>, status: Status) -> Result<(), Failed> {
+        self.window.pop_front().map_or(Ok(()), |oldest| {
+            Err(cx.fail_request(oldest.work.tag, oldest.work.opcode.completes_as(), status))
+        })
+    }
+
+    /// Retries after a sign of loss, unless that loss is already being repaired.
+    fn retry_once(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        if self.recovery != Recovery::None {
+            return Ok(());
+        }
+        self.recovery = Recovery::Resending;
+        self.retry(cx)
+    }
+
+    fn retry(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        if self.retries >= cx.attributes.retry_count {
+            return self.fail_oldest(cx, Status::RetryExceeded);
+        }
+        self.retries += 1;
+        self.rewind();
+        Ok(())
+    }
+
+    fn wait_for_receiver(&mut self, cx: &mut Context<impl Host>, code: u8) -> Result<(), Failed> {
+        if self.recovery == Recovery::Probing && self.next == self.unacked {
+            // Nothing has been sent since the last RNR NAK, so this is a copy of it.
+            return Ok(());
+        }
+        if cx.attributes.rnr_retry != RETRY_FOR_EVER {
+            if self.rnr_retries >= cx.attributes.rnr_retry {
+                return self.fail_oldest(cx, Status::RnrRetryExceeded);
+            }
+            self.rnr_retries += 1;
+        }
+        // The responder lives, so losses during a long wait must not add up to a dead path.
+        self.retries = 0;
+        self.rewind();
+        self.recovery = Recovery::Probing;
+        self.timer = Timer::Rnr(cx.now + rnr_wait(code));
+        Ok(())
+    }
+
+    /// Goes back to the oldest unacknowledged packet. No timer runs until that has left again.
+    fn rewind(&mut self) {
+        (self.next, self.owed, self.cursor) = (self.unacked, self.unacked, 0);
+        self.timer = Timer::Stopped;
+    }
+}
+
+/// Decodes an RNR NAK's timer field: 10, 20, 30, 40, 60, 80, 120 µs and so on, with 0 the longest.
+fn rnr_wait(code: u8) -> Duration {
+    let tens_of_micros: u64 = match code {
+        0 => 1 << 16,
+        1 => 1,
+        _ if code % 2 == 0 => 1 << (code / 2),
+        _ => 3 << (code / 2 - 1),
+    };
+    Duration::from_micros(10 * tens_of_micros)
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The responder: it executes requests in the order of their PSNs, and answers in that order.
+//!
+//! An answer is state, and becomes a packet when the link has room. So one ACK covers all that has
+//! arrived by then, and receiving never waits.
+
+use std::mem;
+
+use cnuas_wire::packet::{Aeth, Packet, Syndrome};
+use cnuas_wire::{Extra, Msn, Opcode, Operation, Position, Psn};
+
+use super::inbound::{Fault, Inbound, Refusal};
+use super::reads::Reads;
+use crate::attributes::QpState;
+use crate::context::{Context, Failed};
+use crate::host::{EventKind, Host};
+use crate::scheduler::Lane;
+use crate::work::CompletionOpcode;
+
+/// Whether the requester has been told to go back to the expected PSN.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Nak {
+    #[default]
+    None,
+    Due(Syndrome),
+    /// The packets that were on their way are dropped without another word.
+    Sent,
+}
+
+#[derive(Default)]
+pub(crate) struct Responder {
+    /// The ePSN.
+    expected: Psn,
+    msn: Msn,
+    /// The latest executed packet of a send or write, which is what an ACK names.
+    executed: Psn,
+    is_ack_due: bool,
+    nak: Nak,
+    /// The expected packet was fatal. The queue pair fails once all before it are answered.
+    fault: Option<Fault>,
+    has_heard_peer: bool,
+    inbound: Inbound,
+    reads: Reads,
+}
+
+impl Responder {
+    pub fn start(&mut self, first: Psn) {
+        (self.expected, self.executed) = (first, first.previous());
+    }
+
+    pub fn expected_psn(&self) -> Psn {
+        self.expected
+    }
+
+    /// The lane of the next answer, if one is due.
+    pub fn lane(&self) -> Option<Lane> {
+        if !self.reads.is_empty() {
+            return Some(Lane::ReadResponse);
+        }
+        let is_due = self.is_ack_due || matches!(self.nak, Nak::Due(_)) || self.fault.is_some();
+        is_due.then_some(Lane::Acknowledge)
+    }
+
+    pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
+        let is_first = !mem::replace(&mut self.has_heard_peer, true);
+        if is_first && cx.attributes.state == QpState::ReadyToReceive {
+            cx.raise(EventKind::CommunicationEstablished);
+        }
+
+        let psn = packet.headers.bth.psn;
+        if self.fault.is_some() {
+            cx.counters.drops.wrong_state += 1;
+        } else if psn == self.expected {
+            self.nak = Nak::None;
+            match self.execute(cx, packet) {
+                Ok(()) => {}
+                Err(Refusal::NotReady) => {
+                    self.nak = Nak::Due(Syndrome::RnrNak(cx.attributes.min_rnr_timer));
+                }
+                Err(Refusal::Fatal(fault)) => self.fault = Some(fault),
+            }
+        } else if psn.precedes(self.expected) {
+            cx.counters.duplicates += 1;
+            self.answer_again(cx, packet);
+        } else {
+            cx.counters.drops.out_of_sequence += 1;
+            if self.nak == Nak::None {
+                self.nak = Nak::Due(Syndrome::SequenceError);
+            }
+        }
+    }
+
+    fn execute(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+        let bth = &packet.headers.bth;
+        self.inbound.check_opcode(cx, bth.opcode)?;
+        if bth.opcode.operation() == Operation::Read {
+            self.expected = self.reads.begin(cx, packet, self.msn.next())?;
+        } else {
+            self.inbound.store(cx, packet)?;
+            (self.executed, self.expected) = (bth.psn, bth.psn + 1);
+            self.is_ack_due |= bth.ack_request || bth.opcode.position().ends();
+        }
+        if bth.opcode.position().ends() {
+            self.msn = self.msn.next();
+        }
+        Ok(())
+    }
+
+    /// Answers a duplicate, whose first answer may have been lost. Only a read is executed again.
+    fn answer_again(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
+        match packet.headers.bth.opcode.operation() {
+            Operation::Send | Operation::Write => self.is_ack_due = true,
+            Operation::Read => self.reads.repeat(cx, packet, self.expected, self.msn),
+            _ => cx.counters.drops.malformed += 1,
+        }
+    }
+
+    /// Sends the due answer with the earliest PSN.
+    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        if let Some((psn, outcome)) = self.reads.respond(cx) {
+            // Read data acknowledges all before it.
+            self.is_ack_due &= !self.executed.precedes(psn);
+            return outcome.map_err(|fault| {
+                self.acknowledge(cx, psn, fault.syndrome());
+                cx.fail(fault.event())
+            });
+        }
+        if let Some(fault) = self.fault {
+            self.acknowledge(cx, self.expected, fault.syndrome());
+            return Err(match self.inbound.release() {
+                Some(tag) => cx.fail_request(tag, CompletionOpcode::Receive, fault.status()),
+                None => cx.fail(fault.event()),
+            });
+        }
+        if let Nak::Due(syndrome) = self.nak {
+            self.nak = Nak::Sent;
+            match syndrome {
+                Syndrome::RnrNak(_) => cx.counters.rnr_naks_sent += 1,
+                _ => cx.counters.sequence_naks_sent += 1,
+            }
+            self.acknowledge(cx, self.expected, syndrome);
+        } else {
+            self.acknowledge(cx, self.executed, Syndrome::Ack);
+        }
+        Ok(())
+    }
+
+    /// Sends an ACK or a NAK. Either acknowledges all that has been executed.
+    fn acknowledge(&mut self, cx: &mut Context<impl Host>, psn: Psn, syndrome: Syndrome) {
+        let opcode = Opcode::rc(Operation::Acknowledge, Position::Only, Extra::None);
+        let mut headers = cx.headers(opcode, psn);
+        headers.aeth = Aeth {
+            syndrome,
+            msn: self.msn,
+        };
+        cx.send_headers(&headers);
+        self.is_ack_due = false;
+    }
+
+    /// Gives up the receive request that a failed queue pair was filling, and returns its tag.
+    pub fn abandon(&mut self) -> Option<u32> {
+        self.inbound.release()
+    }
+}
