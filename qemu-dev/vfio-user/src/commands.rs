@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What each command does. All checks precede any effect.
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use rustix::io::{Errno, Result};
+use rustix::mm::ProtFlags;
+use vfio_bindings::bindings::vfio::{
+    VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_DMA_MAP_FLAG_READ,
+    VFIO_DMA_MAP_FLAG_WRITE, VFIO_DMA_UNMAP_FLAG_ALL, VFIO_IRQ_INFO_EVENTFD,
+    VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_IRQ_SET_DATA_NONE,
+    VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
+    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::protocol::{
+    self, DeviceInfo, DmaMap, DmaUnmap, IrqInfo, RegionAccess, RegionInfo, SetIrqs, Version,
+    MAX_FDS, MAX_MAPS, MAX_TRANSFER,
+};
+use crate::{Device, Memory};
+
+/// Maps start on such a boundary, so that an address is aligned for the host as for the guest.
+const PAGE_SIZE: u64 = 4096;
+
+/// Agrees on version 0.0. The client's capabilities limit only messages that we never send.
+pub fn version(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
+    let (request, theirs) = split::<Version>(body)?;
+    if request.major != 0 {
+        return Err(Errno::NOTSUP);
+    }
+    put(reply, &Version { major: 0, minor: 0 });
+    let ours = format!(
+        "{{\"capabilities\":{{\"max_msg_fds\":{MAX_FDS},\"max_data_xfer_size\":{MAX_TRANSFER},\
+         \"max_dma_maps\":{MAX_MAPS}}}}}\0"
+    );
+    // QEMU receives the reply into the buffer of its request. Capabilities are optional.
+    if ours.len() <= theirs.len() {
+        put(reply, ours.as_bytes());
+    }
+    Ok(())
+}
+
+/// Carries out any other command, and appends the body of its reply to `reply`.
+pub fn execute<D: Device>(
+    device: &mut D,
+    command: u16,
+    body: &[u8],
+    fds: Vec<OwnedFd>,
+    reply: &mut Vec<u8>,
+) -> Result<()> {
+    match command {
+        protocol::REGION_WRITE => put(reply, &write_region(device, body)?),
+        protocol::REGION_READ => read_region(device, parse(body)?, reply)?,
+        protocol::DMA_MAP => map(&mut device.guest().memory, parse(body)?, fds)?,
+        protocol::DMA_UNMAP => put(reply, &unmap(&mut device.guest().memory, parse(body)?)?),
+        protocol::DEVICE_GET_INFO => put(reply, &device_info(parse(body)?)?),
+        protocol::DEVICE_GET_REGION_INFO => put(reply, &region_info::<D>(parse(body)?)?),
+        protocol::DEVICE_GET_IRQ_INFO => put(reply, &irq_info::<D>(parse(body)?)?),
+        protocol::DEVICE_SET_IRQS => set_irqs(device, parse(body)?, fds)?,
+        protocol::DEVICE_RESET => device.reset(),
+        _ => return Err(Errno::NOTSUP),
+    }
+    Ok(())
+}
+
+fn write_region<D: Device>(device: &mut D, body: &[u8]) -> Result<RegionAccess> {
+    let (access, data) = split::<RegionAccess>(body)?;
+    require(access_len::<D>(&access)? == data.len())?;
+    match access.region {
+        VFIO_PCI_CONFIG_REGION_INDEX => device.write_config(access.offset, data),
+        bar => device.write_bar(bar as usize, access.offset, data),
+    }
+    Ok(access)
+}
+
+fn read_region<D: Device>(device: &mut D, access: RegionAccess, reply: &mut Vec<u8>) -> Result<()> {
+    let mut data = vec![0; access_len::<D>(&access)?];
+    match access.region {
+        VFIO_PCI_CONFIG_REGION_INDEX => device.read_config(access.offset, &mut data),
+        bar => device.read_bar(bar as usize, access.offset, &mut data),
+    }
+    put(reply, &access);
+    put(reply, data.as_slice());
+    Ok(())
+}
+
+fn access_len<D: Device>(access: &RegionAccess) -> Result<usize> {
+    let len = access.count as usize;
+    let end = span(access.offset, access.count.into())?.end;
+    require(len <= MAX_TRANSFER && end <= region_size::<D>(access.region))?;
+    Ok(len)
+}
+
+fn region_size<D: Device>(index: u32) -> u64 {
+    match index {
+        VFIO_PCI_CONFIG_REGION_INDEX => D::CONFIG_SIZE as u64,
+        bar => D::BAR_SIZES.get(bar as usize).copied().unwrap_or(0),
+    }
+}
+
+fn map(memory: &mut Memory, request: DmaMap, mut fds: Vec<OwnedFd>) -> Result<()> {
+    let addresses = span(request.address, request.size)?;
+    require(request.flags & !(VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE) == 0)?;
+    require(request.address % PAGE_SIZE == 0 && fds.len() <= 1)?;
+    let allows = |flag| request.flags & flag != 0;
+    let mut rights = ProtFlags::empty();
+    rights.set(ProtFlags::READ, allows(VFIO_DMA_MAP_FLAG_READ));
+    rights.set(ProtFlags::WRITE, allows(VFIO_DMA_MAP_FLAG_WRITE));
+    match fds.pop() {
+        Some(fd) => memory.map(addresses, rights, fd.into(), request.offset)?,
+        None => memory.note_private(rights),
+    }
+    Ok(())
+}
+
+fn unmap(memory: &mut Memory, request: DmaUnmap) -> Result<DmaUnmap> {
+    memory.unmap(match request.flags {
+        0 => span(request.address, request.size)?,
+        VFIO_DMA_UNMAP_FLAG_ALL => 0..u64::MAX,
+        _ => return Err(Errno::NOTSUP),
+    })?;
+    Ok(request)
+}
+
+fn device_info(request: DeviceInfo) -> Result<DeviceInfo> {
+    Ok(DeviceInfo {
+        argsz: reply_size::<DeviceInfo>(request.argsz)?,
+        flags: VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET,
+        regions: VFIO_PCI_NUM_REGIONS,
+        irqs: VFIO_PCI_NUM_IRQS,
+    })
+}
+
+fn region_info<D: Device>(request: RegionInfo) -> Result<RegionInfo> {
+    require(request.index < VFIO_PCI_NUM_REGIONS)?;
+    let size = region_size::<D>(request.index);
+    Ok(RegionInfo {
+        argsz: reply_size::<RegionInfo>(request.argsz)?,
+        flags: match size {
+            0 => 0,
+            _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
+        },
+        index: request.index,
+        cap_offset: 0,
+        size,
+        offset: 0,
+    })
+}
+
+/// Without the `NORESIZE` flag QEMU adds vectors one by one. With it, it would disable them all for
+/// a moment, and interrupts would be lost.
+fn irq_info<D: Device>(request: IrqInfo) -> Result<IrqInfo> {
+    Ok(IrqInfo {
+        argsz: reply_size::<IrqInfo>(request.argsz)?,
+        flags: VFIO_IRQ_INFO_EVENTFD,
+        index: request.index,
+        count: irq_count::<D>(request.index)?,
+    })
+}
+
+fn irq_count<D: Device>(index: u32) -> Result<u32> {
+    match index {
+        VFIO_PCI_MSIX_IRQ_INDEX => Ok(D::VECTORS.into()),
+        VFIO_PCI_NUM_IRQS.. => Err(Errno::INVAL),
+        _ => Ok(0),
+    }
+}
+
+fn set_irqs<D: Device>(device: &mut D, request: SetIrqs, fds: Vec<OwnedFd>) -> Result<()> {
+    const DISABLE: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_NONE;
+    const ASSIGN: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_EVENTFD;
+
+    let limit = irq_count::<D>(request.index)?;
+    // An assignment without descriptors disables its vectors.
+    require(fds.is_empty() || fds.len() == request.count as usize)?;
+    let vectors = match (request.flags, request.count) {
+        (DISABLE, 0) => 0..limit,
+        (ASSIGN, count) => request.start..request.start.saturating_add(count),
+        _ => return Err(Errno::NOTSUP),
+    };
+    require(vectors.end <= limit)?;
+    device.guest().interrupts.set(vectors, fds)
+}
+
+fn require(condition: bool) -> Result<()> {
+    condition.then_some(()).ok_or(Errno::INVAL)
+}
+
+/// A range that is not empty and does not wrap.
+fn span(start: u64, size: u64) -> Result<Range<u64>> {
+    require(size != 0)?;
+    Ok(start..start.checked_add(size).ok_or(Errno::INVAL)?)
+}
+
+/// The size of a `T`, if the client has `room` for it.
+fn reply_size<T>(room: u32) -> Result<u32> {
+    let size = u32::try_from(size_of::<T>()).ok();
+    size.filter(|&size| size <= room).ok_or(Errno::INVAL)
+}
+
+fn split<T: FromBytes>(body: &[u8]) -> Result<(T, &[u8])> {
+    T::read_from_prefix(body).map_err(|_| Errno::INVAL)
+}
+
+fn parse<T: FromBytes>(body: &[u8]) -> Result<T> {
+    Ok(split(body)?.0)
+}
+
+fn put<T: IntoBytes + Immutable + ?Sized>(reply: &mut Vec<u8>, value: &T) {
+    reply.extend_from_slice(value.as_bytes());
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One client's socket: messages in, replies out, and never a wait.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::io::Errno;
+use rustix::net::{send, SendFlags};
+use zerocopy::IntoBytes;
+
+use crate::inbox::{Inbox, Message};
+use crate::protocol::{self, Header};
+use crate::{commands, Device};
+
+/// Why a connection ended. Any other bad message only earns an error reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Disconnect {
+    /// The client went away.
+    #[error("the client closed the connection")]
+    Closed,
+    /// There is no telling where the next message starts.
+    #[error("a message claims to be {0} bytes long, which is less than its header")]
+    BadSize(u32),
+    /// The client would use up our file descriptors.
+    #[error("an unfinished message brought too many file descriptors")]
+    TooManyFiles,
+    /// The socket failed.
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl From<Errno> for Disconnect {
+    fn from(errno: Errno) -> Self {
+        match errno {
+            Errno::CONNRESET | Errno::PIPE => Self::Closed,
+            _ => Self::Io(errno.into()),
+        }
+    }
+}
+
+/// The server's end of a connection.
+pub struct Connection {
+    socket: UnixStream,
+    inbox: Inbox,
+    /// A reply that the socket has not taken yet. No other message is handled before it has.
+    reply: Vec<u8>,
+    negotiated: bool,
+}
+
+impl Connection {
+    /// Serves an accepted socket, be it in blocking mode or not.
+    pub fn new(socket: UnixStream) -> Self {
+        Self {
+            socket,
+            inbox: Inbox::new(),
+            reply: Vec::new(),
+            negotiated: false,
+        }
+    }
+
+    /// Whether to wait until the socket is writable, rather than readable, before [`Self::serve`].
+    pub fn is_blocked(&self) -> bool {
+        !self.reply.is_empty()
+    }
+
+    /// Reads at most once and handles what came. More may be waiting, so poll level-triggered.
+    pub fn serve(&mut self, device: &mut impl Device) -> Result<(), Disconnect> {
+        if self.is_blocked() {
+            self.flush()?;
+        } else {
+            self.inbox.fill(&self.socket)?;
+        }
+        while !self.is_blocked() {
+            let Some(message) = self.inbox.take()? else {
+                break;
+            };
+            handle(message, device, &mut self.negotiated, &mut self.reply);
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// QEMU gives up on a header that arrives in parts, so each reply has a call of its own, which
+    /// Linux takes whole or not at all at these sizes.
+    fn flush(&mut self) -> Result<(), Disconnect> {
+        if self.is_blocked() {
+            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+            match send(&self.socket, &self.reply, flags) {
+                Ok(sent) => drop(self.reply.drain(..sent)),
+                Err(Errno::AGAIN) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// Carries out `message`, and leaves its reply, if it wants one, in the empty `reply`.
+fn handle(message: Message, device: &mut impl Device, negotiated: &mut bool, reply: &mut Vec<u8>) {
+    let Message { header, body, fds } = message;
+    // This server sends no commands, so a reply answers nothing.
+    if header.flags & Header::TYPE != Header::TYPE_COMMAND {
+        return;
+    }
+
+    let outcome = body.and_then(|body| match (header.command, *negotiated) {
+        (protocol::VERSION, false) => commands::version(body, reply).map(|()| *negotiated = true),
+        (protocol::VERSION, true) | (_, false) => Err(Errno::PROTO),
+        (command, true) => commands::execute(device, command, body, fds, reply),
+    });
+    if let Err(errno) = outcome {
+        log::warn!("refused vfio-user command {}: {errno}", header.command);
+        reply.clear();
+    }
+    if header.flags & Header::NO_REPLY != 0 {
+        return reply.clear();
+    }
+
+    let header = Header {
+        size: u32::try_from(size_of::<Header>() + reply.len()).unwrap_or(u32::MAX),
+        flags: Header::TYPE_REPLY | outcome.map_or(Header::ERROR, |()| 0),
+        errno: outcome.map_or_else(|errno| errno.raw_os_error().unsigned_abs(), |()| 0),
+        ..header
+    };
+    reply.splice(..0, header.as_bytes().iter().copied());
+}
