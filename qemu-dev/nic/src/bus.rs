@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the adapter needs from the machine that it is plugged into.
+
+/// An access reached an address with no memory behind it, or wrote to read-only memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BusError;
+
+pub type BusResult<T = ()> = Result<T, BusError>;
+
+/// Guest memory and interrupts. The guest may change its memory at any time.
+pub trait Bus {
+    /// Copies from guest memory.
+    fn read(&self, address: u64, data: &mut [u8]) -> Result<(), BusError>;
+
+    /// Copies to guest memory. The last bytes become visible last.
+    fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError>;
+
+    /// Reads an aligned word at once, before all later reads.
+    fn load(&self, address: u64) -> Result<u32, BusError>;
+
+    /// Writes an aligned word at once, after all earlier reads and writes.
+    fn store(&self, address: u64, value: u32) -> Result<(), BusError>;
+
+    /// Raises an MSI-X vector.
+    fn interrupt(&self, vector: u16);
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The command set: which request and which handler each opcode has.
+
+use crate::command_queue::Command;
+use crate::status::{reserved, Refusal, Result};
+use crate::{limits, Bus, Nic};
+use cnuas_uapi::abi::{self, cnuas_load_pages, cnuas_object};
+use cnuas_uapi::Plain;
+
+impl<B: Bus> Nic<B> {
+    /// Runs a command to its end, and returns its reply.
+    pub(crate) fn execute(&mut self, command: &Command) -> Result<Vec<u8>> {
+        let request = &command.request[..];
+        let lists = &mut self.lists;
+        match command.opcode {
+            abi::CNUAS_CMD_QUERY_DEVICE => {
+                run(request, |()| Ok(limits::device_info(self.permanent_mac)))
+            }
+            abi::CNUAS_CMD_QUERY_PORT => run(request, |()| Ok(self.port_info())),
+            abi::CNUAS_CMD_QUERY_ETH_COUNTERS => run(request, |()| Ok(self.ethernet.counters)),
+
+            abi::CNUAS_CMD_LOAD_PAGES => {
+                let (header, addresses) =
+                    request.split_at(request.len().min(size_of::<cnuas_load_pages>()));
+                run(header, |header| {
+                    let number = lists.load(&header, addresses)?;
+                    Ok(cnuas_object {
+                        number,
+                        reserved: 0,
+                    })
+                })
+            }
+            abi::CNUAS_CMD_DROP_PAGES => run_on(request, |list| lists.take(list).map(drop)),
+            abi::CNUAS_CMD_CREATE_EQ => {
+                run(request, |eq| self.guest.events.create_queue(lists, &eq))
+            }
+            abi::CNUAS_CMD_DESTROY_EQ => run_on(request, |eqn| self.guest.destroy_eq(eqn)),
+
+            abi::CNUAS_CMD_SET_ETH_PORT => run(request, |port| {
+                self.ethernet.set_port(&port)?;
+                self.update_active_mtu();
+                Ok(())
+            }),
+            abi::CNUAS_CMD_SET_ETH_FILTER => {
+                run(request, |filter| self.ethernet.set_filter(&filter))
+            }
+            abi::CNUAS_CMD_START_ETH => run(request, |start| self.ethernet.start(lists, &start)),
+            abi::CNUAS_CMD_STOP_ETH => run(request, |()| {
+                self.ethernet.stop();
+                Ok(())
+            }),
+
+            abi::CNUAS_CMD_START_RDMA => run(request, |start| self.start_rdma(&start)),
+            abi::CNUAS_CMD_STOP_RDMA => run(request, |()| {
+                self.stop_rdma();
+                Ok(())
+            }),
+            abi::CNUAS_CMD_SET_GID => run(request, |gid| self.set_gid(&gid)),
+            abi::CNUAS_CMD_CLEAR_GID => run_on(request, |index| self.clear_gid(index)),
+            abi::CNUAS_CMD_CREATE_MR => run(request, |mr| self.create_mr(&mr)),
+            abi::CNUAS_CMD_DESTROY_MR => run_on(request, |key| self.destroy_mr(key)),
+            abi::CNUAS_CMD_CREATE_CQ => run(request, |cq| self.create_cq(&cq)),
+            abi::CNUAS_CMD_DESTROY_CQ => run_on(request, |cqn| self.destroy_cq(cqn)),
+            abi::CNUAS_CMD_CREATE_QP => run(request, |qp| self.create_qp(&qp)),
+            abi::CNUAS_CMD_DESTROY_QP => run_on(request, |qpn| self.destroy_qp(qpn)),
+            abi::CNUAS_CMD_MODIFY_QP => run(request, |change| self.modify_qp(&change)),
+            abi::CNUAS_CMD_QUERY_QP => run_on(request, |qpn| self.query_qp(qpn)),
+            _ => Err(Refusal::Unsupported),
+        }
+    }
+}
+
+/// Decodes a request, which an older or newer driver may have made shorter or longer, and encodes
+/// what `handler` replies.
+fn run<T: Plain, R: Plain>(bytes: &[u8], handler: impl FnOnce(T) -> Result<R>) -> Result<Vec<u8>> {
+    reserved(bytes.get(size_of::<T>()..).unwrap_or_default())?;
+    let mut request = T::new_zeroed();
+    for (field, byte) in request.as_mut_bytes().iter_mut().zip(bytes) {
+        *field = *byte;
+    }
+    Ok(handler(request)?.as_bytes().to_vec())
+}
+
+/// Like [`run`], for a request that only names an object.
+fn run_on<R: Plain>(bytes: &[u8], handler: impl FnOnce(u32) -> Result<R>) -> Result<Vec<u8>> {
+    run(bytes, |object: cnuas_object| {
+        reserved(&object.reserved)?;
+        handler(object.number)
+    })
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The netdev's half of the adapter: its address, its filter and its queues.
+
+use crate::bus::Bus;
+use crate::event::{Events, Vector};
+use crate::limits;
+use crate::pages::LooseLists;
+use crate::ring::{Broken, Inbound, Outbound};
+use crate::status::{self, require, reserved, Refusal};
+use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_counters, cnuas_eth_cqe};
+use cnuas_wire::{EthernetHeader, Frame, MacAddr, MAX_FRAME};
+use std::mem::take;
+
+const MTUS: std::ops::RangeInclusive<usize> = 68..=MAX_FRAME - EthernetHeader::TAGGED_LEN;
+
+struct Queues {
+    transmit: Inbound<cnuas_eth_buffer>,
+    receive: Inbound<cnuas_eth_buffer>,
+    completions: Outbound<cnuas_eth_cqe>,
+    vector: Vector,
+}
+
+impl Queues {
+    /// Gives a buffer back: with the length of its frame, or unused.
+    fn complete(
+        &mut self,
+        bus: &impl Bus,
+        events: &mut Events,
+        queue: u32,
+        length: Option<usize>,
+    ) -> Result<(), Broken> {
+        let length = length.and_then(|length| u32::try_from(length).ok());
+        let cqe = cnuas_eth_cqe {
+            flags: queue | length.map_or(abi::CNUAS_ETH_CQE_ERROR, |_| 0),
+            length: length.unwrap_or_default(),
+            reserved: 0,
+        };
+        if !self.completions.push(bus, &cqe)? {
+            return Err(Broken);
+        }
+        if self.completions.disarm(bus, false)? {
+            events.raise(self.vector);
+        }
+        Ok(())
+    }
+}
+
+pub struct Ethernet {
+    mac: MacAddr,
+    mtu: usize,
+    filter_flags: u32,
+    multicast: Vec<MacAddr>,
+    /// `None` while stopped. A broken ring stops all three.
+    queues: Option<Queues>,
+    /// The transmit ring may hold frames, and no doorbell will say so.
+    transmitting: bool,
+    pub counters: cnuas_eth_counters,
+}
+
+impl Ethernet {
+    pub fn new(mac: MacAddr) -> Self {
+        Self {
+            mac,
+            mtu: 1500,
+            filter_flags: 0,
+            multicast: Vec::new(),
+            queues: None,
+            transmitting: false,
+            counters: cnuas_eth_counters::default(),
+        }
+    }
+
+    pub fn mac(&self) -> MacAddr {
+        self.mac
+    }
+
+    pub fn mtu(&self) -> usize {
+        self.mtu
+    }
+
+    pub fn set_port(&mut self, port: &abi::cnuas_eth_port) -> status::Result {
+        let (mac, mtu) = (MacAddr(port.mac), port.mtu.into());
+        require(mac.is_unicast() && MTUS.contains(&mtu))?;
+        (self.mac, self.mtu) = (mac, mtu);
+        Ok(())
+    }
+
+    pub fn set_filter(&mut self, filter: &abi::cnuas_eth_filter) -> status::Result {
+        let known = abi::CNUAS_FILTER_PROMISCUOUS | abi::CNUAS_FILTER_ALL_MULTICAST;
+        reserved(&(filter.flags & !known))?;
+        let groups = filter
+            .multicast
+            .get(..filter.count as usize)
+            .ok_or(Refusal::Invalid)?;
+        self.multicast = groups.iter().copied().map(MacAddr).collect();
+        self.filter_flags = filter.flags;
+        Ok(())
+    }
+
+    pub fn start(
+        &mut self,
+        lists: &mut LooseLists,
+        start: &abi::cnuas_start_eth,
+    ) -> status::Result {
+        let transmit = Inbound::new(lists, &start.transmit, limits::WORK_REQUESTS);
+        let receive = Inbound::new(lists, &start.receive, limits::WORK_REQUESTS);
+        let queues = Queues {
+            completions: Outbound::new(lists, &start.completions, limits::CQES)?,
+            transmit: transmit?,
+            receive: receive?,
+            vector: Vector::new(start.vector)?,
+        };
+        reserved(&start.reserved)?;
+        let buffers = queues.transmit.entries() + queues.receive.entries();
+        require(queues.completions.entries() >= buffers)?;
+        if self.queues.is_some() {
+            return Err(Refusal::InUse);
+        }
+        self.queues = Some(queues);
+        self.transmitting = true;
+        Ok(())
+    }
+
+    pub fn stop(&mut self) {
+        self.queues = None;
+    }
+
+    pub fn doorbell(&mut self) {
+        if let Some(queues) = &mut self.queues {
+            queues.transmit.doorbell();
+            self.transmitting = true;
+        }
+    }
+
+    #[inline]
+    pub fn has_frames(&self) -> bool {
+        self.transmitting
+    }
+
+    /// Takes one entry off the transmit ring, and returns its frame if it is a good one.
+    #[inline]
+    pub fn transmit(&mut self, bus: &impl Bus, events: &mut Events) -> Option<Frame> {
+        if !take(&mut self.transmitting) {
+            return None;
+        }
+        let sent = self.try_transmit(bus, events);
+        self.stop_if_broken(sent)?
+    }
+
+    /// Hands a frame to the driver, or counts why not.
+    pub fn receive(&mut self, bus: &impl Bus, events: &mut Events, frame: &[u8]) {
+        let received = self.try_receive(bus, events, frame);
+        self.stop_if_broken(received);
+    }
+
+    fn try_transmit(
+        &mut self,
+        bus: &impl Bus,
+        events: &mut Events,
+    ) -> Result<Option<Frame>, Broken> {
+        let Some(queues) = &mut self.queues else {
+            return Ok(None);
+        };
+        let Some((_, buffer)) = queues.transmit.pop_or_ask(bus)? else {
+            return Ok(None);
+        };
+        let length = buffer.length as usize;
+        let frame = Frame::unfilled(length)
+            .filter(|_| length >= EthernetHeader::UNTAGGED_LEN && buffer.reserved == 0)
+            .and_then(|mut frame| bus.read(buffer.address, &mut frame).ok().map(|()| frame));
+        self.counters.bad_descriptors += u64::from(frame.is_none());
+        queues.complete(bus, events, 0, frame.is_some().then_some(length))?;
+        self.transmitting = true;
+        Ok(frame)
+    }
+
+    fn try_receive(
+        &mut self,
+        bus: &impl Bus,
+        events: &mut Events,
+        frame: &[u8],
+    ) -> Result<(), Broken> {
+        let parsed = EthernetHeader::parse(frame).filter(|(_, payload)| payload.len() <= self.mtu);
+        let Some((header, _)) = parsed else {
+            self.counters.rx_bad_length += 1;
+            return Ok(());
+        };
+        let wanted = self.accepts(header.destination);
+        let Some(queues) = self.queues.as_mut().filter(|_| wanted) else {
+            self.counters.rx_filtered += 1;
+            return Ok(());
+        };
+        let Some((_, buffer)) = queues.receive.pop(bus)? else {
+            self.counters.rx_no_buffer += 1;
+            return Ok(());
+        };
+        let length = if frame.len() > buffer.length as usize {
+            self.counters.rx_bad_length += 1;
+            None
+        } else if buffer.reserved != 0 || bus.write(buffer.address, frame).is_err() {
+            self.counters.bad_descriptors += 1;
+            None
+        } else {
+            Some(frame.len())
+        };
+        queues.complete(bus, events, abi::CNUAS_ETH_CQE_RECEIVE, length)
+    }
+
+    fn accepts(&self, destination: MacAddr) -> bool {
+        let all_multicast = self.filter_flags & abi::CNUAS_FILTER_ALL_MULTICAST != 0;
+        destination == self.mac
+            || destination.is_broadcast()
+            || self.filter_flags & abi::CNUAS_FILTER_PROMISCUOUS != 0
+            || (destination.is_multicast()
+                && (all_multicast || self.multicast.contains(&destination)))
+    }
+
+    fn stop_if_broken<T>(&mut self, result: Result<T, Broken>) -> Option<T> {
+        if result.is_err() {
+            self.counters.bad_descriptors += 1;
+            self.stop();
+        }
+        result.ok()
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The adapter as a guest sees it: a PCI function with registers, commands and rings.
+//!
+//! `docs/hardware.md` is its specification. It does no I/O and reads no clock: its owner hands it
+//! register accesses, frames and the time, pulls frames from it, and ends each turn with
+//! [`Nic::service`]. A doorbell only marks work as due.
+
+mod bus;
+mod command;
+mod command_queue;
+mod config;
+mod ethernet;
+mod event;
+mod guest;
+mod limits;
+mod pages;
+mod port;
+mod rdma;
+mod registers;
+mod ring;
+mod status;
+mod table;
+
+pub use bus::{Bus, BusError};
+pub use config::{BAR_SIZES, CONFIG_SIZE, VECTORS};
+
+use cnuas_transport::Transport;
+use cnuas_wire::{MacAddr, Time};
+use command_queue::CommandQueue;
+use config::ConfigSpace;
+use ethernet::Ethernet;
+use event::Vector;
+use guest::Guest;
+use pages::LooseLists;
+
+/// One adapter, plugged into the machine `B`.
+pub struct Nic<B: Bus> {
+    permanent_mac: MacAddr,
+    link_up: bool,
+    config: ConfigSpace,
+    /// How many resets have completed.
+    resets: u32,
+    commands: CommandQueue,
+    lists: LooseLists,
+    ethernet: Ethernet,
+    guest: Guest<B>,
+    /// Present from `START_RDMA` to `STOP_RDMA`.
+    transport: Option<Transport<Guest<B>>>,
+    /// Ethernet and RDMA take turns on the link.
+    ethernet_is_next: bool,
+}
+
+impl<B: Bus> Nic<B> {
+    /// Makes an adapter as it is after power-on, with its link down.
+    pub fn new(bus: B, mac: MacAddr) -> Self {
+        Self {
+            permanent_mac: mac,
+            link_up: false,
+            config: ConfigSpace::new(),
+            resets: 0,
+            commands: CommandQueue::default(),
+            lists: LooseLists::default(),
+            ethernet: Ethernet::new(mac),
+            guest: Guest::new(bus),
+            transport: None,
+            ethernet_is_next: false,
+        }
+    }
+
+    /// The machine.
+    pub fn bus(&self) -> &B {
+        &self.guest.bus
+    }
+
+    /// The machine, to change its memory map or its interrupts.
+    pub fn bus_mut(&mut self) -> &mut B {
+        &mut self.guest.bus
+    }
+
+    /// Reads the PCI configuration space.
+    pub fn read_config(&self, offset: u64, data: &mut [u8]) {
+        self.config.read(offset, data);
+    }
+
+    /// Writes the PCI configuration space, which may ask for a function-level reset.
+    pub fn write_config(&mut self, offset: u64, data: &[u8]) {
+        self.config.write(offset, data);
+        if self.config.wants_reset() {
+            self.reset();
+        }
+    }
+
+    /// Returns to the state after power-on. The link stays as it is.
+    pub fn reset(&mut self) {
+        self.config = ConfigSpace::new();
+        self.reset_function();
+    }
+
+    /// Ends a turn: runs the command that waits and the timers that are due, flushes failed queue
+    /// pairs, and raises the interrupts of the whole turn.
+    pub fn service(&mut self, now: Time) {
+        if !self.config.is_bus_master() {
+            return;
+        }
+        // Before a command can give their numbers to other queue pairs.
+        self.fail_broken_queue_pairs();
+        if let Some((ticket, command)) = self.commands.fetch(&self.guest.bus) {
+            let outcome = command.and_then(|command| self.execute(&command));
+            if self
+                .commands
+                .complete(&self.guest.bus, ticket, outcome)
+                .is_ok()
+            {
+                self.guest.events.raise(Vector::COMMAND);
+            }
+        }
+        if let Some(transport) = &mut self.transport {
+            transport.expire(&mut self.guest, now);
+            transport.flush(&mut self.guest);
+        }
+        self.guest.events.end_turn(&self.guest.bus);
+    }
+
+    /// When [`Self::service`] is next due, if nothing else happens.
+    pub fn deadline(&self) -> Option<Time> {
+        let transport = self
+            .transport
+            .as_ref()
+            .filter(|_| self.config.is_bus_master())?;
+        if transport.has_flush_work() {
+            return Some(Time::ZERO);
+        }
+        transport.deadline()
+    }
+
+    /// Destroys all that the driver has made, and leaves the configuration space alone.
+    fn reset_function(&mut self) {
+        self.stop_rdma();
+        self.guest.events = event::Events::default();
+        self.ethernet = Ethernet::new(self.permanent_mac);
+        self.lists = LooseLists::default();
+        self.commands = CommandQueue::default();
+        self.resets = self.resets.wrapping_add(1);
+    }
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! How much of each thing the adapter has. Together they bound what a guest can make it allocate.
+
+use cnuas_uapi::abi::cnuas_device_info;
+use cnuas_wire::{MacAddr, MAX_FRAME};
+
+/// What the kernel may take for itself without lowering the round number that users get.
+const KERNEL_SHARE: u32 = 64;
+
+pub const CONTEXTS: u32 = 1024;
+pub const EQS: u32 = 8;
+pub const PDS: u32 = 16_384 + KERNEL_SHARE;
+pub const REGIONS: u32 = 65_536 + KERNEL_SHARE;
+pub const CQS: u32 = 16_384 + KERNEL_SHARE;
+pub const QPS: u32 = 16_384 + KERNEL_SHARE;
+pub const AHS: u32 = 32_768;
+pub const GIDS: u16 = 64;
+pub const WORK_REQUESTS: u32 = 16_384;
+pub const CQES: u32 = 262_144;
+pub const PAGES: usize = 1 << 24;
+/// Page lists that are loaded and that no object has taken yet.
+pub const LOOSE_LISTS: usize = 4096;
+
+/// The reply to `QUERY_DEVICE`.
+pub fn device_info(mac: MacAddr) -> cnuas_device_info {
+    let word = |limit: usize| u32::try_from(limit).unwrap_or(u32::MAX);
+    let version = [
+        env!("CARGO_PKG_VERSION_MAJOR"),
+        env!("CARGO_PKG_VERSION_MINOR"),
+        env!("CARGO_PKG_VERSION_PATCH"),
+    ];
+    cnuas_device_info {
+        capabilities: cnuas_uapi::Capabilities::empty().bits(),
+        max_pages: PAGES as u64,
+        firmware_version: version.map(|part| part.parse().unwrap_or_default()),
+        mac: mac.0,
+        max_frame: word(MAX_FRAME),
+        max_contexts: CONTEXTS,
+        max_eq: EQS,
+        max_pd: PDS,
+        max_mr: REGIONS,
+        max_cq: CQS,
+        max_qp: QPS,
+        max_ah: AHS,
+        max_gid: GIDS.into(),
+        max_wr: WORK_REQUESTS,
+        max_cqe: CQES,
+        max_sge: word(cnuas_transport::MAX_SGES),
+        max_inline: word(cnuas_transport::MAX_INLINE),
+        max_rd_atomic: cnuas_transport::MAX_RD_ATOMIC.into(),
+        max_message: cnuas_transport::MAX_MESSAGE,
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Page lists: scattered guest memory that reads and writes as one range.
+
+use crate::bus::{Bus, BusError, BusResult};
+use crate::limits;
+use crate::status::{require, reserved, Refusal, Result};
+use cnuas_uapi::{abi::cnuas_load_pages, Plain};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+use zerocopy::IntoBytes;
+
+/// Pages of one size, each aligned to it.
+pub struct PageList {
+    addresses: Vec<u64>,
+    shift: u32,
+    /// How many pages the adapter's lists hold together, this one's included.
+    total: Arc<AtomicUsize>,
+}
+
+impl PageList {
+    pub fn page_size(&self) -> u64 {
+        1 << self.shift
+    }
+
+    /// The length of the range in bytes.
+    pub fn size(&self) -> u64 {
+        (self.addresses.len() as u64) << self.shift
+    }
+
+    /// The bus address of the byte at `offset`.
+    #[inline]
+    pub fn address(&self, offset: u64) -> BusResult<u64> {
+        let index = usize::try_from(offset >> self.shift).map_err(|_| BusError)?;
+        let page = self.addresses.get(index).ok_or(BusError)?;
+        Ok(page | (offset & (self.page_size() - 1)))
+    }
+
+    #[inline]
+    pub fn read(&self, bus: &impl Bus, offset: u64, data: &mut [u8]) -> BusResult {
+        self.for_each_piece(offset, data.len(), |address, piece| {
+            bus.read(address, data.get_mut(piece).ok_or(BusError)?)
+        })
+    }
+
+    /// Writes the pages in order, so the last bytes become visible last.
+    #[inline]
+    pub fn write(&self, bus: &impl Bus, offset: u64, data: &[u8]) -> BusResult {
+        self.for_each_piece(offset, data.len(), |address, piece| {
+            bus.write(address, data.get(piece).ok_or(BusError)?)
+        })
+    }
+
+    /// Copies out a structure, which the caller then checks.
+    #[inline]
+    pub fn fetch<T: Plain>(&self, bus: &impl Bus, offset: u64) -> BusResult<T> {
+        let mut value = T::new_zeroed();
+        self.read(bus, offset, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    /// Cuts `length` bytes from `offset` on at the page boundaries.
+    #[inline]
+    fn for_each_piece(
+        &self,
+        offset: u64,
+        length: usize,
+        mut access: impl FnMut(u64, Range<usize>) -> BusResult,
+    ) -> BusResult {
+        let mut done = 0;
+        while done < length {
+            let address = self.address(offset.checked_add(done as u64).ok_or(BusError)?)?;
+            let room = self.page_size() - (address & (self.page_size() - 1));
+            let end = length.min(done + usize::try_from(room).map_err(|_| BusError)?);
+            access(address, done..end)?;
+            done = end;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, addresses: &[u64]) -> Result {
+        require(
+            addresses
+                .iter()
+                .all(|address| address % self.page_size() == 0),
+        )?;
+        if self.total.load(Relaxed) + addresses.len() > limits::PAGES {
+            return Err(Refusal::NoResources);
+        }
+        self.total.fetch_add(addresses.len(), Relaxed);
+        self.addresses.extend(addresses);
+        Ok(())
+    }
+}
+
+impl Drop for PageList {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.addresses.len(), Relaxed);
+    }
+}
+
+/// The lists that the driver has loaded and no object has taken yet.
+#[derive(Default)]
+pub struct LooseLists {
+    lists: HashMap<u32, PageList>,
+    last_number: u32,
+    total: Arc<AtomicUsize>,
+}
+
+impl LooseLists {
+    /// Runs `LOAD_PAGES`, and returns the list's number. `addresses` is what follows the request.
+    pub fn load(&mut self, request: &cnuas_load_pages, addresses: &[u8]) -> Result<u32> {
+        let (number, mut list) = match request.list {
+            0 => self.start(request.page_shift)?,
+            number => (number, self.lists.remove(&number).ok_or(Refusal::NoObject)?),
+        };
+        reserved(&request.reserved)?;
+        require(request.page_shift == list.shift && request.count != 0)?;
+        let (addresses, excess) = addresses
+            .split_at_checked(request.count as usize * size_of::<u64>())
+            .ok_or(Refusal::Invalid)?;
+        reserved(excess)?;
+        let mut aligned = vec![0u64; request.count as usize];
+        aligned.as_mut_bytes().copy_from_slice(addresses);
+        list.append(&aligned)?;
+        self.lists.insert(number, list);
+        Ok(number)
+    }
+
+    /// Hands a list over. A command takes all its lists before it looks at anything else, so that
+    /// none is left behind when it fails.
+    pub fn take(&mut self, number: u32) -> Result<PageList> {
+        let mut list = self.lists.remove(&number).ok_or(Refusal::NoObject)?;
+        list.addresses.shrink_to_fit();
+        Ok(list)
+    }
+
+    fn start(&mut self, shift: u32) -> Result<(u32, PageList)> {
+        require((12..=30).contains(&shift))?;
+        if self.lists.len() >= limits::LOOSE_LISTS {
+            return Err(Refusal::NoResources);
+        }
+        loop {
+            self.last_number = self.last_number.checked_add(1).unwrap_or(1);
+            if !self.lists.contains_key(&self.last_number) {
+                let total = Arc::clone(&self.total);
+                let list = PageList {
+                    addresses: Vec::new(),
+                    shift,
+                    total,
+                };
+                return Ok((self.last_number, list));
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Addresses: the port's GIDs, address vectors, and the kernel's table of address handles.
+
+use crate::pages::{LooseLists, PageList};
+use crate::status::{require, reserved, Refusal, Result};
+use crate::{limits, Bus, Nic};
+use cnuas_transport::{AddressVector, GidEntry, Pd};
+use cnuas_uapi::abi::{self, cnuas_address_vector, cnuas_ah, cnuas_set_gid, cnuas_start_rdma};
+use cnuas_wire::{Gid, MacAddr};
+
+const AH_SIZE: u64 = size_of::<cnuas_ah>() as u64;
+
+pub struct AddressHandles {
+    table: PageList,
+    entries: u32,
+}
+
+impl AddressHandles {
+    pub fn new(lists: &mut LooseLists, start: &cnuas_start_rdma) -> Result<Self> {
+        let (table, entries) = (lists.take(start.ah_list)?, start.ah_entries);
+        require(entries <= limits::AHS && u64::from(entries) * AH_SIZE <= table.size())?;
+        Ok(Self { table, entries })
+    }
+
+    /// The handle at `index` and its PD, if there is one.
+    pub fn get(&self, bus: &impl Bus, index: u32) -> Option<(AddressVector, Pd)> {
+        if index >= self.entries {
+            return None;
+        }
+        let ah = self.table.fetch(bus, u64::from(index) * AH_SIZE).ok();
+        let ah: cnuas_ah = ah.filter(|ah: &cnuas_ah| ah.valid != 0)?;
+        Some((decode_vector(&ah.vector).ok()?, Pd(ah.pd)))
+    }
+}
+
+pub fn decode_vector(vector: &cnuas_address_vector) -> Result<AddressVector> {
+    reserved(&vector.reserved)?;
+    Ok(AddressVector {
+        dgid: Gid(vector.dgid),
+        dmac: MacAddr(vector.dmac),
+        sgid_index: vector.sgid_index,
+        hop_limit: vector.hop_limit,
+        traffic_class: vector.traffic_class,
+        flow_label: vector.flow_label,
+        udp_source_port: vector.udp_source_port,
+        service_level: vector.sl,
+    })
+}
+
+pub fn encode_vector(vector: &AddressVector) -> cnuas_address_vector {
+    cnuas_address_vector {
+        dgid: vector.dgid.0,
+        dmac: vector.dmac.0,
+        udp_source_port: vector.udp_source_port,
+        flow_label: vector.flow_label,
+        sgid_index: vector.sgid_index,
+        hop_limit: vector.hop_limit,
+        traffic_class: vector.traffic_class,
+        sl: vector.service_level,
+        reserved: [0; 7],
+    }
+}
+
+impl<B: Bus> Nic<B> {
+    pub(crate) fn set_gid(&mut self, request: &cnuas_set_gid) -> Result {
+        reserved(&request.reserved)?;
+        let vlan = Some(request.vlan_id).filter(|&id| u32::from(id) != abi::CNUAS_NO_VLAN);
+        require(vlan.is_none_or(|id| id < 0xfff))?;
+        let entry = GidEntry {
+            gid: Gid(request.gid),
+            mac: MacAddr(request.mac),
+            vlan,
+        };
+        Ok(self
+            .transport()?
+            .set_gid(gid_index(request.index)?, entry)?)
+    }
+
+    pub(crate) fn clear_gid(&mut self, index: u32) -> Result {
+        Ok(self.transport()?.clear_gid(gid_index(index)?)?)
+    }
+}
+
+fn gid_index(index: u32) -> Result<u16> {
+    index.try_into().map_err(|_| Refusal::Invalid)
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Completion queues.
+
+use crate::event::Events;
+use crate::ring::Outbound;
+use crate::status::{self, Refusal};
+use crate::{limits, Bus, Nic};
+use cnuas_transport::{Completion, CompletionOpcode, Overrun, Status};
+use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
+use cnuas_uapi::CqeFlags;
+use cnuas_wire::roce::Network;
+
+pub struct CompletionQueue {
+    ring: Outbound<cnuas_cqe>,
+    cqn: u32,
+    cookie: u64,
+    pub eqn: u32,
+    /// How many work queues complete here.
+    pub users: u32,
+    /// It has overrun, or its memory is gone, and it takes no more entries.
+    failed: bool,
+}
+
+impl CompletionQueue {
+    #[inline]
+    pub fn complete(
+        &mut self,
+        bus: &impl Bus,
+        events: &mut Events,
+        completion: &Completion,
+    ) -> Result<(), Overrun> {
+        if self.failed {
+            return Err(Overrun);
+        }
+        if self.ring.push(bus, &encode(completion)) != Ok(true) {
+            self.failed = true;
+            events.report(
+                bus,
+                abi::CNUAS_EQ_ASYNC,
+                self.eqe(abi::CNUAS_EVENT_CQ_ERROR),
+            );
+            return Err(Overrun);
+        }
+        let solicited = completion.solicited || completion.status != Status::Success;
+        if self.ring.disarm(bus, solicited) == Ok(true) {
+            events.report(bus, self.eqn, self.eqe(abi::CNUAS_EVENT_COMPLETION));
+        }
+        Ok(())
+    }
+
+    fn eqe(&self, event: u32) -> cnuas_eqe {
+        cnuas_eqe {
+            event,
+            object: self.cqn,
+            cookie: self.cookie,
+        }
+    }
+}
+
+impl<B: Bus> Nic<B> {
+    pub(crate) fn create_cq(&mut self, request: &cnuas_create_cq) -> status::Result {
+        let cq = CompletionQueue {
+            ring: Outbound::new(&mut self.lists, &request.ring, limits::CQES)?,
+            cqn: request.cqn,
+            cookie: request.cookie,
+            eqn: request.eqn,
+            users: 0,
+            failed: false,
+        };
+        self.transport()?;
+        self.guest.events.check_queue(cq.eqn)?;
+        self.guest.cqs.insert(request.cqn, cq)
+    }
+
+    pub(crate) fn destroy_cq(&mut self, cqn: u32) -> status::Result {
+        if self.guest.cqs.get(cqn)?.users != 0 {
+            return Err(Refusal::InUse);
+        }
+        self.guest.cqs.remove(cqn).map(drop)
+    }
+}
+
+#[inline]
+fn encode(completion: &Completion) -> cnuas_cqe {
+    let mut flags = CqeFlags::empty();
+    let mut cqe = cnuas_cqe {
+        qpn: completion.qpn.get(),
+        tag: completion.tag,
+        opcode: encode_opcode(completion.opcode),
+        status: encode_status(completion.status),
+        byte_length: completion.length,
+        ..cnuas_cqe::default()
+    };
+    if let Some(immediate) = completion.immediate {
+        flags |= CqeFlags::WITH_IMM;
+        cqe.immediate = u32::from_ne_bytes(immediate);
+    }
+    if let Some(source) = completion.source {
+        flags |= CqeFlags::GRH;
+        flags |= match source.network {
+            Network::Ipv4 => CqeFlags::IPV4,
+            Network::Ipv6 => CqeFlags::IPV6,
+        };
+        cqe.source_qpn = source.qpn.get();
+        cqe.source_mac = source.mac.0;
+        if let Some(tag) = source.vlan {
+            flags |= CqeFlags::VLAN;
+            (cqe.vlan_id, cqe.sl) = (tag.id(), tag.priority());
+        }
+    }
+    cnuas_cqe {
+        flags: flags.bits(),
+        ..cqe
+    }
+}
+
+fn encode_opcode(opcode: CompletionOpcode) -> u32 {
+    match opcode {
+        CompletionOpcode::Send => abi::CNUAS_WC_SEND,
+        CompletionOpcode::Write => abi::CNUAS_WC_RDMA_WRITE,
+        CompletionOpcode::Read => abi::CNUAS_WC_RDMA_READ,
+        CompletionOpcode::Receive => abi::CNUAS_WC_RECV,
+        CompletionOpcode::ReceiveWrite => abi::CNUAS_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+fn encode_status(status: Status) -> u32 {
+    match status {
+        Status::Success => abi::CNUAS_WC_SUCCESS,
+        Status::LocalLength => abi::CNUAS_WC_LOC_LEN_ERR,
+        Status::LocalQpOperation => abi::CNUAS_WC_LOC_QP_OP_ERR,
+        Status::LocalProtection => abi::CNUAS_WC_LOC_PROT_ERR,
+        Status::Flushed => abi::CNUAS_WC_WR_FLUSH_ERR,
+        Status::BadResponse => abi::CNUAS_WC_BAD_RESP_ERR,
+        Status::LocalAccess => abi::CNUAS_WC_LOC_ACCESS_ERR,
+        Status::RemoteInvalidRequest => abi::CNUAS_WC_REM_INV_REQ_ERR,
+        Status::RemoteAccess => abi::CNUAS_WC_REM_ACCESS_ERR,
+        Status::RemoteOperation => abi::CNUAS_WC_REM_OP_ERR,
+        Status::RetryExceeded => abi::CNUAS_WC_RETRY_EXC_ERR,
+        Status::RnrRetryExceeded => abi::CNUAS_WC_RNR_RETRY_EXC_ERR,
+    }
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The RDMA half of the adapter, one file for each object: it turns the layouts of the contracts
+//! into the transport's types and back.
+
+mod address;
+mod attributes;
+mod cq;
+mod qp;
+mod region;
+mod wqe;
+
+pub use address::AddressHandles;
+pub use cq::CompletionQueue;
+pub use qp::Queues;
+pub use region::RegionPages;
+
+use crate::guest::Guest;
+use crate::status::{Refusal, Result};
+use crate::table::Table;
+use crate::{limits, Bus, Nic};
+use cnuas_transport::{Error, Limits, Transport};
+use cnuas_uapi::abi::{self, cnuas_start_rdma};
+use cnuas_wire::{Key, Mtu};
+
+/// What Linux takes off a netdev's MTU for headers and ICRC to get the port's, so that both agree.
+const HEADERS: usize = 96;
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid => Self::Invalid,
+            Error::InUse => Self::InUse,
+            Error::NotFound => Self::NoObject,
+            Error::Unsupported => Self::Unsupported,
+        }
+    }
+}
+
+impl<B: Bus> Nic<B> {
+    pub(crate) fn start_rdma(&mut self, start: &cnuas_start_rdma) -> Result {
+        let address_handles = AddressHandles::new(&mut self.lists, start)?;
+        if self.transport.is_some() {
+            return Err(Refusal::InUse);
+        }
+        self.guest.address_handles = Some(address_handles);
+        self.transport = Some(Transport::new(Limits {
+            queue_pairs: limits::QPS,
+            regions: limits::REGIONS,
+            gids: limits::GIDS,
+            dma_key: Key(abi::CNUAS_DMA_KEY),
+        }));
+        self.update_active_mtu();
+        Ok(())
+    }
+
+    pub(crate) fn stop_rdma(&mut self) {
+        self.transport = None;
+        self.guest.address_handles = None;
+        self.guest.cqs = Table::default();
+        self.guest.broken.clear();
+    }
+
+    pub(crate) fn update_active_mtu(&mut self) {
+        let fits = |mtu: &Mtu| mtu.bytes() as usize + HEADERS <= self.ethernet.mtu();
+        let mtu = Mtu::ALL.into_iter().rfind(fits).unwrap_or(Mtu::B256);
+        if let Some(transport) = &mut self.transport {
+            transport.set_active_mtu(mtu);
+        }
+    }
+
+    /// The transport, for a command that needs RDMA to have been started.
+    fn transport(&mut self) -> Result<&mut Transport<Guest<B>>> {
+        self.transport.as_mut().ok_or(Refusal::NoObject)
+    }
+}

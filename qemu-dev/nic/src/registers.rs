@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The BARs: registers and doorbells.
+//!
+//! Only aligned 32-bit accesses mean anything. Other reads give zeroes, and other writes are ignored.
+
+use crate::{Bus, Nic};
+use cnuas_uapi::abi;
+use cnuas_wire::Qpn;
+
+impl<B: Bus> Nic<B> {
+    /// Reads a BAR.
+    pub fn read_bar(&self, bar: usize, offset: u64, data: &mut [u8]) {
+        let value = match (u32::try_from(bar), u32::try_from(offset)) {
+            (Ok(abi::CNUAS_BAR_REGISTERS), Ok(register)) => self.read_register(register),
+            _ => 0,
+        };
+        match <&mut [u8; 4]>::try_from(&mut *data) {
+            Ok(word) => *word = value.to_le_bytes(),
+            Err(_) => data.fill(0),
+        }
+    }
+
+    /// Writes a BAR.
+    pub fn write_bar(&mut self, bar: usize, offset: u64, data: &[u8]) {
+        let (Ok(offset), Ok(word)) = (u32::try_from(offset), data.try_into()) else {
+            return;
+        };
+        let value = u32::from_le_bytes(word);
+        match u32::try_from(bar) {
+            Ok(abi::CNUAS_BAR_REGISTERS) => self.write_register(offset, value),
+            Ok(abi::CNUAS_BAR_DOORBELLS) => self.ring_doorbell(offset, value),
+            _ => {}
+        }
+    }
+
+    fn read_register(&self, register: u32) -> u32 {
+        match register {
+            abi::CNUAS_REG_VERSION => abi::CNUAS_HW_VERSION,
+            abi::CNUAS_REG_HEALTH => abi::CNUAS_HEALTHY,
+            abi::CNUAS_REG_RESET => self.resets,
+            _ => 0,
+        }
+    }
+
+    fn write_register(&mut self, register: u32, value: u32) {
+        match register {
+            abi::CNUAS_REG_RESET => self.reset_function(),
+            abi::CNUAS_REG_COMMAND_LOW => self.commands.address[0] = value,
+            abi::CNUAS_REG_COMMAND_HIGH => self.commands.address[1] = value,
+            abi::CNUAS_REG_COMMAND_DOORBELL => self.commands.doorbell = true,
+            abi::CNUAS_REG_EQ_DOORBELL => self.guest.events.doorbell(value),
+            abi::CNUAS_REG_ETH_DOORBELL => self.ethernet.doorbell(),
+            _ => {}
+        }
+    }
+
+    /// A context's page moves only that context's queue pairs.
+    fn ring_doorbell(&mut self, offset: u32, number: u32) {
+        let (context, doorbell) = (offset / abi::CNUAS_PAGE_SIZE, offset % abi::CNUAS_PAGE_SIZE);
+        let qpn = Qpn::new(number);
+        let Some(transport) = &mut self.transport else {
+            return;
+        };
+        let Some(queues) = transport
+            .queues_mut(qpn)
+            .filter(|queues| queues.context == context)
+        else {
+            return;
+        };
+        match doorbell {
+            abi::CNUAS_DOORBELL_SEND => {
+                queues.send.doorbell();
+                transport.ring_send(qpn);
+            }
+            abi::CNUAS_DOORBELL_RECEIVE => {
+                queues.receive.doorbell();
+                transport.ring_receive(qpn);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What `cnuas_net` does for the tests: registers, commands, page lists and the event queue.
+
+use crate::machine::{Buffer, Machine};
+use cnuas_nic::{Bus, Nic};
+use cnuas_uapi::ring::{Consumer, Geometry};
+use cnuas_uapi::{abi::*, Plain};
+use cnuas_wire::{Frame, MacAddr, Time};
+use std::mem::offset_of;
+use zerocopy::{FromBytes, IntoBytes};
+
+pub const EVENT_VECTOR: u16 = 1;
+pub const EVENT_ENTRIES: u32 = 4;
+
+pub struct Driver {
+    pub nic: Nic<Machine>,
+    pub machine: Machine,
+    pub mac: [u8; 6],
+    command_queue: u64,
+    events: Option<Consumer<Buffer, cnuas_eqe>>,
+}
+
+impl Driver {
+    /// Probes an adapter whose MAC address ends in `host`.
+    pub fn probe(host: u8) -> Self {
+        let (machine, mac) = (Machine::default(), [2, 0, 0, 0, 0, host]);
+        let mut driver = Self {
+            nic: Nic::new(machine.clone(), MacAddr(mac)),
+            command_queue: machine.allocate(size_of::<cnuas_command_queue>()),
+            machine,
+            mac,
+            events: None,
+        };
+        driver.nic.set_link(true);
+        driver.nic.write_config(4, &[0b110, 0]);
+        driver.attach_command_queue();
+        let geometry = Geometry::of::<cnuas_eqe>(EVENT_ENTRIES).unwrap();
+        let (buffer, ring) = driver.ring(geometry);
+        let eq = cnuas_create_eq {
+            eqn: CNUAS_EQ_ASYNC,
+            vector: EVENT_VECTOR.into(),
+            ring,
+        };
+        driver.run(CNUAS_CMD_CREATE_EQ, eq).unwrap();
+        driver.events = Some(Consumer::new(buffer, geometry));
+        driver
+    }
+
+    pub fn attach_command_queue(&mut self) {
+        self.write_register(CNUAS_REG_COMMAND_LOW, self.command_queue as u32);
+    }
+
+    pub fn write_register(&mut self, register: u32, value: u32) {
+        self.nic.write_bar(0, register.into(), &value.to_le_bytes());
+    }
+
+    pub fn read_register(&self, register: u32) -> u32 {
+        let mut word = [0; 4];
+        self.nic.read_bar(0, register.into(), &mut word);
+        u32::from_le_bytes(word)
+    }
+
+    /// Submits a command, and returns its reply or its status; `None` if the device stays silent.
+    pub fn submit(
+        &mut self,
+        opcode: u32,
+        request: &[u8],
+        reply: usize,
+    ) -> Option<Result<Vec<u8>, u32>> {
+        let (bus, base) = (self.machine.clone(), self.command_queue);
+        let at = |offset: usize| base + offset as u64;
+        let submitted = bus.load(base).unwrap() + 1;
+        let header = [submitted, opcode, request.len() as u32, reply as u32];
+        bus.write(base, header.as_bytes()).unwrap();
+        bus.write(at(offset_of!(cnuas_command_queue, request)), request)
+            .unwrap();
+        self.write_register(CNUAS_REG_COMMAND_DOORBELL, 0);
+        self.nic.service(Time::ZERO);
+        let completed = bus
+            .load(at(offset_of!(cnuas_command_queue, completed)))
+            .unwrap();
+        let status = bus
+            .load(at(offset_of!(cnuas_command_queue, status)))
+            .unwrap();
+        (completed == submitted).then(|| match status {
+            CNUAS_STATUS_OK => Ok(bus.bytes(at(offset_of!(cnuas_command_queue, reply)), reply)),
+            refusal => Err(refusal),
+        })
+    }
+
+    pub fn query<R: Plain>(&mut self, opcode: u32, request: impl Plain) -> Result<R, u32> {
+        let reply = self
+            .submit(opcode, request.as_bytes(), size_of::<R>())
+            .unwrap()?;
+        Ok(R::read_from_bytes(&reply).unwrap())
+    }
+
+    pub fn run(&mut self, opcode: u32, request: impl Plain) -> Result<(), u32> {
+        self.query(opcode, request)
+    }
+
+    pub fn run_on(&mut self, opcode: u32, number: u32) -> Result<(), u32> {
+        self.run(
+            opcode,
+            cnuas_object {
+                number,
+                reserved: 0,
+            },
+        )
+    }
+
+    pub fn load_pages(&mut self, list: u32, pages: &[u64]) -> Result<u32, u32> {
+        let header = cnuas_load_pages {
+            list,
+            page_shift: 12,
+            count: pages.len() as u32,
+            reserved: 0,
+        };
+        let request = [header.as_bytes(), pages.as_bytes()].concat();
+        let reply = self
+            .submit(CNUAS_CMD_LOAD_PAGES, &request, size_of::<cnuas_object>())
+            .unwrap()?;
+        Ok(cnuas_object::read_from_bytes(&reply).unwrap().number)
+    }
+
+    /// Makes a buffer and loads its page list, in several pieces if it has several pages.
+    pub fn buffer(&mut self, bytes: usize) -> (Buffer, u32) {
+        let buffer = self.machine.buffer(bytes);
+        let list = buffer
+            .pages
+            .chunks(2)
+            .fold(0, |list, pages| self.load_pages(list, pages).unwrap());
+        (buffer, list)
+    }
+
+    pub fn ring(&mut self, geometry: Geometry) -> (Buffer, cnuas_ring) {
+        let (buffer, list) = self.buffer(geometry.bytes());
+        let (entries, entry_size) = (geometry.entries(), geometry.entry_size());
+        (
+            buffer,
+            cnuas_ring {
+                list,
+                entries,
+                entry_size,
+                reserved: 0,
+            },
+        )
+    }
+
+    /// Empties the event queue once, and rings if the device has asked for that.
+    pub fn events(&mut self) -> Vec<cnuas_eqe> {
+        let queue = self.events.as_mut().unwrap();
+        let events = std::iter::from_fn(|| queue.pop()).collect();
+        let mut ring = false;
+        queue.resume(|| ring = true);
+        if ring {
+            self.write_register(CNUAS_REG_EQ_DOORBELL, CNUAS_EQ_ASYNC);
+            self.nic.service(Time::ZERO);
+        }
+        events
+    }
+
+    pub fn counters(&mut self) -> cnuas_eth_counters {
+        self.query(CNUAS_CMD_QUERY_ETH_COUNTERS, ()).unwrap()
+    }
+
+    /// Runs the adapter until it is idle, and returns what it has sent.
+    pub fn drain(&mut self) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        loop {
+            self.nic.service(Time::ZERO);
+            if !self.nic.has_frames() {
+                return frames;
+            }
+            frames.extend(self.nic.transmit(Time::ZERO));
+        }
+    }
+
+    /// Runs this adapter and `peer`, back to back, until both are idle.
+    pub fn exchange(&mut self, peer: &mut Self) {
+        loop {
+            let (ours, theirs) = (self.drain(), peer.drain());
+            if ours.is_empty() && theirs.is_empty() {
+                return;
+            }
+            ours.iter()
+                .for_each(|frame| peer.nic.receive(frame, Time::ZERO));
+            theirs
+                .iter()
+                .for_each(|frame| self.nic.receive(frame, Time::ZERO));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A machine's memory and interrupts.
+
+use cnuas_nic::{Bus, BusError};
+use cnuas_uapi::{ring::Memory, Plain};
+use std::{cell::RefCell, ops::Range, rc::Rc};
+
+pub const PAGE: usize = 4096;
+
+#[derive(Clone, Default)]
+pub struct Machine {
+    ram: Rc<RefCell<Vec<u8>>>,
+    interrupts: Rc<RefCell<Vec<u16>>>,
+}
+
+impl Machine {
+    /// Adds zeroed, contiguous memory, and returns its address, which is never zero.
+    pub fn allocate(&self, bytes: usize) -> u64 {
+        let mut ram = self.ram.borrow_mut();
+        let start = ram.len() + PAGE;
+        ram.resize(start + bytes.next_multiple_of(PAGE), 0);
+        start as u64
+    }
+
+    /// Makes a buffer whose pages lie apart and in reverse order.
+    pub fn buffer(&self, bytes: usize) -> Buffer {
+        let mut pages: Vec<_> = (0..bytes.div_ceil(PAGE))
+            .map(|_| self.allocate(PAGE))
+            .collect();
+        pages.reverse();
+        Buffer {
+            machine: self.clone(),
+            pages,
+        }
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        self.read(address, &mut bytes).unwrap();
+        bytes
+    }
+
+    pub fn take_interrupts(&self) -> Vec<u16> {
+        self.interrupts.take()
+    }
+
+    fn range(&self, address: u64, length: usize) -> Result<Range<usize>, BusError> {
+        let end = (address as usize).checked_add(length);
+        let end = end.filter(|&end| end <= self.ram.borrow().len());
+        Ok(address as usize..end.ok_or(BusError)?)
+    }
+}
+
+impl Bus for Machine {
+    fn read(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
+        data.copy_from_slice(&self.ram.borrow()[self.range(address, data.len())?]);
+        Ok(())
+    }
+
+    fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        let range = self.range(address, data.len())?;
+        self.ram.borrow_mut()[range].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn load(&self, address: u64) -> Result<u32, BusError> {
+        let mut word = [0; 4];
+        self.read(address, &mut word)
+            .map(|()| u32::from_le_bytes(word))
+    }
+
+    fn store(&self, address: u64, value: u32) -> Result<(), BusError> {
+        self.write(address, &value.to_le_bytes())
+    }
+
+    fn interrupt(&self, vector: u16) {
+        self.interrupts.borrow_mut().push(vector);
+    }
+}
+
+/// Scattered pages, as a driver sees them: in one piece.
+#[derive(Clone)]
+pub struct Buffer {
+    machine: Machine,
+    pub pages: Vec<u64>,
+}
+
+impl Buffer {
+    pub fn bytes(&self, range: Range<usize>) -> Vec<u8> {
+        let ram = self.machine.ram.borrow();
+        range.map(|offset| ram[self.address(offset)]).collect()
+    }
+
+    fn address(&self, offset: usize) -> usize {
+        self.pages[offset / PAGE] as usize + offset % PAGE
+    }
+}
+
+impl Memory for Buffer {
+    fn load(&self, offset: usize) -> u32 {
+        self.read(offset)
+    }
+
+    fn store(&mut self, offset: usize, value: u32) {
+        self.write(offset, &value);
+    }
+
+    fn read<T: Plain>(&self, offset: usize) -> T {
+        T::read_from_bytes(&self.bytes(offset..offset + size_of::<T>())).unwrap()
+    }
+
+    fn write<T: Plain>(&mut self, offset: usize, value: &T) {
+        self.write_bytes(offset, value.as_bytes());
+    }
+
+    fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
+        let mut ram = self.machine.ram.borrow_mut();
+        for (offset, byte) in (offset..).zip(bytes) {
+            ram[self.address(offset)] = *byte;
+        }
+    }
+
+    fn fence(&self) {}
+}

@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The adapter against a driver made of the real ring code, in memory and in virtual time.
+
+#![allow(
+    clippy::cast_possible_truncation,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod commands;
+mod driver;
+mod ethernet;
+mod hostile;
+mod machine;
+mod pci;
+mod rdma;
+mod verbs;

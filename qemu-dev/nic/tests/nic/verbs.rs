@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What `cnuas_ib` and the provider do for the tests: one CQ, one region, and queue pairs.
+
+use crate::driver::Driver;
+use crate::machine::{Buffer, PAGE};
+use cnuas_uapi::abi::*;
+use cnuas_uapi::ring::{Consumer, Geometry, WorkQueue};
+use std::net::Ipv4Addr;
+
+pub const PD: u32 = 3;
+pub const CQN: u32 = 5;
+pub const CQ_ENTRIES: u32 = 16;
+pub const CONTEXT: u32 = 7;
+pub const QKEY: u32 = 0x1111;
+pub const KEY: u32 = 0x1234;
+pub const IOVA: u64 = 0x7000_0000_0005;
+/// Where the region starts in its first page.
+pub const START: usize = 100;
+pub const LENGTH: usize = 4 * PAGE;
+
+pub struct Verbs {
+    pub driver: Driver,
+    pub cq: Consumer<Buffer, cnuas_cqe>,
+    pub region: Buffer,
+    pub ah_table: Buffer,
+}
+
+pub struct Qp {
+    pub qpn: u32,
+    pub send: WorkQueue<Buffer, Vec<u64>>,
+    pub receive: WorkQueue<Buffer, Vec<u64>>,
+}
+
+pub fn cookie(number: u32) -> u64 {
+    0xc00c_0000_0000 + u64::from(number)
+}
+
+pub fn sge(offset: u64, length: u32) -> cnuas_sge {
+    cnuas_sge {
+        address: IOVA + offset,
+        length,
+        lkey: KEY,
+    }
+}
+
+pub fn wqe(opcode: u32) -> cnuas_send_wqe {
+    let flags = CNUAS_SEND_SIGNALED;
+    cnuas_send_wqe {
+        opcode,
+        flags,
+        remote_address: IOVA,
+        rkey: KEY,
+        ..Default::default()
+    }
+}
+
+impl Verbs {
+    pub fn open(host: u8) -> Self {
+        let mut driver = Driver::probe(host);
+        let (ah_table, ah_list) = driver.buffer(PAGE);
+        driver
+            .run(
+                CNUAS_CMD_START_RDMA,
+                cnuas_start_rdma {
+                    ah_list,
+                    ah_entries: 4,
+                },
+            )
+            .unwrap();
+
+        let geometry = Geometry::of::<cnuas_cqe>(CQ_ENTRIES).unwrap();
+        let (buffer, ring) = driver.ring(geometry);
+        let cq = cnuas_create_cq {
+            cqn: CQN,
+            eqn: CNUAS_EQ_ASYNC,
+            cookie: cookie(CQN),
+            ring,
+        };
+        driver.run(CNUAS_CMD_CREATE_CQ, cq).unwrap();
+
+        let (region, list) = driver.buffer(START + LENGTH);
+        let (offset, length) = (START as u64, LENGTH as u64);
+        let mr = cnuas_create_mr {
+            key: KEY,
+            pd: PD,
+            access: 7,
+            list,
+            offset,
+            iova: IOVA,
+            length,
+        };
+        driver.run(CNUAS_CMD_CREATE_MR, mr).unwrap();
+
+        let mut verbs = Self {
+            driver,
+            cq: Consumer::new(buffer, geometry),
+            region,
+            ah_table,
+        };
+        let (own, vlan_id) = (verbs.address(), CNUAS_NO_VLAN as u16);
+        let gid = cnuas_set_gid {
+            gid: own.dgid,
+            mac: own.dmac,
+            vlan_id,
+            ..Default::default()
+        };
+        verbs.driver.run(CNUAS_CMD_SET_GID, gid).unwrap();
+        verbs
+    }
+
+    /// The way to this adapter.
+    pub fn address(&self) -> cnuas_address_vector {
+        let dmac = self.driver.mac;
+        let dgid = Ipv4Addr::new(192, 0, 2, dmac[5]).to_ipv6_mapped().octets();
+        cnuas_address_vector {
+            dgid,
+            dmac,
+            hop_limit: 64,
+            ..Default::default()
+        }
+    }
+
+    pub fn create_qp(&mut self, qpn: u32, service: u32, flags: u32) -> Result<Qp, u32> {
+        let mut queue = |geometry: Option<Geometry>| {
+            let (buffer, ring) = self.driver.ring(geometry.unwrap());
+            (
+                WorkQueue::new(buffer, geometry.unwrap(), vec![0; ring.entries as usize]),
+                ring,
+            )
+        };
+        let send = queue(Geometry::send_queue(64, 3, 40));
+        let receive = queue(Geometry::receive_queue(64, 3));
+        let request = cnuas_create_qp {
+            qpn,
+            service,
+            flags,
+            pd: PD,
+            context: CONTEXT,
+            send_cqn: CQN,
+            receive_cqn: CQN,
+            reserved: 0,
+            cookie: cookie(qpn),
+            send: send.1,
+            receive: receive.1,
+        };
+        self.driver.run(CNUAS_CMD_CREATE_QP, request)?;
+        Ok(Qp {
+            qpn,
+            send: send.0,
+            receive: receive.0,
+        })
+    }
+
+    pub fn modify(
+        &mut self,
+        qpn: u32,
+        state: u32,
+        mask: u32,
+        attributes: cnuas_qp_attributes,
+    ) -> Result<(), u32> {
+        let (mask, attributes) = (
+            mask | CNUAS_ATTR_STATE,
+            cnuas_qp_attributes {
+                state,
+                ..attributes
+            },
+        );
+        self.driver.run(
+            CNUAS_CMD_MODIFY_QP,
+            cnuas_modify_qp {
+                qpn,
+                mask,
+                attributes,
+            },
+        )
+    }
+
+    pub fn query(&mut self, number: u32) -> cnuas_qp_attributes {
+        self.driver
+            .query(
+                CNUAS_CMD_QUERY_QP,
+                cnuas_object {
+                    number,
+                    reserved: 0,
+                },
+            )
+            .unwrap()
+    }
+
+    /// Connects `qpn` to the queue pair of the same number at `vector`, and returns its attributes.
+    pub fn connect(&mut self, qpn: u32, vector: cnuas_address_vector) -> cnuas_qp_attributes {
+        let attributes = cnuas_qp_attributes {
+            state: CNUAS_QPS_RTS,
+            current_state: CNUAS_QPS_RTS,
+            access: 6,
+            path_mtu: 1024,
+            dest_qpn: qpn,
+            rq_psn: 0xff_fffe,
+            sq_psn: 0xff_fffe,
+            port: 1,
+            timeout: 14,
+            retry_count: 7,
+            rnr_retry: 6,
+            min_rnr_timer: 12,
+            max_rd_atomic: 2,
+            max_dest_rd_atomic: 3,
+            vector,
+            ..Default::default()
+        };
+        let init = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_ACCESS;
+        let path = CNUAS_ATTR_VECTOR | CNUAS_ATTR_PATH_MTU | CNUAS_ATTR_DEST_QPN;
+        let rtr = CNUAS_ATTR_RQ_PSN | CNUAS_ATTR_MAX_DEST_RD_ATOMIC | CNUAS_ATTR_MIN_RNR_TIMER;
+        let retries = CNUAS_ATTR_TIMEOUT | CNUAS_ATTR_RETRY_COUNT | CNUAS_ATTR_RNR_RETRY;
+        let rts = CNUAS_ATTR_SQ_PSN | CNUAS_ATTR_MAX_RD_ATOMIC;
+        self.bring_up(qpn, [init, path | rtr, retries | rts], attributes);
+        attributes
+    }
+
+    pub fn rc(&mut self, qpn: u32, flags: u32, peer: cnuas_address_vector) -> Qp {
+        let qp = self.create_qp(qpn, CNUAS_QP_RC, flags).unwrap();
+        self.connect(qpn, peer);
+        qp
+    }
+
+    pub fn ud(&mut self, qpn: u32) -> Qp {
+        let qp = self.create_qp(qpn, CNUAS_QP_UD, 0).unwrap();
+        let attributes = cnuas_qp_attributes {
+            port: 1,
+            qkey: QKEY,
+            ..Default::default()
+        };
+        let init = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_QKEY;
+        self.bring_up(qpn, [init, 0, CNUAS_ATTR_SQ_PSN], attributes);
+        qp
+    }
+
+    fn bring_up(&mut self, qpn: u32, masks: [u32; 3], attributes: cnuas_qp_attributes) {
+        for (state, mask) in (CNUAS_QPS_INIT..).zip(masks) {
+            self.modify(qpn, state, mask, attributes).unwrap();
+        }
+        self.driver.drain();
+    }
+
+    pub fn doorbell(&mut self, context: u32, doorbell: u32, qpn: u32) {
+        let offset = context * CNUAS_PAGE_SIZE + doorbell;
+        self.driver
+            .nic
+            .write_bar(2, offset.into(), &qpn.to_le_bytes());
+    }
+
+    /// Posts a send request. Returns whether that took a doorbell.
+    pub fn send(
+        &mut self,
+        qp: &mut Qp,
+        wr_id: u64,
+        wqe: cnuas_send_wqe,
+        sges: &[cnuas_sge],
+    ) -> bool {
+        qp.send.post_send(wr_id, wqe, sges.iter().copied()).unwrap();
+        self.publish(&mut qp.send, CNUAS_DOORBELL_SEND, qp.qpn)
+    }
+
+    /// Posts a receive request. Returns whether that took a doorbell.
+    pub fn receive(&mut self, qp: &mut Qp, wr_id: u64, sges: &[cnuas_sge]) -> bool {
+        qp.receive
+            .post_receive(wr_id, sges.iter().copied())
+            .unwrap();
+        self.publish(&mut qp.receive, CNUAS_DOORBELL_RECEIVE, qp.qpn)
+    }
+
+    pub fn publish(
+        &mut self,
+        queue: &mut WorkQueue<Buffer, Vec<u64>>,
+        doorbell: u32,
+        qpn: u32,
+    ) -> bool {
+        let mut rang = false;
+        queue.publish(|| rang = true);
+        if rang {
+            self.doorbell(CONTEXT, doorbell, qpn);
+        }
+        rang
+    }
+
+    /// Empties the CQ, all of whose entries are `qp`'s, and returns each `wr_id` and status.
+    pub fn poll(&mut self, qp: &mut Qp) -> Vec<(u64, u32)> {
+        let retire = |cqe: cnuas_cqe| {
+            assert_eq!(cqe.qpn, qp.qpn);
+            let queue = if cqe.opcode & CNUAS_WC_RECV == 0 {
+                &mut qp.send
+            } else {
+                &mut qp.receive
+            };
+            (queue.complete(cqe.tag).unwrap(), cqe.status)
+        };
+        std::iter::from_fn(|| self.cq.pop()).map(retire).collect()
+    }
+}
