@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+/* The kernel's headers, and wrappers of the inline functions and macros that Rust cannot call. */
+
+#include <linux/auxiliary_bus.h>
+#include <linux/completion.h>
+#include <linux/dma-mapping.h>
+#include <linux/etherdevice.h>
+#include <linux/ethtool.h>
+#include <linux/pci.h>
+#include <linux/workqueue.h>
+
+#include "../../cnuas_common/helpers.c"
+
+void rust_helper_init_completion(struct completion *completion)
+{
+	init_completion(completion);
+}
+
+void rust_helper_INIT_DELAYED_WORK(struct delayed_work *work, work_func_t function)
+{
+	INIT_DELAYED_WORK(work, function);
+}
+
+bool rust_helper_queue_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				    unsigned long delay)
+{
+	return queue_delayed_work(queue, work, delay);
+}
+
+bool rust_helper_mod_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				  unsigned long delay)
+{
+	return mod_delayed_work(queue, work, delay);
+}
+
+void rust_helper_local_bh_disable(void)
+{
+	local_bh_disable();
+}
+
+void rust_helper_local_bh_enable(void)
+{
+	local_bh_enable();
+}
+
+dma_addr_t rust_helper_dma_map_single(struct device *dev, void *data, size_t size,
+				      enum dma_data_direction direction)
+{
+	return dma_map_single(dev, data, size, direction);
+}
+
+int rust_helper_dma_mapping_error(struct device *dev, dma_addr_t address)
+{
+	return dma_mapping_error(dev, address);
+}
+
+void rust_helper_dma_unmap_single(struct device *dev, dma_addr_t address, size_t size,
+				  enum dma_data_direction direction)
+{
+	dma_unmap_single(dev, address, size, direction);
+}
+
+void rust_helper_dma_sync_single_for_cpu(struct device *dev, dma_addr_t address, size_t size,
+					 enum dma_data_direction direction)
+{
+	dma_sync_single_for_cpu(dev, address, size, direction);
+}
+
+void rust_helper_dma_sync_single_for_device(struct device *dev, dma_addr_t address, size_t size,
+					    enum dma_data_direction direction)
+{
+	dma_sync_single_for_device(dev, address, size, direction);
+}
+
+struct sk_buff *rust_helper___netdev_alloc_skb_ip_align(struct net_device *dev, unsigned int size,
+							gfp_t flags)
+{
+	return __netdev_alloc_skb_ip_align(dev, size, flags);
+}
+
+unsigned int rust_helper_skb_headlen(const struct sk_buff *skb)
+{
+	return skb_headlen(skb);
+}
+
+void rust_helper_skb_tx_timestamp(struct sk_buff *skb)
+{
+	skb_tx_timestamp(skb);
+}
+
+void rust_helper_dev_kfree_skb_any(struct sk_buff *skb)
+{
+	dev_kfree_skb_any(skb);
+}
+
+void rust_helper_dev_consume_skb_any(struct sk_buff *skb)
+{
+	dev_consume_skb_any(skb);
+}
+
+struct net_device *rust_helper_alloc_etherdev(int private_size)
+{
+	return alloc_etherdev(private_size);
+}
+
+void *rust_helper_netdev_priv(const struct net_device *dev)
+{
+	return netdev_priv(dev);
+}
+
+void rust_helper_netdev_add_priv_flags(struct net_device *dev, enum netdev_priv_flags flags)
+{
+	dev->priv_flags |= flags;
+}
+
+void rust_helper_eth_hw_addr_set(struct net_device *dev, const u8 *address)
+{
+	eth_hw_addr_set(dev, address);
+}
+
+bool rust_helper_netdev_xmit_more(void)
+{
+	return netdev_xmit_more();
+}
+
+void rust_helper_netif_stop_queue(struct net_device *dev)
+{
+	netif_stop_queue(dev);
+}
+
+void rust_helper_netif_wake_queue(struct net_device *dev)
+{
+	netif_wake_queue(dev);
+}
+
+void rust_helper_netif_tx_disable(struct net_device *dev)
+{
+	netif_tx_disable(dev);
+}
+
+void rust_helper_netif_napi_add(struct net_device *dev, struct napi_struct *napi,
+				int (*poll)(struct napi_struct *, int))
+{
+	netif_napi_add(dev, napi, poll);
+}
+
+void rust_helper_napi_schedule(struct napi_struct *napi)
+{
+	napi_schedule(napi);
+}
+
+void rust_helper_napi_gro_receive(struct napi_struct *napi, struct sk_buff *skb)
+{
+	napi_gro_receive(napi, skb);
+}
+
+void rust_helper_skb_set_protocol(struct sk_buff *skb, __be16 protocol)
+{
+	skb->protocol = protocol;
+}

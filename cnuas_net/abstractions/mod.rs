@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Safe interfaces to the parts of the kernel that the `kernel` crate does not cover.
+
+pub(crate) mod auxiliary;
+pub(crate) mod completion;
+pub(crate) mod ethtool;
+pub(crate) mod napi;
+pub(crate) mod netdev;
+pub(crate) mod pci;
+pub(crate) mod skb;
+pub(crate) mod task;
+
+use kernel::{
+    device::{Bound, Device},
+    devres,
+    prelude::*,
+    types::ScopeGuard,
+};
+
+/// Calls `undo` when `device` is unbound or its probe fails, or at once if this call fails.
+///
+/// What was asked for last is undone first, so probe also spells out the order of removal.
+pub(crate) fn on_unbind(device: &Device<Bound>, undo: impl FnOnce() + Send + 'static) -> Result {
+    devres::register(device, ScopeGuard::new(undo), GFP_KERNEL)
+}

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Socket buffers, and their streaming DMA mappings.
+//!
+//! C headers: `include/linux/skbuff.h`, `include/linux/dma-mapping.h`
+
+use super::netdev::{Netdev, Operations};
+use crate::common::{bindings, raw_device};
+use core::{mem::ManuallyDrop, ptr, ptr::NonNull};
+use kernel::{
+    device::{Bound, Device},
+    dma::DmaAddress,
+    error::to_result,
+    prelude::*,
+    sync::aref::ARef,
+};
+
+type Direction = bindings::dma_data_direction;
+const TO_DEVICE: Direction = bindings::dma_data_direction_DMA_TO_DEVICE;
+const FROM_DEVICE: Direction = bindings::dma_data_direction_DMA_FROM_DEVICE;
+
+/// An owned socket buffer. Dropping it counts as a lost packet.
+///
+/// # Invariants
+///
+/// The pointer is valid, and this holds a reference to the buffer.
+pub(crate) struct SkBuff(NonNull<bindings::sk_buff>);
+
+// SAFETY: A socket buffer may be used and freed on any CPU.
+unsafe impl Send for SkBuff {}
+
+impl SkBuff {
+    /// # Safety
+    ///
+    /// `skb` is valid, and the caller gives its reference up.
+    pub(super) unsafe fn from_raw(skb: *mut bindings::sk_buff) -> Self {
+        // SAFETY: A valid pointer is not null.
+        Self(unsafe { NonNull::new_unchecked(skb) })
+    }
+
+    fn into_raw(self) -> *mut bindings::sk_buff {
+        ManuallyDrop::new(self).0.as_ptr()
+    }
+
+    /// Allocates an empty, linear buffer with room for `size` bytes.
+    fn allocate<T: Operations>(netdev: &Netdev<T>, size: u32, context: Context) -> Result<Self> {
+        let flags = match context {
+            Context::Process => kernel::bindings::GFP_KERNEL,
+            Context::Atomic => kernel::bindings::GFP_ATOMIC | kernel::bindings::__GFP_NOWARN,
+        };
+        // SAFETY: The device is valid.
+        let skb = unsafe { bindings::__netdev_alloc_skb_ip_align(netdev.as_raw(), size, flags) };
+        NonNull::new(skb).map(Self).ok_or(ENOMEM)
+    }
+
+    fn data(&self) -> *mut u8 {
+        // SAFETY: By the invariant.
+        unsafe { (*self.0.as_ptr()).data }
+    }
+}
+
+impl Drop for SkBuff {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::dev_kfree_skb_any(self.0.as_ptr()) }
+    }
+}
+
+/// Whether an allocation may sleep.
+#[derive(Clone, Copy)]
+pub(crate) enum Context {
+    Process,
+    Atomic,
+}
+
+/// Lends the device the bytes at a buffer's `data`, until it is dropped.
+///
+/// # Invariants
+///
+/// The fields are those of a live mapping.
+struct Mapping {
+    device: ARef<Device>,
+    address: DmaAddress,
+    length: u32,
+    direction: Direction,
+}
+
+impl Mapping {
+    /// # Safety
+    ///
+    /// `skb` has `length` bytes at its `data`, and outlives the mapping.
+    unsafe fn new(
+        device: &Device<Bound>,
+        skb: &SkBuff,
+        length: u32,
+        direction: Direction,
+    ) -> Result<Self> {
+        let raw = raw_device(device);
+        // SAFETY: The device is bound, and the caller vouches for the memory.
+        let address =
+            unsafe { bindings::dma_map_single(raw, skb.data().cast(), length as usize, direction) };
+        // SAFETY: The device is valid.
+        to_result(unsafe { bindings::dma_mapping_error(raw, address) })?;
+        Ok(Self {
+            device: device.into(),
+            address,
+            length,
+            direction,
+        })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let (device, length) = (raw_device(&self.device), self.length as usize);
+        // SAFETY: By the invariant.
+        unsafe { bindings::dma_unmap_single(device, self.address, length, self.direction) }
+    }
+}
+
+/// Memory that a descriptor can name.
+pub(crate) trait Mapped {
+    /// The bus address of its first byte.
+    fn address(&self) -> DmaAddress;
+
+    /// How many bytes the device may touch.
+    fn length(&self) -> u32;
+}
+
+/// A frame that the device may read.
+pub(crate) struct Outgoing {
+    // Dropped first, as `Mapping::new` requires.
+    mapping: Mapping,
+    skb: SkBuff,
+}
+
+impl Outgoing {
+    /// Maps the linear part of `skb`, which is all of it for a device without scatter-gather.
+    pub(crate) fn map(device: &Device<Bound>, skb: SkBuff) -> Result<Self> {
+        // SAFETY: The buffer is valid, its linear part starts at `data`, and it is dropped last.
+        let mapping = unsafe {
+            bindings::skb_tx_timestamp(skb.0.as_ptr());
+            let length = bindings::skb_headlen(skb.0.as_ptr());
+            Mapping::new(device, &skb, length, TO_DEVICE)?
+        };
+        Ok(Self { mapping, skb })
+    }
+
+    /// Frees a frame that has been sent.
+    pub(crate) fn consume(self) {
+        drop(self.mapping);
+        // SAFETY: The buffer is valid, and its reference is given up.
+        unsafe { bindings::dev_consume_skb_any(self.skb.into_raw()) }
+    }
+}
+
+impl Mapped for Outgoing {
+    fn address(&self) -> DmaAddress {
+        self.mapping.address
+    }
+
+    fn length(&self) -> u32 {
+        self.mapping.length
+    }
+}
+
+/// Room for a frame, which the device may write.
+///
+/// # Invariants
+///
+/// `skb` is empty, linear and not shared, and has room for `mapping.length` bytes.
+pub(crate) struct Incoming {
+    // Dropped first, as `Mapping::new` requires.
+    mapping: Mapping,
+    skb: SkBuff,
+}
+
+impl Incoming {
+    /// Allocates and maps room for `size` bytes.
+    pub(crate) fn allocate<T: Operations>(
+        netdev: &Netdev<T>,
+        device: &Device<Bound>,
+        size: u32,
+        context: Context,
+    ) -> Result<Self> {
+        let skb = SkBuff::allocate(netdev, size, context)?;
+        // SAFETY: The buffer has this much room, and is dropped last.
+        let mapping = unsafe { Mapping::new(device, &skb, size, FROM_DEVICE) }?;
+        Ok(Self { mapping, skb })
+    }
+
+    /// Whether a frame of `length` bytes has an Ethernet header and fits.
+    pub(crate) fn holds(&self, length: u32) -> bool {
+        (bindings::ETH_HLEN..=self.mapping.length).contains(&length)
+    }
+
+    /// Takes the buffer back from the device, with the frame in it.
+    pub(crate) fn into_frame(self, length: u32) -> Result<Frame> {
+        if !self.holds(length) {
+            return Err(EINVAL);
+        }
+        drop(self.mapping);
+        // SAFETY: By the invariant, there is room.
+        unsafe { bindings::skb_put(self.skb.0.as_ptr(), length) };
+        Ok(Frame(self.skb))
+    }
+
+    /// Copies the frame out, so that the device can have the buffer again. It never sleeps.
+    pub(crate) fn copy_frame<T: Operations>(
+        &self,
+        netdev: &Netdev<T>,
+        length: u32,
+    ) -> Result<Frame> {
+        if !self.holds(length) {
+            return Err(EINVAL);
+        }
+        let copy = SkBuff::allocate(netdev, length, Context::Atomic)?;
+        let (device, address) = (raw_device(&self.mapping.device), self.mapping.address);
+        // SAFETY: The mapping is live, and both buffers have room for `length` bytes.
+        unsafe {
+            bindings::dma_sync_single_for_cpu(device, address, length as usize, FROM_DEVICE);
+            let target = bindings::skb_put(copy.0.as_ptr(), length);
+            ptr::copy_nonoverlapping(self.skb.data(), target.cast(), length as usize);
+            bindings::dma_sync_single_for_device(device, address, length as usize, FROM_DEVICE);
+        }
+        Ok(Frame(copy))
+    }
+}
+
+impl Mapped for Incoming {
+    fn address(&self) -> DmaAddress {
+        self.mapping.address
+    }
+
+    fn length(&self) -> u32 {
+        self.mapping.length
+    }
+}
+
+/// A frame that has arrived.
+///
+/// # Invariants
+///
+/// The buffer is linear and not shared, and starts with a whole Ethernet header.
+pub(crate) struct Frame(SkBuff);
+
+impl Frame {
+    /// Whether it is for a group other than everybody.
+    pub(crate) fn is_multicast(&self) -> bool {
+        // SAFETY: By the invariant.
+        let destination = unsafe { self.0.data().cast::<[u8; 6]>().read() };
+        destination[0] & 1 != 0 && destination != [0xff; 6]
+    }
+
+    pub(super) fn into_raw(self) -> *mut bindings::sk_buff {
+        self.0.into_raw()
+    }
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The PCI function of a CnuasNIC adapter: its command and event queues, its netdev, and the
+//! auxiliary device that `cnuas_ib` binds to.
+//!
+//! Start at [`Driver::attach`]. Each of its steps arranges to be undone when the function is
+//! unbound, so removal takes the same steps backwards.
+//!
+//! Locks, outermost first: the service's job, the listener's mutex, the RTNL, the cached counters,
+//! the command queue, the device's fence. Spinlocks come last, and this module nests none.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod abstractions;
+mod command_queue;
+#[path = "../cnuas_common/mod.rs"]
+mod common;
+mod device;
+mod ethernet;
+mod events;
+mod registers;
+mod service;
+mod vectors;
+
+use abstractions::auxiliary::{self, Listener};
+use common::{abi, command::Channel, command::QueryDevice};
+use device::Device;
+use kernel::{device::Core, pci, prelude::*, sync::Arc};
+use service::Service;
+use vectors::Vectors;
+
+kernel::module_driver!(<T>, abstractions::pci::Adapter<T>, {
+    type: Driver,
+    name: "cnuas_net",
+    description: "CnuasNIC Ethernet driver",
+    license: "Dual MIT/GPL",
+});
+
+static_assert!(pci::Vendor::REDHAT_QUMRANET.as_raw() as u32 == abi::CNUAS_PCI_VENDOR);
+
+kernel::pci_device_table!(
+    PCI_TABLE,
+    MODULE_PCI_TABLE,
+    (),
+    [(
+        pci::DeviceId::from_id(pci::Vendor::REDHAT_QUMRANET, abi::CNUAS_PCI_DEVICE),
+        ()
+    )]
+);
+
+struct Driver {
+    device: Arc<Device>,
+}
+
+impl Driver {
+    fn attach(function: &pci::Device<Core>) -> Result<Self> {
+        abstractions::pci::enable(function)?;
+        let vectors = Vectors::allocate(function)?;
+        let device = Device::start(function)?;
+        let info = device.run(QueryDevice)?;
+
+        let listener = Arc::pin_init(Listener::new(), GFP_KERNEL)?;
+        let completion_vectors = events::start(function, &device, &listener, &vectors, &info)?;
+        let netdev = ethernet::start(function, &device, &info)?;
+        Service::start(function, &device, &listener, &netdev)?;
+        auxiliary::register(
+            function,
+            device.clone(),
+            listener,
+            netdev,
+            completion_vectors,
+        )?;
+        Ok(Self { device })
+    }
+}
+
+impl pci::Driver for Driver {
+    type IdInfo = ();
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+
+    fn probe(function: &pci::Device<Core>, (): &()) -> impl PinInit<Self, Error> {
+        Self::attach(function)
+    }
+}
+
+impl abstractions::pci::Shutdown for Driver {
+    fn shutdown(&self) {
+        // First, so that nobody takes the silence for a failure.
+        self.device.chores().stop();
+        self.device.fence();
+    }
+}

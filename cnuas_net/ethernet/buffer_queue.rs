@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A ring of buffers that the device holds, and hands back in order.
+
+use crate::{
+    abstractions::skb::Mapped,
+    common::{
+        abi::cnuas_eth_buffer,
+        dma::DmaBuffer,
+        ring::{Geometry, Producer},
+    },
+};
+use kernel::{
+    device::{Bound, Device},
+    prelude::*,
+};
+
+/// The transmit queue or the receive queue.
+pub(super) struct BufferQueue<B> {
+    ring: Producer<DmaBuffer>,
+    /// What each outstanding entry of the ring names. The device's copy is never read back.
+    buffers: KVVec<Option<B>>,
+}
+
+impl<B: Mapped> BufferQueue<B> {
+    pub(super) fn new(device: &Device<Bound>, entries: u32) -> Result<Self> {
+        let geometry = Geometry::of::<cnuas_eth_buffer>(entries).ok_or(EINVAL)?;
+        let mut buffers = KVVec::with_capacity(geometry.entries() as usize, GFP_KERNEL)?;
+        for _ in 0..geometry.entries() {
+            buffers.push(None, GFP_KERNEL)?;
+        }
+        let ring = Producer::new(DmaBuffer::new(device, geometry.bytes())?, geometry);
+        Ok(Self { ring, buffers })
+    }
+
+    pub(super) fn ring(&self) -> &Producer<DmaBuffer> {
+        &self.ring
+    }
+
+    /// How many more buffers fit.
+    pub(super) fn room(&self) -> u32 {
+        self.ring.geometry().entries() - self.ring.outstanding()
+    }
+
+    /// Adds a buffer for the next [`Self::publish`]. If the queue is full, it drops it instead.
+    pub(super) fn push(&mut self, buffer: B) -> Option<()> {
+        let geometry = self.ring.geometry();
+        let mut entry = self.ring.entry()?;
+        let descriptor = cnuas_eth_buffer {
+            address: buffer.address(),
+            length: buffer.length(),
+            reserved: 0,
+        };
+        entry.write(0, &descriptor)?;
+        *self.buffers.get_mut(geometry.slot(entry.index()))? = Some(buffer);
+        entry.commit();
+        Some(())
+    }
+
+    /// Shows the device the new buffers, and calls `doorbell` if it has asked for one.
+    pub(super) fn publish(&mut self, doorbell: impl FnOnce()) {
+        self.ring.publish(doorbell);
+    }
+
+    /// Takes back the oldest buffer, for which a completion has come.
+    pub(super) fn pop(&mut self) -> Option<B> {
+        let index = self.ring.oldest()?;
+        let slot = self.buffers.get_mut(self.ring.geometry().slot(index))?;
+        self.ring.retire(index).then(|| slot.take())?
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! From the stack to the device.
+
+use super::{buffer_queue::BufferQueue, Port};
+use crate::{
+    abstractions::{
+        netdev::Netdev,
+        skb::{Mapped, Outgoing, SkBuff},
+    },
+    common::spinlock::{new_irq_spinlock, IrqSpinLock},
+};
+use kernel::{
+    device::{Bound, Device},
+    prelude::*,
+};
+
+pub(super) const ENTRIES: u32 = 256;
+
+/// A stopped queue wakes with this much room, so that it does not stop again at once.
+const WAKE_ROOM: u32 = ENTRIES / 4;
+
+/// The transmit queue, while the netdev is up.
+///
+/// The stack's queue stops and wakes under the lock, so it cannot stay stopped while there is room.
+#[pin_data]
+pub(super) struct Transmitter {
+    #[pin]
+    queue: IrqSpinLock<Option<BufferQueue<Outgoing>>>,
+}
+
+impl Transmitter {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            queue <- new_irq_spinlock!(None),
+        })
+    }
+
+    /// Drops the old queue, which the device has let go of, and the frames in it. It may sleep.
+    pub(super) fn replace_queue(&self, netdev: &Netdev<Port>, new: Option<BufferQueue<Outgoing>>) {
+        let old = core::mem::replace(&mut *self.queue.lock(), new);
+        if let Some(old) = old {
+            netdev.counters.tx_dropped.add(old.ring().outstanding());
+        }
+    }
+
+    pub(super) fn send(
+        &self,
+        netdev: &Netdev<Port>,
+        parent: &Device<Bound>,
+        skb: SkBuff,
+        more: bool,
+    ) {
+        let counters = &netdev.counters;
+        let frame = Outgoing::map(parent, skb).ok();
+        let mut queue = self.queue.lock();
+        let Some(queue) = &mut *queue else {
+            return counters.tx_dropped.add(1);
+        };
+        if frame.and_then(|frame| queue.push(frame)).is_none() {
+            counters.tx_dropped.add(1);
+        }
+        let full = queue.room() == 0;
+        if full {
+            netdev.stop_queue();
+            counters.tx_queue_stops.add(1);
+        }
+        if full || !more {
+            queue.publish(|| {
+                netdev.device.registers().ring_transmit_queue();
+                counters.tx_doorbells.add(1);
+            });
+        }
+    }
+
+    /// Frees the oldest frame, which the device has sent or refused.
+    pub(super) fn complete(&self, netdev: &Netdev<Port>, sent: bool) {
+        let frame = (*self.queue.lock()).as_mut().and_then(|queue| {
+            let frame = queue.pop()?;
+            // Room grows one entry at a time, so a stopped queue passes through this value.
+            if queue.room() == WAKE_ROOM {
+                netdev.wake_queue();
+            }
+            Some(frame)
+        });
+        let counters = &netdev.counters;
+        match frame {
+            Some(frame) if sent => {
+                counters.tx_packets.add(1);
+                counters.tx_bytes.add(frame.length());
+                frame.consume();
+            }
+            Some(_) => counters.tx_errors.add(1),
+            None => counters.bad_completions.add(1),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The work that has to sleep: watching the device's health, and what interrupts ask for.
+
+use crate::{
+    abstractions::{
+        auxiliary::{Listener, Parent},
+        netdev::Netdev,
+        on_unbind,
+        task::Task,
+    },
+    device::Device,
+    ethernet::Port,
+};
+use kernel::{
+    device::Bound,
+    pci,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full},
+        Arc,
+    },
+    time::msecs_to_jiffies,
+};
+
+const HEALTH_PERIOD_MS: u32 = 1000;
+
+/// Something for the service to do. Requests for the same one merge.
+#[derive(Clone, Copy)]
+pub(crate) enum Chore {
+    /// Ask the device what has changed about the port.
+    Port,
+    /// Tell the device which frames the stack wants.
+    Filter,
+}
+
+/// What the service has been asked for. Requests wait until it has started.
+#[pin_data]
+pub(crate) struct Chores {
+    requested: [Atomic<u32>; 2],
+    #[pin]
+    task: Task,
+}
+
+impl Chores {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            requested: [Atomic::new(0), Atomic::new(0)],
+            task <- Task::new(),
+        })
+    }
+
+    /// Asks for `chore`, from any context.
+    pub(crate) fn request(&self, chore: Chore) {
+        self.requested[chore as usize].xchg(1, Full);
+        self.run_soon();
+    }
+
+    /// Makes the service look at the device, from any context.
+    pub(crate) fn run_soon(&self) {
+        self.task.run_soon();
+    }
+
+    /// Ends the service, and waits for it.
+    pub(crate) fn stop(&self) {
+        self.task.set_job(None);
+    }
+
+    fn take(&self, chore: Chore) -> bool {
+        self.requested[chore as usize].xchg(0, Full) != 0
+    }
+}
+
+pub(crate) struct Service {
+    device: Arc<Device>,
+    listener: Arc<Listener>,
+    netdev: Arc<Netdev<Port>>,
+    /// Whether the device's death has been announced.
+    mourned: bool,
+}
+
+impl Service {
+    /// Runs the service until the function is unbound.
+    pub(crate) fn start(
+        function: &pci::Device<Bound>,
+        device: &Arc<Device>,
+        listener: &Arc<Listener>,
+        netdev: &Arc<Netdev<Port>>,
+    ) -> Result {
+        let mut service = Self {
+            device: device.clone(),
+            listener: listener.clone(),
+            netdev: netdev.clone(),
+            mourned: false,
+        };
+        let job = KBox::new(move || service.run(), GFP_KERNEL)?;
+        device.chores().task.set_job(Some(job));
+        device.chores().run_soon();
+        let device = device.clone();
+        on_unbind(function.as_ref(), move || device.chores().stop())
+    }
+
+    fn run(&mut self) {
+        let chores = self.device.chores();
+        if self.device.check_health() {
+            if chores.take(Chore::Port) {
+                self.report("query the port", Port::update_link(&self.netdev));
+                self.listener.port_changed();
+            }
+            if chores.take(Chore::Filter) {
+                self.report("set the receive filter", self.netdev.update_filter());
+            }
+            chores.task.run_after(msecs_to_jiffies(HEALTH_PERIOD_MS));
+        } else if !core::mem::replace(&mut self.mourned, true) {
+            Port::died(&self.netdev);
+            self.listener.died();
+        }
+    }
+
+    fn report(&self, action: &str, result: Result) {
+        // A death has its own message.
+        if let (Err(error), true) = (result, self.device.is_alive()) {
+            dev_err!(self.device.log(), "cannot {action}: {error:?}\n");
+        }
+    }
+}
