@@ -4,10 +4,7 @@
 //!
 //! C header: `include/linux/auxiliary_bus.h`
 
-use super::{
-    netdev::{Netdev, Operations},
-    on_unbind,
-};
+use super::{netdev::Netdev, on_unbind, operations::Operations};
 use crate::common::{
     abi, bindings,
     command::Channel,

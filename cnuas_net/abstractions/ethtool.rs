@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/ethtool.h`
 
-use super::netdev::{Netdev, Operations};
+use super::{netdev::Netdev, operations::Operations};
 use crate::common::{bindings, error::EOPNOTSUPP};
 use core::{marker::PhantomData, mem, slice};
 use kernel::{prelude::*, str::CString};

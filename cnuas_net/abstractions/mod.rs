@@ -7,6 +7,7 @@ pub(crate) mod completion;
 pub(crate) mod ethtool;
 pub(crate) mod napi;
 pub(crate) mod netdev;
+pub(crate) mod operations;
 pub(crate) mod pci;
 pub(crate) mod skb;
 pub(crate) mod task;

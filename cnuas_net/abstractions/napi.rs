@@ -4,10 +4,7 @@
 //!
 //! C header: `include/linux/netdevice.h`
 
-use super::{
-    netdev::{Netdev, Operations},
-    skb::Frame,
-};
+use super::{netdev::Netdev, operations::Operations, skb::Frame};
 use crate::common::bindings;
 use core::cell::{Cell, UnsafeCell};
 use kernel::{

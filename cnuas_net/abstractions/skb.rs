@@ -4,7 +4,7 @@
 //!
 //! C headers: `include/linux/skbuff.h`, `include/linux/dma-mapping.h`
 
-use super::netdev::{Netdev, Operations};
+use super::{netdev::Netdev, operations::Operations};
 use crate::common::{bindings, raw_device};
 use core::{mem::ManuallyDrop, ptr, ptr::NonNull};
 use kernel::{

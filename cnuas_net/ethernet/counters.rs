@@ -2,7 +2,7 @@
 
 //! What the driver counts, and the names under which `ethtool -S` shows it beside the device's.
 
-use crate::{abstractions::netdev::Statistics, common::abi::cnuas_eth_counters};
+use crate::{abstractions::operations::Statistics, common::abi::cnuas_eth_counters};
 use kernel::{
     c_str,
     prelude::*,

@@ -3,7 +3,7 @@
 //! Which frames the receive queue takes.
 
 use crate::{
-    abstractions::netdev::RxMode,
+    abstractions::operations::RxMode,
     common::{abi, Plain},
 };
 

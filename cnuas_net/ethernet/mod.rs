@@ -14,7 +14,8 @@ use crate::{
         self,
         ethtool::Ethtool,
         napi::{PollContext, Polled},
-        netdev::{MacAddress, Netdev, Operations, Rtnl, RxMode, Statistics, DEFAULT_MTU},
+        netdev::{MacAddress, Netdev, DEFAULT_MTU},
+        operations::{Operations, Rtnl, RxMode, Statistics},
         skb::SkBuff,
     },
     common::{

@@ -6,7 +6,8 @@ use super::{buffer_queue::BufferQueue, receive, transmit, Port};
 use crate::{
     abstractions::{
         napi::{PollContext, Polled},
-        netdev::{Netdev, Rtnl},
+        netdev::Netdev,
+        operations::Rtnl,
         skb::{Incoming, Outgoing},
     },
     common::{
