@@ -1,1 +1,14 @@
-//! Placeholder.
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Drives the built `cnuas` command as a user would, for the guest tests and the benchmark.
+
+mod guest;
+mod host;
+mod kernel_log;
+mod lab;
+pub mod perftest;
+mod process;
+
+pub use guest::{Guest, Listens, Server};
+pub use host::{checkout, Host};
+pub use lab::Lab;
+pub use process::{wait_until, Output, Process};

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Checks on what commands print.
+
+use anyhow::{ensure, Context, Result};
+use cnuas_tests::Lab;
+use serde_json::{json, Value};
+
+/// Checks that `text` holds each of the phrases, however widely it spaces their words.
+pub fn shows(text: &str, phrases: &[&str]) -> Result<()> {
+    let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        ensure!(squeezed.contains(phrase), "no {phrase:?} in:\n{text}");
+    }
+    Ok(())
+}
+
+/// The first of the rows that has all the fields of `wanted`, with those values.
+pub fn row_like<'a>(rows: &'a [Value], wanted: &Value) -> Result<&'a Value> {
+    let fields = wanted.as_object().context("a row is an object")?;
+    let is_like = |row: &&Value| fields.iter().all(|(key, value)| row[key] == *value);
+    let row = rows.iter().find(is_like);
+    row.with_context(|| format!("no row like {wanted} in {:#}", Value::from(rows)))
+}
+
+/// The count at a JSON pointer, such as `/counters/rx_bytes`.
+pub fn count(value: &Value, pointer: &str) -> Result<u64> {
+    let count = value.pointer(pointer).and_then(Value::as_u64);
+    count.with_context(|| format!("no count at {pointer} in {value:#}"))
+}
+
+/// How much the count at a JSON pointer has grown.
+pub fn growth(before: &Value, after: &Value, pointer: &str) -> Result<u64> {
+    let growth = count(after, pointer)?.checked_sub(count(before, pointer)?);
+    growth.with_context(|| format!("{pointer} fell from {before:#} to {after:#}"))
+}
+
+/// A port as `cnuas switch ports` lists it.
+pub fn switch_port(lab: &Lab, port: u8) -> Result<Value> {
+    let ports = lab.host().list("switch ports")?;
+    row_like(&ports, &json!({ "port": port })).cloned()
+}

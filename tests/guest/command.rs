@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The `cnuas` command on a running lab.
+
+use anyhow::{ensure, Result};
+use cnuas_tests::{checkout, Host, Lab, Process};
+use serde_json::json;
+
+use crate::checks::{growth, row_like, shows, switch_port};
+use crate::suite::{Setup, Suite};
+use crate::verbs;
+
+pub fn add(suite: &mut Suite) {
+    suite.add(Setup::Plain, exec_keeps_arguments_intact);
+    suite.add(Setup::Plain, exec_passes_streams_byte_for_byte);
+    suite.add(Setup::Plain, exec_passes_the_status);
+    suite.add(
+        Setup::Plain,
+        exec_runs_several_at_once_and_ends_with_its_caller,
+    );
+    suite.add(Setup::Plain, shell_gives_a_terminal);
+    suite.add(Setup::Plain, console_shows_the_serial_log);
+    suite.add(Setup::Plain, lab_and_vm_list);
+    suite.add(Setup::Plain, switch_ports_count_rdma_traffic);
+    suite.add(Setup::Plain, switch_fdb_has_learned_the_guests);
+    suite.add(Setup::Plain, system_health_is_good);
+    suite.add(Setup::Plain, mistakes_are_named_and_harm_nothing);
+    suite.add(Setup::Plain, guests_reach_each_other_by_ssh);
+    suite.add(Setup::Plain, guests_have_no_route_out);
+}
+
+fn exec_keeps_arguments_intact(lab: &Lab) -> Result<()> {
+    let arguments = [
+        "",
+        " two  words ",
+        "it's",
+        "\"",
+        "\\",
+        "$HOME",
+        "`id`",
+        "$(id)",
+        "*",
+        "~",
+        "a;b|c&d>e",
+        "line\nbreak",
+        "\t",
+        "#",
+        "!",
+        "--json",
+        "--",
+        "-n",
+        "grüße 世界",
+    ];
+    let mut command = lab.a().exec(&["printf", "[%s]"]);
+    let printed = Process::start(command.args(arguments))?.succeed()?;
+    ensure!(printed == format!("[{}]", arguments.join("][")));
+    Ok(())
+}
+
+fn exec_passes_streams_byte_for_byte(lab: &Lab) -> Result<()> {
+    // Every byte value, and what would be an escape to a terminal's ssh.
+    let mut input: Vec<u8> = (0..=255).cycle().take(1_000_003).collect();
+    input.extend(b"\n~.\r\n");
+    let mut copy = lab.a().exec(&["sh", "-c", "cat; printf 'no line end' >&2"]);
+    let output = Process::start_with_input(&mut copy, input.clone())?.finish()?;
+    ensure!(output.exited_with(0)?.stdout == input, "the data changed");
+    ensure!(output.stderr == b"no line end", "{output}");
+    Ok(())
+}
+
+fn exec_passes_the_status(lab: &Lab) -> Result<()> {
+    for (script, code) in [("exit 1", 1), ("exit 42", 42), ("kill -TERM $$", 143)] {
+        let output = lab.b().attempt(script)?;
+        ensure!(output.exited_with(code)?.stderr.is_empty(), "{output}");
+    }
+    let output = lab.host().attempt("vm exec vm-b -- no-such-program")?;
+    output.exited_with(127)?.complained_of("no-such-program")?;
+    Ok(())
+}
+
+fn exec_runs_several_at_once_and_ends_with_its_caller(lab: &Lab) -> Result<()> {
+    let start = |_| lab.a().start("echo started; sleep 86400; exit");
+    let mut sleepers = (0..4).map(start).collect::<Result<Vec<_>>>()?;
+    for sleeper in &mut sleepers {
+        sleeper.wait_for("started")?;
+    }
+    let count = "$(pgrep --count --exact --full 'sleep 86400')";
+    lab.a().wait_until(&format!("[ {count} = 4 ]"))?;
+    drop(sleepers);
+    lab.a().wait_until(&format!("[ {count} = 0 ]"))
+}
+
+fn shell_gives_a_terminal(lab: &Lab) -> Result<()> {
+    let mut terminal = lab.host().command("script");
+    terminal.env("CNUAS", checkout("build/bin/cnuas"));
+    terminal.args(["-qec", "\"$CNUAS\" vm shell vm-b", "/dev/null"]);
+    let typed = b"echo \"$(whoami) on $(tty) of $(uname -n)\" | tr -d 0-9; exit 5\n";
+    let output = Process::start_with_input(&mut terminal, typed.to_vec())?.finish()?;
+    shows(
+        &output.exited_with(5)?.text(),
+        &["root on /dev/pts/ of vm-b"],
+    )
+}
+
+fn console_shows_the_serial_log(lab: &Lab) -> Result<()> {
+    let mut follower = Process::start(&mut lab.host().cnuas("vm console --follow vm-b"))?;
+    lab.b().run("echo a word on the console >/dev/console")?;
+    follower.wait_for("a word on the console")?;
+    shows(
+        &lab.host().run("vm console vm-b")?,
+        &["a word on the console"],
+    )?;
+    ensure!(!lab.host().run("vm console vm-a")?.contains("a word"));
+    Ok(())
+}
+
+fn lab_and_vm_list(lab: &Lab) -> Result<()> {
+    let host = lab.host();
+    let running = json!({ "name": Host::LAB, "state": "running", "guests": 2, "guests_up": 2 });
+    row_like(&host.list("lab list")?, &running)?;
+    shows(&host.run("lab list")?, &["test running 2 of 2"])?;
+
+    let (rows, table) = (host.list("vm list")?, host.run("vm list")?);
+    ensure!(rows.len() == 2);
+    for (port, guest) in lab.guests().enumerate() {
+        let (name, address, mac) = (guest.name(), guest.ipv4(), guest.mac());
+        shows(&table, &[&format!("{name} up {port} {address} {mac}")])?;
+        let row = json!({ "name": name, "state": "up", "port": port, "address": address });
+        row_like(&rows, &row)?;
+    }
+    Ok(())
+}
+
+fn switch_ports_count_rdma_traffic(lab: &Lab) -> Result<()> {
+    /// What the scenario sends and writes, and half of it is what it reads.
+    const BYTES: u64 = 2 * (7u64.pow(8) - 1) / 6;
+    let ports = || Ok::<_, anyhow::Error>(json!([switch_port(lab, 0)?, switch_port(lab, 1)?]));
+
+    let before = ports()?;
+    verbs::across("traffic", lab)?;
+    let after = ports()?;
+    ensure!(growth(&before, &after, "/0/counters/rx_bytes")? > BYTES);
+    ensure!(growth(&before, &after, "/1/counters/tx_bytes")? > BYTES);
+    ensure!(growth(&before, &after, "/0/counters/tx_bytes")? > BYTES / 2);
+
+    let rows = lab.host().list("switch ports")?;
+    ensure!(rows.len() == 10);
+    row_like(
+        &rows,
+        &json!({ "port": 1, "link": "up", "mac": lab.b().mac() }),
+    )?;
+    row_like(&rows, &json!({ "port": 2, "link": "down" }))?;
+    let line = format!("0 host STRICT_ETH nic up {}", lab.a().mac());
+    shows(&lab.host().run("switch ports")?, &[&line])
+}
+
+fn switch_fdb_has_learned_the_guests(lab: &Lab) -> Result<()> {
+    lab.a().run("ping -c 1 vm-b")?;
+    let (rows, table) = (
+        lab.host().list("switch fdb")?,
+        lab.host().run("switch fdb")?,
+    );
+    for (port, guest) in lab.guests().enumerate() {
+        row_like(&rows, &json!({ "mac": guest.mac(), "port": port }))?;
+        shows(&table, &[&format!("{} 0 {port}", guest.mac())])?;
+    }
+    Ok(())
+}
+
+fn system_health_is_good(lab: &Lab) -> Result<()> {
+    let rows = lab.host().list("system health")?;
+    for subject in [
+        "installation",
+        "lab test",
+        "lab test, vm-a",
+        "lab test, vm-b",
+    ] {
+        row_like(&rows, &json!({ "subject": subject, "ok": true }))?;
+    }
+    shows(&lab.host().run("system health")?, &["lab test, vm-b ok up"])
+}
+
+fn mistakes_are_named_and_harm_nothing(lab: &Lab) -> Result<()> {
+    for (words, code, complaint) in [
+        ("lab up", 1, "already"),
+        ("lab run -- true", 1, "already"),
+        ("vm up vm-a", 1, "vm-a is already running"),
+        ("vm exec vm-c -- true", 1, "no vm-c"),
+        ("--lab other vm list", 1, "other"),
+        ("vm exec vm-a", 2, "COMMAND"),
+        ("lab up --nodes 9", 2, "--nodes"),
+    ] {
+        let output = lab.host().attempt(words)?;
+        output.exited_with(code)?.complained_of(complaint)?;
+    }
+    lab.host().run("--lab other lab down")?;
+    lab.a().run("ping -c 1 vm-b").map(drop)
+}
+
+fn guests_reach_each_other_by_ssh(lab: &Lab) -> Result<()> {
+    let output = lab
+        .a()
+        .attempt("ssh vm-b 'uname -n; ulimit -l; echo $SSH_CLIENT'")?;
+    ensure!(output.stderr.is_empty(), "a complaint from {output}");
+    shows(
+        &output.exited_with(0)?.text(),
+        &["vm-b unlimited 192.0.2.1"],
+    )
+}
+
+/// Asks the routing tables, and so sends nothing.
+fn guests_have_no_route_out(lab: &Lab) -> Result<()> {
+    for address in ["203.0.113.1", "2001:db8:ffff::1"] {
+        let output = lab.a().attempt(&format!("ip route get {address}"))?;
+        output.complained_of("Network is unreachable")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Labs and guests come and go, and leave nothing behind.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{ensure, Context, Result};
+use cnuas_tests::{checkout, wait_until, Host, Lab, Output, Process};
+use rustix::process::{kill_process, kill_process_group, Pid, Signal};
+use serde_json::{json, Value};
+
+use crate::checks::{count, row_like, shows};
+use crate::stock_programs::rping;
+use crate::suite::Suite;
+
+pub fn add(suite: &mut Suite) {
+    suite.add_alone(guest_down_and_up_then_lab_down);
+    suite.add_alone(lab_run_passes_files_output_and_status);
+    suite.add_alone(a_dead_switch_is_reported_and_cleared);
+    suite.add_alone(an_interrupted_start_leaves_nothing);
+    suite.add_alone(a_failed_start_names_its_cause_and_leaves_nothing);
+}
+
+pub fn check_nothing_is_left(host: &Host) -> Result<()> {
+    let left = host.leftovers()?;
+    ensure!(left.is_empty(), "left behind: {left:#?}");
+    ensure!(host.list("lab list")?.is_empty());
+    Ok(())
+}
+
+fn guest_down_and_up_then_lab_down() -> Result<()> {
+    let lab = Lab::up(2, &[])?;
+    let host = lab.host();
+    let guests = || host.list("vm list");
+
+    host.run("vm down vm-b")?;
+    row_like(
+        &guests()?,
+        &json!({ "name": "vm-b", "state": "down", "pid": null }),
+    )?;
+    let ports = host.list("switch ports")?;
+    row_like(&ports, &json!({ "port": 1, "link": "down" }))?;
+    let refusal = lab.b().attempt("true")?;
+    refusal.exited_with(1)?.complained_of("cnuas vm up vm-b")?;
+
+    host.run("vm up vm-b")?;
+    row_like(&guests()?, &json!({ "name": "vm-b", "state": "up" }))?;
+    lab.check_boot(lab.b())?;
+    lab.watch(|lab| rping(lab.a(), lab.b(), &lab.b().ipv4()))?;
+
+    // The search for leftovers can find what it looks for.
+    let running = host.leftovers()?.join("\n");
+    shows(
+        &running,
+        &["qemu-system-x86_64", "cnuas-vswitchd", "/run/cnuas-"],
+    )?;
+    host.run("lab down")?;
+    check_nothing_is_left(host)?;
+    host.run("lab down").map(drop)
+}
+
+fn lab_run_passes_files_output_and_status() -> Result<()> {
+    let host = Host::new()?;
+    let share = host.scratch("a, shared folder")?;
+    fs::write(share.join("in"), "from the host")?;
+
+    let mut command = host.cnuas("lab run --nodes 1 --memory 512M --share");
+    let script = "cp /share/in /share/out; ls /sys/class/infiniband; exit 7";
+    command.arg(&share).args(["--", "sh", "-ec", script]);
+    let output = Process::start(&mut command)?.finish()?;
+    ensure!(output.exited_with(7)?.text() == "cnuas0\n");
+    ensure!(fs::read_to_string(share.join("out"))? == "from the host");
+    check_nothing_is_left(&host)
+}
+
+fn a_dead_switch_is_reported_and_cleared() -> Result<()> {
+    let lab = Lab::up(1, &["--no-driver"])?;
+    let host = lab.host();
+    let adapter = lab.a().run("lspci -nk -d 1af4:10f8")?;
+    ensure!(
+        adapter.contains("10f8") && !adapter.contains("in use"),
+        "{adapter}"
+    );
+
+    let switch = count(&host.list("lab list")?.into(), "/0/switch_pid")?;
+    let switch = Pid::from_raw(switch.try_into()?).context("no process id")?;
+    kill_process(switch, Signal::KILL)?;
+    wait_until("the lab is stale", || {
+        Ok(row_like(&host.list("lab list")?, &json!({ "state": "stale" })).is_ok())
+    })?;
+    let health = host.attempt("system health")?;
+    shows(&health.exited_with(1)?.text(), &["switch died", "lab down"])?;
+    host.run("lab down")?;
+    check_nothing_is_left(host)
+}
+
+/// A second installation of `cnuas`, whose manifest `change` has edited.
+fn install(host: &Host, change: impl FnOnce(&mut Value)) -> Result<PathBuf> {
+    let mut manifest =
+        serde_json::from_slice(&fs::read(checkout("build/share/cnuas/manifest.json"))?)?;
+    change(&mut manifest);
+    fs::write(
+        host.scratch("share/cnuas")?.join("manifest.json"),
+        manifest.to_string(),
+    )?;
+    let cnuas = host.scratch("bin")?.join("cnuas");
+    fs::copy(checkout("build/bin/cnuas"), &cnuas)?;
+    Ok(cnuas)
+}
+
+/// The same, with one file of its guests replaced.
+fn install_with_guest_file(host: &Host, path: &str, content: &str) -> Result<PathBuf> {
+    let overlay = host.scratch("overlay")?;
+    let file = overlay.join(path);
+    fs::create_dir_all(file.parent().context("no folder")?)?;
+    fs::write(&file, content)?;
+    fs::set_permissions(&file, Permissions::from_mode(0o755))?;
+    install(host, |manifest| {
+        if let Some(overlays) = manifest["overlays"].as_array_mut() {
+            overlays.push(json!(overlay));
+        }
+    })
+}
+
+fn an_interrupted_start_leaves_nothing() -> Result<()> {
+    let host = Host::new()?;
+    // These guests never come up, so the signal cannot be too late.
+    let stall = "#!/bin/sh\nexec sleep infinity\n";
+    let cnuas = install_with_guest_file(&host, "usr/sbin/cnuas-load", stall)?;
+
+    for (signal, words) in [
+        (Signal::INT, "lab up"),
+        (Signal::INT, "lab run -- true"),
+        (Signal::TERM, "lab up"),
+        (Signal::HUP, "lab up"),
+    ] {
+        let mut command = host.command(&cnuas);
+        let start = Process::start(command.args(words.split(' ')).process_group(0))?;
+        wait_until("both guests are booting", || {
+            Ok(host.attempt("vm list")?.text().matches("booting").count() == 2)
+        })?;
+        // To the whole group, as a terminal sends it.
+        kill_process_group(start.pid(), signal)?;
+        let output = start.finish()?;
+        ensure!(output.exited_with(0).is_err(), "success of {output}");
+        output.complained_of("nterrupted")?;
+        check_nothing_is_left(&host)?;
+    }
+    Ok(())
+}
+
+fn a_failed_start_names_its_cause_and_leaves_nothing() -> Result<()> {
+    let host = Host::new()?;
+    let start = |cnuas: &Path, options: &[&str]| -> Result<Output> {
+        let mut command = host.command(cnuas);
+        command.args(["lab", "up", "--nodes", "1", "--accel", "tcg"]);
+        let output = Process::start(command.args(options))?.finish()?;
+        ensure!(output.exited_with(0).is_err(), "success of {output}");
+        check_nothing_is_left(&host)?;
+        Ok(output)
+    };
+
+    let cnuas = checkout("build/bin/cnuas");
+    start(&cnuas, &["--share", "/no/such/folder"])?.complained_of("/no/such/folder")?;
+
+    let dying = json!(["/bin/sh", "-c", "echo the last words >&2; exit 1"]);
+    for (part, cause) in [("switch", "the switch"), ("qemu", "QEMU ended")] {
+        let cnuas = install(&host, |manifest| manifest[part] = dying.clone())?;
+        let output = start(&cnuas, &[])?;
+        output
+            .complained_of(cause)?
+            .complained_of("the last words")?;
+    }
+
+    let cnuas = install_with_guest_file(&host, "usr/lib/cnuas/cnuas_net.ko", "no module")?;
+    let output = start(&cnuas, &[])?;
+    output
+        .exited_with(1)?
+        .complained_of("vm-a did not come up")?;
+    output.complained_of("could not load cnuas_net").map(drop)
+}

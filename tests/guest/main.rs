@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The tests that need guests. `make test-guest` builds what they need, and runs them.
+
+mod checks;
+mod suite;
+mod verbs;
+
+mod command;
+mod data_path;
+mod demo;
+mod device;
+mod kernel_log;
+mod life_cycle;
+mod modules;
+mod netdev;
+mod soft_roce;
+mod stock_programs;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = suite::Suite::default();
+    device::add(&mut suite);
+    stock_programs::add(&mut suite);
+    data_path::add(&mut suite);
+    netdev::add(&mut suite);
+    command::add(&mut suite);
+    modules::add(&mut suite);
+    soft_roce::add(&mut suite);
+    kernel_log::add(&mut suite);
+    life_cycle::add(&mut suite);
+    demo::add(&mut suite);
+    suite.run()
+}

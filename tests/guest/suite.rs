@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Runs the tests one at a time, in as few labs as it can.
+//!
+//! A test that passes has left its lab as it found it, and hands it on. A test that fails takes its
+//! lab with it, and the next one boots another.
+
+use std::any::type_name_of_val;
+use std::cell::RefCell;
+use std::process::ExitCode;
+
+use anyhow::{anyhow, Context, Result};
+use cnuas_tests::{checkout, Lab};
+use libtest_mimic::{Arguments, Trial};
+
+/// The kinds of shared lab. Each has the test programs in `/share`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setup {
+    /// Two guests, as `cnuas lab up` starts them.
+    Plain,
+    /// One guest whose two CPUs let threads really run at once.
+    TwoCpus,
+    /// Like `Plain`, but `vm-b` has `rxe0` on the adapter's netdev, and no `cnuas_ib`.
+    SoftRoce,
+}
+
+impl Setup {
+    fn boot(self) -> Result<Lab> {
+        let share = checkout("build/tests/share");
+        let share = share.to_str().context("the path is not UTF-8")?;
+        match self {
+            Self::Plain => Lab::up(2, &["--share", share]),
+            Self::TwoCpus => Lab::up(1, &["--share", share, "--cpus", "2"]),
+            Self::SoftRoce => {
+                let lab = Self::Plain.boot()?;
+                lab.watch(|lab| {
+                    lab.b().run("rmmod cnuas_ib")?;
+                    lab.b().add_soft_roce("eth0")?;
+                    lab.b().gid_index("rxe0", &lab.b().ipv4())
+                })?;
+                Ok(lab)
+            }
+        }
+    }
+}
+
+thread_local! {
+    /// What the last test has handed on: a lab, or the reason why one of that kind does not boot.
+    static SPARE: RefCell<Option<(Setup, Result<Lab>)>> = const { RefCell::new(None) };
+}
+
+fn in_shared_lab(setup: Setup, test: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    let spare = SPARE.take().filter(|(kind, _)| *kind == setup);
+    let lab = spare.map_or_else(|| setup.boot(), |(_, lab)| lab);
+    let result = match &lab {
+        Ok(lab) => Ok(lab.watch(test)?),
+        Err(error) => Err(anyhow!("the lab did not start: {error:#}")),
+    };
+    SPARE.set(Some((setup, lab)));
+    result
+}
+
+/// The tests, each with the kind of lab that it shares, if any.
+#[derive(Default)]
+pub struct Suite(Vec<(Option<Setup>, Trial)>);
+
+impl Suite {
+    /// Adds a function as a test in a shared lab, under the function's name.
+    pub fn add(&mut self, setup: Setup, test: impl FnOnce(&Lab) -> Result<()> + Send + 'static) {
+        self.add_named(setup, name_of(&test), test);
+    }
+
+    /// Adds a test in a shared lab.
+    pub fn add_named(
+        &mut self,
+        setup: Setup,
+        name: &str,
+        test: impl FnOnce(&Lab) -> Result<()> + Send + 'static,
+    ) {
+        self.push(Some(setup), name, move || in_shared_lab(setup, test));
+    }
+
+    /// Adds a function as a test that starts its own labs, while no other is up.
+    pub fn add_alone(&mut self, test: impl FnOnce() -> Result<()> + Send + 'static) {
+        self.push(None, name_of(&test), || {
+            SPARE.take();
+            test()
+        });
+    }
+
+    fn push(
+        &mut self,
+        setup: Option<Setup>,
+        name: &str,
+        test: impl FnOnce() -> Result<()> + Send + 'static,
+    ) {
+        let run = || test().map_err(|error| format!("{error:?}").into());
+        self.0.push((setup, Trial::test(name, run)));
+    }
+
+    /// Runs those that the command line picks.
+    pub fn run(mut self) -> ExitCode {
+        // With one thread, the tests run on this one and in order.
+        let arguments = Arguments {
+            test_threads: Some(1),
+            ..Arguments::from_args()
+        };
+        self.0.sort_by_key(|&(setup, _)| (setup.is_none(), setup));
+        let trials = self.0.into_iter().map(|(_, trial)| trial).collect();
+        let conclusion = libtest_mimic::run(&arguments, trials);
+        SPARE.take();
+        conclusion.exit_code()
+    }
+}
+
+fn name_of<T>(function: &T) -> &'static str {
+    type_name_of_val(function).trim_start_matches("guest::")
+}

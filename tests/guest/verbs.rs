@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Runs the scenarios of the `verbs` program, whose source is in `tests/verbs`.
+
+use anyhow::Result;
+use cnuas_tests::{Guest, Lab, Listens, Output};
+
+const TCP_PORT: u16 = 18600;
+
+/// Where one end of a scenario runs.
+#[derive(Clone)]
+pub struct End<'a> {
+    pub guest: Guest<'a>,
+    pub device: &'static str,
+    pub address: String,
+}
+
+impl<'a> End<'a> {
+    /// The guest's adapter, at its IPv4 address.
+    pub fn ipv4(guest: Guest<'a>) -> Self {
+        Self::at(guest, &guest.ipv4())
+    }
+
+    /// The guest's adapter, at its IPv6 address.
+    pub fn ipv6(guest: Guest<'a>) -> Self {
+        Self::at(guest, &guest.ipv6())
+    }
+
+    /// The guest's adapter, at any of its addresses.
+    pub fn at(guest: Guest<'a>, address: &str) -> Self {
+        Self {
+            guest,
+            device: "cnuas0",
+            address: address.to_owned(),
+        }
+    }
+
+    fn command(&self, scenario: &str) -> String {
+        format!("/share/verbs {scenario} {} {}", self.device, self.address)
+    }
+}
+
+/// Runs a scenario that has one end.
+pub fn alone(scenario: &str, guest: Guest) -> Result<()> {
+    guest.run(&End::ipv4(guest).command(scenario)).map(drop)
+}
+
+/// Runs a scenario that has two.
+pub fn between(scenario: &str, requester: &End, responder: &End) -> Result<()> {
+    under("", scenario, requester, responder).map(drop)
+}
+
+/// The same, with each end run by the command `tool`. Returns the output of both.
+pub fn under(tool: &str, scenario: &str, requester: &End, responder: &End) -> Result<[Output; 2]> {
+    let command = |end: &End| format!("{tool} {} {TCP_PORT}", end.command(scenario));
+    let listens = Listens::Tcp(TCP_PORT);
+    let server = responder.guest.serve(listens, &command(responder))?;
+    let client = format!("{} {}", command(requester), responder.address);
+    server.with_client(requester.guest, &client)
+}
+
+/// Runs a scenario from `vm-a` to `vm-b`, over IPv4.
+pub fn across(scenario: &str, lab: &Lab) -> Result<()> {
+    between(scenario, &End::ipv4(lab.a()), &End::ipv4(lab.b()))
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Commands in one guest.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{Host, Output, Process};
+
+/// One guest of a running lab.
+#[derive(Clone, Copy)]
+pub struct Guest<'a> {
+    host: &'a Host,
+    /// 1 for `vm-a`, and so on. Each of its addresses ends in this.
+    number: u8,
+}
+
+/// How to tell that a server is ready.
+#[derive(Clone, Copy)]
+pub enum Listens {
+    /// On this TCP port.
+    Tcp(u16),
+    /// On an rdma_cm id.
+    RdmaCm,
+}
+
+/// A server that is ready for its client.
+pub struct Server(Process);
+
+impl Server {
+    /// Runs the client's `command` in `guest`. Both must succeed; the client's output is first.
+    pub fn with_client(self, guest: Guest, command: &str) -> Result<[Output; 2]> {
+        guest.start(command)?.succeed_with(self.0)
+    }
+}
+
+impl<'a> Guest<'a> {
+    /// The guest with this number, from 1, of the host's lab.
+    pub fn new(host: &'a Host, number: u8) -> Self {
+        Self { host, number }
+    }
+
+    /// Its name, such as `vm-a`.
+    pub fn name(self) -> String {
+        format!("vm-{}", char::from(b'a' + self.number - 1))
+    }
+
+    /// The adapter's IPv4 address.
+    pub fn ipv4(self) -> String {
+        format!("192.0.2.{}", self.number)
+    }
+
+    /// The adapter's IPv6 address.
+    pub fn ipv6(self) -> String {
+        format!("2001:db8::{}", self.number)
+    }
+
+    /// The adapter's permanent MAC address.
+    pub fn mac(self) -> String {
+        format!("02:43:4e:00:00:{:02x}", self.number)
+    }
+
+    /// Its address on the direct virtio-net link.
+    pub fn virtio_address(self) -> String {
+        format!("198.51.100.{}", self.number)
+    }
+
+    /// `cnuas vm exec`, with `words` as the command.
+    pub fn exec(self, words: &[&str]) -> Command {
+        let mut command = self.host.cnuas(&format!("vm exec {} --", self.name()));
+        command.args(words);
+        command
+    }
+
+    /// Starts a shell script, which ends at its first failure.
+    pub fn start(self, script: &str) -> Result<Process> {
+        Process::start(&mut self.exec(&["sh", "-ec", script]))
+    }
+
+    /// Runs a script, whatever its status.
+    pub fn attempt(self, script: &str) -> Result<Output> {
+        self.start(script)?.finish()
+    }
+
+    /// Runs a script, which must succeed, and returns its standard output.
+    pub fn run(self, script: &str) -> Result<String> {
+        self.start(script)?.succeed()
+    }
+
+    /// Runs a script that prints JSON.
+    pub fn json(self, script: &str) -> Result<Value> {
+        let text = self.run(script)?;
+        serde_json::from_str(&text).with_context(|| format!("`{script}` printed {text}"))
+    }
+
+    /// Waits until the shell command `condition` succeeds.
+    pub fn wait_until(self, condition: &str) -> Result<()> {
+        self.run(&format!("until {condition}; do sleep 0.03; done"))?;
+        Ok(())
+    }
+
+    /// Starts `command`, whose words spaces separate, and waits until it listens.
+    pub fn serve(self, listens: Listens, command: &str) -> Result<Server> {
+        let condition = match listens {
+            Listens::Tcp(port) => format!("grep ':{port:04X} 0*:0000 0A' /proc/net/tcp*"),
+            Listens::RdmaCm => "rdma resource show cm_id | grep LISTEN".to_owned(),
+        };
+        let mut exec = self.exec(&["sh", "-c", include_str!("serve.sh"), &condition]);
+        let mut process = Process::start(exec.args(command.split_whitespace()))?;
+        process.wait_for("ready to serve")?;
+        Ok(Server(process))
+    }
+
+    /// The index of the device's GID for an IPv4 address, once it has one.
+    pub fn gid_index(self, device: &str, address: &str) -> Result<u8> {
+        let [a, b, c, d] = address.parse::<std::net::Ipv4Addr>()?.octets();
+        let file = self.run(&format!(
+            "cd /sys/class/infiniband/{device}/ports/1/gids
+             until grep -ls ':ffff:{a:02x}{b:02x}:{c:02x}{d:02x}$' ?; do sleep 0.03; done"
+        ))?;
+        let index = file.trim().parse();
+        index.with_context(|| format!("{address} is in these GIDs: {file}"))
+    }
+
+    /// Puts Soft-RoCE on a netdev, as `rxe0`, and waits for its port.
+    pub fn add_soft_roce(self, netdev: &str) -> Result<()> {
+        self.run(&format!(
+            "modprobe rdma_rxe; rdma link add rxe0 type rxe netdev {netdev}"
+        ))?;
+        self.wait_until("grep ACTIVE /sys/class/infiniband/rxe0/ports/1/state")
+    }
+}

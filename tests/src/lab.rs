@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! A running lab, and the watch over its guests' kernel logs.
+
+use anyhow::{ensure, Context, Result};
+
+use crate::{kernel_log, Guest, Host, Process};
+
+const TAKE_LOG: &[&str] = &["dmesg", "--read-clear", "--raw"];
+
+/// A lab on a host of its own. Dropping it removes it.
+pub struct Lab {
+    host: Host,
+    nodes: u8,
+}
+
+impl Lab {
+    /// Runs `cnuas lab up` with these options, and checks the logs of the boot.
+    pub fn up(nodes: u8, options: &[&str]) -> Result<Self> {
+        let host = Host::new()?;
+        let mut command = host.cnuas(&format!("lab up --nodes {nodes}"));
+        Process::start(command.args(options))?.succeed()?;
+        let lab = Self { host, nodes };
+        for guest in lab.guests() {
+            lab.check_boot(guest)?;
+        }
+        Ok(lab)
+    }
+
+    /// The host that it runs on.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// `vm-a`.
+    pub fn a(&self) -> Guest {
+        Guest::new(&self.host, 1)
+    }
+
+    /// `vm-b`.
+    pub fn b(&self) -> Guest {
+        Guest::new(&self.host, 2)
+    }
+
+    /// All guests, in order.
+    pub fn guests(&self) -> impl Iterator<Item = Guest> {
+        (1..=self.nodes).map(|number| Guest::new(&self.host, number))
+    }
+
+    /// Does `work`, and fails it if a guest's kernel logs a fault meanwhile.
+    pub fn watch<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        match (work(self), self.check_kernel_logs()) {
+            (Err(error), Err(logs)) => Err(error.context(format!("{logs:#}"))),
+            (result, logs) => logs.and(result),
+        }
+    }
+
+    /// Checks what each guest's kernel has logged since the last check.
+    pub fn check_kernel_logs(&self) -> Result<()> {
+        let readers: Vec<_> = self.guests().map(take_log).collect();
+        // All are read before any is judged, so that no fault is left over for the next check.
+        let logs: Vec<_> = readers.into_iter().map(|log| log?.succeed()).collect();
+        let mut logs = self.guests().zip(logs);
+        logs.try_for_each(|(guest, log)| self.judge(guest, log))
+    }
+
+    /// Checks the log of a guest that was booted on purpose.
+    pub fn check_boot(&self, guest: Guest) -> Result<()> {
+        let log = take_log(guest)?.succeed()?;
+        let ours = kernel_log::since_init(&log).context("the log holds no boot")?;
+        self.judge(guest, Ok(ours.to_owned()))
+    }
+
+    fn judge(&self, guest: Guest, log: Result<String>) -> Result<()> {
+        let name = guest.name();
+        let verdict = log.and_then(|log| {
+            let faults = kernel_log::faults(&log).join("\n");
+            ensure!(faults.is_empty(), "{name}'s kernel logged:\n{faults}");
+            Ok(())
+        });
+        // Only the console has the last words of a kernel that has died or rebooted.
+        verdict.with_context(|| match self.host.attempt(&format!("vm console {name}")) {
+            Ok(console) => format!("{name} is not well; {console}"),
+            Err(error) => format!("{name} is not well, and has no console: {error}"),
+        })
+    }
+}
+
+fn take_log(guest: Guest) -> Result<Process> {
+    Process::start(&mut guest.exec(TAKE_LOG))
+}

@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Child processes that cannot hang their parent, and whose failures show what they printed.
+
+use std::fmt;
+use std::io::{Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure, Context, Result};
+use rustix::process::Pid;
+
+/// How long anything may take. It is there to end a hang, and far above what a busy host needs.
+const DEADLINE: Duration = Duration::from_secs(200);
+/// How often a condition that announces nothing is looked at.
+const TICK: Duration = Duration::from_millis(10);
+/// How much of the end of each stream a failure shows.
+const SHOWN_BYTES: usize = 6000;
+
+/// Waits until `condition` holds; `what` names it.
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !condition()? {
+        ensure!(start.elapsed() < DEADLINE, "waited in vain until {what}");
+        thread::sleep(TICK);
+    }
+    Ok(())
+}
+
+/// What a command has done so far.
+#[derive(Clone, Default)]
+pub struct Output {
+    command: String,
+    /// How it ended, once it has and both of its streams are closed.
+    pub status: Option<ExitStatus>,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+}
+
+impl Output {
+    /// Checks the exit code.
+    pub fn exited_with(&self, code: i32) -> Result<&Self> {
+        let actual = self.status.and_then(|status| status.code());
+        ensure!(actual == Some(code), "expected exit code {code} of {self}");
+        Ok(self)
+    }
+
+    /// Checks that the standard error holds `text`.
+    pub fn complained_of(&self, text: &str) -> Result<&Self> {
+        let complaint = String::from_utf8_lossy(&self.stderr);
+        ensure!(complaint.contains(text), "expected {text:?} from {self}");
+        Ok(self)
+    }
+
+    /// The standard output, as text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    fn failed(&self) -> bool {
+        self.status.is_some_and(|status| !status.success())
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.status {
+            Some(status) => writeln!(f, "{} ({status})", self.command)?,
+            None => writeln!(f, "{} (still running)", self.command)?,
+        }
+        for (name, bytes) in [("out", &self.stdout), ("err", &self.stderr)] {
+            let (_, end) = bytes.split_at(bytes.len().saturating_sub(SHOWN_BYTES));
+            for line in String::from_utf8_lossy(end).lines() {
+                writeln!(f, "  {name}| {line}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Chunk {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+}
+
+/// A running command. Dropping it kills it.
+pub struct Process {
+    child: Child,
+    chunks: Receiver<Chunk>,
+    started: Instant,
+    output: Output,
+}
+
+impl Process {
+    /// Starts `command` with an empty standard input.
+    pub fn start(command: &mut Command) -> Result<Self> {
+        Self::start_with_input(command, Vec::new())
+    }
+
+    /// Starts `command` with `input` as its standard input.
+    pub fn start_with_input(command: &mut Command, input: Vec<u8>) -> Result<Self> {
+        let words: Vec<_> = command.get_args().collect();
+        let name = format!("{:?} {words:?}", command.get_program());
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
+
+        let (sender, chunks) = mpsc::channel();
+        let mut stdin = child.stdin.take().context("no pipe")?;
+        thread::spawn(move || stdin.write_all(&input));
+        let stdout = child.stdout.take().context("no pipe")?;
+        forward(stdout, Chunk::Stdout, sender.clone());
+        let stderr = child.stderr.take().context("no pipe")?;
+        forward(stderr, Chunk::Stderr, sender);
+
+        Ok(Self {
+            child,
+            chunks,
+            started: Instant::now(),
+            output: Output {
+                command: name,
+                ..Output::default()
+            },
+        })
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// Waits until it has printed `text`, on either stream.
+    pub fn wait_for(&mut self, text: &str) -> Result<()> {
+        let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
+        while !(holds(&self.output.stdout) || holds(&self.output.stderr)) {
+            let output = &self.output;
+            ensure!(output.status.is_none(), "expected {text:?} from {output}");
+            self.advance()?;
+        }
+        Ok(())
+    }
+
+    /// Waits for its end, whatever its status.
+    pub fn finish(mut self) -> Result<Output> {
+        while self.output.status.is_none() {
+            self.advance()?;
+        }
+        Ok(std::mem::take(&mut self.output))
+    }
+
+    /// Waits for its success, and returns its standard output.
+    pub fn succeed(self) -> Result<String> {
+        Ok(self.finish()?.exited_with(0)?.text())
+    }
+
+    /// Waits for the success of two that depend on each other. The first failure ends the wait, and
+    /// shows both.
+    pub fn succeed_with(mut self, mut other: Self) -> Result<[Output; 2]> {
+        while self.output.status.is_none() || other.output.status.is_none() {
+            let late = self.advance().and(other.advance()).is_err();
+            if late || self.output.failed() || other.output.failed() {
+                let verdict = if late { "hung" } else { "failed" };
+                bail!("one of two {verdict}:\n{}{}", self.output, other.output);
+            }
+        }
+        Ok([self.finish()?, other.finish()?])
+    }
+
+    /// Takes in what has happened, waiting at most a tick for it.
+    fn advance(&mut self) -> Result<()> {
+        match self.chunks.recv_timeout(TICK) {
+            Ok(Chunk::Stdout(bytes)) => self.output.stdout.extend(bytes),
+            Ok(Chunk::Stderr(bytes)) => self.output.stderr.extend(bytes),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                self.output.status = self.child.try_wait()?;
+                if self.output.status.is_none() {
+                    thread::sleep(TICK / 10);
+                }
+            }
+        }
+        let in_time = self.started.elapsed() < DEADLINE;
+        ensure!(in_time, "no end within {DEADLINE:?} to {}", self.output);
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn forward(mut pipe: impl Read + Send + 'static, wrap: fn(Vec<u8>) -> Chunk, to: Sender<Chunk>) {
+    thread::spawn(move || loop {
+        let mut bytes = vec![0; 64 * 1024];
+        let length = pipe.read(&mut bytes).unwrap_or(0);
+        bytes.truncate(length);
+        if bytes.is_empty() || to.send(wrap(bytes)).is_err() {
+            break;
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sh(script: &str) -> Process {
+        Process::start(Command::new("sh").args(["-c", script])).unwrap()
+    }
+
+    #[test]
+    fn a_missed_deadline_shows_the_output() {
+        let mut process = sh("echo $((6 * 7)); exec sleep infinity");
+        process.wait_for("42").unwrap();
+        process.started -= DEADLINE;
+        let error = process.succeed().unwrap_err().to_string();
+        assert!(error.contains("still running") && error.contains("out| 42"));
+    }
+
+    #[test]
+    fn a_failure_ends_the_wait_for_its_partner() {
+        let partner = sh("exec sleep infinity");
+        let error = partner.succeed_with(sh("echo broken >&2; exit 3")).err();
+        assert!(error.unwrap().to_string().contains("err| broken"));
+    }
+
+    #[test]
+    fn an_early_end_ends_the_wait_for_text() {
+        assert!(sh("true").wait_for("listening").is_err());
+    }
+}

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+# shellcheck shell=sh
+#
+# sh -c SCRIPT CONDITION COMMAND...
+#
+# Becomes COMMAND, and says "ready to serve" once the shell command CONDITION succeeds.
+{
+	until eval "$0" >/dev/null; do
+		[ -d /proc/$$ ] || exit
+		sleep 0.03
+	done
+	echo "ready to serve" >&2
+} &
+exec "$@"

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* UD: data, the GRH, the Q_Key, and an answer to the address that a completion gives. */
+#include <arpa/inet.h>
+#include <netinet/ip.h>
+#include <string.h>
+
+#include "scenario.h"
+
+#define UD_MTU 4096
+
+struct station {
+	struct queues queues;
+	struct ibv_mr *header;
+	struct ibv_mr *data;
+};
+
+static struct station station_create(struct node *node)
+{
+	struct settings settings = defaults;
+
+	settings.type = IBV_QPT_UD;
+	return (struct station){
+		.queues = queues_connect(node, settings),
+		.header = region_create(node, sizeof(struct ibv_grh)),
+		.data = region_create(node, UD_MTU),
+	};
+}
+
+static void station_destroy(struct station *station)
+{
+	queues_destroy(&station->queues);
+	region_destroy(station->header);
+	region_destroy(station->data);
+}
+
+/* Sends the seed's pattern, with the seed as immediate data if it is odd. */
+static void transmit(struct station *station, struct ibv_ah *ah, uint32_t qkey, size_t length,
+		     unsigned int seed)
+{
+	struct ibv_mr *region = region_create(station->queues.node, length);
+	struct message message = message_place(region, length, 1 + seed % 4, seed);
+	struct ibv_send_wr wr = request(seed % 2 ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND, &message,
+					(struct target){});
+
+	message_fill(&message, seed);
+	wr.imm_data = htonl(seed);
+	wr.wr.ud.ah = ah;
+	wr.wr.ud.remote_qpn = station->queues.peer_qpn;
+	wr.wr.ud.remote_qkey = qkey;
+	CHECK_EQ(complete(&station->queues, wr).opcode, IBV_WC_SEND);
+	region_destroy(region);
+}
+
+/* Posts a receive with a piece of its own for the GRH, and returns the place of the data. */
+static struct message expect(struct station *station, size_t length, unsigned int seed)
+{
+	struct message data = message_place(station->data, length, 1 + seed % 3, ~seed);
+	struct message all = { .count = 1 + data.count };
+
+	all.pieces[0] = (struct ibv_sge){
+		(uintptr_t)station->header->addr, sizeof(struct ibv_grh), station->header->lkey
+	};
+	memcpy(&all.pieces[1], data.pieces, data.count * sizeof(*data.pieces));
+	memset(station->header->addr, 0, sizeof(struct ibv_grh));
+	post_receive(&station->queues, &all, seed);
+	return data;
+}
+
+/* The GRH holds the packet's IPv6 header, or its IPv4 header in the last 20 bytes. */
+static void check_addresses(const struct node *node, const struct ibv_grh *grh)
+{
+	const struct iphdr *ipv4 = (const struct iphdr *)(grh + 1) - 1;
+
+	if (IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)&node->gid)) {
+		CHECK_EQ(ipv4->version, 4);
+		CHECK(!memcmp(&ipv4->saddr, &node->peer_gid.raw[12], sizeof(ipv4->saddr)));
+		CHECK(!memcmp(&ipv4->daddr, &node->gid.raw[12], sizeof(ipv4->daddr)));
+	} else {
+		CHECK_EQ(ntohl(grh->version_tclass_flow) >> 28, 6);
+		CHECK(!memcmp(&grh->sgid, &node->peer_gid, sizeof(grh->sgid)));
+		CHECK(!memcmp(&grh->dgid, &node->gid, sizeof(grh->dgid)));
+	}
+}
+
+static struct ibv_wc receive(struct station *station, const struct message *data, unsigned int seed)
+{
+	struct ibv_wc done = await(station->queues.recv_cq, seed, IBV_WC_SUCCESS);
+
+	message_check(data, seed);
+	check_addresses(station->queues.node, station->header->addr);
+	CHECK_EQ(done.opcode, IBV_WC_RECV);
+	CHECK_EQ(done.byte_len, sizeof(struct ibv_grh) + data->length);
+	CHECK_EQ(done.src_qp, station->queues.peer_qpn);
+	CHECK(done.wc_flags & IBV_WC_GRH);
+	CHECK_EQ(!!(done.wc_flags & IBV_WC_WITH_IMM), seed % 2);
+	if (seed % 2)
+		CHECK_EQ(ntohl(done.imm_data), seed);
+	return done;
+}
+
+static struct ibv_ah *address_of_peer(struct node *node)
+{
+	struct ibv_ah_attr path = path_to_peer(node);
+
+	return MADE(ibv_create_ah(node->pd, &path));
+}
+
+SCENARIO(datagram_sizes)
+{
+	static const size_t lengths[] = { 0, 1, 2, 3, 4, 255, 256, 257, 1024, UD_MTU - 1, UD_MTU };
+	struct station station = station_create(node);
+	unsigned int seed = 0;
+
+	FOR_EACH(length, lengths) {
+		unsigned int question = ++seed, answer = question + 1001;
+		struct message data = expect(&station, *length, node->requester ? answer : question);
+		struct ibv_ah *ah;
+
+		step("%zu bytes", *length);
+		barrier(node);
+		if (node->requester) {
+			ah = address_of_peer(node);
+			transmit(&station, ah, QKEY, *length, question);
+			receive(&station, &data, answer);
+		} else {
+			struct ibv_wc done = receive(&station, &data, question);
+
+			ah = MADE(ibv_create_ah_from_wc(node->pd, &done, station.header->addr, PORT));
+			transmit(&station, ah, QKEY, *length, answer);
+		}
+		MUST(ibv_destroy_ah(ah));
+	}
+	station_destroy(&station);
+}
+
+/* The only receive goes to the second datagram, because the first has a wrong Q_Key. */
+SCENARIO(wrong_qkey)
+{
+	struct station station = station_create(node);
+
+	if (node->requester) {
+		struct ibv_ah *ah = address_of_peer(node);
+
+		barrier(node);
+		transmit(&station, ah, QKEY + 1, 100, 1);
+		transmit(&station, ah, QKEY, 100, 2);
+		MUST(ibv_destroy_ah(ah));
+	} else {
+		struct message data = expect(&station, 100, 2);
+
+		barrier(node);
+		receive(&station, &data, 2);
+	}
+	station_destroy(&station);
+}

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+#include "check.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* Below the harness's deadline, which could not say where the program was. */
+#define STEP_SECONDS 60
+
+static char current_step[200] = "starting";
+
+static void stuck(int signal)
+{
+	(void)signal;
+	dprintf(STDERR_FILENO, "stuck in: %s\n", current_step);
+	_exit(1);
+}
+
+void step(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(current_step, sizeof(current_step), format, arguments);
+	va_end(arguments);
+	signal(SIGALRM, stuck);
+	alarm(STEP_SECONDS);
+}
+
+void fail_at(const char *file, int line, const char *format, ...)
+{
+	char reason[400];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(reason, sizeof(reason), format, arguments);
+	va_end(arguments);
+	dprintf(STDERR_FILENO, "%s:%d: %s\n  in: %s\n", file, line, reason, current_step);
+	_exit(1);
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Checks that end the program with the place, the reason and the step that it had reached. */
+#ifndef CHECK_H
+#define CHECK_H
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define FOR_EACH(item, array) \
+	for (__typeof__(&(array)[0]) item = (array); item < (array) + ARRAY_SIZE(array); item++)
+
+/* Names what the program does next. If that never ends, the program fails with this name. */
+__attribute__((format(printf, 1, 2))) void step(const char *format, ...);
+
+__attribute__((format(printf, 3, 4), noreturn))
+void fail_at(const char *file, int line, const char *format, ...);
+
+#define FAIL(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
+
+#define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
+
+#define CHECK_EQ(actual, expected) ({						\
+	long long actual_ = (actual), expected_ = (expected);			\
+	if (actual_ != expected_)						\
+		FAIL("%s is %lld, not %lld (%s)", #actual, actual_, expected_, #expected); \
+})
+
+/* For a call that returns zero, or else an error number or -1. */
+#define MUST(call) ({								\
+	int result_ = (call);							\
+	if (result_)								\
+		FAIL("%s returned %d (errno: %m)", #call, result_);		\
+})
+
+/* For a call that returns an object, or else NULL. */
+#define MADE(call) ((call) ?: (FAIL("%s: %m", #call), NULL))
+
+#endif

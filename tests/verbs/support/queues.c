@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+#include "queues.h"
+
+#include "check.h"
+
+const struct settings defaults = {
+	.type = IBV_QPT_RC,
+	.depth = 16,
+	.mtu = IBV_MTU_1024,
+	.access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+	.timeout = 18,
+	.rnr_retry = 7,
+};
+
+struct queues queues_create(struct node *node, struct settings settings)
+{
+	struct ibv_comp_channel *channel = MADE(ibv_create_comp_channel(node->context));
+	struct ibv_qp_init_attr init = {
+		.qp_type = settings.type,
+		.send_cq = MADE(ibv_create_cq(node->context, settings.depth, NULL, channel, 0)),
+		.recv_cq = MADE(ibv_create_cq(node->context, settings.depth, NULL, channel, 0)),
+		.cap = { settings.depth, settings.depth, MAX_PIECES, MAX_PIECES, MAX_INLINE },
+	};
+	struct ibv_qp *qp = MADE(ibv_create_qp(node->pd, &init));
+
+	return (struct queues){ node, settings, channel, init.send_cq, init.recv_cq, qp, qp->qp_num };
+}
+
+void queues_start(struct queues *queues)
+{
+	static const struct {
+		enum ibv_qp_state state;
+		int rc_mask;
+		int ud_mask;
+	} ladder[] = {
+		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+		  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY },
+		{ IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+		  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER, 0 },
+		{ IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+		  IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_SQ_PSN },
+	};
+	struct ibv_qp_attr attributes = {
+		.port_num = PORT,
+		.qp_access_flags = queues->settings.access,
+		.qkey = QKEY,
+		.ah_attr = path_to_peer(queues->node),
+		.path_mtu = queues->settings.mtu,
+		.dest_qp_num = queues->peer_qpn,
+		.rq_psn = FIRST_PSN,
+		.sq_psn = FIRST_PSN,
+		.max_dest_rd_atomic = 16,
+		.max_rd_atomic = 16,
+		.min_rnr_timer = 12,
+		.timeout = queues->settings.timeout,
+		.retry_cnt = 7,
+		.rnr_retry = queues->settings.rnr_retry,
+	};
+
+	FOR_EACH(rung, ladder) {
+		int mask = queues->settings.type == IBV_QPT_RC ? rung->rc_mask : rung->ud_mask;
+
+		attributes.qp_state = rung->state;
+		MUST(ibv_modify_qp(queues->qp, &attributes, IBV_QP_STATE | mask));
+	}
+}
+
+struct queues queues_connect(struct node *node, struct settings settings)
+{
+	struct queues queues = queues_create(node, settings);
+
+	exchange(node, &queues.qp->qp_num, &queues.peer_qpn, sizeof(queues.peer_qpn));
+	queues_start(&queues);
+	barrier(node);
+	return queues;
+}
+
+void queues_destroy(struct queues *queues)
+{
+	/* Until the other end is done too, it may need an acknowledgement again. */
+	if (queues->node->control >= 0)
+		barrier(queues->node);
+	check_empty(queues->send_cq);
+	check_empty(queues->recv_cq);
+	MUST(ibv_destroy_qp(queues->qp));
+	MUST(ibv_destroy_cq(queues->send_cq));
+	MUST(ibv_destroy_cq(queues->recv_cq));
+	MUST(ibv_destroy_comp_channel(queues->channel));
+}
+
+void set_state(struct queues *queues, enum ibv_qp_state state)
+{
+	MUST(ibv_modify_qp(queues->qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE));
+}
+
+enum ibv_qp_state state_of(struct queues *queues)
+{
+	struct ibv_qp_attr attributes;
+	struct ibv_qp_init_attr init;
+
+	MUST(ibv_query_qp(queues->qp, &attributes, IBV_QP_STATE, &init));
+	return attributes.qp_state;
+}
+
+struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct message *message, struct target target)
+{
+	return (struct ibv_send_wr){
+		.opcode = opcode,
+		.send_flags = IBV_SEND_SIGNALED,
+		.sg_list = message->pieces,
+		.num_sge = message->count,
+		.wr.rdma = { target.address, target.rkey },
+	};
+}
+
+struct ibv_send_wr empty_send(uint64_t id)
+{
+	return (struct ibv_send_wr){
+		.wr_id = id,
+		.opcode = IBV_WR_SEND,
+		.send_flags = IBV_SEND_SIGNALED,
+	};
+}
+
+void post_send(struct queues *queues, struct ibv_send_wr request)
+{
+	struct ibv_send_wr *refused;
+
+	MUST(ibv_post_send(queues->qp, &request, &refused));
+}
+
+void post_receive(struct queues *queues, struct message *message, uint64_t id)
+{
+	struct ibv_recv_wr *refused, receive = {
+		.wr_id = id,
+		.sg_list = message ? message->pieces : NULL,
+		.num_sge = message ? message->count : 0,
+	};
+
+	MUST(ibv_post_recv(queues->qp, &receive, &refused));
+}
+
+struct ibv_wc await(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status status)
+{
+	struct ibv_wc completion;
+	int polled;
+
+	do
+		polled = ibv_poll_cq(cq, 1, &completion);
+	while (!polled);
+	CHECK_EQ(polled, 1);
+	if (completion.wr_id != id || completion.status != status)
+		FAIL("request %lu ended in \"%s\"; expected was request %lu with \"%s\"",
+		     completion.wr_id, ibv_wc_status_str(completion.status), id,
+		     ibv_wc_status_str(status));
+	return completion;
+}
+
+struct ibv_wc complete(struct queues *queues, struct ibv_send_wr request)
+{
+	post_send(queues, request);
+
+	struct ibv_wc completion = await(queues->send_cq, request.wr_id, IBV_WC_SUCCESS);
+
+	CHECK_EQ(completion.qp_num, queues->qp->qp_num);
+	return completion;
+}
+
+void check_empty(struct ibv_cq *cq)
+{
+	struct ibv_wc completion = {};
+
+	if (ibv_poll_cq(cq, 1, &completion))
+		FAIL("an extra completion: request %lu, \"%s\"", completion.wr_id,
+		     ibv_wc_status_str(completion.status));
+}
