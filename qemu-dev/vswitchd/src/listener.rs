@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A listening UNIX socket that removes its file when it is dropped.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use crate::poller::{Poller, Source};
+
+const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
+const BACKLOG: i32 = 128;
+
+pub struct Listener {
+    socket: OwnedFd,
+    path: PathBuf,
+}
+
+impl Listener {
+    /// Listens at `path`. Only the arrival of a connection is reported, so one that cannot be
+    /// accepted keeps nobody awake.
+    pub fn new(poller: &Poller, source: Source, path: &Path, kind: SocketType) -> Result<Self> {
+        let listen = || -> Result<Self> {
+            let address = SocketAddrUnix::new(path)
+                .context("the path is too long for a socket; choose a shorter run folder")?;
+            let socket = net::socket_with(AddressFamily::UNIX, kind, FLAGS, None)?;
+            net::bind(&socket, &address)?;
+            let path = path.to_owned();
+            let listener = Self { socket, path };
+            net::listen(&listener.socket, BACKLOG)?;
+            poller.watch(&listener.socket, source, EventFlags::IN | EventFlags::ET)?;
+            Ok(listener)
+        };
+        listen().with_context(|| format!("cannot listen at {}", path.display()))
+    }
+
+    /// Returns a waiting connection, in non-blocking mode.
+    pub fn accept(&self) -> Option<OwnedFd> {
+        let connection = net::accept_with(&self.socket, FLAGS);
+        if let Some(errno) = connection
+            .as_ref()
+            .err()
+            .filter(|&&errno| errno != Errno::AGAIN)
+        {
+            log::error!("cannot accept at {}: {errno}", self.path.display());
+        }
+        connection.ok()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // The folder may have been removed already.
+        let _ = fs::remove_file(&self.path);
+    }
+}

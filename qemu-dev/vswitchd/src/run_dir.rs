@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Takes possession of the run folder.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{self, Path};
+
+use anyhow::{bail, ensure, Context, Result};
+use cnuas_management::RunDir;
+use rustix::fs::{flock, FlockOperation};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+use crate::MAX_PORTS;
+
+/// Whoever reaches the sockets can read all traffic, so the folder's mode is their guard.
+const OWNER_ONLY: u32 = 0o700;
+
+/// A run folder that no other user can enter and no other daemon can claim.
+pub struct LockedDir {
+    dir: RunDir,
+    /// The lock is on the folder itself, so that no file stays behind.
+    _lock: File,
+}
+
+impl LockedDir {
+    pub fn claim(path: &Path) -> Result<Self> {
+        Self::lock(path).with_context(|| format!("cannot use the folder {}", path.display()))
+    }
+
+    pub fn dir(&self) -> &RunDir {
+        &self.dir
+    }
+
+    fn lock(path: &Path) -> Result<Self> {
+        let path = path::absolute(path)?;
+        ensure!(path.to_str().is_some(), "its name is not UTF-8");
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(OWNER_ONLY).create(&path)?;
+        let folder = File::open(&path)?;
+        let metadata = folder.metadata()?;
+        ensure!(metadata.uid() == geteuid().as_raw(), "another user owns it");
+        match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => bail!("another cnuas-vswitchd is running in it"),
+            outcome => outcome?,
+        }
+        if metadata.mode() & 0o077 != 0 {
+            // Closing a folder that is in use, such as /tmp, would do harm.
+            ensure!(
+                fs::read_dir(&path)?.next().is_none(),
+                "it holds files and is open to other users; choose a new folder, or chmod 700 this one"
+            );
+            folder.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+        }
+
+        let dir = RunDir::new(path);
+        remove_stale_sockets(&dir)?;
+        Ok(Self { dir, _lock: folder })
+    }
+}
+
+/// Removes what a killed daemon left.
+fn remove_stale_sockets(dir: &RunDir) -> Result<()> {
+    let of_ports = (0..MAX_PORTS).flat_map(|port| [dir.port_socket(port), dir.nic_socket(port)]);
+    for path in of_ports.chain([dir.management_socket()]) {
+        if fs::symlink_metadata(&path).is_ok_and(|file| file.file_type().is_socket()) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}

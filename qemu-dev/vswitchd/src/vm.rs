@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A virtual machine's connection, joined to the adapter that it sees.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use anyhow::Result;
+use cnuas_nic::{Bus, BusError, Nic};
+use cnuas_switch::PortId;
+use cnuas_vfio_user::{Connection, Device, Disconnect, Guest};
+use cnuas_wire::MacAddr;
+use rustix::event::epoll::EventFlags;
+
+use crate::poller::{Poller, Source};
+
+/// The guest, as the adapter reaches it.
+#[derive(Default)]
+pub struct GuestBus(Guest);
+
+impl Bus for GuestBus {
+    #[inline]
+    fn read(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
+        self.0.memory.read(address, data).map_err(|_| BusError)
+    }
+
+    #[inline]
+    fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        self.0.memory.write(address, data).map_err(|_| BusError)
+    }
+
+    #[inline]
+    fn load(&self, address: u64) -> Result<u32, BusError> {
+        self.0.memory.load(address).map_err(|_| BusError)
+    }
+
+    #[inline]
+    fn store(&self, address: u64, value: u32) -> Result<(), BusError> {
+        self.0.memory.store(address, value).map_err(|_| BusError)
+    }
+
+    fn interrupt(&self, vector: u16) {
+        self.0.interrupts.raise(vector);
+    }
+}
+
+/// The adapter, as QEMU reaches it.
+struct Function(Nic<GuestBus>);
+
+impl Device for Function {
+    const CONFIG_SIZE: usize = cnuas_nic::CONFIG_SIZE;
+    const BAR_SIZES: [u64; 6] = cnuas_nic::BAR_SIZES;
+    const VECTORS: u16 = cnuas_nic::VECTORS;
+
+    fn guest(&mut self) -> &mut Guest {
+        &mut self.0.bus_mut().0
+    }
+
+    fn read_config(&mut self, offset: u64, data: &mut [u8]) {
+        self.0.read_config(offset, data);
+    }
+
+    fn write_config(&mut self, offset: u64, data: &[u8]) {
+        self.0.write_config(offset, data);
+    }
+
+    fn read_bar(&mut self, bar: usize, offset: u64, data: &mut [u8]) {
+        self.0.read_bar(bar, offset, data);
+    }
+
+    fn write_bar(&mut self, bar: usize, offset: u64, data: &[u8]) {
+        self.0.write_bar(bar, offset, data);
+    }
+
+    fn reset(&mut self) {
+        self.0.reset();
+    }
+}
+
+/// The adapter lives as long as the connection, so each virtual machine finds it as new.
+pub struct Vm {
+    port: PortId,
+    connection: Connection,
+    function: Function,
+}
+
+impl Vm {
+    pub fn new(poller: &Poller, port: PortId, socket: OwnedFd, mac: MacAddr) -> Result<Self> {
+        poller.watch(&socket, Source::Peer(port), EventFlags::IN)?;
+        let mut nic = Nic::new(GuestBus::default(), mac);
+        nic.set_link(true);
+        Ok(Self {
+            port,
+            connection: Connection::new(socket.into()),
+            function: Function(nic),
+        })
+    }
+
+    /// Handles QEMU's messages. A doorbell only marks its queue; the next turn does the work.
+    pub fn serve(&mut self, poller: &Poller) -> Result<(), Disconnect> {
+        let was_blocked = self.connection.is_blocked();
+        self.connection.serve(&mut self.function)?;
+        let events = match (was_blocked, self.connection.is_blocked()) {
+            (false, true) => EventFlags::OUT,
+            (true, false) => EventFlags::IN,
+            _ => return Ok(()),
+        };
+        let outcome = poller.rewatch(&self.connection, Source::Peer(self.port), events);
+        outcome.map_err(Disconnect::Io)
+    }
+
+    pub fn nic(&self) -> &Nic<GuestBus> {
+        &self.function.0
+    }
+
+    pub fn nic_mut(&mut self) -> &mut Nic<GuestBus> {
+        &mut self.function.0
+    }
+
+    pub fn has_private_ram(&self) -> bool {
+        self.nic().bus().0.memory.is_private()
+    }
+}
+
+impl AsFd for Vm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connection.as_fd()
+    }
+}

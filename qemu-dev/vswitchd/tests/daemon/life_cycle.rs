@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Starting, refusing to start, and stopping.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::{command, wait_until, Daemon};
+
+fn assert_refuses(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        !output.status.success() && message.contains(cause),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_signal_ends_it_and_leaves_an_empty_private_folder() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut daemon = Daemon::start();
+        daemon.client.attach(0, "02:00:00:00:00:01").unwrap();
+        let _cable = daemon.plug(1);
+        daemon.signal(signal);
+        assert!(daemon.process.wait().unwrap().success());
+        let folder = daemon.folder.path();
+        assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+        assert_eq!(fs::metadata(folder).unwrap().mode() & 0o777, 0o700);
+    }
+}
+
+#[test]
+fn a_second_daemon_starts_only_once_the_first_is_dead() {
+    let mut daemon = Daemon::start();
+    let adapter = daemon.client.attach(3, "02:00:00:00:00:01").unwrap();
+    assert_refuses(&mut command(daemon.dir.path()), "another cnuas-vswitchd");
+    assert_eq!(daemon.client.status().unwrap().pid, daemon.process.id());
+
+    daemon.signal(Signal::KILL);
+    daemon.process.wait().unwrap();
+    daemon.process = Daemon::spawn(&daemon.dir, &["--ports", "254"]);
+    wait_until(|| daemon.client.status().is_ok());
+    assert_eq!(daemon.client.ports().unwrap().len(), 254);
+    assert!(!adapter.socket.exists());
+}
+
+#[test]
+fn bad_options_are_refused_with_their_cause_and_harm_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    for ports in ["0", "255"] {
+        assert_refuses(command(folder).args(["--ports", ports]), "1..=254");
+    }
+    assert_refuses(&mut command(&folder.join("x".repeat(120))), "too long");
+
+    let precious = folder.join("port_1.sock");
+    fs::write(&precious, "precious").unwrap();
+    fs::set_permissions(folder, Permissions::from_mode(0o755)).unwrap();
+    assert_refuses(&mut command(folder), "open to other users");
+    assert_eq!(fs::metadata(folder).unwrap().mode() & 0o777, 0o755);
+
+    fs::set_permissions(folder, Permissions::from_mode(0o700)).unwrap();
+    assert_refuses(&mut command(folder), "port_1.sock");
+    assert_eq!(fs::read_to_string(precious).unwrap(), "precious");
+    assert!(!folder.join("port_0.sock").exists());
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The real binary, over its sockets.
+
+#![cfg(test)]
+
+mod adapter;
+mod frames;
+mod life_cycle;
+mod management;
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use cnuas_management::{Client, Link, Port, RunDir};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{kill_process, Pid, Signal};
+use tempfile::TempDir;
+
+/// How long a test waits for what must happen.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LINK_HEADER: [u8; 4] = [1, 1, 0, 0];
+const BROADCAST: u8 = 0xff;
+
+#[track_caller]
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain");
+        sleep(Duration::from_millis(2));
+    }
+}
+
+fn command(dir: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cnuas-vswitchd"));
+    command.arg("--run-dir").arg(dir);
+    command
+}
+
+/// A frame between two of the stations `02:00:00:00:00:NN`.
+fn frame(from: u8, to: u8, payload: &[u8]) -> Vec<u8> {
+    let mac = |station| match station {
+        BROADCAST => [0xff; 6],
+        _ => [2, 0, 0, 0, 0, station],
+    };
+    [&mac(to)[..], &mac(from), &[0x88, 0xb5], payload].concat()
+}
+
+struct Daemon {
+    process: Child,
+    dir: RunDir,
+    client: Client,
+    folder: TempDir,
+}
+
+impl Daemon {
+    fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = RunDir::new(folder.path());
+        let daemon = Self {
+            process: Self::spawn(&dir, &[]),
+            client: Client::new(&dir, PATIENCE),
+            dir,
+            folder,
+        };
+        wait_until(|| daemon.client.status().is_ok());
+        daemon
+    }
+
+    fn spawn(dir: &RunDir, options: &[&str]) -> Child {
+        let log = tempfile::tempfile().unwrap();
+        command(dir.path())
+            .args(options)
+            .stderr(log)
+            .spawn()
+            .unwrap()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Waits for a state as `ps` shows it. A process that spins never shows `S`.
+    fn wait_for_state(&self, state: char) {
+        let path = format!("/proc/{}/stat", self.process.id());
+        wait_until(|| {
+            fs::read_to_string(&path)
+                .unwrap()
+                .contains(&format!(") {state} "))
+        });
+    }
+
+    fn port(&self, port: u8) -> Port {
+        self.client.ports().unwrap().swap_remove(port.into())
+    }
+
+    fn drops(&self, port: u8, reason: &str) -> u64 {
+        self.port(port).counters.drops[reason]
+    }
+
+    fn plug(&self, port: u8) -> Cable {
+        let cable = self.dial(port);
+        wait_until(|| self.port(port).link == Link::Up);
+        cable
+    }
+
+    fn dial(&self, port: u8) -> Cable {
+        let (kind, flags) = (SocketType::SEQPACKET, SocketFlags::CLOEXEC);
+        let socket = net::socket_with(AddressFamily::UNIX, kind, flags, None).unwrap();
+        let address = SocketAddrUnix::new(self.dir.port_socket(port)).unwrap();
+        net::connect(&socket, &address).unwrap();
+        Cable(patient(socket.into()))
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn patient(socket: UnixStream) -> UnixStream {
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    socket
+}
+
+/// A connection to a port's socket.
+struct Cable(UnixStream);
+
+impl Cable {
+    fn send_message(&self, message: &[u8]) {
+        assert_eq!((&self.0).write(message).unwrap(), message.len());
+    }
+
+    fn send(&self, frame: &[u8]) {
+        self.send_message(&[&LINK_HEADER, frame].concat());
+    }
+
+    /// The next frame, or `None` once the daemon has hung up.
+    fn receive(&self) -> Option<Vec<u8>> {
+        let mut message = [0; 10_000];
+        let len = rustix::io::read(&self.0, &mut message).unwrap();
+        (len > 0).then(|| message[..len].strip_prefix(&LINK_HEADER).unwrap().to_vec())
+    }
+}
