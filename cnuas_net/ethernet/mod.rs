@@ -64,12 +64,13 @@ pub(crate) fn start(
     });
     let netdev = Netdev::new(function.as_ref(), info.mac, max_mtu, port)?;
     netdev.configure(info.mac, DEFAULT_MTU)?;
-    Port::update_link(&netdev)?;
 
     let owned = netdev.clone();
     let poll = move || owned.schedule_poll();
     abstractions::pci::request_irq(function, vectors::ETHERNET, c"ethernet", poll)?;
     netdev.register(function.as_ref())?;
+    // Only a registered netdev takes its operational state from a change of carrier.
+    Port::update_link(&netdev)?;
     Ok(netdev)
 }
 
