@@ -11,8 +11,9 @@ use vfio_bindings::bindings::vfio::{
     VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_DMA_MAP_FLAG_READ,
     VFIO_DMA_MAP_FLAG_WRITE, VFIO_DMA_UNMAP_FLAG_ALL, VFIO_IRQ_INFO_EVENTFD,
     VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_IRQ_SET_DATA_NONE,
-    VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS,
-    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
+    VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_ERR_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
+    VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
+    VFIO_REGION_INFO_FLAG_WRITE,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -164,6 +165,8 @@ fn irq_info<D: Device>(request: IrqInfo) -> Result<IrqInfo> {
 fn irq_count<D: Device>(index: u32) -> Result<u32> {
     match index {
         VFIO_PCI_MSIX_IRQ_INDEX => Ok(D::VECTORS.into()),
+        // Without a way to be told of bus errors QEMU warns, though none can happen here.
+        VFIO_PCI_ERR_IRQ_INDEX => Ok(1),
         VFIO_PCI_NUM_IRQS.. => Err(Errno::INVAL),
         _ => Ok(0),
     }
@@ -182,7 +185,10 @@ fn set_irqs<D: Device>(device: &mut D, request: SetIrqs, fds: Vec<OwnedFd>) -> R
         _ => return Err(Errno::NOTSUP),
     };
     require(vectors.end <= limit)?;
-    device.guest().interrupts.set(vectors, fds)
+    match request.index {
+        VFIO_PCI_MSIX_IRQ_INDEX => device.guest().interrupts.set(vectors, fds),
+        _ => Ok(()),
+    }
 }
 
 fn require(condition: bool) -> Result<()> {

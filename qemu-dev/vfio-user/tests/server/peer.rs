@@ -33,7 +33,7 @@ fn with_client(test: impl FnOnce(&mut Client)) {
 }
 
 #[test]
-fn regions_are_trapped_and_the_only_interrupts_are_msix() {
+fn regions_are_trapped_and_there_is_neither_intx_nor_msi() {
     with_client(|client| {
         let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| client.region(index).unwrap());
         let sizes: Vec<u64> = regions.clone().map(|region| region.size).collect();
@@ -42,7 +42,7 @@ fn regions_are_trapped_and_the_only_interrupts_are_msix() {
             assert_eq!(region.flags & VFIO_REGION_INFO_FLAG_MMAP, 0);
         }
         let counts = [0, 1, 2, 3, 4].map(|index| client.get_irq_info(index).unwrap().count);
-        assert_eq!(counts, [0, 0, 4, 0, 0]);
+        assert_eq!(counts, [0, 0, 4, 1, 0]);
     });
 }
 
@@ -91,7 +91,10 @@ fn vectors_fire_only_while_they_have_an_eventfd() {
         };
         let raw = eventfds.each_ref().map(AsRawFd::as_raw_fd);
         client.set_irqs(MSIX, ASSIGN, 2, 2, &raw).unwrap();
-        assert_eq!(fired(client, 1), [false, false]);
+        client
+            .set_irqs(VFIO_PCI_ERR_IRQ_INDEX, ASSIGN, 0, 1, &raw[..1])
+            .unwrap();
+        assert_eq!(fired(client, 0), [false, false]);
         assert_eq!(fired(client, 2), [true, false]);
         client.set_irqs(MSIX, ASSIGN, 2, 1, &[]).unwrap();
         assert_eq!(fired(client, 2), [false, false]);
