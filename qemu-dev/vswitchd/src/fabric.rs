@@ -56,6 +56,13 @@ impl Fabric {
     /// Moves frames until none is left or the turn is used up. Timers run last, so that an
     /// acknowledgement which only waited for this thread is not taken for lost.
     pub fn turn(&mut self, poller: &Poller, now: Time) {
+        // Linux reports room only once a socket is three quarters empty. Look for ourselves before
+        // a peer that is merely slow is taken for stalled.
+        if self.switch.deadline().is_some_and(|time| time <= now) {
+            for port in self.ports.iter_mut().filter(|port| port.mac().is_none()) {
+                port.serve(poller, &mut self.switch);
+            }
+        }
         self.deliver(poller, now);
         for _ in 0..ROUNDS {
             if !self.round(poller, now) {
@@ -137,6 +144,49 @@ impl Fabric {
     fn replace(&mut self, new: Port) {
         if let Some(port) = self.ports.get_mut(new.id().index()) {
             mem::replace(port, new).disconnect(&mut self.switch, "the adapter was detached");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cnuas_switch::{DropReason, STALL_TIMEOUT};
+    use rustix::io::{read, write};
+    use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
+
+    use super::*;
+
+    #[test]
+    fn a_peer_that_reads_one_frame_in_time_has_not_stalled() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = RunDir::new(folder.path());
+        let poller = Poller::new().unwrap();
+        let mut fabric = Fabric::new(&poller, &dir, 2).unwrap();
+        let [sender, reader] = [0, 1].map(|port| {
+            let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
+            let address = SocketAddrUnix::new(dir.port_socket(port)).unwrap();
+            net::connect(&socket, &address).unwrap();
+            fabric.accept(&poller, PortId(port));
+            socket
+        });
+        let message = [&[1, 1, 0, 0][..], &[0xff; 6], &[2; 54]].concat();
+        let mut now = Time::ZERO;
+        while fabric.switch.can_receive(PortId(0)) {
+            write(&sender, &message).unwrap();
+            fabric.serve(&poller, PortId(0));
+            fabric.turn(&poller, now);
+        }
+        assert!(!fabric.has_work());
+
+        for reads in [true, true, true, false] {
+            if reads {
+                read(&reader, &mut [0; 64]).unwrap();
+            }
+            now += STALL_TIMEOUT;
+            assert_eq!(fabric.deadline(), Some(now));
+            fabric.turn(&poller, now);
+            let lost = fabric.switch.counters(PortId(1)).drops(DropReason::Stalled);
+            assert_eq!(lost == 0, reads);
         }
     }
 }

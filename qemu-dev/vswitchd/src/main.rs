@@ -69,7 +69,9 @@ fn run(options: &Options) -> Result<()> {
     // Each guest lends us a descriptor for every memory map and interrupt vector.
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
-    setrlimit(Resource::Nofile, files)?;
+    if let Err(errno) = setrlimit(Resource::Nofile, files) {
+        log::warn!("cannot raise the limit on open files: {errno}");
+    }
 
     // In this order, signals are caught before there is a socket to remove, the sockets go before
     // the lock does, and whoever reaches the management socket finds the ports ready.

@@ -88,7 +88,7 @@ struct Client {
     skipping: bool,
     /// What is left to send of an answer.
     output: Vec<u8>,
-    /// For the request or the answer that is under way.
+    /// For the request or the answer that is under way. Each that ends starts the time afresh.
     deadline: Option<Time>,
 }
 
@@ -114,21 +114,25 @@ impl Client {
 
     /// Reads, answers or writes a little. Any error but `WouldBlock` ends the connection.
     fn step(&mut self, now: Time, answer: impl FnOnce(&[u8]) -> Vec<u8>) -> io::Result<()> {
-        if !self.output.is_empty() {
+        let has_ended = if !self.output.is_empty() {
             let sent = self.socket.write(&self.output)?;
             self.output.drain(..sent);
+            self.output.is_empty()
         } else if let Some(end) = self.input.iter().position(|&byte| byte == b'\n') {
             let line: Vec<u8> = self.input.drain(..=end).collect();
             if !self.skipping && !line.trim_ascii().is_empty() {
                 self.output = answer(&line);
             }
-            (self.skipping, self.deadline) = (false, None);
+            self.skipping = false;
+            true
         } else {
             self.read()?;
-        }
+            self.input.contains(&b'\n')
+        };
 
         let is_idle = self.input.is_empty() && self.output.is_empty() && !self.skipping;
-        self.deadline = (!is_idle).then(|| self.deadline.unwrap_or(now + STALL_TIMEOUT));
+        let running = self.deadline.filter(|_| !has_ended);
+        self.deadline = (!is_idle).then(|| running.unwrap_or(now + STALL_TIMEOUT));
         Ok(())
     }
 
@@ -156,5 +160,29 @@ impl Client {
         if self.output.is_empty() {
             let _ = (&self.socket).write(&refusal(reason));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_of_the_daemon_is_not_blamed_on_a_client() {
+        let (mut script, socket) = UnixStream::pair().unwrap();
+        let mut client = Client::new(socket);
+        let mut now = Time::ZERO;
+        script.write_all(b"fir").unwrap();
+        client.step(now, <[u8]>::to_vec).unwrap();
+        assert_eq!(client.deadline, Some(now + STALL_TIMEOUT));
+
+        script.write_all(b"st\nsecond\n").unwrap();
+        while let Some(deadline) = client.deadline {
+            assert!(deadline > now);
+            now = deadline;
+            client.step(now, <[u8]>::to_vec).unwrap();
+        }
+        drop(client);
+        assert_eq!(io::read_to_string(script).unwrap(), "first\nsecond\n");
     }
 }
