@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What all objects of one adapter share, and what it reports of itself and its port.
+
+use crate::{
+    ah::{self, Ah},
+    common::{
+        abi,
+        command::{object, Channel, ClearGid, QueryDevice, QueryPort, SetGid, StartRdma, StopRdma},
+        dma::DmaBuffer,
+        link::Link,
+        page_list::PageList,
+        spinlock::{new_irq_spinlock, IrqSpinLock},
+    },
+    context::{Context, Status},
+    cq::Cq,
+    mr::{self, Mr},
+    numbers::Numbers,
+    pd::Pd,
+    qp::{self, Qp},
+    rdma::{
+        self,
+        device::{flags, Attributes, Driver},
+        port,
+    },
+};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+
+/// How many entries of each table are kept from programs, for the kernel and for fixed numbers.
+const KERNEL_SHARE: u32 = 64;
+/// Queue pair numbers and the indexes in keys have 24 bits.
+const MAX_TABLE: u32 = 1 << 24;
+/// 134 ms. The device is a process, which a busy host may leave waiting.
+const ACK_DELAY: u8 = 15;
+
+pub(crate) struct Adapter {
+    pub(crate) link: Link,
+    pub(crate) info: abi::cnuas_device_info,
+    pub(crate) events: rdma::device::Events,
+    pub(crate) status: Status,
+    pub(crate) contexts: Arc<Numbers>,
+    pub(crate) pds: Arc<Numbers>,
+    pub(crate) ahs: Arc<Numbers>,
+    pub(crate) mrs: Arc<Numbers>,
+    pub(crate) cqs: Arc<Numbers<rdma::cq::Events>>,
+    pub(crate) qps: Arc<Numbers<rdma::qp::Events>>,
+    pub(crate) ah_table: Pin<KBox<IrqSpinLock<DmaBuffer>>>,
+}
+
+impl Adapter {
+    /// Starts the device's RDMA half, which runs until the adapter is dropped.
+    pub(crate) fn start(link: &Link) -> Result<Arc<Self>> {
+        let info = link.run(QueryDevice)?;
+        let ah_memory = DmaBuffer::new(link.device(), ah::offset(info.max_ah))?;
+        let ah_list = PageList::of(link, &ah_memory)?;
+        let adapter = Self {
+            link: link.clone(),
+            info,
+            events: rdma::device::Events::new()?,
+            status: Status::alive()?,
+            contexts: Numbers::new(Context::KERNEL + 1..info.max_contexts, info.max_contexts)?,
+            pds: numbers(0, info.max_pd)?,
+            ahs: numbers(0, info.max_ah)?,
+            mrs: numbers(mr::FIRST_INDEX, info.max_mr)?,
+            cqs: numbers(0, info.max_cq)?,
+            qps: numbers(qp::FIRST_NUMBER, info.max_qp)?,
+            ah_table: KBox::pin_init(new_irq_spinlock!(ah_memory), GFP_KERNEL)?,
+        };
+        link.run(StartRdma(abi::cnuas_start_rdma {
+            ah_list: ah_list.into_number(),
+            ah_entries: info.max_ah,
+        }))?;
+        Ok(Arc::new(adapter, GFP_KERNEL)?)
+    }
+
+    /// The longest region that fits in the device's page lists even if no two pages adjoin.
+    pub(crate) fn max_mr_size(&self) -> u64 {
+        self.info.max_pages.saturating_mul(PAGE_SIZE as u64)
+    }
+}
+
+/// The numbers from `first` on of a table of `size`.
+fn numbers<T: Send + 'static>(first: u32, size: u32) -> Result<Arc<Numbers<T>>> {
+    if size > MAX_TABLE {
+        return Err(EINVAL);
+    }
+    Numbers::new(first..size, size.saturating_sub(KERNEL_SHARE))
+}
+
+#[vtable]
+impl Driver for Adapter {
+    const ID: u32 = abi::CNUAS_DRIVER_ID;
+    const ABI_VERSION: u32 = abi::CNUAS_ABI_VERSION;
+
+    type Context = Context;
+    type Pd = Pd;
+    type Ah = Ah;
+    type Mr = Mr;
+    type Cq = Cq;
+    type Qp = Qp;
+
+    fn attributes(&self) -> Attributes {
+        let info = &self.info;
+        let [a, b, c, d, e, f] = info.mac;
+        Attributes {
+            description: c"CnuasNIC",
+            // The modified EUI-64 of the permanent address.
+            guid: [a ^ 2, b, c, 0xff, 0xfe, d, e, f],
+            firmware: info.firmware_version,
+            vendor_id: abi::CNUAS_PCI_VENDOR,
+            part_id: abi::CNUAS_PCI_DEVICE,
+            hardware_version: abi::CNUAS_HW_VERSION,
+            flags: flags::BAD_PKEY_COUNTER
+                | flags::BAD_QKEY_COUNTER
+                | flags::CURRENT_QP_STATE
+                | flags::RNR_NAK,
+            local_dma_lkey: abi::CNUAS_DMA_KEY,
+            completion_vectors: self.link.completion_vectors(),
+            page_sizes: mr::PAGE_SIZES,
+            max_mr_size: self.max_mr_size(),
+            max_pd: self.pds.user_limit(),
+            max_mr: self.mrs.user_limit(),
+            max_ah: self.ahs.user_limit(),
+            max_cq: self.cqs.user_limit(),
+            max_cqe: info.max_cqe,
+            max_qp: self.qps.user_limit(),
+            max_wr: info.max_wr,
+            max_sge: info.max_sge,
+            max_rd_atomic: info.max_rd_atomic,
+            ack_delay: ACK_DELAY,
+        }
+    }
+
+    fn port(&self) -> port::Properties {
+        port::Properties {
+            gids: self.info.max_gid,
+            max_message: self.info.max_message,
+        }
+    }
+
+    fn violations(&self) -> port::Violations {
+        // The port of a dead device can still be queried, to learn that it is down.
+        let info = self.link.run(QueryPort).unwrap_or_default();
+        port::Violations {
+            pkey: info.bad_pkeys,
+            qkey: info.bad_qkeys,
+        }
+    }
+
+    fn add_gid(&self, entry: &port::GidEntry) -> Result {
+        self.link.run(SetGid(abi::cnuas_set_gid {
+            index: entry.index.into(),
+            gid: entry.gid,
+            mac: entry.mac,
+            vlan_id: entry.vlan_id.unwrap_or(abi::CNUAS_NO_VLAN as u16),
+            reserved: 0,
+        }))
+    }
+
+    fn delete_gid(&self, index: u16) {
+        self.link.tear_down(ClearGid(object(index.into())));
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        self.link.tear_down(StopRdma);
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The RDMA driver of CnuasNIC: an `ib_device` on the auxiliary device of `cnuas_net`.
+//!
+//! Each verbs object has a file, written against the abstractions in [`rdma`]. Programs come here
+//! only to make and change objects; they post and poll through the provider. Kernel consumers use
+//! the same rings through [`work_queue`] and [`cq`].
+//!
+//! Locks, outermost first: a queue pair's state; an object's event handlers; a kernel CQ; a kernel
+//! work queue. The locks of [`numbers`] and of the address handle table are innermost.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code, unreachable_pub)]
+#[path = "../cnuas_common/client.rs"]
+mod client;
+#[path = "../cnuas_common/mod.rs"]
+mod common;
+#[allow(unsafe_code)]
+mod rdma;
+use common::link;
+
+mod adapter;
+mod ah;
+mod context;
+mod cq;
+mod events;
+mod mr;
+mod numbers;
+mod pd;
+mod qp;
+mod user_ring;
+mod work_queue;
+
+use adapter::Adapter;
+use client::{Client, Driver, Netdev};
+use common::link::{Link, Subscription};
+use kernel::prelude::*;
+use rdma::device::Registration;
+
+/// One RDMA device. Its parts stop in this order, because consumers wait for completions as they
+/// leave.
+struct Cnuas {
+    _registration: Registration<Adapter>,
+    _events: Subscription<Adapter>,
+}
+
+impl Client for Cnuas {
+    fn start(link: Link) -> Result<Self> {
+        let adapter = Adapter::start(&link)?;
+        let events = link.subscribe(adapter.clone())?;
+        let registration = Registration::new(
+            &THIS_MODULE,
+            c"cnuas%d",
+            link.device(),
+            Netdev::of(&link),
+            adapter.clone(),
+            adapter.events.clone(),
+        )?;
+        // Consumers would never hear of a death that came before they were there.
+        if !link.is_alive() {
+            return Err(ENODEV);
+        }
+        Ok(Self {
+            _registration: registration,
+            _events: events,
+        })
+    }
+}
+
+const IDS: kernel::device_id::IdArray<kernel::auxiliary::DeviceId, (), 1> = client::IDS;
+kernel::module_device_table!("auxiliary", MODULE_IDS, IDS);
+
+kernel::module_auxiliary_driver! {
+    type: Driver<Cnuas>,
+    name: "cnuas_ib",
+    description: "CnuasNIC RDMA driver",
+    license: "Dual MIT/GPL",
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! User contexts: a doorbell page of their own, and the status page that all share.
+
+use crate::{
+    adapter::Adapter,
+    common::abi,
+    numbers::{Number, Owner},
+    rdma::{
+        context::{Mapping, Operations, PublicPage},
+        device::Device,
+        udata::Udata,
+    },
+};
+use core::mem::offset_of;
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+
+static_assert!(PAGE_SIZE == abi::CNUAS_PAGE_SIZE as usize);
+
+/// Where the pages are in the device's file.
+const DOORBELL_OFFSET: u64 = 0;
+const STATUS_OFFSET: u64 = PAGE_SIZE as u64;
+
+/// The page that tells programs, without a system call, whether the device is alive.
+pub(crate) struct Status(PublicPage);
+
+impl Status {
+    const ALIVE: usize = offset_of!(abi::cnuas_status_page, alive);
+
+    pub(crate) fn alive() -> Result<Self> {
+        let page = PublicPage::new()?;
+        page.store::<{ Self::ALIVE }>(1);
+        Ok(Self(page))
+    }
+
+    pub(crate) fn set_dead(&self) {
+        self.0.store::<{ Self::ALIVE }>(0);
+    }
+}
+
+pub(crate) struct Context {
+    adapter: Arc<Adapter>,
+    number: Number,
+}
+
+impl Context {
+    /// The context of all kernel consumers.
+    pub(crate) const KERNEL: u32 = 0;
+
+    pub(crate) fn number(&self) -> u32 {
+        self.number.get()
+    }
+}
+
+impl Operations<Adapter> for Context {
+    fn create(device: &Device<Adapter>, udata: &Udata) -> Result<Self> {
+        let adapter = device.data().clone();
+        udata.request::<()>()?;
+        let number = adapter.contexts.allocate(Owner::User, ())?;
+        udata.respond(&abi::cnuas_alloc_context_response {
+            // A feature needs this driver as well as the device, and it has no optional one.
+            capabilities: 0,
+            doorbell_offset: DOORBELL_OFFSET,
+            status_offset: STATUS_OFFSET,
+            max_wr: adapter.info.max_wr,
+            max_cqe: adapter.info.max_cqe,
+            max_sge: adapter.info.max_sge,
+            max_inline: adapter.info.max_inline,
+            reserved: [0; 3],
+        })?;
+        Ok(Self { adapter, number })
+    }
+
+    fn page(&self, offset: u64) -> Option<Mapping<'_>> {
+        match offset {
+            DOORBELL_OFFSET => Some(Mapping::Registers {
+                bar: abi::CNUAS_BAR_DOORBELLS,
+                page: self.number(),
+            }),
+            STATUS_OFFSET => Some(Mapping::ReadOnly(&self.adapter.status.0)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The device's events, on their way to consumers.
+
+use crate::{
+    adapter::Adapter,
+    common::{abi, link::Handler},
+    rdma::qp::Event,
+};
+
+impl Handler for Adapter {
+    /// An event whose cookie matches no object is for one that has just been destroyed.
+    fn event(&self, event: &abi::cnuas_eqe) {
+        let cq = || self.cqs.find(event.object, event.cookie);
+        let raise = |kind| {
+            self.qps
+                .find(event.object, event.cookie)
+                .map(|qp| qp.raise(kind))
+        };
+        match event.event {
+            abi::CNUAS_EVENT_COMPLETION => cq().map(|cq| cq.completion()),
+            abi::CNUAS_EVENT_CQ_ERROR => cq().map(|cq| cq.error()),
+            abi::CNUAS_EVENT_QP_FATAL => raise(Event::Fatal),
+            abi::CNUAS_EVENT_QP_REQUEST_ERROR => raise(Event::RequestError),
+            abi::CNUAS_EVENT_QP_ACCESS_ERROR => raise(Event::AccessError),
+            abi::CNUAS_EVENT_COMM_ESTABLISHED => raise(Event::CommunicationEstablished),
+            _ => None,
+        };
+    }
+
+    /// The RDMA core raises the port's events when the netdev's carrier changes.
+    fn port_changed(&self) {}
+
+    /// From now on polling flushes the work queues in software, so all who wait are woken to poll.
+    fn died(&self) {
+        self.status.set_dead();
+        self.events.fatal();
+        self.cqs.values().for_each(|cq| cq.completion());
+    }
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The numbers of objects, which the driver chooses.
+
+use crate::common::spinlock::{new_irq_spinlock, IrqSpinLock};
+use core::ops::Range;
+use kernel::{bitmap::BitmapVec, prelude::*, sync::Arc};
+
+/// Who an object is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Kernel,
+    User,
+}
+
+impl Owner {
+    /// The owner of an object that a program, or else the kernel, asks for.
+    pub(crate) fn of<U>(user: &Option<U>) -> Self {
+        match user {
+            Some(_) => Self::User,
+            None => Self::Kernel,
+        }
+    }
+}
+
+/// The numbers of one of the device's tables, with a `T` for each that is in use. It never sleeps.
+///
+/// Numbers are given out in a cycle, so that a packet or a key that outlives its object is unlikely
+/// to meet a successor.
+#[pin_data]
+pub(crate) struct Numbers<T = ()> {
+    #[pin]
+    table: IrqSpinLock<Table<T>>,
+    /// The numbers below it have fixed meanings.
+    cycle: Range<u32>,
+    user_limit: u32,
+}
+
+struct Table<T> {
+    slots: KVVec<Slot<T>>,
+    /// Which slots have a value, to find a free one quickly.
+    used: BitmapVec,
+    next: u32,
+    users: u32,
+}
+
+struct Slot<T> {
+    /// How often the number has been given out.
+    generation: u32,
+    value: Option<T>,
+}
+
+impl<T: Send + 'static> Numbers<T> {
+    /// Programs together get at most `user_limit` of the numbers in `cycle`.
+    pub(crate) fn new(cycle: Range<u32>, user_limit: u32) -> Result<Arc<Self>> {
+        if cycle.is_empty() {
+            return Err(EINVAL);
+        }
+        let mut slots = KVVec::with_capacity(cycle.end as usize, GFP_KERNEL)?;
+        for _ in 0..cycle.end {
+            slots.push(
+                Slot {
+                    generation: 0,
+                    value: None,
+                },
+                GFP_KERNEL,
+            )?;
+        }
+        let used = BitmapVec::new(slots.len(), GFP_KERNEL)?;
+        let table = Table {
+            slots,
+            used,
+            next: cycle.start,
+            users: 0,
+        };
+        let numbers = pin_init!(Self { table <- new_irq_spinlock!(table), cycle, user_limit });
+        Arc::pin_init(numbers, GFP_KERNEL)
+    }
+
+    /// How many objects programs can make.
+    pub(crate) fn user_limit(&self) -> u32 {
+        self.user_limit
+    }
+
+    /// Takes the next free number.
+    pub(crate) fn allocate(self: &Arc<Self>, owner: Owner, value: T) -> Result<Number<T>> {
+        let mut table = self.table.lock();
+        if owner == Owner::User && table.users >= self.user_limit {
+            return Err(ENOMEM);
+        }
+        let free_from = |start: u32| table.used.next_zero_bit(start as usize);
+        let free = free_from(table.next).or_else(|| free_from(self.cycle.start));
+        let number = u32::try_from(free.ok_or(ENOMEM)?)?;
+        table.next = if number + 1 < self.cycle.end {
+            number + 1
+        } else {
+            self.cycle.start
+        };
+        self.take(&mut table, number, owner, value)
+    }
+
+    /// Takes a number with a fixed meaning, for the kernel.
+    pub(crate) fn claim(self: &Arc<Self>, number: u32, value: T) -> Result<Number<T>> {
+        self.take(&mut self.table.lock(), number, Owner::Kernel, value)
+    }
+
+    fn take(
+        self: &Arc<Self>,
+        table: &mut Table<T>,
+        number: u32,
+        owner: Owner,
+        value: T,
+    ) -> Result<Number<T>> {
+        let slot = table.slots.get_mut(number as usize).ok_or(EINVAL)?;
+        if slot.value.is_some() {
+            return Err(EBUSY);
+        }
+        let generation = slot.generation.wrapping_add(1);
+        *slot = Slot {
+            generation,
+            value: Some(value),
+        };
+        table.used.set_bit(number as usize);
+        table.users += u32::from(owner == Owner::User);
+        Ok(Number {
+            numbers: self.clone(),
+            number,
+            generation,
+            owner,
+        })
+    }
+}
+
+impl<T: Clone> Numbers<T> {
+    /// The value of the object that has `number`, if `cookie` is its [`Number::cookie`].
+    pub(crate) fn find(&self, number: u32, cookie: u64) -> Option<T> {
+        let table = self.table.lock();
+        let slot = table.slots.get(number as usize)?;
+        slot.value
+            .clone()
+            .filter(|_| u64::from(slot.generation) == cookie)
+    }
+
+    /// The values of all objects. The lock is not held between them.
+    pub(crate) fn values(&self) -> impl Iterator<Item = T> + '_ {
+        (0..self.cycle.end as usize)
+            .filter_map(|number| self.table.lock().slots.get(number)?.value.clone())
+    }
+}
+
+/// A number that is in use until this is dropped.
+pub(crate) struct Number<T = ()> {
+    numbers: Arc<Numbers<T>>,
+    number: u32,
+    generation: u32,
+    owner: Owner,
+}
+
+impl<T> Number<T> {
+    pub(crate) fn get(&self) -> u32 {
+        self.number
+    }
+
+    /// Tells this object from those that had its number before: it is one more than the last one's.
+    pub(crate) fn cookie(&self) -> u64 {
+        self.generation.into()
+    }
+}
+
+impl<T> Drop for Number<T> {
+    fn drop(&mut self) {
+        let mut table = self.numbers.table.lock();
+        if let Some(slot) = table.slots.get_mut(self.number as usize) {
+            slot.value = None;
+        }
+        table.used.clear_bit(self.number as usize);
+        table.users -= u32::from(self.owner == Owner::User);
+    }
+}

@@ -1,0 +1,355 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! An RDMA device and its registration.
+
+use super::{
+    ah, bindings, context, cq,
+    event::{new_event, Target},
+    int, mr, pd, port, qp,
+    udata::Udata,
+    Object,
+};
+use crate::{client::Netdev, common::raw_device};
+use core::{marker::PhantomData, ptr::NonNull};
+use kernel::{
+    device::{self, Bound},
+    error::{from_result, to_result},
+    prelude::*,
+    str::CString,
+    sync::{aref::ARef, Arc},
+    types::Opaque,
+};
+
+/// The driver of an RDMA device. The type is its data for each device.
+#[vtable]
+pub(crate) trait Driver: Send + Sync + Sized + 'static {
+    /// Tells user space which provider to use.
+    const ID: u32;
+    /// The version of the driver's part of the uverbs commands.
+    const ABI_VERSION: u32;
+
+    /// The data of a user context.
+    type Context: context::Operations<Self>;
+    /// The data of a protection domain.
+    type Pd: pd::Operations<Self>;
+    /// The data of an address handle.
+    type Ah: ah::Operations<Self>;
+    /// The data of a memory region.
+    type Mr: mr::Operations<Self>;
+    /// The data of a completion queue.
+    type Cq: cq::Operations<Self>;
+    /// The data of a queue pair.
+    type Qp: qp::Operations<Self>;
+
+    /// The device's identity and limits, which never change.
+    fn attributes(&self) -> Attributes;
+
+    /// What never changes about its port.
+    fn port(&self) -> port::Properties;
+
+    /// How many packets the port has refused.
+    fn violations(&self) -> port::Violations {
+        port::Violations::default()
+    }
+
+    /// Writes an entry of the port's GID table, which the core keeps in step with the netdev.
+    fn add_gid(&self, _entry: &port::GidEntry) -> Result {
+        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Clears an entry of that table.
+    fn delete_gid(&self, _index: u16) {
+        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
+    }
+}
+
+/// Optional behaviour that a device announces in [`Attributes::flags`].
+pub(crate) mod flags {
+    use super::{bindings, c_ulong};
+
+    /// It counts packets with a bad P_Key.
+    pub(crate) const BAD_PKEY_COUNTER: c_ulong = bindings::IB_DEVICE_BAD_PKEY_CNTR;
+    /// It counts packets with a bad Q_Key.
+    pub(crate) const BAD_QKEY_COUNTER: c_ulong = bindings::IB_DEVICE_BAD_QKEY_CNTR;
+    /// Modifying a queue pair may name its current state.
+    pub(crate) const CURRENT_QP_STATE: c_ulong = bindings::IB_DEVICE_CURR_QP_STATE_MOD;
+    /// It answers a send that finds no receive request with an RNR NAK.
+    pub(crate) const RNR_NAK: c_ulong = bindings::IB_DEVICE_RC_RNR_NAK_GEN;
+}
+
+/// A device's identity and limits. What is not here is reported as absent.
+pub(crate) struct Attributes {
+    pub(crate) description: &'static CStr,
+    pub(crate) guid: [u8; 8],
+    /// Major, minor and patch.
+    pub(crate) firmware: [u16; 3],
+    pub(crate) vendor_id: u32,
+    pub(crate) part_id: u32,
+    pub(crate) hardware_version: u32,
+    /// Any of [`flags`].
+    pub(crate) flags: c_ulong,
+    /// With this lkey a kernel consumer names memory by its bus address.
+    pub(crate) local_dma_lkey: u32,
+    pub(crate) completion_vectors: u32,
+    /// A bit for each size of page that a region can have.
+    pub(crate) page_sizes: u64,
+    pub(crate) max_mr_size: u64,
+    pub(crate) max_pd: u32,
+    pub(crate) max_mr: u32,
+    pub(crate) max_ah: u32,
+    pub(crate) max_cq: u32,
+    pub(crate) max_cqe: u32,
+    pub(crate) max_qp: u32,
+    pub(crate) max_wr: u32,
+    pub(crate) max_sge: u32,
+    /// Reads in flight on a queue pair, each way.
+    pub(crate) max_rd_atomic: u32,
+    /// An acknowledgement is sent within 4.096 µs times two to this power.
+    pub(crate) ack_delay: u8,
+}
+
+impl Attributes {
+    fn fill(&self, raw: &mut bindings::ib_device_attr) {
+        let [major, minor, patch] = self.firmware.map(u64::from);
+        raw.fw_ver = (major << 32) | (minor << 16) | patch;
+        raw.sys_image_guid = u64::from_ne_bytes(self.guid);
+        raw.vendor_id = self.vendor_id;
+        raw.vendor_part_id = self.part_id;
+        raw.hw_ver = self.hardware_version;
+        raw.device_cap_flags = (self.flags
+            | bindings::IB_DEVICE_SYS_IMAGE_GUID
+            | bindings::IB_DEVICE_PORT_ACTIVE_EVENT) as u64;
+        raw.kernel_cap_flags = bindings::IBK_LOCAL_DMA_LKEY.into();
+        raw.page_size_cap = self.page_sizes;
+        raw.max_mr_size = self.max_mr_size;
+        raw.max_pd = int(self.max_pd);
+        raw.max_mr = int(self.max_mr);
+        raw.max_ah = int(self.max_ah);
+        raw.max_cq = int(self.max_cq);
+        raw.max_cqe = int(self.max_cqe);
+        raw.max_qp = int(self.max_qp);
+        raw.max_qp_wr = int(self.max_wr);
+        raw.max_send_sge = int(self.max_sge);
+        raw.max_recv_sge = int(self.max_sge);
+        raw.max_sge_rd = int(self.max_sge);
+        raw.max_qp_rd_atom = int(self.max_rd_atomic);
+        raw.max_qp_init_rd_atom = int(self.max_rd_atomic);
+        raw.max_res_rd_atom = int(self.max_rd_atomic.saturating_mul(self.max_qp));
+        raw.max_pkeys = port::PKEYS;
+        raw.local_ca_ack_delay = self.ack_delay;
+    }
+}
+
+/// A `struct ib_device` that `T` drives.
+///
+/// # Invariants
+///
+/// It starts an initialised `Object<ib_device, Arc<T>>`.
+#[repr(transparent)]
+pub(crate) struct Device<T>(Opaque<bindings::ib_device>, PhantomData<T>);
+
+impl<T: Driver> Device<T> {
+    /// # Safety
+    ///
+    /// `raw` must belong to a [`Registration<T>`] that lasts for `'a`, as it does for any device
+    /// that an operation of `T` is given.
+    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::ib_device) -> &'a Self {
+        // SAFETY: The type is transparent, and a registration upholds its invariant.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
+        self.0.get()
+    }
+
+    /// The driver's data.
+    pub(crate) fn data(&self) -> &Arc<T> {
+        // SAFETY: By the invariant.
+        unsafe { Object::data(self.as_raw()) }
+    }
+
+    /// The device that it is registered under.
+    pub(super) fn parent(&self) -> &device::Device {
+        // SAFETY: Operations only run once the parent is set, and it outlives the registration.
+        unsafe { device::Device::from_raw((*self.as_raw()).dma_device.cast()) }
+    }
+
+    /// Keeps the structure's memory, though not its registration.
+    pub(super) fn hold(&self) -> ARef<device::Device> {
+        // SAFETY: The embedded device is initialised, and its count is not zero while `self` lives.
+        unsafe { device::Device::get_device(bindings::ib_device_dev(self.as_raw()).cast()) }
+    }
+}
+
+/// Reports what befalls a whole device, from any context.
+#[derive(Clone)]
+pub(crate) struct Events(Arc<Target<bindings::ib_device>>);
+
+impl Events {
+    /// Events that go nowhere until they are given to a [`Registration`].
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(Arc::pin_init(Target::new(), GFP_KERNEL)?))
+    }
+
+    /// Tells all consumers that the device is dead.
+    pub(crate) fn fatal(&self) {
+        self.0.deliver(|device| {
+            let event = new_event(device, bindings::IB_EVENT_DEVICE_FATAL);
+            // SAFETY: The device is registered; the core copies the event.
+            unsafe { bindings::ib_dispatch_event(&event) };
+        });
+    }
+}
+
+/// An allocated device, registered or not.
+///
+/// # Invariants
+///
+/// The pointer owns an initialised `Object<ib_device, Arc<T>>` from `_ib_alloc_device`.
+struct Allocation<T>(NonNull<bindings::ib_device>, PhantomData<Arc<T>>);
+
+impl<T> Allocation<T> {
+    fn new(data: Arc<T>) -> Result<Self> {
+        let size = Object::<bindings::ib_device, Arc<T>>::SIZE;
+        // SAFETY: The size covers a `struct ib_device`.
+        let raw = NonNull::new(unsafe { bindings::ib_alloc_device(size) }).ok_or(ENOMEM)?;
+        // SAFETY: It has just been allocated with that size.
+        unsafe { Object::init(raw.as_ptr(), data) };
+        Ok(Self(raw, PhantomData))
+    }
+}
+
+impl<T> Drop for Allocation<T> {
+    fn drop(&mut self) {
+        // SAFETY: The device is not registered, so no operation can run any more.
+        drop(unsafe { Object::<_, Arc<T>>::take(self.0.as_ptr()) });
+        // SAFETY: By the invariant the allocation is ours to release.
+        unsafe { bindings::ib_dealloc_device(self.0.as_ptr()) };
+    }
+}
+
+/// A registered device with one RoCEv2 port.
+///
+/// Dropping it destroys every object on the device, those of running programs too.
+pub(crate) struct Registration<T: Driver> {
+    device: Allocation<T>,
+    events: Events,
+}
+
+// SAFETY: Any thread may unregister a device, and `T` is `Send` and `Sync`.
+unsafe impl<T: Driver> Send for Registration<T> {}
+// SAFETY: A shared reference permits nothing.
+unsafe impl<T: Driver> Sync for Registration<T> {}
+
+impl<T: Driver> Registration<T> {
+    /// Registers a device under `parent`, which also does its DMA. The core replaces a `%d` in
+    /// `name`, and calls operations before this returns.
+    pub(crate) fn new(
+        module: &'static ThisModule,
+        name: &CStr,
+        parent: &device::Device<Bound>,
+        netdev: &Netdev,
+        data: Arc<T>,
+        events: Events,
+    ) -> Result<Self> {
+        let attributes = data.attributes();
+        let device = Allocation::new(data)?;
+        let raw = device.0.as_ptr();
+        let parent = raw_device(parent);
+
+        // SAFETY: Nobody else knows the device yet.
+        let fields = unsafe { &mut *raw };
+        fields.node_type = bindings::RDMA_NODE_IB_CA as u8;
+        fields.phys_port_cnt = 1;
+        fields.node_guid = u64::from_ne_bytes(attributes.guid);
+        fields.local_dma_lkey = attributes.local_dma_lkey;
+        fields.num_comp_vectors = int(attributes.completion_vectors);
+        copy_string(&mut fields.node_desc, attributes.description);
+        fields.ops.owner = module.as_ptr().cast();
+        install::<T>(&mut fields.ops);
+
+        // SAFETY: As above; registering takes a reference to the parent.
+        unsafe { (*bindings::ib_device_dev(raw)).parent = parent };
+        // SAFETY: Both devices are valid, and the core takes its own reference to the netdev.
+        to_result(unsafe {
+            bindings::ib_device_set_netdev(raw, netdev.as_raw().cast(), port::NUMBER)
+        })?;
+        // SAFETY: The device is filled in, and its operations match the size of its objects.
+        to_result(unsafe { bindings::ib_register_device(raw, name.as_char_ptr(), parent) })?;
+        // SAFETY: `drop` detaches before it unregisters.
+        unsafe { events.0.attach(raw) };
+        Ok(Self { device, events })
+    }
+}
+
+impl<T: Driver> Drop for Registration<T> {
+    fn drop(&mut self) {
+        self.events.0.detach();
+        // SAFETY: `new` registered it.
+        unsafe { bindings::ib_unregister_device(self.device.0.as_ptr()) };
+    }
+}
+
+fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.driver_id = T::ID;
+    ops.uverbs_abi_ver = T::ABI_VERSION;
+    ops.query_device = Some(query_device::<T>);
+    ops.get_dev_fw_str = Some(get_dev_fw_str::<T>);
+    port::install::<T>(ops);
+    context::install::<T>(ops);
+    pd::install::<T>(ops);
+    ah::install::<T>(ops);
+    mr::install::<T>(ops);
+    cq::install::<T>(ops);
+    qp::install::<T>(ops);
+}
+
+/// Fills `buffer` with as much of `string` as leaves room for a terminator.
+fn copy_string(buffer: &mut [c_char], string: &CStr) {
+    buffer.fill(0);
+    let room = buffer.len().saturating_sub(1);
+    for (to, from) in buffer.iter_mut().take(room).zip(string.to_bytes()) {
+        *to = *from;
+    }
+}
+
+/// # Safety
+///
+/// Only the core may call this, as the operation of that name of a [`Registration<T>`].
+unsafe extern "C" fn query_device<T: Driver>(
+    device: *mut bindings::ib_device,
+    attributes: *mut bindings::ib_device_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes `T`'s device, zeroed attributes for us to fill, and a request.
+    let (device, attributes, udata) = unsafe {
+        (
+            Device::<T>::from_raw(device),
+            &mut *attributes,
+            Udata::from_raw(udata),
+        )
+    };
+    from_result(|| {
+        Udata::expect_nothing(udata)?;
+        device.data().attributes().fill(attributes);
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// As for [`query_device`].
+unsafe extern "C" fn get_dev_fw_str<T: Driver>(
+    device: *mut bindings::ib_device,
+    buffer: *mut c_char,
+) {
+    // SAFETY: The core passes `T`'s device.
+    let device = unsafe { Device::<T>::from_raw(device) };
+    let [major, minor, patch] = device.data().attributes().firmware;
+    let mut version = [0; bindings::IB_FW_VERSION_NAME_MAX as usize];
+    if let Ok(string) = CString::try_from_fmt(fmt!("{major}.{minor}.{patch}")) {
+        copy_string(&mut version, &string);
+    }
+    // SAFETY: The buffer has this length.
+    unsafe { buffer.copy_from(version.as_ptr(), version.len()) };
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+/* The kernel's headers for the RDMA abstractions, and wrappers of their inlines and macros. */
+
+#include <linux/mm.h>
+#include <linux/uaccess.h>
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/uverbs_ioctl.h>
+
+#include "../../cnuas_common/helpers.c"
+
+struct ib_device *rust_helper_ib_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+struct device *rust_helper_ib_device_dev(struct ib_device *device)
+{
+	return &device->dev;
+}
+
+enum ib_port_state rust_helper_ib_get_curr_port_state(struct net_device *netdev)
+{
+	return ib_get_curr_port_state(netdev);
+}
+
+enum ib_mtu rust_helper_roce_active_mtu(const struct net_device *netdev)
+{
+	return iboe_get_mtu(READ_ONCE(netdev->mtu));
+}
+
+enum ib_mtu rust_helper_roce_max_mtu(const struct net_device *netdev)
+{
+	return iboe_get_mtu(netdev->max_mtu);
+}
+
+bool rust_helper_netif_running(const struct net_device *netdev)
+{
+	return netif_running(netdev);
+}
+
+void rust_helper_dev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
+}
+
+struct ib_udata *rust_helper_bundle_udata(struct uverbs_attr_bundle *bundle)
+{
+	return &bundle->driver_udata;
+}
+
+struct ib_ucontext *rust_helper_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+void rust_helper_rdma_umem_block_iter_start(struct ib_block_iter *blocks, struct ib_umem *umem,
+					    unsigned long size)
+{
+	__rdma_umem_block_iter_start(blocks, umem, size);
+}
+
+bool rust_helper_rdma_umem_block_iter_next(struct ib_block_iter *blocks)
+{
+	return __rdma_umem_block_iter_next(blocks);
+}
+
+dma_addr_t rust_helper_rdma_block_iter_dma_address(struct ib_block_iter *blocks)
+{
+	return rdma_block_iter_dma_address(blocks);
+}
+
+unsigned long rust_helper_clear_user(void __user *to, unsigned long size)
+{
+	return clear_user(to, size);
+}
+
+pgprot_t rust_helper_pgprot_noncached(pgprot_t protection)
+{
+	return pgprot_noncached(protection);
+}
+
+unsigned long rust_helper_page_to_pfn(struct page *page)
+{
+	return page_to_pfn(page);
+}
+
+void *rust_helper_page_address(struct page *page)
+{
+	return page_address(page);
+}

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Abstractions for drivers of RDMA devices. Nothing here knows of any one device.
+//!
+//! A driver implements [`device::Driver`], which names a type for each verbs object; each of those
+//! implements its module's `Operations`. The RDMA core allocates an object, `create` returns the
+//! driver's data for it, and the destroy verb drops that data. So destroying cannot fail.
+//!
+//! Each module fills its own part of `struct ib_device_ops`. The core answers `EOPNOTSUPP` for a
+//! verb that none fills.
+//!
+//! C header: `include/rdma/ib_verbs.h`
+
+pub(crate) mod ah;
+pub(crate) mod context;
+pub(crate) mod cq;
+pub(crate) mod device;
+mod event;
+pub(crate) mod mr;
+pub(crate) mod pd;
+pub(crate) mod port;
+pub(crate) mod qp;
+pub(crate) mod udata;
+pub(crate) mod umem;
+pub(crate) mod wr;
+
+use crate::common::bindings;
+use kernel::types::Opaque;
+
+/// One of the core's structures, `R`, with the driver's data behind it.
+///
+/// The core allocates [`Object::SIZE`] zeroed bytes. `data` is initialised from when the create
+/// operation succeeds until the destroy operation, and no operation overlaps with either.
+#[repr(C)]
+struct Object<R, T> {
+    raw: Opaque<R>,
+    data: T,
+}
+
+impl<R, T> Object<R, T> {
+    const SIZE: usize = {
+        assert!(core::mem::align_of::<Self>() <= kernel::bindings::ARCH_KMALLOC_MINALIGN);
+        core::mem::size_of::<Self>()
+    };
+
+    /// # Safety
+    ///
+    /// `raw` must start an allocation of [`Self::SIZE`] bytes whose data nobody uses yet.
+    unsafe fn init(raw: *mut R, data: T) {
+        // SAFETY: The field is inside the allocation, and ours alone.
+        unsafe { (&raw mut (*raw.cast::<Self>()).data).write(data) };
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must have been through [`Self::init`], and not go through [`Self::take`] during `'a`.
+    unsafe fn data<'a>(raw: *mut R) -> &'a T {
+        // SAFETY: The field is initialised and only shared during `'a`.
+        unsafe { &(*raw.cast::<Self>()).data }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must have been through [`Self::init`], and nobody may use its data from now on.
+    unsafe fn take(raw: *mut R) -> T {
+        // SAFETY: The field is initialised, and this is its last use.
+        unsafe { (&raw const (*raw.cast::<Self>()).data).read() }
+    }
+}
+
+/// Converts a count for one of the core's `int` fields.
+fn int(count: u32) -> kernel::ffi::c_int {
+    count.try_into().unwrap_or(kernel::ffi::c_int::MAX)
+}

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A device's one RoCEv2 port.
+//!
+//! Its state, MTU and speed are its netdev's. The core watches that netdev, raises the port's
+//! events, and turns its addresses into GIDs.
+
+use super::{
+    bindings,
+    device::{Device, Driver},
+    int,
+};
+use kernel::{
+    error::{from_result, to_result},
+    prelude::*,
+};
+
+/// The port's number.
+pub(crate) const NUMBER: u32 = 1;
+/// RoCE has no partitions but the default one.
+pub(super) const PKEYS: u16 = 1;
+
+/// What never changes about a port.
+pub(crate) struct Properties {
+    /// The size of its GID table.
+    pub(crate) gids: u32,
+    /// The longest message, in bytes.
+    pub(crate) max_message: u32,
+}
+
+/// Counts of refused packets.
+#[derive(Default)]
+pub(crate) struct Violations {
+    pub(crate) pkey: u64,
+    pub(crate) qkey: u64,
+}
+
+/// An entry of the GID table.
+pub(crate) struct GidEntry {
+    pub(crate) index: u16,
+    pub(crate) gid: [u8; 16],
+    /// Of the netdev that has the address.
+    pub(crate) mac: [u8; 6],
+    pub(crate) vlan_id: Option<u16>,
+}
+
+pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+    ops.get_port_immutable = Some(get_port_immutable::<T>);
+    ops.get_link_layer = Some(get_link_layer);
+    ops.query_port = Some(query_port::<T>);
+    ops.query_pkey = Some(query_pkey);
+    if T::HAS_ADD_GID && T::HAS_DELETE_GID {
+        ops.add_gid = Some(add_gid::<T>);
+        ops.del_gid = Some(del_gid::<T>);
+    }
+}
+
+/// # Safety
+///
+/// Only the core may call this, as the operation of that name of a device of `T`.
+unsafe extern "C" fn get_port_immutable<T: Driver>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+    immutable: *mut bindings::ib_port_immutable,
+) -> c_int {
+    // SAFETY: The core passes `T`'s device, and a structure for us to fill.
+    let (device, immutable) = unsafe { (Device::<T>::from_raw(device), &mut *immutable) };
+    *immutable = bindings::ib_port_immutable {
+        pkey_tbl_len: PKEYS.into(),
+        gid_tbl_len: int(device.data().port().gids),
+        core_cap_flags: bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
+        max_mad_size: bindings::IB_MGMT_MAD_SIZE,
+    };
+    0
+}
+
+extern "C" fn get_link_layer(_: *mut bindings::ib_device, _port: u32) -> bindings::rdma_link_layer {
+    bindings::IB_LINK_LAYER_ETHERNET
+}
+
+/// # Safety
+///
+/// As for [`get_port_immutable`].
+unsafe extern "C" fn query_port<T: Driver>(
+    device: *mut bindings::ib_device,
+    _port: u32,
+    attributes: *mut bindings::ib_port_attr,
+) -> c_int {
+    // SAFETY: The core passes `T`'s device, and zeroed attributes for us to fill.
+    let (device, attributes) = unsafe { (Device::<T>::from_raw(device), &mut *attributes) };
+    let (properties, violations) = (device.data().port(), device.data().violations());
+    attributes.gid_tbl_len = int(properties.gids);
+    attributes.set_ip_gids(1);
+    attributes.pkey_tbl_len = PKEYS;
+    attributes.port_cap_flags = bindings::IB_PORT_CM_SUP;
+    attributes.max_msg_sz = properties.max_message;
+    attributes.max_vl_num = 1;
+    attributes.bad_pkey_cntr = violations.pkey.try_into().unwrap_or(u32::MAX);
+    attributes.qkey_viol_cntr = violations.qkey.try_into().unwrap_or(u32::MAX);
+    follow_netdev(device, attributes);
+    0
+}
+
+fn follow_netdev<T: Driver>(device: &Device<T>, attributes: &mut bindings::ib_port_attr) {
+    attributes.state = bindings::IB_PORT_DOWN;
+    attributes.phys_state = bindings::IB_PORT_PHYS_STATE_DISABLED as u8;
+
+    // SAFETY: The device is valid.
+    let netdev = unsafe { bindings::ib_device_get_netdev(device.as_raw(), NUMBER) };
+    // The core lets go of the netdev a little before its last queries.
+    if netdev.is_null() {
+        return;
+    }
+    // SAFETY: We hold a reference to the netdev until the last of these calls.
+    let running = unsafe {
+        attributes.state = bindings::ib_get_curr_port_state(netdev);
+        attributes.active_mtu = bindings::roce_active_mtu(netdev);
+        attributes.max_mtu = bindings::roce_max_mtu(netdev);
+        let running = bindings::netif_running(netdev);
+        bindings::dev_put(netdev);
+        running
+    };
+    // A netdev's MTU may be too small for any path MTU, but zero is not a valid answer.
+    attributes.active_mtu = attributes.active_mtu.max(bindings::IB_MTU_256);
+    if attributes.state == bindings::IB_PORT_ACTIVE {
+        attributes.phys_state = bindings::IB_PORT_PHYS_STATE_LINK_UP as u8;
+    } else if running {
+        attributes.phys_state = bindings::IB_PORT_PHYS_STATE_POLLING as u8;
+    }
+    let (speed, width) = (&mut attributes.active_speed, &mut attributes.active_width);
+    // SAFETY: All pointers are valid. It fails only if the netdev has gone since, and then no
+    // speed is the right one.
+    unsafe { bindings::ib_get_eth_speed(device.as_raw(), NUMBER, speed, width) };
+}
+
+/// # Safety
+///
+/// `pkey` must be valid for a write.
+unsafe extern "C" fn query_pkey(
+    _: *mut bindings::ib_device,
+    _port: u32,
+    index: u16,
+    pkey: *mut u16,
+) -> c_int {
+    if index >= PKEYS {
+        return EINVAL.to_errno();
+    }
+    // SAFETY: By the caller's promise.
+    unsafe { pkey.write(bindings::IB_DEFAULT_PKEY_FULL as u16) };
+    0
+}
+
+/// # Safety
+///
+/// As for [`get_port_immutable`].
+unsafe extern "C" fn add_gid<T: Driver>(
+    raw: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The core passes an entry of the table of `T`'s device; any bytes are a GID.
+    let (device, index, gid) = unsafe {
+        (
+            Device::<T>::from_raw((*raw).device),
+            (*raw).index,
+            (*raw).gid.raw,
+        )
+    };
+    from_result(|| {
+        let (mut vlan_id, mut mac) = (0, [0; 6]);
+        // SAFETY: The entry is valid, and `mac` has room for an Ethernet address.
+        to_result(unsafe {
+            bindings::rdma_read_gid_l2_fields(raw, &mut vlan_id, mac.as_mut_ptr())
+        })?;
+        let vlan_id = (vlan_id != u16::MAX).then_some(vlan_id);
+        device.data().add_gid(&GidEntry {
+            index,
+            gid,
+            mac,
+            vlan_id,
+        })?;
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// As for [`get_port_immutable`].
+unsafe extern "C" fn del_gid<T: Driver>(
+    raw: *const bindings::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The core passes an entry of the table of `T`'s device.
+    let (device, index) = unsafe { (Device::<T>::from_raw((*raw).device), (*raw).index) };
+    device.data().delete_gid(index);
+    0
+}

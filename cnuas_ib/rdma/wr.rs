@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The work requests of kernel consumers.
+
+use super::{
+    ah, bindings,
+    device::{Device, Driver},
+    qp::Service,
+};
+use crate::common::error::EOPNOTSUPP;
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+/// A scatter entry: `addr`, `length` and `lkey`.
+pub(crate) type Sge = bindings::ib_sge;
+
+/// A request for a send queue.
+pub(crate) struct Send<'a, T: Driver> {
+    pub(crate) wr_id: u64,
+    pub(crate) operation: Operation<'a, T>,
+    /// In the wire's byte order.
+    pub(crate) immediate: Option<u32>,
+    pub(crate) fence: bool,
+    pub(crate) signaled: bool,
+    pub(crate) solicited: bool,
+    pub(crate) data: Data<'a>,
+}
+
+/// What a send request does.
+pub(crate) enum Operation<'a, T: Driver> {
+    /// A send on a connection.
+    Send,
+    /// A send of a datagram.
+    SendTo(Destination<'a, T>),
+    Write(Remote),
+    Read(Remote),
+}
+
+/// Where a datagram goes.
+pub(crate) struct Destination<'a, T: Driver> {
+    pub(crate) ah: &'a T::Ah,
+    pub(crate) qpn: u32,
+    pub(crate) qkey: u32,
+    /// Zero, except on the GSI queue pair.
+    pub(crate) pkey_index: u16,
+}
+
+/// Memory of the peer.
+pub(crate) struct Remote {
+    pub(crate) address: u64,
+    pub(crate) rkey: u32,
+}
+
+/// A send request's local memory.
+pub(crate) enum Data<'a> {
+    /// The device reads or writes it later.
+    Registered(&'a [Sge]),
+    /// It must be copied now.
+    Inline(Inline<'a>),
+}
+
+/// The pieces of inline data.
+///
+/// # Invariants
+///
+/// Each entry holds the kernel address of bytes that can be read during `'a`.
+pub(crate) struct Inline<'a>(core::slice::Iter<'a, Sge>);
+
+impl<'a> Iterator for Inline<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let piece = self.0.find(|piece| piece.length != 0)?;
+        // SAFETY: By the invariant.
+        Some(unsafe { core::slice::from_raw_parts(piece.addr as *const u8, piece.length as usize) })
+    }
+}
+
+/// # Safety
+///
+/// If `count` is positive, `first` must point to that many entries, unchanged during `'a`.
+unsafe fn scatter_list<'a>(first: *const Sge, count: c_int) -> Result<&'a [Sge]> {
+    Ok(match usize::try_from(count)? {
+        0 => &[],
+        // SAFETY: By the caller's promise.
+        count => unsafe { core::slice::from_raw_parts(first, count) },
+    })
+}
+
+/// The send requests of one post that are not posted yet.
+///
+/// # Invariants
+///
+/// `next` is null or starts a list that is valid during `'a`. As the verbs demand, each request is
+/// embedded in the structure that its opcode and `service` call for.
+pub(crate) struct SendList<'a, T: Driver> {
+    device: &'a Device<T>,
+    service: Service,
+    next: *const bindings::ib_send_wr,
+}
+
+impl<'a, T: Driver> SendList<'a, T> {
+    /// # Safety
+    ///
+    /// The arguments must meet the type's invariants.
+    pub(super) unsafe fn new(
+        device: &'a Device<T>,
+        service: Service,
+        next: *const bindings::ib_send_wr,
+    ) -> Self {
+        Self {
+            device,
+            service,
+            next,
+        }
+    }
+
+    pub(super) fn rest(&self) -> *const bindings::ib_send_wr {
+        self.next
+    }
+
+    /// Gives `post` each request in turn. The first that fails is the one that the consumer is told.
+    pub(crate) fn post_each(&mut self, mut post: impl FnMut(Send<'_, T>) -> Result) -> Result {
+        // SAFETY: By the invariant.
+        while let Some(raw) = unsafe { self.next.as_ref() } {
+            post(self.decode(raw)?)?;
+            self.next = raw.next;
+        }
+        Ok(())
+    }
+
+    /// `raw` is the request at `self.next`.
+    fn decode(&self, raw: &'a bindings::ib_send_wr) -> Result<Send<'a, T>> {
+        let flag = |bit| raw.send_flags & bit != 0;
+        let immediate = match raw.opcode {
+            bindings::IB_WR_SEND_WITH_IMM | bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
+                // SAFETY: These opcodes use this member.
+                Some(unsafe { raw.ex.imm_data })
+            }
+            _ => None,
+        };
+        // SAFETY: By the invariant the request is valid, and so is its scatter list.
+        let sges = unsafe { scatter_list(raw.sg_list, raw.num_sge) }?;
+        Ok(Send {
+            // SAFETY: Both members are 64 bits that the consumer wants back.
+            wr_id: unsafe { raw.__bindgen_anon_1.wr_id },
+            operation: self.operation(raw.opcode)?,
+            immediate,
+            fence: flag(bindings::IB_SEND_FENCE),
+            signaled: flag(bindings::IB_SEND_SIGNALED),
+            solicited: flag(bindings::IB_SEND_SOLICITED),
+            data: if flag(bindings::IB_SEND_INLINE) {
+                // INVARIANT: That is what the flag means.
+                Data::Inline(Inline(sges.iter()))
+            } else {
+                Data::Registered(sges)
+            },
+        })
+    }
+
+    /// The opcode decides before the service does: `ib_drain_sq` posts a write to any queue pair.
+    fn operation(&self, opcode: bindings::ib_wr_opcode) -> Result<Operation<'a, T>> {
+        let remote = || {
+            // SAFETY: By the invariant, for the opcodes that call this.
+            let raw = unsafe { &*self.next.cast::<bindings::ib_rdma_wr>() };
+            Remote {
+                address: raw.remote_addr,
+                rkey: raw.rkey,
+            }
+        };
+        Ok(match opcode {
+            bindings::IB_WR_RDMA_WRITE | bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
+                Operation::Write(remote())
+            }
+            bindings::IB_WR_RDMA_READ => Operation::Read(remote()),
+            bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM => match self.service {
+                Service::Rc => Operation::Send,
+                Service::Ud | Service::Gsi => {
+                    // SAFETY: By the invariant, for a send on these services.
+                    let raw = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };
+                    Operation::SendTo(Destination {
+                        // SAFETY: The consumer keeps the handle until the request completes.
+                        ah: unsafe { ah::data(self.device, raw.ah) }.ok_or(EINVAL)?,
+                        qpn: raw.remote_qpn,
+                        qkey: raw.remote_qkey,
+                        pkey_index: if self.service == Service::Gsi {
+                            raw.pkey_index
+                        } else {
+                            0
+                        },
+                    })
+                }
+            },
+            _ => return Err(EOPNOTSUPP),
+        })
+    }
+}
+
+/// The receive requests of one post that are not posted yet.
+///
+/// # Invariants
+///
+/// `next` is null or starts a list that is valid during `'a`.
+pub(crate) struct ReceiveList<'a> {
+    next: *const bindings::ib_recv_wr,
+    list: PhantomData<&'a bindings::ib_recv_wr>,
+}
+
+impl ReceiveList<'_> {
+    /// # Safety
+    ///
+    /// `next` must meet the type's invariant.
+    pub(super) unsafe fn new(next: *const bindings::ib_recv_wr) -> Self {
+        Self {
+            next,
+            list: PhantomData,
+        }
+    }
+
+    pub(super) fn rest(&self) -> *const bindings::ib_recv_wr {
+        self.next
+    }
+
+    /// Gives `post` the `wr_id` and scatter list of each request in turn. The first that fails is
+    /// the one that the consumer is told.
+    pub(crate) fn post_each(&mut self, mut post: impl FnMut(u64, &[Sge]) -> Result) -> Result {
+        // SAFETY: By the invariant.
+        while let Some(raw) = unsafe { self.next.as_ref() } {
+            // SAFETY: The request's scatter list is valid too, and both members of the union are 64
+            // bits that the consumer wants back.
+            let (wr_id, sges) = unsafe {
+                (
+                    raw.__bindgen_anon_1.wr_id,
+                    scatter_list(raw.sg_list, raw.num_sge)?,
+                )
+            };
+            post(wr_id, sges)?;
+            self.next = raw.next;
+        }
+        Ok(())
+    }
+}
