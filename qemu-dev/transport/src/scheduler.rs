@@ -6,9 +6,6 @@ use std::collections::{BTreeSet, VecDeque};
 
 use cnuas_wire::{Qpn, Time};
 
-/// The steps that a queue pair takes before the next in its lane has a turn.
-const STEPS_PER_TURN: u8 = 8;
-
 /// A kind of work. Each has its own line of queue pairs, so that none can starve another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
@@ -27,6 +24,15 @@ impl Lane {
         Self::Request,
         Self::Flush,
     ];
+
+    /// The steps that a queue pair takes before the next in this lane has a turn.
+    fn steps_per_turn(self) -> u8 {
+        match self {
+            // The peer's timers run while these wait, so a round must be as short as it can be.
+            Self::Acknowledge | Self::ReadResponse => 1,
+            Self::Request | Self::Flush => 8,
+        }
+    }
 
     /// The lane that gets the link after this one.
     fn following(self) -> Self {
@@ -59,10 +65,9 @@ impl Line {
         self.waiting.front().copied()
     }
 
-    /// Notes that the first has taken a step, and whether it has more to do.
-    pub fn stepped(&mut self, has_more: bool) {
+    fn stepped(&mut self, has_more: bool, steps_per_turn: u8) {
         self.steps += 1;
-        if has_more && self.steps < STEPS_PER_TURN {
+        if has_more && self.steps < steps_per_turn {
             return;
         }
         self.steps = 0;
@@ -110,6 +115,11 @@ impl Scheduler {
             Lane::Request => &mut self.requests,
             Lane::Flush => &mut self.flushes,
         }
+    }
+
+    /// Notes that the first in `lane` has taken a step, and whether it has more to do there.
+    pub fn stepped(&mut self, lane: Lane, has_more: bool) {
+        self.line(lane).stepped(has_more, lane.steps_per_turn());
     }
 
     /// Gives the link to the next lane that wants it.

@@ -212,6 +212,6 @@ impl<H: Host> Transport<H> {
 
     fn stepped(&mut self, qpn: Qpn, lane: Lane) {
         let has_more = self.wants(qpn, lane);
-        self.scheduler.line(lane).stepped(has_more);
+        self.scheduler.stepped(lane, has_more);
     }
 }

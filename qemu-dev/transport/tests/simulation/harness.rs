@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Two nodes, the link between them, and short ways to say what a story needs.
+
+mod guest;
+mod link;
+mod node;
+
+pub use std::time::Duration;
+
+pub use cnuas_transport::*;
+pub use cnuas_wire::packet::{Bth, Headers, Reth, Syndrome};
+pub use cnuas_wire::{Extra, Key, Mtu, Opcode, Operation, Pkey, Position, Psn, Qkey, Qpn, Time};
+
+pub use self::guest::{Pages, Queues};
+pub use self::link::{Fate, Seen, Sim, LATENCY};
+pub use self::node::{Node, Path, DMA_KEY, LIMITS, PD};
+
+/// The queue pair of a story that needs one on each node.
+pub const QP: Qpn = Qpn::new(5);
+/// What [`Path`]'s default `timeout` of 10 means.
+pub const TIMEOUT: Duration = Duration::from_nanos(4096 << 10);
+
+/// Bytes in which any shift by whole packets shows.
+pub fn pattern(length: u32) -> Vec<u8> {
+    (1..=251).cycle().take(length as usize).collect()
+}
+
+/// Part of a buffer.
+pub fn slice(buffer: Sge, offset: u32, length: u32) -> Sge {
+    Sge {
+        address: buffer.address + u64::from(offset),
+        length,
+        key: buffer.key,
+    }
+}
+
+pub fn remote(buffer: Sge) -> Remote {
+    Remote {
+        address: buffer.address,
+        key: buffer.key,
+    }
+}
+
+pub fn reth(buffer: Sge) -> Reth {
+    Reth {
+        address: buffer.address,
+        key: buffer.key,
+        length: buffer.length,
+    }
+}
+
+/// A signalled request. Posting gives it its tag.
+pub fn request(opcode: SendOpcode, sges: &[Sge]) -> SendRequest {
+    SendRequest {
+        tag: 0,
+        opcode,
+        flags: SendFlags::SIGNALED,
+        data: Data::Sges(sges.try_into().unwrap()),
+        destination: None,
+    }
+}
+
+pub fn send(sges: &[Sge]) -> SendRequest {
+    request(SendOpcode::Send(None), sges)
+}
+
+pub fn write(from: Sge, to: Sge) -> SendRequest {
+    request(SendOpcode::Write(remote(to), None), &[from])
+}
+
+pub fn read(from: Sge, to: Sge) -> SendRequest {
+    request(SendOpcode::Read(remote(from)), &[to])
+}
+
+pub fn with_flags(flags: SendFlags, request: SendRequest) -> SendRequest {
+    SendRequest { flags, ..request }
+}
+
+/// The headers of an RC packet for [`QP`], to send without a transport's help.
+pub fn packet(operation: Operation, position: Position, psn: u32) -> Headers {
+    Headers {
+        bth: Bth {
+            opcode: Opcode::rc(operation, position, Extra::None),
+            pkey: Pkey::DEFAULT,
+            destination: QP,
+            psn: Psn::new(psn),
+            ..Bth::default()
+        },
+        ..Headers::default()
+    }
+}
+
+pub fn to_state(state: QpState) -> QpChanges {
+    QpChanges {
+        state: Some(state),
+        ..QpChanges::default()
+    }
+}

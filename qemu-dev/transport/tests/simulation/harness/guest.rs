@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A host whose rings and memory are plain collections.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use cnuas_transport::*;
+
+/// A region's bytes. A region that claims to be longer has no memory past them.
+pub type Pages = Rc<RefCell<Vec<u8>>>;
+
+/// Like a real guest, this one rings only when asked, so a lost wake-up stalls the test.
+#[derive(Debug, Default)]
+pub struct Queues {
+    pub sends: VecDeque<Result<SendRequest, BadRequest>>,
+    pub receives: VecDeque<Result<ReceiveRequest, BadRequest>>,
+    pub wants_send_doorbell: bool,
+    pub wants_receive_doorbell: bool,
+}
+
+#[derive(Default)]
+pub struct Guest {
+    pub completions: Vec<Completion>,
+    pub events: Vec<EventKind>,
+    pub is_cq_full: bool,
+    pub bus: Pages,
+}
+
+fn span(bytes: &mut [u8], offset: u64, len: usize) -> Result<&mut [u8], MemoryFault> {
+    let rest = bytes.get_mut(usize::try_from(offset).unwrap()..);
+    rest.and_then(|rest| rest.get_mut(..len)).ok_or(MemoryFault)
+}
+
+impl Host for Guest {
+    type Queues = Queues;
+    type Pages = Pages;
+
+    fn next_send(&mut self, queues: &mut Queues) -> Option<Result<SendRequest, BadRequest>> {
+        queues.wants_send_doorbell = queues.sends.is_empty();
+        queues.sends.pop_front()
+    }
+
+    fn next_receive(&mut self, queues: &mut Queues) -> Option<Result<ReceiveRequest, BadRequest>> {
+        queues.receives.pop_front()
+    }
+
+    fn next_receive_to_flush(&mut self, queues: &mut Queues) -> Option<u32> {
+        queues.wants_receive_doorbell = queues.receives.is_empty();
+        let request = queues.receives.pop_front()?;
+        Some(request.map_or_else(|bad| bad.tag, |request| request.tag))
+    }
+
+    fn complete(&mut self, _: &mut Queues, completion: Completion) -> Result<(), Overrun> {
+        if self.is_cq_full {
+            return Err(Overrun);
+        }
+        self.completions.push(completion);
+        Ok(())
+    }
+
+    fn reset(&mut self, queues: &mut Queues) {
+        *queues = Queues::default();
+    }
+
+    fn event(&mut self, _: &Queues, event: AsyncEvent) {
+        self.events.push(event.kind);
+    }
+
+    fn read(&mut self, pages: &Pages, offset: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
+        buffer.copy_from_slice(span(&mut pages.borrow_mut(), offset, buffer.len())?);
+        Ok(())
+    }
+
+    fn write(&mut self, pages: &Pages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
+        span(&mut pages.borrow_mut(), offset, data.len())?.copy_from_slice(data);
+        Ok(())
+    }
+
+    fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
+        self.read(&self.bus.clone(), address, buffer)
+    }
+
+    fn write_bus(&mut self, address: u64, data: &[u8]) -> Result<(), MemoryFault> {
+        self.write(&self.bus.clone(), address, data)
+    }
+}

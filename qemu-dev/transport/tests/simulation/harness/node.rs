@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One adapter, with the verbs that a program would call.
+
+use std::mem;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use cnuas_wire::{Frame, Gid, MacAddr};
+
+use super::guest::Guest;
+use super::*;
+
+pub const PD: Pd = Pd(3);
+pub const DMA_KEY: Key = Key(0xff);
+pub const LIMITS: Limits = Limits {
+    queue_pairs: 16_384,
+    regions: 65_536,
+    gids: 8,
+    dma_key: DMA_KEY,
+};
+/// Every region starts here, which is aligned to nothing.
+const IOVA: u64 = 0x7f00_0000_1003;
+
+/// How a connection is set up, alike at both ends.
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub config: QpConfig,
+    pub access: Access,
+    /// 0 is IPv4; 1 is IPv6; 2 is IPv4 on a VLAN.
+    pub gid_index: u16,
+    pub mtu: Mtu,
+    pub psn: u32,
+    pub rd_atomic: u8,
+    pub dest_rd_atomic: u8,
+    pub timeout: u8,
+    pub retry_count: u8,
+    pub rnr_retry: u8,
+    pub rnr_timer: u8,
+}
+
+impl Default for Path {
+    fn default() -> Self {
+        Self {
+            config: QpConfig {
+                kind: QpKind::Rc,
+                pd: PD,
+                signal_all: false,
+                privileged: false,
+            },
+            access: Access::all(),
+            gid_index: 0,
+            mtu: Mtu::B256,
+            psn: 0,
+            rd_atomic: 4,
+            dest_rd_atomic: 4,
+            timeout: 10,
+            retry_count: 7,
+            rnr_retry: 7,
+            rnr_timer: 12,
+        }
+    }
+}
+
+impl Path {
+    /// The changes that lead from reset to ready-to-send.
+    pub fn steps(&self, address: AddressVector, peer: Qpn) -> [QpChanges; 3] {
+        let init = QpChanges {
+            pkey_index: Some(0),
+            port: Some(1),
+            access: Some(self.access),
+            ..to_state(QpState::Init)
+        };
+        let ready_to_receive = QpChanges {
+            address: Some(address),
+            path_mtu: Some(self.mtu),
+            dest_qpn: Some(peer),
+            rq_psn: Some(Psn::new(self.psn)),
+            max_dest_rd_atomic: Some(self.dest_rd_atomic),
+            min_rnr_timer: Some(self.rnr_timer),
+            ..to_state(QpState::ReadyToReceive)
+        };
+        let ready_to_send = QpChanges {
+            sq_psn: Some(Psn::new(self.psn)),
+            max_rd_atomic: Some(self.rd_atomic),
+            timeout: Some(self.timeout),
+            retry_count: Some(self.retry_count),
+            rnr_retry: Some(self.rnr_retry),
+            ..to_state(QpState::ReadyToSend)
+        };
+        [init, ready_to_receive, ready_to_send]
+    }
+}
+
+pub struct Node {
+    pub transport: Transport<Guest>,
+    pub guest: Guest,
+    pub gids: [GidEntry; 3],
+    /// By key index, from 1.
+    regions: Vec<Pages>,
+    next_tag: u32,
+}
+
+impl Node {
+    pub fn new(number: u8) -> Self {
+        let ipv4 = IpAddr::from(Ipv4Addr::new(192, 0, 2, number));
+        let ipv6 = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, number.into()).into();
+        let gids = [(ipv4, None), (ipv6, None), (ipv4, Some(42))].map(|(ip, vlan)| GidEntry {
+            gid: Gid::from(ip),
+            mac: MacAddr([2, 0, 0, 0, 0, number]),
+            vlan,
+        });
+        let mut transport = Transport::new(LIMITS);
+        for (index, entry) in (0..).zip(gids) {
+            transport.set_gid(index, entry).unwrap();
+        }
+        Self {
+            transport,
+            guest: Guest::default(),
+            gids,
+            regions: Vec::new(),
+            next_tag: 0,
+        }
+    }
+
+    /// The way to this node.
+    pub fn address(&self, gid_index: u16) -> AddressVector {
+        let own = self.gids[usize::from(gid_index)];
+        AddressVector {
+            dgid: own.gid,
+            dmac: own.mac,
+            sgid_index: gid_index,
+            hop_limit: 64,
+            ..AddressVector::default()
+        }
+    }
+
+    pub fn create(&mut self, qpn: Qpn, config: QpConfig, steps: &[QpChanges]) {
+        let queues = Queues::default();
+        self.transport.create_qp(qpn, config, queues).unwrap();
+        for changes in steps {
+            self.modify(qpn, changes).unwrap();
+        }
+    }
+
+    pub fn modify(&mut self, qpn: Qpn, changes: &QpChanges) -> Result<(), Error> {
+        self.transport.modify_qp(&mut self.guest, qpn, changes)
+    }
+
+    pub fn state(&self) -> QpState {
+        self.transport.query_qp(QP).unwrap().state
+    }
+
+    pub fn counters(&self) -> Counters {
+        *self.transport.counters()
+    }
+
+    /// Registers a region of `length` bytes, of which only `bytes` have memory behind them.
+    pub fn register(&mut self, pd: Pd, access: Access, length: u32, bytes: Vec<u8>) -> Sge {
+        let pages = Pages::new(bytes.into());
+        self.regions.push(pages.clone());
+        let key = Key((u32::try_from(self.regions.len()).unwrap() << 8) | 0x5a);
+        let region = Region {
+            pd,
+            access,
+            iova: IOVA,
+            length: length.into(),
+            pages,
+        };
+        self.transport.register(key, region).unwrap();
+        Sge {
+            address: IOVA,
+            length,
+            key,
+        }
+    }
+
+    pub fn buffer(&mut self, bytes: Vec<u8>) -> Sge {
+        self.register(PD, Access::all(), bytes.len().try_into().unwrap(), bytes)
+    }
+
+    pub fn filled(&mut self, length: u32) -> Sge {
+        self.buffer(pattern(length))
+    }
+
+    pub fn zeroed(&mut self, length: u32) -> Sge {
+        self.buffer(vec![0; length as usize])
+    }
+
+    pub fn bytes(&self, buffer: Sge) -> Vec<u8> {
+        let pages = self.regions[(buffer.key.0 >> 8) as usize - 1].borrow();
+        let offset = usize::try_from(buffer.address - IOVA).unwrap();
+        pages[offset..][..buffer.length as usize].to_vec()
+    }
+
+    pub fn is_untouched(&self, buffer: Sge) -> bool {
+        self.bytes(buffer).iter().all(|&byte| byte == 0)
+    }
+
+    pub fn queues(&mut self, qpn: Qpn) -> &mut Queues {
+        self.transport.queues_mut(qpn).unwrap()
+    }
+
+    /// Posts a request and returns its tag. Tags count a node's requests from 0.
+    pub fn post_on(&mut self, qpn: Qpn, request: SendRequest) -> u32 {
+        let tag = self.take_tag();
+        let queues = self.queues(qpn);
+        queues.sends.push_back(Ok(SendRequest { tag, ..request }));
+        if queues.wants_send_doorbell {
+            self.transport.ring_send(qpn);
+        }
+        tag
+    }
+
+    pub fn post_receive_on(&mut self, qpn: Qpn, sges: &[Sge]) -> u32 {
+        let (tag, sges) = (self.take_tag(), sges.try_into().unwrap());
+        let queues = self.queues(qpn);
+        queues.receives.push_back(Ok(ReceiveRequest { tag, sges }));
+        if queues.wants_receive_doorbell {
+            self.transport.ring_receive(qpn);
+        }
+        tag
+    }
+
+    pub fn post(&mut self, request: SendRequest) -> u32 {
+        self.post_on(QP, request)
+    }
+
+    pub fn post_receive(&mut self, sges: &[Sge]) -> u32 {
+        self.post_receive_on(QP, sges)
+    }
+
+    pub fn take_tag(&mut self) -> u32 {
+        self.next_tag += 1;
+        self.next_tag - 1
+    }
+
+    pub fn poll(&mut self) -> Vec<Completion> {
+        mem::take(&mut self.guest.completions)
+    }
+
+    pub fn poll_one(&mut self) -> Completion {
+        let [completion] = self.poll().try_into().unwrap();
+        completion
+    }
+
+    pub fn statuses(&mut self) -> Vec<Status> {
+        self.poll().iter().map(|done| done.status).collect()
+    }
+
+    pub fn tags(&mut self) -> Vec<u32> {
+        self.poll().iter().map(|done| done.tag).collect()
+    }
+
+    pub fn transmit(&mut self, now: Time) -> Option<Frame> {
+        while self.transport.has_work() {
+            if let Some(frame) = self.transport.transmit(&mut self.guest, now) {
+                return Some(frame);
+            }
+        }
+        None
+    }
+
+    pub fn receive(&mut self, frame: &[u8], now: Time) -> bool {
+        self.transport.receive(&mut self.guest, frame, now)
+    }
+}

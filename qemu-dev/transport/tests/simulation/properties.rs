@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Seeded random runs. A failure prints its seed.
+
+use fastrand::Rng;
+
+use crate::datagrams;
+use crate::harness::*;
+
+fn for_each_seed(count: u64, run: fn(&mut Rng)) {
+    for seed in 0..count {
+        let outcome = std::panic::catch_unwind(|| run(&mut Rng::with_seed(seed)));
+        assert!(outcome.is_ok(), "seed {seed} failed");
+    }
+}
+
+fn random_path(rng: &mut Rng) -> Path {
+    let reads = rng.u8(1..=MAX_RD_ATOMIC);
+    Path {
+        gid_index: rng.u16(0..3),
+        mtu: Mtu::ALL[rng.usize(0..2)],
+        psn: 0xff_ffff - rng.u32(0..100),
+        rd_atomic: reads,
+        dest_rd_atomic: reads,
+        rnr_timer: rng.u8(1..10),
+        ..Path::default()
+    }
+}
+
+fn faulty_link(mut rng: Rng) -> impl FnMut(&Seen) -> Fate {
+    let odds = rng.u32(20..200);
+    move |_| match rng.u32(0..odds) {
+        0 => Fate::Drop,
+        1 => Fate::Corrupt(rng.usize(0..40)),
+        2 => Fate::Delay(rng.u32(1..30) * LATENCY),
+        3 => Fate::Duplicate(rng.u32(0..300) * LATENCY),
+        _ => Fate::Deliver,
+    }
+}
+
+/// What one node must have seen by the end.
+#[derive(Default)]
+struct Expected {
+    /// The queue pair, side, tag and length of each completion.
+    completions: Vec<(Qpn, bool, u32, u32)>,
+    memory: Vec<(Sge, Vec<u8>)>,
+    /// The receives that it has yet to post, with their messages' lengths.
+    late: Vec<(Qpn, Vec<Sge>, u32)>,
+}
+
+impl Expected {
+    fn post_receives(&mut self, node: &mut Node) {
+        for (qpn, sges, length) in self.late.drain(..) {
+            let tag = node.post_receive_on(qpn, &sges);
+            self.completions.push((qpn, true, tag, length));
+        }
+    }
+
+    fn check(mut self, node: &mut Node) {
+        let mut seen = Vec::new();
+        for done in node.poll() {
+            assert_eq!(done.status, Status::Success);
+            seen.push((done.qpn, done.opcode.is_receive(), done.tag, done.length));
+        }
+        // The sort is stable, so the order within each queue is compared.
+        for completions in [&mut seen, &mut self.completions] {
+            completions.sort_by_key(|&(qpn, is_receive, ..)| (qpn, is_receive));
+        }
+        assert_eq!(seen, self.completions);
+        for (buffer, bytes) in self.memory {
+            assert_eq!(node.bytes(buffer), bytes);
+        }
+        assert_eq!(node.guest.events, []);
+    }
+}
+
+fn split(rng: &mut Rng, buffer: Sge) -> Vec<Sge> {
+    let cut = rng.u32(0..=buffer.length);
+    vec![
+        slice(buffer, 0, cut),
+        slice(buffer, cut, buffer.length - cut),
+    ]
+}
+
+type Side<'a> = (&'a mut Node, &'a mut Expected);
+
+fn post_random(rng: &mut Rng, qpn: Qpn, (node, own): Side, (peer, theirs): Side) {
+    let length = [0, rng.u32(1..64), 256 * rng.u32(1..4), rng.u32(1..3000)][rng.usize(0..4)];
+    let mut bytes = vec![0; length as usize];
+    rng.fill(&mut bytes);
+    let immediate = rng.bool().then_some([1; 4]);
+    let (opcode, local) = if rng.u8(0..3) == 0 {
+        let (from, to) = (peer.buffer(bytes.clone()), node.zeroed(length));
+        own.memory.push((to, bytes));
+        (SendOpcode::Read(remote(from)), to)
+    } else {
+        let (from, to) = (node.buffer(bytes.clone()), peer.zeroed(length));
+        theirs.memory.push((to, bytes));
+        if rng.bool() {
+            theirs.late.push((qpn, split(rng, to), length));
+            (SendOpcode::Send(immediate), from)
+        } else {
+            theirs.late.extend(immediate.map(|_| (qpn, vec![], length)));
+            (SendOpcode::Write(remote(to), immediate), from)
+        }
+    };
+    let flags = SendFlags::from_bits_truncate(rng.u8(..) & rng.u8(..));
+    let tag = node.post_on(qpn, with_flags(flags, request(opcode, &split(rng, local))));
+    if flags.contains(SendFlags::SIGNALED) {
+        own.completions.push((qpn, false, tag, length));
+    }
+}
+
+#[test]
+fn random_traffic_on_a_faulty_link_arrives_once_and_in_order() {
+    for_each_seed(100, |rng| {
+        let mut sim = Sim::new();
+        let qpns: Vec<_> = (2..rng.u32(3..6)).map(Qpn::new).collect();
+        for &qpn in &qpns {
+            sim.connect(qpn, &random_path(rng));
+        }
+        sim.rate = rng.usize(1..10);
+        sim.set_fate(faulty_link(rng.fork()));
+        let (mut at_a, mut at_b) = (Expected::default(), Expected::default());
+        for _ in 0..80 {
+            let qpn = qpns[rng.usize(..qpns.len())];
+            let (a, b) = ((&mut sim.a, &mut at_a), (&mut sim.b, &mut at_b));
+            match rng.u8(0..12) {
+                0..4 => post_random(rng, qpn, a, b),
+                4..8 => post_random(rng, qpn, b, a),
+                8 => at_a.post_receives(&mut sim.a),
+                9 => at_b.post_receives(&mut sim.b),
+                _ => drop(sim.run_for(rng.u32(0..30) * LATENCY)),
+            }
+        }
+        at_a.post_receives(&mut sim.a);
+        at_b.post_receives(&mut sim.b);
+        sim.run();
+        at_a.check(&mut sim.a);
+        at_b.check(&mut sim.b);
+    });
+}
+
+/// Headers that are near enough to the right ones to get past the first checks.
+fn random_headers(rng: &mut Rng, target: Sge) -> Headers {
+    let mut headers = packet(
+        Operation::Send,
+        Position::Only,
+        rng.u32(0..14).wrapping_sub(2),
+    );
+    headers.bth.opcode = Opcode([rng.u8(0..24), rng.u8(0..24), rng.u8(..)][rng.usize(0..3)]);
+    if rng.u8(0..8) == 0 {
+        headers.bth.destination = Qpn::new(2);
+        headers.bth.opcode = Opcode(rng.u8(0x62..0x68));
+    }
+    let length = [0, 8, 256, 520, MAX_MESSAGE, rng.u32(..)][rng.usize(0..6)];
+    headers.reth = reth(slice(target, rng.u32(0..2) * rng.u32(0..1100), length));
+    headers.deth.qkey = datagrams::QKEY;
+    headers.aeth.syndrome = match rng.u8(0..8) {
+        0 => Syndrome::RnrNak(rng.u8(0..32)),
+        1 => Syndrome::SequenceError,
+        2 => Syndrome::RemoteAccessError,
+        _ => Syndrome::Ack,
+    };
+    headers
+}
+
+#[test]
+fn random_packets_harm_no_other_memory_and_each_request_completes_once() {
+    for_each_seed(1000, |rng| {
+        let mut sim = Sim::connected();
+        sim.set_fate(|_| Fate::Drop);
+        datagrams::create(&mut sim.a, Qpn::new(2));
+        let target = sim.a.zeroed(1024);
+        let private = sim.a.register(PD, Access::LOCAL_WRITE, 2048, vec![0; 2048]);
+        for qpn in [QP, QP, Qpn::new(2)] {
+            sim.a
+                .post_receive_on(qpn, &[slice(private, 0, rng.u32(0..600))]);
+            let local = slice(private, 0, [8, 264, 520][rng.usize(0..3)]);
+            sim.a.post(if rng.bool() {
+                read(target, local)
+            } else {
+                send(&[local])
+            });
+        }
+        for _ in 0..30 {
+            sim.run_for(rng.u32(0..2) * rng.u32(0..2000) * LATENCY);
+            let named = if rng.u8(0..8) == 0 {
+                slice(private, 600, 0)
+            } else {
+                target
+            };
+            let length = [0, 0, 8, 256, rng.u16(0..300)][rng.usize(0..5)];
+            sim.inject_to_a(&random_headers(rng, named), length);
+        }
+        for qpn in [QP, Qpn::new(2)] {
+            sim.a.modify(qpn, &to_state(QpState::Error)).unwrap();
+        }
+        sim.run();
+        let mut tags = sim.a.tags();
+        tags.sort_unstable();
+        assert_eq!(tags, [0, 1, 2, 3, 4, 5]);
+        assert!(sim.a.is_untouched(slice(private, 600, 1448)));
+    });
+}
+
+#[test]
+fn damaged_frames_never_deliver_wrong_data() {
+    for_each_seed(30, |rng| {
+        let mut sim = Sim::with(|path| path.gid_index = rng.u16(0..3));
+        let to = sim.write(40);
+        let frame = sim.a.transmit(Time::ZERO).unwrap();
+        for _ in 0..300 {
+            let mut damaged = frame.to_vec();
+            for _ in 0..rng.u8(1..4) {
+                damaged[rng.usize(..frame.len())] = rng.u8(..);
+            }
+            if rng.bool() {
+                damaged.resize_with(rng.usize(0..200), || rng.u8(..));
+            }
+            sim.b.receive(&damaged, Time::ZERO);
+            assert!(sim.b.is_untouched(to) || sim.b.bytes(to) == pattern(40));
+        }
+        sim.run();
+        assert_eq!(sim.a.statuses(), [Status::Success]);
+    });
+}
