@@ -62,6 +62,8 @@ struct cnuas_user_ring {
 /* Offsets in the doorbell page. Each takes a queue's number in a 32-bit write. */
 #define CNUAS_DOORBELL_SEND		0x800
 #define CNUAS_DOORBELL_RECEIVE		0x808
+/* CNUAS_CAP_TIMESTAMP: a 64-bit read of the doorbell page here gives the device's clock. */
+#define CNUAS_DOORBELL_CLOCK		0x840
 
 /* The start of the read-only status page. */
 struct cnuas_status_page {
@@ -208,7 +210,7 @@ struct cnuas_cqe {
 
 struct cnuas_alloc_context_response {
 	__aligned_u64 capabilities;	/* CNUAS_CAP_* */
-	__aligned_u64 doorbell_offset;	/* for mmap of one page, write-only */
+	__aligned_u64 doorbell_offset;	/* for mmap of one page */
 	__aligned_u64 status_offset;	/* for mmap of one page, read-only */
 	__u32 max_wr;
 	__u32 max_cqe;

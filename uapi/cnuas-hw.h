@@ -69,6 +69,7 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_QUERY_DEVICE		0x01	/* -> cnuas_device_info */
 #define CNUAS_CMD_QUERY_PORT		0x02	/* -> cnuas_port_info */
 #define CNUAS_CMD_QUERY_ETH_COUNTERS	0x03	/* -> cnuas_eth_counters */
+#define CNUAS_CMD_QUERY_RDMA_COUNTERS	0x04	/* -> cnuas_rdma_counters */
 #define CNUAS_CMD_LOAD_PAGES		0x10	/* cnuas_load_pages -> cnuas_object */
 #define CNUAS_CMD_DROP_PAGES		0x11	/* cnuas_object */
 #define CNUAS_CMD_CREATE_EQ		0x12	/* cnuas_create_eq */
@@ -81,14 +82,23 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_STOP_RDMA		0x31
 #define CNUAS_CMD_SET_GID		0x32	/* cnuas_set_gid */
 #define CNUAS_CMD_CLEAR_GID		0x33	/* cnuas_object */
+#define CNUAS_CMD_ATTACH_MULTICAST	0x34	/* cnuas_multicast */
+#define CNUAS_CMD_DETACH_MULTICAST	0x35	/* cnuas_multicast */
 #define CNUAS_CMD_CREATE_MR		0x40	/* cnuas_create_mr */
-#define CNUAS_CMD_DESTROY_MR		0x41	/* cnuas_object, with the key */
+#define CNUAS_CMD_DESTROY_MR		0x41	/* cnuas_object: a key of any kind, with any tag */
+#define CNUAS_CMD_MODIFY_MR		0x42	/* cnuas_modify_mr */
+#define CNUAS_CMD_CREATE_KEY		0x43	/* cnuas_create_key */
 #define CNUAS_CMD_CREATE_CQ		0x50	/* cnuas_create_cq */
 #define CNUAS_CMD_DESTROY_CQ		0x51	/* cnuas_object */
+#define CNUAS_CMD_RESIZE_CQ		0x52	/* cnuas_resize_cq */
 #define CNUAS_CMD_CREATE_QP		0x60	/* cnuas_create_qp */
 #define CNUAS_CMD_DESTROY_QP		0x61	/* cnuas_object */
 #define CNUAS_CMD_MODIFY_QP		0x62	/* cnuas_modify_qp */
 #define CNUAS_CMD_QUERY_QP		0x63	/* cnuas_object -> cnuas_qp_attributes */
+#define CNUAS_CMD_CREATE_SRQ		0x70	/* cnuas_create_srq */
+#define CNUAS_CMD_DESTROY_SRQ		0x71	/* cnuas_object */
+#define CNUAS_CMD_MODIFY_SRQ		0x72	/* cnuas_srq_limit */
+#define CNUAS_CMD_QUERY_SRQ		0x73	/* cnuas_object -> cnuas_srq_limit */
 
 struct cnuas_object {
 	__u32 number;
@@ -116,6 +126,12 @@ struct cnuas_device_info {
 	__u32 max_inline;
 	__u32 max_rd_atomic;
 	__u32 max_message;
+	__u32 max_srq;
+	__u32 max_xrcd;
+	__u32 max_multicast_groups;
+	__u32 max_multicast_qps;	/* in each group */
+	__u32 max_fast_reg_pages;
+	__u32 reserved;
 };
 
 #define CNUAS_PORT_ETHERNET		0
@@ -172,6 +188,10 @@ struct cnuas_create_eq {
 #define CNUAS_EVENT_QP_REQUEST_ERROR	0x21
 #define CNUAS_EVENT_QP_ACCESS_ERROR	0x22
 #define CNUAS_EVENT_COMM_ESTABLISHED	0x23
+#define CNUAS_EVENT_SQ_DRAINED		0x24
+#define CNUAS_EVENT_LAST_WQE_REACHED	0x25
+#define CNUAS_EVENT_SRQ_ERROR		0x30	/* object: a shared receive queue, here and below */
+#define CNUAS_EVENT_SRQ_LIMIT		0x31
 
 struct cnuas_eqe {
 	__u32 event;			/* CNUAS_EVENT_* */
@@ -273,6 +293,43 @@ struct cnuas_set_gid {
 	__u32 reserved;
 };
 
+/* A group is a multicast GID, or an IPv4 multicast address mapped into a GID. */
+struct cnuas_multicast {
+	__u32 qpn;
+	__u32 reserved;
+	__u8 gid[16];
+};
+
+/* Since CNUAS_CMD_START_RDMA. Bytes are those of whole frames; loopback counts. */
+struct cnuas_rdma_counters {
+	__aligned_u64 sent_packets;
+	__aligned_u64 sent_bytes;
+	__aligned_u64 received_packets;
+	__aligned_u64 received_bytes;
+	__aligned_u64 retransmissions;
+	__aligned_u64 timeouts;
+	__aligned_u64 rnr_naks_sent;
+	__aligned_u64 rnr_naks_received;
+	__aligned_u64 sequence_naks_sent;
+	__aligned_u64 sequence_naks_received;
+	__aligned_u64 implied_naks;
+	__aligned_u64 duplicates;
+	__aligned_u64 icrc_errors;
+	__aligned_u64 drop_malformed;
+	__aligned_u64 drop_unknown_qp;
+	__aligned_u64 drop_wrong_service;
+	__aligned_u64 drop_wrong_state;
+	__aligned_u64 drop_wrong_address;
+	__aligned_u64 drop_wrong_pkey;
+	__aligned_u64 drop_wrong_qkey;
+	__aligned_u64 drop_out_of_sequence;
+	__aligned_u64 drop_stale_response;
+	__aligned_u64 drop_no_receive;
+	__aligned_u64 drop_too_long;
+	__aligned_u64 drop_no_route;
+	__aligned_u64 drop_refused;		/* UC: a request that RC would answer with a fatal NAK */
+};
+
 /* A key is an index above a tag. No region has index zero. */
 #define CNUAS_KEY_TAG_BITS		8
 /* As an lkey on a privileged queue pair: the address is a bus address. */
@@ -288,6 +345,41 @@ struct cnuas_create_mr {
 	__aligned_u64 length;
 };
 
+#define CNUAS_MR_TRANSLATION		(1 << 0)	/* list, offset, iova and length count */
+
+/* Gives the region with that key the PD and the rights named. No window may be bound to it. */
+struct cnuas_modify_mr {
+	__u32 flags;			/* CNUAS_MR_* */
+	__u32 reserved;
+	struct cnuas_create_mr region;
+};
+
+#define CNUAS_KEY_FAST_REGION		0
+#define CNUAS_KEY_WINDOW_1		1
+#define CNUAS_KEY_WINDOW_2		2		/* type 2B */
+
+/* A key that allows nothing until a work request registers or binds it. */
+struct cnuas_create_key {
+	__u32 key;
+	__u32 pd;
+	__u32 kind;			/* CNUAS_KEY_FAST_REGION and so on */
+	__u32 reserved;
+};
+
+/* Registers a fast region. The request's rkey is its new key, and remote_address its iova. */
+#define CNUAS_WR_FAST_REG		0x80
+#define CNUAS_WC_FAST_REG		0x40
+
+/* Follows CNUAS_WR_FAST_REG. The device copies the page addresses before the request completes. */
+struct cnuas_fast_reg_segment {
+	__aligned_u64 pages;		/* the address of count page addresses of 64 bits */
+	__aligned_u64 length;
+	__u32 offset;			/* of the first byte, in the first page */
+	__u32 count;
+	__u32 page_shift;
+	__u32 access;			/* CNUAS_ACCESS_* */
+};
+
 struct cnuas_create_cq {
 	__u32 cqn;
 	__u32 eqn;			/* for CNUAS_EVENT_COMPLETION */
@@ -295,13 +387,48 @@ struct cnuas_create_cq {
 	struct cnuas_ring ring;
 };
 
+/*
+ * The device moves the entries that wait to the start of the new ring, or
+ * refuses if they do not fit. An armed CQ stays armed. The driver leaves both
+ * rings alone meanwhile.
+ */
+struct cnuas_resize_cq {
+	__u32 cqn;
+	__u32 reserved;
+	struct cnuas_ring ring;
+};
+
+#define CNUAS_SRQ_XRC			(1 << 0)	/* xrcd and cqn count */
+
+struct cnuas_create_srq {
+	__u32 srqn;
+	__u32 flags;			/* CNUAS_SRQ_* */
+	__u32 pd;
+	__u32 xrcd;
+	__u32 cqn;
+	__u32 reserved;
+	__aligned_u64 cookie;
+	struct cnuas_ring ring;
+};
+
+/* When a receive is taken and fewer than limit are left, there is one event, and limit becomes 0. */
+struct cnuas_srq_limit {
+	__u32 srqn;
+	__u32 limit;
+};
+
 #define CNUAS_QP_GSI			1	/* its number is 1 too; the others' start at 2 */
 #define CNUAS_QP_RC			2
+#define CNUAS_QP_UC			3
 #define CNUAS_QP_UD			4
+#define CNUAS_QP_XRC_INITIATOR		9	/* has only a send queue */
+#define CNUAS_QP_XRC_TARGET		10	/* has no queue and no PD; xrcd counts */
 
 #define CNUAS_QP_PRIVILEGED		(1 << 0)
 #define CNUAS_QP_SIGNAL_ALL		(1 << 1)
+#define CNUAS_QP_SRQ			(1 << 2)	/* srqn takes the receive ring's place */
 
+/* The device ignores what the service does not have, and a ring that it lacks is all zero. */
 struct cnuas_create_qp {
 	__u32 qpn;
 	__u32 service;			/* CNUAS_QP_RC and so on */
@@ -314,6 +441,8 @@ struct cnuas_create_qp {
 	__aligned_u64 cookie;
 	struct cnuas_ring send;
 	struct cnuas_ring receive;
+	__u32 srqn;
+	__u32 xrcd;
 };
 
 #define CNUAS_QPS_RESET			0
@@ -326,6 +455,7 @@ struct cnuas_create_qp {
 
 #define CNUAS_ATTR_STATE		(1 << 0)
 #define CNUAS_ATTR_CURRENT_STATE	(1 << 1)
+#define CNUAS_ATTR_SQD_NOTIFY		(1 << 2)
 #define CNUAS_ATTR_ACCESS		(1 << 3)
 #define CNUAS_ATTR_PKEY_INDEX		(1 << 4)
 #define CNUAS_ATTR_PORT			(1 << 5)
@@ -359,7 +489,9 @@ struct cnuas_qp_attributes {
 	__u8 min_rnr_timer;
 	__u8 max_rd_atomic;
 	__u8 max_dest_rd_atomic;
-	__u8 reserved[7];
+	__u8 sqd_notify;		/* asks for CNUAS_EVENT_SQ_DRAINED */
+	__u8 sq_draining;		/* only in replies */
+	__u8 reserved[5];
 	struct cnuas_address_vector vector;
 };
 

@@ -11,11 +11,13 @@
 mod consumer;
 mod geometry;
 mod producer;
+mod shared_queue;
 mod work_queue;
 
 pub use consumer::{Arm, Consumer};
 pub use geometry::Geometry;
 pub use producer::{Entry, Producer};
+pub use shared_queue::{SharedQueue, Tag};
 pub use work_queue::{PostError, WorkQueue};
 
 use super::{abi, Plain};

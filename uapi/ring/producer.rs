@@ -66,6 +66,12 @@ impl<M: Memory> Producer<M> {
         }
     }
 
+    /// Like [`Self::publish`], for a ring that never asks for a doorbell, and so needs no fence.
+    #[inline]
+    pub fn publish_quietly(&mut self) {
+        self.memory.store(control::DRIVER_INDEX, self.head);
+    }
+
     /// Frees the entry `index` and all before it. Returns false if it is not outstanding.
     #[inline]
     #[must_use]

@@ -3,7 +3,7 @@
 //! A queue pair's send queue or receive queue.
 
 use super::abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_sge};
-use super::{Entry, Geometry, Memory, Producer};
+use super::{Entry, Geometry, Memory, Plain, Producer};
 use core::{mem::size_of, ops::DerefMut};
 
 /// Why a work request was not posted.
@@ -76,6 +76,19 @@ impl<M: Memory, S: DerefMut<Target = [u64]>> WorkQueue<M, S> {
         })
     }
 
+    /// Adds a send request that is followed by its opcode's own segment.
+    pub fn post_segment(
+        &mut self,
+        wr_id: u64,
+        wqe: cnuas_send_wqe,
+        segment: &impl Plain,
+    ) -> Result<(), PostError> {
+        self.post(wr_id, |entry| {
+            entry.write(size_of::<cnuas_send_wqe>(), segment)?;
+            entry.write(0, &wqe)
+        })
+    }
+
     /// Adds a receive request.
     #[inline]
     pub fn post_receive(
@@ -83,18 +96,7 @@ impl<M: Memory, S: DerefMut<Target = [u64]>> WorkQueue<M, S> {
         wr_id: u64,
         sges: impl IntoIterator<Item = cnuas_sge>,
     ) -> Result<(), PostError> {
-        self.post(wr_id, |entry| {
-            let num_sge = write_sges::<cnuas_receive_wqe>(entry, sges)?;
-            let tag = entry.index();
-            entry.write(
-                0,
-                &cnuas_receive_wqe {
-                    tag,
-                    num_sge,
-                    reserved: [0; 5],
-                },
-            )
-        })
+        self.post(wr_id, |entry| write_receive(entry, entry.index(), sges))
     }
 
     /// Shows the device what was posted, and calls `doorbell` if it has asked for one.
@@ -138,6 +140,24 @@ impl<M: Memory, S: DerefMut<Target = [u64]>> WorkQueue<M, S> {
         entry.commit();
         Ok(())
     }
+}
+
+/// Fills an entry of a receive queue, shared or not.
+#[inline]
+pub(super) fn write_receive(
+    entry: &mut Entry<'_, impl Memory>,
+    tag: u32,
+    sges: impl IntoIterator<Item = cnuas_sge>,
+) -> Option<()> {
+    let num_sge = write_sges::<cnuas_receive_wqe>(entry, sges)?;
+    entry.write(
+        0,
+        &cnuas_receive_wqe {
+            tag,
+            num_sge,
+            reserved: [0; 5],
+        },
+    )
 }
 
 /// Writes a scatter list behind the header `H`, and counts it.

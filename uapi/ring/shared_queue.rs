@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A shared receive queue.
+
+use super::abi::cnuas_sge;
+use super::{work_queue::write_receive, Geometry, Memory, PostError, Producer};
+use core::ops::DerefMut;
+
+/// What a tag of a [`SharedQueue`] stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct Tag(State);
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Free { next: u32 },
+    Posted { wr_id: u64 },
+}
+
+impl Default for Tag {
+    fn default() -> Self {
+        Self(State::Free { next: 0 })
+    }
+}
+
+/// Receive requests that the device takes in order and completes in any, so that an index in the
+/// ring cannot be their tag.
+pub struct SharedQueue<M, S> {
+    ring: Producer<M>,
+    tags: S,
+    /// The head of the free list, which is as long as the ring has room.
+    free: u32,
+}
+
+impl<M: Memory, S: DerefMut<Target = [Tag]>> SharedQueue<M, S> {
+    /// Takes over a zeroed ring. `tags` has an element for each of its entries.
+    pub fn new(memory: M, geometry: Geometry, mut tags: S) -> Self {
+        for (tag, next) in tags.iter_mut().zip(1..) {
+            *tag = Tag(State::Free { next });
+        }
+        Self {
+            ring: Producer::new(memory, geometry),
+            tags,
+            free: 0,
+        }
+    }
+
+    /// The ring under the queue.
+    pub fn ring(&self) -> &Producer<M> {
+        &self.ring
+    }
+
+    /// Adds a receive request, and shows it to the device, which needs no doorbell for that.
+    #[inline]
+    pub fn post_receive(
+        &mut self,
+        wr_id: u64,
+        sges: impl IntoIterator<Item = cnuas_sge>,
+    ) -> Result<(), PostError> {
+        let (Some(mut entry), Some(tag)) =
+            (self.ring.entry(), self.tags.get_mut(self.free as usize))
+        else {
+            return Err(PostError::Full);
+        };
+        let State::Free { next } = tag.0 else {
+            return Err(PostError::Full);
+        };
+        write_receive(&mut entry, self.free, sges).ok_or(PostError::TooLarge)?;
+        entry.commit();
+        (tag.0, self.free) = (State::Posted { wr_id }, next);
+        self.ring.publish_quietly();
+        Ok(())
+    }
+
+    /// Retires the request that a completion names, also one that is being discarded.
+    ///
+    /// Returns its `wr_id`, or `None` if no outstanding request has that tag.
+    #[inline]
+    pub fn complete(&mut self, tag: u32) -> Option<u64> {
+        let state = &mut self.tags.get_mut(tag as usize)?.0;
+        let State::Posted { wr_id } = *state else {
+            return None;
+        };
+        (*state, self.free) = (State::Free { next: self.free }, tag);
+        // Whichever request this was, the device has taken the oldest by now.
+        self.ring.retire(self.ring.oldest()?).then_some(wr_id)
+    }
+}
