@@ -12,6 +12,9 @@
 
 #include "../../cnuas_common/helpers.c"
 
+const gfp_t RUST_CONST_HELPER_GFP_ATOMIC_QUIET = GFP_ATOMIC | __GFP_NOWARN;
+const gfp_t RUST_CONST_HELPER_GFP_KERNEL_MAY_FAIL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
+
 void rust_helper_init_completion(struct completion *completion)
 {
 	init_completion(completion);

@@ -45,8 +45,8 @@ impl SkBuff {
     /// Allocates an empty, linear buffer with room for `size` bytes.
     fn allocate<T: Operations>(netdev: &Netdev<T>, size: u32, context: Context) -> Result<Self> {
         let flags = match context {
-            Context::Process => kernel::bindings::GFP_KERNEL,
-            Context::Atomic => kernel::bindings::GFP_ATOMIC | kernel::bindings::__GFP_NOWARN,
+            Context::Process => bindings::GFP_KERNEL_MAY_FAIL,
+            Context::Atomic => bindings::GFP_ATOMIC_QUIET,
         };
         // SAFETY: The device is valid.
         let skb = unsafe { bindings::__netdev_alloc_skb_ip_align(netdev.as_raw(), size, flags) };
@@ -66,7 +66,7 @@ impl Drop for SkBuff {
     }
 }
 
-/// Whether an allocation may sleep.
+/// Whether an allocation may sleep. Either kind fails quietly, and never calls the OOM killer.
 #[derive(Clone, Copy)]
 pub(crate) enum Context {
     Process,
