@@ -13,10 +13,6 @@ macro_rules! declare_errors {
 }
 
 declare_errors! {
-    /// Cannot assign the requested address.
-    EADDRNOTAVAIL,
-    /// No data available.
-    ENODATA,
     /// Protocol error.
     EPROTO,
     /// Operation not supported. Unlike `ENOTSUPP`, user space knows it.

@@ -12,7 +12,7 @@ use kernel::{
     auxiliary,
     device::{Bound, Device},
     error::to_result,
-    io::{Io, IoRaw, PhysAddr},
+    io::{Io, IoRaw},
     prelude::*,
     sync::Arc,
 };
@@ -36,8 +36,6 @@ pub struct Table {
     pub netdev: *mut c_void,
     /// The mapping of the first doorbell page.
     pub doorbell_page: usize,
-    pub doorbell_bar_start: u64,
-    pub doorbell_bar_length: u64,
     pub context: *const c_void,
     pub execute:
         unsafe extern "C" fn(*const c_void, u32, *const u8, usize, *mut u8, usize) -> c_int,
@@ -45,7 +43,6 @@ pub struct Table {
     pub is_alive: unsafe extern "C" fn(*const c_void) -> bool,
     pub subscribe: unsafe extern "C" fn(*const c_void, Subscriber) -> c_int,
     pub unsubscribe: unsafe extern "C" fn(*const c_void),
-    pub synchronize: unsafe extern "C" fn(*const c_void),
 }
 
 /// A [`Handler`], in the form that crosses modules. Each function takes `context` first.
@@ -151,13 +148,6 @@ impl Link {
         }
     }
 
-    /// The physical address of a context's doorbell page, if the BAR has one for it.
-    pub fn doorbell_address(&self, context: u32) -> Option<PhysAddr> {
-        let table = self.table();
-        let offset = u64::from(context) * u64::from(abi::CNUAS_PAGE_SIZE);
-        (offset < table.doorbell_bar_length).then(|| table.doorbell_bar_start + offset)
-    }
-
     /// False once the device is dead and will touch no memory again. It never sleeps.
     #[inline]
     pub fn is_alive(&self) -> bool {
@@ -181,13 +171,6 @@ impl Link {
             link: self.clone(),
             _handler: handler,
         })
-    }
-
-    /// Waits for the calls of [`Handler::event`] that have begun, so they may not call it.
-    pub fn synchronize(&self) {
-        let table = self.table();
-        // SAFETY: By the invariant.
-        unsafe { (table.synchronize)(table.context) }
     }
 }
 

@@ -6,6 +6,8 @@
 // Each module uses a part, and the ring code is also a library's public interface.
 #![allow(dead_code, unused_imports, unreachable_pub)]
 
+#[allow(unsafe_code)]
+pub mod client;
 pub mod command;
 #[allow(unsafe_code)]
 pub mod dma;

@@ -133,15 +133,12 @@ pub(crate) fn register<P: Parent, T: Operations>(
         device: raw_device(device),
         netdev: netdev.as_raw().cast(),
         doorbell_page: doorbells.access(device)?.addr(),
-        doorbell_bar_start: function.resource_start(abi::CNUAS_BAR_DOORBELLS)?,
-        doorbell_bar_length: function.resource_len(abi::CNUAS_BAR_DOORBELLS)?,
         context: (&raw const *context).cast(),
         execute: Context::<P>::execute,
         kill: Context::<P>::kill,
         is_alive: Context::<P>::is_alive,
         subscribe: Context::<P>::subscribe,
         unsubscribe: Context::<P>::unsubscribe,
-        synchronize: Context::<P>::synchronize,
     };
     let table = KBox::pin(table, GFP_KERNEL)?;
     // SAFETY: The names are static. The table and what it points at stay until the device has been
@@ -234,16 +231,6 @@ impl<P: Parent> Context<P> {
         *sleeping = None;
         for slot in &listener.queues {
             *slot.lock() = None;
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `context` is the table's.
-    unsafe extern "C" fn synchronize(context: *const c_void) {
-        // SAFETY: The caller vouches for it.
-        for slot in &unsafe { &*context.cast::<Self>() }.listener.queues {
-            drop(slot.lock());
         }
     }
 }
