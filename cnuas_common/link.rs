@@ -22,7 +22,7 @@ pub const MODULE_NAME: &CStr = c"cnuas_net";
 /// The second half.
 pub const DEVICE_NAME: &CStr = c"rdma";
 /// Changes with any change to [`Table`] or [`Subscriber`].
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const DOORBELL_PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
