@@ -11,14 +11,10 @@
 
 #![deny(unsafe_code)]
 
-#[allow(unsafe_code, unreachable_pub)]
-#[path = "../cnuas_common/client.rs"]
-mod client;
 #[path = "../cnuas_common/mod.rs"]
 mod common;
 #[allow(unsafe_code)]
 mod rdma;
-use common::link;
 
 mod adapter;
 mod ah;
@@ -33,8 +29,10 @@ mod user_ring;
 mod work_queue;
 
 use adapter::Adapter;
-use client::{Client, Driver, Netdev};
-use common::link::{Link, Subscription};
+use common::{
+    client::{self, Client, Driver, Netdev},
+    link::{Link, Subscription},
+};
 use kernel::prelude::*;
 use rdma::device::Registration;
 

@@ -9,7 +9,7 @@ use super::{
     udata::Udata,
     Object,
 };
-use crate::{client::Netdev, common::raw_device};
+use crate::common::{client::Netdev, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     device::{self, Bound},
