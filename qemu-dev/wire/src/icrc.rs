@@ -40,7 +40,8 @@ fn masked_crc<const N: usize>(mask: &[u8; N], bytes: &[u8]) -> Option<[u8; 4]> {
     let (headers, rest) = bytes.split_first_chunk::<N>()?;
     let mut buffer = [0xff; LRH_LEN + IPV6_MASK.len()];
     let masked = buffer.get_mut(..LRH_LEN + N)?;
-    for ((masked, byte), mask) in masked.iter_mut().skip(LRH_LEN).zip(headers).zip(mask) {
+    let (_lrh, after_lrh) = masked.split_last_chunk_mut::<N>()?;
+    for ((masked, byte), mask) in after_lrh.iter_mut().zip(headers).zip(mask) {
         *masked = byte | mask;
     }
     let mut crc = crc32fast::Hasher::new();

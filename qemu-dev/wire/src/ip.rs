@@ -2,7 +2,7 @@
 
 //! The IPv4 and IPv6 headers of a UDP datagram, in the plain forms that RoCEv2 allows.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use crate::bytes::{Reader, Writer};
 use crate::{EtherType, Gid};
@@ -107,11 +107,10 @@ impl IpHeader {
             hop_limit,
         };
         // A mapped address would let an IPv6 packet pass for one from an IPv4 peer.
-        let is_mapped = |gid: Gid| Ipv6Addr::from(gid.0).to_ipv4_mapped().is_some();
         let is_valid = first_word >> 28 == 6
             && next_header == UDP
-            && !is_mapped(header.source)
-            && !is_mapped(header.destination);
+            && header.source.ip().is_ipv6()
+            && header.destination.ip().is_ipv6();
         is_valid.then_some((header, udp_len))
     }
 
@@ -149,7 +148,7 @@ impl IpHeader {
 #[inline]
 fn checksum(header: &[u8; 20]) -> u16 {
     let mut reader = Reader(header);
-    let sum: u32 = std::iter::from_fn(|| reader.u16()).map(u32::from).sum();
-    let fold = |sum: u32| (sum & 0xffff) + (sum >> 16);
-    !((fold(fold(sum)) & 0xffff) as u16)
+    let sum: u64 = std::iter::from_fn(|| reader.u32()).map(u64::from).sum();
+    let fold = |sum: u64| (sum & 0xffff) + (sum >> 16);
+    !((fold(fold(fold(sum))) & 0xffff) as u16)
 }

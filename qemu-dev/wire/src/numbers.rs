@@ -2,7 +2,7 @@
 
 //! The numbers that packets carry, each with a type of its own.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::ops::Add;
 
 const LOW_24_BITS: u32 = 0xff_ffff;
@@ -124,7 +124,13 @@ impl Gid {
     /// Returns the IP address that this GID stands for.
     #[inline]
     pub fn ip(self) -> IpAddr {
-        Ipv6Addr::from(self.0).to_canonical()
+        // `Ipv6Addr::to_canonical` compares byte by byte, and each packet asks this several times.
+        let [prefix @ .., a, b, c, d] = self.0;
+        if prefix == [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff] {
+            IpAddr::from([a, b, c, d])
+        } else {
+            IpAddr::from(self.0)
+        }
     }
 }
 

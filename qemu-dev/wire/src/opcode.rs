@@ -36,6 +36,15 @@ pub enum Operation {
     Unknown,
 }
 
+impl Operation {
+    const fn is_response(self) -> bool {
+        matches!(
+            self,
+            Self::ReadResponse | Self::Acknowledge | Self::AtomicAcknowledge
+        )
+    }
+}
+
 /// A packet's place in its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
@@ -86,8 +95,10 @@ pub enum Extra {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Opcode(pub u8);
 
+type Meaning = (Operation, Position, Extra);
+
 /// What each RC opcode means, from 0. The other services use the same low five bits.
-const TABLE: [(Operation, Position, Extra); 24] = {
+const TABLE: [Meaning; 24] = {
     use {Extra::*, Operation::*, Position::*};
     [
         (Send, First, None),
@@ -117,10 +128,27 @@ const TABLE: [(Operation, Position, Extra); 24] = {
     ]
 };
 
-const UNKNOWN: (Operation, Position, Extra) = (Operation::Unknown, Position::Only, Extra::None);
+const UNKNOWN: Meaning = (Operation::Unknown, Position::Only, Extra::None);
 const RESERVED: u8 = 0x1f;
 const RC: u8 = 0x00;
 const UD: u8 = 0x60;
+
+/// All that follows from [`TABLE`] for each opcode, worked out by the compiler.
+#[expect(clippy::indexing_slicing, reason = "a bad index here fails the build")]
+static DECODED: [(Meaning, Layout); 256] = {
+    use {Extra::Immediate, Operation::Send, Position::Only};
+    let mut decoded = [(UNKNOWN, Layout::of(Service::Other, UNKNOWN)); 256];
+    let mut code = 0;
+    while code < TABLE.len() {
+        let meaning = TABLE[code];
+        decoded[RC as usize | code] = (meaning, Layout::of(Service::Rc, meaning));
+        if matches!(meaning, (Send, Only, Extra::None | Immediate)) {
+            decoded[UD as usize | code] = (meaning, Layout::of(Service::Ud, meaning));
+        }
+        code += 1;
+    }
+    decoded
+};
 
 impl Opcode {
     /// Returns the RC opcode with this meaning, or a reserved one if there is none.
@@ -150,59 +178,47 @@ impl Opcode {
     /// What the packet asks for or answers.
     #[inline]
     pub fn operation(self) -> Operation {
-        self.row().0
+        self.meaning().0
     }
 
     /// The packet's place in its message.
     #[inline]
     pub fn position(self) -> Position {
-        self.row().1
+        self.meaning().1
     }
 
     /// What the packet carries besides its data.
     #[inline]
     pub fn extra(self) -> Extra {
-        self.row().2
+        self.meaning().2
     }
 
     /// Whether the packet goes from responder to requester.
     #[inline]
     pub fn is_response(self) -> bool {
-        use Operation::*;
-        matches!(
-            self.operation(),
-            ReadResponse | Acknowledge | AtomicAcknowledge
-        )
+        self.operation().is_response()
     }
 
     #[inline]
-    fn row(self) -> (Operation, Position, Extra) {
-        use {Extra::Immediate, Operation::Send, Position::Only};
-        match (self.service(), TABLE.get(usize::from(self.0 & 0x1f))) {
-            (Service::Rc, Some(row)) => *row,
-            (Service::Ud, Some(row @ (Send, Only, Extra::None | Immediate))) => *row,
-            _ => UNKNOWN,
-        }
+    fn meaning(self) -> Meaning {
+        self.decoded().0
     }
 
     /// Which extension headers follow the BTH.
     #[inline]
-    pub(crate) fn layout(self) -> Layout {
-        use Operation::*;
-        let (operation, position, extra) = self.row();
-        Layout {
-            deth: self.service() == Service::Ud && operation == Send,
-            reth: matches!(operation, Write | Read) && position.starts(),
-            atomic_eth: matches!(operation, CompareSwap | FetchAdd),
-            aeth: self.is_response() && position != Position::Middle,
-            atomic_ack_eth: operation == AtomicAcknowledge,
-            immediate: extra == Extra::Immediate,
-            ieth: extra == Extra::Invalidate,
-        }
+    pub(crate) fn layout(self) -> &'static Layout {
+        &self.decoded().1
+    }
+
+    #[inline]
+    #[expect(clippy::indexing_slicing, reason = "every byte has an entry")]
+    fn decoded(self) -> &'static (Meaning, Layout) {
+        &DECODED[usize::from(self.0)]
     }
 }
 
 /// The extension headers of a packet, in their order on the wire.
+#[derive(Clone, Copy)]
 pub(crate) struct Layout {
     pub deth: bool,
     pub reth: bool,
@@ -214,6 +230,19 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    const fn of(service: Service, (operation, position, extra): Meaning) -> Self {
+        use Operation::*;
+        Self {
+            deth: matches!(service, Service::Ud),
+            reth: matches!(operation, Write | Read) && position.starts(),
+            atomic_eth: matches!(operation, CompareSwap | FetchAdd),
+            aeth: operation.is_response() && !matches!(position, Position::Middle),
+            atomic_ack_eth: matches!(operation, AtomicAcknowledge),
+            immediate: matches!(extra, Extra::Immediate),
+            ieth: matches!(extra, Extra::Invalidate),
+        }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         8 * usize::from(self.deth)
