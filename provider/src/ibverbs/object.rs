@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The memory of a verbs object.
+
+use super::status;
+use crate::errno::{Errno, Result};
+use std::ffi::c_int;
+
+/// libibverbs' structure `C`, which programs point at, and this provider's `T` behind it.
+///
+/// It lives in `calloc`'s memory and never moves, because the kernel returns its address in events.
+/// libibverbs and programs write to `C` at any time, so no reference covers that part.
+#[repr(C)]
+pub struct Object<C, T> {
+    core: C,
+    state: T,
+}
+
+impl<C, T: Send + Sync> Object<C, T> {
+    /// Allocates an object. `make` fills in the zeroed `C`, and returns the rest.
+    pub fn create(make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
+        // SAFETY: `calloc` has no precondition.
+        let core = unsafe { libc::calloc(1, size_of::<Self>()) }.cast::<C>();
+        if core.is_null() {
+            return Err(Errno::NO_ROOM);
+        }
+        // SAFETY: The allocation is new and large enough.
+        unsafe { Self::finish(core, make(core)) }
+    }
+
+    /// Completes an object, or frees it if there is no `state`.
+    ///
+    /// # Safety
+    ///
+    /// `core` is from `calloc`, has the size of `Self`, and has no state yet.
+    pub unsafe fn finish(core: *mut C, state: Result<T>) -> Result<*mut C> {
+        const { assert!(align_of::<Self>() <= align_of::<libc::max_align_t>()) };
+        match state {
+            // SAFETY: The caller vouches for the size, and `calloc` for the alignment.
+            Ok(state) => unsafe { (&raw mut (*core.cast::<Self>()).state).write(state) },
+            Err(errno) => {
+                // SAFETY: The allocation is `calloc`'s, and no program has seen it.
+                unsafe { libc::free(core.cast()) };
+                return Err(errno);
+            }
+        }
+        Ok(core)
+    }
+
+    /// The provider's part of an object.
+    ///
+    /// # Safety
+    ///
+    /// `core` was made as a `Self`, and is not freed during `'a`.
+    #[inline]
+    pub unsafe fn state<'a>(core: *mut C) -> &'a T {
+        // SAFETY: `finish` wrote it, and nothing takes it mutably before `free`.
+        unsafe { &(*core.cast::<Self>()).state }
+    }
+
+    /// Frees an object.
+    ///
+    /// # Safety
+    ///
+    /// `core` was made as a `Self`, and nothing uses it again.
+    pub unsafe fn free(core: *mut C) {
+        // SAFETY: By the caller's promise, this is the last use of both state and allocation.
+        unsafe {
+            (&raw mut (*core.cast::<Self>()).state).drop_in_place();
+            libc::free(core.cast());
+        }
+    }
+
+    /// Takes the `outcome` of the command that destroys the kernel's object, frees this one if that
+    /// is gone, and gives the verb's return value.
+    ///
+    /// A kernel that has removed the device has destroyed all its objects, and fails each command.
+    /// libibverbs passes that failure on by default, which would leave no way to free them here.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::free`].
+    pub unsafe fn destroy(core: *mut C, outcome: c_int) -> c_int {
+        match Errno::check(outcome) {
+            Ok(()) | Err(Errno::DISASSOCIATED) => {
+                // SAFETY: The caller's promise.
+                unsafe { Self::free(core) };
+                0
+            }
+            refused => status(refused),
+        }
+    }
+}

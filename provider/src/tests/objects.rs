@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Loading the provider, and making and destroying its objects.
+
+use super::*;
+use crate::ibverbs::testing::{destroy_with, loaded_library};
+use crate::{context::write_firmware_version, cq::Cq, qp::Qp, release};
+use std::{fs, path::Path};
+
+fn capabilities([send_wr, recv_wr, send_sge, recv_sge, inline]: [u32; 5]) -> sys::ibv_qp_cap {
+    sys::ibv_qp_cap {
+        max_send_wr: send_wr,
+        max_recv_wr: recv_wr,
+        max_send_sge: send_sge,
+        max_recv_sge: recv_sge,
+        max_inline_data: inline,
+    }
+}
+
+fn granted(bench: &Bench, wanted: [u32; 5]) -> Result<[u32; 5]> {
+    let qp = bench.create(QPN, sys::IBV_QPT_RC, capabilities(wanted))?;
+    let it = qp.state().capabilities();
+    Ok([
+        it.max_send_wr,
+        it.max_recv_wr,
+        it.max_send_sge,
+        it.max_recv_sge,
+        it.max_inline_data,
+    ])
+}
+
+#[test]
+fn a_queue_pair_reports_what_its_rings_hold() {
+    let bench = Bench::new();
+    assert_eq!(granted(&bench, [0; 5]), Ok([1, 1, 2, 0, 32]));
+    assert_eq!(granted(&bench, [5, 100, 1, 3, 65]), Ok([8, 128, 5, 3, 80]));
+}
+
+#[test]
+fn each_limit_is_reached_and_one_more_is_refused() {
+    let bench = Bench::new();
+    let limits = [16_384, 16_384, 16, 16, 256];
+    assert_eq!(granted(&bench, limits), Ok(limits));
+    for (field, limit) in limits.into_iter().enumerate() {
+        for excess in [limit + 1, u32::MAX] {
+            let mut wanted = [1; 5];
+            wanted[field] = excess;
+            assert_eq!(granted(&bench, wanted), Err(Errno::INVALID));
+        }
+    }
+    let entries = |count| TestCq::new(&bench.context, count).map(|cq| cq.ring.geometry.entries());
+    let refused = Err(Errno::INVALID);
+    assert_eq!(
+        [0, 3, 262_144, 262_145].map(entries),
+        [refused, Ok(4), Ok(262_144), refused]
+    );
+}
+
+#[test]
+fn a_queue_pair_needs_a_known_transport_and_two_cqs() {
+    let bench = Bench::new();
+    for qp_type in [
+        sys::IBV_QPT_UC,
+        sys::IBV_QPT_RAW_PACKET,
+        sys::IBV_QPT_XRC_SEND,
+    ] {
+        assert_eq!(
+            bench.create(QPN, qp_type, SMALL).err(),
+            Some(Errno::UNSUPPORTED)
+        );
+    }
+    let attributes = Attributes {
+        receive_cq: None,
+        ..bench.attributes(sys::IBV_QPT_RC, SMALL)
+    };
+    let qp = TestQp::new(&bench.context, QPN, &attributes);
+    assert_eq!(qp.err(), Some(Errno::INVALID));
+}
+
+#[test]
+fn the_kernels_refusal_is_passed_on() {
+    let (bench, errno) = (Bench::new(), Errno(libc::EPERM));
+    let attributes = bench.attributes(sys::IBV_QPT_RC, SMALL);
+    assert_eq!(
+        Cq::new(&bench.context, 1, |_| Err(errno)).err(),
+        Some(errno)
+    );
+    assert_eq!(
+        Qp::new(&bench.context, &attributes, |_, _| Err(errno)).err(),
+        Some(errno)
+    );
+}
+
+#[test]
+fn a_destroy_frees_what_the_kernel_no_longer_has() {
+    assert_eq!(destroy_with(0), (true, 0));
+    assert_eq!(destroy_with(libc::EIO), (true, 0));
+    assert_eq!(destroy_with(libc::EBUSY), (false, libc::EBUSY));
+}
+
+#[test]
+fn a_ring_is_page_aligned_and_kept_out_of_fork() {
+    let bench = Bench::new();
+    let address = bench.cq.ring.memory.address();
+    assert_eq!(address % u64::from(abi::CNUAS_PAGE_SIZE), 0);
+
+    let holds_ring = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
+        Some((start?..end?).contains(&address))
+    };
+    let smaps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let mut mapping = smaps
+        .lines()
+        .skip_while(|line| holds_ring(line) != Some(true));
+    let flags = mapping.find(|line| line.starts_with("VmFlags")).unwrap();
+    assert!(flags.split(' ').any(|flag| flag == "dc"), "{flags}");
+}
+
+#[test]
+fn an_access_past_the_pages_does_nothing() {
+    let mut pages = Pages::zeroed(8192).unwrap();
+    pages.write(8184, &7u64);
+    for offset in [8185, 8192, usize::MAX] {
+        pages.write(offset, &u64::MAX);
+        pages.store(offset, u32::MAX);
+        assert_eq!((pages.read::<u64>(offset), pages.load(offset)), (0, 0));
+    }
+    assert_eq!(pages.read::<u64>(8184), 7);
+}
+
+#[test]
+fn the_firmware_version_is_three_numbers() {
+    let mut text = [0; 12];
+    write_firmware_version((1 << 32) | (20 << 16) | 65535, &mut text);
+    assert_eq!(&text, b"1.20.65535\0\0");
+}
+
+#[test]
+fn only_the_release_that_was_bound_is_accepted() {
+    assert_eq!(release::check(&loaded_library().unwrap()), Ok(()));
+    for (library, cause) in [
+        ("/lib/libibverbs.so.1.14.50.0", "is from rdma-core 50.0"),
+        ("/lib/libibverbs.so.1", "does not name its release"),
+    ] {
+        let message = release::check(Path::new(library)).unwrap_err();
+        for part in [library, cause, release::BUILT_FOR] {
+            assert!(message.contains(part), "{message}");
+        }
+    }
+}
