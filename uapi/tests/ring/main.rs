@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The shared ring code against a device that the tests play.
+
+#![cfg(test)]
+
+mod consumer;
+mod geometry;
+mod memory;
+mod wake_ups;
+mod work_queue;
+
+use fastrand::Rng;
+
+/// Runs a property under each of a fixed set of seeds, and names the one that fails.
+fn for_each_seed(property: impl Fn(&mut Rng)) {
+    for seed in 0..200 {
+        println!("seed {seed}");
+        property(&mut Rng::with_seed(seed));
+    }
+}
