@@ -16,10 +16,10 @@ use rustix::process::{geteuid, getpid};
 use serde::Serialize;
 
 use crate::guest::Guest;
-use crate::listing;
 use crate::names::{LabName, Vm};
 use crate::options::Settings;
 use crate::process::{unless_absent, Record};
+use crate::{interrupt, listing};
 
 /// A socket's path holds 107 bytes; this leaves room for the longest below a lab's folder.
 const MAX_FOLDER_BYTES: usize = 80;
@@ -179,11 +179,12 @@ impl Lab {
     }
 
     fn remove(&self) -> Result<()> {
+        // The switch goes first: were it stuck, each QEMU would wait for it on the way out.
+        self.switch_process().stop()?;
         // All names are tried, so that damaged settings hide no guest.
         for vm in Vm::all(Vm::MAX) {
             Guest::new(self, vm).halt()?;
         }
-        self.switch_process().stop()?;
         unless_absent(fs::remove_dir_all(&self.folder))
     }
 }
@@ -227,7 +228,7 @@ impl Owned {
 
     /// Lets the lab outlive this process.
     pub fn keep(mut self) -> Result<Lab> {
-        crate::interrupt::check()?;
+        interrupt::check()?;
         self.lab.owner().forget()?;
         self.kept = true;
         Ok(self.lab.clone())

@@ -68,7 +68,9 @@ pub fn guest(manifest: &Manifest, settings: &Settings, vm: Vm, adapter: &Path) -
     let size = options.memory_mib;
     let ram = format!("memory-backend-memfd,id=ram,size={size}M,share=on");
     qemu.args(["-object", &ram, "-machine", "memory-backend=ram"]);
-    qemu.args(["-device", "pcie-root-port,id=rp0,chassis=1"]);
+    // The port must be Gen5 x16 too, or the guest takes it for the limit of the adapter's speed.
+    let port = "pcie-root-port,id=rp0,chassis=1,x-speed=32,x-width=16";
+    qemu.args(["-device", port]);
     let adapter = json!({
         "driver": "vfio-user-pci",
         "bus": "rp0",
