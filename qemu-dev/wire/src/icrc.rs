@@ -26,7 +26,7 @@ const IPV6_MASK: [u8; 60] = [
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
-/// Returns the ICRC of the bytes from the IP header to the pad, unless they end before the BTH does.
+/// Returns the ICRC of the bytes from the IP header to the pad, unless they lack a whole BTH.
 #[inline]
 pub(crate) fn icrc(network: Network, bytes: &[u8]) -> Option<[u8; 4]> {
     match network {

@@ -138,3 +138,17 @@ fn a_connection_whose_source_address_is_gone_times_out() {
     assert_eq!(sim.a.statuses(), [RetryExceeded, Flushed]);
     assert_eq!((sim.log.len(), sim.a.counters().drops.no_route), (0, 16));
 }
+
+#[test]
+fn packets_that_asked_for_no_ack_run_no_timer() {
+    let mut sim = Sim::with(|path| path.retry_count = 0);
+    sim.rate = 1;
+    sim.write(1);
+    sim.write(2560);
+    sim.run_for(LATENCY);
+    sim.rate = 0;
+    sim.run_for(2 * TIMEOUT);
+    sim.rate = 1;
+    sim.run();
+    assert_eq!(sim.a.statuses(), [Success; 2]);
+}

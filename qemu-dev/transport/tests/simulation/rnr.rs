@@ -95,3 +95,18 @@ fn a_sequence_nak_does_not_cut_the_wait_short() {
     sim.run();
     assert_eq!(sim.a.statuses(), [Success]);
 }
+
+#[test]
+fn losses_during_a_long_wait_do_not_add_up() {
+    let mut sim = Sim::with(|path| path.retry_count = 1);
+    let mut fates = [Fate::Deliver, Fate::Deliver, Fate::Drop]
+        .into_iter()
+        .cycle();
+    sim.set_fate(move |_| fates.next().unwrap());
+    sim.send(1);
+    sim.run_for(10 * TIMEOUT);
+    sim.receive(1);
+    sim.run();
+    assert!(sim.a.counters().timeouts > 1);
+    assert_eq!(sim.a.statuses(), [Success]);
+}
