@@ -7,7 +7,7 @@ use crate::context::{write_firmware_version, Context};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::{cnuas_alloc_context_response, CNUAS_DRIVER_ID};
 use std::ffi::{c_int, c_void};
-use std::{mem::offset_of, os::fd::BorrowedFd, ptr};
+use std::{mem::offset_of, ptr};
 use zerocopy::IntoBytes;
 
 type ContextObject = Object<sys::verbs_context, Context>;
@@ -48,10 +48,9 @@ pub unsafe extern "C" fn alloc_context(
     if core.is_null() {
         return core;
     }
-    // SAFETY: libibverbs has set up `core` in `size` bytes from `calloc`, and keeps `file` open
-    // until it is told to undo that. It copies the operations.
+    // SAFETY: libibverbs has set up `core` in `size` bytes from `calloc`. It copies the operations.
     unsafe {
-        let context = open(core, BorrowedFd::borrow_raw(file));
+        let context = open(core, file);
         match context {
             Ok(_) => sys::verbs_set_ops(core, &operations()),
             Err(_) => sys::verbs_uninit_context(core),
@@ -63,7 +62,7 @@ pub unsafe extern "C" fn alloc_context(
 /// # Safety
 ///
 /// libibverbs has set up `core` for `file`.
-unsafe fn open(core: *mut sys::verbs_context, file: BorrowedFd<'_>) -> Result<Context> {
+unsafe fn open(core: *mut sys::verbs_context, file: c_int) -> Result<Context> {
     let mut command = Extended::new(());
     let mut response = Extended::new(cnuas_alloc_context_response::default());
     let ((command, command_size), (reply, reply_size)) = (command.raw(), response.raw());

@@ -5,7 +5,7 @@
 use crate::errno::{Errno, Result};
 use cnuas_uapi::{abi, ring::Memory, Plain};
 use std::ffi::c_int;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{arch::asm, sync::Arc};
@@ -74,10 +74,15 @@ impl Pages {
     }
 
     /// Maps the page that the kernel offers at `offset` of an open device.
-    pub fn of_device(file: BorrowedFd<'_>, offset: u64, protection: Protection) -> Result<Self> {
+    pub fn of_device(file: RawFd, offset: u64, protection: Protection) -> Result<Self> {
         let offset = offset.try_into().map_err(|_| Errno::INVALID)?;
-        let (protection, file) = (protection as c_int, file.as_raw_fd());
-        Self::map(PAGE_SIZE, protection, libc::MAP_SHARED, file, offset)
+        Self::map(
+            PAGE_SIZE,
+            protection as c_int,
+            libc::MAP_SHARED,
+            file,
+            offset,
+        )
     }
 
     /// A second view of a ring, for a test that plays the device.
