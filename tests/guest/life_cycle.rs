@@ -3,7 +3,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{ensure, Context, Result};
@@ -144,8 +144,8 @@ fn an_interrupted_start_leaves_nothing() -> Result<()> {
         // To the whole group, as a terminal sends it.
         kill_process_group(start.pid(), signal)?;
         let output = start.finish()?;
-        ensure!(output.exited_with(0).is_err(), "success of {output}");
-        output.complained_of("nterrupted")?;
+        let cause = output.status.and_then(|status| status.signal());
+        ensure!(cause == Some(signal.as_raw()), "another end to {output}");
         check_nothing_is_left(&host)?;
     }
     Ok(())

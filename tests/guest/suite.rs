@@ -93,7 +93,7 @@ impl Suite {
         name: &str,
         test: impl FnOnce() -> Result<()> + Send + 'static,
     ) {
-        let run = || test().map_err(|error| format!("{error:?}").into());
+        let run = || test().map_err(|error| format!("{error:#}").into());
         self.0.push((setup, Trial::test(name, run)));
     }
 

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Tells the faults in a guest's kernel log from its ordinary lines.
 
-/// The level of `pr_warn`. An oops, a `WARN` and a Rust panic all print at it or at a graver one.
-const WARNING: u32 = 4;
+/// The command that takes what is new in the log. Lines start with a facility and a level.
+pub const TAKE: &[&str] = &["dmesg", "--syslog", "--read-clear", "--decode"];
+
+/// The levels below a warning. An oops, a `WARN` and a Rust panic print at none of them.
+const CALM_LEVELS: &[&str] = &["notice", "info", "debug"];
 
 /// Warnings that say nothing about the product.
 const HARMLESS: &[&str] = &[
@@ -19,11 +22,12 @@ const HARMLESS: &[&str] = &[
 const BOOT_BEGINS: &str = "Linux version ";
 const BOOT_ENDS: &str = " as init process";
 
-/// The lines of `dmesg --raw` that fail a test. A boot is one: a guest reboots after a panic.
+/// The lines that fail a test. A boot is one: a guest reboots after a panic.
 pub fn faults(log: &str) -> Vec<&str> {
     let is_fault = |line: &&str| {
+        let level = line.split(':').nth(1).unwrap_or_default().trim();
         let harmless = HARMLESS.iter().any(|text| line.contains(text));
-        line.contains(BOOT_BEGINS) || (level(line) <= Some(WARNING) && !harmless)
+        line.contains(BOOT_BEGINS) || !(CALM_LEVELS.contains(&level) || harmless)
     };
     log.lines().filter(is_fault).collect()
 }
@@ -35,12 +39,6 @@ pub fn since_init(log: &str) -> Option<&str> {
     Some(rest.trim_start())
 }
 
-/// The level in a line's `<N>`, which also holds a facility. A line without one counts as grave.
-fn level(line: &str) -> Option<u32> {
-    let (priority, _) = line.strip_prefix('<')?.split_once('>')?;
-    Some(priority.parse::<u32>().ok()? % 8)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,29 +46,31 @@ mod tests {
     #[test]
     fn grave_lines_and_reboots_are_faults() {
         for line in [
-            "<4>[  9.1] WARNING: drivers/infiniband/core/cq.c:322 at ib_free_cq+0x1/0x2",
-            "<1>[  9.1] BUG: kernel NULL pointer dereference, address: 0000000000000000",
-            "<0>[  9.1] rust_kernel: panicked at cnuas_ib/cq.rs:1:1:",
-            "<3>[  9.1] INFO: task rmmod:99 blocked for more than 120 seconds.",
-            "<5>[  0.0] Linux version 6.19.14-cnuas",
+            "kern  :warn  : [  9.1] WARNING: drivers/infiniband/core/cq.c:322",
+            "kern  :alert : [  9.1] BUG: kernel NULL pointer dereference",
+            "kern  :emerg : [  9.1] rust_kernel: panicked at cnuas_ib/cq.rs:1:1:",
+            "kern  :err   : [  9.1] INFO: task rmmod:99 blocked for more than 120 seconds.",
+            "kern  :notice: [  0.0] Linux version 6.19.14-cnuas",
         ] {
-            assert_eq!(faults(&format!("<6>[  9.0] fine\n{line}\n")), [line]);
+            assert_eq!(faults(&format!("kern  :info  : [  9.0] fine\n{line}\n")), [line]);
         }
     }
 
     #[test]
     fn notices_and_the_taint_are_not() {
-        let log = "<5>[ 1.0] a notice\n<14>[ 1.0] from user space\n\
-                   <4>[ 1.0] cnuas_net: loading out-of-tree module taints kernel.\n";
+        let log = "kern  :notice: [ 1.0] a notice\nuser  :info  : [ 1.0] from user space\n\
+                   kern  :warn  : [ 1.0] cnuas_net: loading out-of-tree module taints kernel.\n";
         assert!(faults(log).is_empty());
     }
 
     #[test]
     fn a_boot_counts_from_init_on() {
         let log =
-            "<5>[0] Linux version 6\n<4>[0] odd firmware\n<6>[1] Run /bin/sh as init process\n\
-                   <3>[2] cnuas_net: no answer\n";
+            "kern  :notice: [0] Linux version 6\n\
+                   kern  :warn  : [0] odd firmware\n\
+                   kern  :info  : [1] Run /bin/sh as init process\n\
+                   kern  :err   : [2] cnuas_net: no answer\n";
         let faults = faults(since_init(log).unwrap());
-        assert_eq!(faults, ["<3>[2] cnuas_net: no answer"]);
+        assert_eq!(faults, ["kern  :err   : [2] cnuas_net: no answer"]);
     }
 }

@@ -5,8 +5,6 @@ use anyhow::{ensure, Context, Result};
 
 use crate::{kernel_log, Guest, Host, Process};
 
-const TAKE_LOG: &[&str] = &["dmesg", "--read-clear", "--raw"];
-
 /// A lab on a host of its own. Dropping it removes it.
 pub struct Lab {
     host: Host,
@@ -86,5 +84,5 @@ impl Lab {
 }
 
 fn take_log(guest: Guest) -> Result<Process> {
-    Process::start(&mut guest.exec(TAKE_LOG))
+    Process::start(&mut guest.exec(kernel_log::TAKE))
 }
