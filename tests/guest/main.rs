@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The tests that need guests. `make test-guest` builds what they need, and runs them.
 
-mod checks;
-mod suite;
+use cnuas_tests::{checks, suite};
+
 mod verbs;
 
 mod command;

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Drives the built `cnuas` command as a user would, for the guest tests and the benchmark.
 
+pub mod checks;
 mod guest;
 mod host;
 mod kernel_log;
 mod lab;
 pub mod perftest;
 mod process;
+pub mod suite;
 
 pub use guest::{Guest, Listens, Server};
 pub use host::{checkout, Host};

@@ -9,8 +9,9 @@ use std::cell::RefCell;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, Context, Result};
-use cnuas_tests::{checkout, Lab};
 use libtest_mimic::{Arguments, Trial};
+
+use crate::{checkout, Lab};
 
 /// The kinds of shared lab. Each has the test programs in `/share`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +22,8 @@ pub enum Setup {
     TwoCpus,
     /// Like `Plain`, but `vm-b` has `rxe0` on the adapter's netdev, and no `cnuas_ib`.
     SoftRoce,
+    /// Like `Plain`, with the packages of other people's stacks.
+    Applications,
 }
 
 impl Setup {
@@ -38,6 +41,10 @@ impl Setup {
                     lab.b().gid_index("rxe0", &lab.b().ipv4())
                 })?;
                 Ok(lab)
+            }
+            Self::Applications => {
+                let packages: Vec<_> = include_str!("../applications/packages").lines().collect();
+                Lab::up(2, &["--share", share, "--packages", &packages.join(",")])
             }
         }
     }
@@ -112,6 +119,8 @@ impl Suite {
     }
 }
 
+/// The function's path, less the name of its crate.
 fn name_of<T>(function: &T) -> &'static str {
-    type_name_of_val(function).trim_start_matches("guest::")
+    let path = type_name_of_val(function);
+    path.split_once("::").map_or(path, |(_, name)| name)
 }

@@ -2,8 +2,9 @@
 //! Checks on what commands print.
 
 use anyhow::{ensure, Context, Result};
-use cnuas_tests::Lab;
 use serde_json::{json, Value};
+
+use crate::Lab;
 
 /// Checks that `text` holds each of the phrases, however widely it spaces their words.
 pub fn shows(text: &str, phrases: &[&str]) -> Result<()> {
