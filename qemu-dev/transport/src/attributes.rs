@@ -2,13 +2,13 @@
 
 //! A queue pair's settings, and the state machine that says when each may change.
 
-use cnuas_wire::{Mtu, Psn, Qkey, Qpn};
+use cnuas_wire::{Mtu, Psn, Qkey, Qpn, Service, Srqn};
 
-use crate::memory::{Access, Pd};
+use crate::keys::{Access, Pd};
 use crate::work::AddressVector;
 use crate::Error;
 
-/// The most reads that a queue pair can have in flight, in each direction.
+/// The most reads and atomics that a queue pair can have in flight, in each direction.
 pub const MAX_RD_ATOMIC: u8 = 16;
 
 /// The service that a queue pair gives.
@@ -16,11 +16,37 @@ pub const MAX_RD_ATOMIC: u8 = 16;
 pub enum QpKind {
     /// Reliable connection.
     Rc,
+    /// Unreliable connection.
+    Uc,
     /// Unreliable datagram.
     Ud,
     /// The datagram queue pair of the general services interface. It alone has the number 1.
     Gsi,
+    /// The requesting end of an extended reliable connection. It has only a send queue.
+    XrcInitiator,
+    /// The responding end. It has no queue: each request names a shared receive queue.
+    XrcTarget,
 }
+
+impl QpKind {
+    /// Whether such a queue pair has a send queue.
+    pub fn has_send_queue(self) -> bool {
+        self != Self::XrcTarget
+    }
+
+    pub(crate) fn service(self) -> Service {
+        match self {
+            Self::Rc => Service::Rc,
+            Self::Uc => Service::Uc,
+            Self::Ud | Self::Gsi => Service::Ud,
+            Self::XrcInitiator | Self::XrcTarget => Service::Xrc,
+        }
+    }
+}
+
+/// An XRC domain. A target reaches only the shared receive queues of its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Xrcd(pub u32);
 
 /// What is fixed when a queue pair is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +57,30 @@ pub struct QpConfig {
     pub pd: Pd,
     /// Every send request gets a completion, signalled or not.
     pub signal_all: bool,
-    /// It may use the DMA key.
+    /// It may use the DMA key and fast registration. An XRC target never may.
     pub privileged: bool,
+    /// The shared queue that takes the place of its receive queue. XRC has none.
+    pub srq: Option<Srqn>,
+    /// The domain of an XRC target. No other kind has one.
+    pub xrcd: Option<Xrcd>,
+}
+
+impl QpConfig {
+    /// Whether the queue pair has a receive queue of its own.
+    pub fn has_receive_queue(&self) -> bool {
+        self.srq.is_none() && self.kind.service() != Service::Xrc
+    }
+
+    pub(crate) fn uses_shared_queues(&self) -> bool {
+        self.srq.is_some() || self.xrcd.is_some()
+    }
+
+    pub(crate) fn suits(&self, qpn: Qpn) -> bool {
+        qpn.get() != 0
+            && (qpn == Qpn::GSI) == (self.kind == QpKind::Gsi)
+            && self.xrcd.is_some() == (self.kind == QpKind::XrcTarget)
+            && (self.srq.is_none() || self.kind.service() != Service::Xrc)
+    }
 }
 
 /// The state of a queue pair.
@@ -47,8 +95,10 @@ pub enum QpState {
     ReadyToReceive,
     /// RTS: the requester works too.
     ReadyToSend,
-    /// SQD, which is refused as unsupported.
+    /// SQD: the send requests that have begun go on, and the others wait.
     SendQueueDrain,
+    /// SQE: a UD or UC send request has failed. The others are flushed, and receiving goes on.
+    SendQueueError,
     /// Every request is flushed.
     Error,
 }
@@ -61,6 +111,8 @@ macro_rules! attributes {
         pub struct QpAttributes {
             /// Its state.
             pub state: QpState,
+            /// It is in the SQD state, and requests are still in flight.
+            pub sq_draining: bool,
             $($(#[$doc])* pub $field: $type,)*
         }
 
@@ -84,6 +136,7 @@ macro_rules! attributes {
             fn applied_to(&self, old: &QpAttributes) -> QpAttributes {
                 QpAttributes {
                     state: self.state.unwrap_or(old.state),
+                    sq_draining: old.sq_draining,
                     $($field: self.$field.unwrap_or(old.$field),)*
                 }
             }
@@ -110,9 +163,9 @@ attributes! {
     rq_psn: Psn = RqPsn,
     /// The PSN of the next new request to send.
     sq_psn: Psn = SqPsn,
-    /// How many reads the requester keeps in flight.
+    /// How many reads and atomics the requester keeps in flight.
     max_rd_atomic: u8 = MaxRdAtomic,
-    /// How many unanswered reads the responder accepts.
+    /// How many unanswered reads and atomics the responder accepts.
     max_dest_rd_atomic: u8 = MaxDestRdAtomic,
     /// The 5-bit code of the wait that the responder's RNR NAKs ask for.
     min_rnr_timer: u8 = MinRnrTimer,
@@ -122,6 +175,8 @@ attributes! {
     retry_count: u8 = RetryCount,
     /// How often it tries again after an RNR NAK, up to 6; 7 tries for ever.
     rnr_retry: u8 = RnrRetry,
+    /// The drain that this change begins is to end with an event.
+    sqd_notify: bool = SqdNotify,
 }
 
 /// A set of attributes, one [`Bit`] each.
@@ -131,38 +186,44 @@ macro_rules! mask {
     ($($flag:ident),*) => { 0 $(| 1 << Bit::$flag as u32)* };
 }
 
-/// Returns the required and the optional attributes of a transition.
-fn transition(kind: QpKind, from: QpState, to: QpState) -> Result<(Mask, Mask), Error> {
+/// Returns the required and the optional attributes of a transition, if a verb may make it.
+fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
     use {QpKind::*, QpState as S};
 
-    let initial = match kind {
-        Rc => mask!(PkeyIndex, Port, Access),
-        Ud => mask!(PkeyIndex, Port, Qkey),
-        Gsi => mask!(PkeyIndex, Qkey),
+    const PATH: Mask = mask!(Address, PathMtu, DestQpn, RqPsn);
+    const REQUESTER: Mask = mask!(Timeout, RetryCount, RnrRetry, MaxRdAtomic);
+    const RESPONDER: Mask = mask!(MaxDestRdAtomic, MinRnrTimer);
+    let (to_receive, to_send, while_sending) = match kind {
+        Rc => (PATH | RESPONDER, REQUESTER, mask!(Access, MinRnrTimer)),
+        XrcInitiator => (PATH, REQUESTER, mask!(Access)),
+        XrcTarget => (PATH | RESPONDER, mask!(Timeout), mask!(Access, MinRnrTimer)),
+        Uc => (PATH, 0, mask!(Access)),
+        Ud | Gsi => (0, 0, mask!(Qkey)),
     };
-    let while_sending = match kind {
-        Rc => mask!(Access, MinRnrTimer),
-        Ud | Gsi => mask!(Qkey),
+    let admission = match kind {
+        Ud | Gsi => mask!(PkeyIndex, Qkey),
+        _ => mask!(PkeyIndex, Access),
     };
-    Ok(match (from, to, kind) {
-        (_, S::Reset, _) => (0, 0),
-        (S::Reset, S::Init, _) => (initial, 0),
-        (S::Reset, ..) => return Err(Error::Invalid),
-        (_, S::Error, _) => (0, 0),
-        (S::Init, S::Init, _) => (0, initial),
-        (S::Init, S::ReadyToReceive, Rc) => (
-            mask!(Address, PathMtu, DestQpn, RqPsn) | mask!(MaxDestRdAtomic, MinRnrTimer),
-            mask!(Access, PkeyIndex),
-        ),
-        (S::Init, S::ReadyToReceive, _) => (0, mask!(PkeyIndex, Qkey)),
-        (S::ReadyToReceive, S::ReadyToSend, Rc) => (
-            mask!(SqPsn, Timeout, RetryCount, RnrRetry, MaxRdAtomic),
-            while_sending,
-        ),
-        (S::ReadyToReceive, S::ReadyToSend, _) => (mask!(SqPsn), while_sending),
-        (S::ReadyToSend, S::ReadyToSend, _) => (0, while_sending),
-        (S::ReadyToSend, S::SendQueueDrain, _) => return Err(Error::Unsupported),
-        _ => return Err(Error::Invalid),
+    let initial = admission | if kind == Gsi { 0 } else { mask!(Port) };
+    let while_drained = match kind {
+        Ud | Gsi => admission,
+        Uc => admission | mask!(Address),
+        _ => initial | mask!(Address) | to_send | (to_receive & RESPONDER),
+    };
+    Some(match (from, to) {
+        (_, S::Reset) => (0, 0),
+        (S::Reset, S::Init) => (initial, 0),
+        (S::Reset, _) => return None,
+        (_, S::Error) => (0, 0),
+        (S::Init, S::Init) => (0, initial),
+        (S::Init, S::ReadyToReceive) => (to_receive, admission),
+        (S::ReadyToReceive, S::ReadyToSend) => (mask!(SqPsn) | to_send, while_sending),
+        (S::ReadyToSend | S::SendQueueDrain | S::SendQueueError, S::ReadyToSend) => {
+            (0, while_sending)
+        }
+        (S::ReadyToSend, S::SendQueueDrain) => (0, mask!(SqdNotify)),
+        (S::SendQueueDrain, S::SendQueueDrain) => (0, while_drained),
+        _ => return None,
     })
 }
 
@@ -170,8 +231,10 @@ impl QpAttributes {
     /// Returns these attributes with `changes` made, if the state machine and the limits allow it.
     pub(crate) fn changed(&self, kind: QpKind, changes: &QpChanges) -> Result<Self, Error> {
         let new = changes.applied_to(self);
-        let (required, optional) = transition(kind, self.state, new.state)?;
+        let (required, optional) = transition(kind, self.state, new.state).ok_or(Error::Invalid)?;
+        let stays = new.state == self.state;
         let is_valid = changes.given() & !optional == required
+            && !(stays && self.sq_draining && changes.given() != 0)
             && changes.port.is_none_or(|port| port == 1)
             && new.pkey_index == 0
             && new.max_rd_atomic <= MAX_RD_ATOMIC
@@ -183,7 +246,12 @@ impl QpAttributes {
         match new.state {
             _ if !is_valid => Err(Error::Invalid),
             QpState::Reset => Ok(Self::default()),
-            _ => Ok(new),
+            _ if stays => Ok(new),
+            state => Ok(Self {
+                sq_draining: state == QpState::SendQueueDrain,
+                sqd_notify: changes.sqd_notify == Some(true),
+                ..new
+            }),
         }
     }
 }

@@ -6,26 +6,71 @@ use std::convert::Infallible;
 
 use cnuas_wire::packet::{Bth, Headers, Packet};
 use cnuas_wire::roce::Draft;
-use cnuas_wire::{Extra, Frame, Opcode, Pkey, Psn, Qpn, Time};
+use cnuas_wire::{Extra, Frame, Opcode, Operation, Pkey, Position, Psn, Qpn, Service, Srqn, Time};
 
 use crate::attributes::{QpAttributes, QpConfig};
+use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::counters::Counters;
 use crate::host::{AsyncEvent, EventKind, Host, Overrun};
+use crate::keys::Pd;
 use crate::memory::Memory;
 use crate::port::Port;
-use crate::work::{
-    AddressVector, BadRequest, Completion, CompletionOpcode, SendFlags, SendRequest, Status,
-};
+use crate::work::{AddressVector, BadRequest, SendFlags, SendRequest, SgeList};
 
-/// The queue pair must enter the error state. A completion or an event has already said why.
-pub(crate) struct Failed;
+/// What must enter its error state. A completion or an event has already said why.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Failed {
+    QueuePair,
+    SendQueue,
+}
+
+/// A request that has left a receive queue, shared or not.
+pub(crate) struct Receive {
+    tag: u32,
+    pub srq: Option<Srqn>,
+    /// The protection domain of its queue.
+    pub pd: Pd,
+    /// The place for the message, or why the request is unusable.
+    sges: Result<SgeList, Status>,
+}
+
+impl Receive {
+    pub fn sges(&self) -> Result<&SgeList, Status> {
+        self.sges.as_ref().map_err(|status| *status)
+    }
+
+    /// Returns a completion that tells nothing but the status.
+    pub fn ended(&self, qpn: Qpn, status: Status) -> Completion {
+        Completion {
+            srq: self.srq,
+            ..Completion::bare(qpn, self.tag, CompletionOpcode::Receive, status)
+        }
+    }
+
+    /// Returns the completion for a message of `length` bytes that has ended with `last`.
+    pub fn filled(&self, qpn: Qpn, length: u32, last: &Packet) -> Completion {
+        let headers = &last.headers;
+        let opcode = headers.bth.opcode;
+        Completion {
+            opcode: match opcode.operation() {
+                Operation::Write => CompletionOpcode::ReceiveWrite,
+                _ => CompletionOpcode::Receive,
+            },
+            length,
+            immediate: (opcode.extra() == Extra::Immediate).then_some(headers.immediate),
+            invalidated: (opcode.extra() == Extra::Invalidate).then_some(headers.invalidate),
+            solicited: headers.bth.solicited,
+            ..self.ended(qpn, Status::Success)
+        }
+    }
+}
 
 /// A queue pair's two work queues.
 pub(crate) struct WorkQueues<Q> {
     pub rings: Q,
     /// The send queue has not been found empty since its last doorbell.
     pub may_hold_sends: bool,
-    /// The same for the receive queue, which matters only for flushing.
+    /// The same for the receive side, which matters only for flushing.
     pub may_hold_receives: bool,
 }
 
@@ -50,6 +95,25 @@ impl<H: Host> Context<'_, H> {
         request
     }
 
+    /// Takes the next request from `srq`, or else from the queue pair's own receive queue.
+    pub fn next_receive(&mut self, srq: Option<Srqn>) -> Option<Receive> {
+        let (pd, request) = match srq {
+            None => (
+                self.config.pd,
+                self.host.next_receive(&mut self.queues.rings)?,
+            ),
+            Some(srqn) => (
+                self.host.shared_queue(srqn)?.pd,
+                self.host.next_shared_receive(srqn)?,
+            ),
+        };
+        let (tag, sges) = match request {
+            Ok(request) => (request.tag, Ok(request.sges)),
+            Err(bad) => (bad.tag, Err(bad.status)),
+        };
+        Some(Receive { tag, srq, pd, sges })
+    }
+
     pub fn raise(&mut self, kind: EventKind) {
         let qpn = self.qpn;
         self.host
@@ -59,16 +123,28 @@ impl<H: Host> Context<'_, H> {
     /// Fails the queue pair with an event, for want of a request to blame.
     pub fn fail(&mut self, kind: EventKind) -> Failed {
         self.raise(kind);
-        Failed
+        Failed::QueuePair
     }
 
-    /// Fails the queue pair with a request's completion.
-    pub fn fail_request(&mut self, tag: u32, opcode: CompletionOpcode, status: Status) -> Failed {
+    /// Fails the queue pair with a send request's completion. Of UD and UC, only the send queue.
+    pub fn fail_send(&mut self, tag: u32, opcode: CompletionOpcode, status: Status) -> Failed {
+        let what = match self.config.kind.service() {
+            Service::Uc | Service::Ud => Failed::SendQueue,
+            _ => Failed::QueuePair,
+        };
         let completion = Completion::bare(self.qpn, tag, opcode, status);
-        match self.complete(completion) {
-            Ok(()) => Failed,
-            Err(Overrun) => self.fail(EventKind::Fatal),
-        }
+        self.complete_or_fail(completion).err().unwrap_or(what)
+    }
+
+    /// Fails the queue pair with a receive request's completion.
+    pub fn fail_receive(&mut self, receive: &Receive, status: Status) -> Failed {
+        let outcome = self.complete_or_fail(receive.ended(self.qpn, status));
+        outcome.err().unwrap_or(Failed::QueuePair)
+    }
+
+    pub fn complete_or_fail(&mut self, completion: Completion) -> Result<(), Failed> {
+        self.complete(completion)
+            .map_err(|Overrun| self.fail(EventKind::Fatal))
     }
 
     pub fn complete(&mut self, completion: Completion) -> Result<(), Overrun> {
@@ -85,32 +161,20 @@ impl<H: Host> Context<'_, H> {
             length,
             ..Completion::bare(self.qpn, request.tag, opcode, Status::Success)
         };
-        self.complete(completion)
-            .map_err(|Overrun| self.fail(EventKind::Fatal))
-    }
-
-    /// Returns the completion of a receive whose message has ended with `last`.
-    pub fn received(
-        &self,
-        tag: u32,
-        opcode: CompletionOpcode,
-        length: u32,
-        last: &Packet,
-    ) -> Completion {
-        let Headers { bth, immediate, .. } = last.headers;
-        Completion {
-            length,
-            immediate: (bth.opcode.extra() == Extra::Immediate).then_some(immediate),
-            solicited: bth.solicited,
-            ..Completion::bare(self.qpn, tag, opcode, Status::Success)
-        }
+        self.complete_or_fail(completion)
     }
 
     /// Returns the headers of a packet for the connected peer, with no option set.
-    pub fn headers(&self, opcode: Opcode, psn: Psn) -> Headers {
+    pub fn headers(
+        &self,
+        operation: Operation,
+        position: Position,
+        extra: Extra,
+        psn: Psn,
+    ) -> Headers {
         Headers {
             bth: Bth {
-                opcode,
+                opcode: Opcode::new(self.config.kind.service(), operation, position, extra),
                 pkey: Pkey::DEFAULT,
                 destination: self.attributes.dest_qpn,
                 psn,
@@ -128,7 +192,7 @@ impl<H: Host> Context<'_, H> {
         address: &AddressVector,
         headers: &Headers,
         length: u32,
-        fill: impl FnOnce(&mut H, &Memory<H::Pages>, &mut [u8]) -> Result<(), E>,
+        fill: impl FnOnce(&mut H, &mut Memory<H::Pages>, &mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let route = self.port.route(address, self.qpn, headers.bth.destination);
         let draft = route.and_then(|route| Draft::new(&route, headers, length.try_into().ok()?));
@@ -136,7 +200,7 @@ impl<H: Host> Context<'_, H> {
             self.counters.drops.no_route += 1;
             return Ok(());
         };
-        fill(self.host, &self.memory, draft.payload())?;
+        fill(self.host, &mut self.memory, draft.payload())?;
         let frame = draft.seal();
         self.counters.packets_sent += 1;
         self.counters.bytes_sent += frame.len() as u64;
@@ -146,7 +210,7 @@ impl<H: Host> Context<'_, H> {
 
     /// Sends a packet without payload to the connected peer.
     pub fn send_headers(&mut self, headers: &Headers) {
-        let nothing = |_: &mut H, _: &Memory<_>, _: &mut [u8]| Ok::<(), Infallible>(());
+        let nothing = |_: &mut H, _: &mut Memory<_>, _: &mut [u8]| Ok::<(), Infallible>(());
         let Ok(()) = self.send(&self.attributes.address, headers, 0, nothing);
     }
 }

@@ -9,7 +9,7 @@ pub struct Counters {
     pub packets_sent: u64,
     /// Bytes sent.
     pub bytes_sent: u64,
-    /// Packets that arrived for one of the port's GIDs, dropped ones included.
+    /// Packets that arrived for one of the port's GIDs or groups, dropped ones included.
     pub packets_received: u64,
     /// Their bytes.
     pub bytes_received: u64,
@@ -56,10 +56,12 @@ pub struct Drops {
     pub out_of_sequence: u64,
     /// A response answered no outstanding request.
     pub stale_response: u64,
-    /// A datagram found no receive posted.
+    /// A datagram or a UC message found no receive posted.
     pub no_receive: u64,
     /// A datagram, coming or going, was longer than the port's MTU.
     pub too_long: u64,
     /// A packet could not leave, because its source GID is gone or of the other IP version.
     pub no_route: u64,
+    /// A UC request broke a rule for which RC would have failed the connection.
+    pub refused: u64,
 }

@@ -2,11 +2,16 @@
 
 //! What the transport needs from the adapter around it.
 
-use cnuas_wire::Qpn;
+use cnuas_wire::{Qpn, Srqn};
 
-use crate::work::{BadRequest, Completion, ReceiveRequest, SendRequest};
+use crate::attributes::Xrcd;
+use crate::completion::Completion;
+use crate::keys::Pd;
+use crate::work::{BadRequest, ReceiveRequest, SendRequest};
 
 /// The adapter: it owns the rings, and reaches the guest's memory.
+///
+/// It is never asked for a request from a queue that the queue pair lacks.
 pub trait Host {
     /// What the adapter keeps for each queue pair, such as its rings and its CQs' numbers.
     type Queues;
@@ -29,7 +34,15 @@ pub trait Host {
     /// After `None` the transport may not ask again until `ring_receive`.
     fn next_receive_to_flush(&mut self, queues: &mut Self::Queues) -> Option<u32>;
 
+    /// Describes a shared receive queue, if there is one with that number, which a peer may choose.
+    fn shared_queue(&mut self, srqn: Srqn) -> Option<SharedQueue>;
+
+    /// Takes the next request from a shared receive queue, for a message that has arrived.
+    fn next_shared_receive(&mut self, srqn: Srqn) -> Option<Result<ReceiveRequest, BadRequest>>;
+
     /// Adds a completion to the CQ that its opcode's side of the queue pair uses.
+    ///
+    /// An XRC target has none, and uses that of the completion's shared receive queue.
     fn complete(
         &mut self,
         queues: &mut Self::Queues,
@@ -60,6 +73,31 @@ pub trait Host {
 
     /// Like [`Self::write`], at a bus address that nobody has checked.
     fn write_bus(&mut self, address: u64, data: &[u8]) -> Result<(), MemoryFault>;
+
+    /// Copies the addresses of a fast registration, if they are sound and cover `length` bytes.
+    fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<Self::Pages, MemoryFault>;
+}
+
+/// What the transport must know of a shared receive queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SharedQueue {
+    /// The protection domain of its requests' regions, and of the R_Keys of XRC requests for it.
+    pub pd: Pd,
+    /// The domain of the XRC targets that may use it, if it is for XRC.
+    pub xrcd: Option<Xrcd>,
+}
+
+/// An array of page addresses in the guest's memory, as a request gave it: nothing is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PageTable {
+    /// The array's bus address.
+    pub address: u64,
+    /// How many pages it lists.
+    pub count: u32,
+    /// The binary logarithm of their size.
+    pub page_shift: u32,
+    /// Where the region starts in the first page.
+    pub offset: u32,
 }
 
 /// The CQ could not take a completion. The queue pair fails.
@@ -79,15 +117,19 @@ pub struct AsyncEvent {
     pub kind: EventKind,
 }
 
-/// What happened to a queue pair. All but the first put it in the error state.
+/// What happened to a queue pair. The last three put it in the error state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     /// `COMM_EST`: a request arrived in the ready-to-receive state.
     CommunicationEstablished,
+    /// `SQ_DRAINED`: in the SQD state, all requests that had begun have completed.
+    SendQueueDrained,
+    /// `QP_LAST_WQE_REACHED`: it has failed, and will complete no more shared receives.
+    LastWqeReached,
     /// `QP_FATAL`: a CQ overran, or a region's memory is gone.
     Fatal,
     /// `QP_REQ_ERR`: a request had an opcode that is unsupported or out of sequence.
     InvalidRequest,
-    /// `QP_ACCESS_ERR`: a request broke an R_Key's limits, or its own length, or the read depth.
+    /// `QP_ACCESS_ERR`: a request broke an R_Key's limits, a length, an alignment or the depth.
     AccessViolation,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The InfiniBand transport of one RoCEv2 port: queue pairs, keys, and the RC and UD protocols.
+//! The InfiniBand transport of one RoCEv2 port: queue pairs, keys, and the four services.
 //!
 //! It does no I/O and reads no clock. Doorbells, frames and the time go into a [`Transport`];
 //! frames and the next deadline come out; rings and memory are reached through a [`Host`].
@@ -11,37 +11,44 @@
 //! |---|---|
 //! | `transport.rs` | A doorbell makes the queue pair runnable, and the link pulls a frame. |
 //! | `rc/requester.rs` | The request enters the window, and gets its PSNs. |
-//! | `rc/request.rs` | Each packet is built from the guest's memory. |
-//! | `qp.rs` | At the far end, the packet's state, partition and addresses are checked. |
+//! | `request.rs` | Each packet is built from the guest's memory. |
+//! | `protocol.rs` | At the far end, the packet's state, partition and addresses are checked. |
 //! | `rc/responder.rs` | Its PSN is the expected one. |
-//! | `rc/inbound.rs` | Its key is checked, and its data stored. |
+//! | `inbound.rs` | Its key is checked, and its data stored. |
 //! | `rc/responder.rs` | The link pulls an ACK. |
 //! | `rc/requester/completer.rs` | The ACK completes the request. |
 
 mod attributes;
+mod completion;
 mod context;
 mod counters;
 mod host;
+mod inbound;
+mod keys;
 mod memory;
+mod multicast;
 mod port;
+mod protocol;
 mod qp;
 mod rc;
+mod request;
 mod scheduler;
 mod table;
 mod transport;
+mod uc;
 mod ud;
 mod verbs;
 mod work;
 
-pub use attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState, MAX_RD_ATOMIC};
+pub use attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState, Xrcd, MAX_RD_ATOMIC};
+pub use completion::{Completion, CompletionOpcode, Source, Status};
 pub use counters::{Counters, Drops};
-pub use host::{AsyncEvent, EventKind, Host, MemoryFault, Overrun};
-pub use memory::{Access, Pd, Region};
+pub use host::{AsyncEvent, EventKind, Host, MemoryFault, Overrun, PageTable, SharedQueue};
+pub use keys::{Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, Translation};
 pub use port::GidEntry;
 pub use transport::{Limits, Transport};
 pub use verbs::Error;
 pub use work::{
-    AddressVector, BadRequest, Completion, CompletionOpcode, Data, Destination, Immediate,
-    InlineData, ReceiveRequest, Remote, SendFlags, SendOpcode, SendRequest, Sge, SgeList, Source,
-    Status, MAX_INLINE, MAX_MESSAGE, MAX_SGES,
+    AddressVector, BadRequest, Data, Destination, Immediate, InlineData, ReceiveRequest, Remote,
+    SendFlags, SendOpcode, SendRequest, Sge, SgeList, MAX_INLINE, MAX_MESSAGE, MAX_SGES,
 };

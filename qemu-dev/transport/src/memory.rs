@@ -1,93 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory regions, and the checks that stand between a key and the guest's memory.
+//! The checks that stand between a request and the guest's memory.
 
 use std::ops::Range;
 
 use cnuas_wire::Key;
 
+use crate::completion::Status;
 use crate::host::{Host, MemoryFault};
-use crate::table::Table;
-use crate::work::{Data, Sge, Status, MAX_MESSAGE};
-use crate::Error;
-
-/// A protection domain. Objects work together only if theirs is the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Pd(pub u32);
-
-bitflags::bitflags! {
-    /// What may be done to a region, or through a queue pair. Local reads are always allowed.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Access: u32 {
-        /// Receives and reads may store into it.
-        const LOCAL_WRITE = 1 << 0;
-        /// A peer may write it.
-        const REMOTE_WRITE = 1 << 1;
-        /// A peer may read it.
-        const REMOTE_READ = 1 << 2;
-        /// Programs ask for this as a matter of course. Atomic requests are refused all the same.
-        const REMOTE_ATOMIC = 1 << 3;
-    }
-}
-
-/// A registered range of memory.
-#[derive(Debug)]
-pub struct Region<P> {
-    /// The protection domain of the queue pairs that may use it.
-    pub pd: Pd,
-    /// What they may do.
-    pub access: Access,
-    /// The address by which requests name its first byte.
-    pub iova: u64,
-    /// Its length in bytes.
-    pub length: u64,
-    /// The memory.
-    pub pages: P,
-}
-
-/// The regions, by key: 24 bits of index above 8 of tag.
-pub(crate) struct KeyTable<P> {
-    regions: Table<(Key, Region<P>)>,
-    dma_key: Key,
-}
-
-fn index(key: Key) -> u32 {
-    key.0 >> 8
-}
-
-impl<P> KeyTable<P> {
-    pub fn new(limit: u32, dma_key: Key) -> Self {
-        Self {
-            regions: Table::new(limit),
-            dma_key,
-        }
-    }
-
-    pub fn register(&mut self, key: Key, region: Region<P>) -> Result<(), Error> {
-        let peers_write = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
-        let lacks_local_write =
-            region.access.intersects(peers_write) && !region.access.contains(Access::LOCAL_WRITE);
-        let wraps = region.iova.checked_add(region.length).is_none();
-        if key == self.dma_key || lacks_local_write || wraps {
-            return Err(Error::Invalid);
-        }
-        self.regions.insert(index(key), (key, region))
-    }
-
-    pub fn deregister(&mut self, key: Key) -> Result<Region<P>, Error> {
-        let removed = self
-            .get(key)
-            .is_some()
-            .then(|| self.regions.remove(index(key)));
-        let (_, region) = removed.flatten().ok_or(Error::NotFound)?;
-        Ok(region)
-    }
-
-    fn get(&self, key: Key) -> Option<&Region<P>> {
-        let (current, region) = self.regions.get(index(key))?;
-        (*current == key).then_some(region)
-    }
-}
+use crate::keys::{Access, KeyOperation, KeyTable, Pd, Side, User};
+use crate::work::{Data, Sge, MAX_MESSAGE};
 
 /// Memory that has passed the checks. It borrows the key table, so it cannot outlive its region.
 pub(crate) enum Place<'a, P> {
@@ -124,37 +46,55 @@ impl<P> Place<'_, P> {
 
 /// The memory that one queue pair can reach.
 pub(crate) struct Memory<'a, P> {
-    pub keys: &'a KeyTable<P>,
-    pub pd: Pd,
-    pub privileged: bool,
+    pub keys: &'a mut KeyTable<P>,
+    pub user: User,
 }
 
-impl<'a, P> Memory<'a, P> {
-    /// Finds a range that a peer has named, if its key allows `access` to all of it.
-    pub fn remote(&self, range: Sge, access: Access) -> Option<Place<'a, P>> {
-        if range.length == 0 {
-            return Some(Place::Nowhere);
+impl<P> Memory<'_, P> {
+    /// What the queue pair can reach on behalf of a shared receive queue in `pd`.
+    pub fn in_pd(&mut self, pd: Pd) -> Memory<'_, P> {
+        Memory {
+            keys: self.keys,
+            user: User { pd, ..self.user },
         }
-        let region = self.keys.get(range.key)?;
-        let offset = range.address.checked_sub(region.iova)?;
-        let is_allowed = region.pd == self.pd
-            && region.access.contains(access)
-            && u64::from(range.length) <= region.length.checked_sub(offset)?;
-        is_allowed.then_some(Place::Region {
-            pages: &region.pages,
-            offset,
-        })
+    }
+
+    /// Finds a range that a peer has named, if its key allows `access` to all of it.
+    pub fn remote(&self, range: Sge, access: Access) -> Option<Place<'_, P>> {
+        self.find(Side::Remote, range, access)
     }
 
     /// Finds a range that a work request has named. Only here does the DMA key count.
-    fn local(&self, range: Sge, access: Access) -> Result<Place<'a, P>, Status> {
-        let place = if self.privileged && range.key == self.keys.dma_key {
+    fn local(&self, range: Sge, access: Access) -> Result<Place<'_, P>, Status> {
+        let place = if self.user.privileged && range.key == self.keys.dma_key {
             let end = range.address.checked_add(range.length.into());
             end.map(|_| Place::Bus(range.address))
         } else {
-            self.remote(range, access)
+            self.find(Side::Local, range, access)
         };
         place.ok_or(Status::LocalProtection)
+    }
+
+    fn find(&self, side: Side, range: Sge, access: Access) -> Option<Place<'_, P>> {
+        if range.length == 0 {
+            return Some(Place::Nowhere);
+        }
+        let (pages, offset) = self.keys.find(self.user, side, range, access)?;
+        Some(Place::Region { pages, offset })
+    }
+
+    /// Carries out a work request that changes a key.
+    pub fn execute(
+        &mut self,
+        host: &mut impl Host<Pages = P>,
+        operation: &KeyOperation,
+    ) -> Result<(), Status> {
+        self.keys.execute(host, self.user, operation)
+    }
+
+    /// Invalidates a key that a peer has named, if it may.
+    pub fn invalidate_for_peer(&mut self, key: Key) -> Option<()> {
+        self.keys.invalidate(self.user, Side::Remote, key)
     }
 
     /// Checks every entry of a list, and returns their total length.
@@ -224,7 +164,7 @@ impl<'a, P> Memory<'a, P> {
         access: Access,
         mut offset: u32,
         len: usize,
-        mut visit: impl FnMut(Place<'a, P>, Range<usize>) -> Result<(), MemoryFault>,
+        mut visit: impl FnMut(Place<'_, P>, Range<usize>) -> Result<(), MemoryFault>,
     ) -> Result<(), Status> {
         let mut sges = sges.iter();
         let mut done = 0;

@@ -22,10 +22,14 @@ pub struct GidEntry {
 
 impl GidEntry {
     fn is_destination_of(&self, route: &Route) -> bool {
-        // A tag with VLAN 0 only carries a priority.
         self.gid == route.ip.destination
             && self.mac == route.destination_mac
-            && self.vlan.unwrap_or(0) == route.vlan.map_or(0, VlanTag::id)
+            && self.is_on_vlan_of(route)
+    }
+
+    fn is_on_vlan_of(&self, route: &Route) -> bool {
+        // A tag with VLAN 0 only carries a priority.
+        self.vlan.unwrap_or(0) == route.vlan.map_or(0, VlanTag::id)
     }
 }
 
@@ -58,6 +62,11 @@ impl Port {
     /// Whether a frame that came by `route` is for this port.
     pub fn is_destination_of(&self, route: &Route) -> bool {
         self.gids.values().any(|own| own.is_destination_of(route))
+    }
+
+    /// Whether the port has an address on the VLAN that a frame came by.
+    pub fn is_on_vlan_of(&self, route: &Route) -> bool {
+        self.gids.values().any(|own| own.is_on_vlan_of(route))
     }
 
     /// Whether `route` is the reverse of a connection's `address`.

@@ -2,20 +2,23 @@
 
 //! A queue pair: what its state lets it do, whatever its service.
 
-use cnuas_wire::packet::Packet;
-use cnuas_wire::roce::Envelope;
-use cnuas_wire::{Pkey, Qpn, Service, Time};
+use cnuas_wire::{Qpn, Time};
 
 use crate::attributes::{QpAttributes, QpConfig, QpKind, QpState};
-use crate::context::{Context, Failed, WorkQueues};
-use crate::host::Host;
-use crate::rc::{Requester, Responder};
+use crate::completion::{Completion, CompletionOpcode, Status};
+use crate::context::{Failed, WorkQueues};
+use crate::host::{AsyncEvent, EventKind, Host, Overrun};
+use crate::inbound::Inbound;
+use crate::keys::{Serial, User};
+use crate::protocol::Protocol;
 use crate::scheduler::Lane;
-use crate::ud::{self, Sender};
-use crate::work::{Completion, CompletionOpcode, Status};
+
+/// The most requests that a verb flushes: the longest send queue, unless its guest keeps posting.
+const MAX_FLUSHED_BY_VERB: usize = 1 << 14;
 
 pub(crate) struct Qp<Q> {
     pub config: QpConfig,
+    pub user: User,
     pub attributes: QpAttributes,
     pub queues: WorkQueues<Q>,
     pub protocol: Protocol,
@@ -24,9 +27,15 @@ pub(crate) struct Qp<Q> {
 }
 
 impl<Q> Qp<Q> {
-    pub fn new(config: QpConfig, rings: Q) -> Self {
+    pub fn new(config: QpConfig, serial: Serial, rings: Q) -> Self {
         Self {
             config,
+            user: User {
+                pd: config.pd,
+                qp: serial,
+                // Whoever made an XRC target, its receives may be any program's.
+                privileged: config.privileged && config.kind != QpKind::XrcTarget,
+            },
             attributes: QpAttributes::default(),
             queues: WorkQueues {
                 rings,
@@ -39,31 +48,36 @@ impl<Q> Qp<Q> {
     }
 
     /// Takes on attributes that the state machine has allowed.
-    pub fn modify(&mut self, host: &mut impl Host<Queues = Q>, new: QpAttributes) {
-        let old = std::mem::replace(&mut self.attributes, new);
-        match (new.state, &mut self.protocol) {
-            (QpState::Reset, protocol) => {
-                *protocol = Protocol::new(self.config.kind);
+    pub fn modify(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn, new: QpAttributes) {
+        match (self.attributes.state, new.state) {
+            (_, QpState::Reset) => {
+                self.protocol = Protocol::new(self.config.kind);
                 host.reset(&mut self.queues.rings);
             }
-            (QpState::ReadyToReceive, Protocol::Rc(_, responder)) => responder.start(new.rq_psn),
-            (QpState::ReadyToSend, protocol) if old.state != new.state => {
-                match protocol {
-                    Protocol::Rc(requester, _) => requester.start(new.sq_psn),
-                    Protocol::Ud(sender) => sender.next_psn = new.sq_psn,
+            (_, QpState::Error) => self.fail(Failed::QueuePair),
+            (_, QpState::ReadyToReceive) => self.protocol.start_receiving(new.rq_psn),
+            (QpState::ReadyToReceive, _) => self.protocol.start_sending(new.sq_psn),
+            (QpState::SendQueueError, _) => {
+                // What was posted behind the failed request must not be sent after all.
+                for _ in 0..MAX_FLUSHED_BY_VERB {
+                    if !self.wants(Lane::Flush) {
+                        break;
+                    }
+                    self.flush_one(host, qpn);
                 }
-                self.queues.may_hold_sends = true;
+                if self.attributes.state == QpState::Error {
+                    return;
+                }
             }
-            (QpState::Error, _) => self.fail(),
             _ => {}
         }
+        self.attributes = new;
+        self.queues.may_hold_sends = self.config.kind.has_send_queue();
+        self.notice_drain(host, qpn);
     }
 
     pub fn query(&self) -> QpAttributes {
-        let (sq_psn, rq_psn) = match &self.protocol {
-            Protocol::Rc(requester, responder) => (requester.next_psn(), responder.expected_psn()),
-            Protocol::Ud(sender) => (sender.next_psn, self.attributes.rq_psn),
-        };
+        let (sq_psn, rq_psn) = self.protocol.psns();
         QpAttributes {
             sq_psn,
             rq_psn,
@@ -71,24 +85,43 @@ impl<Q> Qp<Q> {
         }
     }
 
-    /// Enters the error state.
-    pub fn fail(&mut self) {
-        self.attributes.state = QpState::Error;
-        self.queues.may_hold_sends = true;
-        self.queues.may_hold_receives = true;
+    /// Enters the error state, or SQE.
+    pub fn fail(&mut self, what: Failed) {
+        // The receive side is flushed once for each failure, as that may end with an event.
+        self.queues.may_hold_receives |= self.attributes.state != QpState::Error;
+        self.queues.may_hold_sends = self.config.kind.has_send_queue();
+        self.attributes.sq_draining = false;
+        self.attributes.state = match what {
+            Failed::QueuePair => QpState::Error,
+            Failed::SendQueue => QpState::SendQueueError,
+        };
+    }
+
+    /// Ends a drain, if one is going on and its last request has completed.
+    pub fn notice_drain(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) {
+        if self.attributes.sq_draining && self.protocol.is_drained() {
+            self.attributes.sq_draining = false;
+            if self.attributes.sqd_notify {
+                self.raise(host, qpn, EventKind::SendQueueDrained);
+            }
+        }
     }
 
     /// Whether the queue pair has a step to take in `lane`.
     pub fn wants(&self, lane: Lane) -> bool {
-        use QpState::{Error, ReadyToReceive, ReadyToSend};
-        let sends = self.queues.may_hold_sends;
-        match (lane, self.attributes.state, &self.protocol) {
+        use QpState::{Error, ReadyToReceive, ReadyToSend, SendQueueDrain, SendQueueError};
+        let (state, sends) = (self.attributes.state, self.queues.may_hold_sends);
+        match (lane, state, &self.protocol) {
             (Lane::Flush, Error, _) => sends || self.queues.may_hold_receives,
-            (Lane::Request, ReadyToSend, Protocol::Ud(_)) => sends,
-            (Lane::Request, ReadyToSend, Protocol::Rc(requester, _)) => {
-                requester.is_ready(&self.attributes, sends)
+            (Lane::Flush, SendQueueError, _) => sends,
+            (Lane::Request, ReadyToSend | SendQueueDrain, protocol) => {
+                let may_fetch = sends && state == ReadyToSend;
+                match protocol {
+                    Protocol::Rc(requester, _) => requester.is_ready(&self.attributes, may_fetch),
+                    _ => may_fetch || !protocol.is_drained(),
+                }
             }
-            (_, ReadyToReceive | ReadyToSend, Protocol::Rc(_, responder)) => {
+            (_, ReadyToReceive | ReadyToSend | SendQueueDrain, Protocol::Rc(_, responder)) => {
                 responder.lane() == Some(lane)
             }
             _ => false,
@@ -98,118 +131,52 @@ impl<Q> Qp<Q> {
     /// When its timer runs out, if one is running.
     pub fn deadline(&self) -> Option<Time> {
         match (self.attributes.state, &self.protocol) {
-            (QpState::ReadyToSend, Protocol::Rc(requester, _)) => requester.deadline(),
+            (QpState::ReadyToSend | QpState::SendQueueDrain, Protocol::Rc(requester, _)) => {
+                requester.deadline()
+            }
             _ => None,
         }
     }
 
-    /// In the error state, completes the oldest request of one queue, or finds the queue empty.
+    /// Completes the oldest request of one failed queue, or finds the queue empty.
     pub fn flush_one(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) {
-        if !self.wants(Lane::Flush) {
-            return;
-        }
-        let queues = &mut self.queues;
-        let (tag, opcode) = if queues.may_hold_sends {
-            let tag = self.protocol.abandon_send().or_else(|| {
-                let request = host.next_send(&mut queues.rings)?;
-                Some(request.map_or_else(|bad| bad.tag, |request| request.tag))
-            });
-            queues.may_hold_sends = tag.is_some();
-            (tag, CompletionOpcode::Send)
-        } else {
-            let begun = self.protocol.abandon_receive();
-            let tag = begun.or_else(|| host.next_receive_to_flush(&mut queues.rings));
-            queues.may_hold_receives = tag.is_some();
-            (tag, CompletionOpcode::Receive)
+        let completion = match self.wants(Lane::Flush) {
+            false => None,
+            true if self.queues.may_hold_sends => self.flush_send(host, qpn),
+            true => self.flush_receive(host, qpn),
         };
-        if let Some(tag) = tag {
-            // An overrun can do no more harm: the queue pair has failed already.
-            let completion = Completion::bare(qpn, tag, opcode, Status::Flushed);
-            let _ = host.complete(&mut queues.rings, completion);
-        }
-    }
-}
-
-/// The state of a queue pair's service.
-#[expect(clippy::large_enum_variant, reason = "most queue pairs are RC")]
-pub(crate) enum Protocol {
-    Rc(Requester, Responder),
-    Ud(Sender),
-}
-
-impl Protocol {
-    fn new(kind: QpKind) -> Self {
-        match kind {
-            QpKind::Rc => Self::Rc(Requester::default(), Responder::default()),
-            QpKind::Ud | QpKind::Gsi => Self::Ud(Sender::default()),
+        let outcome = completion.map(|it| host.complete(&mut self.queues.rings, it));
+        if outcome == Some(Err(Overrun)) && self.attributes.state != QpState::Error {
+            self.raise(host, qpn, EventKind::Fatal);
+            self.fail(Failed::QueuePair);
         }
     }
 
-    /// Takes a step in a lane that the queue pair wants.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>, lane: Lane) -> Result<(), Failed> {
-        match (self, lane) {
-            (Self::Rc(requester, _), Lane::Request) => requester.transmit(cx),
-            (Self::Rc(_, responder), _) => responder.transmit(cx),
-            (Self::Ud(sender), _) => sender.transmit(cx),
-        }
+    fn flush_send(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) -> Option<Completion> {
+        let tag = self.protocol.abandon_send().or_else(|| {
+            let request = host.next_send(&mut self.queues.rings)?;
+            Some(request.map_or_else(|bad| bad.tag, |request| request.tag))
+        });
+        self.queues.may_hold_sends = tag.is_some();
+        tag.map(|tag| Completion::bare(qpn, tag, CompletionOpcode::Send, Status::Flushed))
     }
 
-    /// Hands a packet to the service, unless it is one to drop silently.
-    pub fn receive(
-        &mut self,
-        cx: &mut Context<impl Host>,
-        envelope: &Envelope,
-        packet: &Packet,
-    ) -> Result<(), Failed> {
-        let bth = &packet.headers.bth;
-        let is_ready = match cx.attributes.state {
-            QpState::ReadyToSend => true,
-            QpState::ReadyToReceive => !bth.opcode.is_response(),
-            _ => false,
+    fn flush_receive(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) -> Option<Completion> {
+        if let Some(receive) = self.protocol.inbound().and_then(Inbound::abandon) {
+            return Some(receive.ended(qpn, Status::Flushed));
+        }
+        if self.config.uses_shared_queues() {
+            self.raise(host, qpn, EventKind::LastWqeReached);
+        }
+        let tag = match self.config.has_receive_queue() {
+            true => host.next_receive_to_flush(&mut self.queues.rings),
+            false => None,
         };
-        let drops = &mut cx.counters.drops;
-        match (self, bth.opcode.service()) {
-            _ if !is_ready => drops.wrong_state += 1,
-            _ if !bth.pkey.matches(Pkey::DEFAULT) => drops.wrong_pkey += 1,
-            (Self::Ud(_), Service::Ud) => ud::receive(cx, envelope, packet)?,
-            (Self::Rc(requester, responder), Service::Rc) => {
-                if !cx
-                    .port
-                    .is_from_peer(&envelope.route, &cx.attributes.address)
-                {
-                    drops.wrong_address += 1;
-                } else if bth.opcode.is_response() {
-                    requester.receive(cx, packet)?;
-                } else {
-                    responder.receive(cx, packet);
-                }
-            }
-            _ => drops.wrong_service += 1,
-        }
-        Ok(())
+        self.queues.may_hold_receives = tag.is_some();
+        tag.map(|tag| Completion::bare(qpn, tag, CompletionOpcode::Receive, Status::Flushed))
     }
 
-    /// Acts on a timer that has run out.
-    pub fn expire<H: Host>(&mut self, cx: &mut Context<H>) -> Result<(), Failed> {
-        match self {
-            Self::Rc(requester, _) => requester.expire(cx),
-            Self::Ud(_) => Ok(()),
-        }
-    }
-
-    /// Gives up the oldest send request that has left its queue, and returns its tag.
-    fn abandon_send(&mut self) -> Option<u32> {
-        match self {
-            Self::Rc(requester, _) => requester.abandon(),
-            Self::Ud(_) => None,
-        }
-    }
-
-    /// The same for a receive request.
-    fn abandon_receive(&mut self) -> Option<u32> {
-        match self {
-            Self::Rc(_, responder) => responder.abandon(),
-            Self::Ud(_) => None,
-        }
+    fn raise(&self, host: &mut impl Host<Queues = Q>, qpn: Qpn, kind: EventKind) {
+        host.event(&self.queues.rings, AsyncEvent { qpn, kind });
     }
 }

@@ -11,9 +11,10 @@ use cnuas_wire::{Qpn, Time};
 pub(crate) enum Lane {
     /// An ACK or NAK. These never queue behind other queue pairs' data: a timer awaits each.
     Acknowledge,
+    /// A packet of the response to a read or an atomic.
     ReadResponse,
     Request,
-    /// Completions of a failed queue pair, which need no room on the link.
+    /// Completions of a failed queue pair or send queue, which need no room on the link.
     Flush,
 }
 

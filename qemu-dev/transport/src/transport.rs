@@ -2,15 +2,19 @@
 
 //! The data path's entry points: doorbells, frames and time.
 
+use cnuas_wire::packet::Packet;
 use cnuas_wire::roce::{Damage, Envelope};
 use cnuas_wire::{Frame, Key, Qpn, Time};
 
 use crate::context::{Context, Failed};
 use crate::counters::Counters;
 use crate::host::Host;
-use crate::memory::{KeyTable, Memory};
+use crate::keys::KeyTable;
+use crate::memory::Memory;
+use crate::multicast::Groups;
 use crate::port::Port;
-use crate::qp::{Protocol, Qp};
+use crate::protocol::Protocol;
+use crate::qp::Qp;
 use crate::scheduler::{Alarms, Lane, Scheduler};
 use crate::table::Table;
 
@@ -28,13 +32,19 @@ pub struct Limits {
     pub gids: u16,
     /// The L_Key with which a privileged queue pair names bus addresses.
     pub dma_key: Key,
+    /// The most multicast groups with members.
+    pub multicast_groups: u32,
+    /// The most members of each.
+    pub multicast_qps: u32,
 }
 
 /// The queue pairs, regions and addresses of one port.
 pub struct Transport<H: Host> {
     pub(crate) qps: Table<Box<Qp<H::Queues>>>,
+    pub(crate) qps_created: u64,
     pub(crate) keys: KeyTable<H::Pages>,
     pub(crate) port: Port,
+    pub(crate) groups: Groups,
     pub(crate) alarms: Alarms,
     scheduler: Scheduler,
     counters: Counters,
@@ -45,8 +55,10 @@ impl<H: Host> Transport<H> {
     pub fn new(limits: Limits) -> Self {
         Self {
             qps: Table::new(limits.queue_pairs),
+            qps_created: 0,
             keys: KeyTable::new(limits.regions, limits.dma_key),
             port: Port::new(limits.gids),
+            groups: Groups::new(limits.multicast_groups, limits.multicast_qps),
             alarms: Alarms::default(),
             scheduler: Scheduler::new(),
             counters: Counters::default(),
@@ -56,7 +68,7 @@ impl<H: Host> Transport<H> {
     /// Notes that requests have been posted to a send queue.
     pub fn ring_send(&mut self, qpn: Qpn) {
         if let Some(qp) = self.qps.get_mut(qpn.get()) {
-            qp.queues.may_hold_sends = true;
+            qp.queues.may_hold_sends = qp.config.kind.has_send_queue();
             self.schedule(qpn);
         }
     }
@@ -64,7 +76,7 @@ impl<H: Host> Transport<H> {
     /// Notes that requests have been posted to a receive queue. Only flushing needs to know.
     pub fn ring_receive(&mut self, qpn: Qpn) {
         if let Some(qp) = self.qps.get_mut(qpn.get()) {
-            qp.queues.may_hold_receives = true;
+            qp.queues.may_hold_receives |= qp.config.has_receive_queue();
             self.schedule(qpn);
         }
     }
@@ -111,26 +123,43 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Consumes a frame if it is RoCEv2 for one of the port's GIDs, and says whether it was.
+    /// Consumes a frame if it is RoCEv2 for one of our GIDs or groups, and says whether it was.
     pub fn receive(&mut self, host: &mut H, frame: &[u8], now: Time) -> bool {
-        let envelope = Envelope::parse(frame);
-        let Some(envelope) = envelope.filter(|it| self.port.is_destination_of(&it.route)) else {
+        let Some(envelope) = Envelope::parse(frame) else {
             return false;
+        };
+        let route = &envelope.route;
+        let members = match self.port.is_destination_of(route) {
+            true => None,
+            false => match self.groups.reached_by(route) {
+                Some(members) if self.port.is_on_vlan_of(route) => Some(members.to_vec()),
+                _ => return false,
+            },
         };
         self.counters.packets_received += 1;
         self.counters.bytes_received += frame.len() as u64;
-        match envelope.open() {
-            Err(Damage::Malformed) => self.counters.drops.malformed += 1,
-            Err(Damage::Icrc) => self.counters.icrc_errors += 1,
-            Ok(packet) => {
+        match (envelope.open(), members) {
+            (Err(Damage::Malformed), _) => self.counters.drops.malformed += 1,
+            (Err(Damage::Icrc), _) => self.counters.icrc_errors += 1,
+            (Ok(packet), None) => {
                 let qpn = packet.headers.bth.destination;
-                self.counters.drops.unknown_qp += u64::from(self.qps.get(qpn.get()).is_none());
-                self.step(host, qpn, now, |protocol, cx| {
-                    protocol.receive(cx, &envelope, &packet)
-                });
+                self.deliver(host, qpn, &envelope, &packet, now);
             }
+            (Ok(packet), Some(members)) if packet.headers.bth.destination == Qpn::MULTICAST => {
+                for qpn in members {
+                    self.deliver(host, qpn, &envelope, &packet, now);
+                }
+            }
+            (Ok(_), Some(_)) => self.counters.drops.unknown_qp += 1,
         }
         true
+    }
+
+    fn deliver(&mut self, host: &mut H, qpn: Qpn, envelope: &Envelope, packet: &Packet, now: Time) {
+        self.counters.drops.unknown_qp += u64::from(self.qps.get(qpn.get()).is_none());
+        self.step(host, qpn, now, |protocol, cx| {
+            protocol.receive(cx, envelope, packet)
+        });
     }
 
     /// When to call [`Self::expire`] next. It may be earlier than any timer needs.
@@ -169,9 +198,8 @@ impl<H: Host> Transport<H> {
         let mut cx = Context {
             host,
             memory: Memory {
-                keys: &self.keys,
-                pd: qp.config.pd,
-                privileged: qp.config.privileged,
+                keys: &mut self.keys,
+                user: qp.user,
             },
             port: &self.port,
             counters: &mut self.counters,
@@ -184,8 +212,9 @@ impl<H: Host> Transport<H> {
         };
         let outcome = step(&mut qp.protocol, &mut cx);
         let frame = cx.outgoing;
-        if let Err(Failed) = outcome {
-            qp.fail();
+        match outcome {
+            Ok(()) => qp.notice_drain(host, qpn),
+            Err(what) => qp.fail(what),
         }
         self.schedule(qpn);
         frame

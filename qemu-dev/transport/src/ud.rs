@@ -4,15 +4,14 @@
 
 use cnuas_wire::packet::{Deth, Packet};
 use cnuas_wire::roce::{Envelope, GRH_LEN};
-use cnuas_wire::{Opcode, Operation, Psn, Qkey};
+use cnuas_wire::{Operation, Position, Psn, Qkey};
 
 use crate::attributes::QpKind;
-use crate::context::{payload_length, Context, Failed};
-use crate::host::{EventKind, Host, Overrun};
-use crate::memory::Access;
-use crate::work::{
-    Completion, CompletionOpcode, SendFlags, SendOpcode, SendRequest, Sge, Source, Status,
-};
+use crate::completion::{Completion, CompletionOpcode, Source, Status};
+use crate::context::{payload_length, Context, Failed, Receive};
+use crate::host::Host;
+use crate::keys::Access;
+use crate::work::{AddressVector, SendFlags, SendOpcode, SendRequest};
 
 /// The length of a management datagram.
 const MAD_LENGTH: u32 = 256;
@@ -35,7 +34,7 @@ impl Sender {
                 Err(status) => (request.tag, status),
             },
         };
-        Err(cx.fail_request(tag, CompletionOpcode::Send, status))
+        Err(cx.fail_send(tag, CompletionOpcode::Send, status))
     }
 
     fn send(&mut self, cx: &mut Context<impl Host>, request: &SendRequest) -> Result<u32, Status> {
@@ -51,7 +50,7 @@ impl Sender {
         }
 
         let (extra, immediate) = request.opcode.extra();
-        let mut headers = cx.headers(Opcode::ud(extra), self.next_psn);
+        let mut headers = cx.headers(Operation::Send, Position::Only, extra, self.next_psn);
         headers.bth.destination = to.qpn;
         headers.bth.solicited = request.flags.contains(SendFlags::SOLICITED);
         headers.immediate = immediate;
@@ -60,7 +59,11 @@ impl Sender {
             qkey: if uses_own_qkey { own_qkey(cx) } else { to.qkey },
             source: cx.qpn,
         };
-        cx.send(&to.address, &headers, length, |host, memory, payload| {
+        let address = AddressVector {
+            dmac: to.address.dgid.group_mac().unwrap_or(to.address.dmac),
+            ..to.address
+        };
+        cx.send(&address, &headers, length, |host, memory, payload| {
             memory.gather(host, &request.data, 0, payload)
         })?;
         self.next_psn = self.next_psn + 1;
@@ -95,16 +98,11 @@ fn deliver(
     envelope: &Envelope,
     packet: &Packet,
 ) -> Result<(), Failed> {
-    const OPCODE: CompletionOpcode = CompletionOpcode::Receive;
-    let request = match cx.host.next_receive(&mut cx.queues.rings) {
-        Some(Ok(request)) => request,
-        Some(Err(bad)) => return Err(cx.fail_request(bad.tag, OPCODE, bad.status)),
-        None => {
-            cx.counters.drops.no_receive += 1;
-            return Ok(());
-        }
+    let Some(receive) = cx.next_receive(cx.config.srq) else {
+        cx.counters.drops.no_receive += 1;
+        return Ok(());
     };
-    let completion = match store(cx, &request.sges, envelope, packet) {
+    let completion = match store(cx, &receive, envelope, packet) {
         Ok(length) => Completion {
             source: Some(Source {
                 qpn: packet.headers.deth.source,
@@ -112,29 +110,30 @@ fn deliver(
                 vlan: envelope.route.vlan.filter(|tag| tag.id() != 0),
                 network: envelope.network,
             }),
-            ..cx.received(request.tag, OPCODE, length, packet)
+            ..receive.filled(cx.qpn, length, packet)
         },
-        Err(status @ Status::LocalLength) => Completion::bare(cx.qpn, request.tag, OPCODE, status),
-        Err(status) => return Err(cx.fail_request(request.tag, OPCODE, status)),
+        Err(status @ Status::LocalLength) if receive.sges().is_ok() => {
+            receive.ended(cx.qpn, status)
+        }
+        Err(status) => return Err(cx.fail_receive(&receive, status)),
     };
-    cx.complete(completion)
-        .map_err(|Overrun| cx.fail(EventKind::Fatal))
+    cx.complete_or_fail(completion)
 }
 
 /// Stores the GRH and the payload if both fit, and returns their length.
 fn store(
     cx: &mut Context<impl Host>,
-    sges: &[Sge],
+    receive: &Receive,
     envelope: &Envelope,
     packet: &Packet,
 ) -> Result<u32, Status> {
     let length = GRH_LENGTH + payload_length(packet);
-    if cx.memory.check(sges, Access::LOCAL_WRITE)? < length.into() {
+    let (memory, sges) = (cx.memory.in_pd(receive.pd), receive.sges()?);
+    if memory.check(sges, Access::LOCAL_WRITE)? < length.into() {
         return Err(Status::LocalLength);
     }
-    cx.memory.scatter(cx.host, sges, 0, &envelope.grh())?;
-    cx.memory
-        .scatter(cx.host, sges, GRH_LENGTH, packet.payload)?;
+    memory.scatter(cx.host, sges, 0, &envelope.grh())?;
+    memory.scatter(cx.host, sges, GRH_LENGTH, packet.payload)?;
     Ok(length)
 }
 

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The control path: making, changing and destroying queue pairs, regions and addresses.
+//! The control path: making, changing and destroying queue pairs, keys and addresses.
 //!
 //! A verb that returns an error has changed nothing. Once one has destroyed something, the
 //! transport never touches its memory again.
 
 use std::fmt;
 
-use cnuas_wire::{Key, Mtu, Qpn};
+use cnuas_wire::{Gid, Key, Mtu, Qpn, Srqn};
 
 use crate::attributes::{QpAttributes, QpChanges, QpConfig, QpKind};
 use crate::host::Host;
-use crate::memory::Region;
+use crate::keys::{Access, KeyKind, Pd, Region, Serial, Translation};
 use crate::port::GidEntry;
 use crate::qp::Qp;
 use crate::transport::Transport;
@@ -21,21 +21,21 @@ use crate::transport::Transport;
 pub enum Error {
     /// An argument is out of range, or does not suit the object's state.
     Invalid,
-    /// Another object has that number.
+    /// Another object has that number, or depends on this one.
     InUse,
     /// No object has that number.
     NotFound,
-    /// The specification allows it, and this transport cannot do it.
-    Unsupported,
+    /// A limit has been reached.
+    NoResources,
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Invalid => "invalid argument",
-            Self::InUse => "number in use",
+            Self::InUse => "in use",
             Self::NotFound => "no such object",
-            Self::Unsupported => "not supported",
+            Self::NoResources => "limit reached",
         })
     }
 }
@@ -50,10 +50,11 @@ impl<H: Host> Transport<H> {
         config: QpConfig,
         queues: H::Queues,
     ) -> Result<(), Error> {
-        if qpn.get() == 0 || (qpn == Qpn::GSI) != (config.kind == QpKind::Gsi) {
+        if !config.suits(qpn) {
             return Err(Error::Invalid);
         }
-        let qp = Box::new(Qp::new(config, queues));
+        self.qps_created += 1;
+        let qp = Box::new(Qp::new(config, Serial(self.qps_created), queues));
         self.qps.insert(qpn.get(), qp)
     }
 
@@ -61,10 +62,14 @@ impl<H: Host> Transport<H> {
     pub fn modify_qp(&mut self, host: &mut H, qpn: Qpn, changes: &QpChanges) -> Result<(), Error> {
         let qp = self.qps.get_mut(qpn.get()).ok_or(Error::NotFound)?;
         let attributes = qp.attributes.changed(qp.config.kind, changes)?;
-        if !changes.address.is_none_or(|to| self.port.can_connect(&to)) {
+        let suits_port = changes.address.is_none_or(|to| self.port.can_connect(&to))
+            && changes
+                .path_mtu
+                .is_none_or(|mtu| mtu <= self.port.active_mtu);
+        if !suits_port {
             return Err(Error::Invalid);
         }
-        qp.modify(host, attributes);
+        qp.modify(host, qpn, attributes);
         self.schedule(qpn);
         Ok(())
     }
@@ -79,6 +84,9 @@ impl<H: Host> Transport<H> {
     pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<H::Queues, Error> {
         let mut qp = self.qps.remove(qpn.get()).ok_or(Error::NotFound)?;
         self.alarms.cancel(qpn, &mut qp.alarm);
+        if qp.config.kind == QpKind::Ud {
+            self.groups.detach_from_all(qpn);
+        }
         Ok(qp.queues.rings)
     }
 
@@ -97,9 +105,50 @@ impl<H: Host> Transport<H> {
         self.keys.register(key, region)
     }
 
-    /// Removes a region and hands it back. Requests that still need it fail.
-    pub fn deregister(&mut self, key: Key) -> Result<Region<H::Pages>, Error> {
+    /// Makes a key for work requests to register or bind.
+    pub fn create_key(&mut self, key: Key, pd: Pd, kind: KeyKind) -> Result<(), Error> {
+        self.keys.create(key, pd, kind)
+    }
+
+    /// Gives a registered region another domain, other rights, and perhaps other memory.
+    ///
+    /// No window may be bound to it.
+    pub fn modify_region(
+        &mut self,
+        key: Key,
+        pd: Pd,
+        access: Access,
+        translation: Option<Translation<H::Pages>>,
+    ) -> Result<(), Error> {
+        self.keys.modify(key, pd, access, translation)
+    }
+
+    /// Removes a key of any kind, whatever its present tag. Requests that still need it fail.
+    ///
+    /// No window may be bound to it.
+    pub fn deregister(&mut self, key: Key) -> Result<(), Error> {
         self.keys.deregister(key)
+    }
+
+    /// Notes that a shared receive queue is gone, so that none of its requests completes any more.
+    ///
+    /// An XRC target does not keep a queue alive, and may be in the middle of a message for it.
+    pub fn forget_shared_queue(&mut self, srqn: Srqn) {
+        let inbounds = self.qps.values_mut().filter_map(|qp| qp.protocol.inbound());
+        inbounds.for_each(|inbound| inbound.forget(srqn));
+    }
+
+    /// Makes a UD queue pair a member of a multicast group, unless it is one already.
+    pub fn attach_multicast(&mut self, qpn: Qpn, group: Gid) -> Result<(), Error> {
+        match self.qps.get(qpn.get()).ok_or(Error::NotFound)?.config.kind {
+            QpKind::Ud => self.groups.attach(qpn, group),
+            _ => Err(Error::Invalid),
+        }
+    }
+
+    /// Takes a queue pair out of a multicast group.
+    pub fn detach_multicast(&mut self, qpn: Qpn, group: Gid) -> Result<(), Error> {
+        self.groups.detach(qpn, group)
     }
 
     /// Sets or replaces an entry of the GID table.
@@ -112,7 +161,7 @@ impl<H: Host> Transport<H> {
         self.port.clear_gid(index)
     }
 
-    /// Sets the length of the longest datagram.
+    /// Sets the length of the longest datagram, and the largest path MTU of a new connection.
     pub fn set_active_mtu(&mut self, mtu: Mtu) {
         self.port.active_mtu = mtu;
     }

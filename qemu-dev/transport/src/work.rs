@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Work requests and completions: private copies, which the guest can no longer change.
+//! Work requests: private copies, which the guest can no longer change.
 
 use arrayvec::ArrayVec;
 use cnuas_wire::packet::Reth;
-use cnuas_wire::roce::Network;
-use cnuas_wire::{Extra, Gid, Key, MacAddr, Qkey, Qpn, VlanTag};
+use cnuas_wire::{Extra, Gid, Key, MacAddr, Operation, Qkey, Qpn, Srqn};
 
-use crate::memory::Pd;
+use crate::completion::{CompletionOpcode, Status};
+use crate::keys::{KeyOperation, Pd};
 
 /// The most entries in a scatter or gather list.
 pub const MAX_SGES: usize = 16;
@@ -15,6 +15,8 @@ pub const MAX_SGES: usize = 16;
 pub const MAX_INLINE: usize = 256;
 /// The length of the longest message: 2 GiB.
 pub const MAX_MESSAGE: u32 = 1 << 31;
+/// The size and the alignment of the word that an atomic operation changes.
+pub(crate) const ATOMIC_LENGTH: u32 = 8;
 
 /// A scatter or gather entry: a range of a region. An empty one is skipped, whatever its key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,10 +80,30 @@ pub struct Remote {
 pub enum SendOpcode {
     /// Sends a message to the peer's receive queue.
     Send(Option<Immediate>),
+    /// Sends a message, and invalidates one of the peer's keys.
+    SendInvalidate(Key),
     /// Writes the peer's memory. With immediate data it also completes a receive there.
     Write(Remote, Option<Immediate>),
     /// Reads the peer's memory.
     Read(Remote),
+    /// Fetches a word of the peer's memory, and replaces it if it has a given value.
+    CompareSwap {
+        /// The word.
+        remote: Remote,
+        /// The value that it must have.
+        compare: u64,
+        /// The value that it then gets.
+        swap: u64,
+    },
+    /// Fetches a word of the peer's memory, and adds to it.
+    FetchAdd {
+        /// The word.
+        remote: Remote,
+        /// What to add. The sum wraps.
+        add: u64,
+    },
+    /// Changes one of our own keys. It sends nothing, and ignores the request's data.
+    Local(KeyOperation),
 }
 
 impl SendOpcode {
@@ -89,15 +111,33 @@ impl SendOpcode {
     pub(crate) fn extra(self) -> (Extra, Immediate) {
         match self {
             Self::Send(Some(bytes)) | Self::Write(_, Some(bytes)) => (Extra::Immediate, bytes),
+            Self::SendInvalidate(_) => (Extra::Invalidate, Immediate::default()),
             _ => (Extra::None, Immediate::default()),
         }
     }
 
+    /// What its packets ask for, if it has any.
+    pub(crate) fn operation(self) -> Option<Operation> {
+        Some(match self {
+            Self::Send(_) | Self::SendInvalidate(_) => Operation::Send,
+            Self::Write(..) => Operation::Write,
+            Self::Read(_) => Operation::Read,
+            Self::CompareSwap { .. } => Operation::CompareSwap,
+            Self::FetchAdd { .. } => Operation::FetchAdd,
+            Self::Local(_) => return None,
+        })
+    }
+
     pub(crate) fn completes_as(self) -> CompletionOpcode {
         match self {
-            Self::Send(_) => CompletionOpcode::Send,
+            Self::Send(_) | Self::SendInvalidate(_) => CompletionOpcode::Send,
             Self::Write(..) => CompletionOpcode::Write,
             Self::Read(_) => CompletionOpcode::Read,
+            Self::CompareSwap { .. } => CompletionOpcode::CompareSwap,
+            Self::FetchAdd { .. } => CompletionOpcode::FetchAdd,
+            Self::Local(KeyOperation::Bind(_)) => CompletionOpcode::Bind,
+            Self::Local(KeyOperation::Invalidate(_)) => CompletionOpcode::LocalInvalidate,
+            Self::Local(KeyOperation::FastRegister(_)) => CompletionOpcode::FastRegister,
         }
     }
 }
@@ -106,7 +146,7 @@ bitflags::bitflags! {
     /// The options of a send request.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct SendFlags: u8 {
-        /// It starts only when all earlier reads have completed.
+        /// It starts only when all earlier reads and atomics have completed.
         const FENCE = 1 << 0;
         /// It gets a completion even if it succeeds.
         const SIGNALED = 1 << 1;
@@ -158,10 +198,12 @@ pub struct SendRequest {
     pub opcode: SendOpcode,
     /// How to do it.
     pub flags: SendFlags,
-    /// The bytes to send, or the place for those that a read fetches.
+    /// The bytes to send, or the place for those that a read or an atomic fetches.
     pub data: Data,
     /// Needed on a datagram queue pair, and ignored on a connected one.
     pub destination: Option<Destination>,
+    /// The peer's shared receive queue. Only an XRC initiator uses it.
+    pub remote_srq: Srqn,
 }
 
 /// A request from a receive queue.
@@ -180,105 +222,4 @@ pub struct BadRequest {
     pub tag: u32,
     /// The completion's status.
     pub status: Status,
-}
-
-/// How a request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    /// `SUCCESS`.
-    Success,
-    /// `LOC_LEN_ERR`: the message is too long, for its buffer or for any.
-    LocalLength,
-    /// `LOC_QP_OP_ERR`: the request does not suit its queue pair.
-    LocalQpOperation,
-    /// `LOC_PROT_ERR`: an L_Key does not allow the request.
-    LocalProtection,
-    /// `WR_FLUSH_ERR`: the queue pair was in the error state.
-    Flushed,
-    /// `BAD_RESP_ERR`: the response did not fit the request.
-    BadResponse,
-    /// `LOC_ACCESS_ERR`: an R_Key did not allow an incoming write with immediate data.
-    LocalAccess,
-    /// `REM_INV_REQ_ERR`: the responder found the request invalid.
-    RemoteInvalidRequest,
-    /// `REM_ACCESS_ERR`: the R_Key does not allow the request.
-    RemoteAccess,
-    /// `REM_OP_ERR`: the responder failed.
-    RemoteOperation,
-    /// `RETRY_EXC_ERR`: the responder did not answer.
-    RetryExceeded,
-    /// `RNR_RETRY_EXC_ERR`: the responder had no receive posted.
-    RnrRetryExceeded,
-}
-
-/// What has completed. After a failure it only tells the two queues apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CompletionOpcode {
-    /// A send.
-    Send,
-    /// An RDMA write.
-    Write,
-    /// An RDMA read.
-    Read,
-    /// A receive that a send has filled.
-    Receive,
-    /// A receive that an RDMA write with immediate data has used.
-    ReceiveWrite,
-}
-
-impl CompletionOpcode {
-    /// Whether the request came from the receive queue.
-    pub fn is_receive(self) -> bool {
-        matches!(self, Self::Receive | Self::ReceiveWrite)
-    }
-}
-
-/// The sender of a datagram.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source {
-    /// Its queue pair.
-    pub qpn: Qpn,
-    /// The last hop.
-    pub mac: MacAddr,
-    /// The VLAN and priority, unless the frame was on no VLAN.
-    pub vlan: Option<VlanTag>,
-    /// The kind of IP header in the buffer's first 40 bytes.
-    pub network: Network,
-}
-
-/// The end of a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Completion {
-    /// The request's queue pair.
-    pub qpn: Qpn,
-    /// The request's tag.
-    pub tag: u32,
-    /// How it ended.
-    pub status: Status,
-    /// What it was.
-    pub opcode: CompletionOpcode,
-    /// The message's length, which for a received datagram includes the GRH.
-    pub length: u32,
-    /// The immediate data of a received message.
-    pub immediate: Option<Immediate>,
-    /// The sender of a received message asked for an event.
-    pub solicited: bool,
-    /// The sender of a received datagram.
-    pub source: Option<Source>,
-}
-
-impl Completion {
-    /// Returns a completion that tells nothing but the status.
-    pub(crate) fn bare(qpn: Qpn, tag: u32, opcode: CompletionOpcode, status: Status) -> Self {
-        Self {
-            qpn,
-            tag,
-            status,
-            opcode,
-            length: 0,
-            immediate: None,
-            solicited: false,
-            source: None,
-        }
-    }
 }

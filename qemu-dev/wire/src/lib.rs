@@ -22,6 +22,6 @@ mod time;
 
 pub use ethernet::{EtherType, EthernetHeader, MacAddr, ParseMacError, VlanTag};
 pub use frame::{Frame, MAX_FRAME};
-pub use numbers::{Gid, Key, Msn, Mtu, Pkey, Psn, Qkey, Qpn};
+pub use numbers::{Gid, Key, Msn, Mtu, Pkey, Psn, Qkey, Qpn, Srqn};
 pub use opcode::{Extra, Opcode, Operation, Position, Service};
 pub use time::Time;

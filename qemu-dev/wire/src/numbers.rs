@@ -5,6 +5,8 @@
 use std::net::IpAddr;
 use std::ops::Add;
 
+use crate::MacAddr;
+
 const LOW_24_BITS: u32 = 0xff_ffff;
 
 macro_rules! number_of_24_bits {
@@ -35,6 +37,13 @@ number_of_24_bits! {
 impl Qpn {
     /// The queue pair of the general services interface, which carries connection management.
     pub const GSI: Self = Self(1);
+    /// The destination of a datagram for a multicast group.
+    pub const MULTICAST: Self = Self(LOW_24_BITS);
+}
+
+number_of_24_bits! {
+    /// The number of a shared receive queue.
+    Srqn
 }
 
 number_of_24_bits! {
@@ -131,6 +140,16 @@ impl Gid {
         } else {
             IpAddr::from(self.0)
         }
+    }
+
+    /// Returns the Ethernet address of the multicast group that this GID names, if it names one.
+    #[inline]
+    pub fn group_mac(self) -> Option<MacAddr> {
+        let ([.., a, b, c, d], ip) = (self.0, self.ip());
+        ip.is_multicast().then_some(MacAddr(match ip {
+            IpAddr::V4(_) => [0x01, 0x00, 0x5e, b & 0x7f, c, d],
+            IpAddr::V6(_) => [0x33, 0x33, a, b, c, d],
+        }))
     }
 }
 

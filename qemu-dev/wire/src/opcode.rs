@@ -4,13 +4,18 @@
 
 /// The transport service, from an opcode's top three bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Service {
     /// Reliable connection.
-    Rc,
+    Rc = RC,
+    /// Unreliable connection.
+    Uc = UC,
     /// Unreliable datagram.
-    Ud,
+    Ud = UD,
+    /// Extended reliable connection: each request names a shared receive queue.
+    Xrc = XRC,
     /// One whose packets this crate does not interpret.
-    Other,
+    Other = 0xe0,
 }
 
 /// What a packet asks for or answers.
@@ -131,17 +136,25 @@ const TABLE: [Meaning; 24] = {
 const UNKNOWN: Meaning = (Operation::Unknown, Position::Only, Extra::None);
 const RESERVED: u8 = 0x1f;
 const RC: u8 = 0x00;
+const UC: u8 = 0x20;
 const UD: u8 = 0x60;
+const XRC: u8 = 0xa0;
 
 /// All that follows from [`TABLE`] for each opcode, worked out by the compiler.
 #[expect(clippy::indexing_slicing, reason = "a bad index here fails the build")]
 static DECODED: [(Meaning, Layout); 256] = {
-    use {Extra::Immediate, Operation::Send, Position::Only};
+    use {Extra::Immediate, Operation::Send, Operation::Write, Position::Only};
     let mut decoded = [(UNKNOWN, Layout::of(Service::Other, UNKNOWN)); 256];
     let mut code = 0;
     while code < TABLE.len() {
         let meaning = TABLE[code];
         decoded[RC as usize | code] = (meaning, Layout::of(Service::Rc, meaning));
+        if !matches!(meaning.0, Operation::Unknown) {
+            decoded[XRC as usize | code] = (meaning, Layout::of(Service::Xrc, meaning));
+        }
+        if matches!(meaning, (Send | Write, _, Extra::None | Immediate)) {
+            decoded[UC as usize | code] = (meaning, Layout::of(Service::Uc, meaning));
+        }
         if matches!(meaning, (Send, Only, Extra::None | Immediate)) {
             decoded[UD as usize | code] = (meaning, Layout::of(Service::Ud, meaning));
         }
@@ -151,18 +164,12 @@ static DECODED: [(Meaning, Layout); 256] = {
 };
 
 impl Opcode {
-    /// Returns the RC opcode with this meaning, or a reserved one if there is none.
+    /// Returns the opcode with this meaning, or a reserved one if there is none.
     #[inline]
-    pub fn rc(operation: Operation, position: Position, extra: Extra) -> Self {
-        let mut rows = (RC..).zip(&TABLE);
+    pub fn new(service: Service, operation: Operation, position: Position, extra: Extra) -> Self {
+        let mut rows = (0..).zip(&TABLE);
         let row = rows.find(|(_, row)| **row == (operation, position, extra));
-        Self(row.map_or(RESERVED, |(opcode, _)| opcode))
-    }
-
-    /// Returns the opcode of a datagram.
-    #[inline]
-    pub fn ud(extra: Extra) -> Self {
-        Self(UD | Self::rc(Operation::Send, Position::Only, extra).0)
+        Self(service as u8 | row.map_or(RESERVED, |(opcode, _)| opcode))
     }
 
     /// The transport service.
@@ -170,7 +177,9 @@ impl Opcode {
     pub fn service(self) -> Service {
         match self.0 & 0xe0 {
             RC => Service::Rc,
+            UC => Service::Uc,
             UD => Service::Ud,
+            XRC => Service::Xrc,
             _ => Service::Other,
         }
     }
@@ -221,6 +230,7 @@ impl Opcode {
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     pub deth: bool,
+    pub xrceth: bool,
     pub reth: bool,
     pub atomic_eth: bool,
     pub aeth: bool,
@@ -234,6 +244,7 @@ impl Layout {
         use Operation::*;
         Self {
             deth: matches!(service, Service::Ud),
+            xrceth: matches!(service, Service::Xrc) && !operation.is_response(),
             reth: matches!(operation, Write | Read) && position.starts(),
             atomic_eth: matches!(operation, CompareSwap | FetchAdd),
             aeth: operation.is_response() && !matches!(position, Position::Middle),
@@ -246,6 +257,7 @@ impl Layout {
     #[inline]
     pub fn len(&self) -> usize {
         8 * usize::from(self.deth)
+            + 4 * usize::from(self.xrceth)
             + 16 * usize::from(self.reth)
             + 28 * usize::from(self.atomic_eth)
             + 4 * usize::from(self.aeth)

@@ -3,7 +3,7 @@
 //! The InfiniBand transport's part of a packet: from the base transport header to the pad.
 
 use crate::bytes::{Reader, Writer};
-use crate::{Key, Msn, Opcode, Pkey, Psn, Qkey, Qpn};
+use crate::{Key, Msn, Opcode, Pkey, Psn, Qkey, Qpn, Srqn};
 
 const BTH_LEN: usize = 12;
 
@@ -128,6 +128,8 @@ pub struct Headers {
     pub bth: Bth,
     /// In a datagram.
     pub deth: Deth,
+    /// The XRCETH, in every XRC request: the shared receive queue that it is for.
+    pub srq: Srqn,
     /// In a read request, and the first packet of a write.
     pub reth: Reth,
     /// In an atomic request.
@@ -168,6 +170,9 @@ impl Headers {
         if layout.deth {
             writer.u32(self.deth.qkey.0)?;
             writer.u8_u24(0, self.deth.source.get())?;
+        }
+        if layout.xrceth {
+            writer.u8_u24(0, self.srq.get())?;
         }
         if layout.reth {
             writer.u64(self.reth.address)?;
@@ -241,6 +246,9 @@ impl<'a> Packet<'a> {
                 qkey: Qkey(reader.u32()?),
                 source: Qpn::new(reader.u32()?),
             };
+        }
+        if layout.xrceth {
+            headers.srq = Srqn::new(reader.u32()?);
         }
         if layout.reth {
             headers.reth = Reth {

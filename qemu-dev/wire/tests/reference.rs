@@ -7,7 +7,7 @@
 use cnuas_wire::packet::{Aeth, Bth, Deth, Headers, Packet, Reth, Syndrome};
 use cnuas_wire::roce::{Damage, Draft, Envelope, IpHeader, Route};
 use cnuas_wire::{Extra, Frame, Gid, Key, MacAddr, Msn, Opcode, Operation, Pkey, Position};
-use cnuas_wire::{Psn, Qkey, Qpn, VlanTag};
+use cnuas_wire::{Psn, Qkey, Qpn, Service, VlanTag};
 
 const IPV4_WRITE: &str = "\
     020000000002020000000001080045680048000040004011b639c0000201c0000202c12312b70034\
@@ -89,7 +89,8 @@ fn is_accepted(frame: &[u8]) -> bool {
 
 #[test]
 fn a_write_over_ipv4_agrees() {
-    let mut headers = headers(Opcode::rc(
+    let mut headers = headers(Opcode::new(
+        Service::Rc,
         Operation::Write,
         Position::Only,
         Extra::Immediate,
@@ -106,7 +107,12 @@ fn a_write_over_ipv4_agrees() {
 
 #[test]
 fn a_datagram_over_ipv6_on_a_vlan_agrees() {
-    let mut headers = headers(Opcode::ud(Extra::None));
+    let mut headers = headers(Opcode::new(
+        Service::Ud,
+        Operation::Send,
+        Position::Only,
+        Extra::None,
+    ));
     headers.deth = Deth {
         qkey: Qkey(0x1111_1111),
         source: Qpn::new(7),
@@ -116,7 +122,8 @@ fn a_datagram_over_ipv6_on_a_vlan_agrees() {
 
 #[test]
 fn an_rnr_nak_agrees() {
-    let mut headers = headers(Opcode::rc(
+    let mut headers = headers(Opcode::new(
+        Service::Rc,
         Operation::Acknowledge,
         Position::Only,
         Extra::None,

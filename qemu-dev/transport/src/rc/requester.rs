@@ -7,7 +7,8 @@
 //!                ^ unacked             ^ next                ^ fresh
 //! ```
 //!
-//! A retry moves `next` back to `unacked`, and all from there is built again from memory.
+//! A retry moves `next` back to `unacked`, and all from there is built again from memory. A local
+//! request has no packets: it is executed when `next` first reaches it, and completes in its turn.
 
 mod completer;
 
@@ -16,11 +17,12 @@ use std::time::Duration;
 
 use cnuas_wire::{Psn, Time};
 
-use super::request::{psn, Request, Sequence};
 use crate::attributes::QpAttributes;
 use crate::context::{Context, Failed};
 use crate::host::Host;
-use crate::work::SendFlags;
+use crate::keys::KeyOperation;
+use crate::request::{psn, Request, Sequence};
+use crate::work::{SendFlags, SendOpcode};
 
 /// The most requests in flight. The rest wait in the guest's ring, and cost us nothing.
 const MAX_REQUESTS: usize = 64;
@@ -61,6 +63,7 @@ pub(crate) struct Requester {
     fresh: Sequence,
     /// The responder owes an answer for the packets before this. Only they run the timer.
     owed: Sequence,
+    /// Atomics count as reads, here and for fences.
     reads_begun: u64,
     reads_completed: u64,
     /// Retries since the last progress.
@@ -78,6 +81,10 @@ impl Requester {
 
     pub fn next_psn(&self) -> Psn {
         psn(self.fresh)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.window.is_empty()
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -101,7 +108,10 @@ impl Requester {
         let is_fenced = request.work.flags.contains(SendFlags::FENCE) && reads_ahead > 0;
         let has_room = if self.recovery == Recovery::Probing {
             self.next == self.unacked && !matches!(self.timer, Timer::Rnr(_))
-        } else if request.is_read() {
+        } else if let SendOpcode::Local(operation) = &request.work.opcode {
+            // An earlier request may have to be sent again, and need the key for that.
+            !matches!(operation, KeyOperation::Invalidate(_)) || self.cursor == 0
+        } else if request.fetches() {
             reads_ahead < attributes.max_rd_atomic.into()
                 && request.end - self.unacked <= Psn::HALF.into()
         } else {
@@ -116,28 +126,37 @@ impl Requester {
             self.fetch(cx);
         }
         let request = self.window.get(self.cursor);
-        if let Some(request) = request.filter(|request| self.may_send(request, cx.attributes)) {
-            let after = request.after(self.next);
-            let is_last = after == request.end;
-            let starts_a_retry = self.next == self.unacked && self.next < self.fresh;
-            let ack_request = is_last || starts_a_retry || after % ACK_INTERVAL == 0;
-            match request.send(cx, self.next, ack_request) {
-                Ok(()) => self.sent(cx, after, is_last, ack_request),
-                Err(status) => {
-                    if let Some(request) = self.window.get_mut(self.cursor) {
-                        request.error = Some(status);
-                    }
-                }
-            }
+        if request.is_some_and(|request| self.may_send(request, cx.attributes)) {
+            self.proceed(cx);
         }
         // A request that has failed here completes at once if it is the oldest.
         self.retire(cx)
     }
 
+    /// Takes the next step of the request at the cursor.
+    fn proceed(&mut self, cx: &mut Context<impl Host>) {
+        let Some(request) = self.window.get_mut(self.cursor) else {
+            return;
+        };
+        if request.is_local() {
+            request.execute(cx);
+            self.cursor += usize::from(request.error.is_none());
+            return;
+        }
+        let after = request.after(self.next);
+        let is_last = after == request.end;
+        let starts_a_retry = self.next == self.unacked && self.next < self.fresh;
+        let ack_request = is_last || starts_a_retry || after % ACK_INTERVAL == 0;
+        match request.send(cx, self.next, ack_request) {
+            Ok(()) => self.sent(cx, after, is_last, ack_request),
+            Err(status) => request.error = Some(status),
+        }
+    }
+
     fn fetch(&mut self, cx: &mut Context<impl Host>) {
         if let Some(work) = cx.next_send() {
             let request = Request::new(cx, work, self.next, self.reads_begun);
-            self.reads_begun += u64::from(request.is_read());
+            self.reads_begun += u64::from(request.fetches());
             self.window.push_back(request);
         }
     }

@@ -5,18 +5,14 @@
 //! An answer is state, and becomes a packet when the link has room. So one ACK covers all that has
 //! arrived by then, and receiving never waits.
 
-use std::mem;
-
 use cnuas_wire::packet::{Aeth, Packet, Syndrome};
-use cnuas_wire::{Extra, Msn, Opcode, Operation, Position, Psn};
+use cnuas_wire::{Extra, Msn, Operation, Position, Psn};
 
-use super::inbound::{Fault, Inbound, Refusal};
-use super::reads::Reads;
-use crate::attributes::QpState;
+use super::responses::Responses;
 use crate::context::{Context, Failed};
-use crate::host::{EventKind, Host};
+use crate::host::Host;
+use crate::inbound::{Fault, Inbound, Refusal, Scope};
 use crate::scheduler::Lane;
-use crate::work::CompletionOpcode;
 
 /// Whether the requester has been told to go back to the expected PSN.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -39,9 +35,8 @@ pub(crate) struct Responder {
     nak: Nak,
     /// The expected packet was fatal. The queue pair fails once all before it are answered.
     fault: Option<Fault>,
-    has_heard_peer: bool,
-    inbound: Inbound,
-    reads: Reads,
+    pub inbound: Inbound,
+    responses: Responses,
 }
 
 impl Responder {
@@ -55,7 +50,7 @@ impl Responder {
 
     /// The lane of the next answer, if one is due.
     pub fn lane(&self) -> Option<Lane> {
-        if !self.reads.is_empty() {
+        if !self.responses.is_empty() {
             return Some(Lane::ReadResponse);
         }
         let is_due = self.is_ack_due || matches!(self.nak, Nak::Due(_)) || self.fault.is_some();
@@ -63,11 +58,7 @@ impl Responder {
     }
 
     pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
-        let is_first = !mem::replace(&mut self.has_heard_peer, true);
-        if is_first && cx.attributes.state == QpState::ReadyToReceive {
-            cx.raise(EventKind::CommunicationEstablished);
-        }
-
+        self.inbound.notice_peer(cx);
         let psn = packet.headers.bth.psn;
         if self.fault.is_some() {
             cx.counters.drops.wrong_state += 1;
@@ -94,12 +85,15 @@ impl Responder {
     fn execute(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
         let bth = &packet.headers.bth;
         self.inbound.check_opcode(cx, bth.opcode)?;
-        if bth.opcode.operation() == Operation::Read {
-            self.expected = self.reads.begin(cx, packet, self.msn.next())?;
-        } else {
-            self.inbound.store(cx, packet)?;
+        let scope = Scope::of(cx, packet)?;
+        if let Operation::Send | Operation::Write = bth.opcode.operation() {
+            self.inbound.store(cx, scope, packet)?;
             (self.executed, self.expected) = (bth.psn, bth.psn + 1);
             self.is_ack_due |= bth.ack_request || bth.opcode.position().ends();
+        } else {
+            self.expected = self
+                .responses
+                .begin(cx, scope.pd, packet, self.msn.next())?;
         }
         if bth.opcode.position().ends() {
             self.msn = self.msn.next();
@@ -111,15 +105,17 @@ impl Responder {
     fn answer_again(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
         match packet.headers.bth.opcode.operation() {
             Operation::Send | Operation::Write => self.is_ack_due = true,
-            Operation::Read => self.reads.repeat(cx, packet, self.expected, self.msn),
+            Operation::Read | Operation::CompareSwap | Operation::FetchAdd => {
+                self.responses.repeat(cx, packet, self.expected, self.msn);
+            }
             _ => cx.counters.drops.malformed += 1,
         }
     }
 
     /// Sends the due answer with the earliest PSN.
     pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
-        if let Some((psn, outcome)) = self.reads.respond(cx) {
-            // Read data acknowledges all before it.
+        if let Some((psn, outcome)) = self.responses.respond(cx) {
+            // A response acknowledges all before it.
             self.is_ack_due &= !self.executed.precedes(psn);
             return outcome.map_err(|fault| {
                 self.acknowledge(cx, psn, fault.syndrome());
@@ -128,10 +124,7 @@ impl Responder {
         }
         if let Some(fault) = self.fault {
             self.acknowledge(cx, self.expected, fault.syndrome());
-            return Err(match self.inbound.release() {
-                Some(tag) => cx.fail_request(tag, CompletionOpcode::Receive, fault.status()),
-                None => cx.fail(fault.event()),
-            });
+            return Err(self.inbound.fail(cx, fault));
         }
         if let Nak::Due(syndrome) = self.nak {
             self.nak = Nak::Sent;
@@ -148,18 +141,12 @@ impl Responder {
 
     /// Sends an ACK or a NAK. Either acknowledges all that has been executed.
     fn acknowledge(&mut self, cx: &mut Context<impl Host>, psn: Psn, syndrome: Syndrome) {
-        let opcode = Opcode::rc(Operation::Acknowledge, Position::Only, Extra::None);
-        let mut headers = cx.headers(opcode, psn);
+        let mut headers = cx.headers(Operation::Acknowledge, Position::Only, Extra::None, psn);
         headers.aeth = Aeth {
             syndrome,
             msn: self.msn,
         };
         cx.send_headers(&headers);
         self.is_ack_due = false;
-    }
-
-    /// Gives up the receive request that a failed queue pair was filling, and returns its tag.
-    pub fn abandon(&mut self) -> Option<u32> {
-        self.inbound.release()
     }
 }

@@ -15,7 +15,7 @@ const BAD_BUFFERS: [BadBuffer; 8] = [
     |node| renamed(node, |it| it.address += 1),
     |node| renamed(node, |it| it.address -= 1),
     |node| renamed(node, |it| it.address = u64::MAX - 8),
-    |node| [node.register(Pd(9), Access::all(), 600, vec![0; 600]); 2].into(),
+    |node| [node.register(Pd(9), ALL_RIGHTS, 600, vec![0; 600]); 2].into(),
     |node| [node.register(PD, Access::empty(), 600, vec![0; 600]); 2].into(),
 ];
 
@@ -136,7 +136,8 @@ fn a_region_that_goes_in_mid_message_is_not_touched_again() {
         } else {
             (&mut sim.b, in_b)
         };
-        let pages = node.transport.deregister(buffer.key).unwrap().pages;
+        node.transport.deregister(buffer.key).unwrap();
+        let pages = node.pages(buffer).clone();
         // Any access would now panic.
         let _held = pages.borrow_mut();
         sim.run();
@@ -148,10 +149,7 @@ fn a_region_that_goes_in_mid_message_is_not_touched_again() {
 fn a_region_without_memory_is_the_responders_failure() {
     for is_write in [true, false] {
         let mut sim = Sim::connected();
-        let (local, hollow) = (
-            sim.a.filled(8),
-            sim.b.register(PD, Access::all(), 8, vec![]),
-        );
+        let (local, hollow) = (sim.a.filled(8), sim.b.register(PD, ALL_RIGHTS, 8, vec![]));
         sim.a.post(if is_write {
             write(local, hollow)
         } else {
@@ -184,7 +182,7 @@ fn a_privileged_queue_pair_reaches_bus_addresses() {
 #[test]
 fn requests_beyond_the_limits_fail_locally() {
     let mut sim = Sim::connected();
-    let longest = sim.a.register(PD, Access::all(), MAX_MESSAGE, vec![]);
+    let longest = sim.a.register(PD, ALL_RIGHTS, MAX_MESSAGE, vec![]);
     sim.a.post(send(&[longest, slice(longest, 0, 1)]));
     sim.run();
     assert_eq!(sim.a.statuses(), [LocalLength]);

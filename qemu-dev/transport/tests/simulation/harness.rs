@@ -10,14 +10,19 @@ pub use std::time::Duration;
 
 pub use cnuas_transport::*;
 pub use cnuas_wire::packet::{Bth, Headers, Reth, Syndrome};
-pub use cnuas_wire::{Extra, Key, Mtu, Opcode, Operation, Pkey, Position, Psn, Qkey, Qpn, Time};
+pub use cnuas_wire::{
+    Extra, Key, Mtu, Opcode, Operation, Pkey, Position, Psn, Qkey, Qpn, Service, Srqn, Time,
+};
 
 pub use self::guest::{Pages, Queues};
 pub use self::link::{Fate, Seen, Sim, LATENCY};
-pub use self::node::{Node, Path, DMA_KEY, LIMITS, PD};
+pub use self::node::{trimmed, Node, Path, DMA_KEY, LIMITS, PD};
 
 /// The queue pair of a story that needs one on each node.
 pub const QP: Qpn = Qpn::new(5);
+/// The shared receive queue of a story that needs one.
+pub const SRQ: Srqn = Srqn::new(0x12_3456);
+pub const ALL_RIGHTS: Access = Access::all().difference(Access::ZERO_BASED);
 /// What [`Path`]'s default `timeout` of 10 means.
 pub const TIMEOUT: Duration = Duration::from_nanos(4096 << 10);
 
@@ -58,6 +63,7 @@ pub fn request(opcode: SendOpcode, sges: &[Sge]) -> SendRequest {
         flags: SendFlags::SIGNALED,
         data: Data::Sges(sges.try_into().unwrap()),
         destination: None,
+        remote_srq: SRQ,
     }
 }
 
@@ -81,7 +87,7 @@ pub fn with_flags(flags: SendFlags, request: SendRequest) -> SendRequest {
 pub fn packet(operation: Operation, position: Position, psn: u32) -> Headers {
     Headers {
         bth: Bth {
-            opcode: Opcode::rc(operation, position, Extra::None),
+            opcode: Opcode::new(Service::Rc, operation, position, Extra::None),
             pkey: Pkey::DEFAULT,
             destination: QP,
             psn: Psn::new(psn),

@@ -137,12 +137,8 @@ fn a_duplicate_that_reaches_past_the_expected_psn_is_dropped() {
 #[test]
 fn the_longest_read_takes_half_of_all_psns() {
     let mut sim = Sim::connected();
-    let from = sim
-        .b
-        .register(PD, Access::all(), MAX_MESSAGE, pattern(4096));
-    let to = sim
-        .a
-        .register(PD, Access::all(), MAX_MESSAGE, vec![0; 4096]);
+    let from = sim.b.register(PD, ALL_RIGHTS, MAX_MESSAGE, pattern(4096));
+    let to = sim.a.register(PD, ALL_RIGHTS, MAX_MESSAGE, vec![0; 4096]);
     sim.rate = 1;
     sim.once(ReadResponse, 0, Fate::Drop);
     sim.a.post(read(from, to));

@@ -2,7 +2,7 @@
 
 //! The state machine and the tables.
 
-use crate::harness::QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendQueueDrain};
+use crate::harness::QpState::{Init, ReadyToReceive, ReadyToSend, Reset};
 use crate::harness::*;
 
 fn steps() -> [QpChanges; 3] {
@@ -43,19 +43,18 @@ fn only_the_specified_transitions_are_allowed() {
         node
     };
     assert_eq!(allowed(&failed), [true, false, false, false, true]);
-    let drain = node_after(3).modify(QP, &to_state(SendQueueDrain));
-    assert_eq!(drain, Err(Error::Unsupported));
 }
 
 #[test]
 fn a_missing_needless_or_bad_attribute_changes_nothing() {
     type Case = (usize, fn(&mut QpChanges));
-    let cases: [Case; 15] = [
+    let cases: [Case; 16] = [
         (0, |it| it.access = None),
         (0, |it| it.qkey = Some(Qkey(1))),
         (0, |it| it.port = Some(2)),
         (0, |it| it.pkey_index = Some(1)),
         (1, |it| it.rq_psn = None),
+        (1, |it| it.path_mtu = Some(Mtu::B2048)),
         (1, |it| it.min_rnr_timer = Some(32)),
         (1, |it| it.max_dest_rd_atomic = Some(MAX_RD_ATOMIC + 1)),
         (1, |it| it.address.as_mut().unwrap().sgid_index = 1),
@@ -186,13 +185,13 @@ fn queue_pair_numbers_are_checked() {
 fn regions_are_checked() {
     let mut transport = Node::new(1).transport;
     for (key, access, iova, outcome) in [
-        (0x100, Access::all(), 0, Ok(())),
-        (0x101, Access::all(), 0, Err(Error::InUse)),
-        (LIMITS.regions << 8, Access::all(), 0, Err(Error::Invalid)),
-        (DMA_KEY.0, Access::all(), 0, Err(Error::Invalid)),
+        (0x100, ALL_RIGHTS, 0, Ok(())),
+        (0x101, ALL_RIGHTS, 0, Err(Error::InUse)),
+        (LIMITS.regions << 8, ALL_RIGHTS, 0, Err(Error::Invalid)),
+        (DMA_KEY.0, ALL_RIGHTS, 0, Err(Error::Invalid)),
         (0x200, Access::REMOTE_WRITE, 0, Err(Error::Invalid)),
         (0x200, Access::REMOTE_ATOMIC, 0, Err(Error::Invalid)),
-        (0x200, Access::all(), u64::MAX, Err(Error::Invalid)),
+        (0x200, ALL_RIGHTS, u64::MAX, Err(Error::Invalid)),
     ] {
         let (pd, length, pages) = (PD, 8, Pages::default());
         let region = Region {
@@ -204,11 +203,8 @@ fn regions_are_checked() {
         };
         assert_eq!(transport.register(Key(key), region), outcome, "{key:#x}");
     }
-    assert_eq!(
-        transport.deregister(Key(0x101)).err(),
-        Some(Error::NotFound)
-    );
-    assert_eq!(transport.deregister(Key(0x100)).unwrap().length, 8);
+    assert_eq!(transport.deregister(Key(0x101)), Ok(()));
+    assert_eq!(transport.deregister(Key(0x100)), Err(Error::NotFound));
 }
 
 #[test]

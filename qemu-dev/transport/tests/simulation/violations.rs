@@ -22,8 +22,8 @@ fn assert_invalid(sim: &mut Sim, packets: &[(Headers, u16)]) {
 }
 
 #[test]
-fn unsupported_and_reserved_opcodes_are_invalid_requests() {
-    for opcode in (0x13..=0x1f).map(Opcode) {
+fn reserved_opcodes_are_invalid_requests() {
+    for opcode in (0x18..=0x1f).chain([0x15]).map(Opcode) {
         let mut sim = Sim::connected();
         let mut headers = packet(Send, Only, 0);
         headers.bth.opcode = opcode;
@@ -72,7 +72,7 @@ fn rdma_must_be_as_long_as_it_says() {
         (Read, Only, 8, 8),
     ] {
         let mut sim = Sim::connected();
-        let region = sim.b.register(PD, Access::all(), u32::MAX, vec![0; 512]);
+        let region = sim.b.register(PD, ALL_RIGHTS, u32::MAX, vec![0; 512]);
         let mut headers = packet(operation, position, 0);
         headers.reth = reth(slice(region, 0, claimed));
         assert_invalid(&mut sim, &[(headers, length)]);
@@ -96,7 +96,9 @@ fn strangers_are_dropped_and_counted() {
             |it| it.unknown_qp,
         ),
         (
-            |_, bth| bth.opcode = Opcode::ud(Extra::None),
+            |_, bth| {
+                bth.opcode = Opcode::new(Service::Ud, Operation::Send, Position::Only, Extra::None)
+            },
             |it| it.wrong_service,
         ),
         (|_, bth| bth.opcode = Opcode(0x81), |it| it.wrong_service),

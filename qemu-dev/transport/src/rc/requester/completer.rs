@@ -8,10 +8,10 @@ use cnuas_wire::packet::{Packet, Syndrome};
 use cnuas_wire::Operation;
 
 use super::{Recovery, Requester, Timer};
+use crate::completion::Status;
 use crate::context::{Context, Failed};
 use crate::host::Host;
-use crate::rc::request::{psn, Sequence};
-use crate::work::Status;
+use crate::request::{psn, Sequence};
 
 /// The value of `rnr_retry` that never gives up.
 const RETRY_FOR_EVER: u8 = 7;
@@ -40,7 +40,7 @@ impl Requester {
         let is_ack = is_acknowledge && syndrome == Syndrome::Ack;
         self.acknowledge(cx, sequence + Sequence::from(is_ack))?;
         if self.unacked < sequence + Sequence::from(is_ack) {
-            // The responder has passed a read whose data we lack.
+            // The responder has passed a read or an atomic whose data we lack.
             cx.counters.implied_naks += u64::from(self.recovery == Recovery::None);
             return self.retry_once(cx);
         }
@@ -70,10 +70,10 @@ impl Requester {
         Ok(())
     }
 
-    /// Takes the packets before `end` as done, up to the first read: only its data answers that.
+    /// Takes the packets before `end` as done, up to the first that only its own data answers.
     fn acknowledge(&mut self, cx: &mut Context<impl Host>, end: Sequence) -> Result<(), Failed> {
         while let Some(oldest) = self.window.front() {
-            if self.unacked >= end || oldest.is_read() {
+            if self.unacked >= end || oldest.fetches() {
                 break;
             }
             self.advance(cx, end.min(oldest.end))?;
@@ -114,11 +114,11 @@ impl Requester {
             if let Some(status) = oldest.error {
                 return self.fail_oldest(cx, status);
             }
-            if oldest.end > self.unacked {
+            if oldest.end > self.unacked || oldest.is_pending {
                 break;
             }
             let outcome = cx.complete_send(&oldest.work, oldest.length);
-            self.reads_completed += u64::from(oldest.is_read());
+            self.reads_completed += u64::from(oldest.fetches());
             self.window.pop_front();
             self.cursor = self.cursor.saturating_sub(1);
             outcome?;
@@ -127,9 +127,8 @@ impl Requester {
     }
 
     fn fail_oldest(&mut self, cx: &mut Context<impl Host>, status: Status) -> Result<(), Failed> {
-        self.window.pop_front().map_or(Ok(()), |oldest| {
-            Err(cx.fail_request(oldest.work.tag, oldest.work.opcode.completes_as(), status))
-        })
+        let oldest = self.window.pop_front();
+        oldest.map_or(Ok(()), |oldest| Err(oldest.fail(cx, status)))
     }
 
     /// Retries after a sign of loss, unless that loss is already being repaired.

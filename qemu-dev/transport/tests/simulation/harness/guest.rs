@@ -3,10 +3,11 @@
 //! A host whose rings and memory are plain collections.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use cnuas_transport::*;
+use cnuas_wire::Srqn;
 
 /// A region's bytes. A region that claims to be longer has no memory past them.
 pub type Pages = Rc<RefCell<Vec<u8>>>;
@@ -18,6 +19,9 @@ pub struct Queues {
     pub receives: VecDeque<Result<ReceiveRequest, BadRequest>>,
     pub wants_send_doorbell: bool,
     pub wants_receive_doorbell: bool,
+    /// Asking for a request from a queue that does not exist fails the test.
+    pub lacks_send_queue: bool,
+    pub lacks_receive_queue: bool,
 }
 
 #[derive(Default)]
@@ -26,6 +30,7 @@ pub struct Guest {
     pub events: Vec<EventKind>,
     pub is_cq_full: bool,
     pub bus: Pages,
+    pub shared_queues: HashMap<Srqn, (SharedQueue, VecDeque<ReceiveRequest>)>,
 }
 
 fn span(bytes: &mut [u8], offset: u64, len: usize) -> Result<&mut [u8], MemoryFault> {
@@ -38,15 +43,27 @@ impl Host for Guest {
     type Pages = Pages;
 
     fn next_send(&mut self, queues: &mut Queues) -> Option<Result<SendRequest, BadRequest>> {
+        assert!(!queues.lacks_send_queue);
         queues.wants_send_doorbell = queues.sends.is_empty();
         queues.sends.pop_front()
     }
 
     fn next_receive(&mut self, queues: &mut Queues) -> Option<Result<ReceiveRequest, BadRequest>> {
+        assert!(!queues.lacks_receive_queue);
         queues.receives.pop_front()
     }
 
+    fn shared_queue(&mut self, srqn: Srqn) -> Option<SharedQueue> {
+        self.shared_queues.get(&srqn).map(|(queue, _)| *queue)
+    }
+
+    fn next_shared_receive(&mut self, srqn: Srqn) -> Option<Result<ReceiveRequest, BadRequest>> {
+        let (_, receives) = self.shared_queues.get_mut(&srqn).unwrap();
+        receives.pop_front().map(Ok)
+    }
+
     fn next_receive_to_flush(&mut self, queues: &mut Queues) -> Option<u32> {
+        assert!(!queues.lacks_receive_queue);
         queues.wants_receive_doorbell = queues.receives.is_empty();
         let request = queues.receives.pop_front()?;
         Some(request.map_or_else(|bad| bad.tag, |request| request.tag))
@@ -61,7 +78,9 @@ impl Host for Guest {
     }
 
     fn reset(&mut self, queues: &mut Queues) {
-        *queues = Queues::default();
+        queues.sends.clear();
+        queues.receives.clear();
+        (queues.wants_send_doorbell, queues.wants_receive_doorbell) = (false, false);
     }
 
     fn event(&mut self, _: &Queues, event: AsyncEvent) {
@@ -84,5 +103,12 @@ impl Host for Guest {
 
     fn write_bus(&mut self, address: u64, data: &[u8]) -> Result<(), MemoryFault> {
         self.write(&self.bus.clone(), address, data)
+    }
+
+    /// The new region has a copy of the bytes at the table's address.
+    fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<Pages, MemoryFault> {
+        let mut bytes = vec![0; length.try_into().unwrap()];
+        self.read_bus(table.address, &mut bytes)?;
+        Ok(Pages::new(bytes.into()))
     }
 }

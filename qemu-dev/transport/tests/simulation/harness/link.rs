@@ -83,8 +83,13 @@ impl Sim {
     pub fn connect(&mut self, qpn: Qpn, path: &Path) {
         let to_b = path.steps(self.b.address(path.gid_index), qpn);
         let to_a = path.steps(self.a.address(path.gid_index), qpn);
-        self.a.create(qpn, path.config, &to_b);
-        self.b.create(qpn, path.config, &to_a);
+        for (node, steps, config) in [
+            (&mut self.a, to_b, path.config),
+            (&mut self.b, to_a, path.config_of_b.unwrap_or(path.config)),
+        ] {
+            node.transport.set_active_mtu(path.mtu.max(Mtu::B1024));
+            node.create(qpn, config, &steps.map(|step| trimmed(config.kind, step)));
+        }
     }
 
     pub fn set_fate(&mut self, fate: impl FnMut(&Seen) -> Fate + 'static) {

@@ -17,14 +17,17 @@ pub const LIMITS: Limits = Limits {
     regions: 65_536,
     gids: 8,
     dma_key: DMA_KEY,
+    multicast_groups: 2,
+    multicast_qps: 3,
 };
 /// Every region starts here, which is aligned to nothing.
 const IOVA: u64 = 0x7f00_0000_1003;
 
-/// How a connection is set up, alike at both ends.
+/// How a connection is set up, alike at both ends unless it says otherwise.
 #[derive(Clone, Copy)]
 pub struct Path {
     pub config: QpConfig,
+    pub config_of_b: Option<QpConfig>,
     pub access: Access,
     /// 0 is IPv4; 1 is IPv6; 2 is IPv4 on a VLAN.
     pub gid_index: u16,
@@ -46,8 +49,11 @@ impl Default for Path {
                 pd: PD,
                 signal_all: false,
                 privileged: false,
+                srq: None,
+                xrcd: None,
             },
-            access: Access::all(),
+            config_of_b: None,
+            access: ALL_RIGHTS,
             gid_index: 0,
             mtu: Mtu::B256,
             psn: 0,
@@ -89,6 +95,18 @@ impl Path {
         };
         [init, ready_to_receive, ready_to_send]
     }
+}
+
+/// One of an RC queue pair's steps, without the attributes that `kind` lacks.
+pub fn trimmed(kind: QpKind, mut step: QpChanges) -> QpChanges {
+    if let QpKind::Uc | QpKind::XrcInitiator = kind {
+        (step.max_dest_rd_atomic, step.min_rnr_timer) = (None, None);
+    }
+    if let QpKind::Uc | QpKind::XrcTarget = kind {
+        (step.max_rd_atomic, step.retry_count, step.rnr_retry) = (None, None, None);
+    }
+    step.timeout.take_if(|_| kind == QpKind::Uc);
+    step
 }
 
 pub struct Node {
@@ -135,7 +153,11 @@ impl Node {
     }
 
     pub fn create(&mut self, qpn: Qpn, config: QpConfig, steps: &[QpChanges]) {
-        let queues = Queues::default();
+        let queues = Queues {
+            lacks_send_queue: !config.kind.has_send_queue(),
+            lacks_receive_queue: !config.has_receive_queue(),
+            ..Queues::default()
+        };
         self.transport.create_qp(qpn, config, queues).unwrap();
         for changes in steps {
             self.modify(qpn, changes).unwrap();
@@ -175,7 +197,7 @@ impl Node {
     }
 
     pub fn buffer(&mut self, bytes: Vec<u8>) -> Sge {
-        self.register(PD, Access::all(), bytes.len().try_into().unwrap(), bytes)
+        self.register(PD, ALL_RIGHTS, bytes.len().try_into().unwrap(), bytes)
     }
 
     pub fn filled(&mut self, length: u32) -> Sge {
@@ -186,8 +208,12 @@ impl Node {
         self.buffer(vec![0; length as usize])
     }
 
+    pub fn pages(&self, buffer: Sge) -> &Pages {
+        &self.regions[(buffer.key.0 >> 8) as usize - 1]
+    }
+
     pub fn bytes(&self, buffer: Sge) -> Vec<u8> {
-        let pages = self.regions[(buffer.key.0 >> 8) as usize - 1].borrow();
+        let pages = self.pages(buffer).borrow();
         let offset = usize::try_from(buffer.address - IOVA).unwrap();
         pages[offset..][..buffer.length as usize].to_vec()
     }

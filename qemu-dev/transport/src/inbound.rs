@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The send or write that is arriving. Each packet passes its checks before it changes a byte.
+
+use std::mem;
+
+use cnuas_wire::packet::{Packet, Syndrome};
+use cnuas_wire::{Extra, Opcode, Operation, Srqn};
+
+use crate::attributes::QpState;
+use crate::completion::Status;
+use crate::context::{payload_length, Context, Failed, Receive};
+use crate::host::{EventKind, Host, MemoryFault, Overrun};
+use crate::keys::{Access, Pd};
+use crate::work::{Sge, MAX_MESSAGE};
+
+/// Why a request with the expected PSN was not executed.
+pub(crate) enum Refusal {
+    /// It needs a receive request, and none is posted.
+    NotReady,
+    Fatal(Fault),
+}
+
+/// An error that fails a reliable responder's queue pair.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    /// The opcode is unsupported, not enabled, or out of sequence.
+    Opcode,
+    /// The XRCETH names no queue of the target's domain, or another than its message began with.
+    SharedQueue,
+    /// The packet's length does not fit the MTU or the RETH.
+    Length,
+    /// The address of an atomic is not that of a word.
+    Misaligned,
+    /// The message is longer than its receive buffer.
+    Overflow,
+    /// More than `max_dest_rd_atomic` reads and atomics await their responses.
+    TooManyReads,
+    /// The R_Key does not allow the request.
+    Key,
+    /// The request was sound, and this end could not serve it.
+    Local(Status),
+}
+
+impl Fault {
+    /// A region's memory or a CQ has failed.
+    pub const DEVICE: Self = Self::Local(Status::LocalProtection);
+
+    /// What the requester is told.
+    pub fn syndrome(self) -> Syndrome {
+        match self {
+            Self::Key => Syndrome::RemoteAccessError,
+            Self::Local(_) => Syndrome::RemoteOperationalError,
+            _ => Syndrome::InvalidRequest,
+        }
+    }
+
+    /// What this end is told, if a receive request was in use.
+    pub fn status(self) -> Status {
+        match self {
+            Self::Overflow => Status::LocalLength,
+            Self::Key => Status::LocalAccess,
+            Self::Local(status) => status,
+            _ => Status::RemoteInvalidRequest,
+        }
+    }
+
+    /// What this end is told if none was.
+    pub fn event(self) -> EventKind {
+        match self {
+            Self::Opcode | Self::SharedQueue => EventKind::InvalidRequest,
+            Self::Local(_) => EventKind::Fatal,
+            _ => EventKind::AccessViolation,
+        }
+    }
+}
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        Self::Fatal(fault)
+    }
+}
+
+/// Where a request finds its receive, and in which protection domain its R_Keys count.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Scope {
+    srq: Option<Srqn>,
+    pub pd: Pd,
+}
+
+impl Scope {
+    /// Returns the queue pair's own, or on an XRC target that of the queue which `request` names.
+    pub fn of(cx: &mut Context<impl Host>, request: &Packet) -> Result<Self, Fault> {
+        let (srq, pd) = if cx.config.xrcd.is_none() {
+            (cx.config.srq, cx.config.pd)
+        } else {
+            let queue = cx.host.shared_queue(request.headers.srq);
+            let queue = queue.filter(|queue| queue.xrcd == cx.config.xrcd);
+            (
+                Some(request.headers.srq),
+                queue.ok_or(Fault::SharedQueue)?.pd,
+            )
+        };
+        Ok(Self { srq, pd })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Inbound {
+    /// The operation whose first packet has come, and whose last has not.
+    operation: Option<Operation>,
+    scope: Scope,
+    /// The bytes of it that have been stored.
+    length: u32,
+    /// The receive request that it uses, or that a dropped UC message has left for the next.
+    receive: Option<Receive>,
+    /// For a send, the room in that request.
+    capacity: u32,
+    /// For a write, its whole range.
+    target: Sge,
+    has_heard_peer: bool,
+}
+
+impl Inbound {
+    /// Notes that a request has come, and reports the first if the program may be waiting for it.
+    pub fn notice_peer(&mut self, cx: &mut Context<impl Host>) {
+        let is_first = !mem::replace(&mut self.has_heard_peer, true);
+        if is_first && cx.attributes.state == QpState::ReadyToReceive {
+            cx.raise(EventKind::CommunicationEstablished);
+        }
+    }
+
+    pub fn is_between_messages(&self) -> bool {
+        self.operation.is_none()
+    }
+
+    /// Expects no more of the present message. Its receive request stays, for the next.
+    pub fn drop_message(&mut self) {
+        self.operation = None;
+    }
+
+    /// Checks that a request may come now, and that this queue pair serves its kind.
+    pub fn check_opcode(&self, cx: &Context<impl Host>, opcode: Opcode) -> Result<(), Fault> {
+        let continues = (!opcode.position().starts()).then_some(opcode.operation());
+        let needs = match opcode.operation() {
+            Operation::Send => Access::empty(),
+            Operation::Write => Access::REMOTE_WRITE,
+            Operation::Read => Access::REMOTE_READ,
+            Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
+            _ => return Err(Fault::Opcode),
+        };
+        let is_valid = cx.attributes.access.contains(needs) && continues == self.operation;
+        is_valid.then_some(()).ok_or(Fault::Opcode)
+    }
+
+    /// Executes a packet of a send or a write.
+    pub fn store(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        scope: Scope,
+        packet: &Packet,
+    ) -> Result<(), Refusal> {
+        let opcode = packet.headers.bth.opcode;
+        let (operation, position) = (opcode.operation(), opcode.position());
+        let (length, mtu) = (payload_length(packet), cx.attributes.path_mtu.bytes());
+        let shortest = match position.ends() {
+            true => u32::from(!position.starts()),
+            false => mtu,
+        };
+        if !(shortest..=mtu).contains(&length) {
+            return Err(Fault::Length.into());
+        }
+        if position.starts() {
+            (self.scope, self.length) = (scope, 0);
+        } else if scope != self.scope {
+            return Err(Fault::SharedQueue.into());
+        }
+
+        if operation == Operation::Send {
+            self.store_send(cx, packet)?;
+        } else {
+            self.store_write(cx, packet)?;
+        }
+        self.length += length;
+        self.operation = (!position.ends()).then_some(operation);
+
+        let uses_receive = operation == Operation::Send || opcode.extra() == Extra::Immediate;
+        if let (true, Some(receive)) = (position.ends() && uses_receive, &self.receive) {
+            let completion = receive.filled(cx.qpn, self.length, packet);
+            self.receive = None;
+            cx.complete(completion).map_err(|Overrun| Fault::DEVICE)?;
+        }
+        Ok(())
+    }
+
+    fn store_send(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+        let opcode = packet.headers.bth.opcode;
+        if opcode.position().starts() {
+            self.take_receive(cx)?;
+        }
+        let receive = self.receive.as_ref().ok_or(Fault::SharedQueue)?;
+        let sges = receive.sges().map_err(Fault::Local)?;
+        let memory = cx.memory.in_pd(receive.pd);
+        if opcode.position().starts() {
+            let capacity = memory.check(sges, Access::LOCAL_WRITE);
+            let capacity = u32::try_from(capacity.map_err(Fault::Local)?);
+            self.capacity = capacity.unwrap_or(u32::MAX).min(MAX_MESSAGE);
+        }
+        if payload_length(packet) > self.capacity - self.length {
+            return Err(Fault::Overflow.into());
+        }
+        let stored = memory.scatter(cx.host, sges, self.length, packet.payload);
+        stored.map_err(Fault::Local)?;
+        // This comes last, since the message's own buffer may be under that key.
+        if opcode.extra() == Extra::Invalidate {
+            let key = packet.headers.invalidate;
+            let done = cx.memory.in_pd(self.scope.pd).invalidate_for_peer(key);
+            done.ok_or(Fault::Key)?;
+        }
+        Ok(())
+    }
+
+    fn store_write(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+        let opcode = packet.headers.bth.opcode;
+        if opcode.position().starts() {
+            self.target = packet.headers.reth.into();
+        }
+        if opcode.extra() == Extra::Immediate {
+            self.take_receive(cx)?;
+        }
+        let rest = self.target.after(self.length);
+        let fits = match opcode.position().ends() {
+            true => payload_length(packet) == rest.length,
+            false => payload_length(packet) < rest.length,
+        };
+        if !fits || self.target.length > MAX_MESSAGE {
+            return Err(Fault::Length.into());
+        }
+        // The key must allow all the rest, so a write that cannot end does not begin.
+        let memory = cx.memory.in_pd(self.scope.pd);
+        let place = memory.remote(rest, Access::REMOTE_WRITE);
+        let written = place.ok_or(Fault::Key)?.write(cx.host, packet.payload);
+        written.map_err(|MemoryFault| Fault::DEVICE.into())
+    }
+
+    fn take_receive(&mut self, cx: &mut Context<impl Host>) -> Result<(), Refusal> {
+        if self.receive.is_none() {
+            self.receive = cx.next_receive(self.scope.srq);
+        }
+        let receive = self.receive.as_ref().ok_or(Refusal::NotReady)?;
+        receive.sges().map_err(Fault::Local)?;
+        Ok(())
+    }
+
+    /// Fails the queue pair: with the receive request in use, or else with an event.
+    pub fn fail(&mut self, cx: &mut Context<impl Host>, fault: Fault) -> Failed {
+        match self.abandon() {
+            Some(receive) => cx.fail_receive(&receive, fault.status()),
+            None => cx.fail(fault.event()),
+        }
+    }
+
+    /// Gives up the receive request in use, for the caller to complete.
+    pub fn abandon(&mut self) -> Option<Receive> {
+        self.receive.take()
+    }
+
+    /// Drops the receive request in use if it came from `srqn`. The rest of its message is a fault.
+    pub fn forget(&mut self, srqn: Srqn) {
+        self.receive.take_if(|receive| receive.srq == Some(srqn));
+    }
+}

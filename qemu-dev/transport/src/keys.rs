@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The key table: regions and windows, and the verbs that make and change them.
+
+mod operations;
+
+use cnuas_wire::Key;
+
+pub use self::operations::{Bind, FastRegistration, KeyOperation};
+use crate::table::Table;
+use crate::work::Sge;
+use crate::Error;
+
+/// A protection domain. Objects work together only if theirs is the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pd(pub u32);
+
+bitflags::bitflags! {
+    /// What may be done to a region, or through a queue pair. Local reads are always allowed.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        /// Receives and reads may store into it.
+        const LOCAL_WRITE = 1 << 0;
+        /// A peer may write it.
+        const REMOTE_WRITE = 1 << 1;
+        /// A peer may read it.
+        const REMOTE_READ = 1 << 2;
+        /// A peer may change its words with atomic operations.
+        const REMOTE_ATOMIC = 1 << 3;
+        /// Windows may be bound to it.
+        const MW_BIND = 1 << 4;
+        /// Requests name its bytes by their offsets.
+        const ZERO_BASED = 1 << 5;
+    }
+}
+
+impl Access {
+    const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_CHANGE);
+    const REMOTE_CHANGE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC);
+
+    /// Whether a region with these rights may give peers `rights`: none may write what we may not.
+    fn allows_writes_of(self, rights: Self) -> bool {
+        self.contains(Self::LOCAL_WRITE) || !rights.intersects(Self::REMOTE_CHANGE)
+    }
+}
+
+/// A registered range of memory.
+#[derive(Debug)]
+pub struct Region<P> {
+    /// The protection domain of the queue pairs that may use it.
+    pub pd: Pd,
+    /// What they may do.
+    pub access: Access,
+    /// The address by which requests name its first byte.
+    pub iova: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The memory.
+    pub pages: P,
+}
+
+/// The addresses of a region, and the memory behind them.
+#[derive(Debug)]
+pub struct Translation<P> {
+    /// The address by which requests name its first byte.
+    pub iova: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The memory.
+    pub pages: P,
+}
+
+/// A key that allows nothing until a work request registers or binds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    /// A region for fast registration.
+    FastRegion,
+    /// A window that serves its whole protection domain, until it is bound again.
+    Window1,
+    /// A window of type 2B: it serves the queue pair that bound it, until it is invalidated.
+    Window2,
+}
+
+/// Tells a queue pair from all others, even from an earlier one with the same number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Serial(pub u64);
+
+/// On whose behalf a key is used.
+#[derive(Clone, Copy)]
+pub(crate) struct User {
+    pub pd: Pd,
+    pub qp: Serial,
+    pub privileged: bool,
+}
+
+/// Who has named a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Local,
+    Remote,
+}
+
+/// The addresses that a key covers, and what it allows there.
+#[derive(Clone, Copy, Default)]
+struct Grant {
+    access: Access,
+    start: u64,
+    length: u64,
+}
+
+impl Grant {
+    fn new(access: Access, iova: u64, length: u64) -> Self {
+        let is_zero_based = access.contains(Access::ZERO_BASED);
+        Self {
+            access,
+            start: if is_zero_based { 0 } else { iova },
+            length,
+        }
+    }
+
+    fn of_region(access: Access, iova: u64, length: u64) -> Option<Self> {
+        let is_valid = access.allows_writes_of(access) && iova.checked_add(length).is_some();
+        is_valid.then(|| Self::new(access, iova, length))
+    }
+
+    /// Returns the offset of a range, if `access` is allowed to all of it.
+    fn offset_of(&self, address: u64, length: u64, access: Access) -> Option<u64> {
+        let offset = address.checked_sub(self.start)?;
+        let is_allowed =
+            self.access.contains(access) && length <= self.length.checked_sub(offset)?;
+        is_allowed.then_some(offset)
+    }
+}
+
+/// What a key leads to.
+enum Target<P> {
+    /// Nothing: the key is free.
+    Free,
+    /// Memory. It stays as it is while any windows are bound to it.
+    Pages { pages: P, windows: u32 },
+    /// Part of a region, for one queue pair or for all.
+    Window {
+        region: Key,
+        offset: u64,
+        only_for: Option<Serial>,
+    },
+}
+
+impl<P> Target<P> {
+    fn pages(pages: P) -> Self {
+        Self::Pages { pages, windows: 0 }
+    }
+
+    fn has_windows(&self) -> bool {
+        matches!(self, Self::Pages { windows: 1.., .. })
+    }
+}
+
+struct Entry<P> {
+    /// With its present tag.
+    key: Key,
+    pd: Pd,
+    /// `None` for a region that a verb has registered.
+    kind: Option<KeyKind>,
+    grant: Grant,
+    target: Target<P>,
+}
+
+/// The regions and windows, by key: 24 bits of index above 8 of tag.
+pub(crate) struct KeyTable<P> {
+    entries: Table<Entry<P>>,
+    pub dma_key: Key,
+}
+
+const TAG_BITS: u32 = 8;
+
+fn index(key: Key) -> u32 {
+    key.0 >> TAG_BITS
+}
+
+impl<P> KeyTable<P> {
+    pub fn new(limit: u32, dma_key: Key) -> Self {
+        Self {
+            entries: Table::new(limit),
+            dma_key,
+        }
+    }
+
+    pub fn register(&mut self, key: Key, region: Region<P>) -> Result<(), Error> {
+        let grant = Grant::of_region(region.access, region.iova, region.length);
+        self.insert(Entry {
+            key,
+            pd: region.pd,
+            kind: None,
+            grant: grant.ok_or(Error::Invalid)?,
+            target: Target::pages(region.pages),
+        })
+    }
+
+    pub fn create(&mut self, key: Key, pd: Pd, kind: KeyKind) -> Result<(), Error> {
+        self.insert(Entry {
+            key,
+            pd,
+            kind: Some(kind),
+            grant: Grant::default(),
+            target: Target::Free,
+        })
+    }
+
+    fn insert(&mut self, entry: Entry<P>) -> Result<(), Error> {
+        // Tags change, so the DMA key's whole index is reserved.
+        if index(entry.key) == index(self.dma_key) {
+            return Err(Error::Invalid);
+        }
+        self.entries.insert(index(entry.key), entry)
+    }
+
+    pub fn modify(
+        &mut self,
+        key: Key,
+        pd: Pd,
+        access: Access,
+        translation: Option<Translation<P>>,
+    ) -> Result<(), Error> {
+        let entry = self.entries.get_mut(index(key));
+        let entry = entry.filter(|it| it.key == key).ok_or(Error::NotFound)?;
+        if entry.target.has_windows() {
+            return Err(Error::InUse);
+        }
+        let old = entry.grant;
+        let grant = match &translation {
+            _ if entry.kind.is_some() => None,
+            Some(new) => Grant::of_region(access, new.iova, new.length),
+            // A zero-based region has no iova to go back to.
+            None if (old.access - access).contains(Access::ZERO_BASED) => None,
+            None => Grant::of_region(access, old.start, old.length),
+        };
+        (entry.pd, entry.grant) = (pd, grant.ok_or(Error::Invalid)?);
+        if let Some(new) = translation {
+            entry.target = Target::pages(new.pages);
+        }
+        Ok(())
+    }
+
+    pub fn deregister(&mut self, key: Key) -> Result<(), Error> {
+        let entry = self.entries.get(index(key)).ok_or(Error::NotFound)?;
+        if entry.target.has_windows() {
+            return Err(Error::InUse);
+        }
+        self.retarget(key, Grant::default(), Target::Free);
+        self.entries.remove(index(key));
+        Ok(())
+    }
+
+    /// Returns the memory of a range and its offset there, if its key allows `access` to all of it.
+    pub fn find(&self, user: User, side: Side, range: Sge, access: Access) -> Option<(&P, u64)> {
+        let entry = self.owned(user, range.key)?;
+        let grant = (entry.key == range.key).then_some(&entry.grant)?;
+        let within = grant.offset_of(range.address, range.length.into(), access)?;
+        match entry.target {
+            Target::Pages { ref pages, .. } => Some((pages, within)),
+            Target::Window {
+                region,
+                offset,
+                only_for,
+            } if side == Side::Remote && only_for.is_none_or(|qp| qp == user.qp) => {
+                match &self.entries.get(index(region))?.target {
+                    Target::Pages { pages, .. } => Some((pages, offset + within)),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the entry at a key's index, whatever its tag, if it is in the user's domain.
+    fn owned(&self, user: User, key: Key) -> Option<&Entry<P>> {
+        self.entries.get(index(key)).filter(|it| it.pd == user.pd)
+    }
+
+    /// Gives the entry at a key's index that tag and a new meaning, and keeps count of windows.
+    fn retarget(&mut self, key: Key, grant: Grant, target: Target<P>) {
+        if let Some(windows) = self.windows_beside(&target) {
+            *windows += 1;
+        }
+        if let Some(entry) = self.entries.get_mut(index(key)) {
+            (entry.key, entry.grant) = (key, grant);
+            let old = std::mem::replace(&mut entry.target, target);
+            if let Some(windows) = self.windows_beside(&old) {
+                *windows -= 1;
+            }
+        }
+    }
+
+    /// If `target` is a window's, the number of windows on its region.
+    fn windows_beside(&mut self, target: &Target<P>) -> Option<&mut u32> {
+        let Target::Window { region, .. } = target else {
+            return None;
+        };
+        match &mut self.entries.get_mut(index(*region))?.target {
+            Target::Pages { windows, .. } => Some(windows),
+            _ => None,
+        }
+    }
+}

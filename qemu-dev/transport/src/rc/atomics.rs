@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The execution of atomic operations, and the results that are kept for their duplicates.
+//!
+//! One thread runs the adapter, so no queue pair comes between an operation's read and its write.
+
+use std::collections::VecDeque;
+
+use cnuas_wire::packet::Packet;
+use cnuas_wire::{Operation, Psn};
+
+use crate::attributes::MAX_RD_ATOMIC;
+use crate::context::Context;
+use crate::host::{Host, MemoryFault};
+use crate::inbound::Fault;
+use crate::keys::{Access, Pd};
+use crate::work::{Sge, ATOMIC_LENGTH};
+
+/// The PSNs and results of as many of the latest operations as a requester can be waiting for.
+#[derive(Default)]
+pub(super) struct Atomics(VecDeque<(Psn, u64)>);
+
+impl Atomics {
+    /// Executes a new request, and returns what the word held before.
+    pub fn execute(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        pd: Pd,
+        request: &Packet,
+    ) -> Result<u64, Fault> {
+        let (bth, operands) = (request.headers.bth, request.headers.atomic_eth);
+        if !request.payload.is_empty() {
+            return Err(Fault::Length);
+        }
+        if operands.address % u64::from(ATOMIC_LENGTH) != 0 {
+            return Err(Fault::Misaligned);
+        }
+        let range = Sge {
+            address: operands.address,
+            length: ATOMIC_LENGTH,
+            key: operands.key,
+        };
+        let memory = cx.memory.in_pd(pd);
+        let place = memory
+            .remote(range, Access::REMOTE_ATOMIC)
+            .ok_or(Fault::Key)?;
+
+        let mut word = [0; ATOMIC_LENGTH as usize];
+        place
+            .read(cx.host, &mut word)
+            .map_err(|MemoryFault| Fault::DEVICE)?;
+        let original = u64::from_le_bytes(word);
+        let new = match bth.opcode.operation() {
+            Operation::FetchAdd => original.wrapping_add(operands.swap_or_add),
+            _ if original == operands.compare => operands.swap_or_add,
+            _ => original,
+        };
+        // Writing the same value back could undo a store of the guest's, such as an unlock.
+        if new != original {
+            place
+                .write(cx.host, &new.to_le_bytes())
+                .map_err(|MemoryFault| Fault::DEVICE)?;
+        }
+
+        self.0.truncate(usize::from(MAX_RD_ATOMIC) - 1);
+        self.0.push_front((bth.psn, original));
+        Ok(original)
+    }
+
+    /// The result of the latest operation with this PSN, if it is still kept.
+    pub fn saved(&self, psn: Psn) -> Option<u64> {
+        let entry = self.0.iter().find(|(own, _)| *own == psn);
+        entry.map(|&(_, original)| original)
+    }
+}

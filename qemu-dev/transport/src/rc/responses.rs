@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The reads and atomics that a responder has accepted and not yet answered in full.
+//!
+//! Memory is read as each response leaves. A later write or atomic may therefore show in the data,
+//! which the specification allows unless the requester fences that request.
+
+use std::collections::VecDeque;
+
+use cnuas_wire::packet::{Aeth, Packet, Syndrome};
+use cnuas_wire::{Extra, Msn, Operation, Position, Psn};
+
+use super::atomics::Atomics;
+use crate::context::Context;
+use crate::host::{Host, MemoryFault};
+use crate::inbound::{Fault, Scope};
+use crate::keys::{Access, Pd};
+use crate::work::{Sge, MAX_MESSAGE};
+
+enum Content {
+    /// What is left of a read's range.
+    Data {
+        rest: Sge,
+        pd: Pd,
+        has_started: bool,
+    },
+    /// What an atomic found.
+    Original(u64),
+}
+
+struct Response {
+    /// The packets still to send are `next..end`.
+    next: Psn,
+    end: Psn,
+    content: Content,
+    msn: Msn,
+    /// It has been answered in full before, so the requester may no longer count it.
+    is_repeat: bool,
+}
+
+impl Response {
+    fn new(request: &Packet, packets: u32, content: Content, msn: Msn) -> Self {
+        let psn = request.headers.bth.psn;
+        Self {
+            next: psn,
+            end: psn + packets,
+            content,
+            msn,
+            is_repeat: false,
+        }
+    }
+
+    fn to_read(cx: &Context<impl Host>, pd: Pd, request: &Packet, msn: Msn) -> Result<Self, Fault> {
+        let reth = request.headers.reth;
+        if !request.payload.is_empty() || reth.length > MAX_MESSAGE {
+            return Err(Fault::Length);
+        }
+        let content = Content::Data {
+            rest: reth.into(),
+            pd,
+            has_started: false,
+        };
+        let packets = cx.attributes.path_mtu.packets(reth.length);
+        Ok(Self::new(request, packets, content, msn))
+    }
+
+    fn send_next(&mut self, cx: &mut Context<impl Host>) -> Result<(), Fault> {
+        let (operation, starts) = match self.content {
+            Content::Data { has_started, .. } => (Operation::ReadResponse, !has_started),
+            Content::Original(_) => (Operation::AtomicAcknowledge, true),
+        };
+        let position = Position::new(starts, self.next + 1 == self.end);
+        let mut headers = cx.headers(operation, position, Extra::None, self.next);
+        headers.aeth = Aeth {
+            syndrome: Syndrome::Ack,
+            msn: self.msn,
+        };
+        match &mut self.content {
+            Content::Original(value) => {
+                headers.original_value = *value;
+                cx.send_headers(&headers);
+            }
+            Content::Data {
+                rest,
+                pd,
+                has_started,
+            } => {
+                let length = rest.length.min(cx.attributes.path_mtu.bytes());
+                let address = &cx.attributes.address;
+                cx.send(address, &headers, length, |host, memory, payload| {
+                    let memory = memory.in_pd(*pd);
+                    let place = memory.remote(*rest, Access::REMOTE_READ);
+                    let read = place.ok_or(Fault::Key)?.read(host, payload);
+                    read.map_err(|MemoryFault| Fault::DEVICE)
+                })?;
+                (*rest, *has_started) = (rest.after(length), true);
+            }
+        }
+        self.next = self.next + 1;
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Responses {
+    /// In the order of their PSNs: up to `max_dest_rd_atomic` new ones, and as many repeats.
+    due: VecDeque<Response>,
+    atomics: Atomics,
+}
+
+impl Responses {
+    pub fn is_empty(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    /// Accepts a new read or executes a new atomic, and returns the PSN after its response.
+    pub fn begin(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        pd: Pd,
+        request: &Packet,
+        msn: Msn,
+    ) -> Result<Psn, Fault> {
+        if self.due.len() - self.repeats() >= cx.attributes.max_dest_rd_atomic.into() {
+            return Err(Fault::TooManyReads);
+        }
+        let response = if request.headers.bth.opcode.operation() == Operation::Read {
+            let response = Response::to_read(cx, pd, request, msn)?;
+            let (memory, range) = (cx.memory.in_pd(pd), request.headers.reth.into());
+            memory
+                .remote(range, Access::REMOTE_READ)
+                .ok_or(Fault::Key)?;
+            response
+        } else {
+            let original = self.atomics.execute(cx, pd, request)?;
+            Response::new(request, 1, Content::Original(original), msn)
+        };
+        let end = response.end;
+        self.due.push_back(response);
+        Ok(end)
+    }
+
+    /// Accepts a duplicate, which asks for an earlier response again, or for the rest of one.
+    ///
+    /// A read carries its own range, which is checked like any other, so it needs no history.
+    pub fn repeat(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        request: &Packet,
+        expected: Psn,
+        msn: Msn,
+    ) {
+        let bth = &request.headers.bth;
+        if bth.opcode.operation() != Operation::Read {
+            // If its result is gone, the requester has had it, and this copy was only slow.
+            if let Some(original) = self.atomics.saved(bth.psn) {
+                let response = Response::new(request, 1, Content::Original(original), msn);
+                self.insert_repeat(cx, response, expected);
+            }
+            return;
+        }
+        let read = Scope::of(cx, request).and_then(|it| Response::to_read(cx, it.pd, request, msn));
+        match read {
+            Ok(read)
+                if read.end.since(read.next) <= expected.since(read.next)
+                    && cx.attributes.access.contains(Access::REMOTE_READ) =>
+            {
+                self.insert_repeat(cx, read, expected);
+            }
+            _ => cx.counters.drops.malformed += 1,
+        }
+    }
+
+    fn insert_repeat(&mut self, cx: &Context<impl Host>, mut new: Response, expected: Psn) {
+        let age = |response: &Response| expected.since(response.end);
+        let index = self.due.partition_point(|other| age(other) > age(&new));
+        if let Some(same) = self.due.get_mut(index).filter(|other| other.end == new.end) {
+            (new.msn, new.is_repeat) = (same.msn, same.is_repeat);
+            *same = new;
+            return;
+        }
+        new.is_repeat = true;
+        self.due.insert(index, new);
+        if self.repeats() > cx.attributes.max_dest_rd_atomic.into() {
+            // The requester awaits no more responses than that, so it has had the oldest.
+            let oldest = self.due.iter().position(|response| response.is_repeat);
+            oldest.and_then(|index| self.due.remove(index));
+        }
+    }
+
+    /// Sends the next packet, if there is one, and returns its PSN and whether it could be made.
+    pub fn respond(&mut self, cx: &mut Context<impl Host>) -> Option<(Psn, Result<(), Fault>)> {
+        let response = self.due.front_mut()?;
+        let outcome = (response.next, response.send_next(cx));
+        if response.next == response.end {
+            self.due.pop_front();
+        }
+        Some(outcome)
+    }
+
+    fn repeats(&self) -> usize {
+        self.due
+            .iter()
+            .filter(|response| response.is_repeat)
+            .count()
+    }
+}

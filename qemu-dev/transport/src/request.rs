@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One send request of a connection: its packets, and the data that its responses bring back.
+
+use cnuas_wire::packet::{AtomicEth, Headers, Packet, Reth};
+use cnuas_wire::{Extra, Operation, Position, Psn, Srqn};
+
+use crate::attributes::QpKind;
+use crate::completion::Status;
+use crate::context::{payload_length, Context, Failed};
+use crate::host::Host;
+use crate::keys::Access;
+use crate::work::{
+    BadRequest, Data, Remote, SendFlags, SendOpcode, SendRequest, SgeList, ATOMIC_LENGTH,
+};
+
+/// A PSN that never wraps, so that the requester can compare packets as plain numbers.
+pub(crate) type Sequence = u64;
+
+pub(crate) fn psn(sequence: Sequence) -> Psn {
+    Psn::new((sequence & 0xff_ffff) as u32)
+}
+
+pub(crate) struct Request {
+    pub work: SendRequest,
+    pub length: u32,
+    /// The request's packets are `first..end`. For a read they are those of the response.
+    /// A local request has none.
+    pub first: Sequence,
+    pub end: Sequence,
+    /// How many reads and atomics the queue pair had begun before this request.
+    pub earlier_reads: u64,
+    /// It has failed here, and waits for its turn to complete.
+    pub error: Option<Status>,
+    /// It is local, and has yet to be executed.
+    pub is_pending: bool,
+}
+
+impl Request {
+    /// Checks a request from the send queue, whose first packet will be `first`.
+    pub fn new(
+        cx: &Context<impl Host>,
+        work: Result<SendRequest, BadRequest>,
+        first: Sequence,
+        earlier_reads: u64,
+    ) -> Self {
+        let (checked, work) = match work {
+            Ok(work) => (check(cx, &work), work),
+            Err(bad) => (Err(bad.status), empty_send(bad.tag)),
+        };
+        let length = checked.unwrap_or(0);
+        let is_local = work.opcode.operation().is_none();
+        let packets = if is_local {
+            0
+        } else {
+            cx.attributes.path_mtu.packets(length)
+        };
+        Self {
+            work,
+            length,
+            first,
+            end: first + Sequence::from(packets),
+            earlier_reads,
+            error: checked.err(),
+            is_pending: is_local,
+        }
+    }
+
+    /// Whether it is a read or an atomic, which only its own response completes.
+    pub fn fetches(&self) -> bool {
+        use SendOpcode::{CompareSwap, FetchAdd, Read};
+        matches!(
+            self.work.opcode,
+            Read(_) | CompareSwap { .. } | FetchAdd { .. }
+        )
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.first == self.end
+    }
+
+    /// Carries out a local request, unless that has been done.
+    pub fn execute(&mut self, cx: &mut Context<impl Host>) {
+        if let (true, SendOpcode::Local(operation)) = (self.is_pending, &self.work.opcode) {
+            self.error = cx.memory.execute(cx.host, operation).err();
+            self.is_pending = false;
+        }
+    }
+
+    /// Completes the request with an error.
+    pub fn fail(&self, cx: &mut Context<impl Host>, status: Status) -> Failed {
+        cx.fail_send(self.work.tag, self.work.opcode.completes_as(), status)
+    }
+
+    /// The sequence that follows once the packet `sequence` has been sent.
+    pub fn after(&self, sequence: Sequence) -> Sequence {
+        if self.fetches() {
+            self.end
+        } else {
+            sequence + 1
+        }
+    }
+
+    /// Sends the packet `sequence`. For a read, that asks for all the data from there on.
+    pub fn send(
+        &self,
+        cx: &mut Context<impl Host>,
+        sequence: Sequence,
+        ack_request: bool,
+    ) -> Result<(), Status> {
+        let operation = self
+            .work
+            .opcode
+            .operation()
+            .ok_or(Status::LocalQpOperation)?;
+        let (offset, length) = self.part(cx, sequence);
+        let (position, length) = match self.fetches() {
+            true => (Position::Only, 0),
+            false => (
+                Position::new(sequence == self.first, sequence + 1 == self.end),
+                length,
+            ),
+        };
+        let (extra, immediate) = self.work.opcode.extra();
+        let extra = if position.ends() { extra } else { Extra::None };
+
+        let mut headers = cx.headers(operation, position, extra, psn(sequence));
+        let completes_a_receive =
+            position.ends() && (operation == Operation::Send || extra == Extra::Immediate);
+        headers.bth.solicited =
+            completes_a_receive && self.work.flags.contains(SendFlags::SOLICITED);
+        headers.bth.ack_request = ack_request;
+        headers.immediate = immediate;
+        headers.srq = self.work.remote_srq;
+        self.name_remote_memory(&mut headers, offset);
+        let address = &cx.attributes.address;
+        cx.send(address, &headers, length, |host, memory, payload| {
+            memory.gather(host, &self.work.data, offset, payload)
+        })
+    }
+
+    /// Fills in the header that holds an R_Key, for the packet at `offset` into the message.
+    fn name_remote_memory(&self, headers: &mut Headers, offset: u32) {
+        let atomic = |Remote { address, key }, swap_or_add, compare| AtomicEth {
+            address,
+            key,
+            swap_or_add,
+            compare,
+        };
+        match self.work.opcode {
+            SendOpcode::Send(_) | SendOpcode::Local(_) => {}
+            SendOpcode::SendInvalidate(key) => headers.invalidate = key,
+            SendOpcode::Write(remote, _) | SendOpcode::Read(remote) => {
+                headers.reth = Reth {
+                    address: remote.address.wrapping_add(offset.into()),
+                    key: remote.key,
+                    length: self.length - offset,
+                };
+            }
+            SendOpcode::CompareSwap {
+                remote,
+                compare,
+                swap,
+            } => headers.atomic_eth = atomic(remote, swap, compare),
+            SendOpcode::FetchAdd { remote, add } => headers.atomic_eth = atomic(remote, add, 0),
+        }
+    }
+
+    /// Stores the data of the response to the packet `sequence`, if it is what the request awaits.
+    pub fn store(
+        &self,
+        cx: &mut Context<impl Host>,
+        sequence: Sequence,
+        response: &Packet,
+    ) -> Result<(), Status> {
+        let opcode = response.headers.bth.opcode;
+        let is_atomic = opcode.operation() == Operation::AtomicAcknowledge;
+        let is_expected = match self.work.opcode {
+            // Responders differ on whether a resumed read starts with a first or a middle packet.
+            SendOpcode::Read(_) => {
+                !is_atomic && (opcode.position().starts() || sequence != self.first)
+            }
+            _ => self.fetches() && is_atomic && response.payload.is_empty(),
+        };
+        let (true, Data::Sges(sges)) = (is_expected, &self.work.data) else {
+            return Err(Status::BadResponse);
+        };
+        if is_atomic {
+            let word = response.headers.original_value.to_le_bytes();
+            return cx.memory.scatter(cx.host, sges, 0, &word);
+        }
+        let (offset, length) = self.part(cx, sequence);
+        if payload_length(response) != length
+            || opcode.position().ends() != (sequence + 1 == self.end)
+        {
+            return Err(Status::LocalLength);
+        }
+        cx.memory.scatter(cx.host, sges, offset, response.payload)
+    }
+
+    /// The offset and length of the part of the message that belongs to the packet `sequence`.
+    fn part(&self, cx: &Context<impl Host>, sequence: Sequence) -> (u32, u32) {
+        let mtu = cx.attributes.path_mtu.bytes();
+        let offset = psn(sequence).since(psn(self.first)) * mtu;
+        (offset, mtu.min(self.length - offset))
+    }
+}
+
+/// Returns the message's length, if the request can be carried out.
+fn check(cx: &Context<impl Host>, work: &SendRequest) -> Result<u32, Status> {
+    let is_reliable = cx.config.kind != QpKind::Uc;
+    let may_fetch =
+        is_reliable && cx.attributes.max_rd_atomic > 0 && matches!(work.data, Data::Sges(_));
+    let check = |access| cx.memory.check_message(&work.data, access);
+    match work.opcode {
+        SendOpcode::Send(_) | SendOpcode::Write(..) => check(Access::empty()),
+        SendOpcode::SendInvalidate(_) if is_reliable => check(Access::empty()),
+        SendOpcode::Read(_) if may_fetch => check(Access::LOCAL_WRITE),
+        SendOpcode::CompareSwap { .. } | SendOpcode::FetchAdd { .. } if may_fetch => {
+            match check(Access::LOCAL_WRITE)? {
+                ATOMIC_LENGTH => Ok(ATOMIC_LENGTH),
+                _ => Err(Status::LocalLength),
+            }
+        }
+        SendOpcode::Local(_) => Ok(0),
+        _ => Err(Status::LocalQpOperation),
+    }
+}
+
+/// Holds the place of a request that the host could not read.
+fn empty_send(tag: u32) -> SendRequest {
+    SendRequest {
+        tag,
+        opcode: SendOpcode::Send(None),
+        flags: SendFlags::empty(),
+        data: Data::Sges(SgeList::new()),
+        destination: None,
+        remote_srq: Srqn::default(),
+    }
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The unreliable connection service: sends and writes of any length, and no answer.
+//!
+//! A message that loses a packet or breaks a rule is dropped from there on, and nobody is told.
+
+use cnuas_wire::packet::Packet;
+use cnuas_wire::Psn;
+
+use crate::context::{Context, Failed};
+use crate::host::Host;
+use crate::inbound::{Fault, Inbound, Refusal, Scope};
+use crate::request::{psn, Request, Sequence};
+
+#[derive(Default)]
+pub(crate) struct Sender {
+    /// The request that has left the send queue, and has packets to go.
+    current: Option<Request>,
+    next: Sequence,
+}
+
+impl Sender {
+    pub fn start(&mut self, first: Psn) {
+        self.next = first.get().into();
+    }
+
+    pub fn next_psn(&self) -> Psn {
+        psn(self.next)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.current.is_none()
+    }
+
+    /// Sends the next packet. A request completes when its last has left.
+    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+        if self.current.is_none() {
+            let work = cx.next_send();
+            self.current = work.map(|work| Request::new(cx, work, self.next, 0));
+        }
+        let Some(request) = &mut self.current else {
+            return Ok(());
+        };
+        if request.is_local() {
+            request.execute(cx);
+        } else if request.error.is_none() {
+            request.error = request.send(cx, self.next, false).err();
+            self.next += Sequence::from(request.error.is_none());
+        }
+        let outcome = match request.error {
+            Some(status) => Err(request.fail(cx, status)),
+            None if self.next == request.end => cx.complete_send(&request.work, request.length),
+            None => return Ok(()),
+        };
+        self.current = None;
+        outcome
+    }
+
+    /// Gives up the request of a failed queue pair, and returns its tag.
+    pub fn abandon(&mut self) -> Option<u32> {
+        self.current.take().map(|request| request.work.tag)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Receiver {
+    /// The ePSN. It binds only within a message: a first packet may have any PSN.
+    pub expected: Psn,
+    pub inbound: Inbound,
+}
+
+impl Receiver {
+    pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Failed> {
+        self.inbound.notice_peer(cx);
+        let bth = &packet.headers.bth;
+        if bth.opcode.position().starts() {
+            self.inbound.drop_message();
+        } else if bth.psn != self.expected || self.inbound.is_between_messages() {
+            self.inbound.drop_message();
+            cx.counters.drops.out_of_sequence += 1;
+            return Ok(());
+        }
+        self.expected = bth.psn + 1;
+
+        match self.execute(cx, packet) {
+            Ok(()) => return Ok(()),
+            Err(Refusal::NotReady) => cx.counters.drops.no_receive += 1,
+            Err(Refusal::Fatal(fault @ Fault::Local(_))) => {
+                return Err(self.inbound.fail(cx, fault))
+            }
+            Err(Refusal::Fatal(_)) => cx.counters.drops.refused += 1,
+        }
+        self.inbound.drop_message();
+        Ok(())
+    }
+
+    fn execute(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+        self.inbound.check_opcode(cx, packet.headers.bth.opcode)?;
+        let scope = Scope::of(cx, packet)?;
+        self.inbound.store(cx, scope, packet)
+    }
+}
