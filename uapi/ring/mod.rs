@@ -11,12 +11,14 @@
 mod consumer;
 mod geometry;
 mod producer;
+mod queue_id;
 mod shared_queue;
 mod work_queue;
 
 pub use consumer::{Arm, Consumer};
 pub use geometry::Geometry;
 pub use producer::{Entry, Producer};
+pub use queue_id::{QueueId, Side};
 pub use shared_queue::{SharedQueue, Tag};
 pub use work_queue::{PostError, WorkQueue};
 
