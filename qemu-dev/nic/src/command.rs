@@ -19,12 +19,13 @@ impl<B: Bus> Nic<B> {
             }
             abi::CNUAS_CMD_QUERY_PORT => run(request, |()| Ok(self.port_info())),
             abi::CNUAS_CMD_QUERY_ETH_COUNTERS => run(request, |()| Ok(self.ethernet.counters)),
+            abi::CNUAS_CMD_QUERY_RDMA_COUNTERS => run(request, |()| self.rdma_counters()),
 
             abi::CNUAS_CMD_LOAD_PAGES => {
                 let (header, addresses) =
                     request.split_at(request.len().min(size_of::<cnuas_load_pages>()));
                 run(header, |header| {
-                    let number = lists.load(&header, addresses)?;
+                    let number = lists.load(&header, addresses, &self.guest.page_total)?;
                     Ok(cnuas_object {
                         number,
                         reserved: 0,
@@ -58,14 +59,27 @@ impl<B: Bus> Nic<B> {
             }),
             abi::CNUAS_CMD_SET_GID => run(request, |gid| self.set_gid(&gid)),
             abi::CNUAS_CMD_CLEAR_GID => run_on(request, |index| self.clear_gid(index)),
+            abi::CNUAS_CMD_ATTACH_MULTICAST => {
+                run(request, |member| self.attach_multicast(&member))
+            }
+            abi::CNUAS_CMD_DETACH_MULTICAST => {
+                run(request, |member| self.detach_multicast(&member))
+            }
             abi::CNUAS_CMD_CREATE_MR => run(request, |mr| self.create_mr(&mr)),
             abi::CNUAS_CMD_DESTROY_MR => run_on(request, |key| self.destroy_mr(key)),
+            abi::CNUAS_CMD_MODIFY_MR => run(request, |change| self.modify_mr(&change)),
+            abi::CNUAS_CMD_CREATE_KEY => run(request, |key| self.create_key(&key)),
             abi::CNUAS_CMD_CREATE_CQ => run(request, |cq| self.create_cq(&cq)),
             abi::CNUAS_CMD_DESTROY_CQ => run_on(request, |cqn| self.destroy_cq(cqn)),
+            abi::CNUAS_CMD_RESIZE_CQ => run(request, |change| self.resize_cq(&change)),
             abi::CNUAS_CMD_CREATE_QP => run(request, |qp| self.create_qp(&qp)),
             abi::CNUAS_CMD_DESTROY_QP => run_on(request, |qpn| self.destroy_qp(qpn)),
             abi::CNUAS_CMD_MODIFY_QP => run(request, |change| self.modify_qp(&change)),
             abi::CNUAS_CMD_QUERY_QP => run_on(request, |qpn| self.query_qp(qpn)),
+            abi::CNUAS_CMD_CREATE_SRQ => run(request, |srq| self.create_srq(&srq)),
+            abi::CNUAS_CMD_DESTROY_SRQ => run_on(request, |srqn| self.destroy_srq(srqn)),
+            abi::CNUAS_CMD_MODIFY_SRQ => run(request, |limit| self.modify_srq(&limit)),
+            abi::CNUAS_CMD_QUERY_SRQ => run_on(request, |srqn| self.query_srq(srqn)),
             _ => Err(Refusal::Unsupported),
         }
     }

@@ -5,22 +5,27 @@
 use crate::bus::{Bus, BusError};
 use crate::event::Events;
 use crate::limits;
-use crate::rdma::{AddressHandles, CompletionQueue, Queues, RegionPages};
-use crate::ring::Broken;
+use crate::pages::PageTotal;
+use crate::rdma::{wqe, AddressHandles, CompletionQueue, Queues, RegionPages, Srq};
+use crate::ring::{Broken, Inbound};
 use crate::status::{self, Refusal};
 use crate::table::Table;
 use cnuas_transport::{
-    AsyncEvent, BadRequest, Completion, EventKind, Host, MemoryFault, Overrun, ReceiveRequest,
-    SendRequest,
+    AsyncEvent, BadRequest, Completion, EventKind, Host, MemoryFault, Overrun, PageTable,
+    ReceiveRequest, SendRequest, SharedQueue,
 };
 use cnuas_uapi::abi::{self, cnuas_eqe};
-use cnuas_wire::Qpn;
+use cnuas_wire::{Qpn, Srqn, Time};
 
 /// The machine, and the objects in its memory that queue pairs share.
 pub struct Guest<B> {
     pub bus: B,
+    /// The adapter's clock.
+    pub now: Time,
+    pub page_total: PageTotal,
     pub events: Events,
     pub cqs: Table<CompletionQueue, { limits::CQS }>,
+    pub srqs: Table<Srq, { limits::SRQS }>,
     pub address_handles: Option<AddressHandles>,
     /// The queue pairs on which a ring has broken in this turn, and which have yet to fail.
     pub broken: Vec<Qpn>,
@@ -30,8 +35,11 @@ impl<B: Bus> Guest<B> {
     pub fn new(bus: B) -> Self {
         Self {
             bus,
+            now: Time::ZERO,
+            page_total: PageTotal::default(),
             events: Events::default(),
             cqs: Table::default(),
+            srqs: Table::default(),
             address_handles: None,
             broken: Vec::new(),
         }
@@ -76,37 +84,63 @@ impl<B: Bus> Host for Guest<B> {
 
     #[inline]
     fn next_send(&mut self, queues: &mut Queues) -> Option<Result<SendRequest, BadRequest>> {
-        let entry = queues.send.pop_or_ask(&self.bus);
+        let entry = queues.send.as_mut()?.pop_or_ask(&self.bus);
         let (index, wqe) = self.unless_broken(queues, entry)?;
-        Some(queues.send_request(self, index, &wqe))
+        Some(wqe::send_request(
+            self,
+            queues.kind,
+            queues.send.as_ref()?,
+            index,
+            &wqe,
+        ))
     }
 
     #[inline]
     fn next_receive(&mut self, queues: &mut Queues) -> Option<Result<ReceiveRequest, BadRequest>> {
-        let entry = queues.receive.pop(&self.bus);
+        let entry = queues.receive.as_mut()?.pop(&self.bus);
         let (index, wqe) = self.unless_broken(queues, entry)?;
-        Some(queues.receive_request(&self.bus, index, &wqe))
+        Some(wqe::receive_request(
+            &self.bus,
+            queues.receive.as_ref()?,
+            index,
+            &wqe,
+        ))
+    }
+
+    #[inline]
+    fn shared_queue(&mut self, srqn: Srqn) -> Option<SharedQueue> {
+        self.srqs.get(srqn.get()).ok().map(|srq| srq.domains)
+    }
+
+    #[inline]
+    fn next_shared_receive(&mut self, srqn: Srqn) -> Option<Result<ReceiveRequest, BadRequest>> {
+        self.srqs
+            .get(srqn.get())
+            .ok()?
+            .next_receive(&self.bus, &mut self.events)
     }
 
     fn next_receive_to_flush(&mut self, queues: &mut Queues) -> Option<u32> {
-        let entry = queues.receive.pop_or_ask(&self.bus);
+        let entry = queues.receive.as_mut()?.pop_or_ask(&self.bus);
         self.unless_broken(queues, entry).map(|(_, wqe)| wqe.tag)
     }
 
     #[inline]
     fn complete(&mut self, queues: &mut Queues, completion: Completion) -> Result<(), Overrun> {
-        let cqn = if completion.opcode.is_receive() {
-            queues.receive_cqn
-        } else {
-            queues.send_cqn
+        let cqn = match completion.srq {
+            _ if !completion.opcode.is_receive() => queues.send_cqn,
+            Some(srqn) if queues.receive_cqn.is_none() => {
+                self.srqs.get(srqn.get()).ok().and_then(|srq| srq.cqn)
+            }
+            _ => queues.receive_cqn,
         };
-        let cq = self.cqs.get(cqn).map_err(|_| Overrun)?;
-        cq.complete(&self.bus, &mut self.events, &completion)
+        let cq = cqn.and_then(|cqn| self.cqs.get(cqn).ok()).ok_or(Overrun)?;
+        cq.complete(&self.bus, &mut self.events, &completion, self.now)
     }
 
     fn reset(&mut self, queues: &mut Queues) {
-        queues.send.reset();
-        queues.receive.reset();
+        queues.send.iter_mut().for_each(Inbound::reset);
+        queues.receive.iter_mut().for_each(Inbound::reset);
         queues.broken = false;
     }
 
@@ -117,6 +151,8 @@ impl<B: Bus> Host for Guest<B> {
                 EventKind::Fatal => abi::CNUAS_EVENT_QP_FATAL,
                 EventKind::InvalidRequest => abi::CNUAS_EVENT_QP_REQUEST_ERROR,
                 EventKind::AccessViolation => abi::CNUAS_EVENT_QP_ACCESS_ERROR,
+                EventKind::SendQueueDrained => abi::CNUAS_EVENT_SQ_DRAINED,
+                EventKind::LastWqeReached => abi::CNUAS_EVENT_LAST_WQE_REACHED,
             },
             object: event.qpn.get(),
             cookie: queues.cookie,
@@ -138,6 +174,10 @@ impl<B: Bus> Host for Guest<B> {
     fn write(&mut self, pages: &RegionPages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
         let (list, offset) = pages.locate(offset).ok_or(MemoryFault)?;
         list.write(&self.bus, offset, data).map_err(fault)
+    }
+
+    fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<RegionPages, MemoryFault> {
+        RegionPages::load(&self.bus, &self.page_total, table, length).map_err(|_| MemoryFault)
     }
 
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {

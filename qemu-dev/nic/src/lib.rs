@@ -91,6 +91,11 @@ impl<B: Bus> Nic<B> {
         }
     }
 
+    /// Sets the clock that the guest can read. Every other call that is given the time does so too.
+    pub fn set_time(&mut self, now: Time) {
+        self.guest.now = now;
+    }
+
     /// Returns to the state after power-on. The link stays as it is.
     pub fn reset(&mut self) {
         self.config = ConfigSpace::new();
@@ -100,6 +105,7 @@ impl<B: Bus> Nic<B> {
     /// Ends a turn: runs the command that waits and the timers that are due, flushes failed queue
     /// pairs, and raises the interrupts of the whole turn.
     pub fn service(&mut self, now: Time) {
+        self.set_time(now);
         if !self.config.is_bus_master() {
             return;
         }

@@ -14,8 +14,13 @@ pub const PDS: u32 = 16_384 + KERNEL_SHARE;
 pub const REGIONS: u32 = 65_536 + KERNEL_SHARE;
 pub const CQS: u32 = 16_384 + KERNEL_SHARE;
 pub const QPS: u32 = 16_384 + KERNEL_SHARE;
+pub const SRQS: u32 = 4096 + KERNEL_SHARE;
+pub const XRCDS: u32 = 4096;
 pub const AHS: u32 = 32_768;
 pub const GIDS: u16 = 64;
+pub const MULTICAST_GROUPS: u32 = 1024;
+pub const MULTICAST_QPS: u32 = 64;
+pub const FAST_REG_PAGES: u32 = 512;
 pub const WORK_REQUESTS: u32 = 16_384;
 pub const CQES: u32 = 262_144;
 pub const PAGES: usize = 1 << 24;
@@ -31,7 +36,7 @@ pub fn device_info(mac: MacAddr) -> cnuas_device_info {
         env!("CARGO_PKG_VERSION_PATCH"),
     ];
     cnuas_device_info {
-        capabilities: cnuas_uapi::Capabilities::empty().bits(),
+        capabilities: cnuas_uapi::Capabilities::all().bits(),
         max_pages: PAGES as u64,
         firmware_version: version.map(|part| part.parse().unwrap_or_default()),
         mac: mac.0,
@@ -50,5 +55,11 @@ pub fn device_info(mac: MacAddr) -> cnuas_device_info {
         max_inline: word(cnuas_transport::MAX_INLINE),
         max_rd_atomic: cnuas_transport::MAX_RD_ATOMIC.into(),
         max_message: cnuas_transport::MAX_MESSAGE,
+        max_srq: SRQS,
+        max_xrcd: XRCDS,
+        max_multicast_groups: MULTICAST_GROUPS,
+        max_multicast_qps: MULTICAST_QPS,
+        max_fast_reg_pages: FAST_REG_PAGES,
+        reserved: 0,
     }
 }

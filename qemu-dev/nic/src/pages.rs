@@ -16,11 +16,24 @@ use zerocopy::IntoBytes;
 pub struct PageList {
     addresses: Vec<u64>,
     shift: u32,
-    /// How many pages the adapter's lists hold together, this one's included.
-    total: Arc<AtomicUsize>,
+    total: PageTotal,
 }
 
+/// How many pages an adapter's lists hold together. Clones count as one.
+#[derive(Clone, Default)]
+pub struct PageTotal(Arc<AtomicUsize>);
+
 impl PageList {
+    /// Starts an empty list of pages of `1 << shift` bytes.
+    pub fn new(shift: u32, total: &PageTotal) -> Result<Self> {
+        require((12..=30).contains(&shift))?;
+        Ok(Self {
+            addresses: Vec::new(),
+            shift,
+            total: total.clone(),
+        })
+    }
+
     pub fn page_size(&self) -> u64 {
         1 << self.shift
     }
@@ -80,16 +93,16 @@ impl PageList {
         Ok(())
     }
 
-    fn append(&mut self, addresses: &[u64]) -> Result {
+    pub fn append(&mut self, addresses: &[u64]) -> Result {
         require(
             addresses
                 .iter()
                 .all(|address| address % self.page_size() == 0),
         )?;
-        if self.total.load(Relaxed) + addresses.len() > limits::PAGES {
+        if self.total.0.load(Relaxed) + addresses.len() > limits::PAGES {
             return Err(Refusal::NoResources);
         }
-        self.total.fetch_add(addresses.len(), Relaxed);
+        self.total.0.fetch_add(addresses.len(), Relaxed);
         self.addresses.extend(addresses);
         Ok(())
     }
@@ -97,7 +110,7 @@ impl PageList {
 
 impl Drop for PageList {
     fn drop(&mut self) {
-        self.total.fetch_sub(self.addresses.len(), Relaxed);
+        self.total.0.fetch_sub(self.addresses.len(), Relaxed);
     }
 }
 
@@ -106,14 +119,21 @@ impl Drop for PageList {
 pub struct LooseLists {
     lists: HashMap<u32, PageList>,
     last_number: u32,
-    total: Arc<AtomicUsize>,
 }
 
 impl LooseLists {
     /// Runs `LOAD_PAGES`, and returns the list's number. `addresses` is what follows the request.
-    pub fn load(&mut self, request: &cnuas_load_pages, addresses: &[u8]) -> Result<u32> {
+    pub fn load(
+        &mut self,
+        request: &cnuas_load_pages,
+        addresses: &[u8],
+        total: &PageTotal,
+    ) -> Result<u32> {
         let (number, mut list) = match request.list {
-            0 => self.start(request.page_shift)?,
+            0 => (
+                self.free_number()?,
+                PageList::new(request.page_shift, total)?,
+            ),
             number => (number, self.lists.remove(&number).ok_or(Refusal::NoObject)?),
         };
         reserved(&request.reserved)?;
@@ -137,21 +157,14 @@ impl LooseLists {
         Ok(list)
     }
 
-    fn start(&mut self, shift: u32) -> Result<(u32, PageList)> {
-        require((12..=30).contains(&shift))?;
+    fn free_number(&mut self) -> Result<u32> {
         if self.lists.len() >= limits::LOOSE_LISTS {
             return Err(Refusal::NoResources);
         }
         loop {
             self.last_number = self.last_number.checked_add(1).unwrap_or(1);
             if !self.lists.contains_key(&self.last_number) {
-                let total = Arc::clone(&self.total);
-                let list = PageList {
-                    addresses: Vec::new(),
-                    shift,
-                    total,
-                };
-                return Ok((self.last_number, list));
+                return Ok(self.last_number);
             }
         }
     }

@@ -25,6 +25,7 @@ impl<B: Bus> Nic<B> {
     /// Takes a frame from the link. The adapter never waits for its guest: it consumes the frame,
     /// answers it with a NAK, or drops and counts it.
     pub fn receive(&mut self, frame: &Frame, now: Time) {
+        self.set_time(now);
         if self.config.is_bus_master() {
             self.ethernet.counters.port_rx_packets += 1;
             self.ethernet.counters.port_rx_bytes += frame.len() as u64;
@@ -44,6 +45,7 @@ impl<B: Bus> Nic<B> {
     /// Makes the next frame. Call it only when the link has room, so that a packet that is held back
     /// runs no timer. It does a bounded amount of work, so `None` need not mean that all is sent.
     pub fn transmit(&mut self, now: Time) -> Option<Frame> {
+        self.set_time(now);
         if !self.config.is_bus_master() {
             return None;
         }
@@ -84,12 +86,19 @@ impl<B: Bus> Nic<B> {
             .transmit(&self.guest.bus, &mut self.guest.events)
     }
 
-    /// The transport's next packet for the link. Those for this adapter loop back on the way.
+    /// The transport's next packet for the link. Those for this adapter loop back on the way, and
+    /// those for a group go both ways.
     fn next_rdma(&mut self, now: Time) -> Option<Frame> {
         const LOOPBACK_BURST: usize = 16;
         for _ in 0..LOOPBACK_BURST {
             let frame = self.transport.as_mut()?.transmit(&mut self.guest, now)?;
             let (header, _) = EthernetHeader::parse(&frame)?;
+            if header.destination.is_multicast() {
+                self.transport
+                    .as_mut()?
+                    .receive(&mut self.guest, &frame, now);
+                return Some(frame);
+            }
             if header.destination != header.source && header.destination != self.ethernet.mac() {
                 return Some(frame);
             }

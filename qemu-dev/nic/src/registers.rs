@@ -2,8 +2,9 @@
 
 //! The BARs: registers and doorbells.
 //!
-//! Only aligned 32-bit accesses mean anything. Other reads give zeroes, and other writes are ignored.
+//! The clock has 64 bits and all else 32. Other reads give zeroes, and other writes are ignored.
 
+use crate::ring::Inbound;
 use crate::{Bus, Nic};
 use cnuas_uapi::abi;
 use cnuas_wire::Qpn;
@@ -11,13 +12,20 @@ use cnuas_wire::Qpn;
 impl<B: Bus> Nic<B> {
     /// Reads a BAR.
     pub fn read_bar(&self, bar: usize, offset: u64, data: &mut [u8]) {
-        let value = match (u32::try_from(bar), u32::try_from(offset)) {
-            (Ok(abi::CNUAS_BAR_REGISTERS), Ok(register)) => self.read_register(register),
-            _ => 0,
+        data.fill(0);
+        let Ok(offset) = u32::try_from(offset) else {
+            return;
         };
-        match <&mut [u8; 4]>::try_from(&mut *data) {
-            Ok(word) => *word = value.to_le_bytes(),
-            Err(_) => data.fill(0),
+        match (u32::try_from(bar), data.len()) {
+            (Ok(abi::CNUAS_BAR_REGISTERS), 4) => {
+                data.copy_from_slice(&self.read_register(offset).to_le_bytes());
+            }
+            (Ok(abi::CNUAS_BAR_DOORBELLS), 8)
+                if offset % abi::CNUAS_PAGE_SIZE == abi::CNUAS_DOORBELL_CLOCK =>
+            {
+                data.copy_from_slice(&self.guest.now.as_nanos().to_le_bytes());
+            }
+            _ => {}
         }
     }
 
@@ -70,11 +78,11 @@ impl<B: Bus> Nic<B> {
         };
         match doorbell {
             abi::CNUAS_DOORBELL_SEND => {
-                queues.send.doorbell();
+                queues.send.iter_mut().for_each(Inbound::doorbell);
                 transport.ring_send(qpn);
             }
             abi::CNUAS_DOORBELL_RECEIVE => {
-                queues.receive.doorbell();
+                queues.receive.iter_mut().for_each(Inbound::doorbell);
                 transport.ring_receive(qpn);
             }
             _ => {}

@@ -92,16 +92,23 @@ impl<T: Plain> Inbound<T> {
         self.ring.geometry.entries()
     }
 
+    /// Reads the driver's index, and returns how many entries wait.
+    #[inline]
+    pub fn waiting(&mut self, bus: &impl Bus) -> Result<u32, Broken> {
+        let end = self.ring.load(bus, control::DRIVER_INDEX)?;
+        let waiting = end.wrapping_sub(self.next);
+        if waiting > self.entries() {
+            return Err(Broken);
+        }
+        self.end = end;
+        Ok(waiting)
+    }
+
     /// Takes the next entry, and returns its index and a copy of its start.
     #[inline]
     pub fn pop(&mut self, bus: &impl Bus) -> Result<Option<(u32, T)>, Broken> {
-        if self.next == self.end {
-            let end = self.ring.load(bus, control::DRIVER_INDEX)?;
-            match end.wrapping_sub(self.next) {
-                0 => return Ok(None),
-                count if count > self.entries() => return Err(Broken),
-                _ => self.end = end,
-            }
+        if self.next == self.end && self.waiting(bus)? == 0 {
+            return Ok(None);
         }
         let index = self.next;
         let entry = self
@@ -207,13 +214,40 @@ impl<T: Plain> Outbound<T> {
     #[inline]
     pub fn disarm(&mut self, bus: &impl Bus, solicited: bool) -> BusResult<bool> {
         fence(SeqCst);
-        let next = self.ring.load(bus, control::ARM_NEXT)?;
-        let only_solicited = self.ring.load(bus, control::ARM_SOLICITED)?;
+        let [next, only_solicited] = self.arm_words(bus)?;
         let armed = next != self.answered[0] || (solicited && only_solicited != self.answered[1]);
         if armed {
             self.answered = [next, only_solicited];
         }
         Ok(armed)
+    }
+
+    /// Continues in `new`: moves the entries that wait there, and arms it as this ring is armed.
+    pub fn move_to(&mut self, bus: &impl Bus, mut new: Self) -> status::Result {
+        let consumed = self.ring.load(bus, control::DRIVER_INDEX)?;
+        let waiting = self.next.wrapping_sub(consumed);
+        require(waiting <= self.entries().min(new.entries()))?;
+        for index in (0..waiting).map(|age| consumed.wrapping_add(age)) {
+            let offset = self.ring.geometry.offset(index);
+            new.push(bus, &self.ring.pages.fetch(bus, offset as u64)?)?;
+        }
+        // The new ring's words start at zero and only rise, so they differ from this at once.
+        let carry = |word, answered| if word == answered { 0 } else { u32::MAX };
+        let [next, solicited] = self.arm_words(bus)?;
+        new.answered = [
+            carry(next, self.answered[0]),
+            carry(solicited, self.answered[1]),
+        ];
+        *self = new;
+        Ok(())
+    }
+
+    #[inline]
+    fn arm_words(&self, bus: &impl Bus) -> BusResult<[u32; 2]> {
+        Ok([
+            self.ring.load(bus, control::ARM_NEXT)?,
+            self.ring.load(bus, control::ARM_SOLICITED)?,
+        ])
     }
 
     #[inline]

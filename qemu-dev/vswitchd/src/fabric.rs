@@ -47,9 +47,9 @@ impl Fabric {
         }
     }
 
-    pub fn serve(&mut self, poller: &Poller, id: PortId) {
+    pub fn serve(&mut self, poller: &Poller, id: PortId, now: Time) {
         if let Some(port) = self.ports.get_mut(id.index()) {
-            port.serve(poller, &mut self.switch);
+            port.serve(poller, &mut self.switch, now);
         }
     }
 
@@ -60,7 +60,7 @@ impl Fabric {
         // a peer that is merely slow is taken for stalled.
         if self.switch.deadline().is_some_and(|time| time <= now) {
             for port in self.ports.iter_mut().filter(|port| port.mac().is_none()) {
-                port.serve(poller, &mut self.switch);
+                port.serve(poller, &mut self.switch, now);
             }
         }
         self.deliver(poller, now);
@@ -173,7 +173,7 @@ mod tests {
         let mut now = Time::ZERO;
         while fabric.switch.can_receive(PortId(0)) {
             write(&sender, &message).unwrap();
-            fabric.serve(&poller, PortId(0));
+            fabric.serve(&poller, PortId(0), now);
             fabric.turn(&poller, now);
         }
         assert!(!fabric.has_work());

@@ -97,7 +97,7 @@ fn run(options: &Options) -> Result<()> {
         let now = poller.now();
         for &source in &ready {
             match source {
-                Source::Peer(port) => fabric.serve(&poller, port),
+                Source::Peer(port) => fabric.serve(&poller, port, now),
                 Source::PortListener(port) => fabric.accept(&poller, port),
                 Source::Client(client) => management.serve(&poller, client, &mut fabric, now),
                 Source::ManagementListener => management.accept(&poller),

@@ -84,10 +84,10 @@ impl Port {
     }
 
     /// Attends to the peer's socket.
-    pub fn serve(&mut self, poller: &Poller, switch: &mut Switch) {
+    pub fn serve(&mut self, poller: &Poller, switch: &mut Switch, now: Time) {
         match &mut self.peer {
             Some(Peer::Vm(vm)) => {
-                let outcome = vm.serve(poller);
+                let outcome = vm.serve(poller, now);
                 self.end_on_error(poller, switch, outcome);
             }
             Some(Peer::Socket(link)) => {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use cnuas_nic::{Bus, BusError, Nic};
 use cnuas_switch::PortId;
 use cnuas_vfio_user::{Connection, Device, Disconnect, Guest};
-use cnuas_wire::MacAddr;
+use cnuas_wire::{MacAddr, Time};
 use rustix::event::epoll::EventFlags;
 
 use crate::poller::{Poller, Source};
@@ -96,7 +96,8 @@ impl Vm {
     }
 
     /// Handles QEMU's messages. A doorbell only marks its queue; the next turn does the work.
-    pub fn serve(&mut self, poller: &Poller) -> Result<(), Disconnect> {
+    pub fn serve(&mut self, poller: &Poller, now: Time) -> Result<(), Disconnect> {
+        self.nic_mut().set_time(now);
         let was_blocked = self.connection.is_blocked();
         self.connection.serve(&mut self.function)?;
         let events = match (was_blocked, self.connection.is_blocked()) {

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Addresses: the port's GIDs, address vectors, and the kernel's table of address handles.
+//! Addresses: the port's GIDs and groups, address vectors, and the kernel's table of address handles.
 
+use super::qp::decode_qpn;
 use crate::pages::{LooseLists, PageList};
 use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
@@ -79,6 +80,20 @@ impl<B: Bus> Nic<B> {
 
     pub(crate) fn clear_gid(&mut self, index: u32) -> Result {
         Ok(self.transport()?.clear_gid(gid_index(index)?)?)
+    }
+
+    pub(crate) fn attach_multicast(&mut self, member: &abi::cnuas_multicast) -> Result {
+        reserved(&member.reserved)?;
+        Ok(self
+            .transport()?
+            .attach_multicast(decode_qpn(member.qpn)?, Gid(member.gid))?)
+    }
+
+    pub(crate) fn detach_multicast(&mut self, member: &abi::cnuas_multicast) -> Result {
+        reserved(&member.reserved)?;
+        Ok(self
+            .transport()?
+            .detach_multicast(decode_qpn(member.qpn)?, Gid(member.gid))?)
     }
 }
 

@@ -49,6 +49,7 @@ pub fn decode(mask: u32, new: &cnuas_qp_attributes) -> Result<QpChanges> {
         timeout: mask.take(abi::CNUAS_ATTR_TIMEOUT, new.timeout),
         retry_count: mask.take(abi::CNUAS_ATTR_RETRY_COUNT, new.retry_count),
         rnr_retry: mask.take(abi::CNUAS_ATTR_RNR_RETRY, new.rnr_retry),
+        sqd_notify: mask.take(abi::CNUAS_ATTR_SQD_NOTIFY, new.sqd_notify != 0),
     };
     reserved(&mask.0)?;
     reserved(&new.reserved)?;
@@ -74,7 +75,9 @@ pub fn encode(attributes: &QpAttributes) -> cnuas_qp_attributes {
         min_rnr_timer: attributes.min_rnr_timer,
         max_rd_atomic: attributes.max_rd_atomic,
         max_dest_rd_atomic: attributes.max_dest_rd_atomic,
-        reserved: [0; 7],
+        sqd_notify: attributes.sqd_notify.into(),
+        sq_draining: attributes.sq_draining.into(),
+        reserved: [0; 5],
         vector: encode_vector(&attributes.address),
     }
 }
@@ -93,6 +96,7 @@ fn decode_state(state: u32) -> Result<QpState> {
         abi::CNUAS_QPS_RTR => QpState::ReadyToReceive,
         abi::CNUAS_QPS_RTS => QpState::ReadyToSend,
         abi::CNUAS_QPS_SQD => QpState::SendQueueDrain,
+        abi::CNUAS_QPS_SQE => QpState::SendQueueError,
         abi::CNUAS_QPS_ERROR => QpState::Error,
         _ => return Err(Refusal::Invalid),
     })
@@ -105,6 +109,7 @@ fn encode_state(state: QpState) -> u32 {
         QpState::ReadyToReceive => abi::CNUAS_QPS_RTR,
         QpState::ReadyToSend => abi::CNUAS_QPS_RTS,
         QpState::SendQueueDrain => abi::CNUAS_QPS_SQD,
+        QpState::SendQueueError => abi::CNUAS_QPS_SQE,
         QpState::Error => abi::CNUAS_QPS_ERROR,
     }
 }

@@ -9,7 +9,7 @@ use crate::{limits, Bus, Nic};
 use cnuas_transport::{Completion, CompletionOpcode, Overrun, Status};
 use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
 use cnuas_uapi::CqeFlags;
-use cnuas_wire::roce::Network;
+use cnuas_wire::{roce::Network, Time};
 
 pub struct CompletionQueue {
     ring: Outbound<cnuas_cqe>,
@@ -29,11 +29,12 @@ impl CompletionQueue {
         bus: &impl Bus,
         events: &mut Events,
         completion: &Completion,
+        now: Time,
     ) -> Result<(), Overrun> {
         if self.failed {
             return Err(Overrun);
         }
-        if self.ring.push(bus, &encode(completion)) != Ok(true) {
+        if self.ring.push(bus, &encode(completion, now)) != Ok(true) {
             self.failed = true;
             events.report(
                 bus,
@@ -73,6 +74,16 @@ impl<B: Bus> Nic<B> {
         self.guest.cqs.insert(request.cqn, cq)
     }
 
+    pub(crate) fn resize_cq(&mut self, request: &abi::cnuas_resize_cq) -> status::Result {
+        let ring = Outbound::new(&mut self.lists, &request.ring, limits::CQES)?;
+        status::reserved(&request.reserved)?;
+        self.guest
+            .cqs
+            .get(request.cqn)?
+            .ring
+            .move_to(&self.guest.bus, ring)
+    }
+
     pub(crate) fn destroy_cq(&mut self, cqn: u32) -> status::Result {
         if self.guest.cqs.get(cqn)?.users != 0 {
             return Err(Refusal::InUse);
@@ -82,7 +93,7 @@ impl<B: Bus> Nic<B> {
 }
 
 #[inline]
-fn encode(completion: &Completion) -> cnuas_cqe {
+fn encode(completion: &Completion, now: Time) -> cnuas_cqe {
     let mut flags = CqeFlags::empty();
     let mut cqe = cnuas_cqe {
         qpn: completion.qpn.get(),
@@ -90,11 +101,20 @@ fn encode(completion: &Completion) -> cnuas_cqe {
         opcode: encode_opcode(completion.opcode),
         status: encode_status(completion.status),
         byte_length: completion.length,
+        timestamp: now.as_nanos(),
         ..cnuas_cqe::default()
     };
     if let Some(immediate) = completion.immediate {
         flags |= CqeFlags::WITH_IMM;
         cqe.immediate = u32::from_ne_bytes(immediate);
+    }
+    if let Some(key) = completion.invalidated {
+        flags |= CqeFlags::WITH_INV;
+        cqe.immediate = key.0;
+    }
+    if let Some(srqn) = completion.srq {
+        flags |= CqeFlags::SRQ;
+        cqe.srqn = srqn.get();
     }
     if let Some(source) = completion.source {
         flags |= CqeFlags::GRH;
@@ -120,6 +140,11 @@ fn encode_opcode(opcode: CompletionOpcode) -> u32 {
         CompletionOpcode::Send => abi::CNUAS_WC_SEND,
         CompletionOpcode::Write => abi::CNUAS_WC_RDMA_WRITE,
         CompletionOpcode::Read => abi::CNUAS_WC_RDMA_READ,
+        CompletionOpcode::CompareSwap => abi::CNUAS_WC_COMPARE_SWAP,
+        CompletionOpcode::FetchAdd => abi::CNUAS_WC_FETCH_ADD,
+        CompletionOpcode::Bind => abi::CNUAS_WC_BIND_MW,
+        CompletionOpcode::LocalInvalidate => abi::CNUAS_WC_LOCAL_INV,
+        CompletionOpcode::FastRegister => abi::CNUAS_WC_FAST_REG,
         CompletionOpcode::Receive => abi::CNUAS_WC_RECV,
         CompletionOpcode::ReceiveWrite => abi::CNUAS_WC_RECV_RDMA_WITH_IMM,
     }
@@ -132,6 +157,7 @@ fn encode_status(status: Status) -> u32 {
         Status::LocalQpOperation => abi::CNUAS_WC_LOC_QP_OP_ERR,
         Status::LocalProtection => abi::CNUAS_WC_LOC_PROT_ERR,
         Status::Flushed => abi::CNUAS_WC_WR_FLUSH_ERR,
+        Status::MemoryManagement => abi::CNUAS_WC_MW_BIND_ERR,
         Status::BadResponse => abi::CNUAS_WC_BAD_RESP_ERR,
         Status::LocalAccess => abi::CNUAS_WC_LOC_ACCESS_ERR,
         Status::RemoteInvalidRequest => abi::CNUAS_WC_REM_INV_REQ_ERR,

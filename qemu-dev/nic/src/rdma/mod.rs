@@ -5,15 +5,18 @@
 
 mod address;
 mod attributes;
+mod counters;
 mod cq;
 mod qp;
 mod region;
-mod wqe;
+mod srq;
+pub mod wqe;
 
 pub use address::AddressHandles;
 pub use cq::CompletionQueue;
 pub use qp::Queues;
 pub use region::RegionPages;
+pub use srq::Srq;
 
 use crate::guest::Guest;
 use crate::status::{Refusal, Result};
@@ -32,7 +35,7 @@ impl From<Error> for Refusal {
             Error::Invalid => Self::Invalid,
             Error::InUse => Self::InUse,
             Error::NotFound => Self::NoObject,
-            Error::Unsupported => Self::Unsupported,
+            Error::NoResources => Self::NoResources,
         }
     }
 }
@@ -48,6 +51,8 @@ impl<B: Bus> Nic<B> {
             queue_pairs: limits::QPS,
             regions: limits::REGIONS,
             gids: limits::GIDS,
+            multicast_groups: limits::MULTICAST_GROUPS,
+            multicast_qps: limits::MULTICAST_QPS,
             dma_key: Key(abi::CNUAS_DMA_KEY),
         }));
         self.update_active_mtu();
@@ -58,6 +63,7 @@ impl<B: Bus> Nic<B> {
         self.transport = None;
         self.guest.address_handles = None;
         self.guest.cqs = Table::default();
+        self.guest.srqs = Table::default();
         self.guest.broken.clear();
     }
 

@@ -2,13 +2,15 @@
 
 //! The life of a queue pair.
 
-use super::{attributes, region::decode_pd};
+use super::{attributes, region::decode_pd, srq::decode_xrcd};
+use crate::pages::LooseLists;
 use crate::ring::Inbound;
 use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
 use cnuas_transport::{QpChanges, QpConfig, QpKind, QpState};
-use cnuas_uapi::abi::{self, cnuas_create_qp, cnuas_modify_qp, cnuas_qp_attributes};
-use cnuas_wire::Qpn;
+use cnuas_uapi::abi::{self, cnuas_create_qp, cnuas_modify_qp, cnuas_qp_attributes, cnuas_ring};
+use cnuas_uapi::Plain;
+use cnuas_wire::{Qpn, Srqn};
 
 /// The adapter's part of a queue pair. The transport has the rest.
 pub struct Queues {
@@ -17,44 +19,72 @@ pub struct Queues {
     /// The context whose doorbell page moves it.
     pub context: u32,
     pub cookie: u64,
-    pub send: Inbound<abi::cnuas_send_wqe>,
-    pub receive: Inbound<abi::cnuas_receive_wqe>,
-    pub send_cqn: u32,
-    pub receive_cqn: u32,
+    pub send: Option<Inbound<abi::cnuas_send_wqe>>,
+    pub receive: Option<Inbound<abi::cnuas_receive_wqe>>,
+    pub send_cqn: Option<u32>,
+    pub receive_cqn: Option<u32>,
+    pub srq: Option<Srqn>,
     /// A ring has broken since the last reset, and the driver has been told.
     pub broken: bool,
 }
 
+/// The objects that must outlive a queue pair.
+#[derive(Clone, Copy)]
+struct Uses {
+    cqns: [Option<u32>; 2],
+    srq: Option<Srqn>,
+}
+
+impl Queues {
+    fn uses(&self) -> Uses {
+        Uses {
+            cqns: [self.send_cqn, self.receive_cqn],
+            srq: self.srq,
+        }
+    }
+}
+
 impl<B: Bus> Nic<B> {
     pub(crate) fn create_qp(&mut self, qp: &cnuas_create_qp) -> Result {
-        let send = Inbound::new(&mut self.lists, &qp.send, limits::WORK_REQUESTS);
-        let receive = Inbound::new(&mut self.lists, &qp.receive, limits::WORK_REQUESTS);
-        let config = decode_config(qp)?;
+        let send = optional_ring(&mut self.lists, &qp.send);
+        let receive = optional_ring(&mut self.lists, &qp.receive);
+        let (send, receive, config) = (send?, receive?, decode_config(qp)?);
+        require(send.is_some() == config.kind.has_send_queue())?;
+        require(receive.is_some() == config.has_receive_queue())?;
+        require(qp.context < limits::CONTEXTS)?;
         let queues = Queues {
             qpn: decode_qpn(qp.qpn)?,
             kind: config.kind,
             context: qp.context,
             cookie: qp.cookie,
-            send: send?,
-            receive: receive?,
-            send_cqn: qp.send_cqn,
-            receive_cqn: qp.receive_cqn,
+            send_cqn: send.is_some().then_some(qp.send_cqn),
+            receive_cqn: (receive.is_some() || config.srq.is_some()).then_some(qp.receive_cqn),
+            send,
+            receive,
+            srq: config.srq,
             broken: false,
         };
-        require(qp.context < limits::CONTEXTS)?;
-        self.guest.cqs.get(qp.send_cqn)?;
-        self.guest.cqs.get(qp.receive_cqn)?;
-
+        let uses = queues.uses();
+        self.count_users(uses, |_| {})?;
         self.transport()?.create_qp(queues.qpn, config, queues)?;
-        self.guest.cqs.get(qp.send_cqn)?.users += 1;
-        self.guest.cqs.get(qp.receive_cqn)?.users += 1;
-        Ok(())
+        self.count_users(uses, |users| *users += 1)
     }
 
     pub(crate) fn destroy_qp(&mut self, qpn: u32) -> Result {
         let queues = self.transport()?.destroy_qp(decode_qpn(qpn)?)?;
-        self.guest.cqs.get(queues.send_cqn)?.users -= 1;
-        self.guest.cqs.get(queues.receive_cqn)?.users -= 1;
+        self.count_users(queues.uses(), |users| *users -= 1)
+    }
+
+    /// Calls `count` for each object that a queue pair uses. Fails if one is missing or unfit.
+    fn count_users(&mut self, uses: Uses, count: impl Fn(&mut u32)) -> Result {
+        for cqn in uses.cqns.into_iter().flatten() {
+            count(&mut self.guest.cqs.get(cqn)?.users);
+        }
+        if let Some(srqn) = uses.srq {
+            let srq = self.guest.srqs.get(srqn.get())?;
+            require(srq.domains.xrcd.is_none())?;
+            count(&mut srq.users);
+        }
         Ok(())
     }
 
@@ -89,24 +119,42 @@ impl<B: Bus> Nic<B> {
     }
 }
 
-fn decode_qpn(number: u32) -> Result<Qpn> {
+/// A work queue, unless the request leaves it out.
+fn optional_ring<T: Plain>(
+    lists: &mut LooseLists,
+    ring: &cnuas_ring,
+) -> Result<Option<Inbound<T>>> {
+    let is_given = *ring != cnuas_ring::default();
+    is_given
+        .then(|| Inbound::new(lists, ring, limits::WORK_REQUESTS))
+        .transpose()
+}
+
+pub fn decode_qpn(number: u32) -> Result<Qpn> {
     require(number < limits::QPS).map(|()| Qpn::new(number))
 }
 
 fn decode_config(qp: &cnuas_create_qp) -> Result<QpConfig> {
-    reserved(&[
-        qp.reserved,
-        qp.flags & !(abi::CNUAS_QP_PRIVILEGED | abi::CNUAS_QP_SIGNAL_ALL),
-    ])?;
+    let known = abi::CNUAS_QP_PRIVILEGED | abi::CNUAS_QP_SIGNAL_ALL | abi::CNUAS_QP_SRQ;
+    reserved(&[qp.reserved, qp.flags & !known])?;
+    let has = |flag| qp.flags & flag != 0;
+    require(!has(abi::CNUAS_QP_SRQ) || qp.srqn < limits::SRQS)?;
+    let kind = match qp.service {
+        abi::CNUAS_QP_GSI => QpKind::Gsi,
+        abi::CNUAS_QP_RC => QpKind::Rc,
+        abi::CNUAS_QP_UC => QpKind::Uc,
+        abi::CNUAS_QP_UD => QpKind::Ud,
+        abi::CNUAS_QP_XRC_INITIATOR => QpKind::XrcInitiator,
+        abi::CNUAS_QP_XRC_TARGET => QpKind::XrcTarget,
+        _ => return Err(Refusal::Unsupported),
+    };
+    let is_target = kind == QpKind::XrcTarget;
     Ok(QpConfig {
-        kind: match qp.service {
-            abi::CNUAS_QP_GSI => QpKind::Gsi,
-            abi::CNUAS_QP_RC => QpKind::Rc,
-            abi::CNUAS_QP_UD => QpKind::Ud,
-            _ => return Err(Refusal::Unsupported),
-        },
-        pd: decode_pd(qp.pd)?,
-        signal_all: qp.flags & abi::CNUAS_QP_SIGNAL_ALL != 0,
-        privileged: qp.flags & abi::CNUAS_QP_PRIVILEGED != 0,
+        kind,
+        pd: decode_pd(if is_target { 0 } else { qp.pd })?,
+        signal_all: has(abi::CNUAS_QP_SIGNAL_ALL),
+        privileged: has(abi::CNUAS_QP_PRIVILEGED),
+        srq: has(abi::CNUAS_QP_SRQ).then_some(Srqn::new(qp.srqn)),
+        xrcd: is_target.then(|| decode_xrcd(qp.xrcd)).transpose()?,
     })
 }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory regions.
+//! Memory regions and windows.
 
-use crate::pages::PageList;
-use crate::status::{require, Refusal, Result};
+use crate::pages::{LooseLists, PageList, PageTotal};
+use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
-use cnuas_transport::{Access, Pd, Region};
+use cnuas_transport::{Access, KeyKind, PageTable, Pd, Region, Translation};
 use cnuas_uapi::abi::{self, cnuas_create_mr};
 use cnuas_wire::Key;
+use zerocopy::IntoBytes;
 
 // The transport numbers the rights as the verbs do, and so as ABI 1 does.
 const _: () = assert!(
@@ -15,6 +16,8 @@ const _: () = assert!(
         && Access::REMOTE_WRITE.bits() == abi::CNUAS_ACCESS_REMOTE_WRITE
         && Access::REMOTE_READ.bits() == abi::CNUAS_ACCESS_REMOTE_READ
         && Access::REMOTE_ATOMIC.bits() == abi::CNUAS_ACCESS_REMOTE_ATOMIC
+        && Access::MW_BIND.bits() == abi::CNUAS_ACCESS_MW_BIND
+        && Access::ZERO_BASED.bits() == abi::CNUAS_ACCESS_ZERO_BASED
 );
 
 pub fn decode_access(bits: u32) -> Result<Access> {
@@ -32,6 +35,30 @@ pub struct RegionPages {
 }
 
 impl RegionPages {
+    fn new(list: Option<PageList>, start: u64, length: u64) -> Result<Self> {
+        let room = list
+            .as_ref()
+            .map_or(Some(0), |list| list.size().checked_sub(start));
+        require(room.is_some_and(|room| length <= room))?;
+        Ok(Self { list, start })
+    }
+
+    /// Takes the list that a command names.
+    fn take(lists: &mut LooseLists, mr: &cnuas_create_mr) -> Result<Self> {
+        let list = (mr.list != 0).then(|| lists.take(mr.list)).transpose()?;
+        Self::new(list, mr.offset, mr.length)
+    }
+
+    /// Copies the pages of a fast registration.
+    pub fn load(bus: &impl Bus, total: &PageTotal, table: &PageTable, length: u64) -> Result<Self> {
+        require(table.count <= limits::FAST_REG_PAGES)?;
+        let mut addresses = vec![0u64; table.count as usize];
+        bus.read(table.address, addresses.as_mut_bytes())?;
+        let mut list = PageList::new(table.page_shift, total)?;
+        list.append(&addresses)?;
+        Self::new(Some(list), table.offset.into(), length)
+    }
+
     /// Turns an offset in the region into one in its page list.
     #[inline]
     pub fn locate(&self, offset: u64) -> Option<(&PageList, u64)> {
@@ -41,29 +68,53 @@ impl RegionPages {
 
 impl<B: Bus> Nic<B> {
     pub(crate) fn create_mr(&mut self, mr: &cnuas_create_mr) -> Result {
-        let list = (mr.list != 0)
-            .then(|| self.lists.take(mr.list))
-            .transpose()?;
-        let room = list
-            .as_ref()
-            .map_or(Some(0), |list| list.size().checked_sub(mr.offset));
-        require(room.is_some_and(|room| mr.length <= room))?;
-        require(mr.key >> abi::CNUAS_KEY_TAG_BITS != 0)?;
         let region = Region {
+            pages: RegionPages::take(&mut self.lists, mr)?,
             pd: decode_pd(mr.pd)?,
             access: decode_access(mr.access)?,
             iova: mr.iova,
             length: mr.length,
-            pages: RegionPages {
-                list,
-                start: mr.offset,
-            },
         };
-        Ok(self.transport()?.register(Key(mr.key), region)?)
+        Ok(self.transport()?.register(new_key(mr.key)?, region)?)
+    }
+
+    pub(crate) fn modify_mr(&mut self, request: &abi::cnuas_modify_mr) -> Result {
+        let mr = &request.region;
+        let pages = RegionPages::take(&mut self.lists, mr);
+        reserved(&[request.reserved, request.flags & !abi::CNUAS_MR_TRANSLATION])?;
+        let translation = match request.flags & abi::CNUAS_MR_TRANSLATION {
+            0 => None,
+            _ => Some(Translation {
+                iova: mr.iova,
+                length: mr.length,
+                pages: pages?,
+            }),
+        };
+        let (pd, access) = (decode_pd(mr.pd)?, decode_access(mr.access)?);
+        Ok(self
+            .transport()?
+            .modify_region(Key(mr.key), pd, access, translation)?)
+    }
+
+    pub(crate) fn create_key(&mut self, request: &abi::cnuas_create_key) -> Result {
+        reserved(&request.reserved)?;
+        let kind = match request.kind {
+            abi::CNUAS_KEY_FAST_REGION => KeyKind::FastRegion,
+            abi::CNUAS_KEY_WINDOW_1 => KeyKind::Window1,
+            abi::CNUAS_KEY_WINDOW_2 => KeyKind::Window2,
+            _ => return Err(Refusal::Unsupported),
+        };
+        Ok(self
+            .transport()?
+            .create_key(new_key(request.key)?, decode_pd(request.pd)?, kind)?)
     }
 
     pub(crate) fn destroy_mr(&mut self, key: u32) -> Result {
-        self.transport()?.deregister(Key(key))?;
-        Ok(())
+        Ok(self.transport()?.deregister(Key(key))?)
     }
+}
+
+/// Index zero is left to the DMA key.
+fn new_key(key: u32) -> Result<Key> {
+    require(key >> abi::CNUAS_KEY_TAG_BITS != 0).map(|()| Key(key))
 }

@@ -2,78 +2,49 @@
 
 //! Work requests: each part of an entry is copied once, and the copy is checked.
 
-use super::Queues;
 use crate::guest::Guest;
 use crate::ring::Inbound;
 use crate::Bus;
 use cnuas_transport::{
-    BadRequest, Data, Destination, InlineData, QpKind, ReceiveRequest, Remote, SendFlags,
-    SendOpcode, SendRequest, Sge, SgeList, Status, MAX_INLINE, MAX_SGES,
+    Access, BadRequest, Bind, Data, Destination, FastRegistration, InlineData, KeyOperation,
+    PageTable, QpKind, ReceiveRequest, Remote, SendFlags, SendOpcode, SendRequest, Sge, SgeList,
+    Status, MAX_INLINE, MAX_SGES,
 };
 use cnuas_uapi::abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_sge};
 use cnuas_uapi::{Plain, SendFlags as WqeFlags};
-use cnuas_wire::{Key, Qkey, Qpn};
+use cnuas_wire::{Key, Qkey, Qpn, Srqn};
 use zerocopy::IntoBytes;
 
-impl Queues {
-    /// Reads the rest of the send queue's entry `index`, which starts with `wqe`.
-    #[inline]
-    pub fn send_request(
-        &self,
-        guest: &Guest<impl Bus>,
-        index: u32,
-        wqe: &cnuas_send_wqe,
-    ) -> Result<SendRequest, BadRequest> {
-        self.decode_send(guest, index, wqe).ok_or(malformed(index))
-    }
+/// Reads the rest of a send queue's entry `index`, which starts with `wqe`.
+#[inline]
+pub fn send_request(
+    guest: &Guest<impl Bus>,
+    kind: QpKind,
+    ring: &Inbound<cnuas_send_wqe>,
+    index: u32,
+    wqe: &cnuas_send_wqe,
+) -> Result<SendRequest, BadRequest> {
+    let payload = Payload {
+        bus: &guest.bus,
+        ring,
+        index,
+    };
+    decode_send(guest, kind, &payload, wqe).ok_or(malformed(index))
+}
 
-    /// Reads the rest of the receive queue's entry `index`, which starts with `wqe`.
-    #[inline]
-    pub fn receive_request(
-        &self,
-        bus: &impl Bus,
-        index: u32,
-        wqe: &cnuas_receive_wqe,
-    ) -> Result<ReceiveRequest, BadRequest> {
-        let sges = read_sges(&self.receive, bus, index, wqe.num_sge);
-        let sges = sges
-            .filter(|_| wqe.reserved == [0; 5])
-            .ok_or(malformed(wqe.tag))?;
-        Ok(ReceiveRequest { tag: wqe.tag, sges })
-    }
-
-    #[inline]
-    fn decode_send(
-        &self,
-        guest: &Guest<impl Bus>,
-        index: u32,
-        wqe: &cnuas_send_wqe,
-    ) -> Option<SendRequest> {
-        let given = WqeFlags::from_bits(wqe.flags).filter(|_| wqe.reserved == [0; 3])?;
-        let mut flags = SendFlags::empty();
-        flags.set(SendFlags::FENCE, given.contains(WqeFlags::FENCE));
-        flags.set(SendFlags::SIGNALED, given.contains(WqeFlags::SIGNALED));
-        flags.set(SendFlags::SOLICITED, given.contains(WqeFlags::SOLICITED));
-        Some(SendRequest {
-            tag: index,
-            opcode: decode_opcode(wqe)?,
-            flags,
-            data: if given.contains(WqeFlags::INLINE) {
-                Data::Inline(read_inline(
-                    &self.send,
-                    &guest.bus,
-                    index,
-                    wqe.inline_length,
-                )?)
-            } else {
-                Data::Sges(read_sges(&self.send, &guest.bus, index, wqe.num_sge)?)
-            },
-            destination: match self.kind {
-                QpKind::Rc => None,
-                QpKind::Ud | QpKind::Gsi => Some(read_destination(guest, wqe)?),
-            },
-        })
-    }
+/// Reads the rest of a receive queue's entry `index`, which starts with `wqe`.
+#[inline]
+pub fn receive_request(
+    bus: &impl Bus,
+    ring: &Inbound<cnuas_receive_wqe>,
+    index: u32,
+    wqe: &cnuas_receive_wqe,
+) -> Result<ReceiveRequest, BadRequest> {
+    let sges = Payload { bus, ring, index }.sges(wqe.num_sge);
+    let sges = sges
+        .filter(|_| wqe.reserved == [0; 5])
+        .ok_or(malformed(wqe.tag))?;
+    Ok(ReceiveRequest { tag: wqe.tag, sges })
 }
 
 fn malformed(tag: u32) -> BadRequest {
@@ -83,52 +54,132 @@ fn malformed(tag: u32) -> BadRequest {
     }
 }
 
+/// What follows the header `H` of an entry.
+struct Payload<'a, B, H> {
+    bus: &'a B,
+    ring: &'a Inbound<H>,
+    index: u32,
+}
+
+impl<B: Bus, H: Plain> Payload<'_, B, H> {
+    #[inline]
+    fn sges(&self, count: u16) -> Option<SgeList> {
+        let mut sges = [cnuas_sge::default(); MAX_SGES];
+        let sges = sges.get_mut(..count.into())?;
+        self.read(sges.as_mut_bytes())?;
+        let decode = |sge: &cnuas_sge| Sge {
+            address: sge.address,
+            length: sge.length,
+            key: Key(sge.lkey),
+        };
+        Some(sges.iter().map(decode).collect())
+    }
+
+    #[inline]
+    fn inline(&self, length: u16) -> Option<InlineData> {
+        let mut data = InlineData::from([0; MAX_INLINE]);
+        self.read(data.get_mut(..length.into())?)?;
+        data.truncate(length.into());
+        Some(data)
+    }
+
+    fn segment<T: Plain>(&self) -> Option<T> {
+        let mut segment = T::new_zeroed();
+        self.read(segment.as_mut_bytes()).map(|()| segment)
+    }
+
+    #[inline]
+    fn read(&self, bytes: &mut [u8]) -> Option<()> {
+        self.ring.read_payload(self.bus, self.index, bytes)
+    }
+}
+
 #[inline]
-fn decode_opcode(wqe: &cnuas_send_wqe) -> Option<SendOpcode> {
+fn decode_send<B: Bus>(
+    guest: &Guest<B>,
+    kind: QpKind,
+    payload: &Payload<B, cnuas_send_wqe>,
+    wqe: &cnuas_send_wqe,
+) -> Option<SendRequest> {
+    let given = WqeFlags::from_bits(wqe.flags).filter(|_| wqe.reserved == [0; 3])?;
+    let mut flags = SendFlags::empty();
+    flags.set(SendFlags::FENCE, given.contains(WqeFlags::FENCE));
+    flags.set(SendFlags::SIGNALED, given.contains(WqeFlags::SIGNALED));
+    flags.set(SendFlags::SOLICITED, given.contains(WqeFlags::SOLICITED));
+    Some(SendRequest {
+        tag: payload.index,
+        opcode: decode_opcode(payload, wqe)?,
+        flags,
+        data: if given.contains(WqeFlags::INLINE) {
+            Data::Inline(payload.inline(wqe.inline_length)?)
+        } else {
+            Data::Sges(payload.sges(wqe.num_sge)?)
+        },
+        destination: match kind {
+            QpKind::Ud | QpKind::Gsi => Some(read_destination(guest, wqe)?),
+            _ => None,
+        },
+        remote_srq: Srqn::new(wqe.remote_qpn),
+    })
+}
+
+#[inline]
+fn decode_opcode(
+    payload: &Payload<impl Bus, cnuas_send_wqe>,
+    wqe: &cnuas_send_wqe,
+) -> Option<SendOpcode> {
     let remote = Remote {
         address: wqe.remote_address,
         key: Key(wqe.rkey),
     };
-    let immediate = Some(wqe.immediate.to_ne_bytes());
+    let (immediate, invalidated) = (Some(wqe.immediate.to_ne_bytes()), Key(wqe.immediate));
     Some(match wqe.opcode {
         abi::CNUAS_WR_RDMA_WRITE => SendOpcode::Write(remote, None),
         abi::CNUAS_WR_RDMA_WRITE_WITH_IMM => SendOpcode::Write(remote, immediate),
         abi::CNUAS_WR_SEND => SendOpcode::Send(None),
         abi::CNUAS_WR_SEND_WITH_IMM => SendOpcode::Send(immediate),
+        abi::CNUAS_WR_SEND_WITH_INV => SendOpcode::SendInvalidate(invalidated),
         abi::CNUAS_WR_RDMA_READ => SendOpcode::Read(remote),
+        abi::CNUAS_WR_COMPARE_SWAP => SendOpcode::CompareSwap {
+            remote,
+            compare: wqe.compare,
+            swap: wqe.swap_add,
+        },
+        abi::CNUAS_WR_FETCH_ADD => SendOpcode::FetchAdd {
+            remote,
+            add: wqe.swap_add,
+        },
+        abi::CNUAS_WR_LOCAL_INV => SendOpcode::Local(KeyOperation::Invalidate(invalidated)),
+        abi::CNUAS_WR_BIND_MW => SendOpcode::Local(decode_bind(&payload.segment()?)?),
+        abi::CNUAS_WR_FAST_REG => SendOpcode::Local(decode_fast_reg(remote, &payload.segment()?)?),
         _ => return None,
     })
 }
 
-#[inline]
-fn read_sges<T: Plain>(
-    ring: &Inbound<T>,
-    bus: &impl Bus,
-    index: u32,
-    count: u16,
-) -> Option<SgeList> {
-    let mut sges = [cnuas_sge::default(); MAX_SGES];
-    let sges = sges.get_mut(..count.into())?;
-    ring.read_payload(bus, index, sges.as_mut_bytes())?;
-    let decode = |sge: &cnuas_sge| Sge {
-        address: sge.address,
-        length: sge.length,
-        key: Key(sge.lkey),
-    };
-    Some(sges.iter().map(decode).collect())
+fn decode_bind(segment: &abi::cnuas_bind_segment) -> Option<KeyOperation> {
+    Some(KeyOperation::Bind(Bind {
+        window: Key(segment.window_key),
+        new_key: Key(segment.new_key),
+        region: Key(segment.region_key),
+        address: segment.address,
+        length: segment.length,
+        access: Access::from_bits(segment.access)?,
+    }))
 }
 
-#[inline]
-fn read_inline(
-    ring: &Inbound<cnuas_send_wqe>,
-    bus: &impl Bus,
-    index: u32,
-    length: u16,
-) -> Option<InlineData> {
-    let mut data = InlineData::from([0; MAX_INLINE]);
-    ring.read_payload(bus, index, data.get_mut(..length.into())?)?;
-    data.truncate(length.into());
-    Some(data)
+fn decode_fast_reg(start: Remote, segment: &abi::cnuas_fast_reg_segment) -> Option<KeyOperation> {
+    Some(KeyOperation::FastRegister(FastRegistration {
+        key: start.key,
+        access: Access::from_bits(segment.access)?,
+        iova: start.address,
+        length: segment.length,
+        pages: PageTable {
+            address: segment.pages,
+            count: segment.count,
+            page_shift: segment.page_shift,
+            offset: segment.offset,
+        },
+    }))
 }
 
 fn read_destination(guest: &Guest<impl Bus>, wqe: &cnuas_send_wqe) -> Option<Destination> {

@@ -27,7 +27,7 @@ fn every_command_gets_an_answer() {
             let list = verbs.driver.load_pages(0, &[u64::MAX << 12]).unwrap();
             let field = |rng: &mut Rng| if rng.u8(..8) == 0 { list } else { word(rng) };
             let request: Vec<u32> = (0..rng.usize(..24)).map(|_| field(rng)).collect();
-            let opcode = (rng.u32(..7) << 4) | rng.u32(..4);
+            let opcode = (rng.u32(..8) << 4) | rng.u32(..6);
             let answer = verbs
                 .driver
                 .submit(opcode, request.as_bytes(), rng.usize(..128));
@@ -50,7 +50,7 @@ fn garbage_in_a_users_rings_changes_no_memory_outside_its_region() {
         for wr_id in 0..4 {
             let [ours, theirs] = [(); 2].map(|()| sge(rng.u64(..9000), rng.u32(..9000)));
             verbs.receive(&mut qp, wr_id, &[theirs]);
-            verbs.send(&mut qp, wr_id, wqe(rng.u32(..5)), &[ours]);
+            verbs.send(&mut qp, wr_id, wqe(rng.u32(..10)), &[ours]);
         }
         let rings = [
             qp.send.ring().memory(),

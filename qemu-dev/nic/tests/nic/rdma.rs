@@ -5,9 +5,9 @@
 use crate::verbs::*;
 use cnuas_nic::Bus;
 use cnuas_uapi::abi::*;
-use cnuas_uapi::ring::{control, Arm, Memory};
-
-const OK: u32 = CNUAS_WC_SUCCESS;
+use cnuas_uapi::ring::{control, Arm, Consumer, Geometry, Memory};
+use cnuas_wire::Time;
+use std::net::Ipv4Addr;
 
 fn pair() -> (Verbs, Qp, Verbs, Qp) {
     let (mut a, mut b) = (Verbs::open(1), Verbs::open(2));
@@ -15,23 +15,8 @@ fn pair() -> (Verbs, Qp, Verbs, Qp) {
     (a, ours, b, theirs)
 }
 
-/// An adapter with a queue pair that is connected to itself.
-fn looped(flags: u32) -> (Verbs, Qp) {
-    let mut verbs = Verbs::open(1);
-    let qp = verbs.rc(2, flags, verbs.address());
-    (verbs, qp)
-}
-
 fn pattern(length: usize) -> Vec<u8> {
     (0..length).map(|n| (n % 251) as u8 + 1).collect()
-}
-
-fn event(event: u32, object: u32) -> cnuas_eqe {
-    cnuas_eqe {
-        event,
-        object,
-        cookie: cookie(object),
-    }
 }
 
 #[test]
@@ -176,7 +161,7 @@ fn a_malformed_request_fails_its_queue_pair() {
     let good = wqe(CNUAS_WR_SEND);
     for bad in [
         cnuas_send_wqe {
-            opcode: CNUAS_WR_FETCH_ADD,
+            opcode: 0x7f,
             ..good
         },
         cnuas_send_wqe {
@@ -311,5 +296,126 @@ fn a_datagram_needs_a_valid_handle_of_its_own_pd() {
             a.poll(&mut ours),
             [(1, if arrives { OK } else { CNUAS_WC_LOC_QP_OP_ERR })]
         );
+    }
+}
+
+#[test]
+fn atomics_return_the_old_value() {
+    let (mut verbs, mut qp) = looped(0);
+    let at_word = |opcode, swap_add, compare| cnuas_send_wqe {
+        remote_address: IOVA + 3,
+        swap_add,
+        compare,
+        ..wqe(opcode)
+    };
+    verbs.send(&mut qp, 1, at_word(CNUAS_WR_FETCH_ADD, 5, 0), &[sge(11, 8)]);
+    verbs.send(
+        &mut qp,
+        2,
+        at_word(CNUAS_WR_COMPARE_SWAP, 9, 5),
+        &[sge(19, 8)],
+    );
+    verbs.driver.drain();
+    assert_eq!(verbs.poll(&mut qp), [(1, OK), (2, OK)]);
+    assert_eq!(verbs.region.read::<[u64; 3]>(START + 3), [9, 0, 5]);
+}
+
+#[test]
+fn a_completion_and_the_clock_tell_the_same_time() {
+    let (mut verbs, mut qp) = looped(0);
+    let now = Time::from_nanos(0x12_3456_789a);
+    verbs.send(&mut qp, 1, wqe(CNUAS_WR_RDMA_WRITE), &[]);
+    verbs.driver.nic.transmit(now);
+    let mut clock = [0; 8];
+    verbs.driver.nic.read_bar(
+        2,
+        (CNUAS_PAGE_SIZE + CNUAS_DOORBELL_CLOCK).into(),
+        &mut clock,
+    );
+    assert_eq!(
+        [verbs.cq.pop().unwrap().timestamp, u64::from_le_bytes(clock)],
+        [now.as_nanos(); 2]
+    );
+}
+
+#[test]
+fn a_resized_cq_keeps_its_entries_and_stays_armed() {
+    let (mut verbs, mut qp) = looped(0);
+    let mut write = |verbs: &mut Verbs, wr_id| {
+        verbs.send(&mut qp, wr_id, wqe(CNUAS_WR_RDMA_WRITE), &[]);
+        verbs.driver.drain();
+    };
+    let resize = |verbs: &mut Verbs, entries| {
+        let geometry = Geometry::of::<cnuas_cqe>(entries).unwrap();
+        let (buffer, ring) = verbs.driver.ring(geometry);
+        let outcome = verbs.driver.run(
+            CNUAS_CMD_RESIZE_CQ,
+            cnuas_resize_cq {
+                cqn: CQN,
+                reserved: 0,
+                ring,
+            },
+        );
+        outcome.map(|()| verbs.cq = Consumer::new(buffer, geometry))
+    };
+    (0..4).for_each(|wr_id| write(&mut verbs, wr_id));
+    verbs.cq.pop().unwrap();
+    verbs.cq.arm(Arm::Next);
+    assert_eq!(resize(&mut verbs, 2), Err(CNUAS_STATUS_INVALID));
+    assert_eq!(resize(&mut verbs, 4), Ok(()));
+    assert_eq!(resize(&mut verbs, 64), Ok(()));
+    (4..6).for_each(|wr_id| write(&mut verbs, wr_id));
+    assert_eq!(verbs.driver.events(), [event(CNUAS_EVENT_COMPLETION, CQN)]);
+    assert_eq!(
+        verbs.poll(&mut qp),
+        [1, 2, 3, 4, 5].map(|wr_id| (wr_id, OK))
+    );
+}
+
+#[test]
+fn a_datagram_for_a_group_reaches_members_here_and_there() {
+    let group = Ipv4Addr::new(239, 1, 2, 3).to_ipv6_mapped().octets();
+    let [mut a, mut b] = [1, 2].map(|host| {
+        let mut verbs = Verbs::open(host);
+        let mut qp = verbs.ud(2);
+        let member = cnuas_multicast {
+            qpn: 2,
+            reserved: 0,
+            gid: group,
+        };
+        verbs
+            .driver
+            .run(CNUAS_CMD_ATTACH_MULTICAST, member)
+            .unwrap();
+        verbs.receive(&mut qp, 7, &[sge(0, 50)]);
+        (verbs, qp)
+    });
+    let vector = cnuas_address_vector {
+        dgid: group,
+        ..a.0.address()
+    };
+    a.0.ah_table.write(
+        0,
+        &cnuas_ah {
+            valid: 1,
+            pd: PD,
+            vector,
+        },
+    );
+    let send = cnuas_send_wqe {
+        flags: 0,
+        remote_qpn: 0xff_ffff,
+        remote_qkey: QKEY,
+        ..wqe(CNUAS_WR_SEND)
+    };
+    a.0.send(&mut a.1, 1, send, &[]);
+    a.0.driver.exchange(&mut b.0.driver);
+    for (mut verbs, mut qp) in [a, b] {
+        assert_eq!(verbs.poll(&mut qp), [(7, OK)]);
+        let counters: cnuas_rdma_counters = verbs
+            .driver
+            .query(CNUAS_CMD_QUERY_RDMA_COUNTERS, ())
+            .unwrap();
+        assert_eq!(counters.received_packets, 1);
     }
 }

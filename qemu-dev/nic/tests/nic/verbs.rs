@@ -8,9 +8,12 @@ use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{Consumer, Geometry, WorkQueue};
 use std::net::Ipv4Addr;
 
+pub const OK: u32 = CNUAS_WC_SUCCESS;
 pub const PD: u32 = 3;
 pub const CQN: u32 = 5;
 pub const CQ_ENTRIES: u32 = 16;
+pub const SRQN: u32 = 6;
+pub const XRCD: u32 = 8;
 pub const CONTEXT: u32 = 7;
 pub const QKEY: u32 = 0x1111;
 pub const KEY: u32 = 0x1234;
@@ -18,6 +21,14 @@ pub const IOVA: u64 = 0x7000_0000_0005;
 /// Where the region starts in its first page.
 pub const START: usize = 100;
 pub const LENGTH: usize = 4 * PAGE;
+
+// The attributes that a connection needs on its way up.
+pub const INIT: u32 = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_ACCESS;
+pub const PATH: u32 =
+    CNUAS_ATTR_VECTOR | CNUAS_ATTR_PATH_MTU | CNUAS_ATTR_DEST_QPN | CNUAS_ATTR_RQ_PSN;
+pub const RESPONDER: u32 = CNUAS_ATTR_MAX_DEST_RD_ATOMIC | CNUAS_ATTR_MIN_RNR_TIMER;
+pub const REQUESTER: u32 =
+    CNUAS_ATTR_TIMEOUT | CNUAS_ATTR_RETRY_COUNT | CNUAS_ATTR_RNR_RETRY | CNUAS_ATTR_MAX_RD_ATOMIC;
 
 pub struct Verbs {
     pub driver: Driver,
@@ -34,6 +45,21 @@ pub struct Qp {
 
 pub fn cookie(number: u32) -> u64 {
     0xc00c_0000_0000 + u64::from(number)
+}
+
+pub fn event(event: u32, object: u32) -> cnuas_eqe {
+    cnuas_eqe {
+        event,
+        object,
+        cookie: cookie(object),
+    }
+}
+
+/// An adapter with a queue pair that is connected to itself.
+pub fn looped(flags: u32) -> (Verbs, Qp) {
+    let mut verbs = Verbs::open(1);
+    let qp = verbs.rc(2, flags, verbs.address());
+    (verbs, qp)
 }
 
 pub fn sge(offset: u64, length: u32) -> cnuas_sge {
@@ -84,7 +110,7 @@ impl Verbs {
         let mr = cnuas_create_mr {
             key: KEY,
             pd: PD,
-            access: 7,
+            access: 0x1f,
             list,
             offset,
             iova: IOVA,
@@ -131,6 +157,7 @@ impl Verbs {
         };
         let send = queue(Geometry::send_queue(64, 3, 40));
         let receive = queue(Geometry::receive_queue(64, 3));
+        let is_xrc = service >= CNUAS_QP_XRC_INITIATOR;
         let request = cnuas_create_qp {
             qpn,
             service,
@@ -139,10 +166,20 @@ impl Verbs {
             context: CONTEXT,
             send_cqn: CQN,
             receive_cqn: CQN,
-            reserved: 0,
             cookie: cookie(qpn),
-            send: send.1,
-            receive: receive.1,
+            send: if service == CNUAS_QP_XRC_TARGET {
+                cnuas_ring::default()
+            } else {
+                send.1
+            },
+            receive: if is_xrc || flags & CNUAS_QP_SRQ != 0 {
+                cnuas_ring::default()
+            } else {
+                receive.1
+            },
+            srqn: SRQN,
+            xrcd: XRCD,
+            reserved: 0,
         };
         self.driver.run(CNUAS_CMD_CREATE_QP, request)?;
         Ok(Qp {
@@ -193,7 +230,7 @@ impl Verbs {
         let attributes = cnuas_qp_attributes {
             state: CNUAS_QPS_RTS,
             current_state: CNUAS_QPS_RTS,
-            access: 6,
+            access: 0xe,
             path_mtu: 1024,
             dest_qpn: qpn,
             rq_psn: 0xff_fffe,
@@ -208,12 +245,11 @@ impl Verbs {
             vector,
             ..Default::default()
         };
-        let init = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_ACCESS;
-        let path = CNUAS_ATTR_VECTOR | CNUAS_ATTR_PATH_MTU | CNUAS_ATTR_DEST_QPN;
-        let rtr = CNUAS_ATTR_RQ_PSN | CNUAS_ATTR_MAX_DEST_RD_ATOMIC | CNUAS_ATTR_MIN_RNR_TIMER;
-        let retries = CNUAS_ATTR_TIMEOUT | CNUAS_ATTR_RETRY_COUNT | CNUAS_ATTR_RNR_RETRY;
-        let rts = CNUAS_ATTR_SQ_PSN | CNUAS_ATTR_MAX_RD_ATOMIC;
-        self.bring_up(qpn, [init, path | rtr, retries | rts], attributes);
+        self.bring_up(
+            qpn,
+            [INIT, PATH | RESPONDER, CNUAS_ATTR_SQ_PSN | REQUESTER],
+            attributes,
+        );
         attributes
     }
 
@@ -235,7 +271,7 @@ impl Verbs {
         qp
     }
 
-    fn bring_up(&mut self, qpn: u32, masks: [u32; 3], attributes: cnuas_qp_attributes) {
+    pub fn bring_up(&mut self, qpn: u32, masks: [u32; 3], attributes: cnuas_qp_attributes) {
         for (state, mask) in (CNUAS_QPS_INIT..).zip(masks) {
             self.modify(qpn, state, mask, attributes).unwrap();
         }

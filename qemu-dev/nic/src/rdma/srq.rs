@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Shared receive queues, for the queue pairs that name them or for a whole XRC domain.
+
+use super::{region::decode_pd, wqe};
+use crate::event::Events;
+use crate::ring::{Broken, Inbound};
+use crate::status::{self, require, reserved, Refusal};
+use crate::{limits, Bus, Nic};
+use cnuas_transport::{BadRequest, ReceiveRequest, SharedQueue, Xrcd};
+use cnuas_uapi::abi::{self, cnuas_create_srq, cnuas_eqe, cnuas_receive_wqe, cnuas_srq_limit};
+use cnuas_wire::Srqn;
+
+pub struct Srq {
+    ring: Inbound<cnuas_receive_wqe>,
+    srqn: u32,
+    cookie: u64,
+    pub domains: SharedQueue,
+    /// Where an XRC queue's receives complete. Any other's complete where their queue pair says.
+    pub cqn: Option<u32>,
+    /// How many queue pairs name it.
+    pub users: u32,
+    /// Zero unless the limit event is armed.
+    limit: u32,
+    /// Its ring has broken, and it stays empty.
+    failed: bool,
+}
+
+impl Srq {
+    #[inline]
+    pub fn next_receive(
+        &mut self,
+        bus: &impl Bus,
+        events: &mut Events,
+    ) -> Option<Result<ReceiveRequest, BadRequest>> {
+        if self.failed {
+            return None;
+        }
+        let entry = self.ring.pop(bus).unwrap_or_else(|Broken| {
+            self.failed = true;
+            self.report(bus, events, abi::CNUAS_EVENT_SRQ_ERROR);
+            None
+        });
+        let (index, wqe) = entry?;
+        if self.limit != 0 && self.ring.waiting(bus).is_ok_and(|left| left < self.limit) {
+            self.limit = 0;
+            self.report(bus, events, abi::CNUAS_EVENT_SRQ_LIMIT);
+        }
+        Some(wqe::receive_request(bus, &self.ring, index, &wqe))
+    }
+
+    fn report(&self, bus: &impl Bus, events: &mut Events, event: u32) {
+        let eqe = cnuas_eqe {
+            event,
+            object: self.srqn,
+            cookie: self.cookie,
+        };
+        events.report(bus, abi::CNUAS_EQ_ASYNC, eqe);
+    }
+}
+
+pub fn decode_xrcd(xrcd: u32) -> status::Result<Xrcd> {
+    require(xrcd < limits::XRCDS).map(|()| Xrcd(xrcd))
+}
+
+impl<B: Bus> Nic<B> {
+    pub(crate) fn create_srq(&mut self, request: &cnuas_create_srq) -> status::Result {
+        let is_xrc = request.flags & abi::CNUAS_SRQ_XRC != 0;
+        let cqn = is_xrc.then_some(request.cqn);
+        let srq = Srq {
+            ring: Inbound::new(&mut self.lists, &request.ring, limits::WORK_REQUESTS)?,
+            srqn: request.srqn,
+            cookie: request.cookie,
+            domains: SharedQueue {
+                pd: decode_pd(request.pd)?,
+                xrcd: is_xrc.then(|| decode_xrcd(request.xrcd)).transpose()?,
+            },
+            cqn,
+            users: 0,
+            limit: 0,
+            failed: false,
+        };
+        reserved(&[request.reserved, request.flags & !abi::CNUAS_SRQ_XRC])?;
+        self.transport()?;
+        let cq = cqn.map(|cqn| self.guest.cqs.get(cqn)).transpose()?;
+        self.guest.srqs.insert(request.srqn, srq)?;
+        if let Some(cq) = cq {
+            cq.users += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn destroy_srq(&mut self, srqn: u32) -> status::Result {
+        if self.guest.srqs.get(srqn)?.users != 0 {
+            return Err(Refusal::InUse);
+        }
+        if let Some(cqn) = self.guest.srqs.remove(srqn)?.cqn {
+            self.guest.cqs.get(cqn)?.users -= 1;
+            self.transport()?.forget_shared_queue(Srqn::new(srqn));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn modify_srq(&mut self, request: &cnuas_srq_limit) -> status::Result {
+        let srq = self.guest.srqs.get(request.srqn)?;
+        require(request.limit <= srq.ring.entries())?;
+        srq.limit = request.limit;
+        Ok(())
+    }
+
+    pub(crate) fn query_srq(&mut self, srqn: u32) -> status::Result<cnuas_srq_limit> {
+        Ok(cnuas_srq_limit {
+            srqn,
+            limit: self.guest.srqs.get(srqn)?.limit,
+        })
+    }
+}
