@@ -10,7 +10,7 @@ use kernel::{error::to_result, prelude::*, types::Opaque, uaccess::UserSlice};
 ///
 /// # Invariants
 ///
-/// It wraps the `driver_udata` of a `struct uverbs_attr_bundle`, which does not change.
+/// It wraps a valid `struct ib_udata`, which does not change.
 #[repr(transparent)]
 pub(crate) struct Udata(Opaque<bindings::ib_udata>);
 
