@@ -17,7 +17,7 @@ COPY := $(OUT)/other-abi
 .PHONY: all
 .DELETE_ON_ERROR:
 
-all: $(OUT)/share/verbs $(OUT)/share/cnuas_ib-abi2.ko
+all: $(OUT)/share/verbs $(OUT)/share/kernel_verbs.ko $(OUT)/share/cnuas_ib-abi2.ko
 
 $(OUT)/share/verbs: $(OBJECTS)
 	@mkdir -p $(@D)
@@ -26,6 +26,10 @@ $(OUT)/share/verbs: $(OBJECTS)
 $(OUT)/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -c -o $@ $<
+
+$(OUT)/share/kernel_verbs.ko: $(wildcard kernel/*) $(KDIR)/.config
+	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(CURDIR)/kernel MO=$(OUT)/kernel modules
+	install -D -m 644 $(OUT)/kernel/kernel_verbs.ko $@
 
 # cnuas_ib from a copy of the sources in which only the ABI's number differs.
 $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.config

@@ -9,6 +9,7 @@ mod command;
 mod data_path;
 mod demo;
 mod device;
+mod driver;
 mod kernel_log;
 mod life_cycle;
 mod modules;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
     data_path::add(&mut suite);
     netdev::add(&mut suite);
     command::add(&mut suite);
+    driver::add(&mut suite);
     modules::add(&mut suite);
     soft_roce::add(&mut suite);
     kernel_log::add(&mut suite);

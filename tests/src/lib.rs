@@ -3,7 +3,7 @@
 
 mod guest;
 mod host;
-mod kernel_log;
+pub mod kernel_log;
 mod lab;
 pub mod perftest;
 mod process;

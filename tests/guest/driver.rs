@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! What only `cnuas_ib` can get wrong: its checks of user input, the kernel's own verbs, and a
+//! device that goes away while it is in use.
+
+use anyhow::{ensure, Context, Result};
+use cnuas_tests::{kernel_log, Guest, Lab, Listens, Process};
+
+use crate::checks::shows;
+use crate::stock_programs::rping;
+use crate::suite::{Setup, Suite};
+use crate::verbs;
+
+pub fn add(suite: &mut Suite) {
+    for scenario in [
+        "raw_cq_requests",
+        "raw_qp_requests",
+        "mappings",
+        "object_limits",
+        "destroying_armed_queues",
+    ] {
+        let name = format!("driver::{scenario}");
+        suite.add_named(Setup::TwoCpus, &name, |lab| verbs::alone(scenario, lab.a()));
+    }
+    suite.add(Setup::TwoCpus, huge_pages_and_iova);
+
+    for scenario in ["connected", "datagrams", "stale_completions", "draining"] {
+        let name = format!("driver::kernel_{scenario}");
+        suite.add_named(Setup::TwoCpus, &name, |lab| {
+            succeeds(lab.a(), start_in_kernel(lab.a(), scenario)?)
+        });
+    }
+    suite.add(
+        Setup::TwoCpus,
+        kernel_queues_are_flushed_when_the_device_dies,
+    );
+    suite.add(Setup::Plain, unloading_ends_a_running_program);
+}
+
+fn huge_pages_and_iova(lab: &Lab) -> Result<()> {
+    lab.a().run("sysctl vm.nr_hugepages=2")?;
+    verbs::alone("huge_pages_and_iova", lab.a())?;
+    lab.a().run("sysctl vm.nr_hugepages=0").map(drop)
+}
+
+/// Starts a scenario of `tests/kernel`.
+fn start_in_kernel(guest: Guest, scenario: &str) -> Result<Process> {
+    guest.start(&format!(
+        "insmod /share/kernel_verbs.ko scenario={scenario}; rmmod kernel_verbs"
+    ))
+}
+
+fn succeeds(guest: Guest, scenario: Process) -> Result<()> {
+    let log = || guest.run("dmesg | tail").unwrap_or_default();
+    scenario.succeed().with_context(log).map(drop)
+}
+
+fn kernel_queues_are_flushed_when_the_device_dies(lab: &Lab) -> Result<()> {
+    let a = lab.a();
+    let scenario = start_in_kernel(a, "dead_device")?;
+    a.wait_until("dmesg | grep 'waiting for the device to die'")?;
+    // With memory decoding off, the registers no longer answer.
+    a.run("setpci -d 1af4:10f8 COMMAND=0")?;
+    succeeds(a, scenario)?;
+
+    // The log must report the death, and nothing else.
+    let log = a.run(&kernel_log::TAKE.join(" "))?;
+    let faults = kernel_log::faults(&log);
+    shows(&faults.concat(), &["the device is dead"])?;
+    let expected = |line: &&str| line.contains("is dead") || line.contains("reset timed out");
+    ensure!(faults.iter().all(expected), "{log}");
+
+    a.run("rmmod cnuas_ib cnuas_net; cnuas-load")?;
+    rping(a, a, &a.ipv4())
+}
+
+/// The program's memory is unpinned and its pages are revoked, and it learns that as it polls.
+fn unloading_ends_a_running_program(lab: &Lab) -> Result<()> {
+    let (a, b) = (lab.a(), lab.b());
+    let endless = |guest: Guest| -> Result<String> {
+        let gid = guest.gid_index("cnuas0", &guest.ipv4())?;
+        Ok(format!("ibv_rc_pingpong -g {gid} -n 2000000000"))
+    };
+    let server = b.serve(Listens::Tcp(18515), &endless(b)?)?;
+    let client = a.start(&format!("{} vm-b", endless(a)?))?;
+    a.wait_until("rdma resource show qp | grep 'RC state RTS'")?;
+
+    a.run("rmmod cnuas_ib")?;
+    let output = client.finish()?;
+    output.exited_with(1)?.complained_of("Flushed")?;
+    drop(server);
+    b.wait_until("! pidof ibv_rc_pingpong")?;
+
+    let resources = a.run("cnuas-load; rdma resource")?;
+    ensure!(resources.contains("mr 0 ctx 0"), "{resources}");
+    rping(a, b, &b.ipv4())
+}
