@@ -24,6 +24,7 @@ use crate::{
         port,
     },
 };
+use core::net::Ipv6Addr;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// How many entries of each table are kept from programs, for the kernel and for fixed numbers.
@@ -87,6 +88,12 @@ fn numbers<T: Send + 'static>(first: u32, size: u32) -> Result<Arc<Numbers<T>>> 
     Numbers::new(first..size, size.saturating_sub(KERNEL_SHARE))
 }
 
+/// The core makes a GID of every address of the netdev, also of one that only joins a multicast
+/// group. No packet may come from such an address, so its entry in the device stays empty.
+fn is_group(gid: [u8; 16]) -> bool {
+    Ipv6Addr::from(gid).to_canonical().is_multicast()
+}
+
 #[vtable]
 impl Driver for Adapter {
     const ID: u32 = abi::CNUAS_DRIVER_ID;
@@ -148,6 +155,9 @@ impl Driver for Adapter {
     }
 
     fn add_gid(&self, entry: &port::GidEntry) -> Result {
+        if is_group(entry.gid) {
+            return Ok(());
+        }
         self.link.run(SetGid(abi::cnuas_set_gid {
             index: entry.index.into(),
             gid: entry.gid,
@@ -157,8 +167,10 @@ impl Driver for Adapter {
         }))
     }
 
-    fn delete_gid(&self, index: u16) {
-        self.link.tear_down(ClearGid(object(index.into())));
+    fn delete_gid(&self, index: u16, gid: [u8; 16]) {
+        if !is_group(gid) {
+            self.link.tear_down(ClearGid(object(index.into())));
+        }
     }
 }
 

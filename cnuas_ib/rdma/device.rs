@@ -58,7 +58,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     }
 
     /// Clears an entry of that table.
-    fn delete_gid(&self, _index: u16) {
+    fn delete_gid(&self, _index: u16, _gid: [u8; 16]) {
         build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
     }
 }

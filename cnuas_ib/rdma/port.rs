@@ -150,6 +150,24 @@ unsafe extern "C" fn query_pkey(
     0
 }
 
+/// The device, index and GID of an entry.
+///
+/// # Safety
+///
+/// `raw` must be an entry of the GID table of a device of `T` that exists for `'a`.
+unsafe fn entry<'a, T: Driver>(
+    raw: *const bindings::ib_gid_attr,
+) -> (&'a Device<T>, u16, [u8; 16]) {
+    // SAFETY: By the caller's promise; any bytes are a GID.
+    unsafe {
+        (
+            Device::from_raw((*raw).device),
+            (*raw).index,
+            (*raw).gid.raw,
+        )
+    }
+}
+
 /// # Safety
 ///
 /// As for [`get_port_immutable`].
@@ -157,14 +175,8 @@ unsafe extern "C" fn add_gid<T: Driver>(
     raw: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: The core passes an entry of the table of `T`'s device; any bytes are a GID.
-    let (device, index, gid) = unsafe {
-        (
-            Device::<T>::from_raw((*raw).device),
-            (*raw).index,
-            (*raw).gid.raw,
-        )
-    };
+    // SAFETY: The core passes an entry of the table of `T`'s device.
+    let (device, index, gid) = unsafe { entry::<T>(raw) };
     from_result(|| {
         let (mut vlan_id, mut mac) = (0, [0; 6]);
         // SAFETY: The entry is valid, and `mac` has room for an Ethernet address.
@@ -190,7 +202,7 @@ unsafe extern "C" fn del_gid<T: Driver>(
     _context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: The core passes an entry of the table of `T`'s device.
-    let (device, index) = unsafe { (Device::<T>::from_raw((*raw).device), (*raw).index) };
-    device.data().delete_gid(index);
+    let (device, index, gid) = unsafe { entry::<T>(raw) };
+    device.data().delete_gid(index, gid);
     0
 }
