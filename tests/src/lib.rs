@@ -4,7 +4,7 @@
 pub mod checks;
 mod guest;
 mod host;
-mod kernel_log;
+pub mod kernel_log;
 mod lab;
 pub mod perftest;
 mod process;
