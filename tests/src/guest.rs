@@ -100,14 +100,14 @@ impl<'a> Guest<'a> {
         Ok(())
     }
 
-    /// Starts `command`, whose words spaces separate, and waits until it listens.
+    /// Starts one program with the shell's `command`, and waits until it listens.
     pub fn serve(self, listens: Listens, command: &str) -> Result<Server> {
         let condition = match listens {
             Listens::Tcp(port) => format!("grep ':{port:04X} 0*:0000 0A' /proc/net/tcp*"),
             Listens::RdmaCm => "rdma resource show cm_id | grep LISTEN".to_owned(),
         };
         let mut exec = self.exec(&["sh", "-c", include_str!("serve.sh"), &condition]);
-        let mut process = Process::start(exec.args(command.split_whitespace()))?;
+        let mut process = Process::start(exec.arg(command))?;
         process.wait_for("ready to serve")?;
         Ok(Server(process))
     }

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 # shellcheck shell=sh
 #
-# sh -c SCRIPT CONDITION COMMAND...
+# sh -c SCRIPT CONDITION COMMAND
 #
-# Becomes COMMAND, and says "ready to serve" once the shell command CONDITION succeeds.
+# Becomes COMMAND, and says "ready to serve" once CONDITION succeeds. Both are shell commands.
 {
 	until eval "$0" >/dev/null; do
 		[ -d /proc/$$ ] || exit
@@ -11,4 +11,4 @@
 	done
 	echo "ready to serve" >&2
 } &
-exec "$@"
+eval "exec $1"
