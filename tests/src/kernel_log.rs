@@ -16,6 +16,8 @@ const HARMLESS: &[&str] = &[
     "tsc: ",
     "sched: DL replenish lagged",
     "TSC found unstable",
+    // Linux's NVMe target says of every subsystem that it may have several ports.
+    "Please enable CONFIG_NVME_MULTIPATH",
 ];
 
 /// The first line of every boot, and the last before user space starts.
