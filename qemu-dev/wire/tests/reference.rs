@@ -7,7 +7,7 @@
 use cnuas_wire::packet::{Aeth, Bth, Deth, Headers, Packet, Reth, Syndrome};
 use cnuas_wire::roce::{Damage, Draft, Envelope, IpHeader, Route};
 use cnuas_wire::{Extra, Frame, Gid, Key, MacAddr, Msn, Opcode, Operation, Pkey, Position};
-use cnuas_wire::{Psn, Qkey, Qpn, Service, VlanTag};
+use cnuas_wire::{Psn, Qkey, Qpn, Service, Srqn, VlanTag};
 
 const IPV4_WRITE: &str = "\
     020000000002020000000001080045680048000040004011b639c0000201c0000202c12312b70034\
@@ -143,6 +143,32 @@ fn every_rc_opcode_has_the_specified_header_length() {
         16,
     ];
     assert_eq!(lengths.collect::<Vec<_>>(), specified);
+}
+
+#[test]
+fn uc_has_the_headers_of_rc_and_xrc_requests_one_more_word() {
+    let length = |opcode| headers(Opcode(opcode)).packet_len(0);
+    for code in 0..24 {
+        let is_request = !matches!(code, 0x0d..=0x12 | 0x15);
+        assert_eq!(
+            length(0xa0 | code),
+            length(code) + 4 * usize::from(is_request)
+        );
+        match code {
+            0..=0x0b => assert_eq!(length(0x20 | code), length(code)),
+            _ => assert_eq!(Opcode(0x20 | code).operation(), Operation::Unknown),
+        }
+    }
+}
+
+#[test]
+fn the_xrceth_comes_between_the_bth_and_the_reth() {
+    let mut headers = headers(Opcode(0xaa));
+    (headers.srq, headers.reth.address) = (Srqn::new(0x01_0203), 0x0405 << 48);
+    let mut packet = [0xff; 32];
+    headers.write(&mut packet, 0).unwrap();
+    assert_eq!(packet[12..18], [0, 1, 2, 3, 4, 5]);
+    assert_eq!(Packet::parse(&packet).unwrap().headers, headers);
 }
 
 #[test]

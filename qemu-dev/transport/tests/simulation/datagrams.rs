@@ -12,9 +12,14 @@ pub const QKEY: Qkey = Qkey(0x1111_1111);
 
 /// Creates a datagram queue pair that is ready to send.
 pub fn create(node: &mut Node, qpn: Qpn) {
+    create_on(node, qpn, None);
+}
+
+pub fn create_on(node: &mut Node, qpn: Qpn, srq: Option<Srqn>) {
     let is_gsi = qpn == Qpn::GSI;
     let config = QpConfig {
         kind: if is_gsi { QpKind::Gsi } else { QpKind::Ud },
+        srq,
         ..Path::default().config
     };
     let init = QpChanges {
@@ -31,7 +36,7 @@ pub fn create(node: &mut Node, qpn: Qpn) {
     node.create(qpn, config, &steps);
 }
 
-fn pair() -> Sim {
+pub fn pair() -> Sim {
     let mut sim = Sim::new();
     for qpn in [QP, Qpn::GSI] {
         create(&mut sim.a, qpn);
@@ -41,7 +46,7 @@ fn pair() -> Sim {
 }
 
 /// A datagram for `b`'s [`QP`], after `adjust`.
-fn datagram(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) -> SendRequest {
+pub fn datagram(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) -> SendRequest {
     let mut destination = Destination {
         address: sim.b.address(0),
         pd: PD,
@@ -55,7 +60,7 @@ fn datagram(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) -
     }
 }
 
-fn post(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) {
+pub fn post(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) {
     let request = datagram(sim, length, adjust);
     sim.a.post(request);
     sim.run();

@@ -22,6 +22,7 @@ pub use self::node::{trimmed, Node, Path, DMA_KEY, LIMITS, PD};
 pub const QP: Qpn = Qpn::new(5);
 /// The shared receive queue of a story that needs one.
 pub const SRQ: Srqn = Srqn::new(0x12_3456);
+pub const XRCD: Xrcd = Xrcd(6);
 pub const ALL_RIGHTS: Access = Access::all().difference(Access::ZERO_BASED);
 /// What [`Path`]'s default `timeout` of 10 means.
 pub const TIMEOUT: Duration = Duration::from_nanos(4096 << 10);
@@ -77,6 +78,19 @@ pub fn write(from: Sge, to: Sge) -> SendRequest {
 
 pub fn read(from: Sge, to: Sge) -> SendRequest {
     request(SendOpcode::Read(remote(from)), &[to])
+}
+
+pub fn fetch_add(word: Sge, add: u64, result: Sge) -> SendRequest {
+    let remote = remote(word);
+    request(SendOpcode::FetchAdd { remote, add }, &[result])
+}
+
+pub fn local(operation: KeyOperation) -> SendRequest {
+    request(SendOpcode::Local(operation), &[])
+}
+
+pub fn with_key(key: Key, buffer: Sge) -> Sge {
+    Sge { key, ..buffer }
 }
 
 pub fn with_flags(flags: SendFlags, request: SendRequest) -> SendRequest {

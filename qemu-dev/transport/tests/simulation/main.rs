@@ -6,13 +6,22 @@
 
 mod harness;
 
+mod addressing;
+mod atomics;
 mod datagrams;
 mod errors;
 mod loss;
 mod messages;
+mod multicast;
 mod properties;
 mod reads;
+mod regions;
 mod rnr;
 mod scheduling;
+mod send_queue_states;
+mod shared_queues;
+mod unreliable;
 mod verbs;
 mod violations;
+mod windows;
+mod xrc;

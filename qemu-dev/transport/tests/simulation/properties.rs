@@ -2,6 +2,8 @@
 
 //! Seeded random runs. A failure prints its seed.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 
 use crate::datagrams;
@@ -44,6 +46,8 @@ struct Expected {
     /// The queue pair, side, tag and length of each completion.
     completions: Vec<(Qpn, bool, u32, u32)>,
     memory: Vec<(Sge, Vec<u8>)>,
+    /// The word that each queue pair's peer adds to, and its sum.
+    counters: HashMap<Qpn, (Sge, u64)>,
     /// The receives that it has yet to post, with their messages' lengths.
     late: Vec<(Qpn, Vec<Sge>, u32)>,
 }
@@ -70,6 +74,9 @@ impl Expected {
         for (buffer, bytes) in self.memory {
             assert_eq!(node.bytes(buffer), bytes);
         }
+        for (word, total) in self.counters.into_values() {
+            assert_eq!(node.value(word), total);
+        }
         assert_eq!(node.guest.events, []);
     }
 }
@@ -84,7 +91,46 @@ fn split(rng: &mut Rng, buffer: Sge) -> Vec<Sge> {
 
 type Side<'a> = (&'a mut Node, &'a mut Expected);
 
+/// Posts an addition to the peer's counter, or a bind and an invalidation that cannot run twice.
+fn post_without_payload(rng: &mut Rng, qpn: Qpn, (node, own): Side, (peer, theirs): Side) {
+    let buffer = node.zeroed(8);
+    if rng.bool() {
+        let (word, total) = theirs
+            .counters
+            .entry(qpn)
+            .or_insert_with(|| (peer.word(0), 0));
+        own.memory.push((buffer, total.to_le_bytes().into()));
+        let add = rng.u64(..);
+        *total = total.wrapping_add(add);
+        let tag = node.post_on(qpn, fetch_add(*word, add, buffer));
+        own.completions.push((qpn, false, tag, 8));
+        return;
+    }
+    let window = Key(buffer.key.0 + 0x10_0000);
+    node.transport
+        .create_key(window, PD, KeyKind::Window2)
+        .unwrap();
+    let bind = KeyOperation::Bind(Bind {
+        window,
+        new_key: window,
+        region: buffer.key,
+        address: buffer.address,
+        length: 8,
+        access: Access::REMOTE_READ,
+    });
+    for operation in [bind, KeyOperation::Invalidate(window)]
+        .into_iter()
+        .take(rng.usize(1..=2))
+    {
+        let tag = node.post_on(qpn, local(operation));
+        own.completions.push((qpn, false, tag, 0));
+    }
+}
+
 fn post_random(rng: &mut Rng, qpn: Qpn, (node, own): Side, (peer, theirs): Side) {
+    if rng.u8(0..4) == 0 {
+        return post_without_payload(rng, qpn, (node, own), (peer, theirs));
+    }
     let length = [0, rng.u32(1..64), 256 * rng.u32(1..4), rng.u32(1..3000)][rng.usize(0..4)];
     let mut bytes = vec![0; length as usize];
     rng.fill(&mut bytes);
@@ -141,20 +187,97 @@ fn random_traffic_on_a_faulty_link_arrives_once_and_in_order() {
     });
 }
 
+/// Sends numbered messages from `a` on each queue pair, to receives in `b`'s [`SRQ`].
+///
+/// Checks that each that arrived is whole, and returns their numbers for each queue pair.
+fn exchange(rng: &mut Rng, adjust: fn(&mut Path), count: u8) -> [Vec<u8>; 3] {
+    let (mut sim, qpns) = (Sim::new(), [2, 3, 4].map(Qpn::new));
+    for qpn in qpns {
+        let mut path = random_path(rng);
+        adjust(&mut path);
+        sim.connect(qpn, &path);
+    }
+    sim.b.create_shared_queue(SRQ, PD, Some(XRCD));
+    sim.rate = rng.usize(1..10);
+    sim.set_fate(faulty_link(rng.fork()));
+    let (mut messages, mut buffers) = (HashMap::new(), HashMap::new());
+    for (number, qpn) in (0..count).flat_map(|number| qpns.map(|qpn| (number, qpn))) {
+        let mut bytes = vec![0; rng.usize(1..1500)];
+        rng.fill(&mut bytes);
+        let from = sim.a.buffer(bytes.clone());
+        messages.insert((qpn, number), bytes);
+        sim.a
+            .post_on(qpn, request(SendOpcode::Send(Some([number; 4])), &[from]));
+        sim.run_for(rng.u32(0..3) * LATENCY);
+        let to = sim.b.zeroed(1500);
+        buffers.insert(sim.b.post_shared_receive(SRQ, &split(rng, to)), to);
+    }
+    sim.run();
+    assert_eq!(sim.a.statuses(), vec![Status::Success; messages.len()]);
+    let received = sim.b.poll();
+    qpns.map(|qpn| {
+        let check = |done: &Completion| {
+            let (to, number) = (
+                buffers.remove(&done.tag).unwrap(),
+                done.immediate.unwrap()[0],
+            );
+            assert_eq!(
+                sim.b.bytes(slice(to, 0, done.length)),
+                messages[&(qpn, number)]
+            );
+            number
+        };
+        received
+            .iter()
+            .filter(|done| done.qpn == qpn)
+            .map(check)
+            .collect()
+    })
+}
+
+#[test]
+fn connections_that_share_a_queue_on_a_faulty_link_lose_and_mix_nothing() {
+    for_each_seed(60, |rng| {
+        let adjust =
+            [Path::use_xrc, |path: &mut Path| path.config.srq = Some(SRQ)][rng.usize(0..2)];
+        for numbers in exchange(rng, adjust, 15) {
+            assert_eq!(numbers, Vec::from_iter(0..15));
+        }
+    });
+}
+
+#[test]
+fn uc_on_a_faulty_link_delivers_whole_messages_or_nothing() {
+    for_each_seed(60, |rng| {
+        let adjust = |path: &mut Path| {
+            path.use_uc();
+            path.config.srq = Some(SRQ);
+        };
+        assert!(exchange(rng, adjust, 15)
+            .iter()
+            .all(|numbers| !numbers.is_empty()));
+    });
+}
+
 /// Headers that are near enough to the right ones to get past the first checks.
-fn random_headers(rng: &mut Rng, target: Sge) -> Headers {
+fn random_headers(rng: &mut Rng, service: Service, target: Sge) -> Headers {
     let mut headers = packet(
         Operation::Send,
         Position::Only,
         rng.u32(0..14).wrapping_sub(2),
     );
-    headers.bth.opcode = Opcode([rng.u8(0..24), rng.u8(0..24), rng.u8(..)][rng.usize(0..3)]);
+    headers.bth.opcode = Opcode(match rng.u8(0..3) {
+        0 => rng.u8(..),
+        _ => service as u8 | rng.u8(0..24),
+    });
     if rng.u8(0..8) == 0 {
         headers.bth.destination = Qpn::new(2);
         headers.bth.opcode = Opcode(rng.u8(0x62..0x68));
     }
     let length = [0, 8, 256, 520, MAX_MESSAGE, rng.u32(..)][rng.usize(0..6)];
     headers.reth = reth(slice(target, rng.u32(0..2) * rng.u32(0..1100), length));
+    (headers.atomic_eth.address, headers.atomic_eth.key) = (headers.reth.address & !7, target.key);
+    (headers.atomic_eth.swap_or_add, headers.invalidate) = (rng.u64(..), target.key);
     headers.deth.qkey = datagrams::QKEY;
     headers.aeth.syndrome = match rng.u8(0..8) {
         0 => Syndrome::RnrNak(rng.u8(0..32)),
@@ -168,7 +291,11 @@ fn random_headers(rng: &mut Rng, target: Sge) -> Headers {
 #[test]
 fn random_packets_harm_no_other_memory_and_each_request_completes_once() {
     for_each_seed(1000, |rng| {
-        let mut sim = Sim::connected();
+        let (kind, service) = match rng.u8(0..4) {
+            0 => (QpKind::Uc, Service::Uc),
+            _ => (QpKind::Rc, Service::Rc),
+        };
+        let mut sim = Sim::with(|path| path.config.kind = kind);
         sim.set_fate(|_| Fate::Drop);
         datagrams::create(&mut sim.a, Qpn::new(2));
         let target = sim.a.zeroed(1024);
@@ -177,10 +304,10 @@ fn random_packets_harm_no_other_memory_and_each_request_completes_once() {
             sim.a
                 .post_receive_on(qpn, &[slice(private, 0, rng.u32(0..600))]);
             let local = slice(private, 0, [8, 264, 520][rng.usize(0..3)]);
-            sim.a.post(if rng.bool() {
-                read(target, local)
-            } else {
-                send(&[local])
+            sim.a.post(match rng.u8(0..5) {
+                0 => fetch_add(target, 1, slice(local, 0, 8)),
+                1 | 2 => read(target, local),
+                _ => send(&[local]),
             });
         }
         for _ in 0..30 {
@@ -191,7 +318,7 @@ fn random_packets_harm_no_other_memory_and_each_request_completes_once() {
                 target
             };
             let length = [0, 0, 8, 256, rng.u16(0..300)][rng.usize(0..5)];
-            sim.inject_to_a(&random_headers(rng, named), length);
+            sim.inject_to_a(&random_headers(rng, service, named), length);
         }
         for qpn in [QP, Qpn::new(2)] {
             sim.a.modify(qpn, &to_state(QpState::Error)).unwrap();

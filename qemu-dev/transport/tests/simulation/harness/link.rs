@@ -81,8 +81,13 @@ impl Sim {
     }
 
     pub fn connect(&mut self, qpn: Qpn, path: &Path) {
-        let to_b = path.steps(self.b.address(path.gid_index), qpn);
-        let to_a = path.steps(self.a.address(path.gid_index), qpn);
+        let addresses = [&self.b, &self.a].map(|peer| peer.address(path.gid_index));
+        self.connect_by(qpn, path, addresses);
+    }
+
+    /// Connects by these ways to `b` and to `a`.
+    pub fn connect_by(&mut self, qpn: Qpn, path: &Path, addresses: [AddressVector; 2]) {
+        let [to_b, to_a] = addresses.map(|address| path.steps(address, qpn));
         for (node, steps, config) in [
             (&mut self.a, to_b, path.config),
             (&mut self.b, to_a, path.config_of_b.unwrap_or(path.config)),
@@ -207,6 +212,13 @@ impl Sim {
         self.a.receive(&frame, self.now) | self.b.receive(&frame, self.now)
     }
 
+    /// Runs a request of `a`'s, and returns how it ended.
+    pub fn outcome(&mut self, request: SendRequest) -> Status {
+        self.a.post(request);
+        self.run();
+        self.a.poll_one().status
+    }
+
     pub fn inject_to_b(&mut self, headers: &Headers, length: u16) {
         assert!(self.inject(&Self::route(&self.a, &self.b), headers, length));
     }
@@ -248,6 +260,13 @@ impl Sim {
         let (from, to) = (self.b.filled(length), self.a.zeroed(length));
         self.a.post(read(from, to));
         to
+    }
+
+    /// Posts an addition from `a` to a word of `b`'s, and returns the buffer for the result.
+    pub fn add(&mut self, word: Sge, add: u64) -> Sge {
+        let result = self.a.zeroed(8);
+        self.a.post(fetch_add(word, add, result));
+        result
     }
 
     /// Posts a send of `length` bytes from `a`.

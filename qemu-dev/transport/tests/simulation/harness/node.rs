@@ -68,6 +68,21 @@ impl Default for Path {
 }
 
 impl Path {
+    /// Makes `a` an XRC initiator, and `b` a target in [`XRCD`].
+    pub fn use_xrc(&mut self) {
+        self.config.kind = QpKind::XrcInitiator;
+        self.config_of_b = Some(QpConfig {
+            kind: QpKind::XrcTarget,
+            pd: Pd(0),
+            xrcd: Some(XRCD),
+            ..self.config
+        });
+    }
+
+    pub fn use_uc(&mut self) {
+        self.config.kind = QpKind::Uc;
+    }
+
     /// The changes that lead from reset to ready-to-send.
     pub fn steps(&self, address: AddressVector, peer: Qpn) -> [QpChanges; 3] {
         let init = QpChanges {
@@ -208,6 +223,32 @@ impl Node {
         self.buffer(vec![0; length as usize])
     }
 
+    /// An aligned word with this value.
+    pub fn word(&mut self, value: u64) -> Sge {
+        self.word_with(PD, ALL_RIGHTS, value)
+    }
+
+    pub fn word_with(&mut self, pd: Pd, access: Access, value: u64) -> Sge {
+        let bytes = [&[0; 5][..], &value.to_le_bytes(), &[0; 8]].concat();
+        slice(self.register(pd, access, 21, bytes), 5, 8)
+    }
+
+    pub fn value(&self, word: Sge) -> u64 {
+        u64::from_le_bytes(self.bytes(word).try_into().unwrap())
+    }
+
+    pub fn create_shared_queue(&mut self, srqn: Srqn, pd: Pd, xrcd: Option<Xrcd>) {
+        let queue = (SharedQueue { pd, xrcd }, Default::default());
+        self.guest.shared_queues.insert(srqn, queue);
+    }
+
+    pub fn post_shared_receive(&mut self, srqn: Srqn, sges: &[Sge]) -> u32 {
+        let (tag, sges) = (self.take_tag(), sges.try_into().unwrap());
+        let (_, receives) = self.guest.shared_queues.get_mut(&srqn).unwrap();
+        receives.push_back(ReceiveRequest { tag, sges });
+        tag
+    }
+
     pub fn pages(&self, buffer: Sge) -> &Pages {
         &self.regions[(buffer.key.0 >> 8) as usize - 1]
     }
@@ -271,6 +312,14 @@ impl Node {
 
     pub fn statuses(&mut self) -> Vec<Status> {
         self.poll().iter().map(|done| done.status).collect()
+    }
+
+    pub fn opcodes(&mut self) -> Vec<CompletionOpcode> {
+        let opcode = |done: Completion| {
+            assert_eq!(done.status, Status::Success);
+            done.opcode
+        };
+        self.poll().into_iter().map(opcode).collect()
     }
 
     pub fn tags(&mut self) -> Vec<u32> {
