@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! An open device: its limits, its doorbell and its sign of life.
+//! An open device: its limits, its doorbell, its clock and its sign of life.
 
-use crate::errno::Result;
+use crate::errno::{Errno, Result};
 use crate::ibverbs::{Pages, Protection};
-use cnuas_uapi::abi::{cnuas_alloc_context_response, cnuas_status_page};
-use cnuas_uapi::ring::Memory;
+use cnuas_uapi::abi::{cnuas_alloc_context_response, cnuas_status_page, CNUAS_DOORBELL_CLOCK};
+use cnuas_uapi::{ring::Memory, Capabilities};
 use std::{io::Write, mem::offset_of};
 
 /// What all objects of one open device share.
 pub struct Context {
+    /// The optional features that the device has.
+    pub capabilities: Capabilities,
     /// The largest queues that the device takes.
     pub limits: Limits,
     /// This context's doorbell page.
@@ -25,15 +27,25 @@ impl Context {
         mut map: impl FnMut(u64, Protection) -> Result<Pages>,
     ) -> Result<Self> {
         Ok(Self {
+            capabilities: Capabilities::from_bits_truncate(response.capabilities),
             limits: Limits {
                 max_wr: response.max_wr,
                 max_cqe: response.max_cqe,
                 max_sge: response.max_sge,
                 max_inline: response.max_inline,
             },
-            doorbell: map(response.doorbell_offset, Protection::WriteOnly)?,
+            doorbell: map(response.doorbell_offset, Protection::ReadWrite)?,
             status: Status(map(response.status_offset, Protection::ReadOnly)?),
         })
+    }
+
+    /// The device's clock, which counts the nanoseconds of completions' timestamps.
+    pub fn clock(&self) -> Result<u64> {
+        let now = self.doorbell.read(CNUAS_DOORBELL_CLOCK as usize);
+        // A device that has just died reads as all ones.
+        (self.status.is_alive() && now != u64::MAX)
+            .then_some(now)
+            .ok_or(Errno::DISASSOCIATED)
     }
 }
 

@@ -2,195 +2,145 @@
 
 //! Completion queues.
 
+use crate::completions::{Completion, Completions};
 use crate::context::{Context, Status};
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, Pages};
-use crate::queue::{lock, new_ring, Queue, QueueId, Side};
-use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq_request};
+use crate::ibverbs::{sys, Heap, Pages};
+use crate::queue::{describe, lock};
+use cnuas_uapi::abi::{cnuas_cqe, cnuas_create_cq_request, cnuas_ring_control};
 use cnuas_uapi::ring::{control, Arm, Consumer, Geometry, Memory};
-use cnuas_uapi::CqeFlags;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
-/// The flags that mean the same in a work completion.
-const WC_FLAGS: CqeFlags = CqeFlags::GRH
-    .union(CqeFlags::WITH_IMM)
-    .union(CqeFlags::WITH_INV);
+/// The bits of [`Cq::current`] that select a ring. All ones selects none.
+const ORDER: u32 = 0x1f;
 
-/// A handle on a completion queue. Each queue pair that uses the CQ holds a clone.
-#[derive(Clone)]
+/// A completion queue.
 pub struct Cq {
-    /// The ring's memory, for a look at its indexes without the lock.
-    indexes: Pages,
+    /// Which of `rings` is in use, under a count of resizes. It changes under the lock.
+    current: AtomicU32,
+    /// A ring of each size that the CQ has had, by the logarithm of its entries. An empty poll
+    /// looks at one without the lock, so none is freed before the CQ; a resize takes it up again.
+    rings: [OnceLock<Pages>; ORDER as usize],
     status: Status,
-    state: Arc<Mutex<State>>,
-}
-
-struct State {
-    ring: Consumer<Pages, cnuas_cqe>,
-    /// The queues that complete here, sorted by name. Only they can be reached from an entry.
-    queues: Vec<(QueueId, Arc<Queue>)>,
+    completions: Arc<Mutex<Completions>>,
+    heap: Heap,
 }
 
 impl Cq {
     /// Makes a ring of at least `entries`, and has `create` hand it to the kernel.
     pub fn new(
         context: &Context,
+        heap: Heap,
         entries: u32,
         create: impl FnOnce(cnuas_create_cq_request) -> Result,
     ) -> Result<Self> {
-        if !(1..=context.limits.max_cqe).contains(&entries) {
-            return Err(Errno::INVALID);
-        }
-        let geometry = Geometry::of::<cnuas_cqe>(entries).ok_or(Errno::INVALID)?;
-        let (pages, ring) = new_ring(geometry)?;
-        create(cnuas_create_cq_request {
-            ring,
-            ..Default::default()
-        })?;
+        let geometry = shape(context, entries)?;
+        let rings = Default::default();
+        let ring = new_ring(&rings, &heap, geometry, create)?;
         Ok(Self {
-            indexes: pages.clone(),
+            current: AtomicU32::new(geometry.entries().ilog2()),
+            rings,
             status: context.status.clone(),
-            state: Arc::new(Mutex::new(State {
-                ring: Consumer::new(pages, geometry),
-                queues: Vec::new(),
-            })),
+            completions: Arc::new(Mutex::new(Completions::new(ring))),
+            heap,
         })
     }
 
-    /// Whether [`Self::poll`] would find nothing. This is the commonest call, and takes no lock.
-    #[inline]
-    pub fn is_idle(&self) -> bool {
-        // In this order, equal indexes prove an empty ring even while another thread polls.
-        let consumed = self.indexes.load(control::DRIVER_INDEX);
-        consumed == self.indexes.load(control::DEVICE_INDEX) && self.status.is_alive()
+    /// Has `resize` move the device, and the entries that wait, to a ring of at least `entries`.
+    pub fn resize(
+        &self,
+        context: &Context,
+        entries: u32,
+        resize: impl FnOnce(cnuas_create_cq_request) -> Result,
+    ) -> Result {
+        let geometry = shape(context, entries)?;
+        let ring = &mut lock(&self.completions).ring;
+        if ring.geometry() == geometry {
+            return Ok(());
+        }
+        // Until it is known which ring the device fills, each poll waits for the lock.
+        let count = self.current.fetch_or(ORDER, Ordering::SeqCst) | ORDER;
+        let outcome = new_ring(&self.rings, &self.heap, geometry, resize).map(|new| *ring = new);
+        let current = count.wrapping_add(1) | ring.geometry().entries().ilog2();
+        self.current.store(current, Ordering::Release);
+        outcome
     }
 
-    /// Fills the start of `completions`, and says how many it filled.
+    /// Whether a poll would find nothing. This is the commonest call, and takes no lock.
     #[inline]
-    pub fn poll(&self, completions: &mut [MaybeUninit<sys::ibv_wc>]) -> usize {
+    pub fn is_idle(&self) -> bool {
+        let current = self.current.load(Ordering::Acquire);
+        let ring = self.rings.get((current & ORDER) as usize);
+        ring.and_then(OnceLock::get).is_some_and(|ring| {
+            // In this order, equal indexes prove an empty ring even while another thread polls.
+            let consumed = ring.load(control::DRIVER_INDEX);
+            consumed == ring.load(control::DEVICE_INDEX)
+                && self.status.is_alive()
+                && self.current.load(Ordering::Relaxed) == current
+        })
+    }
+
+    /// Fills the start of `slots`, and says how many it filled.
+    #[inline]
+    pub fn poll(&self, slots: &mut [MaybeUninit<sys::ibv_wc>]) -> usize {
         // Read first, so that all that a dying device completed comes before what is flushed.
         let alive = self.status.is_alive();
-        let mut state = lock(&self.state);
-        for (filled, slot) in completions.iter_mut().enumerate() {
-            match state.next() {
-                Some(completion) => slot.write(completion),
-                None if alive => return filled,
-                None => match state.flush() {
-                    Some(completion) => slot.write(completion),
-                    None => return filled,
-                },
+        let mut completions = lock(&self.completions);
+        for (filled, slot) in slots.iter_mut().enumerate() {
+            match completions.next(alive) {
+                Some(completion) => slot.write(completion.wc),
+                None => return filled,
             };
         }
-        completions.len()
+        slots.len()
+    }
+
+    /// Takes one completion.
+    #[inline]
+    pub fn poll_one(&self) -> Option<Completion> {
+        let alive = self.status.is_alive();
+        lock(&self.completions).next(alive)
     }
 
     /// Asks for one event on the CQ's channel.
     #[inline]
     pub fn arm(&self, arm: Arm) {
         // A program polls again after arming, so it needs no word of entries that wait already.
-        lock(&self.state).ring.arm(arm);
+        lock(&self.completions).ring.arm(arm);
     }
 
-    /// Starts to take the completions of a new queue pair's queue.
-    pub fn attach(&self, queue: &Arc<Queue>) {
-        let mut state = lock(&self.state);
-        // The kernel may reuse a number before the thread that destroyed its owner has detached.
-        state.remove(queue.id());
-        if let Err(position) = state.position(queue.id()) {
-            state.queues.insert(position, (queue.id(), queue.clone()));
-        }
-    }
-
-    /// Forgets a destroyed queue and its completions.
-    pub fn detach(&self, queue: &Arc<Queue>) {
-        let mut state = lock(&self.state);
-        let attached = state.queue(queue.id());
-        if attached.is_some_and(|attached| Arc::ptr_eq(attached, queue)) {
-            state.remove(queue.id());
-        }
-    }
-
-    /// Empties a queue that the device has reset, and discards its completions.
-    pub fn reset(&self, queue: &Queue) {
-        let mut state = lock(&self.state);
-        state.discard(queue.id());
-        queue.reset();
+    /// The part that is shared with the queues that complete here.
+    pub fn completions(&self) -> &Arc<Mutex<Completions>> {
+        &self.completions
     }
 }
 
-impl State {
-    /// The device's next completion, past any entry that names no outstanding request.
-    #[inline]
-    fn next(&mut self) -> Option<sys::ibv_wc> {
-        loop {
-            let cqe = self.ring.pop()?;
-            let queue = self.queue(QueueId::of(&cqe));
-            if let Some(wr_id) = queue.and_then(|queue| queue.complete(cqe.tag)) {
-                return Some(work_completion(wr_id, &cqe));
-            }
-        }
-    }
-
-    /// The next completion that a dead device owes.
-    #[cold]
-    fn flush(&self) -> Option<sys::ibv_wc> {
-        let (id, wr_id) = self
-            .queues
-            .iter()
-            .find_map(|(id, queue)| Some((id, queue.flush()?)))?;
-        let cqe = cnuas_cqe {
-            qpn: id.qpn,
-            opcode: match id.side {
-                Side::Send => abi::CNUAS_WC_SEND,
-                Side::Receive => abi::CNUAS_WC_RECV,
-            },
-            status: abi::CNUAS_WC_WR_FLUSH_ERR,
-            ..Default::default()
-        };
-        Some(work_completion(wr_id, &cqe))
-    }
-
-    #[inline]
-    fn position(&self, id: QueueId) -> Result<usize, usize> {
-        self.queues.binary_search_by_key(&id, |(id, _)| *id)
-    }
-
-    #[inline]
-    fn queue(&self, id: QueueId) -> Option<&Arc<Queue>> {
-        Some(&self.queues.get(self.position(id).ok()?)?.1)
-    }
-
-    fn remove(&mut self, id: QueueId) {
-        if let Ok(position) = self.position(id) {
-            self.queues.remove(position);
-            self.discard(id);
-        }
-    }
-
-    fn discard(&mut self, id: QueueId) {
-        self.ring.retain(|cqe| QueueId::of(cqe) != id);
-    }
+fn shape(context: &Context, entries: u32) -> Result<Geometry> {
+    Geometry::of::<cnuas_cqe>(entries)
+        .filter(|_| (1..=context.limits.max_cqe).contains(&entries))
+        .ok_or(Errno::INVALID)
 }
 
-/// ABI 1 gives opcodes, statuses and flags the values that they have in the verbs.
-#[inline]
-fn work_completion(wr_id: u64, cqe: &cnuas_cqe) -> sys::ibv_wc {
-    sys::ibv_wc {
-        wr_id,
-        status: cqe.status,
-        opcode: cqe.opcode,
-        vendor_err: cqe.vendor_error.into(),
-        byte_len: cqe.byte_length,
-        __bindgen_anon_1: sys::ibv_wc__bindgen_ty_1 {
-            imm_data: cqe.immediate,
-        },
-        qp_num: cqe.qpn,
-        src_qp: cqe.source_qpn,
-        wc_flags: cqe.flags & WC_FLAGS.bits(),
-        pkey_index: cqe.pkey_index,
-        slid: cqe.slid,
-        sl: cqe.sl,
-        dlid_path_bits: cqe.dlid_path_bits,
-    }
+/// Clears or allocates the ring of this size, which is not in use, and has `command` hand it over.
+fn new_ring(
+    rings: &[OnceLock<Pages>; ORDER as usize],
+    heap: &Heap,
+    geometry: Geometry,
+    command: impl FnOnce(cnuas_create_cq_request) -> Result,
+) -> Result<Consumer<Pages, cnuas_cqe>> {
+    let slot = rings.get(geometry.entries().ilog2() as usize);
+    let slot = slot.ok_or(Errno::INVALID)?;
+    let mut pages = match slot.get() {
+        Some(pages) => pages.clone(),
+        None => heap.zeroed(geometry.bytes())?,
+    };
+    pages.write(0, &cnuas_ring_control::default());
+    command(cnuas_create_cq_request {
+        ring: describe(&pages, geometry),
+        ..Default::default()
+    })?;
+    slot.get_or_init(|| pages.clone());
+    Ok(Consumer::new(pages, geometry))
 }

@@ -18,6 +18,8 @@ impl Errno {
     pub const UNSUPPORTED: Self = Self(libc::EOPNOTSUPP);
     /// Memory or a queue is full.
     pub const NO_ROOM: Self = Self(libc::ENOMEM);
+    /// Another object still uses this one.
+    pub const BUSY: Self = Self(libc::EBUSY);
     /// The kernel has taken the device away from this process.
     pub const DISASSOCIATED: Self = Self(libc::EIO);
 

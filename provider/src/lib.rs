@@ -12,6 +12,8 @@
 #![warn(clippy::arithmetic_side_effects)]
 
 mod ah;
+mod batch;
+mod completions;
 mod context;
 mod cq;
 mod errno;
@@ -21,5 +23,7 @@ mod qp;
 mod queue;
 mod release;
 mod request;
+mod service;
+mod srq;
 #[cfg(test)]
 mod tests;

@@ -4,73 +4,155 @@
 //!
 //! # Lock order
 //!
-//! 1. A queue pair's `transition`, held across a command that changes or reads its state.
-//! 2. A CQ's lock. No thread holds two, or holds one across a command.
-//! 3. A queue's lock. No thread holds two. Posting takes only this one.
+//! 1. The sections that a program holds: `ibv_start_poll`'s and `ibv_wr_start`'s.
+//! 2. A queue pair's `transition`, held across a command that changes or reads its state.
+//! 3. A CQ's lock. No thread holds two, and only a resize holds one across a command.
+//! 4. A queue's lock. No thread holds two. Posting takes only this one.
 
+use crate::batch::Batch;
+use crate::completions::{Attachment, Source};
 use crate::context::{Context, Limits};
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, ReceiveRequest, SendRequest};
-use crate::queue::{lock, new_requests, Queue, QueueId, Refused, Requests, Side};
-use crate::request;
-use cnuas_uapi::abi::{cnuas_create_qp_request, cnuas_receive_wqe, cnuas_send_wqe};
-use cnuas_uapi::ring::Geometry;
+use crate::ibverbs::{sys, Heap, ReceiveRequest, SendRequest};
+use crate::queue::{lock, new_requests, refuse, Queue, Refused};
+use crate::{request, service::Service, srq::Srq};
+use cnuas_uapi::abi::{
+    cnuas_bind_segment, cnuas_create_qp_request, cnuas_receive_wqe, cnuas_send_wqe,
+};
+use cnuas_uapi::ring::{Geometry, QueueId, Side};
 use std::sync::{Arc, Mutex};
 
-/// What a program asks of a new queue pair.
+/// What a program asks of a new queue pair. What its service does not have is ignored.
 pub struct Attributes<'a> {
     /// The transport.
-    pub qp_type: sys::ibv_qp_type,
+    pub service: Service,
     /// The least that its queues must hold.
     pub capabilities: sys::ibv_qp_cap,
     /// Where sends complete, if the program named one of this context's CQs.
     pub send_cq: Option<&'a Cq>,
     /// Where receives complete, likewise.
     pub receive_cq: Option<&'a Cq>,
+    /// What takes the place of its own receive queue.
+    pub srq: Option<&'a Srq>,
+    /// Where its rings come from.
+    pub heap: Heap,
 }
 
 /// A queue pair. It is dropped once the kernel has destroyed it.
 pub struct Qp {
-    send: Attached,
-    receive: Attached,
+    service: Service,
+    send: Option<Arc<Queue>>,
+    receive: Option<Arc<Queue>>,
+    attachments: Vec<Attachment>,
     capabilities: sys::ibv_qp_cap,
     transition: Mutex<()>,
 }
 
-impl Qp {
-    /// Makes both rings, and has `create` hand them to the kernel and return the queue pair's
-    /// number.
-    pub fn new(
-        context: &Context,
-        attributes: &Attributes<'_>,
-        create: impl FnOnce(cnuas_create_qp_request, sys::ibv_qp_cap) -> Result<u32>,
-    ) -> Result<Self> {
-        if !matches!(attributes.qp_type, sys::IBV_QPT_RC | sys::IBV_QPT_UD) {
-            return Err(Errno::UNSUPPORTED);
+/// A queue pair whose size is settled, and which is not made yet.
+pub struct Plan<'a> {
+    attributes: &'a Attributes<'a>,
+    send: Option<Geometry>,
+    receive: Option<Geometry>,
+    /// What its queues will hold.
+    pub capabilities: sys::ibv_qp_cap,
+}
+
+impl<'a> Plan<'a> {
+    /// The smallest that gives what is asked. Too much is refused and never cut down, because
+    /// programs search for the limits.
+    pub fn new(attributes: &'a Attributes<'a>, limits: &Limits) -> Result<Self> {
+        let (service, wanted) = (attributes.service, attributes.capabilities);
+        let fits = |wr, sge| wr <= limits.max_wr && sge <= limits.max_sge;
+        let mut plan = Self {
+            attributes,
+            send: None,
+            receive: None,
+            capabilities: sys::ibv_qp_cap::default(),
+        };
+        let granted = &mut plan.capabilities;
+        if service.sends() {
+            let (wr, sge, inline) = (
+                wanted.max_send_wr,
+                wanted.max_send_sge,
+                wanted.max_inline_data,
+            );
+            let ring = Geometry::send_queue(wr, sge, inline)
+                .filter(|_| fits(wr, sge) && inline <= limits.max_inline)
+                .ok_or(Errno::INVALID)?;
+            granted.max_send_wr = ring.entries();
+            granted.max_send_sge = ring.max_sge::<cnuas_send_wqe>().min(limits.max_sge);
+            granted.max_inline_data = ring.max_inline::<cnuas_send_wqe>().min(limits.max_inline);
+            plan.send = Some(ring);
         }
-        let send_cq = attributes.send_cq.ok_or(Errno::INVALID)?;
-        let receive_cq = attributes.receive_cq.ok_or(Errno::INVALID)?;
-        let shape = Shape::new(&attributes.capabilities, &context.limits).ok_or(Errno::INVALID)?;
-        let capabilities = shape.capabilities(&context.limits);
-        let (sends, send) = new_requests(shape.send)?;
-        let (receives, receive) = new_requests(shape.receive)?;
-        let request = cnuas_create_qp_request {
+        if service.receives() && attributes.srq.is_none() {
+            let (wr, sge) = (wanted.max_recv_wr, wanted.max_recv_sge);
+            let ring = Geometry::receive_queue(wr, sge)
+                .filter(|_| fits(wr, sge))
+                .ok_or(Errno::INVALID)?;
+            granted.max_recv_wr = ring.entries();
+            granted.max_recv_sge = ring.max_sge::<cnuas_receive_wqe>().min(limits.max_sge);
+            plan.receive = Some(ring);
+        }
+        let lacks_cq = (service.sends() && attributes.send_cq.is_none())
+            || (service.receives() && attributes.receive_cq.is_none());
+        (!lacks_cq).then_some(plan).ok_or(Errno::INVALID)
+    }
+
+    /// Makes the rings, and has `create` hand them to the kernel and return the queue pair's number.
+    pub fn create(
+        self,
+        context: &Context,
+        create: impl FnOnce(cnuas_create_qp_request) -> Result<u32>,
+    ) -> Result<Qp> {
+        let it = self.attributes;
+        let allocate = |ring: Option<_>| ring.map(|ring| new_requests(&it.heap, ring)).transpose();
+        let (sends, send) = allocate(self.send)?.unzip();
+        let (receives, receive) = allocate(self.receive)?.unzip();
+        let number = create(cnuas_create_qp_request {
+            send: send.unwrap_or_default(),
+            receive: receive.unwrap_or_default(),
+            ..Default::default()
+        })?;
+
+        let [send_id, receive_id] =
+            [Side::Send, Side::Receive].map(|side| QueueId { number, side });
+        let queue = |id, requests| Arc::new(Queue::new(id, requests, context.doorbell.clone()));
+        let send = sends.map(|requests| queue(send_id, requests));
+        let receive = receives.map(|requests| queue(receive_id, requests));
+        let shared = it.srq.filter(|_| it.service.receives()).map(Srq::source);
+        let attachments = [
+            (it.send_cq, send_id, send.clone().map(Source::Own)),
+            (
+                it.receive_cq,
+                receive_id,
+                receive.clone().map(Source::Own).or(shared),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(cq, id, source)| Some(Attachment::new(cq?, id, source?)))
+        .collect();
+        Ok(Qp {
             send,
             receive,
-            ..Default::default()
-        };
-        let qpn = create(request, capabilities)?;
-        let attach = |side, requests: Requests, cq| {
-            let doorbell = context.doorbell.clone();
-            Attached::new(Queue::new(QueueId { qpn, side }, requests, doorbell), cq)
-        };
-        Ok(Self {
-            send: attach(Side::Send, sends, send_cq),
-            receive: attach(Side::Receive, receives, receive_cq),
-            capabilities,
-            transition: Mutex::new(()),
+            attachments,
+            capabilities: self.capabilities,
+            ..Qp::without_queues(it.service)
         })
+    }
+}
+
+impl Qp {
+    /// The receiving end of XRC.
+    pub fn without_queues(service: Service) -> Self {
+        Self {
+            service,
+            send: None,
+            receive: None,
+            attachments: Vec::new(),
+            capabilities: sys::ibv_qp_cap::default(),
+            transition: Mutex::new(()),
+        }
     }
 
     /// What the queues really hold.
@@ -108,7 +190,12 @@ impl Qp {
         &self,
         list: impl Iterator<Item = SendRequest<'a>>,
     ) -> Result<(), Refused<SendRequest<'a>>> {
-        self.send.queue.post(list, request::add_send)
+        match &self.send {
+            Some(queue) => queue.post_list(list, |requests, request| {
+                request::add_send(self.service, requests, request)
+            }),
+            None => refuse(list),
+        }
     }
 
     /// Posts a list of receive requests.
@@ -117,78 +204,36 @@ impl Qp {
         &self,
         list: impl Iterator<Item = ReceiveRequest<'a>>,
     ) -> Result<(), Refused<ReceiveRequest<'a>>> {
-        self.receive.queue.post(list, request::add_receive)
+        match &self.receive {
+            Some(queue) => queue.post_list(list, request::add_receive),
+            None => refuse(list),
+        }
+    }
+
+    /// Posts all of `batch`, or none of it.
+    #[inline]
+    pub fn post_batch(&self, batch: &Batch) -> Result {
+        let queue = self.send.as_ref().ok_or(Errno::INVALID)?;
+        queue.post(|requests| batch.add_to(requests))
+    }
+
+    /// Posts the request that binds a window of type 1.
+    pub fn post_bind(&self, request: &sys::ibv_mw_bind, segment: &cnuas_bind_segment) -> Result {
+        let queue = self.send.as_ref().ok_or(Errno::INVALID)?;
+        queue.post(|requests| request::add_bind(self.service, requests, request, segment))
     }
 
     fn enter(&self, state: sys::ibv_qp_state) {
         use sys::{IBV_QPS_INIT as INIT, IBV_QPS_RESET as RESET, IBV_QPS_RTR as RTR};
 
-        self.send
-            .queue
-            .set_open(!matches!(state, RESET | INIT | RTR));
-        self.receive.queue.set_open(state != RESET);
+        if let Some(queue) = &self.send {
+            queue.set_open(!matches!(state, RESET | INIT | RTR));
+        }
+        if let Some(queue) = &self.receive {
+            queue.set_open(state != RESET);
+        }
         if state == RESET {
-            for Attached { queue, cq } in [&self.send, &self.receive] {
-                cq.reset(queue);
-            }
-        }
-    }
-}
-
-/// A queue that its CQ knows, for as long as this lives.
-struct Attached {
-    queue: Arc<Queue>,
-    cq: Cq,
-}
-
-impl Attached {
-    fn new(queue: Queue, cq: &Cq) -> Self {
-        let (queue, cq) = (Arc::new(queue), cq.clone());
-        cq.attach(&queue);
-        Self { queue, cq }
-    }
-}
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        self.cq.detach(&self.queue);
-    }
-}
-
-/// The geometry of both rings.
-struct Shape {
-    send: Geometry,
-    receive: Geometry,
-}
-
-impl Shape {
-    /// The smallest that gives what is `wanted`. Too much is refused and never cut down, because
-    /// programs search for the limits.
-    fn new(wanted: &sys::ibv_qp_cap, limits: &Limits) -> Option<Self> {
-        if wanted.max_send_wr.max(wanted.max_recv_wr) > limits.max_wr
-            || wanted.max_send_sge.max(wanted.max_recv_sge) > limits.max_sge
-            || wanted.max_inline_data > limits.max_inline
-        {
-            return None;
-        }
-        Some(Self {
-            send: Geometry::send_queue(
-                wanted.max_send_wr,
-                wanted.max_send_sge,
-                wanted.max_inline_data,
-            )?,
-            receive: Geometry::receive_queue(wanted.max_recv_wr, wanted.max_recv_sge)?,
-        })
-    }
-
-    fn capabilities(&self, limits: &Limits) -> sys::ibv_qp_cap {
-        let Self { send, receive } = self;
-        sys::ibv_qp_cap {
-            max_send_wr: send.entries(),
-            max_recv_wr: receive.entries(),
-            max_send_sge: send.max_sge::<cnuas_send_wqe>().min(limits.max_sge),
-            max_recv_sge: receive.max_sge::<cnuas_receive_wqe>().min(limits.max_sge),
-            max_inline_data: send.max_inline::<cnuas_send_wqe>().min(limits.max_inline),
+            self.attachments.iter().for_each(Attachment::reset);
         }
     }
 }

@@ -3,9 +3,9 @@
 //! A send queue or a receive queue, as a queue pair and its CQ share it.
 
 use crate::errno::{Errno, Result};
-use crate::ibverbs::Pages;
-use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_user_ring};
-use cnuas_uapi::ring::{Geometry, Memory, PostError, WorkQueue};
+use crate::ibverbs::{Heap, Pages};
+use cnuas_uapi::abi::{self, cnuas_user_ring};
+use cnuas_uapi::ring::{Geometry, Memory, PostError, QueueId, Side, WorkQueue};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A ring of work requests, and their `wr_id`s.
@@ -19,57 +19,39 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Allocates a ring, and describes it for the kernel.
-pub fn new_ring(geometry: Geometry) -> Result<(Pages, cnuas_user_ring)> {
-    let pages = Pages::zeroed(geometry.bytes())?;
-    let ring = cnuas_user_ring {
+/// Describes a ring for the kernel.
+pub fn describe(pages: &Pages, geometry: Geometry) -> cnuas_user_ring {
+    cnuas_user_ring {
         address: pages.address(),
         entries: geometry.entries(),
         entry_size: geometry.entry_size(),
-    };
-    Ok((pages, ring))
+    }
+}
+
+/// An empty vector with room for `count` elements.
+pub fn reserved<T>(count: u32) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    vector
+        .try_reserve_exact(count as usize)
+        .map_err(|_| Errno::NO_ROOM)?;
+    Ok(vector)
+}
+
+/// A vector with an element for each entry of a ring.
+pub fn for_each_entry<T: Default>(geometry: Geometry) -> Result<Vec<T>> {
+    let mut vector = reserved(geometry.entries())?;
+    vector.resize_with(geometry.entries() as usize, T::default);
+    Ok(vector)
 }
 
 /// Allocates a work queue's ring and its `wr_id`s, and describes the ring for the kernel.
-pub fn new_requests(geometry: Geometry) -> Result<(Requests, cnuas_user_ring)> {
-    let (pages, ring) = new_ring(geometry)?;
-    let entries = geometry.entries() as usize;
-    let mut wr_ids = Vec::new();
-    wr_ids
-        .try_reserve_exact(entries)
-        .map_err(|_| Errno::NO_ROOM)?;
-    wr_ids.resize(entries, 0);
-    Ok((Requests::new(pages, geometry, wr_ids), ring))
-}
-
-/// Which of a queue pair's queues.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
-    /// The send queue.
-    Send,
-    /// The receive queue.
-    Receive,
-}
-
-/// The name by which completions refer to a queue.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct QueueId {
-    /// The queue pair's number.
-    pub qpn: u32,
-    /// Which of its queues.
-    pub side: Side,
-}
-
-impl QueueId {
-    /// The queue that `cqe` claims to come from.
-    #[inline]
-    pub fn of(cqe: &cnuas_cqe) -> Self {
-        let side = match cqe.opcode & abi::CNUAS_WC_RECV {
-            0 => Side::Send,
-            _ => Side::Receive,
-        };
-        Self { qpn: cqe.qpn, side }
-    }
+pub fn new_requests(heap: &Heap, geometry: Geometry) -> Result<(Requests, cnuas_user_ring)> {
+    let pages = heap.zeroed(geometry.bytes())?;
+    let ring = describe(&pages, geometry);
+    Ok((
+        Requests::new(pages, geometry, for_each_entry(geometry)?),
+        ring,
+    ))
 }
 
 /// The first request of a list that was not posted, and why. Those before it were.
@@ -78,6 +60,13 @@ pub struct Refused<R> {
     pub request: R,
     /// What the verb is to return.
     pub errno: Errno,
+}
+
+/// Refuses a whole list, for want of a queue that is open.
+#[inline]
+pub fn refuse<R>(mut list: impl Iterator<Item = R>) -> Result<(), Refused<R>> {
+    let errno = Errno::INVALID;
+    list.try_for_each(|request| Err(Refused { request, errno }))
 }
 
 /// One queue of a queue pair. Its lock is the last in the order that [`crate::qp`] gives.
@@ -104,35 +93,44 @@ impl Queue {
         Self { id, state }
     }
 
-    /// The queue's name.
-    pub fn id(&self) -> QueueId {
-        self.id
-    }
-
     /// Has `add` write each request of `list` up to the first that fails, and shows the device all
     /// that were written at once.
     #[inline]
-    pub fn post<R>(
+    pub fn post_list<R>(
         &self,
         mut list: impl Iterator<Item = R>,
         add: impl Fn(&mut Requests, &R) -> Result,
     ) -> Result<(), Refused<R>> {
         let state = &mut *lock(&self.state);
         if !state.open {
-            let errno = Errno::INVALID;
-            return list.try_for_each(|request| Err(Refused { request, errno }));
+            return refuse(list);
         }
         let outcome = list.try_for_each(|request| {
             add(&mut state.requests, &request).map_err(|errno| Refused { request, errno })
         });
+        self.publish(state);
+        outcome
+    }
+
+    /// Has `add` write requests, all of them or none, and shows them to the device.
+    #[inline]
+    pub fn post(&self, add: impl FnOnce(&mut Requests) -> Result) -> Result {
+        let state = &mut *lock(&self.state);
+        if !state.open {
+            return Err(Errno::INVALID);
+        }
+        add(&mut state.requests).map(|()| self.publish(state))
+    }
+
+    #[inline(always)]
+    fn publish(&self, state: &mut State) {
         state.requests.publish(|| {
             let register = match self.id.side {
                 Side::Send => abi::CNUAS_DOORBELL_SEND,
-                Side::Receive => abi::CNUAS_DOORBELL_RECEIVE,
+                Side::Receive | Side::Shared => abi::CNUAS_DOORBELL_RECEIVE,
             };
-            state.doorbell.store(register as usize, self.id.qpn);
+            state.doorbell.store(register as usize, self.id.number);
         });
-        outcome
     }
 
     /// Retires the request with this tag and gives its `wr_id`, if it is outstanding.

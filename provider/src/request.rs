@@ -6,21 +6,48 @@
 //! are the device's to check, and fail in the completion.
 
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, Destination, ReceiveRequest, SendRequest};
+use crate::ibverbs::{sys, ReceiveRequest, SendRequest};
 use crate::queue::Requests;
-use cnuas_uapi::abi::{cnuas_send_wqe, cnuas_sge};
-use cnuas_uapi::SendFlags;
+use crate::service::{fetches, is_local, Service};
+use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_send_wqe, cnuas_sge};
 
 /// Adds a send request to `queue`.
 #[inline]
-pub fn add_send(queue: &mut Requests, request: &SendRequest<'_>) -> Result {
-    let wqe = header(request)?;
+pub fn add_send(service: Service, queue: &mut Requests, request: &SendRequest<'_>) -> Result {
+    service.check(request.opcode(), request.flags())?;
+    let wqe = request.header().ok_or(Errno::INVALID)?;
+    if is_local(wqe.opcode) {
+        return add_local(queue, request);
+    }
     let sges = request.sges().ok_or(Errno::INVALID)?;
     match request.inline_data() {
-        Some(_) if wqe.opcode == sys::IBV_WR_RDMA_READ => Err(Errno::INVALID),
+        Some(_) if fetches(wqe.opcode) => Err(Errno::INVALID),
         Some(pieces) => Ok(queue.post_inline(request.id(), wqe, pieces)?),
         None => Ok(queue.post_send(request.id(), wqe, sges.iter().map(sge))?),
     }
+}
+
+/// Adds a bind or a local invalidate, whose scatter list means nothing.
+#[inline(never)]
+fn add_local(queue: &mut Requests, request: &SendRequest<'_>) -> Result {
+    let wqe = request.header().ok_or(Errno::INVALID)?;
+    let wqe = header(wqe.opcode, wqe.flags, wqe);
+    match request.binding() {
+        Some(segment) => Ok(queue.post_segment(request.id(), wqe, &segment?)?),
+        None => Ok(queue.post_send(request.id(), wqe, [])?),
+    }
+}
+
+/// Adds the request that binds a window of type 1 to `queue`.
+pub fn add_bind(
+    service: Service,
+    queue: &mut Requests,
+    request: &sys::ibv_mw_bind,
+    segment: &cnuas_bind_segment,
+) -> Result {
+    service.check(sys::IBV_WR_BIND_MW, request.send_flags)?;
+    let wqe = header(sys::IBV_WR_BIND_MW, request.send_flags, Default::default());
+    Ok(queue.post_segment(request.wr_id, wqe, segment)?)
 }
 
 /// Adds a receive request to `queue`.
@@ -30,52 +57,19 @@ pub fn add_receive(queue: &mut Requests, request: &ReceiveRequest<'_>) -> Result
     Ok(queue.post_receive(request.id(), sges.iter().map(sge))?)
 }
 
+/// The header of a request in which the program's inline flag has no say.
 #[inline]
-fn header(request: &SendRequest<'_>) -> Result<cnuas_send_wqe> {
-    let (opcode, flags) = (request.opcode(), request.flags());
-    // Two comparisons, where a `match` would jump through a table.
-    if opcode > sys::IBV_WR_RDMA_READ || flags & !SendFlags::all().bits() != 0 {
-        return Err(refusal(opcode, flags));
-    }
-    let wqe = cnuas_send_wqe {
+pub fn header(opcode: sys::ibv_wr_opcode, flags: u32, operands: cnuas_send_wqe) -> cnuas_send_wqe {
+    cnuas_send_wqe {
         opcode,
-        flags,
-        immediate: request.immediate().unwrap_or(0),
-        ..Default::default()
-    };
-    match request.destination().ok_or(Errno::INVALID)? {
-        Destination::Peer => Ok(wqe),
-        Destination::Memory { address, rkey } => Ok(cnuas_send_wqe {
-            remote_address: address,
-            rkey,
-            ..wqe
-        }),
-        Destination::Datagram { ah, qpn, qkey } => Ok(cnuas_send_wqe {
-            ah: ah.index,
-            remote_qpn: qpn,
-            remote_qkey: qkey,
-            ..wqe
-        }),
+        flags: flags & !sys::IBV_SEND_INLINE,
+        ..operands
     }
 }
 
-/// Tells what the verbs define and this device lacks from what means nothing.
-#[cold]
-fn refusal(opcode: sys::ibv_wr_opcode, flags: u32) -> Errno {
-    let known_opcode = matches!(
-        opcode,
-        0..=sys::IBV_WR_DRIVER1 | sys::IBV_WR_FLUSH | sys::IBV_WR_ATOMIC_WRITE
-    );
-    let known_flags = SendFlags::all().bits() | sys::IBV_SEND_IP_CSUM;
-    if known_opcode && flags & !known_flags == 0 {
-        Errno::UNSUPPORTED
-    } else {
-        Errno::INVALID
-    }
-}
-
+/// A scatter entry as the device takes it.
 #[inline]
-fn sge(sge: &sys::ibv_sge) -> cnuas_sge {
+pub fn sge(sge: &sys::ibv_sge) -> cnuas_sge {
     cnuas_sge {
         address: sge.addr,
         length: sge.length,

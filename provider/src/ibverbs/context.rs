@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Opening, querying and closing a device.
+//! Opening, importing, querying and closing a device.
 
-use super::{object::Object, operations, pointer, status, sys, Extended, Pages};
+use super::{object::Object, only, operations, pointer, status, sys, Extended, Pages};
 use crate::context::{write_firmware_version, Context};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::{cnuas_alloc_context_response, CNUAS_DRIVER_ID};
@@ -18,13 +18,17 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.query_port = Some(query_port);
 }
 
+pub fn install_clock(ops: &mut sys::verbs_context_ops) {
+    ops.query_rt_values = Some(query_rt_values);
+}
+
 /// The provider's part of a context.
 ///
 /// # Safety
 ///
 /// `context` is one of this provider's, and stays open during `'a`.
 pub unsafe fn state<'a>(context: *mut sys::ibv_context) -> &'a Context {
-    // SAFETY: `alloc_context` made it.
+    // SAFETY: `new_context` made it.
     unsafe { ContextObject::state(container(context)) }
 }
 
@@ -39,8 +43,60 @@ pub unsafe extern "C" fn alloc_context(
     file: c_int,
     _private_data: *mut c_void,
 ) -> *mut sys::verbs_context {
+    // SAFETY: libibverbs passes its device and an open file. Both buffers have the sizes given.
+    unsafe {
+        new_context(device, file, |core| {
+            let (mut command, mut response) =
+                (Extended::new(()), Extended::new(Default::default()));
+            let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+            Errno::check(sys::ibv_cmd_get_context(
+                core, command, size, reply, reply_size,
+            ))?;
+            Ok(response.driver)
+        })
+    }
+}
+
+/// The command that queries a context has no part for the driver, so the kernel repeats its answer
+/// to `alloc_context` in the one that queries the device.
+pub unsafe extern "C" fn import_context(
+    device: *mut sys::ibv_device,
+    file: c_int,
+) -> *mut sys::verbs_context {
+    // SAFETY: libibverbs passes its device and an open file. Both buffers have the sizes given.
+    unsafe {
+        new_context(device, file, |core| {
+            let context = &raw mut (*core).context;
+            Errno::check(sys::ibv_cmd_query_context(context, ptr::null_mut()))?;
+            let mut attributes = sys::ibv_device_attr_ex::default();
+            let size = size_of_val(&attributes);
+            let mut response = Extended::new(Default::default());
+            let (reply, mut reply_size) = response.raw();
+            Errno::check(sys::ibv_cmd_query_device_any(
+                context,
+                ptr::null(),
+                &mut attributes,
+                size,
+                reply,
+                &mut reply_size,
+            ))?;
+            Ok(response.driver)
+        })
+    }
+}
+
+/// Makes a context from the answer that `ask` gets from the kernel.
+///
+/// # Safety
+///
+/// `device` is one of this provider's, and `file` is open on it. The context takes the file over.
+unsafe fn new_context(
+    device: *mut sys::ibv_device,
+    file: c_int,
+    ask: impl FnOnce(*mut sys::verbs_context) -> Result<cnuas_alloc_context_response>,
+) -> *mut sys::verbs_context {
     let (size, offset) = (size_of::<ContextObject>(), ptr::null_mut());
-    // SAFETY: libibverbs passes its device and an open file, which the new context takes over.
+    // SAFETY: The caller's promise.
     let core = unsafe {
         sys::_verbs_init_and_alloc_context(device, file, size, offset, CNUAS_DRIVER_ID)
             .cast::<sys::verbs_context>()
@@ -48,31 +104,16 @@ pub unsafe extern "C" fn alloc_context(
     if core.is_null() {
         return core;
     }
+    let map = |offset, protection| Pages::of_device(file, offset, protection);
+    let context = ask(core).and_then(|response| Context::new(&response, map));
     // SAFETY: libibverbs has set up `core` in `size` bytes from `calloc`. It copies the operations.
     unsafe {
-        let context = open(core, file);
-        match context {
-            Ok(_) => sys::verbs_set_ops(core, &operations()),
+        match &context {
+            Ok(context) => sys::verbs_set_ops(core, &operations(context.capabilities)),
             Err(_) => sys::verbs_uninit_context(core),
         }
         pointer(ContextObject::finish(core, context))
     }
-}
-
-/// # Safety
-///
-/// libibverbs has set up `core` for `file`.
-unsafe fn open(core: *mut sys::verbs_context, file: c_int) -> Result<Context> {
-    let mut command = Extended::new(());
-    let mut response = Extended::new(cnuas_alloc_context_response::default());
-    let ((command, command_size), (reply, reply_size)) = (command.raw(), response.raw());
-    // SAFETY: The caller vouches for `core`, and both buffers have the sizes given.
-    Errno::check(unsafe {
-        sys::ibv_cmd_get_context(core, command, command_size, reply, reply_size)
-    })?;
-    Context::new(&response.driver, |offset, protection| {
-        Pages::of_device(file, offset, protection)
-    })
 }
 
 unsafe extern "C" fn free_context(context: *mut sys::ibv_context) {
@@ -112,4 +153,22 @@ unsafe extern "C" fn query_port(
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract, and the buffer has the size given.
     unsafe { sys::ibv_cmd_query_port(context, port, attributes, command, size) }
+}
+
+/// As on other adapters, the whole count of ticks goes in `tv_nsec`.
+unsafe extern "C" fn query_rt_values(
+    context: *mut sys::ibv_context,
+    values: *mut sys::ibv_values_ex,
+) -> c_int {
+    // SAFETY: The verbs' contract.
+    let (context, values) = unsafe { (state(context), &mut *values) };
+    status(
+        only(values.comp_mask, sys::IBV_VALUES_MASK_RAW_CLOCK).and_then(|()| {
+            if values.comp_mask != 0 {
+                let tv_nsec = context.clock()?.try_into().map_err(|_| Errno::INVALID)?;
+                values.raw_clock = sys::timespec { tv_sec: 0, tv_nsec };
+            }
+            Ok(())
+        }),
+    )
 }

@@ -2,18 +2,46 @@
 
 //! The verbs of completion queues.
 
-use super::{context, object::Object, pointer, report, sys, Extended};
-use crate::{cq::Cq, errno::Errno};
-use cnuas_uapi::{abi::cnuas_create_cq_response, ring::Arm};
+use super::{context, cq_ex, object::Object, pd::PdObject, section::Section};
+use super::{only, pointer, report, status, sys, Extended, Heap};
+use crate::errno::{Errno, Result};
+use crate::{completions::Completion, cq::Cq};
+use cnuas_uapi::{abi::cnuas_create_cq_response, ring::Arm, Capabilities};
 use std::{ffi::c_int, slice};
 
-pub type CqObject = Object<sys::ibv_cq, Cq>;
+/// A `verbs_cq` is both an `ibv_cq` and an `ibv_cq_ex`.
+pub type CqObject = Object<sys::verbs_cq, CqState>;
+
+pub struct CqState {
+    pub cq: Cq,
+    /// Where `ibv_start_poll` or `ibv_next_poll` has stopped.
+    pub current: Section<Completion>,
+}
+
+impl CqState {
+    /// Completes the new object `core`.
+    ///
+    /// # Safety
+    ///
+    /// No program has seen `core` yet.
+    pub unsafe fn new(core: *mut sys::verbs_cq, cq: Cq) -> Self {
+        // SAFETY: The caller's promise.
+        cq_ex::install(unsafe { &mut *core.cast() });
+        let current = Section::new(Completion::default());
+        Self { cq, current }
+    }
+}
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.create_cq = Some(create_cq);
+    ops.create_cq_ex = Some(create_cq_ex);
     ops.destroy_cq = Some(destroy_cq);
     ops.poll_cq = Some(poll_cq);
     ops.req_notify_cq = Some(req_notify_cq);
+}
+
+pub fn install_resize(ops: &mut sys::verbs_context_ops) {
+    ops.resize_cq = Some(resize_cq);
 }
 
 unsafe extern "C" fn create_cq(
@@ -22,32 +50,95 @@ unsafe extern "C" fn create_cq(
     channel: *mut sys::ibv_comp_channel,
     vector: c_int,
 ) -> *mut sys::ibv_cq {
+    let mut init = sys::ibv_cq_init_attr_ex {
+        cqe: count(entries),
+        channel,
+        comp_vector: count(vector),
+        ..Default::default()
+    };
     // SAFETY: The verbs' contract.
+    unsafe { create_cq_ex(context, &mut init) }.cast()
+}
+
+/// A negative number becomes one that is past every limit.
+fn count(number: c_int) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
+unsafe extern "C" fn create_cq_ex(
+    context: *mut sys::ibv_context,
+    init: *mut sys::ibv_cq_init_attr_ex,
+) -> *mut sys::ibv_cq_ex {
+    // SAFETY: The verbs' contract; `core` is new.
+    let cq =
+        CqObject::create(|core| unsafe { Ok(CqState::new(core, create(context, core, &*init)?)) });
+    pointer(cq).cast()
+}
+
+/// # Safety
+///
+/// `context` and `init` keep the verbs' contract, and `cq` is new.
+unsafe fn create(
+    context: *mut sys::ibv_context,
+    cq: *mut sys::verbs_cq,
+    init: &sys::ibv_cq_init_attr_ex,
+) -> Result<Cq> {
+    // SAFETY: The caller's promise.
     let state = unsafe { context::state(context) };
-    pointer(CqObject::create(|cq| {
-        let wanted = entries.try_into().map_err(|_| Errno::INVALID)?;
-        Cq::new(state, wanted, |request| {
-            let mut command = Extended::new(request);
-            let mut response = Extended::new(cnuas_create_cq_response::default());
-            let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
-            // SAFETY: The verbs' contract; `cq` is new, and both buffers have the sizes given.
-            Errno::check(unsafe {
-                sys::ibv_cmd_create_cq(
-                    context, entries, channel, vector, cq, command, size, reply, reply_size,
-                )
-            })
+    let mut fields = cq_ex::STANDARD_FIELDS;
+    if state.capabilities.contains(Capabilities::TIMESTAMP) {
+        fields |= sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+    }
+    only(init.wc_flags, fields)?;
+    only(
+        init.comp_mask,
+        sys::IBV_CQ_INIT_ATTR_MASK_FLAGS | sys::IBV_CQ_INIT_ATTR_MASK_PD,
+    )?;
+    if init.comp_mask & sys::IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 {
+        only(init.flags, sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED)?;
+    }
+    let mut heap = Heap::default();
+    if init.comp_mask & sys::IBV_CQ_INIT_ATTR_MASK_PD != 0 {
+        // SAFETY: The caller's promise; the mask says that it is set.
+        heap = unsafe { PdObject::required(context, init.parent_domain) }?
+            .heap
+            .clone();
+        if !heap.is_parent() {
+            return Err(Errno::INVALID);
+        }
+    }
+    Cq::new(state, heap, init.cqe, |request| {
+        let mut command = Extended::new(request);
+        let mut response = Extended::new(cnuas_create_cq_response::default());
+        let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+        // SAFETY: The caller's promise, and both buffers have the sizes given.
+        Errno::check(unsafe {
+            sys::ibv_cmd_create_cq_ex(context, init, cq, command, size, reply, reply_size, 0)
+        })
+    })
+}
+
+unsafe extern "C" fn resize_cq(cq: *mut sys::ibv_cq, entries: c_int) -> c_int {
+    // SAFETY: The verbs' contract.
+    let (context, state) = unsafe { (context::state((*cq).context), CqObject::state(cq.cast())) };
+    status(state.cq.resize(context, count(entries), |request| {
+        let (mut command, mut response) = (Extended::new(request), Extended::new(()));
+        let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+        // SAFETY: The verbs' contract, and both buffers have the sizes given.
+        Errno::check(unsafe {
+            sys::ibv_cmd_resize_cq(cq, entries, command, size, reply, reply_size)
         })
     }))
 }
 
 unsafe extern "C" fn destroy_cq(cq: *mut sys::ibv_cq) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { CqObject::destroy(cq, sys::ibv_cmd_destroy_cq(cq)) }
+    unsafe { CqObject::destroy(cq.cast(), sys::ibv_cmd_destroy_cq(cq)) }
 }
 
 unsafe extern "C" fn poll_cq(cq: *mut sys::ibv_cq, room: c_int, wc: *mut sys::ibv_wc) -> c_int {
     // SAFETY: The verbs' contract.
-    let cq = unsafe { CqObject::state(cq) };
+    let cq = &unsafe { CqObject::state(cq.cast()) }.cq;
     if cq.is_idle() {
         return 0;
     }
@@ -72,9 +163,11 @@ unsafe extern "C" fn poll_busy_cq(cq: &Cq, room: c_int, wc: *mut sys::ibv_wc) ->
 
 unsafe extern "C" fn req_notify_cq(cq: *mut sys::ibv_cq, solicited_only: c_int) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { CqObject::state(cq) }.arm(match solicited_only {
-        0 => Arm::Next,
-        _ => Arm::Solicited,
-    });
+    unsafe { CqObject::state(cq.cast()) }
+        .cq
+        .arm(match solicited_only {
+            0 => Arm::Next,
+            _ => Arm::Solicited,
+        });
     0
 }

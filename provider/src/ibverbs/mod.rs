@@ -15,20 +15,29 @@
 mod ah;
 mod context;
 mod cq;
+mod cq_ex;
 mod driver;
+mod heap;
 mod mr;
+mod mw;
 mod object;
 mod pages;
 mod pd;
 mod qp;
+mod qp_ex;
 mod request;
+mod section;
+mod srq;
 #[cfg(test)]
 pub mod testing;
+mod xrcd;
 
+pub use heap::Heap;
 pub use pages::{Pages, Protection};
-pub use request::{Destination, ReceiveRequest, SendRequest};
+pub use request::{ReceiveRequest, SendRequest};
 
 use crate::errno::{Errno, Result};
+use cnuas_uapi::Capabilities;
 use std::{ffi::c_int, ptr};
 
 /// libibverbs' `driver.h` and all that it includes.
@@ -37,16 +46,38 @@ pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/driver.rs"));
 }
 
-/// The verbs that this provider has.
-fn operations() -> sys::verbs_context_ops {
+/// The verbs that this provider has for a `device`.
+fn operations(device: Capabilities) -> sys::verbs_context_ops {
+    let always = Capabilities::empty();
+    let groups: [(_, fn(&mut _)); 12] = [
+        (always, context::install),
+        (always, pd::install),
+        (always, mr::install),
+        (always, cq::install),
+        (always, qp::install),
+        (always, ah::install),
+        (Capabilities::SRQ, srq::install),
+        (Capabilities::XRC, xrcd::install),
+        (Capabilities::MEMORY_WINDOW, mw::install),
+        (Capabilities::TIMESTAMP, context::install_clock),
+        (Capabilities::RESIZE_CQ, cq::install_resize),
+        (Capabilities::MULTICAST, qp::install_multicast),
+    ];
     let mut ops = sys::verbs_context_ops::default();
-    context::install(&mut ops);
-    pd::install(&mut ops);
-    mr::install(&mut ops);
-    cq::install(&mut ops);
-    qp::install(&mut ops);
-    ah::install(&mut ops);
+    for (needed, install) in groups {
+        if device.contains(needed) {
+            install(&mut ops);
+        }
+    }
     ops
+}
+
+/// Fails if a program's mask asks for more than what is `supported`.
+fn only(mask: impl Into<u64>, supported: u32) -> Result {
+    match mask.into() & !u64::from(supported) {
+        0 => Ok(()),
+        _ => Err(Errno::UNSUPPORTED),
+    }
 }
 
 /// A uverbs request or response with the driver's part behind it, as libibverbs expects them.

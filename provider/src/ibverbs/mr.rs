@@ -5,12 +5,18 @@
 use super::{object::Object, pointer, sys, Extended};
 use crate::errno::Errno;
 use std::ffi::{c_int, c_void};
+use std::ptr;
 
+/// A `verbs_mr` starts with its `ibv_mr`.
 type MrObject = Object<sys::verbs_mr, ()>;
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.reg_mr = Some(reg_mr);
+    ops.reg_dmabuf_mr = Some(reg_dmabuf_mr);
+    ops.rereg_mr = Some(rereg_mr);
     ops.dereg_mr = Some(dereg_mr);
+    ops.import_mr = Some(import_mr);
+    ops.unimport_mr = Some(unimport_mr);
 }
 
 unsafe extern "C" fn reg_mr(
@@ -30,11 +36,57 @@ unsafe extern "C" fn reg_mr(
             )
         })
     });
-    // A `verbs_mr` starts with its `ibv_mr`.
     pointer(mr).cast()
+}
+
+unsafe extern "C" fn reg_dmabuf_mr(
+    pd: *mut sys::ibv_pd,
+    offset: u64,
+    length: usize,
+    iova: u64,
+    file: c_int,
+    access: c_int,
+) -> *mut sys::ibv_mr {
+    let mr = MrObject::create(|mr| {
+        // SAFETY: The verbs' contract, and `mr` is new.
+        Errno::check(unsafe {
+            sys::ibv_cmd_reg_dmabuf_mr(pd, offset, length, iova, file, access, mr, ptr::null_mut())
+        })
+    });
+    pointer(mr).cast()
+}
+
+unsafe extern "C" fn rereg_mr(
+    mr: *mut sys::verbs_mr,
+    changes: c_int,
+    pd: *mut sys::ibv_pd,
+    start: *mut c_void,
+    length: usize,
+    access: c_int,
+) -> c_int {
+    let (changes, iova) = (changes.unsigned_abs(), start as u64);
+    let (mut command, mut response) = (Extended::new(()), Extended::new(()));
+    let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+    // SAFETY: The verbs' contract, and both buffers have the sizes given.
+    unsafe {
+        sys::ibv_cmd_rereg_mr(
+            mr, changes, start, length, iova, access, pd, command, size, reply, reply_size,
+        )
+    }
 }
 
 unsafe extern "C" fn dereg_mr(mr: *mut sys::verbs_mr) -> c_int {
     // SAFETY: The verbs' contract.
     unsafe { MrObject::destroy(mr, sys::ibv_cmd_dereg_mr(mr)) }
+}
+
+unsafe extern "C" fn import_mr(pd: *mut sys::ibv_pd, handle: u32) -> *mut sys::ibv_mr {
+    // SAFETY: The verbs' contract, and `mr` is new.
+    let mr = MrObject::create(|mr| Errno::check(unsafe { sys::ibv_cmd_query_mr(pd, mr, handle) }));
+    pointer(mr).cast()
+}
+
+unsafe extern "C" fn unimport_mr(mr: *mut sys::ibv_mr) {
+    // SAFETY: The verbs' contract.
+    unsafe { MrObject::free(mr.cast()) }
 }

@@ -2,7 +2,7 @@
 
 //! The memory of a verbs object.
 
-use super::status;
+use super::{status, sys};
 use crate::errno::{Errno, Result};
 use std::ffi::c_int;
 
@@ -17,6 +17,14 @@ pub struct Object<C, T> {
 }
 
 impl<C, T: Send + Sync> Object<C, T> {
+    /// The size of `C`, for the commands that ask.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_possible_wrap,
+        reason = "it is small"
+    )]
+    pub const CORE_SIZE: c_int = size_of::<C>() as c_int;
+
     /// Allocates an object. `make` fills in the zeroed `C`, and returns the rest.
     pub fn create(make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
         // SAFETY: `calloc` has no precondition.
@@ -56,6 +64,34 @@ impl<C, T: Send + Sync> Object<C, T> {
     pub unsafe fn state<'a>(core: *mut C) -> &'a T {
         // SAFETY: `finish` wrote it, and nothing takes it mutably before `free`.
         unsafe { &(*core.cast::<Self>()).state }
+    }
+
+    /// The provider's part of an object that a program has named, unless it named none. An object
+    /// of another context is refused.
+    ///
+    /// # Safety
+    ///
+    /// `context` is one of this provider's. `core` is null, or is a verbs object that starts with
+    /// its context and lives during `'a`.
+    pub unsafe fn of<'a>(context: *mut sys::ibv_context, core: *mut C) -> Result<Option<&'a T>> {
+        // SAFETY: The caller's promise, and this provider made each object of its contexts.
+        unsafe {
+            match core.cast::<*mut sys::ibv_context>().as_ref() {
+                Some(&owner) if owner == context => Ok(Some(Self::state(core))),
+                Some(_) => Err(Errno::INVALID),
+                None => Ok(None),
+            }
+        }
+    }
+
+    /// Like [`Self::of`], where the program must name one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::of`].
+    pub unsafe fn required<'a>(context: *mut sys::ibv_context, core: *mut C) -> Result<&'a T> {
+        // SAFETY: The caller's promise.
+        unsafe { Self::of(context, core) }?.ok_or(Errno::INVALID)
     }
 
     /// Frees an object.

@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{arch::asm, sync::Arc};
 
-const PAGE_SIZE: usize = abi::CNUAS_PAGE_SIZE as usize;
+pub const PAGE_SIZE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
 /// What the kernel lets a process do with a page of the device.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub enum Protection {
     /// The status page.
     ReadOnly = libc::PROT_READ,
     /// The doorbell page.
-    WriteOnly = libc::PROT_WRITE,
+    ReadWrite = libc::PROT_READ | libc::PROT_WRITE,
 }
 
 /// Whole pages, at least one, that stay mapped until the last clone is dropped.
@@ -27,9 +27,9 @@ pub enum Protection {
 /// Others change them at any time, so each access is atomic or volatile and makes a copy.
 #[derive(Clone)]
 pub struct Pages {
-    /// A copy of what `_mapping` holds, which saves each access a load.
     span: Span,
-    _mapping: Arc<Mapping>,
+    /// What keeps the span mapped.
+    _owner: Arc<dyn Send + Sync>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,17 +85,28 @@ impl Pages {
         )
     }
 
-    /// A second view of a ring, for a test that plays the device.
+    /// Pages that somebody else has allocated.
     ///
     /// # Safety
     ///
-    /// Another `Pages` holds this range whenever the view is used.
-    #[cfg(test)]
-    pub(super) unsafe fn borrowed(address: u64, length: usize) -> Self {
-        let start = NonNull::new(address as *mut u8).unwrap();
+    /// They are whole pages, and each use of the result comes while they are mapped and while no
+    /// reference points into them. `owner` is dropped after the last.
+    pub(super) unsafe fn lent(
+        start: NonNull<u8>,
+        length: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
         Self {
             span: Span { start, length },
-            ..Self::zeroed(PAGE_SIZE).unwrap()
+            _owner: Arc::new(owner),
+        }
+    }
+
+    /// The same pages, which also keep `other` for as long as they last.
+    pub(super) fn keeping(self, other: impl Send + Sync + 'static) -> Self {
+        Self {
+            span: self.span,
+            _owner: Arc::new((self._owner, other)),
         }
     }
 
@@ -112,8 +123,8 @@ impl Pages {
         }
         let start = NonNull::new(start.cast()).ok_or(Errno::NO_ROOM)?;
         let span = Span { start, length };
-        let _mapping = Arc::new(Mapping(span));
-        Ok(Self { span, _mapping })
+        let _owner = Arc::new(Mapping(span));
+        Ok(Self { span, _owner })
     }
 
     /// The address of `length` bytes at `offset`, if they are all mapped.

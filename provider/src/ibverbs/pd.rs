@@ -1,16 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Protection domains, which are wholly the kernel's.
+//! Protection domains, which are the kernel's, and parent and thread domains, which are not.
 
-use super::{object::Object, pointer, sys, Extended};
+use super::{object::Object, only, pointer, report, sys, Extended, Heap};
 use crate::errno::Errno;
-use std::ffi::c_int;
+use std::{ffi::c_int, sync::Arc};
 
-type PdObject = Object<sys::ibv_pd, ()>;
+pub type PdObject = Object<sys::ibv_pd, Pd>;
+
+/// A thread domain is a promise that would let a provider do without locks. This one keeps them.
+type TdObject = Object<sys::ibv_td, Users>;
+
+/// Counts the parent domains that are built on a domain, each of which holds a clone.
+type Users = Arc<()>;
+
+/// A protection domain or a parent domain. The second has the handle of the first.
+#[derive(Default)]
+pub struct Pd {
+    pub heap: Heap,
+    users: Users,
+    _built_on: [Option<Users>; 2],
+}
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.alloc_pd = Some(alloc_pd);
     ops.dealloc_pd = Some(dealloc_pd);
+    ops.import_pd = Some(import_pd);
+    ops.unimport_pd = Some(unimport_pd);
+    ops.alloc_parent_domain = Some(alloc_parent_domain);
+    ops.alloc_td = Some(alloc_td);
+    ops.dealloc_td = Some(dealloc_td);
 }
 
 unsafe extern "C" fn alloc_pd(context: *mut sys::ibv_context) -> *mut sys::ibv_pd {
@@ -20,11 +39,80 @@ unsafe extern "C" fn alloc_pd(context: *mut sys::ibv_context) -> *mut sys::ibv_p
         // SAFETY: The verbs' contract; `pd` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
             sys::ibv_cmd_alloc_pd(context, pd, command, command_size, reply, reply_size)
-        })
+        })?;
+        Ok(Pd::default())
     }))
 }
 
 unsafe extern "C" fn dealloc_pd(pd: *mut sys::ibv_pd) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { PdObject::destroy(pd, sys::ibv_cmd_dealloc_pd(pd)) }
+    let state = unsafe { PdObject::state(pd) };
+    if state.heap.is_busy() || Arc::strong_count(&state.users) > 1 {
+        return report(Errno::BUSY);
+    }
+    // SAFETY: The verbs' contract.
+    unsafe {
+        let outcome = if state.heap.is_parent() {
+            0
+        } else {
+            sys::ibv_cmd_dealloc_pd(pd)
+        };
+        PdObject::destroy(pd, outcome)
+    }
+}
+
+/// The kernel judges the handle at its first use.
+extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
+    pointer(PdObject::create(|pd| {
+        // SAFETY: `pd` is new.
+        unsafe { pd.write(sys::ibv_pd { context, handle }) };
+        Ok(Pd::default())
+    }))
+}
+
+unsafe extern "C" fn unimport_pd(pd: *mut sys::ibv_pd) {
+    // SAFETY: The verbs' contract.
+    unsafe { PdObject::free(pd) }
+}
+
+unsafe extern "C" fn alloc_parent_domain(
+    context: *mut sys::ibv_context,
+    attributes: *mut sys::ibv_parent_domain_init_attr,
+) -> *mut sys::ibv_pd {
+    const FIELDS: u32 =
+        sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | sys::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    // SAFETY: The verbs' contract; `parent` is new.
+    pointer(PdObject::create(|parent| unsafe {
+        let attributes = &*attributes;
+        only(attributes.comp_mask, FIELDS)?;
+        let pd = PdObject::of(context, attributes.pd)?.filter(|pd| !pd.heap.is_parent());
+        let pd = pd.ok_or(Errno::INVALID)?;
+        let td = TdObject::of(context, attributes.td)?;
+        parent.write(*attributes.pd);
+        Ok(Pd {
+            heap: Heap::of_parent(parent, attributes)?,
+            users: Users::default(),
+            _built_on: [Some(pd.users.clone()), td.cloned()],
+        })
+    }))
+}
+
+unsafe extern "C" fn alloc_td(
+    context: *mut sys::ibv_context,
+    attributes: *mut sys::ibv_td_init_attr,
+) -> *mut sys::ibv_td {
+    // SAFETY: The verbs' contract; `td` is new.
+    pointer(TdObject::create(|td| unsafe {
+        only((*attributes).comp_mask, 0)?;
+        td.write(sys::ibv_td { context });
+        Ok(Users::default())
+    }))
+}
+
+unsafe extern "C" fn dealloc_td(td: *mut sys::ibv_td) -> c_int {
+    // SAFETY: The verbs' contract.
+    unsafe {
+        let busy = Arc::strong_count(TdObject::state(td)) > 1;
+        TdObject::destroy(td, if busy { Errno::BUSY.0 } else { 0 })
+    }
 }

@@ -2,23 +2,73 @@
 
 //! The verbs of queue pairs.
 
-use super::{context, cq::CqObject, object::Object, pointer, status, sys};
-use super::{Extended, ReceiveRequest, SendRequest};
-use crate::cq::Cq;
+use super::{context, cq::CqObject, object::Object, pd::PdObject, qp_ex, section::Section};
+use super::{only, pointer, srq::SrqObject, status, sys, xrcd::XrcdObject};
+use super::{Extended, Heap, ReceiveRequest, SendRequest};
 use crate::errno::{Errno, Result};
-use crate::qp::{Attributes, Qp};
+use crate::qp::{Attributes, Plan, Qp};
+use crate::{batch::Batch, service::Service};
 use std::{ffi::c_int, ptr};
 
-/// libibverbs takes any `ibv_qp` for the start of a `verbs_qp`.
-pub type QpObject = Object<sys::verbs_qp, Qp>;
+/// libibverbs takes any `ibv_qp` for the start of a `verbs_qp`, which is also an `ibv_qp_ex`.
+pub type QpObject = Object<sys::verbs_qp, QpState>;
+
+const FIELDS: u32 = sys::IBV_QP_INIT_ATTR_PD
+    | sys::IBV_QP_INIT_ATTR_XRCD
+    | sys::IBV_QP_INIT_ATTR_CREATE_FLAGS
+    | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+
+pub struct QpState {
+    pub qp: Qp,
+    /// There is one if the program asked for the `ibv_wr_*` calls.
+    pub batch: Option<Section<Batch>>,
+}
+
+impl QpState {
+    /// Completes the new object `core`.
+    ///
+    /// # Safety
+    ///
+    /// No program has seen `core` yet.
+    pub unsafe fn new(core: *mut sys::verbs_qp, qp: Qp, batch: Option<Batch>) -> Self {
+        if batch.is_some() {
+            // SAFETY: The caller's promise.
+            unsafe {
+                qp_ex::install(&mut *core.cast());
+                (*core).comp_mask |= sys::VERBS_QP_EX;
+            }
+        }
+        let batch = batch.map(Section::new);
+        Self { qp, batch }
+    }
+}
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.create_qp = Some(create_qp);
+    ops.create_qp_ex = Some(create_qp_ex);
+    ops.open_qp = Some(open_qp);
     ops.modify_qp = Some(modify_qp);
     ops.query_qp = Some(query_qp);
+    ops.query_qp_data_in_order = Some(query_qp_data_in_order);
     ops.destroy_qp = Some(destroy_qp);
     ops.post_send = Some(post_send);
     ops.post_recv = Some(post_recv);
+}
+
+pub fn install_multicast(ops: &mut sys::verbs_context_ops) {
+    ops.attach_mcast = Some(sys::ibv_cmd_attach_mcast);
+    ops.detach_mcast = Some(sys::ibv_cmd_detach_mcast);
+}
+
+/// The provider's part of a queue pair.
+///
+/// # Safety
+///
+/// `qp` is one of this provider's, and lives during `'a`.
+#[inline]
+pub unsafe fn state<'a>(qp: *mut sys::ibv_qp) -> &'a QpState {
+    // SAFETY: The caller's promise.
+    unsafe { QpObject::state(qp.cast()) }
 }
 
 unsafe extern "C" fn create_qp(
@@ -27,47 +77,133 @@ unsafe extern "C" fn create_qp(
 ) -> *mut sys::ibv_qp {
     // SAFETY: The verbs' contract.
     let (context, init) = unsafe { ((*pd).context, &mut *init) };
-    let qp = QpObject::create(|qp| {
-        let qp = qp.cast::<sys::ibv_qp>();
-        if !init.srq.is_null() {
-            return Err(Errno::UNSUPPORTED);
-        }
-        // SAFETY: The verbs' contract.
-        let (state, send_cq, receive_cq) = unsafe {
-            let cq = |cq| cq_of(context, cq);
-            (context::state(context), cq(init.send_cq), cq(init.recv_cq))
-        };
-        let attributes = Attributes {
-            qp_type: init.qp_type,
-            capabilities: init.cap,
-            send_cq,
-            receive_cq,
-        };
-        let made = Qp::new(state, &attributes, |request, cap| {
-            let mut init = sys::ibv_qp_init_attr { cap, ..*init };
-            let (mut command, mut response) = (Extended::new(request), Extended::new(()));
-            let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
-            // SAFETY: The verbs' contract; `qp` is new, and both buffers have the sizes given.
-            unsafe {
-                let status =
-                    sys::ibv_cmd_create_qp(pd, qp, &mut init, command, size, reply, reply_size);
-                Errno::check(status).map(|()| (*qp).qp_num)
-            }
-        })?;
-        init.cap = made.capabilities();
-        Ok(made)
-    });
-    pointer(qp).cast()
+    let mut extended = sys::ibv_qp_init_attr_ex {
+        qp_context: init.qp_context,
+        send_cq: init.send_cq,
+        recv_cq: init.recv_cq,
+        srq: init.srq,
+        cap: init.cap,
+        qp_type: init.qp_type,
+        sq_sig_all: init.sq_sig_all,
+        comp_mask: sys::IBV_QP_INIT_ATTR_PD,
+        pd,
+        ..Default::default()
+    };
+    // SAFETY: The verbs' contract.
+    let qp = unsafe { create_qp_ex(context, &mut extended) };
+    init.cap = extended.cap;
+    qp
 }
 
-/// The provider's part of `cq`, unless that is null or another context's.
-///
+unsafe extern "C" fn create_qp_ex(
+    context: *mut sys::ibv_context,
+    init: *mut sys::ibv_qp_init_attr_ex,
+) -> *mut sys::ibv_qp {
+    // SAFETY: The verbs' contract; `qp` is new.
+    pointer(QpObject::create(|qp| unsafe {
+        create(context, qp, &mut *init)
+    }))
+    .cast()
+}
+
 /// # Safety
 ///
-/// `context` is one of this provider's, and `cq` is null or a CQ that lives during `'a`.
-unsafe fn cq_of<'a>(context: *mut sys::ibv_context, cq: *mut sys::ibv_cq) -> Option<&'a Cq> {
-    // SAFETY: This provider made each CQ of its contexts.
-    unsafe { (!cq.is_null() && (*cq).context == context).then(|| CqObject::state(cq)) }
+/// `context` and `given` keep the verbs' contract, and `core` is new.
+unsafe fn create(
+    context: *mut sys::ibv_context,
+    core: *mut sys::verbs_qp,
+    given: &mut sys::ibv_qp_init_attr_ex,
+) -> Result<QpState> {
+    // SAFETY: The caller's promise.
+    let state = unsafe { context::state(context) };
+    let service = Service::new(given.qp_type, state.capabilities)?;
+    let mut init = applicable(service, given)?;
+    // SAFETY: The caller's promise, and what does not apply is null.
+    let attributes = unsafe {
+        let pd = PdObject::of(context, init.pd)?;
+        let xrcd = XrcdObject::of(context, init.xrcd.cast())?;
+        if pd.is_none() && xrcd.is_none() {
+            return Err(Errno::INVALID);
+        }
+        Attributes {
+            service,
+            capabilities: init.cap,
+            send_cq: CqObject::of(context, init.send_cq.cast())?.map(|it| &it.cq),
+            receive_cq: CqObject::of(context, init.recv_cq.cast())?.map(|it| &it.cq),
+            srq: SrqObject::of(context, init.srq.cast())?,
+            heap: pd.map_or_else(Heap::default, |pd| pd.heap.clone()),
+        }
+    };
+    let plan = Plan::new(&attributes, &state.limits)?;
+    let extended = given.comp_mask & sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+    let batch = extended
+        .then(|| Batch::new(service, plan.capabilities))
+        .transpose()?;
+    init.cap = plan.capabilities;
+    let qp = plan.create(state, |request| {
+        let (mut command, mut response) = (Extended::new(request), Extended::new(()));
+        let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+        // SAFETY: The caller's promise, and both buffers have the sizes given.
+        unsafe {
+            let status = sys::ibv_cmd_create_qp_ex(
+                context, core, &mut init, command, size, reply, reply_size,
+            );
+            Errno::check(status).map(|()| (*core.cast::<sys::ibv_qp>()).qp_num)
+        }
+    })?;
+    given.cap = qp.capabilities();
+    // SAFETY: The caller's promise.
+    Ok(unsafe { QpState::new(core, qp, batch) })
+}
+
+/// The attributes that are set and that the service has. A program may leave anything in the rest.
+fn applicable(
+    service: Service,
+    given: &sys::ibv_qp_init_attr_ex,
+) -> Result<sys::ibv_qp_init_attr_ex> {
+    only(given.comp_mask, FIELDS)?;
+    let has = |field| given.comp_mask & field != 0;
+    if (has(sys::IBV_QP_INIT_ATTR_CREATE_FLAGS) && given.create_flags != 0)
+        || (has(sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && !service.takes_all(given.send_ops_flags))
+    {
+        return Err(Errno::UNSUPPORTED);
+    }
+    let mut init = sys::ibv_qp_init_attr_ex {
+        qp_context: given.qp_context,
+        cap: given.cap,
+        qp_type: given.qp_type,
+        ..Default::default()
+    };
+    if service.sends() && has(sys::IBV_QP_INIT_ATTR_PD) {
+        (init.comp_mask, init.pd) = (sys::IBV_QP_INIT_ATTR_PD, given.pd);
+        (init.send_cq, init.sq_sig_all) = (given.send_cq, given.sq_sig_all);
+    }
+    if service.receives() {
+        (init.recv_cq, init.srq) = (given.recv_cq, given.srq);
+    }
+    if !service.sends() && has(sys::IBV_QP_INIT_ATTR_XRCD) {
+        (init.comp_mask, init.xrcd) = (sys::IBV_QP_INIT_ATTR_XRCD, given.xrcd);
+    }
+    Ok(init)
+}
+
+/// Opens the receiving end of XRC, which another process may have made.
+unsafe extern "C" fn open_qp(
+    context: *mut sys::ibv_context,
+    attributes: *mut sys::ibv_qp_open_attr,
+) -> *mut sys::ibv_qp {
+    let (mut command, mut response) = (Extended::new(()), Extended::new(()));
+    let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+    // SAFETY: The verbs' contract; `qp` is new, and all have the sizes given.
+    let qp = QpObject::create(|qp| unsafe {
+        let service = Service::new(sys::IBV_QPT_XRC_RECV, context::state(context).capabilities)?;
+        let room = QpObject::CORE_SIZE;
+        Errno::check(sys::ibv_cmd_open_qp(
+            context, qp, room, attributes, command, size, reply, reply_size,
+        ))?;
+        Ok(QpState::new(qp, Qp::without_queues(service), None))
+    });
+    pointer(qp).cast()
 }
 
 unsafe extern "C" fn modify_qp(
@@ -82,7 +218,7 @@ unsafe extern "C" fn modify_qp(
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract, and the buffer has the size given.
     status(unsafe {
-        QpObject::state(qp.cast()).modify(next, || {
+        state(qp).qp.modify(next, || {
             Errno::check(sys::ibv_cmd_modify_qp(qp, attributes, mask, command, size))
         })
     })
@@ -97,7 +233,7 @@ unsafe extern "C" fn query_qp(
     let mut command = Extended::new(());
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract.
-    let state = unsafe { QpObject::state(qp.cast()) };
+    let state = &unsafe { state(qp) }.qp;
     // SAFETY: The verbs' contract, and the buffer has the size given.
     status(state.query(|| unsafe {
         let status = sys::ibv_cmd_query_qp(qp, attributes, mask, init, command, size);
@@ -106,6 +242,16 @@ unsafe extern "C" fn query_qp(
         (*init).cap = state.capabilities();
         Ok((*attributes).qp_state)
     }))
+}
+
+/// The device writes each message from its first byte to its last.
+extern "C" fn query_qp_data_in_order(
+    _qp: *mut sys::ibv_qp,
+    opcode: sys::ibv_wr_opcode,
+    _flags: u32,
+) -> c_int {
+    // One is `IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG`.
+    (opcode <= sys::IBV_WR_RDMA_READ).into()
 }
 
 unsafe extern "C" fn destroy_qp(qp: *mut sys::ibv_qp) -> c_int {
@@ -120,7 +266,7 @@ unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: The verbs' contract.
     unsafe {
-        let outcome = QpObject::state(qp.cast()).post_send(SendRequest::list(qp, first));
+        let outcome = state(qp).qp.post_send(SendRequest::list(qp, first));
         posted(outcome.map_err(|it| (it.request.raw(), it.errno)), bad)
     }
 }
@@ -132,7 +278,7 @@ unsafe extern "C" fn post_recv(
 ) -> c_int {
     // SAFETY: The verbs' contract.
     unsafe {
-        let outcome = QpObject::state(qp.cast()).post_receive(ReceiveRequest::list(first));
+        let outcome = state(qp).qp.post_receive(ReceiveRequest::list(first));
         posted(outcome.map_err(|it| (it.request.raw(), it.errno)), bad)
     }
 }
@@ -143,7 +289,7 @@ unsafe extern "C" fn post_recv(
 ///
 /// `bad` is null, as some programs pass it, or may be written.
 #[inline]
-unsafe fn posted<W>(outcome: Result<(), (&W, Errno)>, bad: *mut *mut W) -> c_int {
+pub unsafe fn posted<W>(outcome: Result<(), (&W, Errno)>, bad: *mut *mut W) -> c_int {
     status(outcome.map_err(|(request, errno)| {
         if !bad.is_null() {
             // SAFETY: The caller's promise.

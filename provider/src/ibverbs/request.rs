@@ -2,25 +2,17 @@
 
 //! A program's work requests, whose unions and pointers are read only where they are valid.
 
-use super::{ah::AhObject, sys};
-use crate::ah::Ah;
-use std::{ffi::c_int, iter, slice};
-
-/// Where a send request goes.
-pub enum Destination {
-    /// To the receive queue of the connected queue pair.
-    Peer,
-    /// To or from the memory of the connected queue pair.
-    Memory { address: u64, rkey: u32 },
-    /// To any UD queue pair.
-    Datagram { ah: Ah, qpn: u32, qkey: u32 },
-}
+use super::{ah::AhObject, mw, sys};
+use crate::errno::Result;
+use crate::service::is_rdma;
+use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_send_wqe};
+use std::{iter, slice};
 
 /// A request that a program has posted to a send queue. It keeps the verbs' contract.
 pub struct SendRequest<'a> {
     wr: &'a sys::ibv_send_wr,
-    /// Whether the queue pair is of type UD, which decides what the request's union holds.
-    datagram: bool,
+    /// With the opcode, this decides what the request's unions hold.
+    qp_type: sys::ibv_qp_type,
 }
 
 impl<'a> SendRequest<'a> {
@@ -35,12 +27,12 @@ impl<'a> SendRequest<'a> {
         mut next: *mut sys::ibv_send_wr,
     ) -> impl Iterator<Item = Self> {
         // SAFETY: The caller's promise.
-        let datagram = unsafe { (*qp).qp_type } == sys::IBV_QPT_UD;
+        let qp_type = unsafe { (*qp).qp_type };
         iter::from_fn(move || {
             // SAFETY: The caller's promise.
             let wr = unsafe { next.as_ref() }?;
             next = wr.next;
-            Some(Self { wr, datagram })
+            Some(Self { wr, qp_type })
         })
     }
 
@@ -63,43 +55,55 @@ impl<'a> SendRequest<'a> {
         self.wr.send_flags
     }
 
-    /// The immediate data in the wire's byte order, if the opcode has any.
-    #[inline]
-    pub fn immediate(&self) -> Option<u32> {
-        matches!(
-            self.opcode(),
-            sys::IBV_WR_SEND_WITH_IMM | sys::IBV_WR_RDMA_WRITE_WITH_IMM
-        )
-        // SAFETY: The opcode selects this member.
-        .then(|| unsafe { self.wr.__bindgen_anon_1.imm_data })
+    /// The fields that its opcode and its transport use, unless a datagram lacks its address.
+    #[inline(always)]
+    pub fn header(&self) -> Option<cnuas_send_wqe> {
+        let (wr, opcode) = (self.wr, self.opcode());
+        let mut wqe = cnuas_send_wqe {
+            opcode,
+            flags: self.flags(),
+            ..Default::default()
+        };
+        // SAFETY: The opcode or the transport selects each member that is read. A datagram's
+        // address handle keeps the verbs' contract.
+        unsafe {
+            if matches!(
+                opcode,
+                sys::IBV_WR_SEND_WITH_IMM
+                    | sys::IBV_WR_RDMA_WRITE_WITH_IMM
+                    | sys::IBV_WR_SEND_WITH_INV
+                    | sys::IBV_WR_LOCAL_INV
+            ) {
+                // The key to invalidate has the same place on both sides.
+                wqe.immediate = wr.__bindgen_anon_1.imm_data;
+            }
+            if self.qp_type == sys::IBV_QPT_UD {
+                let ud = wr.wr.ud;
+                wqe.ah = (!ud.ah.is_null()).then(|| AhObject::state(ud.ah).index)?;
+                (wqe.remote_qpn, wqe.remote_qkey) = (ud.remote_qpn, ud.remote_qkey);
+            } else if is_rdma(opcode) {
+                (wqe.remote_address, wqe.rkey) = (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey);
+            } else if opcode == sys::IBV_WR_ATOMIC_CMP_AND_SWP {
+                (wqe.remote_address, wqe.rkey) = (wr.wr.atomic.remote_addr, wr.wr.atomic.rkey);
+                (wqe.compare, wqe.swap_add) = (wr.wr.atomic.compare_add, wr.wr.atomic.swap);
+            } else if opcode == sys::IBV_WR_ATOMIC_FETCH_AND_ADD {
+                (wqe.remote_address, wqe.rkey) = (wr.wr.atomic.remote_addr, wr.wr.atomic.rkey);
+                wqe.swap_add = wr.wr.atomic.compare_add;
+            }
+            if self.qp_type == sys::IBV_QPT_XRC_SEND {
+                wqe.remote_qpn = wr.qp_type.xrc.remote_srqn;
+            }
+        }
+        Some(wqe)
     }
 
-    /// Where it goes, unless the transport lacks the opcode or a datagram lacks its address.
-    #[inline]
-    pub fn destination(&self) -> Option<Destination> {
-        let send = matches!(self.opcode(), sys::IBV_WR_SEND | sys::IBV_WR_SEND_WITH_IMM);
-        match (self.datagram, send) {
-            (false, true) => Some(Destination::Peer),
-            (false, false) if self.opcode() <= sys::IBV_WR_RDMA_READ => {
-                // SAFETY: The opcode is a write or a read, which select this member.
-                let rdma = unsafe { self.wr.wr.rdma };
-                Some(Destination::Memory {
-                    address: rdma.remote_addr,
-                    rkey: rdma.rkey,
-                })
-            }
-            (true, true) => {
-                // SAFETY: The transport selects this member.
-                let ud = unsafe { self.wr.wr.ud };
-                (!ud.ah.is_null()).then(|| Destination::Datagram {
-                    // SAFETY: The verbs' contract.
-                    ah: *unsafe { AhObject::state(ud.ah) },
-                    qpn: ud.remote_qpn,
-                    qkey: ud.remote_qkey,
-                })
-            }
-            _ => None,
-        }
+    /// What it binds, if it is a bind. Only a window of type 2 is bound this way.
+    pub fn binding(&self) -> Option<Result<cnuas_bind_segment>> {
+        // SAFETY: The opcode selects this member, whose pointers keep the verbs' contract.
+        (self.opcode() == sys::IBV_WR_BIND_MW).then(|| unsafe {
+            let bind = &self.wr.__bindgen_anon_2.bind_mw;
+            mw::binding(bind.mw, sys::IBV_MW_TYPE_2, bind.rkey, &bind.bind_info)
+        })
     }
 
     /// The scatter list, unless it is malformed.
@@ -163,8 +167,8 @@ impl<'a> ReceiveRequest<'a> {
 ///
 /// Otherwise `first` points at `length` elements that do not change during `'a`.
 #[inline]
-unsafe fn array<'a, T>(first: *const T, length: c_int) -> Option<&'a [T]> {
-    match usize::try_from(length).ok()? {
+pub(super) unsafe fn array<'a, T>(first: *const T, length: impl TryInto<isize>) -> Option<&'a [T]> {
+    match usize::try_from(length.try_into().ok()?).ok()? {
         0 => Some(&[]),
         // SAFETY: The caller's promise.
         length => (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, length) }),

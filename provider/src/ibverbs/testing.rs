@@ -3,13 +3,19 @@
 //! A program that calls the provider through its table of operations, as libibverbs does, and the
 //! device's view of the rings. Closures stand in for the kernel.
 
-use super::{cq::CqObject, object::Object, operations, qp::QpObject, sys, Pages};
-use crate::{ah::Ah, context::Context, cq::Cq, errno::Errno, errno::Result, qp};
-use cnuas_uapi::abi::cnuas_user_ring;
-use cnuas_uapi::ring::Geometry;
-use std::{ffi::c_int, marker::PhantomData, ptr, sync::Arc};
+use super::cq::{CqObject, CqState};
+use super::{object::Object, qp::QpState, srq::SrqObject, sys, Heap, Pages};
+use crate::errno::{Errno, Result};
+use crate::{ah::Ah, batch::Batch, context::Context, cq::Cq, qp, srq::Srq};
+use cnuas_uapi::abi::{cnuas_create_qp_request, cnuas_user_ring};
+use cnuas_uapi::{ring::Geometry, Capabilities};
+use std::{ffi::c_int, marker::PhantomData, ptr, ptr::NonNull, sync::Arc};
 
-pub use super::driver::loaded_library;
+pub use super::{cq_ex::immediate, driver::loaded_library};
+
+fn operations() -> sys::verbs_context_ops {
+    super::operations(Capabilities::all())
+}
 
 /// A ring as the device reaches it, by its address.
 pub struct Ring {
@@ -18,10 +24,16 @@ pub struct Ring {
 }
 
 impl Ring {
+    /// A ring that was not made is one entry that stays zero.
     fn new(ring: cnuas_user_ring) -> Self {
+        if ring == cnuas_user_ring::default() {
+            let (memory, geometry) = (Pages::zeroed(1).unwrap(), Geometry::of::<u8>(1).unwrap());
+            return Self { memory, geometry };
+        }
         let geometry = Geometry::new(ring.entries, ring.entry_size).unwrap();
+        let start = NonNull::new(ring.address as *mut u8).unwrap();
         // SAFETY: The object that owns the ring also owns this view, and frees the ring last.
-        let memory = unsafe { Pages::borrowed(ring.address, geometry.bytes()) };
+        let memory = unsafe { Pages::lent(start, geometry.bytes(), ()) };
         Self { memory, geometry }
     }
 }
@@ -34,7 +46,11 @@ unsafe impl<C, T: Send + Sync> Sync for Handle<C, T> {}
 
 impl<C, T: Send + Sync> Handle<C, T> {
     fn new(state: T) -> Self {
-        let core = Object::create(|_| Ok(state)).unwrap();
+        Self::with(|_| state)
+    }
+
+    fn with(state: impl FnOnce(*mut C) -> T) -> Self {
+        let core = Object::create(|core| Ok(state(core))).unwrap();
         Self(core, PhantomData)
     }
 }
@@ -74,23 +90,42 @@ pub fn destroy_with(errno: c_int) -> (bool, c_int) {
 
 pub struct TestCq {
     pub ring: Ring,
-    handle: Handle<sys::ibv_cq, Cq>,
+    handle: Handle<sys::verbs_cq, CqState>,
 }
 
 impl TestCq {
     pub fn new(context: &Context, entries: u32) -> Result<Self> {
         let mut ring = cnuas_user_ring::default();
-        let cq = Cq::new(context, entries, |request| {
+        let cq = Cq::new(context, Heap::default(), entries, |request| {
             ring = request.ring;
             Ok(())
         })?;
-        let (ring, handle) = (Ring::new(ring), Handle::new(cq));
+        // SAFETY: The object is new.
+        let handle = Handle::with(|core| unsafe { CqState::new(core, cq) });
+        let ring = Ring::new(ring);
         Ok(Self { ring, handle })
     }
 
     pub fn state(&self) -> &Cq {
         // SAFETY: The handle keeps the object.
-        unsafe { CqObject::state(self.handle.0) }
+        &unsafe { CqObject::state(self.handle.0) }.cq
+    }
+
+    /// Resizes the CQ. `device` gets the old ring and the new one.
+    pub fn resize(
+        &mut self,
+        context: &Context,
+        entries: u32,
+        device: impl FnOnce(&Self, &Ring) -> Result,
+    ) -> Result {
+        let mut moved = None;
+        self.state().resize(context, entries, |request| {
+            device(self, moved.insert(Ring::new(request.ring)))
+        })?;
+        if let Some(ring) = moved {
+            self.ring = ring;
+        }
+        Ok(())
     }
 
     /// Polls for at most `room` completions.
@@ -98,27 +133,57 @@ impl TestCq {
         let mut completions = vec![sys::ibv_wc::default(); room.try_into().unwrap_or(0)];
         let poll = operations().poll_cq.unwrap();
         // SAFETY: The CQ lives, and the array has room.
-        let count = unsafe { poll(self.handle.0, room, completions.as_mut_ptr()) };
+        let count = unsafe { poll(self.handle.0.cast(), room, completions.as_mut_ptr()) };
         completions.truncate(count.try_into().map_err(|_| count)?);
         Ok(completions)
     }
 
     pub fn notify(&self, solicited_only: bool) -> c_int {
         // SAFETY: The CQ lives.
-        unsafe { operations().req_notify_cq.unwrap()(self.handle.0, solicited_only.into()) }
+        unsafe { operations().req_notify_cq.unwrap()(self.handle.0.cast(), solicited_only.into()) }
     }
 }
 
-pub fn immediate(completion: &sys::ibv_wc) -> u32 {
-    // SAFETY: Both members are integers of one size.
-    unsafe { completion.__bindgen_anon_1.imm_data }
+pub struct TestSrq {
+    pub ring: Ring,
+    handle: Handle<sys::verbs_srq, Srq>,
+}
+
+impl TestSrq {
+    pub fn new(context: &Context, srqn: u32, size: [u32; 2], cq: Option<&Cq>) -> Result<Self> {
+        let ([max_wr, max_sge], mut ring) = (size, cnuas_user_ring::default());
+        let wanted = sys::ibv_srq_attr {
+            max_wr,
+            max_sge,
+            srq_limit: 0,
+        };
+        let srq = Srq::new(context, &Heap::default(), wanted, cq, |request, _| {
+            ring = request.ring;
+            Ok(srqn)
+        })?;
+        let (ring, handle) = (Ring::new(ring), Handle::new(srq));
+        Ok(Self { ring, handle })
+    }
+
+    pub fn state(&self) -> &Srq {
+        // SAFETY: The handle keeps the object.
+        unsafe { SrqObject::state(self.handle.0) }
+    }
+
+    /// As `TestQp::post_send`.
+    pub fn post_receive(&self, list: &mut [sys::ibv_recv_wr]) -> Posted {
+        self.handle
+            .post(operations().post_srq_recv.unwrap(), list, |wr| &mut wr.next)
+    }
 }
 
 pub struct TestQp {
     pub qpn: u32,
+    /// The rings as the kernel was told of them.
+    pub request: cnuas_create_qp_request,
     pub sends: Ring,
     pub receives: Ring,
-    handle: Handle<sys::verbs_qp, qp::Qp>,
+    handle: Handle<sys::verbs_qp, QpState>,
 }
 
 /// Which request of a list was refused, and why.
@@ -126,40 +191,56 @@ pub type Posted = Result<(), (usize, Errno)>;
 
 impl TestQp {
     pub fn new(context: &Context, qpn: u32, attributes: &qp::Attributes<'_>) -> Result<Self> {
-        let mut rings = Default::default();
-        let handle: Handle<sys::verbs_qp, _> =
-            Handle::new(qp::Qp::new(context, attributes, |request, _| {
-                rings = request;
-                Ok(qpn)
-            })?);
+        let plan = qp::Plan::new(attributes, &context.limits)?;
+        let batch = Batch::new(attributes.service, plan.capabilities)?;
+        let mut request = Default::default();
+        let qp = plan.create(context, |rings| {
+            request = rings;
+            Ok(qpn)
+        })?;
         // SAFETY: The object is new, and starts with an `ibv_qp`.
-        unsafe { (*handle.0.cast::<sys::ibv_qp>()).qp_type = attributes.qp_type };
+        let handle = Handle::with(|core: *mut sys::verbs_qp| unsafe {
+            (*core.cast::<sys::ibv_qp>()).qp_type = attributes.service.qp_type;
+            QpState::new(core, qp, Some(batch))
+        });
         Ok(Self {
             qpn,
-            sends: Ring::new(rings.send),
-            receives: Ring::new(rings.receive),
+            request,
+            sends: Ring::new(request.send),
+            receives: Ring::new(request.receive),
             handle,
         })
     }
 
     pub fn state(&self) -> &qp::Qp {
         // SAFETY: The handle keeps the object.
-        unsafe { QpObject::state(self.handle.0) }
+        &unsafe { super::qp::state(self.handle.0.cast()) }.qp
+    }
+
+    /// Binds a window of type 1.
+    pub fn bind(&self, mw: &mut sys::ibv_mw, mut request: sys::ibv_mw_bind) -> Result {
+        let verb = operations().bind_mw.unwrap();
+        // SAFETY: The queue pair lives, and the test keeps the region.
+        Errno::check(unsafe { verb(self.handle.0.cast(), mw, &mut request) })
     }
 
     /// Links and posts `list`, whose scatter lists and address handles the test keeps alive.
     pub fn post_send(&self, list: &mut [sys::ibv_send_wr]) -> Posted {
-        self.post(operations().post_send.unwrap(), list, |wr| &mut wr.next)
+        self.handle
+            .post(operations().post_send.unwrap(), list, |wr| &mut wr.next)
     }
 
     /// As `post_send`.
     pub fn post_receive(&self, list: &mut [sys::ibv_recv_wr]) -> Posted {
-        self.post(operations().post_recv.unwrap(), list, |wr| &mut wr.next)
+        self.handle
+            .post(operations().post_recv.unwrap(), list, |wr| &mut wr.next)
     }
+}
 
-    fn post<W>(
+impl<C, T: Send + Sync> Handle<C, T> {
+    fn post<Q, W>(
         &self,
-        verb: unsafe extern "C" fn(*mut sys::ibv_qp, *mut W, *mut *mut W) -> c_int,
+        verb: unsafe extern "C" fn(*mut Q, *mut W, *mut *mut W) -> c_int,
         list: &mut [W],
         next: fn(&mut W) -> &mut *mut W,
     ) -> Posted {
@@ -168,8 +249,8 @@ impl TestQp {
             *next(wr) = first;
             first = wr;
         }
-        // SAFETY: The queue pair lives, and the list is linked.
-        Errno::check(unsafe { verb(self.handle.0.cast(), first, &mut bad) }).map_err(|errno| {
+        // SAFETY: The object lives, and the list is linked.
+        Errno::check(unsafe { verb(self.0.cast(), first, &mut bad) }).map_err(|errno| {
             assert_eq!(Errno::last(), errno);
             (list.iter().position(|wr| ptr::eq(wr, bad)).unwrap(), errno)
         })

@@ -18,7 +18,7 @@ fn a_completion_keeps_each_field_and_only_the_verbs_flags() {
     bench.cq.push(cnuas_cqe {
         opcode: abi::CNUAS_WC_RECV_RDMA_WITH_IMM,
         status: abi::CNUAS_WC_LOC_LEN_ERR,
-        flags: abi::CNUAS_CQE_GRH | abi::CNUAS_CQE_WITH_IMM | abi::CNUAS_CQE_IPV4,
+        flags: abi::CNUAS_CQE_GRH | abi::CNUAS_CQE_WITH_IMM | abi::CNUAS_CQE_VLAN,
         byte_length: 1,
         immediate: 2,
         source_qpn: 3,

@@ -11,11 +11,11 @@ mod requests;
 use crate::context::Context;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::testing::{Ring, TestCq, TestQp};
-use crate::ibverbs::{sys, Pages, Protection};
-use crate::qp::Attributes;
+use crate::ibverbs::{sys, Heap, Pages, Protection};
+use crate::{qp::Attributes, service::Service};
 use cnuas_uapi::abi::{self, cnuas_alloc_context_response, cnuas_cqe};
 use cnuas_uapi::ring::{control, Memory};
-use cnuas_uapi::Plain;
+use cnuas_uapi::{Capabilities, Plain};
 
 const QPN: u32 = 7;
 const DEPTH: u32 = 4;
@@ -36,7 +36,12 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
+        Self::with(Capabilities::all())
+    }
+
+    fn with(device: Capabilities) -> Self {
         let response = cnuas_alloc_context_response {
+            capabilities: device.bits(),
             max_wr: 16_384,
             max_cqe: 262_144,
             max_sge: 16,
@@ -47,7 +52,7 @@ impl Bench {
         status.store(0, 1);
         let context = Context::new(&response, |_, protection| match protection {
             Protection::ReadOnly => Ok(status.clone()),
-            Protection::WriteOnly => Pages::zeroed(1),
+            Protection::ReadWrite => Pages::zeroed(1),
         })
         .unwrap();
         let cq = TestCq::new(&context, 16).unwrap();
@@ -60,7 +65,9 @@ impl Bench {
 
     fn attributes(&self, qp_type: u32, capabilities: sys::ibv_qp_cap) -> Attributes<'_> {
         Attributes {
-            qp_type,
+            service: Service::new(qp_type, self.context.capabilities).unwrap(),
+            srq: None,
+            heap: Heap::default(),
             capabilities,
             send_cq: Some(self.cq.state()),
             receive_cq: Some(self.cq.state()),

@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::ibverbs::testing::{destroy_with, loaded_library};
-use crate::{context::write_firmware_version, cq::Cq, qp::Qp, release};
+use crate::{context::write_firmware_version, cq::Cq, qp::Plan, release};
 use std::{fs, path::Path};
 
 fn capabilities([send_wr, recv_wr, send_sge, recv_sge, inline]: [u32; 5]) -> sys::ibv_qp_cap {
@@ -57,18 +57,23 @@ fn each_limit_is_reached_and_one_more_is_refused() {
 }
 
 #[test]
-fn a_queue_pair_needs_a_known_transport_and_two_cqs() {
-    let bench = Bench::new();
-    for qp_type in [
-        sys::IBV_QPT_UC,
-        sys::IBV_QPT_RAW_PACKET,
-        sys::IBV_QPT_XRC_SEND,
+fn a_transport_needs_its_capability() {
+    let refusal = |qp_type, device| Service::new(qp_type, device).err();
+    for (qp_type, needed) in [
+        (sys::IBV_QPT_UC, Capabilities::UC),
+        (sys::IBV_QPT_XRC_SEND, Capabilities::XRC),
+        (sys::IBV_QPT_XRC_RECV, Capabilities::XRC),
     ] {
-        assert_eq!(
-            bench.create(QPN, qp_type, SMALL).err(),
-            Some(Errno::UNSUPPORTED)
-        );
+        assert_eq!(refusal(qp_type, needed), None);
+        assert_eq!(refusal(qp_type, !needed), Some(Errno::UNSUPPORTED));
     }
+    let raw = refusal(sys::IBV_QPT_RAW_PACKET, Capabilities::all());
+    assert_eq!(raw, Some(Errno::UNSUPPORTED));
+}
+
+#[test]
+fn a_queue_pair_needs_a_cq_for_each_queue() {
+    let bench = Bench::new();
     let attributes = Attributes {
         receive_cq: None,
         ..bench.attributes(sys::IBV_QPT_RC, SMALL)
@@ -82,11 +87,14 @@ fn the_kernels_refusal_is_passed_on() {
     let (bench, errno) = (Bench::new(), Errno(libc::EPERM));
     let attributes = bench.attributes(sys::IBV_QPT_RC, SMALL);
     assert_eq!(
-        Cq::new(&bench.context, 1, |_| Err(errno)).err(),
+        Cq::new(&bench.context, Heap::default(), 1, |_| Err(errno)).err(),
         Some(errno)
     );
     assert_eq!(
-        Qp::new(&bench.context, &attributes, |_, _| Err(errno)).err(),
+        Plan::new(&attributes, &bench.context.limits)
+            .unwrap()
+            .create(&bench.context, |_| Err(errno))
+            .err(),
         Some(errno)
     );
 }

@@ -172,7 +172,7 @@ fn a_bad_send_ends_its_list_and_those_before_it_go_out() {
         (counted(-1), Errno::INVALID),
         (counted(1), Errno::INVALID),
     ] {
-        let bench = Bench::new();
+        let bench = Bench::with(Capabilities::empty());
         let qp = bench.rc(QPN);
         qp.sends.ask_for_doorbell();
         assert_eq!(qp.post_send(&mut [send(1), bad, send(3)]), Err((1, errno)));

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The requests that a program builds between `ibv_wr_start` and `ibv_wr_complete`.
+//!
+//! They wait here, each checked as it is built, and reach the ring together or not at all. So the
+//! send queue is not locked while the program builds them, and the program may poll meanwhile.
+
+use crate::ah::Ah;
+use crate::errno::{Errno, Result};
+use crate::ibverbs::sys;
+use crate::queue::{reserved, Requests};
+use crate::request::{header, sge};
+use crate::service::{fetches, is_local, Service};
+use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_send_wqe, cnuas_sge};
+use std::ops::Range;
+
+/// Room for a whole send queue of requests. No vector outgrows what `new` reserves.
+pub struct Batch {
+    service: Service,
+    limits: sys::ibv_qp_cap,
+    requests: Vec<Request>,
+    sges: Vec<cnuas_sge>,
+    bytes: Vec<u8>,
+    /// The first failure, after which nothing is added.
+    outcome: Result,
+}
+
+struct Request {
+    wr_id: u64,
+    wqe: cnuas_send_wqe,
+    payload: Payload,
+    /// Whether the program has yet to say where it goes.
+    lacks_destination: bool,
+}
+
+enum Payload {
+    None,
+    Sges(Range<usize>),
+    Inline(Range<usize>),
+    Bind(cnuas_bind_segment),
+}
+
+impl Batch {
+    /// Makes an empty batch for a queue pair of this kind and size.
+    pub fn new(service: Service, limits: sys::ibv_qp_cap) -> Result<Self> {
+        let for_each_request = |count: u32| count.saturating_mul(limits.max_send_wr);
+        Ok(Self {
+            service,
+            limits,
+            requests: reserved(for_each_request(1))?,
+            sges: reserved(for_each_request(limits.max_send_sge))?,
+            bytes: reserved(for_each_request(limits.max_inline_data))?,
+            outcome: Ok(()),
+        })
+    }
+
+    /// Forgets all requests, and any failure.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.requests.clear();
+        self.sges.clear();
+        self.bytes.clear();
+        self.outcome = Ok(());
+    }
+
+    /// Takes one `step` in building, unless an earlier one has failed.
+    #[inline]
+    pub fn build(&mut self, step: impl FnOnce(&mut Self) -> Result) {
+        if self.outcome.is_ok() {
+            self.outcome = step(self);
+        }
+    }
+
+    /// Begins the next request.
+    #[inline]
+    pub fn add(&mut self, wr_id: u64, wqe: cnuas_send_wqe) -> Result {
+        self.service.check(wqe.opcode, wqe.flags)?;
+        if self.requests.len() >= self.limits.max_send_wr as usize {
+            return Err(Errno::NO_ROOM);
+        }
+        let connected = matches!(self.service.qp_type, sys::IBV_QPT_RC | sys::IBV_QPT_UC);
+        self.requests.push(Request {
+            wr_id,
+            wqe: header(wqe.opcode, wqe.flags, wqe),
+            payload: Payload::None,
+            lacks_destination: !connected && !is_local(wqe.opcode),
+        });
+        Ok(())
+    }
+
+    /// Gives the newest request, a bind, its operands.
+    pub fn set_binding(&mut self, segment: cnuas_bind_segment) -> Result {
+        self.requests.last_mut().ok_or(Errno::INVALID)?.payload = Payload::Bind(segment);
+        Ok(())
+    }
+
+    /// Gives the newest request its data, in registered memory.
+    #[inline]
+    pub fn set_sges(&mut self, sges: &[sys::ibv_sge]) -> Result {
+        let request = awaiting_data(&mut self.requests)?;
+        if sges.len() > self.limits.max_send_sge as usize {
+            return Err(Errno::INVALID);
+        }
+        let start = self.sges.len();
+        self.sges.extend(sges.iter().map(sge));
+        request.payload = Payload::Sges(start..self.sges.len());
+        Ok(())
+    }
+
+    /// Gives the newest request a copy of `pieces`, of which none may be missing.
+    #[inline]
+    pub fn set_inline<'a>(&mut self, pieces: impl Iterator<Item = Option<&'a [u8]>>) -> Result {
+        let request = awaiting_data(&mut self.requests)?;
+        if fetches(request.wqe.opcode) {
+            return Err(Errno::INVALID);
+        }
+        let (start, mut room) = (self.bytes.len(), self.limits.max_inline_data as usize);
+        for piece in pieces {
+            let piece = piece.ok_or(Errno::INVALID)?;
+            room = room.checked_sub(piece.len()).ok_or(Errno::INVALID)?;
+            self.bytes.extend_from_slice(piece);
+        }
+        request.payload = Payload::Inline(start..self.bytes.len());
+        Ok(())
+    }
+
+    /// Says where the newest request goes, on a UD queue pair.
+    #[inline]
+    pub fn set_datagram_address(&mut self, ah: Ah, qpn: u32, qkey: u32) -> Result {
+        let wqe = self.address(sys::IBV_QPT_UD)?;
+        (wqe.ah, wqe.remote_qpn, wqe.remote_qkey) = (ah.index, qpn, qkey);
+        Ok(())
+    }
+
+    /// Says where the newest request goes, on an XRC queue pair.
+    #[inline]
+    pub fn set_remote_srq(&mut self, srqn: u32) -> Result {
+        self.address(sys::IBV_QPT_XRC_SEND)?.remote_qpn = srqn;
+        Ok(())
+    }
+
+    /// Adds all requests to `queue`, or none.
+    #[inline]
+    pub fn add_to(&self, queue: &mut Requests) -> Result {
+        self.outcome?;
+        if self
+            .requests
+            .iter()
+            .any(|request| request.lacks_destination)
+        {
+            return Err(Errno::INVALID);
+        }
+        let room = self
+            .limits
+            .max_send_wr
+            .saturating_sub(queue.ring().outstanding());
+        if self.requests.len() > room as usize {
+            return Err(Errno::NO_ROOM);
+        }
+        // Each was held to the queue's limits as it was built, so none fails from here on.
+        for &Request {
+            wr_id,
+            wqe,
+            ref payload,
+            ..
+        } in &self.requests
+        {
+            match payload {
+                Payload::None => queue.post_send(wr_id, wqe, []),
+                Payload::Sges(range) => {
+                    let sges = self.sges.get(range.clone()).unwrap_or_default();
+                    queue.post_send(wr_id, wqe, sges.iter().copied())
+                }
+                Payload::Inline(range) => {
+                    queue.post_inline(wr_id, wqe, self.bytes.get(range.clone()))
+                }
+                Payload::Bind(segment) => queue.post_segment(wr_id, wqe, segment),
+            }?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn address(&mut self, qp_type: sys::ibv_qp_type) -> Result<&mut cnuas_send_wqe> {
+        let request = self.requests.last_mut();
+        let request = request
+            .filter(|_| self.service.qp_type == qp_type)
+            .ok_or(Errno::INVALID)?;
+        request.lacks_destination = false;
+        Ok(&mut request.wqe)
+    }
+}
+
+/// The newest request, if it takes data and has none yet.
+#[inline]
+fn awaiting_data(requests: &mut [Request]) -> Result<&mut Request> {
+    requests
+        .last_mut()
+        .filter(|it| matches!(it.payload, Payload::None) && !is_local(it.wqe.opcode))
+        .ok_or(Errno::INVALID)
+}

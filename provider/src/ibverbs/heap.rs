@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Where the memory of rings comes from.
+
+use super::{pages::PAGE_SIZE, sys, Pages};
+use crate::errno::{Errno, Result};
+use cnuas_uapi::abi::CNUAS_DRIVER_ID;
+use std::{ffi::c_void, ptr, ptr::NonNull, sync::Arc};
+
+/// What an allocator is told that it serves: the driver above that driver's only kind, a ring.
+const RESOURCE_TYPE: u64 = (CNUAS_DRIVER_ID as u64) << 32;
+
+/// `IBV_ALLOCATOR_USE_DEFAULT`, by which an allocator leaves a request to the provider.
+const USE_DEFAULT: usize = usize::MAX;
+
+/// The provider's own mappings, or a parent domain, which is busy while a ring of it lives.
+#[derive(Clone, Default)]
+pub struct Heap(Option<Arc<Parent>>);
+
+struct Parent(Option<Allocator>);
+
+/// A program's functions, and their first two arguments.
+#[derive(Clone, Copy)]
+struct Allocator {
+    alloc: unsafe extern "C" fn(*mut sys::ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
+    free: unsafe extern "C" fn(*mut sys::ibv_pd, *mut c_void, *mut c_void, u64),
+    pd: *mut sys::ibv_pd,
+    context: *mut c_void,
+}
+
+// SAFETY: The pointers are only handed back to the program, in the thread of its own verb.
+unsafe impl Send for Allocator {}
+// SAFETY: As above.
+unsafe impl Sync for Allocator {}
+
+/// Memory that goes back to its allocator.
+struct Loan(Allocator, usize);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Self(it, address) = *self;
+        // SAFETY: The allocator gave this address, and no `Pages` is left to reach it.
+        unsafe { (it.free)(it.pd, it.context, address as _, RESOURCE_TYPE) }
+    }
+}
+
+impl Heap {
+    /// The heap of the parent domain `pd`.
+    ///
+    /// # Safety
+    ///
+    /// The attributes are as `ibv_alloc_parent_domain` demands.
+    pub(super) unsafe fn of_parent(
+        pd: *mut sys::ibv_pd,
+        attributes: &sys::ibv_parent_domain_init_attr,
+    ) -> Result<Self> {
+        let has = |field| attributes.comp_mask & field != 0;
+        let mut allocator = None;
+        if has(sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
+            let (alloc, free) = attributes
+                .alloc
+                .zip(attributes.free)
+                .ok_or(Errno::INVALID)?;
+            let context = if has(sys::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) {
+                attributes.pd_context
+            } else {
+                ptr::null_mut()
+            };
+            allocator = Some(Allocator {
+                alloc,
+                free,
+                pd,
+                context,
+            });
+        }
+        Ok(Self(Some(Arc::new(Parent(allocator)))))
+    }
+
+    /// Whether it is a parent domain's.
+    pub(super) fn is_parent(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Whether it is a parent domain's, and another object uses it.
+    pub(super) fn is_busy(&self) -> bool {
+        self.0.as_ref().is_some_and(|it| Arc::strong_count(it) > 1)
+    }
+
+    /// At least `length` bytes of zeroes, for a ring.
+    pub fn zeroed(&self, length: usize) -> Result<Pages> {
+        let Some(parent) = self.0.clone() else {
+            return Pages::zeroed(length);
+        };
+        if let Some(it) = parent.0 {
+            let length = length
+                .checked_next_multiple_of(PAGE_SIZE)
+                .ok_or(Errno::NO_ROOM)?;
+            // SAFETY: The program gave this function for these arguments.
+            let start = unsafe { (it.alloc)(it.pd, it.context, length, PAGE_SIZE, RESOURCE_TYPE) };
+            if start.addr() != USE_DEFAULT {
+                let start = NonNull::new(start.cast::<u8>()).ok_or(Errno::NO_ROOM)?;
+                let loan = Loan(it, start.as_ptr() as usize);
+                if loan.1 % PAGE_SIZE != 0 {
+                    return Err(Errno::INVALID);
+                }
+                // SAFETY: The program has lent these whole pages, until the loan is dropped.
+                return Ok(unsafe {
+                    start.write_bytes(0, length);
+                    Pages::lent(start, length, (loan, parent))
+                });
+            }
+        }
+        Ok(Pages::zeroed(length)?.keeping(parent))
+    }
+}
