@@ -86,6 +86,7 @@ commands! {
     CNUAS_CMD_QUERY_DEVICE: QueryDevice -> cnuas_device_info;
     CNUAS_CMD_QUERY_PORT: QueryPort -> cnuas_port_info;
     CNUAS_CMD_QUERY_ETH_COUNTERS: QueryEthCounters -> cnuas_eth_counters;
+    CNUAS_CMD_QUERY_RDMA_COUNTERS: QueryRdmaCounters -> cnuas_rdma_counters;
     CNUAS_CMD_DROP_PAGES: DropPages(cnuas_object) -> ();
     CNUAS_CMD_CREATE_EQ: CreateEq(cnuas_create_eq) -> ();
     CNUAS_CMD_DESTROY_EQ: DestroyEq(cnuas_object) -> ();
@@ -97,12 +98,21 @@ commands! {
     CNUAS_CMD_STOP_RDMA: StopRdma -> ();
     CNUAS_CMD_SET_GID: SetGid(cnuas_set_gid) -> ();
     CNUAS_CMD_CLEAR_GID: ClearGid(cnuas_object) -> ();
+    CNUAS_CMD_ATTACH_MULTICAST: AttachMulticast(cnuas_multicast) -> ();
+    CNUAS_CMD_DETACH_MULTICAST: DetachMulticast(cnuas_multicast) -> ();
     CNUAS_CMD_CREATE_MR: CreateMr(cnuas_create_mr) -> ();
     CNUAS_CMD_DESTROY_MR: DestroyMr(cnuas_object) -> ();
+    CNUAS_CMD_MODIFY_MR: ModifyMr(cnuas_modify_mr) -> ();
+    CNUAS_CMD_CREATE_KEY: CreateKey(cnuas_create_key) -> ();
     CNUAS_CMD_CREATE_CQ: CreateCq(cnuas_create_cq) -> ();
     CNUAS_CMD_DESTROY_CQ: DestroyCq(cnuas_object) -> ();
+    CNUAS_CMD_RESIZE_CQ: ResizeCq(cnuas_resize_cq) -> ();
     CNUAS_CMD_CREATE_QP: CreateQp(cnuas_create_qp) -> ();
     CNUAS_CMD_DESTROY_QP: DestroyQp(cnuas_object) -> ();
     CNUAS_CMD_MODIFY_QP: ModifyQp(cnuas_modify_qp) -> ();
     CNUAS_CMD_QUERY_QP: QueryQp(cnuas_object) -> cnuas_qp_attributes;
+    CNUAS_CMD_CREATE_SRQ: CreateSrq(cnuas_create_srq) -> ();
+    CNUAS_CMD_DESTROY_SRQ: DestroySrq(cnuas_object) -> ();
+    CNUAS_CMD_MODIFY_SRQ: ModifySrq(cnuas_srq_limit) -> ();
+    CNUAS_CMD_QUERY_SRQ: QuerySrq(cnuas_object) -> cnuas_srq_limit;
 }

@@ -6,23 +6,33 @@ use crate::{
     ah::{self, Ah},
     common::{
         abi,
-        command::{object, Channel, ClearGid, QueryDevice, QueryPort, SetGid, StartRdma, StopRdma},
+        command::{
+            object, Channel, ClearGid, QueryDevice, QueryPort, QueryRdmaCounters, SetGid,
+            StartRdma, StopRdma,
+        },
         dma::DmaBuffer,
         link::Link,
         page_list::PageList,
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
-    context::{Context, Status},
+    context::{self, Context, Status},
+    counters,
     cq::Cq,
+    key,
     mr::{self, Mr},
+    mw::Mw,
     numbers::Numbers,
     pd::Pd,
     qp::{self, Qp},
     rdma::{
         self,
+        counters::Counter,
         device::{flags, Attributes, Driver},
         port,
+        udata::Udata,
     },
+    srq::Srq,
+    xrcd::Xrcd,
 };
 use core::net::Ipv6Addr;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -33,6 +43,18 @@ const KERNEL_SHARE: u32 = 64;
 const MAX_TABLE: u32 = 1 << 24;
 /// 134 ms. The device is a process, which a busy host may leave waiting.
 const ACK_DELAY: u8 = 15;
+/// The device's clock counts nanoseconds.
+const CLOCK_KHZ: u64 = 1_000_000;
+/// The features that this driver serves. It demands them all of a device.
+pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
+    | abi::CNUAS_CAP_ATOMIC
+    | abi::CNUAS_CAP_UC
+    | abi::CNUAS_CAP_XRC
+    | abi::CNUAS_CAP_MEMORY_WINDOW
+    | abi::CNUAS_CAP_INVALIDATE
+    | abi::CNUAS_CAP_TIMESTAMP
+    | abi::CNUAS_CAP_RESIZE_CQ
+    | abi::CNUAS_CAP_MULTICAST) as u64;
 
 pub(crate) struct Adapter {
     pub(crate) link: Link,
@@ -41,10 +63,12 @@ pub(crate) struct Adapter {
     pub(crate) status: Status,
     pub(crate) contexts: Arc<Numbers>,
     pub(crate) pds: Arc<Numbers>,
+    pub(crate) xrcds: Arc<Numbers>,
     pub(crate) ahs: Arc<Numbers>,
-    pub(crate) mrs: Arc<Numbers>,
+    pub(crate) keys: Arc<Numbers>,
     pub(crate) cqs: Arc<Numbers<rdma::cq::Events>>,
-    pub(crate) qps: Arc<Numbers<rdma::qp::Events>>,
+    pub(crate) srqs: Arc<Numbers<rdma::srq::Events>>,
+    pub(crate) qps: Arc<Numbers<qp::Listener>>,
     pub(crate) ah_table: Pin<KBox<IrqSpinLock<DmaBuffer>>>,
 }
 
@@ -52,6 +76,14 @@ impl Adapter {
     /// Starts the device's RDMA half, which runs until the adapter is dropped.
     pub(crate) fn start(link: &Link) -> Result<Arc<Self>> {
         let info = link.run(QueryDevice)?;
+        let missing = CAPABILITIES & !info.capabilities;
+        if missing != 0 {
+            dev_err!(
+                link.device(),
+                "the device lacks capabilities {missing:#x}\n"
+            );
+            return Err(ENODEV);
+        }
         let ah_memory = DmaBuffer::new(link.device(), ah::offset(info.max_ah))?;
         let ah_list = PageList::of(link, &ah_memory)?;
         let adapter = Self {
@@ -61,9 +93,11 @@ impl Adapter {
             status: Status::alive()?,
             contexts: Numbers::new(Context::KERNEL + 1..info.max_contexts, info.max_contexts)?,
             pds: numbers(0, info.max_pd)?,
+            xrcds: numbers(0, info.max_xrcd)?,
             ahs: numbers(0, info.max_ah)?,
-            mrs: numbers(mr::FIRST_INDEX, info.max_mr)?,
+            keys: numbers(key::FIRST_INDEX, info.max_mr)?,
             cqs: numbers(0, info.max_cq)?,
+            srqs: numbers(0, info.max_srq)?,
             qps: numbers(qp::FIRST_NUMBER, info.max_qp)?,
             ah_table: KBox::pin_init(new_irq_spinlock!(ah_memory), GFP_KERNEL)?,
         };
@@ -98,12 +132,16 @@ fn is_group(gid: [u8; 16]) -> bool {
 impl Driver for Adapter {
     const ID: u32 = abi::CNUAS_DRIVER_ID;
     const ABI_VERSION: u32 = abi::CNUAS_ABI_VERSION;
+    const COUNTERS: &'static [Counter] = counters::ALL;
 
     type Context = Context;
     type Pd = Pd;
+    type Xrcd = Xrcd;
     type Ah = Ah;
     type Mr = Mr;
+    type Mw = Mw;
     type Cq = Cq;
+    type Srq = Srq;
     type Qp = Qp;
 
     fn attributes(&self) -> Attributes {
@@ -120,22 +158,38 @@ impl Driver for Adapter {
             flags: flags::BAD_PKEY_COUNTER
                 | flags::BAD_QKEY_COUNTER
                 | flags::CURRENT_QP_STATE
-                | flags::RNR_NAK,
+                | flags::RNR_NAK
+                | flags::MEMORY_MANAGEMENT
+                | flags::WINDOWS
+                | flags::WINDOWS_2B
+                | flags::XRC,
             local_dma_lkey: abi::CNUAS_DMA_KEY,
             completion_vectors: self.link.completion_vectors(),
             page_sizes: mr::PAGE_SIZES,
             max_mr_size: self.max_mr_size(),
             max_pd: self.pds.user_limit(),
-            max_mr: self.mrs.user_limit(),
+            max_mr: self.keys.user_limit(),
+            max_mw: self.keys.user_limit(),
+            max_fast_reg_pages: info.max_fast_reg_pages,
             max_ah: self.ahs.user_limit(),
             max_cq: self.cqs.user_limit(),
             max_cqe: info.max_cqe,
             max_qp: self.qps.user_limit(),
+            max_srq: self.srqs.user_limit(),
             max_wr: info.max_wr,
             max_sge: info.max_sge,
             max_rd_atomic: info.max_rd_atomic,
+            atomics: true,
+            max_multicast_groups: info.max_multicast_groups,
+            max_multicast_qps: info.max_multicast_qps,
+            clock_khz: Some(CLOCK_KHZ),
             ack_delay: ACK_DELAY,
         }
+    }
+
+    /// A program that imports a context has no other way to learn what its creator was told.
+    fn describe(&self, udata: &Udata) -> Result {
+        udata.respond(&context::response(&self.info))
     }
 
     fn port(&self) -> port::Properties {
@@ -143,6 +197,15 @@ impl Driver for Adapter {
             gids: self.info.max_gid,
             max_message: self.info.max_message,
         }
+    }
+
+    fn read_counters(&self, values: &mut [u64]) -> Result {
+        let fresh = counters::values(self.link.run(QueryRdmaCounters)?);
+        values
+            .iter_mut()
+            .zip(fresh)
+            .for_each(|(value, fresh)| *value = fresh);
+        Ok(())
     }
 
     fn violations(&self) -> port::Violations {

@@ -4,9 +4,9 @@
 //!
 //! Each verbs object has a file, written against the abstractions in [`rdma`]. Programs come here
 //! only to make and change objects; they post and poll through the provider. Kernel consumers use
-//! the same rings through [`work_queue`] and [`cq`].
+//! the same rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Locks, outermost first: a queue pair's state; an object's event handlers; a kernel CQ; a kernel
+//! Locks, outermost first: a queue pair's state or groups, or a user CQ's ring; an object's event handlers; a kernel CQ; a kernel
 //! work queue. The locks of [`numbers`] and of the address handle table are innermost.
 
 #![deny(unsafe_code)]
@@ -19,14 +19,20 @@ mod rdma;
 mod adapter;
 mod ah;
 mod context;
+mod counters;
 mod cq;
 mod events;
+mod key;
 mod mr;
+mod mw;
 mod numbers;
 mod pd;
 mod qp;
+mod requests;
+mod srq;
 mod user_ring;
 mod work_queue;
+mod xrcd;
 
 use adapter::Adapter;
 use common::{

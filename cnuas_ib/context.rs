@@ -3,7 +3,7 @@
 //! User contexts: a doorbell page of their own, and the status page that all share.
 
 use crate::{
-    adapter::Adapter,
+    adapter::{Adapter, CAPABILITIES},
     common::abi,
     numbers::{Number, Owner},
     rdma::{
@@ -38,6 +38,20 @@ impl Status {
     }
 }
 
+/// What a provider needs to know, which is the same for every context.
+pub(crate) fn response(info: &abi::cnuas_device_info) -> abi::cnuas_alloc_context_response {
+    abi::cnuas_alloc_context_response {
+        capabilities: CAPABILITIES,
+        doorbell_offset: DOORBELL_OFFSET,
+        status_offset: STATUS_OFFSET,
+        max_wr: info.max_wr,
+        max_cqe: info.max_cqe,
+        max_sge: info.max_sge,
+        max_inline: info.max_inline,
+        reserved: [0; 3],
+    }
+}
+
 pub(crate) struct Context {
     adapter: Arc<Adapter>,
     number: Number,
@@ -57,17 +71,7 @@ impl Operations<Adapter> for Context {
         let adapter = device.data().clone();
         udata.request::<()>()?;
         let number = adapter.contexts.allocate(Owner::User, ())?;
-        udata.respond(&abi::cnuas_alloc_context_response {
-            // A feature needs this driver as well as the device, and it has no optional one.
-            capabilities: 0,
-            doorbell_offset: DOORBELL_OFFSET,
-            status_offset: STATUS_OFFSET,
-            max_wr: adapter.info.max_wr,
-            max_cqe: adapter.info.max_cqe,
-            max_sge: adapter.info.max_sge,
-            max_inline: adapter.info.max_inline,
-            reserved: [0; 3],
-        })?;
+        udata.respond(&response(&adapter.info))?;
         Ok(Self { adapter, number })
     }
 

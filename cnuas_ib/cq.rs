@@ -6,38 +6,48 @@ use crate::{
     adapter::Adapter,
     common::{
         abi::{self, cnuas_cqe},
-        command::{object, Channel, CreateCq, DestroyCq},
+        command::{object, Channel, CreateCq, DestroyCq, ResizeCq},
         dma::DmaBuffer,
+        error::EOPNOTSUPP,
         page_list::PageList,
-        ring::{Arm, Consumer, Geometry},
+        ring::{Arm, Consumer, Geometry, QueueId},
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
     numbers::{Number, Owner},
     rdma::{
         cq::{Completion, Completions, Events, Operations},
         device::Device,
-        udata::User,
+        udata::{Udata, User},
         umem::Umem,
     },
     user_ring::UserRing,
-    work_queue::{QueueId, Requests},
 };
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::Arc,
+    sync::{new_mutex, Arc, Mutex},
 };
 
 pub(crate) struct Cq {
     adapter: Arc<Adapter>,
-    capacity: u32,
     ring: Ring,
     number: Number<Events>,
 }
 
 enum Ring {
-    User { _memory: Umem },
+    /// The lock is held while the device moves to another ring.
+    User(Pin<KBox<Mutex<(Umem, Geometry)>>>),
     Kernel(Arc<KernelCq>),
+}
+
+/// Checks the ring that a program offers for at least `entries`.
+fn user_ring(adapter: &Adapter, entries: u32, udata: &Udata) -> Result<UserRing> {
+    let request: abi::cnuas_create_cq_request = udata.request()?;
+    let ring = UserRing::check::<cnuas_cqe>(&request.ring, adapter.info.max_cqe)?;
+    if request.reserved != [0; 2] || !(1..=ring.geometry.entries()).contains(&entries) {
+        return Err(EINVAL);
+    }
+    Ok(ring)
 }
 
 impl Cq {
@@ -46,10 +56,10 @@ impl Cq {
     }
 
     /// Fails for a program's queue, which only its provider may poll.
-    pub(crate) fn kernel(&self) -> Result<&Arc<KernelCq>> {
+    fn kernel(&self) -> Result<&Arc<KernelCq>> {
         match &self.ring {
             Ring::Kernel(cq) => Ok(cq),
-            Ring::User { .. } => Err(EINVAL),
+            Ring::User(_) => Err(EINVAL),
         }
     }
 }
@@ -71,16 +81,13 @@ impl Operations<Adapter> for Cq {
         let number = adapter.cqs.allocate(Owner::of(&user), events.clone())?;
 
         let (geometry, ring, list) = if let Some(user) = &user {
-            let request: abi::cnuas_create_cq_request = user.udata.request()?;
-            let ring = UserRing::check::<cnuas_cqe>(&request.ring, adapter.info.max_cqe)?;
-            if request.reserved != [0; 2] || ring.geometry.entries() < entries {
-                return Err(EINVAL);
-            }
+            let ring = user_ring(adapter, entries, user.udata)?;
             let cqn = number.get();
             user.udata
                 .respond(&abi::cnuas_create_cq_response { cqn, reserved: 0 })?;
             let (memory, list) = ring.pin(device)?;
-            (ring.geometry, Ring::User { _memory: memory }, list)
+            let memory = KBox::pin_init(new_mutex!((memory, ring.geometry)), GFP_KERNEL)?;
+            (ring.geometry, Ring::User(memory), list)
         } else {
             let geometry = Geometry::of::<cnuas_cqe>(entries).ok_or(EINVAL)?;
             let memory = DmaBuffer::new(link.device(), geometry.bytes())?;
@@ -97,14 +104,32 @@ impl Operations<Adapter> for Cq {
         }))?;
         Ok(Self {
             adapter: adapter.clone(),
-            capacity: geometry.entries(),
             ring,
             number,
         })
     }
 
     fn capacity(&self) -> u32 {
-        self.capacity
+        match &self.ring {
+            Ring::User(ring) => ring.lock().1.entries(),
+            Ring::Kernel(cq) => cq.state.lock().ring.geometry().entries(),
+        }
+    }
+
+    fn resize(&self, device: &Device<Adapter>, entries: u32, udata: &Udata) -> Result {
+        let Ring::User(current) = &self.ring else {
+            return Err(EOPNOTSUPP);
+        };
+        let ring = user_ring(&self.adapter, entries, udata)?;
+        let (memory, list) = ring.pin(device)?;
+        let mut current = current.lock();
+        self.adapter.link.run(ResizeCq(abi::cnuas_resize_cq {
+            cqn: self.number(),
+            reserved: 0,
+            ring: list.into_ring(ring.geometry),
+        }))?;
+        *current = (memory, ring.geometry);
+        Ok(())
     }
 
     fn poll(&self, out: &mut Completions<'_>) -> Result {
@@ -141,9 +166,30 @@ impl Drop for Cq {
     }
 }
 
+/// A kernel queue pair's requests that complete on one CQ. Nothing here may sleep.
+pub(crate) trait Requests: Send + Sync {
+    /// Retires the request that `cqe` names, if that is outstanding.
+    fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion>;
+
+    /// Fails the oldest request, in place of a dead device.
+    fn flush(&self) -> Option<Completion>;
+
+    /// Whether there is a request to flush.
+    fn has_outstanding(&self) -> bool;
+}
+
+/// Which [`Requests`] a completion is for. A consumer is told the queue pair, so a shared receive
+/// queue goes by the number of that here.
+fn destination(cqe: &cnuas_cqe) -> QueueId {
+    QueueId {
+        number: cqe.qpn,
+        ..QueueId::of(cqe)
+    }
+}
+
 /// The driver's end of a kernel consumer's CQ.
 #[pin_data]
-pub(crate) struct KernelCq {
+struct KernelCq {
     #[pin]
     state: IrqSpinLock<State>,
     events: Events,
@@ -152,7 +198,7 @@ pub(crate) struct KernelCq {
 struct State {
     ring: Consumer<DmaBuffer, cnuas_cqe>,
     /// The work queues that complete here.
-    queues: RBTree<QueueId, Arc<Requests>>,
+    queues: RBTree<QueueId, Arc<dyn Requests>>,
 }
 
 impl State {
@@ -160,7 +206,7 @@ impl State {
     fn next(&mut self) -> Option<Completion> {
         (0..self.ring.pending()).find_map(|_| {
             let cqe = self.ring.pop()?;
-            self.queues.get(&QueueId::of(&cqe))?.complete(&cqe)
+            self.queues.get(&destination(&cqe))?.complete(&cqe)
         })
     }
 }
@@ -176,27 +222,47 @@ impl KernelCq {
             GFP_KERNEL,
         )
     }
+}
 
-    /// Lets a work queue complete here.
-    pub(crate) fn attach(&self, id: QueueId, requests: Arc<Requests>) -> Result {
-        let node = RBTreeNode::new(id, requests, GFP_KERNEL)?;
-        self.state.lock().queues.insert(node);
-        Ok(())
+/// Lets requests complete on a CQ. Drop it only once the device has stopped their queue pair, and
+/// where sleeping is allowed.
+pub(crate) struct Attachment {
+    cq: Arc<KernelCq>,
+    id: QueueId,
+    /// Keeps their memory from being freed under the CQ's lock.
+    requests: Arc<dyn Requests>,
+}
+
+impl Attachment {
+    /// `id` has the queue pair's number.
+    pub(crate) fn new(cq: &Cq, id: QueueId, requests: Arc<dyn Requests>) -> Result<Self> {
+        let cq = cq.kernel()?.clone();
+        let node = RBTreeNode::new(id, requests.clone(), GFP_KERNEL)?;
+        cq.state.lock().queues.insert(node);
+        Ok(Self { cq, id, requests })
     }
 
-    /// Undoes [`Self::attach`]. The caller still holds the requests, whose memory may not be freed
-    /// under a spinlock.
-    pub(crate) fn detach(&self, id: QueueId) {
-        self.state.lock().queues.remove(&id);
-    }
-
-    /// Removes the completions of a work queue that the device has stopped.
-    pub(crate) fn purge(&self, id: QueueId) {
-        self.state.lock().ring.retain(|cqe| QueueId::of(cqe) != id);
+    /// Removes the completions of a queue pair that the device has stopped. Their requests are
+    /// retired, which gives a shared receive queue its tags back.
+    pub(crate) fn purge(&self) {
+        self.cq.state.lock().ring.retain(|cqe| {
+            let is_stale = destination(cqe) == self.id;
+            if is_stale {
+                self.requests.complete(cqe);
+            }
+            !is_stale
+        });
     }
 
     /// Has the consumer poll soon.
     pub(crate) fn wake(&self) {
-        self.events.wake();
+        self.cq.events.wake();
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.purge();
+        self.cq.state.lock().queues.remove(&self.id);
     }
 }

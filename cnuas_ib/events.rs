@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The device's events, on their way to consumers.
+//! The device's events, on their way to consumers. The RDMA core raises the port's itself, when
+//! the netdev's carrier changes.
 
 use crate::{
     adapter::Adapter,
     common::{abi, link::Handler},
-    rdma::qp::Event,
+    rdma::{qp::Event, srq},
 };
 
 impl Handler for Adapter {
@@ -15,8 +16,9 @@ impl Handler for Adapter {
         let raise = |kind| {
             self.qps
                 .find(event.object, event.cookie)
-                .map(|qp| qp.raise(kind))
+                .map(|qp| qp.events.raise(kind))
         };
+        let srq = || self.srqs.find(event.object, event.cookie);
         match event.event {
             abi::CNUAS_EVENT_COMPLETION => cq().map(|cq| cq.completion()),
             abi::CNUAS_EVENT_CQ_ERROR => cq().map(|cq| cq.error()),
@@ -24,17 +26,21 @@ impl Handler for Adapter {
             abi::CNUAS_EVENT_QP_REQUEST_ERROR => raise(Event::RequestError),
             abi::CNUAS_EVENT_QP_ACCESS_ERROR => raise(Event::AccessError),
             abi::CNUAS_EVENT_COMM_ESTABLISHED => raise(Event::CommunicationEstablished),
+            abi::CNUAS_EVENT_SQ_DRAINED => raise(Event::SendQueueDrained),
+            abi::CNUAS_EVENT_LAST_WQE_REACHED => raise(Event::LastWqeReached),
+            abi::CNUAS_EVENT_SRQ_ERROR => srq().map(|srq| srq.raise(srq::Event::Error)),
+            abi::CNUAS_EVENT_SRQ_LIMIT => srq().map(|srq| srq.raise(srq::Event::LimitReached)),
             _ => None,
         };
     }
-
-    /// The RDMA core raises the port's events when the netdev's carrier changes.
-    fn port_changed(&self) {}
 
     /// From now on polling flushes the work queues in software, so all who wait are woken to poll.
     fn died(&self) {
         self.status.set_dead();
         self.events.fatal();
         self.cqs.values().for_each(|cq| cq.completion());
+        // Consumers wait for this before they destroy a queue pair on a shared receive queue.
+        let sharers = self.qps.values().filter(|qp| qp.has_srq);
+        sharers.for_each(|qp| qp.events.raise(Event::LastWqeReached));
     }
 }

@@ -5,88 +5,165 @@
 use crate::{
     adapter::Adapter,
     common::{
-        abi,
-        command::{object, Channel, CreateMr, DestroyMr},
+        abi::{self, cnuas_create_mr, cnuas_fast_reg_segment},
+        command::{Channel, CreateMr, ModifyMr},
+        dma::DmaBuffer,
         error::EOPNOTSUPP,
+        link::Link,
         page_list::PageList,
+        ring::Memory,
     },
-    numbers::{Number, Owner},
+    key::Key,
+    numbers::Owner,
     pd::Pd,
     rdma::{
         device::Device,
-        mr::{Access, Keys, Operations, Range},
+        mr::{Access, FastRegistration, Keys, Operations, Range, Source},
         umem::Umem,
     },
 };
-use kernel::{bits::genmask_u64, prelude::*, sync::Arc};
+use kernel::{bits::genmask_u64, prelude::*};
 
-/// Index zero is the DMA key's.
-pub(crate) const FIRST_INDEX: u32 = 1;
 /// A page list has pages of any one size from 4 KiB to 1 GiB.
 pub(crate) const PAGE_SIZES: u64 = genmask_u64(12..=30);
-/// The rights that the device knows. Programs ask for the atomic one whether they use it or not.
-pub(crate) const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
+/// The rights that the device knows.
+const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
     | abi::CNUAS_ACCESS_REMOTE_WRITE
     | abi::CNUAS_ACCESS_REMOTE_READ
-    | abi::CNUAS_ACCESS_REMOTE_ATOMIC;
+    | abi::CNUAS_ACCESS_REMOTE_ATOMIC
+    | abi::CNUAS_ACCESS_MW_BIND
+    | abi::CNUAS_ACCESS_ZERO_BASED;
 
+/// In each variant the key comes first, so that it goes before the memory.
 pub(crate) enum Mr {
     /// The DMA key, which the device always has.
     AllMemory,
-    User(Region),
+    User {
+        key: Key,
+        access: Access,
+        memory: Pinned,
+    },
+    /// `table` has room for the addresses of `capacity` pages.
+    Fast {
+        key: Key,
+        table: DmaBuffer,
+        capacity: u32,
+    },
 }
 
-/// A region in the device's key table.
-pub(crate) struct Region {
-    adapter: Arc<Adapter>,
-    key: u32,
-    _index: Number,
+/// A program's memory behind a region.
+pub(crate) struct Pinned {
+    range: Range,
+    writable: bool,
     /// A region of no bytes pins nothing.
-    _memory: Option<Umem>,
+    _pages: Option<Umem>,
+}
+
+/// Tells the device where a region's memory is.
+struct Translation<'a> {
+    range: Range,
+    list: PageList<'a, Link>,
+    offset: u64,
+}
+
+impl Pinned {
+    fn new(
+        device: &Device<Adapter>,
+        range: Range,
+        access: Access,
+    ) -> Result<(Self, Translation<'_>)> {
+        let adapter = device.data();
+        if range.length > adapter.max_mr_size() || range.iova.checked_add(range.length).is_none() {
+            return Err(EINVAL);
+        }
+        // Programs probe for dma-buf support with no bytes of a bad descriptor, and expect `EBADF`.
+        let pins = range.length != 0 || range.source != Source::Process;
+        let pin = || Umem::pin(device, range.source, range.address, range.length, access);
+        let mut umem = pins.then(pin).transpose()?;
+        let pages = umem
+            .as_mut()
+            .map(|umem| umem.pages(PAGE_SIZES))
+            .transpose()?;
+        let (shift, offset) = pages
+            .as_ref()
+            .map_or((0, 0), |pages| (pages.shift, pages.offset));
+        let list = PageList::load(&adapter.link, shift, pages.into_iter().flatten())?;
+        let pinned = Self {
+            range,
+            writable: access.may_write(),
+            _pages: umem,
+        };
+        Ok((
+            pinned,
+            Translation {
+                range,
+                list,
+                offset,
+            },
+        ))
+    }
+}
+
+/// What a command that is about to run says of a region.
+fn describe(key: u32, pd: &Pd, access: Access, memory: Option<Translation<'_>>) -> cnuas_create_mr {
+    let mut region = cnuas_create_mr {
+        key,
+        pd: pd.number(),
+        access: access.bits(),
+        ..Default::default()
+    };
+    if let Some(Translation {
+        range,
+        list,
+        offset,
+    }) = memory
+    {
+        (region.list, region.offset) = (list.into_number(), offset);
+        (region.iova, region.length) = (range.iova, range.length);
+    }
+    region
+}
+
+fn supported(access: Access) -> Result<Access> {
+    (access.bits() & !ACCESS == 0)
+        .then_some(access)
+        .ok_or(EOPNOTSUPP)
+}
+
+/// What follows the work request for `registration`. The device checks its values.
+pub(crate) fn segment(
+    registration: &FastRegistration<'_, Adapter>,
+) -> Result<cnuas_fast_reg_segment> {
+    let (Mr::Fast { table, .. }, true) = (
+        registration.region,
+        registration.page_size.is_power_of_two(),
+    ) else {
+        return Err(EINVAL);
+    };
+    Ok(cnuas_fast_reg_segment {
+        pages: table.addresses().next().ok_or(EINVAL)?,
+        length: registration.length,
+        offset: registration.iova as u32 % registration.page_size,
+        count: registration.pages,
+        page_shift: registration.page_size.ilog2(),
+        access: supported(registration.access)?.bits(),
+    })
 }
 
 impl Operations<Adapter> for Mr {
     fn register(device: &Device<Adapter>, pd: &Pd, range: Range, access: Access) -> Result<Self> {
         let adapter = device.data();
-        if access.bits() & !ACCESS != 0 {
-            return Err(EOPNOTSUPP);
-        }
-        if range.length > adapter.max_mr_size() || range.iova.checked_add(range.length).is_none() {
-            return Err(EINVAL);
-        }
-
-        let index = adapter.mrs.allocate(Owner::User, ())?;
-        // Each use of an index has another tag, so the last region's key does not fit this one.
-        let tag = index.cookie() as u8;
-        let key = (index.get() << abi::CNUAS_KEY_TAG_BITS) | u32::from(tag);
-
-        let pin = || Umem::pin(device, range.address, range.length, access);
-        let mut memory = (range.length != 0).then(pin).transpose()?;
-        let (offset, list) = match &mut memory {
-            Some(memory) => {
-                let pages = memory.pages(PAGE_SIZES)?;
-                (
-                    pages.offset,
-                    PageList::load(&adapter.link, pages.shift, pages)?.into_number(),
-                )
-            }
-            None => (0, 0),
-        };
-        adapter.link.run(CreateMr(abi::cnuas_create_mr {
+        let (memory, translation) = Pinned::new(device, range, supported(access)?)?;
+        let key = Key::new(adapter, Owner::User, |key| {
+            adapter
+                .link
+                .run(CreateMr(describe(key, pd, access, Some(translation))))
+        })?;
+        Ok(Self::User {
             key,
-            pd: pd.number(),
-            access: access.bits(),
-            list,
-            offset,
-            iova: range.iova,
-            length: range.length,
-        }))?;
-        Ok(Self::User(Region {
-            adapter: adapter.clone(),
-            key,
-            _index: index,
-            _memory: memory,
-        }))
+            access,
+            memory,
+        })
     }
 
     fn all_memory(_: &Device<Adapter>, _: &Pd, access: Access) -> Result<Self> {
@@ -97,20 +174,87 @@ impl Operations<Adapter> for Mr {
         Ok(Self::AllMemory)
     }
 
+    fn for_fast_registration(device: &Device<Adapter>, pd: &Pd, capacity: u32) -> Result<Self> {
+        let adapter = device.data();
+        if capacity > adapter.info.max_fast_reg_pages {
+            return Err(EINVAL);
+        }
+        let bytes = capacity as usize * size_of::<u64>();
+        let table = DmaBuffer::contiguous(adapter.link.device(), bytes)?;
+        let key = Key::blank(adapter, Owner::Kernel, pd, abi::CNUAS_KEY_FAST_REGION)?;
+        Ok(Self::Fast {
+            key,
+            table,
+            capacity,
+        })
+    }
+
     fn keys(&self) -> Keys {
         let key = match self {
             Self::AllMemory => abi::CNUAS_DMA_KEY,
-            Self::User(region) => region.key,
+            Self::User { key, .. } | Self::Fast { key, .. } => key.get(),
         };
         Keys {
             lkey: key,
             rkey: key,
         }
     }
-}
 
-impl Drop for Region {
-    fn drop(&mut self) {
-        self.adapter.link.tear_down(DestroyMr(object(self.key)));
+    fn reregister(
+        &mut self,
+        device: &Device<Adapter>,
+        pd: &Pd,
+        range: Option<Range>,
+        new_access: Option<Access>,
+    ) -> Result {
+        let Self::User {
+            key,
+            access,
+            memory,
+        } = self
+        else {
+            return Err(EINVAL);
+        };
+        // Its descriptor may name something else by now.
+        if memory.range.source != Source::Process {
+            return Err(EOPNOTSUPP);
+        }
+        let new_access = supported(new_access.unwrap_or(*access))?;
+        // Pages that were pinned for reading may be ones that the program has no right to write.
+        let upgrades = new_access.may_write() && !memory.writable;
+        let range = range.or(upgrades.then_some(memory.range));
+        let pin = |range| Pinned::new(device, range, new_access);
+        let (new_memory, translation) = range.map(pin).transpose()?.unzip();
+        device.data().link.run(ModifyMr(abi::cnuas_modify_mr {
+            flags: range.map_or(0, |_| abi::CNUAS_MR_TRANSLATION),
+            reserved: 0,
+            region: describe(key.get(), pd, new_access, translation),
+        }))?;
+        *access = new_access;
+        if let Some(new_memory) = new_memory {
+            *memory = new_memory;
+        }
+        Ok(())
+    }
+
+    fn set_page(&mut self, index: u32, address: u64) -> Result {
+        let Self::Fast {
+            table, capacity, ..
+        } = self
+        else {
+            return Err(EINVAL);
+        };
+        if index >= *capacity {
+            return Err(ENOMEM);
+        }
+        table.write(index as usize * size_of::<u64>(), &address);
+        Ok(())
+    }
+
+    fn deregister(&mut self) -> Result {
+        match self {
+            Self::User { key, .. } => key.destroy(),
+            Self::AllMemory | Self::Fast { .. } => Ok(()),
+        }
     }
 }

@@ -5,7 +5,11 @@
 use crate::{
     adapter::Adapter,
     common::{abi, link::Link, page_list::PageList, ring::Geometry},
-    rdma::{device::Device, mr::Access, umem::Umem},
+    rdma::{
+        device::Device,
+        mr::{Access, Source},
+        umem::Umem,
+    },
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
@@ -35,7 +39,13 @@ impl UserRing {
         device: &'a Device<Adapter>,
     ) -> Result<(Umem, PageList<'a, Link>)> {
         let length = self.geometry.bytes() as u64;
-        let mut memory = Umem::pin(device, self.address, length, Access::LOCAL_WRITE)?;
+        let mut memory = Umem::pin(
+            device,
+            Source::Process,
+            self.address,
+            length,
+            Access::LOCAL_WRITE,
+        )?;
         // A ring starts where its list does, which larger pages would not promise.
         let pages = memory.pages(PAGE_SIZE as u64)?;
         let list = PageList::load(&device.data().link, pages.shift, pages)?;

@@ -28,7 +28,6 @@ use common::{abi, command::Channel, command::QueryDevice};
 use device::Device;
 use kernel::{device::Core, pci, prelude::*, sync::Arc};
 use service::Service;
-use vectors::Vectors;
 
 kernel::module_driver!(<T>, abstractions::pci::Adapter<T>, {
     type: Driver,
@@ -56,12 +55,12 @@ struct Driver {
 impl Driver {
     fn attach(function: &pci::Device<Core>) -> Result<Self> {
         abstractions::pci::enable(function)?;
-        let vectors = Vectors::allocate(function)?;
+        vectors::allocate(function)?;
         let device = Device::start(function)?;
         let info = device.run(QueryDevice)?;
 
         let listener = Arc::pin_init(Listener::new(), GFP_KERNEL)?;
-        let completion_vectors = events::start(function, &device, &listener, &vectors, &info)?;
+        let completion_vectors = events::start(function, &device, &listener, &info)?;
         let netdev = ethernet::start(function, &device, &info)?;
         Service::start(function, &device, &listener, &netdev)?;
         auxiliary::register(

@@ -13,7 +13,7 @@ use crate::{
     },
     device::Device,
     service::Chore,
-    vectors::Vectors,
+    vectors,
 };
 use kernel::{device::Bound, pci, prelude::*, sync::Arc};
 
@@ -25,7 +25,6 @@ pub(crate) fn start(
     function: &pci::Device<Bound>,
     device: &Arc<Device>,
     listener: &Arc<Listener>,
-    vectors: &Vectors,
     info: &abi::cnuas_device_info,
 ) -> Result<u32> {
     if info.max_eq < 2 {
@@ -33,7 +32,7 @@ pub(crate) fn start(
         return Err(ENODEV);
     }
     let mut completion_queues = 0;
-    for (eqn, vector) in (0..info.max_eq).zip(vectors.of_event_queues()) {
+    for (eqn, vector) in (0..info.max_eq).zip(vectors::EVENT_QUEUES) {
         EventQueue::start(function, device, listener, eqn, vector)?;
         completion_queues += u32::from(eqn != abi::CNUAS_EQ_ASYNC);
     }

@@ -105,7 +105,6 @@ impl Service {
         if self.device.check_health() {
             if chores.take(Chore::Port) {
                 self.report("query the port", Port::update_link(&self.netdev));
-                self.listener.port_changed();
             }
             if chores.take(Chore::Filter) {
                 self.report("set the receive filter", self.netdev.update_filter());

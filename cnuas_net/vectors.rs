@@ -3,8 +3,8 @@
 //! Which MSI-X vector does what.
 
 use crate::common::abi;
+use core::ops::Range;
 use kernel::{
-    cpu,
     device::Bound,
     pci::{self, IrqType, IrqTypes},
     prelude::*,
@@ -12,23 +12,13 @@ use kernel::{
 
 pub(crate) const COMMAND: u32 = abi::CNUAS_VECTOR_COMMAND;
 pub(crate) const ETHERNET: u32 = 1;
-const FIRST_EVENT_QUEUE: u32 = 2;
+/// By the queues' numbers: the asynchronous one, then those for completions.
+pub(crate) const EVENT_QUEUES: Range<u32> = 2..abi::CNUAS_VECTORS;
 
-/// The function's vectors, which it keeps until it is unbound.
-pub(crate) struct Vectors {
-    count: u32,
-}
-
-impl Vectors {
-    /// Allocates the fixed vectors, and one for completions for each CPU as far as they go.
-    pub(crate) fn allocate(function: &pci::Device<Bound>) -> Result<Self> {
-        let count = (FIRST_EVENT_QUEUE + 1 + cpu::nr_cpu_ids()).min(abi::CNUAS_VECTORS);
-        function.alloc_irq_vectors(count, count, IrqTypes::default().with(IrqType::MsiX))?;
-        Ok(Self { count })
-    }
-
-    /// Those of the event queues, by number: the asynchronous one, and at least one more.
-    pub(crate) fn of_event_queues(&self) -> impl Iterator<Item = u32> {
-        FIRST_EVENT_QUEUE..self.count
-    }
+/// Allocates all vectors, which the function keeps until it is unbound.
+///
+/// Programs choose completion vectors by number, so there are as many on one CPU as on several.
+pub(crate) fn allocate(function: &pci::Device<Bound>) -> Result {
+    let (count, types) = (abi::CNUAS_VECTORS, IrqTypes::default().with(IrqType::MsiX));
+    function.alloc_irq_vectors(count, count, types).map(drop)
 }

@@ -4,7 +4,6 @@
 
 use crate::{
     common::{abi, error::EOPNOTSUPP},
-    mr,
     rdma::{
         port,
         qp::{Attributes, Transition},
@@ -15,6 +14,7 @@ use kernel::prelude::*;
 /// The attributes that the device has. Their bits are those of the verbs.
 const KNOWN: u32 = abi::CNUAS_ATTR_STATE
     | abi::CNUAS_ATTR_CURRENT_STATE
+    | abi::CNUAS_ATTR_SQD_NOTIFY
     | abi::CNUAS_ATTR_ACCESS
     | abi::CNUAS_ATTR_PKEY_INDEX
     | abi::CNUAS_ATTR_PORT
@@ -31,6 +31,12 @@ const KNOWN: u32 = abi::CNUAS_ATTR_STATE
     | abi::CNUAS_ATTR_MAX_DEST_RD_ATOMIC
     | abi::CNUAS_ATTR_DEST_QPN;
 
+/// The rights that a queue pair can have.
+const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
+    | abi::CNUAS_ACCESS_REMOTE_WRITE
+    | abi::CNUAS_ACCESS_REMOTE_READ
+    | abi::CNUAS_ACCESS_REMOTE_ATOMIC;
+
 /// Refuses attributes that the device lacks, such as an alternate path.
 pub(super) fn mask(verbs_mask: u32) -> Result<u32> {
     (verbs_mask & !KNOWN == 0)
@@ -44,7 +50,7 @@ pub(super) fn encode(Transition { from, to }: &Transition) -> abi::cnuas_qp_attr
         state: to.state as u32,
         current_state: *from as u32,
         // Programs often pass their regions' flags, some of which mean nothing to a queue pair.
-        access: to.access & mr::ACCESS,
+        access: to.access & ACCESS,
         qkey: to.qkey,
         path_mtu: to.path_mtu,
         dest_qpn: to.dest_qpn,
@@ -58,7 +64,9 @@ pub(super) fn encode(Transition { from, to }: &Transition) -> abi::cnuas_qp_attr
         min_rnr_timer: to.min_rnr_timer,
         max_rd_atomic: to.max_rd_atomic,
         max_dest_rd_atomic: to.max_dest_rd_atomic,
-        reserved: [0; 7],
+        sqd_notify: to.notify_drained.into(),
+        sq_draining: 0,
+        reserved: [0; 5],
         vector: to.address.unwrap_or_default().into(),
     }
 }
@@ -67,7 +75,7 @@ pub(super) fn decode(reply: &abi::cnuas_qp_attributes) -> Result<Attributes> {
     let connected = reply.vector.dgid != [0; 16];
     Ok(Attributes {
         state: reply.state.try_into()?,
-        access: reply.access & mr::ACCESS,
+        access: reply.access & ACCESS,
         qkey: reply.qkey,
         path_mtu: reply.path_mtu,
         dest_qpn: reply.dest_qpn,
@@ -80,6 +88,8 @@ pub(super) fn decode(reply: &abi::cnuas_qp_attributes) -> Result<Attributes> {
         min_rnr_timer: reply.min_rnr_timer,
         max_rd_atomic: reply.max_rd_atomic,
         max_dest_rd_atomic: reply.max_dest_rd_atomic,
+        notify_drained: reply.sqd_notify != 0,
+        draining: reply.sq_draining != 0,
         address: connected.then(|| reply.vector.try_into()).transpose()?,
     })
 }

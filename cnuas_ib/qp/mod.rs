@@ -3,42 +3,57 @@
 //! Queue pairs.
 
 mod attributes;
+mod groups;
 mod queues;
+
+pub(crate) use queues::grant_receive;
 
 use crate::{
     adapter::Adapter,
     common::{
         abi,
         command::{object, Channel, CreateQp, DestroyQp, ModifyQp, QueryQp},
+        error::EOPNOTSUPP,
     },
     context::Context,
+    cq::Cq,
     numbers::{Number, Owner},
     rdma::{
         device::Device,
-        qp::{Attributes, Capabilities, Change, Events, Init, Operations, Service, State},
+        qp::{Attributes, Capabilities, Change, Domain, Events, Init, Operations, Service, State},
+        srq::Operations as _,
         udata::User,
         wr::{ReceiveList, SendList},
     },
 };
+use groups::Groups;
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
-use queues::{Prepared, Queues};
+use queues::{Prepared, Queues, Receives};
 
 const GSI_NUMBER: u32 = 1;
 /// The numbers below it belong to the management queue pairs.
 pub(crate) const FIRST_NUMBER: u32 = 2;
 
+/// Where a queue pair's events go.
+#[derive(Clone)]
+pub(crate) struct Listener {
+    pub(crate) events: Events,
+    pub(crate) has_srq: bool,
+}
+
 pub(crate) struct Qp {
     adapter: Arc<Adapter>,
     capabilities: Capabilities,
-    /// The last state known. The device may have failed the queue pair since, and then it refuses
-    /// what the error state does not allow.
+    /// The last state known. The device may have failed the queue pair or its send queue since, and
+    /// then it refuses what that state does not allow.
     state: Pin<KBox<Mutex<State>>>,
+    groups: Pin<KBox<Mutex<Groups>>>,
     /// Dropped before the number, by which CQs know these queues.
     queues: Queues,
-    number: Number<Events>,
+    number: Number<Listener>,
 }
 
 impl Operations<Adapter> for Qp {
@@ -48,51 +63,68 @@ impl Operations<Adapter> for Qp {
         user: Option<User<'_, Adapter>>,
     ) -> Result<Self> {
         let adapter = device.data();
-        let events = init.events.clone();
+        let listener = Listener {
+            events: init.events.clone(),
+            has_srq: init.srq.is_some(),
+        };
         let number = match (init.service, Owner::of(&user)) {
             (Service::Gsi, Owner::User) => Err(EPERM),
-            (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, events),
-            (_, owner) => adapter.qps.allocate(owner, events),
+            (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, listener),
+            // The kernel's requests cannot name a remote shared receive queue.
+            (Service::XrcInitiator, Owner::Kernel) => Err(EOPNOTSUPP),
+            (Service::XrcTarget, _) => adapter.qps.allocate(Owner::User, listener),
+            (_, owner) => adapter.qps.allocate(owner, listener),
         }?;
         let state = KBox::pin_init(new_mutex!(State::Reset), GFP_KERNEL)?;
-        let signaling = if init.signal_all {
-            abi::CNUAS_QP_SIGNAL_ALL
-        } else {
-            0
-        };
-        let (prepared, context, privilege) = match user {
+        let groups = KBox::pin_init(new_mutex!(Groups::default()), GFP_KERNEL)?;
+        let (prepared, context, privileged) = match user {
+            // It looks like the kernel's, but serves programs and must never be privileged.
+            _ if init.service == Service::XrcTarget => (Prepared::none(), Context::KERNEL, false),
             Some(user) => (
                 Prepared::user(device, &init, user.udata)?,
                 user.context.number(),
-                0,
+                false,
             ),
             None => (
                 Prepared::kernel(adapter, &init, number.get())?,
                 Context::KERNEL,
-                abi::CNUAS_QP_PRIVILEGED,
+                true,
             ),
         };
+        let (pd, xrcd) = match init.domain {
+            Domain::Protection(pd) => (pd.number(), 0),
+            Domain::Xrc(xrcd) => (0, xrcd.number()),
+        };
+        let flag = |set, bit| if set { bit } else { 0 };
         adapter.link.run(CreateQp(abi::cnuas_create_qp {
             qpn: number.get(),
             service: match init.service {
                 Service::Gsi => abi::CNUAS_QP_GSI,
                 Service::Rc => abi::CNUAS_QP_RC,
                 Service::Ud => abi::CNUAS_QP_UD,
+                Service::Uc => abi::CNUAS_QP_UC,
+                Service::XrcInitiator => abi::CNUAS_QP_XRC_INITIATOR,
+                Service::XrcTarget => abi::CNUAS_QP_XRC_TARGET,
             },
-            flags: signaling | privilege,
-            pd: init.pd.number(),
+            flags: flag(privileged, abi::CNUAS_QP_PRIVILEGED)
+                | flag(init.signal_all, abi::CNUAS_QP_SIGNAL_ALL)
+                | flag(init.srq.is_some(), abi::CNUAS_QP_SRQ),
+            pd,
             context,
-            send_cqn: init.send_cq.number(),
-            receive_cqn: init.receive_cq.number(),
+            send_cqn: init.send_cq.map_or(0, Cq::number),
+            receive_cqn: init.receive_cq.map_or(0, Cq::number),
             reserved: 0,
             cookie: number.cookie(),
             send: prepared.send,
             receive: prepared.receive,
+            srqn: init.srq.map_or(0, |srq| srq.number()),
+            xrcd,
         }))?;
         Ok(Self {
             adapter: adapter.clone(),
             capabilities: prepared.capabilities,
             state,
+            groups,
             queues: prepared.queues,
             number,
         })
@@ -123,10 +155,7 @@ impl Operations<Adapter> for Qp {
             result?;
         }
         *state = transition.to.state;
-        if let Queues::Kernel { send, receive } = &self.queues {
-            send.enter(*state);
-            receive.enter(*state);
-        }
+        self.queues.enter(*state);
         Ok(())
     }
 
@@ -140,17 +169,32 @@ impl Operations<Adapter> for Qp {
         }
     }
 
+    fn attach(&self, group: [u8; 16]) -> Result {
+        self.groups
+            .lock()
+            .attach(&self.adapter.link, self.number(), group)
+    }
+
+    fn detach(&self, group: [u8; 16]) -> Result {
+        self.groups
+            .lock()
+            .detach(&self.adapter.link, self.number(), group)
+    }
+
     fn post_send(&self, requests: &mut SendList<'_, Adapter>) -> Result {
         match &self.queues {
             Queues::Kernel { send, .. } => send.post_send(&self.adapter.link, requests),
-            Queues::User { .. } => Err(EINVAL),
+            _ => Err(EINVAL),
         }
     }
 
     fn post_receive(&self, requests: &mut ReceiveList<'_>) -> Result {
         match &self.queues {
-            Queues::Kernel { receive, .. } => receive.post_receive(&self.adapter.link, requests),
-            Queues::User { .. } => Err(EINVAL),
+            Queues::Kernel {
+                receive: Receives::Own(receive),
+                ..
+            } => receive.post_receive(&self.adapter.link, requests),
+            _ => Err(EINVAL),
         }
     }
 }

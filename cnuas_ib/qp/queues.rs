@@ -1,28 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A queue pair's two rings: who chooses their shapes, and who owns their memory.
+//! A queue pair's rings: which it has, who chooses their shapes, and who owns their memory.
 
 use crate::{
     adapter::Adapter,
     common::{
-        abi::{self, cnuas_receive_wqe, cnuas_send_wqe},
-        ring::Geometry,
+        abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_user_ring},
+        ring::{Geometry, QueueId, Side},
+        Plain,
     },
-    cq::Cq,
+    cq::Attachment,
     rdma::{
         device::Device,
-        qp::{Capabilities, Init},
+        qp::{Capabilities, Init, State},
+        srq::Capacity,
         udata::Udata,
         umem::Umem,
     },
     user_ring::UserRing,
-    work_queue::{QueueId, Side, WorkQueue},
+    work_queue::WorkQueue,
 };
 use kernel::prelude::*;
 
 pub(super) enum Queues {
-    User { _send: Umem, _receive: Umem },
-    Kernel { send: WorkQueue, receive: WorkQueue },
+    /// An XRC target has none.
+    None,
+    User {
+        _send: Umem,
+        _receive: Option<Umem>,
+    },
+    Kernel {
+        send: WorkQueue,
+        receive: Receives,
+    },
+}
+
+/// Where a kernel queue pair's receive requests come from.
+pub(super) enum Receives {
+    Own(WorkQueue),
+    Shared(Attachment),
+}
+
+impl Queues {
+    /// Follows the queue pair into a state that the device has entered.
+    pub(super) fn enter(&self, state: State) {
+        let Self::Kernel { send, receive } = self else {
+            return;
+        };
+        send.enter(state);
+        match receive {
+            Receives::Own(queue) => queue.enter(state),
+            Receives::Shared(cq) if state == State::Reset => cq.purge(),
+            Receives::Shared(_) => {}
+        }
+    }
 }
 
 /// Queues whose page lists wait for `CREATE_QP`, which must be the next thing to happen to them.
@@ -34,6 +65,15 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
+    pub(super) fn none() -> Self {
+        Self {
+            queues: Queues::None,
+            capabilities: Capabilities::default(),
+            send: abi::cnuas_ring::default(),
+            receive: abi::cnuas_ring::default(),
+        }
+    }
+
     /// Pins the rings that the provider has made.
     pub(super) fn user(
         device: &Device<Adapter>,
@@ -42,14 +82,22 @@ impl Prepared {
     ) -> Result<Self> {
         let info = &device.data().info;
         let request: abi::cnuas_create_qp_request = udata.request()?;
-        if request.reserved != [0; 2] {
+        let receives = init.receive_cq.is_some() && init.srq.is_none();
+        let offers_ring = request.receive.as_bytes() != cnuas_user_ring::zeroed().as_bytes();
+        if request.reserved != [0; 2] || offers_ring != receives {
             return Err(EINVAL);
         }
         let send = UserRing::check::<cnuas_send_wqe>(&request.send, info.max_wr)?;
-        let receive = UserRing::check::<cnuas_receive_wqe>(&request.receive, info.max_wr)?;
-        let capabilities = grant(info, init.capabilities, send.geometry, receive.geometry)?;
+        let check = || UserRing::check::<cnuas_receive_wqe>(&request.receive, info.max_wr);
+        let receive = receives.then(check).transpose()?;
+        let geometry = receive.as_ref().map(|ring| ring.geometry);
+        let capabilities = grant(info, init.capabilities, send.geometry, geometry)?;
         let (send_memory, send_list) = send.pin(device)?;
-        let (receive_memory, receive_list) = receive.pin(device)?;
+        let (receive_memory, receive_list) =
+            receive.map(|ring| ring.pin(device)).transpose()?.unzip();
+        let receive = receive_list
+            .zip(geometry)
+            .map(|(list, geometry)| list.into_ring(geometry));
         Ok(Self {
             queues: Queues::User {
                 _send: send_memory,
@@ -57,31 +105,42 @@ impl Prepared {
             },
             capabilities,
             send: send_list.into_ring(send.geometry),
-            receive: receive_list.into_ring(receive.geometry),
+            receive: receive.unwrap_or_default(),
         })
     }
 
     /// Makes the smallest rings that will do.
     pub(super) fn kernel(adapter: &Adapter, init: &Init<'_, Adapter>, qpn: u32) -> Result<Self> {
         let asked = init.capabilities;
-        let send = Geometry::send_queue(asked.send_wr, asked.send_sge, asked.inline);
-        let receive = Geometry::receive_queue(asked.receive_wr, asked.receive_sge);
-        let (send, receive) = send.zip(receive).ok_or(EINVAL)?;
-        let capabilities = grant(&adapter.info, asked, send, receive)?;
-        let queue = |side, geometry, cq: &Cq| {
-            let id = QueueId { qpn, side };
-            WorkQueue::new(&adapter.link, id, init.identity, geometry, cq.kernel()?)
+        let (send_cq, receive_cq) = init.send_cq.zip(init.receive_cq).ok_or(EINVAL)?;
+        let send =
+            Geometry::send_queue(asked.send_wr, asked.send_sge, asked.inline).ok_or(EINVAL)?;
+        let own = || Geometry::receive_queue(asked.receive_wr, asked.receive_sge).ok_or(EINVAL);
+        let geometry = init.srq.is_none().then(own).transpose()?;
+        let capabilities = grant(&adapter.info, asked, send, geometry)?;
+        let queue = |side, geometry, cq| {
+            let id = QueueId { number: qpn, side };
+            WorkQueue::new(&adapter.link, id, init.identity, geometry, cq)
         };
-        let (send_queue, send_list) = queue(Side::Send, send, init.send_cq)?;
-        let (receive_queue, receive_list) = queue(Side::Receive, receive, init.receive_cq)?;
+        let (send_queue, send_list) = queue(Side::Send, send, send_cq)?;
+        let (receives, receive) = match (geometry, init.srq) {
+            (Some(geometry), _) => {
+                let (queue, list) = queue(Side::Receive, geometry, receive_cq)?;
+                (Receives::Own(queue), list.into_ring(geometry))
+            }
+            (None, srq) => {
+                let cq = srq.ok_or(EINVAL)?.serve(qpn, init.identity, receive_cq)?;
+                (Receives::Shared(cq), abi::cnuas_ring::default())
+            }
+        };
         Ok(Self {
             queues: Queues::Kernel {
                 send: send_queue,
-                receive: receive_queue,
+                receive: receives,
             },
             capabilities,
             send: send_list.into_ring(send),
-            receive: receive_list.into_ring(receive),
+            receive,
         })
     }
 }
@@ -91,27 +150,40 @@ fn grant(
     info: &abi::cnuas_device_info,
     asked: Capabilities,
     send: Geometry,
-    receive: Geometry,
+    receive: Option<Geometry>,
 ) -> Result<Capabilities> {
-    let grant = |asked: u32, ring: u32, device: u32| {
-        Some(ring.min(device))
-            .filter(|real| *real >= asked)
-            .ok_or(EINVAL)
+    let capacity = Capacity {
+        requests: asked.receive_wr,
+        sges: asked.receive_sge,
     };
-    let receive_sge = receive.max_sge::<cnuas_receive_wqe>();
+    let receive = receive.map(|ring| grant_receive(info, capacity, ring));
+    let receive = receive.transpose()?.unwrap_or_default();
+    let (sges, inline) = (
+        send.max_sge::<cnuas_send_wqe>(),
+        send.max_inline::<cnuas_send_wqe>(),
+    );
     Ok(Capabilities {
-        send_wr: grant(asked.send_wr, send.entries(), info.max_wr)?,
-        receive_wr: grant(asked.receive_wr, receive.entries(), info.max_wr)?,
-        send_sge: grant(
-            asked.send_sge,
-            send.max_sge::<cnuas_send_wqe>(),
-            info.max_sge,
-        )?,
-        receive_sge: grant(asked.receive_sge, receive_sge, info.max_sge)?,
-        inline: grant(
-            asked.inline,
-            send.max_inline::<cnuas_send_wqe>(),
-            info.max_inline,
-        )?,
+        send_wr: at_least(asked.send_wr, send.entries().min(info.max_wr))?,
+        receive_wr: receive.requests,
+        send_sge: at_least(asked.send_sge, sges.min(info.max_sge))?,
+        receive_sge: receive.sges,
+        inline: at_least(asked.inline, inline.min(info.max_inline))?,
     })
+}
+
+/// The same for one receive ring, shared or not.
+pub(crate) fn grant_receive(
+    info: &abi::cnuas_device_info,
+    asked: Capacity,
+    ring: Geometry,
+) -> Result<Capacity> {
+    let sges = ring.max_sge::<cnuas_receive_wqe>();
+    Ok(Capacity {
+        requests: at_least(asked.requests, ring.entries().min(info.max_wr))?,
+        sges: at_least(asked.sges, sges.min(info.max_sge))?,
+    })
+}
+
+fn at_least(asked: u32, real: u32) -> Result<u32> {
+    (real >= asked).then_some(real).ok_or(EINVAL)
 }

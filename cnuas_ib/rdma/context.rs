@@ -17,7 +17,8 @@ use kernel::{
     prelude::*,
 };
 
-/// A program's use of a device. It outlives all objects that the program makes, and all mappings.
+/// A program's use of a device. It outlives all mappings, and all objects that the program makes
+/// but XRC domains and targets.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Opens the device for a program.
     fn create(device: &Device<T>, udata: &Udata) -> Result<Self>;
@@ -76,6 +77,7 @@ pub(super) unsafe fn data<'a, T: Driver>(raw: *mut bindings::ib_ucontext) -> &'a
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_ucontext = Object::<bindings::ib_ucontext, T::Context>::SIZE;
     ops.alloc_ucontext = Some(alloc_ucontext::<T>);
+    ops.query_ucontext = Some(query_ucontext);
     ops.dealloc_ucontext = Some(dealloc_ucontext::<T>);
     ops.disassociate_ucontext = Some(disassociate_ucontext);
     ops.mmap = Some(mmap::<T>);
@@ -104,6 +106,14 @@ unsafe extern "C" fn alloc_ucontext<T: Driver>(
 unsafe extern "C" fn dealloc_ucontext<T: Driver>(raw: *mut bindings::ib_ucontext) {
     // SAFETY: The core frees the context next.
     drop(unsafe { Object::<_, T::Context>::take(raw) });
+}
+
+/// The core answers for itself, but without this operation no program could import a context.
+extern "C" fn query_ucontext(
+    _: *mut bindings::ib_ucontext,
+    _: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    0
 }
 
 /// The core does all the work. Without this operation it would wait for programs to exit instead.

@@ -7,13 +7,13 @@ use super::{
     device::{Device, Driver},
     event::{new_event, Target},
     int, port, qp,
-    udata::User,
+    udata::{Udata, User},
     Object,
 };
 use crate::common::error::EOPNOTSUPP;
 use core::{
     mem::MaybeUninit,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicI32, Ordering},
 };
 use kernel::{
     error::from_result,
@@ -36,6 +36,9 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// How many entries it really holds.
     fn capacity(&self) -> u32;
 
+    /// Gives a program's queue room for at least `entries`.
+    fn resize(&self, device: &Device<T>, entries: u32, udata: &Udata) -> Result;
+
     /// Moves completions to `out` until that is full or none is left. It may not sleep.
     fn poll(&self, out: &mut Completions<'_>) -> Result;
 
@@ -54,6 +57,8 @@ pub(crate) struct Completion {
     pub(crate) byte_length: u32,
     /// In the wire's byte order.
     pub(crate) immediate: Option<u32>,
+    /// The key that the received message has invalidated.
+    pub(crate) invalidated: Option<u32>,
     pub(crate) datagram: Option<Datagram>,
 }
 
@@ -69,6 +74,9 @@ pub(crate) struct Datagram {
 }
 
 impl Completion {
+    /// The opcode of a fast registration, which the user verbs lack.
+    pub(crate) const FAST_REGISTRATION: u32 = bindings::IB_WC_REG_MR;
+
     fn to_raw(&self) -> bindings::ib_wc {
         let mut raw = bindings::ib_wc::default();
         let mut flags = 0;
@@ -82,6 +90,10 @@ impl Completion {
         if let Some(immediate) = self.immediate {
             flags |= bindings::IB_WC_WITH_IMM;
             raw.ex.imm_data = immediate;
+        }
+        if let Some(key) = self.invalidated {
+            flags |= bindings::IB_WC_WITH_INVALIDATE;
+            raw.ex.invalidate_rkey = key;
         }
         if let Some(datagram) = &self.datagram {
             flags |= bindings::IB_WC_GRH
@@ -220,6 +232,7 @@ pub(super) unsafe fn data<'a, T: Driver>(
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = Object::<bindings::ib_cq, Queue<T>>::SIZE;
     ops.create_cq = Some(create_cq::<T>);
+    ops.resize_cq = Some(resize_cq::<T>);
     ops.pre_destroy_cq = Some(pre_destroy_cq::<T>);
     ops.destroy_cq = Some(destroy_cq::<T>);
     ops.poll_cq = Some(poll_cq::<T>);
@@ -239,10 +252,14 @@ unsafe extern "C" fn create_cq<T: Driver>(
     let (device, init, user) = unsafe {
         let udata = (!bundle.is_null()).then(|| bindings::bundle_udata(bundle));
         let user = udata.and_then(|udata| User::<T>::from_raw(udata));
-        (Device::from_raw((*raw).device), &*init, user)
+        (Device::<T>::from_raw((*raw).device), &*init, user)
     };
     from_result(|| {
-        if init.flags != 0 {
+        let known = match device.data().attributes().clock_khz {
+            Some(_) => bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
+            None => 0,
+        };
+        if init.flags & !known != 0 {
             return Err(EOPNOTSUPP);
         }
         let events = Events::new(user.is_some())?;
@@ -254,6 +271,33 @@ unsafe extern "C" fn create_cq<T: Driver>(
             events.0.target.attach(raw);
             Object::init(raw, Queue::<T> { data, events });
         }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// As for [`create_cq`].
+unsafe extern "C" fn resize_cq<T: Driver>(
+    raw: *mut bindings::ib_cq,
+    entries: c_int,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes a live queue, and its request.
+    let (device, queue, udata) = unsafe {
+        (
+            Device::from_raw((*raw).device),
+            queue::<T>(raw),
+            Udata::from_raw(udata),
+        )
+    };
+    from_result(|| {
+        queue
+            .data
+            .resize(device, entries.try_into()?, udata.ok_or(EOPNOTSUPP)?)?;
+        // SAFETY: The field is valid and aligned. The core lets two threads resize at once.
+        let size = unsafe { AtomicI32::from_ptr(&raw mut (*raw).cqe) };
+        size.store(int(queue.data.capacity()), Ordering::Relaxed);
         Ok(0)
     })
 }

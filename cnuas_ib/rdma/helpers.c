@@ -58,6 +58,11 @@ struct ib_ucontext *rust_helper_udata_context(struct ib_udata *udata)
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
 }
 
+bool rust_helper_ib_access_writable(int flags)
+{
+	return ib_access_writable(flags);
+}
+
 void rust_helper_rdma_umem_block_iter_start(struct ib_block_iter *blocks, struct ib_umem *umem,
 					    unsigned long size)
 {

@@ -4,7 +4,8 @@
 //!
 //! A driver implements [`device::Driver`], which names a type for each verbs object; each of those
 //! implements its module's `Operations`. The RDMA core allocates an object, `create` returns the
-//! driver's data for it, and the destroy verb drops that data. So destroying cannot fail.
+//! driver's data for it, and the destroy verb drops that data. So destroying cannot fail, except
+//! that a region may first refuse.
 //!
 //! Each module fills its own part of `struct ib_device_ops`. The core answers `EOPNOTSUPP` for a
 //! verb that none fills.
@@ -13,16 +14,20 @@
 
 pub(crate) mod ah;
 pub(crate) mod context;
+pub(crate) mod counters;
 pub(crate) mod cq;
 pub(crate) mod device;
 mod event;
 pub(crate) mod mr;
+pub(crate) mod mw;
 pub(crate) mod pd;
 pub(crate) mod port;
 pub(crate) mod qp;
+pub(crate) mod srq;
 pub(crate) mod udata;
 pub(crate) mod umem;
 pub(crate) mod wr;
+pub(crate) mod xrcd;
 
 use crate::common::bindings;
 use kernel::types::Opaque;

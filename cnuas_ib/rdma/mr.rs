@@ -10,28 +10,56 @@ use super::{
     Object,
 };
 use crate::common::error::EOPNOTSUPP;
-use kernel::{prelude::*, types::Opaque};
+use kernel::{error::from_result, prelude::*, types::Opaque};
 
 /// A memory region.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Registers memory of the current process.
+    /// Registers a program's memory.
     fn register(device: &Device<T>, pd: &T::Pd, range: Range, access: Access) -> Result<Self>;
 
     /// Makes a region through which the kernel names all memory by bus address.
     fn all_memory(device: &Device<T>, pd: &T::Pd, access: Access) -> Result<Self>;
 
-    /// The region's keys.
+    /// Makes a region for a kernel consumer to register by work request, with up to `pages` pages.
+    fn for_fast_registration(device: &Device<T>, pd: &T::Pd, pages: u32) -> Result<Self>;
+
+    /// The region's keys, as it was made.
     fn keys(&self) -> Keys;
+
+    /// Moves a program's region to `pd`, and changes what else is given. Its keys stay.
+    fn reregister(
+        &mut self,
+        device: &Device<T>,
+        pd: &T::Pd,
+        range: Option<Range>,
+        access: Option<Access>,
+    ) -> Result;
+
+    /// Sets a page of the next fast registration, or fails if there is no room. It may not sleep.
+    fn set_page(&mut self, index: u32, address: u64) -> Result;
+
+    /// Comes before the region is dropped. It may refuse only while a window is bound to it.
+    fn deregister(&mut self) -> Result;
 }
 
 /// The memory to register. It comes straight from the program.
 #[derive(Clone, Copy)]
 pub(crate) struct Range {
-    /// Of the first byte, in the process.
+    pub(crate) source: Source,
+    /// Of the first byte, in the source.
     pub(crate) address: u64,
     /// Of the first byte, in work requests.
     pub(crate) iova: u64,
     pub(crate) length: u64,
+}
+
+/// What a [`Range`] is a part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// The current process's address space.
+    Process,
+    /// The dma-buf that the current process has open as `fd`.
+    DmaBuf { fd: c_int },
 }
 
 /// What work requests call a region.
@@ -49,7 +77,7 @@ impl Access {
     pub(crate) const LOCAL_WRITE: Self = Self(bindings::IB_ACCESS_LOCAL_WRITE);
 
     /// Leaves out the flags that are only hints, which a device may ignore.
-    fn required(flags: c_int) -> Self {
+    pub(super) fn required(flags: c_int) -> Self {
         Self(flags as u32 & !(bindings::IB_ACCESS_OPTIONAL | bindings::IB_ACCESS_HUGETLB))
     }
 
@@ -57,29 +85,121 @@ impl Access {
     pub(crate) fn bits(self) -> u32 {
         self.0
     }
+
+    /// Whether memory must be pinned for writing to be given these rights.
+    pub(crate) fn may_write(self) -> bool {
+        // SAFETY: It only computes.
+        unsafe { bindings::ib_access_writable(self.0 as c_int) }
+    }
+}
+
+/// What a work request registers: the pages that were last set in a region.
+pub(crate) struct FastRegistration<'a, T: Driver> {
+    pub(crate) region: &'a T::Mr,
+    /// The region's new key.
+    pub(crate) key: u32,
+    pub(crate) access: Access,
+    /// It has the same offset in a page as the first byte.
+    pub(crate) iova: u64,
+    pub(crate) length: u64,
+    pub(crate) pages: u32,
+    pub(crate) page_size: u32,
+}
+
+impl<'a, T: Driver> FastRegistration<'a, T> {
+    /// Fails if the request's region is null or another device's.
+    ///
+    /// # Safety
+    ///
+    /// Its region must be null, or exist and be neither mapped nor changed during `'a`.
+    pub(super) unsafe fn from_raw(device: &Device<T>, raw: &bindings::ib_reg_wr) -> Result<Self> {
+        // SAFETY: By the caller's promise.
+        let mr = unsafe { raw.mr.as_ref() };
+        let mr = mr.filter(|mr| mr.device == device.as_raw()).ok_or(EINVAL)?;
+        // SAFETY: A region of this device came from `publish`.
+        let region: &Region<T> = unsafe { Object::data(raw.mr) };
+        Ok(Self {
+            region: &region.data,
+            key: raw.key,
+            access: Access::required(raw.access),
+            iova: mr.iova,
+            length: mr.length,
+            pages: region.pages,
+            page_size: mr.page_size,
+        })
+    }
+}
+
+struct Region<T: Driver> {
+    data: T::Mr,
+    /// How many pages the last mapping has set.
+    pages: u32,
 }
 
 /// Unlike the other objects, a region is allocated by the driver.
-type Region<T> = Object<bindings::ib_mr, <T as Driver>::Mr>;
+type Allocation<T> = Object<bindings::ib_mr, Region<T>>;
+
+/// # Safety
+///
+/// `raw` must be a region of a device of `T`, which nobody else uses during `'a`.
+unsafe fn region<'a, T: Driver>(raw: *mut bindings::ib_mr) -> &'a mut Region<T> {
+    // SAFETY: It came from `publish`, and is ours alone.
+    unsafe { &mut (*raw.cast::<Allocation<T>>()).data }
+}
 
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.reg_user_mr = Some(reg_user_mr::<T>);
+    ops.reg_user_mr_dmabuf = Some(reg_user_mr_dmabuf::<T>);
+    ops.rereg_user_mr = Some(rereg_user_mr::<T>);
     ops.get_dma_mr = Some(get_dma_mr::<T>);
+    ops.alloc_mr = Some(alloc_mr::<T>);
+    ops.map_mr_sg = Some(map_mr_sg::<T>);
     ops.dereg_mr = Some(dereg_mr::<T>);
 }
 
 /// Hands the core the region that `make` returns, or an error pointer.
-fn publish<T: Driver>(make: impl FnOnce() -> Result<T::Mr>) -> *mut bindings::ib_mr {
-    let region = make().and_then(|data| {
+fn publish<T: Driver>(
+    range: Option<Range>,
+    make: impl FnOnce() -> Result<T::Mr>,
+) -> *mut bindings::ib_mr {
+    let allocate = || {
+        // Nothing may fail once the region exists: a window might be bound to it at once.
+        let room = KBox::new_uninit(GFP_KERNEL)?;
+        let data = make()?;
         let Keys { lkey, rkey } = data.keys();
+        let (iova, length) = range.map_or((0, 0), |range| (range.iova, range.length));
         let raw = Opaque::new(bindings::ib_mr {
             lkey,
             rkey,
+            iova,
+            length,
             ..Default::default()
         });
-        Ok(KBox::new(Region::<T> { raw, data }, GFP_KERNEL)?)
-    });
-    region.map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
+        let data = Region { data, pages: 0 };
+        Ok(KBox::write(room, Allocation::<T> { raw, data }))
+    };
+    allocate().map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
+}
+
+/// # Safety
+///
+/// `pd` and `udata` must be what the core passed to an operation of `T` that is still running.
+unsafe fn register<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    range: Range,
+    access: c_int,
+    dma_handle: *mut bindings::ib_dmah,
+    udata: *mut bindings::ib_udata,
+) -> *mut bindings::ib_mr {
+    // SAFETY: The core passes a live domain, and its request.
+    let ((device, pd), udata) = unsafe { (pd::parts::<T>(pd), Udata::from_raw(udata)) };
+    publish::<T>(Some(range), || {
+        Udata::expect_nothing(udata)?;
+        if !dma_handle.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        T::Mr::register(device, pd, range, Access::required(access))
+    })
 }
 
 /// # Safety
@@ -94,24 +214,69 @@ unsafe extern "C" fn reg_user_mr<T: Driver>(
     dma_handle: *mut bindings::ib_dmah,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core passes a live domain, and its request.
-    let ((device, pd), udata) = unsafe { (pd::parts::<T>(pd), Udata::from_raw(udata)) };
-    publish::<T>(|| {
-        Udata::expect_nothing(udata)?;
-        if !dma_handle.is_null() {
-            return Err(EOPNOTSUPP);
-        }
-        T::Mr::register(
-            device,
-            pd,
-            Range {
-                address,
-                iova,
-                length,
-            },
-            Access::required(access),
-        )
-    })
+    let range = Range {
+        source: Source::Process,
+        address,
+        iova,
+        length,
+    };
+    // SAFETY: The core has passed both.
+    unsafe { register::<T>(pd, range, access, dma_handle, udata) }
+}
+
+/// # Safety
+///
+/// As for [`reg_user_mr`].
+unsafe extern "C" fn reg_user_mr_dmabuf<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    address: u64,
+    length: u64,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+    dma_handle: *mut bindings::ib_dmah,
+    _: *mut bindings::uverbs_attr_bundle,
+) -> *mut bindings::ib_mr {
+    let range = Range {
+        source: Source::DmaBuf { fd },
+        address,
+        iova,
+        length,
+    };
+    // SAFETY: The core has passed the domain, and this method has no request of the driver's.
+    unsafe { register::<T>(pd, range, access, dma_handle, core::ptr::null_mut()) }
+}
+
+/// Returns null for success: the region has changed in place.
+///
+/// # Safety
+///
+/// As for [`reg_user_mr`].
+unsafe extern "C" fn rereg_user_mr<T: Driver>(
+    raw: *mut bindings::ib_mr,
+    flags: c_int,
+    address: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> *mut bindings::ib_mr {
+    // SAFETY: The core has locked the region for us, and passes its domain from now on and its
+    // request.
+    let (region, (device, pd), udata) =
+        unsafe { (region::<T>(raw), pd::parts::<T>(pd), Udata::from_raw(udata)) };
+    let changes = |flag| flags as u32 & flag != 0;
+    let range = changes(bindings::IB_MR_REREG_TRANS).then_some(Range {
+        source: Source::Process,
+        address,
+        iova,
+        length,
+    });
+    let access = changes(bindings::IB_MR_REREG_ACCESS).then_some(Access::required(access));
+    Udata::expect_nothing(udata)
+        .and_then(|()| region.data.reregister(device, pd, range, access))
+        .map_or_else(Error::to_ptr, |()| core::ptr::null_mut())
 }
 
 /// # Safety
@@ -123,7 +288,55 @@ unsafe extern "C" fn get_dma_mr<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain.
     let (device, pd) = unsafe { pd::parts::<T>(pd) };
-    publish::<T>(|| T::Mr::all_memory(device, pd, Access::required(access)))
+    publish::<T>(None, || {
+        T::Mr::all_memory(device, pd, Access::required(access))
+    })
+}
+
+/// # Safety
+///
+/// As for [`reg_user_mr`].
+unsafe extern "C" fn alloc_mr<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    kind: bindings::ib_mr_type,
+    pages: u32,
+) -> *mut bindings::ib_mr {
+    // SAFETY: The core passes a live domain.
+    let (device, pd) = unsafe { pd::parts::<T>(pd) };
+    publish::<T>(None, || match kind {
+        bindings::IB_MR_TYPE_MEM_REG => T::Mr::for_fast_registration(device, pd, pages),
+        _ => Err(EOPNOTSUPP),
+    })
+}
+
+/// # Safety
+///
+/// As for [`reg_user_mr`].
+unsafe extern "C" fn map_mr_sg<T: Driver>(
+    raw: *mut bindings::ib_mr,
+    list: *mut bindings::scatterlist,
+    entries: c_int,
+    offset: *mut c_uint,
+) -> c_int {
+    // SAFETY: A consumer does nothing else with a region while it maps it, and passes a list that
+    // is mapped for DMA.
+    unsafe {
+        region::<T>(raw).pages = 0;
+        bindings::ib_sg_to_pages(raw, list, entries, offset, Some(set_page::<T>))
+    }
+}
+
+/// # Safety
+///
+/// Only `ib_sg_to_pages` may call this, on behalf of [`map_mr_sg`].
+unsafe extern "C" fn set_page<T: Driver>(raw: *mut bindings::ib_mr, address: u64) -> c_int {
+    // SAFETY: As in `map_mr_sg`, which holds no reference meanwhile.
+    let region = unsafe { region::<T>(raw) };
+    from_result(|| {
+        region.data.set_page(region.pages, address)?;
+        region.pages += 1;
+        Ok(0)
+    })
 }
 
 /// # Safety
@@ -133,7 +346,11 @@ unsafe extern "C" fn dereg_mr<T: Driver>(
     raw: *mut bindings::ib_mr,
     _: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: It came from `publish`, and the core does not use it again.
-    drop(unsafe { KBox::from_raw(raw.cast::<Region<T>>()) });
-    0
+    from_result(|| {
+        // SAFETY: Nobody uses a region that is being deregistered.
+        unsafe { region::<T>(raw) }.data.deregister()?;
+        // SAFETY: It came from `publish`, and the core does not use it again.
+        drop(unsafe { KBox::from_raw(raw.cast::<Allocation<T>>()) });
+        Ok(0)
+    })
 }

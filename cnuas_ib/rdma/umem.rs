@@ -7,16 +7,17 @@
 use super::{
     bindings,
     device::{Device, Driver},
-    mr::Access,
+    mr::{Access, Source},
 };
 use core::marker::PhantomData;
 use kernel::{error::from_err_ptr, prelude::*, sync::aref::ARef};
 
-/// Pinned memory, which counts against its program's limit on locked memory.
+/// Pinned memory. A process's own counts against its limit on locked memory.
 ///
 /// # Invariants
 ///
-/// `raw` owns the result of `ib_umem_get`, for the RDMA device that `_device` keeps.
+/// `raw` owns the result of `ib_umem_get` or `ib_umem_dmabuf_get_pinned`, for
+/// the RDMA device that `_device` keeps.
 pub(crate) struct Umem {
     raw: *mut bindings::ib_umem,
     _device: ARef<kernel::device::Device>,
@@ -27,19 +28,32 @@ unsafe impl Send for Umem {}
 // SAFETY: A shared reference only reads it.
 unsafe impl Sync for Umem {}
 
+// It only points at what may not move.
+impl Unpin for Umem {}
+
 impl Umem {
-    /// Pins `length` bytes of the current process.
+    /// Pins `length` bytes of `source`.
     pub(crate) fn pin<T: Driver>(
         device: &Device<T>,
+        source: Source,
         address: u64,
         length: u64,
         access: Access,
     ) -> Result<Self> {
         let (address, length) = (address.try_into()?, length.try_into()?);
-        // SAFETY: The device is valid, and the call checks the range.
-        let raw = from_err_ptr(unsafe {
-            bindings::ib_umem_get(device.as_raw(), address, length, access.bits() as c_int)
-        })?;
+        let (ib_device, access) = (device.as_raw(), access.bits() as c_int);
+        let raw = match source {
+            Source::Process => {
+                // SAFETY: The device is valid, and the call checks the range.
+                from_err_ptr(unsafe { bindings::ib_umem_get(ib_device, address, length, access) })?
+            }
+            // SAFETY: As above; it checks the descriptor too, and what it returns is valid.
+            Source::DmaBuf { fd } => unsafe {
+                let pinned =
+                    bindings::ib_umem_dmabuf_get_pinned(ib_device, address, length, fd, access);
+                &raw mut (*from_err_ptr(pinned)?).umem
+            },
+        };
         Ok(Self {
             raw,
             _device: device.hold(),

@@ -5,6 +5,7 @@
 use super::{
     ah, bindings,
     device::{Device, Driver},
+    mr::FastRegistration,
     qp::Service,
 };
 use crate::common::error::EOPNOTSUPP;
@@ -34,6 +35,25 @@ pub(crate) enum Operation<'a, T: Driver> {
     SendTo(Destination<'a, T>),
     Write(Remote),
     Read(Remote),
+    /// A send that has the receiver invalidate one of its keys.
+    SendInvalidate {
+        rkey: u32,
+    },
+    CompareSwap {
+        remote: Remote,
+        compare: u64,
+        swap: u64,
+    },
+    FetchAdd {
+        remote: Remote,
+        add: u64,
+    },
+    /// It has no data.
+    Register(FastRegistration<'a, T>),
+    /// It has no data.
+    Invalidate {
+        key: u32,
+    },
 }
 
 /// Where a datagram goes.
@@ -139,8 +159,12 @@ impl<'a, T: Driver> SendList<'a, T> {
             }
             _ => None,
         };
-        // SAFETY: By the invariant the request is valid, and so is its scatter list.
-        let sges = unsafe { scatter_list(raw.sg_list, raw.num_sge) }?;
+        let sges = match raw.opcode {
+            // Consumers need not initialise a list for these.
+            bindings::IB_WR_REG_MR | bindings::IB_WR_LOCAL_INV => &[],
+            // SAFETY: By the invariant the request is valid, and so is its scatter list.
+            _ => unsafe { scatter_list(raw.sg_list, raw.num_sge) }?,
+        };
         Ok(Send {
             // SAFETY: Both members are 64 bits that the consumer wants back.
             wr_id: unsafe { raw.__bindgen_anon_1.wr_id },
@@ -168,13 +192,46 @@ impl<'a, T: Driver> SendList<'a, T> {
                 rkey: raw.rkey,
             }
         };
+        // SAFETY: By the invariant, for the opcodes that call this.
+        let invalidated = || unsafe { (*self.next).ex.invalidate_rkey };
         Ok(match opcode {
             bindings::IB_WR_RDMA_WRITE | bindings::IB_WR_RDMA_WRITE_WITH_IMM => {
                 Operation::Write(remote())
             }
             bindings::IB_WR_RDMA_READ => Operation::Read(remote()),
+            bindings::IB_WR_ATOMIC_CMP_AND_SWP | bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
+                // SAFETY: By the invariant.
+                let raw = unsafe { &*self.next.cast::<bindings::ib_atomic_wr>() };
+                let remote = Remote {
+                    address: raw.remote_addr,
+                    rkey: raw.rkey,
+                };
+                if opcode == bindings::IB_WR_ATOMIC_FETCH_AND_ADD {
+                    Operation::FetchAdd {
+                        remote,
+                        add: raw.compare_add,
+                    }
+                } else {
+                    Operation::CompareSwap {
+                        remote,
+                        compare: raw.compare_add,
+                        swap: raw.swap,
+                    }
+                }
+            }
+            // SAFETY: By the invariant; and the consumer leaves the region alone until the request
+            // completes.
+            bindings::IB_WR_REG_MR => Operation::Register(unsafe {
+                FastRegistration::from_raw(self.device, &*self.next.cast())
+            }?),
+            bindings::IB_WR_LOCAL_INV => Operation::Invalidate { key: invalidated() },
+            bindings::IB_WR_SEND_WITH_INV => Operation::SendInvalidate {
+                rkey: invalidated(),
+            },
             bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM => match self.service {
-                Service::Rc => Operation::Send,
+                Service::Rc | Service::Uc => Operation::Send,
+                // The kernel's requests cannot name a remote shared receive queue.
+                Service::XrcInitiator | Service::XrcTarget => return Err(EOPNOTSUPP),
                 Service::Ud | Service::Gsi => {
                     // SAFETY: By the invariant, for a send on these services.
                     let raw = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };
@@ -207,18 +264,26 @@ pub(crate) struct ReceiveList<'a> {
 }
 
 impl ReceiveList<'_> {
+    /// Runs a verb that posts the list at `first`, and tells the consumer how far it got.
+    ///
     /// # Safety
     ///
-    /// `next` must meet the type's invariant.
-    pub(super) unsafe fn new(next: *const bindings::ib_recv_wr) -> Self {
-        Self {
-            next,
+    /// `first` must meet the type's invariant, and `refused` must be valid for a write.
+    pub(super) unsafe fn post(
+        first: *const bindings::ib_recv_wr,
+        refused: *mut *const bindings::ib_recv_wr,
+        verb: impl FnOnce(&mut Self) -> Result,
+    ) -> c_int {
+        let mut list = Self {
+            next: first,
             list: PhantomData,
-        }
-    }
-
-    pub(super) fn rest(&self) -> *const bindings::ib_recv_wr {
-        self.next
+        };
+        let Err(error) = verb(&mut list) else {
+            return 0;
+        };
+        // SAFETY: By the caller's promise.
+        unsafe { refused.write(list.next) };
+        error.to_errno()
     }
 
     /// Gives `post` the `wr_id` and scatter list of each request in turn. The first that fails is

@@ -68,14 +68,6 @@ impl Listener {
         }
     }
 
-    /// Says that the port has changed. It may sleep.
-    pub(crate) fn port_changed(&self) {
-        if let Some(subscriber) = &*self.sleeping.lock() {
-            // SAFETY: By the invariant.
-            unsafe { (subscriber.port_changed)(subscriber.context) };
-        }
-    }
-
     /// Says that the device is dead. It may sleep.
     pub(crate) fn died(&self) {
         if let Some(subscriber) = &*self.sleeping.lock() {

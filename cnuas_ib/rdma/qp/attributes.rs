@@ -16,11 +16,25 @@ pub(crate) enum Service {
     Rc = bindings::IB_QPT_RC,
     /// Unreliable datagram.
     Ud = bindings::IB_QPT_UD,
+    /// Unreliable connection.
+    Uc = bindings::IB_QPT_UC,
+    /// The end of an extended reliable connection that only sends.
+    XrcInitiator = bindings::IB_QPT_XRC_INI,
+    /// Its other end, which receives for all shared receive queues of a domain.
+    XrcTarget = bindings::IB_QPT_XRC_TGT,
 }
 
 impl Service {
     pub(super) fn from_raw(raw: bindings::ib_qp_type) -> Result<Self> {
-        let mut known = [Self::Gsi, Self::Rc, Self::Ud].into_iter();
+        let mut known = [
+            Self::Gsi,
+            Self::Rc,
+            Self::Ud,
+            Self::Uc,
+            Self::XrcInitiator,
+            Self::XrcTarget,
+        ]
+        .into_iter();
         known
             .find(|service| *service as u32 == raw)
             .ok_or(EOPNOTSUPP)
@@ -59,7 +73,7 @@ impl TryFrom<u32> for State {
 }
 
 /// The sizes of a queue pair's queues and requests.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Capabilities {
     pub(crate) send_wr: u32,
     pub(crate) receive_wr: u32,
@@ -107,6 +121,10 @@ pub(crate) struct Attributes {
     pub(crate) min_rnr_timer: u8,
     pub(crate) max_rd_atomic: u8,
     pub(crate) max_dest_rd_atomic: u8,
+    /// Asks for an event once the send queue has drained.
+    pub(crate) notify_drained: bool,
+    /// The send queue has yet to drain. No change names this.
+    pub(crate) draining: bool,
     pub(crate) address: Option<Address>,
 }
 
@@ -138,6 +156,8 @@ impl Attributes {
         raw.min_rnr_timer = self.min_rnr_timer;
         raw.max_rd_atomic = self.max_rd_atomic;
         raw.max_dest_rd_atomic = self.max_dest_rd_atomic;
+        raw.en_sqd_async_notify = self.notify_drained.into();
+        raw.sq_draining = self.draining.into();
         if let Some(address) = self.address {
             raw.ah_attr = address.to_raw();
         }
@@ -206,6 +226,11 @@ impl Change<'_> {
             max_rd_atomic: self.or_zero(bindings::IB_QP_MAX_QP_RD_ATOMIC, &raw.max_rd_atomic),
             max_dest_rd_atomic: self
                 .or_zero(bindings::IB_QP_MAX_DEST_RD_ATOMIC, &raw.max_dest_rd_atomic),
+            notify_drained: self.or_zero(
+                bindings::IB_QP_EN_SQD_ASYNC_NOTIFY,
+                &raw.en_sqd_async_notify,
+            ) != 0,
+            draining: false,
             address: (self.mask & bindings::IB_QP_AV != 0).then(|| Address::from_raw(&raw.ah_attr)),
         })
     }

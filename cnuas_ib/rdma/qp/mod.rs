@@ -10,17 +10,17 @@ use super::{
     bindings, cq,
     device::{Device, Driver},
     event::{new_event, Target},
-    pd,
+    pd, srq,
     udata::{Udata, User},
     wr::{ReceiveList, SendList},
-    Object,
+    xrcd, Object,
 };
 use crate::common::error::EOPNOTSUPP;
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
 /// A queue pair. Dropping it must remove its completions from the kernel's CQs.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one for `user`, or for the kernel.
+    /// Makes one for `user`, or for the kernel. An XRC target has no `user`, whoever asks for it.
     fn create(device: &Device<T>, init: Init<'_, T>, user: Option<User<'_, T>>) -> Result<Self>;
 
     /// Its number on the wire.
@@ -35,6 +35,12 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Its state and attributes.
     fn query(&self) -> Result<Attributes>;
 
+    /// Joins a UD queue pair to a multicast group. The core counts each call, also a repeated one.
+    fn attach(&self, group: [u8; 16]) -> Result;
+
+    /// Undoes one [`Self::attach`]. Until all are undone, the queue pair cannot be destroyed.
+    fn detach(&self, group: [u8; 16]) -> Result;
+
     /// Posts a kernel consumer's send requests. It may not sleep.
     fn post_send(&self, requests: &mut SendList<'_, T>) -> Result;
 
@@ -45,14 +51,24 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
 /// What a queue pair is made with.
 pub(crate) struct Init<'a, T: Driver> {
     pub(crate) service: Service,
-    pub(crate) pd: &'a T::Pd,
-    pub(crate) send_cq: &'a T::Cq,
-    pub(crate) receive_cq: &'a T::Cq,
+    pub(crate) domain: Domain<'a, T>,
+    /// If the service sends.
+    pub(crate) send_cq: Option<&'a T::Cq>,
+    /// If the service has a receive queue, its own or a shared one.
+    pub(crate) receive_cq: Option<&'a T::Cq>,
+    pub(crate) srq: Option<&'a T::Srq>,
     pub(crate) capabilities: Capabilities,
     /// Every send request makes a completion.
     pub(crate) signal_all: bool,
     pub(crate) identity: Identity,
     pub(crate) events: Events,
+}
+
+/// What a queue pair belongs to.
+pub(crate) enum Domain<'a, T: Driver> {
+    Protection(&'a T::Pd),
+    /// For an XRC target.
+    Xrc(&'a T::Xrcd),
 }
 
 /// Names a queue pair in its completions.
@@ -82,6 +98,10 @@ pub(crate) enum Event {
     AccessError = bindings::IB_EVENT_QP_ACCESS_ERR,
     /// Its first packet came while it was ready to receive only.
     CommunicationEstablished = bindings::IB_EVENT_COMM_EST,
+    /// The requests that its send queue had started have completed.
+    SendQueueDrained = bindings::IB_EVENT_SQ_DRAINED,
+    /// It has failed, and will complete no more requests of its shared receive queue.
+    LastWqeReached = bindings::IB_EVENT_QP_LAST_WQE_REACHED,
 }
 
 /// Calls a queue pair's event handler. It does nothing once the queue pair is destroyed.
@@ -123,6 +143,8 @@ pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.destroy_qp = Some(destroy_qp::<T>);
     ops.modify_qp = Some(modify_qp::<T>);
     ops.query_qp = Some(query_qp::<T>);
+    ops.attach_mcast = Some(attach_mcast::<T>);
+    ops.detach_mcast = Some(detach_mcast::<T>);
     ops.post_send = Some(post_send::<T>);
     ops.post_recv = Some(post_recv::<T>);
 }
@@ -135,27 +157,44 @@ unsafe extern "C" fn create_qp<T: Driver>(
     attributes: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core lends us the attributes, and passes its request.
-    let (attributes, user) = unsafe { (&mut *attributes, User::<T>::from_raw(udata)) };
+    // SAFETY: The core has set the queue pair's device, lends us the attributes, and passes its
+    // request.
+    let (device, attributes, user) = unsafe {
+        (
+            Device::<T>::from_raw((*raw).device),
+            &mut *attributes,
+            User::<T>::from_raw(udata),
+        )
+    };
     from_result(|| {
         let service = Service::from_raw(attributes.qp_type)?;
-        if attributes.create_flags != 0
-            || !attributes.srq.is_null()
-            || !attributes.rwq_ind_tbl.is_null()
-        {
+        if attributes.create_flags != 0 || !attributes.rwq_ind_tbl.is_null() {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: A queue pair of these services has a domain, which outlives it.
-        let (device, pd) = unsafe { pd::parts::<T>((*raw).pd) };
+        let sends = service != Service::XrcTarget;
+        let receives = sends && service != Service::XrcInitiator;
+        let shares = receives && !attributes.srq.is_null();
+        // SAFETY: The service has this kind of domain, which outlives the queue pair.
+        let domain = unsafe {
+            match service {
+                Service::XrcTarget => {
+                    Domain::Xrc(xrcd::data(device, attributes.xrcd).ok_or(EINVAL)?)
+                }
+                _ => Domain::Protection(pd::parts::<T>((*raw).pd).1),
+            }
+        };
         // SAFETY: So do the CQs that it is given.
         let cq = |raw| unsafe { cq::data(device, raw) }.ok_or(EINVAL);
+        // SAFETY: And so does its shared receive queue.
+        let srq = || unsafe { srq::data(device, attributes.srq) }.ok_or(EINVAL);
         let signaling = attributes.sq_sig_type;
         let events = Events(Arc::pin_init(Target::new(), GFP_KERNEL)?);
         let init = Init {
             service,
-            pd,
-            send_cq: cq(attributes.send_cq)?,
-            receive_cq: cq(attributes.recv_cq)?,
+            domain,
+            send_cq: sends.then(|| cq(attributes.send_cq)).transpose()?,
+            receive_cq: receives.then(|| cq(attributes.recv_cq)).transpose()?,
+            srq: shares.then(srq).transpose()?,
             capabilities: Capabilities::from_raw(&attributes.cap),
             signal_all: signaling == bindings::IB_SIGNAL_ALL_WR,
             identity: Identity(raw),
@@ -235,6 +274,7 @@ unsafe extern "C" fn query_qp<T: Driver>(
         (*init).qp_context = (*raw).qp_context;
         (*init).send_cq = (*raw).send_cq;
         (*init).recv_cq = (*raw).recv_cq;
+        (*init).srq = (*raw).srq;
         (queue_pair::<T>(raw), &mut *attributes, &mut *init)
     };
     from_result(|| {
@@ -245,6 +285,32 @@ unsafe extern "C" fn query_qp<T: Driver>(
         init.sq_sig_type = qp.signaling;
         Ok(0)
     })
+}
+
+/// # Safety
+///
+/// As for [`create_qp`].
+unsafe extern "C" fn attach_mcast<T: Driver>(
+    raw: *mut bindings::ib_qp,
+    group: *mut bindings::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: The core passes a live queue pair and a GID, which need not be aligned.
+    let (qp, group) = unsafe { (queue_pair::<T>(raw), *group.cast::<[u8; 16]>()) };
+    from_result(|| qp.data.attach(group).map(|()| 0))
+}
+
+/// # Safety
+///
+/// As for [`create_qp`].
+unsafe extern "C" fn detach_mcast<T: Driver>(
+    raw: *mut bindings::ib_qp,
+    group: *mut bindings::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: As in `attach_mcast`.
+    let (qp, group) = unsafe { (queue_pair::<T>(raw), *group.cast::<[u8; 16]>()) };
+    from_result(|| qp.data.detach(group).map(|()| 0))
 }
 
 /// # Safety
@@ -279,12 +345,11 @@ unsafe extern "C" fn post_recv<T: Driver>(
     first: *const bindings::ib_recv_wr,
     refused: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The consumer passes a live queue pair, and lends us the requests.
-    let (qp, mut requests) = unsafe { (queue_pair::<T>(raw), ReceiveList::new(first)) };
-    let Err(error) = qp.data.post_receive(&mut requests) else {
-        return 0;
-    };
-    // SAFETY: `ib_post_recv` always passes room for this.
-    unsafe { refused.write(requests.rest()) };
-    error.to_errno()
+    // SAFETY: The consumer passes a live queue pair and lends us the requests, and `ib_post_recv`
+    // always passes room for the refused one.
+    unsafe {
+        ReceiveList::post(first, refused, |requests| {
+            queue_pair::<T>(raw).data.post_receive(requests)
+        })
+    }
 }

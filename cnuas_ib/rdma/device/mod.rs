@@ -2,12 +2,18 @@
 
 //! An RDMA device and its registration.
 
+mod attributes;
+
+pub(crate) use attributes::{flags, Attributes};
+
 use super::{
-    ah, bindings, context, cq,
+    ah, bindings, context,
+    counters::{self, Counter},
+    cq,
     event::{new_event, Target},
-    int, mr, pd, port, qp,
+    int, mr, mw, pd, port, qp, srq,
     udata::Udata,
-    Object,
+    xrcd, Object,
 };
 use crate::common::{client::Netdev, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
@@ -27,25 +33,39 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     const ID: u32;
     /// The version of the driver's part of the uverbs commands.
     const ABI_VERSION: u32;
+    /// The port's hardware counters.
+    const COUNTERS: &'static [Counter];
 
     /// The data of a user context.
     type Context: context::Operations<Self>;
     /// The data of a protection domain.
     type Pd: pd::Operations<Self>;
+    /// The data of an XRC domain.
+    type Xrcd: xrcd::Operations<Self>;
     /// The data of an address handle.
     type Ah: ah::Operations<Self>;
     /// The data of a memory region.
     type Mr: mr::Operations<Self>;
+    /// The data of a memory window.
+    type Mw: mw::Operations<Self>;
     /// The data of a completion queue.
     type Cq: cq::Operations<Self>;
+    /// The data of a shared receive queue.
+    type Srq: srq::Operations<Self>;
     /// The data of a queue pair.
     type Qp: qp::Operations<Self>;
 
     /// The device's identity and limits, which never change.
     fn attributes(&self) -> Attributes;
 
+    /// Adds the driver's part to the answer of a program that queries the device.
+    fn describe(&self, udata: &Udata) -> Result;
+
     /// What never changes about its port.
     fn port(&self) -> port::Properties;
+
+    /// Reads a value for each of [`Self::COUNTERS`].
+    fn read_counters(&self, values: &mut [u64]) -> Result;
 
     /// How many packets the port has refused.
     fn violations(&self) -> port::Violations {
@@ -60,83 +80,6 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// Clears an entry of that table.
     fn delete_gid(&self, _index: u16, _gid: [u8; 16]) {
         build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
-    }
-}
-
-/// Optional behaviour that a device announces in [`Attributes::flags`].
-pub(crate) mod flags {
-    use super::{bindings, c_ulong};
-
-    /// It counts packets with a bad P_Key.
-    pub(crate) const BAD_PKEY_COUNTER: c_ulong = bindings::IB_DEVICE_BAD_PKEY_CNTR;
-    /// It counts packets with a bad Q_Key.
-    pub(crate) const BAD_QKEY_COUNTER: c_ulong = bindings::IB_DEVICE_BAD_QKEY_CNTR;
-    /// Modifying a queue pair may name its current state.
-    pub(crate) const CURRENT_QP_STATE: c_ulong = bindings::IB_DEVICE_CURR_QP_STATE_MOD;
-    /// It answers a send that finds no receive request with an RNR NAK.
-    pub(crate) const RNR_NAK: c_ulong = bindings::IB_DEVICE_RC_RNR_NAK_GEN;
-}
-
-/// A device's identity and limits. What is not here is reported as absent.
-pub(crate) struct Attributes {
-    pub(crate) description: &'static CStr,
-    pub(crate) guid: [u8; 8],
-    /// Major, minor and patch.
-    pub(crate) firmware: [u16; 3],
-    pub(crate) vendor_id: u32,
-    pub(crate) part_id: u32,
-    pub(crate) hardware_version: u32,
-    /// Any of [`flags`].
-    pub(crate) flags: c_ulong,
-    /// With this lkey a kernel consumer names memory by its bus address.
-    pub(crate) local_dma_lkey: u32,
-    pub(crate) completion_vectors: u32,
-    /// A bit for each size of page that a region can have.
-    pub(crate) page_sizes: u64,
-    pub(crate) max_mr_size: u64,
-    pub(crate) max_pd: u32,
-    pub(crate) max_mr: u32,
-    pub(crate) max_ah: u32,
-    pub(crate) max_cq: u32,
-    pub(crate) max_cqe: u32,
-    pub(crate) max_qp: u32,
-    pub(crate) max_wr: u32,
-    pub(crate) max_sge: u32,
-    /// Reads in flight on a queue pair, each way.
-    pub(crate) max_rd_atomic: u32,
-    /// An acknowledgement is sent within 4.096 µs times two to this power.
-    pub(crate) ack_delay: u8,
-}
-
-impl Attributes {
-    fn fill(&self, raw: &mut bindings::ib_device_attr) {
-        let [major, minor, patch] = self.firmware.map(u64::from);
-        raw.fw_ver = (major << 32) | (minor << 16) | patch;
-        raw.sys_image_guid = u64::from_ne_bytes(self.guid);
-        raw.vendor_id = self.vendor_id;
-        raw.vendor_part_id = self.part_id;
-        raw.hw_ver = self.hardware_version;
-        raw.device_cap_flags = (self.flags
-            | bindings::IB_DEVICE_SYS_IMAGE_GUID
-            | bindings::IB_DEVICE_PORT_ACTIVE_EVENT) as u64;
-        raw.kernel_cap_flags = bindings::IBK_LOCAL_DMA_LKEY.into();
-        raw.page_size_cap = self.page_sizes;
-        raw.max_mr_size = self.max_mr_size;
-        raw.max_pd = int(self.max_pd);
-        raw.max_mr = int(self.max_mr);
-        raw.max_ah = int(self.max_ah);
-        raw.max_cq = int(self.max_cq);
-        raw.max_cqe = int(self.max_cqe);
-        raw.max_qp = int(self.max_qp);
-        raw.max_qp_wr = int(self.max_wr);
-        raw.max_send_sge = int(self.max_sge);
-        raw.max_recv_sge = int(self.max_sge);
-        raw.max_sge_rd = int(self.max_sge);
-        raw.max_qp_rd_atom = int(self.max_rd_atomic);
-        raw.max_qp_init_rd_atom = int(self.max_rd_atomic);
-        raw.max_res_rd_atom = int(self.max_rd_atomic.saturating_mul(self.max_qp));
-        raw.max_pkeys = port::PKEYS;
-        raw.local_ca_ack_delay = self.ack_delay;
     }
 }
 
@@ -296,11 +239,15 @@ fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.query_device = Some(query_device::<T>);
     ops.get_dev_fw_str = Some(get_dev_fw_str::<T>);
     port::install::<T>(ops);
+    counters::install::<T>(ops);
     context::install::<T>(ops);
     pd::install::<T>(ops);
+    xrcd::install::<T>(ops);
     ah::install::<T>(ops);
     mr::install::<T>(ops);
+    mw::install::<T>(ops);
     cq::install::<T>(ops);
+    srq::install::<T>(ops);
     qp::install::<T>(ops);
 }
 
@@ -332,6 +279,7 @@ unsafe extern "C" fn query_device<T: Driver>(
     from_result(|| {
         Udata::expect_nothing(udata)?;
         device.data().attributes().fill(attributes);
+        udata.map_or(Ok(()), |udata| device.data().describe(udata))?;
         Ok(0)
     })
 }

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The work requests and completions of kernel consumers, in the device's terms.
+
+use crate::{
+    adapter::Adapter,
+    common::{
+        abi::{self, cnuas_cqe, cnuas_send_wqe, cnuas_sge},
+        ring::PostError,
+    },
+    rdma::{
+        cq::{Completion, Datagram},
+        qp::Identity,
+        wr::{Operation, Remote, Send, Sge},
+    },
+};
+use kernel::prelude::*;
+
+impl From<PostError> for Error {
+    fn from(error: PostError) -> Self {
+        match error {
+            PostError::Full => ENOMEM,
+            PostError::TooLarge => EINVAL,
+        }
+    }
+}
+
+pub(crate) fn scatter(sges: &[Sge]) -> impl Iterator<Item = cnuas_sge> + '_ {
+    sges.iter().map(|sge| cnuas_sge {
+        address: sge.addr,
+        length: sge.length,
+        lkey: sge.lkey,
+    })
+}
+
+/// All of a send queue's entry that comes before its data or its segment.
+pub(crate) fn header(request: &Send<'_, Adapter>) -> cnuas_send_wqe {
+    let flag = |set, bit| if set { bit } else { 0 };
+    let common = cnuas_send_wqe {
+        flags: flag(request.fence, abi::CNUAS_SEND_FENCE)
+            | flag(request.signaled, abi::CNUAS_SEND_SIGNALED)
+            | flag(request.solicited, abi::CNUAS_SEND_SOLICITED),
+        immediate: request.immediate.unwrap_or(0),
+        ..Default::default()
+    };
+    let (send, write) = match request.immediate {
+        None => (abi::CNUAS_WR_SEND, abi::CNUAS_WR_RDMA_WRITE),
+        Some(_) => (
+            abi::CNUAS_WR_SEND_WITH_IMM,
+            abi::CNUAS_WR_RDMA_WRITE_WITH_IMM,
+        ),
+    };
+    let at = |opcode, remote: &Remote| cnuas_send_wqe {
+        opcode,
+        remote_address: remote.address,
+        rkey: remote.rkey,
+        ..common
+    };
+    let invalidating = |opcode, immediate| cnuas_send_wqe {
+        opcode,
+        immediate,
+        ..common
+    };
+    match &request.operation {
+        Operation::Send => cnuas_send_wqe {
+            opcode: send,
+            ..common
+        },
+        Operation::SendTo(destination) => cnuas_send_wqe {
+            opcode: send,
+            ah: destination.ah.index(),
+            remote_qpn: destination.qpn,
+            remote_qkey: destination.qkey,
+            pkey_index: destination.pkey_index,
+            ..common
+        },
+        Operation::Write(remote) => at(write, remote),
+        Operation::Read(remote) => at(abi::CNUAS_WR_RDMA_READ, remote),
+        Operation::SendInvalidate { rkey } => invalidating(abi::CNUAS_WR_SEND_WITH_INV, *rkey),
+        Operation::Invalidate { key } => invalidating(abi::CNUAS_WR_LOCAL_INV, *key),
+        Operation::CompareSwap {
+            remote,
+            compare,
+            swap,
+        } => cnuas_send_wqe {
+            compare: *compare,
+            swap_add: *swap,
+            ..at(abi::CNUAS_WR_COMPARE_SWAP, remote)
+        },
+        Operation::FetchAdd { remote, add } => cnuas_send_wqe {
+            swap_add: *add,
+            ..at(abi::CNUAS_WR_FETCH_ADD, remote)
+        },
+        Operation::Register(registration) => cnuas_send_wqe {
+            opcode: abi::CNUAS_WR_FAST_REG,
+            remote_address: registration.iova,
+            rkey: registration.key,
+            ..common
+        },
+    }
+}
+
+pub(crate) fn completion(qp: Identity, wr_id: u64, cqe: &cnuas_cqe) -> Completion {
+    let has = |flag| cqe.flags & flag != 0;
+    Completion {
+        qp,
+        wr_id,
+        opcode: match cqe.opcode {
+            abi::CNUAS_WC_FAST_REG => Completion::FAST_REGISTRATION,
+            opcode => opcode,
+        },
+        status: cqe.status,
+        vendor_error: cqe.vendor_error.into(),
+        byte_length: cqe.byte_length,
+        immediate: has(abi::CNUAS_CQE_WITH_IMM).then_some(cqe.immediate),
+        invalidated: has(abi::CNUAS_CQE_WITH_INV).then_some(cqe.immediate),
+        datagram: has(abi::CNUAS_CQE_GRH).then(|| Datagram {
+            source_qpn: cqe.source_qpn,
+            source_mac: cqe.source_mac,
+            vlan_id: has(abi::CNUAS_CQE_VLAN).then_some(cqe.vlan_id),
+            ipv4: has(abi::CNUAS_CQE_IPV4),
+            pkey_index: cqe.pkey_index,
+            sl: cqe.sl,
+        }),
+    }
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! XRC domains. To the device they are only numbers.
+
+use crate::{
+    adapter::Adapter,
+    numbers::{Number, Owner},
+    rdma::{device::Device, xrcd::Operations},
+};
+use kernel::prelude::*;
+
+pub(crate) struct Xrcd(Number);
+
+impl Xrcd {
+    pub(crate) fn number(&self) -> u32 {
+        self.0.get()
+    }
+}
+
+impl Operations<Adapter> for Xrcd {
+    fn create(device: &Device<Adapter>) -> Result<Self> {
+        device.data().xrcds.allocate(Owner::User, ()).map(Self)
+    }
+}
