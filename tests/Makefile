@@ -21,7 +21,7 @@ all: $(OUT)/share/verbs $(OUT)/share/kernel_verbs.ko $(OUT)/share/cnuas_ib-abi2.
 
 $(OUT)/share/verbs: $(OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) -o $@ $^ -libverbs -pthread
+	$(CC) -o $@ $^ -libverbs -lrdmacm -pthread
 
 $(OUT)/%.o: %.c Makefile
 	@mkdir -p $(@D)

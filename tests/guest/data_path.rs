@@ -20,7 +20,6 @@ const ACROSS: &[&str] = &[
     "requests::inline_data",
     "requests::unsignalled_sends",
     "requests::fence",
-    "requests::receiver_not_ready",
     "requests::silent_peer",
     "protection::write_target",
     "protection::read_source",
@@ -33,33 +32,23 @@ const ACROSS: &[&str] = &[
     "datagrams::wrong_qkey",
     "events::one_event_for_each_arming",
     "events::solicited_only",
-    "flushing::error_state",
     "flushing::behind_a_failed_request",
     "flushing::reset_and_reuse",
 ];
 
 /// The scenarios with one end.
-const ALONE: &[(&str, Setup)] = &[
-    ("objects::queries", Setup::Plain),
-    ("objects::queue_limits", Setup::Plain),
-    ("objects::misuse", Setup::Plain),
-    ("objects::unsupported_verbs", Setup::Plain),
-    ("threads::shared_queues", Setup::TwoCpus),
-    ("threads::shared_context", Setup::TwoCpus),
+const ALONE: &[&str] = &[
+    "objects::queries",
+    "objects::misuse",
+    "objects::unsupported_verbs",
 ];
 
+const THREADED: &[&str] = &["threads::shared_queues", "threads::shared_context"];
+
 pub fn add(suite: &mut Suite) {
-    let scenario = |name: &'static str| name.rsplit(':').next().unwrap_or(name);
-    for &name in ACROSS {
-        suite.add_named(Setup::Plain, name, move |lab| {
-            verbs::across(scenario(name), lab)
-        });
-    }
-    for &(name, setup) in ALONE {
-        suite.add_named(setup, name, move |lab| {
-            verbs::alone(scenario(name), lab.a())
-        });
-    }
+    verbs::add_across(suite, ACROSS);
+    verbs::add_alone(suite, Setup::Plain, ALONE);
+    verbs::add_alone(suite, Setup::TwoCpus, THREADED);
     suite.add(Setup::Plain, over_ipv6);
     suite.add(Setup::Plain, loopback_stays_in_the_adapter);
     suite.add(Setup::Plain, no_system_call_in_100_000_requests);
@@ -85,8 +74,8 @@ fn loopback_stays_in_the_adapter(lab: &Lab) -> Result<()> {
 }
 
 fn no_system_call_in_100_000_requests(lab: &Lab) -> Result<()> {
-    let (a, b) = (End::ipv4(lab.a()), End::ipv4(lab.b()));
-    for end in verbs::under("strace --follow-forks", "marked_data_path", &a, &b)? {
+    let [a, b] = [lab.a(), lab.b()].map(|guest| End::ipv4(guest).under("strace --follow-forks"));
+    for end in verbs::outputs("marked_data_path", &a, &b)? {
         let trace = String::from_utf8_lossy(&end.stderr);
         let calls = calls_during("data path", &trace)?;
         ensure!(calls.is_empty(), "the data path made calls: {calls:#?}");

@@ -15,7 +15,6 @@ pub fn add(suite: &mut Suite) {
         "raw_cq_requests",
         "raw_qp_requests",
         "mappings",
-        "object_limits",
         "destroying_armed_queues",
     ] {
         let name = format!("driver::{scenario}");

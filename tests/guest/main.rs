@@ -3,9 +3,16 @@
 
 use cnuas_tests::{checks, suite};
 
+#[path = "../applications/traffic.rs"]
+mod traffic;
 mod verbs;
 
+mod addressing;
 mod command;
+mod counters;
+mod features;
+mod pitfalls;
+mod rdma_core;
 mod data_path;
 mod demo;
 mod device;
@@ -22,6 +29,11 @@ fn main() -> std::process::ExitCode {
     device::add(&mut suite);
     stock_programs::add(&mut suite);
     data_path::add(&mut suite);
+    features::add(&mut suite);
+    addressing::add(&mut suite);
+    counters::add(&mut suite);
+    pitfalls::add(&mut suite);
+    rdma_core::add(&mut suite);
     netdev::add(&mut suite);
     command::add(&mut suite);
     driver::add(&mut suite);

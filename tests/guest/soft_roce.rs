@@ -12,6 +12,10 @@ const SCENARIOS: &[&str] = &[
     "read_sizes",
     "immediate_data",
     "datagram_sizes",
+    "unreliable_messages",
+    "atomic_values",
+    "atomic_across_queue_pairs",
+    "send_with_invalidate",
 ];
 
 pub fn add(suite: &mut Suite) {
@@ -36,7 +40,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 /// The requester and the responder.
-fn ends<'a>(ours: End<'a>, mut theirs: End<'a>, we_request: bool) -> [End<'a>; 2] {
+pub fn ends<'a>(ours: End<'a>, mut theirs: End<'a>, we_request: bool) -> [End<'a>; 2] {
     theirs.device = "rxe0";
     if we_request {
         [ours, theirs]

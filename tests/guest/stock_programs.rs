@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Debian's RDMA programs, unmodified, between two guests.
 
+use crate::traffic::{over_rdma, Payload};
 use anyhow::{ensure, Result};
 use cnuas_tests::perftest::{self, Column};
-use cnuas_tests::{Guest, Lab, Listens};
+use cnuas_tests::{Guest, Lab, Listens, Output};
 
 use crate::checks::shows;
 use crate::suite::{Setup, Suite};
+
+/// Of a perftest run.
+const ITERATIONS: u32 = 1000;
 
 pub fn add(suite: &mut Suite) {
     let mut add = |program: &str, options: &str, test: fn(&Lab, &str) -> Result<()>| {
@@ -14,9 +18,18 @@ pub fn add(suite: &mut Suite) {
         let name = format!("stock_programs::{}", command.trim().replace(" -", "_"));
         suite.add_named(Setup::Plain, &name, move |lab| test(lab, &command));
     };
-    for program in ["ibv_rc_pingpong", "ibv_ud_pingpong"] {
+    for program in [
+        "ibv_rc_pingpong",
+        "ibv_uc_pingpong",
+        "ibv_ud_pingpong",
+        "ibv_srq_pingpong",
+    ] {
         add(program, "", pingpong);
         add(program, "-e", pingpong);
+    }
+    add("ibv_xsrq_pingpong", "", xrc_pingpong);
+    for kind in ["FETCH_AND_ADD", "CMP_AND_SWAP"] {
+        add("ib_atomic_bw", &format!("-A{kind}"), atomic_bandwidth);
     }
     for operation in ["send", "write", "read"] {
         for options in ["", "-R"] {
@@ -24,23 +37,57 @@ pub fn add(suite: &mut Suite) {
             add(&format!("ib_{operation}_lat"), options, latency);
         }
     }
+    suite.add(Setup::Plain, mckey);
     suite.add(Setup::Plain, rping_over_ipv4);
     suite.add(Setup::Plain, rping_over_ipv6);
     suite.add(Setup::Plain, rping_in_loopback);
     suite.add(Setup::Plain, rping_is_rejected_without_a_listener);
 }
 
-fn pingpong(lab: &Lab, command: &str) -> Result<()> {
+/// Runs a program of the pingpong family for 200 rounds of 1,024 bytes. Returns both outputs.
+fn rally(lab: &Lab, command: &str) -> Result<[Output; 2]> {
     let command = |guest: Guest| {
         let gid = guest.gid_index("cnuas0", &guest.ipv4());
-        gid.map(|gid| format!("{command} -g {gid} -n 200 -c"))
+        gid.map(|gid| format!("{command} -g {gid} -n 200 -s 1024"))
     };
-    let server = lab.b().serve(Listens::Tcp(18515), &command(lab.b())?)?;
-    for end in server.with_client(lab.a(), &(command(lab.a())? + " vm-b"))? {
+    over_rdma(lab, Payload::each_way(200 * 1024), || {
+        let server = lab.b().serve(Listens::Tcp(18515), &command(lab.b())?)?;
+        server.with_client(lab.a(), &(command(lab.a())? + " vm-b"))
+    })
+}
+
+fn pingpong(lab: &Lab, command: &str) -> Result<()> {
+    for end in rally(lab, &format!("{command} -c"))? {
         shows(&end.text(), &["200 iters in"])?;
         ensure!(!end.text().contains("invalid data"), "bad data in {end}");
     }
     Ok(())
+}
+
+fn xrc_pingpong(lab: &Lab, command: &str) -> Result<()> {
+    let ends = rally(lab, command)?;
+    ends.iter()
+        .try_for_each(|end| shows(&end.text(), &["success"]))
+}
+
+fn atomic_bandwidth(lab: &Lab, command: &str) -> Result<()> {
+    // The frames of an atomic and of its answer each have over 64 bytes.
+    over_rdma(lab, Payload::each_way(u64::from(ITERATIONS) * 64), || {
+        measures(lab, command, 8, Column::RATE)
+    })
+}
+
+/// The receiver ends only when it has all 100 datagrams.
+fn mckey(lab: &Lab) -> Result<()> {
+    let command = |guest: Guest| format!("mckey -m 239.192.0.9 -b {} -C 100 -S 4000", guest.ipv4());
+    over_rdma(lab, Payload::a_to_b(100 * 4000), || {
+        let mut receiver = lab.b().start(&format!("stdbuf -oL {}", command(lab.b())))?;
+        receiver.wait_for("joined")?;
+        let sender = lab.a().start(&(command(lab.a()) + " -s"))?;
+        let ends = sender.succeed_with(receiver)?;
+        ends.iter()
+            .try_for_each(|end| shows(&end.text(), &["data transfers complete"]))
+    })
 }
 
 fn bandwidth(lab: &Lab, command: &str) -> Result<()> {
@@ -53,9 +100,14 @@ fn latency(lab: &Lab, command: &str) -> Result<()> {
 
 /// Checks that perftest, with its default size, gets all messages through and reports a figure.
 fn measures(lab: &Lab, command: &str, bytes: u32, figure: Column) -> Result<()> {
-    let report = perftest::run(&format!("{command} -n 300"), lab.a(), lab.b(), "vm-b")?;
+    let report = perftest::run(
+        &format!("{command} -n {ITERATIONS}"),
+        lab.a(),
+        lab.b(),
+        "vm-b",
+    )?;
     ensure!(report.get(Column::BYTES)? == f64::from(bytes));
-    ensure!(report.get(Column::ITERATIONS)? == 300.0);
+    ensure!(report.get(Column::ITERATIONS)? == f64::from(ITERATIONS));
     ensure!(report.get(figure)? > 0.0);
     Ok(())
 }

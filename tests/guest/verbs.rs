@@ -4,6 +4,8 @@
 use anyhow::Result;
 use cnuas_tests::{Guest, Lab, Listens, Output};
 
+use crate::suite::{Setup, Suite};
+
 const TCP_PORT: u16 = 18600;
 
 /// Where one end of a scenario runs.
@@ -12,6 +14,7 @@ pub struct End<'a> {
     pub guest: Guest<'a>,
     pub device: &'static str,
     pub address: String,
+    tool: &'static str,
 }
 
 impl<'a> End<'a> {
@@ -31,11 +34,18 @@ impl<'a> End<'a> {
             guest,
             device: "cnuas0",
             address: address.to_owned(),
+            tool: "",
         }
     }
 
+    /// The same end, run by the command `tool`.
+    pub fn under(self, tool: &'static str) -> Self {
+        Self { tool, ..self }
+    }
+
     fn command(&self, scenario: &str) -> String {
-        format!("/share/verbs {scenario} {} {}", self.device, self.address)
+        let (tool, device, address) = (self.tool, self.device, &self.address);
+        format!("{tool} /share/verbs {scenario} {device} {address}")
     }
 }
 
@@ -46,12 +56,12 @@ pub fn alone(scenario: &str, guest: Guest) -> Result<()> {
 
 /// Runs a scenario that has two.
 pub fn between(scenario: &str, requester: &End, responder: &End) -> Result<()> {
-    under("", scenario, requester, responder).map(drop)
+    outputs(scenario, requester, responder).map(drop)
 }
 
-/// The same, with each end run by the command `tool`. Returns the output of both.
-pub fn under(tool: &str, scenario: &str, requester: &End, responder: &End) -> Result<[Output; 2]> {
-    let command = |end: &End| format!("{tool} {} {TCP_PORT}", end.command(scenario));
+/// The same, and returns the output of both.
+pub fn outputs(scenario: &str, requester: &End, responder: &End) -> Result<[Output; 2]> {
+    let command = |end: &End| format!("{} {TCP_PORT}", end.command(scenario));
     let listens = Listens::Tcp(TCP_PORT);
     let server = responder.guest.serve(listens, &command(responder))?;
     let client = format!("{} {}", command(requester), responder.address);
@@ -61,4 +71,22 @@ pub fn under(tool: &str, scenario: &str, requester: &End, responder: &End) -> Re
 /// Runs a scenario from `vm-a` to `vm-b`, over IPv4.
 pub fn across(scenario: &str, lab: &Lab) -> Result<()> {
     between(scenario, &End::ipv4(lab.a()), &End::ipv4(lab.b()))
+}
+
+/// Adds scenarios with two ends as tests. Each is named `FILE::SCENARIO`.
+pub fn add_across(suite: &mut Suite, names: &[&'static str]) {
+    for &name in names {
+        suite.add_named(Setup::Plain, name, |lab| across(scenario_in(name), lab));
+    }
+}
+
+/// The same for scenarios with one end.
+pub fn add_alone(suite: &mut Suite, setup: Setup, names: &[&'static str]) {
+    for &name in names {
+        suite.add_named(setup, name, |lab| alone(scenario_in(name), lab.a()));
+    }
+}
+
+fn scenario_in(name: &str) -> &str {
+    name.rsplit(':').next().unwrap_or(name)
 }

@@ -24,6 +24,8 @@ pub enum Setup {
     SoftRoce,
     /// Like `Plain`, with the packages of other people's stacks.
     Applications,
+    /// Like `Plain`, with rdma-core's own test suite.
+    Pyverbs,
 }
 
 impl Setup {
@@ -42,6 +44,7 @@ impl Setup {
                 })?;
                 Ok(lab)
             }
+            Self::Pyverbs => Lab::up(2, &["--share", share, "--packages", "python3-pyverbs"]),
             Self::Applications => {
                 let packages: Vec<_> = include_str!("../applications/packages").lines().collect();
                 Lab::up(2, &["--share", share, "--packages", &packages.join(",")])

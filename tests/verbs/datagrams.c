@@ -16,11 +16,8 @@ struct station {
 
 static struct station station_create(struct node *node)
 {
-	struct settings settings = defaults;
-
-	settings.type = IBV_QPT_UD;
 	return (struct station){
-		.queues = queues_connect(node, settings),
+		.queues = queues_connect(node, settings_for(IBV_QPT_UD)),
 		.header = region_create(node, sizeof(struct ibv_grh)),
 		.data = region_create(node, UD_MTU),
 	};
@@ -44,8 +41,7 @@ static void transmit(struct station *station, struct ibv_ah *ah, uint32_t qkey, 
 
 	message_fill(&message, seed);
 	wr.imm_data = htonl(seed);
-	wr.wr.ud.ah = ah;
-	wr.wr.ud.remote_qpn = station->queues.peer_qpn;
+	wr = addressed(wr, ah, station->queues.peer_qpn);
 	wr.wr.ud.remote_qkey = qkey;
 	CHECK_EQ(complete(&station->queues, wr).opcode, IBV_WC_SEND);
 	region_destroy(region);
@@ -71,7 +67,7 @@ static void check_addresses(const struct node *node, const struct ibv_grh *grh)
 {
 	const struct iphdr *ipv4 = (const struct iphdr *)(grh + 1) - 1;
 
-	if (IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)&node->gid)) {
+	if (is_ipv4(node)) {
 		CHECK_EQ(ipv4->version, 4);
 		CHECK(!memcmp(&ipv4->saddr, &node->peer_gid.raw[12], sizeof(ipv4->saddr)));
 		CHECK(!memcmp(&ipv4->daddr, &node->gid.raw[12], sizeof(ipv4->daddr)));
@@ -98,13 +94,6 @@ static struct ibv_wc receive(struct station *station, const struct message *data
 	return done;
 }
 
-static struct ibv_ah *address_of_peer(struct node *node)
-{
-	struct ibv_ah_attr path = path_to_peer(node);
-
-	return MADE(ibv_create_ah(node->pd, &path));
-}
-
 SCENARIO(datagram_sizes)
 {
 	static const size_t lengths[] = { 0, 1, 2, 3, 4, 255, 256, 257, 1024, UD_MTU - 1, UD_MTU };
@@ -112,20 +101,21 @@ SCENARIO(datagram_sizes)
 	unsigned int seed = 0;
 
 	FOR_EACH(length, lengths) {
-		unsigned int question = ++seed, answer = question + 1001;
-		struct message data = expect(&station, *length, node->requester ? answer : question);
+		unsigned int ask = ++seed, answer = ask + 1001;
+		struct message data = expect(&station, *length, node->requester ? answer : ask);
 		struct ibv_ah *ah;
 
 		step("%zu bytes", *length);
 		barrier(node);
 		if (node->requester) {
 			ah = address_of_peer(node);
-			transmit(&station, ah, QKEY, *length, question);
+			transmit(&station, ah, QKEY, *length, ask);
 			receive(&station, &data, answer);
 		} else {
-			struct ibv_wc done = receive(&station, &data, question);
+			struct ibv_wc done = receive(&station, &data, ask);
+			struct ibv_grh *grh = station.header->addr;
 
-			ah = MADE(ibv_create_ah_from_wc(node->pd, &done, station.header->addr, PORT));
+			ah = MADE(ibv_create_ah_from_wc(node->pd, &done, grh, PORT));
 			transmit(&station, ah, QKEY, *length, answer);
 		}
 		MUST(ibv_destroy_ah(ah));
@@ -151,5 +141,48 @@ SCENARIO(wrong_qkey)
 		barrier(node);
 		receive(&station, &data, 2);
 	}
+	station_destroy(&station);
+}
+
+/* What the address handle says is in the IP header that the receiver finds. */
+SCENARIO(header_fields_in_the_grh)
+{
+	struct station station = station_create(node);
+	struct message data = expect(&station, 100, 1);
+	const struct ibv_grh *grh = station.header->addr;
+	const struct iphdr *ipv4 = (const struct iphdr *)(grh + 1) - 1;
+
+	node->traffic_class = 0xb8;
+	node->hop_limit = 17;
+	node->flow_label = 0xabcde;
+
+	struct ibv_ah *ah = address_of_peer(node);
+
+	barrier(node);
+	transmit(&station, ah, QKEY, 100, 1);
+	receive(&station, &data, 1);
+	if (is_ipv4(node)) {
+		CHECK_EQ(ipv4->tos, 0xb8);
+		CHECK_EQ(ipv4->ttl, 17);
+	} else {
+		CHECK_EQ(ntohl(grh->version_tclass_flow), 0x6b8abcde);
+		CHECK_EQ(grh->hop_limit, 17);
+	}
+	MUST(ibv_destroy_ah(ah));
+	station_destroy(&station);
+}
+
+/* As the specification has it, a datagram over the MTU completes, and no packet leaves. */
+SCENARIO(datagram_over_the_mtu)
+{
+	struct station station = station_create(node);
+	struct message data = expect(&station, UD_MTU, 2);
+	struct ibv_ah *ah = address_of_peer(node);
+
+	barrier(node);
+	transmit(&station, ah, QKEY, UD_MTU + 1, 1);
+	transmit(&station, ah, QKEY, UD_MTU, 2);
+	receive(&station, &data, 2);
+	MUST(ibv_destroy_ah(ah));
 	station_destroy(&station);
 }

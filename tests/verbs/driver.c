@@ -148,36 +148,6 @@ SCENARIO(mappings)
 	CHECK(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, file, 2 * PAGE) == MAP_FAILED);
 }
 
-/* Makes `count` objects, is refused one more, and destroys them. */
-#define EXHAUST(count, create, destroy) ({					\
-	__typeof__(create) *objects = MADE(calloc(count, sizeof(*objects)));	\
-										\
-	for (int i = 0; i < (count); i++) {					\
-		step("%s: %d", #create, i);					\
-		objects[i] = MADE(create);					\
-	}									\
-	CHECK(!(create));							\
-	CHECK_EQ(errno, ENOMEM);						\
-	for (int i = 0; i < (count); i++) {					\
-		step("%s: %d", #destroy, i);					\
-		MUST(destroy(objects[i]));					\
-	}									\
-	free(objects);								\
-})
-
-/* All tables count alike. These two fill quickly, because their objects take no command. */
-SCENARIO(object_limits)
-{
-	struct ibv_context *context = node->context;
-	struct ibv_ah_attr path = path_to_peer(node);
-	struct ibv_device_attr device;
-
-	MUST(ibv_query_device(context, &device));
-	/* The node has one. */
-	EXHAUST(device.max_pd - 1, ibv_alloc_pd(context), ibv_dealloc_pd);
-	EXHAUST(device.max_ah, ibv_create_ah(node->pd, &path), ibv_destroy_ah);
-}
-
 /* Writes across two huge pages, through an iova that has another offset in them than the address. */
 SCENARIO(huge_pages_and_iova)
 {

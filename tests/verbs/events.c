@@ -4,17 +4,6 @@
 
 enum arming { ANY, SOLICITED_ONLY };
 
-/* Sleeps until the channel has an event, which must be the CQ's. */
-static void await_event(struct queues *queues, struct ibv_cq *cq)
-{
-	struct ibv_cq *source;
-	void *context;
-
-	MUST(ibv_get_cq_event(queues->channel, &source, &context));
-	CHECK(source == cq);
-	ibv_ack_cq_events(source, 1);
-}
-
 /*
  * Shows that the receive CQ has no event on its way, without waiting for nothing to happen: events
  * keep their order, so one that the send CQ raises now would come second.
@@ -26,7 +15,7 @@ static void check_no_event(struct queues *queues)
 	empty_write.opcode = IBV_WR_RDMA_WRITE;
 	MUST(ibv_req_notify_cq(queues->send_cq, ANY));
 	complete(queues, empty_write);
-	await_event(queues, queues->send_cq);
+	await_event(queues->channel, queues->send_cq);
 }
 
 /* Sends a message, and checks whether it raises an event at the responder. */
@@ -44,7 +33,7 @@ static void deliver(struct queues *queues, unsigned int flags, bool raises_event
 	post_receive(queues, NULL, 0);
 	barrier(node);
 	if (raises_event)
-		await_event(queues, queues->recv_cq);
+		await_event(queues->channel, queues->recv_cq);
 	await(queues->recv_cq, 0, IBV_WC_SUCCESS);
 	check_no_event(queues);
 }
@@ -94,7 +83,7 @@ SCENARIO(solicited_only)
 	post_receive(&queues, NULL, 0);
 	MUST(ibv_req_notify_cq(queues.recv_cq, SOLICITED_ONLY));
 	set_state(&queues, IBV_QPS_ERR);
-	await_event(&queues, queues.recv_cq);
+	await_event(queues.channel, queues.recv_cq);
 	await(queues.recv_cq, 0, IBV_WC_WR_FLUSH_ERR);
 	queues_destroy(&queues);
 }

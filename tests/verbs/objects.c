@@ -4,9 +4,6 @@
 
 #include "scenario.h"
 
-/* For a call that returns an object. */
-#define CHECK_REFUSED(call, error) (errno = 0, CHECK(!(call)), CHECK_EQ(errno, error))
-
 SCENARIO(queries)
 {
 	struct queues queues = queues_create(node, defaults);
@@ -42,36 +39,6 @@ SCENARIO(queries)
 	queues_destroy(&queues);
 }
 
-/* The largest queues can be had, and nothing larger. */
-SCENARIO(queue_limits)
-{
-	struct ibv_device_attr device;
-
-	MUST(ibv_query_device(node->context, &device));
-	CHECK_REFUSED(ibv_create_cq(node->context, device.max_cqe + 1, NULL, NULL, 0), EINVAL);
-
-	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, device.max_cqe, NULL, NULL, 0));
-	struct ibv_qp_init_attr init = {
-		.qp_type = IBV_QPT_RC,
-		.send_cq = cq,
-		.recv_cq = cq,
-		.cap = { device.max_qp_wr, device.max_qp_wr, device.max_sge, device.max_sge, MAX_INLINE },
-	};
-	uint32_t *limits[] = {
-		&init.cap.max_send_wr, &init.cap.max_recv_wr, &init.cap.max_send_sge,
-		&init.cap.max_recv_sge, &init.cap.max_inline_data,
-	};
-
-	FOR_EACH(limit, limits) {
-		step("one more than limit %td", limit - limits);
-		++**limit;
-		CHECK_REFUSED(ibv_create_qp(node->pd, &init), EINVAL);
-		--**limit;
-	}
-	MUST(ibv_destroy_qp(MADE(ibv_create_qp(node->pd, &init))));
-	MUST(ibv_destroy_cq(cq));
-}
-
 /* Each mistake is refused, and the queue pair works afterwards. */
 SCENARIO(misuse)
 {
@@ -85,7 +52,7 @@ SCENARIO(misuse)
 
 	step("bad regions");
 	CHECK_REFUSED(ibv_reg_mr(node->pd, NULL, 4096, IBV_ACCESS_LOCAL_WRITE), EFAULT);
-	CHECK_REFUSED(ibv_reg_mr(node->pd, pieces, sizeof(pieces), IBV_ACCESS_REMOTE_WRITE), EINVAL);
+	CHECK_REFUSED(ibv_reg_mr(node->pd, pieces, 1, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 
 	step("the reset state");
 	CHECK_EQ(ibv_post_send(queues.qp, &good, &refused), EINVAL);
@@ -122,54 +89,74 @@ SCENARIO(unsupported_verbs)
 {
 	struct ibv_context *context = node->context;
 	struct ibv_mr *region = region_create(node, 1);
-	struct settings datagrams = defaults;
-
-	datagrams.type = IBV_QPT_UD;
-
-	struct queues rc = queues_create(node, defaults), ud = queues_create(node, datagrams);
-	struct ibv_qp_init_attr uc = {
-		.qp_type = IBV_QPT_UC,
+	struct queues rc = queues_create(node, defaults);
+	struct ibv_qp_init_attr raw = {
+		.qp_type = IBV_QPT_RAW_PACKET,
 		.send_cq = rc.send_cq,
 		.recv_cq = rc.recv_cq,
 		.cap = { 1, 1, 1, 1, 0 },
 	};
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
-	struct ibv_xrcd_init_attr xrcd = {
-		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-		.fd = -1,
+	struct ibv_qp_init_attr_ex segmenting = {
+		.qp_type = IBV_QPT_UD,
+		.send_cq = rc.send_cq,
+		.recv_cq = rc.recv_cq,
+		.cap = raw.cap,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = node->pd,
+		.send_ops_flags = IBV_QP_EX_WITH_TSO,
 	};
-	union ibv_gid group = { .raw = { 0xff, 0x0e, [15] = 1 } };
-	struct ibv_send_wr *refused, atomic = { .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD };
+	struct ibv_srq_init_attr_ex matching = {
+		.attr = { .max_wr = 1, .max_sge = 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ |
+			     IBV_SRQ_INIT_ATTR_TM,
+		.srq_type = IBV_SRQT_TM,
+		.pd = node->pd,
+		.cq = rc.recv_cq,
+		.tm_cap = { 1, 1 },
+	};
+	struct ibv_wq_init_attr wq = { .max_wr = 1, .max_sge = 1, .pd = node->pd, .cq = rc.recv_cq };
+	struct ibv_cq_init_attr_ex tagged = { .cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG };
+	struct ibv_alloc_dm_attr memory = { .length = 64 };
+	struct ibv_flow_attr flow = { .size = sizeof(flow), .port = PORT };
+	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 1, 1 } };
+	struct ibv_qp_rate_limit_attr rate = { .rate_limit = 1000 };
+	struct ibv_sge piece = { (uintptr_t)region->addr, 1, region->lkey };
+	struct ibv_send_wr *refused, atomic_write = { .opcode = IBV_WR_ATOMIC_WRITE };
 
-	CHECK_REFUSED(ibv_create_qp(node->pd, &uc), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_create_srq(node->pd, &srq), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_open_xrcd(context, &xrcd), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 }), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_alloc_td(context, &(struct ibv_td_init_attr){}), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){ .cqe = 1 }), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_reg_dmabuf_mr(node->pd, 0, 4096, 0, -1, 0), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_qp(node->pd, &raw), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_qp_ex(context, &segmenting), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_srq_ex(context, &matching), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_wq(context, &wq), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_cq_ex(context, &tagged), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_alloc_dm(context, &memory), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_flow(rc.qp, &flow), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_counters(context, &(struct ibv_counters_init_attr){}), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_alloc_null_mr(node->pd), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_reg_mr(node->pd, region->addr, 1, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
-	CHECK_EQ(ibv_resize_cq(rc.send_cq, 100), EOPNOTSUPP);
-	CHECK_EQ(ibv_attach_mcast(ud.qp, &group, 0), EOPNOTSUPP);
+	CHECK_EQ(ibv_advise_mr(node->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &piece, 1), EOPNOTSUPP);
+	CHECK_EQ(ibv_modify_cq(rc.send_cq, &moderation), EOPNOTSUPP);
 	CHECK_EQ(ibv_query_ece(rc.qp, &(struct ibv_ece){}), EOPNOTSUPP);
 	queues_start(&rc);
-	CHECK_EQ(ibv_post_send(rc.qp, &atomic, &refused), EOPNOTSUPP);
+	CHECK_EQ(ibv_modify_qp_rate_limit(rc.qp, &rate), EOPNOTSUPP);
+	CHECK_EQ(ibv_post_send(rc.qp, &atomic_write, &refused), EOPNOTSUPP);
 
 	step("none of them is advertised");
 
 	struct ibv_device_attr_ex device;
+	const int absent = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_RESIZE_MAX_WR |
+			   IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MANAGED_FLOW_STEERING;
 
 	MUST(ibv_query_device_ex(context, NULL, &device));
-	CHECK_EQ(device.orig_attr.max_srq, 0);
-	CHECK_EQ(device.orig_attr.max_mw, 0);
-	CHECK_EQ(device.orig_attr.max_mcast_grp, 0);
-	CHECK_EQ(device.orig_attr.atomic_cap, IBV_ATOMIC_NONE);
-	CHECK_EQ(device.orig_attr.device_cap_flags & (IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW), 0);
+	CHECK_EQ(device.orig_attr.device_cap_flags & absent, 0);
 	CHECK_EQ(device.odp_caps.general_caps, 0);
 	CHECK_EQ(device.max_dm_size, 0);
+	CHECK_EQ(device.raw_packet_caps, 0);
+	CHECK_EQ(device.tso_caps.max_tso, 0);
+	CHECK_EQ(device.tm_caps.max_num_tags, 0);
+	CHECK_EQ(device.max_wq_type_rq, 0);
+	CHECK_EQ(device.cq_mod_caps.max_cq_count, 0);
+	CHECK_EQ(device.packet_pacing_caps.qp_rate_limit_max, 0);
 
 	queues_destroy(&rc);
-	queues_destroy(&ud);
 	region_destroy(region);
 }

@@ -4,9 +4,13 @@
 #define SCENARIO_H
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "support/async.h"
 #include "support/check.h"
-#include "support/queues.h"
+#include "support/pair.h"
+#include "support/words.h"
 
 struct scenario {
 	const char *name;

@@ -40,3 +40,16 @@ void fail_at(const char *file, int line, const char *format, ...)
 	dprintf(STDERR_FILENO, "%s:%d: %s\n  in: %s\n", file, line, reason, current_step);
 	_exit(1);
 }
+
+uint64_t nanoseconds(struct timespec time)
+{
+	return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
+}
+
+uint64_t now(void)
+{
+	struct timespec time;
+
+	MUST(clock_gettime(CLOCK_MONOTONIC, &time));
+	return nanoseconds(time);
+}

@@ -3,6 +3,9 @@
 #ifndef CHECK_H
 #define CHECK_H
 
+#include <stdint.h>
+#include <time.h>
+
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define FOR_EACH(item, array) \
 	for (__typeof__(&(array)[0]) item = (array); item < (array) + ARRAY_SIZE(array); item++)
@@ -32,5 +35,10 @@ void fail_at(const char *file, int line, const char *format, ...);
 
 /* For a call that returns an object, or else NULL. */
 #define MADE(call) ((call) ?: (FAIL("%s: %m", #call), NULL))
+#define CHECK_REFUSED(call, error) (errno = 0, CHECK(!(call)), CHECK_EQ(errno, error))
+
+uint64_t nanoseconds(struct timespec time);
+/* The monotonic clock, in nanoseconds. */
+uint64_t now(void);
 
 #endif

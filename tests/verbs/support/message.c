@@ -39,7 +39,8 @@ struct ibv_mr *region_create(struct node *node, size_t max_length)
 	size_t size = roundup(PAGE + max_length + (MAX_PIECES + 1) * GUARD_LENGTH, PAGE);
 	void *memory = MADE(aligned_alloc(PAGE, size));
 
-	return MADE(ibv_reg_mr(node->pd, memory, size, FULL_ACCESS));
+	return MADE(ibv_reg_mr(node->pd, memory, size,
+			       FULL_ACCESS | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND));
 }
 
 void region_destroy(struct ibv_mr *region)
@@ -69,13 +70,25 @@ struct message message_place(struct ibv_mr *region, size_t length, int pieces, u
 		length -= cut;
 	}
 	CHECK(message.end <= (uint8_t *)region->addr + region->length);
-	memset(message.start, GUARD_BYTE, message.end - message.start);
+	message_blank(&message);
 	return message;
+}
+
+struct buffer buffer_create(struct node *node, size_t length)
+{
+	struct ibv_mr *region = region_create(node, length);
+
+	return (struct buffer){ region, message_place(region, length, 1, length) };
+}
+
+void message_blank(const struct message *message)
+{
+	memset(message->start, GUARD_BYTE, message->end - message->start);
 }
 
 /* Calls visit() for each stretch of the message, with the bytes that belong there. */
 static void walk(const struct message *message, unsigned int seed,
-		 void (*visit)(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t position))
+		 void (*visit)(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t at))
 {
 	size_t position = 0;
 
@@ -84,7 +97,8 @@ static void walk(const struct message *message, unsigned int seed,
 
 		for (size_t done = 0, length; done < piece->length; done += length) {
 			length = MIN(piece->length - done, PAGE);
-			visit(bytes_of(piece) + done, pattern(seed, position, length), length, position);
+			visit(bytes_of(piece) + done, pattern(seed, position, length), length,
+			      position);
 			position += length;
 		}
 	}
@@ -136,9 +150,14 @@ void message_check_blank(const struct message *message)
 	check_guard(message, message->start, message->end);
 }
 
+struct target target_of(const struct message *message, uint32_t rkey)
+{
+	return (struct target){ (uintptr_t)message->start + GUARD_LENGTH, rkey };
+}
+
 struct target exchange_targets(struct node *node, const struct message *message, uint32_t rkey)
 {
-	struct target mine = { (uintptr_t)message->start + GUARD_LENGTH, rkey }, theirs;
+	struct target mine = target_of(message, rkey), theirs;
 
 	exchange(node, &mine, &theirs, sizeof(mine));
 	return theirs;

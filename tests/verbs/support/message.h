@@ -31,7 +31,13 @@ struct target {
 	uint64_t rkey;
 };
 
-/* A region with room for any message of up to max_length bytes. */
+/* A message of one piece, in a region of its own. */
+struct buffer {
+	struct ibv_mr *region;
+	struct message message;
+};
+
+/* A region with every right, and with room for any message of up to max_length bytes. */
 struct ibv_mr *region_create(struct node *node, size_t max_length);
 void region_destroy(struct ibv_mr *region);
 
@@ -41,6 +47,10 @@ void region_destroy(struct ibv_mr *region);
  */
 struct message message_place(struct ibv_mr *region, size_t length, int pieces, unsigned int seed);
 
+/* Its message is blank. Destroy its region. */
+struct buffer buffer_create(struct node *node, size_t length);
+
+void message_blank(const struct message *message);
 void message_fill(const struct message *message, unsigned int seed);
 
 /* Checks that the message is as message_fill() with this seed would make it, guards included. */
@@ -48,6 +58,7 @@ void message_check(const struct message *message, unsigned int seed);
 /* Checks that the message is still as message_place() left it. */
 void message_check_blank(const struct message *message);
 
+struct target target_of(const struct message *message, uint32_t rkey);
 /* Tells the other end where this end's message is, and learns the same. Also a barrier. */
 struct target exchange_targets(struct node *node, const struct message *message, uint32_t rkey);
 

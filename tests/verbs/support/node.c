@@ -36,7 +36,7 @@ static struct ibv_context *open_device(const char *name)
 
 struct node node_open(const char *device, const char *address)
 {
-	struct node node = { .context = open_device(device), .control = -1 };
+	struct node node = { .context = open_device(device), .hop_limit = 64, .control = -1 };
 	struct in6_addr wanted = parse_address(address);
 	struct ibv_gid_entry gids[64];
 	ssize_t count = ibv_query_gid_table(node.context, gids, ARRAY_SIZE(gids), 0);
@@ -51,6 +51,24 @@ struct node node_open(const char *device, const char *address)
 		}
 	}
 	FAIL("%s has no RoCEv2 GID for %s", device, address);
+}
+
+struct node node_alone(const struct node *node)
+{
+	struct node alone = *node;
+
+	alone.peer_gid = node->gid;
+	alone.control = -1;
+	return alone;
+}
+
+struct node node_reopen(const struct node *node)
+{
+	struct node again = node_alone(node);
+
+	again.context = MADE(ibv_open_device(node->context->device));
+	again.pd = MADE(ibv_alloc_pd(again.context));
+	return again;
 }
 
 void node_close(struct node *node)
@@ -115,7 +133,25 @@ struct ibv_ah_attr path_to_peer(const struct node *node)
 {
 	return (struct ibv_ah_attr){
 		.is_global = 1,
-		.grh = { .dgid = node->peer_gid, .sgid_index = node->gid_index, .hop_limit = 64 },
+		.grh = {
+			.dgid = node->peer_gid,
+			.sgid_index = node->gid_index,
+			.traffic_class = node->traffic_class,
+			.hop_limit = node->hop_limit,
+			.flow_label = node->flow_label,
+		},
 		.port_num = PORT,
 	};
+}
+
+struct ibv_ah *address_of_peer(const struct node *node)
+{
+	struct ibv_ah_attr path = path_to_peer(node);
+
+	return MADE(ibv_create_ah(node->pd, &path));
+}
+
+bool is_ipv4(const struct node *node)
+{
+	return IN6_IS_ADDR_V4MAPPED((const struct in6_addr *)&node->gid);
 }

@@ -14,6 +14,10 @@ struct node {
 	int gid_index;
 	union ibv_gid gid;
 	union ibv_gid peer_gid;
+	/* What goes in the IP header of each packet for the peer. */
+	uint8_t traffic_class;
+	uint8_t hop_limit;
+	uint32_t flow_label;
 	int control;
 	/* The end that connected. It makes the requests, and the other end responds. */
 	bool requester;
@@ -21,6 +25,10 @@ struct node {
 
 /* Opens the device, and finds its RoCEv2 GID for an IPv4 or IPv6 address. */
 struct node node_open(const char *device, const char *address);
+/* The same context and protection domain, as its own peer. It is not to be closed. */
+struct node node_alone(const struct node *node);
+/* Like node_alone(), in a new context and protection domain. */
+struct node node_reopen(const struct node *node);
 void node_close(struct node *node);
 
 void node_accept(struct node *node, int tcp_port);
@@ -32,5 +40,8 @@ void barrier(struct node *node);
 
 /* The way to the other end. */
 struct ibv_ah_attr path_to_peer(const struct node *node);
+struct ibv_ah *address_of_peer(const struct node *node);
+
+bool is_ipv4(const struct node *node);
 
 #endif

@@ -17,10 +17,18 @@ struct settings {
 	unsigned int access;
 	uint8_t timeout;
 	uint8_t rnr_retry;
+	uint8_t min_rnr_timer;
+	/* Each of these is optional. The CQ becomes the queue pair's, and is destroyed with it. */
+	uint64_t send_ops;
+	struct ibv_cq *send_cq;
+	struct ibv_srq *srq;
+	struct ibv_xrcd *xrcd;
 };
 
 /* RC, with every right, and with patience for a peer that is emulated on a busy host. */
 extern const struct settings defaults;
+/* The same for another service. */
+struct settings settings_for(enum ibv_qp_type type);
 
 struct queues {
 	struct node *node;
@@ -33,11 +41,15 @@ struct queues {
 	uint32_t peer_qpn;
 };
 
-/* Makes the queue pair, in the reset state. */
+/* Makes the queue pair, in the reset state. Its peer is itself. */
 struct queues queues_create(struct node *node, struct settings settings);
-/* Takes it from the reset state to RTS, towards peer_qpn. */
+/* Takes it to the next of INIT, RTR and RTS, towards peer_qpn. Returns the error number. */
+int queues_step(struct queues *queues, enum ibv_qp_state state);
+/* Takes it through these steps, from where it is up to a state. */
+void queues_advance(struct queues *queues, enum ibv_qp_state last);
+/* Takes it from the reset state to where it is ready for all its work. */
 void queues_start(struct queues *queues);
-/* Does both, together with the other end. */
+/* Makes and starts it, together with the other end. */
 struct queues queues_connect(struct node *node, struct settings settings);
 /* Checks that no completion is left, and destroys them. */
 void queues_destroy(struct queues *queues);
@@ -46,18 +58,24 @@ void set_state(struct queues *queues, enum ibv_qp_state state);
 enum ibv_qp_state state_of(struct queues *queues);
 
 /* A signalled request for the message; a send ignores the target. */
-struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct message *message, struct target target);
+struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct message *message,
+			   struct target target);
 /* A signalled send without data. */
 struct ibv_send_wr empty_send(uint64_t id);
+/* The request, with the destination that it needs on UD. */
+struct ibv_send_wr addressed(struct ibv_send_wr request, struct ibv_ah *ah, uint32_t qpn);
 
 void post_send(struct queues *queues, struct ibv_send_wr request);
 /* Without a message, the receive has no room for data. */
 void post_receive(struct queues *queues, struct message *message, uint64_t id);
+void post_shared_receive(struct ibv_srq *srq, struct message *message, uint64_t id);
 
 /* Polls for the next completion, which must have this id and status. */
 struct ibv_wc await(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status status);
 /* Posts the request, and polls for its success. */
 struct ibv_wc complete(struct queues *queues, struct ibv_send_wr request);
 void check_empty(struct ibv_cq *cq);
+/* Sleeps until the channel has an event, which must be the CQ's. */
+void await_event(struct ibv_comp_channel *channel, struct ibv_cq *cq);
 
 #endif

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Each counter of `rdma statistic` moves with its cause, and the others stand still.
+
+use anyhow::{ensure, Context, Result};
+use cnuas_tests::{wait_until, Guest, Lab};
+use serde_json::Value;
+
+use crate::checks::growth;
+use crate::suite::{Setup, Suite};
+use crate::verbs;
+
+/// These move with all traffic.
+const TRAFFIC: &[&str] = &[
+    "sent_packets",
+    "sent_bytes",
+    "received_packets",
+    "received_bytes",
+];
+
+/// Scenarios with one end, and the other counters that each must move.
+const ALONE: &[(&str, &[&str])] = &[
+    ("duplicate_executes_once", &["duplicates"]),
+    (
+        "unreliable_drops",
+        &["drop_refused", "drop_no_receive", "drop_out_of_sequence"],
+    ),
+    (
+        "gap_in_the_sequence",
+        &[
+            "drop_wrong_state",
+            "drop_out_of_sequence",
+            "sequence_naks_sent",
+            "sequence_naks_received",
+            "retransmissions",
+        ],
+    ),
+];
+
+/// Scenarios with two, and those that each must move at the requester and at the responder.
+const ACROSS: &[(&str, [&[&str]; 2])] = &[
+    ("traffic", [&[], &[]]),
+    (
+        "receiver_not_ready",
+        [
+            &["rnr_naks_received", "retransmissions"],
+            &["rnr_naks_sent"],
+        ],
+    ),
+    ("wrong_qkey", [&[], &["drop_wrong_qkey"]]),
+    ("datagram_over_the_mtu", [&["drop_too_long"], &[]]),
+    (
+        "silent_peer",
+        [&["timeouts", "retransmissions"], &["drop_wrong_state"]],
+    ),
+];
+
+pub fn add(suite: &mut Suite) {
+    let name = |scenario| format!("counters::{scenario}");
+    for &(scenario, moving) in ALONE {
+        suite.add_named(Setup::Plain, &name(scenario), move |lab| {
+            check(lab, [moving, &[]], || verbs::alone(scenario, lab.a()))
+        });
+    }
+    for &(scenario, moving) in ACROSS {
+        suite.add_named(Setup::Plain, &name(scenario), move |lab| {
+            check(lab, moving, || verbs::across(scenario, lab))
+        });
+    }
+    suite.add(Setup::Plain, damaged_packets);
+}
+
+fn counters(guest: Guest) -> Result<Value> {
+    Ok(guest.json("rdma --json statistic show link cnuas0/1")?[0].take())
+}
+
+/// Does `work`, which must move just these counters in `vm-a` and in `vm-b`, besides [`TRAFFIC`].
+fn check(lab: &Lab, moving: [&[&str]; 2], work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let before = [counters(lab.a())?, counters(lab.b())?];
+    work()?;
+    for ((guest, before), moving) in lab.guests().zip(before).zip(moving) {
+        let after = counters(guest)?;
+        let names = after.as_object().context("no counters")?.keys();
+        let has_moved = |name: &&str| before[name] != after[name] && !TRAFFIC.contains(name);
+        let moved: Vec<_> = names.map(String::as_str).filter(has_moved).collect();
+        ensure!(
+            moved.len() == moving.len() && moving.iter().all(|name| moved.contains(name)),
+            "in {}, {moved:?} moved, and not {moving:?}",
+            guest.name()
+        );
+    }
+    Ok(())
+}
+
+/// A plain UDP socket sends a send with a wrong ICRC, and then a stump of a header.
+fn damaged_packets(lab: &Lab) -> Result<()> {
+    const HEADERS: u64 = 14 + 20 + 8;
+    let send = r"\x04\0\xff\xff\0\0\0\x09\0\0\0\0datacrc!";
+    for (packet, length, counter) in [(send, 20, "icrc_errors"), ("bth", 3, "drop_malformed")] {
+        let before = counters(lab.b())?;
+        check(lab, [&[], &[counter]], || {
+            lab.a().run(&format!(
+                r#"bash -c 'printf "{packet}" >/dev/udp/vm-b/4791'"#
+            ))?;
+            wait_until("it has arrived", || Ok(counters(lab.b())? != before))
+        })?;
+        let after = counters(lab.b())?;
+        ensure!(growth(&before, &after, "/received_packets")? == 1);
+        ensure!(growth(&before, &after, "/received_bytes")? == HEADERS + length);
+    }
+    Ok(())
+}

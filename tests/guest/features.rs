@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The verbs beyond plain RC and UD, and the limits. The checks themselves are in `tests/verbs`.
+
+use crate::traffic::{over_rdma, Payload, MIB};
+use anyhow::{ensure, Result};
+use cnuas_tests::{Guest, Lab};
+
+use crate::suite::{Setup, Suite};
+use crate::verbs::{self, End};
+
+const ACROSS: &[&str] = &[
+    "atomics::atomic_values",
+    "atomics::atomic_across_queue_pairs",
+    "unreliable::unreliable_messages",
+    "windows::send_with_invalidate",
+    "multicast::attach_and_detach",
+    "multicast::joins_through_rdma_cm",
+];
+
+const ALONE: &[&str] = &[
+    "shared_receives::queue_pairs_share_receives",
+    "shared_receives::shared_queue_misuse",
+    "shared_receives::limit_event",
+    "xrc::every_operation_reaches_its_queue",
+    "xrc::domains_join_and_divide",
+    "atomics::atomic_errors",
+    "states::send_queue_drain",
+    "states::send_queue_error",
+    "states::responder_events",
+    "states::port_events",
+    "windows::window_of_type_1",
+    "windows::window_of_type_2",
+    "windows::bad_binds",
+    "regions::reregistration",
+    "regions::chosen_iova",
+    "regions::dma_buf",
+    "regions::imported_objects",
+    "extended::one_batch_of_every_kind",
+    "extended::failed_batches_post_nothing",
+    "extended::parent_and_thread_domains",
+    "completion_queues::timestamps",
+    "completion_queues::clock_rate",
+    "completion_queues::overrun",
+    "limits::domains_and_address_handles",
+    "limits::numbers_of_queues",
+    "limits::regions_and_windows",
+    "limits::sizes_of_queues",
+    "limits::reads_in_flight_and_partitions",
+    "limits::multicast_groups",
+    "limits::longest_message",
+];
+
+pub fn add(suite: &mut Suite) {
+    verbs::add_across(suite, ACROSS);
+    verbs::add_alone(suite, Setup::Plain, ALONE);
+    suite.add(Setup::Plain, multicast_over_ipv6);
+    suite.add(Setup::Plain, all_reduce_in_the_manner_of_nccl);
+    suite.add(Setup::TwoCpus, each_completion_vector_has_its_interrupt);
+}
+
+fn multicast_over_ipv6(lab: &Lab) -> Result<()> {
+    let (a, b) = (End::ipv6(lab.a()), End::ipv6(lab.b()));
+    verbs::between("attach_and_detach", &a, &b)?;
+    verbs::between("joins_through_rdma_cm", &a, &b)
+}
+
+fn all_reduce_in_the_manner_of_nccl(lab: &Lab) -> Result<()> {
+    over_rdma(lab, Payload::each_way(10 * MIB), || {
+        verbs::across("ring_all_reduce", lab)
+    })
+}
+
+fn each_completion_vector_has_its_interrupt(lab: &Lab) -> Result<()> {
+    let before = interrupts(lab.a())?;
+    verbs::alone("vectors", lab.a())?;
+    let after = interrupts(lab.a())?;
+    // The scenario waits for 100 events on each vector, and there is a vector for each CPU.
+    let grown = before
+        .iter()
+        .zip(&after)
+        .filter(|&(old, &new)| new >= old + 100);
+    ensure!(grown.count() >= 2, "from {before:?} to {after:?}");
+    Ok(())
+}
+
+/// How often each of the adapter's event queues has interrupted either CPU.
+fn interrupts(guest: Guest) -> Result<Vec<u64>> {
+    let counts = guest.run("awk '/events/ { print $2 + $3 }' /proc/interrupts")?;
+    counts.lines().map(|count| Ok(count.parse()?)).collect()
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* UD multicast. The requester sends to a group, which has members at both ends. */
+#include <rdma/rdma_cma.h>
+
+#include "scenario.h"
+
+#define MULTICAST_QPN 0xffffff
+#define LENGTH 1000
+
+struct member {
+	struct queues queues;
+	struct buffer header;
+	struct buffer data;
+};
+
+/* One of the organisation-local groups, in the node's IP version. */
+static union ibv_gid group_number(const struct node *node, uint8_t number)
+{
+	union ibv_gid ipv4 = { .raw = { [10] = 0xff, 0xff, 239, 192, 0, number } };
+	union ibv_gid ipv6 = { .raw = { 0xff, 0x18, [15] = number } };
+
+	return is_ipv4(node) ? ipv4 : ipv6;
+}
+
+static struct member member_create(struct queues queues)
+{
+	return (struct member){
+		.queues = queues,
+		.header = buffer_create(queues.node, sizeof(struct ibv_grh)),
+		.data = buffer_create(queues.node, LENGTH),
+	};
+}
+
+static void member_destroy(struct member *member)
+{
+	region_destroy(member->header.region);
+	region_destroy(member->data.region);
+}
+
+static void expect(struct member *member)
+{
+	struct message both = {
+		.pieces = { member->header.message.pieces[0], member->data.message.pieces[0] },
+		.count = 2,
+	};
+
+	post_receive(&member->queues, &both, 0);
+}
+
+static void transmit(struct queues *queues, struct ibv_ah *ah, uint32_t qkey, unsigned int seed)
+{
+	struct buffer data = buffer_create(queues->node, LENGTH);
+	struct ibv_send_wr wr = request(IBV_WR_SEND, &data.message, (struct target){});
+
+	message_fill(&data.message, seed);
+	wr = addressed(wr, ah, MULTICAST_QPN);
+	wr.wr.ud.remote_qkey = qkey;
+	complete(queues, wr);
+	region_destroy(data.region);
+}
+
+/* The member's next datagram must be this one, and have been sent to this group. */
+static void receive(struct member *member, union ibv_gid group, unsigned int seed)
+{
+	struct ibv_wc done = await(member->queues.recv_cq, 0, IBV_WC_SUCCESS);
+	size_t address_length = is_ipv4(member->queues.node) ? 4 : 16;
+	const uint8_t *grh = (void *)member->header.message.pieces[0].addr;
+
+	CHECK_EQ(done.byte_len, sizeof(struct ibv_grh) + LENGTH);
+	message_check(&member->data.message, seed);
+	/* Both kinds of header end with the destination. */
+	CHECK(!memcmp(grh + sizeof(struct ibv_grh) - address_length,
+		      group.raw + sizeof(group) - address_length, address_length));
+}
+
+static void send_to_group(struct queues *queues, union ibv_gid group, unsigned int seed)
+{
+	struct node towards = *queues->node;
+
+	barrier(queues->node);
+	if (!towards.requester)
+		return;
+	towards.peer_gid = group;
+
+	struct ibv_ah *ah = address_of_peer(&towards);
+
+	transmit(queues, ah, QKEY, seed);
+	MUST(ibv_destroy_ah(ah));
+}
+
+/* That a member has missed a datagram shows when its one receive goes to the next. */
+SCENARIO(attach_and_detach)
+{
+	const union ibv_gid first = group_number(node, 1), second = group_number(node, 2);
+	struct queues sender = queues_connect(node, settings_for(IBV_QPT_UD));
+	struct queues connected = queues_create(node, defaults);
+	struct member members[3];
+
+	FOR_EACH(member, members) {
+		*member = member_create(queues_connect(node, settings_for(IBV_QPT_UD)));
+		MUST(ibv_attach_mcast(member->queues.qp, &first, 0));
+		expect(member);
+	}
+
+	step("each member gets one copy, though it has attached twice");
+	MUST(ibv_attach_mcast(members[1].queues.qp, &first, 0));
+	send_to_group(&sender, first, 1);
+	FOR_EACH(member, members) {
+		receive(member, first, 1);
+		expect(member);
+	}
+
+	step("one member changes groups");
+	MUST(ibv_detach_mcast(members[0].queues.qp, &first, 0));
+	MUST(ibv_attach_mcast(members[0].queues.qp, &second, 0));
+	send_to_group(&sender, group_number(node, 3), 2);
+	send_to_group(&sender, first, 3);
+	send_to_group(&sender, second, 4);
+	receive(&members[0], second, 4);
+	receive(&members[1], first, 3);
+	receive(&members[2], first, 3);
+
+	step("mistakes");
+	CHECK_EQ(ibv_detach_mcast(members[0].queues.qp, &first, 0), EINVAL);
+	CHECK_EQ(ibv_attach_mcast(members[0].queues.qp, &node->gid, 0), EINVAL);
+	CHECK_EQ(ibv_attach_mcast(connected.qp, &first, 0), EINVAL);
+	CHECK_EQ(ibv_destroy_qp(members[0].queues.qp), EBUSY);
+
+	FOR_EACH(member, members) {
+		MUST(ibv_detach_mcast(member->queues.qp, member == members ? &second : &first, 0));
+		queues_destroy(&member->queues);
+		member_destroy(member);
+	}
+	queues_destroy(&connected);
+	queues_destroy(&sender);
+}
+
+static struct sockaddr_storage socket_address(const struct node *node, union ibv_gid gid)
+{
+	union {
+		struct sockaddr_storage any;
+		struct sockaddr_in ipv4;
+		struct sockaddr_in6 ipv6;
+	} address = { .any.ss_family = is_ipv4(node) ? AF_INET : AF_INET6 };
+
+	if (is_ipv4(node))
+		memcpy(&address.ipv4.sin_addr, &gid.raw[12], sizeof(address.ipv4.sin_addr));
+	else
+		memcpy(&address.ipv6.sin6_addr, gid.raw, sizeof(gid.raw));
+	return address.any;
+}
+
+/* Both ends join, so the sender hears itself. After leaving, an end hears only its other group. */
+SCENARIO(joins_through_rdma_cm)
+{
+	struct sockaddr_storage own = socket_address(node, node->gid), groups[2];
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD, .cap = { 4, 4, 2, 2, 0 } };
+	struct rdma_ud_param ways[2];
+	struct node joined = *node;
+	struct ibv_ah *ahs[2];
+	struct rdma_cm_id *id;
+
+	MUST(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP));
+	MUST(rdma_bind_addr(id, (struct sockaddr *)&own));
+	MUST(rdma_create_qp(id, NULL, &init));
+	joined.pd = id->pd;
+
+	struct member member = member_create((struct queues){
+		.node = &joined, .qp = id->qp, .send_cq = id->send_cq, .recv_cq = id->recv_cq,
+	});
+
+	for (int i = 0; i < 2; i++) {
+		step("group %d", i);
+		groups[i] = socket_address(node, group_number(node, 1 + i));
+		MUST(rdma_join_multicast(id, (struct sockaddr *)&groups[i], NULL));
+		ways[i] = id->event->param.ud;
+		ahs[i] = MADE(ibv_create_ah(id->pd, &ways[i].ah_attr));
+		expect(&member);
+		barrier(node);
+		if (node->requester)
+			transmit(&member.queues, ahs[i], ways[i].qkey, i);
+		receive(&member, ways[i].ah_attr.grh.dgid, i);
+	}
+
+	step("after leaving the first");
+	MUST(rdma_leave_multicast(id, (struct sockaddr *)&groups[0]));
+	expect(&member);
+	barrier(node);
+	for (int i = 0; node->requester && i < 2; i++)
+		transmit(&member.queues, ahs[i], ways[i].qkey, 10 + i);
+	receive(&member, ways[1].ah_attr.grh.dgid, 11);
+
+	MUST(rdma_leave_multicast(id, (struct sockaddr *)&groups[1]));
+	FOR_EACH(ah, ahs)
+		MUST(ibv_destroy_ah(*ah));
+	member_destroy(&member);
+	rdma_destroy_qp(id);
+	MUST(rdma_destroy_id(id));
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Registered 64-bit words: the targets of atomics, and the places of their results. */
+#ifndef WORDS_H
+#define WORDS_H
+
+#include "message.h"
+
+struct words {
+	uint64_t *values;
+	struct ibv_mr *region;
+	/* That of the latest request, which must be posted before the next is made. */
+	struct ibv_sge piece;
+};
+
+/* They start as zero. */
+struct words words_create(struct node *node, size_t count);
+void words_destroy(struct words *words);
+
+struct target word_at(const struct words *words, size_t index);
+
+/* Signalled requests that leave the target's old value in words->values[result], and have that id. */
+struct ibv_send_wr fetch_and_add(struct words *words, size_t result, struct target target,
+				 uint64_t addend);
+struct ibv_send_wr compare_and_swap(struct words *words, size_t result, struct target target,
+				    uint64_t expected, uint64_t replacement);
+
+#endif
