@@ -181,8 +181,8 @@ fn system_health_is_good(lab: &Lab) -> Result<()> {
 
 fn mistakes_are_named_and_harm_nothing(lab: &Lab) -> Result<()> {
     for (words, code, complaint) in [
-        ("lab up", 1, "already"),
-        ("lab run -- true", 1, "already"),
+        ("lab up", 1, "lab test exists"),
+        ("lab run -- true", 1, "lab test exists"),
         ("vm up vm-a", 1, "vm-a is already running"),
         ("vm exec vm-c -- true", 1, "no vm-c"),
         ("--lab other vm list", 1, "other"),

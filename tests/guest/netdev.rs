@@ -19,17 +19,23 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, ethtool_describes_it);
 }
 
-/// Sends three unfragmented echoes. `ping` compares the data that comes back.
+/// Sends unfragmented echoes until three are back. `ping` compares their data.
 fn ping(guest: Guest, arguments: &str) -> Result<()> {
     let report = guest.run(&format!("ping -A -c 3 -w 60 -M do {arguments}"))?;
     ensure!(!report.contains("wrong data"), "{report}");
-    shows(&report, &[" 3 received"])
+    Ok(())
 }
 
-/// Sends echoes that nobody may answer.
-fn ping_in_vain(guest: Guest, arguments: &str) -> Result<()> {
-    let output = guest.attempt(&format!("ping -c 20 -i 0.002 -W 0.1 -M do {arguments}"))?;
-    shows(&output.text(), &["20 packets transmitted, 0 received"])
+/// Sends 20 echoes from `vm-a` that nobody may answer, and returns how much a counter of `vm-b`'s
+/// adapter has grown by them.
+fn ping_in_vain(lab: &Lab, arguments: &str, counter: &str) -> Result<u64> {
+    let before = adapter_counters(lab.b())?;
+    let command = format!("ping -c 20 -i 0.002 -W 0.1 -M do {arguments}");
+    let output = lab.a().attempt(&command)?;
+    shows(&output.text(), &["20 packets transmitted, 0 received"])?;
+    // Frames keep their order, so all have arrived when these are back.
+    ping(lab.a(), "vm-b")?;
+    growth(&before, &adapter_counters(lab.b())?, counter)
 }
 
 /// The counters of `ethtool -S`, as an object.
@@ -71,9 +77,7 @@ fn mtu_change(lab: &Lab) -> Result<()> {
 
     set(b, 1500)?.exited_with(0)?;
     ping(a, "-s 1472 vm-b")?;
-    let before = adapter_counters(b)?;
-    ping_in_vain(a, "-s 2000 vm-b")?;
-    ensure!(growth(&before, &adapter_counters(b)?, "/rx_bad_length")? == 20);
+    ensure!(ping_in_vain(lab, "-s 2000 vm-b", "/rx_bad_length")? == 20);
 
     let largest = count(&a.json("ip -json -details link show eth0")?, "/0/max_mtu")?;
     ensure!(
@@ -110,11 +114,7 @@ fn multicast(lab: &Lab) -> Result<()> {
     let (a, b) = (lab.a(), lab.b());
     let to_group = format!("-I eth0 {GROUP}");
     let ignore = "/proc/sys/net/ipv4/icmp_echo_ignore_broadcasts";
-    let filtered = || {
-        let before = adapter_counters(b)?;
-        ping_in_vain(a, &to_group)?;
-        growth(&before, &adapter_counters(b)?, "/rx_filtered")
-    };
+    let filtered = || ping_in_vain(lab, &to_group, "/rx_filtered");
 
     b.run(&format!("echo 0 >{ignore}"))?;
     b.run(&format!("ip address add {GROUP}/32 dev eth0 autojoin"))?;
@@ -141,6 +141,7 @@ fn statistics(lab: &Lab) -> Result<()> {
 
     let before = counters()?;
     a.run(&format!("ping -q -A -c {ECHOES} -s 1000 vm-b"))?;
+    ping(a, "vm-b")?;
     let after = counters()?;
     for (counter, each) in [
         ("/ip/rx/packets", 1),
@@ -152,7 +153,7 @@ fn statistics(lab: &Lab) -> Result<()> {
         ("/ethtool/port_rx_bytes", FRAME),
         ("/ethtool/port_tx_bytes", FRAME),
     ] {
-        // ARP and IPv6 may add a few frames of their own.
+        // The last echoes, ARP and IPv6 add a few frames.
         let frames = growth(&before, &after, counter)? / each;
         let expected = ECHOES..ECHOES + 50;
         ensure!(expected.contains(&frames), "{counter} saw {frames} frames");

@@ -52,7 +52,10 @@ mod tests {
             "kern  :err   : [  9.1] INFO: task rmmod:99 blocked for more than 120 seconds.",
             "kern  :notice: [  0.0] Linux version 6.19.14-cnuas",
         ] {
-            assert_eq!(faults(&format!("kern  :info  : [  9.0] fine\n{line}\n")), [line]);
+            assert_eq!(
+                faults(&format!("kern  :info  : [  9.0] fine\n{line}\n")),
+                [line]
+            );
         }
     }
 
@@ -65,8 +68,7 @@ mod tests {
 
     #[test]
     fn a_boot_counts_from_init_on() {
-        let log =
-            "kern  :notice: [0] Linux version 6\n\
+        let log = "kern  :notice: [0] Linux version 6\n\
                    kern  :warn  : [0] odd firmware\n\
                    kern  :info  : [1] Run /bin/sh as init process\n\
                    kern  :err   : [2] cnuas_net: no answer\n";

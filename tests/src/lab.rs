@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! A running lab, and the watch over its guests' kernel logs.
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 
 use crate::{kernel_log, Guest, Host, Process};
 
@@ -47,7 +47,7 @@ impl Lab {
     /// Does `work`, and fails it if a guest's kernel logs a fault meanwhile.
     pub fn watch<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         match (work(self), self.check_kernel_logs()) {
-            (Err(error), Err(logs)) => Err(error.context(format!("{logs:#}"))),
+            (Err(error), Err(logs)) => bail!("{error:#}\nAlso: {logs:#}"),
             (result, logs) => logs.and(result),
         }
     }
@@ -76,9 +76,9 @@ impl Lab {
             Ok(())
         });
         // Only the console has the last words of a kernel that has died or rebooted.
-        verdict.with_context(|| match self.host.attempt(&format!("vm console {name}")) {
-            Ok(console) => format!("{name} is not well; {console}"),
-            Err(error) => format!("{name} is not well, and has no console: {error}"),
+        verdict.or_else(|error| {
+            let console = self.host.attempt(&format!("vm console {name}"))?;
+            bail!("{error:#}\nIts console, from {console}")
         })
     }
 }

@@ -22,7 +22,7 @@ static int bytes_in(enum ibv_mtu mtu)
 static void transfer(struct queues *queues, struct ibv_mr *region, struct operation operation,
 		     size_t length)
 {
-	/* Five kinds against seven sizes around each multiple, so that the pairings keep changing. */
+	/* Five of these against seven sizes around each multiple, so their pairings vary. */
 	static const int piece_counts[] = { 1, 2, 3, 7, MAX_PIECES };
 	static unsigned int seed;
 

@@ -112,20 +112,21 @@ SCENARIO(datagram_sizes)
 	unsigned int seed = 0;
 
 	FOR_EACH(length, lengths) {
-		unsigned int question = ++seed, answer = question + 1001;
-		struct message data = expect(&station, *length, node->requester ? answer : question);
+		unsigned int ask = ++seed, answer = ask + 1001;
+		struct message data = expect(&station, *length, node->requester ? answer : ask);
 		struct ibv_ah *ah;
 
 		step("%zu bytes", *length);
 		barrier(node);
 		if (node->requester) {
 			ah = address_of_peer(node);
-			transmit(&station, ah, QKEY, *length, question);
+			transmit(&station, ah, QKEY, *length, ask);
 			receive(&station, &data, answer);
 		} else {
-			struct ibv_wc done = receive(&station, &data, question);
+			struct ibv_wc done = receive(&station, &data, ask);
+			struct ibv_grh *grh = station.header->addr;
 
-			ah = MADE(ibv_create_ah_from_wc(node->pd, &done, station.header->addr, PORT));
+			ah = MADE(ibv_create_ah_from_wc(node->pd, &done, grh, PORT));
 			transmit(&station, ah, QKEY, *length, answer);
 		}
 		MUST(ibv_destroy_ah(ah));

@@ -17,9 +17,11 @@ static void post_both(struct queues *queues, uint64_t first, uint64_t count)
 
 static void await_flushes(struct queues *queues, uint64_t first, uint64_t count)
 {
+	uint32_t qpn = queues->qp->qp_num;
+
 	for (uint64_t id = first; id < first + count; id++) {
-		CHECK_EQ(await(queues->send_cq, id, IBV_WC_WR_FLUSH_ERR).qp_num, queues->qp->qp_num);
-		CHECK_EQ(await(queues->recv_cq, id, IBV_WC_WR_FLUSH_ERR).qp_num, queues->qp->qp_num);
+		CHECK_EQ(await(queues->send_cq, id, IBV_WC_WR_FLUSH_ERR).qp_num, qpn);
+		CHECK_EQ(await(queues->recv_cq, id, IBV_WC_WR_FLUSH_ERR).qp_num, qpn);
 	}
 }
 

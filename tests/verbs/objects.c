@@ -55,7 +55,8 @@ SCENARIO(queue_limits)
 		.qp_type = IBV_QPT_RC,
 		.send_cq = cq,
 		.recv_cq = cq,
-		.cap = { device.max_qp_wr, device.max_qp_wr, device.max_sge, device.max_sge, MAX_INLINE },
+		.cap = { device.max_qp_wr, device.max_qp_wr,
+			 device.max_sge, device.max_sge, MAX_INLINE },
 	};
 	uint32_t *limits[] = {
 		&init.cap.max_send_wr, &init.cap.max_recv_wr, &init.cap.max_send_sge,
@@ -85,7 +86,7 @@ SCENARIO(misuse)
 
 	step("bad regions");
 	CHECK_REFUSED(ibv_reg_mr(node->pd, NULL, 4096, IBV_ACCESS_LOCAL_WRITE), EFAULT);
-	CHECK_REFUSED(ibv_reg_mr(node->pd, pieces, sizeof(pieces), IBV_ACCESS_REMOTE_WRITE), EINVAL);
+	CHECK_REFUSED(ibv_reg_mr(node->pd, pieces, 1, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 
 	step("the reset state");
 	CHECK_EQ(ibv_post_send(queues.qp, &good, &refused), EINVAL);
@@ -138,6 +139,8 @@ SCENARIO(unsupported_verbs)
 		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
 		.fd = -1,
 	};
+	struct ibv_alloc_dm_attr memory = { .length = 64 };
+	struct ibv_cq_init_attr_ex cq = { .cqe = 1 };
 	union ibv_gid group = { .raw = { 0xff, 0x0e, [15] = 1 } };
 	struct ibv_send_wr *refused, atomic = { .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD };
 
@@ -145,9 +148,9 @@ SCENARIO(unsupported_verbs)
 	CHECK_REFUSED(ibv_create_srq(node->pd, &srq), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_open_xrcd(context, &xrcd), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 }), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_alloc_dm(context, &memory), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_alloc_td(context, &(struct ibv_td_init_attr){}), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){ .cqe = 1 }), EOPNOTSUPP);
+	CHECK_REFUSED(ibv_create_cq_ex(context, &cq), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_reg_dmabuf_mr(node->pd, 0, 4096, 0, -1, 0), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_reg_mr(node->pd, region->addr, 1, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
 	CHECK_EQ(ibv_resize_cq(rc.send_cq, 100), EOPNOTSUPP);

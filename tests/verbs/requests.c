@@ -9,7 +9,9 @@
 
 SCENARIO(immediate_data)
 {
-	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM };
+	static const enum ibv_wr_opcode opcodes[] = {
+		IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE_WITH_IMM,
+	};
 	static const size_t lengths[] = { 0, 1, 1024, LONGEST };
 	struct ibv_mr *region = region_create(node, LONGEST);
 	struct queues queues = queues_connect(node, defaults);
@@ -56,7 +58,7 @@ SCENARIO(inline_data)
 	struct queues queues = queues_connect(node, defaults);
 
 	FOR_EACH(length, lengths) {
-		struct message message = message_place(region, *length, 3, *length + node->requester);
+		struct message message = message_place(region, *length, 3, node->requester);
 
 		step("%zu bytes", *length);
 		if (node->requester) {

@@ -134,7 +134,7 @@ fn median(figures: &[f64]) -> Option<f64> {
 fn print(samples: &Samples) -> Result<()> {
     let mut table = TabWriter::new(io::stdout());
     let names = Contender::ALL.map(Contender::name).join("\t");
-    writeln!(table, "Command\tUnit\t{names}\tAgainst the better rxe")?;
+    writeln!(table, "Command\tUnit\t{names}\tLead over the better rxe")?;
     for &(command, units) in COMMANDS {
         for unit in units {
             let label = unit.label();
@@ -147,7 +147,7 @@ fn print(samples: &Samples) -> Result<()> {
             let advantage = unit.advantage(ours, [virtio, netdev]);
             writeln!(
                 table,
-                "{command}\t{label}\t{ours:.1}\t{virtio:.1}\t{netdev:.1}\t{advantage:.1} times as good"
+                "{command}\t{label}\t{ours:.1}\t{virtio:.1}\t{netdev:.1}\t{advantage:.1}x"
             )?;
         }
     }

@@ -75,7 +75,7 @@ struct message message_place(struct ibv_mr *region, size_t length, int pieces, u
 
 /* Calls visit() for each stretch of the message, with the bytes that belong there. */
 static void walk(const struct message *message, unsigned int seed,
-		 void (*visit)(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t position))
+		 void (*visit)(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t at))
 {
 	size_t position = 0;
 
@@ -84,7 +84,8 @@ static void walk(const struct message *message, unsigned int seed,
 
 		for (size_t done = 0, length; done < piece->length; done += length) {
 			length = MIN(piece->length - done, PAGE);
-			visit(bytes_of(piece) + done, pattern(seed, position, length), length, position);
+			visit(bytes_of(piece) + done, pattern(seed, position, length), length,
+			      position);
 			position += length;
 		}
 	}

@@ -23,7 +23,15 @@ struct queues queues_create(struct node *node, struct settings settings)
 	};
 	struct ibv_qp *qp = MADE(ibv_create_qp(node->pd, &init));
 
-	return (struct queues){ node, settings, channel, init.send_cq, init.recv_cq, qp, qp->qp_num };
+	return (struct queues){
+		.node = node,
+		.settings = settings,
+		.channel = channel,
+		.send_cq = init.send_cq,
+		.recv_cq = init.recv_cq,
+		.qp = qp,
+		.peer_qpn = qp->qp_num,
+	};
 }
 
 void queues_start(struct queues *queues)
@@ -37,8 +45,8 @@ void queues_start(struct queues *queues)
 		  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY },
 		{ IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 		  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER, 0 },
-		{ IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-		  IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_SQ_PSN },
+		{ IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+		  IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_SQ_PSN },
 	};
 	struct ibv_qp_attr attributes = {
 		.port_num = PORT,

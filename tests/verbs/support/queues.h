@@ -33,7 +33,7 @@ struct queues {
 	uint32_t peer_qpn;
 };
 
-/* Makes the queue pair, in the reset state. */
+/* Makes the queue pair, in the reset state. Its peer is itself. */
 struct queues queues_create(struct node *node, struct settings settings);
 /* Takes it from the reset state to RTS, towards peer_qpn. */
 void queues_start(struct queues *queues);
@@ -46,7 +46,8 @@ void set_state(struct queues *queues, enum ibv_qp_state state);
 enum ibv_qp_state state_of(struct queues *queues);
 
 /* A signalled request for the message; a send ignores the target. */
-struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct message *message, struct target target);
+struct ibv_send_wr request(enum ibv_wr_opcode opcode, struct message *message,
+			   struct target target);
 /* A signalled send without data. */
 struct ibv_send_wr empty_send(uint64_t id);
 
