@@ -15,7 +15,7 @@ use crate::host::{AsyncEvent, EventKind, Host, Overrun};
 use crate::keys::Pd;
 use crate::memory::Memory;
 use crate::port::Port;
-use crate::work::{AddressVector, BadRequest, SendFlags, SendRequest, SgeList};
+use crate::work::{AddressVector, BadRequest, ReceiveRequest, SendFlags, SendRequest, Sge};
 
 /// What must enter its error state. A completion or an event has already said why.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,24 +26,27 @@ pub(crate) enum Failed {
 
 /// A request that has left a receive queue, shared or not.
 pub(crate) struct Receive {
-    tag: u32,
+    request: Result<ReceiveRequest, BadRequest>,
     pub srq: Option<Srqn>,
     /// The protection domain of its queue.
     pub pd: Pd,
-    /// The place for the message, or why the request is unusable.
-    sges: Result<SgeList, Status>,
 }
 
 impl Receive {
-    pub fn sges(&self) -> Result<&SgeList, Status> {
-        self.sges.as_ref().map_err(|status| *status)
+    /// The place for the message, or why the request is unusable.
+    pub fn sges(&self) -> Result<&[Sge], Status> {
+        match &self.request {
+            Ok(request) => Ok(&request.sges),
+            Err(bad) => Err(bad.status),
+        }
     }
 
     /// Returns a completion that tells nothing but the status.
     pub fn ended(&self, qpn: Qpn, status: Status) -> Completion {
+        let (Ok(ReceiveRequest { tag, .. }) | Err(BadRequest { tag, .. })) = self.request;
         Completion {
             srq: self.srq,
-            ..Completion::bare(qpn, self.tag, CompletionOpcode::Receive, status)
+            ..Completion::bare(qpn, tag, CompletionOpcode::Receive, status)
         }
     }
 
@@ -96,22 +99,17 @@ impl<H: Host> Context<'_, H> {
     }
 
     /// Takes the next request from `srq`, or else from the queue pair's own receive queue.
+    #[inline]
     pub fn next_receive(&mut self, srq: Option<Srqn>) -> Option<Receive> {
-        let (pd, request) = match srq {
-            None => (
-                self.config.pd,
-                self.host.next_receive(&mut self.queues.rings)?,
-            ),
-            Some(srqn) => (
-                self.host.shared_queue(srqn)?.pd,
-                self.host.next_shared_receive(srqn)?,
-            ),
+        let pd = match srq {
+            None => self.config.pd,
+            Some(srqn) => self.host.shared_queue(srqn)?.pd,
         };
-        let (tag, sges) = match request {
-            Ok(request) => (request.tag, Ok(request.sges)),
-            Err(bad) => (bad.tag, Err(bad.status)),
+        let request = match srq {
+            None => self.host.next_receive(&mut self.queues.rings),
+            Some(srqn) => self.host.next_shared_receive(srqn),
         };
-        Some(Receive { tag, srq, pd, sges })
+        request.map(|request| Receive { request, srq, pd })
     }
 
     pub fn raise(&mut self, kind: EventKind) {

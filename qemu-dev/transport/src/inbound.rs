@@ -243,6 +243,7 @@ impl Inbound {
         written.map_err(|MemoryFault| Fault::DEVICE.into())
     }
 
+    #[inline]
     fn take_receive(&mut self, cx: &mut Context<impl Host>) -> Result<(), Refusal> {
         if self.receive.is_none() {
             self.receive = cx.next_receive(self.scope.srq);

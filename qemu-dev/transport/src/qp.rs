@@ -107,25 +107,29 @@ impl<Q> Qp<Q> {
         }
     }
 
-    /// Whether the queue pair has a step to take in `lane`.
-    pub fn wants(&self, lane: Lane) -> bool {
-        use QpState::{Error, ReadyToReceive, ReadyToSend, SendQueueDrain, SendQueueError};
+    /// The lanes in which the queue pair has a step to take: for its own queues, and for its peer.
+    #[inline]
+    pub fn lanes(&self) -> [Option<Lane>; 2] {
         let (state, sends) = (self.attributes.state, self.queues.may_hold_sends);
-        match (lane, state, &self.protocol) {
-            (Lane::Flush, Error, _) => sends || self.queues.may_hold_receives,
-            (Lane::Flush, SendQueueError, _) => sends,
-            (Lane::Request, ReadyToSend | SendQueueDrain, protocol) => {
-                let may_fetch = sends && state == ReadyToSend;
-                match protocol {
-                    Protocol::Rc(requester, _) => requester.is_ready(&self.attributes, may_fetch),
-                    _ => may_fetch || !protocol.is_drained(),
-                }
+        let may_fetch = sends && state == QpState::ReadyToSend;
+        let (has_request, answer) = match (state, &self.protocol) {
+            (QpState::Error | QpState::SendQueueError, _) => {
+                let receives = self.queues.may_hold_receives && state == QpState::Error;
+                return [(sends || receives).then_some(Lane::Flush), None];
             }
-            (_, ReadyToReceive | ReadyToSend | SendQueueDrain, Protocol::Rc(_, responder)) => {
-                responder.lane() == Some(lane)
-            }
-            _ => false,
-        }
+            // A protocol has nothing of its own to do before its state has let it begin.
+            (_, Protocol::Rc(requester, responder)) => (
+                requester.is_ready(&self.attributes, may_fetch),
+                responder.lane(),
+            ),
+            (_, protocol) => (may_fetch || !protocol.is_drained(), None),
+        };
+        [has_request.then_some(Lane::Request), answer]
+    }
+
+    pub fn wants(&self, lane: Lane) -> bool {
+        let [own, answer] = self.lanes();
+        own == Some(lane) || answer == Some(lane)
     }
 
     /// When its timer runs out, if one is running.

@@ -38,6 +38,7 @@ pub(crate) struct Request {
 
 impl Request {
     /// Checks a request from the send queue, whose first packet will be `first`.
+    #[inline]
     pub fn new(
         cx: &Context<impl Host>,
         work: Result<SendRequest, BadRequest>,
@@ -67,6 +68,7 @@ impl Request {
     }
 
     /// Whether it is a read or an atomic, which only its own response completes.
+    #[inline]
     pub fn fetches(&self) -> bool {
         use SendOpcode::{CompareSwap, FetchAdd, Read};
         matches!(

@@ -19,13 +19,6 @@ pub(crate) enum Lane {
 }
 
 impl Lane {
-    pub const ALL: [Self; 4] = [
-        Self::Acknowledge,
-        Self::ReadResponse,
-        Self::Request,
-        Self::Flush,
-    ];
-
     /// The steps that a queue pair takes before the next in this lane has a turn.
     fn steps_per_turn(self) -> u8 {
         match self {

@@ -155,6 +155,7 @@ impl<H: Host> Transport<H> {
         true
     }
 
+    #[inline]
     fn deliver(&mut self, host: &mut H, qpn: Qpn, envelope: &Envelope, packet: &Packet, now: Time) {
         self.counters.drops.unknown_qp += u64::from(self.qps.get(qpn.get()).is_none());
         self.step(host, qpn, now, |protocol, cx| {
@@ -225,10 +226,8 @@ impl<H: Host> Transport<H> {
         let Some(qp) = self.qps.get_mut(qpn.get()) else {
             return;
         };
-        for lane in Lane::ALL {
-            if qp.wants(lane) {
-                self.scheduler.line(lane).join(qpn);
-            }
+        for lane in qp.lanes().into_iter().flatten() {
+            self.scheduler.line(lane).join(qpn);
         }
         if let Some(deadline) = qp.deadline() {
             self.alarms.set(qpn, &mut qp.alarm, deadline);

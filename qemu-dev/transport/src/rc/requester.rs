@@ -96,6 +96,7 @@ impl Requester {
 
     /// Whether there is a packet to send, or a request to fetch. If not, a response, the timer or
     /// a doorbell will change that.
+    #[inline]
     pub fn is_ready(&self, attributes: &QpAttributes, may_hold_sends: bool) -> bool {
         match self.window.get(self.cursor) {
             Some(request) => self.may_send(request, attributes),
