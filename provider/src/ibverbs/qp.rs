@@ -43,13 +43,14 @@ impl QpState {
     }
 }
 
+/// `query_qp_data_in_order` is left to answer no. The device stores a message's last word last, but
+/// that verb asks about every byte, and those of one packet land in any order.
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.create_qp = Some(create_qp);
     ops.create_qp_ex = Some(create_qp_ex);
     ops.open_qp = Some(open_qp);
     ops.modify_qp = Some(modify_qp);
     ops.query_qp = Some(query_qp);
-    ops.query_qp_data_in_order = Some(query_qp_data_in_order);
     ops.destroy_qp = Some(destroy_qp);
     ops.post_send = Some(post_send);
     ops.post_recv = Some(post_recv);
@@ -242,16 +243,6 @@ unsafe extern "C" fn query_qp(
         (*init).cap = state.capabilities();
         Ok((*attributes).qp_state)
     }))
-}
-
-/// The device writes each message from its first byte to its last.
-extern "C" fn query_qp_data_in_order(
-    _qp: *mut sys::ibv_qp,
-    opcode: sys::ibv_wr_opcode,
-    _flags: u32,
-) -> c_int {
-    // One is `IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG`.
-    (opcode <= sys::IBV_WR_RDMA_READ).into()
 }
 
 unsafe extern "C" fn destroy_qp(qp: *mut sys::ibv_qp) -> c_int {
