@@ -102,7 +102,10 @@ impl Batch {
             return Err(Errno::INVALID);
         }
         let start = self.sges.len();
-        self.sges.extend(sges.iter().map(sge));
+        // `extend` would be a call.
+        for entry in sges {
+            self.sges.push(sge(entry));
+        }
         request.payload = Payload::Sges(start..self.sges.len());
         Ok(())
     }

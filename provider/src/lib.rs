@@ -7,7 +7,7 @@
 //! through the kernel. Posting, polling and arming touch only shared memory and the doorbell.
 //!
 //! A guest emulates each instruction of those three, and pays most for returns and indirect calls.
-//! So each is one function once inlined, which allocates nothing and calls nothing.
+//! So each is one function once inlined, which allocates nothing and as a rule calls nothing.
 
 #![warn(clippy::arithmetic_side_effects)]
 

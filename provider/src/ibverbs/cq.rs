@@ -70,8 +70,10 @@ unsafe extern "C" fn create_cq_ex(
     init: *mut sys::ibv_cq_init_attr_ex,
 ) -> *mut sys::ibv_cq_ex {
     // SAFETY: The verbs' contract; `core` is new.
-    let cq =
-        CqObject::create(|core| unsafe { Ok(CqState::new(core, create(context, core, &*init)?)) });
+    let cq = CqObject::create(|core| unsafe {
+        let cq = create(context, core, &*init)?;
+        Ok(CqState::new(core, cq))
+    });
     pointer(cq).cast()
 }
 

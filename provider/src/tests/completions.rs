@@ -46,11 +46,32 @@ fn a_completion_keeps_each_field_and_only_the_verbs_flags() {
 }
 
 #[test]
+fn a_roce_datagram_gives_its_network_in_place_of_a_service_level() {
+    for (flags, sl) in [(abi::CNUAS_CQE_IPV4, 2), (abi::CNUAS_CQE_IPV6, 1)] {
+        let bench = Bench::new();
+        let qp = bench.ready(QPN, sys::IBV_QPT_UD);
+        qp.receive(0).unwrap();
+        bench.cq.push(cnuas_cqe {
+            flags,
+            sl: 5,
+            ..qp.received(0)
+        });
+        let wc = bench.cq.poll(1).unwrap()[0];
+        assert_eq!((wc.sl, wc.wc_flags), (sl, 0));
+    }
+}
+
+#[test]
 fn opcodes_and_statuses_have_the_values_of_the_verbs() {
     for (ours, theirs) in [
         (abi::CNUAS_WC_SEND, sys::IBV_WC_SEND),
         (abi::CNUAS_WC_RDMA_WRITE, sys::IBV_WC_RDMA_WRITE),
         (abi::CNUAS_WC_RDMA_READ, sys::IBV_WC_RDMA_READ),
+        (abi::CNUAS_WC_COMPARE_SWAP, sys::IBV_WC_COMP_SWAP),
+        (abi::CNUAS_WC_FETCH_ADD, sys::IBV_WC_FETCH_ADD),
+        (abi::CNUAS_WC_BIND_MW, sys::IBV_WC_BIND_MW),
+        (abi::CNUAS_WC_LOCAL_INV, sys::IBV_WC_LOCAL_INV),
+        (abi::CNUAS_WC_MW_BIND_ERR, sys::IBV_WC_MW_BIND_ERR),
         (abi::CNUAS_WC_RECV, sys::IBV_WC_RECV),
         (abi::CNUAS_WC_SUCCESS, sys::IBV_WC_SUCCESS),
         (abi::CNUAS_WC_LOC_QP_OP_ERR, sys::IBV_WC_LOC_QP_OP_ERR),

@@ -6,7 +6,10 @@
 
 mod completions;
 mod objects;
+mod operations;
 mod requests;
+mod resizing;
+mod shared;
 
 use crate::context::Context;
 use crate::errno::{Errno, Result};
@@ -17,9 +20,10 @@ use cnuas_uapi::abi::{self, cnuas_alloc_context_response, cnuas_cqe};
 use cnuas_uapi::ring::{control, Memory};
 use cnuas_uapi::{Capabilities, Plain};
 
-const QPN: u32 = 7;
-const DEPTH: u32 = 4;
-const SMALL: sys::ibv_qp_cap = sys::ibv_qp_cap {
+pub const QPN: u32 = 7;
+pub const SEND_HEADER: usize = size_of::<abi::cnuas_send_wqe>();
+pub const DEPTH: u32 = 4;
+pub const SMALL: sys::ibv_qp_cap = sys::ibv_qp_cap {
     max_send_wr: DEPTH,
     max_recv_wr: DEPTH,
     max_send_sge: 2,
@@ -28,18 +32,18 @@ const SMALL: sys::ibv_qp_cap = sys::ibv_qp_cap {
 };
 
 /// An open device with one CQ.
-struct Bench {
-    context: Context,
-    status: Pages,
-    cq: TestCq,
+pub struct Bench {
+    pub context: Context,
+    pub status: Pages,
+    pub cq: TestCq,
 }
 
 impl Bench {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self::with(Capabilities::all())
     }
 
-    fn with(device: Capabilities) -> Self {
+    pub fn with(device: Capabilities) -> Self {
         let response = cnuas_alloc_context_response {
             capabilities: device.bits(),
             max_wr: 16_384,
@@ -63,7 +67,7 @@ impl Bench {
         }
     }
 
-    fn attributes(&self, qp_type: u32, capabilities: sys::ibv_qp_cap) -> Attributes<'_> {
+    pub fn attributes(&self, qp_type: u32, capabilities: sys::ibv_qp_cap) -> Attributes<'_> {
         Attributes {
             service: Service::new(qp_type, self.context.capabilities).unwrap(),
             srq: None,
@@ -74,27 +78,27 @@ impl Bench {
         }
     }
 
-    fn create(&self, qpn: u32, qp_type: u32, capabilities: sys::ibv_qp_cap) -> Result<TestQp> {
+    pub fn create(&self, qpn: u32, qp_type: u32, capabilities: sys::ibv_qp_cap) -> Result<TestQp> {
         TestQp::new(&self.context, qpn, &self.attributes(qp_type, capabilities))
     }
 
     /// A small queue pair that is ready to send.
-    fn ready(&self, qpn: u32, qp_type: u32) -> TestQp {
+    pub fn ready(&self, qpn: u32, qp_type: u32) -> TestQp {
         let qp = self.create(qpn, qp_type, SMALL).unwrap();
         qp.enter(sys::IBV_QPS_RTS);
         qp
     }
 
-    fn rc(&self, qpn: u32) -> TestQp {
+    pub fn rc(&self, qpn: u32) -> TestQp {
         self.ready(qpn, sys::IBV_QPT_RC)
     }
 
-    fn kill_device(&self) {
+    pub fn kill_device(&self) {
         self.status.clone().store(0, 0);
     }
 
     /// The queue pair that was rung for at `register` since the last look.
-    fn take_doorbell(&self, register: u32) -> Option<u32> {
+    pub fn take_doorbell(&self, register: u32) -> Option<u32> {
         let mut page = self.context.doorbell.clone();
         let qpn = page.load(register as usize);
         page.store(register as usize, 0);
@@ -103,23 +107,23 @@ impl Bench {
 }
 
 impl Ring {
-    fn driver_index(&self) -> u32 {
+    pub fn driver_index(&self) -> u32 {
         self.memory.load(control::DRIVER_INDEX)
     }
 
     /// What the entry `index` holds at `offset`.
-    fn entry<T: Plain>(&self, index: u32, offset: usize) -> T {
+    pub fn entry<T: Plain>(&self, index: u32, offset: usize) -> T {
         self.memory.read(self.geometry.offset(index) + offset)
     }
 
-    fn ask_for_doorbell(&self) {
+    pub fn ask_for_doorbell(&self) {
         let word = self.memory.load(control::RING_ME);
         self.memory.clone().store(control::RING_ME, word + 1);
     }
 }
 
 impl TestCq {
-    fn push(&self, cqe: cnuas_cqe) {
+    pub fn push(&self, cqe: cnuas_cqe) {
         let mut memory = self.ring.memory.clone();
         let index = memory.load(control::DEVICE_INDEX);
         assert!(index - self.ring.driver_index() < self.ring.geometry.entries());
@@ -128,31 +132,31 @@ impl TestCq {
     }
 
     /// The `wr_id`s of all that waits.
-    fn drain(&self) -> Vec<u64> {
+    pub fn drain(&self) -> Vec<u64> {
         let completions = self.poll(64).unwrap();
         completions.iter().map(|wc| wc.wr_id).collect()
     }
 }
 
 impl TestQp {
-    fn enter(&self, state: sys::ibv_qp_state) {
+    pub fn enter(&self, state: sys::ibv_qp_state) {
         self.state().modify(Some(state), || Ok(())).unwrap();
     }
 
     /// Posts one empty send.
-    fn send(&self, wr_id: u64) -> Result {
+    pub fn send(&self, wr_id: u64) -> Result {
         let posted = self.post_send(&mut [send(wr_id)]);
         posted.map_err(|(_, errno)| errno)
     }
 
     /// Posts one empty receive.
-    fn receive(&self, wr_id: u64) -> Result {
+    pub fn receive(&self, wr_id: u64) -> Result {
         let posted = self.post_receive(&mut [receive(wr_id)]);
         posted.map_err(|(_, errno)| errno)
     }
 
     /// The device's report that the send `tag` is done.
-    fn sent(&self, tag: u32) -> cnuas_cqe {
+    pub fn sent(&self, tag: u32) -> cnuas_cqe {
         cnuas_cqe {
             qpn: self.qpn,
             tag,
@@ -162,7 +166,7 @@ impl TestQp {
     }
 
     /// The device's report that the receive `tag` is done.
-    fn received(&self, tag: u32) -> cnuas_cqe {
+    pub fn received(&self, tag: u32) -> cnuas_cqe {
         cnuas_cqe {
             opcode: abi::CNUAS_WC_RECV,
             ..self.sent(tag)
@@ -170,7 +174,7 @@ impl TestQp {
     }
 }
 
-fn send(wr_id: u64) -> sys::ibv_send_wr {
+pub fn send(wr_id: u64) -> sys::ibv_send_wr {
     sys::ibv_send_wr {
         wr_id,
         opcode: sys::IBV_WR_SEND,
@@ -178,9 +182,43 @@ fn send(wr_id: u64) -> sys::ibv_send_wr {
     }
 }
 
-fn receive(wr_id: u64) -> sys::ibv_recv_wr {
+pub fn receive(wr_id: u64) -> sys::ibv_recv_wr {
     sys::ibv_recv_wr {
         wr_id,
         ..Default::default()
+    }
+}
+
+/// What binds [`window`] to [`range`] with the next tag, which wraps.
+pub const BINDING: abi::cnuas_bind_segment = abi::cnuas_bind_segment {
+    address: 0x1000,
+    length: 64,
+    window_key: 0x2ff,
+    new_key: 0x200,
+    region_key: 0x101,
+    access: abi::CNUAS_ACCESS_REMOTE_READ,
+};
+
+pub fn region() -> sys::ibv_mr {
+    sys::ibv_mr {
+        lkey: BINDING.region_key,
+        ..Default::default()
+    }
+}
+
+pub fn window(type_: sys::ibv_mw_type) -> sys::ibv_mw {
+    sys::ibv_mw {
+        rkey: BINDING.window_key,
+        type_,
+        ..Default::default()
+    }
+}
+
+pub fn range(mr: &mut sys::ibv_mr) -> sys::ibv_mw_bind_info {
+    sys::ibv_mw_bind_info {
+        mr,
+        addr: BINDING.address,
+        length: BINDING.length,
+        mw_access_flags: sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_RELAXED_ORDERING,
     }
 }

@@ -6,8 +6,6 @@ use super::*;
 use crate::ibverbs::testing::TestAh;
 use cnuas_uapi::abi::{cnuas_receive_wqe, cnuas_send_wqe, cnuas_sge};
 
-const SEND_HEADER: usize = size_of::<cnuas_send_wqe>();
-
 static SGES: [sys::ibv_sge; 3] = [sge(0x1000, 10, 1), sge(0x2001, 0, 2), sge(0x3000, 30, 3)];
 
 const fn sge(addr: u64, length: u32, lkey: u32) -> sys::ibv_sge {
@@ -198,13 +196,18 @@ fn a_full_queue_has_room_again_once_a_completion_is_polled() {
 
 #[test]
 fn the_state_decides_what_may_be_posted() {
-    let qp = Bench::new().create(QPN, sys::IBV_QPT_RC, SMALL).unwrap();
+    let roomy = sys::ibv_qp_cap {
+        max_recv_wr: 8,
+        ..SMALL
+    };
+    let qp = Bench::new().create(QPN, sys::IBV_QPT_RC, roomy).unwrap();
     let (open, closed) = (Ok(()), Err(Errno::INVALID));
     assert_eq!((qp.send(0), qp.receive(0)), (closed, closed));
     for (state, expected) in [
         (sys::IBV_QPS_INIT, (closed, open)),
         (sys::IBV_QPS_RTR, (closed, open)),
         (sys::IBV_QPS_RTS, (open, open)),
+        (sys::IBV_QPS_SQD, (open, open)),
         (sys::IBV_QPS_ERR, (open, open)),
         (sys::IBV_QPS_RESET, (closed, closed)),
     ] {

@@ -7,6 +7,8 @@
 mod consumer;
 mod geometry;
 mod memory;
+mod queue_id;
+mod shared_queue;
 mod wake_ups;
 mod work_queue;
 

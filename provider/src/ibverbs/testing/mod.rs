@@ -2,6 +2,22 @@
 
 //! A program that calls the provider through its table of operations, as libibverbs does, and the
 //! device's view of the rings. Closures stand in for the kernel.
+//!
+//! The modules below test the calls that take a program's own pointers.
+
+#![allow(clippy::arithmetic_side_effects)]
+
+/// Calls one of the functions in an `ibv_qp_ex` or an `ibv_cq_ex`, as the verbs' header does.
+macro_rules! call {
+    ($object:ident.$name:ident($($argument:expr),*)) => {
+        // SAFETY: Each test keeps the verbs' contract.
+        unsafe { (*$object).$name.unwrap()($object, $($argument),*) }
+    };
+}
+
+mod batches;
+mod contexts;
+mod polls;
 
 use super::cq::{CqObject, CqState};
 use super::{object::Object, qp::QpState, srq::SrqObject, sys, Heap, Pages};
