@@ -134,18 +134,18 @@ fn supported(access: Access) -> Result<Access> {
 pub(crate) fn segment(
     registration: &FastRegistration<'_, Adapter>,
 ) -> Result<cnuas_fast_reg_segment> {
-    let (Mr::Fast { table, .. }, true) = (
-        registration.region,
-        registration.page_size.is_power_of_two(),
-    ) else {
+    let Mr::Fast { table, .. } = registration.region else {
         return Err(EINVAL);
     };
+    if !registration.page_size.is_power_of_two() {
+        return Err(EINVAL);
+    }
     Ok(cnuas_fast_reg_segment {
         pages: table.addresses().next().ok_or(EINVAL)?,
         length: registration.length,
-        offset: registration.iova as u32 % registration.page_size,
+        offset: registration.iova as u32 & (registration.page_size - 1),
         count: registration.pages,
-        page_shift: registration.page_size.ilog2(),
+        page_shift: registration.page_size.trailing_zeros(),
         access: supported(registration.access)?.bits(),
     })
 }
