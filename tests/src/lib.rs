@@ -9,6 +9,7 @@ mod lab;
 pub mod perftest;
 mod process;
 pub mod suite;
+pub mod traffic;
 
 pub use guest::{Guest, Listens, Server};
 pub use host::{checkout, Host};

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Proof that a stack's data went over RDMA. Most of them would quietly fall back on TCP.
+
+use anyhow::{ensure, Result};
+use serde_json::Value;
+
+use crate::checks::growth;
+use crate::{Guest, Lab};
+
+/// The bytes in a mebibyte.
+pub const MIB: u64 = 1 << 20;
+
+/// The bytes of payload that a test moves, at the least.
+#[derive(Clone, Copy)]
+pub struct Payload {
+    a_to_b: u64,
+    b_to_a: u64,
+}
+
+impl Payload {
+    /// From `vm-a` to `vm-b`.
+    pub fn a_to_b(bytes: u64) -> Self {
+        Self {
+            a_to_b: bytes,
+            b_to_a: 0,
+        }
+    }
+
+    /// From `vm-b` to `vm-a`.
+    pub fn b_to_a(bytes: u64) -> Self {
+        Self {
+            a_to_b: 0,
+            b_to_a: bytes,
+        }
+    }
+
+    /// From each guest to the other.
+    pub fn each_way(bytes: u64) -> Self {
+        Self {
+            a_to_b: bytes,
+            b_to_a: bytes,
+        }
+    }
+}
+
+/// Does `work`. Both adapters must count its payload as RDMA, and the netdevs, through which any
+/// TCP between the guests goes, must see too little to have carried a tenth of it.
+pub fn over_rdma<T>(lab: &Lab, payload: Payload, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (a_before, b_before) = (counters(lab.a())?, counters(lab.b())?);
+    let result = work()?;
+    let a = (a_before, counters(lab.a())?);
+    let b = (b_before, counters(lab.b())?);
+    let grown = |(before, after): &(Value, Value), pointer| growth(before, after, pointer);
+
+    let Payload { a_to_b, b_to_a } = payload;
+    for (from, to, bytes) in [(&a, &b, a_to_b), (&b, &a, b_to_a)] {
+        let sent = grown(from, "/0/0/sent_bytes")?;
+        let received = grown(to, "/0/0/received_bytes")?;
+        ensure!(
+            sent >= bytes && received >= bytes,
+            "of {bytes} bytes, RDMA sent {sent} and received {received}"
+        );
+        let ethernet = grown(from, "/1/0/stats64/tx/bytes")?;
+        ensure!(
+            ethernet < a_to_b.max(b_to_a) / 10,
+            "a netdev sent {ethernet} bytes"
+        );
+    }
+    Ok(result)
+}
+
+/// The counters of the RDMA port, and then those of the netdev.
+fn counters(guest: Guest) -> Result<Value> {
+    guest.json(
+        "echo [; rdma --json statistic show link cnuas0/1
+         echo ,; ip -json -statistics link show eth0; echo ]",
+    )
+}
