@@ -28,9 +28,23 @@ fn both_versions(lab: &Lab) -> [[End; 2]; 2] {
     [End::ipv4, End::ipv6].map(|end| [end(lab.a()), end(lab.b())])
 }
 
+/// Runs a scenario while all routes have the hop limit that it knows as `ROUTE_HOP_LIMIT`.
+fn with_short_routes(scenario: &str, a: &End, b: &End) -> Result<()> {
+    let set = |hops: u8| {
+        let sysctl =
+            format!("sysctl net.ipv4.ip_default_ttl={hops} net.ipv6.conf.eth0.hop_limit={hops}");
+        [a, b]
+            .iter()
+            .try_for_each(|end| end.guest.run(&sysctl).map(drop))
+    };
+    set(17)?;
+    verbs::between(scenario, a, b)?;
+    set(64)
+}
+
 fn header_fields_reach_the_grh(lab: &Lab) -> Result<()> {
     for [a, b] in both_versions(lab) {
-        verbs::between("header_fields_in_the_grh", &a, &b)?;
+        with_short_routes("header_fields_in_the_grh", &a, &b)?;
     }
     Ok(())
 }
@@ -64,14 +78,14 @@ fn traffic_in_a_vlan(lab: &Lab) -> Result<()> {
 fn a_packet_socket_sees_the_path(lab: &Lab) -> Result<()> {
     for [a, b] in both_versions(lab) {
         let [a, b] = soft_roce::ends(a, b, true);
-        verbs::between("packets_as_the_path_says", &a, &b)?;
+        with_short_routes("packets_as_the_path_says", &a, &b)?;
     }
     Ok(())
 }
 
 fn a_packet_socket_sees_the_vlan(lab: &Lab) -> Result<()> {
     in_a_vlan(lab, "rxe0", |a, b| {
-        verbs::between("packets_as_the_path_says", a, b)
+        with_short_routes("packets_as_the_path_says", a, b)
     })
 }
 

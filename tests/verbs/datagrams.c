@@ -153,7 +153,6 @@ SCENARIO(header_fields_in_the_grh)
 	const struct iphdr *ipv4 = (const struct iphdr *)(grh + 1) - 1;
 
 	node->traffic_class = 0xb8;
-	node->hop_limit = 17;
 	node->flow_label = 0xabcde;
 
 	struct ibv_ah *ah = address_of_peer(node);
@@ -163,10 +162,10 @@ SCENARIO(header_fields_in_the_grh)
 	receive(&station, &data, 1);
 	if (is_ipv4(node)) {
 		CHECK_EQ(ipv4->tos, 0xb8);
-		CHECK_EQ(ipv4->ttl, 17);
+		CHECK_EQ(ipv4->ttl, ROUTE_HOP_LIMIT);
 	} else {
 		CHECK_EQ(ntohl(grh->version_tclass_flow), 0x6b8abcde);
-		CHECK_EQ(grh->hop_limit, 17);
+		CHECK_EQ(grh->hop_limit, ROUTE_HOP_LIMIT);
 	}
 	MUST(ibv_destroy_ah(ah));
 	station_destroy(&station);

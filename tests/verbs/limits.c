@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Each limit that the device reports can be reached, and one more is refused. These run alone. */
+#define _GNU_SOURCE
+#include <sys/mman.h>
+#include <sys/param.h>
+
 #include "scenario.h"
+
+#define HUGE_PAGE (2 << 20)
 
 /* Makes `count` objects, is refused one more, and destroys them. */
 #define EXHAUST(count, create, destroy) ({					\
@@ -41,6 +47,8 @@ SCENARIO(domains_and_address_handles)
 	struct ibv_device_attr device = limits_of(node);
 	struct ibv_ah_attr path = path_to_peer(node);
 
+	/* For a group, ib_core computes the MAC address. Looking up a host's takes milliseconds. */
+	memcpy(&path.grh.dgid.raw[12], (uint8_t[]){ 239, 192, 0, 1 }, 4);
 	/* The node has one. */
 	EXHAUST(device.max_pd - 1, ibv_alloc_pd(node->context), ibv_dealloc_pd);
 	EXHAUST(device.max_ah, ibv_create_ah(node->pd, &path), ibv_destroy_ah);
@@ -195,4 +203,35 @@ SCENARIO(longest_message)
 	pair_destroy(&pair);
 	region_destroy(source.region);
 	region_destroy(sink.region);
+}
+
+/* One huge page, mapped over and over, stands in for memory that no guest of these tests has. */
+SCENARIO(largest_region)
+{
+	size_t largest = limits_of(node).max_mr_size;
+
+	MUST(system("echo 1 >/proc/sys/vm/nr_hugepages"));
+
+	int page = memfd_create("huge", MFD_HUGETLB);
+	uint8_t *space = mmap(NULL, largest + 2 * HUGE_PAGE, PROT_NONE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	uint8_t *start = (uint8_t *)roundup((uintptr_t)space, HUGE_PAGE);
+
+	for (uint8_t *place = start; place <= start + largest; place += HUGE_PAGE)
+		CHECK(mmap(place, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, page,
+			   0) == place);
+	step("registering");
+	CHECK_REFUSED(ibv_reg_mr(node->pd, start, largest + 1, FULL_ACCESS), EINVAL);
+
+	struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, start, largest, FULL_ACCESS));
+	struct pair pair = pair_connect(node, defaults);
+	uint8_t *last = start + largest - PAIR_LENGTH;
+
+	complete(&pair.requester, request(IBV_WR_RDMA_WRITE, &pair.source.message,
+					  (struct target){ (uintptr_t)last, region->rkey }));
+	CHECK(!memcmp(last, (void *)pair.source.message.pieces[0].addr, PAIR_LENGTH));
+	pair_destroy(&pair);
+	step("deregistering");
+	MUST(ibv_dereg_mr(region));
+	MUST(system("echo 0 >/proc/sys/vm/nr_hugepages"));
 }

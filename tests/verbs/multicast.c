@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* UD multicast. The requester sends to a group, which has members at both ends. */
+#include <netinet/ip.h>
 #include <rdma/rdma_cma.h>
 
 #include "scenario.h"
@@ -73,6 +74,14 @@ static void receive(struct member *member, union ibv_gid group, unsigned int see
 		      group.raw + sizeof(group) - address_length, address_length));
 }
 
+static uint8_t hop_limit_seen_by(const struct member *member)
+{
+	const struct ibv_grh *grh = (void *)member->header.message.pieces[0].addr;
+	const struct iphdr *ipv4 = (const struct iphdr *)(grh + 1) - 1;
+
+	return is_ipv4(member->queues.node) ? ipv4->ttl : grh->hop_limit;
+}
+
 static void send_to_group(struct queues *queues, union ibv_gid group, unsigned int seed)
 {
 	struct node towards = *queues->node;
@@ -107,6 +116,7 @@ SCENARIO(attach_and_detach)
 	send_to_group(&sender, first, 1);
 	FOR_EACH(member, members) {
 		receive(member, first, 1);
+		CHECK_EQ(hop_limit_seen_by(member), PATH_HOP_LIMIT);
 		expect(member);
 	}
 
@@ -135,25 +145,18 @@ SCENARIO(attach_and_detach)
 	queues_destroy(&sender);
 }
 
-static struct sockaddr_storage socket_address(const struct node *node, union ibv_gid gid)
+static struct sockaddr_in ipv4_address(union ibv_gid gid)
 {
-	union {
-		struct sockaddr_storage any;
-		struct sockaddr_in ipv4;
-		struct sockaddr_in6 ipv6;
-	} address = { .any.ss_family = is_ipv4(node) ? AF_INET : AF_INET6 };
+	struct sockaddr_in address = { .sin_family = AF_INET };
 
-	if (is_ipv4(node))
-		memcpy(&address.ipv4.sin_addr, &gid.raw[12], sizeof(address.ipv4.sin_addr));
-	else
-		memcpy(&address.ipv6.sin6_addr, gid.raw, sizeof(gid.raw));
-	return address.any;
+	memcpy(&address.sin_addr, &gid.raw[12], sizeof(address.sin_addr));
+	return address;
 }
 
 /* Both ends join, so the sender hears itself. After leaving, an end hears only its other group. */
 SCENARIO(joins_through_rdma_cm)
 {
-	struct sockaddr_storage own = socket_address(node, node->gid), groups[2];
+	struct sockaddr_in own = ipv4_address(node->gid), groups[2];
 	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD, .cap = { 4, 4, 2, 2, 0 } };
 	struct rdma_ud_param ways[2];
 	struct node joined = *node;
@@ -171,9 +174,11 @@ SCENARIO(joins_through_rdma_cm)
 
 	for (int i = 0; i < 2; i++) {
 		step("group %d", i);
-		groups[i] = socket_address(node, group_number(node, 1 + i));
+		groups[i] = ipv4_address(group_number(node, 1 + i));
 		MUST(rdma_join_multicast(id, (struct sockaddr *)&groups[i], NULL));
 		ways[i] = id->event->param.ud;
+		MUST(rdma_ack_cm_event(id->event));
+		id->event = NULL;
 		ahs[i] = MADE(ibv_create_ah(id->pd, &ways[i].ah_attr));
 		expect(&member);
 		barrier(node);

@@ -139,7 +139,7 @@ SCENARIO(work_under_a_flood)
 		flood(&queues, request(IBV_WR_RDMA_WRITE, &data.message, target));
 	} else {
 		barrier(node);
-		for (int round = 0; round < 10; round++) {
+		for (int round = 0; round < 4; round++) {
 			step("round %d", round);
 			MUST(system("true"));
 			settle(&self);

@@ -48,11 +48,11 @@ static size_t next_packet(const struct node *node, int tap)
 
 	if (is_ipv4(node)) {
 		CHECK_EQ(seen.v4.ip.tos, node->traffic_class);
-		CHECK_EQ(seen.v4.ip.ttl, node->hop_limit);
+		CHECK_EQ(seen.v4.ip.ttl, ROUTE_HOP_LIMIT);
 	} else {
 		CHECK_EQ(ntohl(seen.v6.ip.ip6_flow),
 			 6 << 28 | node->traffic_class << 20 | node->flow_label);
-		CHECK_EQ(seen.v6.ip.ip6_hlim, node->hop_limit);
+		CHECK_EQ(seen.v6.ip.ip6_hlim, ROUTE_HOP_LIMIT);
 	}
 	/* IPv4 has no flow label, so switches hash this. */
 	CHECK_EQ(ntohs(udp->source), ibv_flow_label_to_udp_sport(node->flow_label));
@@ -65,7 +65,6 @@ SCENARIO(packets_as_the_path_says)
 	struct settings settings = defaults;
 
 	node->traffic_class = 0x68;
-	node->hop_limit = 9;
 	node->flow_label = 0x54321;
 	for (settings.mtu = IBV_MTU_256; settings.mtu <= IBV_MTU_4096; settings.mtu++) {
 		size_t mtu = 128 << settings.mtu;

@@ -36,7 +36,7 @@ static struct ibv_context *open_device(const char *name)
 
 struct node node_open(const char *device, const char *address)
 {
-	struct node node = { .context = open_device(device), .hop_limit = 64, .control = -1 };
+	struct node node = { .context = open_device(device), .control = -1 };
 	struct in6_addr wanted = parse_address(address);
 	struct ibv_gid_entry gids[64];
 	ssize_t count = ibv_query_gid_table(node.context, gids, ARRAY_SIZE(gids), 0);
@@ -137,7 +137,7 @@ struct ibv_ah_attr path_to_peer(const struct node *node)
 			.dgid = node->peer_gid,
 			.sgid_index = node->gid_index,
 			.traffic_class = node->traffic_class,
-			.hop_limit = node->hop_limit,
+			.hop_limit = PATH_HOP_LIMIT,
 			.flow_label = node->flow_label,
 		},
 		.port_num = PORT,

@@ -7,6 +7,10 @@
 #include <stdbool.h>
 
 #define PORT 1
+/* Towards a group the path's counts. Towards a host, ib_core replaces it with the route's. */
+#define PATH_HOP_LIMIT 33
+/* What the harness sets for the scenarios that look at it. */
+#define ROUTE_HOP_LIMIT 17
 
 struct node {
 	struct ibv_context *context;
@@ -16,7 +20,6 @@ struct node {
 	union ibv_gid peer_gid;
 	/* What goes in the IP header of each packet for the peer. */
 	uint8_t traffic_class;
-	uint8_t hop_limit;
 	uint32_t flow_label;
 	int control;
 	/* The end that connected. It makes the requests, and the other end responds. */
