@@ -14,24 +14,36 @@ pub fn add(suite: &mut Suite) {
     for scenario in [
         "raw_cq_requests",
         "raw_qp_requests",
+        "raw_srq_requests",
         "mappings",
+        "upgrading_read_only_memory",
         "destroying_armed_queues",
     ] {
         let name = format!("driver::{scenario}");
         suite.add_named(Setup::TwoCpus, &name, |lab| verbs::alone(scenario, lab.a()));
     }
     suite.add(Setup::TwoCpus, huge_pages_and_iova);
+    suite.add(Setup::TwoCpus, abandoned_objects_are_freed);
 
-    for scenario in ["connected", "datagrams", "stale_completions", "draining"] {
+    for scenario in [
+        "connected",
+        "datagrams",
+        "stale_completions",
+        "fast_registration",
+        "atomics",
+        "shared_receives",
+        "multicast",
+        "draining",
+    ] {
         let name = format!("driver::kernel_{scenario}");
         suite.add_named(Setup::TwoCpus, &name, |lab| {
             succeeds(lab.a(), start_in_kernel(lab.a(), scenario)?)
         });
     }
-    suite.add(
-        Setup::TwoCpus,
-        kernel_queues_are_flushed_when_the_device_dies,
-    );
+    for scenario in ["dead_device", "dead_device_with_srq"] {
+        let name = format!("driver::kernel_{scenario}");
+        suite.add_named(Setup::TwoCpus, &name, |lab| outlives_device(lab, scenario));
+    }
     suite.add(Setup::Plain, unloading_ends_a_running_program);
 }
 
@@ -39,6 +51,14 @@ fn huge_pages_and_iova(lab: &Lab) -> Result<()> {
     lab.a().run("sysctl vm.nr_hugepages=2")?;
     verbs::alone("huge_pages_and_iova", lab.a())?;
     lab.a().run("sysctl vm.nr_hugepages=0").map(drop)
+}
+
+fn abandoned_objects_are_freed(lab: &Lab) -> Result<()> {
+    let before = lab.a().run("rdma resource")?;
+    verbs::alone("abandoned_objects", lab.a())?;
+    let after = lab.a().run("rdma resource")?;
+    ensure!(before == after, "{before} became {after}");
+    Ok(())
 }
 
 /// Starts a scenario of `tests/kernel`.
@@ -53,9 +73,9 @@ fn succeeds(guest: Guest, scenario: Process) -> Result<()> {
     scenario.succeed().with_context(log).map(drop)
 }
 
-fn kernel_queues_are_flushed_when_the_device_dies(lab: &Lab) -> Result<()> {
+fn outlives_device(lab: &Lab, scenario: &str) -> Result<()> {
     let a = lab.a();
-    let scenario = start_in_kernel(a, "dead_device")?;
+    let scenario = start_in_kernel(a, scenario)?;
     a.wait_until("dmesg | grep 'waiting for the device to die'")?;
     // With memory decoding off, the registers no longer answer.
     a.run("setpci -d 1af4:10f8 COMMAND=0")?;

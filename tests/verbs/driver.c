@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* What cnuas_ib decides for itself, also where no provider would ask. Each of these runs alone. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -40,6 +41,13 @@ struct create_qp {
 	struct ib_uverbs_cmd_hdr header;
 	struct ib_uverbs_create_qp core;
 	struct cnuas_create_qp_request driver;
+	uint64_t excess;
+};
+
+struct create_srq {
+	struct ib_uverbs_cmd_hdr header;
+	struct ib_uverbs_create_srq core;
+	struct cnuas_create_srq_request driver;
 	uint64_t excess;
 };
 
@@ -134,6 +142,52 @@ SCENARIO(raw_qp_requests)
 	MUST(ibv_destroy_cq(cq));
 }
 
+SCENARIO(raw_srq_requests)
+{
+	struct {
+		struct ib_uverbs_create_srq_resp core;
+		struct cnuas_create_srq_response driver;
+	} response;
+	struct create_srq good = {
+		.core = { .response = (uintptr_t)&response, .pd_handle = node->pd->handle, .max_wr = 1 },
+		.driver.ring = { (uintptr_t)map(PAGE, 0), ENTRIES, 48 },
+	};
+
+	WITH(CREATE_SRQ, core.max_wr = 0, EINVAL);
+	WITH(CREATE_SRQ, core.max_wr = ENTRIES + 1, EINVAL);
+	WITH(CREATE_SRQ, core.max_sge = 3, EINVAL);
+	WITH(CREATE_SRQ, driver.ring.entries = ENTRIES + 1, EINVAL);
+	WITH(CREATE_SRQ, driver.ring.address = 0, EFAULT);
+	WITH(CREATE_SRQ, driver.reserved[0] = 1, EINVAL);
+	WITH(CREATE_SRQ, excess = 1, EOPNOTSUPP);
+
+	WITH(CREATE_SRQ, excess = 0, 0);
+	CHECK_EQ(response.core.max_wr, ENTRIES);
+	CHECK_EQ(response.core.max_sge, 2);
+
+	struct {
+		struct ib_uverbs_cmd_hdr header;
+		struct ib_uverbs_destroy_srq core;
+	} destroy = { .core = { (uintptr_t)&response, response.core.srq_handle } };
+
+	MUST(command(node, IB_USER_VERBS_CMD_DESTROY_SRQ, &destroy, sizeof(destroy), sizeof(response)));
+}
+
+/* Re-registration gives no right to write that registration would refuse. */
+SCENARIO(upgrading_read_only_memory)
+{
+	void *code = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, open("/proc/self/exe", O_RDONLY), 0);
+	struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, code, PAGE, IBV_ACCESS_REMOTE_READ));
+	const int rights[] = { IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_MW_BIND };
+
+	for (int i = 0; i < 2; i++) {
+		step("rights %#x", rights[i]);
+		CHECK(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, rights[i]));
+		CHECK_EQ(errno, EFAULT);
+	}
+	MUST(ibv_dereg_mr(region));
+}
+
 /* The doorbell page is the first of the device's file, and the status page the second. */
 SCENARIO(mappings)
 {
@@ -167,12 +221,38 @@ SCENARIO(huge_pages_and_iova)
 	CHECK(!memory[start - 1] && !memory[start + length]);
 
 	CHECK(!ibv_reg_mr_iova2(node->pd, memory, 2 * PAGE, -PAGE, 0) && errno == EINVAL);
-	CHECK(!ibv_reg_mr(node->pd, memory, PAGE, IBV_ACCESS_MW_BIND) && errno == EOPNOTSUPP);
 	MUST(ibv_dereg_mr(MADE(ibv_reg_mr(node->pd, NULL, 0, FULL_ACCESS))));
 
 	queues_destroy(&queues);
 	region_destroy(source);
 	MUST(ibv_dereg_mr(target));
+}
+
+/* Ends the process with objects that hold on to each other, which the kernel must then untangle. */
+SCENARIO(abandoned_objects)
+{
+	/* The kernel destroys the newest first, so the region is refused at its first turn. */
+	struct ibv_mw *window = MADE(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1));
+	struct ibv_mr *region = region_create(node, PAGE);
+	struct pair pair = pair_connect(node, defaults);
+	struct ibv_mw_bind bind = {
+		.send_flags = IBV_SEND_SIGNALED,
+		.bind_info = { region, (uintptr_t)region->addr, PAGE, IBV_ACCESS_REMOTE_READ },
+	};
+	struct ibv_qp *member = queues_create(node, settings_for(IBV_QPT_UD)).qp;
+	union ibv_gid group = { .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } };
+	struct settings target = settings_for(IBV_QPT_XRC_RECV);
+	struct ibv_xrcd_init_attr domain = {
+		IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT
+	};
+
+	MUST(ibv_bind_mw(pair.responder.qp, window, &bind));
+	await(pair.responder.send_cq, 0, IBV_WC_SUCCESS);
+	MUST(ibv_attach_mcast(member, &group, 0));
+	MUST(ibv_attach_mcast(member, &group, 1));
+	target.xrcd = MADE(ibv_open_xrcd(node->context, &domain));
+	queues_create(node, target);
+	_exit(0);
 }
 
 /* Each CQ goes while the event for its flushed receive is on its way. */
