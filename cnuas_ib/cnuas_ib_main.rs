@@ -6,8 +6,9 @@
 //! only to make and change objects; they post and poll through the provider. Kernel consumers use
 //! the same rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Locks, outermost first: a queue pair's state or groups, or a user CQ's ring; an object's event handlers; a kernel CQ; a kernel
-//! work queue. The locks of [`numbers`] and of the address handle table are innermost.
+//! Locks, outermost first: a queue pair's state or groups, or a user CQ's ring; an object's event
+//! handlers; a kernel CQ; a kernel work queue, shared or not. The locks of [`numbers`] and of the
+//! address handle table are innermost.
 
 #![deny(unsafe_code)]
 

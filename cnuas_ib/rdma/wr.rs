@@ -139,7 +139,7 @@ impl<'a, T: Driver> SendList<'a, T> {
         self.next
     }
 
-    /// Gives `post` each request in turn. The first that fails is the one that the consumer is told.
+    /// Gives `post` each request in turn. The consumer is told the first that fails.
     pub(crate) fn post_each(&mut self, mut post: impl FnMut(Send<'_, T>) -> Result) -> Result {
         // SAFETY: By the invariant.
         while let Some(raw) = unsafe { self.next.as_ref() } {
