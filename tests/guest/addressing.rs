@@ -2,7 +2,7 @@
 //! Where packets go, and what their headers say: VLANs, paths, the GID table and namespaces.
 
 use anyhow::{ensure, Result};
-use cnuas_tests::{kernel_log, Lab, Listens};
+use cnuas_tests::{Lab, Listens};
 
 use crate::checks::shows;
 use crate::soft_roce;
@@ -112,12 +112,7 @@ fn every_gid_of_a_full_table_works(lab: &Lab) -> Result<()> {
 
     change("replace", 162)?;
     a.wait_until("dmesg | grep 'unable to add gid .*:02a2 error=-28'")?;
-    let log = a.run(&kernel_log::TAKE.join(" "))?;
-    let faults = kernel_log::faults(&log);
-    ensure!(
-        faults.iter().all(|line| line.contains("unable to add gid")),
-        "{log}"
-    );
+    a.excuse_faults("unable to add gid")?;
     change("delete", 162)?;
     has(3)
 }

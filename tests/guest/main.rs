@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The tests that need guests. `make test-guest` builds what they need, and runs them.
 
-use cnuas_tests::{checks, suite};
+use cnuas_tests::{checks, suite, traffic};
 
-#[path = "../applications/traffic.rs"]
-mod traffic;
 mod verbs;
 
 mod addressing;

@@ -14,8 +14,8 @@ const SCENARIOS: &[&str] = &[
     "datagram_sizes",
     "unreliable_messages",
     "atomic_values",
+    "flush_and_atomic_write",
     "atomic_across_queue_pairs",
-    "send_with_invalidate",
 ];
 
 pub fn add(suite: &mut Suite) {
@@ -27,6 +27,12 @@ pub fn add(suite: &mut Suite) {
                 verbs::between(scenario, &from, &to)
             });
         }
+        suite.add_named(Setup::SoftRoce, &name("send_with_invalidate"), move |lab| {
+            let [from, to] = ends(End::ipv4(lab.a()), End::ipv4(lab.b()), we_request);
+            verbs::between("send_with_invalidate", &from, &to)?;
+            // Soft-RoCE logs the writes with the revoked key, which fail as they must.
+            lab.b().excuse_faults("non-flush error status = 10")
+        });
         suite.add_named(Setup::SoftRoce, &name("over_ipv6"), move |lab| {
             let [from, to] = ends(End::ipv6(lab.a()), End::ipv6(lab.b()), we_request);
             verbs::between("traffic", &from, &to)?;

@@ -3,10 +3,10 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use serde_json::Value;
 
-use crate::{Host, Output, Process};
+use crate::{kernel_log, Host, Output, Process};
 
 /// One guest of a running lab.
 #[derive(Clone, Copy)]
@@ -121,6 +121,14 @@ impl<'a> Guest<'a> {
         ))?;
         let index = file.trim().parse();
         index.with_context(|| format!("{address} is in these GIDs: {file}"))
+    }
+
+    /// Takes the kernel's log, in which each fault must hold `text`, so that none fails the test.
+    pub fn excuse_faults(self, text: &str) -> Result<()> {
+        let log = Process::start(&mut self.exec(kernel_log::TAKE))?.succeed()?;
+        let faults = kernel_log::faults(&log);
+        ensure!(faults.iter().all(|line| line.contains(text)), "{log}");
+        Ok(())
     }
 
     /// Puts Soft-RoCE on a netdev, as `rxe0`, and waits for its port.

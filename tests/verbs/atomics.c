@@ -10,7 +10,7 @@ SCENARIO(atomic_values)
 {
 	static const struct {
 		bool swaps;
-		uint64_t compare_or_add, swap, after;
+		uint64_t operand, swap, after;
 	} rows[] = {
 		{ true, 0, FIRST, FIRST },
 		{ true, FIRST ^ 1ull << 63, SECOND, FIRST },
@@ -31,8 +31,8 @@ SCENARIO(atomic_values)
 		step("row %td", row - rows);
 		if (node->requester) {
 			struct ibv_wc done = complete(&queues, row->swaps ?
-				compare_and_swap(&words, 1, target, row->compare_or_add, row->swap) :
-				fetch_and_add(&words, 1, target, row->compare_or_add));
+				compare_and_swap(&words, 1, target, row->operand, row->swap) :
+				fetch_and_add(&words, 1, target, row->operand));
 
 			CHECK_EQ(done.opcode, row->swaps ? IBV_WC_COMP_SWAP : IBV_WC_FETCH_ADD);
 			CHECK_EQ(done.byte_len, sizeof(uint64_t));

@@ -136,6 +136,11 @@ static uint32_t *chunk_behind(struct rank *rank, int steps)
 	return rank->memory->chunks[(rank->number + 2 * RANKS - steps) % RANKS];
 }
 
+static uint32_t *element(struct rank *rank, int index)
+{
+	return &rank->memory->chunks[index / CHUNK][index % CHUNK];
+}
+
 static uint32_t input(int round, int rank, uint32_t index)
 {
 	return (index + 1) * 2654435761u >> (rank + round);
@@ -159,9 +164,9 @@ SCENARIO(ring_all_reduce)
 	for (int round = 0; round < 8; round++) {
 		FOR_EACH(rank, ranks)
 			for (int i = 0; i < RANKS * CHUNK; i++)
-				rank->memory->chunks[i / CHUNK][i % CHUNK] = input(round, rank->number, i);
+				*element(rank, i) = input(round, rank->number, i);
 
-		/* The first half sums each chunk at one rank, and the second hands the sums round. */
+		/* The first half sums each chunk at one rank; the second hands the sums round. */
 		for (int hop = 0; hop < 2 * (RANKS - 1); hop++) {
 			step("round %d, hop %d", round, hop);
 			sequence++;
@@ -170,7 +175,8 @@ SCENARIO(ring_all_reduce)
 			FOR_EACH(rank, ranks)
 				send_chunk(rank, sequence, chunk_behind(rank, hop));
 			FOR_EACH(rank, ranks)
-				receive_chunk(rank, sequence, chunk_behind(rank, hop + 1), hop < RANKS - 1);
+				receive_chunk(rank, sequence, chunk_behind(rank, hop + 1),
+					      hop < RANKS - 1);
 		}
 
 		for (int i = 0; i < RANKS * CHUNK; i++) {
@@ -179,7 +185,7 @@ SCENARIO(ring_all_reduce)
 			for (int number = 0; number < RANKS; number++)
 				sum += input(round, number, i);
 			FOR_EACH(rank, ranks)
-				CHECK_EQ(rank->memory->chunks[i / CHUNK][i % CHUNK], sum);
+				CHECK_EQ(*element(rank, i), sum);
 		}
 	}
 

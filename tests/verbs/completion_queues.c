@@ -69,7 +69,8 @@ SCENARIO(timestamps)
 		CHECK_EQ(ibv_wc_read_opcode(cq), IBV_WC_SEND);
 		CHECK_EQ(ibv_wc_read_qp_num(cq), queues.qp->qp_num);
 		if (stamp < readings[id - 1] || stamp > readings[id])
-			FAIL("%lu is not between %lu and %lu", stamp, readings[id - 1], readings[id]);
+			FAIL("%lu is not between %lu and %lu", stamp, readings[id - 1],
+			     readings[id]);
 		CHECK_EQ(ibv_next_poll(cq), id + 1 < ARRAY_SIZE(readings) ? 0 : ENOENT);
 	}
 	ibv_end_poll(cq);

@@ -138,7 +138,8 @@ SCENARIO(raw_qp_requests)
 		struct ib_uverbs_destroy_qp core;
 	} destroy = { .core = { (uintptr_t)&response, response.qp_handle } };
 
-	MUST(command(node, IB_USER_VERBS_CMD_DESTROY_QP, &destroy, sizeof(destroy), sizeof(response)));
+	MUST(command(node, IB_USER_VERBS_CMD_DESTROY_QP, &destroy, sizeof(destroy),
+		     sizeof(response)));
 	MUST(ibv_destroy_cq(cq));
 }
 
@@ -170,7 +171,8 @@ SCENARIO(raw_srq_requests)
 		struct ib_uverbs_destroy_srq core;
 	} destroy = { .core = { (uintptr_t)&response, response.core.srq_handle } };
 
-	MUST(command(node, IB_USER_VERBS_CMD_DESTROY_SRQ, &destroy, sizeof(destroy), sizeof(response)));
+	MUST(command(node, IB_USER_VERBS_CMD_DESTROY_SRQ, &destroy, sizeof(destroy),
+		     sizeof(response)));
 }
 
 /* Re-registration gives no right to write that registration would refuse. */
@@ -216,7 +218,8 @@ SCENARIO(huge_pages_and_iova)
 
 	queues_start(&queues);
 	message_fill(&message, 1);
-	complete(&queues, request(IBV_WR_RDMA_WRITE, &message, (struct target){ iova, target->rkey }));
+	complete(&queues,
+		 request(IBV_WR_RDMA_WRITE, &message, (struct target){ iova, target->rkey }));
 	CHECK(!memcmp(memory + start, (void *)message.pieces[0].addr, length));
 	CHECK(!memory[start - 1] && !memory[start + length]);
 

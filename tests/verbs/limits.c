@@ -134,7 +134,8 @@ SCENARIO(reads_in_flight_and_partitions)
 	CHECK_EQ(ibv_modify_qp(queues.qp, &over, IBV_QP_MAX_QP_RD_ATOMIC), EINVAL);
 	CHECK_EQ(ibv_modify_qp(queues.qp, &over, IBV_QP_MAX_DEST_RD_ATOMIC), EINVAL);
 	CHECK_EQ(ibv_modify_qp(queues.qp, &over, IBV_QP_PKEY_INDEX), EINVAL);
-	MUST(ibv_query_qp(queues.qp, &has, IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC, &init));
+	MUST(ibv_query_qp(queues.qp, &has, IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC,
+			  &init));
 	CHECK_EQ(has.max_rd_atomic, device.max_qp_init_rd_atom);
 	CHECK_EQ(has.max_dest_rd_atomic, device.max_qp_rd_atom);
 	CHECK_EQ(device.max_res_rd_atom, device.max_qp * device.max_qp_rd_atom);

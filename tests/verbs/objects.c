@@ -114,14 +114,14 @@ SCENARIO(unsupported_verbs)
 		.cq = rc.recv_cq,
 		.tm_cap = { 1, 1 },
 	};
-	struct ibv_wq_init_attr wq = { .max_wr = 1, .max_sge = 1, .pd = node->pd, .cq = rc.recv_cq };
+	struct ibv_wq_init_attr wq = { .max_wr = 1, .pd = node->pd, .cq = rc.recv_cq };
 	struct ibv_cq_init_attr_ex tagged = { .cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG };
 	struct ibv_alloc_dm_attr memory = { .length = 64 };
 	struct ibv_flow_attr flow = { .size = sizeof(flow), .port = PORT };
 	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 1, 1 } };
 	struct ibv_qp_rate_limit_attr rate = { .rate_limit = 1000 };
 	struct ibv_sge piece = { (uintptr_t)region->addr, 1, region->lkey };
-	struct ibv_send_wr *refused, atomic_write = { .opcode = IBV_WR_ATOMIC_WRITE };
+	struct ibv_send_wr *refused, segmented = { .opcode = IBV_WR_TSO };
 
 	CHECK_REFUSED(ibv_create_qp(node->pd, &raw), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_qp_ex(context, &segmenting), EOPNOTSUPP);
@@ -138,7 +138,7 @@ SCENARIO(unsupported_verbs)
 	CHECK_EQ(ibv_query_ece(rc.qp, &(struct ibv_ece){}), EOPNOTSUPP);
 	queues_start(&rc);
 	CHECK_EQ(ibv_modify_qp_rate_limit(rc.qp, &rate), EOPNOTSUPP);
-	CHECK_EQ(ibv_post_send(rc.qp, &atomic_write, &refused), EOPNOTSUPP);
+	CHECK_EQ(ibv_post_send(rc.qp, &segmented, &refused), EOPNOTSUPP);
 
 	step("none of them is advertised");
 

@@ -22,7 +22,7 @@ SCENARIO(rnr_wait_outlasts_the_timeout)
 	pair_destroy(&pair);
 }
 
-/* Runs alone. The first send finds the responder unready; with no timer, only a NAK brings it back. */
+/* Runs alone. The first send is lost. With no timer, only a NAK can bring it back. */
 SCENARIO(gap_in_the_sequence)
 {
 	struct settings untimed = defaults;
@@ -48,7 +48,7 @@ SCENARIO(gap_in_the_sequence)
 /* Both ends fill 32 deep queues at once with writes and reads, and allow 67 ms for an answer. */
 SCENARIO(deep_queues)
 {
-	struct buffer source = buffer_create(node, 32768), sink = buffer_create(node, 32768);
+	struct buffer source = buffer_create(node, 16384), sink = buffer_create(node, 16384);
 	struct settings settings = defaults;
 	struct queues all[32];
 

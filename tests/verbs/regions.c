@@ -36,7 +36,8 @@ static void exercise(struct pair *pair, struct ibv_mr *region, uint8_t *bytes, u
 
 static void check_out_of_reach(struct pair *pair, uint64_t iova, uint32_t rkey)
 {
-	pair_fail(pair, request(IBV_WR_RDMA_WRITE, &pair->source.message, (struct target){ iova, rkey }),
+	pair_fail(pair,
+		  request(IBV_WR_RDMA_WRITE, &pair->source.message, (struct target){ iova, rkey }),
 		  IBV_WC_REM_ACCESS_ERR);
 }
 
@@ -52,8 +53,10 @@ SCENARIO(reregistration)
 {
 	struct pair pair = pair_connect(node, defaults);
 	struct ibv_pd *other_pd = MADE(ibv_alloc_pd(node->context));
-	uint8_t *old = map(2 * PAGE, MAP_ANONYMOUS, -1), *new = map(9 * PAGE, MAP_ANONYMOUS, -1) + 77;
-	struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, old, PAIR_LENGTH, IBV_ACCESS_LOCAL_WRITE));
+	uint8_t *old = map(2 * PAGE, MAP_ANONYMOUS, -1);
+	uint8_t *new = map(9 * PAGE, MAP_ANONYMOUS, -1) + 77;
+	struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, old, PAIR_LENGTH,
+						IBV_ACCESS_LOCAL_WRITE));
 
 	step("more rights");
 	check_out_of_reach(&pair, (uintptr_t)old, region->rkey);
@@ -90,7 +93,7 @@ SCENARIO(chosen_iova)
 
 	FOR_EACH(iova, iovas) {
 		struct ibv_mr *region = MADE(ibv_reg_mr_iova2(node->pd, bytes, 4 * PAGE, *iova,
-							      FULL_ACCESS | IBV_ACCESS_RELAXED_ORDERING));
+							      FULL_ACCESS));
 
 		step("iova %#lx", *iova);
 		exercise(&pair, region, bytes + PAGE + 1, *iova + PAGE + 1);
@@ -133,7 +136,7 @@ SCENARIO(dma_buf)
 	pair_destroy(&pair);
 }
 
-/* Whoever has a context's file can use its protection domain and regions on queue pairs of its own. */
+/* Whoever has a context's file can use its PD and regions on queue pairs of its own. */
 SCENARIO(imported_objects)
 {
 	uint8_t *bytes = map(2 * PAGE, MAP_ANONYMOUS, -1);

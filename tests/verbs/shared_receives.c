@@ -35,7 +35,8 @@ static struct pair pair_on(struct node *node, struct ibv_srq *srq, enum ibv_qp_t
 static void consume(struct pair *pair, uint64_t id)
 {
 	complete(&pair->requester, empty_send(0));
-	CHECK_EQ(await(pair->responder.recv_cq, id, IBV_WC_SUCCESS).qp_num, pair->responder.qp->qp_num);
+	CHECK_EQ(await(pair->responder.recv_cq, id, IBV_WC_SUCCESS).qp_num,
+		 pair->responder.qp->qp_num);
 }
 
 SCENARIO(queue_pairs_share_receives)
@@ -122,7 +123,8 @@ SCENARIO(limit_event)
 		step("a limit of %u", limit);
 		for (uint32_t left = DEPTH; left--;)
 			post_shared_receive(srq, NULL, left);
-		MUST(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = limit }, IBV_SRQ_LIMIT));
+		MUST(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = limit },
+				    IBV_SRQ_LIMIT));
 		for (uint32_t left = DEPTH; left--;) {
 			consume(&pair, left);
 			if (left == limit - 1)

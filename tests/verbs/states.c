@@ -64,7 +64,7 @@ SCENARIO(send_queue_error)
 		struct ibv_send_wr good = addressed(empty_send(1), ah, ours->peer_qpn), bad = good;
 
 		step("type %d", *type);
-		bad.sg_list = &(struct ibv_sge){ .length = 1, .lkey = pair.source.region->lkey ^ 1 };
+		bad.sg_list = &(struct ibv_sge){ 0, 1, pair.source.region->lkey ^ 1 };
 		bad.num_sge = 1;
 		bad.next = &good;
 		post_receive(ours, &pair.sink.message, 2);

@@ -28,15 +28,16 @@ static struct mailbox mailbox_create(struct node *node, struct ibv_xrcd *domain)
 {
 	struct ibv_srq_init_attr_ex init = {
 		.attr = { .max_wr = 4, .max_sge = 1 },
-		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
-			     IBV_SRQ_INIT_ATTR_CQ,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
 		.srq_type = IBV_SRQT_XRC,
 		.pd = node->pd,
 		.xrcd = domain,
 		.cq = MADE(ibv_create_cq(node->context, 4, NULL, NULL, 0)),
 	};
-	struct mailbox mailbox = { .cq = init.cq, .srq = MADE(ibv_create_srq_ex(node->context, &init)) };
+	struct mailbox mailbox = { .cq = init.cq };
 
+	mailbox.srq = MADE(ibv_create_srq_ex(node->context, &init));
 	MUST(ibv_get_srq_num(mailbox.srq, &mailbox.number));
 	return mailbox;
 }
@@ -97,7 +98,8 @@ SCENARIO(every_operation_reaches_its_queue)
 		complete(&pair.requester,
 			 via(mailbox, request(IBV_WR_RDMA_READ, &pair.sink.message, source)));
 		pair_check_arrival(&pair);
-		complete(&pair.requester, via(mailbox, fetch_and_add(&words, 1, word_at(&words, 0), 1)));
+		complete(&pair.requester,
+			 via(mailbox, fetch_and_add(&words, 1, word_at(&words, 0), 1)));
 		CHECK_EQ(words.values[1], round);
 	}
 	CHECK_EQ(ibv_close_xrcd(domain), EBUSY);
@@ -116,7 +118,8 @@ SCENARIO(domains_join_and_divide)
 	struct node other = node_reopen(node);
 	struct ibv_xrcd *domain = domain_open(node, fileno(file));
 	struct ibv_xrcd *same = domain_open(&other, fileno(file)), *foreign = domain_open(node, -1);
-	struct mailbox inside = mailbox_create(&other, same), outside = mailbox_create(node, foreign);
+	struct mailbox inside = mailbox_create(&other, same);
+	struct mailbox outside = mailbox_create(node, foreign);
 	struct buffer room = buffer_create(&other, PAIR_LENGTH);
 	struct pair pair = connect_to(node, domain);
 	struct ibv_qp_open_attr open = {
@@ -137,7 +140,8 @@ SCENARIO(domains_join_and_divide)
 	pair_fail(&pair, via(&outside, pair_request(&pair, IBV_WR_SEND)), IBV_WC_REM_INV_REQ_ERR);
 
 	step("an R_Key counts only in the protection domain of the queue");
-	pair_fail(&pair, via(&inside, pair_request(&pair, IBV_WR_RDMA_WRITE)), IBV_WC_REM_ACCESS_ERR);
+	pair_fail(&pair, via(&inside, pair_request(&pair, IBV_WR_RDMA_WRITE)),
+		  IBV_WC_REM_ACCESS_ERR);
 
 	pair_destroy(&pair);
 	region_destroy(room.region);

@@ -9,7 +9,8 @@
 
 #define PAGE 4096
 /* Even, while all bytes of a pattern are odd. */
-#define GUARD_BYTE 0x5a
+#define BLANK_GUARD 0x5a
+#define SOURCE_GUARD 0xc6
 #define ODD_BYTES 0x0101010101010101
 
 static uint64_t scramble(uint64_t number)
@@ -81,9 +82,15 @@ struct buffer buffer_create(struct node *node, size_t length)
 	return (struct buffer){ region, message_place(region, length, 1, length) };
 }
 
-void message_blank(const struct message *message)
+static void paint(struct message *message, uint8_t guard)
 {
-	memset(message->start, GUARD_BYTE, message->end - message->start);
+	message->guard = guard;
+	memset(message->start, guard, message->end - message->start);
+}
+
+void message_blank(struct message *message)
+{
+	paint(message, BLANK_GUARD);
 }
 
 /* Calls visit() for each stretch of the message, with the bytes that belong there. */
@@ -123,13 +130,14 @@ static void compare(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t
 static void check_guard(const struct message *message, const uint8_t *from, const uint8_t *to)
 {
 	for (; from < to; from++)
-		if (*from != GUARD_BYTE)
+		if (*from != message->guard)
 			FAIL("the guard at %td of %td became %#x", from - message->start,
 			     message->end - message->start, *from);
 }
 
-void message_fill(const struct message *message, unsigned int seed)
+void message_fill(struct message *message, unsigned int seed)
 {
+	paint(message, SOURCE_GUARD);
 	walk(message, seed, copy);
 }
 

@@ -23,6 +23,7 @@ struct message {
 	/* The pieces and all their guards. */
 	uint8_t *start;
 	uint8_t *end;
+	uint8_t guard;
 };
 
 /* What a requester needs to reach a message of one piece. */
@@ -50,8 +51,9 @@ struct message message_place(struct ibv_mr *region, size_t length, int pieces, u
 /* Its message is blank. Destroy its region. */
 struct buffer buffer_create(struct node *node, size_t length);
 
-void message_blank(const struct message *message);
-void message_fill(const struct message *message, unsigned int seed);
+void message_blank(struct message *message);
+/* Also changes the guards, so that an overrun cannot pass by copying one guard onto another. */
+void message_fill(struct message *message, unsigned int seed);
 
 /* Checks that the message is as message_fill() with this seed would make it, guards included. */
 void message_check(const struct message *message, unsigned int seed);

@@ -9,7 +9,8 @@ struct words words_create(struct node *node, size_t count)
 {
 	struct ibv_mr *region = region_create(node, count * sizeof(uint64_t));
 
-	return (struct words){ .values = memset(region->addr, 0, region->length), .region = region };
+	memset(region->addr, 0, region->length);
+	return (struct words){ .values = region->addr, .region = region };
 }
 
 void words_destroy(struct words *words)
@@ -34,7 +35,11 @@ struct ibv_send_wr fetch_and_add(struct words *words, size_t result, struct targ
 		.send_flags = IBV_SEND_SIGNALED,
 		.sg_list = &words->piece,
 		.num_sge = 1,
-		.wr.atomic = { .remote_addr = target.address, .compare_add = addend, .rkey = target.rkey },
+		.wr.atomic = {
+			.remote_addr = target.address,
+			.compare_add = addend,
+			.rkey = target.rkey,
+		},
 	};
 }
 

@@ -18,7 +18,7 @@ void words_destroy(struct words *words);
 
 struct target word_at(const struct words *words, size_t index);
 
-/* Signalled requests that leave the target's old value in words->values[result], and have that id. */
+/* Signalled requests, with the id `result`, that leave the old value in words->values[result]. */
 struct ibv_send_wr fetch_and_add(struct words *words, size_t result, struct target target,
 				 uint64_t addend);
 struct ibv_send_wr compare_and_swap(struct words *words, size_t result, struct target target,
