@@ -54,7 +54,9 @@ pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
     | abi::CNUAS_CAP_INVALIDATE
     | abi::CNUAS_CAP_TIMESTAMP
     | abi::CNUAS_CAP_RESIZE_CQ
-    | abi::CNUAS_CAP_MULTICAST) as u64;
+    | abi::CNUAS_CAP_MULTICAST
+    | abi::CNUAS_CAP_FLUSH
+    | abi::CNUAS_CAP_ATOMIC_WRITE) as u64;
 
 pub(crate) struct Adapter {
     pub(crate) link: Link,
@@ -162,7 +164,9 @@ impl Driver for Adapter {
                 | flags::MEMORY_MANAGEMENT
                 | flags::WINDOWS
                 | flags::WINDOWS_2B
-                | flags::XRC,
+                | flags::XRC
+                | flags::FLUSH_GLOBAL
+                | flags::ATOMIC_WRITE,
             local_dma_lkey: abi::CNUAS_DMA_KEY,
             completion_vectors: self.link.completion_vectors(),
             page_sizes: mr::PAGE_SIZES,

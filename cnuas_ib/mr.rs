@@ -32,7 +32,8 @@ const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
     | abi::CNUAS_ACCESS_REMOTE_READ
     | abi::CNUAS_ACCESS_REMOTE_ATOMIC
     | abi::CNUAS_ACCESS_MW_BIND
-    | abi::CNUAS_ACCESS_ZERO_BASED;
+    | abi::CNUAS_ACCESS_ZERO_BASED
+    | abi::CNUAS_ACCESS_FLUSH_GLOBAL;
 
 /// In each variant the key comes first, so that it goes before the memory.
 pub(crate) enum Mr {

@@ -27,6 +27,8 @@
 #define CNUAS_CAP_TIMESTAMP		(1 << 6)
 #define CNUAS_CAP_RESIZE_CQ		(1 << 7)
 #define CNUAS_CAP_MULTICAST		(1 << 8)
+#define CNUAS_CAP_FLUSH			(1 << 9)
+#define CNUAS_CAP_ATOMIC_WRITE		(1 << 10)
 
 /* Rings */
 
@@ -83,6 +85,8 @@ struct cnuas_status_page {
 #define CNUAS_WR_LOCAL_INV		7	/* CNUAS_CAP_INVALIDATE */
 #define CNUAS_WR_BIND_MW		8	/* CNUAS_CAP_MEMORY_WINDOW */
 #define CNUAS_WR_SEND_WITH_INV		9	/* CNUAS_CAP_INVALIDATE */
+#define CNUAS_WR_FLUSH			14	/* CNUAS_CAP_FLUSH */
+#define CNUAS_WR_ATOMIC_WRITE		15	/* CNUAS_CAP_ATOMIC_WRITE: stores swap_add */
 /* Opcodes from here up belong to privileged queue pairs, and to cnuas-hw.h. */
 #define CNUAS_WR_PRIVILEGED		0x80
 
@@ -97,6 +101,8 @@ struct cnuas_status_page {
 #define CNUAS_ACCESS_REMOTE_ATOMIC	(1 << 3)
 #define CNUAS_ACCESS_MW_BIND		(1 << 4)
 #define CNUAS_ACCESS_ZERO_BASED		(1 << 5)
+#define CNUAS_ACCESS_FLUSH_GLOBAL	(1 << 8)
+#define CNUAS_ACCESS_FLUSH_PERSISTENT	(1 << 9)
 
 struct cnuas_sge {
 	__aligned_u64 address;
@@ -137,6 +143,13 @@ struct cnuas_bind_segment {
 	__u32 access;		/* CNUAS_ACCESS_* */
 };
 
+/* Follows CNUAS_WR_FLUSH, for the range that starts at remote_address. */
+struct cnuas_flush_segment {
+	__aligned_u64 length;
+	__u32 placement;	/* the verbs' ibv_placement_type bits */
+	__u32 selectivity;	/* the verbs' ibv_selectivity_level */
+};
+
 /* An entry of a receive queue, shared or not, followed by num_sge of struct cnuas_sge. */
 struct cnuas_receive_wqe {
 	__u32 tag;		/* comes back in the completion */
@@ -153,6 +166,8 @@ struct cnuas_receive_wqe {
 #define CNUAS_WC_FETCH_ADD		4
 #define CNUAS_WC_BIND_MW		5
 #define CNUAS_WC_LOCAL_INV		6
+#define CNUAS_WC_FLUSH			8
+#define CNUAS_WC_ATOMIC_WRITE		9
 /* This bit is set in exactly the completions of receive queues, failed ones too. */
 #define CNUAS_WC_RECV			0x80
 #define CNUAS_WC_RECV_RDMA_WITH_IMM	0x81
@@ -208,6 +223,7 @@ struct cnuas_cqe {
  * unless its excess is zero.
  */
 
+/* Also answers a query of the device, since importing a context carries no driver data. */
 struct cnuas_alloc_context_response {
 	__aligned_u64 capabilities;	/* CNUAS_CAP_* */
 	__aligned_u64 doorbell_offset;	/* for mmap of one page */

@@ -35,7 +35,9 @@ const KNOWN: u32 = abi::CNUAS_ATTR_STATE
 const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
     | abi::CNUAS_ACCESS_REMOTE_WRITE
     | abi::CNUAS_ACCESS_REMOTE_READ
-    | abi::CNUAS_ACCESS_REMOTE_ATOMIC;
+    | abi::CNUAS_ACCESS_REMOTE_ATOMIC
+    | abi::CNUAS_ACCESS_FLUSH_GLOBAL
+    | abi::CNUAS_ACCESS_FLUSH_PERSISTENT;
 
 /// Refuses attributes that the device lacks, such as an alternate path.
 pub(super) fn mask(verbs_mask: u32) -> Result<u32> {

@@ -10,8 +10,8 @@ use crate::errno::{Errno, Result};
 use crate::ibverbs::sys;
 use crate::queue::{reserved, Requests};
 use crate::request::{header, sge};
-use crate::service::{fetches, is_local, Service};
-use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_send_wqe, cnuas_sge};
+use crate::service::{fetches, has_data, is_local, Service};
+use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_flush_segment, cnuas_send_wqe, cnuas_sge};
 use std::ops::Range;
 
 /// Room for a whole send queue of requests. No vector outgrows what `new` reserves.
@@ -38,6 +38,7 @@ enum Payload {
     Sges(Range<usize>),
     Inline(Range<usize>),
     Bind(cnuas_bind_segment),
+    Flush(cnuas_flush_segment),
 }
 
 impl Batch {
@@ -45,7 +46,7 @@ impl Batch {
     pub fn new(service: Service, limits: sys::ibv_qp_cap) -> Result<Self> {
         let for_each_request = |count: u32| count.saturating_mul(limits.max_send_wr);
         Ok(Self {
-            service,
+            service: service.in_batches(),
             limits,
             requests: reserved(for_each_request(1))?,
             sges: reserved(for_each_request(limits.max_send_sge))?,
@@ -91,6 +92,12 @@ impl Batch {
     /// Gives the newest request, a bind, its operands.
     pub fn set_binding(&mut self, segment: cnuas_bind_segment) -> Result {
         self.requests.last_mut().ok_or(Errno::INVALID)?.payload = Payload::Bind(segment);
+        Ok(())
+    }
+
+    /// Gives the newest request, a flush, its operands.
+    pub fn set_flush(&mut self, segment: cnuas_flush_segment) -> Result {
+        self.requests.last_mut().ok_or(Errno::INVALID)?.payload = Payload::Flush(segment);
         Ok(())
     }
 
@@ -178,6 +185,7 @@ impl Batch {
                     queue.post_inline(wr_id, wqe, self.bytes.get(range.clone()))
                 }
                 Payload::Bind(segment) => queue.post_segment(wr_id, wqe, segment),
+                Payload::Flush(segment) => queue.post_segment(wr_id, wqe, segment),
             }?;
         }
         Ok(())
@@ -199,6 +207,6 @@ impl Batch {
 fn awaiting_data(requests: &mut [Request]) -> Result<&mut Request> {
     requests
         .last_mut()
-        .filter(|it| matches!(it.payload, Payload::None) && !is_local(it.wqe.opcode))
+        .filter(|it| matches!(it.payload, Payload::None) && has_data(it.wqe.opcode))
         .ok_or(Errno::INVALID)
 }

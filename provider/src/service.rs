@@ -15,6 +15,12 @@ const ATOMICS: u32 =
 const INVALIDATES: u32 = sys::IBV_QP_EX_WITH_LOCAL_INV | sys::IBV_QP_EX_WITH_SEND_WITH_INV;
 const BINDS: u32 = sys::IBV_QP_EX_WITH_BIND_MW;
 const LOCAL: u32 = sys::IBV_QP_EX_WITH_LOCAL_INV | BINDS;
+const FLUSHES: u32 = 1 << sys::IBV_WR_FLUSH;
+const ATOMIC_WRITES: u32 = 1 << sys::IBV_WR_ATOMIC_WRITE;
+/// Only the `ibv_wr_*` calls have room for the operands of these.
+const PLACEMENTS: u32 = FLUSHES | ATOMIC_WRITES;
+/// Their `send_ops_flags` are this many bits below their opcodes.
+const PLACEMENT_SHIFT: u32 = sys::IBV_WR_FLUSH - sys::IBV_QP_EX_WITH_FLUSH.ilog2();
 
 /// What one type of queue pair can do on this device.
 #[derive(Clone, Copy)]
@@ -25,6 +31,8 @@ pub struct Service {
     known: u32,
     /// Those of them that this type takes.
     taken: u32,
+    /// What it takes besides, in a batch.
+    placements: u32,
 }
 
 impl Service {
@@ -53,6 +61,9 @@ impl Service {
             qp_type,
             known,
             taken: known & opcodes,
+            placements: opcodes
+                & (with(Capabilities::FLUSH, FLUSHES)
+                    | with(Capabilities::ATOMIC_WRITE, ATOMIC_WRITES)),
         };
         device
             .contains(needed)
@@ -72,7 +83,15 @@ impl Service {
 
     /// Whether it takes all operations of `ibv_create_qp_ex`'s `send_ops_flags`.
     pub fn takes_all(self, operations: u64) -> bool {
-        operations & !u64::from(self.taken) == 0
+        operations & !u64::from(self.taken | (self.placements >> PLACEMENT_SHIFT)) == 0
+    }
+
+    /// The service as the `ibv_wr_*` calls see it.
+    pub fn in_batches(self) -> Self {
+        Self {
+            taken: self.taken | self.placements,
+            ..self
+        }
     }
 
     /// Fails unless it takes such a request.
@@ -106,6 +125,12 @@ impl Service {
 #[inline]
 pub fn is_local(opcode: sys::ibv_wr_opcode) -> bool {
     holds(LOCAL, opcode)
+}
+
+/// Whether such a request has a scatter list or inline data.
+#[inline]
+pub fn has_data(opcode: sys::ibv_wr_opcode) -> bool {
+    !holds(LOCAL | PLACEMENTS, opcode)
 }
 
 /// Whether such a request's data comes back from the peer, and so cannot be inline.

@@ -27,6 +27,10 @@ bitflags! {
         const RESIZE_CQ = CNUAS_CAP_RESIZE_CQ as u64;
         /// UD multicast.
         const MULTICAST = CNUAS_CAP_MULTICAST as u64;
+        /// Flushing a peer's memory to global visibility.
+        const FLUSH = CNUAS_CAP_FLUSH as u64;
+        /// Writing a peer's word in one piece.
+        const ATOMIC_WRITE = CNUAS_CAP_ATOMIC_WRITE as u64;
     }
 
     /// How a send request is carried out.

@@ -62,6 +62,11 @@ layouts! {
         region_key: 24,
         access: 28,
     }
+    cnuas_flush_segment: 16 {
+        length: 0,
+        placement: 8,
+        selectivity: 12,
+    }
     cnuas_receive_wqe: 16 {
         tag: 0,
         num_sge: 4,

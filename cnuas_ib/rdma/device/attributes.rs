@@ -25,6 +25,10 @@ pub(crate) mod flags {
     pub(crate) const WINDOWS_2B: c_ulong = bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B;
     /// It has the extended reliable connection service.
     pub(crate) const XRC: c_ulong = bindings::IB_DEVICE_XRC;
+    /// Peers can flush its regions to global visibility.
+    pub(crate) const FLUSH_GLOBAL: c_ulong = bindings::IB_DEVICE_FLUSH_GLOBAL;
+    /// Peers can write a word of its regions in one piece.
+    pub(crate) const ATOMIC_WRITE: c_ulong = bindings::IB_DEVICE_ATOMIC_WRITE;
 }
 
 /// A device's identity and limits. What is not here is reported as absent.

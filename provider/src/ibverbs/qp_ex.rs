@@ -7,7 +7,7 @@
 use super::{ah::AhObject, mw, qp, request::array, status, sys};
 use crate::batch::Batch;
 use crate::errno::{Errno, Result};
-use cnuas_uapi::abi::cnuas_send_wqe as Wqe;
+use cnuas_uapi::abi::{cnuas_flush_segment, cnuas_send_wqe as Wqe};
 use std::ffi::{c_int, c_void};
 
 type QpEx = *mut sys::ibv_qp_ex;
@@ -42,11 +42,11 @@ pub fn install(qp: &mut sys::ibv_qp_ex) {
             => IBV_WR_ATOMIC_CMP_AND_SWP { rkey, remote_address, compare, swap_add }
         wr_atomic_fetch_add(rkey: u32, remote_address: u64, swap_add: u64)
             => IBV_WR_ATOMIC_FETCH_AND_ADD { rkey, remote_address, swap_add }
-        // The device lacks these, so each fails its batch.
+        // The device lacks this, so it fails its batch.
         wr_send_tso(_: *mut c_void, _: u16, _: u16) => IBV_WR_TSO {}
-        wr_atomic_write(_: u32, _: u64, _: *const c_void) => IBV_WR_ATOMIC_WRITE {}
-        wr_flush(_: u32, _: u64, _: usize, _: u8, _: u8) => IBV_WR_FLUSH {}
     }
+    qp.wr_atomic_write = Some(wr_atomic_write);
+    qp.wr_flush = Some(wr_flush);
     qp.wr_bind_mw = Some(wr_bind_mw);
     qp.wr_set_sge = Some(wr_set_sge);
     qp.wr_set_sge_list = Some(wr_set_sge_list);
@@ -123,6 +123,56 @@ unsafe extern "C" fn wr_abort(qp: QpEx) {
         if let Some(section) = &qp::state(qp.cast()).batch {
             section.leave();
         }
+    }
+}
+
+unsafe extern "C" fn wr_atomic_write(
+    qp: QpEx,
+    rkey: u32,
+    remote_address: u64,
+    word: *const c_void,
+) {
+    // SAFETY: The verbs' contract, by which `word` points at eight bytes.
+    unsafe {
+        let swap_add = word.cast::<u64>().read_unaligned();
+        add(
+            qp,
+            sys::IBV_WR_ATOMIC_WRITE,
+            Wqe {
+                rkey,
+                remote_address,
+                swap_add,
+                ..Default::default()
+            },
+        );
+    }
+}
+
+unsafe extern "C" fn wr_flush(
+    qp: QpEx,
+    rkey: u32,
+    remote_address: u64,
+    length: usize,
+    placement: u8,
+    selectivity: u8,
+) {
+    let segment = cnuas_flush_segment {
+        length: length as u64,
+        placement: placement.into(),
+        selectivity: selectivity.into(),
+    };
+    // SAFETY: The verbs' contract.
+    unsafe {
+        add(
+            qp,
+            sys::IBV_WR_FLUSH,
+            Wqe {
+                rkey,
+                remote_address,
+                ..Default::default()
+            },
+        );
+        build(qp, |batch| batch.set_flush(segment));
     }
 }
 

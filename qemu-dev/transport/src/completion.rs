@@ -51,6 +51,10 @@ pub enum CompletionOpcode {
     CompareSwap,
     /// An atomic fetch-and-add.
     FetchAdd,
+    /// An atomic write.
+    AtomicWrite,
+    /// A flush.
+    Flush,
     /// The binding of a window.
     Bind,
     /// A local invalidation.

@@ -143,8 +143,9 @@ impl Inbound {
     pub fn check_opcode(&self, cx: &Context<impl Host>, opcode: Opcode) -> Result<(), Fault> {
         let continues = (!opcode.position().starts()).then_some(opcode.operation());
         let needs = match opcode.operation() {
-            Operation::Send => Access::empty(),
-            Operation::Write => Access::REMOTE_WRITE,
+            // The right that a flush needs is in its FETH.
+            Operation::Send | Operation::Flush => Access::empty(),
+            Operation::Write | Operation::AtomicWrite => Access::REMOTE_WRITE,
             Operation::Read => Access::REMOTE_READ,
             Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
             _ => return Err(Fault::Opcode),

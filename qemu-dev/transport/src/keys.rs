@@ -31,6 +31,10 @@ bitflags::bitflags! {
         const MW_BIND = 1 << 4;
         /// Requests name its bytes by their offsets.
         const ZERO_BASED = 1 << 5;
+        /// A peer may flush it to global visibility.
+        const FLUSH_GLOBAL = 1 << 8;
+        /// A peer may ask for a flush to persistence, which no memory here can give.
+        const FLUSH_PERSISTENT = 1 << 9;
     }
 }
 
@@ -271,6 +275,18 @@ impl<P> KeyTable<P> {
             }
             _ => None,
         }
+    }
+
+    /// Whether a key that a peer has named allows `access` to all that it covers.
+    pub fn allows(&self, user: User, key: Key, access: Access) -> bool {
+        self.owned(user, key).is_some_and(|entry| {
+            let range = Sge {
+                address: entry.grant.start,
+                length: 0,
+                key,
+            };
+            self.find(user, Side::Remote, range, access).is_some()
+        })
     }
 
     /// Returns the entry at a key's index, whatever its tag, if it is in the user's domain.

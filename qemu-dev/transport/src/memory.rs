@@ -64,6 +64,11 @@ impl<P> Memory<'_, P> {
         self.find(Side::Remote, range, access)
     }
 
+    /// Whether a key that a peer has named allows `access` to its whole region.
+    pub fn allows(&self, key: Key, access: Access) -> bool {
+        self.keys.allows(self.user, key, access)
+    }
+
     /// Finds a range that a work request has named. Only here does the DMA key count.
     fn local(&self, range: Sge, access: Access) -> Result<Place<'_, P>, Status> {
         let place = if self.user.privileged && range.key == self.keys.dma_key {

@@ -7,6 +7,7 @@
 //! initiator uses only the first, and an XRC target only the second.
 
 mod atomics;
+mod placement;
 mod requester;
 mod responder;
 mod responses;

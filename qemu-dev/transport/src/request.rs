@@ -2,6 +2,8 @@
 
 //! One send request of a connection: its packets, and the data that its responses bring back.
 
+use std::io::Write;
+
 use cnuas_wire::packet::{AtomicEth, Headers, Packet, Reth};
 use cnuas_wire::{Extra, Operation, Position, Psn, Srqn};
 
@@ -67,13 +69,13 @@ impl Request {
         }
     }
 
-    /// Whether it is a read or an atomic, which only its own response completes.
+    /// Whether it is a read, an atomic or a flush, which only its own response completes.
     #[inline]
     pub fn fetches(&self) -> bool {
-        use SendOpcode::{CompareSwap, FetchAdd, Read};
+        use SendOpcode::{AtomicWrite, CompareSwap, FetchAdd, Flush, Read};
         matches!(
             self.work.opcode,
-            Read(_) | CompareSwap { .. } | FetchAdd { .. }
+            Read(_) | CompareSwap { .. } | FetchAdd { .. } | AtomicWrite { .. } | Flush { .. }
         )
     }
 
@@ -136,6 +138,13 @@ impl Request {
         headers.srq = self.work.remote_srq;
         self.name_remote_memory(&mut headers, offset);
         let address = &cx.attributes.address;
+        if let SendOpcode::AtomicWrite { value, .. } = self.work.opcode {
+            return cx.send(address, &headers, ATOMIC_LENGTH, |_, _, mut payload| {
+                payload
+                    .write_all(&value.to_le_bytes())
+                    .map_err(|_| Status::LocalLength)
+            });
+        }
         cx.send(address, &headers, length, |host, memory, payload| {
             memory.gather(host, &self.work.data, offset, payload)
         })
@@ -143,6 +152,11 @@ impl Request {
 
     /// Fills in the header that holds an R_Key, for the packet at `offset` into the message.
     fn name_remote_memory(&self, headers: &mut Headers, offset: u32) {
+        let range = |Remote { address, key }, length| Reth {
+            address: address.wrapping_add(offset.into()),
+            key,
+            length,
+        };
         let atomic = |Remote { address, key }, swap_or_add, compare| AtomicEth {
             address,
             key,
@@ -152,13 +166,16 @@ impl Request {
         match self.work.opcode {
             SendOpcode::Send(_) | SendOpcode::Local(_) => {}
             SendOpcode::SendInvalidate(key) => headers.invalidate = key,
-            SendOpcode::Write(remote, _) | SendOpcode::Read(remote) => {
-                headers.reth = Reth {
-                    address: remote.address.wrapping_add(offset.into()),
-                    key: remote.key,
-                    length: self.length - offset,
-                };
+            SendOpcode::Write(remote, _)
+            | SendOpcode::Read(remote)
+            | SendOpcode::AtomicWrite { remote, .. } => {
+                headers.reth = range(remote, self.length - offset);
             }
+            SendOpcode::Flush {
+                remote,
+                length,
+                feth,
+            } => (headers.reth, headers.feth) = (range(remote, length), feth),
             SendOpcode::CompareSwap {
                 remote,
                 compare,
@@ -181,6 +198,13 @@ impl Request {
             // Responders differ on whether a resumed read starts with a first or a middle packet.
             SendOpcode::Read(_) => {
                 !is_atomic && (opcode.position().starts() || sequence != self.first)
+            }
+            // These are answered like a read of no bytes.
+            SendOpcode::AtomicWrite { .. } | SendOpcode::Flush { .. } => {
+                let is_empty = !is_atomic
+                    && opcode.position() == Position::Only
+                    && response.payload.is_empty();
+                return is_empty.then_some(()).ok_or(Status::BadResponse);
             }
             _ => self.fetches() && is_atomic && response.payload.is_empty(),
         };
@@ -224,6 +248,8 @@ fn check(cx: &Context<impl Host>, work: &SendRequest) -> Result<u32, Status> {
                 _ => Err(Status::LocalLength),
             }
         }
+        SendOpcode::AtomicWrite { .. } if may_fetch => Ok(ATOMIC_LENGTH),
+        SendOpcode::Flush { .. } if may_fetch => Ok(0),
         SendOpcode::Local(_) => Ok(0),
         _ => Err(Status::LocalQpOperation),
     }

@@ -3,6 +3,7 @@
 //! Work requests: private copies, which the guest can no longer change.
 
 use arrayvec::ArrayVec;
+use cnuas_wire::packet::Feth;
 use cnuas_wire::packet::Reth;
 use cnuas_wire::{Extra, Gid, Key, MacAddr, Operation, Qkey, Qpn, Srqn};
 
@@ -102,6 +103,22 @@ pub enum SendOpcode {
         /// What to add. The sum wraps.
         add: u64,
     },
+    /// Stores a word in the peer's memory in one piece. It ignores the request's data.
+    AtomicWrite {
+        /// The word.
+        remote: Remote,
+        /// Its new value.
+        value: u64,
+    },
+    /// Completes once the peer has placed all earlier writes. It ignores the request's data.
+    Flush {
+        /// The start of the range.
+        remote: Remote,
+        /// Its length in bytes.
+        length: u32,
+        /// What is asked for.
+        feth: Feth,
+    },
     /// Changes one of our own keys. It sends nothing, and ignores the request's data.
     Local(KeyOperation),
 }
@@ -124,6 +141,8 @@ impl SendOpcode {
             Self::Read(_) => Operation::Read,
             Self::CompareSwap { .. } => Operation::CompareSwap,
             Self::FetchAdd { .. } => Operation::FetchAdd,
+            Self::AtomicWrite { .. } => Operation::AtomicWrite,
+            Self::Flush { .. } => Operation::Flush,
             Self::Local(_) => return None,
         })
     }
@@ -135,6 +154,8 @@ impl SendOpcode {
             Self::Read(_) => CompletionOpcode::Read,
             Self::CompareSwap { .. } => CompletionOpcode::CompareSwap,
             Self::FetchAdd { .. } => CompletionOpcode::FetchAdd,
+            Self::AtomicWrite { .. } => CompletionOpcode::AtomicWrite,
+            Self::Flush { .. } => CompletionOpcode::Flush,
             Self::Local(KeyOperation::Bind(_)) => CompletionOpcode::Bind,
             Self::Local(KeyOperation::Invalidate(_)) => CompletionOpcode::LocalInvalidate,
             Self::Local(KeyOperation::FastRegister(_)) => CompletionOpcode::FastRegister,

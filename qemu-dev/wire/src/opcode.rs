@@ -37,6 +37,10 @@ pub enum Operation {
     CompareSwap,
     /// An atomic fetch-and-add.
     FetchAdd,
+    /// A request to place earlier writes.
+    Flush,
+    /// A write of one word, which nobody sees in part.
+    AtomicWrite,
     /// An opcode that is not in the table.
     Unknown,
 }
@@ -103,7 +107,7 @@ pub struct Opcode(pub u8);
 type Meaning = (Operation, Position, Extra);
 
 /// What each RC opcode means, from 0. The other services use the same low five bits.
-const TABLE: [Meaning; 24] = {
+const TABLE: [Meaning; 30] = {
     use {Extra::*, Operation::*, Position::*};
     [
         (Send, First, None),
@@ -130,6 +134,12 @@ const TABLE: [Meaning; 24] = {
         UNKNOWN,
         (Send, Last, Invalidate),
         (Send, Only, Invalidate),
+        UNKNOWN,
+        UNKNOWN,
+        UNKNOWN,
+        UNKNOWN,
+        (Flush, Only, None),
+        (AtomicWrite, Only, None),
     ]
 };
 
@@ -231,6 +241,7 @@ impl Opcode {
 pub(crate) struct Layout {
     pub deth: bool,
     pub xrceth: bool,
+    pub feth: bool,
     pub reth: bool,
     pub atomic_eth: bool,
     pub aeth: bool,
@@ -245,7 +256,8 @@ impl Layout {
         Self {
             deth: matches!(service, Service::Ud),
             xrceth: matches!(service, Service::Xrc) && !operation.is_response(),
-            reth: matches!(operation, Write | Read) && position.starts(),
+            feth: matches!(operation, Flush),
+            reth: matches!(operation, Write | Read | Flush | AtomicWrite) && position.starts(),
             atomic_eth: matches!(operation, CompareSwap | FetchAdd),
             aeth: operation.is_response() && !matches!(position, Position::Middle),
             atomic_ack_eth: matches!(operation, AtomicAcknowledge),
@@ -258,6 +270,7 @@ impl Layout {
     pub fn len(&self) -> usize {
         8 * usize::from(self.deth)
             + 4 * usize::from(self.xrceth)
+            + 4 * usize::from(self.feth)
             + 16 * usize::from(self.reth)
             + 28 * usize::from(self.atomic_eth)
             + 4 * usize::from(self.aeth)

@@ -51,6 +51,26 @@ pub struct Reth {
     pub length: u32,
 }
 
+/// The flush extended transport header. Its fields hold what the wire does, valid or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Feth {
+    /// Four bits: where the data must be by the time of the response.
+    pub placement: u8,
+    /// Two bits: how much of the region is meant.
+    pub selectivity: u8,
+}
+
+impl Feth {
+    /// In `placement`: visible to all who read the responder's memory.
+    pub const GLOBAL: u8 = 1 << 0;
+    /// In `placement`: in memory that outlasts a loss of power.
+    pub const PERSISTENT: u8 = 1 << 1;
+    /// As `selectivity`: the RETH's range.
+    pub const RANGE: u8 = 0;
+    /// As `selectivity`: the RETH's whole region.
+    pub const REGION: u8 = 1;
+}
+
 /// The atomic extended transport header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AtomicEth {
@@ -130,7 +150,9 @@ pub struct Headers {
     pub deth: Deth,
     /// The XRCETH, in every XRC request: the shared receive queue that it is for.
     pub srq: Srqn,
-    /// In a read request, and the first packet of a write.
+    /// In a flush.
+    pub feth: Feth,
+    /// In a read request, a flush, an atomic write, and the first packet of a write.
     pub reth: Reth,
     /// In an atomic request.
     pub atomic_eth: AtomicEth,
@@ -173,6 +195,10 @@ impl Headers {
         }
         if layout.xrceth {
             writer.u8_u24(0, self.srq.get())?;
+        }
+        if layout.feth {
+            let bits = ((self.feth.selectivity & 3) << 4) | (self.feth.placement & 0xf);
+            writer.array([0, 0, 0, bits])?;
         }
         if layout.reth {
             writer.u64(self.reth.address)?;
@@ -249,6 +275,13 @@ impl<'a> Packet<'a> {
         }
         if layout.xrceth {
             headers.srq = Srqn::new(reader.u32()?);
+        }
+        if layout.feth {
+            let [_, _, _, bits] = reader.array()?;
+            headers.feth = Feth {
+                placement: bits & 0xf,
+                selectivity: (bits >> 4) & 3,
+            };
         }
         if layout.reth {
             headers.reth = Reth {

@@ -164,7 +164,17 @@ fn a_failure_or_an_abort_posts_nothing() {
             Errno::INVALID,
         ),
         (|qp| call!(qp.wr_set_xrc_srqn(1)), Errno::INVALID),
-        (|qp| call!(qp.wr_flush(0, 0, 0, 0, 0)), Errno::UNSUPPORTED),
+        (
+            |qp| call!(qp.wr_send_tso(std::ptr::null_mut(), 0, 0)),
+            Errno::UNSUPPORTED,
+        ),
+        (
+            |qp| {
+                call!(qp.wr_flush(0, 0, 0, 1, 0));
+                call!(qp.wr_set_sge(0, 0, 0));
+            },
+            Errno::INVALID,
+        ),
         (
             |qp| (0..DEPTH - 1).for_each(|_| call!(qp.wr_send())),
             Errno::NO_ROOM,

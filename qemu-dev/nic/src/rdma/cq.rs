@@ -142,6 +142,8 @@ fn encode_opcode(opcode: CompletionOpcode) -> u32 {
         CompletionOpcode::Read => abi::CNUAS_WC_RDMA_READ,
         CompletionOpcode::CompareSwap => abi::CNUAS_WC_COMPARE_SWAP,
         CompletionOpcode::FetchAdd => abi::CNUAS_WC_FETCH_ADD,
+        CompletionOpcode::AtomicWrite => abi::CNUAS_WC_ATOMIC_WRITE,
+        CompletionOpcode::Flush => abi::CNUAS_WC_FLUSH,
         CompletionOpcode::Bind => abi::CNUAS_WC_BIND_MW,
         CompletionOpcode::LocalInvalidate => abi::CNUAS_WC_LOCAL_INV,
         CompletionOpcode::FastRegister => abi::CNUAS_WC_FAST_REG,

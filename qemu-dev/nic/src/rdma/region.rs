@@ -18,6 +18,8 @@ const _: () = assert!(
         && Access::REMOTE_ATOMIC.bits() == abi::CNUAS_ACCESS_REMOTE_ATOMIC
         && Access::MW_BIND.bits() == abi::CNUAS_ACCESS_MW_BIND
         && Access::ZERO_BASED.bits() == abi::CNUAS_ACCESS_ZERO_BASED
+        && Access::FLUSH_GLOBAL.bits() == abi::CNUAS_ACCESS_FLUSH_GLOBAL
+        && Access::FLUSH_PERSISTENT.bits() == abi::CNUAS_ACCESS_FLUSH_PERSISTENT
 );
 
 pub fn decode_access(bits: u32) -> Result<Access> {

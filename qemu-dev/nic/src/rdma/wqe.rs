@@ -12,7 +12,7 @@ use cnuas_transport::{
 };
 use cnuas_uapi::abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_sge};
 use cnuas_uapi::{Plain, SendFlags as WqeFlags};
-use cnuas_wire::{Key, Qkey, Qpn, Srqn};
+use cnuas_wire::{packet::Feth, Key, Qkey, Qpn, Srqn};
 use zerocopy::IntoBytes;
 
 /// Reads the rest of a send queue's entry `index`, which starts with `wqe`.
@@ -149,10 +149,34 @@ fn decode_opcode(
             remote,
             add: wqe.swap_add,
         },
+        abi::CNUAS_WR_ATOMIC_WRITE => SendOpcode::AtomicWrite {
+            remote,
+            value: wqe.swap_add,
+        },
+        abi::CNUAS_WR_FLUSH => decode_flush(remote, &payload.segment()?)?,
         abi::CNUAS_WR_LOCAL_INV => SendOpcode::Local(KeyOperation::Invalidate(invalidated)),
         abi::CNUAS_WR_BIND_MW => SendOpcode::Local(decode_bind(&payload.segment()?)?),
         abi::CNUAS_WR_FAST_REG => SendOpcode::Local(decode_fast_reg(remote, &payload.segment()?)?),
         _ => return None,
+    })
+}
+
+fn decode_flush(remote: Remote, segment: &abi::cnuas_flush_segment) -> Option<SendOpcode> {
+    let feth = Feth {
+        placement: u8::try_from(segment.placement)
+            .ok()
+            .filter(|&bits| bits <= 0xf)?,
+        selectivity: segment.selectivity.try_into().ok()?,
+    };
+    let length = match feth.selectivity {
+        Feth::RANGE => segment.length.try_into().ok()?,
+        Feth::REGION => 0,
+        _ => return None,
+    };
+    Some(SendOpcode::Flush {
+        remote,
+        length,
+        feth,
     })
 }
 

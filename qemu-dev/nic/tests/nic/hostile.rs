@@ -50,7 +50,7 @@ fn garbage_in_a_users_rings_changes_no_memory_outside_its_region() {
         for wr_id in 0..4 {
             let [ours, theirs] = [(); 2].map(|()| sge(rng.u64(..9000), rng.u32(..9000)));
             verbs.receive(&mut qp, wr_id, &[theirs]);
-            verbs.send(&mut qp, wr_id, wqe(rng.u32(..10)), &[ours]);
+            verbs.send(&mut qp, wr_id, wqe(rng.u32(..16)), &[ours]);
         }
         let rings = [
             qp.send.ring().memory(),

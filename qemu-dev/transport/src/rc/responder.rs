@@ -105,7 +105,11 @@ impl Responder {
     fn answer_again(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
         match packet.headers.bth.opcode.operation() {
             Operation::Send | Operation::Write => self.is_ack_due = true,
-            Operation::Read | Operation::CompareSwap | Operation::FetchAdd => {
+            Operation::Read
+            | Operation::CompareSwap
+            | Operation::FetchAdd
+            | Operation::AtomicWrite
+            | Operation::Flush => {
                 self.responses.repeat(cx, packet, self.expected, self.msn);
             }
             _ => cx.counters.drops.malformed += 1,

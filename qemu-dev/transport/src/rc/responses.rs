@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The reads and atomics that a responder has accepted and not yet answered in full.
+//! The reads, atomics and flushes that a responder has accepted and not yet answered in full.
 //!
 //! Memory is read as each response leaves. A later write or atomic may therefore show in the data,
 //! which the specification allows unless the requester fences that request.
@@ -11,6 +11,7 @@ use cnuas_wire::packet::{Aeth, Packet, Syndrome};
 use cnuas_wire::{Extra, Msn, Operation, Position, Psn};
 
 use super::atomics::Atomics;
+use super::placement;
 use crate::context::Context;
 use crate::host::{Host, MemoryFault};
 use crate::inbound::{Fault, Scope};
@@ -26,6 +27,8 @@ enum Content {
     },
     /// What an atomic found.
     Original(u64),
+    /// Only that an atomic write or a flush is done.
+    Nothing,
 }
 
 struct Response {
@@ -68,6 +71,7 @@ impl Response {
         let (operation, starts) = match self.content {
             Content::Data { has_started, .. } => (Operation::ReadResponse, !has_started),
             Content::Original(_) => (Operation::AtomicAcknowledge, true),
+            Content::Nothing => (Operation::ReadResponse, true),
         };
         let position = Position::new(starts, self.next + 1 == self.end);
         let mut headers = cx.headers(operation, position, Extra::None, self.next);
@@ -76,6 +80,7 @@ impl Response {
             msn: self.msn,
         };
         match &mut self.content {
+            Content::Nothing => cx.send_headers(&headers),
             Content::Original(value) => {
                 headers.original_value = *value;
                 cx.send_headers(&headers);
@@ -113,7 +118,7 @@ impl Responses {
         self.due.is_empty()
     }
 
-    /// Accepts a new read or executes a new atomic, and returns the PSN after its response.
+    /// Accepts a new read or executes any other request, and returns the PSN after its response.
     pub fn begin(
         &mut self,
         cx: &mut Context<impl Host>,
@@ -124,16 +129,23 @@ impl Responses {
         if self.due.len() - self.repeats() >= cx.attributes.max_dest_rd_atomic.into() {
             return Err(Fault::TooManyReads);
         }
-        let response = if request.headers.bth.opcode.operation() == Operation::Read {
-            let response = Response::to_read(cx, pd, request, msn)?;
-            let (memory, range) = (cx.memory.in_pd(pd), request.headers.reth.into());
-            memory
-                .remote(range, Access::REMOTE_READ)
-                .ok_or(Fault::Key)?;
-            response
-        } else {
-            let original = self.atomics.execute(cx, pd, request)?;
-            Response::new(request, 1, Content::Original(original), msn)
+        let single = |content| Response::new(request, 1, content, msn);
+        let response = match request.headers.bth.opcode.operation() {
+            Operation::Read => {
+                let response = Response::to_read(cx, pd, request, msn)?;
+                let (memory, range) = (cx.memory.in_pd(pd), request.headers.reth.into());
+                memory
+                    .remote(range, Access::REMOTE_READ)
+                    .ok_or(Fault::Key)?;
+                response
+            }
+            Operation::AtomicWrite => {
+                placement::write_word(cx, pd, request).map(|()| single(Content::Nothing))?
+            }
+            Operation::Flush => {
+                placement::flush(cx, pd, request).map(|()| single(Content::Nothing))?
+            }
+            _ => single(Content::Original(self.atomics.execute(cx, pd, request)?)),
         };
         let end = response.end;
         self.due.push_back(response);
@@ -152,10 +164,13 @@ impl Responses {
     ) {
         let bth = &request.headers.bth;
         if bth.opcode.operation() != Operation::Read {
-            // If its result is gone, the requester has had it, and this copy was only slow.
-            if let Some(original) = self.atomics.saved(bth.psn) {
-                let response = Response::new(request, 1, Content::Original(original), msn);
-                self.insert_repeat(cx, response, expected);
+            let content = match bth.opcode.operation() {
+                Operation::AtomicWrite | Operation::Flush => Some(Content::Nothing),
+                // If its result is gone, the requester has had it, and this copy was only slow.
+                _ => self.atomics.saved(bth.psn).map(Content::Original),
+            };
+            if let Some(content) = content {
+                self.insert_repeat(cx, Response::new(request, 1, content, msn), expected);
             }
             return;
         }

@@ -13,6 +13,7 @@ mod errors;
 mod loss;
 mod messages;
 mod multicast;
+mod placement;
 mod properties;
 mod reads;
 mod regions;

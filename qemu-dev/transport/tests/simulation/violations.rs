@@ -23,7 +23,7 @@ fn assert_invalid(sim: &mut Sim, packets: &[(Headers, u16)]) {
 
 #[test]
 fn reserved_opcodes_are_invalid_requests() {
-    for opcode in (0x18..=0x1f).chain([0x15]).map(Opcode) {
+    for opcode in (0x18..=0x1b).chain([0x15, 0x1e, 0x1f]).map(Opcode) {
         let mut sim = Sim::connected();
         let mut headers = packet(Send, Only, 0);
         headers.bth.opcode = opcode;
