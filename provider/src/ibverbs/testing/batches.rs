@@ -138,7 +138,7 @@ fn a_failure_or_an_abort_posts_nothing() {
     fn inline(qp: QpEx, length: usize) {
         call!(qp.wr_set_inline_data(BYTES.as_ptr().cast_mut().cast(), length));
     }
-    let faults: [(fn(QpEx), _); 10] = [
+    let faults: [(fn(QpEx), _); 11] = [
         (|qp| inline(qp, 33), Errno::INVALID),
         (|qp| (0..2).for_each(|_| inline(qp, 1)), Errno::INVALID),
         (
