@@ -43,18 +43,27 @@ const ALONE: &[&str] = &[
     "completion_queues::clock_rate",
     "completion_queues::overrun",
     "limits::domains_and_address_handles",
-    "limits::numbers_of_queues",
-    "limits::regions_and_windows",
     "limits::sizes_of_queues",
     "limits::reads_in_flight_and_partitions",
-    "limits::multicast_groups",
     "limits::longest_message",
     "limits::largest_region",
+];
+
+/// Each makes thousands of objects, which takes an emulated guest up to a minute. The Makefile
+/// leaves them to `make test-full`, by the start of their names.
+const EXHAUSTIVE: &[&str] = &[
+    "limits::all_shared_queues",
+    "limits::all_completion_queues",
+    "limits::all_queue_pairs",
+    "limits::all_regions",
+    "limits::all_windows",
+    "limits::all_multicast_groups",
 ];
 
 pub fn add(suite: &mut Suite) {
     verbs::add_across(suite, ACROSS);
     verbs::add_alone(suite, Setup::Plain, ALONE);
+    verbs::add_alone(suite, Setup::Plain, EXHAUSTIVE);
     suite.add(Setup::Plain, multicast_over_ipv6);
     suite.add(Setup::Plain, all_reduce_in_the_manner_of_nccl);
     suite.add(Setup::TwoCpus, each_completion_vector_has_its_interrupt);

@@ -54,27 +54,43 @@ SCENARIO(domains_and_address_handles)
 	EXHAUST(device.max_ah, ibv_create_ah(node->pd, &path), ibv_destroy_ah);
 }
 
-SCENARIO(numbers_of_queues)
+SCENARIO(all_shared_queues)
 {
-	struct ibv_device_attr device = limits_of(node);
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
+	int count = limits_of(node).max_srq;
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = 1, .max_sge = 1 } };
 
-	EXHAUST(device.max_cq, ibv_create_cq(node->context, 1, NULL, NULL, 0), ibv_destroy_cq);
-	EXHAUST(device.max_srq, ibv_create_srq(node->pd, &srq), ibv_destroy_srq);
+	EXHAUST(count, ibv_create_srq(node->pd, &init), ibv_destroy_srq);
+}
 
+SCENARIO(all_completion_queues)
+{
+	int count = limits_of(node).max_cq;
+
+	EXHAUST(count, ibv_create_cq(node->context, 1, NULL, NULL, 0), ibv_destroy_cq);
+}
+
+SCENARIO(all_queue_pairs)
+{
+	int count = limits_of(node).max_qp;
 	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, 1, NULL, NULL, 0));
-	struct ibv_qp_init_attr qp = { .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq };
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq };
 
-	EXHAUST(device.max_qp, ibv_create_qp(node->pd, &qp), ibv_destroy_qp);
+	EXHAUST(count, ibv_create_qp(node->pd, &init), ibv_destroy_qp);
 	MUST(ibv_destroy_cq(cq));
 }
 
-SCENARIO(regions_and_windows)
+SCENARIO(all_regions)
 {
-	struct ibv_device_attr device = limits_of(node);
+	int count = limits_of(node).max_mr;
 
-	EXHAUST(device.max_mr, ibv_reg_mr(node->pd, &device, 1, 0), ibv_dereg_mr);
-	EXHAUST(device.max_mw, ibv_alloc_mw(node->pd, IBV_MW_TYPE_2), ibv_dealloc_mw);
+	EXHAUST(count, ibv_reg_mr(node->pd, &count, 1, 0), ibv_dereg_mr);
+}
+
+SCENARIO(all_windows)
+{
+	int count = limits_of(node).max_mw;
+
+	EXHAUST(count, ibv_alloc_mw(node->pd, IBV_MW_TYPE_2), ibv_dealloc_mw);
 }
 
 SCENARIO(sizes_of_queues)
@@ -151,7 +167,7 @@ static union ibv_gid *group(int number)
 	return &gid;
 }
 
-SCENARIO(multicast_groups)
+SCENARIO(all_multicast_groups)
 {
 	struct ibv_device_attr device = limits_of(node);
 	int groups = device.max_mcast_grp, members = device.max_mcast_qp_attach;
