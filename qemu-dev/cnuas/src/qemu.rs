@@ -33,6 +33,11 @@ const ADAPTER_TIMEOUT_MS: u32 = 600_000;
 const KERNEL_ARGUMENTS: &str =
     "console=ttyS0 loglevel=5 panic=-1 root=/dev/vda ro no_timer_check tsc=reliable";
 
+/// The emulator keeps code that it has translated until it sees that memory written, and it does
+/// not see the adapter write. A program read from NFS or NVMe-oF would run the code that its pages
+/// held before, unless the guest's kernel clears each page as it hands it out.
+const TCG_KERNEL_ARGUMENTS: &str = "init_on_alloc=1";
+
 /// The image holds nothing of ours, so its shell fetches our init from the archive.
 const BOOTSTRAP: &str = "mount -t tmpfs -o mode=755 boot /mnt && mkdir /mnt/upper && \
     tar -xmf /dev/vdb -C /mnt/upper && exec /mnt/upper/usr/lib/cnuas/init";
@@ -48,7 +53,11 @@ pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, init: &str) -> C
         Accel::Tcg => ["-accel", "tcg", "-cpu", "max,la57=off"],
     });
     qemu.arg("-kernel").arg(&manifest.kernel);
-    let arguments = format!("{KERNEL_ARGUMENTS} init=/bin/sh -- -c \"{init}\"");
+    let more = match accel {
+        Accel::Kvm => "",
+        Accel::Tcg => TCG_KERNEL_ARGUMENTS,
+    };
+    let arguments = format!("{KERNEL_ARGUMENTS} {more} init=/bin/sh -- -c \"{init}\"");
     qemu.args(["-append", &arguments]);
     qemu.args(["-serial", &format!("file:{CONSOLE}")]);
     add_disk(&mut qemu, "image", image);
