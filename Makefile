@@ -11,26 +11,38 @@ OVERLAY := build/guest
 # The guest kernel's build tree, as the SDK sees it.
 GUEST_KDIR = /cache/$$(basename "$$(scripts/build-kernel)")/build
 GUEST_KBUILD = $(SDK) make --no-print-directory -j "$$(nproc)" -C $(GUEST_KDIR) M=/src
+TESTS_MAKE = $(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/build/tests
+# The guest tests that only test-full runs.
+SLOW := limits::all_
 
 .NOTPARALLEL:
-.PHONY: build help demo test test-host test-guest bench lint lint-host lint-modules fmt \
-	sdk kernel tools modules provider manifest test-programs clean
+.PHONY: build help demo test test-host test-guest test-applications test-full bench \
+	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
 
 demo: build ## Boot two guests and run perftest between them
 	@scripts/demo
 
-test: test-host test-guest ## Run every test
+test: test-host test-guest ## Run the tests, except the slowest and those of other people's stacks
+
+test-full: test test-applications ## Run every test
+	$(MAKE) test-guest ONLY=$(SLOW)
 
 test-host: sdk ## Run the tests that need no guest
 	$(CARGO) test --locked --workspace --exclude cnuas-tests
 
 test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some by name
-	$(CARGO) test --locked --package cnuas-tests -- $(ONLY)
+	$(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- $(or $(ONLY),--skip $(SLOW))
+
+# The SDK cannot build an image, so the one with the stacks is made out here.
+test-applications: build ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
+	image=$$(xargs scripts/build-image <tests/applications/packages) && \
+		$(TESTS_MAKE) IMAGE="/cache/$$(basename "$${image%/*}")/$${image##*/}" applications
+	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
 
 bench: build ## Measure CnuasNIC against Soft-RoCE
 	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench
@@ -84,7 +96,8 @@ manifest: kernel
 	@scripts/write-manifest
 
 test-programs: kernel
-	$(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/build/tests
+	@scripts/build-image python3-pyverbs >/dev/null
+	$(TESTS_MAKE)
 
 clean: ## Remove build/; the cache stays
 	rm -rf build

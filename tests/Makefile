@@ -39,4 +39,5 @@ $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.confi
 	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(COPY)/cnuas_ib modules
 	cp $(COPY)/cnuas_ib/cnuas_ib.ko $@
 
+include applications/programs.mk
 -include $(OBJECTS:.o=.d)

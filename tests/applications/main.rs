@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Other people's stacks, as Debian ships them, between two guests. Each is told which device and
+//! transport to use, and nothing else. `make test-applications` builds and runs these tests.
+
+mod gloo;
+mod libfabric;
+mod mpi;
+mod nfs;
+mod nvme;
+mod ucx;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = cnuas_tests::suite::Suite::default();
+    ucx::add(&mut suite);
+    mpi::add(&mut suite);
+    libfabric::add(&mut suite);
+    gloo::add(&mut suite);
+    nvme::add(&mut suite);
+    nfs::add(&mut suite);
+    suite.run()
+}

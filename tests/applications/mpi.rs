@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Open MPI's collectives over UCX, with a rank in each guest.
+
+use anyhow::Result;
+use cnuas_tests::checks::shows;
+use cnuas_tests::suite::{Setup, Suite};
+use cnuas_tests::traffic::{over_rdma, Payload, MIB};
+use cnuas_tests::Lab;
+
+use crate::ucx::no_complaint_from;
+
+/// Unless told otherwise, Open MPI takes UCX only for Mellanox's devices.
+const MPIRUN: &str = "mpirun --allow-run-as-root --host vm-a,vm-b \
+    --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
+    -x UCX_NET_DEVICES=cnuas0:1 -x UCX_TLS=rc_verbs,ud_verbs,self";
+
+pub fn add(suite: &mut Suite) {
+    for name in ["allreduce", "alltoall"] {
+        let test = move |lab: &Lab| collective(lab, name);
+        suite.add_named(Setup::Applications, &format!("mpi::{name}"), test);
+    }
+}
+
+fn collective(lab: &Lab, name: &str) -> Result<()> {
+    let command = format!("{MPIRUN} /share/mpi_collectives {name}");
+    // The three rounds of the largest size.
+    let payload = Payload::each_way(6 * MIB);
+    let output = over_rdma(lab, payload, || {
+        lab.a().attempt(&command)?.exited_with(0).cloned()
+    })?;
+    no_complaint_from(&output)?;
+    let verdict = |rank| format!("rank {rank} of 2: 30 results are right");
+    shows(&output.text(), &[&verdict(0), &verdict(1)])
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! NFS over RDMA: Linux's client in `vm-a`, and its server in `vm-b`.
+
+use anyhow::{ensure, Result};
+use cnuas_tests::suite::{Setup, Suite};
+use cnuas_tests::traffic::{over_rdma, Payload, MIB};
+use cnuas_tests::Lab;
+
+/// Exports `/srv`. nfsdcld spares it the grace period, by saying that no client has state to
+/// reclaim. The kernel waits only a second for that, so nfsdcld must be on its watch first.
+const START_SERVER: &str = "
+    modprobe --all nfsd rpcrdma
+    mount -t tmpfs srv /srv
+    mount -t nfsd nfsd /proc/fs/nfsd
+    mount --mkdir -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
+    exportfs -o rw,fsid=0,no_root_squash vm-a:/srv
+    nfsdcld
+    until grep -qs inotify /proc/$(pidof -s nfsdcld)/fdinfo/*; do sleep 0.03; done
+    rpc.mountd --no-nfs-version 3
+    rpc.nfsd --no-nfs-version 3 --rdma=20049";
+
+const STOP_SERVER: &str = "
+    rpc.nfsd 0
+    exportfs -u vm-a:/srv
+    kill $(pidof rpc.mountd nfsdcld)
+    while pidof rpc.mountd nfsdcld; do sleep 0.03; done
+    umount /srv /proc/fs/nfsd /run/rpc_pipefs";
+
+const MOUNT: &str = "modprobe rpcrdma; mount -t nfs -o vers=4.0,proto=rdma vm-b:/ /mnt";
+
+/// Files that fit in a call, that just do not, and that take many. An odd size needs padding.
+const SIZES: &str = "1 1001 4096 4097 100003 8M";
+
+pub fn add(suite: &mut Suite) {
+    suite.add(Setup::Applications, both_ends_see_the_same_bytes);
+    suite.add(Setup::Applications, programs_run_from_the_mount);
+}
+
+fn with_mount(lab: &Lab, test: impl FnOnce() -> Result<()>) -> Result<()> {
+    lab.b().run(START_SERVER)?;
+    lab.a().run(MOUNT)?;
+    test()?;
+    lab.a().run("umount /mnt")?;
+    lab.b().run(STOP_SERVER).map(drop)
+}
+
+fn both_ends_see_the_same_bytes(lab: &Lab) -> Result<()> {
+    with_mount(lab, || {
+        let ends = [(lab.a(), "/mnt"), (lab.b(), "/srv")];
+        for ([(writer, here), (reader, there)], payload) in [
+            (ends, Payload::a_to_b(8 * MIB)),
+            ([ends[1], ends[0]], Payload::b_to_a(8 * MIB)),
+        ] {
+            let folder = writer.name();
+            over_rdma(lab, payload, || {
+                let written = writer.run(&format!(
+                    "mkdir {here}/{folder}; cd {here}/{folder}
+                     for size in {SIZES}; do
+                         head -c $size /dev/urandom | tee $size | md5sum
+                     done"
+                ))?;
+                let read = reader.run(&format!(
+                    "for size in {SIZES}; do md5sum <{there}/{folder}/$size; done"
+                ))?;
+                ensure!(read == written, "written:\n{written}read:\n{read}");
+                Ok(())
+            })?;
+        }
+        Ok(())
+    })
+}
+
+/// Each program leaves the page cache after its run, so the adapter writes the next into memory
+/// from which QEMU has just translated code. `programs/stamp.c` fails if QEMU runs that again.
+fn programs_run_from_the_mount(lab: &Lab) -> Result<()> {
+    with_mount(lab, || {
+        lab.b().run("cp /share/stamp-1 /share/stamp-2 /srv")?;
+        let runs = "for n in 1 2 1 2 1 2; do
+                        /mnt/stamp-$n
+                        dd if=/mnt/stamp-$n iflag=nocache count=0 status=none
+                    done";
+        let stamps = over_rdma(lab, Payload::b_to_a(6 * 4 * MIB), || lab.a().run(runs))?;
+        ensure!(stamps == "stamp 1\nstamp 2\n".repeat(3), "got {stamps}");
+        Ok(())
+    })
+}

@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+#
+# make ... IMAGE=... applications
+#
+# The programs of the applications suite. The SDK has no MPI, no Gloo and no C++ compiler, and an
+# emulated guest compiles slowly. So these are copied out of IMAGE, the same Debian as the SDK.
+
+PROGRAMS := applications/programs
+STACKS := $(OUT)/stacks
+LIB := /usr/lib/x86_64-linux-gnu
+
+.PHONY: applications
+applications: $(addprefix $(OUT)/share/,mpi_collectives gloo_allreduce stamp-1 stamp-2)
+
+# debugfs follows no final symbolic link, so a library is taken by its name with the whole version.
+library = $(1)/$$(debugfs -R 'ls $(1)' $(IMAGE) 2>&1 | grep -o '$(2)\.[0-9.]*' | sort | tail -n 1)
+
+# It also complains that an ordinary user cannot give files to root, and never fails.
+$(STACKS)/cc1plus: $(IMAGE) $(PROGRAMS).mk
+	@rm -rf $(@D) && mkdir -p $(@D)
+	cd $(@D) && printf '%s\n' \
+		"rdump /usr/include/gloo $(LIB)/openmpi/include ." \
+		"dump $(call library,/usr/lib,libgloo.so) libgloo.so" \
+		"dump $(call library,$(LIB),libmpi.so) libmpi.so" \
+		"dump $$(dirname "$$($(CC) -print-prog-name=cc1)")/cc1plus cc1plus" | \
+		debugfs -f - $(IMAGE) >debugfs.log 2>&1
+	chmod +x $@
+
+STACK_FLAGS := -O2 -Wall -Wextra -Werror -B$(STACKS) -isystem $(STACKS) -isystem $(STACKS)/include \
+	-L$(STACKS) -Wl,--allow-shlib-undefined
+
+$(OUT)/share/mpi_collectives: $(PROGRAMS)/mpi_collectives.c $(STACKS)/cc1plus
+	@mkdir -p $(@D)
+	$(CC) $(STACK_FLAGS) -o $@ $< -lmpi
+
+$(OUT)/share/gloo_allreduce: $(PROGRAMS)/gloo_allreduce.cc $(STACKS)/cc1plus
+	@mkdir -p $(@D)
+	$(CC) $(STACK_FLAGS) -o $@ $< -lgloo -lstdc++
+
+$(OUT)/share/stamp-%: $(PROGRAMS)/stamp.c
+	@mkdir -p $(@D)
+	$(CC) $(filter-out -MMD,$(CFLAGS)) -DSTAMP=$* -o $@ $<

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//
+// gloo_allreduce DEVICE RANK RANKS FOLDER
+//
+// Sums 1 MiB over the ranks, on Gloo's ibverbs transport, and checks every element. The ranks find
+// each other through FOLDER, which they share and which starts empty. Gloo throws if a step fails.
+
+#include <err.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include <gloo/allreduce_ring_chunked.h>
+#include <gloo/barrier_all_to_all.h>
+#include <gloo/rendezvous/context.h>
+#include <gloo/rendezvous/file_store.h>
+#include <gloo/transport/ibverbs/device.h>
+
+constexpr int COUNT = 1 << 17;
+constexpr int ROUNDS = 10;
+
+// Differs with each argument, so that data from another rank, place or round cannot pass.
+static uint64_t element(uint64_t from, uint64_t index, uint64_t round)
+{
+	return (from << 56 | round << 40 | index) * 0x9e3779b97f4a7c15;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 5)
+		errx(2, "usage: gloo_allreduce DEVICE RANK RANKS FOLDER");
+	const int rank = std::stoi(argv[2]), ranks = std::stoi(argv[3]);
+
+	auto device = gloo::transport::ibverbs::CreateDevice({ .name = argv[1], .port = 1, .index = 0 });
+	auto context = std::make_shared<gloo::rendezvous::Context>(rank, ranks);
+	gloo::rendezvous::FileStore store(argv[4]);
+	context->connectFullMesh(store, device);
+
+	// The newer gloo::allreduce() needs unbound buffers, which this transport lacks.
+	std::vector<uint64_t> data(COUNT);
+	gloo::AllreduceRingChunked<uint64_t> allreduce(context, { data.data() }, COUNT);
+	gloo::BarrierAllToAll barrier(context);
+
+	for (int round = 1; round <= ROUNDS; round++) {
+		for (int i = 0; i < COUNT; i++)
+			data[i] = element(rank, i, round);
+		allreduce.run();
+		for (int i = 0; i < COUNT; i++) {
+			uint64_t sum = 0;
+
+			for (int from = 0; from < ranks; from++)
+				sum += element(from, i, round);
+			if (data[i] != sum)
+				errx(1, "rank %d: element %d of round %d is wrong", rank, i, round);
+		}
+	}
+
+	// No rank may take its buffers away while another still writes to them.
+	barrier.run();
+	std::printf("rank %d of %d: %d results are right\n", rank, ranks, ROUNDS);
+}
