@@ -172,6 +172,8 @@ SCENARIO(object_limits)
 	struct ibv_ah_attr path = path_to_peer(node);
 	struct ibv_device_attr device;
 
+	/* For a group, ib_core computes the MAC address. Looking up a host's takes milliseconds. */
+	memcpy(&path.grh.dgid.raw[12], (uint8_t[]){ 239, 1, 2, 3 }, 4);
 	MUST(ibv_query_device(context, &device));
 	/* The node has one. */
 	EXHAUST(device.max_pd - 1, ibv_alloc_pd(context), ibv_dealloc_pd);
