@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Runs perftest's programs, and reads their reports.
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 
 use crate::{Guest, Listens};
+
+const BAD_CALIBRATION: &str = "Correlation coefficient";
+const ATTEMPTS: usize = 3;
 
 /// A column of the one row that a run reports.
 #[derive(Clone, Copy)]
@@ -51,7 +54,48 @@ pub fn run(command: &str, client: Guest, server: Guest, address: &str) -> Result
     } else {
         Listens::Tcp(18515)
     };
-    let server = server.serve(listens, command)?;
-    let [output, _] = server.with_client(client, &format!("{command} {address}"))?;
-    Report::parse(&output.text()).with_context(|| format!("no report from {output}"))
+    with_a_calibrated_clock(|| {
+        let server = server.serve(listens, command)?;
+        let [output, _] = server.with_client(client, &format!("{command} {address}"))?;
+        let complaints = String::from_utf8_lossy(&output.stderr);
+        ensure!(!complaints.contains(BAD_CALIBRATION), "{output}");
+        Report::parse(&output.text()).with_context(|| format!("no report from {output}"))
+    })
+}
+
+/// perftest times its cycle counter against the clock, and gives no usable figure if the host sets
+/// the guest aside between two readings. That failure alone earns another attempt.
+fn with_a_calibrated_clock<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 1..ATTEMPTS {
+        match attempt() {
+            Err(error) if error.to_string().contains(BAD_CALIBRATION) => {
+                eprintln!("perftest could not calibrate its clock, and runs again");
+            }
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn only_a_bad_calibration_is_tried_again() {
+        for (complaint, expected) in [
+            ("Correlation coefficient r^2: 0.6 < 0.9", ATTEMPTS),
+            ("Completion with error at client", 1),
+        ] {
+            let mut attempts = 0;
+            let result: Result<()> = with_a_calibrated_clock(|| {
+                attempts += 1;
+                Err(anyhow!(complaint))
+            });
+            assert!(result.is_err());
+            assert_eq!(attempts, expected);
+        }
+    }
 }
