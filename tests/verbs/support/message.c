@@ -9,7 +9,8 @@
 
 #define PAGE 4096
 /* Even, while all bytes of a pattern are odd. */
-#define GUARD_BYTE 0x5a
+#define BLANK_GUARD 0x5a
+#define SOURCE_GUARD 0xc6
 #define ODD_BYTES 0x0101010101010101
 
 static uint64_t scramble(uint64_t number)
@@ -56,6 +57,7 @@ struct message message_place(struct ibv_mr *region, size_t length, int pieces, u
 		.count = MIN((size_t)pieces, length),
 		.length = length,
 		.start = (uint8_t *)region->addr + scramble(seed) % PAGE,
+		.guard = BLANK_GUARD,
 	};
 
 	message.end = message.start + GUARD_LENGTH;
@@ -69,7 +71,7 @@ struct message message_place(struct ibv_mr *region, size_t length, int pieces, u
 		length -= cut;
 	}
 	CHECK(message.end <= (uint8_t *)region->addr + region->length);
-	memset(message.start, GUARD_BYTE, message.end - message.start);
+	memset(message.start, message.guard, message.end - message.start);
 	return message;
 }
 
@@ -110,13 +112,15 @@ static void compare(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t
 static void check_guard(const struct message *message, const uint8_t *from, const uint8_t *to)
 {
 	for (; from < to; from++)
-		if (*from != GUARD_BYTE)
+		if (*from != message->guard)
 			FAIL("the guard at %td of %td became %#x", from - message->start,
 			     message->end - message->start, *from);
 }
 
-void message_fill(const struct message *message, unsigned int seed)
+void message_fill(struct message *message, unsigned int seed)
 {
+	message->guard = SOURCE_GUARD;
+	memset(message->start, message->guard, message->end - message->start);
 	walk(message, seed, copy);
 }
 

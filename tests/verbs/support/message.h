@@ -23,6 +23,7 @@ struct message {
 	/* The pieces and all their guards. */
 	uint8_t *start;
 	uint8_t *end;
+	uint8_t guard;
 };
 
 /* What a requester needs to reach a message of one piece. */
@@ -41,7 +42,8 @@ void region_destroy(struct ibv_mr *region);
  */
 struct message message_place(struct ibv_mr *region, size_t length, int pieces, unsigned int seed);
 
-void message_fill(const struct message *message, unsigned int seed);
+/* Also changes the guards, so that an overrun cannot pass by copying one guard onto another. */
+void message_fill(struct message *message, unsigned int seed);
 
 /* Checks that the message is as message_fill() with this seed would make it, guards included. */
 void message_check(const struct message *message, unsigned int seed);
