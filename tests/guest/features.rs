@@ -13,7 +13,7 @@ const ACROSS: &[&str] = &[
     "atomics::atomic_across_queue_pairs",
     "unreliable::unreliable_messages",
     "windows::send_with_invalidate",
-    "extended::flush_and_atomic_write",
+    "placement::flush_and_atomic_write",
     "multicast::attach_and_detach",
     "multicast::joins_through_rdma_cm",
 ];

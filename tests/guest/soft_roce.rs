@@ -5,7 +5,8 @@ use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 use crate::verbs::{self, End};
 
-/// Each checks its data at both ends.
+/// Each checks its data at both ends. Flush is missing, because Soft-RoCE counts the headers of that
+/// packet twice in its ICRC, so each end drops the other's.
 const SCENARIOS: &[&str] = &[
     "send_sizes",
     "write_sizes",
@@ -14,7 +15,7 @@ const SCENARIOS: &[&str] = &[
     "datagram_sizes",
     "unreliable_messages",
     "atomic_values",
-    "flush_and_atomic_write",
+    "atomic_write",
     "atomic_across_queue_pairs",
 ];
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The ibv_wr_* calls, and parent and thread domains. All but the last run alone. */
+/* The ibv_wr_* calls, and parent and thread domains. Each of these runs alone. */
 #include "scenario.h"
 
 static struct pair extended_pair(struct node *node)
@@ -165,49 +165,4 @@ SCENARIO(parent_and_thread_domains)
 	CHECK_EQ(ibv_dealloc_pd(node->pd), EBUSY);
 	MUST(ibv_dealloc_pd(child.pd));
 	MUST(ibv_dealloc_td(init.td));
-}
-
-/* Has two ends. It commits as a log does: write a record, flush it, publish it with one word. */
-SCENARIO(flush_and_atomic_write)
-{
-	const uint64_t mark = 0x0123456789abcdef;
-	struct settings settings = defaults;
-	struct buffer record = buffer_create(node, PAIR_LENGTH);
-	struct words words = words_create(node, 3);
-	struct ibv_sge *piece = record.message.pieces;
-	struct ibv_mr *flushable = MADE(ibv_reg_mr(node->pd, (void *)piece->addr, piece->length,
-						   FULL_ACCESS | IBV_ACCESS_FLUSH_GLOBAL));
-
-	settings.send_ops = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_FLUSH |
-			    IBV_QP_EX_WITH_ATOMIC_WRITE;
-	settings.access |= IBV_ACCESS_FLUSH_GLOBAL;
-
-	struct queues queues = queues_connect(node, settings);
-	struct ibv_qp_ex *qp = MADE(ibv_qp_to_qp_ex(queues.qp));
-	struct target place = exchange_targets(node, &record.message, flushable->rkey);
-	struct target mine = word_at(&words, 1), word;
-
-	exchange(node, &mine, &word, sizeof(mine));
-	if (node->requester) {
-		message_fill(&record.message, 1);
-		ibv_wr_start(qp);
-		ibv_wr_rdma_write(numbered(qp, 0), place.rkey, place.address);
-		ibv_wr_set_sge_list(qp, 1, piece);
-		ibv_wr_flush(numbered(qp, 1), place.rkey, place.address, PAIR_LENGTH,
-			     IBV_FLUSH_GLOBAL, IBV_FLUSH_RANGE);
-		ibv_wr_atomic_write(numbered(qp, 2), word.rkey, word.address, &mark);
-		MUST(ibv_wr_complete(qp));
-		for (uint64_t id = 0; id <= 2; id++)
-			await(queues.send_cq, id, IBV_WC_SUCCESS);
-	} else {
-		while (!__atomic_load_n(&words.values[1], __ATOMIC_ACQUIRE))
-			;
-		message_check(&record.message, 1);
-		CHECK_EQ(words.values[1], mark);
-		CHECK_EQ(words.values[0] | words.values[2], 0);
-	}
-	queues_destroy(&queues);
-	MUST(ibv_dereg_mr(flushable));
-	words_destroy(&words);
-	region_destroy(record.region);
 }
