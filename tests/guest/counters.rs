@@ -70,7 +70,8 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn counters(guest: Guest) -> Result<Value> {
-    Ok(guest.json("rdma --json statistic show link cnuas0/1")?[0].take())
+    let ports = guest.json("rdma --json statistic show link cnuas0/1")?;
+    ports.get(0).cloned().context("there is no port")
 }
 
 /// Does `work`, which must move just these counters in `vm-a` and in `vm-b`, besides [`TRAFFIC`].
@@ -80,7 +81,8 @@ fn check(lab: &Lab, moving: [&[&str]; 2], work: impl FnOnce() -> Result<()>) -> 
     for ((guest, before), moving) in lab.guests().zip(before).zip(moving) {
         let after = counters(guest)?;
         let names = after.as_object().context("no counters")?.keys();
-        let has_moved = |name: &&str| before[name] != after[name] && !TRAFFIC.contains(name);
+        let has_moved =
+            |name: &&str| before.get(name) != after.get(name) && !TRAFFIC.contains(name);
         let moved: Vec<_> = names.map(String::as_str).filter(has_moved).collect();
         ensure!(
             moved.len() == moving.len() && moving.iter().all(|name| moved.contains(name)),
