@@ -19,11 +19,13 @@ const START_SERVER: &str = "
     rpc.mountd --no-nfs-version 3
     rpc.nfsd --no-nfs-version 3 --rdma=20049";
 
+/// NFS 4.0 never signs a client off. With its record left, the next server would wait 90 s for it.
 const STOP_SERVER: &str = "
     rpc.nfsd 0
     exportfs -u vm-a:/srv
     kill $(pidof rpc.mountd nfsdcld)
     while pidof rpc.mountd nfsdcld; do sleep 0.03; done
+    rm /var/lib/nfs/nfsdcld/*
     umount /srv /proc/fs/nfsd /run/rpc_pipefs";
 
 const MOUNT: &str = "modprobe rpcrdma; mount -t nfs -o vers=4.0,proto=rdma vm-b:/ /mnt";

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include <gloo/allreduce_ring_chunked.h>
-#include <gloo/barrier_all_to_all.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/ibverbs/device.h>
@@ -25,6 +24,25 @@ constexpr int ROUNDS = 10;
 static uint64_t element(uint64_t from, uint64_t index, uint64_t round)
 {
 	return (from << 56 | round << 40 | index) * 0x9e3779b97f4a7c15;
+}
+
+// Gloo aborts if a buffer goes while a send from it is incomplete, and neither its algorithms nor
+// its barriers wait for their last sends. Sends complete in order, so wait for one more.
+static void take_leave(gloo::Context &context)
+{
+	const int slot = context.nextSlot();
+
+	for (int peer = 0; peer < context.size; peer++) {
+		if (peer == context.rank)
+			continue;
+		int ours = 0, theirs;
+		auto inbox = context.getPair(peer)->createRecvBuffer(slot, &theirs, sizeof(theirs));
+		auto outbox = context.getPair(peer)->createSendBuffer(slot, &ours, sizeof(ours));
+
+		outbox->send();
+		outbox->waitSend();
+		inbox->waitRecv();
+	}
 }
 
 int main(int argc, char **argv)
@@ -41,7 +59,6 @@ int main(int argc, char **argv)
 	// The newer gloo::allreduce() needs unbound buffers, which this transport lacks.
 	std::vector<uint64_t> data(COUNT);
 	gloo::AllreduceRingChunked<uint64_t> allreduce(context, { data.data() }, COUNT);
-	gloo::BarrierAllToAll barrier(context);
 
 	for (int round = 1; round <= ROUNDS; round++) {
 		for (int i = 0; i < COUNT; i++)
@@ -57,7 +74,6 @@ int main(int argc, char **argv)
 		}
 	}
 
-	// No rank may take its buffers away while another still writes to them.
-	barrier.run();
+	take_leave(*context);
 	std::printf("rank %d of %d: %d results are right\n", rank, ranks, ROUNDS);
 }
