@@ -79,6 +79,8 @@ impl EtherType {
     pub const IPV4: Self = Self(0x0800);
     /// IPv6.
     pub const IPV6: Self = Self(0x86dd);
+    /// IEEE 802.3 MAC control, such as a pause.
+    pub const MAC_CONTROL: Self = Self(0x8808);
     /// An IEEE 802.1Q tag follows.
     pub const VLAN: Self = Self(0x8100);
 }

@@ -17,15 +17,48 @@ thread_local! {
     static SPARE: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
 }
 
+/// A link layer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Layer {
+    /// Ethernet, which carries RoCEv2.
+    #[default]
+    Ethernet,
+    /// InfiniBand.
+    InfiniBand,
+}
+
+/// What a frame holds. A cable would tell by its signals; the bytes do not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// An Ethernet frame without its FCS.
+    #[default]
+    Ethernet,
+    /// An InfiniBand data packet, from its LRH to its VCRC.
+    InfiniBand,
+    /// An InfiniBand [flow control packet](crate::infiniband::FlowControl).
+    FlowControl,
+}
+
+impl Kind {
+    /// The link layer that has such frames.
+    pub const fn layer(self) -> Layer {
+        match self {
+            Self::Ethernet => Layer::Ethernet,
+            Self::InfiniBand | Self::FlowControl => Layer::InfiniBand,
+        }
+    }
+}
+
 /// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it recycles its buffer.
 pub struct Frame {
     /// [`MAX_FRAME`] bytes long.
     buffer: Box<[u8]>,
     len: usize,
+    kind: Kind,
 }
 
 impl Frame {
-    /// Returns a frame of `len` bytes to fill, or `None` if that is more than [`MAX_FRAME`].
+    /// Returns an Ethernet frame of `len` bytes to fill, unless that is more than [`MAX_FRAME`].
     ///
     /// It holds what an earlier frame left, perhaps another guest's: write every byte.
     #[inline]
@@ -38,6 +71,19 @@ impl Frame {
         let mut frame = Self::unfilled(bytes.len())?;
         frame.copy_from_slice(bytes);
         Some(frame)
+    }
+
+    /// Returns the same bytes as a frame of another kind.
+    #[inline]
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// What the frame holds.
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        self.kind
     }
 
     /// Keeps at most the first `len` bytes.
@@ -53,6 +99,7 @@ impl Frame {
         Self {
             buffer: buffer.unwrap_or_else(|| vec![0; MAX_FRAME].into()),
             len,
+            kind: Kind::Ethernet,
         }
     }
 }
@@ -88,7 +135,7 @@ impl DerefMut for Frame {
 
 impl Clone for Frame {
     fn clone(&self) -> Self {
-        let mut frame = Self::recycled(self.len);
+        let mut frame = Self::recycled(self.len).with_kind(self.kind);
         frame.copy_from_slice(self);
         frame
     }
@@ -96,7 +143,7 @@ impl Clone for Frame {
 
 impl PartialEq for Frame {
     fn eq(&self, other: &Self) -> bool {
-        **self == **other
+        self.kind == other.kind && **self == **other
     }
 }
 
@@ -104,7 +151,7 @@ impl Eq for Frame {}
 
 impl fmt::Debug for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Frame({:02x?})", &**self)
+        write!(f, "{:?}({:02x?})", self.kind, &**self)
     }
 }
 

@@ -2,10 +2,35 @@
 
 //! The invariant CRC: a CRC-32 of the packet with ones in place of all that a router may change.
 
+use crate::draft::Damage;
+use crate::infiniband::LRH_LEN;
 use crate::ip::Network;
+use crate::packet::Packet;
 
-/// RoCE has no local route header, and counts ones in its place.
-const LRH_LEN: usize = 8;
+pub(crate) const ICRC_LEN: usize = 4;
+
+/// The headers that precede the BTH, as far as the ICRC covers them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Routing {
+    /// IPv4 and UDP.
+    Ipv4,
+    /// IPv6 and UDP.
+    Ipv6,
+    /// An LRH.
+    Local,
+    /// An LRH and a GRH.
+    Global,
+}
+
+impl From<Network> for Routing {
+    #[inline]
+    fn from(network: Network) -> Self {
+        match network {
+            Network::Ipv4 => Self::Ipv4,
+            Network::Ipv6 => Self::Ipv6,
+        }
+    }
+}
 
 /// The variant bits from the IPv4 header to the end of the BTH.
 #[rustfmt::skip]
@@ -26,26 +51,75 @@ const IPV6_MASK: [u8; 60] = [
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
-/// Returns the ICRC of the bytes from the IP header to the pad, unless they lack a whole BTH.
+/// The same for a packet that stays in its subnet.
+#[rustfmt::skip]
+const LOCAL_MASK: [u8; 20] = [
+    0xf0, 0, 0, 0,  0, 0, 0, 0,                       // virtual lane
+    0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
+];
+
+/// And for one that may leave it.
+#[rustfmt::skip]
+const GLOBAL_MASK: [u8; 60] = [
+    0xff, 0xff, 0xff, 0xff,  0xff, 0xff, 0xff, 0xff,  // the whole LRH
+    0x0f, 0xff, 0xff, 0xff,  0, 0, 0, 0xff,           // traffic class, flow label, hop limit
+    0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,
+    0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,
+    0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
+];
+
+/// Returns the ICRC of the bytes from the LRH or IP header to the pad, unless they lack a BTH.
 #[inline]
-pub(crate) fn icrc(network: Network, bytes: &[u8]) -> Option<[u8; 4]> {
-    match network {
-        Network::Ipv4 => masked_crc(&IPV4_MASK, bytes),
-        Network::Ipv6 => masked_crc(&IPV6_MASK, bytes),
+pub(crate) fn icrc(routing: Routing, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
+    match routing {
+        // RoCE has no local route header, and counts ones in its place.
+        Routing::Ipv4 => masked_crc(LRH_LEN, &IPV4_MASK, bytes),
+        Routing::Ipv6 => masked_crc(LRH_LEN, &IPV6_MASK, bytes),
+        Routing::Local => masked_crc(0, &LOCAL_MASK, bytes),
+        Routing::Global => masked_crc(0, &GLOBAL_MASK, bytes),
     }
 }
 
+/// Checks the ICRC at the end of `bytes`, and parses the packet whose BTH is at `start`.
 #[inline]
-fn masked_crc<const N: usize>(mask: &[u8; N], bytes: &[u8]) -> Option<[u8; 4]> {
+pub(crate) fn open(routing: Routing, bytes: &[u8], start: usize) -> Result<Packet<'_>, Damage> {
+    let (covered, found) = bytes.split_last_chunk().ok_or(Damage::Malformed)?;
+    if icrc(routing, covered).ok_or(Damage::Malformed)? != *found {
+        return Err(Damage::Icrc);
+    }
+    let packet = covered.get(start..);
+    packet.and_then(Packet::parse).ok_or(Damage::Malformed)
+}
+
+#[inline]
+fn masked_crc<const N: usize>(ones: usize, mask: &[u8; N], bytes: &[u8]) -> Option<[u8; 4]> {
     let (headers, rest) = bytes.split_first_chunk::<N>()?;
     let mut buffer = [0xff; LRH_LEN + IPV6_MASK.len()];
-    let masked = buffer.get_mut(..LRH_LEN + N)?;
-    let (_lrh, after_lrh) = masked.split_last_chunk_mut::<N>()?;
-    for ((masked, byte), mask) in after_lrh.iter_mut().zip(headers).zip(mask) {
+    let masked = buffer.get_mut(..ones + N)?;
+    let (_ones, after_ones) = masked.split_last_chunk_mut::<N>()?;
+    for ((masked, byte), mask) in after_ones.iter_mut().zip(headers).zip(mask) {
         *masked = byte | mask;
     }
     let mut crc = crc32fast::Hasher::new();
     crc.update(masked);
     crc.update(rest);
     Some(crc.finalize().to_le_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::vcrc::vcrc;
+
+    /// The example in section 7.8.4 of the InfiniBand Architecture Specification, volume 1. Its
+    /// next header is not a BTH's, so it passes for no packet.
+    #[test]
+    fn the_specifications_global_packet_has_its_crcs() {
+        let packet = "7013375c001817d2600000000030001000000000000001250000000000000026\
+            000000000000011700000000000000960a2024870087b1b3000dec2a01710a1c015d4002\
+            38f27a050000000ebb884d85fd5cfba4728bc0690ed40000b67d1ed1";
+        let packet = hex::decode(packet).unwrap();
+        assert!(open(Routing::Global, &packet, 48).is_ok());
+        assert_eq!(vcrc(&packet), [0xb1, 0x48]);
+    }
 }

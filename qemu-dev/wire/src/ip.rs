@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The IPv4 and IPv6 headers of a UDP datagram, in the plain forms that RoCEv2 allows.
+//! The IPv4 and IPv6 headers of a UDP datagram, in the plain forms that RoCEv2 allows, and the
+//! global route header, which has the layout of IPv6's.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -49,7 +50,7 @@ impl Network {
     }
 }
 
-/// The fields of an IP header that a sender chooses.
+/// The fields of an IP header, or of a GRH, that a sender chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IpHeader {
     /// The sender.
@@ -95,9 +96,17 @@ impl IpHeader {
 
     #[inline]
     fn parse_v6(bytes: &[u8]) -> Option<(Self, u16)> {
+        // A mapped address would let an IPv6 packet pass for one from an IPv4 peer.
+        Self::parse_global(bytes, UDP)
+            .filter(|(header, _)| header.source.ip().is_ipv6() && header.destination.ip().is_ipv6())
+    }
+
+    /// Reads a header in IPv6's layout that precedes `next`, and the length of what follows it.
+    #[inline]
+    pub(crate) fn parse_global(bytes: &[u8], next: u8) -> Option<(Self, u16)> {
         let mut reader = Reader(bytes);
         let first_word = reader.u32()?;
-        let udp_len = reader.u16()?;
+        let payload_len = reader.u16()?;
         let [next_header, hop_limit] = reader.array()?;
         let header = Self {
             source: Gid(reader.array()?),
@@ -106,12 +115,7 @@ impl IpHeader {
             flow_label: first_word & FLOW_LABEL_MASK,
             hop_limit,
         };
-        // A mapped address would let an IPv6 packet pass for one from an IPv4 peer.
-        let is_valid = first_word >> 28 == 6
-            && next_header == UDP
-            && header.source.ip().is_ipv6()
-            && header.destination.ip().is_ipv6();
-        is_valid.then_some((header, udp_len))
+        (first_word >> 28 == 6 && next_header == next).then_some((header, payload_len))
     }
 
     /// Writes the header of a UDP datagram, unless the addresses are of different versions.
@@ -131,16 +135,25 @@ impl IpHeader {
                 [bytes[10], bytes[11]] = checksum(&bytes).to_be_bytes();
                 writer.array(bytes)
             }
-            (IpAddr::V6(source), IpAddr::V6(destination)) => {
-                let traffic_class = u32::from(self.traffic_class) << 20;
-                writer.u32((6 << 28) | traffic_class | (self.flow_label & FLOW_LABEL_MASK))?;
-                writer.u16(udp_len)?;
-                writer.array([UDP, self.hop_limit])?;
-                writer.array(source.octets())?;
-                writer.array(destination.octets())
-            }
+            (IpAddr::V6(_), IpAddr::V6(_)) => self.write_global(writer, UDP, udp_len),
             _ => None,
         }
+    }
+
+    /// Writes a header in IPv6's layout for `payload_len` bytes of the protocol `next`.
+    #[inline]
+    pub(crate) fn write_global(
+        &self,
+        writer: &mut Writer,
+        next: u8,
+        payload_len: u16,
+    ) -> Option<()> {
+        let traffic_class = u32::from(self.traffic_class) << 20;
+        writer.u32((6 << 28) | traffic_class | (self.flow_label & FLOW_LABEL_MASK))?;
+        writer.u16(payload_len)?;
+        writer.array([next, self.hop_limit])?;
+        writer.array(self.source.0)?;
+        writer.array(self.destination.0)
     }
 }
 

@@ -2,26 +2,38 @@
 
 //! What travels on a link, and the time at which it does.
 //!
-//! A RoCEv2 frame has two layers, which this crate keeps apart:
+//! Both link layers carry the same transport packet, and this crate keeps the layers apart:
 //!
 //! ```text
 //! | Ethernet | IPv4 or IPv6 | UDP | BTH | extension headers | payload | pad | ICRC |
-//! |<---------- roce ------------->|<-------------- packet ----------------->| roce |
+//! |<---------- roce ------------->|<-------------- packet ----------------->|
+//!
+//! |       LRH | optional GRH      | BTH | extension headers | payload | pad | ICRC | VCRC |
+//! |<------- infiniband ---------->|<-------------- packet ----------------->|
 //! ```
 
 mod bytes;
+pub mod dcb;
+mod draft;
 mod ethernet;
 mod frame;
 mod icrc;
+pub mod infiniband;
 mod ip;
 mod numbers;
 mod opcode;
+mod opcode_names;
 pub mod packet;
+mod priority;
 pub mod roce;
 mod time;
+mod vcrc;
 
+pub use draft::{Damage, Draft};
 pub use ethernet::{EtherType, EthernetHeader, MacAddr, ParseMacError, VlanTag};
-pub use frame::{Frame, MAX_FRAME};
-pub use numbers::{Gid, Key, Msn, Mtu, Pkey, Psn, Qkey, Qpn, Srqn};
+pub use frame::{Frame, Kind, Layer, MAX_FRAME};
+pub use numbers::{Gid, Guid, Key, Lid, Msn, Mtu, Pkey, Psn, Qkey, Qpn, Srqn};
 pub use opcode::{Extra, Opcode, Operation, Position, Service};
+pub use opcode_names::ParseOpcodeError;
+pub use priority::{PerPriority, Priorities, Priority};
 pub use time::Time;

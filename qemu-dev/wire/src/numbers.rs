@@ -2,8 +2,11 @@
 
 //! The numbers that packets carry, each with a type of its own.
 
+use std::fmt;
 use std::net::IpAddr;
+use std::num::ParseIntError;
 use std::ops::Add;
+use std::str::FromStr;
 
 use crate::MacAddr;
 
@@ -35,6 +38,8 @@ number_of_24_bits! {
 }
 
 impl Qpn {
+    /// The queue pair of the subnet management interface.
+    pub const SMI: Self = Self(0);
     /// The queue pair of the general services interface, which carries connection management.
     pub const GSI: Self = Self(1);
     /// The destination of a datagram for a multicast group.
@@ -118,18 +123,95 @@ impl Pkey {
     /// Full membership of the default partition.
     pub const DEFAULT: Self = Self(0xffff);
 
+    /// The partition, without the membership.
+    pub const fn partition(self) -> u16 {
+        self.0 & 0x7fff
+    }
+
+    /// Whether this is a full member's key.
+    pub const fn is_full(self) -> bool {
+        self.0 >> 15 != 0
+    }
+
     /// Whether both keys name the same valid partition, and one is a full member's.
     pub const fn matches(self, other: Self) -> bool {
-        let partition = self.0 & 0x7fff;
-        partition != 0 && partition == other.0 & 0x7fff && (self.0 | other.0) >> 15 != 0
+        let partition = self.partition();
+        partition != 0 && partition == other.partition() && (self.is_full() || other.is_full())
     }
 }
 
-/// A global identifier. In RoCEv2 it is an IPv6 address, or an IPv4 address mapped into one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// A local identifier: the address of a port, or of a multicast group, in its subnet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lid(pub u16);
+
+impl Lid {
+    /// The lowest LID of a multicast group.
+    pub const FIRST_MULTICAST: Self = Self(0xc000);
+    /// The address of whichever port gets a directed-route packet.
+    pub const PERMISSIVE: Self = Self(0xffff);
+
+    /// Whether a port can have this LID.
+    pub const fn is_unicast(self) -> bool {
+        self.0 != 0 && self.0 < Self::FIRST_MULTICAST.0
+    }
+
+    /// Whether a group can have this LID.
+    pub const fn is_multicast(self) -> bool {
+        self.0 >= Self::FIRST_MULTICAST.0 && self.0 != Self::PERMISSIVE.0
+    }
+}
+
+/// A globally unique identifier: the EUI-64 of a node or a port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Guid(pub u64);
+
+impl From<MacAddr> for Guid {
+    /// The same identifier that IPv6 derives.
+    fn from(MacAddr([a, b, c, d, e, f]): MacAddr) -> Self {
+        Self(u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]))
+    }
+}
+
+impl FromStr for Guid {
+    type Err = ParseIntError;
+
+    /// Reads hexadecimal digits, as `ibstat` or `ibv_devinfo` prints them.
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        let digits = text.trim().to_lowercase().replace(':', "");
+        u64::from_str_radix(digits.trim_start_matches("0x"), 16).map(Self)
+    }
+}
+
+impl fmt::Display for Guid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#018x}", self.0)
+    }
+}
+
+/// A global identifier: a subnet's prefix and a GUID. In RoCEv2 it is an IPv6 address, or an IPv4
+/// address mapped into one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    /// The prefix of a subnet that no router reaches.
+    pub const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
+
+    /// Returns the GID of the port `guid` in the subnet `prefix`.
+    pub const fn new(prefix: u64, guid: Guid) -> Self {
+        Self((((prefix as u128) << 64) | guid.0 as u128).to_be_bytes())
+    }
+
+    /// The upper half.
+    pub const fn prefix(self) -> u64 {
+        (u128::from_be_bytes(self.0) >> 64) as u64
+    }
+
+    /// The lower half.
+    pub const fn guid(self) -> Guid {
+        Guid((u128::from_be_bytes(self.0) & u64::MAX as u128) as u64)
+    }
+
     /// Returns the IP address that this GID stands for.
     #[inline]
     pub fn ip(self) -> IpAddr {

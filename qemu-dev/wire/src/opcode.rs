@@ -174,6 +174,9 @@ static DECODED: [(Meaning, Layout); 256] = {
 };
 
 impl Opcode {
+    /// RoCEv2's congestion notification packet. It belongs to no service.
+    pub const CNP: Self = Self(0x81);
+
     /// Returns the opcode with this meaning, or a reserved one if there is none.
     #[inline]
     pub fn new(service: Service, operation: Operation, position: Position, extra: Extra) -> Self {

@@ -13,6 +13,8 @@ const MIGRATED: u8 = 0x40;
 const PAD_SHIFT: u8 = 4;
 const VERSION_MASK: u8 = 0x0f;
 const ACK_REQUEST: u8 = 0x80;
+/// Backward explicit congestion notification, which only a CNP has.
+const BECN: u8 = 0x40;
 
 /// The base transport header. Its pad count follows from the payload's length.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -182,10 +184,11 @@ impl Headers {
         let pad = (payload_len.wrapping_neg() % 4) as u8;
         let solicited = if bth.solicited { SOLICITED } else { 0 };
         let ack_request = if bth.ack_request { ACK_REQUEST } else { 0 };
+        let congestion = if bth.opcode == Opcode::CNP { BECN } else { 0 };
         let mut writer = Writer(packet);
         writer.array([bth.opcode.0, solicited | MIGRATED | (pad << PAD_SHIFT)])?;
         writer.u16(bth.pkey.0)?;
-        writer.u8_u24(0, bth.destination.get())?;
+        writer.u8_u24(congestion, bth.destination.get())?;
         writer.u8_u24(ack_request, bth.psn.get())?;
 
         let layout = bth.opcode.layout();

@@ -3,18 +3,19 @@
 //! RoCEv2: a transport packet in UDP, IP and Ethernet, closed by the ICRC.
 
 use crate::bytes::{Reader, Writer};
-use crate::icrc::icrc;
+pub use crate::draft::{Damage, Draft};
+use crate::icrc::{self, ICRC_LEN};
+pub use crate::infiniband::GRH_LEN;
 pub use crate::ip::{IpHeader, Network};
 use crate::packet::{Headers, Packet};
 use crate::{EtherType, EthernetHeader, Frame, MacAddr, VlanTag};
 
 /// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
-/// The length of a global route header, which precedes each datagram in its receive buffer.
-pub const GRH_LEN: usize = 40;
+/// The length of a CNP's payload, which is all zero.
+pub const CNP_PAYLOAD_LEN: u16 = 16;
 
 const UDP_LEN: usize = 8;
-const ICRC_LEN: usize = 4;
 
 /// All that takes a packet from one port to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,16 +32,8 @@ pub struct Route {
     pub source_port: u16,
 }
 
-/// A frame whose headers are written, and whose payload and ICRC are not.
-pub struct Draft {
-    frame: Frame,
-    network: Network,
-    ip_start: usize,
-    payload: std::ops::Range<usize>,
-}
-
 impl Draft {
-    /// Starts a frame with room for `payload_len` bytes.
+    /// Starts a RoCEv2 frame with room for `payload_len` bytes.
     ///
     /// Returns `None` if it would be too long, or the route mixes IPv4 and IPv6.
     #[inline]
@@ -65,40 +58,9 @@ impl Draft {
         // The ICRC protects the packet, so RoCEv2 sends no UDP checksum.
         writer.u16(0)?;
         let len = headers.write(writer.0, payload_len)?.len();
-
-        let start = frame.len() - ICRC_LEN - len.next_multiple_of(4);
-        Some(Self {
-            frame,
-            network,
-            ip_start,
-            payload: start..start + len,
-        })
+        let covered = ip_start..frame.len() - ICRC_LEN;
+        Some(Self::of(frame, network.into(), covered, len))
     }
-
-    /// The payload, every byte of which the caller must write.
-    #[inline]
-    pub fn payload(&mut self) -> &mut [u8] {
-        self.frame.get_mut(self.payload.clone()).unwrap_or_default()
-    }
-
-    /// Adds the ICRC.
-    #[inline]
-    pub fn seal(mut self) -> Frame {
-        let packet = self.frame.get_mut(self.ip_start..).unwrap_or_default();
-        if let Some((covered, field)) = packet.split_last_chunk_mut() {
-            *field = icrc(self.network, covered).unwrap_or_default();
-        }
-        self.frame
-    }
-}
-
-/// Why a frame for the RoCEv2 port holds no packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Damage {
-    /// Its lengths disagree, or its transport headers cannot be read.
-    Malformed,
-    /// Its ICRC is wrong.
-    Icrc,
 }
 
 /// A frame for the RoCEv2 port. Its addresses are known, and its contents not yet checked.
@@ -143,18 +105,23 @@ impl<'a> Envelope<'a> {
     /// Checks lengths and ICRC, and parses the packet inside.
     #[inline]
     pub fn open(&self) -> Result<Packet<'a>, Damage> {
+        let (bytes, start) = self.extent().ok_or(Damage::Malformed)?;
+        icrc::open(self.network.into(), bytes, start)
+    }
+
+    /// Parses the packet inside as a switch may, without checking it.
+    pub fn peek(&self) -> Option<Packet<'a>> {
+        let (bytes, start) = self.extent()?;
+        Packet::parse(bytes.split_last_chunk::<ICRC_LEN>()?.0.get(start..)?)
+    }
+
+    /// The bytes from the IP header to the ICRC, and where the BTH is in them. Ethernet may have
+    /// padded the frame, so only the headers say where the packet ends.
+    #[inline]
+    fn extent(&self) -> Option<(&'a [u8], usize)> {
         let header_len = usize::from(self.network.header_len());
-        // Ethernet may have padded the frame, so only the headers say where the packet ends.
-        let (covered, found) = self
-            .udp_len
-            .and_then(|udp_len| self.bytes.get(..header_len + usize::from(udp_len)))
-            .and_then(<[u8]>::split_last_chunk)
-            .ok_or(Damage::Malformed)?;
-        if icrc(self.network, covered).ok_or(Damage::Malformed)? != *found {
-            return Err(Damage::Icrc);
-        }
-        let packet = covered.get(header_len + UDP_LEN..);
-        packet.and_then(Packet::parse).ok_or(Damage::Malformed)
+        let bytes = self.bytes.get(..header_len + usize::from(self.udp_len?))?;
+        Some((bytes, header_len + UDP_LEN))
     }
 
     /// The IP header as a datagram's receiver sees it: IPv4 fills only the last 20 bytes.

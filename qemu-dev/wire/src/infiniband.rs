@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The InfiniBand link layer: a transport packet behind route headers and before two CRCs, and the
+//! flow control packets that grant it room.
+
+use crate::bytes::{Reader, Writer};
+use crate::icrc::{self, Routing, ICRC_LEN};
+pub use crate::ip::IpHeader as Grh;
+use crate::packet::{Headers, Packet};
+use crate::vcrc::vcrc;
+use crate::{Damage, Draft, Frame, Kind, Lid, Priority};
+
+/// The length of a local route header.
+pub const LRH_LEN: usize = 8;
+/// The length of a global route header. Each datagram's receive buffer starts with room for one.
+pub const GRH_LEN: usize = 40;
+/// The length of the longest packet: 4,096 bytes, and 126 of headers and CRCs.
+pub const MAX_PACKET: usize = 4222;
+
+const VCRC_LEN: usize = 2;
+/// As the LRH's next header: a BTH.
+const LOCAL: u8 = 2;
+/// As the LRH's next header: a GRH.
+const GLOBAL: u8 = 3;
+/// As the GRH's next header: a BTH.
+const TRANSPORT: u8 = 0x1b;
+const LENGTH_MASK: u16 = 0x7ff;
+
+/// A virtual lane, of 4 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vl(pub u8);
+
+impl Vl {
+    /// The lane of subnet management, which has no flow control.
+    pub const MANAGEMENT: Self = Self(15);
+
+    /// Which of our eight data lanes this is, if it is one.
+    #[inline]
+    pub const fn data(self) -> Option<Priority> {
+        Priority::new(self.0)
+    }
+}
+
+impl From<Priority> for Vl {
+    #[inline]
+    fn from(lane: Priority) -> Self {
+        Self(lane.get())
+    }
+}
+
+/// A service level, of 4 bits. Each port's table turns it into a virtual lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sl(pub u8);
+
+/// All that takes a packet from one port to another: the LRH, and the GRH if there is one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// The lane on this link.
+    pub vl: Vl,
+    /// The service level, which stays the same on every link.
+    pub sl: Sl,
+    /// The SLID.
+    pub source: Lid,
+    /// The DLID.
+    pub destination: Lid,
+    /// The GRH.
+    pub global: Option<Grh>,
+}
+
+impl Route {
+    /// Starts a packet with room for `payload_len` bytes, unless it would be too long.
+    #[inline]
+    pub fn draft(&self, headers: &Headers, payload_len: u16) -> Option<Draft> {
+        let (routing, start) = self.layout();
+        let end = start + headers.packet_len(payload_len);
+        let len = Some(end + ICRC_LEN + VCRC_LEN).filter(|&len| len <= MAX_PACKET)?;
+        let mut frame = Frame::unfilled(len)?.with_kind(Kind::InfiniBand);
+
+        let next_header = self.global.map_or(LOCAL, |_| GLOBAL);
+        let mut writer = Writer(&mut frame);
+        writer.array([self.vl.0 << 4, (self.sl.0 << 4) | next_header])?;
+        writer.u16(self.destination.0)?;
+        writer.u16(u16::try_from(len / 4).ok()?)?;
+        writer.u16(self.source.0)?;
+        if let Some(grh) = &self.global {
+            let following = u16::try_from(end + ICRC_LEN - start).ok()?;
+            grh.write_global(&mut writer, TRANSPORT, following)?;
+        }
+        let payload_len = headers.write(writer.0, payload_len)?.len();
+        Some(Draft::of(frame, routing, 0..end, payload_len))
+    }
+
+    /// Which headers these are, and where the BTH follows them.
+    #[inline]
+    fn layout(&self) -> (Routing, usize) {
+        match self.global {
+            Some(_) => (Routing::Global, LRH_LEN + GRH_LEN),
+            None => (Routing::Local, LRH_LEN),
+        }
+    }
+}
+
+/// A packet whose route is known, and whose contents are not yet checked.
+pub struct Envelope<'a> {
+    /// How it came.
+    pub route: Route,
+    /// From the LRH to the ICRC.
+    bytes: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    /// Returns `None` unless `frame` is of link version 0, holds a transport packet, and is as long
+    /// as its route headers say and no longer than [`MAX_PACKET`]. It does not check the VCRC.
+    #[inline]
+    pub fn parse(frame: &'a [u8]) -> Option<Self> {
+        let (bytes, _vcrc) = frame.split_last_chunk::<VCRC_LEN>()?;
+        let mut reader = Reader(bytes);
+        let [lane_and_version, level_and_next] = reader.array()?;
+        let destination = Lid(reader.u16()?);
+        let len = 4 * usize::from(reader.u16()? & LENGTH_MASK);
+        let source = Lid(reader.u16()?);
+        let global = match level_and_next & 3 {
+            LOCAL => None,
+            GLOBAL => {
+                let (grh, following) = Grh::parse_global(reader.0, TRANSPORT)?;
+                Some((LRH_LEN + GRH_LEN + usize::from(following) == len).then_some(grh)?)
+            }
+            _ => return None,
+        };
+        let route = Route {
+            vl: Vl(lane_and_version >> 4),
+            sl: Sl(level_and_next >> 4),
+            source,
+            destination,
+            global,
+        };
+        let is_valid = lane_and_version & 0xf == 0 && len == bytes.len() && len < MAX_PACKET;
+        is_valid.then_some(Self { route, bytes })
+    }
+
+    /// Checks the ICRC, and parses the packet inside.
+    #[inline]
+    pub fn open(&self) -> Result<Packet<'a>, Damage> {
+        let (routing, start) = self.route.layout();
+        icrc::open(routing, self.bytes, start)
+    }
+
+    /// Parses the packet inside as a switch may, without checking it.
+    pub fn peek(&self) -> Option<Packet<'a>> {
+        let (covered, _icrc) = self.bytes.split_last_chunk::<ICRC_LEN>()?;
+        Packet::parse(covered.get(self.route.layout().1..)?)
+    }
+
+    /// The GRH as it is on the wire, if there is one.
+    pub fn grh(&self) -> Option<&'a [u8; GRH_LEN]> {
+        self.route.global?;
+        self.bytes.get(LRH_LEN..)?.first_chunk()
+    }
+}
+
+/// Whether a frame of either InfiniBand kind ends with the CRC of all that precedes it.
+#[inline]
+pub fn has_valid_vcrc(frame: &[u8]) -> bool {
+    let parts = frame.split_last_chunk();
+    parts.is_some_and(|(covered, found)| vcrc(covered) == *found)
+}
+
+/// Moves a packet to another lane. Its VCRC stays as right, or as wrong, as it was.
+pub fn set_vl(frame: &mut [u8], vl: Vl) {
+    let Some((covered, field)) = frame.split_last_chunk_mut() else {
+        return;
+    };
+    let error = u16::from_le_bytes(*field) ^ u16::from_le_bytes(vcrc(covered));
+    if let Some(first) = covered.first_mut() {
+        *first = (vl.0 << 4) | (*first & 0xf);
+    }
+    *field = (error ^ u16::from_le_bytes(vcrc(covered))).to_le_bytes();
+}
+
+/// A flow control packet. Its counts are of 64-byte blocks, and wrap at 12 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlowControl {
+    /// The sender's link has just come up.
+    pub init: bool,
+    /// The lane that the counts are for.
+    pub vl: Vl,
+    /// FCTBS: how many the sender has sent.
+    pub total_sent: u16,
+    /// FCCL: up to which total it has room to receive.
+    pub credit_limit: u16,
+}
+
+impl FlowControl {
+    /// Returns `None` unless `frame` is such a packet, with the right CRC.
+    pub fn parse(frame: &[u8]) -> Option<Self> {
+        let mut reader = Reader(frame);
+        let (first, second) = (reader.u16()?, reader.u16()?);
+        (frame.len() == 6 && first >> 12 <= 1 && has_valid_vcrc(frame)).then_some(Self {
+            init: first >> 12 == 1,
+            vl: Vl((second >> 12) as u8),
+            total_sent: first & 0xfff,
+            credit_limit: second & 0xfff,
+        })
+    }
+
+    /// Returns the packet as a frame.
+    pub fn frame(&self) -> Option<Frame> {
+        let [a, b] = ((u16::from(self.init) << 12) | (self.total_sent & 0xfff)).to_be_bytes();
+        let [c, d] = ((u16::from(self.vl.0) << 12) | (self.credit_limit & 0xfff)).to_be_bytes();
+        let [e, f] = vcrc(&[a, b, c, d]);
+        Some(Frame::from_slice(&[a, b, c, d, e, f])?.with_kind(Kind::FlowControl))
+    }
+}
