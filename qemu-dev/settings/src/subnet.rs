@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The settings of the built-in subnet manager.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use cnuas_wire::{Guid, Pkey};
+use serde::{Deserialize, Serialize};
+
+use crate::text::{require, stored_as_text, Invalid, Text};
+use crate::units::not;
+
+stored_as_text!(PartitionKey);
+
+/// With the default partition, this many fill a port's table of 32 P_Keys.
+pub const MAX_PARTITIONS: usize = 31;
+
+/// How a switch's subnet manager behaves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ManagerSettings {
+    /// Whether it runs.
+    pub enabled: bool,
+    /// From 0 to 15. The manager with the highest is master; among equals, that with the lowest GUID.
+    pub priority: u8,
+    /// A port gets the keys of the partitions that name it, in this order from index 0, and then
+    /// limited membership of the default partition. A port that none names is a full member of that.
+    pub partitions: Vec<Partition>,
+}
+
+impl Default for ManagerSettings {
+    /// Above OpenSM's default priority, so that starting it takes nothing over unasked.
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            priority: 1,
+            partitions: Vec::new(),
+        }
+    }
+}
+
+impl ManagerSettings {
+    /// Refuses what no port's tables could hold.
+    pub fn check(&self) -> Result<(), Invalid> {
+        require(
+            self.priority <= 15,
+            "a subnet manager's priority is from 0 to 15",
+        )?;
+        require(
+            self.partitions.len() <= MAX_PARTITIONS,
+            format_args!("there can be at most {MAX_PARTITIONS} partitions"),
+        )?;
+        let mut keys = BTreeSet::new();
+        for Partition {
+            pkey,
+            full,
+            limited,
+        } in &self.partitions
+        {
+            require(
+                keys.insert(pkey),
+                format_args!("partition {pkey} is given twice"),
+            )?;
+            if let Some(Text(port)) = full.intersection(limited).next() {
+                let reason = format!("{port} is both a full and a limited member of {pkey}");
+                return Err(Invalid(reason));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Ports that may talk to each other. Each partition has an IPoIB broadcast group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Partition {
+    /// Its number.
+    pub pkey: PartitionKey,
+    /// The ports that may talk to any member.
+    #[serde(default)]
+    pub full: BTreeSet<Text<Guid>>,
+    /// The ports that may talk only to full members.
+    #[serde(default)]
+    pub limited: BTreeSet<Text<Guid>>,
+}
+
+/// A partition's number, from 1 to 0x7fff. It may be typed with a full member's bit, as in 0x8001.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionKey(u16);
+
+impl PartitionKey {
+    /// The partition in which every port can reach the subnet administrator.
+    pub const DEFAULT: Self = Self(Pkey::DEFAULT.partition());
+
+    /// The P_Key of a full member.
+    pub const fn full(self) -> Pkey {
+        Pkey(self.0 | 0x8000)
+    }
+
+    /// The P_Key of a limited member.
+    pub const fn limited(self) -> Pkey {
+        Pkey(self.0)
+    }
+}
+
+impl Display for PartitionKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#06x}", self.0)
+    }
+}
+
+impl FromStr for PartitionKey {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let key = match text.trim().to_lowercase().strip_prefix("0x") {
+            Some(digits) => u16::from_str_radix(digits, 16),
+            None => text.trim().parse(),
+        };
+        let partition = key.ok().map(|key| Pkey(key).partition());
+        let partition = partition.filter(|&partition| partition != 0);
+        partition
+            .map(Self)
+            .ok_or_else(|| not(text, "a partition from 0x0001 to 0x7fff"))
+    }
+}
