@@ -4,7 +4,6 @@
 
 SDK := scripts/sdk
 CARGO := $(SDK) cargo
-RELEASE := build/target/release
 # The files that a guest lays over its root as it boots.
 OVERLAY := build/guest
 
@@ -12,8 +11,8 @@ OVERLAY := build/guest
 GUEST_KDIR = /cache/$$(basename "$$(scripts/build-kernel)")/build
 GUEST_KBUILD = $(SDK) make --no-print-directory -j "$$(nproc)" -C $(GUEST_KDIR) M=/src
 TESTS_MAKE = $(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/build/tests
-# The guest tests that only test-full runs.
-SLOW := limits::all_
+# In the name of a guest test that only test-full runs.
+SLOW := slow::
 
 .NOTPARALLEL:
 .PHONY: build help demo test test-host test-guest test-applications test-full bench \
@@ -70,14 +69,16 @@ sdk:
 kernel: sdk
 	@scripts/build-kernel >/dev/null
 
-# Linked statically, because the SDK's libc may be newer than the host's.
+# $(call tool,PACKAGE,PROGRAM,PROFILE,FOLDER) links statically, because the SDK's libc may be newer
+# than the host's.
+tool = $(CARGO) rustc --locked --package $(1) --bin $(2) --profile $(3) -- \
+	-C target-feature=+crt-static && ln -f build/target/$(4)/$(2) build/bin/$(2)
+
+# The command only waits for other programs, and optimising it would take minutes.
 tools: sdk ## Build cnuas and cnuas-vswitchd
 	@mkdir -p build/bin
-	@set -e; for tool in cnuas cnuas-vswitchd; do \
-		$(CARGO) rustc --locked --release --package $$tool --bin $$tool -- \
-			-C target-feature=+crt-static; \
-		ln -f $(RELEASE)/$$tool build/bin/$$tool; \
-	done
+	@$(call tool,cnuas,cnuas,dev,debug)
+	@$(call tool,cnuas-vswitchd,cnuas-vswitchd,release,release)
 
 ifdef KDIR
 modules:

@@ -52,12 +52,12 @@ const ALONE: &[&str] = &[
 /// Each makes thousands of objects, which takes an emulated guest up to a minute. The Makefile
 /// leaves them to `make test-full`, by the start of their names.
 const EXHAUSTIVE: &[&str] = &[
-    "limits::all_shared_queues",
-    "limits::all_completion_queues",
-    "limits::all_queue_pairs",
-    "limits::all_regions",
-    "limits::all_windows",
-    "limits::all_multicast_groups",
+    "limits::slow::all_shared_queues",
+    "limits::slow::all_completion_queues",
+    "limits::slow::all_queue_pairs",
+    "limits::slow::all_regions",
+    "limits::slow::all_windows",
+    "limits::slow::all_multicast_groups",
 ];
 
 pub fn add(suite: &mut Suite) {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! A running lab, and the watch over its guests' kernel logs.
 
+use std::path::Path;
+
 use anyhow::{bail, ensure, Context, Result};
 
 use crate::{kernel_log, Guest, Host, Process};
@@ -14,9 +16,18 @@ pub struct Lab {
 impl Lab {
     /// Runs `cnuas lab up` with these options, and checks the logs of the boot.
     pub fn up(nodes: u8, options: &[&str]) -> Result<Self> {
+        Self::start(nodes, &[&["--nodes", &nodes.to_string()], options].concat())
+    }
+
+    /// The same for a lab file that has `nodes` guests.
+    pub fn of_file(nodes: u8, file: &Path, options: &[&str]) -> Result<Self> {
+        let file = file.to_str().context("the path is not UTF-8")?;
+        Self::start(nodes, &[&["--file", file], options].concat())
+    }
+
+    fn start(nodes: u8, options: &[&str]) -> Result<Self> {
         let host = Host::new()?;
-        let mut command = host.cnuas(&format!("lab up --nodes {nodes}"));
-        Process::start(command.args(options))?.succeed()?;
+        Process::start(host.cnuas("lab up").args(options))?.succeed()?;
         let lab = Self { host, nodes };
         for guest in lab.guests() {
             lab.check_boot(guest)?;

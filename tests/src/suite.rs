@@ -26,9 +26,16 @@ pub enum Setup {
     Applications,
     /// Like `Plain`, with rdma-core's own test suite.
     Pyverbs,
+    /// So many guests, with these options of `cnuas lab up`.
+    With(u8, &'static [&'static str]),
+    /// So many guests, from this lab file in the checkout.
+    File(u8, &'static str),
 }
 
 impl Setup {
+    /// Like `Plain`, on InfiniBand.
+    pub const INFINIBAND: Self = Self::With(2, &["--link", "ib"]);
+
     fn boot(self) -> Result<Lab> {
         let share = checkout("build/tests/share");
         let share = share.to_str().context("the path is not UTF-8")?;
@@ -45,6 +52,8 @@ impl Setup {
                 Ok(lab)
             }
             Self::Pyverbs => Lab::up(2, &["--share", share, "--packages", "python3-pyverbs"]),
+            Self::With(nodes, options) => Lab::up(nodes, &[&["--share", share], options].concat()),
+            Self::File(nodes, file) => Lab::of_file(nodes, &checkout(file), &["--share", share]),
             Self::Applications => {
                 let packages: Vec<_> = include_str!("../applications/packages").lines().collect();
                 Lab::up(2, &["--share", share, "--packages", &packages.join(",")])
