@@ -11,16 +11,23 @@ mod counters;
 mod data_path;
 mod demo;
 mod device;
+mod diagnostics;
 mod driver;
+mod faults;
 mod features;
 mod kernel_log;
+mod lessons;
 mod life_cycle;
 mod modules;
 mod netdev;
+mod outside;
 mod pitfalls;
 mod rdma_core;
+mod shaping;
 mod soft_roce;
 mod stock_programs;
+mod subnet_manager;
+mod topologies;
 
 fn main() -> std::process::ExitCode {
     let mut suite = suite::Suite::default();
@@ -39,6 +46,13 @@ fn main() -> std::process::ExitCode {
     soft_roce::add(&mut suite);
     kernel_log::add(&mut suite);
     life_cycle::add(&mut suite);
+    diagnostics::add(&mut suite);
+    faults::add(&mut suite);
+    lessons::add(&mut suite);
+    outside::add(&mut suite);
+    shaping::add(&mut suite);
+    subnet_manager::add(&mut suite);
+    topologies::add(&mut suite);
     demo::add(&mut suite);
     suite.run()
 }
