@@ -106,6 +106,7 @@ impl Adapter {
         link.run(StartRdma(abi::cnuas_start_rdma {
             ah_list: ah_list.into_number(),
             ah_entries: info.max_ah,
+            ..Default::default()
         }))?;
         Ok(Arc::new(adapter, GFP_KERNEL)?)
     }

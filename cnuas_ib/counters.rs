@@ -45,4 +45,7 @@ counters! {
     drop_too_long,
     drop_no_route,
     drop_refused,
+    marks_received,
+    cnps_sent,
+    cnps_received,
 }

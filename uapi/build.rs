@@ -18,7 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             "--with-derive-partialeq",
             "--with-derive-eq",
         ])
-        .arg("--no-default=cnuas_(command_queue|eth_filter)")
+        .arg("--no-default=cnuas_(command_queue|eth_filter|local_mad|mad_answer|description)")
         .arg(format!("--with-derive-custom-struct=.*={DERIVES}"))
         .arg("--output")
         .arg(Path::new(&env::var("OUT_DIR")?).join("abi.rs"))

@@ -78,12 +78,19 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_SET_ETH_FILTER	0x21	/* cnuas_eth_filter */
 #define CNUAS_CMD_START_ETH		0x22	/* cnuas_start_eth */
 #define CNUAS_CMD_STOP_ETH		0x23
+#define CNUAS_CMD_QUERY_PFC		0x24	/* -> cnuas_pfc */
+#define CNUAS_CMD_SET_PFC		0x25	/* cnuas_pfc */
+#define CNUAS_CMD_QUERY_ETS		0x26	/* -> cnuas_ets */
+#define CNUAS_CMD_SET_ETS		0x27	/* cnuas_ets */
 #define CNUAS_CMD_START_RDMA		0x30	/* cnuas_start_rdma */
 #define CNUAS_CMD_STOP_RDMA		0x31
 #define CNUAS_CMD_SET_GID		0x32	/* cnuas_set_gid */
 #define CNUAS_CMD_CLEAR_GID		0x33	/* cnuas_object */
 #define CNUAS_CMD_ATTACH_MULTICAST	0x34	/* cnuas_multicast */
 #define CNUAS_CMD_DETACH_MULTICAST	0x35	/* cnuas_multicast */
+#define CNUAS_CMD_PROCESS_MAD		0x36	/* cnuas_local_mad -> cnuas_mad_answer */
+#define CNUAS_CMD_MODIFY_PORT		0x37	/* cnuas_modify_port */
+#define CNUAS_CMD_SET_DESCRIPTION	0x38	/* cnuas_description */
 #define CNUAS_CMD_CREATE_MR		0x40	/* cnuas_create_mr */
 #define CNUAS_CMD_DESTROY_MR		0x41	/* cnuas_object: a key of any kind, with any tag */
 #define CNUAS_CMD_MODIFY_MR		0x42	/* cnuas_modify_mr */
@@ -135,14 +142,40 @@ struct cnuas_device_info {
 };
 
 #define CNUAS_PORT_ETHERNET		0
+#define CNUAS_PORT_INFINIBAND		1
+
+#define CNUAS_PORT_DOWN			1
+#define CNUAS_PORT_INIT			2
+#define CNUAS_PORT_ARMED		3
+#define CNUAS_PORT_ACTIVE		4
+
+#define CNUAS_PKEYS			32
 
 struct cnuas_port_info {
 	__u32 mode;			/* CNUAS_PORT_* */
 	__u32 link_up;
-	__u32 speed;			/* nominal, in Mbit/s */
-	__u32 reserved;
+	__u32 speed;			/* in Mbit/s: the shaped rate, or else a nominal one */
+	__u32 link_losses;		/* changes whenever the link has gone down; wraps */
 	__aligned_u64 bad_pkeys;	/* packets dropped for their P_Key */
 	__aligned_u64 bad_qkeys;	/* and for their Q_Key */
+	/* The rest is zero on Ethernet. Values are coded as in the PortInfo attribute. */
+	__aligned_u64 subnet_prefix;
+	__aligned_u64 guid;		/* of the port, the node and the system image */
+	__u32 capability_mask;
+	__u32 reregistrations;		/* changes whenever the manager asks for one; wraps */
+	__u16 lid;
+	__u16 sm_lid;
+	__u8 state;			/* CNUAS_PORT_DOWN and so on */
+	__u8 physical_state;
+	__u8 lmc;
+	__u8 sm_sl;
+	__u8 subnet_timeout;
+	__u8 active_mtu;		/* 1 for 256 bytes to 5 for 4,096 */
+	__u8 vl_capability;
+	__u8 active_width;
+	__u8 active_speed;		/* as the verbs code it: 32 is EDR */
+	__u8 reserved[3];
+	__u16 pkeys[CNUAS_PKEYS];
 };
 
 /* Page lists */
@@ -255,9 +288,72 @@ struct cnuas_eth_counters {
 	__aligned_u64 bad_descriptors;
 };
 
+/* Data centre bridging, for Ethernet frames and RoCE alike. A reset restores the defaults. */
+
+#define CNUAS_PRIORITIES		8	/* and as many traffic classes */
+
+/* The adapter takes every frame at once, so it never asks for a pause itself. */
+struct cnuas_pfc {
+	__u8 enabled;			/* bit n: pauses of priority n are obeyed; all by default */
+	__u8 reserved[7];
+	__aligned_u64 indications[CNUAS_PRIORITIES];	/* pauses received; only in replies */
+};
+
+#define CNUAS_ETS_STRICT		0	/* before all that share, the highest class first */
+#define CNUAS_ETS_SHARED		2
+
+/* By default each priority has its own class, and all share alike. */
+struct cnuas_ets {
+	__u8 priority_class[CNUAS_PRIORITIES];
+	__u8 algorithm[CNUAS_PRIORITIES];	/* by class: CNUAS_ETS_* */
+	__u8 bandwidth[CNUAS_PRIORITIES];	/* by class: 100 in all, or 0 if none shares */
+};
+
+/* InfiniBand management. These commands need no CNUAS_CMD_START_RDMA. */
+
+#define CNUAS_MAD_SIZE			256
+#define CNUAS_MAD_IGNORE_MKEY		(1 << 0)
+
+/* A request for the adapter's own agents. It is not routed, and neither is its answer. */
+struct cnuas_local_mad {
+	__u32 flags;			/* CNUAS_MAD_IGNORE_MKEY */
+	__u32 reserved;
+	__u8 mad[CNUAS_MAD_SIZE];
+};
+
+#define CNUAS_MAD_UNHANDLED		0	/* it is for software: SMInfo, a response, another class */
+#define CNUAS_MAD_ANSWERED		1	/* mad is the response */
+#define CNUAS_MAD_CONSUMED		2	/* it needs no response, or has been dropped */
+
+struct cnuas_mad_answer {
+	__u32 outcome;			/* CNUAS_MAD_UNHANDLED and so on */
+	__u32 reserved;
+	__u8 mad[CNUAS_MAD_SIZE];
+};
+
+#define CNUAS_PORT_RESET_BAD_QKEYS	(1 << 0)
+
+/* Changes those bits of PortInfo's capability mask that tell of software, and ignores the others. */
+struct cnuas_modify_port {
+	__u32 set_capabilities;
+	__u32 clear_capabilities;
+	__u32 flags;			/* CNUAS_PORT_RESET_BAD_QKEYS */
+	__u32 reserved;
+};
+
+/* The NodeDescription attribute. */
+struct cnuas_description {
+	__u8 text[64];
+};
+
 /* RDMA */
 
-/* Where packets go. Their source addresses are those of the GID table's entry. */
+#define CNUAS_VECTOR_GRH		(1 << 0)	/* InfiniBand: packets have a GRH */
+
+/*
+ * Where packets go. On RoCE their source addresses are those of the GID table's
+ * entry. On InfiniBand they are the port's, and dmac and the UDP port are ignored.
+ */
 struct cnuas_address_vector {
 	__u8 dgid[16];
 	__u8 dmac[6];
@@ -267,7 +363,11 @@ struct cnuas_address_vector {
 	__u8 hop_limit;
 	__u8 traffic_class;
 	__u8 sl;
-	__u8 reserved[7];
+	__u8 flags;			/* CNUAS_VECTOR_GRH */
+	__u16 dlid;			/* InfiniBand */
+	__u8 path_bits;			/* InfiniBand: the low LMC bits of the source LID */
+	__u8 static_rate;		/* kept for queries; it limits nothing */
+	__u8 reserved[2];
 };
 
 /* An entry of the address handle table. The driver sets valid last and clears it first. */
@@ -280,6 +380,8 @@ struct cnuas_ah {
 struct cnuas_start_rdma {
 	__u32 ah_list;			/* the page list of an array of struct cnuas_ah */
 	__u32 ah_entries;
+	__u32 mode;			/* CNUAS_PORT_*; refused as invalid unless it is the port's */
+	__u32 reserved;
 };
 
 #define CNUAS_NO_VLAN			0xffff
@@ -296,7 +398,8 @@ struct cnuas_set_gid {
 /* A group is a multicast GID, or an IPv4 multicast address mapped into a GID. */
 struct cnuas_multicast {
 	__u32 qpn;
-	__u32 reserved;
+	__u16 lid;			/* InfiniBand: the group's MLID. RoCE ignores it. */
+	__u16 reserved;
 	__u8 gid[16];
 };
 
@@ -328,6 +431,9 @@ struct cnuas_rdma_counters {
 	__aligned_u64 drop_too_long;
 	__aligned_u64 drop_no_route;
 	__aligned_u64 drop_refused;		/* UC: a request that RC would answer with a fatal NAK */
+	__aligned_u64 marks_received;		/* RoCE packets that a switch had marked by ECN */
+	__aligned_u64 cnps_sent;
+	__aligned_u64 cnps_received;
 };
 
 /* A key is an index above a tag. No region has index zero. */
@@ -417,6 +523,7 @@ struct cnuas_srq_limit {
 	__u32 limit;
 };
 
+#define CNUAS_QP_SMI			0	/* its number is 0 too; only on InfiniBand */
 #define CNUAS_QP_GSI			1	/* its number is 1 too; the others' start at 2 */
 #define CNUAS_QP_RC			2
 #define CNUAS_QP_UC			3

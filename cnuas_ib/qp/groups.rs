@@ -43,7 +43,7 @@ impl Groups {
 fn member(qpn: u32, gid: [u8; 16]) -> abi::cnuas_multicast {
     abi::cnuas_multicast {
         qpn,
-        reserved: 0,
         gid,
+        ..Default::default()
     }
 }

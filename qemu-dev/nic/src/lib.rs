@@ -18,15 +18,18 @@ mod pages;
 mod port;
 mod rdma;
 mod registers;
+mod report;
 mod ring;
 mod status;
 mod table;
 
 pub use bus::{Bus, BusError};
+pub use cnuas_transport::{Counters, Drops, Peer, PeerAddress, QpKind, QpReport, QpState};
 pub use config::{BAR_SIZES, CONFIG_SIZE, VECTORS};
+pub use report::{PortState, Summary};
 
 use cnuas_transport::Transport;
-use cnuas_wire::{MacAddr, Time};
+use cnuas_wire::{Layer, MacAddr, Time};
 use command_queue::CommandQueue;
 use config::ConfigSpace;
 use ethernet::Ethernet;
@@ -38,6 +41,8 @@ use pages::LooseLists;
 pub struct Nic<B: Bus> {
     permanent_mac: MacAddr,
     link_up: bool,
+    layer: Layer,
+    rate: Option<u64>,
     config: ConfigSpace,
     /// How many resets have completed.
     resets: u32,
@@ -57,6 +62,8 @@ impl<B: Bus> Nic<B> {
         Self {
             permanent_mac: mac,
             link_up: false,
+            layer: Layer::Ethernet,
+            rate: None,
             config: ConfigSpace::new(),
             resets: 0,
             commands: CommandQueue::default(),

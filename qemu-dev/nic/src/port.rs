@@ -4,12 +4,29 @@
 
 use crate::{Bus, Nic};
 use cnuas_uapi::abi::{self, cnuas_eqe, cnuas_port_info};
-use cnuas_wire::{EthernetHeader, Frame, Time};
+use cnuas_wire::{EthernetHeader, Frame, Layer, Time};
 
 /// The speed that the port reports, in Mbit/s. Nothing holds it to that.
 const SPEED: u32 = 100_000;
 
+/// A rate in bit/s as the port reports it. Linux takes zero for unknown.
+fn megabits(rate: u64) -> u32 {
+    u32::try_from(rate.div_ceil(1_000_000)).unwrap_or(SPEED)
+}
+
 impl<B: Bus> Nic<B> {
+    /// Sets the port's mode. A change takes the link down.
+    pub fn set_layer(&mut self, layer: Layer) {
+        if std::mem::replace(&mut self.layer, layer) != layer {
+            self.set_link(false);
+        }
+    }
+
+    /// Tells the adapter the rate to which its link is shaped, in bit/s.
+    pub fn set_rate(&mut self, rate: Option<u64>) {
+        self.rate = rate;
+    }
+
     /// Tells the adapter whether it has a link.
     pub fn set_link(&mut self, up: bool) {
         if std::mem::replace(&mut self.link_up, up) != up && self.config.is_bus_master() {
@@ -74,10 +91,10 @@ impl<B: Bus> Nic<B> {
         cnuas_port_info {
             mode: abi::CNUAS_PORT_ETHERNET,
             link_up: self.link_up.into(),
-            speed: SPEED,
-            reserved: 0,
+            speed: self.rate.map_or(SPEED, megabits),
             bad_pkeys: drops.wrong_pkey,
             bad_qkeys: drops.wrong_qkey,
+            ..cnuas_port_info::default()
         }
     }
 

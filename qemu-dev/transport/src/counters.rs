@@ -31,8 +31,52 @@ pub struct Counters {
     pub duplicates: u64,
     /// Packets dropped for a wrong ICRC.
     pub icrc_errors: u64,
+    /// Packets that a switch had marked as congested.
+    pub marks_received: u64,
+    /// Congestion notifications sent for them.
+    pub cnps_sent: u64,
+    /// Congestion notifications received.
+    pub cnps_received: u64,
     /// Packets dropped for other reasons.
     pub drops: Drops,
+}
+
+impl Counters {
+    /// Each counter, under the name that it has in a guest.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        [
+            ("sent_packets", self.packets_sent),
+            ("sent_bytes", self.bytes_sent),
+            ("received_packets", self.packets_received),
+            ("received_bytes", self.bytes_received),
+            ("retransmissions", self.retransmissions),
+            ("timeouts", self.timeouts),
+            ("rnr_naks_sent", self.rnr_naks_sent),
+            ("rnr_naks_received", self.rnr_naks_received),
+            ("sequence_naks_sent", self.sequence_naks_sent),
+            ("sequence_naks_received", self.sequence_naks_received),
+            ("implied_naks", self.implied_naks),
+            ("duplicates", self.duplicates),
+            ("icrc_errors", self.icrc_errors),
+            ("marks_received", self.marks_received),
+            ("cnps_sent", self.cnps_sent),
+            ("cnps_received", self.cnps_received),
+            ("drop_malformed", self.drops.malformed),
+            ("drop_unknown_qp", self.drops.unknown_qp),
+            ("drop_wrong_service", self.drops.wrong_service),
+            ("drop_wrong_state", self.drops.wrong_state),
+            ("drop_wrong_address", self.drops.wrong_address),
+            ("drop_wrong_pkey", self.drops.wrong_pkey),
+            ("drop_wrong_qkey", self.drops.wrong_qkey),
+            ("drop_out_of_sequence", self.drops.out_of_sequence),
+            ("drop_stale_response", self.drops.stale_response),
+            ("drop_no_receive", self.drops.no_receive),
+            ("drop_too_long", self.drops.too_long),
+            ("drop_no_route", self.drops.no_route),
+            ("drop_refused", self.drops.refused),
+        ]
+        .into_iter()
+    }
 }
 
 /// Dropped packets, by reason.

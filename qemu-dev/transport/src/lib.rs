@@ -31,6 +31,7 @@ mod port;
 mod protocol;
 mod qp;
 mod rc;
+mod report;
 mod request;
 mod scheduler;
 mod table;
@@ -46,6 +47,7 @@ pub use counters::{Counters, Drops};
 pub use host::{AsyncEvent, EventKind, Host, MemoryFault, Overrun, PageTable, SharedQueue};
 pub use keys::{Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, Translation};
 pub use port::GidEntry;
+pub use report::{Peer, PeerAddress, QpReport};
 pub use transport::{Limits, Transport};
 pub use verbs::Error;
 pub use work::{

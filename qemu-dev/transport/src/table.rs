@@ -45,6 +45,11 @@ impl<T> Table<T> {
         self.slots.get_mut(number as usize)?.as_mut()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        let slots = (0..).zip(&self.slots);
+        slots.filter_map(|(number, slot)| Some((number, slot.as_ref()?)))
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().flatten()
     }

@@ -5,7 +5,7 @@
 use arrayvec::ArrayVec;
 use cnuas_wire::packet::Feth;
 use cnuas_wire::packet::Reth;
-use cnuas_wire::{Extra, Gid, Key, MacAddr, Operation, Qkey, Qpn, Srqn};
+use cnuas_wire::{Extra, Gid, Key, Lid, MacAddr, Operation, Qkey, Qpn, Srqn};
 
 use crate::completion::{CompletionOpcode, Status};
 use crate::keys::{KeyOperation, Pd};
@@ -195,6 +195,14 @@ pub struct AddressVector {
     pub udp_source_port: u16,
     /// The service level, whose low three bits are the priority on a VLAN.
     pub service_level: u8,
+    /// InfiniBand: that port's LID.
+    pub dlid: Lid,
+    /// InfiniBand: which of our own LIDs is the source.
+    pub path_bits: u8,
+    /// InfiniBand: packets have a GRH. Without one, only the LIDs and the service level count.
+    pub is_global: bool,
+    /// The verbs' code of a rate. It is kept for queries, and limits nothing.
+    pub static_rate: u8,
 }
 
 /// Where a datagram goes.

@@ -8,7 +8,7 @@ use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
 use cnuas_transport::{AddressVector, GidEntry, Pd};
 use cnuas_uapi::abi::{self, cnuas_address_vector, cnuas_ah, cnuas_set_gid, cnuas_start_rdma};
-use cnuas_wire::{Gid, MacAddr};
+use cnuas_wire::{Gid, Lid, MacAddr};
 
 const AH_SIZE: u64 = size_of::<cnuas_ah>() as u64;
 
@@ -37,6 +37,7 @@ impl AddressHandles {
 
 pub fn decode_vector(vector: &cnuas_address_vector) -> Result<AddressVector> {
     reserved(&vector.reserved)?;
+    reserved(&(u32::from(vector.flags) & !abi::CNUAS_VECTOR_GRH))?;
     Ok(AddressVector {
         dgid: Gid(vector.dgid),
         dmac: MacAddr(vector.dmac),
@@ -46,6 +47,10 @@ pub fn decode_vector(vector: &cnuas_address_vector) -> Result<AddressVector> {
         flow_label: vector.flow_label,
         udp_source_port: vector.udp_source_port,
         service_level: vector.sl,
+        dlid: Lid(vector.dlid),
+        path_bits: vector.path_bits,
+        is_global: vector.flags != 0,
+        static_rate: vector.static_rate,
     })
 }
 
@@ -59,7 +64,11 @@ pub fn encode_vector(vector: &AddressVector) -> cnuas_address_vector {
         hop_limit: vector.hop_limit,
         traffic_class: vector.traffic_class,
         sl: vector.service_level,
-        reserved: [0; 7],
+        flags: vector.is_global.into(),
+        dlid: vector.dlid.0,
+        path_bits: vector.path_bits,
+        static_rate: vector.static_rate,
+        reserved: [0; 2],
     }
 }
 

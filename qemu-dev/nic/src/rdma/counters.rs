@@ -37,6 +37,9 @@ impl<B: Bus> Nic<B> {
             drop_too_long: drops.too_long,
             drop_no_route: drops.no_route,
             drop_refused: drops.refused,
+            marks_received: counters.marks_received,
+            cnps_sent: counters.cnps_sent,
+            cnps_received: counters.cnps_received,
         })
     }
 }

@@ -380,8 +380,8 @@ fn a_datagram_for_a_group_reaches_members_here_and_there() {
         let mut qp = verbs.ud(2);
         let member = cnuas_multicast {
             qpn: 2,
-            reserved: 0,
             gid: group,
+            ..Default::default()
         };
         verbs
             .driver

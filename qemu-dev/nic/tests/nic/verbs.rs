@@ -91,6 +91,7 @@ impl Verbs {
                 cnuas_start_rdma {
                     ah_list,
                     ah_entries: 4,
+                    ..Default::default()
                 },
             )
             .unwrap();

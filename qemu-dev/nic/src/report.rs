@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the adapter tells its owner, for people to read.
+
+use crate::{Bus, Nic};
+use cnuas_transport::{Counters, QpReport, Transport};
+use cnuas_wire::{Guid, Layer, Lid, MacAddr, PerPriority};
+use std::fmt;
+
+/// The state of the port. An Ethernet port is only ever down or active.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortState {
+    /// It has no link.
+    Down,
+    /// It has a link, and waits for a subnet manager.
+    Init,
+    /// It is configured, and receives.
+    Armed,
+    /// It sends and receives.
+    Active,
+}
+
+impl fmt::Display for PortState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, out)
+    }
+}
+
+/// The adapter at a glance.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// The port's mode.
+    pub layer: Layer,
+    /// The port's present Ethernet address.
+    pub mac: MacAddr,
+    /// The GUID of its node and its port.
+    pub guid: Guid,
+    /// Its LID, once a subnet manager has given it one.
+    pub lid: Option<Lid>,
+    /// The port's state.
+    pub state: PortState,
+    /// The guest's driver has started RDMA.
+    pub driver_started: bool,
+    /// What the transport has done since then.
+    pub counters: Counters,
+    /// How many pause frames have asked it to hold each priority back.
+    pub pauses: PerPriority<u64>,
+}
+
+impl<B: Bus> Nic<B> {
+    /// Describes the adapter.
+    pub fn summary(&self) -> Summary {
+        let counters = self.transport.as_ref().map(Transport::counters);
+        Summary {
+            layer: self.layer,
+            mac: self.ethernet.mac(),
+            guid: self.permanent_mac.into(),
+            lid: None,
+            state: match self.link_up {
+                true => PortState::Active,
+                false => PortState::Down,
+            },
+            driver_started: self.transport.is_some(),
+            counters: counters.copied().unwrap_or_default(),
+            pauses: PerPriority::default(),
+        }
+    }
+
+    /// Describes each queue pair, in the order of their numbers.
+    pub fn queue_pairs(&self) -> impl Iterator<Item = QpReport> + '_ {
+        self.transport.iter().flat_map(Transport::queue_pairs)
+    }
+}
