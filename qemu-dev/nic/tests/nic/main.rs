@@ -10,12 +10,11 @@
 )]
 
 mod commands;
-mod driver;
 mod ethernet;
 mod hostile;
 mod keys;
-mod machine;
 mod pci;
 mod rdma;
 mod shared;
-mod verbs;
+
+use cnuas_simulation::{driver, machine, verbs};

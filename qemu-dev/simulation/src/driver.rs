@@ -10,13 +10,21 @@ use cnuas_wire::{Frame, MacAddr, Time};
 use std::mem::offset_of;
 use zerocopy::{FromBytes, IntoBytes};
 
+/// The vector of the event queue.
 pub const EVENT_VECTOR: u16 = 1;
+/// The event queue is short, so that tests can fill it.
 pub const EVENT_ENTRIES: u32 = 4;
 
+/// An adapter in its machine.
 pub struct Driver {
+    /// The adapter.
     pub nic: Nic<Machine>,
+    /// Its machine.
+    /// Its permanent address.
     pub machine: Machine,
     pub mac: [u8; 6],
+    /// The time that the adapter is told.
+    pub now: Time,
     command_queue: u64,
     events: Option<Consumer<Buffer, cnuas_eqe>>,
 }
@@ -30,6 +38,7 @@ impl Driver {
             command_queue: machine.allocate(size_of::<cnuas_command_queue>()),
             machine,
             mac,
+            now: Time::ZERO,
             events: None,
         };
         driver.nic.set_link(true);
@@ -47,14 +56,17 @@ impl Driver {
         driver
     }
 
+    /// Tells the device where the command queue is, as after each reset.
     pub fn attach_command_queue(&mut self) {
         self.write_register(CNUAS_REG_COMMAND_LOW, self.command_queue as u32);
     }
 
+    /// Writes a register.
     pub fn write_register(&mut self, register: u32, value: u32) {
         self.nic.write_bar(0, register.into(), &value.to_le_bytes());
     }
 
+    /// Reads a register.
     pub fn read_register(&self, register: u32) -> u32 {
         let mut word = [0; 4];
         self.nic.read_bar(0, register.into(), &mut word);
@@ -76,7 +88,7 @@ impl Driver {
         bus.write(at(offset_of!(cnuas_command_queue, request)), request)
             .unwrap();
         self.write_register(CNUAS_REG_COMMAND_DOORBELL, 0);
-        self.nic.service(Time::ZERO);
+        self.nic.service(self.now);
         let completed = bus
             .load(at(offset_of!(cnuas_command_queue, completed)))
             .unwrap();
@@ -89,6 +101,7 @@ impl Driver {
         })
     }
 
+    /// Runs a command, and returns its reply or its status.
     pub fn query<R: Plain>(&mut self, opcode: u32, request: impl Plain) -> Result<R, u32> {
         let reply = self
             .submit(opcode, request.as_bytes(), size_of::<R>())
@@ -96,10 +109,12 @@ impl Driver {
         Ok(R::read_from_bytes(&reply).unwrap())
     }
 
+    /// Runs a command that has no reply.
     pub fn run(&mut self, opcode: u32, request: impl Plain) -> Result<(), u32> {
         self.query(opcode, request)
     }
 
+    /// Runs a command that only names an object.
     pub fn run_on(&mut self, opcode: u32, number: u32) -> Result<(), u32> {
         self.run(
             opcode,
@@ -110,6 +125,7 @@ impl Driver {
         )
     }
 
+    /// Appends to a page list, or starts one if `list` is zero.
     pub fn load_pages(&mut self, list: u32, pages: &[u64]) -> Result<u32, u32> {
         let header = cnuas_load_pages {
             list,
@@ -134,6 +150,7 @@ impl Driver {
         (buffer, list)
     }
 
+    /// Makes a ring, and its description for a command.
     pub fn ring(&mut self, geometry: Geometry) -> (Buffer, cnuas_ring) {
         let (buffer, list) = self.buffer(geometry.bytes());
         let (entries, entry_size) = (geometry.entries(), geometry.entry_size());
@@ -156,11 +173,12 @@ impl Driver {
         queue.resume(|| ring = true);
         if ring {
             self.write_register(CNUAS_REG_EQ_DOORBELL, CNUAS_EQ_ASYNC);
-            self.nic.service(Time::ZERO);
+            self.nic.service(self.now);
         }
         events
     }
 
+    /// The counters of the port and the netdev.
     pub fn counters(&mut self) -> cnuas_eth_counters {
         self.query(CNUAS_CMD_QUERY_ETH_COUNTERS, ()).unwrap()
     }
@@ -169,11 +187,11 @@ impl Driver {
     pub fn drain(&mut self) -> Vec<Frame> {
         let mut frames = Vec::new();
         loop {
-            self.nic.service(Time::ZERO);
+            self.nic.service(self.now);
             if !self.nic.has_frames() {
                 return frames;
             }
-            frames.extend(self.nic.transmit(Time::ZERO));
+            frames.extend(self.nic.transmit(self.now));
         }
     }
 
@@ -185,10 +203,10 @@ impl Driver {
                 return;
             }
             ours.iter()
-                .for_each(|frame| peer.nic.receive(frame, Time::ZERO));
+                .for_each(|frame| peer.nic.receive(frame, peer.now));
             theirs
                 .iter()
-                .for_each(|frame| self.nic.receive(frame, Time::ZERO));
+                .for_each(|frame| self.nic.receive(frame, self.now));
         }
     }
 }

@@ -8,45 +8,70 @@ use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{Consumer, Geometry, WorkQueue};
 use std::net::Ipv4Addr;
 
+/// The status of a request that succeeded.
 pub const OK: u32 = CNUAS_WC_SUCCESS;
+/// The protection domain of everything.
 pub const PD: u32 = 3;
+/// The completion queue of everything.
 pub const CQN: u32 = 5;
+/// Its size.
 pub const CQ_ENTRIES: u32 = 16;
+/// The shared receive queue of the queue pairs that want one.
 pub const SRQN: u32 = 6;
+/// The XRC domain.
 pub const XRCD: u32 = 8;
+/// Whose doorbell page moves the queue pairs.
 pub const CONTEXT: u32 = 7;
+/// The Q_Key of UD queue pairs.
 pub const QKEY: u32 = 0x1111;
+/// The region's key.
 pub const KEY: u32 = 0x1234;
+/// The region's address in requests.
 pub const IOVA: u64 = 0x7000_0000_0005;
 /// Where the region starts in its first page.
 pub const START: usize = 100;
+/// The region's length.
 pub const LENGTH: usize = 4 * PAGE;
 
-// The attributes that a connection needs on its way up.
+/// The attributes that a connection needs for Init.
 pub const INIT: u32 = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_ACCESS;
+/// Those that it needs for RTR.
 pub const PATH: u32 =
     CNUAS_ATTR_VECTOR | CNUAS_ATTR_PATH_MTU | CNUAS_ATTR_DEST_QPN | CNUAS_ATTR_RQ_PSN;
+/// Those that a reliable one adds for RTR.
 pub const RESPONDER: u32 = CNUAS_ATTR_MAX_DEST_RD_ATOMIC | CNUAS_ATTR_MIN_RNR_TIMER;
+/// Those that a reliable one needs for RTS, with the PSN.
 pub const REQUESTER: u32 =
     CNUAS_ATTR_TIMEOUT | CNUAS_ATTR_RETRY_COUNT | CNUAS_ATTR_RNR_RETRY | CNUAS_ATTR_MAX_RD_ATOMIC;
 
+/// An adapter with RDMA started.
 pub struct Verbs {
+    /// The adapter.
     pub driver: Driver,
+    /// The completion queue.
     pub cq: Consumer<Buffer, cnuas_cqe>,
+    /// The pages under the region, which begins at [`START`].
     pub region: Buffer,
+    /// The address handles.
     pub ah_table: Buffer,
 }
 
+/// A queue pair.
 pub struct Qp {
+    /// Its number.
     pub qpn: u32,
+    /// Its send queue.
     pub send: WorkQueue<Buffer, Vec<u64>>,
+    /// Its receive queue.
     pub receive: WorkQueue<Buffer, Vec<u64>>,
 }
 
+/// The cookie of the object with this number.
 pub fn cookie(number: u32) -> u64 {
     0xc00c_0000_0000 + u64::from(number)
 }
 
+/// An event as the device should report it.
 pub fn event(event: u32, object: u32) -> cnuas_eqe {
     cnuas_eqe {
         event,
@@ -62,6 +87,7 @@ pub fn looped(flags: u32) -> (Verbs, Qp) {
     (verbs, qp)
 }
 
+/// A piece of the region.
 pub fn sge(offset: u64, length: u32) -> cnuas_sge {
     cnuas_sge {
         address: IOVA + offset,
@@ -70,6 +96,7 @@ pub fn sge(offset: u64, length: u32) -> cnuas_sge {
     }
 }
 
+/// A signalled request, aimed at the start of the peer's region.
 pub fn wqe(opcode: u32) -> cnuas_send_wqe {
     let flags = CNUAS_SEND_SIGNALED;
     cnuas_send_wqe {
@@ -82,6 +109,7 @@ pub fn wqe(opcode: u32) -> cnuas_send_wqe {
 }
 
 impl Verbs {
+    /// Starts RDMA on a new adapter, whose IPv4 address and MAC address end in `host`.
     pub fn open(host: u8) -> Self {
         let mut driver = Driver::probe(host);
         let (ah_table, ah_list) = driver.buffer(PAGE);
@@ -148,6 +176,7 @@ impl Verbs {
         }
     }
 
+    /// Makes a queue pair, which is in Reset.
     pub fn create_qp(&mut self, qpn: u32, service: u32, flags: u32) -> Result<Qp, u32> {
         let mut queue = |geometry: Option<Geometry>| {
             let (buffer, ring) = self.driver.ring(geometry.unwrap());
@@ -190,6 +219,7 @@ impl Verbs {
         })
     }
 
+    /// Moves a queue pair to `state`, with the attributes in `mask`.
     pub fn modify(
         &mut self,
         qpn: u32,
@@ -214,6 +244,7 @@ impl Verbs {
         )
     }
 
+    /// A queue pair's attributes.
     pub fn query(&mut self, number: u32) -> cnuas_qp_attributes {
         self.driver
             .query(
@@ -254,12 +285,14 @@ impl Verbs {
         attributes
     }
 
+    /// Makes an RC queue pair and connects it.
     pub fn rc(&mut self, qpn: u32, flags: u32, peer: cnuas_address_vector) -> Qp {
         let qp = self.create_qp(qpn, CNUAS_QP_RC, flags).unwrap();
         self.connect(qpn, peer);
         qp
     }
 
+    /// Makes a UD queue pair that is ready to send.
     pub fn ud(&mut self, qpn: u32) -> Qp {
         let qp = self.create_qp(qpn, CNUAS_QP_UD, 0).unwrap();
         let attributes = cnuas_qp_attributes {
@@ -272,6 +305,7 @@ impl Verbs {
         qp
     }
 
+    /// Takes a queue pair through Init and RTR to RTS, and lets the adapter go idle.
     pub fn bring_up(&mut self, qpn: u32, masks: [u32; 3], attributes: cnuas_qp_attributes) {
         for (state, mask) in (CNUAS_QPS_INIT..).zip(masks) {
             self.modify(qpn, state, mask, attributes).unwrap();
@@ -279,6 +313,7 @@ impl Verbs {
         self.driver.drain();
     }
 
+    /// Rings in `context`'s page.
     pub fn doorbell(&mut self, context: u32, doorbell: u32, qpn: u32) {
         let offset = context * CNUAS_PAGE_SIZE + doorbell;
         self.driver
@@ -306,6 +341,7 @@ impl Verbs {
         self.publish(&mut qp.receive, CNUAS_DOORBELL_RECEIVE, qp.qpn)
     }
 
+    /// Shows the device what was posted. Returns whether that took a doorbell.
     pub fn publish(
         &mut self,
         queue: &mut WorkQueue<Buffer, Vec<u64>>,

@@ -6,8 +6,10 @@ use cnuas_nic::{Bus, BusError};
 use cnuas_uapi::{ring::Memory, Plain};
 use std::{cell::RefCell, ops::Range, rc::Rc};
 
+/// The size of a page.
 pub const PAGE: usize = 4096;
 
+/// A handle on the machine; its clones share the memory.
 #[derive(Clone, Default)]
 pub struct Machine {
     ram: Rc<RefCell<Vec<u8>>>,
@@ -35,12 +37,14 @@ impl Machine {
         }
     }
 
+    /// Copies bytes out.
     pub fn bytes(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         self.read(address, &mut bytes).unwrap();
         bytes
     }
 
+    /// The vectors raised since the last call.
     pub fn take_interrupts(&self) -> Vec<u16> {
         self.interrupts.take()
     }
@@ -83,17 +87,37 @@ impl Bus for Machine {
 #[derive(Clone)]
 pub struct Buffer {
     machine: Machine,
+    /// The address of each page.
     pub pages: Vec<u64>,
 }
 
 impl Buffer {
+    /// Copies bytes out.
     pub fn bytes(&self, range: Range<usize>) -> Vec<u8> {
-        let ram = self.machine.ram.borrow();
-        range.map(|offset| ram[self.address(offset)]).collect()
+        let mut bytes = vec![0; range.len()];
+        self.read_bytes(range.start, &mut bytes);
+        bytes
     }
 
-    fn address(&self, offset: usize) -> usize {
-        self.pages[offset / PAGE] as usize + offset % PAGE
+    fn read_bytes(&self, offset: usize, bytes: &mut [u8]) {
+        for (address, piece) in self.pieces(offset, bytes.len()) {
+            self.machine.read(address, &mut bytes[piece]).unwrap();
+        }
+    }
+
+    /// Cuts `length` bytes at the pages' ends: each piece's address, and its place among the bytes.
+    fn pieces(
+        &self,
+        offset: usize,
+        length: usize,
+    ) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let (page, within) = ((offset + done) / PAGE, (offset + done) % PAGE);
+            let piece = done..length.min(done + PAGE - within);
+            done = piece.end;
+            (!piece.is_empty()).then(|| (self.pages[page] + within as u64, piece))
+        })
     }
 }
 
@@ -107,7 +131,9 @@ impl Memory for Buffer {
     }
 
     fn read<T: Plain>(&self, offset: usize) -> T {
-        T::read_from_bytes(&self.bytes(offset..offset + size_of::<T>())).unwrap()
+        let mut value = T::new_zeroed();
+        self.read_bytes(offset, value.as_mut_bytes());
+        value
     }
 
     fn write<T: Plain>(&mut self, offset: usize, value: &T) {
@@ -115,9 +141,8 @@ impl Memory for Buffer {
     }
 
     fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
-        let mut ram = self.machine.ram.borrow_mut();
-        for (offset, byte) in (offset..).zip(bytes) {
-            ram[self.address(offset)] = *byte;
+        for (address, piece) in self.pieces(offset, bytes.len()) {
+            self.machine.write(address, &bytes[piece]).unwrap();
         }
     }
 

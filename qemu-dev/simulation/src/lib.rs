@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Real adapters and switches in virtual time, under a driver made of the real ring code.
+
+// This is test code, and a panic is how it reports a fault of the product.
+#![allow(
+    clippy::cast_possible_truncation,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub mod driver;
+pub mod machine;
+pub mod verbs;
