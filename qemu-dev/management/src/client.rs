@@ -3,13 +3,18 @@
 //! A blocking client.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::num::NonZeroU64;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cnuas_settings::{ManagerSettings, PortSettings};
 use serde::de::DeserializeOwned;
 
-use crate::{Attached, FdbEntry, Port, Reply, Request, RunDir, Status};
+use crate::{
+    Attached, Capture, CaptureStatus, FdbEntry, ForwardingTables, Inventory, Manager, Port,
+    QueuePair, QueuePairPage, Reply, Request, RunDir, Status,
+};
 
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
@@ -68,27 +73,97 @@ impl Client {
         self.call(&Request::Attach { port, mac })
     }
 
-    /// Removes the adapter from `port`.
+    /// Removes the adapter, cable, TAP device or bare socket that `port` holds.
     pub fn detach(&self, port: u8) -> Result<(), Error> {
         self.call(&Request::Detach { port })
     }
 
+    /// Joins `port` to the port of another switch that listens at `socket`.
+    pub fn connect(&self, port: u8, socket: &Path) -> Result<(), Error> {
+        let socket = socket.to_owned();
+        self.call(&Request::Connect { port, socket })
+    }
+
+    /// Makes the socket of `port` carry frames without the link header.
+    pub fn bare(&self, port: u8) -> Result<Attached, Error> {
+        self.call(&Request::Bare { port })
+    }
+
+    /// Puts the TAP device `device` on `port`.
+    pub fn tap(&self, port: u8, device: &str) -> Result<(), Error> {
+        let device = device.to_owned();
+        self.call(&Request::Tap { port, device })
+    }
+
+    /// Replaces those groups of a port's settings that are present in `settings`.
+    pub fn configure(&self, port: u8, settings: &PortSettings) -> Result<(), Error> {
+        let settings = settings.clone();
+        self.call(&Request::Configure { port, settings })
+    }
+
+    /// InfiniBand's forwarding tables.
+    pub fn lft(&self) -> Result<ForwardingTables, Error> {
+        self.call(&Request::Lft {})
+    }
+
+    /// The subnet manager's settings and state.
+    pub fn manager(&self) -> Result<Manager, Error> {
+        self.call(&Request::Manager {})
+    }
+
+    /// Replaces the subnet manager's settings.
+    pub fn configure_manager(&self, settings: &ManagerSettings) -> Result<(), Error> {
+        let settings = settings.clone();
+        self.call(&Request::ConfigureManager { settings })
+    }
+
+    /// Makes the subnet manager start a sweep.
+    pub fn sweep(&self) -> Result<(), Error> {
+        self.call(&Request::Sweep {})
+    }
+
+    /// The switch and its adapters.
+    pub fn inventory(&self) -> Result<Inventory, Error> {
+        self.call(&Request::Inventory {})
+    }
+
+    /// All queue pairs of the adapter on `port`. Traffic goes on between the pages.
+    pub fn queue_pairs(&self, port: u8) -> Result<Vec<QueuePair>, Error> {
+        let (mut all, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let page: QueuePairPage = self.call(&Request::QueuePairs { port, from })?;
+            all.extend(page.queue_pairs);
+            next = page.next.filter(|&next| next > from);
+        }
+        Ok(all)
+    }
+
+    /// Starts to capture the frames of `port`, or of all ports, up to `count` of them.
+    pub fn capture(&self, port: Option<u8>, count: Option<NonZeroU64>) -> Result<Capture, Error> {
+        let (CaptureStatus { id, .. }, stream) = self.open(&Request::Capture { port, count })?;
+        let patient = stream.get_ref().set_read_timeout(None);
+        patient.map_err(|source| self.failure(source))?;
+        Ok(Capture { id, stream })
+    }
+
     fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        self.open(request).map(|(answer, _)| answer)
+    }
+
+    /// Returns the answer to `request`, and the connection with whatever follows.
+    fn open<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<(T, BufReader<UnixStream>), Error> {
         let line = serde_json::to_string(request)? + "\n";
-        let answer = self.exchange(&line).map_err(|source| match source.kind() {
-            ErrorKind::WouldBlock => Error::Timeout(self.timeout),
-            _ => Error::Unreachable {
-                socket: self.socket.clone(),
-                source,
-            },
-        })?;
+        let (answer, stream) = self.exchange(&line).map_err(|error| self.failure(error))?;
         match serde_json::from_str(&answer)? {
-            Reply::Ok(value) => Ok(value),
+            Reply::Ok(value) => Ok((value, stream)),
             Reply::Error(reason) => Err(Error::Refused(reason)),
         }
     }
 
-    fn exchange(&self, line: &str) -> io::Result<String> {
+    fn exchange(&self, line: &str) -> io::Result<(String, BufReader<UnixStream>)> {
         let mut stream = UnixStream::connect(&self.socket)?;
         stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
@@ -97,10 +172,20 @@ impl Client {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error),
             _ => {}
         }
-        let mut answer = String::new();
-        match BufReader::new(stream).read_line(&mut answer)? {
+        let (mut answer, mut stream) = (String::new(), BufReader::new(stream));
+        match stream.read_line(&mut answer)? {
             0 => Err(ErrorKind::UnexpectedEof.into()),
-            _ => Ok(answer),
+            _ => Ok((answer, stream)),
+        }
+    }
+
+    fn failure(&self, source: io::Error) -> Error {
+        match source.kind() {
+            ErrorKind::WouldBlock => Error::Timeout(self.timeout),
+            _ => Error::Unreachable {
+                socket: self.socket.clone(),
+                source,
+            },
         }
     }
 }

@@ -6,13 +6,24 @@
 //! The daemon answers each with a [`Reply`] on one line. `docs/switch.md` shows the spellings;
 //! scripts depend on them, so answers only gain fields, and readers ignore those they do not know.
 
+mod adapter;
+mod capture;
 mod client;
+mod port;
 mod protocol;
 mod run_dir;
+mod subnet;
 
+pub use adapter::{Adapter, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
+pub use capture::{Capture, Stopper};
 pub use client::{Client, Error};
+pub use cnuas_settings::Mode;
+pub use port::{
+    Counters, Holds, InfinibandPort, Layer, Link, Peer, Port, PortState, PriorityCounters, Role,
+};
 pub use protocol::{
-    Attached, Counters, FdbEntry, Holds, Link, Mode, Port, Problem, Reply, Request, Role, Status,
+    Attached, CaptureStatus, FdbEntry, Inventory, Problem, Reply, Request, Status, MAX_CAPTURES,
     MAX_CLIENTS, MAX_REQUEST_BYTES, STALL_TIMEOUT,
 };
 pub use run_dir::RunDir;
+pub use subnet::{ForwardingTables, LinearEntry, Manager, ManagerState, MulticastEntry};

@@ -2,17 +2,23 @@
 
 //! The requests and their answers. A MAC address is text such as `02:00:00:00:00:01`.
 
-use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cnuas_settings::{ManagerSettings, PortSettings};
 use serde::{Deserialize, Serialize};
+
+use crate::Adapter;
 
 /// The longest request, with its line feed.
 pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
 
 /// How many management connections the daemon keeps at once.
 pub const MAX_CLIENTS: usize = 64;
+
+/// How many of them may be captures.
+pub const MAX_CAPTURES: usize = 8;
 
 /// How long a client may take to finish a request that it began, or to read an answer.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,7 +31,7 @@ pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum Request {
     /// Answered with a [`Status`].
     Status {},
-    /// Answered with a list of [`Port`], in order.
+    /// Answered with a list of [`crate::Port`], in order.
     Ports {},
     /// Answered with a list of [`FdbEntry`], ordered by VLAN and address.
     Fdb {},
@@ -36,10 +42,68 @@ pub enum Request {
         /// The adapter's permanent address: unicast, and no other adapter's.
         mac: String,
     },
-    /// Removes a port's adapter, even from under a running VM. Answered with `null`.
+    /// Removes what a port holds, even an adapter from under a running VM, and gives it its socket
+    /// back. Answered with `null`.
     Detach {
         /// The port's number.
         port: u8,
+    },
+    /// Joins a free port to a port of another switch, now and whenever that one is there again.
+    /// Answered with `null`.
+    Connect {
+        /// The port's number.
+        port: u8,
+        /// The absolute path of the other port's socket, which need not exist yet.
+        socket: PathBuf,
+    },
+    /// Makes the socket of a free port carry frames without the link header. Answered with
+    /// [`Attached`].
+    Bare {
+        /// The port's number.
+        port: u8,
+    },
+    /// Puts a TAP device on a free port. Answered with `null`.
+    Tap {
+        /// The port's number.
+        port: u8,
+        /// The device's name. It is made if it does not exist, and the daemon may do that.
+        device: String,
+    },
+    /// Changes a port's settings. Answered with `null`.
+    Configure {
+        /// The port's number.
+        port: u8,
+        /// The groups to replace.
+        settings: PortSettings,
+    },
+    /// Answered with [`crate::ForwardingTables`].
+    Lft {},
+    /// Answered with a [`crate::Manager`].
+    Manager {},
+    /// Replaces the subnet manager's settings. Answered with `null`.
+    ConfigureManager {
+        /// All of them.
+        settings: ManagerSettings,
+    },
+    /// Makes the subnet manager start a sweep. Answered with `null`, before the sweep ends.
+    Sweep {},
+    /// Answered with an [`Inventory`].
+    Inventory {},
+    /// Answered with a [`crate::QueuePairPage`].
+    QueuePairs {
+        /// The port that holds the adapter.
+        port: u8,
+        /// The lowest number to list.
+        #[serde(default)]
+        from: u32,
+    },
+    /// Answered with a [`CaptureStatus`]. The connection then carries pcapng, until the client
+    /// shuts down its writing side.
+    Capture {
+        /// The one port to watch; all, if not given.
+        port: Option<u8>,
+        /// Ends the capture after this many frames.
+        count: Option<NonZeroU64>,
     },
 }
 
@@ -56,101 +120,61 @@ pub enum Reply<T> {
 /// The state of the daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
+    /// The switch's name.
+    pub name: String,
     /// Its release.
     pub version: String,
     /// Its process id.
     pub pid: u32,
     /// The time since it started.
     pub uptime_seconds: u64,
-    /// What keeps an adapter from working; empty when all is well.
+    /// What keeps a port from working; empty when all is well.
     pub problems: Vec<Problem>,
+    /// The captures that run, and the last few that have ended.
+    pub captures: Vec<CaptureStatus>,
 }
 
-/// Something that keeps an adapter from working.
+/// How a capture fares.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CaptureStatus {
+    /// Its number, from 1.
+    pub id: u64,
+    /// The one port that it watches, unless it watches all.
+    pub port: Option<u8>,
+    /// Whether it still takes frames.
+    pub running: bool,
+    /// The frames that it has taken.
+    pub frames: u64,
+    /// The frames that it left out, because its reader was too slow.
+    pub missed: u64,
+}
+
+/// The switch and its adapters.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    /// The switch's name, which is its node description too.
+    pub name: String,
+    /// Its node GUID.
+    pub guid: String,
+    /// Its release.
+    pub version: String,
+    /// The version of the header on its socket links.
+    pub link_version: u8,
+    /// How many ports it has.
+    pub ports: usize,
+    /// Its built-in adapters, in the order of their ports.
+    pub adapters: Vec<Adapter>,
+}
+
+/// Something that keeps a port from working.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
-    /// The adapter's port.
+    /// The port's number.
     pub port: u8,
     /// What is wrong.
     pub message: String,
     /// What to do about it.
     pub remedy: String,
-}
-
-/// One port of the switch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Port {
-    /// Its number, from 0.
-    pub port: u8,
-    /// What it is meant for.
-    pub role: Role,
-    /// The link layer that it carries.
-    pub mode: Mode,
-    /// What it holds.
-    pub holds: Holds,
-    /// The state of its link.
-    pub link: Link,
-    /// The permanent address of its adapter, if it holds one.
-    pub mac: Option<String>,
-    /// Whether a VM is connected to its adapter.
-    pub vm_connected: bool,
-    /// Its traffic since the daemon started.
-    pub counters: Counters,
-}
-
-/// What a port is meant for. It is a label: all ports forward alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    /// A guest.
-    Host,
-    /// Another switch.
-    Uplink,
-    /// A management station.
-    Console,
-}
-
-/// The link layer that a port carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Mode {
-    /// Ethernet only.
-    StrictEth,
-}
-
-/// What a port holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Holds {
-    /// A built-in adapter, which a VM reaches at `nic_N.sock`.
-    Nic,
-    /// The socket `port_N.sock`, for a peer that sends frames.
-    Socket,
-}
-
-/// The state of a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Link {
-    /// A VM or a peer is connected.
-    Up,
-    /// Nothing is connected.
-    Down,
-}
-
-/// A port's traffic, as the switch sees it: `rx` comes from the port's peer, `tx` goes to it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counters {
-    /// Frames received.
-    pub rx_frames: u64,
-    /// Their bytes.
-    pub rx_bytes: u64,
-    /// Frames sent.
-    pub tx_frames: u64,
-    /// Their bytes.
-    pub tx_bytes: u64,
-    /// Frames dropped, by reason. Every reason is listed, also at zero.
-    pub drops: BTreeMap<String, u64>,
 }
 
 /// An address that the switch has learned.
@@ -166,9 +190,9 @@ pub struct FdbEntry {
     pub age_seconds: u64,
 }
 
-/// The answer to [`Request::Attach`].
+/// The answer to [`Request::Attach`] and [`Request::Bare`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attached {
-    /// The absolute path of the vfio-user socket to give to QEMU. It is already listening.
+    /// The absolute path of the port's socket, for QEMU or for frames. It is already listening.
     pub socket: PathBuf,
 }

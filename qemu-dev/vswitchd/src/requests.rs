@@ -41,6 +41,7 @@ fn execute(line: &[u8], poller: &Poller, fabric: &mut Fabric, now: Time) -> Resu
             success(Attached { socket })
         }
         Request::Detach { port } => fabric.detach(poller, PortId(port)).and_then(success),
+        _ => anyhow::bail!("this switch does not know that request"),
     }
 }
 
@@ -66,6 +67,8 @@ fn status(fabric: &Fabric, now: Time) -> Status {
                 .into(),
         });
     Status {
+        name: "switch".into(),
+        captures: Vec::new(),
         version: env!("CARGO_PKG_VERSION").into(),
         pid: process::id(),
         uptime_seconds: (now - Time::ZERO).as_secs(),
@@ -84,6 +87,13 @@ fn describe(port: &Port, switch: &Switch) -> api::Port {
             _ => Role::Host,
         },
         mode: Mode::StrictEth,
+        layer: api::Layer::Ethernet,
+        target: None,
+        peer: port.is_up().then_some(api::Peer::Unknown),
+        blocked: false,
+        infiniband: None,
+        settings: Default::default(),
+        priorities: Vec::new(),
         holds: port.mac().map_or(Holds::Socket, |_| Holds::Nic),
         link: if port.is_up() { Link::Up } else { Link::Down },
         mac: port.mac().map(|mac| mac.to_string()),
@@ -94,6 +104,7 @@ fn describe(port: &Port, switch: &Switch) -> api::Port {
             tx_frames: counters.tx_frames,
             tx_bytes: counters.tx_bytes,
             drops: drops.into(),
+            faults: Default::default(),
         },
     }
 }
