@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Writes a switch's frames as pcapng, for Wireshark. It reads no clock.
+//!
+//! Each port and link layer is an interface, which is described before its first frame. Times are
+//! nanoseconds since 1970, or since the start of a simulation.
+
+mod erf;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::mem;
+use std::time::Duration;
+
+use cnuas_wire::{Frame, Layer};
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
+};
+use pcap_file::pcapng::blocks::interface_statistics::{
+    InterfaceStatisticsBlock, InterfaceStatisticsOption,
+};
+use pcap_file::pcapng::{PcapNgBlock, PcapNgWriter};
+use pcap_file::DataLink;
+
+/// Which way a frame went, as the switch sees it. The numbers are those of a packet's flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Into the switch.
+    In = 1,
+    /// Out of it.
+    Out = 2,
+}
+
+struct Interface {
+    port: u8,
+    layer: Layer,
+    written: u64,
+    missed: u64,
+    /// Those of `missed` that came after the last written frame.
+    missed_lately: u64,
+}
+
+/// A capture under way.
+pub struct Writer<W: Write> {
+    file: PcapNgWriter<W>,
+    switch: String,
+    /// In the order of their descriptions, which is what numbers them.
+    interfaces: Vec<Interface>,
+}
+
+impl<W: Write> Writer<W> {
+    /// Starts a capture of the switch with the name `switch`.
+    pub fn new(out: W, switch: &str) -> io::Result<Self> {
+        Ok(Self {
+            file: PcapNgWriter::new(out).map_err(io::Error::other)?,
+            switch: switch.to_owned(),
+            interfaces: Vec::new(),
+        })
+    }
+
+    /// Writes a frame that passed `port` at `time`.
+    pub fn write(
+        &mut self,
+        port: u8,
+        direction: Direction,
+        frame: &Frame,
+        time: Duration,
+    ) -> io::Result<()> {
+        let (interface_id, interface) = self.interface(port, frame.kind().layer())?;
+        interface.written += 1;
+        let mut options = vec![EnhancedPacketOption::Flags(direction as u32)];
+        match mem::take(&mut interface.missed_lately) {
+            0 => {}
+            missed => options.push(EnhancedPacketOption::DropCount(missed)),
+        }
+        let data = erf::record(frame, time).map_or(Cow::Borrowed(&**frame), Cow::Owned);
+        self.block(EnhancedPacketBlock {
+            interface_id,
+            timestamp: time,
+            original_len: data.len().try_into().unwrap_or(u32::MAX),
+            data,
+            options,
+        })
+    }
+
+    /// Counts a frame that is left out. The port's next frame and its statistics tell of it.
+    pub fn miss(&mut self, port: u8, layer: Layer) -> io::Result<()> {
+        let (_, interface) = self.interface(port, layer)?;
+        interface.missed += 1;
+        interface.missed_lately += 1;
+        Ok(())
+    }
+
+    /// Writes, for each interface, how many frames it has seen and missed by `time`.
+    pub fn write_statistics(&mut self, time: Duration) -> io::Result<()> {
+        let numbered = (0..).zip(&self.interfaces);
+        let blocks = numbered.map(|(interface_id, interface)| InterfaceStatisticsBlock {
+            interface_id,
+            timestamp: time,
+            options: vec![
+                InterfaceStatisticsOption::IsbIfRecv(interface.written + interface.missed),
+                InterfaceStatisticsOption::IsbIfDrop(interface.missed),
+            ],
+        });
+        let blocks: Vec<_> = blocks.collect();
+        blocks.into_iter().try_for_each(|block| self.block(block))
+    }
+
+    /// Where the capture goes.
+    pub fn get_ref(&self) -> &W {
+        self.file.get_ref()
+    }
+
+    /// Where the capture goes, to take from it what has been written.
+    pub fn get_mut(&mut self) -> &mut W {
+        self.file.get_mut()
+    }
+
+    /// Ends the capture, and returns where it went.
+    pub fn into_inner(self) -> W {
+        self.file.into_inner()
+    }
+
+    fn interface(&mut self, port: u8, layer: Layer) -> io::Result<(u32, &mut Interface)> {
+        let is_it = |interface: &Interface| (interface.port, interface.layer) == (port, layer);
+        if !self.interfaces.iter().any(is_it) {
+            self.describe(port, layer)?;
+        }
+        let mut numbered = (0..).zip(&mut self.interfaces);
+        let found = numbered.find(|(_, interface)| is_it(interface));
+        found.ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn describe(&mut self, port: u8, layer: Layer) -> io::Result<()> {
+        let (linktype, layer_name) = match layer {
+            Layer::Ethernet => (DataLink::ETHERNET, "Ethernet"),
+            Layer::InfiniBand => (DataLink::ERF, "InfiniBand"),
+        };
+        let description = format!("{} port {port}, {layer_name}", self.switch);
+        self.block(InterfaceDescriptionBlock {
+            linktype,
+            snaplen: 0,
+            options: vec![
+                InterfaceDescriptionOption::IfName(format!("port{port}").into()),
+                InterfaceDescriptionOption::IfDescription(description.into()),
+                InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
+            ],
+        })?;
+        self.interfaces.push(Interface {
+            port,
+            layer,
+            written: 0,
+            missed: 0,
+            missed_lately: 0,
+        });
+        Ok(())
+    }
+
+    fn block<'a>(&mut self, block: impl PcapNgBlock<'a>) -> io::Result<()> {
+        let written = self.file.write_pcapng_block(block);
+        written.map(drop).map_err(io::Error::other)
+    }
+}
