@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Structs that mirror the specification's tables, in which a field is an offset and a length in
+//! bits, from the most significant bit of the first byte.
+
+use std::array;
+
+use cnuas_wire::infiniband::{Sl, Vl};
+use cnuas_wire::{Gid, Guid, Lid, Pkey, Qkey, Qpn};
+
+/// A value that can be part of a [`Layout`]. Bits beyond the end of `bytes` read as zero, and are
+/// not written.
+pub trait Field: Sized {
+    /// Reads the `len` bits at `offset`.
+    fn get(bytes: &[u8], offset: usize, len: usize) -> Self;
+
+    /// Writes the low `len` bits at `offset`.
+    fn put(&self, bytes: &mut [u8], offset: usize, len: usize);
+}
+
+/// A format of a fixed length. Its reserved bits are ignored, and left as they are.
+pub trait Layout: Field {
+    /// The length in bytes.
+    const LEN: usize;
+
+    /// Reads the start of `bytes`.
+    fn read(bytes: &[u8]) -> Self {
+        Self::get(bytes, 0, 8 * Self::LEN)
+    }
+
+    /// Writes to the start of `bytes`.
+    fn write(&self, bytes: &mut [u8]) {
+        self.put(bytes, 0, 8 * Self::LEN);
+    }
+
+    /// Returns the first `N` bytes, with zeros after the end.
+    fn padded<const N: usize>(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.write(&mut bytes);
+        bytes
+    }
+}
+
+impl Field for u64 {
+    fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
+        let end = offset + len;
+        let covering = (offset / 8..end.div_ceil(8)).map(|at| bytes.get(at).copied().unwrap_or(0));
+        let window = covering.fold(0, |window, byte| (window << 8) | u128::from(byte));
+        let value = (window >> (end.next_multiple_of(8) - end)) & ((1 << len) - 1);
+        Self::try_from(value).unwrap_or_default()
+    }
+
+    fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
+        let end = offset + len;
+        let shift = end.next_multiple_of(8) - end;
+        let masks = (((1_u128 << len) - 1) << shift).to_le_bytes();
+        let values = (u128::from(*self) << shift).to_le_bytes();
+        let covering = (offset / 8..end.div_ceil(8)).rev();
+        for (at, (mask, value)) in covering.zip(masks.into_iter().zip(values)) {
+            if let Some(byte) = bytes.get_mut(at) {
+                *byte = (*byte & !mask) | (value & mask);
+            }
+        }
+    }
+}
+
+/// The elements share the field's length equally.
+impl<T: Field, const N: usize> Field for [T; N] {
+    fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
+        array::from_fn(|index| T::get(bytes, offset + index * (len / N), len / N))
+    }
+
+    fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
+        for (index, element) in self.iter().enumerate() {
+            element.put(bytes, offset + index * (len / N), len / N);
+        }
+    }
+}
+
+/// Makes a type a [`Field`] by way of another: `Type as Other: wrap, unwrap;`.
+#[macro_export]
+macro_rules! field {
+    ($($name:ty as $inner:ty: $wrap:expr, $unwrap:expr;)*) => {$(
+        impl $crate::Field for $name {
+            fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
+                let wrap: fn($inner) -> Self = $wrap;
+                wrap(<$inner as $crate::Field>::get(bytes, offset, len))
+            }
+
+            fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
+                let unwrap: fn(Self) -> $inner = $unwrap;
+                $crate::Field::put(&unwrap(*self), bytes, offset, len);
+            }
+        }
+    )*};
+}
+
+field! {
+    bool as u64: |bit| bit != 0, u64::from;
+    u8 as u64: |bits| bits.try_into().unwrap_or_default(), u64::from;
+    u16 as u64: |bits| bits.try_into().unwrap_or_default(), u64::from;
+    u32 as u64: |bits| bits.try_into().unwrap_or_default(), u64::from;
+    Gid as [u8; 16]: Gid, |gid| gid.0;
+    Guid as u64: Guid, |guid| guid.0;
+    Lid as u16: Lid, |lid| lid.0;
+    Pkey as u16: Pkey, |pkey| pkey.0;
+    Qkey as u32: Qkey, |qkey| qkey.0;
+    Qpn as u32: Qpn::new, Qpn::get;
+    Sl as u8: Sl, |sl| sl.0;
+    Vl as u8: Vl, |vl| vl.0;
+}
+
+/// Declares structs that are [`Layout`]s, and with `= ID` also [`Attribute`](crate::Attribute)s.
+/// Their default is all zeros.
+///
+/// ```text
+/// struct Name[length in bytes] = ID { field: Type = (offset in bits, length in bits), … }
+/// ```
+#[macro_export]
+macro_rules! layout {
+    ($(
+        $(#[$doc:meta])*
+        $visibility:vis struct $name:ident[$bytes:expr] $(= $id:literal)? {
+            $($(#[$field_doc:meta])* $field:ident: $type:ty = ($offset:expr, $len:expr),)*
+        }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $visibility struct $name {$(
+            $(#[$field_doc])*
+            #[doc = concat!("\n\n", stringify!($len), " bits at ", stringify!($offset), ".")]
+            pub $field: $type,
+        )*}
+
+        const _: () = {
+            let mut end = 0;
+            $(
+                let (offset, len): (usize, usize) = ($offset, $len);
+                assert!(offset >= end, "a field overlaps the one before it");
+                assert!(len <= 8 * size_of::<$type>(), "a field's type is too narrow");
+                end = offset + len;
+            )*
+            assert!(end <= 8 * $bytes, "the fields are longer than their struct");
+        };
+
+        impl $crate::Field for $name {
+            fn get(bytes: &[u8], offset: usize, _: usize) -> Self {
+                Self { $($field: $crate::Field::get(bytes, offset + $offset, $len),)* }
+            }
+
+            fn put(&self, bytes: &mut [u8], offset: usize, _: usize) {
+                $($crate::Field::put(&self.$field, bytes, offset + $offset, $len);)*
+            }
+        }
+
+        impl $crate::Layout for $name {
+            const LEN: usize = $bytes;
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                $crate::Layout::read(&[])
+            }
+        }
+
+        $(impl $crate::Attribute for $name {
+            const ID: $crate::AttributeId = $crate::AttributeId($id);
+        })?
+    )*};
+}
+
+/// Declares [`Field`]s whose values have names. They are not enums, since the wire may hold others.
+///
+/// ```text
+/// struct Name(u8) { CONSTANT = 1, … }
+/// ```
+#[macro_export]
+macro_rules! codes {
+    ($(
+        $(#[$doc:meta])*
+        $visibility:vis struct $name:ident($inner:ty) {
+            $($(#[$code_doc:meta])* $code:ident = $value:expr,)*
+        }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $visibility struct $name(pub $inner);
+
+        impl $name {$(
+            $(#[$code_doc])*
+            #[doc = concat!("\n\n`", stringify!($value), "`")]
+            pub const $code: Self = Self($value);
+        )*}
+
+        $crate::field! { $name as $inner: $name, |code| code.0; }
+    )*};
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The attributes of performance management. Their counters stop at the highest value, and a Set
+//! clears those that it selects.
+
+use crate::layout;
+
+/// As `port_select`: the sum over all of a node's ports.
+pub const ALL_PORTS: u8 = 0xff;
+
+layout! {
+    /// A port's errors, and its traffic in 32 bits.
+    pub struct PortCounters[44] = 0x0012 {
+        port_select: u8 = (8, 8),
+        /// A bit for each counter, in their order, from `symbol_errors` to `rcv_packets`.
+        counter_select: u16 = (16, 16),
+        symbol_errors: u16 = (32, 16),
+        link_error_recoveries: u8 = (48, 8),
+        link_downed: u8 = (56, 8),
+        rcv_errors: u16 = (64, 16),
+        rcv_remote_physical_errors: u16 = (80, 16),
+        rcv_switch_relay_errors: u16 = (96, 16),
+        xmit_discards: u16 = (112, 16),
+        xmit_constraint_errors: u8 = (128, 8),
+        rcv_constraint_errors: u8 = (136, 8),
+        /// Bit 0 is for `xmit_wait`, and bit 1 for `qp1_dropped`.
+        counter_select2: u8 = (144, 8),
+        local_link_integrity_errors: u8 = (152, 4),
+        excessive_buffer_overruns: u8 = (156, 4),
+        qp1_dropped: u16 = (160, 16),
+        vl15_dropped: u16 = (176, 16),
+        /// In words of 4 bytes, from the LRH to the ICRC.
+        xmit_data: u32 = (192, 32),
+        rcv_data: u32 = (224, 32),
+        xmit_packets: u32 = (256, 32),
+        rcv_packets: u32 = (288, 32),
+        xmit_wait: u32 = (320, 32),
+    }
+
+    /// A port's traffic in 64 bits.
+    pub struct PortCountersExtended[72] = 0x001d {
+        port_select: u8 = (8, 8),
+        /// A bit for each counter, in their order.
+        counter_select: u16 = (16, 16),
+        /// In words of 4 bytes, from the LRH to the ICRC.
+        xmit_data: u64 = (64, 64),
+        rcv_data: u64 = (128, 64),
+        xmit_packets: u64 = (192, 64),
+        rcv_packets: u64 = (256, 64),
+        unicast_xmit_packets: u64 = (320, 64),
+        unicast_rcv_packets: u64 = (384, 64),
+        multicast_xmit_packets: u64 = (448, 64),
+        multicast_rcv_packets: u64 = (512, 64),
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The attribute by which a manager gives a port its address and brings it up.
+
+use std::fmt;
+
+use cnuas_wire::infiniband::Sl;
+use cnuas_wire::Lid;
+
+use crate::{codes, layout};
+
+codes! {
+    /// The state of a port's link layer.
+    pub struct PortState(u8) {
+        /// In a Set.
+        NO_CHANGE = 0,
+        DOWN = 1,
+        /// The link is up, and carries only subnet management.
+        INIT = 2,
+        /// It receives data too.
+        ARMED = 3,
+        /// It sends data too.
+        ACTIVE = 4,
+    }
+
+    /// The state of a port's physical layer.
+    pub struct PhysicalState(u8) {
+        /// In a Set.
+        NO_CHANGE = 0,
+        SLEEP = 1,
+        /// It looks for a peer.
+        POLLING = 2,
+        DISABLED = 3,
+        LINK_UP = 5,
+    }
+
+    /// The bits of an end port's CapabilityMask.
+    pub struct Capabilities(u32) {
+        IS_SM = 1 << 1,
+        TRAP = 1 << 3,
+        SL_MAPPING = 1 << 6,
+        SM_DISABLED = 1 << 10,
+        SYSTEM_IMAGE_GUID = 1 << 11,
+        EXTENDED_SPEEDS = 1 << 14,
+        COMMUNICATION_MANAGEMENT = 1 << 16,
+        SNMP_TUNNELING = 1 << 17,
+        DEVICE_MANAGEMENT = 1 << 19,
+        VENDOR_CLASS = 1 << 20,
+        CAPABILITY_MASK_NOTICE = 1 << 22,
+        BOOT_MANAGEMENT = 1 << 23,
+        CLIENT_REREGISTRATION = 1 << 25,
+        OTHER_LOCAL_CHANGES_NOTICE = 1 << 26,
+    }
+}
+
+impl Capabilities {
+    /// Whether all of `other` are set.
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+impl fmt::Display for PortState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::DOWN => out.pad("Down"),
+            Self::INIT => out.pad("Init"),
+            Self::ARMED => out.pad("Armed"),
+            Self::ACTIVE => out.pad("Active"),
+            Self(other) => other.fmt(out),
+        }
+    }
+}
+
+layout! {
+    /// A port. The modifier is its number; to an adapter, 0 means the port that was asked. Addresses,
+    /// keys and capabilities belong to end ports: an adapter's, and a switch's port 0.
+    pub struct PortInfo[64] = 0x0015 {
+        m_key: u64 = (0, 64),
+        gid_prefix: u64 = (64, 64),
+        lid: Lid = (128, 16),
+        master_sm_lid: Lid = (144, 16),
+        capabilities: Capabilities = (160, 32),
+        diagnostic_code: u16 = (192, 16),
+        /// In seconds; 0 is for ever.
+        m_key_lease_period: u16 = (208, 16),
+        /// The port by which the request came in.
+        local_port: u8 = (224, 8),
+        link_width_enabled: u8 = (232, 8),
+        link_width_supported: u8 = (240, 8),
+        link_width_active: u8 = (248, 8),
+        link_speed_supported: u8 = (256, 4),
+        state: PortState = (260, 4),
+        physical_state: PhysicalState = (264, 4),
+        link_down_default_state: PhysicalState = (268, 4),
+        /// A Get with the wrong M_Key: 0 sees the key, 1 sees zero, 2 and 3 get no answer.
+        m_key_protect: u8 = (272, 2),
+        /// The port answers to 2 to this power LIDs.
+        lmc: u8 = (277, 3),
+        link_speed_active: u8 = (280, 4),
+        link_speed_enabled: u8 = (284, 4),
+        /// The link's MTU, as [`Mtu::code`](cnuas_wire::Mtu::code).
+        neighbor_mtu: u8 = (288, 4),
+        master_sm_sl: Sl = (292, 4),
+        /// 1 to 5 mean 1, 2, 4, 8 and 15 data lanes.
+        vl_cap: u8 = (296, 4),
+        init_type: u8 = (300, 4),
+        vl_high_limit: u8 = (304, 8),
+        vl_arbitration_high_cap: u8 = (312, 8),
+        vl_arbitration_low_cap: u8 = (320, 8),
+        init_type_reply: u8 = (328, 4),
+        mtu_cap: u8 = (332, 4),
+        vl_stall_count: u8 = (336, 3),
+        hoq_life: u8 = (339, 5),
+        /// Coded as `vl_cap` is.
+        operational_vls: u8 = (344, 4),
+        partition_enforcement_inbound: bool = (348, 1),
+        partition_enforcement_outbound: bool = (349, 1),
+        filter_raw_inbound: bool = (350, 1),
+        filter_raw_outbound: bool = (351, 1),
+        m_key_violations: u16 = (352, 16),
+        p_key_violations: u16 = (368, 16),
+        q_key_violations: u16 = (384, 16),
+        guid_cap: u8 = (400, 8),
+        /// In a Set: the port's software is to join its groups again.
+        client_reregister: bool = (408, 1),
+        /// A packet crosses the subnet within 4.096 µs times 2 to this power.
+        subnet_timeout: u8 = (411, 5),
+        /// The agent answers within 4.096 µs times 2 to this power.
+        response_time: u8 = (419, 5),
+        local_phy_errors: u8 = (424, 4),
+        overrun_errors: u8 = (428, 4),
+        max_credit_hint: u16 = (432, 16),
+        link_round_trip_latency: u32 = (456, 24),
+        capabilities2: u16 = (480, 16),
+        link_speed_ext_active: u8 = (496, 4),
+        link_speed_ext_supported: u8 = (500, 4),
+        link_speed_ext_enabled: u8 = (507, 5),
+    }
+}
+
+impl PortInfo {
+    /// In the modifier: the manager knows the extended speeds, and a Set may change them.
+    pub const EXTENDED_SPEEDS: u32 = 1 << 31;
+    /// As a link width: four lanes.
+    pub const WIDTH_4X: u8 = 2;
+    /// As a link speed: 10 Gbit/s a lane.
+    pub const SPEED_QDR: u8 = 4;
+    /// As an extended link speed: 25 Gbit/s a lane.
+    pub const SPEED_EDR: u8 = 2;
+
+    /// Returns these values as a Set that would change neither state.
+    pub fn unchanged(self) -> Self {
+        Self {
+            state: PortState::NO_CHANGE,
+            physical_state: PhysicalState::NO_CHANGE,
+            client_reregister: false,
+            ..self
+        }
+    }
+}
