@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The way of a management packet through a node: to an agent, to the software, or onwards.
+
+use cnuas_mad::{Capabilities, Class, Datagram, Mad, Method, Smp, Status, Trap};
+use cnuas_wire::infiniband::{Route, Vl};
+use cnuas_wire::packet::Packet;
+use cnuas_wire::{Lid, Qkey, Qpn, Time};
+
+use crate::directed::{step, Arrival, Hop};
+use crate::{Agent, Counter, Outcome, Reason, Verdict};
+
+impl Agent {
+    /// Takes a packet that came by `port` for this node: one with its LID or the permissive one,
+    /// and on VL15 or for QP0 or QP1. It checks all but the CRCs and the port's state.
+    ///
+    /// An adapter's software gets a directed-route packet as it came, since Linux moves the hop
+    /// pointer itself.
+    pub fn receive(&mut self, port: u8, route: Route, packet: &Packet<'_>, now: Time) -> Outcome {
+        match Datagram::from_packet(route, packet) {
+            Some(datagram) => self.receive_datagram(port, &datagram, now),
+            None => self.discard(port, route.vl == Vl::MANAGEMENT, Reason::Malformed),
+        }
+    }
+
+    /// Does the same as [`Self::receive`], for a packet that is already parsed.
+    pub fn receive_datagram(&mut self, port: u8, datagram: &Datagram, now: Time) -> Outcome {
+        let is_smp = datagram.route.vl == Vl::MANAGEMENT;
+        let outcome = if is_smp != datagram.mad.class.is_subnet_management() {
+            Err(Reason::Malformed)
+        } else if is_smp {
+            self.receive_smp(port, datagram, now)
+        } else {
+            self.receive_general(port, datagram, now)
+        };
+        outcome.unwrap_or_else(|reason| self.discard(port, is_smp, reason))
+    }
+
+    /// Takes a datagram from a switch's manager, and starts it on its way. An adapter's software
+    /// does this for itself.
+    pub fn send(&mut self, datagram: &Datagram, now: Time) -> Outcome {
+        let (port, smp) = (self.end_number(), datagram.smp());
+        if smp.is_directed() && starts_directed(&smp) {
+            let outcome = self.follow(port, datagram, Arrival::Own, now);
+            outcome.unwrap_or_else(|reason| self.discard(port, true, reason))
+        } else {
+            Outcome::Route(*datagram)
+        }
+    }
+
+    /// Offers the agents a datagram from `source` that an adapter's software has in hand, as Linux's
+    /// `process_mad` does. The route is the software's concern.
+    pub fn process(&mut self, mad: &Mad, source: Lid, now: Time) -> Verdict {
+        let port = self.end_number();
+        let verdict = self.judge(port, mad, source, now);
+        if let Verdict::Dropped(_) = verdict {
+            self.count_drop(port, mad.class.is_subnet_management());
+        }
+        verdict
+    }
+
+    /// Counts a packet for QP0 (`is_smp`) or QP1 that came by `port` and is dropped, such as an
+    /// [`Outcome::Software`] that the software has no room for.
+    pub fn count_drop(&mut self, port: u8, is_smp: bool) {
+        if let Some(port) = self.port_mut(port) {
+            port.counters.count(if is_smp {
+                Counter::Vl15Dropped
+            } else {
+                Counter::Qp1Dropped
+            });
+        }
+    }
+
+    fn discard(&mut self, port: u8, is_smp: bool, reason: Reason) -> Outcome {
+        self.count_drop(port, is_smp);
+        Outcome::Dropped(reason)
+    }
+
+    fn receive_smp(&mut self, port: u8, datagram: &Datagram, now: Time) -> Result<Outcome, Reason> {
+        if (datagram.source, datagram.destination) != (Qpn::SMI, Qpn::SMI) {
+            return Err(Reason::Malformed);
+        }
+        let is_permissive = datagram.route.destination == Lid::PERMISSIVE;
+        match (datagram.mad.class, is_permissive) {
+            (Class::SUBNET_DIRECTED, true) => {
+                self.follow(port, datagram, Arrival::Directed(port), now)
+            }
+            (Class::SUBNET_DIRECTED, false) => self.follow(port, datagram, Arrival::ByLid, now),
+            (_, true) => Err(Reason::BadRoute),
+            (_, false) => self.deliver(port, datagram, now),
+        }
+    }
+
+    fn receive_general(
+        &mut self,
+        port: u8,
+        datagram: &Datagram,
+        now: Time,
+    ) -> Result<Outcome, Reason> {
+        let (route, queue_pairs) = (&datagram.route, (datagram.source, datagram.destination));
+        if datagram.destination != Qpn::GSI || route.destination == Lid::PERMISSIVE {
+            return Err(Reason::Malformed);
+        }
+        let Some((_, own_pkey)) = self.end.matching_pkey(datagram.pkey) else {
+            self.report_bad_key(Trap::BAD_P_KEY, datagram.pkey.0.into(), route, queue_pairs);
+            return Err(Reason::PKey);
+        };
+        if datagram.qkey != Qkey::GSI {
+            self.report_bad_key(Trap::BAD_Q_KEY, datagram.qkey.0, route, queue_pairs);
+            return Err(Reason::QKey);
+        }
+        let mut outcome = self.deliver(port, datagram, now)?;
+        if let Outcome::Route(reply) = &mut outcome {
+            reply.pkey = own_pkey;
+        }
+        Ok(outcome)
+    }
+
+    /// Takes a directed-route packet one step further.
+    fn follow(
+        &mut self,
+        port: u8,
+        datagram: &Datagram,
+        arrival: Arrival,
+        now: Time,
+    ) -> Result<Outcome, Reason> {
+        let mut smp = datagram.smp();
+        // Only a request goes out, and only what answers one comes back. So an answer is never
+        // answered, and this function calls itself at most once.
+        if smp.returning && expects_response(smp.method) {
+            return Err(Reason::BadRoute);
+        }
+        match step(&mut smp, arrival, self.is_switch()).ok_or(Reason::BadRoute)? {
+            Hop::Port(out) => match self.port_mut(out).filter(|_| out != 0) {
+                Some(link) if link.is_up() => Ok(Outcome::Transmit(out, Datagram::directed(smp))),
+                Some(link) => {
+                    link.counters.count(Counter::XmitDiscards);
+                    Err(Reason::BadRoute)
+                }
+                None => Err(Reason::BadRoute),
+            },
+            Hop::Lid(lid) => Ok(Outcome::Route(Datagram::new(self.lid(), lid, smp))),
+            Hop::Here => {
+                let mad = smp.into();
+                match self.deliver(port, &Datagram { mad, ..*datagram }, now)? {
+                    Outcome::Route(reply) if starts_directed(&reply.smp()) => {
+                        self.follow(port, &reply, Arrival::Own, now)
+                    }
+                    Outcome::Software(_) if !self.is_switch() => Ok(Outcome::Software(*datagram)),
+                    outcome => Ok(outcome),
+                }
+            }
+        }
+    }
+
+    /// Handles a datagram at the end of its route.
+    fn deliver(&mut self, port: u8, datagram: &Datagram, now: Time) -> Result<Outcome, Reason> {
+        match self.judge(port, &datagram.mad, datagram.route.source, now) {
+            Verdict::Reply(response) => Ok(Outcome::Route(datagram.reply(response))),
+            Verdict::Pass => Ok(Outcome::Software(*datagram)),
+            Verdict::Consumed => Ok(Outcome::Consumed),
+            Verdict::Dropped(reason) => Err(reason),
+        }
+    }
+
+    fn judge(&mut self, port: u8, mad: &Mad, source: Lid, now: Time) -> Verdict {
+        // A switch has no software but its manager.
+        let has_software = !self.is_switch() || self.is_manager();
+        let is_smp = mad.class.is_subnet_management();
+        if mad.base_version != Mad::VERSION {
+            refuse(mad, Status::BAD_VERSION)
+        } else if mad.method.is_response() && has_software {
+            Verdict::Pass
+        } else if is_smp || mad.class == Class::PERFORMANCE {
+            match (mad.class_version, is_smp) {
+                (Mad::VERSION, true) => self.manage_subnet(port, &Smp::from(*mad), source, now),
+                (Mad::VERSION, false) => self.manage_performance(mad),
+                _ => refuse(mad, Status::BAD_VERSION),
+            }
+        } else if !self.is_switch() || has_software && mad.class == Class::ADMINISTRATION {
+            Verdict::Pass
+        } else {
+            refuse(mad, Status::UNSUPPORTED_ATTRIBUTE)
+        }
+    }
+
+    pub(crate) fn is_manager(&self) -> bool {
+        self.capabilities().contains(Capabilities::IS_SM)
+    }
+}
+
+/// Whether a packet that a node makes has no first part that goes by LID.
+fn starts_directed(smp: &Smp) -> bool {
+    Lid::PERMISSIVE
+        == if smp.returning {
+            smp.dr_dlid
+        } else {
+            smp.dr_slid
+        }
+}
+
+fn expects_response(method: Method) -> bool {
+    !method.is_response() && !matches!(method, Method::SEND | Method::TRAP | Method::TRAP_REPRESS)
+}
+
+/// Answers `mad` with an error, if its sender waits for an answer.
+pub(crate) fn refuse(mad: &Mad, status: Status) -> Verdict {
+    if expects_response(mad.method) {
+        Verdict::Reply(mad.response(status))
+    } else {
+        Verdict::Dropped(Reason::Unexpected)
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The performance management agent. Each of its two attributes shows the ports' totals since its
+//! own last reset.
+
+use cnuas_mad::{
+    Attribute, ClassPortInfo, Mad, Method, PortCounters, PortCountersExtended, Status, ALL_PORTS,
+};
+
+use crate::dispatch::refuse;
+use crate::port_info::RESPONSE_TIME;
+use crate::Counter::{self, *};
+use crate::{Agent, Counters, Port, Verdict};
+
+/// The sum over all ports, PortCountersExtended in full, and QP1Dropped.
+const CAPABILITIES: u16 = (1 << 8) | (1 << 9) | (1 << 15);
+
+/// Each counter's bit in PortCounters' CounterSelect, with CounterSelect2 above it. The counters
+/// that are missing stay zero: these links have no symbols to get wrong.
+const BASIC: &[(u8, Counter)] = &[
+    (2, LinkDowned),
+    (3, RcvErrors),
+    (5, RcvSwitchRelayErrors),
+    (6, XmitDiscards),
+    (7, XmitConstraintErrors),
+    (8, RcvConstraintErrors),
+    (10, ExcessiveBufferOverruns),
+    (11, Vl15Dropped),
+    (12, XmitData),
+    (13, RcvData),
+    (14, XmitPackets),
+    (15, RcvPackets),
+    (17, Qp1Dropped),
+];
+
+/// Each counter's bit in PortCountersExtended's CounterSelect.
+const EXTENDED: &[(u8, Counter)] = &[
+    (0, XmitData),
+    (1, RcvData),
+    (2, XmitPackets),
+    (3, RcvPackets),
+    (4, UnicastXmitPackets),
+    (5, UnicastRcvPackets),
+    (6, MulticastXmitPackets),
+    (7, MulticastRcvPackets),
+];
+
+/// Chooses a port's totals at the last reset of one attribute.
+type Zero = fn(&mut Port) -> &mut Counters;
+
+impl Agent {
+    pub(crate) fn manage_performance(&mut self, mad: &Mad) -> Verdict {
+        let is_set = match mad.method {
+            Method::GET => false,
+            Method::SET => true,
+            _ => return refuse(mad, Status::UNSUPPORTED_METHOD),
+        };
+        let ok = mad.response(Status::OK);
+        let response = match mad.attribute {
+            ClassPortInfo::ID if !is_set => Some(ok.with_data(&ClassPortInfo {
+                base_version: Mad::VERSION,
+                class_version: Mad::VERSION,
+                capabilities: CAPABILITIES,
+                response_time: RESPONSE_TIME,
+                ..ClassPortInfo::default()
+            })),
+            PortCounters::ID => self.basic(mad.data(), is_set).map(|it| ok.with_data(&it)),
+            PortCountersExtended::ID => {
+                let counters = self.extended(mad.data(), is_set);
+                counters.map(|it| ok.with_data(&it))
+            }
+            _ => return refuse(mad, Status::UNSUPPORTED_ATTRIBUTE),
+        };
+        Verdict::Reply(response.unwrap_or_else(|| mad.response(Status::INVALID_VALUE)))
+    }
+
+    fn basic(&mut self, asked: PortCounters, is_set: bool) -> Option<PortCounters> {
+        let select = u32::from(asked.counter_select) | (u32::from(asked.counter_select2) << 16);
+        let reset = if is_set { select } else { 0 };
+        let sums = self.read(asked.port_select, BASIC, reset, |port| &mut port.basic_zero)?;
+        let byte = |counter| u8::try_from(sums[counter]).unwrap_or(u8::MAX);
+        let half = |counter| u16::try_from(sums[counter]).unwrap_or(u16::MAX);
+        let word = |counter| u32::try_from(sums[counter]).unwrap_or(u32::MAX);
+        Some(PortCounters {
+            port_select: asked.port_select,
+            counter_select: asked.counter_select,
+            counter_select2: asked.counter_select2,
+            link_downed: byte(LinkDowned),
+            rcv_errors: half(RcvErrors),
+            rcv_switch_relay_errors: half(RcvSwitchRelayErrors),
+            xmit_discards: half(XmitDiscards),
+            xmit_constraint_errors: byte(XmitConstraintErrors),
+            rcv_constraint_errors: byte(RcvConstraintErrors),
+            excessive_buffer_overruns: byte(ExcessiveBufferOverruns).min(0xf),
+            qp1_dropped: half(Qp1Dropped),
+            vl15_dropped: half(Vl15Dropped),
+            xmit_data: word(XmitData),
+            rcv_data: word(RcvData),
+            xmit_packets: word(XmitPackets),
+            rcv_packets: word(RcvPackets),
+            ..PortCounters::default()
+        })
+    }
+
+    fn extended(
+        &mut self,
+        asked: PortCountersExtended,
+        is_set: bool,
+    ) -> Option<PortCountersExtended> {
+        let reset = if is_set { asked.counter_select } else { 0 };
+        let zero: Zero = |port| &mut port.extended_zero;
+        let sums = self.read(asked.port_select, EXTENDED, reset.into(), zero)?;
+        Some(PortCountersExtended {
+            xmit_data: sums[XmitData],
+            rcv_data: sums[RcvData],
+            xmit_packets: sums[XmitPackets],
+            rcv_packets: sums[RcvPackets],
+            unicast_xmit_packets: sums[UnicastXmitPackets],
+            unicast_rcv_packets: sums[UnicastRcvPackets],
+            multicast_xmit_packets: sums[MulticastXmitPackets],
+            multicast_rcv_packets: sums[MulticastRcvPackets],
+            ..asked
+        })
+    }
+
+    /// Resets those of `counters` whose bits are in `reset`, and sums all of them over the ports that
+    /// `port_select` means, if it means any.
+    fn read(
+        &mut self,
+        port_select: u8,
+        counters: &[(u8, Counter)],
+        reset: u32,
+        zero: Zero,
+    ) -> Option<Counters> {
+        let chosen = match port_select {
+            ALL_PORTS => 0..=u8::MAX,
+            number => self.select(number.into()).map(|only| only..=only)?,
+        };
+        let mut sums = Counters::default();
+        for (_, port) in self.ports_mut().filter(|(it, _)| chosen.contains(it)) {
+            let (totals, zero) = (port.counters, zero(port));
+            for &(bit, counter) in counters {
+                if (reset >> bit) & 1 != 0 {
+                    zero[counter] = totals[counter];
+                }
+                let since = totals[counter].saturating_sub(zero[counter]);
+                sums[counter] = sums[counter].saturating_add(since);
+            }
+        }
+        Some(sums)
+    }
+}
