@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The subnet administrator: a database of records that ports query by example. A request holds a
+//! record, and a mask of the components in which the answers must equal it.
+
+pub mod format;
+mod members;
+mod paths;
+pub mod quality;
+mod query;
+mod records;
+mod rmpp;
+
+use cnuas_mad::{Attribute, ClassPortInfo, Datagram, Mad, Method, Status};
+use cnuas_wire::Time;
+
+use self::format::{status, McMemberRecord, PathRecord, SaMad, CLASS_VERSION};
+use self::query::{Query, Table};
+use self::rmpp::Transfers;
+use crate::groups::Groups;
+use crate::topology::Subnet;
+
+/// The SM_Key that shows a requester all partitions and each group's members. It is OpenSM's
+/// default, and no secret.
+const TRUSTED_KEY: u64 = 1;
+
+/// What became of a datagram.
+pub enum Outcome {
+    Dropped,
+    /// It steered a transfer. If it broke the protocol, this is the abort.
+    Control(Option<Datagram>),
+    Answer(Datagram),
+    /// Its answer has begun to go by RMPP.
+    Transfer,
+}
+
+#[derive(Default)]
+pub struct Administrator {
+    pub transfers: Transfers,
+}
+
+impl Administrator {
+    pub fn receive(
+        &mut self,
+        datagram: &Datagram,
+        subnet: &Subnet,
+        groups: &mut Groups,
+        now: Time,
+    ) -> Outcome {
+        let request = SaMad::from(datagram.mad);
+        let has_no_answer = matches!(
+            request.method,
+            Method::SEND | Method::TRAP | Method::TRAP_REPRESS
+        );
+        let requester = subnet.by_lid(datagram.route.source);
+        let Some(requester) = requester.filter(|_| !request.method.is_response() && !has_no_answer)
+        else {
+            return Outcome::Dropped;
+        };
+        let reply = |mad: SaMad| {
+            let mut reply = datagram.reply(mad);
+            // The requester may be a limited member, which hears only full ones.
+            reply.pkey.0 |= 0x8000;
+            reply
+        };
+        if request.is_rmpp_active {
+            let abort = self.transfers.steer(&reply(request), now);
+            return Outcome::Control(abort.map(reply));
+        }
+
+        let query = Query {
+            subnet,
+            requester,
+            is_trusted: request.sm_key == TRUSTED_KEY,
+            request: &request,
+        };
+        let mut response = request.response();
+        let result = answer(&query, groups).and_then(|table| {
+            response.attribute_offset = table.attribute_offset();
+            if request.method == Method::GET_TABLE {
+                self.transfers.start(reply(response), table.bytes, now)?;
+                return Ok(Outcome::Transfer);
+            }
+            response.set_data(table.only_record()?);
+            Ok(Outcome::Answer(reply(response)))
+        });
+        result.unwrap_or_else(|status| {
+            Outcome::Answer(reply(SaMad {
+                status,
+                data: request.data,
+                ..request.response()
+            }))
+        })
+    }
+}
+
+fn answer(query: &Query<'_>, groups: &mut Groups) -> Result<Table, Status> {
+    let request = query.request;
+    if (request.base_version, request.class_version) != (Mad::VERSION, CLASS_VERSION) {
+        return Err(Status::BAD_VERSION);
+    }
+    if request.sm_key != 0 && !query.is_trusted {
+        return Err(status::REQUEST_DENIED);
+    }
+    match (request.method, request.attribute) {
+        (Method::GET, ClassPortInfo::ID) => Table::of([class_port_info()]),
+        (Method::GET | Method::GET_TABLE, PathRecord::ID) => paths::find(query, groups),
+        (Method::GET | Method::GET_TABLE, McMemberRecord::ID) => members::find(query, groups),
+        (Method::GET | Method::GET_TABLE, _) => records::find(query),
+        (Method::SET, McMemberRecord::ID) => Table::of([members::join(query, groups)?]),
+        (Method::DELETE, McMemberRecord::ID) => Table::of([members::leave(query, groups)?]),
+        (Method::SET | Method::DELETE, _) => Err(Status::UNSUPPORTED_ATTRIBUTE),
+        _ => Err(Status::UNSUPPORTED_METHOD),
+    }
+}
+
+fn class_port_info() -> ClassPortInfo {
+    let (multicast, capability_mask_match) = (1 << 9, 1 << 13);
+    let (extended_speeds, send_only_full_members) = (1 << 7, 1 << 12);
+    ClassPortInfo {
+        base_version: Mad::VERSION,
+        class_version: CLASS_VERSION,
+        capabilities: multicast | capability_mask_match,
+        capabilities2: extended_speeds | send_only_full_members,
+        response_time: quality::PACKET_LIFE,
+        ..ClassPortInfo::default()
+    }
+}

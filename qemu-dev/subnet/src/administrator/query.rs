@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A question to the administrator, and the table that answers it.
+
+use cnuas_mad::{Field, Layout, Status};
+
+use super::format::{status, SaMad, Selected, Selector, DATA_LEN};
+use crate::topology::{Node, Subnet};
+
+/// The longest answer: 8,192 paths.
+pub const MAX_TABLE: usize = 512 * 1024;
+
+pub struct Query<'a> {
+    pub subnet: &'a Subnet,
+    pub requester: &'a Node,
+    pub is_trusted: bool,
+    pub request: &'a SaMad,
+}
+
+impl<'a> Query<'a> {
+    /// The record in the request.
+    pub fn example<R: Layout>(&self) -> R {
+        R::read(&self.request.data)
+    }
+
+    /// Whether the request gives all of these components.
+    pub fn has(&self, components: u64) -> bool {
+        self.request.component_mask & components == components
+    }
+
+    /// Returns `value` if the request gives `component`.
+    pub fn given<T>(&self, component: u64, value: T) -> Option<T> {
+        self.has(component).then_some(value)
+    }
+
+    /// What the request asks of the value whose component follows that of its `selector`.
+    pub fn wish(&self, selector: u64, wish: Selected) -> Option<Selected> {
+        let wish = Selected {
+            selector: (self.given(selector, wish.selector)).unwrap_or(Selector::EXACTLY),
+            ..wish
+        };
+        self.given(selector << 1, wish)
+    }
+
+    /// A port learns nothing of ports that it cannot talk to.
+    pub fn can_see(&self, node: &Node) -> bool {
+        let shares_partition = || self.requester.pkeys_towards(node).next().is_some();
+        node.lid.is_unicast() && (self.is_trusted || shares_partition())
+    }
+
+    pub fn visible_nodes(&self) -> Vec<&'a Node> {
+        let nodes = self.subnet.nodes.values();
+        let mut nodes: Vec<_> = nodes.filter(|node| self.can_see(node)).collect();
+        nodes.sort_by_key(|node| node.lid);
+        nodes
+    }
+
+    /// Whether `record` equals the request's in each given component but the `ignored`. The
+    /// components have these `widths` in bits.
+    pub fn matches(&self, widths: &[usize], ignored: u64, record: &[u8]) -> bool {
+        let mask = self.request.component_mask & !ignored;
+        let mut end = 0;
+        widths.iter().enumerate().all(|(component, width)| {
+            let start = end;
+            end += width;
+            let is_equal = |offset: usize| {
+                let len = (end - offset).min(64);
+                u64::get(record, offset, len) == u64::get(&self.request.data, offset, len)
+            };
+            (mask >> component) & 1 == 0 || (start..end).step_by(64).all(is_equal)
+        })
+    }
+}
+
+/// Records of one kind, each padded to a multiple of 8 bytes.
+#[derive(Default)]
+pub struct Table {
+    stride: usize,
+    pub bytes: Vec<u8>,
+}
+
+/// The bytes of a record.
+pub fn bytes_of<R: Layout>(record: &R) -> Vec<u8> {
+    let bytes = record.padded::<DATA_LEN>().into_iter();
+    bytes.take(R::LEN).collect()
+}
+
+impl Table {
+    pub fn of<R: Layout>(records: impl IntoIterator<Item = R>) -> Result<Self, Status> {
+        Self::of_bytes(records.into_iter().map(|record| bytes_of(&record)))
+    }
+
+    pub fn of_bytes(records: impl Iterator<Item = Vec<u8>>) -> Result<Self, Status> {
+        let mut table = Self::default();
+        for mut record in records {
+            table.stride = record.len().next_multiple_of(8);
+            record.resize(table.stride, 0);
+            table.bytes.append(&mut record);
+            if table.bytes.len() > MAX_TABLE {
+                return Err(status::NO_RESOURCES);
+            }
+        }
+        Ok(table)
+    }
+
+    pub fn attribute_offset(&self) -> u16 {
+        u16::try_from(self.stride / 8).unwrap_or_default()
+    }
+
+    /// The answer to any method but GetTable.
+    pub fn only_record(&self) -> Result<&[u8], Status> {
+        match self.bytes.len() {
+            0 => Err(status::NO_RECORDS),
+            len if len == self.stride => Ok(&self.bytes),
+            _ => Err(status::TOO_MANY_RECORDS),
+        }
+    }
+}

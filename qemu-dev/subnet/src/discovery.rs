@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Finding the subnet. Each answer leads to the next questions: a NodeInfo to the node's ports, and
+//! a port whose link is up to the NodeInfo beyond it.
+
+use cnuas_mad::{
+    Attribute, GuidInfo, Method, NodeDescription, NodeInfo, PortInfo, PortState, SmInfo, Smp,
+    SwitchInfo,
+};
+use cnuas_wire::Guid;
+
+use crate::requests::{Purpose, Request, Requests};
+use crate::topology::{End, Node, Subnet};
+
+/// Nodes that would take the subnet past this many ports are left out.
+const MAX_PORTS: usize = 4096;
+
+pub struct Discovery {
+    pub subnet: Subnet,
+    /// Nothing has been left out for want of an answer.
+    pub is_complete: bool,
+    /// Only a master may change anything.
+    is_master: bool,
+    ports: usize,
+}
+
+impl Discovery {
+    pub fn start(is_master: bool, requests: &mut Requests) -> Self {
+        requests.push_along(Purpose::Discover, Guid(0), &[], Smp::get::<NodeInfo>(0));
+        Self {
+            subnet: Subnet::default(),
+            is_complete: true,
+            is_master,
+            ports: 0,
+        }
+    }
+
+    /// Takes the outcome of a request: a good answer, or none.
+    pub fn learn(&mut self, request: &Request, answer: Option<&Smp>, requests: &mut Requests) {
+        match (request.smp.attribute, answer) {
+            (NodeInfo::ID, Some(answer)) => self.meet(request, answer.data(), requests),
+            (_, Some(answer)) => self.read(request, answer, requests),
+            // A port may claim a manager that does not run.
+            (SmInfo::ID, None) => {}
+            (_, None) => self.abandon(request.smp.path(), requests),
+        }
+    }
+
+    fn meet(&mut self, request: &Request, info: NodeInfo, requests: &mut Requests) {
+        let (guid, path) = (info.port_guid, request.smp.path());
+        if !self.subnet.nodes.contains_key(&guid) {
+            let ports = self.ports + usize::from(info.ports.max(1));
+            if ports > MAX_PORTS {
+                return;
+            }
+            self.ports = ports;
+            let node = Node::new(info, path);
+            let ask = |smp| requests.push(Purpose::Discover, &node, smp);
+            let ports = if node.is_switch() {
+                Smp::get::<SwitchInfo>(0)
+            } else {
+                Smp::get::<PortInfo>(node.end_port().into())
+            };
+            let names = [Smp::get::<NodeDescription>(0), Smp::get::<GuidInfo>(0)];
+            names.into_iter().chain([ports]).for_each(ask);
+            self.subnet.nodes.insert(guid, node);
+        }
+        let end = |node, port| End { node, port };
+        match path.last() {
+            Some(&port) => self.link(end(request.node, port), end(guid, info.local_port)),
+            None => self.subnet.root = guid,
+        }
+    }
+
+    /// A port that has a link already cannot have another: a second node has taken its GUID, and is
+    /// left out.
+    fn link(&mut self, near: End, far: End) {
+        let is_free = |end: End| {
+            self.subnet.nodes.get(&end.node).is_some_and(|node| {
+                let exists = node.is_switch() && (1..=node.info.ports).contains(&end.port);
+                (exists || end.port == node.info.local_port) && !node.links.contains_key(&end.port)
+            })
+        };
+        if is_free(near) && is_free(far) {
+            for (from, to) in [(near, far), (far, near)] {
+                if let Some(node) = self.subnet.nodes.get_mut(&from.node) {
+                    node.links.insert(from.port, to);
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, request: &Request, answer: &Smp, requests: &mut Requests) {
+        let Some(node) = self.subnet.nodes.get_mut(&request.node) else {
+            return;
+        };
+        let Smp {
+            attribute,
+            modifier,
+            method,
+            ..
+        } = request.smp;
+        node.attributes.insert((attribute, modifier), answer.data);
+        let mut ask = |smp| requests.push(Purpose::Discover, node, smp);
+        match (attribute, u8::try_from(modifier)) {
+            (SwitchInfo::ID, _) => {
+                // The flag is cleared before the ports are read, so that no change goes unseen.
+                let info: SwitchInfo = answer.data();
+                if info.port_state_change && self.is_master && method == Method::GET {
+                    ask(Smp::set(0, &info));
+                } else {
+                    (0..=node.info.ports).for_each(|port| ask(Smp::get::<PortInfo>(port.into())));
+                }
+            }
+            (PortInfo::ID, Ok(port)) if port == node.end_port() => {
+                if node.has_manager() && !node.path.is_empty() {
+                    ask(Smp::get::<SmInfo>(0));
+                }
+            }
+            (PortInfo::ID, Ok(port)) => {
+                if node.port(port).state > PortState::DOWN && !node.links.contains_key(&port) {
+                    let path = [node.path.as_slice(), &[port]].concat();
+                    let smp = Smp::get::<NodeInfo>(0);
+                    requests.push_along(Purpose::Discover, node.guid(), &path, smp);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Leaves out all that was reached by way of `path`.
+    fn abandon(&mut self, path: &[u8], requests: &mut Requests) {
+        self.is_complete = false;
+        requests.cancel(|request| {
+            request.purpose == Purpose::Discover && request.smp.path().starts_with(path)
+        });
+        let nodes = &mut self.subnet.nodes;
+        nodes.retain(|_, node| !node.path.starts_with(path));
+        let left: Vec<_> = nodes.keys().copied().collect();
+        for node in nodes.values_mut() {
+            node.links
+                .retain(|_, end| left.binary_search(&end.node).is_ok());
+        }
+    }
+}

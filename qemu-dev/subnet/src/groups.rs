@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Multicast groups and their members.
+
+use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
+
+use cnuas_mad::SwitchInfo;
+use cnuas_settings::{Partition, PartitionKey};
+use cnuas_wire::{Gid, Guid, Lid, Pkey, Qkey};
+
+use crate::administrator::format::{JoinState, McMemberRecord};
+use crate::administrator::quality::Quality;
+use crate::topology::Subnet;
+use crate::GroupReport;
+
+/// The most groups in a subnet, if its switches have room for them.
+pub const MAX_GROUPS: u16 = 1024;
+/// The most groups that one port can be in, so that it cannot take them all.
+const MAX_GROUPS_OF_PORT: usize = 256;
+
+/// The Q_Key that IPoIB uses by custom.
+const IPOIB_QKEY: Qkey = Qkey(0x0b1b);
+/// As an MGID's scope: this subnet.
+pub const LINK_LOCAL: u8 = 2;
+
+pub struct Group {
+    /// What all members share. It has no port and no join state.
+    pub record: McMemberRecord,
+    pub members: BTreeMap<Guid, JoinState>,
+    /// It is a partition's broadcast group, and lasts without members.
+    is_permanent: bool,
+}
+
+impl Group {
+    fn is_alive(&self) -> bool {
+        self.is_permanent || self.members.values().any(|state| state.is_full())
+    }
+}
+
+#[derive(Default)]
+pub struct Groups {
+    groups: BTreeMap<Lid, Group>,
+    /// How many every switch has room for.
+    capacity: u16,
+    /// The group that was last joined or left, until its routes are set.
+    change: Option<Lid>,
+}
+
+/// RFC 4391's name for the IPv4 broadcast group of a partition.
+fn broadcast_mgid(pkey: Pkey) -> Gid {
+    Gid(Ipv6Addr::new(0xff12, 0x401b, pkey.0, 0, 0, 0, 0xffff, 0xffff).octets())
+}
+
+impl Groups {
+    /// Drops what a sweep has outdated, and makes the broadcast groups that are missing.
+    pub fn follow(&mut self, subnet: &Subnet, partitions: &[Partition]) {
+        let switches = subnet.switches().filter_map(|node| node.get(0));
+        let capacities = switches.map(|info: SwitchInfo| info.multicast_fdb_cap);
+        self.capacity = capacities.fold(MAX_GROUPS, u16::min);
+
+        let keys = partitions.iter().map(|partition| partition.pkey);
+        let keys = [PartitionKey::DEFAULT].into_iter().chain(keys);
+        let keys: Vec<_> = keys.map(PartitionKey::full).collect();
+        self.groups.retain(|_, group| {
+            let McMemberRecord { mgid, pkey, .. } = group.record;
+            group.members.retain(|guid, _| {
+                let node = subnet.nodes.get(guid);
+                node.is_some_and(|node| !node.is_new && node.is_in_partition(pkey))
+            });
+            group.is_permanent = keys.contains(&pkey) && mgid == broadcast_mgid(pkey);
+            group.is_alive()
+        });
+
+        for pkey in keys {
+            let mut record = McMemberRecord {
+                mgid: broadcast_mgid(pkey),
+                qkey: IPOIB_QKEY,
+                pkey,
+                scope: LINK_LOCAL,
+                ..McMemberRecord::default()
+            };
+            record.set_quality(Quality::of(subnet));
+            if let (None, Some(mlid)) = (self.find(record.mgid), self.free_mlid()) {
+                self.create(McMemberRecord { mlid, ..record }).is_permanent = true;
+            }
+        }
+    }
+
+    /// Each LID that a group can have.
+    pub fn mlids(&self) -> impl Iterator<Item = Lid> {
+        (Lid::FIRST_MULTICAST.0..Lid::FIRST_MULTICAST.0 + self.capacity).map(Lid)
+    }
+
+    pub fn free_mlid(&self) -> Option<Lid> {
+        self.mlids().find(|mlid| !self.groups.contains_key(mlid))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values()
+    }
+
+    pub fn find(&self, mgid: Gid) -> Option<&Group> {
+        self.iter().find(|group| group.record.mgid == mgid)
+    }
+
+    /// The ports that get the packets for `mlid`.
+    pub fn receivers(&self, mlid: Lid) -> Vec<Guid> {
+        let members = self.groups.get(&mlid).into_iter();
+        let members = members.flat_map(|group| &group.members);
+        let receivers = members.filter(|(_, state)| state.receives());
+        receivers.map(|(&port, _)| port).collect()
+    }
+
+    /// Returns the group with the record's LID, which is made if there is none.
+    fn create(&mut self, record: McMemberRecord) -> &mut Group {
+        self.groups.entry(record.mlid).or_insert(Group {
+            record,
+            members: BTreeMap::new(),
+            is_permanent: false,
+        })
+    }
+
+    /// Adds `state` to a port's membership, and returns the sum, unless it has too many groups.
+    pub fn join(
+        &mut self,
+        group: McMemberRecord,
+        port: Guid,
+        state: JoinState,
+    ) -> Option<JoinState> {
+        let others = self.iter().filter(|other| other.record.mlid != group.mlid);
+        let joined = others.filter(|other| other.members.contains_key(&port));
+        if joined.count() >= MAX_GROUPS_OF_PORT {
+            return None;
+        }
+        self.change = Some(group.mlid);
+        let membership = self.create(group).members.entry(port).or_default();
+        membership.0 |= state.0;
+        Some(*membership)
+    }
+
+    /// Takes `state` from a port's membership, and returns the part that it had, if any. A group
+    /// ends with its last full member.
+    pub fn leave(&mut self, mlid: Lid, port: Guid, state: JoinState) -> Option<JoinState> {
+        let group = self.groups.get_mut(&mlid)?;
+        let membership = group.members.get_mut(&port)?;
+        let left = Some(membership.0 & state.0).filter(|&left| left != 0)?;
+        membership.0 &= !left;
+        group.members.retain(|_, state| state.0 != 0);
+        if !group.is_alive() {
+            self.groups.remove(&mlid);
+        }
+        self.change = Some(mlid);
+        Some(JoinState(left))
+    }
+
+    pub fn take_change(&mut self) -> Option<Lid> {
+        self.change.take()
+    }
+
+    pub fn report(&self) -> Vec<GroupReport> {
+        let report = |group: &Group| GroupReport {
+            mgid: group.record.mgid,
+            mlid: group.record.mlid,
+            pkey: group.record.pkey,
+            members: group.members.keys().copied().collect(),
+        };
+        self.iter().map(report).collect()
+    }
+}

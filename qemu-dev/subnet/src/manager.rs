@@ -1,0 +1,315 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The manager as its switch sees it: datagrams and the time go in; datagrams and a deadline come
+//! out.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use cnuas_mad::{
+    Attribute, Class, Datagram, Mad, Method, NodeDescription, Notice, PortState, SmInfo, Smp,
+    Status, Trap,
+};
+use cnuas_settings::ManagerSettings;
+use cnuas_wire::{Guid, Time};
+
+use crate::administrator::{Administrator, Outcome};
+use crate::configuration;
+use crate::groups::Groups;
+use crate::lids::Lids;
+use crate::requests::{Purpose, Request, Requests};
+use crate::sweep::Step;
+use crate::topology::{Node, Subnet};
+use crate::{Counters, Master, PortReport, Report, State};
+
+/// Answers beyond this many are dropped, and their requesters try again.
+const MAX_UNSENT: usize = 256;
+
+/// A subnet manager with its subnet administrator.
+pub struct Manager {
+    pub(crate) settings: ManagerSettings,
+    pub(crate) state: State,
+    /// In standby, the manager that this one polls.
+    pub(crate) leader: Guid,
+    /// The manager whose handover is yet to be acknowledged.
+    pub(crate) predecessor: Option<Guid>,
+
+    pub(crate) step: Step,
+    pub(crate) next_sweep: Option<Time>,
+    /// No sweep begins before this.
+    pub(crate) rested: Time,
+    /// How long it last waited after a sweep that failed.
+    pub(crate) backoff: Duration,
+    /// The next sweep writes each table, whatever the manager believes it to hold.
+    pub(crate) is_thorough: bool,
+    /// When a master next checks the subnet, or a standby polls the master.
+    pub(crate) next_look: Option<Time>,
+    deadline: Option<Time>,
+
+    /// What the last discovery found.
+    pub(crate) subnet: Subnet,
+    pub(crate) lids: Lids,
+    pub(crate) groups: Groups,
+
+    pub(crate) requests: Requests,
+    administrator: Administrator,
+    unsent: VecDeque<Datagram>,
+
+    pub(crate) counters: Counters,
+    pub(crate) sweeps: u64,
+    pub(crate) polls_answered: u64,
+}
+
+impl Manager {
+    /// Returns a manager that begins at the first [`Self::service`], if it is enabled.
+    pub fn new(settings: ManagerSettings) -> Self {
+        let mut manager = Self {
+            settings: ManagerSettings::default(),
+            state: State::Off,
+            leader: Guid(0),
+            predecessor: None,
+            step: Step::Idle,
+            next_sweep: None,
+            rested: Time::ZERO,
+            backoff: Duration::ZERO,
+            is_thorough: false,
+            next_look: None,
+            deadline: None,
+            subnet: Subnet::default(),
+            lids: Lids::default(),
+            groups: Groups::default(),
+            requests: Requests::default(),
+            administrator: Administrator::default(),
+            unsent: VecDeque::new(),
+            counters: Counters::default(),
+            sweeps: 0,
+            polls_answered: 0,
+        };
+        manager.configure(settings);
+        manager
+    }
+
+    /// Takes new settings, which have passed their check. A manager that is turned off leaves the
+    /// subnet as it is, and remembers only who had which LID.
+    pub fn configure(&mut self, settings: ManagerSettings) {
+        if !settings.enabled {
+            self.enter(State::Off);
+            self.administrator = Administrator::default();
+            self.unsent.clear();
+        } else if self.state == State::Off {
+            self.enter(State::Discovering);
+        }
+        self.settings = settings;
+        self.link_changed();
+    }
+
+    /// How it is set.
+    pub fn settings(&self) -> &ManagerSettings {
+        &self.settings
+    }
+
+    /// Whether it is turned on.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.settings.enabled
+    }
+
+    /// Has a master discover the subnet again, and write every table.
+    pub fn sweep(&mut self) {
+        self.is_thorough = true;
+        self.link_changed();
+    }
+
+    /// Wakes it: a link of its own switch has come or gone.
+    pub fn link_changed(&mut self) {
+        self.sweep_by(Time::ZERO);
+        self.update_deadline();
+    }
+
+    /// Takes a datagram that port 0's agents have left to software.
+    pub fn receive(&mut self, datagram: &Datagram, now: Time) {
+        let is_used = match datagram.mad.class {
+            _ if !self.is_running() => false,
+            class if class.is_subnet_management() => self.receive_smp(datagram, now),
+            Class::ADMINISTRATION if self.state == State::Master => self.administer(datagram, now),
+            _ => false,
+        };
+        self.counters.dropped += u64::from(!is_used);
+        self.proceed(now);
+    }
+
+    /// Does what is due.
+    pub fn service(&mut self, now: Time) {
+        if self.deadline.is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        while let Some(request) = self.requests.expire(now, &mut self.counters) {
+            self.conclude(&request, None, now);
+        }
+        if self.next_look.is_some_and(|next| next <= now) {
+            match self.state {
+                State::Standby => self.poll(now),
+                _ => self.check(now),
+            }
+        }
+        self.administrator.transfers.expire(now);
+        self.proceed(now);
+    }
+
+    /// When [`Self::service`] next has work. There is none while its switch has no link.
+    #[inline]
+    pub fn deadline(&self) -> Option<Time> {
+        self.deadline
+    }
+
+    /// Whether [`Self::transmit`] has anything.
+    pub fn has_datagrams(&self) -> bool {
+        !self.unsent.is_empty()
+            || self.requests.has_datagrams()
+            || self.administrator.transfers.has_datagrams()
+    }
+
+    /// Takes the next datagram to send from port 0.
+    pub fn transmit(&mut self) -> Option<Datagram> {
+        // The Set that a join causes leaves before the answer that lets its port send.
+        let datagram = self.requests.transmit().or_else(|| self.unsent.pop_front());
+        datagram.or_else(|| self.administrator.transfers.transmit())
+    }
+
+    /// Describes it and its subnet.
+    pub fn report(&self) -> Report {
+        let is_master = self.state == State::Master;
+        let nodes = self.subnet.nodes.values().filter(|_| is_master);
+        let mut ports: Vec<_> = nodes.map(report_port).collect();
+        ports.sort_by_key(|port| port.lid);
+        let is_wanted = self.next_sweep == Some(Time::ZERO) && self.sweep_deadline().is_some();
+        Report {
+            state: self.state,
+            guid: self.subnet.root,
+            priority: self.settings.priority,
+            master: self.master(),
+            sweeps: self.sweeps,
+            is_sweeping: is_wanted || !matches!(self.step, Step::Idle),
+            ports,
+            groups: self.groups.report(),
+            counters: self.counters,
+        }
+    }
+
+    fn master(&self) -> Option<Master> {
+        let SmInfo { guid, priority, .. } = match self.state {
+            State::Master => self.sm_info(),
+            State::Standby => self.subnet.nodes.get(&self.leader)?.get(0)?,
+            _ => return None,
+        };
+        Some(Master {
+            guid,
+            lid: self.subnet.own()?.end_port_info().master_sm_lid,
+            priority,
+        })
+    }
+
+    fn proceed(&mut self, now: Time) {
+        self.advance(now);
+        self.requests.launch(now, &mut self.counters);
+        self.update_deadline();
+    }
+
+    fn update_deadline(&mut self) {
+        let deadlines = [
+            self.sweep_deadline(),
+            self.next_look,
+            self.requests.deadline(),
+            self.administrator.transfers.deadline(),
+        ];
+        self.deadline = deadlines.into_iter().flatten().min();
+    }
+
+    pub(crate) fn send(&mut self, datagram: Datagram) {
+        if self.unsent.len() < MAX_UNSENT {
+            self.unsent.push_back(datagram);
+        } else {
+            self.counters.dropped += 1;
+        }
+    }
+
+    /// Returns whether it had a use for the packet.
+    fn receive_smp(&mut self, datagram: &Datagram, now: Time) -> bool {
+        let smp = datagram.smp();
+        let is_known = (smp.base_version, smp.class_version) == (Mad::VERSION, Mad::VERSION);
+        let response = match (smp.method, smp.attribute) {
+            (Method::GET_RESPONSE, _) if is_known => {
+                let request = self.requests.answer(&smp);
+                request.inspect(|request| self.conclude(request, Some(&smp), now));
+                return request.is_some();
+            }
+            (Method::TRAP, Notice::ID) if is_known && self.state == State::Master => {
+                self.counters.traps += 1;
+                if matches!(
+                    smp.data::<Notice>().trap,
+                    Trap::LINK_STATE | Trap::LOCAL_CHANGE
+                ) {
+                    self.sweep_by(now);
+                }
+                smp.response(Status::OK)
+            }
+            (Method::GET | Method::SET, _) if !is_known => smp.response(Status::BAD_VERSION),
+            (Method::GET | Method::SET, SmInfo::ID) => self.answer_manager(&smp, now),
+            (Method::GET | Method::SET, _) => smp.response(Status::UNSUPPORTED_ATTRIBUTE),
+            _ => return false,
+        };
+        self.counters.refused += u64::from(response.status != Status::OK);
+        self.send(datagram.reply(response));
+        true
+    }
+
+    /// Passes on the answer to one of its own requests, or the lack of one.
+    fn conclude(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+        let good = answer.filter(|answer| answer.status == Status::OK);
+        match request.purpose {
+            Purpose::Discover => {
+                if let Step::Discovering(discovery) = &mut self.step {
+                    discovery.learn(request, good, &mut self.requests);
+                }
+            }
+            Purpose::Configure => self.confirm(request, answer, now),
+            Purpose::Check => self.compare(request, good, now),
+            Purpose::Poll => self.end_poll(request, good),
+            Purpose::HandOver => self.end_handover(request, good, now),
+            Purpose::Acknowledge => {}
+        }
+    }
+
+    /// Returns whether it had a use for the datagram.
+    fn administer(&mut self, datagram: &Datagram, now: Time) -> bool {
+        let (subnet, groups) = (&mut self.subnet, &mut self.groups);
+        let outcome = self.administrator.receive(datagram, subnet, groups, now);
+        if let Some(mlid) = groups.take_change() {
+            configuration::set_multicast_routes(subnet, groups, [mlid], &mut self.requests);
+        }
+        match outcome {
+            Outcome::Dropped => return false,
+            Outcome::Control(None) => {}
+            Outcome::Control(Some(abort)) => self.send(abort),
+            Outcome::Transfer => self.counters.queries += 1,
+            Outcome::Answer(answer) => {
+                self.counters.queries += 1;
+                self.counters.refused += u64::from(answer.mad.status != Status::OK);
+                self.send(answer);
+            }
+        }
+        true
+    }
+}
+
+fn report_port(node: &Node) -> PortReport {
+    let description: NodeDescription = node.get(0).unwrap_or_default();
+    PortReport {
+        guid: node.guid(),
+        lid: node.lid,
+        description: description.to_string(),
+        is_switch: node.is_switch(),
+        is_active: node.end_port_info().state == PortState::ACTIVE,
+        pkeys: node.pkeys().collect(),
+    }
+}

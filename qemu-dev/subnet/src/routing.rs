@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! By which ports switches send packets on.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use cnuas_wire::{Guid, Lid};
+
+use crate::topology::{End, Node, Subnet};
+
+/// How many links lie between `start` and each node.
+fn distances(subnet: &Subnet, start: Guid) -> BTreeMap<Guid, usize> {
+    let mut distances = BTreeMap::from([(start, 0)]);
+    let mut frontier = VecDeque::from([(start, 0)]);
+    while let Some((guid, distance)) = frontier.pop_front() {
+        let node = subnet.nodes.get(&guid);
+        for end in node.iter().flat_map(|node| node.links.values()) {
+            if let Entry::Vacant(entry) = distances.entry(end.node) {
+                frontier.push_back((end.node, *entry.insert(distance + 1)));
+            }
+        }
+    }
+    distances
+}
+
+/// The ports of `node` that lead one link closer to where `distances` were measured from.
+fn ports_towards(node: &Node, distances: &BTreeMap<Guid, usize>) -> Vec<u8> {
+    let here = distances.get(&node.guid());
+    let links = node.links.iter();
+    let closer = links.filter(|(_, end)| distances.get(&end.node) < here);
+    closer.map(|(&port, _)| port).collect()
+}
+
+/// Each switch's port for each LID, on a shortest path. The LID picks among equals, which spreads
+/// the load and moves no route when another port comes or goes.
+pub fn unicast(subnet: &Subnet) -> BTreeMap<Guid, BTreeMap<Lid, u8>> {
+    let mut tables: BTreeMap<Guid, BTreeMap<Lid, u8>> = BTreeMap::new();
+    for last in subnet.switches() {
+        let adapters = last.links.iter().filter_map(|(&port, end)| {
+            let node = subnet.nodes.get(&end.node)?;
+            (!node.is_switch()).then_some((node.lid, port))
+        });
+        let local = adapters.chain([(last.lid, 0)]);
+        let local: Vec<_> = local.filter(|(lid, _)| lid.is_unicast()).collect();
+
+        let distances = distances(subnet, last.guid());
+        for switch in subnet.switches() {
+            let ports = ports_towards(switch, &distances);
+            let table = tables.entry(switch.guid()).or_default();
+            for &(lid, last_port) in &local {
+                let choice = usize::from(lid.0).checked_rem(ports.len());
+                let port = choice.and_then(|choice| ports.get(choice).copied());
+                table.insert(lid, port.unwrap_or(last_port));
+            }
+        }
+    }
+    tables
+}
+
+/// One tree that spans the subnet, so that no multicast packet can circle.
+pub struct Tree {
+    /// For each node but the root, its port towards the root and the other end of that link.
+    uplinks: BTreeMap<Guid, (u8, End)>,
+    switches: Vec<Guid>,
+}
+
+impl Tree {
+    pub fn new(subnet: &Subnet) -> Self {
+        let distances = distances(subnet, subnet.root);
+        let uplinks = subnet.nodes.values().filter_map(|node| {
+            let port = *ports_towards(node, &distances).first()?;
+            Some((node.guid(), (port, *node.links.get(&port)?)))
+        });
+        Self {
+            uplinks: uplinks.collect(),
+            switches: subnet.switches().map(Node::guid).collect(),
+        }
+    }
+
+    /// The ports of each switch that have one of `receivers` behind them. Since every switch knows
+    /// the way, a port that only sends needs no entry.
+    pub fn ports_to(&self, receivers: &[Guid]) -> BTreeMap<Guid, BTreeSet<u8>> {
+        let mut ports: BTreeMap<Guid, BTreeSet<u8>> = BTreeMap::new();
+        let mut below: BTreeMap<Guid, usize> = BTreeMap::new();
+        for &receiver in receivers {
+            let mut node = receiver;
+            while let Some((_, parent)) = self.uplinks.get(&node) {
+                ports.entry(parent.node).or_default().insert(parent.port);
+                *below.entry(parent.node).or_default() += 1;
+                node = parent.node;
+            }
+        }
+        for switch in &self.switches {
+            let has_all_below = below.get(switch).copied().unwrap_or(0) == receivers.len();
+            if let (Some(&(up, _)), false) = (self.uplinks.get(switch), has_all_below) {
+                ports.entry(*switch).or_default().insert(up);
+            }
+        }
+        ports
+    }
+}

@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The steps of a sweep, and the checks between sweeps. A step begins when all requests of the one
+//! before it are done.
+
+use std::mem;
+use std::time::Duration;
+
+use cnuas_mad::{Attribute, Method, PortInfo, PortState, SmInfo, Smp, Status, SwitchInfo};
+use cnuas_wire::Time;
+
+use crate::configuration;
+use crate::discovery::Discovery;
+use crate::requests::{Purpose, Request};
+use crate::topology::{Node, Subnet};
+use crate::{Manager, State};
+
+/// The least time between the starts of two sweeps, however many traps come.
+const REST: Duration = Duration::from_millis(50);
+/// How often a master looks for changes that no trap has told it of.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// How often a manager looks at what it expects to change.
+pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub enum Step {
+    Idle,
+    Discovering(Discovery),
+    HandingOver,
+    Configuring,
+    Arming,
+    Activating,
+}
+
+impl Manager {
+    /// Has a sweep begin at `time`, or after the one that is then under way.
+    pub(crate) fn sweep_by(&mut self, time: Time) {
+        self.next_sweep = Some(self.next_sweep.map_or(time, |next| next.min(time)));
+    }
+
+    /// Sweeps again after a failure, and less often while failures go on.
+    pub(crate) fn sweep_later(&mut self, now: Time) {
+        if self.next_sweep.is_none() {
+            self.backoff = (2 * self.backoff).clamp(POLL_INTERVAL / 4, CHECK_INTERVAL / 2);
+            self.sweep_by(now + self.backoff);
+        }
+    }
+
+    /// When the next sweep can begin.
+    pub(crate) fn sweep_deadline(&self) -> Option<Time> {
+        let can_sweep = matches!(self.state, State::Discovering | State::Master);
+        let next = self.next_sweep.map(|next| next.max(self.rested));
+        next.filter(|_| can_sweep && matches!(self.step, Step::Idle))
+    }
+
+    /// Takes each step that is due.
+    pub(crate) fn advance(&mut self, now: Time) {
+        if self.sweep_deadline().is_some_and(|next| next <= now) {
+            (self.next_sweep, self.rested) = (None, now + REST);
+            let discovery = Discovery::start(self.state == State::Master, &mut self.requests);
+            self.step = Step::Discovering(discovery);
+        }
+        loop {
+            let awaited = match self.step {
+                Step::Idle | Step::HandingOver => return,
+                Step::Discovering(_) => Purpose::Discover,
+                _ => Purpose::Configure,
+            };
+            if self.requests.has(awaited) {
+                return;
+            }
+            match mem::replace(&mut self.step, Step::Idle) {
+                Step::Discovering(discovery) => self.end_discovery(discovery, now),
+                Step::Configuring => {
+                    configuration::arm(&self.subnet, &mut self.requests);
+                    self.step = Step::Arming;
+                }
+                Step::Arming => {
+                    configuration::activate(&self.subnet, &mut self.requests);
+                    self.step = Step::Activating;
+                }
+                _ => self.end_sweep(now),
+            }
+        }
+    }
+
+    fn end_discovery(&mut self, discovery: Discovery, now: Time) {
+        if !discovery.is_complete {
+            self.sweep_later(now);
+        }
+        // Without its own switch it has learned nothing.
+        if discovery.subnet.own().is_some() {
+            self.adopt(discovery.subnet);
+            self.elect(now);
+        }
+    }
+
+    /// Replaces the subnet. A node that has stayed as this master left it keeps its tables and its
+    /// groups.
+    fn adopt(&mut self, mut subnet: Subnet) {
+        // These went by the old routes, and what they were to set is in doubt.
+        let requests = &mut self.requests;
+        let keeps_tables = !mem::take(&mut self.is_thorough) && !requests.has(Purpose::Configure);
+        requests.cancel(|request| matches!(request.purpose, Purpose::Configure | Purpose::Check));
+
+        let master = self.subnet.own_lid();
+        for (guid, old) in mem::take(&mut self.subnet.nodes) {
+            let Some(node) = subnet.nodes.get_mut(&guid) else {
+                continue;
+            };
+            let info = node.end_port_info();
+            let is_as_left = (info.lid, info.master_sm_lid) == (old.lid, master);
+            node.is_new = old.is_new || !is_as_left || info.state != PortState::ACTIVE;
+            if keeps_tables && !node.is_new && !old.is_silent {
+                let tables = old.attributes.into_iter();
+                for (key, table) in tables.filter(|((id, _), _)| *id != SmInfo::ID) {
+                    node.attributes.entry(key).or_insert(table);
+                }
+            }
+        }
+        self.subnet = subnet;
+    }
+
+    /// Begins to set what the subnet needs.
+    pub(crate) fn configure_subnet(&mut self) {
+        let info = self.sm_info();
+        let (subnet, requests) = (&mut self.subnet, &mut self.requests);
+        if let Some(own) = subnet.nodes.get_mut(&subnet.root) {
+            own.keep(0, &info);
+        }
+        self.lids.assign(subnet);
+        configuration::set_partitions(subnet, &self.settings.partitions, requests);
+        self.groups.follow(subnet, &self.settings.partitions);
+        configuration::set_routes(subnet, requests);
+        configuration::set_multicast_routes(subnet, &self.groups, self.groups.mlids(), requests);
+        configuration::set_ports(subnet, requests);
+        self.step = Step::Configuring;
+    }
+
+    /// Takes the outcome of a request of the configuration.
+    pub(crate) fn confirm(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+        let Some(node) = self.subnet.nodes.get_mut(&request.node) else {
+            return;
+        };
+        let Smp {
+            attribute,
+            modifier,
+            ..
+        } = request.smp;
+        match answer {
+            None => {
+                node.is_silent = true;
+                self.requests.cancel(|other| {
+                    other.purpose == Purpose::Configure && other.node == request.node
+                });
+                self.sweep_later(now);
+            }
+            Some(_) if attribute != PortInfo::ID => {}
+            Some(answer) if answer.status == Status::OK => {
+                node.attributes.insert((attribute, modifier), answer.data);
+            }
+            // A change of state is refused when it is a repeat whose first answer was lost.
+            Some(_) if request.smp.method == Method::SET => {
+                let smp = Smp::get::<PortInfo>(modifier);
+                self.requests.push(Purpose::Configure, node, smp);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn end_sweep(&mut self, now: Time) {
+        self.sweeps += 1;
+        let is_active = |(node, port): (&Node, u8)| node.port(port).state == PortState::ACTIVE;
+        if !configuration::usable_ports(&self.subnet).all(is_active) {
+            self.sweep_later(now);
+        } else if self.next_sweep.is_none() {
+            self.backoff = Duration::ZERO;
+        }
+        for node in self.subnet.nodes.values_mut() {
+            node.is_new &= node.is_silent;
+        }
+        // A switch could send no trap before it knew its master.
+        self.check(now);
+    }
+
+    /// Asks each switch whether a link has changed, and each other manager for its state.
+    pub(crate) fn check(&mut self, now: Time) {
+        if !self.requests.has(Purpose::Check) {
+            let switches = self.subnet.switches();
+            let switches = switches.map(|node| (node, Smp::get::<SwitchInfo>(0)));
+            let managers = self.subnet.managers();
+            let managers = managers.map(|node| (node, Smp::get::<SmInfo>(0)));
+            for (node, smp) in switches.chain(managers) {
+                self.requests.push(Purpose::Check, node, smp);
+            }
+        }
+        let interval = if self.is_election_settled() {
+            CHECK_INTERVAL
+        } else {
+            POLL_INTERVAL
+        };
+        self.next_look = self.subnet.has_link().then_some(now + interval);
+    }
+
+    /// Takes the outcome of a check.
+    pub(crate) fn compare(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+        let has_changed = if request.smp.attribute == SwitchInfo::ID {
+            answer.is_none_or(|answer| answer.data::<SwitchInfo>().port_state_change)
+        } else {
+            let standing = |info: SmInfo| (info.state, info.priority);
+            let node = self.subnet.nodes.get(&request.node);
+            node.and_then(|node| node.get(0)).map(standing) != answer.map(Smp::data).map(standing)
+        };
+        if has_changed {
+            self.sweep_by(now);
+        }
+    }
+}

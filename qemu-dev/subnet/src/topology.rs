@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The subnet as the manager knows it: nodes, their links, and copies of their attributes.
+
+use std::collections::BTreeMap;
+
+use cnuas_mad::{
+    Attribute, AttributeId, Capabilities, NodeInfo, NodeType, PkeyTable, PortInfo, PortState,
+};
+use cnuas_wire::{Gid, Guid, Lid, Pkey};
+
+/// One end of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub node: Guid,
+    pub port: u8,
+}
+
+/// A switch, or one port of an adapter. Either has one end port, whose GUID names it.
+pub struct Node {
+    pub info: NodeInfo,
+    /// The directed route from the manager.
+    pub path: Vec<u8>,
+    /// The other end of each port's link.
+    pub links: BTreeMap<u8, End>,
+    /// What was last read or written, by attribute and modifier.
+    pub attributes: BTreeMap<(AttributeId, u32), [u8; 64]>,
+    /// The LID that it has, or is about to get. Zero if none is left.
+    pub lid: Lid,
+    /// It may hold what this master has not set, and has yet to tell it of its groups.
+    pub is_new: bool,
+    /// It has missed a Set, so `attributes` may be wrong.
+    pub is_silent: bool,
+}
+
+impl Node {
+    pub fn new(info: NodeInfo, path: &[u8]) -> Self {
+        Self {
+            info,
+            path: path.to_vec(),
+            links: BTreeMap::new(),
+            attributes: BTreeMap::new(),
+            lid: Lid(0),
+            is_new: true,
+            is_silent: false,
+        }
+    }
+
+    pub fn guid(&self) -> Guid {
+        self.info.port_guid
+    }
+
+    pub fn gid(&self) -> Gid {
+        Gid::new(Gid::DEFAULT_PREFIX, self.guid())
+    }
+
+    pub fn is_switch(&self) -> bool {
+        self.info.node_type == NodeType::SWITCH
+    }
+
+    /// The number of the port that has the LID.
+    pub fn end_port(&self) -> u8 {
+        if self.is_switch() {
+            0
+        } else {
+            self.info.local_port
+        }
+    }
+
+    /// The end port, and each other that has a link.
+    pub fn ports_in_use(&self) -> impl Iterator<Item = u8> + '_ {
+        let own = self.is_switch().then_some(0);
+        own.into_iter().chain(self.links.keys().copied())
+    }
+
+    pub fn get<A: Attribute>(&self, modifier: u32) -> Option<A> {
+        let bytes = self.attributes.get(&(A::ID, modifier))?;
+        Some(A::read(bytes))
+    }
+
+    /// Keeps a copy, and returns whether it differs from the last.
+    pub fn keep<A: Attribute>(&mut self, modifier: u32, value: &A) -> bool {
+        let bytes = value.padded();
+        self.attributes.insert((A::ID, modifier), bytes) != Some(bytes)
+    }
+
+    /// Each copy of an attribute, with its modifier.
+    pub fn copies(&self, id: AttributeId) -> impl Iterator<Item = (u32, &[u8; 64])> {
+        let copies = self.attributes.range((id, 0)..=(id, u32::MAX));
+        copies.map(|(&(_, modifier), bytes)| (modifier, bytes))
+    }
+
+    pub fn port(&self, port: u8) -> PortInfo {
+        self.get(port.into()).unwrap_or_default()
+    }
+
+    pub fn end_port_info(&self) -> PortInfo {
+        self.port(self.end_port())
+    }
+
+    pub fn has_manager(&self) -> bool {
+        let capabilities = self.end_port_info().capabilities;
+        capabilities.contains(Capabilities::IS_SM)
+    }
+
+    /// The end port's P_Keys, from index 0.
+    pub fn pkeys(&self) -> impl Iterator<Item = Pkey> {
+        let table: PkeyTable = self.get(0).unwrap_or_default();
+        table.pkeys.into_iter().filter(|key| key.partition() != 0)
+    }
+
+    pub fn is_in_partition(&self, pkey: Pkey) -> bool {
+        self.pkeys().any(|key| key.partition() == pkey.partition())
+    }
+
+    /// The P_Keys with which this port can talk to `other`. It can always reach itself.
+    pub fn pkeys_towards<'a>(&self, other: &'a Self) -> impl Iterator<Item = Pkey> + 'a {
+        let (ours, is_loopback) = (
+            self.pkeys().collect::<Vec<_>>(),
+            self.guid() == other.guid(),
+        );
+        let theirs: Vec<_> = other.pkeys().collect();
+        let is_shared = move |key: &Pkey| theirs.iter().any(|their| their.matches(*key));
+        ours.into_iter()
+            .filter(move |key| is_loopback || is_shared(key))
+    }
+}
+
+#[derive(Default)]
+pub struct Subnet {
+    /// The manager's own switch.
+    pub root: Guid,
+    pub nodes: BTreeMap<Guid, Node>,
+}
+
+impl Subnet {
+    pub fn own(&self) -> Option<&Node> {
+        self.nodes.get(&self.root)
+    }
+
+    pub fn own_lid(&self) -> Lid {
+        self.own().map_or(Lid(0), |own| own.lid)
+    }
+
+    /// Whether any link of the manager's own switch is up, even to a peer that does not answer.
+    pub fn has_link(&self) -> bool {
+        let is_up = |own: &Node, port| own.port(port).state > PortState::DOWN;
+        self.own()
+            .is_some_and(|own| (1..=own.info.ports).any(|port| is_up(own, port)))
+    }
+
+    pub fn switches(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(|node| node.is_switch())
+    }
+
+    /// The other nodes that say that they run a manager.
+    pub fn managers(&self) -> impl Iterator<Item = &Node> {
+        let others = self.nodes.values().filter(|node| node.guid() != self.root);
+        others.filter(|node| node.has_manager())
+    }
+
+    pub fn by_lid(&self, lid: Lid) -> Option<&Node> {
+        let mut nodes = self.nodes.values();
+        nodes.find(|node| node.lid == lid && lid.is_unicast())
+    }
+
+    pub fn by_gid(&self, gid: Gid) -> Option<&Node> {
+        self.nodes.get(&gid.guid()).filter(|node| node.gid() == gid)
+    }
+
+    /// The PortInfo at the other end of a port's link.
+    pub fn peer_port(&self, node: &Node, port: u8) -> Option<PortInfo> {
+        let end = node.links.get(&port)?;
+        Some(self.nodes.get(&end.node)?.port(end.port))
+    }
+}
