@@ -11,6 +11,7 @@ mod capture;
 mod client;
 mod port;
 mod protocol;
+mod qemu;
 mod run_dir;
 mod subnet;
 
