@@ -122,7 +122,9 @@ impl Credits {
         let is_open = credit(lane.may_send_up_to, lane.total_sent) >= LONGEST;
         self.open.set(vl, is_open);
         // The other end may have come up after our own first packet went by.
-        if packet.init || was_wrong {
+        // And if it grants more than it has, it has counted a packet twice and must hear our total.
+        let is_too_much = lane.may_send_up_to.wrapping_sub(lane.total_sent) & 0xfff > BUFFER;
+        if packet.init || was_wrong || is_too_much {
             self.due.set(vl, true);
         }
     }

@@ -31,6 +31,11 @@ impl Pauses {
         }
     }
 
+    /// Ends the pauses of all but the priorities that are still `honoured`.
+    pub fn keep(&mut self, honoured: Priorities) {
+        self.paused = self.paused & honoured;
+    }
+
     /// The priorities that may be sent.
     #[inline]
     pub fn open(&self) -> Priorities {

@@ -24,7 +24,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// An address that the switch has learned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FdbEntry {
-    /// The VLAN; 0 for untagged frames.
+    /// The VLAN; 0 for frames of none.
     pub vlan: u16,
     /// The address.
     pub mac: MacAddr,
@@ -76,6 +76,10 @@ impl Fdb {
 
     pub fn forget(&mut self, port: PortId) {
         self.entries.retain(|_, entry| entry.port != port);
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
     }
 
     pub fn entries(&self, now: Time) -> impl Iterator<Item = &FdbEntry> {

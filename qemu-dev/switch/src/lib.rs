@@ -1,24 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A lossless learning Ethernet switch. It does no I/O and reads no clock.
+//! A data centre switch for Ethernet and InfiniBand. It does no I/O and reads no clock.
 //!
 //! Its driver offers a port's frames to [`Switch::receive`] while [`Switch::can_receive`] allows,
-//! and asks [`Switch::transmit`] for a frame whenever the port's link has room.
+//! and asks [`Switch::transmit`] for a frame whenever the port's link has room. It ends each turn
+//! with [`Switch::service`], passes on each [`Switch::next_link_change`], and sleeps until
+//! [`Switch::deadline`] unless [`Switch::has_frames`] for a link that has room.
 //!
-//! A queued frame counts against the port that it came from, as with priority flow control. So a
-//! slow receiver holds back only those who send to it, and they share it evenly. A port's sending
-//! never waits for its receiving, and a port that takes nothing for [`STALL_TIMEOUT`] loses its
-//! queue, so nobody is held for good.
+//! ```text
+//! peer → cable → tap → bridge or router → queues → arbiter → tap → cable → peer
+//!        rate,         FDB and VLANs,     one for  ETS, VLs,       rate,
+//!        delay,        or LFT and MFT     a lane   pauses,         delay,
+//!        faults                                    credits, ECN    faults
+//! ```
+//!
+//! A queued frame counts against the port that it came from, which is then held back, paused or
+//! left without credit. So a slow receiver slows only those who send to it, and they share it evenly.
+//! A port's sending never waits for its receiving, and a port that takes nothing for
+//! [`STALL_TIMEOUT`] loses its queue, so nobody is held for good.
 
+mod cable;
 mod counters;
+mod ecn;
+mod faults;
 mod fdb;
+mod line;
+mod link;
+mod loops;
+mod pacer;
+mod pfc;
+mod port;
+mod queues;
 mod switch;
+mod tap;
+mod vlan;
+mod watchdog;
 
 use std::fmt;
 
-pub use counters::{Counters, DropReason};
+pub use counters::{Counters, DropReason, LaneCounters, Status};
 pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY};
-pub use switch::{Switch, INGRESS_FRAMES, STALL_TIMEOUT};
+pub use line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};
+pub use link::{Link, Peer, PeerKind};
+pub use loops::{BLOCK_TIME, PROBE_INTERVAL};
+pub use pacer::CATCH_UP;
+pub use pfc::PAUSE_THRESHOLD;
+pub use port::{INGRESS_FRAMES, STALL_TIMEOUT};
+pub use queues::QUEUE_FRAMES;
+pub use switch::{Identity, Switch};
+pub use tap::{Sighting, Tap, Way};
+pub use watchdog::LANE_TIMEOUT;
 
 /// The number of a port, from 0. A port that the switch lacks behaves as one whose link is down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,219 +1,251 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Forwarding, queues and flow control.
+//! The switch, and the calls with which its driver moves frames and time.
 
-use std::collections::VecDeque;
-use std::mem;
-use std::time::Duration;
+mod bridge;
+mod cables;
+mod control;
+mod queueing;
+mod reports;
+mod topology;
 
-use cnuas_wire::{EthernetHeader, Frame, MacAddr, Time, VlanTag};
+use cnuas_wire::{Frame, Guid, Kind, Layer, Time};
 
 use crate::fdb::Fdb;
-use crate::{Counters, DropReason, FdbEntry, PortId};
+use crate::loops::Prober;
+use crate::port::{earlier, Port};
+use crate::queues::Lane;
+use crate::watchdog::LANE_TIMEOUT;
+use crate::{DropReason, PortId, Sighting, Tap, Way};
 
-/// A port is held back while this many of its frames, or copies of them, are queued.
-pub const INGRESS_FRAMES: usize = 64;
-
-/// How long a port may leave its queue untouched before it counts as stalled. Those whom it holds
-/// back cannot acknowledge either, and common RDMA programs give up after half a second.
-pub const STALL_TIMEOUT: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
-    #[default]
-    Down,
-    Up,
-    /// Up, but frames for it are dropped until it asks for one again.
-    Stalled,
+/// What tells a switch from the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// No other switch or adapter of the fabric may have the same.
+    pub guid: Guid,
+    /// InfiniBand's node description.
+    pub name: String,
 }
 
-#[derive(Default)]
-struct Port {
-    state: State,
-    /// The frames to leave by this port, each with the port that it came from. Empty unless `Up`.
-    queue: VecDeque<(Frame, PortId)>,
-    /// When the first frame of `queue` became the first.
-    waiting_since: Time,
-    /// How many frames in all queues came from this port.
-    queued_from: usize,
-    counters: Counters,
-}
-
-impl Port {
-    fn stall_deadline(&self) -> Option<Time> {
-        (!self.queue.is_empty()).then(|| self.waiting_since + STALL_TIMEOUT)
+impl Default for Identity {
+    /// For a switch that meets no other.
+    fn default() -> Self {
+        Self {
+            guid: Guid(0x0243_4eff_ff00_0001),
+            name: "switch".into(),
+        }
     }
 }
 
 /// The switch.
 pub struct Switch {
+    identity: Identity,
     ports: Vec<Port>,
     fdb: Fdb,
+    prober: Prober,
+    tap: Option<Tap>,
+    /// The latest time that we have been told.
+    now: Time,
+    /// Whether a port may have a cable.
+    has_cables: bool,
+    /// Whether a port may have a link change to report.
+    has_news: bool,
 }
 
 impl Switch {
-    /// Makes a switch of `ports` ports, with every link down.
+    /// Makes a switch of `ports` ports, with every link down, that will meet no other.
     pub fn new(ports: u8) -> Self {
+        Self::with_identity(ports, Identity::default())
+    }
+
+    /// Makes a switch of `ports` ports, with every link down.
+    pub fn with_identity(ports: u8, identity: Identity) -> Self {
+        let new_port = |id| Port::new(PortId(id), identity.guid);
         Self {
-            ports: (0..ports).map(|_| Port::default()).collect(),
+            ports: (0..ports).map(new_port).collect(),
+            identity,
             fdb: Fdb::default(),
+            prober: Prober::default(),
+            tap: None,
+            now: Time::ZERO,
+            has_cables: false,
+            has_news: false,
         }
     }
 
-    /// Brings a link up or down. Going down, the port loses its queue and its addresses.
-    pub fn set_link(&mut self, id: PortId, up: bool) {
-        if !up {
-            self.stop(id, State::Down, DropReason::LinkDown);
-            self.fdb.forget(id);
-        } else if let Some(port) = self.ports.get_mut(id.index()) {
-            port.state = State::Up;
-        }
+    /// Shows every frame to `tap` from now on.
+    pub fn set_tap(&mut self, tap: Option<Tap>) {
+        self.tap = tap;
     }
 
-    /// Whether the port may send a frame now.
+    /// Whether the port may send a frame now. While its link is down it may, and loses the frame.
     #[inline]
     pub fn can_receive(&self, id: PortId) -> bool {
-        let port = self.ports.get(id.index());
-        port.is_some_and(|port| port.state != State::Down && port.queued_from < INGRESS_FRAMES)
+        self.port(id).is_some_and(|port| {
+            let has_room = || {
+                let cable = port.cable.as_ref();
+                !port.is_held_back() && cable.is_none_or(|it| it.inbound.is_free(self.now))
+            };
+            if port.link.up {
+                has_room()
+            } else {
+                port.peer.is_some()
+            }
+        })
     }
 
-    /// Takes a frame from a port. The queues are bounded only if [`Self::can_receive`] is obeyed.
+    /// Takes a frame from a port. Nothing is lost only if [`Self::can_receive`] is obeyed.
     pub fn receive(&mut self, ingress: PortId, frame: Frame, now: Time) {
-        if let Err(reason) = self.forward(ingress, frame, now) {
-            self.count_drop(ingress, reason);
+        self.advance(now);
+        let Some(port) = self.port(ingress) else {
+            return;
+        };
+        if !port.link.carries(frame.kind().layer()) {
+            // Credits of the link that was are no loss.
+            if frame.kind() != Kind::FlowControl {
+                let is_up = port.link.up;
+                let reason = if is_up {
+                    DropReason::WrongLayer
+                } else {
+                    DropReason::LinkDown
+                };
+                self.count_drop(ingress, reason);
+            }
+        } else if port.cable.is_some() {
+            self.receive_by_cable(ingress, frame, now);
+        } else {
+            self.arrive(ingress, frame, now);
         }
+    }
+
+    /// Whether [`Self::transmit`] has something to do.
+    #[inline]
+    pub fn has_frames(&self, egress: PortId) -> bool {
+        self.port(egress).is_some_and(|port| match &port.cable {
+            None => port.has_control(self.now) || port.has_data(),
+            Some(cable) => {
+                cable.outbound.has_arrival(self.now)
+                    || (port.has_control(self.now) && !cable.outbound.is_full())
+                    || (port.has_data() && cable.outbound.is_free(self.now))
+            }
+        })
     }
 
     /// Tells the switch that the port's link has room, and returns the frame to send on it.
     #[inline]
     pub fn transmit(&mut self, egress: PortId, now: Time) -> Option<Frame> {
-        let port = self.ports.get_mut(egress.index())?;
-        if port.state == State::Stalled {
-            port.state = State::Up;
-        }
-        let (frame, ingress) = port.queue.pop_front()?;
+        self.advance(now);
+        let port = self.port_mut(egress)?;
+        port.is_stalled = false;
         port.waiting_since = now;
-        port.counters.tx_frames += 1;
-        port.counters.tx_bytes += frame.len() as u64;
-        self.release(ingress);
+        if port.cable.is_some() {
+            return self.transmit_by_cable(egress, now);
+        }
+        let frame = if port.has_control(now) {
+            port.next_control(now)?
+        } else if port.queues.is_empty() {
+            return None;
+        } else {
+            self.dequeue(egress)?.0
+        };
+        self.show(Some(egress), Way::Out, &frame, now);
         Some(frame)
     }
 
-    /// Gives up on the ports that have stalled. Let each link take what it can first, so that a
-    /// pause of the switch itself is not blamed on them.
+    /// Runs the timers. Let each link hand in and take what it can first, so that a pause of the
+    /// switch itself is not blamed on its peers.
     pub fn service(&mut self, now: Time) {
-        let is_due = |port: &Port| port.stall_deadline().is_some_and(|time| time <= now);
-        let due = self.numbered().filter(|(_, port)| is_due(port));
-        for id in due.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.stop(id, State::Stalled, DropReason::Stalled);
+        self.advance(now);
+        for index in 0..self.ports.len() {
+            self.watch_port(index, now);
+        }
+        self.service_topology(now);
+        if self.has_cables {
+            self.service_cables(now);
         }
     }
 
-    /// When [`Self::service`] will have something to do.
+    /// When a turn is due even if no frame comes.
     pub fn deadline(&self) -> Option<Time> {
-        self.ports.iter().filter_map(Port::stall_deadline).min()
+        let up = self.ports.iter().filter(|port| port.link.up);
+        let ports = up.map(|port| port.deadline(self.now));
+        ports.fold(self.prober.next_round, earlier)
     }
 
     /// Counts a frame that was lost on a port's link, outside the switch.
     pub fn count_drop(&mut self, id: PortId, reason: DropReason) {
-        if let Some(port) = self.ports.get_mut(id.index()) {
-            port.counters.count_drop(reason);
+        if let Some(port) = self.port_mut(id) {
+            port.counters.count_drop(None, reason);
         }
     }
 
-    /// A port's traffic.
-    pub fn counters(&self, id: PortId) -> Counters {
-        let port = self.ports.get(id.index());
-        port.map(|port| port.counters.clone()).unwrap_or_default()
-    }
-
-    /// The learned addresses, ordered by VLAN and address.
-    pub fn fdb(&self, now: Time) -> impl Iterator<Item = &FdbEntry> {
-        self.fdb.entries(now)
-    }
-
-    fn forward(&mut self, ingress: PortId, frame: Frame, now: Time) -> Result<(), DropReason> {
-        let port = self.ports.get_mut(ingress.index());
-        let port = port.filter(|port| port.state != State::Down);
-        let counters = &mut port.ok_or(DropReason::LinkDown)?.counters;
-        counters.rx_frames += 1;
-        counters.rx_bytes += frame.len() as u64;
-
-        let (header, _) = EthernetHeader::parse(&frame).ok_or(DropReason::TooShort)?;
-        if !header.source.is_unicast() {
-            return Err(DropReason::BadSource);
-        }
-        let vlan = header.vlan.map_or(0, VlanTag::id);
-        self.fdb.learn(FdbEntry {
-            vlan,
-            mac: header.source,
-            port: ingress,
-            seen: now,
-        });
-        if let MacAddr([0x01, 0x80, 0xc2, 0, 0, 0..=0x0f]) = header.destination {
-            return Err(DropReason::LinkLocal);
-        }
-
-        // No group address is ever learned, so groups are flooded like unknown stations.
-        match self.fdb.look_up(vlan, header.destination, now) {
-            Some(egress) if egress == ingress => return Err(DropReason::NoEgress),
-            Some(egress) => self.enqueue(ingress, egress, frame, now),
-            None => self.flood(ingress, frame, now)?,
-        }
-        Ok(())
-    }
-
-    fn flood(&mut self, ingress: PortId, frame: Frame, now: Time) -> Result<(), DropReason> {
-        let egresses: Vec<PortId> = self
-            .numbered()
-            .filter(|(id, port)| *id != ingress && port.state != State::Down)
-            .map(|(id, _)| id)
-            .collect();
-        let (&last, others) = egresses.split_last().ok_or(DropReason::NoEgress)?;
-        for &egress in others {
-            self.enqueue(ingress, egress, frame.clone(), now);
-        }
-        self.enqueue(ingress, last, frame, now);
-        Ok(())
-    }
-
-    fn enqueue(&mut self, ingress: PortId, egress: PortId, frame: Frame, now: Time) {
-        let Some(port) = self.ports.get_mut(egress.index()) else {
-            return;
-        };
-        if port.state == State::Stalled {
-            return port.counters.count_drop(DropReason::Stalled);
-        }
-        if port.queue.is_empty() {
-            port.waiting_since = now;
-        }
-        port.queue.push_back((frame, ingress));
-        if let Some(port) = self.ports.get_mut(ingress.index()) {
-            port.queued_from += 1;
-        }
-    }
-
-    /// Notes that a frame from `ingress` has left its queue.
     #[inline]
-    fn release(&mut self, ingress: PortId) {
-        if let Some(port) = self.ports.get_mut(ingress.index()) {
-            port.queued_from -= 1;
+    fn advance(&mut self, now: Time) {
+        let before = self.now;
+        self.now = now.max(before);
+        if self.has_cables && now > before {
+            self.run_cables(before, now);
         }
     }
 
-    /// Puts a port in a state in which it queues nothing.
-    fn stop(&mut self, id: PortId, state: State, reason: DropReason) {
-        let Some(port) = self.ports.get_mut(id.index()) else {
+    /// Takes a frame that has crossed its link at `time`.
+    #[inline]
+    fn arrive(&mut self, ingress: PortId, frame: Frame, time: Time) {
+        self.show(Some(ingress), Way::In, &frame, time);
+        match frame.kind().layer() {
+            Layer::Ethernet => self.bridge(ingress, frame, time),
+            Layer::InfiniBand => self.count_drop(ingress, DropReason::NoRoute),
+        }
+    }
+
+    /// Ends a port's pauses when they run out, and gives up on what its peer does not take.
+    #[inline]
+    fn watch_port(&mut self, index: usize, now: Time) {
+        let Some(port) = self.ports.get_mut(index).filter(|port| port.link.up) else {
             return;
         };
-        port.state = state;
-        for (_, ingress) in mem::take(&mut port.queue) {
-            self.release(ingress);
-            self.count_drop(id, reason);
+        let id = port.id;
+        if port.stall_deadline().is_some_and(|time| time <= now) {
+            port.is_stalled = true;
+            if let Some(cable) = &mut port.cable {
+                cable.give_up(&mut port.counters);
+            }
+            return self.purge(id, Lane::all(), DropReason::Stalled);
+        }
+        port.change_lanes(now, |port| port.pauses.expire(now));
+        let (shut, occupied) = (!port.open(), port.queues.occupied());
+        let expired = port.watchdog.check(shut, occupied, || LANE_TIMEOUT, now);
+        if !expired.is_empty() {
+            let reason = port.timeout_reason();
+            self.purge(id, expired.iter().map(Lane::Data), reason);
         }
     }
 
-    fn numbered(&self) -> impl Iterator<Item = (PortId, &Port)> {
-        (0..=u8::MAX).map(PortId).zip(&self.ports)
+    #[inline]
+    fn show(&mut self, port: Option<PortId>, way: Way, frame: &Frame, time: Time) {
+        if let Some(tap) = &mut self.tap {
+            tap(Sighting {
+                time,
+                port,
+                way,
+                frame,
+            });
+        }
+    }
+
+    #[inline]
+    fn port(&self, id: PortId) -> Option<&Port> {
+        self.ports.get(id.index())
+    }
+
+    #[inline]
+    fn port_mut(&mut self, id: PortId) -> Option<&mut Port> {
+        self.ports.get_mut(id.index())
+    }
+
+    /// The ports that `filter` picks, in a list that leaves the switch free to change.
+    fn select(&self, filter: impl Fn(&Port) -> bool) -> Vec<PortId> {
+        let picked = self.ports.iter().filter(|port| filter(port));
+        picked.map(|port| port.id).collect()
     }
 }

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A link that takes time or has faults. A port without either has no cable, and pays for none.
+
+use cnuas_settings::{Faults, Shaping};
+use cnuas_wire::dcb::Pause;
+use cnuas_wire::{Frame, Kind, Time};
+
+use crate::faults::{Fate, Injector};
+use crate::line::Line;
+use crate::loops::Probe;
+use crate::queues::Lane;
+use crate::{Counters, DropReason, Way};
+
+#[derive(Default)]
+pub struct Cable {
+    pub inbound: Line,
+    pub outbound: Line,
+    is_shaped: bool,
+    injector: Option<Injector>,
+}
+
+impl Cable {
+    pub fn shape(&mut self, shaping: &Shaping) {
+        self.inbound.shape(shaping);
+        self.outbound.shape(shaping);
+        self.is_shaped = *shaping != Shaping::default();
+    }
+
+    pub fn set_faults(&mut self, faults: &Faults) {
+        self.injector = Injector::new(faults);
+    }
+
+    /// Whether the port could do without it.
+    pub fn is_needless(&self) -> bool {
+        let is_empty = self.inbound.is_empty() && self.outbound.is_empty();
+        is_empty && !self.is_shaped && self.injector.is_none()
+    }
+
+    pub fn wake(&mut self, now: Time) {
+        self.inbound.pacer.wake(now);
+        self.outbound.pacer.wake(now);
+    }
+
+    /// Carries a frame that has been `sent` whole by that time, unless a fault strikes it.
+    pub fn carry(&mut self, way: Way, mut frame: Frame, sent: Time, counters: &mut Counters) {
+        let line = match way {
+            Way::In => &mut self.inbound,
+            Way::Out => &mut self.outbound,
+        };
+        if is_control(&frame) {
+            return line.put_in_order(frame, sent);
+        }
+        let fate = match &mut self.injector {
+            Some(injector) => injector.strike(&mut frame, way, counters),
+            None => Some(Fate::default()),
+        };
+        let Some(fate) = fate else {
+            return;
+        };
+        if fate.is_duplicated {
+            counters.duplicated += 1;
+            line.put(frame.clone(), sent);
+        }
+        if fate.is_overtaken {
+            counters.reordered += u64::from(line.put_yielding(frame, sent));
+        } else {
+            line.put(frame, sent);
+        }
+    }
+
+    /// Loses all that is under way.
+    pub fn cut(&mut self, counters: &mut Counters) {
+        for line in [&mut self.inbound, &mut self.outbound] {
+            lose_data(line, DropReason::LinkDown, counters);
+            line.retain(|_| false);
+        }
+    }
+
+    /// Loses the data that a stalled peer has not taken. It will still need its credits.
+    pub fn give_up(&mut self, counters: &mut Counters) {
+        lose_data(&mut self.outbound, DropReason::Stalled, counters);
+    }
+}
+
+/// Whether `frame` runs the link itself. Such frames meet no faults, and count as no traffic.
+pub fn is_control(frame: &Frame) -> bool {
+    match frame.kind() {
+        Kind::Ethernet => Pause::parse(frame).is_some() || Probe::parse(frame).is_some(),
+        Kind::InfiniBand => false,
+        Kind::FlowControl => true,
+    }
+}
+
+fn lose_data(line: &mut Line, reason: DropReason, counters: &mut Counters) {
+    line.retain(|frame| {
+        let is_kept = is_control(frame);
+        if !is_kept {
+            counters.count_drop(Some(Lane::of(frame)), reason);
+        }
+        is_kept
+    });
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What is at the other end of a port, and the link that results.
+
+use cnuas_settings::Mode;
+use cnuas_wire::Layer;
+
+/// What sort of thing is connected to a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerKind {
+    /// An adapter in the switch's own process, whose frames nothing can have damaged.
+    BuiltIn,
+    /// An adapter behind a socket.
+    Adapter,
+    /// Another switch.
+    Switch,
+    /// Something that sends the link header, and has not said what it is.
+    Unknown,
+    /// Bare frames or a TAP device. There are no credits, and there may be a bridge.
+    Bare,
+}
+
+/// The other end of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// What it is.
+    pub kind: PeerKind,
+    /// The layer that it insists on.
+    pub announces: Option<Layer>,
+}
+
+impl From<PeerKind> for Peer {
+    fn from(kind: PeerKind) -> Self {
+        let announces = None;
+        Self { kind, announces }
+    }
+}
+
+/// What a port's peer must be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// Frames can pass.
+    pub up: bool,
+    /// Neither a fault nor a subnet manager has disabled this end. Another switch is told this and
+    /// not `up`, or each would wait for the other.
+    pub enabled: bool,
+    /// The layer that the port carries.
+    pub layer: Layer,
+    /// The layer that its mode insists on.
+    pub insists: Option<Layer>,
+    /// The shaped rate, in bits per second.
+    pub rate: Option<u64>,
+}
+
+impl Link {
+    pub(crate) fn between(mode: Mode, peer: Option<Peer>, enabled: bool) -> Self {
+        let announced = peer.and_then(|peer| peer.announces);
+        let layer = mode.layer().or(announced).unwrap_or_default();
+        Self {
+            up: enabled && peer.is_some() && announced.is_none_or(|theirs| theirs == layer),
+            enabled,
+            layer,
+            insists: mode.layer(),
+            rate: None,
+        }
+    }
+
+    /// Whether frames of `layer` can pass.
+    #[inline]
+    pub(crate) fn carries(&self, layer: Layer) -> bool {
+        self.up && self.layer == layer
+    }
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self::between(Mode::default(), None, true)
+    }
+}
+
+/// What the peer has yet to hear. However often a link flaps meanwhile, that is two changes at most.
+#[derive(Default)]
+pub struct News {
+    told: Link,
+    outage: Option<Link>,
+}
+
+impl News {
+    /// Notes that the link was down, even if it is up again by the time that anybody asks.
+    pub fn note_outage(&mut self, link: Link) {
+        if self.outage.is_none_or(|outage| outage.enabled) {
+            self.outage = Some(Link { up: false, ..link });
+        }
+    }
+
+    /// The next step from what the peer knows towards `link`.
+    pub fn next(&mut self, link: Link) -> Option<Link> {
+        let mut steps = self.outage.take().into_iter().chain([link]);
+        self.told = steps.find(|&step| step != self.told)?;
+        Some(self.told)
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Breaking Ethernet loops, with no root to elect and no wait before a new link forwards.
+//!
+//! A switch sends probes out of each port that could be part of a loop. Only switches of a higher
+//! GUID pass them on, as any plain bridge does. If one comes back by a port of a higher number than
+//! it left by, the switch blocks that port. So it keeps one link to each group of higher switches
+//! that are connected among themselves. Add the switches one by one, from the highest GUID down: each
+//! joins every group that it touches, and each only once. The result is a spanning tree.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use cnuas_wire::{EtherType, EthernetHeader, Frame, Guid, MacAddr, Time};
+use zerocopy::big_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::PortId;
+
+/// How often a switch probes, if it has two ports that could close a loop.
+pub const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How long a port stays blocked after the last probe that came back by it.
+pub const BLOCK_TIME: Duration = Duration::from_millis(1500);
+
+/// A local group address, which a bridge floods.
+const DESTINATION: MacAddr = MacAddr([0x03, 0x43, 0x4e, 0, 0, 0]);
+/// The first of IEEE 802's types for local use.
+const ETHER_TYPE: EtherType = EtherType(0x88b5);
+const FRAME_LEN: usize = 60;
+
+const HOP_LIMIT: u8 = 32;
+/// How many probes are remembered, so as to pass each on only once.
+const MEMORY: usize = 256;
+
+/// The payload of a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Probe {
+    origin: U64,
+    /// When it was sent, which tells it from the origin's others.
+    serial: U64,
+    port: u8,
+    /// Not zero if it is a notice that the topology has changed, which every switch passes on.
+    is_notice: u8,
+    hops_left: u8,
+}
+
+impl Probe {
+    pub fn new(origin: Guid, port: PortId, now: Time) -> Self {
+        Self {
+            origin: origin.0.into(),
+            serial: now.as_nanos().into(),
+            port: port.0,
+            is_notice: 0,
+            hops_left: HOP_LIMIT,
+        }
+    }
+
+    pub fn notice(origin: Guid, cause: PortId, now: Time) -> Self {
+        Self {
+            is_notice: 1,
+            ..Self::new(origin, cause, now)
+        }
+    }
+
+    #[inline]
+    pub fn parse(frame: &[u8]) -> Option<Self> {
+        frame.starts_with(&DESTINATION.0).then_some(())?;
+        let (header, payload) = EthernetHeader::parse(frame)?;
+        let (probe, _padding) = Self::read_from_prefix(payload).ok()?;
+        (header.ether_type == ETHER_TYPE).then_some(probe)
+    }
+
+    pub fn frame(&self, source: MacAddr) -> Option<Frame> {
+        let header = EthernetHeader {
+            destination: DESTINATION,
+            source,
+            vlan: None,
+            ether_type: ETHER_TYPE,
+        };
+        let mut frame = Frame::from_slice(&[0; FRAME_LEN])?;
+        self.write_to_prefix(header.write(&mut frame)?).ok()?;
+        Some(frame)
+    }
+
+    pub fn origin(&self) -> Guid {
+        Guid(self.origin.get())
+    }
+
+    pub fn port(&self) -> PortId {
+        PortId(self.port)
+    }
+
+    pub fn is_notice(&self) -> bool {
+        self.is_notice != 0
+    }
+
+    /// The probe as it is passed on, unless it has gone far enough.
+    pub fn after_hop(self) -> Option<Self> {
+        let hops_left = self.hops_left.min(HOP_LIMIT).checked_sub(1)?;
+        Some(Self { hops_left, ..self })
+    }
+}
+
+/// What a switch keeps about probes, apart from its blocked ports.
+#[derive(Default)]
+pub struct Prober {
+    /// When to probe next. `None` while no loop can pass through this switch.
+    pub next_round: Option<Time>,
+    seen: VecDeque<Probe>,
+}
+
+impl Prober {
+    /// Whether `probe` comes for the first time, by whichever path.
+    pub fn is_new(&mut self, probe: Probe) -> bool {
+        let probe = Probe {
+            hops_left: 0,
+            ..probe
+        };
+        if self.seen.contains(&probe) {
+            return false;
+        }
+        self.seen.truncate(MEMORY - 1);
+        self.seen.push_front(probe);
+        true
+    }
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Priority-based flow control, at the port that frames come from: when to pause its peer.
+
+use std::time::Duration;
+
+use cnuas_link::LONGEST_PAUSE;
+use cnuas_settings::Shaping;
+use cnuas_wire::dcb::Pause;
+use cnuas_wire::{PerPriority, Priorities, Priority, Time, MAX_FRAME};
+
+use crate::line::LINE_FRAMES;
+use crate::pacer::CATCH_UP;
+use crate::PeerKind;
+
+/// A priority is paused when this many of the port's bytes wait in the switch, or earlier if they
+/// wait in a finite buffer that is half full.
+pub const PAUSE_THRESHOLD: usize = 128 << 10;
+
+/// Or when this many of its frames do.
+const PAUSE_FRAMES: usize = 256;
+
+/// A pause is renewed this long before it would run out, in case we wake late.
+const MARGIN: Duration = Duration::from_millis(25);
+
+/// What an adapter of our own may send before it is handed the pause: a turn of the daemon.
+const TURN_FRAMES: usize = 64;
+/// What a socket's buffer adds to that.
+const SOCKET_FRAMES: usize = 1024;
+
+/// An amount of traffic. Either measure may be the limit, as a short frame takes a whole buffer.
+#[derive(Clone, Copy, Debug, Default)]
+struct Backlog {
+    bytes: usize,
+    frames: usize,
+}
+
+#[derive(Default)]
+pub struct Pfc {
+    pub enabled: Priorities,
+    backlog: PerPriority<Backlog>,
+    /// The backlog up to which no frame is dropped.
+    limit: Backlog,
+    /// The bytes at which a pause ends: half of those at which it began.
+    resume_at: PerPriority<usize>,
+    pausing: Priorities,
+    /// What the last pause frame paused, and when it is to be repeated.
+    told: Priorities,
+    renew_at: Time,
+}
+
+impl Pfc {
+    /// Makes room for all that can be under way when a pause is sent, or starts before it arrives.
+    pub fn set_headroom(&mut self, peer: Option<PeerKind>, shaping: &Shaping) {
+        let delay = shaping.delay.map_or(Duration::ZERO, |delay| delay.get());
+        let both_ways = 2 * LINE_FRAMES;
+        let on_the_link = match shaping.rate {
+            // Its end of the link may have a delay that we know nothing of.
+            _ if peer == Some(PeerKind::Switch) => both_ways * MAX_FRAME,
+            Some(rate) => {
+                let nanos = (2 * delay + CATCH_UP).as_nanos();
+                let bytes = nanos * u128::from(rate.bits_per_second()) / 8_000_000_000;
+                usize::try_from(bytes)
+                    .unwrap_or(usize::MAX)
+                    .min(both_ways * MAX_FRAME)
+            }
+            None if delay.is_zero() => 0,
+            None => both_ways * MAX_FRAME,
+        };
+        let at_the_peer = match peer {
+            Some(PeerKind::BuiltIn) => TURN_FRAMES,
+            _ => TURN_FRAMES + SOCKET_FRAMES,
+        };
+        self.limit = Backlog {
+            bytes: PAUSE_THRESHOLD + on_the_link + at_the_peer * MAX_FRAME,
+            frames: PAUSE_FRAMES + both_ways + at_the_peer,
+        };
+    }
+
+    /// Whether a frame of `priority` must not be dropped. Beyond the headroom the peer is ignoring
+    /// our pauses, and its frames fare as they would without them.
+    #[inline]
+    pub fn protects(&self, priority: Priority) -> bool {
+        let Backlog { bytes, frames } = self.backlog[priority];
+        self.enabled.contains(priority) && bytes < self.limit.bytes && frames < self.limit.frames
+    }
+
+    /// Notes a frame that has been queued, perhaps in a buffer that `is_filling`.
+    pub fn charge(&mut self, priority: Priority, len: usize, is_filling: bool) {
+        let backlog = &mut self.backlog[priority];
+        backlog.bytes += len;
+        backlog.frames += 1;
+        let is_much = backlog.bytes >= PAUSE_THRESHOLD || backlog.frames >= PAUSE_FRAMES;
+        if (is_much || is_filling) && !self.pausing.contains(priority) {
+            self.resume_at[priority] = backlog.bytes / 2;
+            self.pausing.set(priority, true);
+        }
+    }
+
+    /// Notes that such a frame has left its queue.
+    pub fn release(&mut self, priority: Priority, len: usize) {
+        let backlog = &mut self.backlog[priority];
+        backlog.bytes -= len;
+        backlog.frames -= 1;
+        if backlog.bytes <= self.resume_at[priority] {
+            self.pausing.set(priority, false);
+        }
+    }
+
+    pub fn enable(&mut self, priorities: Priorities) {
+        self.enabled = priorities;
+        self.pausing = self.pausing & priorities;
+    }
+
+    /// Forgets what the peer was told, as it has itself. Its frames still wait, and still count.
+    pub fn link_down(&mut self) {
+        (self.pausing, self.told) = (Priorities::NONE, Priorities::NONE);
+    }
+
+    pub fn pausing(&self) -> Priorities {
+        self.pausing
+    }
+
+    /// Whether [`Self::next_pause`] has one.
+    #[inline]
+    pub fn has_pause(&self, now: Time) -> bool {
+        self.pausing != self.told || self.deadline().is_some_and(|time| time <= now)
+    }
+
+    /// The frame to send now, which begins, renews or ends pauses.
+    pub fn next_pause(&mut self, now: Time) -> Option<Pause> {
+        self.has_pause(now).then_some(())?;
+        let mut pause = Pause {
+            priorities: self.pausing | self.told,
+            ..Pause::default()
+        };
+        for priority in self.pausing.iter() {
+            pause.quanta[priority] = u16::MAX;
+        }
+        self.told = self.pausing;
+        self.renew_at = now + (LONGEST_PAUSE - MARGIN);
+        Some(pause)
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<Time> {
+        (!self.told.is_empty()).then_some(self.renew_at)
+    }
+}

@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! All that the switch keeps for one port, and the choice of the next frame to leave by it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use cnuas_link::{Arbiter, Credits, Pauses};
+use cnuas_settings::{Ecn, Ets, Faults, Mode, Shaping, Vlans};
+use cnuas_wire::dcb::{self, Pause};
+use cnuas_wire::{Frame, Guid, Kind, Layer, MacAddr, Priorities, Priority, Time};
+use fastrand::Rng;
+
+use crate::cable::Cable;
+use crate::link::News;
+use crate::loops::Probe;
+use crate::pfc::Pfc;
+use crate::queues::{Lane, Queues, Waiting};
+use crate::vlan::Membership;
+use crate::watchdog::Watchdog;
+use crate::{ecn, Counters, DropReason, Link, Peer, PeerKind, PortId};
+
+/// A port is held back while this many of its frames, or copies of them, are queued.
+pub const INGRESS_FRAMES: usize = 64;
+
+/// How long a port may leave its queue untouched before it counts as stalled. Those whom it holds
+/// back cannot acknowledge either, and common RDMA programs give up after half a second.
+pub const STALL_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The most probes that wait at a port.
+const PROBES: usize = 512;
+
+/// What the user has set.
+#[derive(Default)]
+pub struct Settings {
+    pub mode: Mode,
+    pub shaping: Shaping,
+    pub vlans: Vlans,
+    pub ets: Ets,
+    pub ecn: Ecn,
+    pub fault: Faults,
+}
+
+pub struct Port {
+    pub id: PortId,
+    /// The source of its pauses and probes.
+    mac: MacAddr,
+    pub settings: Settings,
+    pub peer: Option<Peer>,
+    pub link: Link,
+    pub news: News,
+    pub cable: Option<Box<Cable>>,
+    pub counters: Counters,
+
+    /// Empty while the link is down or the port stalled.
+    pub queues: Queues,
+    pub arbiter: Arbiter,
+    pub watchdog: Watchdog,
+    /// When the link last had room, or the queues were last empty.
+    pub waiting_since: Time,
+    /// When a shut lane last opened. No frame is taken to have left before that.
+    pub opened: Time,
+    /// Frames for it are dropped until it asks for one again.
+    pub is_stalled: bool,
+    /// How many frames in all queues count towards holding it back.
+    pub held: usize,
+
+    /// Present while the link carries InfiniBand, unless as bare frames.
+    pub credits: Option<Credits>,
+
+    pub vlans: Membership,
+    pub pfc: Pfc,
+    pub pauses: Pauses,
+    marking: Rng,
+    pub probes: VecDeque<Probe>,
+    /// While this is set, the port forwards nothing, to break a loop.
+    pub blocked_until: Option<Time>,
+}
+
+impl Port {
+    pub fn new(id: PortId, switch: Guid) -> Self {
+        let [.., a, b, c, d] = (switch.0 ^ (switch.0 >> 32)).to_be_bytes();
+        Self {
+            id,
+            mac: MacAddr([0x0e, a, b, c, d, id.0]),
+            settings: Settings::default(),
+            peer: None,
+            link: Link::default(),
+            news: News::default(),
+            cable: None,
+            counters: Counters::default(),
+            queues: Queues::default(),
+            arbiter: Arbiter::default(),
+            watchdog: Watchdog::default(),
+            waiting_since: Time::ZERO,
+            opened: Time::ZERO,
+            is_stalled: false,
+            held: 0,
+            credits: None,
+            vlans: Membership::default(),
+            pfc: Pfc::default(),
+            pauses: Pauses::default(),
+            marking: Rng::with_seed(id.0.into()),
+            probes: VecDeque::new(),
+            blocked_until: None,
+        }
+    }
+
+    #[inline]
+    pub fn peer_kind(&self) -> Option<PeerKind> {
+        self.peer.map(|peer| peer.kind)
+    }
+
+    #[inline]
+    pub fn is_held_back(&self) -> bool {
+        self.held >= INGRESS_FRAMES
+    }
+
+    /// Whether Ethernet frames of `vlan` may leave by it.
+    #[inline]
+    pub fn forwards(&self, vlan: u16) -> bool {
+        self.link.carries(Layer::Ethernet)
+            && self.blocked_until.is_none()
+            && self.vlans.carries(vlan)
+    }
+
+    /// Whether an Ethernet frame that leaves by it could come back by another port.
+    pub fn may_loop(&self) -> bool {
+        let is_bridge = matches!(self.peer_kind(), Some(PeerKind::Switch | PeerKind::Bare));
+        is_bridge && self.link.carries(Layer::Ethernet)
+    }
+
+    pub fn send_probe(&mut self, probe: Probe) {
+        if self.probes.len() == PROBES {
+            self.probes.pop_front();
+        }
+        self.probes.push_back(probe);
+    }
+
+    pub fn hear_pause(&mut self, pause: &Pause, now: Time) {
+        for priority in paused_by(pause) {
+            self.counters.priorities[priority].rx_pauses += 1;
+        }
+        self.change_lanes(now, |port| port.pauses.hear(pause, port.pfc.enabled, now));
+    }
+
+    /// Makes a `change` that may open lanes.
+    #[inline]
+    pub fn change_lanes(&mut self, now: Time, change: impl FnOnce(&mut Self)) {
+        let shut = !self.open();
+        change(self);
+        if !(shut & self.open()).is_empty() {
+            self.opened = now;
+        }
+    }
+
+    /// The data lanes that the peer lets it send.
+    #[inline]
+    pub fn open(&self) -> Priorities {
+        self.credits
+            .as_ref()
+            .map_or(self.pauses.open(), Credits::open)
+    }
+
+    /// Whether [`Self::next_control`] has a frame.
+    #[inline]
+    pub fn has_control(&self, now: Time) -> bool {
+        match &self.credits {
+            Some(credits) => credits.has_packet(),
+            None => self.pfc.has_pause(now) || !self.probes.is_empty(),
+        }
+    }
+
+    /// The next credit, pause or probe. These go before all data.
+    pub fn next_control(&mut self, now: Time) -> Option<Frame> {
+        if let Some(credits) = &mut self.credits {
+            return credits.next_packet();
+        }
+        let Some(pause) = self.pfc.next_pause(now) else {
+            return self.probes.pop_front()?.frame(self.mac);
+        };
+        for priority in paused_by(&pause) {
+            self.counters.priorities[priority].tx_pauses += 1;
+        }
+        pause.frame(self.mac)
+    }
+
+    /// Whether [`Self::next_data`] has a frame.
+    #[inline]
+    pub fn has_data(&self) -> bool {
+        let ready = || self.queues.occupied() & self.open();
+        !self.queues.is_empty() && (self.queues.has_management() || !ready().is_empty())
+    }
+
+    /// Takes the frame whose turn it is, and accounts for its leaving.
+    #[inline]
+    pub fn next_data(&mut self) -> Option<Waiting> {
+        let lane = if self.queues.has_management() {
+            Lane::Management
+        } else {
+            Lane::Data(self.arbiter.choose(self.queues.occupied() & self.open())?)
+        };
+        let mut waiting = self.queues.pop(lane)?;
+        let frame = &mut waiting.frame;
+        self.counters.count_sent(lane, frame.len());
+        if let Lane::Data(priority) = lane {
+            self.arbiter.charge(priority, frame.len());
+            self.watchdog.progress(priority);
+            if let Some(credits) = &mut self.credits {
+                credits.sent(priority, frame.len());
+            }
+            let ecn = &self.settings.ecn;
+            if ecn.priorities.0.contains(priority)
+                && frame.kind() == Kind::Ethernet
+                && ecn::should_mark(ecn, self.queues.get(lane).bytes, &mut self.marking)
+                && dcb::mark_congestion(frame)
+            {
+                self.counters.priorities[priority].marks += 1;
+            }
+        }
+        Some(waiting)
+    }
+
+    /// Why frames are dropped when their lane has been shut for too long.
+    pub fn timeout_reason(&self) -> DropReason {
+        match self.link.layer {
+            Layer::Ethernet => DropReason::Stalled,
+            Layer::InfiniBand => DropReason::Lifetime,
+        }
+    }
+
+    /// When it will have stalled. Frames that wait for the cable or for an open lane do not count:
+    /// the peer is not refusing those.
+    #[inline]
+    pub fn stall_deadline(&self) -> Option<Time> {
+        let since = match self.cable.as_ref().and_then(|it| it.outbound.arrival()) {
+            Some(arrival) => arrival.max(self.waiting_since),
+            None => self.has_data().then_some(self.waiting_since)?,
+        };
+        (!self.is_stalled).then(|| since + STALL_TIMEOUT)
+    }
+
+    /// The first time after `now` at which something is to be done.
+    #[inline]
+    pub fn deadline(&self, now: Time) -> Option<Time> {
+        let mut deadline = earlier(self.stall_deadline(), self.watchdog.deadline());
+        if !self.pfc.enabled.is_empty() {
+            deadline = earlier(deadline, self.pfc.deadline().filter(|&time| time > now));
+            deadline = earlier(deadline, self.pauses.deadline());
+        }
+        if let Some(cable) = &self.cable {
+            deadline = earlier(deadline, cable.inbound.deadline(now));
+            deadline = earlier(deadline, cable.outbound.deadline(now));
+            deadline = earlier(deadline, self.arrival().filter(|&time| time <= now));
+        }
+        deadline
+    }
+
+    /// When the next frame comes off the cable. While the port is held back, it stays there.
+    pub fn arrival(&self) -> Option<Time> {
+        let cable = self.cable.as_ref().filter(|_| !self.is_held_back())?;
+        cable.inbound.arrival()
+    }
+}
+
+fn paused_by(pause: &Pause) -> impl Iterator<Item = Priority> + use<'_> {
+    pause.priorities.iter().filter(|&it| pause.quanta[it] != 0)
+}
+
+/// The earlier of two deadlines, where `None` is never.
+#[inline]
+pub fn earlier(a: Option<Time>, b: Option<Time>) -> Option<Time> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

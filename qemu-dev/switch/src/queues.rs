@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The frames that wait to leave by one port.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use cnuas_wire::infiniband::Vl;
+use cnuas_wire::{dcb, Frame, Kind, PerPriority, Priorities, Priority, Time};
+
+use crate::PortId;
+
+/// The most frames that wait at a port, however short they are: each takes a whole buffer.
+pub const QUEUE_FRAMES: usize = 16_384;
+
+/// The most that wait on VL15, which has no flow control.
+const MANAGEMENT_FRAMES: usize = 256;
+
+/// One of a port's nine queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// An Ethernet priority, or a data virtual lane.
+    Data(Priority),
+    /// VL15, which goes before all others.
+    Management,
+}
+
+impl Lane {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let data = Priorities::ALL.iter().map(Self::Data);
+        data.chain([Self::Management])
+    }
+
+    /// The lane that a frame claims. A virtual lane that we lack counts as the first.
+    #[inline]
+    pub fn of(frame: &Frame) -> Self {
+        if frame.kind() == Kind::Ethernet {
+            return Self::Data(dcb::priority_of(frame));
+        }
+        match Vl(frame.first().map_or(0, |byte| byte >> 4)) {
+            Vl::MANAGEMENT => Self::Management,
+            vl => Self::Data(vl.data().unwrap_or_default()),
+        }
+    }
+}
+
+/// How a waiting frame counts against the port that it came from.
+#[derive(Clone, Debug)]
+pub enum Charge {
+    /// It does not. Only the length of its queue limits such frames.
+    None,
+    /// Towards holding the port back.
+    Hold(PortId),
+    /// Towards pausing a priority.
+    Pause(PortId, Priority),
+    /// As the credit of a virtual lane.
+    Credit(PortId, Priority),
+    /// As the credit of a multicast packet, which the last of its copies gives back.
+    SharedCredit(Rc<(PortId, Priority)>),
+}
+
+pub struct Waiting {
+    pub frame: Frame,
+    pub since: Time,
+    pub charge: Charge,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    frames: VecDeque<Waiting>,
+    pub bytes: usize,
+    pub peak_bytes: usize,
+}
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.frames.len()
+    }
+}
+
+#[derive(Default)]
+pub struct Queues {
+    data: PerPriority<Queue>,
+    management: Queue,
+    /// The data lanes that are not empty.
+    occupied: Priorities,
+    /// The frames in all lanes.
+    len: usize,
+}
+
+impl Queues {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn occupied(&self) -> Priorities {
+        self.occupied
+    }
+
+    #[inline]
+    pub fn has_management(&self) -> bool {
+        !self.management.frames.is_empty()
+    }
+
+    #[inline]
+    pub fn is_full(&self, lane: Lane) -> bool {
+        match lane {
+            Lane::Data(_) => self.len >= QUEUE_FRAMES,
+            Lane::Management => self.management.len() >= MANAGEMENT_FRAMES,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, lane: Lane) -> &Queue {
+        match lane {
+            Lane::Data(priority) => &self.data[priority],
+            Lane::Management => &self.management,
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, lane: Lane, waiting: Waiting) {
+        self.len += 1;
+        if let Lane::Data(priority) = lane {
+            self.occupied.set(priority, true);
+        }
+        let queue = self.get_mut(lane);
+        queue.bytes += waiting.frame.len();
+        queue.peak_bytes = queue.peak_bytes.max(queue.bytes);
+        queue.frames.push_back(waiting);
+    }
+
+    #[inline]
+    pub fn pop(&mut self, lane: Lane) -> Option<Waiting> {
+        let queue = self.get_mut(lane);
+        let waiting = queue.frames.pop_front()?;
+        queue.bytes -= waiting.frame.len();
+        if let (Lane::Data(priority), true) = (lane, queue.frames.is_empty()) {
+            self.occupied.set(priority, false);
+        }
+        self.len -= 1;
+        Some(waiting)
+    }
+
+    #[inline]
+    fn get_mut(&mut self, lane: Lane) -> &mut Queue {
+        match lane {
+            Lane::Data(priority) => &mut self.data[priority],
+            Lane::Management => &mut self.management,
+        }
+    }
+}

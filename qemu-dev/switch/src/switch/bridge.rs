@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Forwarding Ethernet frames.
+
+use cnuas_wire::dcb::{self, Pause};
+use cnuas_wire::{EthernetHeader, Frame, MacAddr, Priority, Time, VlanTag};
+
+use super::Switch;
+use crate::loops::Probe;
+use crate::queues::{Charge, Lane, Waiting};
+use crate::{vlan, DropReason, FdbEntry, PortId};
+
+/// What has been found out about a frame at its ingress.
+#[derive(Clone, Copy)]
+struct Origin {
+    port: PortId,
+    time: Time,
+    priority: Priority,
+    vlan: u16,
+    tag: Option<VlanTag>,
+}
+
+impl Switch {
+    /// Takes a frame that has crossed an Ethernet link.
+    #[inline]
+    pub(super) fn bridge(&mut self, ingress: PortId, frame: Frame, time: Time) {
+        let now = self.now;
+        let Some(port) = self.port_mut(ingress) else {
+            return;
+        };
+        if let Some(pause) = Pause::parse(&frame) {
+            return port.hear_pause(&pause, now);
+        }
+        if let Some(probe) = Probe::parse(&frame) {
+            return self.hear_probe(ingress, probe, now);
+        }
+        let priority = dcb::priority_of(&frame);
+        let lane = Lane::Data(priority);
+        port.counters.count_received(lane, frame.len());
+        if let Err(reason) = self.forward(ingress, priority, frame, time) {
+            self.count_lane_drop(ingress, lane, reason);
+        }
+    }
+
+    #[inline]
+    fn forward(
+        &mut self,
+        ingress: PortId,
+        priority: Priority,
+        frame: Frame,
+        time: Time,
+    ) -> Result<(), DropReason> {
+        let port = self.port(ingress).filter(|it| it.blocked_until.is_none());
+        let port = port.ok_or(DropReason::Blocked)?;
+        let (header, _) = EthernetHeader::parse(&frame).ok_or(DropReason::TooShort)?;
+        if !header.source.is_unicast() {
+            return Err(DropReason::BadSource);
+        }
+        let vlan = port.vlans.admit(header.vlan).ok_or(DropReason::WrongVlan)?;
+        self.fdb.learn(FdbEntry {
+            vlan,
+            mac: header.source,
+            port: ingress,
+            seen: time,
+        });
+        if let MacAddr([0x01, 0x80, 0xc2, 0, 0, 0..=0x0f]) = header.destination {
+            return Err(DropReason::LinkLocal);
+        }
+
+        let origin = Origin {
+            port: ingress,
+            time,
+            priority,
+            vlan,
+            tag: header.vlan,
+        };
+        // No group address is ever learned, so groups are flooded like unknown stations. A port's
+        // addresses are forgotten when it stops forwarding their VLAN.
+        match self.fdb.look_up(vlan, header.destination, time) {
+            Some(egress) if egress == ingress => return Err(DropReason::NoEgress),
+            Some(egress) => self.pass(origin, egress, frame),
+            None => self.flood(origin, frame)?,
+        }
+        Ok(())
+    }
+
+    fn flood(&mut self, origin: Origin, frame: Frame) -> Result<(), DropReason> {
+        let egresses = self.select(|port| port.id != origin.port && port.forwards(origin.vlan));
+        let (&last, others) = egresses.split_last().ok_or(DropReason::NoEgress)?;
+        for &egress in others {
+            self.pass(origin, egress, frame.clone());
+        }
+        self.pass(origin, last, frame);
+        Ok(())
+    }
+
+    #[inline]
+    fn pass(&mut self, origin: Origin, egress: PortId, frame: Frame) {
+        let lane = Lane::Data(origin.priority);
+        match self.admit(origin, egress, frame) {
+            Ok(waiting) => self.enqueue(egress, lane, waiting),
+            Err(reason) => self.count_lane_drop(egress, lane, reason),
+        }
+    }
+
+    /// Readies a frame for the queue at `egress`, and charges its sender for the room.
+    #[inline]
+    fn admit(
+        &mut self,
+        origin: Origin,
+        egress: PortId,
+        mut frame: Frame,
+    ) -> Result<Waiting, DropReason> {
+        let port = self.port(egress).ok_or(DropReason::NoEgress)?;
+        let tag = port.vlans.tag(origin.vlan, origin.tag);
+        if tag != origin.tag {
+            frame = vlan::retag(&frame, tag).ok_or(DropReason::TooLong)?;
+        }
+        let buffer = port.settings.shaping.buffer.map(|size| size.bytes());
+        let depth = port.queues.get(Lane::Data(origin.priority)).bytes + frame.len();
+
+        let sender = self.port_mut(origin.port).ok_or(DropReason::NoEgress)?;
+        let charge = match buffer {
+            _ if sender.pfc.protects(origin.priority) => {
+                let is_filling = buffer.is_some_and(|buffer| depth > buffer / 2);
+                sender.pfc.charge(origin.priority, frame.len(), is_filling);
+                Charge::Pause(origin.port, origin.priority)
+            }
+            Some(buffer) if depth > buffer => return Err(DropReason::BufferFull),
+            Some(_) => Charge::None,
+            None => {
+                sender.held += 1;
+                Charge::Hold(origin.port)
+            }
+        };
+        Ok(Waiting {
+            frame,
+            since: origin.time,
+            charge,
+        })
+    }
+}

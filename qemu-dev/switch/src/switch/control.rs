@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Settings, and links coming and going.
+
+use cnuas_link::{Credits, Pauses, Shares};
+use cnuas_settings::{Ets, Invalid, PortSettings, PrioritySet};
+use cnuas_wire::{Layer, PerPriority, Time};
+
+use super::Switch;
+use crate::port::Port;
+use crate::queues::Lane;
+use crate::watchdog::Watchdog;
+use crate::{DropReason, Link, Peer, PeerKind, PortId};
+
+impl Switch {
+    /// Replaces each group of a port's settings that `change` has. If it fails, nothing changes.
+    pub fn configure(
+        &mut self,
+        id: PortId,
+        change: &PortSettings,
+        now: Time,
+    ) -> Result<(), Invalid> {
+        change.check()?;
+        self.advance(now);
+        let port = self.ports.get_mut(id.index());
+        let port = port.ok_or_else(|| Invalid(format!("there is no {id}")))?;
+        let settings = &mut port.settings;
+        settings.mode = change.mode.unwrap_or(settings.mode);
+        settings.ecn = change.ecn.unwrap_or(settings.ecn);
+        if let Some(ets) = &change.ets {
+            settings.ets = ets.clone();
+        }
+        if let Some(vlans) = &change.vlans {
+            settings.vlans = vlans.clone();
+            port.vlans = vlans.into();
+            self.fdb.forget(id);
+        }
+        if let Some(shaping) = change.shaping {
+            settings.shaping = shaping;
+            port.cable.get_or_insert_default().shape(&shaping);
+            port.opened = now;
+        }
+        if let Some(fault) = change.fault {
+            settings.fault = fault;
+            port.cable.get_or_insert_default().set_faults(&fault);
+        }
+        if let Some(PrioritySet(priorities)) = change.pfc.filter(|it| it.0 != port.pfc.enabled) {
+            port.pfc.enable(priorities);
+            port.change_lanes(now, |port| port.pauses.keep(priorities));
+        }
+        port.cable.take_if(|cable| cable.is_needless());
+        self.has_cables |= port.cable.is_some();
+        self.update_link(id, |_| {}, now);
+        Ok(())
+    }
+
+    /// A port's settings, with every group.
+    pub fn settings(&self, id: PortId) -> PortSettings {
+        let describe = |port: &Port| PortSettings {
+            mode: Some(port.settings.mode),
+            shaping: Some(port.settings.shaping),
+            vlans: Some(port.settings.vlans.clone()),
+            pfc: Some(PrioritySet(port.pfc.enabled)),
+            ets: Some(port.settings.ets.clone()),
+            ecn: Some(port.settings.ecn),
+            fault: Some(port.settings.fault),
+        };
+        self.port(id).map(describe).unwrap_or_default()
+    }
+
+    /// Says what is connected to a port. When its link goes down, it loses its queue and its addresses.
+    pub fn set_peer(&mut self, id: PortId, peer: Option<Peer>, now: Time) {
+        self.advance(now);
+        self.update_link(id, |port| port.peer = peer, now);
+    }
+
+    /// Connects a peer that has not said what it is, or disconnects any.
+    pub fn set_link(&mut self, id: PortId, up: bool) {
+        self.set_peer(id, up.then_some(PeerKind::Unknown.into()), self.now);
+    }
+
+    /// A port's link as it is now.
+    pub fn link(&self, id: PortId) -> Link {
+        self.port(id).map(|port| port.link).unwrap_or_default()
+    }
+
+    /// The next change that a peer must hear of. A link that has flapped goes down and comes up.
+    #[inline]
+    pub fn next_link_change(&mut self) -> Option<(PortId, Link)> {
+        self.has_news.then_some(())?;
+        let next = |port: &mut Port| Some((port.id, port.news.next(port.link)?));
+        let change = self.ports.iter_mut().find_map(next);
+        self.has_news = change.is_some();
+        change
+    }
+
+    /// Makes a `change` to a port, and brings its link into line with its settings and its peer.
+    pub(super) fn update_link(&mut self, id: PortId, change: impl FnOnce(&mut Port), now: Time) {
+        let Some(port) = self.ports.get_mut(id.index()) else {
+            return;
+        };
+        let is_bare = |port: &Port| port.peer_kind() == Some(PeerKind::Bare);
+        let (old, was_bare, could_loop) = (port.link, is_bare(port), port.may_loop());
+        change(port);
+
+        let settings = &port.settings;
+        let new = Link {
+            rate: settings.shaping.rate.map(|rate| rate.bits_per_second()),
+            ..Link::between(settings.mode, port.peer, !settings.fault.down)
+        };
+        port.link = new;
+        port.pfc.set_headroom(port.peer_kind(), &settings.shaping);
+        port.arbiter.shares = shares(&settings.ets);
+        self.has_news = true;
+
+        let lasts = old.up && new.carries(old.layer) && was_bare == is_bare(port);
+        let topology_has_changed = could_loop != port.may_loop();
+        if old.up && !lasts {
+            self.take_down(id);
+        }
+        if new.up && !lasts {
+            self.bring_up(id, now);
+        }
+        if topology_has_changed {
+            self.review_topology(id, now);
+        }
+    }
+
+    fn take_down(&mut self, id: PortId) -> Option<()> {
+        self.purge(id, Lane::all(), DropReason::LinkDown);
+        self.fdb.forget(id);
+        let port = self.port_mut(id)?;
+        port.news.note_outage(port.link);
+        if let Some(cable) = &mut port.cable {
+            cable.cut(&mut port.counters);
+        }
+        port.is_stalled = false;
+        port.watchdog = Watchdog::default();
+        port.credits = None;
+        port.pfc.link_down();
+        port.pauses = Pauses::default();
+        port.probes.clear();
+        port.blocked_until = None;
+        Some(())
+    }
+
+    fn bring_up(&mut self, id: PortId, now: Time) -> Option<()> {
+        let port = self.port_mut(id)?;
+        port.waiting_since = now;
+        if port.link.layer == Layer::InfiniBand && port.peer_kind() != Some(PeerKind::Bare) {
+            port.credits = Some(Credits::default());
+        }
+        Some(())
+    }
+}
+
+fn shares(ets: &Ets) -> Shares {
+    let mut weights = PerPriority([u16::from(ets.weights.is_empty()); 8]);
+    for (weight, &percent) in weights.0.iter_mut().zip(&ets.weights) {
+        *weight = percent.into();
+    }
+    let strict = ets.strict.0;
+    Shares { strict, weights }
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Frames joining and leaving queues, and what that means for the ports that they came from.
+
+use std::rc::Rc;
+
+use cnuas_wire::{Frame, Time};
+
+use super::Switch;
+use crate::queues::{Charge, Lane, Waiting};
+use crate::{DropReason, PortId};
+
+impl Switch {
+    /// Queues a frame whose `charge` has been made.
+    #[inline]
+    pub(super) fn enqueue(&mut self, egress: PortId, lane: Lane, waiting: Waiting) {
+        let Some(port) = self.port_mut(egress) else {
+            return self.release(waiting.charge, waiting.frame.len());
+        };
+        let reason = if port.is_stalled {
+            DropReason::Stalled
+        } else if matches!(lane, Lane::Data(it) if port.watchdog.has_abandoned(it)) {
+            port.timeout_reason()
+        } else if port.queues.is_full(lane) {
+            DropReason::BufferFull
+        } else {
+            if port.queues.is_empty() {
+                port.waiting_since = waiting.since;
+            }
+            return port.queues.push(lane, waiting);
+        };
+        self.discard(egress, lane, waiting, reason);
+    }
+
+    /// Takes the frame whose turn it is, with the time since which it could have left.
+    #[inline]
+    pub(super) fn dequeue(&mut self, egress: PortId) -> Option<(Frame, Time)> {
+        let port = self.port_mut(egress)?;
+        let Waiting {
+            frame,
+            since,
+            charge,
+        } = port.next_data()?;
+        let ready = since.max(port.opened);
+        self.release(charge, frame.len());
+        Some((frame, ready))
+    }
+
+    /// Drops all that waits in some of a port's lanes.
+    pub(super) fn purge(
+        &mut self,
+        id: PortId,
+        lanes: impl Iterator<Item = Lane>,
+        reason: DropReason,
+    ) {
+        for lane in lanes {
+            while let Some(waiting) = self.port_mut(id).and_then(|port| port.queues.pop(lane)) {
+                self.discard(id, lane, waiting, reason);
+            }
+        }
+    }
+
+    /// Counts a frame of `lane` as dropped at a port.
+    pub(super) fn count_lane_drop(&mut self, id: PortId, lane: Lane, reason: DropReason) {
+        if let Some(port) = self.port_mut(id) {
+            port.counters.count_drop(Some(lane), reason);
+        }
+    }
+
+    /// Undoes the `charge` for a frame of `len` bytes.
+    #[inline]
+    pub(super) fn release(&mut self, charge: Charge, len: usize) {
+        match charge {
+            Charge::None => {}
+            Charge::Hold(ingress) => {
+                if let Some(port) = self.port_mut(ingress) {
+                    port.held -= 1;
+                }
+            }
+            Charge::Pause(ingress, priority) => {
+                if let Some(port) = self.port_mut(ingress) {
+                    port.pfc.release(priority, len);
+                }
+            }
+            Charge::Credit(ingress, vl) => {
+                if let Some(credits) = self.port_mut(ingress).and_then(|it| it.credits.as_mut()) {
+                    credits.freed(vl, len);
+                }
+            }
+            Charge::SharedCredit(shared) => {
+                if let Some((ingress, vl)) = Rc::into_inner(shared) {
+                    self.release(Charge::Credit(ingress, vl), len);
+                }
+            }
+        }
+    }
+
+    fn discard(&mut self, egress: PortId, lane: Lane, waiting: Waiting, reason: DropReason) {
+        self.count_lane_drop(egress, lane, reason);
+        self.release(waiting.charge, waiting.frame.len());
+    }
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the switch tells about itself.
+
+use cnuas_wire::{Priorities, Time};
+
+use super::{Identity, Switch};
+use crate::port::Port;
+use crate::queues::Lane;
+use crate::{Counters, FdbEntry, PortId, Status};
+
+impl Switch {
+    /// What tells it from other switches.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// A port's traffic, and its queues.
+    pub fn counters(&self, id: PortId) -> Counters {
+        let Some(port) = self.port(id) else {
+            return Counters::default();
+        };
+        let mut counters = port.counters.clone();
+        for lane in Lane::all() {
+            let (queue, counters) = (port.queues.get(lane), counters.lane(lane));
+            counters.queue_frames = queue.len() as u64;
+            counters.queue_bytes = queue.bytes as u64;
+            counters.peak_queue_bytes = queue.peak_bytes as u64;
+        }
+        counters
+    }
+
+    /// What keeps a port from forwarding, if anything does.
+    pub fn status(&self, id: PortId) -> Status {
+        let describe = |port: &Port| {
+            let announced = port.peer.and_then(|peer| peer.announces);
+            Status {
+                stalled: port.is_stalled,
+                blocked: port.blocked_until.is_some(),
+                mismatched: announced.is_some_and(|layer| layer != port.link.layer),
+                paused: if port.link.up {
+                    !port.open()
+                } else {
+                    Priorities::NONE
+                },
+                pausing: port.pfc.pausing(),
+                infiniband: None,
+            }
+        };
+        self.port(id).map(describe).unwrap_or_default()
+    }
+
+    /// The learned addresses, ordered by VLAN and address.
+    pub fn fdb(&self, now: Time) -> impl Iterator<Item = &FdbEntry> {
+        self.fdb.entries(now)
+    }
+}

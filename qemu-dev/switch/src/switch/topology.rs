@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Sending and hearing the probes that break Ethernet loops. [`crate::loops`] says why they do.
+
+use cnuas_wire::Time;
+
+use super::Switch;
+use crate::loops::{Probe, BLOCK_TIME, PROBE_INTERVAL};
+use crate::port::Port;
+use crate::queues::Lane;
+use crate::{DropReason, PortId};
+
+impl Switch {
+    /// Notes that a port has begun or ceased to be one that a loop could pass through.
+    pub(super) fn review_topology(&mut self, cause: PortId, now: Time) {
+        let may_loop = self.select(Port::may_loop).len() >= 2;
+        self.prober.next_round = may_loop.then_some(now);
+        if may_loop {
+            self.announce_change(cause, now);
+            self.probe(now);
+        } else {
+            for id in self.select(|port| port.blocked_until.is_some()) {
+                self.unblock(id, now);
+            }
+        }
+    }
+
+    pub(super) fn hear_probe(&mut self, ingress: PortId, probe: Probe, now: Time) {
+        if self.prober.next_round.is_none() || !self.port(ingress).is_some_and(Port::may_loop) {
+            return;
+        }
+        let guid = self.identity.guid;
+        if probe.origin() == guid {
+            if !probe.is_notice() && probe.port() < ingress {
+                self.block(ingress, now);
+            }
+        } else if (probe.is_notice() || probe.origin() < guid) && self.prober.is_new(probe) {
+            if let Some(probe) = probe.after_hop() {
+                self.spread(probe, Some(ingress));
+            }
+            if probe.is_notice() {
+                self.fdb.clear();
+                self.probe(now);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn service_topology(&mut self, now: Time) {
+        let Some(next_round) = self.prober.next_round else {
+            return;
+        };
+        if next_round > now {
+            return;
+        }
+        // Counting rounds and not time, a stall of our own unblocks nothing.
+        let late = now - next_round;
+        for until in self.ports.iter_mut().flat_map(|it| &mut it.blocked_until) {
+            *until += late;
+        }
+        for id in self.select(|port| port.blocked_until.is_some_and(|time| time <= now)) {
+            self.unblock(id, now);
+        }
+        self.probe(now);
+    }
+
+    fn probe(&mut self, now: Time) {
+        self.prober.next_round = Some(now + PROBE_INTERVAL);
+        for port in self.ports.iter_mut().filter(|port| port.may_loop()) {
+            port.send_probe(Probe::new(self.identity.guid, port.id, now));
+        }
+    }
+
+    fn block(&mut self, id: PortId, now: Time) {
+        let port = self.port_mut(id);
+        if port.is_some_and(|port| port.blocked_until.replace(now + BLOCK_TIME).is_none()) {
+            self.purge(id, Lane::all(), DropReason::Blocked);
+            self.announce_change(id, now);
+        }
+    }
+
+    fn unblock(&mut self, id: PortId, now: Time) {
+        if let Some(port) = self.port_mut(id) {
+            port.blocked_until = None;
+        }
+        self.announce_change(id, now);
+    }
+
+    /// Makes every switch look for loops at once, and learn anew where the stations are.
+    fn announce_change(&mut self, cause: PortId, now: Time) {
+        self.fdb.clear();
+        self.spread(Probe::notice(self.identity.guid, cause, now), None);
+    }
+
+    fn spread(&mut self, probe: Probe, ingress: Option<PortId>) {
+        let ports = self.ports.iter_mut();
+        for port in ports.filter(|port| port.may_loop() && Some(port.id) != ingress) {
+            port.send_probe(probe);
+        }
+    }
+}
