@@ -4,6 +4,7 @@
 //! bits, from the most significant bit of the first byte.
 
 use std::array;
+use std::io::Write;
 
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{Gid, Guid, Lid, Pkey, Qkey, Qpn};
@@ -16,6 +17,18 @@ pub trait Field: Sized {
 
     /// Writes the low `len` bits at `offset`.
     fn put(&self, bytes: &mut [u8], offset: usize, len: usize);
+
+    /// Reads an array whose elements have `each` bits.
+    fn get_all<const N: usize>(bytes: &[u8], offset: usize, each: usize) -> [Self; N] {
+        array::from_fn(|index| Self::get(bytes, offset + index * each, each))
+    }
+
+    /// Writes an array whose elements have `each` bits.
+    fn put_all(all: &[Self], bytes: &mut [u8], offset: usize, each: usize) {
+        for (index, element) in all.iter().enumerate() {
+            element.put(bytes, offset + index * each, each);
+        }
+    }
 }
 
 /// A format of a fixed length. Its reserved bits are ignored, and left as they are.
@@ -64,16 +77,39 @@ impl Field for u64 {
     }
 }
 
-/// The elements share the field's length equally.
-impl<T: Field, const N: usize> Field for [T; N] {
+/// Most of a datagram is arrays of bytes, so these are copied. They must consist of whole bytes.
+impl Field for u8 {
     fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
-        array::from_fn(|index| T::get(bytes, offset + index * (len / N), len / N))
+        u64::get(bytes, offset, len).try_into().unwrap_or_default()
     }
 
     fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
-        for (index, element) in self.iter().enumerate() {
-            element.put(bytes, offset + index * (len / N), len / N);
-        }
+        u64::from(*self).put(bytes, offset, len);
+    }
+
+    fn get_all<const N: usize>(bytes: &[u8], offset: usize, each: usize) -> [Self; N] {
+        debug_assert_eq!((offset % 8, each), (0, 8));
+        let mut all = [0; N];
+        Self::put_all(bytes.get(offset / 8..).unwrap_or_default(), &mut all, 0, 8);
+        all
+    }
+
+    fn put_all(all: &[Self], bytes: &mut [u8], offset: usize, each: usize) {
+        debug_assert_eq!((offset % 8, each), (0, 8));
+        let mut room = bytes.get_mut(offset / 8..).unwrap_or_default();
+        // A slice takes what fits, and never fails.
+        let _ = room.write(all);
+    }
+}
+
+/// The elements share the field's length equally.
+impl<T: Field, const N: usize> Field for [T; N] {
+    fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
+        T::get_all(bytes, offset, len / N)
+    }
+
+    fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
+        T::put_all(self, bytes, offset, len / N);
     }
 }
 
@@ -97,7 +133,6 @@ macro_rules! field {
 
 field! {
     bool as u64: |bit| bit != 0, u64::from;
-    u8 as u64: |bits| bits.try_into().unwrap_or_default(), u64::from;
     u16 as u64: |bits| bits.try_into().unwrap_or_default(), u64::from;
     u32 as u64: |bits| bits.try_into().unwrap_or_default(), u64::from;
     Gid as [u8; 16]: Gid, |gid| gid.0;
