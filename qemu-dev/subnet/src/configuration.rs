@@ -14,7 +14,7 @@ use cnuas_settings::{Partition, PartitionKey, Text};
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{Gid, Lid, Pkey};
 
-use crate::groups::{Groups, MAX_GROUPS};
+use crate::groups::Groups;
 use crate::requests::{Purpose, Requests};
 use crate::routing::{self, Tree};
 use crate::topology::{Node, Subnet};
@@ -100,11 +100,6 @@ pub fn set_routes(subnet: &mut Subnet, requests: &mut Requests) {
         let mut info: SwitchInfo = switch.get(0).unwrap_or_default();
         info.linear_fdb_top = top;
         info.port_state_change = false;
-        // Zero means that the switch has no such limit, or that no manager has used it.
-        if info.multicast_fdb_top != Lid(0) {
-            let groups = info.multicast_fdb_cap.min(MAX_GROUPS);
-            info.multicast_fdb_top = Lid(Lid::FIRST_MULTICAST.0 - 1 + groups);
-        }
         write(requests, switch, 0, &info);
     }
 }

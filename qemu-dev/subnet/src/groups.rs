@@ -15,7 +15,7 @@ use crate::topology::Subnet;
 use crate::GroupReport;
 
 /// The most groups in a subnet, if its switches have room for them.
-pub const MAX_GROUPS: u16 = 1024;
+const MAX_GROUPS: u16 = 1024;
 /// The most groups that one port can be in, so that it cannot take them all.
 const MAX_GROUPS_OF_PORT: usize = 256;
 

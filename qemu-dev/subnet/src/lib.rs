@@ -22,6 +22,8 @@ mod report;
 mod requests;
 mod routing;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 pub use manager::Manager;

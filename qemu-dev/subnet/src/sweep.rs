@@ -3,6 +3,7 @@
 //! The steps of a sweep, and the checks between sweeps. A step begins when all requests of the one
 //! before it are done.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
@@ -175,8 +176,10 @@ impl Manager {
         } else if self.next_sweep.is_none() {
             self.backoff = Duration::ZERO;
         }
-        for node in self.subnet.nodes.values_mut() {
-            node.is_new &= node.is_silent;
+        let served = configuration::usable_ports(&self.subnet).map(|(node, _)| node.guid());
+        let served: BTreeSet<_> = served.collect();
+        for (guid, node) in &mut self.subnet.nodes {
+            node.is_new &= !served.contains(guid);
         }
         // A switch could send no trap before it knew its master.
         self.check(now);

@@ -97,7 +97,7 @@ layout! {
         attribute_offset: u16 = (352, 16),
         /// Bit N stands for the record's Nth field, reserved ones included.
         component_mask: u64 = (384, 64),
-        data: [u8; DATA_LEN] = (448, 1600),
+        data: [u8; 200] = (448, 1600),
     }
 
     /// An MTU, a rate or a packet lifetime.
