@@ -63,6 +63,15 @@ pub fn object(number: u32) -> cnuas_object {
     }
 }
 
+/// `bit` if it is `set`, for a word of flags.
+pub fn flag(set: bool, bit: u32) -> u32 {
+    if set {
+        bit
+    } else {
+        0
+    }
+}
+
 macro_rules! commands {
     ($($opcode:ident: $name:ident $(($request:ty))? -> $reply:ty;)*) => {$(
         #[doc = concat!("`", stringify!($opcode), "`.")]
@@ -94,12 +103,19 @@ commands! {
     CNUAS_CMD_SET_ETH_FILTER: SetEthFilter(cnuas_eth_filter) -> ();
     CNUAS_CMD_START_ETH: StartEth(cnuas_start_eth) -> ();
     CNUAS_CMD_STOP_ETH: StopEth -> ();
+    CNUAS_CMD_QUERY_PFC: QueryPfc -> cnuas_pfc;
+    CNUAS_CMD_SET_PFC: SetPfc(cnuas_pfc) -> ();
+    CNUAS_CMD_QUERY_ETS: QueryEts -> cnuas_ets;
+    CNUAS_CMD_SET_ETS: SetEts(cnuas_ets) -> ();
     CNUAS_CMD_START_RDMA: StartRdma(cnuas_start_rdma) -> ();
     CNUAS_CMD_STOP_RDMA: StopRdma -> ();
     CNUAS_CMD_SET_GID: SetGid(cnuas_set_gid) -> ();
     CNUAS_CMD_CLEAR_GID: ClearGid(cnuas_object) -> ();
     CNUAS_CMD_ATTACH_MULTICAST: AttachMulticast(cnuas_multicast) -> ();
     CNUAS_CMD_DETACH_MULTICAST: DetachMulticast(cnuas_multicast) -> ();
+    CNUAS_CMD_PROCESS_MAD: ProcessMad(cnuas_local_mad) -> cnuas_mad_answer;
+    CNUAS_CMD_MODIFY_PORT: ModifyPort(cnuas_modify_port) -> ();
+    CNUAS_CMD_SET_DESCRIPTION: SetDescription(cnuas_description) -> ();
     CNUAS_CMD_CREATE_MR: CreateMr(cnuas_create_mr) -> ();
     CNUAS_CMD_DESTROY_MR: DestroyMr(cnuas_object) -> ();
     CNUAS_CMD_MODIFY_MR: ModifyMr(cnuas_modify_mr) -> ();

@@ -22,7 +22,7 @@ pub const MODULE_NAME: &CStr = c"cnuas_net";
 /// The second half.
 pub const DEVICE_NAME: &CStr = c"rdma";
 /// Changes with any change to [`Table`] or [`Subscriber`].
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const DOORBELL_PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
@@ -52,6 +52,7 @@ pub struct Table {
 pub struct Subscriber {
     pub context: *const c_void,
     pub event: unsafe extern "C" fn(*const c_void, &abi::cnuas_eqe),
+    pub port_changed: unsafe extern "C" fn(*const c_void),
     pub died: unsafe extern "C" fn(*const c_void),
 }
 
@@ -61,6 +62,9 @@ pub trait Handler: Send + Sync + 'static {
     ///
     /// It runs in an interrupt handler. The calls for one event queue are serialised.
     fn event(&self, event: &abi::cnuas_eqe);
+
+    /// Something about the port may have changed. It may sleep.
+    fn port_changed(&self);
 
     /// The device is dead and will touch no memory again. It is called at most once, and may sleep.
     fn died(&self);
@@ -158,6 +162,7 @@ impl Link {
         let subscriber = Subscriber {
             context: Arc::as_ptr(&handler).cast(),
             event: Subscription::<H>::event,
+            port_changed: Subscription::<H>::port_changed,
             died: Subscription::<H>::died,
         };
         // SAFETY: By the invariant. The subscription keeps the handler until it has unsubscribed.
@@ -205,6 +210,14 @@ impl<H: Handler> Subscription<H> {
     unsafe extern "C" fn event(context: *const c_void, event: &abi::cnuas_eqe) {
         // SAFETY: The subscription still holds the handler.
         unsafe { &*context.cast::<H>() }.event(event);
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::event`].
+    unsafe extern "C" fn port_changed(context: *const c_void) {
+        // SAFETY: The subscription still holds the handler.
+        unsafe { &*context.cast::<H>() }.port_changed();
     }
 
     /// # Safety

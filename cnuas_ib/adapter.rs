@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What all objects of one adapter share, and what it reports of itself and its port.
+//! What all objects of one adapter share, and what it reports of itself.
 
 use crate::{
     ah::{self, Ah},
     common::{
         abi,
-        command::{
-            object, Channel, ClearGid, QueryDevice, QueryPort, QueryRdmaCounters, SetGid,
-            StartRdma, StopRdma,
-        },
+        command::{Channel, QueryDevice, QueryRdmaCounters, SetDescription, StartRdma, StopRdma},
         dma::DmaBuffer,
         link::Link,
         page_list::PageList,
@@ -23,18 +20,18 @@ use crate::{
     mw::Mw,
     numbers::Numbers,
     pd::Pd,
+    port::{self, Watch},
     qp::{self, Qp},
     rdma::{
         self,
         counters::Counter,
-        device::{flags, Attributes, Driver},
-        port,
+        device::{flags, Attributes, Description, Driver},
+        port::{Layer, Properties},
         udata::Udata,
     },
     srq::Srq,
     xrcd::Xrcd,
 };
-use core::net::Ipv6Addr;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// How many entries of each table are kept from programs, for the kernel and for fixed numbers.
@@ -61,6 +58,8 @@ pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
 pub(crate) struct Adapter {
     pub(crate) link: Link,
     pub(crate) info: abi::cnuas_device_info,
+    pub(crate) layer: Layer,
+    pub(crate) port_watch: Pin<KBox<Watch>>,
     pub(crate) events: rdma::device::Events,
     pub(crate) status: Status,
     pub(crate) contexts: Arc<Numbers>,
@@ -75,8 +74,8 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    /// Starts the device's RDMA half, which runs until the adapter is dropped.
-    pub(crate) fn start(link: &Link) -> Result<Arc<Self>> {
+    /// Starts the device's RDMA half for a port in `mode`. It runs until the adapter is dropped.
+    pub(crate) fn start(link: &Link, mode: u32) -> Result<Arc<Self>> {
         let info = link.run(QueryDevice)?;
         let missing = CAPABILITIES & !info.capabilities;
         if missing != 0 {
@@ -91,6 +90,8 @@ impl Adapter {
         let adapter = Self {
             link: link.clone(),
             info,
+            layer: port::layer(mode)?,
+            port_watch: KBox::pin_init(Watch::new(), GFP_KERNEL)?,
             events: rdma::device::Events::new()?,
             status: Status::alive()?,
             contexts: Numbers::new(Context::KERNEL + 1..info.max_contexts, info.max_contexts)?,
@@ -106,7 +107,8 @@ impl Adapter {
         link.run(StartRdma(abi::cnuas_start_rdma {
             ah_list: ah_list.into_number(),
             ah_entries: info.max_ah,
-            ..Default::default()
+            mode,
+            reserved: 0,
         }))?;
         Ok(Arc::new(adapter, GFP_KERNEL)?)
     }
@@ -125,13 +127,6 @@ fn numbers<T: Send + 'static>(first: u32, size: u32) -> Result<Arc<Numbers<T>>> 
     Numbers::new(first..size, size.saturating_sub(KERNEL_SHARE))
 }
 
-/// The core makes a GID of every address of the netdev, also of one that only joins a multicast
-/// group. No packet may come from such an address, so its entry in the device stays empty.
-fn is_group(gid: [u8; 16]) -> bool {
-    Ipv6Addr::from(gid).to_canonical().is_multicast()
-}
-
-#[vtable]
 impl Driver for Adapter {
     const ID: u32 = abi::CNUAS_DRIVER_ID;
     const ABI_VERSION: u32 = abi::CNUAS_ABI_VERSION;
@@ -197,11 +192,8 @@ impl Driver for Adapter {
         udata.respond(&context::response(&self.info))
     }
 
-    fn port(&self) -> port::Properties {
-        port::Properties {
-            gids: self.info.max_gid,
-            max_message: self.info.max_message,
-        }
+    fn port(&self) -> Properties {
+        port::properties(self.layer, &self.info)
     }
 
     fn read_counters(&self, values: &mut [u64]) -> Result {
@@ -213,31 +205,12 @@ impl Driver for Adapter {
         Ok(())
     }
 
-    fn violations(&self) -> port::Violations {
-        // The port of a dead device can still be queried, to learn that it is down.
-        let info = self.link.run(QueryPort).unwrap_or_default();
-        port::Violations {
-            pkey: info.bad_pkeys,
-            qkey: info.bad_qkeys,
-        }
-    }
-
-    fn add_gid(&self, entry: &port::GidEntry) -> Result {
-        if is_group(entry.gid) {
-            return Ok(());
-        }
-        self.link.run(SetGid(abi::cnuas_set_gid {
-            index: entry.index.into(),
-            gid: entry.gid,
-            mac: entry.mac,
-            vlan_id: entry.vlan_id.unwrap_or(abi::CNUAS_NO_VLAN as u16),
-            reserved: 0,
-        }))
-    }
-
-    fn delete_gid(&self, index: u16, gid: [u8; 16]) {
-        if !is_group(gid) {
-            self.link.tear_down(ClearGid(object(index.into())));
+    fn set_description(&self, description: &Description) -> Result {
+        match self.layer {
+            Layer::Ethernet => Ok(()),
+            Layer::InfiniBand => self.link.run(SetDescription(abi::cnuas_description {
+                text: *description,
+            })),
         }
     }
 }

@@ -4,12 +4,13 @@
 
 use crate::{
     adapter::Adapter,
-    common::{abi, ring::Memory},
+    common::{abi, command::flag, ring::Memory},
     numbers::{Number, Owner},
     pd::Pd,
     rdma::{
-        ah::{Address, Operations},
+        ah::{Address, GlobalRoute, Hop, Operations},
         device::Device,
+        port::Layer,
         udata::Udata,
     },
 };
@@ -73,31 +74,51 @@ impl Drop for Ah {
 
 impl From<Address> for abi::cnuas_address_vector {
     fn from(address: Address) -> Self {
-        Self {
-            dgid: address.dgid,
-            dmac: address.dmac,
-            flow_label: address.flow_label,
-            sgid_index: address.sgid_index.into(),
-            hop_limit: address.hop_limit,
-            traffic_class: address.traffic_class,
+        let mut vector = Self {
             sl: address.sl,
+            static_rate: address.static_rate,
             ..Self::default()
+        };
+        match address.hop {
+            Hop::Ethernet(dmac) => vector.dmac = dmac,
+            Hop::InfiniBand { dlid, path_bits } => {
+                (vector.dlid, vector.path_bits) = (dlid, path_bits);
+                vector.flags = flag(address.route.is_some(), abi::CNUAS_VECTOR_GRH) as u8;
+            }
         }
+        if let Some(route) = address.route {
+            vector.dgid = route.dgid;
+            vector.flow_label = route.flow_label;
+            vector.sgid_index = route.sgid_index.into();
+            vector.hop_limit = route.hop_limit;
+            vector.traffic_class = route.traffic_class;
+        }
+        vector
     }
 }
 
-impl TryFrom<abi::cnuas_address_vector> for Address {
-    type Error = Error;
-
-    fn try_from(vector: abi::cnuas_address_vector) -> Result<Self> {
-        Ok(Self {
-            dgid: vector.dgid,
-            dmac: vector.dmac,
-            flow_label: vector.flow_label,
-            sgid_index: vector.sgid_index.try_into()?,
-            hop_limit: vector.hop_limit,
-            traffic_class: vector.traffic_class,
-            sl: vector.sl,
-        })
-    }
+/// What a queue pair's vector says on this layer: nothing until it has been given one.
+pub(crate) fn address(layer: Layer, vector: &abi::cnuas_address_vector) -> Result<Option<Address>> {
+    let (hop, is_global) = match layer {
+        _ if vector.dgid == [0; 16] && vector.dlid == 0 => return Ok(None),
+        Layer::Ethernet => (Hop::Ethernet(vector.dmac), true),
+        Layer::InfiniBand => {
+            let (dlid, path_bits) = (vector.dlid, vector.path_bits);
+            let is_global = u32::from(vector.flags) & abi::CNUAS_VECTOR_GRH != 0;
+            (Hop::InfiniBand { dlid, path_bits }, is_global)
+        }
+    };
+    let route = GlobalRoute {
+        dgid: vector.dgid,
+        sgid_index: vector.sgid_index.try_into()?,
+        flow_label: vector.flow_label,
+        hop_limit: vector.hop_limit,
+        traffic_class: vector.traffic_class,
+    };
+    Ok(Some(Address {
+        hop,
+        route: is_global.then_some(route),
+        sl: vector.sl,
+        static_rate: vector.static_rate,
+    }))
 }

@@ -6,9 +6,9 @@
 //! only to make and change objects; they post and poll through the provider. Kernel consumers use
 //! the same rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Locks, outermost first: a queue pair's state or groups, or a user CQ's ring; an object's event
-//! handlers; a kernel CQ; a kernel work queue, shared or not. The locks of [`numbers`] and of the
-//! address handle table are innermost.
+//! Locks, outermost first: a queue pair's state or groups, a user CQ's ring, or the port's watch;
+//! an object's event handlers; a kernel CQ; a kernel work queue, shared or not. The locks of
+//! [`numbers`] and of the address handle table are innermost.
 
 #![deny(unsafe_code)]
 
@@ -28,6 +28,7 @@ mod mr;
 mod mw;
 mod numbers;
 mod pd;
+mod port;
 mod qp;
 mod requests;
 mod srq;
@@ -38,6 +39,7 @@ mod xrcd;
 use adapter::Adapter;
 use common::{
     client::{self, Client, Driver, Netdev},
+    command::{Channel, QueryPort},
     link::{Link, Subscription},
 };
 use kernel::prelude::*;
@@ -52,7 +54,8 @@ struct Cnuas {
 
 impl Client for Cnuas {
     fn start(link: Link) -> Result<Self> {
-        let adapter = Adapter::start(&link)?;
+        let port = link.run(QueryPort)?;
+        let adapter = Adapter::start(&link, port.mode)?;
         let events = link.subscribe(adapter.clone())?;
         let registration = Registration::new(
             &THIS_MODULE,
@@ -66,6 +69,7 @@ impl Client for Cnuas {
         if !link.is_alive() {
             return Err(ENODEV);
         }
+        adapter.port_watch.start(&link, &adapter.events, port);
         Ok(Self {
             _registration: registration,
             _events: events,

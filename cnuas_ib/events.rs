@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The device's events, on their way to consumers. The RDMA core raises the port's itself, when
-//! the netdev's carrier changes.
+//! The device's events, on their way to consumers. The RDMA core raises a RoCE port's itself,
+//! when the netdev's carrier changes.
 
 use crate::{
     adapter::Adapter,
@@ -34,10 +34,15 @@ impl Handler for Adapter {
         };
     }
 
+    fn port_changed(&self) {
+        self.port_watch.update(&self.link, &self.events);
+    }
+
     /// From now on polling flushes the work queues in software, so all who wait are woken to poll.
     fn died(&self) {
         self.status.set_dead();
         self.events.fatal();
+        self.port_changed();
         self.cqs.values().for_each(|cq| cq.completion());
         // Consumers wait for this before they destroy a queue pair on a shared receive queue.
         let sharers = self.qps.values().filter(|qp| qp.has_srq);

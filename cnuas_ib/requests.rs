@@ -6,10 +6,11 @@ use crate::{
     adapter::Adapter,
     common::{
         abi::{self, cnuas_cqe, cnuas_send_wqe, cnuas_sge},
+        command::flag,
         ring::PostError,
     },
     rdma::{
-        cq::{Completion, Datagram},
+        cq::{Completion, RoceSource, Source},
         qp::Identity,
         wr::{Operation, Remote, Send, Sge},
     },
@@ -35,7 +36,6 @@ pub(crate) fn scatter(sges: &[Sge]) -> impl Iterator<Item = cnuas_sge> + '_ {
 
 /// All of a send queue's entry that comes before its data or its segment.
 pub(crate) fn header(request: &Send<'_, Adapter>) -> cnuas_send_wqe {
-    let flag = |set, bit| if set { bit } else { 0 };
     let common = cnuas_send_wqe {
         flags: flag(request.fence, abi::CNUAS_SEND_FENCE)
             | flag(request.signaled, abi::CNUAS_SEND_SIGNALED)
@@ -114,13 +114,18 @@ pub(crate) fn completion(qp: Identity, wr_id: u64, cqe: &cnuas_cqe) -> Completio
         byte_length: cqe.byte_length,
         immediate: has(abi::CNUAS_CQE_WITH_IMM).then_some(cqe.immediate),
         invalidated: has(abi::CNUAS_CQE_WITH_INV).then_some(cqe.immediate),
-        datagram: has(abi::CNUAS_CQE_GRH).then(|| Datagram {
-            source_qpn: cqe.source_qpn,
-            source_mac: cqe.source_mac,
-            vlan_id: has(abi::CNUAS_CQE_VLAN).then_some(cqe.vlan_id),
-            ipv4: has(abi::CNUAS_CQE_IPV4),
+        has_grh: has(abi::CNUAS_CQE_GRH),
+        source: Source {
+            qpn: cqe.source_qpn,
             pkey_index: cqe.pkey_index,
             sl: cqe.sl,
-        }),
+            lid: cqe.slid,
+            dlid_path_bits: cqe.dlid_path_bits,
+            roce: has(abi::CNUAS_CQE_IPV4 | abi::CNUAS_CQE_IPV6).then(|| RoceSource {
+                mac: cqe.source_mac,
+                vlan_id: has(abi::CNUAS_CQE_VLAN).then_some(cqe.vlan_id),
+                ipv4: has(abi::CNUAS_CQE_IPV4),
+            }),
+        },
     }
 }

@@ -6,8 +6,9 @@
 //! Start at [`Driver::attach`]. Each of its steps arranges to be undone when the function is
 //! unbound, so removal takes the same steps backwards.
 //!
-//! Locks, outermost first: the service's job, the listener's mutex, the RTNL, the cached counters,
-//! the command queue, the device's fence. Spinlocks come last, and this module nests none.
+//! Locks, outermost first: the service's job or the one that replaces the auxiliary device, the
+//! listener's mutex, the RTNL, the cached counters, the command queue, the device's fence.
+//! Spinlocks come last, and this module nests none.
 
 #![deny(unsafe_code)]
 

@@ -9,6 +9,10 @@ use crate::{
         on_unbind,
         task::Task,
     },
+    common::{
+        abi::cnuas_port_info,
+        command::{Channel, QueryPort},
+    },
     device::Device,
     ethernet::Port,
 };
@@ -75,6 +79,8 @@ pub(crate) struct Service {
     device: Arc<Device>,
     listener: Arc<Listener>,
     netdev: Arc<Netdev<Port>>,
+    /// The port as it was last seen.
+    port: cnuas_port_info,
     /// Whether the device's death has been announced.
     mourned: bool,
 }
@@ -91,8 +97,10 @@ impl Service {
             device: device.clone(),
             listener: listener.clone(),
             netdev: netdev.clone(),
+            port: device.run(QueryPort)?,
             mourned: false,
         };
+        Port::follow(netdev, &service.port);
         let job = KBox::new(move || service.run(), GFP_KERNEL)?;
         device.chores().task.set_job(Some(job));
         device.chores().run_soon();
@@ -101,10 +109,12 @@ impl Service {
     }
 
     fn run(&mut self) {
-        let chores = self.device.chores();
-        if self.device.check_health() {
+        let device = self.device.clone();
+        let chores = device.chores();
+        if device.check_health() {
             if chores.take(Chore::Port) {
-                self.report("query the port", Port::update_link(&self.netdev));
+                let result = self.update_port();
+                self.report("query the port", result);
             }
             if chores.take(Chore::Filter) {
                 self.report("set the receive filter", self.netdev.update_filter());
@@ -114,6 +124,21 @@ impl Service {
             Port::died(&self.netdev);
             self.listener.died();
         }
+    }
+
+    fn update_port(&mut self) -> Result {
+        let old = core::mem::replace(&mut self.port, self.device.run(QueryPort)?);
+        // The link may be back already.
+        if old.link_losses != self.port.link_losses {
+            self.netdev.set_carrier(false);
+        }
+        Port::follow(&self.netdev, &self.port);
+        self.listener.port_changed();
+        // The RDMA core reads a port's link layer only once.
+        if old.mode != self.port.mode {
+            self.listener.restart();
+        }
+        Ok(())
     }
 
     fn report(&self, action: &str, result: Result) {

@@ -3,9 +3,10 @@
 //! A queue pair's attributes, in the device's terms.
 
 use crate::{
+    ah,
     common::{abi, error::EOPNOTSUPP},
     rdma::{
-        port,
+        port::{self, Layer},
         qp::{Attributes, Transition},
     },
 };
@@ -69,12 +70,11 @@ pub(super) fn encode(Transition { from, to }: &Transition) -> abi::cnuas_qp_attr
         sqd_notify: to.notify_drained.into(),
         sq_draining: 0,
         reserved: [0; 5],
-        vector: to.address.unwrap_or_default().into(),
+        vector: to.address.map(Into::into).unwrap_or_default(),
     }
 }
 
-pub(super) fn decode(reply: &abi::cnuas_qp_attributes) -> Result<Attributes> {
-    let connected = reply.vector.dgid != [0; 16];
+pub(super) fn decode(layer: Layer, reply: &abi::cnuas_qp_attributes) -> Result<Attributes> {
     Ok(Attributes {
         state: reply.state.try_into()?,
         access: reply.access & ACCESS,
@@ -92,6 +92,6 @@ pub(super) fn decode(reply: &abi::cnuas_qp_attributes) -> Result<Attributes> {
         max_dest_rd_atomic: reply.max_dest_rd_atomic,
         notify_drained: reply.sqd_notify != 0,
         draining: reply.sq_draining != 0,
-        address: connected.then(|| reply.vector.try_into()).transpose()?,
+        address: ah::address(layer, &reply.vector)?,
     })
 }

@@ -12,7 +12,7 @@ use crate::{
     adapter::Adapter,
     common::{
         abi,
-        command::{object, Channel, CreateQp, DestroyQp, ModifyQp, QueryQp},
+        command::{flag, object, Channel, CreateQp, DestroyQp, ModifyQp, QueryQp},
         error::EOPNOTSUPP,
     },
     context::Context,
@@ -20,7 +20,10 @@ use crate::{
     numbers::{Number, Owner},
     rdma::{
         device::Device,
-        qp::{Attributes, Capabilities, Change, Domain, Events, Init, Operations, Service, State},
+        qp::{
+            Attributes, Capabilities, Change, Domain, Events, Group, Init, Operations, Service,
+            State,
+        },
         srq::Operations as _,
         udata::User,
         wr::{ReceiveList, SendList},
@@ -33,6 +36,7 @@ use kernel::{
 };
 use queues::{Prepared, Queues, Receives};
 
+const SMI_NUMBER: u32 = 0;
 const GSI_NUMBER: u32 = 1;
 /// The numbers below it belong to the management queue pairs.
 pub(crate) const FIRST_NUMBER: u32 = 2;
@@ -68,7 +72,8 @@ impl Operations<Adapter> for Qp {
             has_srq: init.srq.is_some(),
         };
         let number = match (init.service, Owner::of(&user)) {
-            (Service::Gsi, Owner::User) => Err(EPERM),
+            (Service::Smi | Service::Gsi, Owner::User) => Err(EPERM),
+            (Service::Smi, Owner::Kernel) => adapter.qps.claim(SMI_NUMBER, listener),
             (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, listener),
             // The kernel's requests cannot name a remote shared receive queue.
             (Service::XrcInitiator, Owner::Kernel) => Err(EOPNOTSUPP),
@@ -95,10 +100,10 @@ impl Operations<Adapter> for Qp {
             Domain::Protection(pd) => (pd.number(), 0),
             Domain::Xrc(xrcd) => (0, xrcd.number()),
         };
-        let flag = |set, bit| if set { bit } else { 0 };
         adapter.link.run(CreateQp(abi::cnuas_create_qp {
             qpn: number.get(),
             service: match init.service {
+                Service::Smi => abi::CNUAS_QP_SMI,
                 Service::Gsi => abi::CNUAS_QP_GSI,
                 Service::Rc => abi::CNUAS_QP_RC,
                 Service::Ud => abi::CNUAS_QP_UD,
@@ -165,20 +170,20 @@ impl Operations<Adapter> for Qp {
                 state: State::Error,
                 ..Default::default()
             }),
-            reply => attributes::decode(&reply?),
+            reply => attributes::decode(self.adapter.layer, &reply?),
         }
     }
 
-    fn attach(&self, group: [u8; 16]) -> Result {
+    fn attach(&self, group: Group) -> Result {
         self.groups
             .lock()
-            .attach(&self.adapter.link, self.number(), group)
+            .attach(&self.adapter, self.number(), group)
     }
 
-    fn detach(&self, group: [u8; 16]) -> Result {
+    fn detach(&self, group: Group) -> Result {
         self.groups
             .lock()
-            .detach(&self.adapter.link, self.number(), group)
+            .detach(&self.adapter, self.number(), group)
     }
 
     fn post_send(&self, requests: &mut SendList<'_, Adapter>) -> Result {

@@ -22,49 +22,110 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     ) -> Result<Self>;
 }
 
-/// Where RoCE packets go. The core has checked the source GID and resolved the destination's MAC.
-#[derive(Clone, Copy, Default)]
+/// Where packets go. The core has checked the source GID.
+#[derive(Clone, Copy)]
 pub(crate) struct Address {
+    pub(crate) hop: Hop,
+    /// RoCE always has one.
+    pub(crate) route: Option<GlobalRoute>,
+    pub(crate) sl: u8,
+    /// One of `IB_RATE_*`.
+    pub(crate) static_rate: u8,
+}
+
+/// The destination on the link layer.
+#[derive(Clone, Copy)]
+pub(crate) enum Hop {
+    /// The MAC address that the core has resolved.
+    Ethernet([u8; 6]),
+    InfiniBand {
+        dlid: u16,
+        /// The low bits of the source LID.
+        path_bits: u8,
+    },
+}
+
+/// The fields of a global route header, or on RoCE those of the IP header.
+#[derive(Clone, Copy)]
+pub(crate) struct GlobalRoute {
     pub(crate) dgid: [u8; 16],
-    pub(crate) dmac: [u8; 6],
     pub(crate) sgid_index: u8,
     pub(crate) flow_label: u32,
     pub(crate) hop_limit: u8,
     pub(crate) traffic_class: u8,
-    pub(crate) sl: u8,
 }
 
 impl Address {
     pub(super) fn from_raw(raw: &bindings::rdma_ah_attr) -> Self {
-        Self {
+        // SAFETY: The core fills the member that the type names, and both hold only integers.
+        let hop = unsafe {
+            match raw.type_ {
+                bindings::RDMA_AH_ATTR_TYPE_ROCE => Hop::Ethernet(raw.__bindgen_anon_1.roce.dmac),
+                _ => Hop::InfiniBand {
+                    dlid: raw.__bindgen_anon_1.ib.dlid,
+                    path_bits: raw.__bindgen_anon_1.ib.src_path_bits,
+                },
+            }
+        };
+        let is_global = u32::from(raw.ah_flags) & bindings::IB_AH_GRH != 0;
+        let route = is_global.then(|| GlobalRoute {
             // SAFETY: Any bytes are a GID.
             dgid: unsafe { raw.grh.dgid.raw },
-            // SAFETY: Any bytes are a MAC address.
-            dmac: unsafe { raw.__bindgen_anon_1.roce.dmac },
             sgid_index: raw.grh.sgid_index,
             flow_label: raw.grh.flow_label,
             hop_limit: raw.grh.hop_limit,
             traffic_class: raw.grh.traffic_class,
+        });
+        Self {
+            hop,
+            route,
             sl: raw.sl,
+            static_rate: raw.static_rate,
         }
     }
 
     pub(super) fn to_raw(self) -> bindings::rdma_ah_attr {
         let mut raw = bindings::rdma_ah_attr {
-            type_: bindings::RDMA_AH_ATTR_TYPE_ROCE,
-            ah_flags: bindings::IB_AH_GRH as u8,
             port_num: port::NUMBER,
             sl: self.sl,
+            static_rate: self.static_rate,
             ..Default::default()
         };
-        raw.grh.dgid.raw = self.dgid;
-        raw.__bindgen_anon_1.roce.dmac = self.dmac;
-        raw.grh.sgid_index = self.sgid_index;
-        raw.grh.flow_label = self.flow_label;
-        raw.grh.hop_limit = self.hop_limit;
-        raw.grh.traffic_class = self.traffic_class;
+        match self.hop {
+            Hop::Ethernet(dmac) => {
+                raw.type_ = bindings::RDMA_AH_ATTR_TYPE_ROCE;
+                raw.__bindgen_anon_1.roce.dmac = dmac;
+            }
+            Hop::InfiniBand { dlid, path_bits } => {
+                raw.type_ = bindings::RDMA_AH_ATTR_TYPE_IB;
+                raw.__bindgen_anon_1.ib.dlid = dlid;
+                raw.__bindgen_anon_1.ib.src_path_bits = path_bits;
+            }
+        }
+        if let Some(route) = self.route {
+            raw.ah_flags = bindings::IB_AH_GRH as u8;
+            raw.grh.dgid.raw = route.dgid;
+            raw.grh.sgid_index = route.sgid_index;
+            raw.grh.flow_label = route.flow_label;
+            raw.grh.hop_limit = route.hop_limit;
+            raw.grh.traffic_class = route.traffic_class;
+        }
         raw
     }
+}
+
+struct Handle<T: Driver> {
+    data: T::Ah,
+    /// The core asks for it to match a management packet's response to its request.
+    address: Address,
+}
+
+/// # Safety
+///
+/// `raw` must be a handle of a device of `T`, and exist for `'a`.
+unsafe fn handle<'a, T: Driver>(raw: *mut bindings::ib_ah) -> &'a Handle<T> {
+    // SAFETY: `create_ah` initialised it as this type.
+    unsafe { Object::data(raw) }
 }
 
 /// The handle's data, unless the handle is null or another device's.
@@ -76,14 +137,15 @@ pub(super) unsafe fn data<'a, T: Driver>(
     device: &Device<T>,
     raw: *mut bindings::ib_ah,
 ) -> Option<&'a T::Ah> {
-    // SAFETY: The handle is valid, and if it is on this device `create_ah` gave it this type.
-    unsafe { (!raw.is_null() && (*raw).device == device.as_raw()).then(|| Object::data(raw)) }
+    // SAFETY: The handle is valid, and is only used as `T`'s if it is on `T`'s device.
+    unsafe { (!raw.is_null() && (*raw).device == device.as_raw()).then(|| &handle::<T>(raw).data) }
 }
 
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_ah = Object::<bindings::ib_ah, T::Ah>::SIZE;
+    ops.size_ib_ah = Object::<bindings::ib_ah, Handle<T>>::SIZE;
     ops.create_ah = Some(create_ah::<T>);
     ops.create_user_ah = Some(create_ah::<T>);
+    ops.query_ah = Some(query_ah::<T>);
     ops.destroy_ah = Some(destroy_ah::<T>);
 }
 
@@ -105,9 +167,10 @@ unsafe extern "C" fn create_ah<T: Driver>(
     };
     from_result(|| {
         Udata::expect_nothing(udata)?;
-        let ah = T::Ah::create(device, pd, &Address::from_raw(attributes), udata)?;
+        let address = Address::from_raw(attributes);
+        let data = T::Ah::create(device, pd, &address, udata)?;
         // SAFETY: The core allocated the size that `install` gave.
-        unsafe { Object::init(raw, ah) };
+        unsafe { Object::init(raw, Handle::<T> { data, address }) };
         Ok(0)
     })
 }
@@ -115,8 +178,20 @@ unsafe extern "C" fn create_ah<T: Driver>(
 /// # Safety
 ///
 /// As for [`create_ah`].
+unsafe extern "C" fn query_ah<T: Driver>(
+    raw: *mut bindings::ib_ah,
+    room: *mut bindings::rdma_ah_attr,
+) -> c_int {
+    // SAFETY: The core passes a live handle, and room for the answer.
+    unsafe { room.write(handle::<T>(raw).address.to_raw()) };
+    0
+}
+
+/// # Safety
+///
+/// As for [`create_ah`].
 unsafe extern "C" fn destroy_ah<T: Driver>(raw: *mut bindings::ib_ah, _flags: u32) -> c_int {
     // SAFETY: The core frees the handle next.
-    drop(unsafe { Object::<_, T::Ah>::take(raw) });
+    drop(unsafe { Object::<_, Handle<T>>::take(raw) });
     0
 }

@@ -59,18 +59,28 @@ pub(crate) struct Completion {
     pub(crate) immediate: Option<u32>,
     /// The key that the received message has invalidated.
     pub(crate) invalidated: Option<u32>,
-    pub(crate) datagram: Option<Datagram>,
+    /// The receive buffer starts with a network header.
+    pub(crate) has_grh: bool,
+    pub(crate) source: Source,
 }
 
-/// The sender of a datagram whose buffer starts with its network header.
-pub(crate) struct Datagram {
-    pub(crate) source_qpn: u32,
-    pub(crate) source_mac: [u8; 6],
+/// Where a received message came from, and by which way.
+pub(crate) struct Source {
+    pub(crate) qpn: u32,
+    pub(crate) pkey_index: u16,
+    pub(crate) sl: u8,
+    pub(crate) lid: u16,
+    /// The low bits of the LID that it was sent to.
+    pub(crate) dlid_path_bits: u8,
+    pub(crate) roce: Option<RoceSource>,
+}
+
+/// What only a datagram that came over Ethernet has.
+pub(crate) struct RoceSource {
+    pub(crate) mac: [u8; 6],
     pub(crate) vlan_id: Option<u16>,
     /// Or else the header is IPv6.
     pub(crate) ipv4: bool,
-    pub(crate) pkey_index: u16,
-    pub(crate) sl: u8,
 }
 
 impl Completion {
@@ -95,20 +105,23 @@ impl Completion {
             flags |= bindings::IB_WC_WITH_INVALIDATE;
             raw.ex.invalidate_rkey = key;
         }
-        if let Some(datagram) = &self.datagram {
-            flags |= bindings::IB_WC_GRH
-                | bindings::IB_WC_WITH_SMAC
-                | bindings::IB_WC_WITH_NETWORK_HDR_TYPE;
-            raw.src_qp = datagram.source_qpn;
-            raw.smac = datagram.source_mac;
-            raw.pkey_index = datagram.pkey_index;
-            raw.sl = datagram.sl;
-            raw.network_hdr_type = if datagram.ipv4 {
+        if self.has_grh {
+            flags |= bindings::IB_WC_GRH;
+        }
+        raw.src_qp = self.source.qpn;
+        raw.pkey_index = self.source.pkey_index;
+        raw.sl = self.source.sl;
+        raw.slid = self.source.lid.into();
+        raw.dlid_path_bits = self.source.dlid_path_bits;
+        if let Some(roce) = &self.source.roce {
+            flags |= bindings::IB_WC_WITH_SMAC | bindings::IB_WC_WITH_NETWORK_HDR_TYPE;
+            raw.smac = roce.mac;
+            raw.network_hdr_type = if roce.ipv4 {
                 bindings::RDMA_NETWORK_IPV4 as u8
             } else {
                 bindings::RDMA_NETWORK_IPV6 as u8
             };
-            if let Some(vlan_id) = datagram.vlan_id {
+            if let Some(vlan_id) = roce.vlan_id {
                 flags |= bindings::IB_WC_WITH_VLAN;
                 raw.vlan_id = vlan_id;
             }

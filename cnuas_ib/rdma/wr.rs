@@ -232,7 +232,7 @@ impl<'a, T: Driver> SendList<'a, T> {
                 Service::Rc | Service::Uc => Operation::Send,
                 // The kernel's requests cannot name a remote shared receive queue.
                 Service::XrcInitiator | Service::XrcTarget => return Err(EOPNOTSUPP),
-                Service::Ud | Service::Gsi => {
+                Service::Ud | Service::Smi | Service::Gsi => {
                     // SAFETY: By the invariant, for a send on these services.
                     let raw = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };
                     Operation::SendTo(Destination {

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/auxiliary_bus.h`
 
-use super::{netdev::Netdev, on_unbind, operations::Operations};
+use super::{netdev::Netdev, on_unbind, operations::Operations, task::Task};
 use crate::common::{
     abi, bindings,
     command::Channel,
@@ -14,15 +14,19 @@ use crate::common::{
 };
 use core::{ptr::NonNull, slice};
 use kernel::{
-    device::Bound,
+    device::{Bound, Device},
+    devres::Devres,
     error::from_result,
     pci,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        aref::ARef,
+        atomic::{Atomic, Full, Relaxed},
         new_mutex, Arc, Mutex,
     },
 };
+
+const PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
 /// The device, as the RDMA driver may use it.
 pub(crate) trait Parent: Channel + Send + Sync + 'static {
@@ -33,7 +37,7 @@ pub(crate) trait Parent: Channel + Send + Sync + 'static {
 // SAFETY: A subscriber stands for a `Handler`, which is `Send` and `Sync`.
 unsafe impl Send for Subscriber {}
 
-/// The way to the RDMA driver's event handler, if there is one.
+/// The way to the RDMA driver, if there is one.
 ///
 /// # Invariants
 ///
@@ -47,6 +51,12 @@ pub(crate) struct Listener {
     /// A slot for each event queue, so that they do not wait for each other.
     #[pin]
     queues: [IrqSpinLock<Option<Subscriber>>; abi::CNUAS_VECTORS as usize],
+    /// Not zero if the auxiliary device is to be replaced.
+    stale: Atomic<u32>,
+    /// Replaces it. The RDMA driver's consumers may wait for [`Self::died`] as they leave, so this
+    /// cannot be a chore of whoever calls that.
+    #[pin]
+    replacer: Task,
 }
 
 impl Listener {
@@ -54,6 +64,8 @@ impl Listener {
         pin_init!(Self {
             sleeping <- new_mutex!(None),
             queues <- pin_init::pin_init_array_from_fn(|_| new_irq_spinlock!(None)),
+            stale: Atomic::new(0),
+            replacer <- Task::new(),
         })
     }
 
@@ -66,6 +78,20 @@ impl Listener {
             // SAFETY: By the invariant.
             unsafe { (subscriber.event)(subscriber.context, event) };
         }
+    }
+
+    /// Says that the port may have changed. It may sleep.
+    pub(crate) fn port_changed(&self) {
+        if let Some(subscriber) = &*self.sleeping.lock() {
+            // SAFETY: By the invariant.
+            unsafe { (subscriber.port_changed)(subscriber.context) };
+        }
+    }
+
+    /// Has the auxiliary device deleted and added again soon, so that its driver starts afresh.
+    pub(crate) fn restart(&self) {
+        self.stale.xchg(1, Full);
+        self.replacer.run_soon();
     }
 
     /// Says that the device is dead. It may sleep.
@@ -83,23 +109,60 @@ struct Context<P> {
     listener: Arc<Listener>,
 }
 
-/// An auxiliary device that has been added, and its table.
+/// An auxiliary device's place on the bus, with its table and what that points at.
 ///
 /// # Invariants
 ///
-/// `device` came from `auxiliary_device_create`, and `_table` is its platform data.
-struct Registration {
-    device: NonNull<bindings::auxiliary_device>,
-    _table: Pin<KBox<Table>>,
+/// `device` came from `auxiliary_device_create`, with `table` as its platform data. `function` is
+/// bound.
+struct Slot<P, T: Operations> {
+    device: Option<NonNull<bindings::auxiliary_device>>,
+    id: i32,
+    table: Pin<KBox<Table>>,
+    context: Pin<KBox<Context<P>>>,
+    function: ARef<Device>,
+    _doorbells: Pin<KBox<Devres<pci::Bar<PAGE>>>>,
+    _netdev: Arc<Netdev<T>>,
 }
 
-// SAFETY: Any thread may remove the device, and the table is constant.
-unsafe impl Send for Registration {}
+// SAFETY: Any thread may add or remove the device, the table is constant, and the rest is `Send`.
+unsafe impl<P: Parent, T: Operations> Send for Slot<P, T> {}
 
-impl Drop for Registration {
+impl<P, T: Operations> Slot<P, T> {
+    /// Adds a device, in place of the one that is there.
+    fn fill(&mut self) -> Result {
+        self.empty();
+        // SAFETY: The names are static. The table and what it points at stay until the device has
+        // been destroyed, which unbinds its driver.
+        self.device = NonNull::new(unsafe {
+            bindings::auxiliary_device_create(
+                self.table.device,
+                link::MODULE_NAME.as_char_ptr(),
+                link::DEVICE_NAME.as_char_ptr(),
+                (&raw const *self.table).cast_mut().cast(),
+                self.id,
+            )
+        });
+        self.device.map(drop).ok_or(ENOMEM)
+    }
+
+    fn refill_if_stale(&mut self) {
+        if self.context.listener.stale.xchg(0, Full) != 0 && self.fill().is_err() {
+            dev_err!(self.function, "cannot add the RDMA device again\n");
+        }
+    }
+
+    fn empty(&mut self) {
+        if let Some(device) = self.device.take() {
+            // SAFETY: By the invariant.
+            unsafe { bindings::auxiliary_device_destroy(device.as_ptr().cast()) }
+        }
+    }
+}
+
+impl<P, T: Operations> Drop for Slot<P, T> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::auxiliary_device_destroy(self.device.as_ptr().cast()) }
+        self.empty();
     }
 }
 
@@ -111,14 +174,17 @@ pub(crate) fn register<P: Parent, T: Operations>(
     netdev: Arc<Netdev<T>>,
     completion_vectors: u32,
 ) -> Result {
-    const PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
     static NEXT_ID: Atomic<i32> = Atomic::new(0);
 
     let device = function.as_ref();
     let doorbells =
         function.iomap_region_sized::<PAGE>(abi::CNUAS_BAR_DOORBELLS, link::MODULE_NAME);
     let doorbells = KBox::pin_init(doorbells, GFP_KERNEL)?;
-    let context = KBox::pin(Context { parent, listener }, GFP_KERNEL)?;
+    let context = Context {
+        parent,
+        listener: listener.clone(),
+    };
+    let context = KBox::pin(context, GFP_KERNEL)?;
     let table = Table {
         version: link::VERSION,
         completion_vectors,
@@ -132,25 +198,22 @@ pub(crate) fn register<P: Parent, T: Operations>(
         subscribe: Context::<P>::subscribe,
         unsubscribe: Context::<P>::unsubscribe,
     };
-    let table = KBox::pin(table, GFP_KERNEL)?;
-    // SAFETY: The names are static. The table and what it points at stay until the device has been
-    // destroyed, which unbinds its driver.
-    let auxiliary = unsafe {
-        bindings::auxiliary_device_create(
-            raw_device(device),
-            link::MODULE_NAME.as_char_ptr(),
-            link::DEVICE_NAME.as_char_ptr(),
-            (&raw const *table).cast_mut().cast(),
-            NEXT_ID.fetch_add(1, Relaxed),
-        )
+    // INVARIANT: The job that takes the slot over is dropped before the function is unbound.
+    let mut slot = Slot {
+        device: None,
+        id: NEXT_ID.fetch_add(1, Relaxed),
+        table: KBox::pin(table, GFP_KERNEL)?,
+        context,
+        function: device.into(),
+        _doorbells: doorbells,
+        _netdev: netdev,
     };
-    let registration = Registration {
-        device: NonNull::new(auxiliary).ok_or(ENOMEM)?,
-        _table: table,
-    };
-    // A tuple is dropped from left to right.
-    let owned = (registration, context, doorbells, netdev);
-    on_unbind(device, move || drop(owned))
+    slot.fill()?;
+    let job = KBox::new(move || slot.refill_if_stale(), GFP_KERNEL)?;
+    listener.replacer.set_job(Some(job));
+    // The mode may have changed meanwhile.
+    listener.replacer.run_soon();
+    on_unbind(device, move || listener.replacer.set_job(None))
 }
 
 impl<P: Parent> Context<P> {

@@ -9,6 +9,7 @@
 #include <linux/ethtool.h>
 #include <linux/pci.h>
 #include <linux/workqueue.h>
+#include <net/dcbnl.h>
 
 #include "../../cnuas_common/helpers.c"
 
@@ -115,6 +116,13 @@ void *rust_helper_netdev_priv(const struct net_device *dev)
 void rust_helper_netdev_add_priv_flags(struct net_device *dev, enum netdev_priv_flags flags)
 {
 	dev->priv_flags |= flags;
+}
+
+void rust_helper_netdev_set_dcbnl_ops(struct net_device *dev, const struct dcbnl_rtnl_ops *ops)
+{
+#ifdef CONFIG_DCB
+	dev->dcbnl_ops = ops;
+#endif
 }
 
 void rust_helper_eth_hw_addr_set(struct net_device *dev, const u8 *address)

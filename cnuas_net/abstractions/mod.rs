@@ -4,6 +4,7 @@
 
 pub(crate) mod auxiliary;
 pub(crate) mod completion;
+pub(crate) mod dcb;
 pub(crate) mod ethtool;
 pub(crate) mod napi;
 pub(crate) mod netdev;

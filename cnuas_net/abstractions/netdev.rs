@@ -5,6 +5,7 @@
 //! C headers: `include/linux/netdevice.h`, `include/linux/etherdevice.h`
 
 use super::{
+    dcb::{self, Dcb},
     ethtool::{self, Ethtool},
     napi::Napi,
     on_unbind,
@@ -74,7 +75,7 @@ impl<T: Operations> Deref for Netdev<T> {
     }
 }
 
-impl<T: Ethtool> Netdev<T> {
+impl<T: Ethtool + Dcb> Netdev<T> {
     /// Makes a device without carrier, for [`Netdev::register`] to show to the stack.
     pub(crate) fn new(
         parent: &Device<Bound>,
@@ -101,6 +102,7 @@ impl<T: Ethtool> Netdev<T> {
             (*raw).dev.parent = raw_device(parent);
             (*raw).netdev_ops = operations::Callbacks::<T>::OPS;
             (*raw).ethtool_ops = ethtool::Callbacks::<T>::OPS;
+            bindings::netdev_set_dcbnl_ops(raw, dcb::Callbacks::<T>::OPS);
             (*raw).max_mtu = max_mtu;
             bindings::netdev_add_priv_flags(raw, bindings::netdev_priv_flags_IFF_LIVE_ADDR_CHANGE);
             bindings::eth_hw_addr_set(raw, address.as_ptr());

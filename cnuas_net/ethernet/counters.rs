@@ -2,7 +2,10 @@
 
 //! What the driver counts, and the names under which `ethtool -S` shows it beside the device's.
 
-use crate::{abstractions::operations::Statistics, common::abi::cnuas_eth_counters};
+use crate::{
+    abstractions::operations::Statistics,
+    common::abi::{cnuas_eth_counters, cnuas_pfc},
+};
 use kernel::{
     c_str,
     prelude::*,
@@ -22,7 +25,7 @@ impl Counter {
 }
 
 macro_rules! counters {
-    (driver: $($driver:ident),*; device: $($device:ident),*;) => {
+    (driver: $($driver:ident),*; device: $($device:ident),*; pauses: $($pauses:ident),*;) => {
         /// They count from probe on, whether the netdev is up or down.
         pub(super) struct Counters {
             $(pub(super) $driver: Counter,)*
@@ -31,6 +34,7 @@ macro_rules! counters {
         pub(super) const NAMES: &[&CStr] = &[
             $(c_str!(stringify!($driver)),)*
             $(c_str!(stringify!($device)),)*
+            $(c_str!(stringify!($pauses)),)*
         ];
 
         impl Counters {
@@ -39,8 +43,13 @@ macro_rules! counters {
             }
 
             /// The value for each of [`NAMES`].
-            pub(super) fn with_device(&self, device: &cnuas_eth_counters) -> [u64; NAMES.len()] {
-                [$(self.$driver.get(),)* $(device.$device,)*]
+            pub(super) fn with_device(
+                &self,
+                device: &cnuas_eth_counters,
+                pfc: &cnuas_pfc,
+            ) -> [u64; NAMES.len()] {
+                let [$($pauses),*] = pfc.indications;
+                [$(self.$driver.get(),)* $(device.$device,)* $($pauses,)*]
             }
         }
     };
@@ -52,6 +61,8 @@ counters! {
         bad_completions;
     device: port_rx_packets, port_rx_bytes, port_tx_packets, port_tx_bytes,
         rx_filtered, rx_no_buffer, rx_bad_length, tx_link_down, bad_descriptors;
+    pauses: rx_prio0_pauses, rx_prio1_pauses, rx_prio2_pauses, rx_prio3_pauses,
+        rx_prio4_pauses, rx_prio5_pauses, rx_prio6_pauses, rx_prio7_pauses;
 }
 
 impl Counters {

@@ -4,6 +4,7 @@
 
 mod buffer_queue;
 mod counters;
+mod dcb;
 mod filter;
 mod queues;
 mod receive;
@@ -20,7 +21,7 @@ use crate::{
     },
     common::{
         abi,
-        command::{Channel, QueryEthCounters, QueryPort, SetEthFilter, SetEthPort},
+        command::{Channel, QueryEthCounters, QueryPfc, SetEthFilter, SetEthPort},
         spinlock::{new_irq_spinlock, IrqSpinLock},
         Plain,
     },
@@ -45,7 +46,7 @@ use transmit::Transmitter;
 /// What a frame has beyond its MTU: an Ethernet header and a VLAN tag.
 const FRAME_OVERHEAD: u32 = 14 + 4;
 
-/// Registers the netdev, until the function is unbound.
+/// Registers the netdev without carrier, until the function is unbound.
 pub(crate) fn start(
     function: &pci::Device<Bound>,
     device: &Arc<Device>,
@@ -60,7 +61,7 @@ pub(crate) fn start(
         transmitter <- Transmitter::new(),
         filter <- new_irq_spinlock!(abi::cnuas_eth_filter::zeroed()),
         counters: Counters::new(),
-        device_counters <- new_mutex!(abi::cnuas_eth_counters::zeroed()),
+        device_counters <- new_mutex!((Plain::zeroed(), Plain::zeroed())),
     });
     let netdev = Netdev::new(function.as_ref(), info.mac, max_mtu, port)?;
     netdev.configure(info.mac, DEFAULT_MTU)?;
@@ -69,8 +70,6 @@ pub(crate) fn start(
     let poll = move || owned.schedule_poll();
     abstractions::pci::request_irq(function, vectors::ETHERNET, c"ethernet", poll)?;
     netdev.register(function.as_ref())?;
-    // Only a registered netdev takes its operational state from a change of carrier.
-    Port::update_link(&netdev)?;
     Ok(netdev)
 }
 
@@ -89,16 +88,14 @@ pub(crate) struct Port {
     counters: Counters,
     /// As last read, which is what a dead device goes on showing.
     #[pin]
-    device_counters: Mutex<abi::cnuas_eth_counters>,
+    device_counters: Mutex<(abi::cnuas_eth_counters, abi::cnuas_pfc)>,
 }
 
 impl Port {
     /// Makes the carrier follow the device's port.
-    pub(crate) fn update_link(netdev: &Netdev<Self>) -> Result {
-        let port = netdev.device.run(QueryPort)?;
+    pub(crate) fn follow(netdev: &Netdev<Self>, port: &abi::cnuas_port_info) {
         let up = port.mode == abi::CNUAS_PORT_ETHERNET && port.link_up != 0;
         Self::set_link(netdev, up.then_some(port.speed));
-        Ok(())
     }
 
     /// Gives the device the filter that the stack last asked for.
@@ -186,8 +183,10 @@ impl Ethtool for Port {
 
     fn read_counters(&self, values: &mut [u64]) {
         let mut last = self.device_counters.lock();
-        *last = self.device.run(QueryEthCounters).unwrap_or(*last);
-        for (to, value) in values.iter_mut().zip(self.counters.with_device(&last)) {
+        let (port, pfc) = &mut *last;
+        *port = self.device.run(QueryEthCounters).unwrap_or(*port);
+        *pfc = self.device.run(QueryPfc).unwrap_or(*pfc);
+        for (to, value) in values.iter_mut().zip(self.counters.with_device(port, pfc)) {
             *to = value;
         }
     }

@@ -2,7 +2,7 @@
 
 //! What a device says of itself.
 
-use crate::rdma::{bindings, int, port};
+use crate::rdma::{bindings, int};
 use kernel::prelude::*;
 
 /// Optional behaviour that a device announces in [`Attributes::flags`].
@@ -114,7 +114,6 @@ impl Attributes {
         if let Some(khz) = self.clock_khz {
             (raw.hca_core_clock, raw.timestamp_mask) = (khz, u64::MAX);
         }
-        raw.max_pkeys = port::PKEYS;
         raw.local_ca_ack_delay = self.ack_delay;
     }
 }

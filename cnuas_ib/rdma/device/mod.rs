@@ -15,7 +15,7 @@ use super::{
     udata::Udata,
     xrcd, Object,
 };
-use crate::common::{client::Netdev, raw_device};
+use crate::common::{client::Netdev, error::EOPNOTSUPP, raw_device};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     device::{self, Bound},
@@ -26,9 +26,11 @@ use kernel::{
     types::Opaque,
 };
 
-/// The driver of an RDMA device. The type is its data for each device.
-#[vtable]
-pub(crate) trait Driver: Send + Sync + Sized + 'static {
+/// The driver of an RDMA device. The type is its data for each device, whose port gets the
+/// operations of one link layer.
+pub(crate) trait Driver:
+    port::roce::Operations + port::infiniband::Operations + Send + Sync + Sized + 'static
+{
     /// Tells user space which provider to use.
     const ID: u32;
     /// The version of the driver's part of the uverbs commands.
@@ -67,21 +69,12 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// Reads a value for each of [`Self::COUNTERS`].
     fn read_counters(&self, values: &mut [u64]) -> Result;
 
-    /// How many packets the port has refused.
-    fn violations(&self) -> port::Violations {
-        port::Violations::default()
-    }
-
-    /// Writes an entry of the port's GID table, which the core keeps in step with the netdev.
-    fn add_gid(&self, _entry: &port::GidEntry) -> Result {
-        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
-    }
-
-    /// Clears an entry of that table.
-    fn delete_gid(&self, _index: u16, _gid: [u8; 16]) {
-        build_error!(kernel::error::VTABLE_DEFAULT_ERROR)
-    }
+    /// Takes note of what the node is called, before sysfs shows it.
+    fn set_description(&self, description: &Description) -> Result;
 }
+
+/// A node's description: text that zeros may follow.
+pub(crate) type Description = [u8; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
 
 /// A `struct ib_device` that `T` drives.
 ///
@@ -124,7 +117,7 @@ impl<T: Driver> Device<T> {
     }
 }
 
-/// Reports what befalls a whole device, from any context.
+/// Reports what befalls a device or its port, from any context.
 #[derive(Clone)]
 pub(crate) struct Events(Arc<Target<bindings::ib_device>>);
 
@@ -138,6 +131,16 @@ impl Events {
     pub(crate) fn fatal(&self) {
         self.0.deliver(|device| {
             let event = new_event(device, bindings::IB_EVENT_DEVICE_FATAL);
+            // SAFETY: The device is registered; the core copies the event.
+            unsafe { bindings::ib_dispatch_event(&event) };
+        });
+    }
+
+    /// Tells the core and all consumers of a change of an InfiniBand port.
+    pub(crate) fn port(&self, change: port::infiniband::Event) {
+        self.0.deliver(|device| {
+            let mut event = new_event(device, change as u32);
+            event.element.port_num = port::NUMBER;
             // SAFETY: The device is registered; the core copies the event.
             unsafe { bindings::ib_dispatch_event(&event) };
         });
@@ -171,7 +174,7 @@ impl<T> Drop for Allocation<T> {
     }
 }
 
-/// A registered device with one RoCEv2 port.
+/// A registered device with one port.
 ///
 /// Dropping it destroys every object on the device, those of running programs too.
 pub(crate) struct Registration<T: Driver> {
@@ -186,7 +189,7 @@ unsafe impl<T: Driver> Sync for Registration<T> {}
 
 impl<T: Driver> Registration<T> {
     /// Registers a device under `parent`, which also does its DMA. The core replaces a `%d` in
-    /// `name`, and calls operations before this returns.
+    /// `name`, and calls operations before this returns. Only a RoCE port is tied to `netdev`.
     pub(crate) fn new(
         module: &'static ThisModule,
         name: &CStr,
@@ -196,6 +199,10 @@ impl<T: Driver> Registration<T> {
         events: Events,
     ) -> Result<Self> {
         let attributes = data.attributes();
+        let layer = data.port().layer;
+        let mut description = [0; size_of::<Description>()];
+        copy_string(&mut description, attributes.description);
+        data.set_description(&description)?;
         let device = Allocation::new(data)?;
         let raw = device.0.as_ptr();
         let parent = raw_device(parent);
@@ -207,16 +214,18 @@ impl<T: Driver> Registration<T> {
         fields.node_guid = u64::from_ne_bytes(attributes.guid);
         fields.local_dma_lkey = attributes.local_dma_lkey;
         fields.num_comp_vectors = int(attributes.completion_vectors);
-        copy_string(&mut fields.node_desc, attributes.description);
+        fields.node_desc = description;
         fields.ops.owner = module.as_ptr().cast();
-        install::<T>(&mut fields.ops);
+        install::<T>(&mut fields.ops, layer);
 
         // SAFETY: As above; registering takes a reference to the parent.
         unsafe { (*bindings::ib_device_dev(raw)).parent = parent };
-        // SAFETY: Both devices are valid, and the core takes its own reference to the netdev.
-        to_result(unsafe {
-            bindings::ib_device_set_netdev(raw, netdev.as_raw().cast(), port::NUMBER)
-        })?;
+        if layer == port::Layer::Ethernet {
+            // SAFETY: Both devices are valid, and the core takes its own reference to the netdev.
+            to_result(unsafe {
+                bindings::ib_device_set_netdev(raw, netdev.as_raw().cast(), port::NUMBER)
+            })?;
+        }
         // SAFETY: The device is filled in, and its operations match the size of its objects.
         to_result(unsafe { bindings::ib_register_device(raw, name.as_char_ptr(), parent) })?;
         // SAFETY: `drop` detaches before it unregisters.
@@ -233,12 +242,13 @@ impl<T: Driver> Drop for Registration<T> {
     }
 }
 
-fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
+fn install<T: Driver>(ops: &mut bindings::ib_device_ops, layer: port::Layer) {
     ops.driver_id = T::ID;
     ops.uverbs_abi_ver = T::ABI_VERSION;
     ops.query_device = Some(query_device::<T>);
     ops.get_dev_fw_str = Some(get_dev_fw_str::<T>);
-    port::install::<T>(ops);
+    ops.modify_device = Some(modify_device::<T>);
+    port::install::<T>(ops, layer);
     counters::install::<T>(ops);
     context::install::<T>(ops);
     pd::install::<T>(ops);
@@ -279,7 +289,30 @@ unsafe extern "C" fn query_device<T: Driver>(
     from_result(|| {
         Udata::expect_nothing(udata)?;
         device.data().attributes().fill(attributes);
+        attributes.max_pkeys = device.data().port().pkeys;
         udata.map_or(Ok(()), |udata| device.data().describe(udata))?;
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// As for [`query_device`].
+unsafe extern "C" fn modify_device<T: Driver>(
+    raw: *mut bindings::ib_device,
+    mask: c_int,
+    change: *mut bindings::ib_device_modify,
+) -> c_int {
+    if mask as u32 != bindings::IB_DEVICE_MODIFY_NODE_DESC {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: The core passes `T`'s device and the change.
+    let (device, description) = unsafe { (Device::<T>::from_raw(raw), (*change).node_desc) };
+    from_result(|| {
+        device.data().set_description(&description)?;
+        // SAFETY: The field is the driver's to write. The core reads it with no lock, and copes
+        // with any bytes.
+        unsafe { (&raw mut (*raw).node_desc).write_volatile(description) };
         Ok(0)
     })
 }

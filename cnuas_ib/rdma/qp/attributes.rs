@@ -10,6 +10,8 @@ use kernel::prelude::*;
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
 pub(crate) enum Service {
+    /// The subnet management interface: queue pair 0, which only InfiniBand has.
+    Smi = bindings::IB_QPT_SMI,
     /// The general services interface: queue pair 1, for management datagrams.
     Gsi = bindings::IB_QPT_GSI,
     /// Reliable connection.
@@ -27,6 +29,7 @@ pub(crate) enum Service {
 impl Service {
     pub(super) fn from_raw(raw: bindings::ib_qp_type) -> Result<Self> {
         let mut known = [
+            Self::Smi,
             Self::Gsi,
             Self::Rc,
             Self::Ud,

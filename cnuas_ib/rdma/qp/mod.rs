@@ -36,10 +36,10 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     fn query(&self) -> Result<Attributes>;
 
     /// Joins a UD queue pair to a multicast group. The core counts each call, also a repeated one.
-    fn attach(&self, group: [u8; 16]) -> Result;
+    fn attach(&self, group: Group) -> Result;
 
     /// Undoes one [`Self::attach`]. Until all are undone, the queue pair cannot be destroyed.
-    fn detach(&self, group: [u8; 16]) -> Result;
+    fn detach(&self, group: Group) -> Result;
 
     /// Posts a kernel consumer's send requests. It may not sleep.
     fn post_send(&self, requests: &mut SendList<'_, T>) -> Result;
@@ -62,6 +62,14 @@ pub(crate) struct Init<'a, T: Driver> {
     pub(crate) signal_all: bool,
     pub(crate) identity: Identity,
     pub(crate) events: Events,
+}
+
+/// A multicast group.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Group {
+    pub(crate) gid: [u8; 16],
+    /// The core has checked it on InfiniBand. On RoCE it means nothing.
+    pub(crate) lid: u16,
 }
 
 /// What a queue pair belongs to.
@@ -293,11 +301,11 @@ unsafe extern "C" fn query_qp<T: Driver>(
 unsafe extern "C" fn attach_mcast<T: Driver>(
     raw: *mut bindings::ib_qp,
     group: *mut bindings::ib_gid,
-    _lid: u16,
+    lid: u16,
 ) -> c_int {
     // SAFETY: The core passes a live queue pair and a GID, which need not be aligned.
-    let (qp, group) = unsafe { (queue_pair::<T>(raw), *group.cast::<[u8; 16]>()) };
-    from_result(|| qp.data.attach(group).map(|()| 0))
+    let (qp, gid) = unsafe { (queue_pair::<T>(raw), *group.cast::<[u8; 16]>()) };
+    from_result(|| qp.data.attach(Group { gid, lid }).map(|()| 0))
 }
 
 /// # Safety
@@ -306,11 +314,11 @@ unsafe extern "C" fn attach_mcast<T: Driver>(
 unsafe extern "C" fn detach_mcast<T: Driver>(
     raw: *mut bindings::ib_qp,
     group: *mut bindings::ib_gid,
-    _lid: u16,
+    lid: u16,
 ) -> c_int {
     // SAFETY: As in `attach_mcast`.
-    let (qp, group) = unsafe { (queue_pair::<T>(raw), *group.cast::<[u8; 16]>()) };
-    from_result(|| qp.data.detach(group).map(|()| 0))
+    let (qp, gid) = unsafe { (queue_pair::<T>(raw), *group.cast::<[u8; 16]>()) };
+    from_result(|| qp.data.detach(Group { gid, lid }).map(|()| 0))
 }
 
 /// # Safety

@@ -1,38 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A device's one RoCEv2 port.
+//! A RoCEv2 port.
 //!
 //! Its state, MTU and speed are its netdev's. The core watches that netdev, raises the port's
 //! events, and turns its addresses into GIDs.
 
-use super::{
+use super::{describe, Violations, NUMBER};
+use crate::rdma::{
     bindings,
     device::{Device, Driver},
-    int,
 };
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
 };
 
-/// The port's number.
-pub(crate) const NUMBER: u32 = 1;
 /// RoCE has no partitions but the default one.
-pub(super) const PKEYS: u16 = 1;
+pub(crate) const PKEYS: u16 = 1;
 
-/// What never changes about a port.
-pub(crate) struct Properties {
-    /// The size of its GID table.
-    pub(crate) gids: u32,
-    /// The longest message, in bytes.
-    pub(crate) max_message: u32,
-}
+/// What the core asks of a RoCE port. All of it may sleep.
+pub(crate) trait Operations {
+    /// How many packets the port has refused.
+    fn violations(&self) -> Violations;
 
-/// Counts of refused packets.
-#[derive(Default)]
-pub(crate) struct Violations {
-    pub(crate) pkey: u64,
-    pub(crate) qkey: u64,
+    /// Writes an entry of the port's GID table, which the core keeps in step with the netdev.
+    fn add_gid(&self, entry: &GidEntry) -> Result;
+
+    /// Clears an entry of that table.
+    fn delete_gid(&self, index: u16, gid: [u8; 16]);
 }
 
 /// An entry of the GID table.
@@ -45,33 +40,11 @@ pub(crate) struct GidEntry {
 }
 
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
-    ops.get_port_immutable = Some(get_port_immutable::<T>);
     ops.get_link_layer = Some(get_link_layer);
     ops.query_port = Some(query_port::<T>);
     ops.query_pkey = Some(query_pkey);
-    if T::HAS_ADD_GID && T::HAS_DELETE_GID {
-        ops.add_gid = Some(add_gid::<T>);
-        ops.del_gid = Some(del_gid::<T>);
-    }
-}
-
-/// # Safety
-///
-/// Only the core may call this, as the operation of that name of a device of `T`.
-unsafe extern "C" fn get_port_immutable<T: Driver>(
-    device: *mut bindings::ib_device,
-    _port: u32,
-    immutable: *mut bindings::ib_port_immutable,
-) -> c_int {
-    // SAFETY: The core passes `T`'s device, and a structure for us to fill.
-    let (device, immutable) = unsafe { (Device::<T>::from_raw(device), &mut *immutable) };
-    *immutable = bindings::ib_port_immutable {
-        pkey_tbl_len: PKEYS.into(),
-        gid_tbl_len: int(device.data().port().gids),
-        core_cap_flags: bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
-        max_mad_size: bindings::IB_MGMT_MAD_SIZE,
-    };
-    0
+    ops.add_gid = Some(add_gid::<T>);
+    ops.del_gid = Some(del_gid::<T>);
 }
 
 extern "C" fn get_link_layer(_: *mut bindings::ib_device, _port: u32) -> bindings::rdma_link_layer {
@@ -80,7 +53,7 @@ extern "C" fn get_link_layer(_: *mut bindings::ib_device, _port: u32) -> binding
 
 /// # Safety
 ///
-/// As for [`get_port_immutable`].
+/// Only the core may call this, as the operation of that name of a device of `T`.
 unsafe extern "C" fn query_port<T: Driver>(
     device: *mut bindings::ib_device,
     _port: u32,
@@ -88,15 +61,11 @@ unsafe extern "C" fn query_port<T: Driver>(
 ) -> c_int {
     // SAFETY: The core passes `T`'s device, and zeroed attributes for us to fill.
     let (device, attributes) = unsafe { (Device::<T>::from_raw(device), &mut *attributes) };
-    let (properties, violations) = (device.data().port(), device.data().violations());
-    attributes.gid_tbl_len = int(properties.gids);
+    let data = device.data();
+    describe(&data.port(), &data.violations(), attributes);
     attributes.set_ip_gids(1);
-    attributes.pkey_tbl_len = PKEYS;
     attributes.port_cap_flags = bindings::IB_PORT_CM_SUP;
-    attributes.max_msg_sz = properties.max_message;
     attributes.max_vl_num = 1;
-    attributes.bad_pkey_cntr = violations.pkey.try_into().unwrap_or(u32::MAX);
-    attributes.qkey_viol_cntr = violations.qkey.try_into().unwrap_or(u32::MAX);
     follow_netdev(device, attributes);
     0
 }
@@ -170,7 +139,7 @@ unsafe fn entry<'a, T: Driver>(
 
 /// # Safety
 ///
-/// As for [`get_port_immutable`].
+/// As for [`query_port`].
 unsafe extern "C" fn add_gid<T: Driver>(
     raw: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,
@@ -196,7 +165,7 @@ unsafe extern "C" fn add_gid<T: Driver>(
 
 /// # Safety
 ///
-/// As for [`get_port_immutable`].
+/// As for [`query_port`].
 unsafe extern "C" fn del_gid<T: Driver>(
     raw: *const bindings::ib_gid_attr,
     _context: *mut *mut c_void,

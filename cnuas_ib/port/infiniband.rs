@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The port on InfiniBand. The device's agents own its state, which the driver reads and reports.
+
+use crate::{
+    adapter::Adapter,
+    common::{
+        abi::{self, cnuas_port_info},
+        command::{flag, Channel, ModifyPort, ProcessMad, QueryPort},
+        link::Link,
+    },
+    rdma::{
+        device::Events,
+        port::infiniband::{Change, Event, Operations, Outcome, Request, Status},
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Mutex},
+};
+
+/// The port has one GUID.
+pub(super) const GIDS: u32 = 1;
+
+/// Values of PortInfo's fields.
+const MTU_4096: u8 = 5;
+const PHYSICAL_STATE_DISABLED: u8 = 3;
+
+/// The port as it is now. That of a device that is dead, or in another mode by now, is down.
+fn query(link: &Link) -> cnuas_port_info {
+    match link.run(QueryPort) {
+        Ok(port) if port.mode == abi::CNUAS_PORT_INFINIBAND => port,
+        _ => cnuas_port_info {
+            state: abi::CNUAS_PORT_DOWN as u8,
+            physical_state: PHYSICAL_STATE_DISABLED,
+            active_mtu: MTU_4096,
+            ..Default::default()
+        },
+    }
+}
+
+impl Operations for Adapter {
+    fn status(&self) -> Status {
+        let port = query(&self.link);
+        Status {
+            state: port.state,
+            physical_state: port.physical_state,
+            lid: port.lid,
+            lmc: port.lmc,
+            sm_lid: port.sm_lid,
+            sm_sl: port.sm_sl,
+            subnet_timeout: port.subnet_timeout,
+            capability_mask: port.capability_mask,
+            vl_cap: port.vl_capability,
+            width: port.active_width,
+            speed: port.active_speed.into(),
+            mtu_cap: MTU_4096,
+            neighbor_mtu: port.active_mtu,
+            violations: super::violations(&port),
+        }
+    }
+
+    fn gid(&self, index: u32) -> Result<[u8; 16]> {
+        if index >= GIDS {
+            return Err(EINVAL);
+        }
+        let port = query(&self.link);
+        Ok(((u128::from(port.subnet_prefix) << 64) | u128::from(port.guid)).to_be_bytes())
+    }
+
+    fn pkey(&self, index: u16) -> Result<u16> {
+        let pkeys = query(&self.link).pkeys;
+        pkeys.get(usize::from(index)).copied().ok_or(EINVAL)
+    }
+
+    fn modify(&self, change: &Change) -> Result {
+        self.link.run(ModifyPort(abi::cnuas_modify_port {
+            set_capabilities: change.set_capabilities,
+            clear_capabilities: change.clear_capabilities,
+            flags: flag(
+                change.reset_qkey_violations,
+                abi::CNUAS_PORT_RESET_BAD_QKEYS,
+            ),
+            reserved: 0,
+        }))
+    }
+
+    fn process(&self, request: &Request<'_>) -> Result<Outcome> {
+        let answer = self.link.run(ProcessMad(abi::cnuas_local_mad {
+            flags: flag(request.trusted, abi::CNUAS_MAD_IGNORE_MKEY),
+            reserved: 0,
+            mad: *request.mad,
+        }))?;
+        match answer.outcome {
+            abi::CNUAS_MAD_UNHANDLED => Ok(Outcome::Unhandled),
+            abi::CNUAS_MAD_ANSWERED => Ok(Outcome::Reply(answer.mad)),
+            abi::CNUAS_MAD_CONSUMED => Ok(Outcome::Consumed),
+            _ => Err(EIO),
+        }
+    }
+}
+
+/// Turns the device's one event for the port into those of the verbs.
+#[pin_data]
+pub(crate) struct Watch {
+    /// The port as consumers last heard of it, once there are any.
+    #[pin]
+    known: Mutex<Option<cnuas_port_info>>,
+}
+
+impl Watch {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { known <- new_mutex!(None) })
+    }
+
+    /// Starts with what has changed since the port was like `port`, if that was on InfiniBand.
+    pub(crate) fn start(&self, link: &Link, events: &Events, port: cnuas_port_info) {
+        *self.known.lock() = (port.mode == abi::CNUAS_PORT_INFINIBAND).then_some(port);
+        self.update(link, events);
+    }
+
+    pub(crate) fn update(&self, link: &Link, events: &Events) {
+        if let Some(known) = &mut *self.known.lock() {
+            let old = core::mem::replace(known, query(link));
+            changes(&old, known).for_each(|event| events.port(event));
+        }
+    }
+}
+
+/// In an order in which they could have happened. A subnet manager may well have brought a link
+/// back before the driver looks.
+fn changes(old: &cnuas_port_info, new: &cnuas_port_info) -> impl Iterator<Item = Event> {
+    let is_active = |port: &cnuas_port_info| u32::from(port.state) == abi::CNUAS_PORT_ACTIVE;
+    let stayed_active = is_active(old) && is_active(new) && old.link_losses == new.link_losses;
+    let changes = [
+        (Event::Error, is_active(old) && !stayed_active),
+        (Event::LidChange, (old.lid, old.lmc) != (new.lid, new.lmc)),
+        (Event::PkeyChange, old.pkeys != new.pkeys),
+        (Event::GidChange, old.subnet_prefix != new.subnet_prefix),
+        (
+            Event::ManagerChange,
+            (old.sm_lid, old.sm_sl) != (new.sm_lid, new.sm_sl),
+        ),
+        (
+            Event::ClientReregister,
+            old.reregistrations != new.reregistrations,
+        ),
+        (Event::Active, is_active(new) && !stayed_active),
+    ];
+    changes
+        .into_iter()
+        .filter_map(|(event, happened)| happened.then_some(event))
+}
