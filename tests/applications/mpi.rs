@@ -5,7 +5,7 @@ use anyhow::Result;
 use cnuas_tests::checks::shows;
 use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
-use cnuas_tests::Lab;
+use cnuas_tests::{Guest, Lab};
 
 use crate::ucx::no_complaint_from;
 
@@ -19,6 +19,23 @@ pub fn add(suite: &mut Suite) {
         let test = move |lab: &Lab| collective(lab, name);
         suite.add_named(Setup::Applications, &format!("mpi::{name}"), test);
     }
+    suite.add(Setup::ApplicationsWith(&["--link", "ib"]), on_infiniband);
+    let unmanaged = &["--link", "ib", "--no-subnet-manager"];
+    suite.add(
+        Setup::ApplicationsWith(unmanaged),
+        on_infiniband_under_opensm,
+    );
+}
+
+fn on_infiniband(lab: &Lab) -> Result<()> {
+    collective(lab, "allreduce")?;
+    collective(lab, "alltoall")
+}
+
+fn on_infiniband_under_opensm(lab: &Lab) -> Result<()> {
+    lab.a().run("opensm --daemon")?;
+    lab.guests().try_for_each(Guest::wait_for_infiniband)?;
+    on_infiniband(lab)
 }
 
 fn collective(lab: &Lab, name: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{ensure, Context, Result};
 use cnuas_tests::{kernel_log, Guest, Lab, Listens, Process};
 
 use crate::checks::shows;
-use crate::stock_programs::rping;
+use crate::stock_programs::{by_ipv4, rping};
 use crate::suite::{Setup, Suite};
 use crate::verbs;
 
@@ -95,10 +95,7 @@ fn outlives_device(lab: &Lab, scenario: &str) -> Result<()> {
 /// The program's memory is unpinned and its pages are revoked, and it learns that as it polls.
 fn unloading_ends_a_running_program(lab: &Lab) -> Result<()> {
     let (a, b) = (lab.a(), lab.b());
-    let endless = |guest: Guest| -> Result<String> {
-        let gid = guest.gid_index("cnuas0", &guest.ipv4())?;
-        Ok(format!("ibv_rc_pingpong -g {gid} -n 2000000000"))
-    };
+    let endless = |guest| by_ipv4(guest).map(|it| format!("ibv_rc_pingpong {it} -n 2000000000"));
     let server = b.serve(Listens::Tcp(18515), &endless(b)?)?;
     let client = a.start(&format!("{} vm-b", endless(a)?))?;
     a.wait_until("rdma resource show qp | grep 'RC state RTS'")?;

@@ -39,7 +39,7 @@ fn ping_in_vain(lab: &Lab, arguments: &str, counter: &str) -> Result<u64> {
 }
 
 /// The counters of `ethtool -S`, as an object.
-fn adapter_counters(guest: Guest) -> Result<Value> {
+pub fn adapter_counters(guest: Guest) -> Result<Value> {
     let text = guest.run("ethtool -S eth0")?;
     let counters = text.lines().filter_map(|line| {
         let (name, value) = line.trim().split_once(": ")?;

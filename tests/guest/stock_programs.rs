@@ -24,10 +24,15 @@ pub fn add(suite: &mut Suite) {
         "ibv_ud_pingpong",
         "ibv_srq_pingpong",
     ] {
-        add(program, "", pingpong);
-        add(program, "-e", pingpong);
+        for options in ["", "-e"] {
+            add(program, options, |lab, command| {
+                pingpong(lab, command, by_ipv4)
+            });
+        }
     }
-    add("ibv_xsrq_pingpong", "", xrc_pingpong);
+    add("ibv_xsrq_pingpong", "", |lab, command| {
+        xrc_pingpong(lab, command, by_ipv4)
+    });
     for kind in ["FETCH_AND_ADD", "CMP_AND_SWAP"] {
         add("ib_atomic_bw", &format!("-A{kind}"), atomic_bandwidth);
     }
@@ -44,33 +49,37 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, rping_is_rejected_without_a_listener);
 }
 
+/// Gives the option that tells a pingpong program in a guest how to address its packets.
+pub type Addressing = fn(Guest) -> Result<String>;
+
+pub fn by_ipv4(guest: Guest) -> Result<String> {
+    Ok(format!("-g {}", guest.gid_index("cnuas0", &guest.ipv4())?))
+}
+
 /// Runs a program of the pingpong family for 200 rounds of 1,024 bytes. Returns both outputs.
-fn rally(lab: &Lab, command: &str) -> Result<[Output; 2]> {
-    let command = |guest: Guest| {
-        let gid = guest.gid_index("cnuas0", &guest.ipv4());
-        gid.map(|gid| format!("{command} -g {gid} -n 200 -s 1024"))
-    };
+fn rally(lab: &Lab, command: &str, addressing: Addressing) -> Result<[Output; 2]> {
+    let command = |guest| addressing(guest).map(|it| format!("{command} {it} -n 200 -s 1024"));
     over_rdma(lab, Payload::each_way(200 * 1024), || {
         let server = lab.b().serve(Listens::Tcp(18515), &command(lab.b())?)?;
         server.with_client(lab.a(), &(command(lab.a())? + " vm-b"))
     })
 }
 
-fn pingpong(lab: &Lab, command: &str) -> Result<()> {
-    for end in rally(lab, &format!("{command} -c"))? {
+pub fn pingpong(lab: &Lab, command: &str, addressing: Addressing) -> Result<()> {
+    for end in rally(lab, &format!("{command} -c"), addressing)? {
         shows(&end.text(), &["200 iters in"])?;
         ensure!(!end.text().contains("invalid data"), "bad data in {end}");
     }
     Ok(())
 }
 
-fn xrc_pingpong(lab: &Lab, command: &str) -> Result<()> {
-    let ends = rally(lab, command)?;
+pub fn xrc_pingpong(lab: &Lab, command: &str, addressing: Addressing) -> Result<()> {
+    let ends = rally(lab, command, addressing)?;
     ends.iter()
         .try_for_each(|end| shows(&end.text(), &["success"]))
 }
 
-fn atomic_bandwidth(lab: &Lab, command: &str) -> Result<()> {
+pub fn atomic_bandwidth(lab: &Lab, command: &str) -> Result<()> {
     // The frames of an atomic and of its answer each have over 64 bytes.
     over_rdma(lab, Payload::each_way(u64::from(ITERATIONS) * 64), || {
         measures(lab, command, 8, Column::RATE)
@@ -78,7 +87,7 @@ fn atomic_bandwidth(lab: &Lab, command: &str) -> Result<()> {
 }
 
 /// The receiver ends only when it has all 100 datagrams.
-fn mckey(lab: &Lab) -> Result<()> {
+pub fn mckey(lab: &Lab) -> Result<()> {
     let command = |guest: Guest| format!("mckey -m 239.192.0.9 -b {} -C 100 -S 4000", guest.ipv4());
     over_rdma(lab, Payload::a_to_b(100 * 4000), || {
         let mut receiver = lab.b().start(&format!("stdbuf -oL {}", command(lab.b())))?;
@@ -90,16 +99,16 @@ fn mckey(lab: &Lab) -> Result<()> {
     })
 }
 
-fn bandwidth(lab: &Lab, command: &str) -> Result<()> {
+pub fn bandwidth(lab: &Lab, command: &str) -> Result<()> {
     measures(lab, command, 65536, Column::BANDWIDTH)
 }
 
-fn latency(lab: &Lab, command: &str) -> Result<()> {
+pub fn latency(lab: &Lab, command: &str) -> Result<()> {
     measures(lab, command, 2, Column::MEDIAN_LATENCY)
 }
 
 /// Checks that perftest, with its default size, gets all messages through and reports a figure.
-fn measures(lab: &Lab, command: &str, bytes: u32, figure: Column) -> Result<()> {
+pub fn measures(lab: &Lab, command: &str, bytes: u32, figure: Column) -> Result<()> {
     let report = perftest::run(
         &format!("{command} -n {ITERATIONS}"),
         lab.a(),
@@ -132,7 +141,7 @@ fn rping_in_loopback(lab: &Lab) -> Result<()> {
     rping(lab.a(), lab.a(), &lab.a().ipv4())
 }
 
-fn rping_is_rejected_without_a_listener(lab: &Lab) -> Result<()> {
+pub fn rping_is_rejected_without_a_listener(lab: &Lab) -> Result<()> {
     let output = lab.a().attempt("rping -c -a vm-b -C 1")?;
     output.complained_of("RDMA_CM_EVENT_REJECTED").map(drop)
 }

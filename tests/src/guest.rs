@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use crate::{kernel_log, Host, Output, Process};
 
+const PORT: &str = "/sys/class/infiniband/cnuas0/ports/1";
+
 /// One guest of a running lab.
 #[derive(Clone, Copy)]
 pub struct Guest<'a> {
@@ -121,6 +123,31 @@ impl<'a> Guest<'a> {
         ))?;
         let index = file.trim().parse();
         index.with_context(|| format!("{address} is in these GIDs: {file}"))
+    }
+
+    /// An attribute of `cnuas0`'s port in sysfs, such as `link_layer` or `pkeys/0`.
+    pub fn port_attribute(self, name: &str) -> Result<String> {
+        Ok(self.run(&format!("cat {PORT}/{name}"))?.trim().to_owned())
+    }
+
+    /// Waits until that attribute holds `text`.
+    pub fn wait_for_port(self, name: &str, text: &str) -> Result<()> {
+        self.wait_until(&format!("grep -sF '{text}' {PORT}/{name}"))
+    }
+
+    /// The LID of its InfiniBand port.
+    pub fn lid(self) -> Result<u16> {
+        let lid = self.port_attribute("lid")?;
+        Ok(u16::from_str_radix(lid.trim_start_matches("0x"), 16)?)
+    }
+
+    /// Waits until its InfiniBand port is active, and IPoIB can be used.
+    pub fn wait_for_infiniband(self) -> Result<()> {
+        self.wait_until(&format!(
+            "grep -s ACTIVE {PORT}/state && grep -sx 1 /sys/class/net/ib0/carrier &&
+             ip address show ib0 | grep -F {}",
+            self.ipv6()
+        ))
     }
 
     /// Takes the kernel's log, in which each fault must hold `text`, so that none fails the test.

@@ -24,6 +24,8 @@ pub enum Setup {
     SoftRoce,
     /// Like `Plain`, with the packages of other people's stacks.
     Applications,
+    /// The same, with these options of `cnuas lab up`.
+    ApplicationsWith(&'static [&'static str]),
     /// Like `Plain`, with rdma-core's own test suite.
     Pyverbs,
     /// So many guests, with these options of `cnuas lab up`.
@@ -36,7 +38,8 @@ impl Setup {
     /// Like `Plain`, on InfiniBand.
     pub const INFINIBAND: Self = Self::With(2, &["--link", "ib"]);
 
-    fn boot(self) -> Result<Lab> {
+    /// Boots a lab of this kind, for a test that does not share it.
+    pub fn boot(self) -> Result<Lab> {
         let share = checkout("build/tests/share");
         let share = share.to_str().context("the path is not UTF-8")?;
         match self {
@@ -54,12 +57,19 @@ impl Setup {
             Self::Pyverbs => Lab::up(2, &["--share", share, "--packages", "python3-pyverbs"]),
             Self::With(nodes, options) => Lab::up(nodes, &[&["--share", share], options].concat()),
             Self::File(nodes, file) => Lab::of_file(nodes, &checkout(file), &["--share", share]),
-            Self::Applications => {
-                let packages: Vec<_> = include_str!("../applications/packages").lines().collect();
-                Lab::up(2, &["--share", share, "--packages", &packages.join(",")])
+            Self::Applications => Self::ApplicationsWith(&[]).boot(),
+            Self::ApplicationsWith(options) => {
+                let common = ["--share", share, "--packages", &application_packages()];
+                Lab::up(2, &[&common, options].concat())
             }
         }
     }
+}
+
+/// The value of `--packages` that gives guests other people's stacks.
+pub fn application_packages() -> String {
+    let packages: Vec<_> = include_str!("../applications/packages").lines().collect();
+    packages.join(",")
 }
 
 thread_local! {

@@ -60,19 +60,20 @@ pub fn over_rdma<T>(lab: &Lab, payload: Payload, work: impl FnOnce() -> Result<T
             sent >= bytes && received >= bytes,
             "of {bytes} bytes, RDMA sent {sent} and received {received}"
         );
-        let ethernet = grown(from, "/1/0/stats64/tx/bytes")?;
+        let by_ip = grown(from, "/1/0/stats64/tx/bytes")?;
         ensure!(
-            ethernet < a_to_b.max(b_to_a) / 10,
-            "a netdev sent {ethernet} bytes"
+            by_ip < a_to_b.max(b_to_a) / 10,
+            "a netdev sent {by_ip} bytes"
         );
     }
     Ok(result)
 }
 
-/// The counters of the RDMA port, and then those of the netdev.
+/// The counters of the RDMA port, and then those of the netdev that has the guest's addresses.
 fn counters(guest: Guest) -> Result<Value> {
     guest.json(
-        "echo [; rdma --json statistic show link cnuas0/1
-         echo ,; ip -json -statistics link show eth0; echo ]",
+        "netdev=ib0; [ -e /sys/class/net/ib0 ] || netdev=eth0
+         echo [; rdma --json statistic show link cnuas0/1
+         echo ,; ip -json -statistics link show $netdev; echo ]",
     )
 }

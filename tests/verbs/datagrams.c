@@ -81,13 +81,16 @@ static void check_addresses(const struct node *node, const struct ibv_grh *grh)
 static struct ibv_wc receive(struct station *station, const struct message *data, unsigned int seed)
 {
 	struct ibv_wc done = await(station->queues.recv_cq, seed, IBV_WC_SUCCESS);
+	const struct node *node = station->queues.node;
 
 	message_check(data, seed);
-	check_addresses(station->queues.node, station->header->addr);
+	if (node->is_global)
+		check_addresses(node, station->header->addr);
 	CHECK_EQ(done.opcode, IBV_WC_RECV);
 	CHECK_EQ(done.byte_len, sizeof(struct ibv_grh) + data->length);
 	CHECK_EQ(done.src_qp, station->queues.peer_qpn);
-	CHECK(done.wc_flags & IBV_WC_GRH);
+	CHECK_EQ(done.slid, node->peer_lid);
+	CHECK_EQ(!!(done.wc_flags & IBV_WC_GRH), node->is_global);
 	CHECK_EQ(!!(done.wc_flags & IBV_WC_WITH_IMM), seed % 2);
 	if (seed % 2)
 		CHECK_EQ(ntohl(done.imm_data), seed);
@@ -169,6 +172,42 @@ SCENARIO(header_fields_in_the_grh)
 	}
 	MUST(ibv_destroy_ah(ah));
 	station_destroy(&station);
+}
+
+/* On InfiniBand the receiver finds all of the sender's path, and a queue pair gives its own back. */
+SCENARIO(infiniband_addresses)
+{
+	struct station station = station_create(node);
+	struct message data = expect(&station, 100, 1);
+	const struct ibv_grh *grh = station.header->addr;
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr queried;
+
+	node->service_level = 5;
+	node->traffic_class = 0xb8;
+	node->flow_label = 0xabcde;
+
+	struct ibv_ah *ah = address_of_peer(node);
+
+	barrier(node);
+	transmit(&station, ah, QKEY, 100, 1);
+	CHECK_EQ(receive(&station, &data, 1).sl, 5);
+	if (node->is_global) {
+		CHECK_EQ(ntohl(grh->version_tclass_flow), 0x6b8abcde);
+		CHECK_EQ(grh->hop_limit, PATH_HOP_LIMIT);
+	}
+	MUST(ibv_destroy_ah(ah));
+	station_destroy(&station);
+
+	struct queues queues = queues_connect(node, defaults);
+
+	MUST(ibv_query_qp(queues.qp, &queried, IBV_QP_AV, &init));
+	CHECK_EQ(queried.ah_attr.dlid, node->peer_lid);
+	CHECK_EQ(queried.ah_attr.sl, 5);
+	CHECK_EQ(queried.ah_attr.is_global, node->is_global);
+	if (node->is_global)
+		CHECK(!memcmp(&queried.ah_attr.grh.dgid, &node->peer_gid, sizeof(node->peer_gid)));
+	queues_destroy(&queues);
 }
 
 /* As the specification has it, a datagram over the MTU completes, and no packet leaves. */

@@ -4,6 +4,7 @@
  *
  * Runs a scenario on DEVICE, with the GID of ADDRESS. With a port it is the responder, and waits
  * there for the requester, who also names the responder's address. Without one it runs alone.
+ * On InfiniBand packets go by LID, and have a GRH too if ADDRESS is IPv6.
  */
 #include <stdlib.h>
 #include <string.h>

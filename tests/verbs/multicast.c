@@ -14,13 +14,17 @@ struct member {
 	struct buffer data;
 };
 
+static union ibv_gid ipv4_group(uint8_t number)
+{
+	return (union ibv_gid){ .raw = { [10] = 0xff, 0xff, 239, 192, 0, number } };
+}
+
 /* One of the organisation-local groups, in the node's IP version. */
 static union ibv_gid group_number(const struct node *node, uint8_t number)
 {
-	union ibv_gid ipv4 = { .raw = { [10] = 0xff, 0xff, 239, 192, 0, number } };
 	union ibv_gid ipv6 = { .raw = { 0xff, 0x18, [15] = number } };
 
-	return is_ipv4(node) ? ipv4 : ipv6;
+	return is_ipv4(node) ? ipv4_group(number) : ipv6;
 }
 
 static struct member member_create(struct queues queues)
@@ -156,7 +160,7 @@ static struct sockaddr_in ipv4_address(union ibv_gid gid)
 /* Both ends join, so the sender hears itself. After leaving, an end hears only its other group. */
 SCENARIO(joins_through_rdma_cm)
 {
-	struct sockaddr_in own = ipv4_address(node->gid), groups[2];
+	struct sockaddr_in own = ipv4_address(node->address), groups[2];
 	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD, .cap = { 4, 4, 2, 2, 0 } };
 	struct rdma_ud_param ways[2];
 	struct node joined = *node;
@@ -174,7 +178,7 @@ SCENARIO(joins_through_rdma_cm)
 
 	for (int i = 0; i < 2; i++) {
 		step("group %d", i);
-		groups[i] = ipv4_address(group_number(node, 1 + i));
+		groups[i] = ipv4_address(ipv4_group(1 + i));
 		MUST(rdma_join_multicast(id, (struct sockaddr *)&groups[i], NULL));
 		ways[i] = id->event->param.ud;
 		MUST(rdma_ack_cm_event(id->event));

@@ -40,8 +40,18 @@ struct node node_open(const char *device, const char *address)
 	struct in6_addr wanted = parse_address(address);
 	struct ibv_gid_entry gids[64];
 	ssize_t count = ibv_query_gid_table(node.context, gids, ARRAY_SIZE(gids), 0);
+	struct ibv_port_attr port;
 
+	memcpy(&node.address, &wanted, sizeof(wanted));
 	node.pd = MADE(ibv_alloc_pd(node.context));
+	MUST(ibv_query_port(node.context, PORT, &port));
+	if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) {
+		node.is_global = !IN6_IS_ADDR_V4MAPPED(&wanted);
+		node.lid = node.peer_lid = port.lid;
+		node.gid = node.peer_gid = gids[0].gid;
+		return node;
+	}
+	node.is_global = true;
 	for (struct ibv_gid_entry *entry = gids; entry - gids < count; entry++) {
 		if (entry->gid_type == IBV_GID_TYPE_ROCE_V2 &&
 		    !memcmp(&entry->gid, &wanted, sizeof(wanted))) {
@@ -58,6 +68,7 @@ struct node node_alone(const struct node *node)
 	struct node alone = *node;
 
 	alone.peer_gid = node->gid;
+	alone.peer_lid = node->lid;
 	alone.control = -1;
 	return alone;
 }
@@ -86,6 +97,7 @@ static void greet(struct node *node)
 {
 	enable(node->control, IPPROTO_TCP, TCP_NODELAY);
 	exchange(node, &node->gid, &node->peer_gid, sizeof(node->gid));
+	exchange(node, &node->lid, &node->peer_lid, sizeof(node->lid));
 }
 
 void node_accept(struct node *node, int tcp_port)
@@ -132,7 +144,9 @@ void barrier(struct node *node)
 struct ibv_ah_attr path_to_peer(const struct node *node)
 {
 	return (struct ibv_ah_attr){
-		.is_global = 1,
+		.dlid = node->peer_lid,
+		.sl = node->service_level,
+		.is_global = node->is_global,
 		.grh = {
 			.dgid = node->peer_gid,
 			.sgid_index = node->gid_index,

@@ -15,9 +15,17 @@
 struct node {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
+	/* Its IP address, in the form of a GID. */
+	union ibv_gid address;
+	/* Packets have a GRH, or on RoCE an IP header. */
+	bool is_global;
 	int gid_index;
 	union ibv_gid gid;
 	union ibv_gid peer_gid;
+	/* Zero on RoCE. */
+	uint16_t lid;
+	uint16_t peer_lid;
+	uint8_t service_level;
 	/* What goes in the IP header of each packet for the peer. */
 	uint8_t traffic_class;
 	uint32_t flow_label;
@@ -26,7 +34,7 @@ struct node {
 	bool requester;
 };
 
-/* Opens the device, and finds its RoCEv2 GID for an IPv4 or IPv6 address. */
+/* Opens the device, and finds its LID, or else its RoCEv2 GID for an IPv4 or IPv6 address. */
 struct node node_open(const char *device, const char *address);
 /* The same context and protection domain, as its own peer. It is not to be closed. */
 struct node node_alone(const struct node *node);
