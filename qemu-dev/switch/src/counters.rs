@@ -33,7 +33,7 @@ macro_rules! drop_reasons {
 drop_reasons! {
     /// It came without a link header that the port understands.
     BadLinkHeader = "bad_link_header",
-    /// It was longer than the longest frame, or would have been with its VLAN tag.
+    /// It was longer than the longest frame, with its VLAN tag if it needed one, or than its link's MTU.
     TooLong = "too_long",
     /// It was shorter than its Ethernet header.
     TooShort = "too_short",
@@ -69,6 +69,8 @@ drop_reasons! {
     NotActive = "not_active",
     /// The forwarding tables had no port for its DLID, or that port no lane for its service level.
     NoRoute = "no_route",
+    /// A port that enforces partitions was not in the packet's.
+    WrongPartition = "wrong_partition",
     /// It waited for credit longer than the head-of-queue lifetime.
     Lifetime = "lifetime",
     /// It was for the switch itself, which refused it or had no use for it.

@@ -60,6 +60,18 @@ impl PortId {
     pub fn index(self) -> usize {
         self.0.into()
     }
+
+    /// Its number to InfiniBand, whose port 0 is the switch itself.
+    #[inline]
+    pub fn infiniband(self) -> u8 {
+        self.0.saturating_add(1)
+    }
+
+    /// The external port that has this number to InfiniBand.
+    #[inline]
+    pub fn from_infiniband(number: u8) -> Option<Self> {
+        number.checked_sub(1).map(Self)
+    }
 }
 
 impl fmt::Display for PortId {

@@ -45,7 +45,6 @@ impl Lane {
 }
 
 /// How a waiting frame counts against the port that it came from.
-#[derive(Clone, Debug)]
 pub enum Charge {
     /// It does not. Only the length of its queue limits such frames.
     None,
@@ -55,8 +54,8 @@ pub enum Charge {
     Pause(PortId, Priority),
     /// As the credit of a virtual lane.
     Credit(PortId, Priority),
-    /// As the credit of a multicast packet, which the last of its copies gives back.
-    SharedCredit(Rc<(PortId, Priority)>),
+    /// As a multicast packet does, until the last of its copies has left.
+    Shared(Rc<Charge>),
 }
 
 pub struct Waiting {

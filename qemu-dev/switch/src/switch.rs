@@ -5,10 +5,15 @@
 mod bridge;
 mod cables;
 mod control;
+mod port_zero;
 mod queueing;
 mod reports;
+mod router;
 mod topology;
 
+use cnuas_agent::Agent;
+use cnuas_settings::ManagerSettings;
+use cnuas_subnet::Manager;
 use cnuas_wire::{Frame, Guid, Kind, Layer, Time};
 
 use crate::fdb::Fdb;
@@ -43,6 +48,10 @@ pub struct Switch {
     ports: Vec<Port>,
     fdb: Fdb,
     prober: Prober,
+    agent: Agent,
+    manager: Manager,
+    /// Whether the manager had more to send than one batch.
+    manager_has_more: bool,
     tap: Option<Tap>,
     /// The latest time that we have been told.
     now: Time,
@@ -61,8 +70,11 @@ impl Switch {
     /// Makes a switch of `ports` ports, with every link down.
     pub fn with_identity(ports: u8, identity: Identity) -> Self {
         let new_port = |id| Port::new(PortId(id), identity.guid);
-        Self {
+        let mut switch = Self {
             ports: (0..ports).map(new_port).collect(),
+            agent: Agent::switch(identity.guid, &identity.name, ports),
+            manager: Manager::new(ManagerSettings::default()),
+            manager_has_more: false,
             identity,
             fdb: Fdb::default(),
             prober: Prober::default(),
@@ -70,7 +82,11 @@ impl Switch {
             now: Time::ZERO,
             has_cables: false,
             has_news: false,
-        }
+        };
+        // The manager finds that it has no link, and sleeps until there is one.
+        switch.announce_manager();
+        switch.service(Time::ZERO);
+        switch
     }
 
     /// Shows every frame to `tap` from now on.
@@ -163,13 +179,15 @@ impl Switch {
         if self.has_cables {
             self.service_cables(now);
         }
+        self.service_port_zero(now);
     }
 
     /// When a turn is due even if no frame comes.
     pub fn deadline(&self) -> Option<Time> {
         let up = self.ports.iter().filter(|port| port.link.up);
         let ports = up.map(|port| port.deadline(self.now));
-        ports.fold(self.prober.next_round, earlier)
+        let own = earlier(self.prober.next_round, self.port_zero_deadline());
+        ports.fold(own, earlier)
     }
 
     /// Counts a frame that was lost on a port's link, outside the switch.
@@ -194,7 +212,7 @@ impl Switch {
         self.show(Some(ingress), Way::In, &frame, time);
         match frame.kind().layer() {
             Layer::Ethernet => self.bridge(ingress, frame, time),
-            Layer::InfiniBand => self.count_drop(ingress, DropReason::NoRoute),
+            Layer::InfiniBand => self.route(ingress, frame, time),
         }
     }
 

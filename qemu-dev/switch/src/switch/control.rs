@@ -104,25 +104,52 @@ impl Switch {
         change(port);
 
         let settings = &port.settings;
-        let new = Link {
-            rate: settings.shaping.rate.map(|rate| rate.bits_per_second()),
-            ..Link::between(settings.mode, port.peer, !settings.fault.down)
-        };
+        let mut new = Link::between(settings.mode, port.peer, !settings.fault.down);
+        new.rate = settings.shaping.rate.map(|rate| rate.bits_per_second());
+        port.arbiter.shares = shares(&settings.ets);
+        if let (Layer::InfiniBand, Some(managed)) = (new.layer, self.agent.port(id.infiniband())) {
+            new.enabled &= managed.is_enabled();
+            new.up &= managed.is_enabled();
+            port.arbiter.shares = managed.shares();
+        }
         port.link = new;
         port.pfc.set_headroom(port.peer_kind(), &settings.shaping);
-        port.arbiter.shares = shares(&settings.ets);
         self.has_news = true;
 
         let lasts = old.up && new.carries(old.layer) && was_bare == is_bare(port);
         let topology_has_changed = could_loop != port.may_loop();
         if old.up && !lasts {
             self.take_down(id);
+            self.tell_port_zero(id, old.layer, false);
         }
         if new.up && !lasts {
             self.bring_up(id, now);
+            self.tell_port_zero(id, new.layer, true);
         }
         if topology_has_changed {
             self.review_topology(id, now);
+        }
+    }
+
+    /// Restarts a link at a manager's request. The agents have already put the port in Init.
+    pub(super) fn retrain(&mut self, id: PortId, now: Time) -> Option<()> {
+        let port = self
+            .port_mut(id)
+            .filter(|port| port.link.carries(Layer::InfiniBand))?;
+        port.news.note_outage(Link {
+            enabled: false,
+            ..port.link
+        });
+        self.has_news = true;
+        self.manager.link_changed();
+        self.take_down(id);
+        self.bring_up(id, now)
+    }
+
+    fn tell_port_zero(&mut self, id: PortId, layer: Layer, is_up: bool) {
+        if layer == Layer::InfiniBand {
+            self.agent.set_link(id.infiniband(), is_up);
+            self.manager.link_changed();
         }
     }
 

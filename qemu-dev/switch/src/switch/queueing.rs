@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use cnuas_wire::{Frame, Time};
+use cnuas_wire::{Frame, Kind, Time};
 
 use super::Switch;
 use crate::queues::{Charge, Lane, Waiting};
@@ -43,6 +43,9 @@ impl Switch {
         } = port.next_data()?;
         let ready = since.max(port.opened);
         self.release(charge, frame.len());
+        if frame.kind() == Kind::InfiniBand {
+            self.count_packet_sent(egress, &frame);
+        }
         Some((frame, ready))
     }
 
@@ -87,15 +90,28 @@ impl Switch {
                     credits.freed(vl, len);
                 }
             }
-            Charge::SharedCredit(shared) => {
-                if let Some((ingress, vl)) = Rc::into_inner(shared) {
-                    self.release(Charge::Credit(ingress, vl), len);
-                }
-            }
+            Charge::Shared(shared) => self.release_shared(shared, len),
         }
     }
 
-    fn discard(&mut self, egress: PortId, lane: Lane, waiting: Waiting, reason: DropReason) {
+    #[cold]
+    fn release_shared(&mut self, shared: Rc<Charge>, len: usize) {
+        if let Some(charge) = Rc::into_inner(shared) {
+            self.release(charge, len);
+        }
+    }
+
+    /// Drops a frame that was to leave by `egress`.
+    pub(super) fn discard(
+        &mut self,
+        egress: PortId,
+        lane: Lane,
+        waiting: Waiting,
+        reason: DropReason,
+    ) {
+        if waiting.frame.kind() == Kind::InfiniBand {
+            self.count_packet_discarded(egress, lane, reason);
+        }
         self.count_lane_drop(egress, lane, reason);
         self.release(waiting.charge, waiting.frame.len());
     }

@@ -2,7 +2,8 @@
 
 //! What the switch tells about itself.
 
-use cnuas_wire::{Priorities, Time};
+use cnuas_mad::PortState;
+use cnuas_wire::{Layer, Priorities, Time};
 
 use super::{Identity, Switch};
 use crate::port::Port;
@@ -44,7 +45,7 @@ impl Switch {
                     Priorities::NONE
                 },
                 pausing: port.pfc.pausing(),
-                infiniband: None,
+                infiniband: (port.link.layer == Layer::InfiniBand).then(|| self.port_state(id)),
             }
         };
         self.port(id).map(describe).unwrap_or_default()
@@ -53,5 +54,14 @@ impl Switch {
     /// The learned addresses, ordered by VLAN and address.
     pub fn fdb(&self, now: Time) -> impl Iterator<Item = &FdbEntry> {
         self.fdb.entries(now)
+    }
+
+    fn port_state(&self, id: PortId) -> &'static str {
+        match self.agent.port(id.infiniband()).map(|port| port.state()) {
+            Some(PortState::INIT) => "Init",
+            Some(PortState::ARMED) => "Armed",
+            Some(PortState::ACTIVE) => "Active",
+            _ => "Down",
+        }
     }
 }
