@@ -33,7 +33,7 @@ pub(crate) struct Lanes {
 impl Lanes {
     /// Service level n takes lane n modulo 8, and the lanes share the link equally.
     pub fn new(inputs: usize) -> Self {
-        let vl = |index: usize| Vl((index & 7) as u8);
+        let vl = |index: usize| Vl(u8::try_from(index % 8).unwrap_or_default());
         let lanes = array::from_fn(vl);
         Self {
             operational: VL_CAP,

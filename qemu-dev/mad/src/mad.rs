@@ -136,10 +136,12 @@ impl Mad {
         }
     }
 
-    /// Returns the response to this request, with the same body.
+    /// Returns the response to this request, with the same body. Its base version is ours, since a
+    /// requester's kernel drops any other.
     pub fn response(&self, status: Status) -> Self {
         let direction = u16::from(self.class == Class::SUBNET_DIRECTED) << 15;
         Self {
+            base_version: Self::VERSION,
             method: self.method.response(),
             status: Status(status.0 | direction),
             ..*self

@@ -30,7 +30,7 @@ fn a_bad_request_gets_the_status_that_says_why() {
                 },
             );
             assert_eq!((response.status, response.transaction), (status, 77));
-            assert!(response.method.is_response());
+            assert!(response.method.is_response() && response.base_version == 1);
         };
         for good in [smp, counters] {
             check(
