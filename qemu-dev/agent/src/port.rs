@@ -2,12 +2,15 @@
 
 //! What each port has: its state, partitions, lanes and counters.
 
+use std::time::Duration;
+
 use bitflags::bitflags;
 use cnuas_link::Shares;
 use cnuas_mad::{PhysicalState, PkeyTable, PortInfo, PortState};
 use cnuas_wire::{Mtu, Pkey};
 
 use crate::lanes::Lanes;
+use crate::port_info::duration;
 use crate::{Counter, Counters};
 
 bitflags! {
@@ -50,7 +53,7 @@ pub struct Port {
     pub(crate) enforces_outbound: bool,
     pub(crate) lanes: Lanes,
     pub(crate) mtu: Mtu,
-    /// The last Set, for the fields that are only to be read back.
+    /// The last Set, for the fields that need no checking.
     pub(crate) written: PortInfo,
     /// Down exactly when the port lacks a peer or is disabled.
     state: PortState,
@@ -73,7 +76,10 @@ impl Port {
             enforces_outbound: false,
             lanes: Lanes::new(inputs),
             mtu: Mtu::B4096,
-            written: PortInfo::default(),
+            written: PortInfo {
+                hoq_life: 31,
+                ..PortInfo::default()
+            },
             state: PortState::DOWN,
             has_peer: false,
             is_enabled: true,
@@ -122,6 +128,13 @@ impl Port {
     #[inline]
     pub fn mtu(&self) -> Mtu {
         self.mtu
+    }
+
+    /// HOQLife: how long a packet may wait at the head of a switch's queue, if not for ever.
+    #[inline]
+    pub fn hoq_life(&self) -> Option<Duration> {
+        let code = self.written.hoq_life;
+        (code < 20).then(|| duration(code))
     }
 
     /// What the arbitration tables amount to. Ask again only after [`Changes::LANES`].

@@ -2,6 +2,8 @@
 
 //! PortInfo, the attribute that gives a port its address and its state.
 
+use std::time::Duration;
+
 use cnuas_mad::{PhysicalState, PortInfo};
 use cnuas_wire::{Lid, Mtu};
 
@@ -11,6 +13,12 @@ use crate::{Agent, Changes, Port};
 
 /// About a second, as PortInfo codes it: a busy host can keep the agents waiting that long.
 pub(crate) const RESPONSE_TIME: u8 = 18;
+
+/// The time that one of PortInfo's 5-bit codes stands for.
+#[inline]
+pub(crate) fn duration(code: u8) -> Duration {
+    Duration::from_nanos(4096 << (code & 0x1f))
+}
 
 impl Agent {
     /// The end port as a manager sees it, M_Key included.

@@ -12,6 +12,7 @@ use cnuas_wire::infiniband::Route;
 use cnuas_wire::packet::Headers;
 use cnuas_wire::{Lid, Qpn, Time};
 
+use crate::port_info::duration;
 use crate::Agent;
 
 /// Bounds on the time between two sendings of a trap, which is otherwise the subnet timeout.
@@ -62,7 +63,7 @@ impl Agent {
     /// Returns a trap that is due, to be sent as an [`Outcome::Route`](crate::Outcome::Route) is.
     pub fn next_trap(&mut self, now: Time) -> Option<Datagram> {
         self.deadline().filter(|&due| due <= now)?;
-        let timeout = Duration::from_nanos(4096 << self.address.subnet_timeout);
+        let timeout = duration(self.address.subnet_timeout);
         let trap = self.traps.pending.iter_mut().min_by_key(|it| it.due)?;
         trap.due = now + timeout.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         if is_violation(trap.notice.trap) {

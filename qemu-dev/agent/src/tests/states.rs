@@ -151,3 +151,13 @@ fn the_software_learns_of_each_change_and_of_no_other() {
     assert_eq!(owned, [8, 9, 10, 11]);
     assert!(!Agent::adapter(Guid(1)).owns(Lid(0)));
 }
+
+#[test]
+fn packets_wait_for_ever_until_a_manager_sets_a_limit() {
+    let mut agent = switch();
+    assert_eq!(agent.port(2).unwrap().hoq_life(), None);
+    for (code, life) in [(10, Some(Duration::from_nanos(4_194_304))), (20, None)] {
+        change_port(&mut agent, 2, |it| it.hoq_life = code);
+        assert_eq!(agent.port(2).unwrap().hoq_life(), life);
+    }
+}
