@@ -75,10 +75,11 @@ tool = $(CARGO) rustc --locked --package $(1) --bin $(2) --profile $(3) -- \
 	-C target-feature=+crt-static && ln -f build/target/$(4)/$(2) build/bin/$(2)
 
 # The command only waits for other programs, and optimising it would take minutes.
-tools: sdk ## Build cnuas and cnuas-vswitchd
+tools: sdk ## Build cnuas, cnuas-vswitchd and cnuas-vnic
 	@mkdir -p build/bin
 	@$(call tool,cnuas,cnuas,dev,debug)
 	@$(call tool,cnuas-vswitchd,cnuas-vswitchd,release,release)
+	@$(call tool,cnuas-vswitchd,cnuas-vnic,release,release)
 
 ifdef KDIR
 modules:

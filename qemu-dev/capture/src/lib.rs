@@ -23,6 +23,9 @@ use pcap_file::pcapng::blocks::interface_statistics::{
 use pcap_file::pcapng::{PcapNgBlock, PcapNgWriter};
 use pcap_file::DataLink;
 
+/// Stands for the port inside the switch, which InfiniBand calls 0. No other has this number.
+pub const MANAGEMENT_PORT: u8 = u8::MAX;
+
 /// Which way a frame went, as the switch sees it. The numbers are those of a packet's flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -137,12 +140,16 @@ impl<W: Write> Writer<W> {
             Layer::Ethernet => (DataLink::ETHERNET, "Ethernet"),
             Layer::InfiniBand => (DataLink::ERF, "InfiniBand"),
         };
-        let description = format!("{} port {port}, {layer_name}", self.switch);
+        let name = match port {
+            MANAGEMENT_PORT => "management".into(),
+            _ => format!("port {port}"),
+        };
+        let description = format!("{} {name}, {layer_name}", self.switch);
         self.block(InterfaceDescriptionBlock {
             linktype,
             snaplen: 0,
             options: vec![
-                InterfaceDescriptionOption::IfName(format!("port{port}").into()),
+                InterfaceDescriptionOption::IfName(name.replace(' ', "").into()),
                 InterfaceDescriptionOption::IfDescription(description.into()),
                 InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
             ],

@@ -47,8 +47,8 @@ fn tshark_finds_each_frames_port_layer_direction_and_time_and_the_gaps() {
 
     let mut tshark = Command::new("tshark");
     tshark.args(["-T", "fields", "-r"]).arg(file.path());
-    for field in "interface_description packet_flags_direction time_epoch protocols drop_count"
-        .split(' ')
+    for field in
+        "interface_description packet_flags_direction time_epoch protocols drop_count".split(' ')
     {
         tshark.args(["-e", &format!("frame.{field}")]);
     }

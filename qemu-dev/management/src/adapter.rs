@@ -70,10 +70,10 @@ pub struct QueuePair {
     pub priority: u8,
     /// In bit/s, while DCQCN holds it below the link's rate.
     pub rate: Option<u64>,
-    /// How often it has gone back after a loss or a timeout.
-    pub retries: u64,
-    /// How often it has gone back after an RNR NAK.
-    pub rnr_retries: u64,
+    /// How often it may still go back after a loss or a timeout.
+    pub retries_left: u8,
+    /// How often it may still go back after an RNR NAK; 7 is for ever.
+    pub rnr_retries_left: u8,
     /// The cause of its last error, in words.
     pub last_error: Option<String>,
 }

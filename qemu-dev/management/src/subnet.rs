@@ -54,11 +54,13 @@ pub struct Manager {
     pub adapters: usize,
 }
 
-/// The states of SMInfo.
+/// The states of SMInfo, and one more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ManagerState {
     /// It is turned off.
+    Off,
+    /// The master has told it to stay out.
     NotActive,
     /// It looks for other managers.
     Discovering,

@@ -39,6 +39,10 @@ impl Listener {
         listen().with_context(|| format!("cannot listen at {}", path.display()))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Returns a waiting connection, in non-blocking mode.
     pub fn accept(&self) -> Option<OwnedFd> {
         let connection = net::accept_with(&self.socket, FLAGS);

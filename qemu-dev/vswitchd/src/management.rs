@@ -6,17 +6,49 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::process;
 
-use anyhow::Result;
-use cnuas_management::{RunDir, MAX_CLIENTS, MAX_REQUEST_BYTES, STALL_TIMEOUT};
+use anyhow::{Context, Result};
+use cnuas_management::{
+    Problem, Reply, Request, RunDir, Status, MAX_CLIENTS, MAX_REQUEST_BYTES, STALL_TIMEOUT,
+};
 use cnuas_wire::Time;
 use rustix::event::epoll::EventFlags;
 use rustix::net::SocketType;
+use serde::Serialize;
 
-use crate::fabric::Fabric;
 use crate::listener::Listener;
 use crate::poller::{Poller, Source};
-use crate::requests::{answer, refusal};
+use crate::VERSION;
+
+pub enum Answer {
+    Line(Vec<u8>),
+    /// Something else has taken over the connection.
+    Taken,
+}
+
+pub fn success(value: impl Serialize) -> Result<Answer> {
+    to_line(&Reply::Ok(value)).map(Answer::Line)
+}
+
+pub fn to_line(reply: &Reply<impl Serialize>) -> Result<Vec<u8>> {
+    Ok((serde_json::to_string(reply)? + "\n").into_bytes())
+}
+
+fn refusal(reason: String) -> Vec<u8> {
+    to_line(&Reply::<()>::Error(reason)).unwrap_or_default()
+}
+
+pub fn status(name: &str, problems: Vec<Problem>, now: Time) -> Status {
+    Status {
+        name: name.into(),
+        version: VERSION.into(),
+        pid: process::id(),
+        uptime_seconds: (now - Time::ZERO).as_secs(),
+        problems,
+        captures: Vec::new(),
+    }
+}
 
 pub struct Management {
     listener: Listener,
@@ -32,7 +64,22 @@ impl Management {
         })
     }
 
-    pub fn accept(&mut self, poller: &Poller) {
+    /// Attends to `source` if it is ours. `execute` gets a request, and the connection that it came by.
+    pub fn serve(
+        &mut self,
+        poller: &Poller,
+        source: Source,
+        now: Time,
+        execute: impl FnOnce(Request, &UnixStream) -> Result<Answer>,
+    ) {
+        match source {
+            Source::ManagementListener => self.accept(poller),
+            Source::Client(id) => self.serve_client(poller, id, now, execute),
+            _ => {}
+        }
+    }
+
+    fn accept(&mut self, poller: &Poller) {
         while let Some(socket) = self.listener.accept() {
             let client = Client::new(socket.into());
             let mut ids = (0..=u8::MAX).take(MAX_CLIENTS);
@@ -47,14 +94,26 @@ impl Management {
         }
     }
 
-    pub fn serve(&mut self, poller: &Poller, id: u8, fabric: &mut Fabric, now: Time) {
+    fn serve_client(
+        &mut self,
+        poller: &Poller,
+        id: u8,
+        now: Time,
+        execute: impl FnOnce(Request, &UnixStream) -> Result<Answer>,
+    ) {
         let Some(client) = self.clients.get_mut(&id) else {
             return;
         };
+        let answer = |line: &[u8], socket: &UnixStream| {
+            let request = serde_json::from_slice(line).context("malformed request");
+            let answer = request.and_then(|request| execute(request, socket));
+            answer.unwrap_or_else(|error| Answer::Line(refusal(format!("{error:#}"))))
+        };
         let outcome = client
-            .step(now, |request| answer(request, poller, fabric, now))
+            .step(now, answer)
             .and_then(|()| poller.rewatch(&client.socket, Source::Client(id), client.events()));
         if outcome.is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
+            let _ = poller.unwatch(&client.socket);
             self.clients.remove(&id);
         }
     }
@@ -113,7 +172,11 @@ impl Client {
     }
 
     /// Reads, answers or writes a little. Any error but `WouldBlock` ends the connection.
-    fn step(&mut self, now: Time, answer: impl FnOnce(&[u8]) -> Vec<u8>) -> io::Result<()> {
+    fn step(
+        &mut self,
+        now: Time,
+        answer: impl FnOnce(&[u8], &UnixStream) -> Answer,
+    ) -> io::Result<()> {
         let has_ended = if !self.output.is_empty() {
             let sent = self.socket.write(&self.output)?;
             self.output.drain(..sent);
@@ -121,7 +184,10 @@ impl Client {
         } else if let Some(end) = self.input.iter().position(|&byte| byte == b'\n') {
             let line: Vec<u8> = self.input.drain(..=end).collect();
             if !self.skipping && !line.trim_ascii().is_empty() {
-                self.output = answer(&line);
+                match answer(&line, &self.socket) {
+                    Answer::Line(line) => self.output = line,
+                    Answer::Taken => return Err(ErrorKind::NotConnected.into()),
+                }
             }
             self.skipping = false;
             true
@@ -172,15 +238,16 @@ mod tests {
         let (mut script, socket) = UnixStream::pair().unwrap();
         let mut client = Client::new(socket);
         let mut now = Time::ZERO;
+        let echo = |line: &[u8], _: &UnixStream| Answer::Line(line.to_vec());
         script.write_all(b"fir").unwrap();
-        client.step(now, <[u8]>::to_vec).unwrap();
+        client.step(now, echo).unwrap();
         assert_eq!(client.deadline, Some(now + STALL_TIMEOUT));
 
         script.write_all(b"st\nsecond\n").unwrap();
         while let Some(deadline) = client.deadline {
             assert!(deadline > now);
             now = deadline;
-            client.step(now, <[u8]>::to_vec).unwrap();
+            client.step(now, echo).unwrap();
         }
         drop(client);
         assert_eq!(io::read_to_string(script).unwrap(), "first\nsecond\n");

@@ -26,6 +26,9 @@ pub enum Source {
     PortListener(PortId),
     Client(u8),
     ManagementListener,
+    Capture(u8),
+    /// The link of an adapter that is alone.
+    Switch,
     Timer,
     Signal,
 }
@@ -37,8 +40,10 @@ impl Source {
             Self::PortListener(PortId(port)) => [1, port],
             Self::Client(client) => [2, client],
             Self::ManagementListener => [3, 0],
-            Self::Timer => [4, 0],
-            Self::Signal => [5, 0],
+            Self::Capture(slot) => [4, slot],
+            Self::Switch => [5, 0],
+            Self::Timer => [6, 0],
+            Self::Signal => [7, 0],
         };
         EventData::new_u64(u16::from_le_bytes(bytes).into())
     }
@@ -49,7 +54,9 @@ impl Source {
             [1, port, ..] => Self::PortListener(PortId(port)),
             [2, client, ..] => Self::Client(client),
             [3, ..] => Self::ManagementListener,
-            [4, ..] => Self::Timer,
+            [4, slot, ..] => Self::Capture(slot),
+            [5, ..] => Self::Switch,
+            [6, ..] => Self::Timer,
             _ => Self::Signal,
         }
     }
@@ -108,8 +115,13 @@ impl Poller {
         Ok(epoll::modify(&self.epoll, socket, source.encode(), events)?)
     }
 
+    /// Stops watching `socket`. Closing it does the same only if there is no other copy of it.
+    pub fn unwatch(&self, socket: impl AsFd) -> io::Result<()> {
+        Ok(epoll::delete(&self.epoll, socket)?)
+    }
+
     /// Lists what is ready, without waiting.
-    pub fn peek(&self, ready: &mut Vec<Source>) -> io::Result<()> {
+    pub fn peek(&mut self, ready: &mut Vec<Source>) -> io::Result<()> {
         self.wait(Some(&NO_TIME), ready)
     }
 
@@ -132,19 +144,19 @@ impl Poller {
         self.wait(None, ready)
     }
 
-    pub fn timer_fired(&mut self) {
-        self.alarm = None;
-    }
-
-    fn wait(&self, timeout: Option<&Timespec>, ready: &mut Vec<Source>) -> io::Result<()> {
+    fn wait(&mut self, timeout: Option<&Timespec>, ready: &mut Vec<Source>) -> io::Result<()> {
         let mut events = [MaybeUninit::uninit(); MAX_EVENTS];
         ready.clear();
         // Stopping and continuing the process interrupts the call too.
-        Ok(retry_on_intr(|| {
+        retry_on_intr(|| {
             let (events, _) = epoll::wait(&self.epoll, &mut events, timeout)?;
             ready.extend(events.iter().map(|event| Source::decode(event.data)));
             Ok(())
-        })?)
+        })?;
+        if ready.contains(&Source::Timer) {
+            self.alarm = None;
+        }
+        Ok(())
     }
 }
 
@@ -175,7 +187,6 @@ mod tests {
             poller.sleep(Some(deadline), &mut ready).unwrap();
             assert_eq!(ready, [Source::Timer]);
             assert!(poller.now() >= deadline);
-            poller.timer_fired();
             poller.peek(&mut ready).unwrap();
             assert_eq!(ready, []);
         }

@@ -42,7 +42,9 @@ impl LockedDir {
         let metadata = folder.metadata()?;
         ensure!(metadata.uid() == geteuid().as_raw(), "another user owns it");
         match flock(&folder, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => bail!("another cnuas-vswitchd is running in it"),
+            Err(Errno::WOULDBLOCK) => {
+                bail!("another cnuas-vswitchd or cnuas-vnic is running in it")
+            }
             outcome => outcome?,
         }
         if metadata.mode() & 0o077 != 0 {

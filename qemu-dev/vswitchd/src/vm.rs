@@ -8,7 +8,7 @@ use anyhow::Result;
 use cnuas_nic::{Bus, BusError, Nic};
 use cnuas_switch::PortId;
 use cnuas_vfio_user::{Connection, Device, Disconnect, Guest};
-use cnuas_wire::{MacAddr, Time};
+use cnuas_wire::{Layer, MacAddr, Time};
 use rustix::event::epoll::EventFlags;
 
 use crate::poller::{Poller, Source};
@@ -86,12 +86,10 @@ pub struct Vm {
 impl Vm {
     pub fn new(poller: &Poller, port: PortId, socket: OwnedFd, mac: MacAddr) -> Result<Self> {
         poller.watch(&socket, Source::Peer(port), EventFlags::IN)?;
-        let mut nic = Nic::new(GuestBus::default(), mac);
-        nic.set_link(true);
         Ok(Self {
             port,
             connection: Connection::new(socket.into()),
-            function: Function(nic),
+            function: Function(Nic::new(GuestBus::default(), mac)),
         })
     }
 
@@ -107,6 +105,15 @@ impl Vm {
         };
         let outcome = poller.rewatch(&self.connection, Source::Peer(self.port), events);
         outcome.map_err(Disconnect::Io)
+    }
+
+    /// Tells the adapter what its link is like.
+    pub fn set_link(&mut self, up: bool, layer: Layer, rate: Option<u64>, now: Time) {
+        let nic = self.nic_mut();
+        nic.set_time(now);
+        nic.set_layer(layer);
+        nic.set_rate(rate);
+        nic.set_link(up);
     }
 
     pub fn nic(&self) -> &Nic<GuestBus> {

@@ -9,9 +9,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use cnuas_management::{Holds, Link};
+use cnuas_management::{Holds, Layer, Link};
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
+use serde_json::{json, Value};
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX as CONFIG,
     VFIO_PCI_MSIX_IRQ_INDEX,
@@ -19,9 +20,9 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::Client;
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::{frame, patient, wait_until, Daemon};
+use crate::{frame, patient, wait_until, Cable, Daemon};
 
-const MAC: &str = "02:00:00:00:00:07";
+pub const MAC: &str = "02:00:00:00:00:07";
 const PCI_COMMAND: u64 = 4;
 const MEMORY_AND_BUS_MASTER: u16 = 0b110;
 
@@ -36,7 +37,7 @@ const ENTRIES: u32 = 256;
 const FIRST_ENTRY: u64 = size_of::<cnuas_ring_control>() as u64;
 
 /// The least of a driver that moves Ethernet frames.
-struct Driver {
+pub struct Driver {
     client: Client,
     ram: File,
     interrupt: OwnedFd,
@@ -44,7 +45,7 @@ struct Driver {
 }
 
 impl Driver {
-    fn probe(daemon: &Daemon) -> Self {
+    pub fn probe(daemon: &Daemon) -> Self {
         let mut client = Client::new(&daemon.dir.nic_socket(0)).unwrap();
         let ram = tempfile::tempfile().unwrap();
         ram.set_len(RAM).unwrap();
@@ -109,6 +110,21 @@ impl Driver {
         self.peek(COMMANDS, offset_of!(cnuas_command_queue, reply))
     }
 
+    /// Waits until the adapter reports this link to its driver. The speed is in Mbit/s.
+    fn wait_for_port(&mut self, mode: u32, up: bool, speed: u32) {
+        let length = size_of::<cnuas_port_info>().try_into().unwrap();
+        let reply = COMMANDS + offset_of!(cnuas_command_queue, reply) as u64;
+        wait_until(|| {
+            self.command(CNUAS_CMD_QUERY_PORT, &[], length);
+            let fields = [
+                offset_of!(cnuas_port_info, mode),
+                offset_of!(cnuas_port_info, link_up),
+                offset_of!(cnuas_port_info, speed),
+            ];
+            fields.map(|offset| self.peek(reply, offset)) == [mode, up.into(), speed]
+        });
+    }
+
     fn ring(&mut self, address: u64, entries: u32) -> cnuas_ring {
         let load = cnuas_load_pages {
             list: 0,
@@ -158,8 +174,11 @@ impl Driver {
 fn frames_cross_between_guest_memory_and_a_socket() {
     let daemon = Daemon::start();
     daemon.client.attach(0, MAC).unwrap();
-    let cable = daemon.plug(1);
-    let mut driver = Driver::probe(&daemon);
+    assert_frames_cross(&mut Driver::probe(&daemon), &daemon.plug(1));
+    daemon.wait_for_state('S');
+}
+
+pub fn assert_frames_cross(driver: &mut Driver, cable: &Cable) {
     driver.start_ethernet();
 
     // One doorbell, and more frames than fit in a turn, though no more than the socket holds.
@@ -178,7 +197,30 @@ fn frames_cross_between_guest_memory_and_a_socket() {
     let mut landed = vec![0; answer.len()];
     driver.ram.read_exact_at(&mut landed, BUFFERS).unwrap();
     assert_eq!(landed, answer);
-    daemon.wait_for_state('S');
+}
+
+#[test]
+fn the_adapter_follows_its_ports_settings() {
+    let daemon = Daemon::start();
+    daemon.client.attach(0, MAC).unwrap();
+    assert_follows_settings(&daemon, &daemon);
+}
+
+/// `holder` has the adapter that is on port 0 of `switch`.
+pub fn assert_follows_settings(holder: &Daemon, switch: &Daemon) {
+    let down = |down: bool| -> Value { json!({"fault": {"down": down}}) };
+    switch.configure(0, json!({"mode": "STRICT_IB"}));
+    switch.configure(0, down(true));
+    let mut driver = Driver::probe(holder);
+    driver.wait_for_port(CNUAS_PORT_INFINIBAND, false, 100_000);
+    switch.configure(0, down(false));
+    driver.wait_for_port(CNUAS_PORT_INFINIBAND, true, 100_000);
+    switch.wait_for_link(0, Link::Up, Layer::InfiniBand);
+    switch.configure(0, json!({"mode": "AUTO", "shaping": {"rate": "2Gbit"}}));
+    driver.wait_for_port(CNUAS_PORT_ETHERNET, true, 2000);
+    switch.configure(0, down(true));
+    driver.wait_for_port(CNUAS_PORT_ETHERNET, false, 2000);
+    holder.wait_for_state('S');
 }
 
 #[test]

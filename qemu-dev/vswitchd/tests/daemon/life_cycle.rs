@@ -4,20 +4,10 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::{command, wait_until, Daemon};
-
-fn assert_refuses(command: &mut Command, cause: &str) {
-    let output = command.output().unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        !output.status.success() && message.contains(cause),
-        "{message}"
-    );
-}
+use crate::{assert_refuses, command, Daemon};
 
 #[test]
 fn a_signal_ends_it_and_leaves_an_empty_private_folder() {
@@ -40,10 +30,7 @@ fn a_second_daemon_starts_only_once_the_first_is_dead() {
     assert_refuses(&mut command(daemon.dir.path()), "another cnuas-vswitchd");
     assert_eq!(daemon.client.status().unwrap().pid, daemon.process.id());
 
-    daemon.signal(Signal::KILL);
-    daemon.process.wait().unwrap();
-    daemon.process = Daemon::spawn(&daemon.dir, &["--ports", "254"]);
-    wait_until(|| daemon.client.status().is_ok());
+    daemon.restart(&["--ports", "254"]);
     assert_eq!(daemon.client.ports().unwrap().len(), 254);
     assert!(!adapter.socket.exists());
 }
@@ -55,6 +42,10 @@ fn bad_options_are_refused_with_their_cause_and_harm_nothing() {
     for ports in ["0", "255"] {
         assert_refuses(command(folder).args(["--ports", ports]), "1..=254");
     }
+    for name in ["", "two\nlines", &"x".repeat(64)] {
+        assert_refuses(command(folder).args(["--name", name]), "1 to 63 bytes");
+    }
+    assert_refuses(command(folder).args(["--guid", "0x0"]), "not a GUID");
     assert_refuses(&mut command(&folder.join("x".repeat(120))), "too long");
 
     let precious = folder.join("port_1.sock");

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The real binary, over its sockets.
+//! The real programs, over their sockets.
 
 #![cfg(test)]
 
 mod adapter;
+mod capture;
 mod frames;
 mod life_cycle;
+mod links;
 mod management;
+mod tap;
+mod vnic;
 
 use std::fs;
 use std::io::Write;
@@ -17,9 +21,11 @@ use std::process::{Child, Command};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use cnuas_management::{Client, Link, Port, RunDir};
+use cnuas_management::{Client, Layer, Link, Port, RunDir};
+use cnuas_wire::MAX_FRAME;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{kill_process, Pid, Signal};
+use serde_json::Value;
 use tempfile::TempDir;
 
 /// How long a test waits for what must happen.
@@ -60,10 +66,14 @@ struct Daemon {
 
 impl Daemon {
     fn start() -> Self {
+        Self::start_with(|dir| Self::spawn(dir, &[]))
+    }
+
+    fn start_with(spawn: impl FnOnce(&RunDir) -> Child) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let dir = RunDir::new(folder.path());
         let daemon = Self {
-            process: Self::spawn(&dir, &[]),
+            process: spawn(&dir),
             client: Client::new(&dir, PATIENCE),
             dir,
             folder,
@@ -79,6 +89,35 @@ impl Daemon {
             .stderr(log)
             .spawn()
             .unwrap()
+    }
+
+    /// Kills the switch, and starts a new one in its folder.
+    fn restart(&mut self, options: &[&str]) {
+        self.signal(Signal::KILL);
+        self.process.wait().unwrap();
+        self.process = Self::spawn(&self.dir, options);
+        wait_until(|| self.client.status().is_ok());
+    }
+
+    fn configure(&self, port: u8, settings: Value) {
+        let settings = serde_json::from_value(settings).unwrap();
+        self.client.configure(port, &settings).unwrap();
+    }
+
+    #[track_caller]
+    fn wait_for_link(&self, port: u8, link: Link, layer: Layer) {
+        wait_until(|| {
+            let port = self.port(port);
+            (port.link, port.layer) == (link, layer)
+        });
+    }
+
+    #[track_caller]
+    fn wait_for_problem(&self, text: &str) {
+        wait_until(|| {
+            let problems = self.client.status().unwrap().problems;
+            problems.iter().any(|it| it.message.contains(text))
+        });
     }
 
     fn signal(&self, signal: Signal) {
@@ -143,10 +182,39 @@ impl Cable {
         self.send_message(&[&LINK_HEADER, frame].concat());
     }
 
-    /// The next frame, or `None` once the daemon has hung up.
-    fn receive(&self) -> Option<Vec<u8>> {
+    /// The next message, or `None` once the daemon has hung up.
+    fn receive_message(&self) -> Option<Vec<u8>> {
         let mut message = [0; 10_000];
         let len = rustix::io::read(&self.0, &mut message).unwrap();
-        (len > 0).then(|| message[..len].strip_prefix(&LINK_HEADER).unwrap().to_vec())
+        (len > 0).then(|| message[..len].to_vec())
     }
+
+    fn receive(&self) -> Option<Vec<u8>> {
+        let message = self.receive_message()?;
+        Some(message.strip_prefix(&LINK_HEADER).unwrap().to_vec())
+    }
+
+    /// Waits for `frame`, among whatever else comes.
+    fn expect(&self, frame: &[u8]) {
+        while self.receive().unwrap() != frame {}
+    }
+}
+
+/// Checks that a frame gets from `a` to `b`, and an answer back.
+fn assert_joined(a: &Cable, b: &Cable) {
+    let longest = frame(0, BROADCAST, &[7; MAX_FRAME - 14]);
+    a.send(&longest);
+    b.expect(&longest);
+    b.send(&frame(1, 0, &[8; 46]));
+    a.expect(&frame(1, 0, &[8; 46]));
+}
+
+#[track_caller]
+fn assert_refuses(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        !output.status.success() && message.contains(cause),
+        "{message}"
+    );
 }

@@ -45,25 +45,63 @@ fn assert_error(answer: &Value, cause: &str) {
     assert!(error.is_some_and(|error| error.contains(cause)), "{answer}");
 }
 
+#[track_caller]
+fn assert_has(answer: &Value, fields: Value) {
+    for (name, value) in fields.as_object().unwrap() {
+        assert_eq!(answer.get(name), Some(value), "{name} of {answer}");
+    }
+}
+
 #[test]
 fn the_spellings_are_those_of_the_manual() {
-    let daemon = Daemon::start();
+    let daemon =
+        Daemon::start_with(|dir| Daemon::spawn(dir, &["--name", "leaf", "--guid", "ABCD"]));
     let mut script = Script::new(&daemon);
     let attached = script.ask(r#"{"command":"attach","port":0,"mac":"02:AB:00:00:00:01"}"#);
     assert_eq!(
         attached,
         json!({"ok": {"socket": daemon.folder.path().join("nic_0.sock")}})
     );
-    let drops = json!({
-        "bad_link_header": 0, "bad_source": 0, "link_down": 0, "link_local": 0,
-        "no_egress": 0, "stalled": 0, "too_long": 0, "too_short": 0
-    });
-    let port = json!({
-        "port": 0, "role": "host", "mode": "STRICT_ETH", "holds": "nic", "link": "down",
-        "mac": "02:ab:00:00:00:01", "vm_connected": false,
-        "counters": {"rx_frames": 0, "rx_bytes": 0, "tx_frames": 0, "tx_bytes": 0, "drops": drops}
-    });
-    assert_eq!(script.ask(r#"{"command":"ports"}"#)["ok"][0], port);
+    let configure = r#"{"command":"configure","port":0,"settings":{"shaping":{"rate":"1gbit"}}}"#;
+    assert_eq!(script.ask(configure), json!({"ok": null}));
+    let port = &script.ask(r#"{"command":"ports"}"#)["ok"][0];
+    assert_has(
+        port,
+        json!({
+            "port": 0, "role": "host", "mode": "AUTO", "layer": "ethernet", "holds": "nic",
+            "target": null, "peer": null, "link": "down", "blocked": false, "infiniband": null,
+            "mac": "02:ab:00:00:00:01", "vm_connected": false
+        }),
+    );
+    assert_eq!(port["settings"]["shaping"]["rate"], "1Gbit");
+    let traffic = "rx_frames rx_bytes tx_frames tx_bytes";
+    let queue = "queued_bytes peak_queued_bytes rx_pauses tx_pauses marks";
+    let drops = "bad_link_header bad_source link_down link_local no_egress stalled too_long";
+    for (counters, names) in [
+        (&port["counters"], traffic),
+        (&port["counters"]["drops"], drops),
+        (
+            &port["counters"]["faults"],
+            "corrupted duplicated reordered",
+        ),
+        (&port["priorities"][7], traffic),
+        (&port["priorities"][7], queue),
+    ] {
+        assert_has(counters, names.split(' ').map(|name| (name, 0)).collect());
+    }
+    let inventory = &script.ask(r#"{"command":"inventory"}"#)["ok"];
+    assert_has(
+        inventory,
+        json!({"name": "leaf", "guid": "0x000000000000abcd", "ports": 10, "link_version": 1}),
+    );
+    assert_has(
+        &inventory["adapters"][0],
+        json!({"port": 0, "guid": "0x00ab00fffe000001", "state": "down", "queue_pairs": 0}),
+    );
+    assert_eq!(
+        script.ask(r#"{"command":"queue_pairs","port":0}"#),
+        json!({"ok": {"queue_pairs": [], "next": null}})
+    );
     assert_eq!(
         script.ask(r#"{"command":"detach","port":0}"#),
         json!({"ok": null})
@@ -87,8 +125,32 @@ fn bad_requests_name_their_cause_and_change_nothing() {
     let _cable = daemon.plug(2);
     let before = daemon.client.ports().unwrap();
     let attach = |port, mac| json!({"command": "attach", "port": port, "mac": mac}).to_string();
+    let on_port = |command, port, field: &str, value| {
+        json!({"command": command, "port": port, field: value}).to_string()
+    };
+    let configure = |port, settings| on_port("configure", port, "settings", settings);
+    let connect = |socket: &str| on_port("connect", 1, "socket", json!(socket));
+    let tap = |device| on_port("tap", 1, "device", json!(device));
     let mut script = Script::new(&daemon);
     for (request, cause) in [
+        (configure(10, json!({})), "the ports are 0 to 9"),
+        (configure(0, json!({"fault": {"loss": 1}})), "a percentage"),
+        (
+            configure(0, json!({"mode": "STRICT_IB", "ets": {"weights": [1]}})),
+            "not to 100",
+        ),
+        (connect("port_0.sock"), "not an absolute path"),
+        (connect(&"/x".repeat(100)), "too long"),
+        (
+            connect(daemon.dir.port_socket(1).to_str().unwrap()),
+            "to itself",
+        ),
+        (tap("tap%d"), "not a device's name"),
+        (tap("sixteen_letters_"), "not a device's name"),
+        (on_port("capture", 10, "count", json!(1)), "no port 10"),
+        (on_port("capture", 0, "count", json!(0)), "nonzero"),
+        (on_port("queue_pairs", 1, "from", json!(0)), "no adapter"),
+        (r#"{"command":"bare","port":0}"#.into(), "already holds"),
         ("ports".into(), "malformed"),
         ("[".repeat(10_000), "malformed"),
         (r#"{"command":"reboot"}"#.into(), "unknown variant `reboot`"),
@@ -118,6 +180,34 @@ fn bad_requests_name_their_cause_and_change_nothing() {
     let longest = " ".repeat(MAX_REQUEST_BYTES - FDB.len() - 1) + FDB;
     assert_eq!(script.ask(&longest), json!({"ok": []}));
     assert_eq!(daemon.client.ports().unwrap(), before);
+}
+
+#[test]
+fn every_mutated_request_gets_one_answer() {
+    let daemon = Daemon::start();
+    let mut script = Script::new(&daemon);
+    let mut random = fastrand::Rng::with_seed(1);
+    let originals = [
+        r#"{"command":"attach","port":3,"mac":"02:00:00:00:00:01"}"#,
+        r#"{"command":"queue_pairs","port":3,"from":4294967295}"#,
+        r#"{"command":"configure","port":3,"settings":{"shaping":{"rate":"10Gbit","delay":"100ms"}}}"#,
+        r#"{"command":"configure","port":3,"settings":{"pfc":[3,4],"ets":{"weights":[70,30]}}}"#,
+        r#"{"command":"configure_manager","settings":{"priority":10,"partitions":[{"pkey":11}]}}"#,
+    ];
+    for _ in 0..1000 {
+        let mut request = random.choice(originals).unwrap().as_bytes().to_vec();
+        let (place, any, digit) = (
+            random.usize(..request.len()),
+            random.u8(11..),
+            random.u8(48..58),
+        );
+        request[place] = random.choice([any, digit]).unwrap();
+        request.push(b'\n');
+        script.socket.write_all(&request).unwrap();
+        let answer = script.answer();
+        assert!(answer.get("ok").is_some() || answer["error"].is_string());
+    }
+    assert_eq!(script.ask(FDB), json!({"ok": []}));
 }
 
 #[test]

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! An adapter, as the management socket shows it.
+
+use cnuas_management::{self as api, Problem, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
+use cnuas_nic::{Nic, PortState, QpReport};
+use cnuas_wire::{Layer, MacAddr};
+
+use crate::vm::{GuestBus, Vm};
+
+pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::Adapter {
+    let summary = match vm {
+        Some(vm) => vm.nic().summary(),
+        None => Nic::new(GuestBus::default(), mac).summary(),
+    };
+    let counters = summary.counters.named();
+    let pauses = ("pauses_received", summary.pauses.0.iter().sum());
+    let counters = counters.chain([pauses]);
+    api::Adapter {
+        port,
+        mac: mac.to_string(),
+        guid: summary.guid.to_string(),
+        layer: describe_layer(layer),
+        state: match summary.state {
+            PortState::Down => api::PortState::Down,
+            PortState::Init => api::PortState::Init,
+            PortState::Armed => api::PortState::Armed,
+            PortState::Active => api::PortState::Active,
+        },
+        lid: summary.lid.map(|lid| lid.0),
+        vm_connected: vm.is_some(),
+        driver_started: summary.driver_started,
+        queue_pairs: reports(vm, 0).filter(|it| !it.destroyed).count(),
+        counters: counters.map(|(name, count)| (name.into(), count)).collect(),
+    }
+}
+
+pub fn describe_layer(layer: Layer) -> api::Layer {
+    match layer {
+        Layer::Ethernet => api::Layer::Ethernet,
+        Layer::InfiniBand => api::Layer::InfiniBand,
+    }
+}
+
+pub fn queue_pairs(port: u8, vm: Option<&Vm>, from: u32) -> QueuePairPage {
+    let mut reports = reports(vm, from);
+    let page = reports.by_ref().take(QUEUE_PAIRS_PER_PAGE);
+    let page = page.map(|report| QueuePair {
+        port,
+        qpn: report.qpn.get(),
+        service: report.kind.to_string(),
+        state: report.state.to_string(),
+        destroyed: report.destroyed,
+        peer_qpn: report.peer.map(|peer| peer.qpn.get()),
+        peer_address: report.peer.map(|peer| peer.address.to_string()),
+        send_psn: report.send_psn.get(),
+        receive_psn: report.receive_psn.get(),
+        priority: report.priority.get(),
+        rate: report.rate,
+        retries_left: report.retries_left,
+        rnr_retries_left: report.rnr_retries_left,
+        last_error: report.last_error,
+    });
+    QueuePairPage {
+        queue_pairs: page.collect(),
+        next: reports.next().map(|report| report.qpn.get()),
+    }
+}
+
+pub fn problem(port: u8, vm: &Vm) -> Option<Problem> {
+    vm.has_private_ram().then(|| Problem {
+        port,
+        message: "guest RAM is not shared, so the adapter cannot reach it".into(),
+        remedy: "start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on \
+                 and -machine memory-backend=ram"
+            .into(),
+    })
+}
+
+fn reports(vm: Option<&Vm>, from: u32) -> impl Iterator<Item = QpReport> + '_ {
+    let reports = vm.into_iter().flat_map(|vm| vm.nic().queue_pairs());
+    reports.skip_while(move |report| report.qpn.get() < from)
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The two daemons: [`switchd`], the switch with its built-in adapters, and [`vnic`], an adapter
+//! alone. Each is one thread that sleeps in epoll.
+//!
+//! Guests spin on their completion queues, so on a small host each further thread on a packet's
+//! path would wait for a time slice. Here a doorbell costs one wake-up and one read, and the frames
+//! that it causes cross the switch and land in the other guest before the thread sleeps again.
+
+mod adapter;
+mod link;
+mod listener;
+mod management;
+mod poller;
+mod run_dir;
+pub mod switchd;
+mod vm;
+pub mod vnic;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use log::LevelFilter;
+use rustix::process::{getrlimit, setrlimit, Resource};
+
+/// InfiniBand numbers a switch's ports from 1 to 254.
+const MAX_PORTS: u8 = 254;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Runs `daemon` as the program `name`.
+fn run_as(name: &str, daemon: impl FnOnce() -> Result<()>) -> ExitCode {
+    env_logger::Builder::new()
+        .filter_level(LevelFilter::Info)
+        .format(|out, record| {
+            let time = humantime::format_rfc3339_millis(SystemTime::now());
+            writeln!(out, "{time} {} {}", record.level(), record.args())
+        })
+        .init();
+
+    // Each guest lends us a descriptor for every memory map and interrupt vector.
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    if let Err(errno) = setrlimit(Resource::Nofile, files) {
+        log::warn!("cannot raise the limit on open files: {errno}");
+    }
+
+    match daemon() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{name}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

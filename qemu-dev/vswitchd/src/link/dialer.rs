@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Connects to a switch's port, again and again while it is not there.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{ensure, Context, Result};
+use cnuas_management::Problem;
+use cnuas_wire::Time;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Dialer {
+    path: PathBuf,
+    address: SocketAddrUnix,
+    next_try: Time,
+    /// Why the last try failed.
+    failure: Option<Errno>,
+}
+
+impl Dialer {
+    pub fn new(path: &Path) -> Result<Self> {
+        let shown = path.display();
+        ensure!(path.is_absolute(), "{shown} is not an absolute path");
+        let address = SocketAddrUnix::new(path);
+        Ok(Self {
+            path: path.to_owned(),
+            address: address.with_context(|| format!("{shown} is too long for a socket"))?,
+            next_try: Time::ZERO,
+            failure: None,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// When [`Self::dial`] will try again.
+    pub fn deadline(&self) -> Time {
+        self.next_try
+    }
+
+    /// Returns a connection in non-blocking mode, if a try is due and succeeds.
+    pub fn dial(&mut self, now: Time) -> Option<OwnedFd> {
+        if now < self.next_try {
+            return None;
+        }
+        self.next_try = now + INTERVAL;
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
+            .and_then(|socket| net::connect(&socket, &self.address).map(|()| socket));
+        self.failure = socket.as_ref().err().copied();
+        socket.ok()
+    }
+
+    /// Why `port` has heard nothing from the other end.
+    pub fn problem(&self, port: u8) -> Problem {
+        let cause = match self.failure {
+            Some(errno) => errno.to_string(),
+            None => "it does not answer, or it has another peer".into(),
+        };
+        Problem {
+            port,
+            message: format!("cannot reach the port at {}: {cause}", self.path.display()),
+            remedy: "start that switch, and leave that port free".into(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Captures. Each has a buffer between the fabric and its reader, and misses the frames that find
+//! it full, so no reader is ever waited for.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind, Read, Write};
+use std::mem;
+use std::num::NonZeroU64;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use cnuas_capture::{Direction, Writer, MANAGEMENT_PORT};
+use cnuas_management::{CaptureStatus, Reply, MAX_CAPTURES};
+use cnuas_switch::{Sighting, Switch, Way};
+use cnuas_wire::Time;
+use rustix::event::epoll::EventFlags;
+
+use crate::management::to_line;
+use crate::poller::{Poller, Source};
+
+/// A capture misses frames while this much waits. The rest of 16 MiB is for its statistics.
+const BUFFER_BYTES: usize = (16 << 20) - (128 << 10);
+
+/// How many captures are still listed after their end.
+const REMEMBERED: usize = 16;
+
+#[derive(Default)]
+pub struct Captures {
+    /// Shared with the switch's tap. Nothing calls the switch while it has borrowed this.
+    open: Rc<RefCell<BTreeMap<u8, Capture>>>,
+    /// Whether the switch has that tap.
+    is_watching: bool,
+    ended: VecDeque<CaptureStatus>,
+    last_id: u64,
+}
+
+impl Captures {
+    /// Takes over a client's connection, and answers its request.
+    pub fn start(
+        &mut self,
+        poller: &Poller,
+        switch: &mut Switch,
+        client: &UnixStream,
+        port: Option<u8>,
+        limit: Option<NonZeroU64>,
+    ) -> Result<()> {
+        let mut slots = (0..=u8::MAX).take(MAX_CAPTURES);
+        let slot = slots.find(|slot| !self.open.borrow().contains_key(slot));
+        let slot = slot.with_context(|| format!("{MAX_CAPTURES} captures are running already"))?;
+        self.last_id += 1;
+        let status = CaptureStatus {
+            id: self.last_id,
+            port,
+            running: true,
+            frames: 0,
+            missed: 0,
+        };
+        let answer = to_line(&Reply::Ok(&status))?;
+        let capture = Capture {
+            socket: client.try_clone()?,
+            events: EventFlags::IN,
+            writer: Writer::new(answer.into(), &switch.identity().name)?,
+            epoch: time_of_day().saturating_sub(poller.now() - Time::ZERO),
+            limit,
+            status,
+        };
+        poller.watch(&capture.socket, Source::Capture(slot), capture.events)?;
+        self.open.borrow_mut().insert(slot, capture);
+
+        let open = Rc::clone(&self.open);
+        switch.set_tap(Some(Box::new(move |sighting| {
+            for capture in open.borrow_mut().values_mut() {
+                if let Err(error) = capture.record(sighting) {
+                    log::error!("cannot capture a frame: {error}");
+                    capture.stop();
+                }
+            }
+        })));
+        self.is_watching = true;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn is_watching(&self) -> bool {
+        self.is_watching
+    }
+
+    /// Attends to a reader's socket. Of what the reader writes, only the end means something.
+    pub fn serve(&mut self, poller: &Poller, slot: u8) {
+        if let Some(capture) = self.open.borrow_mut().get_mut(&slot) {
+            match capture.socket.read(&mut [0; 4096]) {
+                Ok(1..) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => capture.stop(),
+            }
+            capture.flush(poller, slot);
+        }
+    }
+
+    /// Gives the turn's frames to the readers that have taken all others, and closes the captures
+    /// that are over.
+    #[inline]
+    pub fn end_turn(&mut self, poller: &Poller, switch: &mut Switch) {
+        if !self.is_watching {
+            return;
+        }
+        self.open.borrow_mut().retain(|&slot, capture| {
+            if capture.events == EventFlags::IN {
+                capture.flush(poller, slot);
+            }
+            let is_over = capture.events.is_empty();
+            if is_over {
+                self.ended.push_front(capture.status.clone());
+                self.ended.truncate(REMEMBERED);
+            }
+            !is_over
+        });
+        if self.open.borrow().is_empty() {
+            switch.set_tap(None);
+            self.is_watching = false;
+        }
+    }
+
+    pub fn statuses(&self) -> Vec<CaptureStatus> {
+        let open = self.open.borrow();
+        let open = open.values().map(|capture| &capture.status);
+        self.ended.iter().rev().chain(open).cloned().collect()
+    }
+}
+
+struct Capture {
+    socket: UnixStream,
+    /// What `socket` is watched for: `IN` while frames are taken, and `OUT` while bytes wait. With
+    /// neither, the capture is over.
+    events: EventFlags,
+    /// Holds what the socket has not taken yet.
+    writer: Writer<VecDeque<u8>>,
+    /// The time of day at [`Time::ZERO`].
+    epoch: Duration,
+    limit: Option<NonZeroU64>,
+    status: CaptureStatus,
+}
+
+impl Capture {
+    fn record(&mut self, sighting: Sighting) -> io::Result<()> {
+        let port = sighting.port.map_or(MANAGEMENT_PORT, |port| port.0);
+        if !self.status.running || self.status.port.is_some_and(|watched| watched != port) {
+            return Ok(());
+        }
+        if self.writer.get_ref().len() > BUFFER_BYTES {
+            self.status.missed += 1;
+            return self.writer.miss(port, sighting.frame.kind().layer());
+        }
+        let direction = match sighting.way {
+            Way::In => Direction::In,
+            Way::Out => Direction::Out,
+        };
+        let time = self.epoch + (sighting.time - Time::ZERO);
+        self.writer.write(port, direction, sighting.frame, time)?;
+        self.status.frames += 1;
+        if self.limit.is_some_and(|it| it.get() == self.status.frames) {
+            self.stop();
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        if mem::take(&mut self.status.running) {
+            if let Err(error) = self.writer.write_statistics(time_of_day()) {
+                log::error!("cannot end a capture: {error}");
+            }
+        }
+    }
+
+    /// Writes what the socket takes at once. If the reader has gone, the capture is over.
+    fn flush(&mut self, poller: &Poller, slot: u8) {
+        let outcome = self.write().and_then(|()| {
+            let mut events = EventFlags::empty();
+            events.set(EventFlags::IN, self.status.running);
+            events.set(EventFlags::OUT, !self.writer.get_ref().is_empty());
+            if mem::replace(&mut self.events, events) == events {
+                return Ok(());
+            }
+            poller.rewatch(&self.socket, Source::Capture(slot), events)
+        });
+        if outcome.is_err() {
+            self.status.running = false;
+            self.events = EventFlags::empty();
+        }
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        let buffer = self.writer.get_mut();
+        if !buffer.is_empty() {
+            match self.socket.write(buffer.as_slices().0) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                sent => drop(buffer.drain(..sent?)),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Capture {
+    /// When the daemon stops, a reader that has kept up gets a whole file.
+    fn drop(&mut self) {
+        self.stop();
+        let _ = self.write();
+    }
+}
+
+fn time_of_day() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
