@@ -158,6 +158,8 @@ struct cnuas_port_info {
 	__u32 link_losses;		/* changes whenever the link has gone down; wraps */
 	__aligned_u64 bad_pkeys;	/* packets dropped for their P_Key */
 	__aligned_u64 bad_qkeys;	/* and for their Q_Key */
+	__u32 mode_changes;		/* changes with each change of mode; wraps */
+	__u32 reserved_common;
 	/* The rest is zero on Ethernet. Values are coded as in the PortInfo attribute. */
 	__aligned_u64 subnet_prefix;
 	__aligned_u64 guid;		/* of the port, the node and the system image */

@@ -40,7 +40,7 @@ impl<B: Bus> Nic<B> {
 
             abi::CNUAS_CMD_SET_ETH_PORT => run(request, |port| {
                 self.ethernet.set_port(&port)?;
-                self.update_active_mtu();
+                self.update_transport();
                 Ok(())
             }),
             abi::CNUAS_CMD_SET_ETH_FILTER => {
@@ -49,6 +49,17 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_CMD_START_ETH => run(request, |start| self.ethernet.start(lists, &start)),
             abi::CNUAS_CMD_STOP_ETH => run(request, |()| {
                 self.ethernet.stop();
+                Ok(())
+            }),
+            abi::CNUAS_CMD_QUERY_PFC => run(request, |()| Ok(self.port.dcb.pfc())),
+            abi::CNUAS_CMD_SET_PFC => run(request, |pfc| self.port.dcb.set_pfc(&pfc)),
+            abi::CNUAS_CMD_QUERY_ETS => run(request, |()| Ok(self.port.dcb.ets.settings())),
+            abi::CNUAS_CMD_SET_ETS => run(request, |ets| self.port.dcb.ets.set(&ets)),
+
+            abi::CNUAS_CMD_PROCESS_MAD => run(request, |mad| self.process_mad(&mad)),
+            abi::CNUAS_CMD_MODIFY_PORT => run(request, |change| self.modify_port(&change)),
+            abi::CNUAS_CMD_SET_DESCRIPTION => run(request, |text| {
+                self.set_description(&text);
                 Ok(())
             }),
 

@@ -9,8 +9,8 @@ use crate::pages::LooseLists;
 use crate::ring::{Broken, Inbound, Outbound};
 use crate::status::{self, require, reserved, Refusal};
 use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_counters, cnuas_eth_cqe};
-use cnuas_wire::{EthernetHeader, Frame, MacAddr, MAX_FRAME};
-use std::mem::take;
+use cnuas_wire::dcb::priority_of;
+use cnuas_wire::{EthernetHeader, Frame, MacAddr, Priorities, MAX_FRAME};
 
 const MTUS: std::ops::RangeInclusive<usize> = 68..=MAX_FRAME - EthernetHeader::TAGGED_LEN;
 
@@ -55,6 +55,10 @@ pub struct Ethernet {
     queues: Option<Queues>,
     /// The transmit ring may hold frames, and no doorbell will say so.
     transmitting: bool,
+    /// The frame that has left that ring, and waits for its priority's turn.
+    next: Option<Frame>,
+    /// That priority, or none.
+    waiting: Priorities,
     pub counters: cnuas_eth_counters,
 }
 
@@ -67,6 +71,8 @@ impl Ethernet {
             multicast: Vec::new(),
             queues: None,
             transmitting: false,
+            next: None,
+            waiting: Priorities::NONE,
             counters: cnuas_eth_counters::default(),
         }
     }
@@ -124,6 +130,7 @@ impl Ethernet {
 
     pub fn stop(&mut self) {
         self.queues = None;
+        self.take_frame();
     }
 
     pub fn doorbell(&mut self) {
@@ -133,19 +140,32 @@ impl Ethernet {
         }
     }
 
+    /// Whether [`Self::fetch`] has work to do.
     #[inline]
-    pub fn has_frames(&self) -> bool {
-        self.transmitting
+    pub fn wants_fetch(&self) -> bool {
+        self.transmitting && self.next.is_none()
     }
 
-    /// Takes one entry off the transmit ring, and returns its frame if it is a good one.
+    /// Takes one entry off the transmit ring, unless a frame waits. Only then is its priority known.
     #[inline]
-    pub fn transmit(&mut self, bus: &impl Bus, events: &mut Events) -> Option<Frame> {
-        if !take(&mut self.transmitting) {
-            return None;
+    pub fn fetch(&mut self, bus: &impl Bus, events: &mut Events) {
+        if self.wants_fetch() {
+            self.transmitting = false;
+            let fetched = self.try_transmit(bus, events);
+            self.next = self.stop_if_broken(fetched).flatten();
+            self.waiting = self.next.iter().map(|frame| priority_of(frame)).collect();
         }
-        let sent = self.try_transmit(bus, events);
-        self.stop_if_broken(sent)?
+    }
+
+    /// The priority of the frame that waits, if one does.
+    #[inline]
+    pub fn waiting(&self) -> Priorities {
+        self.waiting
+    }
+
+    pub fn take_frame(&mut self) -> Option<Frame> {
+        self.waiting = Priorities::NONE;
+        self.next.take()
     }
 
     /// Hands a frame to the driver, or counts why not.

@@ -36,13 +36,12 @@ use ethernet::Ethernet;
 use event::Vector;
 use guest::Guest;
 use pages::LooseLists;
+use port::Port;
 
 /// One adapter, plugged into the machine `B`.
 pub struct Nic<B: Bus> {
     permanent_mac: MacAddr,
-    link_up: bool,
-    layer: Layer,
-    rate: Option<u64>,
+    port: Port,
     config: ConfigSpace,
     /// How many resets have completed.
     resets: u32,
@@ -52,8 +51,10 @@ pub struct Nic<B: Bus> {
     guest: Guest<B>,
     /// Present from `START_RDMA` to `STOP_RDMA`.
     transport: Option<Transport<Guest<B>>>,
-    /// Ethernet and RDMA take turns on the link.
-    ethernet_is_next: bool,
+    /// The mode in which RDMA was started. In the other, the transport has no link.
+    rdma_layer: Layer,
+    /// The netdev and RDMA take turns in a priority that both use.
+    netdev_is_next: bool,
 }
 
 impl<B: Bus> Nic<B> {
@@ -61,9 +62,7 @@ impl<B: Bus> Nic<B> {
     pub fn new(bus: B, mac: MacAddr) -> Self {
         Self {
             permanent_mac: mac,
-            link_up: false,
-            layer: Layer::Ethernet,
-            rate: None,
+            port: Port::new(mac.into()),
             config: ConfigSpace::new(),
             resets: 0,
             commands: CommandQueue::default(),
@@ -71,7 +70,8 @@ impl<B: Bus> Nic<B> {
             ethernet: Ethernet::new(mac),
             guest: Guest::new(bus),
             transport: None,
-            ethernet_is_next: false,
+            rdma_layer: Layer::Ethernet,
+            netdev_is_next: false,
         }
     }
 
@@ -103,7 +103,8 @@ impl<B: Bus> Nic<B> {
         self.guest.now = now;
     }
 
-    /// Returns to the state after power-on. The link stays as it is.
+    /// Returns to the state after power-on. The link stays as it is, and so does all that a
+    /// subnet manager has set.
     pub fn reset(&mut self) {
         self.config = ConfigSpace::new();
         self.reset_function();
@@ -113,6 +114,7 @@ impl<B: Bus> Nic<B> {
     /// pairs, and raises the interrupts of the whole turn.
     pub fn service(&mut self, now: Time) {
         self.set_time(now);
+        self.service_port(now);
         if !self.config.is_bus_master() {
             return;
         }
@@ -140,11 +142,12 @@ impl<B: Bus> Nic<B> {
         let transport = self
             .transport
             .as_ref()
-            .filter(|_| self.config.is_bus_master())?;
-        if transport.has_flush_work() {
+            .filter(|_| self.config.is_bus_master());
+        if transport.is_some_and(Transport::has_flush_work) {
             return Some(Time::ZERO);
         }
-        transport.deadline()
+        let timers = transport.and_then(Transport::deadline);
+        timers.into_iter().chain(self.port.deadline()).min()
     }
 
     /// Destroys all that the driver has made, and leaves the configuration space alone.
@@ -152,6 +155,7 @@ impl<B: Bus> Nic<B> {
         self.stop_rdma();
         self.guest.events = event::Events::default();
         self.ethernet = Ethernet::new(self.permanent_mac);
+        self.port.dcb.reset();
         self.lists = LooseLists::default();
         self.commands = CommandQueue::default();
         self.resets = self.resets.wrapping_add(1);

@@ -1,41 +1,130 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The adapter's port, which Ethernet and RDMA share.
+//! The adapter's port: its mode, its link, and which of the frames that wait goes next.
+
+mod dcb;
+mod ethernet;
+mod infiniband;
+mod management;
 
 use crate::{Bus, Nic};
+use cnuas_agent::Agent;
+use cnuas_transport::{Lane, NOMINAL_RATE};
 use cnuas_uapi::abi::{self, cnuas_eqe, cnuas_port_info};
-use cnuas_wire::{EthernetHeader, Frame, Layer, Time};
+use cnuas_wire::{Frame, Guid, Kind, Layer, Priorities, Priority, Time};
+use dcb::Dcb;
+use infiniband::InfiniBand;
+use std::mem::replace;
 
-/// The speed that the port reports, in Mbit/s. Nothing holds it to that.
-const SPEED: u32 = 100_000;
+/// The most frames that one call builds in search of one for the link. The others have looped back
+/// or been lost.
+const FRAMES_PER_CALL: usize = 16;
+/// What a lane is charged for a turn in which its queue pairs have worked and sent nothing.
+const EMPTY_TURN: usize = 4096;
 
-/// A rate in bit/s as the port reports it. Linux takes zero for unknown.
-fn megabits(rate: u64) -> u32 {
-    u32::try_from(rate.div_ceil(1_000_000)).unwrap_or(SPEED)
+/// All that outlasts a reset of the function.
+pub struct Port {
+    pub layer: Layer,
+    /// Someone is at the other end.
+    pub has_link: bool,
+    /// In bit/s.
+    pub rate: u64,
+    link_losses: u32,
+    mode_changes: u32,
+    pub dcb: Dcb,
+    pub infiniband: InfiniBand,
+}
+
+impl Port {
+    pub fn new(guid: Guid) -> Self {
+        Self {
+            layer: Layer::Ethernet,
+            has_link: false,
+            rate: NOMINAL_RATE,
+            link_losses: 0,
+            mode_changes: 0,
+            dcb: Dcb::default(),
+            infiniband: InfiniBand::new(Agent::adapter(guid)),
+        }
+    }
+
+    /// The mode as commands code it.
+    pub fn mode(&self) -> u32 {
+        match self.layer {
+            Layer::Ethernet => abi::CNUAS_PORT_ETHERNET,
+            Layer::InfiniBand => abi::CNUAS_PORT_INFINIBAND,
+        }
+    }
+
+    /// When a pause ends or a trap is due.
+    #[inline]
+    pub fn deadline(&self) -> Option<Time> {
+        match self.layer {
+            Layer::Ethernet => self.dcb.pauses.deadline(),
+            Layer::InfiniBand => self.infiniband.agent.deadline(),
+        }
+    }
+
+    /// The lanes that flow control does not hold back. Without a link that is all of them, so that
+    /// their packets are lost and their timers run.
+    #[inline]
+    fn open_lanes(&self) -> Priorities {
+        match self.layer {
+            Layer::Ethernet => self.dcb.open(),
+            Layer::InfiniBand => self.infiniband.open(),
+        }
+    }
+
+    fn choose(&self, ready: Priorities) -> Option<Priority> {
+        match self.layer {
+            Layer::Ethernet => self.dcb.ets.choose(ready),
+            Layer::InfiniBand => self.infiniband.arbiter.choose(ready),
+        }
+    }
+
+    fn charge(&mut self, lane: Priority, bytes: usize) {
+        match self.layer {
+            Layer::Ethernet => self.dcb.ets.charge(lane, bytes),
+            Layer::InfiniBand => self.infiniband.arbiter.charge(lane, bytes),
+        }
+    }
 }
 
 impl<B: Bus> Nic<B> {
     /// Sets the port's mode. A change takes the link down.
     pub fn set_layer(&mut self, layer: Layer) {
-        if std::mem::replace(&mut self.layer, layer) != layer {
+        if self.port.layer != layer {
             self.set_link(false);
+            self.port.layer = layer;
+            self.port.mode_changes = self.port.mode_changes.wrapping_add(1);
+            self.report_port_change();
         }
     }
 
     /// Tells the adapter the rate to which its link is shaped, in bit/s.
     pub fn set_rate(&mut self, rate: Option<u64>) {
-        self.rate = rate;
+        let rate = rate.unwrap_or(NOMINAL_RATE);
+        if replace(&mut self.port.rate, rate) != rate {
+            self.update_transport();
+            self.report_port_change();
+        }
     }
 
     /// Tells the adapter whether it has a link.
     pub fn set_link(&mut self, up: bool) {
-        if std::mem::replace(&mut self.link_up, up) != up && self.config.is_bus_master() {
-            let event = abi::CNUAS_EVENT_PORT_CHANGE;
-            self.guest.report(cnuas_eqe {
-                event,
-                object: 0,
-                cookie: 0,
-            });
+        if replace(&mut self.port.has_link, up) == up {
+            return;
+        }
+        self.port.link_losses = self.port.link_losses.wrapping_add((!up).into());
+        match self.port.layer {
+            Layer::Ethernet => {
+                self.port.dcb.pauses = cnuas_link::Pauses::default();
+                self.report_port_change();
+            }
+            Layer::InfiniBand => {
+                self.port.infiniband.set_link(up);
+                self.follow_agents();
+            }
         }
     }
 
@@ -43,92 +132,145 @@ impl<B: Bus> Nic<B> {
     /// answers it with a NAK, or drops and counts it.
     pub fn receive(&mut self, frame: &Frame, now: Time) {
         self.set_time(now);
-        if self.config.is_bus_master() {
-            self.ethernet.counters.port_rx_packets += 1;
-            self.ethernet.counters.port_rx_bytes += frame.len() as u64;
-            self.deliver(frame, now);
+        match (self.port.layer, frame.kind()) {
+            (Layer::Ethernet, Kind::Ethernet) => self.receive_ethernet(frame, now),
+            (Layer::InfiniBand, Kind::InfiniBand) => self.receive_infiniband(frame, now),
+            (Layer::InfiniBand, Kind::FlowControl) => self.port.infiniband.hear(frame),
+            // It was on its way when the mode changed.
+            _ => self.ethernet.counters.rx_filtered += 1,
         }
     }
 
-    /// Whether [`Self::transmit`] has work to do.
+    /// Whether [`Self::transmit`] has work to do. What is paused, out of credit or paced does not
+    /// count: a frame from the link or [`Self::deadline`] will bring it back.
+    #[inline]
     pub fn has_frames(&self) -> bool {
-        let rdma = self
-            .transport
-            .as_ref()
-            .is_some_and(|transport| transport.has_work());
-        self.config.is_bus_master() && (rdma || self.ethernet.has_frames())
+        let transport = self.transport.as_ref();
+        let for_guest = !self.ready_lanes().is_empty()
+            || self.ethernet.wants_fetch()
+            || transport.is_some_and(|it| it.wants_free_lane() || it.has_flush_work());
+        (for_guest && self.config.is_bus_master()) || self.port.infiniband.has_own_frame()
     }
 
     /// Makes the next frame. Call it only when the link has room, so that a packet that is held back
     /// runs no timer. It does a bounded amount of work, so `None` need not mean that all is sent.
     pub fn transmit(&mut self, now: Time) -> Option<Frame> {
         self.set_time(now);
+        if self.port.infiniband.has_own_frame() {
+            return self.port.infiniband.next_own_frame();
+        }
         if !self.config.is_bus_master() {
             return None;
         }
-        self.ethernet_is_next = !self.ethernet_is_next;
-        let frame = if self.ethernet_is_next {
-            self.next_ethernet().or_else(|| self.next_rdma(now))
-        } else {
-            self.next_rdma(now).or_else(|| self.next_ethernet())
-        }?;
-        let counters = &mut self.ethernet.counters;
-        if !self.link_up {
-            counters.tx_link_down += 1;
-            return None;
+        if let Some(transport) = &mut self.transport {
+            transport.flush(&mut self.guest);
         }
-        counters.port_tx_packets += 1;
-        counters.port_tx_bytes += frame.len() as u64;
-        Some(frame)
-    }
-
-    pub(crate) fn port_info(&self) -> cnuas_port_info {
-        let drops = self
-            .transport
-            .as_ref()
-            .map(|transport| transport.counters().drops);
-        let drops = drops.unwrap_or_default();
-        cnuas_port_info {
-            mode: abi::CNUAS_PORT_ETHERNET,
-            link_up: self.link_up.into(),
-            speed: self.rate.map_or(SPEED, megabits),
-            bad_pkeys: drops.wrong_pkey,
-            bad_qkeys: drops.wrong_qkey,
-            ..cnuas_port_info::default()
-        }
-    }
-
-    fn next_ethernet(&mut self) -> Option<Frame> {
-        self.ethernet
-            .transmit(&self.guest.bus, &mut self.guest.events)
-    }
-
-    /// The transport's next packet for the link. Those for this adapter loop back on the way, and
-    /// those for a group go both ways.
-    fn next_rdma(&mut self, now: Time) -> Option<Frame> {
-        const LOOPBACK_BURST: usize = 16;
-        for _ in 0..LOOPBACK_BURST {
-            let frame = self.transport.as_mut()?.transmit(&mut self.guest, now)?;
-            let (header, _) = EthernetHeader::parse(&frame)?;
-            if header.destination.is_multicast() {
-                self.transport
-                    .as_mut()?
-                    .receive(&mut self.guest, &frame, now);
-                return Some(frame);
+        self.ethernet.fetch(&self.guest.bus, &mut self.guest.events);
+        for _ in 0..FRAMES_PER_CALL {
+            let frame = if self
+                .transport
+                .as_ref()
+                .is_some_and(|it| it.wants_free_lane())
+            {
+                self.take_turn(Lane::Free, now).1
+            } else {
+                self.serve_a_lane(now)?
+            };
+            if frame.is_some() {
+                return frame;
             }
-            if header.destination != header.source && header.destination != self.ethernet.mac() {
-                return Some(frame);
-            }
-            self.deliver(&frame, now);
         }
         None
     }
 
-    fn deliver(&mut self, frame: &Frame, now: Time) {
+    /// The lanes that have work and may send.
+    #[inline]
+    fn ready_lanes(&self) -> Priorities {
+        let rdma = self.transport.as_ref().map(|it| it.busy_lanes());
+        (rdma.unwrap_or_default() | self.ethernet.waiting()) & self.port.open_lanes()
+    }
+
+    /// Gives a turn to a lane, if one is ready, and returns the frame that it has for the link.
+    #[inline]
+    fn serve_a_lane(&mut self, now: Time) -> Option<Option<Frame>> {
+        let ready = self.ready_lanes();
+        if ready.0.count_ones() <= 1 {
+            return Some(self.take_turn(Lane::Data(ready.highest()?), now).1);
+        }
+        let lane = self.port.choose(ready)?;
+        let (bytes, frame) = self.take_turn(Lane::Data(lane), now);
+        self.port.charge(lane, bytes);
+        Some(frame)
+    }
+
+    /// Builds a frame for `lane`. Returns its length, and the frame unless it has stayed here.
+    #[inline]
+    fn take_turn(&mut self, lane: Lane, now: Time) -> (usize, Option<Frame>) {
+        if let Some(frame) = self.next_of_netdev(lane) {
+            return (frame.len(), self.launch_ethernet(frame));
+        }
         let transport = self.transport.as_mut();
-        if !transport.is_some_and(|transport| transport.receive(&mut self.guest, frame, now)) {
-            self.ethernet
-                .receive(&self.guest.bus, &mut self.guest.events, frame);
+        let Some(frame) = transport.and_then(|it| it.transmit(&mut self.guest, lane, now)) else {
+            return (EMPTY_TURN, None);
+        };
+        match frame.kind() {
+            Kind::Ethernet => (frame.len(), self.send_roce(frame, now)),
+            _ => (frame.len(), self.send_infiniband(frame, now)),
+        }
+    }
+
+    /// The netdev's frame, if it waits for `lane`. It takes turns there with RDMA.
+    #[inline]
+    fn next_of_netdev(&mut self, lane: Lane) -> Option<Frame> {
+        let Lane::Data(priority) = lane else {
+            return None;
+        };
+        if !self.ethernet.waiting().contains(priority) {
+            return None;
+        }
+        let rdma = self.transport.as_ref().map(|it| it.busy_lanes());
+        self.netdev_is_next = !self.netdev_is_next;
+        let has_turn = self.netdev_is_next || !rdma.unwrap_or_default().contains(priority);
+        has_turn.then(|| self.ethernet.take_frame())?
+    }
+
+    /// Ends the pauses that have run out, and sends the traps that are due.
+    #[inline]
+    pub(crate) fn service_port(&mut self, now: Time) {
+        match self.port.layer {
+            Layer::Ethernet => self.port.dcb.pauses.expire(now),
+            Layer::InfiniBand => self.send_traps(now),
+        }
+    }
+
+    pub(crate) fn port_info(&self) -> cnuas_port_info {
+        let port = &self.port;
+        let drops = self.transport.as_ref().map(|it| it.counters().drops);
+        let drops = drops.unwrap_or_default();
+        let info = cnuas_port_info {
+            mode: port.mode(),
+            link_up: port.has_link.into(),
+            // Rounded up, since Linux takes zero for unknown.
+            speed: u32::try_from(port.rate.div_ceil(1_000_000)).unwrap_or(u32::MAX),
+            link_losses: port.link_losses,
+            bad_pkeys: drops.wrong_pkey,
+            bad_qkeys: drops.wrong_qkey,
+            mode_changes: port.mode_changes,
+            ..cnuas_port_info::default()
+        };
+        match port.layer {
+            Layer::Ethernet => info,
+            Layer::InfiniBand => port.infiniband.describe(info),
+        }
+    }
+
+    fn report_port_change(&mut self) {
+        if self.config.is_bus_master() {
+            self.guest.report(cnuas_eqe {
+                event: abi::CNUAS_EVENT_PORT_CHANGE,
+                object: 0,
+                cookie: 0,
+            });
         }
     }
 }

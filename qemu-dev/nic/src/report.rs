@@ -51,23 +51,36 @@ impl<B: Bus> Nic<B> {
     /// Describes the adapter.
     pub fn summary(&self) -> Summary {
         let counters = self.transport.as_ref().map(Transport::counters);
+        let (port, agent) = (&self.port, &self.port.infiniband.agent);
         Summary {
-            layer: self.layer,
+            layer: port.layer,
             mac: self.ethernet.mac(),
-            guid: self.permanent_mac.into(),
-            lid: None,
-            state: match self.link_up {
-                true => PortState::Active,
-                false => PortState::Down,
+            guid: agent.guid(),
+            lid: Some(agent.lid())
+                .filter(|lid| lid.is_unicast() && port.layer == Layer::InfiniBand),
+            state: match (port.layer, agent.end_port().state()) {
+                (Layer::Ethernet, _) if port.has_link => PortState::Active,
+                (_, cnuas_mad::PortState::INIT) => PortState::Init,
+                (_, cnuas_mad::PortState::ARMED) => PortState::Armed,
+                (_, cnuas_mad::PortState::ACTIVE) => PortState::Active,
+                _ => PortState::Down,
             },
             driver_started: self.transport.is_some(),
             counters: counters.copied().unwrap_or_default(),
-            pauses: PerPriority::default(),
+            pauses: port.dcb.indications,
         }
     }
 
-    /// Describes each queue pair, in the order of their numbers.
+    /// Describes each queue pair, in the order of their numbers. The latest that were destroyed
+    /// after an error are among them.
     pub fn queue_pairs(&self) -> impl Iterator<Item = QpReport> + '_ {
-        self.transport.iter().flat_map(Transport::queue_pairs)
+        self.queue_pairs_from(0)
+    }
+
+    /// Like [`Self::queue_pairs`], from the number `first` on.
+    pub fn queue_pairs_from(&self, first: u32) -> impl Iterator<Item = QpReport> + '_ {
+        self.transport
+            .iter()
+            .flat_map(move |it| it.queue_pairs(first))
     }
 }

@@ -20,6 +20,8 @@ pub enum QpKind {
     Uc,
     /// Unreliable datagram.
     Ud,
+    /// The datagram queue pair of the subnet management interface. It alone has the number 0.
+    Smi,
     /// The datagram queue pair of the general services interface. It alone has the number 1.
     Gsi,
     /// The requesting end of an extended reliable connection. It has only a send queue.
@@ -38,7 +40,7 @@ impl QpKind {
         match self {
             Self::Rc => Service::Rc,
             Self::Uc => Service::Uc,
-            Self::Ud | Self::Gsi => Service::Ud,
+            Self::Ud | Self::Smi | Self::Gsi => Service::Ud,
             Self::XrcInitiator | Self::XrcTarget => Service::Xrc,
         }
     }
@@ -76,7 +78,7 @@ impl QpConfig {
     }
 
     pub(crate) fn suits(&self, qpn: Qpn) -> bool {
-        qpn.get() != 0
+        (qpn == Qpn::SMI) == (self.kind == QpKind::Smi)
             && (qpn == Qpn::GSI) == (self.kind == QpKind::Gsi)
             && self.xrcd.is_some() == (self.kind == QpKind::XrcTarget)
             && (self.srq.is_none() || self.kind.service() != Service::Xrc)
@@ -147,7 +149,7 @@ macro_rules! attributes {
 attributes! {
     /// The remote operations that the responder accepts.
     access: Access = Access,
-    /// The partition. There is one, at index 0.
+    /// The partition, as an index into the port's P_Key table.
     pkey_index: u16 = PkeyIndex,
     /// The port. There is one, with the number 1.
     port: u8 = Port,
@@ -198,15 +200,15 @@ fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(Mask, Mask)> 
         XrcInitiator => (PATH, REQUESTER, mask!(Access)),
         XrcTarget => (PATH | RESPONDER, mask!(Timeout), mask!(Access, MinRnrTimer)),
         Uc => (PATH, 0, mask!(Access)),
-        Ud | Gsi => (0, 0, mask!(Qkey)),
+        Ud | Smi | Gsi => (0, 0, mask!(Qkey)),
     };
     let admission = match kind {
-        Ud | Gsi => mask!(PkeyIndex, Qkey),
+        Ud | Smi | Gsi => mask!(PkeyIndex, Qkey),
         _ => mask!(PkeyIndex, Access),
     };
-    let initial = admission | if kind == Gsi { 0 } else { mask!(Port) };
+    let initial = admission | if let Smi | Gsi = kind { 0 } else { mask!(Port) };
     let while_drained = match kind {
-        Ud | Gsi => admission,
+        Ud | Smi | Gsi => admission,
         Uc => admission | mask!(Address),
         _ => initial | mask!(Address) | to_send | (to_receive & RESPONDER),
     };
@@ -236,7 +238,6 @@ impl QpAttributes {
         let is_valid = changes.given() & !optional == required
             && !(stays && self.sq_draining && changes.given() != 0)
             && changes.port.is_none_or(|port| port == 1)
-            && new.pkey_index == 0
             && new.max_rd_atomic <= MAX_RD_ATOMIC
             && new.max_dest_rd_atomic <= MAX_RD_ATOMIC
             && new.min_rnr_timer <= 31

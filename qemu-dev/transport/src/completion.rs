@@ -3,7 +3,7 @@
 //! How requests end.
 
 use cnuas_wire::roce::Network;
-use cnuas_wire::{Key, MacAddr, Qpn, Srqn, VlanTag};
+use cnuas_wire::{Key, Lid, MacAddr, Qpn, Srqn, VlanTag};
 
 use crate::work::Immediate;
 
@@ -79,12 +79,35 @@ impl CompletionOpcode {
 pub struct Source {
     /// Its queue pair.
     pub qpn: Qpn,
-    /// The last hop.
-    pub mac: MacAddr,
-    /// The VLAN and priority, unless the frame was on no VLAN.
-    pub vlan: Option<VlanTag>,
-    /// The kind of IP header in the buffer's first 40 bytes.
-    pub network: Network,
+    /// The entry of our P_Key table that has admitted it.
+    pub pkey_index: u16,
+    /// Its port.
+    pub origin: Origin,
+}
+
+/// The way by which a datagram has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Over Ethernet.
+    Roce {
+        /// The last hop.
+        mac: MacAddr,
+        /// The VLAN and priority, unless the frame was on no VLAN.
+        vlan: Option<VlanTag>,
+        /// The kind of IP header in the buffer's first 40 bytes.
+        network: Network,
+    },
+    /// Over InfiniBand.
+    InfiniBand {
+        /// The SLID.
+        lid: Lid,
+        /// The service level.
+        service_level: u8,
+        /// Which of our LIDs it was sent to.
+        path_bits: u8,
+        /// The buffer's first 40 bytes are a GRH. If not, they are untouched.
+        is_global: bool,
+    },
 }
 
 /// The end of a request.

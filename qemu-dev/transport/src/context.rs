@@ -3,18 +3,21 @@
 //! All that a queue pair's protocol code can see and touch during one step.
 
 use std::convert::Infallible;
+use std::fmt;
 
 use cnuas_wire::packet::{Bth, Headers, Packet};
-use cnuas_wire::roce::Draft;
-use cnuas_wire::{Extra, Frame, Opcode, Operation, Pkey, Position, Psn, Qpn, Service, Srqn, Time};
+use cnuas_wire::{Extra, Frame, Opcode, Operation, Position, Psn, Qpn, Service, Srqn, Time};
 
 use crate::attributes::{QpAttributes, QpConfig};
 use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::counters::Counters;
+use crate::dcqcn::Dcqcn;
+use crate::diagnosis::LastError;
 use crate::host::{AsyncEvent, EventKind, Host, Overrun};
 use crate::keys::Pd;
 use crate::memory::Memory;
 use crate::port::Port;
+use crate::scheduler::Lane;
 use crate::work::{AddressVector, BadRequest, ReceiveRequest, SendFlags, SendRequest, Sge};
 
 /// What must enter its error state. A completion or an event has already said why.
@@ -87,6 +90,9 @@ pub(crate) struct Context<'a, H: Host> {
     pub config: &'a QpConfig,
     pub attributes: &'a QpAttributes,
     pub queues: &'a mut WorkQueues<H::Queues>,
+    pub lane: &'a mut Lane,
+    pub dcqcn: &'a mut Dcqcn,
+    pub last_error: &'a mut LastError,
     /// The step's packet. A step sends at most one.
     pub outgoing: Option<Frame>,
 }
@@ -110,6 +116,12 @@ impl<H: Host> Context<'_, H> {
             Some(srqn) => self.host.next_shared_receive(srqn),
         };
         request.map(|request| Receive { request, srq, pd })
+    }
+
+    /// Notes what has gone wrong, for people to read.
+    #[cold]
+    pub fn note(&mut self, cause: fmt::Arguments) {
+        self.last_error.set(cause);
     }
 
     pub fn raise(&mut self, kind: EventKind) {
@@ -141,8 +153,10 @@ impl<H: Host> Context<'_, H> {
     }
 
     pub fn complete_or_fail(&mut self, completion: Completion) -> Result<(), Failed> {
-        self.complete(completion)
-            .map_err(|Overrun| self.fail(EventKind::Fatal))
+        self.complete(completion).map_err(|Overrun| {
+            self.note(format_args!("the completion queue has overrun"));
+            self.fail(EventKind::Fatal)
+        })
     }
 
     pub fn complete(&mut self, completion: Completion) -> Result<(), Overrun> {
@@ -173,7 +187,10 @@ impl<H: Host> Context<'_, H> {
         Headers {
             bth: Bth {
                 opcode: Opcode::new(self.config.kind.service(), operation, position, extra),
-                pkey: Pkey::DEFAULT,
+                pkey: self
+                    .port
+                    .pkey(self.attributes.pkey_index)
+                    .unwrap_or_default(),
                 destination: self.attributes.dest_qpn,
                 psn,
                 ..Bth::default()
@@ -192,8 +209,8 @@ impl<H: Host> Context<'_, H> {
         length: u32,
         fill: impl FnOnce(&mut H, &mut Memory<H::Pages>, &mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let route = self.port.route(address, self.qpn, headers.bth.destination);
-        let draft = route.and_then(|route| Draft::new(&route, headers, length.try_into().ok()?));
+        let length = u16::try_from(length).ok();
+        let draft = length.and_then(|length| self.port.draft(address, self.qpn, headers, length));
         let Some(mut draft) = draft else {
             self.counters.drops.no_route += 1;
             return Ok(());
@@ -213,7 +230,7 @@ impl<H: Host> Context<'_, H> {
     }
 }
 
-/// The length of a packet's payload. It came in a UDP datagram, so it is below 64 KiB.
+/// The length of a packet's payload. It came in a frame, so it is below 64 KiB.
 pub(crate) fn payload_length(packet: &Packet) -> u32 {
     packet.payload.len().try_into().unwrap_or(u32::MAX)
 }

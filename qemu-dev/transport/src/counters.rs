@@ -9,7 +9,7 @@ pub struct Counters {
     pub packets_sent: u64,
     /// Bytes sent.
     pub bytes_sent: u64,
-    /// Packets that arrived for one of the port's GIDs or groups, dropped ones included.
+    /// Packets that arrived for one of the port's addresses or groups, dropped ones included.
     pub packets_received: u64,
     /// Their bytes.
     pub bytes_received: u64,
@@ -90,7 +90,7 @@ pub struct Drops {
     pub wrong_service: u64,
     /// The queue pair was not ready, or had failed.
     pub wrong_state: u64,
-    /// The addresses were not those of the connection.
+    /// The addresses were not those of the connection or, on InfiniBand, of the port.
     pub wrong_address: u64,
     /// The P_Key did not match.
     pub wrong_pkey: u64,
@@ -104,7 +104,8 @@ pub struct Drops {
     pub no_receive: u64,
     /// A datagram, coming or going, was longer than the port's MTU.
     pub too_long: u64,
-    /// A packet could not leave, because its source GID is gone or of the other IP version.
+    /// A packet could not leave, because its source GID is gone or of the other IP version, or its
+    /// service level has no virtual lane.
     pub no_route: u64,
     /// A UC request broke a rule for which RC would have failed the connection.
     pub refused: u64,

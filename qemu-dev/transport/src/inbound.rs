@@ -81,6 +81,19 @@ impl From<Fault> for Refusal {
     }
 }
 
+/// The right that an operation needs, if it is a request.
+#[inline]
+pub(crate) fn right_for(operation: Operation) -> Option<Access> {
+    Some(match operation {
+        // The right that a flush needs is in its FETH.
+        Operation::Send | Operation::Flush => Access::empty(),
+        Operation::Write | Operation::AtomicWrite => Access::REMOTE_WRITE,
+        Operation::Read => Access::REMOTE_READ,
+        Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
+        _ => return None,
+    })
+}
+
 /// Where a request finds its receive, and in which protection domain its R_Keys count.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Scope {
@@ -130,6 +143,16 @@ impl Inbound {
         }
     }
 
+    /// The whole range of the write that is arriving.
+    pub fn target(&self) -> Sge {
+        self.target
+    }
+
+    /// The receive request in use.
+    pub fn receive(&self) -> Option<&Receive> {
+        self.receive.as_ref()
+    }
+
     pub fn is_between_messages(&self) -> bool {
         self.operation.is_none()
     }
@@ -142,14 +165,7 @@ impl Inbound {
     /// Checks that a request may come now, and that this queue pair serves its kind.
     pub fn check_opcode(&self, cx: &Context<impl Host>, opcode: Opcode) -> Result<(), Fault> {
         let continues = (!opcode.position().starts()).then_some(opcode.operation());
-        let needs = match opcode.operation() {
-            // The right that a flush needs is in its FETH.
-            Operation::Send | Operation::Flush => Access::empty(),
-            Operation::Write | Operation::AtomicWrite => Access::REMOTE_WRITE,
-            Operation::Read => Access::REMOTE_READ,
-            Operation::CompareSwap | Operation::FetchAdd => Access::REMOTE_ATOMIC,
-            _ => return Err(Fault::Opcode),
-        };
+        let needs = right_for(opcode.operation()).ok_or(Fault::Opcode)?;
         let is_valid = cx.attributes.access.contains(needs) && continues == self.operation;
         is_valid.then_some(()).ok_or(Fault::Opcode)
     }

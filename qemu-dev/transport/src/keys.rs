@@ -2,6 +2,7 @@
 
 //! The key table: regions and windows, and the verbs that make and change them.
 
+mod denial;
 mod operations;
 
 use cnuas_wire::Key;

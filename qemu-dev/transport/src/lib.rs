@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The InfiniBand transport of one RoCEv2 port: queue pairs, keys, and the four services.
+//! The InfiniBand transport of one port, on either link layer: queue pairs, keys, and the four services.
 //!
 //! It does no I/O and reads no clock. Doorbells, frames and the time go into a [`Transport`];
 //! frames and the next deadline come out; rings and memory are reached through a [`Host`].
@@ -22,6 +22,8 @@ mod attributes;
 mod completion;
 mod context;
 mod counters;
+mod dcqcn;
+mod diagnosis;
 mod host;
 mod inbound;
 mod keys;
@@ -42,12 +44,14 @@ mod verbs;
 mod work;
 
 pub use attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState, Xrcd, MAX_RD_ATOMIC};
-pub use completion::{Completion, CompletionOpcode, Source, Status};
+pub use completion::{Completion, CompletionOpcode, Origin, Source, Status};
 pub use counters::{Counters, Drops};
 pub use host::{AsyncEvent, EventKind, Host, MemoryFault, Overrun, PageTable, SharedQueue};
 pub use keys::{Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, Translation};
-pub use port::GidEntry;
+pub use multicast::Group;
+pub use port::{GidEntry, Subnet, NOMINAL_RATE, PKEYS};
 pub use report::{Peer, PeerAddress, QpReport};
+pub use scheduler::Lane;
 pub use transport::{Limits, Transport};
 pub use verbs::Error;
 pub use work::{

@@ -110,6 +110,12 @@ impl<P> Memory<'_, P> {
         })
     }
 
+    /// Says why an entry of a list fails [`Self::check`], if one does.
+    pub fn denial(&self, sges: &[Sge], access: Access) -> Option<String> {
+        let bad = sges.iter().find(|&&sge| self.local(sge, access).is_err())?;
+        Some(self.keys.denial(self.user, Side::Local, *bad, access))
+    }
+
     /// Checks the local side of a send request, and returns the message's length.
     pub fn check_message(&self, data: &Data, access: Access) -> Result<u32, Status> {
         let length = match data {

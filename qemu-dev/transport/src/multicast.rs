@@ -4,14 +4,29 @@
 
 use std::collections::HashMap;
 
-use cnuas_wire::roce::Route;
-use cnuas_wire::{Gid, Qpn};
+use cnuas_wire::{Gid, Lid, Qpn};
 
 use crate::Error;
 
+/// The addresses of a multicast group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Group {
+    /// The MGID, or on RoCE an IP multicast address.
+    pub gid: Gid,
+    /// The MLID. It is zero on RoCE.
+    pub lid: Lid,
+}
+
+impl From<Gid> for Group {
+    /// Names a group of RoCE.
+    fn from(gid: Gid) -> Self {
+        Self { gid, lid: Lid(0) }
+    }
+}
+
 pub(crate) struct Groups {
     /// No list is empty.
-    members: HashMap<Gid, Vec<Qpn>>,
+    members: HashMap<Group, Vec<Qpn>>,
     max_groups: usize,
     max_members: usize,
 }
@@ -25,8 +40,7 @@ impl Groups {
         }
     }
 
-    pub fn attach(&mut self, qpn: Qpn, group: Gid) -> Result<(), Error> {
-        group.group_mac().ok_or(Error::Invalid)?;
+    pub fn attach(&mut self, qpn: Qpn, group: Group) -> Result<(), Error> {
         let members = self.members.get(&group).map_or(&[][..], Vec::as_slice);
         if members.contains(&qpn) {
             return Ok(());
@@ -39,7 +53,7 @@ impl Groups {
         Ok(())
     }
 
-    pub fn detach(&mut self, qpn: Qpn, group: Gid) -> Result<(), Error> {
+    pub fn detach(&mut self, qpn: Qpn, group: Group) -> Result<(), Error> {
         let members = self.members.get_mut(&group).ok_or(Error::NotFound)?;
         let index = members.iter().position(|&member| member == qpn);
         members.remove(index.ok_or(Error::NotFound)?);
@@ -56,10 +70,8 @@ impl Groups {
         });
     }
 
-    /// The members of the group that `route` leads to, if it has any.
-    pub fn reached_by(&self, route: &Route) -> Option<&[Qpn]> {
-        let group = route.ip.destination;
-        let members = self.members.get(&group)?;
-        (group.group_mac() == Some(route.destination_mac)).then_some(members)
+    /// The members of a group, if it has any.
+    pub fn members(&self, group: Group) -> Option<&[Qpn]> {
+        self.members.get(&group).map(Vec::as_slice)
     }
 }

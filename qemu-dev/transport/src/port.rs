@@ -1,115 +1,148 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The port's own addresses, and the routes that start from them.
+//! The port under the queue pairs. Only here do the two link layers differ.
 
-use cnuas_wire::roce::{IpHeader, Network, Route};
-use cnuas_wire::{Gid, MacAddr, Mtu, Qpn, VlanTag};
+mod infiniband;
+mod roce;
 
-use crate::table::Table;
+use cnuas_wire::dcb::{ECN_CAPABLE, ECN_MARKED, ECN_MASK};
+use cnuas_wire::infiniband::GRH_LEN;
+use cnuas_wire::packet::Headers;
+use cnuas_wire::{Draft, Mtu, Pkey, Priority, Qpn, Service};
+
+pub use self::infiniband::{Subnet, PKEYS};
+pub use self::roce::GidEntry;
+use self::roce::Gids;
+use crate::completion::Origin;
 use crate::work::AddressVector;
-use crate::Error;
 
-/// One of the port's addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GidEntry {
-    /// The IP address.
-    pub gid: Gid,
-    /// The MAC address of the interface that has it.
-    pub mac: MacAddr,
-    /// That interface's VLAN.
-    pub vlan: Option<u16>,
+/// The rate of a link that nothing shapes, in bit/s. Nothing holds it to that.
+pub const NOMINAL_RATE: u64 = 100_000_000_000;
+
+/// The headers by which a packet came.
+#[derive(Clone, Copy)]
+pub(crate) enum Arrival<'a> {
+    Roce(&'a cnuas_wire::roce::Envelope<'a>),
+    InfiniBand(&'a cnuas_wire::infiniband::Envelope<'a>),
 }
 
-impl GidEntry {
-    fn is_destination_of(&self, route: &Route) -> bool {
-        self.gid == route.ip.destination
-            && self.mac == route.destination_mac
-            && self.is_on_vlan_of(route)
+impl Arrival<'_> {
+    /// Whether a switch on the way has found congestion.
+    #[inline]
+    pub fn is_marked(self) -> bool {
+        matches!(self, Self::Roce(it) if it.route.ip.traffic_class & ECN_MASK == ECN_MARKED)
     }
 
-    fn is_on_vlan_of(&self, route: &Route) -> bool {
-        // A tag with VLAN 0 only carries a priority.
-        self.vlan.unwrap_or(0) == route.vlan.map_or(0, VlanTag::id)
+    /// What a datagram's receive buffer starts with, if anything.
+    pub fn grh(self) -> Option<[u8; GRH_LEN]> {
+        match self {
+            Self::Roce(envelope) => Some(envelope.grh()),
+            Self::InfiniBand(envelope) => envelope.grh().copied(),
+        }
     }
 }
 
 pub(crate) struct Port {
-    gids: Table<GidEntry>,
+    pub gids: Gids,
+    /// Present on InfiniBand, where `gids` stays empty.
+    pub subnet: Option<Subnet>,
     pub active_mtu: Mtu,
+    /// In bit/s.
+    pub line_rate: u64,
 }
 
 impl Port {
     pub fn new(gids: u16) -> Self {
         Self {
-            gids: Table::new(gids.into()),
+            gids: Gids::new(gids),
+            subnet: None,
             active_mtu: Mtu::B1024,
+            line_rate: NOMINAL_RATE,
         }
     }
 
-    pub fn set_gid(&mut self, index: u16, entry: GidEntry) -> Result<(), Error> {
-        if !is_unicast(entry.gid) || entry.vlan.is_some_and(|id| id >= 0xfff) {
-            return Err(Error::Invalid);
+    /// An entry of the P_Key table. That of RoCE has only one.
+    #[inline]
+    pub fn pkey(&self, index: u16) -> Option<Pkey> {
+        match &self.subnet {
+            None => (index == 0).then_some(Pkey::DEFAULT),
+            Some(subnet) => subnet.pkeys.get(usize::from(index)).copied(),
         }
-        self.gids.remove(index.into());
-        self.gids.insert(index.into(), entry)
     }
 
-    pub fn clear_gid(&mut self, index: u16) -> Result<(), Error> {
-        let entry = self.gids.remove(index.into());
-        entry.map(drop).ok_or(Error::NotFound)
+    /// The index of an entry that admits a packet with `pkey`.
+    pub fn index_for(&self, pkey: Pkey) -> Option<u16> {
+        match &self.subnet {
+            None => pkey.matches(Pkey::DEFAULT).then_some(0),
+            Some(subnet) => subnet.index_for(pkey),
+        }
     }
 
-    /// Whether a frame that came by `route` is for this port.
-    pub fn is_destination_of(&self, route: &Route) -> bool {
-        self.gids.values().any(|own| own.is_destination_of(route))
-    }
-
-    /// Whether the port has an address on the VLAN that a frame came by.
-    pub fn is_on_vlan_of(&self, route: &Route) -> bool {
-        self.gids.values().any(|own| own.is_on_vlan_of(route))
-    }
-
-    /// Whether `route` is the reverse of a connection's `address`.
-    pub fn is_from_peer(&self, route: &Route, address: &AddressVector) -> bool {
-        let own = self.gids.get(address.sgid_index.into());
-        route.ip.source == address.dgid && own.is_some_and(|own| own.is_destination_of(route))
-    }
-
-    /// Whether `address` leads from one of our GIDs to one other port.
+    /// Whether a connection may have `address`.
     pub fn can_connect(&self, address: &AddressVector) -> bool {
-        let own = self.gids.get(address.sgid_index.into());
-        is_unicast(address.dgid)
-            && own.is_some_and(|own| Network::of(own.gid) == Network::of(address.dgid))
+        match self.subnet {
+            None => self.gids.can_connect(address),
+            Some(_) => {
+                address.service_level < 16 && (!address.is_global || address.sgid_index == 0)
+            }
+        }
     }
 
-    /// Returns the route between two queue pairs, unless the source GID is gone.
-    pub fn route(&self, address: &AddressVector, from: Qpn, to: Qpn) -> Option<Route> {
-        let own = self.gids.get(address.sgid_index.into())?;
-        Some(Route {
-            source_mac: own.mac,
-            destination_mac: address.dmac,
-            vlan: own.vlan.map(|id| VlanTag::new(id, address.service_level)),
-            ip: IpHeader {
-                source: own.gid,
-                destination: address.dgid,
-                traffic_class: address.traffic_class,
-                flow_label: address.flow_label,
-                hop_limit: address.hop_limit,
-            },
-            source_port: match (address.udp_source_port, address.flow_label) {
-                (0, 0) => dynamic_port(from.get() ^ to.get().wrapping_mul(0x9e37)),
-                (0, flow_label) => dynamic_port(flow_label),
-                (port, _) => port,
-            },
-        })
+    /// Whether a packet has come from the far end of a connection's `address`.
+    #[inline]
+    pub fn is_from_peer(&self, arrival: Arrival, address: &AddressVector) -> bool {
+        match (arrival, &self.subnet) {
+            (Arrival::Roce(it), _) => self.gids.is_from_peer(&it.route, address),
+            (Arrival::InfiniBand(it), Some(subnet)) => subnet.is_from_peer(&it.route, address),
+            (Arrival::InfiniBand(_), None) => false,
+        }
     }
-}
 
-fn is_unicast(gid: Gid) -> bool {
-    !gid.ip().is_multicast() && !gid.ip().is_unspecified()
-}
+    /// What a datagram's completion tells of its way.
+    pub fn origin(&self, arrival: Arrival) -> Origin {
+        match arrival {
+            Arrival::Roce(envelope) => Origin::Roce {
+                mac: envelope.route.source_mac,
+                vlan: envelope.route.vlan.filter(|tag| tag.id() != 0),
+                network: envelope.network,
+            },
+            Arrival::InfiniBand(envelope) => {
+                let (route, subnet) = (&envelope.route, self.subnet.as_ref());
+                Origin::InfiniBand {
+                    lid: route.source,
+                    service_level: route.sl.0,
+                    path_bits: subnet.map_or(0, |it| it.path_bits(route.destination)),
+                    is_global: route.global.is_some(),
+                }
+            }
+        }
+    }
 
-/// Folds a flow's number into the ports from 49,152 up.
-fn dynamic_port(flow: u32) -> u16 {
-    0xc000 | ((flow ^ (flow >> 14)) & 0x3fff) as u16
+    /// The priority or virtual lane that `address` takes. What has none is discarded in lane 0.
+    pub fn priority(&self, address: &AddressVector) -> Priority {
+        match &self.subnet {
+            None => self.gids.priority(address),
+            Some(subnet) => subnet.virtual_lane(address).unwrap_or_default(),
+        }
+    }
+
+    /// Starts a packet of the queue pair `from`, unless it has no route.
+    #[inline]
+    pub fn draft(
+        &self,
+        address: &AddressVector,
+        from: Qpn,
+        headers: &Headers,
+        length: u16,
+    ) -> Option<Draft> {
+        if let Some(subnet) = &self.subnet {
+            return subnet.route(address, from)?.draft(headers, length);
+        }
+        let mut route = self.gids.route(address, from, headers.bth.destination)?;
+        // Only a connection has a rate to lower, so only its packets invite marks.
+        if headers.bth.opcode.service() != Service::Ud {
+            route.ip.traffic_class = (route.ip.traffic_class & !ECN_MASK) | ECN_CAPABLE;
+        }
+        Draft::new(&route, headers, length)
+    }
 }

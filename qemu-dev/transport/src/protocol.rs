@@ -2,17 +2,17 @@
 
 //! The state of a queue pair's service, and which of its parts takes a step.
 
-use cnuas_wire::packet::Packet;
-use cnuas_wire::roce::Envelope;
-use cnuas_wire::{Pkey, Psn, Service};
+use cnuas_wire::packet::{Bth, Packet};
+use cnuas_wire::{Opcode, Operation, Psn, Service, Time};
 
 use crate::attributes::{QpKind, QpState};
 use crate::context::{Context, Failed};
 use crate::host::Host;
 use crate::inbound::Inbound;
+use crate::port::Arrival;
 use crate::rc::{Requester, Responder};
-use crate::scheduler::Lane;
-use crate::{uc, ud};
+use crate::scheduler::Duty;
+use crate::{dcqcn, uc, ud};
 
 pub(crate) enum Protocol {
     /// RC, and both ends of XRC.
@@ -60,53 +60,69 @@ impl Protocol {
         match self {
             Self::Rc(requester, _) => requester.is_idle(),
             Self::Uc(sender, _) => sender.is_idle(),
-            Self::Ud(_) => true,
+            Self::Ud(sender) => sender.is_idle(),
         }
     }
 
-    /// Takes a step in a lane that the queue pair wants.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>, lane: Lane) -> Result<(), Failed> {
-        match (self, lane) {
-            (Self::Rc(requester, _), Lane::Request) => requester.transmit(cx),
+    /// Takes a step of a duty that the queue pair has.
+    pub fn transmit(&mut self, cx: &mut Context<impl Host>, duty: Duty) -> Result<(), Failed> {
+        if duty == Duty::Acknowledge && cx.dcqcn.owes_cnp() {
+            dcqcn::send_cnp(cx);
+            return Ok(());
+        }
+        let outcome = match (self, duty) {
+            (Self::Rc(requester, _), Duty::Request) => requester.transmit(cx),
             (Self::Rc(_, responder), _) => responder.transmit(cx),
             (Self::Uc(sender, _), _) => sender.transmit(cx),
             (Self::Ud(sender), _) => sender.transmit(cx),
+        };
+        if let (Some(frame), Duty::Request | Duty::ReadResponse) = (&cx.outgoing, duty) {
+            cx.dcqcn.sent(frame.len(), cx.now, cx.port.line_rate);
         }
+        outcome
     }
 
     /// Hands a packet to the service, unless it is one to drop silently.
     pub fn receive(
         &mut self,
         cx: &mut Context<impl Host>,
-        envelope: &Envelope,
+        arrival: Arrival,
         packet: &Packet,
     ) -> Result<(), Failed> {
         let bth = &packet.headers.bth;
-        let is_response = bth.opcode.is_response();
-        let is_ready = match cx.attributes.state {
-            QpState::Reset | QpState::Init | QpState::Error => false,
-            QpState::ReadyToReceive => !is_response,
-            _ => true,
+        let Some(pkey_index) = admit(cx, arrival, bth) else {
+            return Ok(());
         };
-        let is_served = bth.opcode.service() == cx.config.kind.service()
-            && match cx.config.kind {
-                QpKind::XrcInitiator => is_response,
-                QpKind::XrcTarget => !is_response,
-                _ => true,
-            };
-        let (route, address) = (&envelope.route, &cx.attributes.address);
-        let drops = &mut cx.counters.drops;
+        if let Self::Ud(_) = self {
+            return ud::receive(cx, arrival, packet, pkey_index);
+        }
+        if bth.opcode == Opcode::CNP {
+            cx.counters.cnps_received += 1;
+            cx.dcqcn.notified(cx.now, cx.port.line_rate);
+            return Ok(());
+        }
+        // Acknowledgements are not paced, so a CNP would not make them fewer.
+        if arrival.is_marked() && bth.opcode.operation() != Operation::Acknowledge {
+            cx.dcqcn.marked(cx.now);
+        }
         match self {
-            _ if !is_ready => drops.wrong_state += 1,
-            _ if !bth.pkey.matches(Pkey::DEFAULT) => drops.wrong_pkey += 1,
-            _ if !is_served => drops.wrong_service += 1,
-            Self::Ud(_) => ud::receive(cx, envelope, packet)?,
-            _ if !cx.port.is_from_peer(route, address) => drops.wrong_address += 1,
-            Self::Rc(requester, _) if is_response => requester.receive(cx, packet)?,
+            Self::Rc(requester, _) if bth.opcode.is_response() => requester.receive(cx, packet)?,
             Self::Rc(_, responder) => responder.receive(cx, packet),
             Self::Uc(_, receiver) => receiver.receive(cx, packet)?,
+            Self::Ud(_) => {}
         }
         Ok(())
+    }
+
+    /// When its timer runs out, if one is running in this state.
+    #[inline]
+    pub fn deadline(&self, state: QpState) -> Option<Time> {
+        match (state, self) {
+            (QpState::ReadyToSend | QpState::SendQueueDrain, Self::Rc(requester, _)) => {
+                requester.deadline()
+            }
+            _ => None,
+        }
     }
 
     /// Acts on a timer that has run out.
@@ -122,7 +138,7 @@ impl Protocol {
         match self {
             Self::Rc(requester, _) => requester.abandon(),
             Self::Uc(sender, _) => sender.abandon(),
-            Self::Ud(_) => None,
+            Self::Ud(sender) => sender.abandon(),
         }
     }
 
@@ -134,4 +150,60 @@ impl Protocol {
             Self::Ud(_) => None,
         }
     }
+}
+
+/// Checks a packet's state, partition, service and addresses, and counts it if it fails.
+///
+/// Returns the index of the P_Key that has admitted it.
+#[inline]
+fn admit(cx: &mut Context<impl Host>, arrival: Arrival, bth: &Bth) -> Option<u16> {
+    let (kind, state, opcode) = (cx.config.kind, cx.attributes.state, bth.opcode);
+    let is_connected = kind.service() != Service::Ud;
+    let is_ready = match state {
+        QpState::Reset | QpState::Init | QpState::Error => false,
+        QpState::ReadyToReceive => !opcode.is_response(),
+        _ => true,
+    };
+    let own = cx.attributes.pkey_index;
+    let pkey_index = match kind {
+        QpKind::Smi => Some(own),
+        QpKind::Gsi => cx.port.index_for(bth.pkey),
+        _ => cx
+            .port
+            .pkey(own)
+            .filter(|it| it.matches(bth.pkey))
+            .map(|_| own),
+    };
+    let is_served = match kind {
+        _ if opcode.service() != kind.service() => {
+            opcode == Opcode::CNP && is_connected && cx.port.subnet.is_none()
+        }
+        QpKind::XrcInitiator => opcode.is_response(),
+        QpKind::XrcTarget => !opcode.is_response(),
+        _ => true,
+    };
+    if !is_ready {
+        cx.counters.drops.wrong_state += 1;
+        // What is still on its way to a failed queue pair must not hide why that has failed.
+        if state == QpState::Init {
+            cx.note(format_args!("dropped {opcode}: it came in the state INIT"));
+        }
+    } else if pkey_index.is_none() {
+        cx.counters.drops.wrong_pkey += 1;
+        let (theirs, ours) = (bth.pkey.0, cx.port.pkey(own).unwrap_or_default().0);
+        cx.note(format_args!(
+            "dropped {opcode}: its P_Key {theirs:#06x} does not match {ours:#06x}"
+        ));
+    } else if !is_served {
+        cx.counters.drops.wrong_service += 1;
+        cx.note(format_args!("dropped {opcode}: the service is {kind}"));
+    } else if is_connected && !cx.port.is_from_peer(arrival, &cx.attributes.address) {
+        cx.counters.drops.wrong_address += 1;
+        cx.note(format_args!(
+            "dropped {opcode}: it came from another port than the peer's"
+        ));
+    } else {
+        return pkey_index;
+    }
+    None
 }

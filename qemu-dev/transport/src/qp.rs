@@ -2,16 +2,19 @@
 
 //! A queue pair: what its state lets it do, whatever its service.
 
-use cnuas_wire::{Qpn, Time};
+use cnuas_wire::{Qpn, Service, Time};
 
 use crate::attributes::{QpAttributes, QpConfig, QpKind, QpState};
 use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::context::{Failed, WorkQueues};
+use crate::dcqcn::Dcqcn;
+use crate::diagnosis::LastError;
 use crate::host::{AsyncEvent, EventKind, Host, Overrun};
 use crate::inbound::Inbound;
 use crate::keys::{Serial, User};
+use crate::port::Port;
 use crate::protocol::Protocol;
-use crate::scheduler::Lane;
+use crate::scheduler::{Duty, Lane};
 
 /// The most requests that a verb flushes: the longest send queue, unless its guest keeps posting.
 const MAX_FLUSHED_BY_VERB: usize = 1 << 14;
@@ -22,6 +25,10 @@ pub(crate) struct Qp<Q> {
     pub attributes: QpAttributes,
     pub queues: WorkQueues<Q>,
     pub protocol: Protocol,
+    /// Where it lines up for the link.
+    pub lane: Lane,
+    pub dcqcn: Dcqcn,
+    pub last_error: LastError,
     /// This queue pair's entry in the transport's alarms.
     pub alarm: Option<Time>,
 }
@@ -43,6 +50,9 @@ impl<Q> Qp<Q> {
                 may_hold_receives: false,
             },
             protocol: Protocol::new(config.kind),
+            lane: Lane::Free,
+            dcqcn: Dcqcn::default(),
+            last_error: LastError::default(),
             alarm: None,
         }
     }
@@ -52,6 +62,7 @@ impl<Q> Qp<Q> {
         match (self.attributes.state, new.state) {
             (_, QpState::Reset) => {
                 self.protocol = Protocol::new(self.config.kind);
+                self.dcqcn = Dcqcn::default();
                 host.reset(&mut self.queues.rings);
             }
             (_, QpState::Error) => self.fail(Failed::QueuePair),
@@ -60,7 +71,7 @@ impl<Q> Qp<Q> {
             (QpState::SendQueueError, _) => {
                 // What was posted behind the failed request must not be sent after all.
                 for _ in 0..MAX_FLUSHED_BY_VERB {
-                    if !self.wants(Lane::Flush) {
+                    if !self.wants(Duty::Flush) {
                         break;
                     }
                     self.flush_one(host, qpn);
@@ -74,6 +85,13 @@ impl<Q> Qp<Q> {
         self.attributes = new;
         self.queues.may_hold_sends = self.config.kind.has_send_queue();
         self.notice_drain(host, qpn);
+    }
+
+    /// Finds the lane of a connection, after its address or the port's tables have changed.
+    pub fn choose_lane(&mut self, port: &Port) {
+        if self.config.kind.service() != Service::Ud {
+            self.lane = Lane::Data(port.priority(&self.attributes.address));
+        }
     }
 
     pub fn query(&self) -> QpAttributes {
@@ -107,44 +125,50 @@ impl<Q> Qp<Q> {
         }
     }
 
-    /// The lanes in which the queue pair has a step to take: for its own queues, and for its peer.
+    /// The duties that it can take a step of: for its own queues, for its peer, and for a CNP.
     #[inline]
-    pub fn lanes(&self) -> [Option<Lane>; 2] {
+    pub fn duties(&self) -> [Option<Duty>; 3] {
         let (state, sends) = (self.attributes.state, self.queues.may_hold_sends);
         let may_fetch = sends && state == QpState::ReadyToSend;
         let (has_request, answer) = match (state, &self.protocol) {
             (QpState::Error | QpState::SendQueueError, _) => {
                 let receives = self.queues.may_hold_receives && state == QpState::Error;
-                return [(sends || receives).then_some(Lane::Flush), None];
+                return [(sends || receives).then_some(Duty::Flush), None, None];
             }
             // A protocol has nothing of its own to do before its state has let it begin.
             (_, Protocol::Rc(requester, responder)) => (
                 requester.is_ready(&self.attributes, may_fetch),
-                responder.lane(),
+                responder.duty(),
             ),
             (_, protocol) => (may_fetch || !protocol.is_drained(), None),
         };
-        [has_request.then_some(Lane::Request), answer]
+        let may_send = self.dcqcn.paced_until().is_none();
+        [
+            (has_request && may_send).then_some(Duty::Request),
+            answer.filter(|&duty| may_send || duty == Duty::Acknowledge),
+            self.dcqcn.owes_cnp().then_some(Duty::Acknowledge),
+        ]
     }
 
-    pub fn wants(&self, lane: Lane) -> bool {
-        let [own, answer] = self.lanes();
-        own == Some(lane) || answer == Some(lane)
+    #[inline]
+    pub fn wants(&self, duty: Duty) -> bool {
+        let [own, answer, cnp] = self.duties();
+        own == Some(duty) || answer == Some(duty) || cnp == Some(duty)
     }
 
-    /// When its timer runs out, if one is running.
+    /// When its timer runs out or it may send again, whichever is first.
+    #[inline]
     pub fn deadline(&self) -> Option<Time> {
-        match (self.attributes.state, &self.protocol) {
-            (QpState::ReadyToSend | QpState::SendQueueDrain, Protocol::Rc(requester, _)) => {
-                requester.deadline()
-            }
-            _ => None,
+        let timer = self.protocol.deadline(self.attributes.state);
+        match (timer, self.dcqcn.paced_until()) {
+            (Some(timer), Some(pace)) => Some(timer.min(pace)),
+            (timer, pace) => timer.or(pace),
         }
     }
 
     /// Completes the oldest request of one failed queue, or finds the queue empty.
     pub fn flush_one(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) {
-        let completion = match self.wants(Lane::Flush) {
+        let completion = match self.wants(Duty::Flush) {
             false => None,
             true if self.queues.may_hold_sends => self.flush_send(host, qpn),
             true => self.flush_receive(host, qpn),

@@ -8,7 +8,14 @@ use cnuas_wire::{Gid, Lid, Priority, Psn, Qpn};
 
 use crate::attributes::{QpKind, QpState};
 use crate::host::Host;
+use crate::protocol::Protocol;
+use crate::qp::Qp;
+use crate::scheduler::Lane;
 use crate::transport::Transport;
+use crate::work::AddressVector;
+
+/// How many destroyed queue pairs are remembered. A program that fails is soon gone.
+const REMEMBERED: usize = 16;
 
 /// The port at the other end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,29 +65,60 @@ pub struct QpReport {
 }
 
 impl<H: Host> Transport<H> {
-    /// Describes each queue pair, in the order of their numbers.
-    pub fn queue_pairs(&self) -> impl Iterator<Item = QpReport> + '_ {
-        self.qps.iter().map(|(number, qp)| {
-            let attributes = qp.query();
-            let address = attributes.address;
-            QpReport {
-                qpn: Qpn::new(number),
-                kind: qp.config.kind,
-                state: attributes.state,
-                destroyed: false,
-                peer: (address != Default::default()).then_some(Peer {
-                    qpn: attributes.dest_qpn,
-                    address: PeerAddress::Gid(address.dgid),
-                }),
-                send_psn: attributes.sq_psn,
-                receive_psn: attributes.rq_psn,
-                priority: Priority::classify(0, address.traffic_class),
-                rate: None,
-                retries_left: attributes.retry_count,
-                rnr_retries_left: attributes.rnr_retry,
-                last_error: None,
-            }
-        })
+    /// Describes each queue pair from the number `first` on, in order, with those that are remembered.
+    pub fn queue_pairs(&self, first: u32) -> impl Iterator<Item = QpReport> + '_ {
+        let ends = self.remembered.iter().map(|report| report.qpn.get() + 1);
+        let end = ends.fold(self.qps.end(), u32::max);
+        (first..end)
+            .map(Qpn::new)
+            .filter_map(|qpn| match self.qps.get(qpn.get()) {
+                Some(qp) => Some(self.report(qpn, qp)),
+                None => self.remembered.iter().find(|it| it.qpn == qpn).cloned(),
+            })
+    }
+
+    /// Keeps the report of a queue pair that is being destroyed, if it has ever failed.
+    pub(crate) fn remember(&mut self, qpn: Qpn, qp: &Qp<H::Queues>) {
+        if qp.last_error.was_fatal {
+            let report = self.report(qpn, qp);
+            self.remembered.truncate(REMEMBERED - 1);
+            self.remembered.push_front(QpReport {
+                destroyed: true,
+                ..report
+            });
+        }
+    }
+
+    fn report(&self, qpn: Qpn, qp: &Qp<H::Queues>) -> QpReport {
+        let attributes = qp.query();
+        let address = attributes.address;
+        let (retries_left, rnr_retries_left) = match &qp.protocol {
+            Protocol::Rc(requester, _) => requester.retries_left(&attributes),
+            _ => (0, 0),
+        };
+        QpReport {
+            qpn,
+            kind: qp.config.kind,
+            state: attributes.state,
+            destroyed: false,
+            peer: (address != AddressVector::default()).then_some(Peer {
+                qpn: attributes.dest_qpn,
+                address: match self.port.subnet {
+                    None => PeerAddress::Gid(address.dgid),
+                    Some(_) => PeerAddress::Lid(address.dlid),
+                },
+            }),
+            send_psn: attributes.sq_psn,
+            receive_psn: attributes.rq_psn,
+            priority: match qp.lane {
+                Lane::Data(priority) => priority,
+                Lane::Free => Priority::default(),
+            },
+            rate: qp.dcqcn.rate(),
+            retries_left,
+            rnr_retries_left,
+            last_error: qp.last_error.cause().map(str::to_owned),
+        }
     }
 }
 
@@ -99,6 +137,7 @@ impl fmt::Display for QpKind {
             Self::Rc => "RC",
             Self::Uc => "UC",
             Self::Ud => "UD",
+            Self::Smi => "SMI",
             Self::Gsi => "GSI",
             Self::XrcInitiator => "XRC_INI",
             Self::XrcTarget => "XRC_TGT",

@@ -10,6 +10,7 @@ use cnuas_wire::{Extra, Operation, Position, Psn, Srqn};
 use crate::attributes::QpKind;
 use crate::completion::Status;
 use crate::context::{payload_length, Context, Failed};
+use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::Access;
 use crate::work::{
@@ -36,6 +37,8 @@ pub(crate) struct Request {
     pub error: Option<Status>,
     /// It is local, and has yet to be executed.
     pub is_pending: bool,
+    /// The host could not read it, and `work` only holds its place.
+    is_malformed: bool,
 }
 
 impl Request {
@@ -47,6 +50,7 @@ impl Request {
         first: Sequence,
         earlier_reads: u64,
     ) -> Self {
+        let is_malformed = work.is_err();
         let (checked, work) = match work {
             Ok(work) => (check(cx, &work), work),
             Err(bad) => (Err(bad.status), empty_send(bad.tag)),
@@ -66,6 +70,7 @@ impl Request {
             earlier_reads,
             error: checked.err(),
             is_pending: is_local,
+            is_malformed,
         }
     }
 
@@ -91,8 +96,12 @@ impl Request {
         }
     }
 
-    /// Completes the request with an error.
-    pub fn fail(&self, cx: &mut Context<impl Host>, status: Status) -> Failed {
+    /// Completes the request with an error that its packet `sequence` has met.
+    pub fn fail(&self, cx: &mut Context<impl Host>, status: Status, sequence: Sequence) -> Failed {
+        match self.is_malformed {
+            true => cx.note(format_args!("{}", diagnosis::MALFORMED)),
+            false => diagnosis::note_request(cx, &self.work, status, psn(sequence)),
+        }
         cx.fail_send(self.work.tag, self.work.opcode.completes_as(), status)
     }
 

@@ -4,22 +4,34 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use cnuas_wire::{Qpn, Time};
+use cnuas_wire::{PerPriority, Priorities, Priority, Qpn, Time};
+
+/// The part of the link for which a queue pair waits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lane {
+    /// None that flow control can close. It takes the packets of QP0, and a datagram queue pair
+    /// waits here until its next request has told where it belongs.
+    #[default]
+    Free,
+    /// An Ethernet priority or a data virtual lane.
+    Data(Priority),
+}
 
 /// A kind of work. Each has its own line of queue pairs, so that none can starve another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// An ACK or NAK. These never queue behind other queue pairs' data: a timer awaits each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Duty {
+    /// An ACK, a NAK or a CNP. These never queue behind other queue pairs' data: a timer awaits each.
     Acknowledge,
     /// A packet of the response to a read or an atomic.
     ReadResponse,
+    #[default]
     Request,
     /// Completions of a failed queue pair or send queue, which need no room on the link.
     Flush,
 }
 
-impl Lane {
-    /// The steps that a queue pair takes before the next in this lane has a turn.
+impl Duty {
+    /// The steps that a queue pair takes before the next with this duty has a turn.
     fn steps_per_turn(self) -> u8 {
         match self {
             // The peer's timers run while these wait, so a round must be as short as it can be.
@@ -28,7 +40,7 @@ impl Lane {
         }
     }
 
-    /// The lane that gets the link after this one.
+    /// The duty that gets the link after this one.
     fn following(self) -> Self {
         match self {
             Self::Acknowledge => Self::ReadResponse,
@@ -40,7 +52,7 @@ impl Lane {
 
 /// Queue pairs that take turns. One that has lost its work, or is gone, leaves at its next step.
 #[derive(Default)]
-pub(crate) struct Line {
+struct Line {
     waiting: VecDeque<Qpn>,
     /// By number. It outlives a queue pair, so that a reused number is not in the line twice.
     is_waiting: Vec<bool>,
@@ -49,13 +61,13 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub fn join(&mut self, qpn: Qpn) {
+    fn join(&mut self, qpn: Qpn) {
         if !self.mark(qpn, true) {
             self.waiting.push_back(qpn);
         }
     }
 
-    pub fn first(&self) -> Option<Qpn> {
+    fn first(&self) -> Option<Qpn> {
         self.waiting.front().copied()
     }
 
@@ -82,60 +94,105 @@ impl Line {
     }
 }
 
-pub(crate) struct Scheduler {
+/// The queue pairs that wait for one lane.
+#[derive(Default)]
+struct Lines {
     acknowledges: Line,
     read_responses: Line,
     requests: Line,
+    /// The duty that had the lane last.
+    served: Duty,
+}
+
+impl Lines {
+    #[inline]
+    fn line(&mut self, duty: Duty) -> &mut Line {
+        match duty {
+            Duty::Acknowledge => &mut self.acknowledges,
+            Duty::ReadResponse => &mut self.read_responses,
+            Duty::Request | Duty::Flush => &mut self.requests,
+        }
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        let lines = [&self.acknowledges, &self.read_responses, &self.requests];
+        lines.iter().all(|line| line.first().is_none())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Scheduler {
+    free: Lines,
+    data: PerPriority<Lines>,
+    /// The data lanes whose lines are not empty.
+    busy: Priorities,
     flushes: Line,
-    /// The lane that had the link last.
-    served: Lane,
 }
 
 impl Scheduler {
-    pub fn new() -> Self {
-        Self {
-            acknowledges: Line::default(),
-            read_responses: Line::default(),
-            requests: Line::default(),
-            flushes: Line::default(),
-            served: Lane::Request,
+    /// Puts a queue pair in line, unless it is there already. Flushing needs no lane.
+    #[inline]
+    pub fn join(&mut self, lane: Lane, duty: Duty, qpn: Qpn) {
+        if duty == Duty::Flush {
+            return self.flushes.join(qpn);
+        }
+        self.lines(lane).line(duty).join(qpn);
+        if let Lane::Data(priority) = lane {
+            self.busy.set(priority, true);
         }
     }
 
-    pub fn line(&mut self, lane: Lane) -> &mut Line {
-        match lane {
-            Lane::Acknowledge => &mut self.acknowledges,
-            Lane::ReadResponse => &mut self.read_responses,
-            Lane::Request => &mut self.requests,
-            Lane::Flush => &mut self.flushes,
-        }
-    }
-
-    /// Notes that the first in `lane` has taken a step, and whether it has more to do there.
-    pub fn stepped(&mut self, lane: Lane, has_more: bool) {
-        self.line(lane).stepped(has_more, lane.steps_per_turn());
-    }
-
-    /// Gives the link to the next lane that wants it.
-    pub fn next_for_link(&mut self) -> Option<(Lane, Qpn)> {
-        let last = self.served;
+    /// Gives `lane` to the next duty that wants it.
+    #[inline]
+    pub fn next_in(&mut self, lane: Lane) -> Option<(Duty, Qpn)> {
+        let lines = self.lines(lane);
+        let last = lines.served;
         loop {
-            self.served = self.served.following();
-            match self.line(self.served).first() {
-                Some(qpn) => return Some((self.served, qpn)),
-                None if self.served == last => return None,
+            lines.served = lines.served.following();
+            match lines.line(lines.served).first() {
+                Some(qpn) => return Some((lines.served, qpn)),
+                None if lines.served == last => return None,
                 None => {}
             }
         }
     }
 
-    pub fn wants_link(&self) -> bool {
-        let lines = [&self.acknowledges, &self.read_responses, &self.requests];
-        lines.iter().any(|line| line.first().is_some())
+    /// Notes that the first in a line has taken a step, and whether it has more to do there.
+    #[inline]
+    pub fn stepped(&mut self, lane: Lane, duty: Duty, has_more: bool) {
+        let lines = self.lines(lane);
+        lines.line(duty).stepped(has_more, duty.steps_per_turn());
+        if let (Lane::Data(priority), true) = (lane, !has_more && lines.is_empty()) {
+            self.busy.set(priority, false);
+        }
     }
 
-    pub fn wants_flush(&self) -> bool {
-        self.flushes.first().is_some()
+    pub fn next_to_flush(&self) -> Option<Qpn> {
+        self.flushes.first()
+    }
+
+    /// Like [`Self::stepped`], for the first that had something to flush.
+    pub fn flushed(&mut self, has_more: bool) {
+        self.flushes.stepped(has_more, Duty::Flush.steps_per_turn());
+    }
+
+    #[inline]
+    pub fn busy_lanes(&self) -> Priorities {
+        self.busy
+    }
+
+    #[inline]
+    pub fn wants_free_lane(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    #[inline]
+    fn lines(&mut self, lane: Lane) -> &mut Lines {
+        match lane {
+            Lane::Free => &mut self.free,
+            Lane::Data(priority) => &mut self.data[priority],
+        }
     }
 }
 

@@ -45,9 +45,9 @@ impl<T> Table<T> {
         self.slots.get_mut(number as usize)?.as_mut()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        let slots = (0..).zip(&self.slots);
-        slots.filter_map(|(number, slot)| Some((number, slot.as_ref()?)))
+    /// A number above all that are in use.
+    pub fn end(&self) -> u32 {
+        self.slots.len().try_into().unwrap_or(self.limit)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {

@@ -2,20 +2,22 @@
 
 //! The data path's entry points: doorbells, frames and time.
 
+use std::collections::VecDeque;
+
 use cnuas_wire::packet::Packet;
-use cnuas_wire::roce::{Damage, Envelope};
-use cnuas_wire::{Frame, Key, Qpn, Time};
+use cnuas_wire::{infiniband, roce, Damage, Frame, Key, Priorities, Qpn, Time};
 
 use crate::context::{Context, Failed};
 use crate::counters::Counters;
 use crate::host::Host;
 use crate::keys::KeyTable;
 use crate::memory::Memory;
-use crate::multicast::Groups;
-use crate::port::Port;
+use crate::multicast::{Group, Groups};
+use crate::port::{Arrival, Port};
 use crate::protocol::Protocol;
 use crate::qp::Qp;
-use crate::scheduler::{Alarms, Lane, Scheduler};
+use crate::report::QpReport;
+use crate::scheduler::{Alarms, Duty, Lane, Scheduler};
 use crate::table::Table;
 
 /// The most steps that one call takes, so that no guest can hold the caller.
@@ -46,12 +48,14 @@ pub struct Transport<H: Host> {
     pub(crate) port: Port,
     pub(crate) groups: Groups,
     pub(crate) alarms: Alarms,
+    /// The latest queue pairs that were destroyed after an error, newest first.
+    pub(crate) remembered: VecDeque<QpReport>,
     scheduler: Scheduler,
     counters: Counters,
 }
 
 impl<H: Host> Transport<H> {
-    /// Returns a transport with empty tables, and an active MTU of 1,024 bytes.
+    /// Returns a RoCE transport with empty tables, and an active MTU of 1,024 bytes.
     pub fn new(limits: Limits) -> Self {
         Self {
             qps: Table::new(limits.queue_pairs),
@@ -60,7 +64,8 @@ impl<H: Host> Transport<H> {
             port: Port::new(limits.gids),
             groups: Groups::new(limits.multicast_groups, limits.multicast_qps),
             alarms: Alarms::default(),
-            scheduler: Scheduler::new(),
+            remembered: VecDeque::new(),
+            scheduler: Scheduler::default(),
             counters: Counters::default(),
         }
     }
@@ -81,28 +86,36 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Whether to call [`Self::transmit`] when the link has room.
-    pub fn has_work(&self) -> bool {
-        self.scheduler.wants_link() || self.has_flush_work()
+    /// The data lanes for which [`Self::transmit`] has work.
+    #[inline]
+    pub fn busy_lanes(&self) -> Priorities {
+        self.scheduler.busy_lanes()
     }
 
-    /// Whether to call [`Self::flush`], should the link have no room.
+    /// Whether it has work for [`Lane::Free`].
+    #[inline]
+    pub fn wants_free_lane(&self) -> bool {
+        self.scheduler.wants_free_lane()
+    }
+
+    /// Whether to call [`Self::flush`], which needs no room on the link.
+    #[inline]
     pub fn has_flush_work(&self) -> bool {
-        self.scheduler.wants_flush()
+        self.scheduler.next_to_flush().is_some()
     }
 
-    /// Builds the next frame, which must leave at `now`: it may start a timer. Also flushes.
+    /// Builds the next frame for `lane`, which must leave at `now`: it may start a timer.
     ///
-    /// The work of a call is bounded, so there may be more after `None`: see [`Self::has_work`].
-    pub fn transmit(&mut self, host: &mut H, now: Time) -> Option<Frame> {
-        self.flush(host);
+    /// The work of a call is bounded, so the lane may still be busy after `None`.
+    pub fn transmit(&mut self, host: &mut H, lane: Lane, now: Time) -> Option<Frame> {
         for _ in 0..STEPS_PER_CALL {
-            let (lane, qpn) = self.scheduler.next_for_link()?;
+            let (duty, qpn) = self.scheduler.next_in(lane)?;
             let mut frame = None;
-            if self.wants(qpn, lane) {
-                frame = self.step(host, qpn, now, |protocol, cx| protocol.transmit(cx, lane));
+            if self.wants(qpn, lane, duty) {
+                frame = self.step(host, qpn, now, |protocol, cx| protocol.transmit(cx, duty));
             }
-            self.stepped(qpn, lane);
+            self.scheduler
+                .stepped(lane, duty, self.wants(qpn, lane, duty));
             if frame.is_some() {
                 return frame;
             }
@@ -111,55 +124,121 @@ impl<H: Host> Transport<H> {
     }
 
     /// Completes a bounded number of failed queue pairs' requests.
+    #[inline]
     pub fn flush(&mut self, host: &mut H) {
         for _ in 0..STEPS_PER_CALL {
-            let Some(qpn) = self.scheduler.line(Lane::Flush).first() else {
+            let Some(qpn) = self.scheduler.next_to_flush() else {
                 return;
             };
-            if let Some(qp) = self.qps.get_mut(qpn.get()) {
+            let has_more = self.qps.get_mut(qpn.get()).is_some_and(|qp| {
                 qp.flush_one(host, qpn);
-            }
-            self.stepped(qpn, Lane::Flush);
+                qp.wants(Duty::Flush)
+            });
+            self.scheduler.flushed(has_more);
         }
     }
 
     /// Consumes a frame if it is RoCEv2 for one of our GIDs or groups, and says whether it was.
     pub fn receive(&mut self, host: &mut H, frame: &[u8], now: Time) -> bool {
-        let Some(envelope) = Envelope::parse(frame) else {
+        let Some(envelope) = roce::Envelope::parse(frame) else {
             return false;
         };
-        let route = &envelope.route;
-        let members = match self.port.is_destination_of(route) {
-            true => None,
-            false => match self.groups.reached_by(route) {
-                Some(members) if self.port.is_on_vlan_of(route) => Some(members.to_vec()),
-                _ => return false,
-            },
+        let (route, gids) = (&envelope.route, &self.port.gids);
+        let group = (!gids.is_destination_of(route)).then(|| Group::from(route.ip.destination));
+        let is_joined = |group: Group| {
+            group.gid.group_mac() == Some(route.destination_mac)
+                && self.groups.members(group).is_some()
+                && gids.is_on_vlan_of(route)
         };
-        self.counters.packets_received += 1;
-        self.counters.bytes_received += frame.len() as u64;
-        match (envelope.open(), members) {
-            (Err(Damage::Malformed), _) => self.counters.drops.malformed += 1,
-            (Err(Damage::Icrc), _) => self.counters.icrc_errors += 1,
-            (Ok(packet), None) => {
-                let qpn = packet.headers.bth.destination;
-                self.deliver(host, qpn, &envelope, &packet, now);
-            }
-            (Ok(packet), Some(members)) if packet.headers.bth.destination == Qpn::MULTICAST => {
-                for qpn in members {
-                    self.deliver(host, qpn, &envelope, &packet, now);
-                }
-            }
-            (Ok(_), Some(_)) => self.counters.drops.unknown_qp += 1,
+        if !group.is_none_or(is_joined) {
+            return false;
+        }
+        let arrival = Arrival::Roce(&envelope);
+        self.counters.marks_received += u64::from(arrival.is_marked());
+        if let Some(packet) = self.counted(frame.len(), &envelope.open()) {
+            self.dispatch(host, group, arrival, packet, now);
         }
         true
     }
 
+    /// Consumes an InfiniBand packet of `length` bytes that the link layer has let pass.
+    ///
+    /// The caller has opened it, to see whether it is for a management agent.
+    pub fn receive_infiniband(
+        &mut self,
+        host: &mut H,
+        envelope: &infiniband::Envelope,
+        opened: &Result<Packet, Damage>,
+        length: usize,
+        now: Time,
+    ) {
+        let (route, subnet) = (&envelope.route, &self.port.subnet);
+        let (lid, is_ours) = (
+            route.destination,
+            subnet
+                .as_ref()
+                .is_some_and(|it| it.is_destination_of(route)),
+        );
+        let group = route.global.filter(|_| lid.is_multicast());
+        let group = group.map(|grh| Group {
+            gid: grh.destination,
+            lid,
+        });
+        if group.is_some_and(|group| self.groups.members(group).is_none()) {
+            return;
+        }
+        match self.counted(length, opened) {
+            Some(packet) if is_ours || group.is_some() => {
+                self.dispatch(host, group, Arrival::InfiniBand(envelope), packet, now);
+            }
+            Some(_) => self.counters.drops.wrong_address += 1,
+            None => {}
+        }
+    }
+
+    /// Counts a frame for the port, and returns its packet unless it is damaged.
     #[inline]
-    fn deliver(&mut self, host: &mut H, qpn: Qpn, envelope: &Envelope, packet: &Packet, now: Time) {
+    fn counted<'a, 'p>(
+        &mut self,
+        length: usize,
+        opened: &'a Result<Packet<'p>, Damage>,
+    ) -> Option<&'a Packet<'p>> {
+        self.counters.packets_received += 1;
+        self.counters.bytes_received += length as u64;
+        match opened {
+            Err(Damage::Malformed) => self.counters.drops.malformed += 1,
+            Err(Damage::Icrc) => self.counters.icrc_errors += 1,
+            Ok(_) => {}
+        }
+        opened.as_ref().ok()
+    }
+
+    /// Hands a packet to the queue pair that it names, or to each member of `group`.
+    #[inline]
+    fn dispatch(
+        &mut self,
+        host: &mut H,
+        group: Option<Group>,
+        arrival: Arrival,
+        packet: &Packet,
+        now: Time,
+    ) {
+        match (group, packet.headers.bth.destination) {
+            (None, qpn) => self.deliver(host, qpn, arrival, packet, now),
+            (Some(group), Qpn::MULTICAST) => {
+                for qpn in self.groups.members(group).unwrap_or_default().to_vec() {
+                    self.deliver(host, qpn, arrival, packet, now);
+                }
+            }
+            (Some(_), _) => self.counters.drops.unknown_qp += 1,
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, host: &mut H, qpn: Qpn, arrival: Arrival, packet: &Packet, now: Time) {
         self.counters.drops.unknown_qp += u64::from(self.qps.get(qpn.get()).is_none());
         self.step(host, qpn, now, |protocol, cx| {
-            protocol.receive(cx, envelope, packet)
+            protocol.receive(cx, arrival, packet)
         });
     }
 
@@ -173,6 +252,7 @@ impl<H: Host> Transport<H> {
         while let Some(qpn) = self.alarms.take_due(now) {
             if let Some(qp) = self.qps.get_mut(qpn.get()) {
                 qp.alarm = None;
+                qp.dcqcn.expire(now);
                 if qp.deadline().is_some_and(|deadline| deadline <= now) {
                     self.step(host, qpn, now, Protocol::expire);
                 } else {
@@ -209,13 +289,19 @@ impl<H: Host> Transport<H> {
             config: &qp.config,
             attributes: &qp.attributes,
             queues: &mut qp.queues,
+            lane: &mut qp.lane,
+            dcqcn: &mut qp.dcqcn,
+            last_error: &mut qp.last_error,
             outgoing: None,
         };
         let outcome = step(&mut qp.protocol, &mut cx);
         let frame = cx.outgoing;
         match outcome {
             Ok(()) => qp.notice_drain(host, qpn),
-            Err(what) => qp.fail(what),
+            Err(what) => {
+                qp.last_error.was_fatal = true;
+                qp.fail(what);
+            }
         }
         self.schedule(qpn);
         frame
@@ -226,20 +312,17 @@ impl<H: Host> Transport<H> {
         let Some(qp) = self.qps.get_mut(qpn.get()) else {
             return;
         };
-        for lane in qp.lanes().into_iter().flatten() {
-            self.scheduler.line(lane).join(qpn);
+        for duty in qp.duties().into_iter().flatten() {
+            self.scheduler.join(qp.lane, duty, qpn);
         }
         if let Some(deadline) = qp.deadline() {
             self.alarms.set(qpn, &mut qp.alarm, deadline);
         }
     }
 
-    fn wants(&self, qpn: Qpn, lane: Lane) -> bool {
-        self.qps.get(qpn.get()).is_some_and(|qp| qp.wants(lane))
-    }
-
-    fn stepped(&mut self, qpn: Qpn, lane: Lane) {
-        let has_more = self.wants(qpn, lane);
-        self.scheduler.stepped(lane, has_more);
+    #[inline]
+    fn wants(&self, qpn: Qpn, lane: Lane, duty: Duty) -> bool {
+        let qp = self.qps.get(qpn.get());
+        qp.is_some_and(|qp| qp.lane == lane && qp.wants(duty))
     }
 }

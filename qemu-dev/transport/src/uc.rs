@@ -8,6 +8,7 @@ use cnuas_wire::packet::Packet;
 use cnuas_wire::Psn;
 
 use crate::context::{Context, Failed};
+use crate::diagnosis;
 use crate::host::Host;
 use crate::inbound::{Fault, Inbound, Refusal, Scope};
 use crate::request::{psn, Request, Sequence};
@@ -48,7 +49,7 @@ impl Sender {
             self.next += Sequence::from(request.error.is_none());
         }
         let outcome = match request.error {
-            Some(status) => Err(request.fail(cx, status)),
+            Some(status) => Err(request.fail(cx, status, self.next)),
             None if self.next == request.end => cx.complete_send(&request.work, request.length),
             None => return Ok(()),
         };
@@ -84,11 +85,17 @@ impl Receiver {
 
         match self.execute(cx, packet) {
             Ok(()) => return Ok(()),
-            Err(Refusal::NotReady) => cx.counters.drops.no_receive += 1,
-            Err(Refusal::Fatal(fault @ Fault::Local(_))) => {
-                return Err(self.inbound.fail(cx, fault))
+            Err(Refusal::NotReady) => {
+                cx.counters.drops.no_receive += 1;
+                cx.note(format_args!("dropped a message: no receive was posted"));
             }
-            Err(Refusal::Fatal(_)) => cx.counters.drops.refused += 1,
+            Err(Refusal::Fatal(fault)) => {
+                diagnosis::note_refusal(cx, &self.inbound, packet, fault);
+                if let Fault::Local(_) = fault {
+                    return Err(self.inbound.fail(cx, fault));
+                }
+                cx.counters.drops.refused += 1;
+            }
         }
         self.inbound.drop_message();
         Ok(())

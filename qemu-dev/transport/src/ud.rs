@@ -2,15 +2,18 @@
 
 //! The unreliable datagram service: one packet per message, and no answer.
 
+use cnuas_wire::infiniband::GRH_LEN;
 use cnuas_wire::packet::{Deth, Packet};
-use cnuas_wire::roce::{Envelope, GRH_LEN};
-use cnuas_wire::{Operation, Position, Psn, Qkey};
+use cnuas_wire::{Operation, Pkey, Position, Psn, Qkey};
 
 use crate::attributes::QpKind;
 use crate::completion::{Completion, CompletionOpcode, Source, Status};
 use crate::context::{payload_length, Context, Failed, Receive};
+use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::Access;
+use crate::port::Arrival;
+use crate::scheduler::Lane;
 use crate::work::{AddressVector, SendFlags, SendOpcode, SendRequest};
 
 /// The length of a management datagram.
@@ -21,20 +24,48 @@ const GRH_LENGTH: u32 = GRH_LEN as u32;
 #[derive(Default)]
 pub(crate) struct Sender {
     pub next_psn: Psn,
+    /// The request that has left the send queue, and waits for another lane than it was read in.
+    held: Option<SendRequest>,
 }
 
 impl Sender {
-    /// Sends and completes the next request.
+    pub fn is_idle(&self) -> bool {
+        self.held.is_none()
+    }
+
+    /// Gives up the request of a failed queue pair, and returns its tag.
+    pub fn abandon(&mut self) -> Option<u32> {
+        self.held.take().map(|request| request.tag)
+    }
+
+    /// Sends and completes the next request, or moves to the lane that it needs.
     pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
-        let (tag, status) = match cx.next_send() {
-            None => return Ok(()),
-            Some(Err(bad)) => (bad.tag, bad.status),
-            Some(Ok(request)) => match self.send(cx, &request) {
-                Ok(length) => return cx.complete_send(&request, length),
-                Err(status) => (request.tag, status),
-            },
+        let request = match self.held.take().map(Ok).or_else(|| cx.next_send()) {
+            None => {
+                *cx.lane = Lane::Free;
+                return Ok(());
+            }
+            Some(Err(bad)) => {
+                cx.note(format_args!("{}", diagnosis::MALFORMED));
+                return Err(cx.fail_send(bad.tag, CompletionOpcode::Send, bad.status));
+            }
+            Some(Ok(request)) => request,
         };
-        Err(cx.fail_send(tag, CompletionOpcode::Send, status))
+        let lane = match &request.destination {
+            Some(to) if cx.config.kind != QpKind::Smi => Lane::Data(cx.port.priority(&to.address)),
+            _ => Lane::Free,
+        };
+        if std::mem::replace(cx.lane, lane) != lane {
+            self.held = Some(request);
+            return Ok(());
+        }
+        match self.send(cx, &request) {
+            Ok(length) => cx.complete_send(&request, length),
+            Err(status) => {
+                diagnosis::note_request(cx, &request, status, self.next_psn);
+                Err(cx.fail_send(request.tag, CompletionOpcode::Send, status))
+            }
+        }
     }
 
     fn send(&mut self, cx: &mut Context<impl Host>, request: &SendRequest) -> Result<u32, Status> {
@@ -46,6 +77,7 @@ impl Sender {
         if length > cx.port.active_mtu.bytes() {
             // The specification wants neither a packet nor an error.
             cx.counters.drops.too_long += 1;
+            note_too_long(cx, length, cx.port.active_mtu.bytes());
             return Ok(length);
         }
 
@@ -54,6 +86,14 @@ impl Sender {
         headers.bth.destination = to.qpn;
         headers.bth.solicited = request.flags.contains(SendFlags::SOLICITED);
         headers.immediate = immediate;
+        match cx.config.kind {
+            QpKind::Smi => headers.bth.pkey = Pkey::DEFAULT,
+            QpKind::Gsi => {
+                let pkey = cx.port.pkey(to.pkey_index);
+                headers.bth.pkey = pkey.ok_or(Status::LocalQpOperation)?;
+            }
+            _ => {}
+        }
         let uses_own_qkey = to.qkey.is_controlled() || cx.config.kind == QpKind::Gsi;
         headers.deth = Deth {
             qkey: if uses_own_qkey { own_qkey(cx) } else { to.qkey },
@@ -74,41 +114,59 @@ impl Sender {
 /// Delivers a datagram or drops it. Nothing that a sender can choose fails the queue pair.
 pub(crate) fn receive(
     cx: &mut Context<impl Host>,
-    envelope: &Envelope,
+    arrival: Arrival,
     packet: &Packet,
+    pkey_index: u16,
 ) -> Result<(), Failed> {
     let longest = match cx.config.kind {
-        QpKind::Gsi => MAD_LENGTH,
+        QpKind::Smi | QpKind::Gsi => MAD_LENGTH,
         _ => cx.port.active_mtu.bytes(),
     };
+    let (Qkey(theirs), Qkey(ours)) = (packet.headers.deth.qkey, own_qkey(cx));
     if packet.headers.bth.opcode.operation() != Operation::Send {
         cx.counters.drops.malformed += 1;
-    } else if packet.headers.deth.qkey != own_qkey(cx) {
+    } else if theirs != ours && cx.config.kind != QpKind::Smi {
         cx.counters.drops.wrong_qkey += 1;
+        cx.note(format_args!(
+            "dropped a datagram: its Q_Key {theirs:#x} is not {ours:#x}"
+        ));
     } else if payload_length(packet) > longest {
         cx.counters.drops.too_long += 1;
+        note_too_long(cx, payload_length(packet), longest);
     } else {
-        deliver(cx, envelope, packet)?;
+        deliver(cx, arrival, packet, pkey_index)?;
     }
     Ok(())
 }
 
+fn note_too_long(cx: &mut Context<impl Host>, length: u32, longest: u32) {
+    cx.note(format_args!(
+        "dropped a datagram: its {length} bytes are more than {longest}"
+    ));
+}
+
 fn deliver(
     cx: &mut Context<impl Host>,
-    envelope: &Envelope,
+    arrival: Arrival,
     packet: &Packet,
+    pkey_index: u16,
 ) -> Result<(), Failed> {
     let Some(receive) = cx.next_receive(cx.config.srq) else {
         cx.counters.drops.no_receive += 1;
+        cx.note(format_args!("dropped a datagram: no receive was posted"));
         return Ok(());
     };
-    let completion = match store(cx, &receive, envelope, packet) {
+    let stored = store(cx, &receive, arrival, packet);
+    if let Err(status) = stored {
+        let cause = diagnosis::of_receive(cx, &receive, status);
+        cx.note(format_args!("a datagram was not stored: {cause}"));
+    }
+    let completion = match stored {
         Ok(length) => Completion {
             source: Some(Source {
                 qpn: packet.headers.deth.source,
-                mac: envelope.route.source_mac,
-                vlan: envelope.route.vlan.filter(|tag| tag.id() != 0),
-                network: envelope.network,
+                pkey_index,
+                origin: cx.port.origin(arrival),
             }),
             ..receive.filled(cx.qpn, length, packet)
         },
@@ -120,11 +178,11 @@ fn deliver(
     cx.complete_or_fail(completion)
 }
 
-/// Stores the GRH and the payload if both fit, and returns their length.
+/// Stores the payload behind the room for a GRH if both fit, and returns their length.
 fn store(
     cx: &mut Context<impl Host>,
     receive: &Receive,
-    envelope: &Envelope,
+    arrival: Arrival,
     packet: &Packet,
 ) -> Result<u32, Status> {
     let length = GRH_LENGTH + payload_length(packet);
@@ -132,7 +190,9 @@ fn store(
     if memory.check(sges, Access::LOCAL_WRITE)? < length.into() {
         return Err(Status::LocalLength);
     }
-    memory.scatter(cx.host, sges, 0, &envelope.grh())?;
+    if let Some(grh) = arrival.grh() {
+        memory.scatter(cx.host, sges, 0, &grh)?;
+    }
     memory.scatter(cx.host, sges, GRH_LENGTH, packet.payload)?;
     Ok(length)
 }

@@ -7,12 +7,14 @@
 
 use std::fmt;
 
-use cnuas_wire::{Gid, Key, Mtu, Qpn, Srqn};
+use cnuas_wire::{Key, Lid, Mtu, Qpn, Srqn};
 
-use crate::attributes::{QpAttributes, QpChanges, QpConfig, QpKind};
+use crate::attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState};
+use crate::context::Failed;
 use crate::host::Host;
 use crate::keys::{Access, KeyKind, Pd, Region, Serial, Translation};
-use crate::port::GidEntry;
+use crate::multicast::Group;
+use crate::port::{GidEntry, Subnet};
 use crate::qp::Qp;
 use crate::transport::Transport;
 
@@ -43,19 +45,21 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 impl<H: Host> Transport<H> {
-    /// Creates a queue pair in the reset state. The number 0 is InfiniBand's, and is refused.
+    /// Creates a queue pair in the reset state. Only InfiniBand has the number 0.
     pub fn create_qp(
         &mut self,
         qpn: Qpn,
         config: QpConfig,
         queues: H::Queues,
     ) -> Result<(), Error> {
-        if !config.suits(qpn) {
+        if !config.suits(qpn) || (qpn == Qpn::SMI && self.port.subnet.is_none()) {
             return Err(Error::Invalid);
         }
         self.qps_created += 1;
         let qp = Box::new(Qp::new(config, Serial(self.qps_created), queues));
-        self.qps.insert(qpn.get(), qp)
+        self.qps.insert(qpn.get(), qp)?;
+        self.remembered.retain(|report| report.qpn != qpn);
+        Ok(())
     }
 
     /// Changes a queue pair's state or attributes.
@@ -63,6 +67,7 @@ impl<H: Host> Transport<H> {
         let qp = self.qps.get_mut(qpn.get()).ok_or(Error::NotFound)?;
         let attributes = qp.attributes.changed(qp.config.kind, changes)?;
         let suits_port = changes.address.is_none_or(|to| self.port.can_connect(&to))
+            && self.port.pkey(attributes.pkey_index).is_some()
             && changes
                 .path_mtu
                 .is_none_or(|mtu| mtu <= self.port.active_mtu);
@@ -70,8 +75,20 @@ impl<H: Host> Transport<H> {
             return Err(Error::Invalid);
         }
         qp.modify(host, qpn, attributes);
+        qp.choose_lane(&self.port);
         self.schedule(qpn);
         Ok(())
+    }
+
+    /// Moves a queue pair to the error state for a `cause` that the host has found and reported.
+    pub fn fail_qp(&mut self, qpn: Qpn, cause: &str) {
+        let qp = self.qps.get_mut(qpn.get());
+        if let Some(qp) = qp.filter(|qp| qp.attributes.state != QpState::Reset) {
+            qp.last_error.set(format_args!("{cause}"));
+            qp.last_error.was_fatal = true;
+            qp.fail(Failed::QueuePair);
+            self.schedule(qpn);
+        }
     }
 
     /// Returns a queue pair's state and attributes.
@@ -84,6 +101,7 @@ impl<H: Host> Transport<H> {
     pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<H::Queues, Error> {
         let mut qp = self.qps.remove(qpn.get()).ok_or(Error::NotFound)?;
         self.alarms.cancel(qpn, &mut qp.alarm);
+        self.remember(qpn, &qp);
         if qp.config.kind == QpKind::Ud {
             self.groups.detach_from_all(qpn);
         }
@@ -139,30 +157,64 @@ impl<H: Host> Transport<H> {
     }
 
     /// Makes a UD queue pair a member of a multicast group, unless it is one already.
-    pub fn attach_multicast(&mut self, qpn: Qpn, group: Gid) -> Result<(), Error> {
+    pub fn attach_multicast(&mut self, qpn: Qpn, group: impl Into<Group>) -> Result<(), Error> {
+        let group = group.into();
+        let is_valid = match self.port.subnet {
+            None => group.gid.group_mac().is_some() && group.lid == Lid(0),
+            Some(_) => matches!(group.gid.0, [0xff, ..]) && group.lid.is_multicast(),
+        };
         match self.qps.get(qpn.get()).ok_or(Error::NotFound)?.config.kind {
-            QpKind::Ud => self.groups.attach(qpn, group),
+            QpKind::Ud if is_valid => self.groups.attach(qpn, group),
             _ => Err(Error::Invalid),
         }
     }
 
     /// Takes a queue pair out of a multicast group.
-    pub fn detach_multicast(&mut self, qpn: Qpn, group: Gid) -> Result<(), Error> {
-        self.groups.detach(qpn, group)
+    pub fn detach_multicast(&mut self, qpn: Qpn, group: impl Into<Group>) -> Result<(), Error> {
+        self.groups.detach(qpn, group.into())
     }
 
-    /// Sets or replaces an entry of the GID table.
+    /// Sets or replaces an entry of the GID table, which only RoCE has.
     pub fn set_gid(&mut self, index: u16, entry: GidEntry) -> Result<(), Error> {
-        self.port.set_gid(index, entry)
+        if self.port.subnet.is_some() {
+            return Err(Error::Invalid);
+        }
+        self.port.gids.set(index, entry)?;
+        self.choose_lanes();
+        Ok(())
     }
 
     /// Empties an entry of the GID table. Packets that would come from it are lost.
     pub fn clear_gid(&mut self, index: u16) -> Result<(), Error> {
-        self.port.clear_gid(index)
+        self.port.gids.clear(index)
     }
 
     /// Sets the length of the longest datagram, and the largest path MTU of a new connection.
     pub fn set_active_mtu(&mut self, mtu: Mtu) {
         self.port.active_mtu = mtu;
+    }
+
+    /// Sets the link's rate in bit/s, at which congestion control starts and ends.
+    pub fn set_line_rate(&mut self, rate: u64) {
+        self.port.line_rate = rate;
+    }
+
+    /// Says what the subnet manager has set. The first call, which comes before any other verb,
+    /// makes the port an InfiniBand one.
+    pub fn set_subnet(&mut self, subnet: Subnet) {
+        let old = self.port.subnet.replace(subnet);
+        if old.is_some_and(|old| old.virtual_lanes != subnet.virtual_lanes) {
+            self.choose_lanes();
+        }
+    }
+
+    /// Moves each connection to the lane that the port's tables now give it.
+    fn choose_lanes(&mut self) {
+        for number in 0..self.qps.end() {
+            if let Some(qp) = self.qps.get_mut(number) {
+                qp.choose_lane(&self.port);
+            }
+            self.schedule(Qpn::new(number));
+        }
     }
 }

@@ -216,6 +216,8 @@ pub struct Destination {
     pub qpn: Qpn,
     /// Its Q_Key. A controlled one stands for the sending queue pair's own.
     pub qkey: Qkey,
+    /// The partition, if the sender is the GSI queue pair. Any other has its own.
+    pub pkey_index: u16,
 }
 
 /// A request from a send queue.

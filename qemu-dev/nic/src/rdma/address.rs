@@ -6,9 +6,11 @@ use super::qp::decode_qpn;
 use crate::pages::{LooseLists, PageList};
 use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
-use cnuas_transport::{AddressVector, GidEntry, Pd};
-use cnuas_uapi::abi::{self, cnuas_address_vector, cnuas_ah, cnuas_set_gid, cnuas_start_rdma};
-use cnuas_wire::{Gid, Lid, MacAddr};
+use cnuas_transport::{AddressVector, GidEntry, Group, Pd};
+use cnuas_uapi::abi::{
+    self, cnuas_address_vector, cnuas_ah, cnuas_multicast, cnuas_set_gid, cnuas_start_rdma,
+};
+use cnuas_wire::{Gid, Layer, Lid, MacAddr, Qpn};
 
 const AH_SIZE: u64 = size_of::<cnuas_ah>() as u64;
 
@@ -91,18 +93,24 @@ impl<B: Bus> Nic<B> {
         Ok(self.transport()?.clear_gid(gid_index(index)?)?)
     }
 
-    pub(crate) fn attach_multicast(&mut self, member: &abi::cnuas_multicast) -> Result {
-        reserved(&member.reserved)?;
-        Ok(self
-            .transport()?
-            .attach_multicast(decode_qpn(member.qpn)?, Gid(member.gid))?)
+    pub(crate) fn attach_multicast(&mut self, member: &cnuas_multicast) -> Result {
+        let (qpn, group) = self.decode_member(member)?;
+        Ok(self.transport()?.attach_multicast(qpn, group)?)
     }
 
-    pub(crate) fn detach_multicast(&mut self, member: &abi::cnuas_multicast) -> Result {
+    pub(crate) fn detach_multicast(&mut self, member: &cnuas_multicast) -> Result {
+        let (qpn, group) = self.decode_member(member)?;
+        Ok(self.transport()?.detach_multicast(qpn, group)?)
+    }
+
+    fn decode_member(&self, member: &cnuas_multicast) -> Result<(Qpn, Group)> {
         reserved(&member.reserved)?;
-        Ok(self
-            .transport()?
-            .detach_multicast(decode_qpn(member.qpn)?, Gid(member.gid))?)
+        let (gid, lid) = (Gid(member.gid), Lid(member.lid));
+        let group = match self.rdma_layer {
+            Layer::Ethernet => gid.into(),
+            Layer::InfiniBand => Group { gid, lid },
+        };
+        Ok((decode_qpn(member.qpn)?, group))
     }
 }
 

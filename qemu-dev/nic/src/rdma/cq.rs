@@ -6,7 +6,7 @@ use crate::event::Events;
 use crate::ring::Outbound;
 use crate::status::{self, Refusal};
 use crate::{limits, Bus, Nic};
-use cnuas_transport::{Completion, CompletionOpcode, Overrun, Status};
+use cnuas_transport::{Completion, CompletionOpcode, Origin, Overrun, Status};
 use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
 use cnuas_uapi::CqeFlags;
 use cnuas_wire::{roce::Network, Time};
@@ -117,22 +117,41 @@ fn encode(completion: &Completion, now: Time) -> cnuas_cqe {
         cqe.srqn = srqn.get();
     }
     if let Some(source) = completion.source {
-        flags |= CqeFlags::GRH;
-        flags |= match source.network {
-            Network::Ipv4 => CqeFlags::IPV4,
-            Network::Ipv6 => CqeFlags::IPV6,
-        };
-        cqe.source_qpn = source.qpn.get();
-        cqe.source_mac = source.mac.0;
-        if let Some(tag) = source.vlan {
-            flags |= CqeFlags::VLAN;
-            (cqe.vlan_id, cqe.sl) = (tag.id(), tag.priority());
-        }
+        (cqe.source_qpn, cqe.pkey_index) = (source.qpn.get(), source.pkey_index);
+        flags |= encode_origin(source.origin, &mut cqe);
     }
     cnuas_cqe {
         flags: flags.bits(),
         ..cqe
     }
+}
+
+/// Fills in the way by which a datagram has come, and returns the flags for it.
+fn encode_origin(origin: Origin, cqe: &mut cnuas_cqe) -> CqeFlags {
+    let mut flags = CqeFlags::GRH;
+    match origin {
+        Origin::Roce { mac, vlan, network } => {
+            cqe.source_mac = mac.0;
+            flags |= match network {
+                Network::Ipv4 => CqeFlags::IPV4,
+                Network::Ipv6 => CqeFlags::IPV6,
+            };
+            if let Some(tag) = vlan {
+                flags |= CqeFlags::VLAN;
+                (cqe.vlan_id, cqe.sl) = (tag.id(), tag.priority());
+            }
+        }
+        Origin::InfiniBand {
+            lid,
+            service_level,
+            path_bits,
+            is_global,
+        } => {
+            (cqe.slid, cqe.sl, cqe.dlid_path_bits) = (lid.0, service_level, path_bits);
+            flags.set(CqeFlags::GRH, is_global);
+        }
+    }
+    flags
 }
 
 fn encode_opcode(opcode: CompletionOpcode) -> u32 {

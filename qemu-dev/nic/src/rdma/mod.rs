@@ -19,12 +19,12 @@ pub use region::RegionPages;
 pub use srq::Srq;
 
 use crate::guest::Guest;
-use crate::status::{Refusal, Result};
+use crate::status::{require, reserved, Refusal, Result};
 use crate::table::Table;
 use crate::{limits, Bus, Nic};
 use cnuas_transport::{Error, Limits, Transport};
 use cnuas_uapi::abi::{self, cnuas_start_rdma};
-use cnuas_wire::{Key, Mtu};
+use cnuas_wire::{Key, Layer, Mtu};
 
 /// What Linux takes off a netdev's MTU for headers and ICRC to get the port's, so that both agree.
 const HEADERS: usize = 96;
@@ -43,6 +43,8 @@ impl From<Error> for Refusal {
 impl<B: Bus> Nic<B> {
     pub(crate) fn start_rdma(&mut self, start: &cnuas_start_rdma) -> Result {
         let address_handles = AddressHandles::new(&mut self.lists, start)?;
+        reserved(&start.reserved)?;
+        require(start.mode == self.port.mode())?;
         if self.transport.is_some() {
             return Err(Refusal::InUse);
         }
@@ -55,7 +57,8 @@ impl<B: Bus> Nic<B> {
             multicast_qps: limits::MULTICAST_QPS,
             dma_key: Key(abi::CNUAS_DMA_KEY),
         }));
-        self.update_active_mtu();
+        self.rdma_layer = self.port.layer;
+        self.update_transport();
         Ok(())
     }
 
@@ -65,13 +68,24 @@ impl<B: Bus> Nic<B> {
         self.guest.cqs = Table::default();
         self.guest.srqs = Table::default();
         self.guest.broken.clear();
+        self.port.infiniband.agent.forget_software();
     }
 
-    pub(crate) fn update_active_mtu(&mut self) {
-        let fits = |mtu: &Mtu| mtu.bytes() as usize + HEADERS <= self.ethernet.mtu();
-        let mtu = Mtu::ALL.into_iter().rfind(fits).unwrap_or(Mtu::B256);
-        if let Some(transport) = &mut self.transport {
-            transport.set_active_mtu(mtu);
+    /// Tells the transport what the port is like now.
+    pub(crate) fn update_transport(&mut self) {
+        let Some(transport) = &mut self.transport else {
+            return;
+        };
+        transport.set_line_rate(self.port.rate);
+        match self.rdma_layer {
+            Layer::Ethernet => {
+                let fits = |mtu: &Mtu| mtu.bytes() as usize + HEADERS <= self.ethernet.mtu();
+                transport.set_active_mtu(Mtu::ALL.into_iter().rfind(fits).unwrap_or(Mtu::B256));
+            }
+            Layer::InfiniBand => {
+                transport.set_subnet(self.port.infiniband.subnet());
+                transport.set_active_mtu(self.port.infiniband.agent.end_port().mtu());
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use crate::pages::LooseLists;
 use crate::ring::Inbound;
 use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
-use cnuas_transport::{QpChanges, QpConfig, QpKind, QpState};
+use cnuas_transport::{QpConfig, QpKind};
 use cnuas_uapi::abi::{self, cnuas_create_qp, cnuas_modify_qp, cnuas_qp_attributes, cnuas_ring};
 use cnuas_uapi::Plain;
 use cnuas_wire::{Qpn, Srqn};
@@ -109,12 +109,10 @@ impl<B: Bus> Nic<B> {
     #[inline]
     pub(crate) fn fail_broken_queue_pairs(&mut self) {
         while let (Some(transport), Some(qpn)) = (&mut self.transport, self.guest.broken.pop()) {
-            let error = QpChanges {
-                state: Some(QpState::Error),
-                ..QpChanges::default()
-            };
-            // Only a queue pair in the reset state can refuse, and its rings are not read.
-            let _ = transport.modify_qp(&mut self.guest, qpn, &error);
+            transport.fail_qp(
+                qpn,
+                "a ring is broken: its index is impossible, or its memory is gone",
+            );
         }
     }
 }
@@ -140,6 +138,7 @@ fn decode_config(qp: &cnuas_create_qp) -> Result<QpConfig> {
     let has = |flag| qp.flags & flag != 0;
     require(!has(abi::CNUAS_QP_SRQ) || qp.srqn < limits::SRQS)?;
     let kind = match qp.service {
+        abi::CNUAS_QP_SMI => QpKind::Smi,
         abi::CNUAS_QP_GSI => QpKind::Gsi,
         abi::CNUAS_QP_RC => QpKind::Rc,
         abi::CNUAS_QP_UC => QpKind::Uc,

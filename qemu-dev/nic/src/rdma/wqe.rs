@@ -116,7 +116,7 @@ fn decode_send<B: Bus>(
             Data::Sges(payload.sges(wqe.num_sge)?)
         },
         destination: match kind {
-            QpKind::Ud | QpKind::Gsi => Some(read_destination(guest, wqe)?),
+            QpKind::Ud | QpKind::Smi | QpKind::Gsi => Some(read_destination(guest, wqe)?),
             _ => None,
         },
         remote_srq: Srqn::new(wqe.remote_qpn),
@@ -213,5 +213,6 @@ fn read_destination(guest: &Guest<impl Bus>, wqe: &cnuas_send_wqe) -> Option<Des
         pd,
         qpn: Qpn::new(wqe.remote_qpn),
         qkey: Qkey(wqe.remote_qkey),
+        pkey_index: wqe.pkey_index,
     })
 }

@@ -10,9 +10,10 @@ use cnuas_wire::{Extra, Msn, Operation, Position, Psn};
 
 use super::responses::Responses;
 use crate::context::{Context, Failed};
+use crate::diagnosis;
 use crate::host::Host;
 use crate::inbound::{Fault, Inbound, Refusal, Scope};
-use crate::scheduler::Lane;
+use crate::scheduler::Duty;
 
 /// Whether the requester has been told to go back to the expected PSN.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -48,13 +49,13 @@ impl Responder {
         self.expected
     }
 
-    /// The lane of the next answer, if one is due.
-    pub fn lane(&self) -> Option<Lane> {
+    /// The duty of the next answer, if one is due.
+    pub fn duty(&self) -> Option<Duty> {
         if !self.responses.is_empty() {
-            return Some(Lane::ReadResponse);
+            return Some(Duty::ReadResponse);
         }
         let is_due = self.is_ack_due || matches!(self.nak, Nak::Due(_)) || self.fault.is_some();
-        is_due.then_some(Lane::Acknowledge)
+        is_due.then_some(Duty::Acknowledge)
     }
 
     pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
@@ -69,7 +70,10 @@ impl Responder {
                 Err(Refusal::NotReady) => {
                     self.nak = Nak::Due(Syndrome::RnrNak(cx.attributes.min_rnr_timer));
                 }
-                Err(Refusal::Fatal(fault)) => self.fault = Some(fault),
+                Err(Refusal::Fatal(fault)) => {
+                    diagnosis::note_refusal(cx, &self.inbound, packet, fault);
+                    self.fault = Some(fault);
+                }
             }
         } else if psn.precedes(self.expected) {
             cx.counters.duplicates += 1;
@@ -122,6 +126,10 @@ impl Responder {
             // A response acknowledges all before it.
             self.is_ack_due &= !self.executed.precedes(psn);
             return outcome.map_err(|fault| {
+                let psn_number = psn.get();
+                cx.note(format_args!(
+                    "the region that the read with PSN {psn_number} names is gone"
+                ));
                 self.acknowledge(cx, psn, fault.syndrome());
                 cx.fail(fault.event())
             });

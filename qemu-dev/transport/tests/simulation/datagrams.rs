@@ -52,6 +52,7 @@ pub fn datagram(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination
         pd: PD,
         qpn: QP,
         qkey: QKEY,
+        pkey_index: 0,
     };
     adjust(&mut destination);
     SendRequest {
@@ -85,9 +86,8 @@ fn a_datagram_arrives_behind_its_ip_header_and_names_its_sender() {
             done.source,
             Some(Source {
                 qpn,
-                mac,
-                vlan,
-                network
+                pkey_index: 0,
+                origin: Origin::Roce { mac, vlan, network }
             })
         );
         assert_eq!((done.length, sim.b.bytes(data)), (1064, pattern(1024)));

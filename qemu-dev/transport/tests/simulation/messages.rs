@@ -172,7 +172,7 @@ fn the_address_vector_reaches_the_wire() {
     let ip = ipv6.ip;
     assert_eq!(
         (ip.hop_limit, ip.traffic_class, ip.flow_label),
-        (9, 0x68, 0x1_2345)
+        (9, 0x68 | cnuas_wire::dcb::ECN_CAPABLE, 0x1_2345)
     );
     assert!(ipv6.source_port >= 0xc000 && ipv6.vlan.is_none());
     assert_eq!(tagged.vlan, Some(cnuas_wire::VlanTag::new(42, 3)));

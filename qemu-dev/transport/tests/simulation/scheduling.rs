@@ -24,7 +24,7 @@ fn a_silent_peer_gets_one_window_of_packets() {
     sim.write(1000 * 256);
     sim.run_for(10 * LATENCY);
     assert_eq!(sim.log.len(), 256);
-    assert!(!sim.a.transport.has_work());
+    assert!(!sim.a.has_work());
 }
 
 #[test]
@@ -106,6 +106,6 @@ fn one_call_flushes_a_bounded_amount() {
         a.post_receive(&[]);
     }
     a.modify(QP, &to_state(QpState::Error)).unwrap();
-    assert_eq!(a.transport.transmit(&mut a.guest, Time::ZERO), None);
-    assert!((1..=64).contains(&a.poll().len()) && a.transport.has_work());
+    a.transport.flush(&mut a.guest);
+    assert!((1..=64).contains(&a.poll().len()) && a.has_work());
 }

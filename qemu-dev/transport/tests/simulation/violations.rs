@@ -101,7 +101,7 @@ fn strangers_are_dropped_and_counted() {
             },
             |it| it.wrong_service,
         ),
-        (|_, bth| bth.opcode = Opcode(0x81), |it| it.wrong_service),
+        (|_, bth| bth.opcode = Opcode(0x82), |it| it.wrong_service),
     ];
     for (change, counter) in cases {
         let mut sim = Sim::connected();

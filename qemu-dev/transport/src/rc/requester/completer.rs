@@ -8,6 +8,7 @@ use cnuas_wire::packet::{Packet, Syndrome};
 use cnuas_wire::Operation;
 
 use super::{Recovery, Requester, Timer};
+use crate::attributes::QpAttributes;
 use crate::completion::Status;
 use crate::context::{Context, Failed};
 use crate::host::Host;
@@ -17,6 +18,14 @@ use crate::request::{psn, Sequence};
 const RETRY_FOR_EVER: u8 = 7;
 
 impl Requester {
+    /// How often it may still go back after a loss, and after an RNR NAK.
+    pub fn retries_left(&self, attributes: &QpAttributes) -> (u8, u8) {
+        (
+            attributes.retry_count.saturating_sub(self.retries),
+            attributes.rnr_retry.saturating_sub(self.rnr_retries),
+        )
+    }
+
     pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Failed> {
         let bth = &packet.headers.bth;
         let sequence = self.unacked + Sequence::from(bth.psn.since(psn(self.unacked)));
@@ -128,7 +137,7 @@ impl Requester {
 
     fn fail_oldest(&mut self, cx: &mut Context<impl Host>, status: Status) -> Result<(), Failed> {
         let oldest = self.window.pop_front();
-        oldest.map_or(Ok(()), |oldest| Err(oldest.fail(cx, status)))
+        oldest.map_or(Ok(()), |oldest| Err(oldest.fail(cx, status, self.unacked)))
     }
 
     /// Retries after a sign of loss, unless that loss is already being repaired.

@@ -124,7 +124,7 @@ impl Sim {
             self.pull(true);
             self.pull(false);
             let transports = [&self.a.transport, &self.b.transport];
-            let busy = transports.map(|it| it.has_work().then_some(self.now + LATENCY));
+            let busy = [&self.a, &self.b].map(|it| it.has_work().then_some(self.now + LATENCY));
             let deadlines = transports.map(Transport::deadline);
             let arrival = self.in_flight.keys().next().map(|&(time, _)| time);
             let wakes = busy.into_iter().chain(deadlines).chain([arrival]);

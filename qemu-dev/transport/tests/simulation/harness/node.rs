@@ -326,9 +326,24 @@ impl Node {
         self.poll().iter().map(|done| done.tag).collect()
     }
 
+    /// The lane to serve next, if any has work.
+    fn next_lane(&self) -> Option<Lane> {
+        let data = self.transport.busy_lanes().highest().map(Lane::Data);
+        self.transport
+            .wants_free_lane()
+            .then_some(Lane::Free)
+            .or(data)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.next_lane().is_some() || self.transport.has_flush_work()
+    }
+
     pub fn transmit(&mut self, now: Time) -> Option<Frame> {
-        while self.transport.has_work() {
-            if let Some(frame) = self.transport.transmit(&mut self.guest, now) {
+        while self.has_work() {
+            self.transport.flush(&mut self.guest);
+            let lane = self.next_lane().unwrap_or_default();
+            if let Some(frame) = self.transport.transmit(&mut self.guest, lane, now) {
                 return Some(frame);
             }
         }

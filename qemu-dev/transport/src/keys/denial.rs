@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Why a key has not allowed something, in words.
+
+use super::{index, Access, KeyTable, Side, Target, User};
+use crate::work::Sge;
+
+impl Access {
+    /// What these rights allow, as the object of "does not allow".
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::LOCAL_WRITE => "local writes",
+            Self::REMOTE_WRITE => "remote writes",
+            Self::REMOTE_READ => "remote reads",
+            Self::REMOTE_ATOMIC => "remote atomics",
+            _ => "flushes",
+        }
+    }
+}
+
+impl<P> KeyTable<P> {
+    /// Says why [`Self::find`] has refused.
+    pub fn denial(&self, user: User, side: Side, range: Sge, access: Access) -> String {
+        let entry = self.entries.get(index(range.key));
+        let fault = match entry.filter(|entry| entry.key == range.key) {
+            None => "names no region".to_owned(),
+            Some(entry) if entry.pd != user.pd => "is of another protection domain".to_owned(),
+            Some(entry) if matches!(entry.target, Target::Free) => "is not valid now".to_owned(),
+            Some(entry) if !entry.grant.access.contains(access) => {
+                format!("does not allow {}", access.in_words())
+            }
+            Some(entry) => match entry
+                .grant
+                .offset_of(range.address, range.length.into(), access)
+            {
+                None => format!(
+                    "covers {} bytes at {:#x}, not {} at {:#x}",
+                    entry.grant.length, entry.grant.start, range.length, range.address
+                ),
+                Some(_) if side == Side::Local => "is a window's".to_owned(),
+                Some(_) => "does not serve this request".to_owned(),
+            },
+        };
+        let name = match side {
+            Side::Local => "L_Key",
+            Side::Remote => "R_Key",
+        };
+        format!("the {name} {:#x} {fault}", range.key.0)
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The addresses of an Ethernet port, and the routes that start from them.
+
+use cnuas_wire::roce::{IpHeader, Network, Route};
+use cnuas_wire::{Gid, MacAddr, Priority, Qpn, VlanTag};
+
+use crate::table::Table;
+use crate::work::AddressVector;
+use crate::Error;
+
+/// One of the port's addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    /// The IP address.
+    pub gid: Gid,
+    /// The MAC address of the interface that has it.
+    pub mac: MacAddr,
+    /// That interface's VLAN.
+    pub vlan: Option<u16>,
+}
+
+impl GidEntry {
+    fn is_destination_of(&self, route: &Route) -> bool {
+        self.gid == route.ip.destination
+            && self.mac == route.destination_mac
+            && self.is_on_vlan_of(route)
+    }
+
+    fn is_on_vlan_of(&self, route: &Route) -> bool {
+        // A tag with VLAN 0 only carries a priority.
+        self.vlan.unwrap_or(0) == route.vlan.map_or(0, VlanTag::id)
+    }
+}
+
+pub(crate) struct Gids {
+    gids: Table<GidEntry>,
+}
+
+impl Gids {
+    pub fn new(gids: u16) -> Self {
+        Self {
+            gids: Table::new(gids.into()),
+        }
+    }
+
+    pub fn set(&mut self, index: u16, entry: GidEntry) -> Result<(), Error> {
+        if !is_unicast(entry.gid) || entry.vlan.is_some_and(|id| id >= 0xfff) {
+            return Err(Error::Invalid);
+        }
+        self.gids.remove(index.into());
+        self.gids.insert(index.into(), entry)
+    }
+
+    pub fn clear(&mut self, index: u16) -> Result<(), Error> {
+        let entry = self.gids.remove(index.into());
+        entry.map(drop).ok_or(Error::NotFound)
+    }
+
+    /// Whether a frame that came by `route` is for this port.
+    pub fn is_destination_of(&self, route: &Route) -> bool {
+        self.gids.values().any(|own| own.is_destination_of(route))
+    }
+
+    /// Whether the port has an address on the VLAN that a frame came by.
+    pub fn is_on_vlan_of(&self, route: &Route) -> bool {
+        self.gids.values().any(|own| own.is_on_vlan_of(route))
+    }
+
+    /// Whether `route` is the reverse of a connection's `address`.
+    pub fn is_from_peer(&self, route: &Route, address: &AddressVector) -> bool {
+        let own = self.gids.get(address.sgid_index.into());
+        route.ip.source == address.dgid && own.is_some_and(|own| own.is_destination_of(route))
+    }
+
+    /// Whether `address` leads from one of our GIDs to one other port.
+    pub fn can_connect(&self, address: &AddressVector) -> bool {
+        let own = self.gids.get(address.sgid_index.into());
+        is_unicast(address.dgid)
+            && own.is_some_and(|own| Network::of(own.gid) == Network::of(address.dgid))
+    }
+
+    /// The priority of the frames that go by `address`.
+    pub fn priority(&self, address: &AddressVector) -> Priority {
+        let own = self.gids.get(address.sgid_index.into());
+        let tagged = own.and_then(|own| own.vlan);
+        let code_point = tagged.map_or(0, |_| address.service_level);
+        Priority::classify(code_point, address.traffic_class)
+    }
+
+    /// Returns the route between two queue pairs, unless the source GID is gone.
+    #[inline]
+    pub fn route(&self, address: &AddressVector, from: Qpn, to: Qpn) -> Option<Route> {
+        let own = self.gids.get(address.sgid_index.into())?;
+        Some(Route {
+            source_mac: own.mac,
+            destination_mac: address.dmac,
+            vlan: own.vlan.map(|id| VlanTag::new(id, address.service_level)),
+            ip: IpHeader {
+                source: own.gid,
+                destination: address.dgid,
+                traffic_class: address.traffic_class,
+                flow_label: address.flow_label,
+                hop_limit: address.hop_limit,
+            },
+            source_port: match (address.udp_source_port, address.flow_label) {
+                (0, 0) => dynamic_port(from.get() ^ to.get().wrapping_mul(0x9e37)),
+                (0, flow_label) => dynamic_port(flow_label),
+                (port, _) => port,
+            },
+        })
+    }
+}
+
+fn is_unicast(gid: Gid) -> bool {
+    !gid.ip().is_multicast() && !gid.ip().is_unspecified()
+}
+
+/// Folds a flow's number into the ports from 49,152 up.
+fn dynamic_port(flow: u32) -> u16 {
+    0xc000 | ((flow ^ (flow >> 14)) & 0x3fff) as u16
+}
