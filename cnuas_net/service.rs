@@ -135,7 +135,7 @@ impl Service {
         Port::follow(&self.netdev, &self.port);
         self.listener.port_changed();
         // The RDMA core reads a port's link layer only once.
-        if old.mode != self.port.mode {
+        if old.mode_changes != self.port.mode_changes {
             self.listener.restart();
         }
         Ok(())
