@@ -41,17 +41,19 @@ static size_t next_packet(const struct node *node, int tap)
 	} seen;
 	const struct udphdr *udp = is_ipv4(node) ? &seen.v4.udp : &seen.v6.udp;
 	const uint8_t *protocol = is_ipv4(node) ? &seen.v4.ip.protocol : &seen.v6.ip.ip6_nxt;
+	/* A connection's packets are ECN-capable. */
+	const uint8_t traffic_class = node->traffic_class | IPTOS_ECN_ECT0;
 
 	do
 		CHECK(recv(tap, &seen, sizeof(seen), 0) > 0);
 	while (*protocol != IPPROTO_UDP || ntohs(udp->dest) != ROCE_PORT);
 
 	if (is_ipv4(node)) {
-		CHECK_EQ(seen.v4.ip.tos, node->traffic_class);
+		CHECK_EQ(seen.v4.ip.tos, traffic_class);
 		CHECK_EQ(seen.v4.ip.ttl, ROUTE_HOP_LIMIT);
 	} else {
 		CHECK_EQ(ntohl(seen.v6.ip.ip6_flow),
-			 6 << 28 | node->traffic_class << 20 | node->flow_label);
+			 6 << 28 | traffic_class << 20 | node->flow_label);
 		CHECK_EQ(seen.v6.ip.ip6_hlim, ROUTE_HOP_LIMIT);
 	}
 	/* IPv4 has no flow label, so switches hash this. */
