@@ -9,6 +9,7 @@ use cnuas_wire::{Frame, Kind, Time};
 use crate::faults::{Fate, Injector};
 use crate::line::Line;
 use crate::loops::Probe;
+use crate::pacer::Slot;
 use crate::queues::Lane;
 use crate::{Counters, DropReason, Way};
 
@@ -42,14 +43,14 @@ impl Cable {
         self.outbound.pacer.wake(now);
     }
 
-    /// Carries a frame that has been `sent` whole by that time, unless a fault strikes it.
-    pub fn carry(&mut self, way: Way, mut frame: Frame, sent: Time, counters: &mut Counters) {
+    /// Carries a frame that is sent in `slot`, unless a fault strikes it.
+    pub fn carry(&mut self, way: Way, mut frame: Frame, slot: Slot, counters: &mut Counters) {
         let line = match way {
             Way::In => &mut self.inbound,
             Way::Out => &mut self.outbound,
         };
         if is_control(&frame) {
-            return line.put_in_order(frame, sent);
+            return line.put_in_order(frame, slot);
         }
         let fate = match &mut self.injector {
             Some(injector) => injector.strike(&mut frame, way, counters),
@@ -60,12 +61,12 @@ impl Cable {
         };
         if fate.is_duplicated {
             counters.duplicated += 1;
-            line.put(frame.clone(), sent);
+            line.put(frame.clone(), slot);
         }
         if fate.is_overtaken {
-            counters.reordered += u64::from(line.put_yielding(frame, sent));
+            counters.reordered += u64::from(line.put_yielding(frame, slot));
         } else {
-            line.put(frame, sent);
+            line.put(frame, slot);
         }
     }
 

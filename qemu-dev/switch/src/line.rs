@@ -8,7 +8,7 @@ use std::time::Duration;
 use cnuas_settings::Shaping;
 use cnuas_wire::{Frame, Time};
 
-use crate::pacer::Pacer;
+use crate::pacer::{Pacer, Slot};
 
 /// The most frames that are under way in one direction. That limits a link with a delay to this
 /// many in each such time.
@@ -23,11 +23,19 @@ const STREAM: usize = 4;
 /// How long a frame waits to be overtaken.
 pub const REORDER_TIMEOUT: Duration = Duration::from_millis(1);
 
+/// A frame that is under way.
+pub struct Flight {
+    pub frame: Frame,
+    arrival: Time,
+    /// That of its [`Slot`].
+    pub lag: Duration,
+}
+
 #[derive(Default)]
 pub struct Line {
     pub pacer: Pacer,
     delay: Duration,
-    frames: VecDeque<(Time, Frame)>,
+    frames: VecDeque<Flight>,
     /// Whether the last of `frames` lets the next one pass.
     is_yielding: bool,
 }
@@ -51,33 +59,40 @@ impl Line {
         self.pacer.is_free(time) && !self.is_full()
     }
 
-    /// Takes a frame that has been `sent` whole by that time.
-    pub fn put(&mut self, frame: Frame, sent: Time) {
-        let arrival = sent + self.delay;
+    /// Takes a frame that is sent in `slot`.
+    pub fn put(&mut self, frame: Frame, slot: Slot) {
+        let (arrival, lag) = (slot.end + self.delay, slot.lag);
         let overtaken = self.is_yielding.then(|| self.frames.pop_back()).flatten();
         self.is_yielding = false;
-        self.frames.push_back((arrival, frame));
+        self.frames.push_back(Flight {
+            frame,
+            arrival,
+            lag,
+        });
         self.frames
-            .extend(overtaken.map(|(_, frame)| (arrival, frame)));
+            .extend(overtaken.map(|it| Flight { arrival, ..it }));
     }
 
     /// Takes a frame that the next one is to overtake. Returns `false` if it overtakes one itself.
-    pub fn put_yielding(&mut self, frame: Frame, sent: Time) -> bool {
+    pub fn put_yielding(&mut self, frame: Frame, mut slot: Slot) -> bool {
         let yields = !self.is_yielding;
-        self.put(frame, if yields { sent + REORDER_TIMEOUT } else { sent });
+        if yields {
+            slot.end += REORDER_TIMEOUT;
+        }
+        self.put(frame, slot);
         self.is_yielding = yields;
         yields
     }
 
     /// Takes a frame that keeps its place: credits count the packets before them.
-    pub fn put_in_order(&mut self, frame: Frame, sent: Time) {
+    pub fn put_in_order(&mut self, frame: Frame, slot: Slot) {
         self.is_yielding = false;
-        self.put(frame, sent);
+        self.put(frame, slot);
     }
 
     /// When the first frame arrives.
     pub fn arrival(&self) -> Option<Time> {
-        self.frames.front().map(|&(time, _)| time)
+        self.frames.front().map(|flight| flight.arrival)
     }
 
     pub fn has_arrival(&self, now: Time) -> bool {
@@ -85,16 +100,16 @@ impl Line {
     }
 
     /// The first frame, if it has arrived.
-    pub fn take(&mut self, now: Time) -> Option<Frame> {
+    pub fn take(&mut self, now: Time) -> Option<Flight> {
         self.has_arrival(now).then_some(())?;
         self.is_yielding &= self.frames.len() > 1;
-        self.frames.pop_front().map(|(_, frame)| frame)
+        self.frames.pop_front()
     }
 
     /// Drops the frames that `keep` does not want.
     pub fn retain(&mut self, mut keep: impl FnMut(&Frame) -> bool) {
         self.is_yielding = false;
-        self.frames.retain(|(_, frame)| keep(frame));
+        self.frames.retain(|flight| keep(&flight.frame));
     }
 
     /// When to wake next. A frame that has arrived by `now` waits for its receiver, not for a time.

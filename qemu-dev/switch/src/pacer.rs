@@ -14,6 +14,26 @@ use cnuas_wire::Time;
 /// The most time that a link makes up for, and for how long it may try.
 pub const CATCH_UP: Duration = Duration::from_millis(50);
 
+/// When a frame is on the link.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub start: Time,
+    pub end: Time,
+    /// How much earlier it would have ended had we been awake.
+    pub lag: Duration,
+}
+
+impl Slot {
+    /// For a frame that takes no time.
+    pub fn instant(time: Time) -> Self {
+        Self {
+            start: time,
+            end: time,
+            lag: Duration::ZERO,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Pacer {
     rate: Option<Rate>,
@@ -44,10 +64,18 @@ impl Pacer {
     pub fn wake(&mut self, now: Time) {
         if self.is_busy && self.free_at <= now {
             self.is_busy = false;
-            self.credit = (now - self.free_at).min(CATCH_UP);
-            self.credit_ends = now + CATCH_UP;
+            self.credit = Duration::ZERO;
+            self.allow(now - self.free_at, now);
         } else if now > self.credit_ends {
             self.credit = Duration::ZERO;
+        }
+    }
+
+    /// Lets the link make up for `lag`, as far as it was idle for that long.
+    pub fn allow(&mut self, lag: Duration, now: Time) {
+        if lag > self.credit {
+            self.credit = lag.min(CATCH_UP);
+            self.credit_ends = now + CATCH_UP;
         }
     }
 
@@ -55,10 +83,10 @@ impl Pacer {
         self.free_at <= time
     }
 
-    /// Sends `len` bytes that were `ready` at that time. Returns when they start and when they end.
-    pub fn send(&mut self, len: usize, ready: Time, now: Time) -> (Time, Time) {
+    /// Sends `len` bytes that were `ready` at that time.
+    pub fn send(&mut self, len: usize, ready: Time, now: Time) -> Slot {
         let Some(rate) = self.rate.map(Rate::bits_per_second) else {
-            return (ready, ready);
+            return Slot::instant(ready);
         };
         let earliest = before(ready, self.credit).max(before(now, CATCH_UP));
         let start = earliest.max(self.free_at);
@@ -74,7 +102,11 @@ impl Pacer {
         self.credit = self.credit.saturating_sub(duration);
         self.free_at = start + duration;
         self.is_busy = self.free_at > now;
-        (start.max(ready), self.free_at.max(ready))
+        Slot {
+            start: start.max(ready),
+            end: self.free_at.max(ready),
+            lag: ready - self.free_at,
+        }
     }
 
     pub fn run(&self) -> usize {

@@ -232,7 +232,11 @@ impl Switch {
         }
         port.change_lanes(now, |port| port.pauses.expire(now));
         let (shut, occupied) = (!port.open(), port.queues.occupied());
-        let expired = port.watchdog.check(shut, occupied, || LANE_TIMEOUT, now);
+        let limit = || {
+            let managed = self.agent.port(id.infiniband()).filter(|it| it.is_up());
+            managed.and_then(|it| it.hoq_life()).unwrap_or(LANE_TIMEOUT)
+        };
+        let expired = port.watchdog.check(shut, occupied, limit, now);
         if !expired.is_empty() {
             let reason = port.timeout_reason();
             self.purge(id, expired.iter().map(Lane::Data), reason);

@@ -9,6 +9,7 @@ use cnuas_wire::{Frame, Time};
 
 use super::Switch;
 use crate::cable::is_control;
+use crate::pacer::Slot;
 use crate::port::Port;
 use crate::{DropReason, PortId, Way};
 
@@ -20,12 +21,12 @@ impl Switch {
             port.counters.count_drop(None, DropReason::BufferFull);
             return None;
         }
-        let sent = if is_control(&frame) {
-            now
+        let slot = if is_control(&frame) {
+            Slot::instant(now)
         } else {
-            cable.inbound.pacer.send(frame.len(), now, now).1
+            cable.inbound.pacer.send(frame.len(), now, now)
         };
-        cable.carry(Way::In, frame, sent, &mut port.counters);
+        cable.carry(Way::In, frame, slot, &mut port.counters);
         while self.port(id)?.arrival()? <= now {
             self.unload(id, now);
         }
@@ -35,8 +36,8 @@ impl Switch {
     pub(super) fn transmit_by_cable(&mut self, id: PortId, now: Time) -> Option<Frame> {
         self.load_control(id, now);
         loop {
-            if let Some(frame) = self.port_mut(id)?.cable.as_mut()?.outbound.take(now) {
-                return Some(frame);
+            if let Some(flight) = self.port_mut(id)?.cable.as_mut()?.outbound.take(now) {
+                return Some(flight.frame);
             }
             self.load(id, now)?;
         }
@@ -76,8 +77,13 @@ impl Switch {
 
     /// Takes the first frame off a port's cable.
     fn unload(&mut self, id: PortId, time: Time) -> Option<()> {
-        let frame = self.port_mut(id)?.cable.as_mut()?.inbound.take(time)?;
-        self.arrive(id, frame, time);
+        let flight = self.port_mut(id)?.cable.as_mut()?.inbound.take(time)?;
+        // A link that makes up for lost time sends a burst. The next link must do the same, or the
+        // burst would fill its buffer.
+        for cable in self.ports.iter_mut().filter_map(|it| it.cable.as_mut()) {
+            cable.outbound.pacer.allow(flight.lag, self.now);
+        }
+        self.arrive(id, flight.frame, time);
         Some(())
     }
 
@@ -87,8 +93,8 @@ impl Switch {
         let is_free = self.port(id)?.cable.as_ref()?.outbound.is_free(time);
         let (frame, ready) = is_free.then(|| self.dequeue(id))??;
         let pacer = &mut self.port_mut(id)?.cable.as_mut()?.outbound.pacer;
-        let (start, end) = pacer.send(frame.len(), ready, now);
-        self.launch(id, frame, start, end)
+        let slot = pacer.send(frame.len(), ready, now);
+        self.launch(id, frame, slot)
     }
 
     /// Puts a port's credits, pauses and probes on its cable. They take none of its rate.
@@ -97,15 +103,15 @@ impl Switch {
             let port = self.port_mut(id)?;
             let is_full = port.cable.as_ref()?.outbound.is_full();
             let frame = (!is_full).then(|| port.next_control(now))??;
-            self.launch(id, frame, now, now)?;
+            self.launch(id, frame, Slot::instant(now))?;
         }
     }
 
-    fn launch(&mut self, id: PortId, frame: Frame, start: Time, end: Time) -> Option<()> {
-        self.show(Some(id), Way::Out, &frame, start);
+    fn launch(&mut self, id: PortId, frame: Frame, slot: Slot) -> Option<()> {
+        self.show(Some(id), Way::Out, &frame, slot.start);
         let port = self.port_mut(id)?;
         let cable = port.cable.as_mut()?;
-        cable.carry(Way::Out, frame, end, &mut port.counters);
+        cable.carry(Way::Out, frame, slot, &mut port.counters);
         Some(())
     }
 }

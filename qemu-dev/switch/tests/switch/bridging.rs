@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Stories about a switch in virtual time.
-
-#![cfg(test)]
+//! Learning, flooding and holding back, one call at a time.
 
 use std::collections::HashMap;
 use std::iter;
@@ -13,12 +11,10 @@ use cnuas_switch::{
 };
 use cnuas_wire::{EtherType, EthernetHeader, Frame, MacAddr, Time, VlanTag};
 
+use crate::frames::station;
+
 const PORTS: u8 = 4;
 const NOWHERE: [u8; 0] = [];
-
-fn station(number: u8) -> MacAddr {
-    MacAddr([2, 0, 0, 0, 0, number])
-}
 
 /// A frame whose payload is its serial number.
 fn frame(source: MacAddr, destination: MacAddr, vlan: Option<VlanTag>, serial: u64) -> Frame {

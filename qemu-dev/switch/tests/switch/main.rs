@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Stories about switches in virtual time.
+
+#![cfg(test)]
+
+mod bridging;
+mod cable;
+mod congestion;
+mod faults;
+mod frames;
+mod host;
+mod infiniband;
+mod links;
+mod loops;
+mod net;
+mod random;
+mod vlans;
