@@ -20,8 +20,8 @@ pub struct Driver {
     /// The adapter.
     pub nic: Nic<Machine>,
     /// Its machine.
-    /// Its permanent address.
     pub machine: Machine,
+    /// Its permanent address.
     pub mac: [u8; 6],
     /// The time that the adapter is told.
     pub now: Time,

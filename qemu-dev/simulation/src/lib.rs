@@ -10,6 +10,12 @@
     clippy::unwrap_used
 )]
 
+pub mod addressing;
+pub mod connection;
 pub mod driver;
+pub mod fabric;
+pub mod incast;
 pub mod machine;
+pub mod streams;
+pub mod trial;
 pub mod verbs;

@@ -21,19 +21,21 @@ impl Machine {
     pub fn allocate(&self, bytes: usize) -> u64 {
         let mut ram = self.ram.borrow_mut();
         let start = ram.len() + PAGE;
-        ram.resize(start + bytes.next_multiple_of(PAGE), 0);
+        // Unlike `resize`, this is quick in an unoptimised build too.
+        ram.append(&mut vec![0; PAGE + bytes.next_multiple_of(PAGE)]);
         start as u64
     }
 
     /// Makes a buffer whose pages lie apart and in reverse order.
     pub fn buffer(&self, bytes: usize) -> Buffer {
-        let mut pages: Vec<_> = (0..bytes.div_ceil(PAGE))
-            .map(|_| self.allocate(PAGE))
-            .collect();
-        pages.reverse();
+        let count = bytes.div_ceil(PAGE);
+        let first = self.allocate((2 * count).saturating_sub(1) * PAGE);
+        let pages = (0..count)
+            .rev()
+            .map(|page| first + (2 * page * PAGE) as u64);
         Buffer {
             machine: self.clone(),
-            pages,
+            pages: pages.collect(),
         }
     }
 
@@ -97,6 +99,12 @@ impl Buffer {
         let mut bytes = vec![0; range.len()];
         self.read_bytes(range.start, &mut bytes);
         bytes
+    }
+
+    /// Whether the memory between the pages is still zero.
+    pub fn has_clean_gaps(&self) -> bool {
+        let is_clean = |&page: &u64| self.machine.bytes(page - PAGE as u64, PAGE) == [0; PAGE];
+        self.pages.iter().all(is_clean)
     }
 
     fn read_bytes(&self, offset: usize, bytes: &mut [u8]) {

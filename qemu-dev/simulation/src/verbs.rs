@@ -2,11 +2,11 @@
 
 //! What `cnuas_ib` and the provider do for the tests: one CQ, one region, and queue pairs.
 
+use crate::addressing::Addressing;
 use crate::driver::Driver;
 use crate::machine::{Buffer, PAGE};
 use cnuas_uapi::abi::*;
-use cnuas_uapi::ring::{Consumer, Geometry, WorkQueue};
-use std::net::Ipv4Addr;
+use cnuas_uapi::ring::{Consumer, Geometry, SharedQueue, Tag, WorkQueue};
 
 /// The status of a request that succeeded.
 pub const OK: u32 = CNUAS_WC_SUCCESS;
@@ -44,6 +44,29 @@ pub const RESPONDER: u32 = CNUAS_ATTR_MAX_DEST_RD_ATOMIC | CNUAS_ATTR_MIN_RNR_TI
 pub const REQUESTER: u32 =
     CNUAS_ATTR_TIMEOUT | CNUAS_ATTR_RETRY_COUNT | CNUAS_ATTR_RNR_RETRY | CNUAS_ATTR_MAX_RD_ATOMIC;
 
+/// How much [`Verbs`] has room for.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    /// The entries of the CQ.
+    pub completions: u32,
+    /// The entries of the table of address handles.
+    pub handles: u32,
+    /// The bytes of the region.
+    pub region: usize,
+}
+
+impl Sizes {
+    /// So little that tests can reach each limit.
+    pub const SMALL: Self = Self {
+        completions: CQ_ENTRIES,
+        handles: 4,
+        region: LENGTH,
+    };
+}
+
+/// A shared receive queue.
+pub type Srq = SharedQueue<Buffer, Vec<Tag>>;
+
 /// An adapter with RDMA started.
 pub struct Verbs {
     /// The adapter.
@@ -60,10 +83,28 @@ pub struct Verbs {
 pub struct Qp {
     /// Its number.
     pub qpn: u32,
+    /// `CNUAS_QP_RC` and so on.
+    pub service: u32,
     /// Its send queue.
     pub send: WorkQueue<Buffer, Vec<u64>>,
     /// Its receive queue.
     pub receive: WorkQueue<Buffer, Vec<u64>>,
+}
+
+/// The attributes that a kind of queue pair needs for Init, RTR and RTS.
+pub fn masks(service: u32) -> [u32; 3] {
+    const PSN: u32 = CNUAS_ATTR_SQ_PSN;
+    match service {
+        CNUAS_QP_UD => [
+            CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_QKEY,
+            0,
+            PSN,
+        ],
+        CNUAS_QP_UC => [INIT, PATH, PSN],
+        CNUAS_QP_XRC_INITIATOR => [INIT, PATH, PSN | REQUESTER],
+        CNUAS_QP_XRC_TARGET => [INIT, PATH | RESPONDER, PSN | CNUAS_ATTR_TIMEOUT],
+        _ => [INIT, PATH | RESPONDER, PSN | REQUESTER],
+    }
 }
 
 /// The cookie of the object with this number.
@@ -109,22 +150,24 @@ pub fn wqe(opcode: u32) -> cnuas_send_wqe {
 }
 
 impl Verbs {
-    /// Starts RDMA on a new adapter, whose IPv4 address and MAC address end in `host`.
+    /// Starts RDMA on a new Ethernet adapter, whose IPv4 address and MAC address end in `host`.
     pub fn open(host: u8) -> Self {
-        let mut driver = Driver::probe(host);
-        let (ah_table, ah_list) = driver.buffer(PAGE);
-        driver
-            .run(
-                CNUAS_CMD_START_RDMA,
-                cnuas_start_rdma {
-                    ah_list,
-                    ah_entries: 4,
-                    ..Default::default()
-                },
-            )
-            .unwrap();
+        Self::start(Driver::probe(host), Sizes::SMALL)
+    }
 
-        let geometry = Geometry::of::<cnuas_cqe>(CQ_ENTRIES).unwrap();
+    /// Starts RDMA on the layer that the adapter's port has.
+    pub fn start(mut driver: Driver, sizes: Sizes) -> Self {
+        let port: cnuas_port_info = driver.query(CNUAS_CMD_QUERY_PORT, ()).unwrap();
+        let (ah_table, ah_list) = driver.buffer(sizes.handles as usize * size_of::<cnuas_ah>());
+        let start = cnuas_start_rdma {
+            ah_list,
+            ah_entries: sizes.handles,
+            mode: port.mode,
+            reserved: 0,
+        };
+        driver.run(CNUAS_CMD_START_RDMA, start).unwrap();
+
+        let geometry = Geometry::of::<cnuas_cqe>(sizes.completions).unwrap();
         let (buffer, ring) = driver.ring(geometry);
         let cq = cnuas_create_cq {
             cqn: CQN,
@@ -134,12 +177,12 @@ impl Verbs {
         };
         driver.run(CNUAS_CMD_CREATE_CQ, cq).unwrap();
 
-        let (region, list) = driver.buffer(START + LENGTH);
-        let (offset, length) = (START as u64, LENGTH as u64);
+        let (region, list) = driver.buffer(START + sizes.region);
+        let (offset, length) = (START as u64, sizes.region as u64);
         let mr = cnuas_create_mr {
             key: KEY,
             pd: PD,
-            access: 0x1f,
+            access: 0x1f | CNUAS_ACCESS_FLUSH_GLOBAL,
             list,
             offset,
             iova: IOVA,
@@ -153,27 +196,15 @@ impl Verbs {
             region,
             ah_table,
         };
-        let (own, vlan_id) = (verbs.address(), CNUAS_NO_VLAN as u16);
-        let gid = cnuas_set_gid {
-            gid: own.dgid,
-            mac: own.dmac,
-            vlan_id,
-            ..Default::default()
-        };
-        verbs.driver.run(CNUAS_CMD_SET_GID, gid).unwrap();
+        if port.mode == CNUAS_PORT_ETHERNET {
+            verbs.add_gid(Addressing::Ipv4);
+        }
         verbs
     }
 
     /// The way to this adapter.
     pub fn address(&self) -> cnuas_address_vector {
-        let dmac = self.driver.mac;
-        let dgid = Ipv4Addr::new(192, 0, 2, dmac[5]).to_ipv6_mapped().octets();
-        cnuas_address_vector {
-            dgid,
-            dmac,
-            hop_limit: 64,
-            ..Default::default()
-        }
+        self.vector(Addressing::Ipv4, 0)
     }
 
     /// Makes a queue pair, which is in Reset.
@@ -214,9 +245,31 @@ impl Verbs {
         self.driver.run(CNUAS_CMD_CREATE_QP, request)?;
         Ok(Qp {
             qpn,
+            service,
             send: send.0,
             receive: receive.0,
         })
+    }
+
+    /// Makes a shared receive queue.
+    pub fn create_srq(&mut self, srqn: u32, flags: u32, geometry: Geometry) -> Srq {
+        let (buffer, ring) = self.driver.ring(geometry);
+        let request = cnuas_create_srq {
+            srqn,
+            flags,
+            pd: PD,
+            xrcd: XRCD,
+            cqn: CQN,
+            reserved: 0,
+            cookie: cookie(srqn),
+            ring,
+        };
+        self.driver.run(CNUAS_CMD_CREATE_SRQ, request).unwrap();
+        Srq::new(
+            buffer,
+            geometry,
+            vec![Tag::default(); ring.entries as usize],
+        )
     }
 
     /// Moves a queue pair to `state`, with the attributes in `mask`.
@@ -277,11 +330,7 @@ impl Verbs {
             vector,
             ..Default::default()
         };
-        self.bring_up(
-            qpn,
-            [INIT, PATH | RESPONDER, CNUAS_ATTR_SQ_PSN | REQUESTER],
-            attributes,
-        );
+        self.bring_up(qpn, masks(CNUAS_QP_RC), attributes);
         attributes
     }
 
@@ -300,8 +349,7 @@ impl Verbs {
             qkey: QKEY,
             ..Default::default()
         };
-        let init = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_QKEY;
-        self.bring_up(qpn, [init, 0, CNUAS_ATTR_SQ_PSN], attributes);
+        self.bring_up(qpn, masks(CNUAS_QP_UD), attributes);
         qp
     }
 

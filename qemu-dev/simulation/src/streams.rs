@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Senders that write as fast as they may, like `ib_write_bw`, and what they achieve.
+
+use std::time::Duration;
+
+use cnuas_uapi::abi::*;
+use cnuas_wire::Service;
+
+use crate::addressing::Addressing;
+use crate::connection::Path;
+use crate::fabric::Fabric;
+use crate::verbs::{sge, wqe, Qp, OK};
+
+/// The bytes of each write.
+const MESSAGE: u32 = 16 << 10;
+/// How many are posted at a time.
+const DEPTH: u32 = 64;
+
+struct Stream {
+    host: usize,
+    qp: Qp,
+    completed: u64,
+}
+
+/// A fabric whose hosts stream.
+pub struct Streams {
+    /// The fabric.
+    pub fabric: Fabric,
+    streams: Vec<Stream>,
+}
+
+impl Streams {
+    /// Takes a fabric, on which nothing streams yet.
+    pub fn on(fabric: Fabric) -> Self {
+        let streams = Vec::new();
+        Self { fabric, streams }
+    }
+
+    /// Starts an RC stream at a priority or service level.
+    pub fn add(&mut self, from: usize, to: usize, priority: u8) {
+        let path = Path {
+            priority,
+            ..Path::new(Addressing::on(self.fabric.layer)[0])
+        };
+        let [mut qp, _] = self.fabric.connect([from, to], Service::Rc, &path);
+        // A switch floods until it has heard the receiver, whose ACK does here what ARP would.
+        self.fabric.hosts[from].send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[]);
+        let is_answered = |fabric: &mut Fabric| fabric.hosts[from].cq.pending() > 0;
+        assert!(self.fabric.run_until(Duration::from_secs(1), is_answered));
+        self.streams.push(Stream {
+            host: from,
+            qp,
+            completed: 0,
+        });
+    }
+
+    /// Runs for `duration`, and returns each stream's payload in bits per second.
+    pub fn measure(&mut self, duration: Duration) -> Vec<f64> {
+        self.watch(duration, |_| {})
+    }
+
+    /// Measures, and shows `observer` the fabric after each turn.
+    pub fn watch(&mut self, duration: Duration, mut observer: impl FnMut(&mut Fabric)) -> Vec<f64> {
+        let (streams, start) = (&mut self.streams, self.fabric.now());
+        streams.iter_mut().for_each(|stream| stream.completed = 0);
+        self.fabric.run_until(duration, |fabric| {
+            refill(fabric, streams);
+            observer(fabric);
+            false
+        });
+        let seconds = (self.fabric.now() - start).as_secs_f64();
+        let rate = |stream: &Stream| 8.0 * stream.completed as f64 / seconds;
+        streams.iter().map(rate).collect()
+    }
+
+    /// How many packets the hosts have sent again.
+    pub fn retransmissions(&self) -> u64 {
+        let adapters = self
+            .fabric
+            .hosts
+            .iter()
+            .map(|host| host.driver.nic.summary());
+        adapters.map(|it| it.counters.retransmissions).sum()
+    }
+
+    /// How many frames the switches have dropped.
+    pub fn drops(&self) -> u64 {
+        let ports = self.fabric.all_plugs().into_iter();
+        let lanes = ports.flat_map(|plug| self.fabric.counters(plug).priorities.0);
+        lanes.map(|lane| lane.dropped).sum()
+    }
+}
+
+fn refill(fabric: &mut Fabric, streams: &mut [Stream]) {
+    for host in &mut fabric.hosts {
+        while let Some(cqe) = host.cq.pop() {
+            assert_eq!(cqe.status, OK, "a stream has failed");
+            let stream = streams.iter_mut().find(|it| it.qp.qpn == cqe.qpn).unwrap();
+            stream.completed += stream.qp.send.complete(cqe.tag).unwrap();
+        }
+    }
+    for Stream { host, qp, .. } in streams {
+        for _ in qp.send.ring().outstanding()..DEPTH {
+            let write = wqe(CNUAS_WR_RDMA_WRITE);
+            fabric.hosts[*host].send(qp, MESSAGE.into(), write, &[sge(0, MESSAGE)]);
+        }
+    }
+}

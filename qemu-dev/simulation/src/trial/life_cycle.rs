@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The steps that make, change and destroy queue pairs and keys.
+
+use std::mem;
+
+use cnuas_uapi::abi::*;
+use cnuas_wire::{Service, Time};
+
+use super::arena::BLANK;
+use super::model::{Connection, End};
+use super::{pick, Trial};
+use crate::addressing::Addressing;
+use crate::connection::{ends_of, Path};
+
+impl Trial {
+    /// Connects two hosts, or one to itself.
+    pub(super) fn open(&mut self) {
+        use Service::{Rc, Uc, Ud, Xrc};
+        let service = pick(&mut self.rng, &[Rc, Rc, Rc, Rc, Xrc, Uc, Ud]);
+        let first = self.rng.usize(..self.guests.len());
+        let distance = pick(&mut self.rng, &[0, 1, 1, 1, 1, 1, 1, 2]);
+        let hosts = [first, (first + distance) % self.guests.len()];
+        let ends = [0, 1].map(|side| self.make_end(hosts[side], ends_of(service)[side]));
+        let path = self.choose_path();
+        let qps = ends.each_ref().map(|end| end.qp.as_ref().unwrap());
+        log::debug!(
+            "{service:?} {:?} on hosts {hosts:?}: {path:?}",
+            qps.map(|qp| qp.qpn)
+        );
+        self.fabric.join(hosts, qps, &path);
+        self.connections.push(Connection {
+            service,
+            ends,
+            has_finite_rnr_retry: path.attributes.rnr_retry < 7,
+            is_disturbed: false,
+        });
+    }
+
+    fn choose_path(&mut self) -> Path {
+        let rng = &mut self.rng;
+        let mut path = Path::new(pick(rng, Addressing::on(self.fabric.layer)));
+        let psn = match rng.bool() {
+            true => rng.u32(..1 << 24),
+            false => (1 << 24) - rng.u32(1..50),
+        };
+        let reads = pick(rng, &[1, 2, 16]);
+        path.priority = rng.u8(..3);
+        path.attributes = cnuas_qp_attributes {
+            path_mtu: 256 << rng.u32(..5),
+            sq_psn: psn,
+            rq_psn: psn,
+            timeout: rng.u8(11..15),
+            rnr_retry: pick(rng, &[2, 7, 7, 7, 7, 7]),
+            min_rnr_timer: rng.u8(14..20),
+            max_rd_atomic: reads,
+            max_dest_rd_atomic: reads,
+            ..path.attributes
+        };
+        path
+    }
+
+    fn make_end(&mut self, host: usize, service: u32) -> End {
+        let has_srq = service == CNUAS_QP_RC && self.rng.u8(..4) == 0;
+        let mut spares = self.spares.iter();
+        let qp = match spares.position(|it| (it.0, it.1, it.2.service) == (host, has_srq, service))
+        {
+            Some(spare) => self.spares.swap_remove(spare).2,
+            None => {
+                let flags = if has_srq { CNUAS_QP_SRQ } else { 0 };
+                self.fabric.create_qp(host, service, flags)
+            }
+        };
+        End {
+            host,
+            qpn: qp.qpn,
+            qp: Some(qp),
+            shared: (service == CNUAS_QP_XRC_TARGET)
+                .then_some(1)
+                .or(has_srq.then_some(0)),
+            requests: Default::default(),
+            receives: Default::default(),
+            messages: Default::default(),
+            targets: Default::default(),
+            keys: Vec::new(),
+            word: Some(self.guests[host].arena.lend(&mut self.rng, 8, 1)),
+            values: [u64::from_le_bytes([BLANK; 8])].into(),
+            is_doomed: false,
+            has_failed: false,
+            has_reached_last_wqe: false,
+        }
+    }
+
+    /// Moves a queue pair to SQD, back to RTS or to Error, if it can go there.
+    pub(super) fn modify(&mut self, index: usize, side: usize, state: u32) {
+        // The completions so far are judged without this as an excuse.
+        self.poll();
+        let connection = &mut self.connections[index];
+        let end = &connection.ends[side];
+        let verbs = &mut self.fabric.hosts[end.host];
+        let from = end.qp.as_ref().map(|qp| verbs.query(qp.qpn).state);
+        if let (Some(CNUAS_QPS_RTS), CNUAS_QPS_SQD)
+        | (Some(CNUAS_QPS_SQD), CNUAS_QPS_RTS)
+        | (Some(_), CNUAS_QPS_ERROR) = (from, state)
+        {
+            log::debug!("{}: to state {state}", end.qpn);
+            connection.is_disturbed |= state == CNUAS_QPS_ERROR;
+            // A timer may fail the queue pair just after it has answered the query.
+            if verbs.modify(end.qpn, state, 0, Default::default()).is_err() {
+                assert_eq!(verbs.query(end.qpn).state, CNUAS_QPS_ERROR);
+            }
+        }
+    }
+
+    /// Destroys or resets a queue pair, or else its peer, and takes back all its memory at once.
+    pub(super) fn close(&mut self, index: usize, side: usize) {
+        let is_open = self.connections[index].ends[side].qp.is_some();
+        let side = if is_open { side } else { 1 - side };
+        if self.connections[index].ends[side].shared.is_some() {
+            self.release_shared_queue(index, side);
+        }
+        self.poll();
+        self.connections[index].is_disturbed = true;
+        let (end, peer) = self.connections[index].ends_from(side);
+        let (verbs, arena) = (
+            &mut self.fabric.hosts[end.host],
+            &mut self.guests[end.host].arena,
+        );
+        let mut qp = end.qp.take().unwrap();
+        if self.rng.bool() {
+            log::debug!("{}: destroyed", qp.qpn);
+            verbs.driver.run_on(CNUAS_CMD_DESTROY_QP, qp.qpn).unwrap();
+        } else {
+            log::debug!("{}: reset", qp.qpn);
+            verbs
+                .modify(qp.qpn, CNUAS_QPS_RESET, 0, Default::default())
+                .unwrap();
+            qp.send.reset();
+            qp.receive.reset();
+            self.resting.push((end.host, end.shared == Some(0), qp));
+        }
+        verbs.cq.retain(|cqe| cqe.qpn != end.qpn);
+
+        self.tally.abandoned += end.requests.len() as u64;
+        for mut loan in end.requests.drain(..).filter_map(|request| request.local) {
+            loan.end(arena);
+        }
+        for (_, lease) in end.receives.drain(..) {
+            arena.reclaim(lease);
+        }
+        for target in end.targets.values_mut() {
+            target.loan.end(arena);
+        }
+        for key in mem::take(&mut end.keys) {
+            verbs.driver.run_on(CNUAS_CMD_DESTROY_MR, key).unwrap();
+        }
+        let word = arena.reclaim(end.word.take().unwrap());
+        let word = u64::from_le_bytes(word.try_into().unwrap());
+        assert!(
+            end.values.contains(&word),
+            "an atomic ran twice, or not at all"
+        );
+        if peer.qp.is_none() {
+            self.connections.remove(index);
+        }
+    }
+
+    /// Goes through the error state, as the specification asks, so that no shared receive is lost.
+    fn release_shared_queue(&mut self, index: usize, side: usize) {
+        self.modify(index, side, CNUAS_QPS_ERROR);
+        let driver = &mut self.fabric.hosts[self.connections[index].ends[side].host].driver;
+        while driver.nic.deadline() == Some(Time::ZERO) {
+            driver.nic.service(driver.now);
+        }
+        self.poll();
+        let end = &self.connections[index].ends[side];
+        assert!(
+            end.has_reached_last_wqe,
+            "{} has no LAST_WQE_REACHED",
+            end.qpn
+        );
+    }
+
+    /// Destroys the key of a peer's request in mid-flight, and takes back that memory at once.
+    pub(super) fn revoke(&mut self, index: usize, side: usize) {
+        self.poll();
+        let connection = &mut self.connections[index];
+        let end = &mut connection.ends[side];
+        let mut targets = end.targets.iter_mut();
+        let Some((id, target)) =
+            targets.find(|(_, it)| it.own_key.is_some() && !it.loan.has_ended())
+        else {
+            return;
+        };
+        log::debug!("{}: the key of request {id} is destroyed", end.qpn);
+        let key = target.own_key.unwrap();
+        self.fabric.hosts[end.host]
+            .driver
+            .run_on(CNUAS_CMD_DESTROY_MR, key)
+            .unwrap();
+        end.keys.retain(|&it| it != key);
+        target.loan.end(&mut self.guests[end.host].arena);
+        connection.is_disturbed = true;
+    }
+}
