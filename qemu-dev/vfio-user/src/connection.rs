@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::io::Errno;
-use rustix::net::{send, SendFlags};
+use rustix::net::{recv, send, shutdown, RecvFlags, SendFlags, Shutdown};
 use zerocopy::IntoBytes;
 
 use crate::inbox::{Inbox, Message};
@@ -94,6 +94,21 @@ impl Connection {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        hang_up(&self.socket);
+    }
+}
+
+/// Ends a connection so that the client reads an end of file. If the socket were closed with bytes
+/// unread, the client would get `ECONNRESET`, on which QEMU 11.1 aborts.
+pub fn hang_up(socket: impl AsFd) {
+    // From here on nothing more can arrive, so the loop ends.
+    if shutdown(&socket, Shutdown::Both).is_ok() {
+        while let Ok((1.., _)) = recv(&socket, &mut [0; 4096], RecvFlags::DONTWAIT) {}
     }
 }
 

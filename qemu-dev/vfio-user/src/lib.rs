@@ -16,7 +16,7 @@ mod interrupts;
 mod memory;
 mod protocol;
 
-pub use connection::{Connection, Disconnect};
+pub use connection::{hang_up, Connection, Disconnect};
 pub use interrupts::Interrupts;
 pub use memory::{DmaError, Memory};
 

@@ -8,6 +8,7 @@
 //! that it causes cross the switch and land in the other guest before the thread sleeps again.
 
 mod adapter;
+mod keeper;
 mod link;
 mod listener;
 mod management;
@@ -22,6 +23,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use clap::Parser;
 use log::LevelFilter;
 use rustix::process::{getrlimit, setrlimit, Resource};
 
@@ -31,7 +33,9 @@ const MAX_PORTS: u8 = 254;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Runs `daemon` as the program `name`.
-fn run_as(name: &str, daemon: impl FnOnce() -> Result<()>) -> ExitCode {
+fn run_as<Options: Parser>(name: &str, daemon: impl FnOnce(&Options) -> Result<()>) -> ExitCode {
+    keeper::take_over();
+    let options = Options::parse();
     env_logger::Builder::new()
         .filter_level(LevelFilter::Info)
         .format(|out, record| {
@@ -47,7 +51,7 @@ fn run_as(name: &str, daemon: impl FnOnce() -> Result<()>) -> ExitCode {
         log::warn!("cannot raise the limit on open files: {errno}");
     }
 
-    match daemon() {
+    match daemon(&options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{name}: {error:#}");

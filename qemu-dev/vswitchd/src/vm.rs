@@ -11,6 +11,7 @@ use cnuas_vfio_user::{Connection, Device, Disconnect, Guest};
 use cnuas_wire::{Layer, MacAddr, Time};
 use rustix::event::epoll::EventFlags;
 
+use crate::keeper;
 use crate::poller::{Poller, Source};
 
 /// The guest, as the adapter reaches it.
@@ -86,6 +87,7 @@ pub struct Vm {
 impl Vm {
     pub fn new(poller: &Poller, port: PortId, socket: OwnedFd, mac: MacAddr) -> Result<Self> {
         poller.watch(&socket, Source::Peer(port), EventFlags::IN)?;
+        keeper::keep(socket.as_fd());
         Ok(Self {
             port,
             connection: Connection::new(socket.into()),
@@ -105,6 +107,13 @@ impl Vm {
         };
         let outcome = poller.rewatch(&self.connection, Source::Peer(self.port), events);
         outcome.map_err(Disconnect::Io)
+    }
+
+    /// Ends the connection. The keeper's copy of the socket must not wake us.
+    pub fn close(self, poller: &Poller) {
+        if let Err(error) = poller.unwatch(&self) {
+            log::error!("{}: cannot stop watching a socket: {error}", self.port);
+        }
     }
 
     /// Tells the adapter what its link is like.

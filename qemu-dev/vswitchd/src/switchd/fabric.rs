@@ -125,7 +125,7 @@ impl Fabric {
         };
         if let Some(port) = self.ports.get_mut(id.index()) {
             port.hold(poller, &self.dir, new)?;
-            port.disconnect(&mut self.switch, "it was detached", now);
+            port.disconnect(poller, &mut self.switch, "it was detached", now);
             log::info!("{id}: now holds {}", port.holding());
             if let Some(tap) = tap {
                 port.connect(poller, &mut self.switch, tap, now);

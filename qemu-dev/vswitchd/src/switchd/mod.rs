@@ -19,6 +19,7 @@ use cnuas_switch::Identity;
 use cnuas_wire::Guid;
 
 use self::fabric::Fabric;
+use crate::keeper::Keeper;
 use crate::management::Management;
 use crate::poller::{Poller, Source};
 use crate::run_dir::LockedDir;
@@ -59,8 +60,7 @@ fn guid(text: &str) -> Result<Guid> {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let options = Options::parse();
-    crate::run_as(NAME, || run(&options))
+    crate::run_as(NAME, run)
 }
 
 fn run(options: &Options) -> Result<()> {
@@ -79,6 +79,7 @@ fn run(options: &Options) -> Result<()> {
     // the lock does, and whoever reaches the management socket finds the ports ready.
     let mut poller = Poller::new()?;
     let locked = LockedDir::claim(&options.run_dir)?;
+    let _keeper = Keeper::start()?;
     let mut fabric = Fabric::new(&poller, locked.dir(), *ports, identity)?;
     let mut management = Management::new(&poller, locked.dir())?;
     let folder = locked.dir().path().display();

@@ -3,6 +3,7 @@
 //! One port: what it holds, and the peer that is connected to it.
 
 use std::fmt::Display;
+use std::mem;
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
@@ -145,7 +146,7 @@ impl Port {
             Some(Peer::Remote(remote)) => remote.tell(poller, link),
             None => {}
         }
-        match (std::mem::replace(&mut self.is_up, link.up), link.up) {
+        match (mem::replace(&mut self.is_up, link.up), link.up) {
             (false, true) => log::info!("{}: link up, {:?}", self.id, link.layer),
             (true, false) => log::info!("{}: link down", self.id),
             _ => {}
@@ -240,12 +241,20 @@ impl Port {
     }
 
     /// Drops the peer, if there is one.
-    pub fn disconnect(&mut self, switch: &mut Switch, reason: impl Display, now: Time) {
+    pub fn disconnect(
+        &mut self,
+        poller: &Poller,
+        switch: &mut Switch,
+        reason: impl Display,
+        now: Time,
+    ) {
         if self.peer_kind().is_some() {
             log::info!("{}: disconnected: {reason}", self.id);
         }
-        if let Some(Peer::Remote(remote)) = self.peer.take() {
-            remote.close(switch);
+        match self.peer.take() {
+            Some(Peer::Vm(vm)) => vm.close(poller),
+            Some(Peer::Remote(remote)) => remote.close(switch),
+            None => {}
         }
         switch.set_peer(self.id, None, now);
     }
@@ -296,7 +305,7 @@ impl Port {
         now: Time,
     ) {
         if let Err(reason) = outcome {
-            self.disconnect(switch, reason, now);
+            self.disconnect(poller, switch, reason, now);
             self.accept(poller, switch, now);
         }
     }

@@ -2,6 +2,7 @@
 
 //! The adapter between its two sockets. Either end may come and go at any time.
 
+use std::mem;
 use std::num::NonZeroU64;
 
 use anyhow::Result;
@@ -204,7 +205,9 @@ impl Card {
     }
 
     fn set_vm(&mut self, poller: &Poller, vm: Option<Vm>, now: Time) {
-        self.vm = vm.map(Box::new);
+        if let Some(old) = mem::replace(&mut self.vm, vm.map(Box::new)) {
+            old.close(poller);
+        }
         self.ours.enabled = self.vm.is_some();
         self.ours.restarts = self.ours.restarts.wrapping_add(1);
         if let Some(link) = &mut self.link {

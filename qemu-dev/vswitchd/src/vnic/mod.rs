@@ -14,6 +14,7 @@ use cnuas_management::{Attached, Client, Inventory, Request, RunDir, STALL_TIMEO
 use cnuas_wire::{Layer, MacAddr, Time};
 
 use self::card::{Card, PORT};
+use crate::keeper::Keeper;
 use crate::link::{self, Dialer};
 use crate::management::{self, success, Answer, Management};
 use crate::poller::{Poller, Source};
@@ -60,9 +61,8 @@ fn mebibytes(text: &str) -> Result<u64> {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let options = Options::parse();
-    crate::run_as(NAME, || match &options.switch {
-        Some(switch) => run(&options, switch),
+    crate::run_as(NAME, |options: &Options| match &options.switch {
+        Some(switch) => run(options, switch),
         None => print_queue_pairs(&RunDir::new(&options.run_dir)),
     })
 }
@@ -79,6 +79,7 @@ fn run(options: &Options, switch: &Path) -> Result<()> {
 
     let mut poller = Poller::new()?;
     let locked = LockedDir::claim(&options.run_dir)?;
+    let _keeper = Keeper::start()?;
     let mut card = Card::new(&poller, locked.dir(), mac, layer, dialer)?;
     let mut management = Management::new(&poller, locked.dir())?;
     log::info!("version {VERSION}: the adapter {mac}");

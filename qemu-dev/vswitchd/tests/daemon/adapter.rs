@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use cnuas_management::{Holds, Layer, Link};
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
+use rustix::process::Signal;
 use serde_json::{json, Value};
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX as CONFIG,
@@ -247,6 +248,25 @@ fn the_link_follows_the_vm_and_the_next_vm_finds_a_new_adapter() {
     let port = daemon.port(0);
     assert_eq!((port.holds, port.link), (Holds::Socket, Link::Down));
     daemon.plug(0);
+}
+
+#[test]
+fn a_vm_reads_an_end_of_file_even_if_its_last_words_were_never_read() {
+    for signal in [Signal::KILL, Signal::TERM] {
+        let mut daemon = Daemon::start();
+        let socket = daemon.client.attach(0, MAC).unwrap().socket;
+        let mut vm = patient(UnixStream::connect(socket).unwrap());
+        wait_until(|| daemon.port(0).vm_connected);
+        daemon.signal(Signal::STOP);
+        daemon.wait_for_state('T');
+        // More than one read takes, of messages that get no answer.
+        let replies = [0u32, 16, 1, 0].repeat(4096);
+        vm.write_all(replies.as_bytes()).unwrap();
+        daemon.signal(signal);
+        daemon.signal(Signal::CONT);
+        daemon.process.wait().unwrap();
+        assert_eq!(vm.read(&mut [0]).unwrap(), 0);
+    }
 }
 
 #[test]
