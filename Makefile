@@ -15,7 +15,7 @@ TESTS_MAKE = $(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/s
 SLOW := slow::
 
 .NOTPARALLEL:
-.PHONY: build help demo test test-host test-guest test-applications test-full bench \
+.PHONY: build help demo test test-host test-guest test-applications test-full bench plot \
 	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
@@ -45,6 +45,9 @@ test-applications: build ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in gu
 
 bench: build ## Measure CnuasNIC against Soft-RoCE
 	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench
+
+plot: sdk ## Draw the plot of docs/lessons.md again
+	$(CARGO) run --locked --quiet --package cnuas-simulation --example plot -- docs/incast.svg
 
 lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
 
