@@ -78,6 +78,6 @@ pub fn problem(port: u8, vm: &Vm) -> Option<Problem> {
 }
 
 fn reports(vm: Option<&Vm>, from: u32) -> impl Iterator<Item = QpReport> + '_ {
-    let reports = vm.into_iter().flat_map(|vm| vm.nic().queue_pairs());
-    reports.skip_while(move |report| report.qpn.get() < from)
+    vm.into_iter()
+        .flat_map(move |vm| vm.nic().queue_pairs_from(from))
 }
