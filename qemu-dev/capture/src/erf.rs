@@ -14,23 +14,25 @@ const FLAG_VARYING_LENGTH: u8 = 1 << 2;
 
 /// Returns `frame` as a record, unless it is an Ethernet frame, which needs none.
 pub fn record(frame: &Frame, time: Duration) -> Option<Vec<u8>> {
-    let kind = match frame.kind() {
+    let (kind, padding): (_, &[u8]) = match frame.kind() {
         Kind::Ethernet => return None,
-        Kind::InfiniBand => TYPE_INFINIBAND,
-        Kind::FlowControl => TYPE_INFINIBAND_LINK,
+        Kind::InfiniBand => (TYPE_INFINIBAND, &[]),
+        // Wireshark reads eight bytes, and calls the six of a real packet malformed.
+        Kind::FlowControl => (TYPE_INFINIBAND_LINK, &[0; 2]),
     };
-    let len = u16::try_from(frame.len()).ok()?;
+    let len = u16::try_from(frame.len() + padding.len()).ok()?;
     // Seconds in fixed point, rounded up so that a reader who cuts off gets our nanoseconds back.
     let fraction = (u64::from(time.subsec_nanos()) << 32).div_ceil(1_000_000_000);
     let timestamp = (time.as_secs() << 32) | fraction;
     let loss_counter = [0, 0];
-    let parts: [&[u8]; 6] = [
+    let parts: [&[u8]; 7] = [
         &timestamp.to_le_bytes(),
         &[kind, FLAG_VARYING_LENGTH],
         &(HEADER_BYTES + len).to_be_bytes(),
         &loss_counter,
         &len.to_be_bytes(),
         frame,
+        padding,
     ];
     Some(parts.concat())
 }

@@ -46,7 +46,9 @@ fn tshark_finds_each_frames_port_layer_direction_and_time_and_the_gaps() {
     let file = writer.into_inner();
 
     let mut tshark = Command::new("tshark");
-    tshark.args(["-T", "fields", "-r"]).arg(file.path());
+    tshark
+        .args(["-Y", "!_ws.malformed", "-T", "fields", "-r"])
+        .arg(file.path());
     for field in
         "interface_description packet_flags_direction time_epoch protocols drop_count".split(' ')
     {
