@@ -16,7 +16,8 @@ const BUFFER: u16 = 2048;
 /// The room of each lane at the receiver, in bytes.
 pub const LANE_BUFFER: usize = BUFFER as usize * BLOCK;
 /// A lane is open while it has credit for this, since its next packet may not be built yet.
-const LONGEST: u16 = blocks(MAX_PACKET);
+const LONGEST: u16 = 66;
+const _: () = assert!(LONGEST as usize == MAX_PACKET.div_ceil(BLOCK));
 /// Less new room than this is not worth a packet, unless the sender is waiting for it.
 const WORTH_TELLING: u16 = BUFFER / 4;
 
@@ -161,8 +162,8 @@ impl Credits {
 }
 
 #[inline]
-const fn blocks(len: usize) -> u16 {
-    (len.div_ceil(BLOCK) & 0xffff) as u16
+fn blocks(len: usize) -> u16 {
+    len.div_ceil(BLOCK).try_into().unwrap_or(u16::MAX)
 }
 
 /// The blocks from `total` up to `limit`, or none if `total` is past it.

@@ -60,6 +60,20 @@ fn an_end_that_comes_up_late_or_again_gets_credit() {
 }
 
 #[test]
+fn duplicated_packets_do_not_shut_a_lane() {
+    let (mut a, mut b) = (Credits::default(), Credits::default());
+    for _ in 0..200 {
+        exchange(&mut a, &mut b);
+        assert_eq!(a.open(), Priorities::ALL);
+        a.sent(LANE, 4096);
+        for _ in 0..2 {
+            assert!(b.received(LANE, 4096));
+            b.freed(LANE, 4096);
+        }
+    }
+}
+
+#[test]
 fn lost_packets_neither_overrun_nor_starve_a_lane() {
     for seed in 0..50 {
         let mut random = fastrand::Rng::with_seed(seed);

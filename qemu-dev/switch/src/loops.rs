@@ -38,7 +38,7 @@ const MEMORY: usize = 256;
 #[repr(C)]
 pub struct Probe {
     origin: U64,
-    /// When it was sent, which tells it from the origin's others.
+    /// Tells it from the origin's others.
     serial: U64,
     port: u8,
     /// Not zero if it is a notice that the topology has changed, which every switch passes on.
@@ -47,20 +47,20 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(origin: Guid, port: PortId, now: Time) -> Self {
+    pub fn new(origin: Guid, port: PortId, serial: u64) -> Self {
         Self {
             origin: origin.0.into(),
-            serial: now.as_nanos().into(),
+            serial: serial.into(),
             port: port.0,
             is_notice: 0,
             hops_left: HOP_LIMIT,
         }
     }
 
-    pub fn notice(origin: Guid, cause: PortId, now: Time) -> Self {
+    pub fn notice(origin: Guid, serial: u64) -> Self {
         Self {
             is_notice: 1,
-            ..Self::new(origin, cause, now)
+            ..Self::new(origin, PortId(0), serial)
         }
     }
 
@@ -108,10 +108,18 @@ impl Probe {
 pub struct Prober {
     /// When to probe next. `None` while no loop can pass through this switch.
     pub next_round: Option<Time>,
+    serial: u64,
     seen: VecDeque<Probe>,
 }
 
 impl Prober {
+    /// A number for our next probes. It follows the time, so that a switch that restarts is unlikely to
+    /// repeat one that others remember.
+    pub fn next_serial(&mut self, now: Time) -> u64 {
+        self.serial = now.as_nanos().max(self.serial.saturating_add(1));
+        self.serial
+    }
+
     /// Whether `probe` comes for the first time, by whichever path.
     pub fn is_new(&mut self, probe: Probe) -> bool {
         let probe = Probe {

@@ -204,7 +204,10 @@ impl Port {
         let frame = &mut waiting.frame;
         self.counters.count_sent(lane, frame.len());
         if let Lane::Data(priority) = lane {
-            self.arbiter.charge(priority, frame.len());
+            // A lane that has the link to itself takes it from nobody.
+            if !(self.queues.occupied() & !Priorities::from(priority)).is_empty() {
+                self.arbiter.charge(priority, frame.len());
+            }
             self.watchdog.progress(priority);
             if let Some(credits) = &mut self.credits {
                 credits.sent(priority, frame.len());

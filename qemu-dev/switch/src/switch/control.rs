@@ -127,7 +127,7 @@ impl Switch {
             self.tell_port_zero(id, new.layer, true);
         }
         if topology_has_changed {
-            self.review_topology(id, now);
+            self.review_topology(now);
         }
     }
 

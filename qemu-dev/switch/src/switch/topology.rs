@@ -12,11 +12,11 @@ use crate::{DropReason, PortId};
 
 impl Switch {
     /// Notes that a port has begun or ceased to be one that a loop could pass through.
-    pub(super) fn review_topology(&mut self, cause: PortId, now: Time) {
+    pub(super) fn review_topology(&mut self, now: Time) {
         let may_loop = self.select(Port::may_loop).len() >= 2;
         self.prober.next_round = may_loop.then_some(now);
         if may_loop {
-            self.announce_change(cause, now);
+            self.announce_change(now);
             self.probe(now);
         } else {
             for id in self.select(|port| port.blocked_until.is_some()) {
@@ -53,7 +53,7 @@ impl Switch {
         if next_round > now {
             return;
         }
-        // Counting rounds and not time, a stall of our own unblocks nothing.
+        // No probe can come back while we send none, so our own lateness must unblock nothing.
         let late = now - next_round;
         for until in self.ports.iter_mut().flat_map(|it| &mut it.blocked_until) {
             *until += late;
@@ -66,8 +66,9 @@ impl Switch {
 
     fn probe(&mut self, now: Time) {
         self.prober.next_round = Some(now + PROBE_INTERVAL);
+        let serial = self.prober.next_serial(now);
         for port in self.ports.iter_mut().filter(|port| port.may_loop()) {
-            port.send_probe(Probe::new(self.identity.guid, port.id, now));
+            port.send_probe(Probe::new(self.identity.guid, port.id, serial));
         }
     }
 
@@ -75,7 +76,7 @@ impl Switch {
         let port = self.port_mut(id);
         if port.is_some_and(|port| port.blocked_until.replace(now + BLOCK_TIME).is_none()) {
             self.purge(id, Lane::all(), DropReason::Blocked);
-            self.announce_change(id, now);
+            self.announce_change(now);
         }
     }
 
@@ -83,13 +84,14 @@ impl Switch {
         if let Some(port) = self.port_mut(id) {
             port.blocked_until = None;
         }
-        self.announce_change(id, now);
+        self.announce_change(now);
     }
 
     /// Makes every switch look for loops at once, and learn anew where the stations are.
-    fn announce_change(&mut self, cause: PortId, now: Time) {
+    fn announce_change(&mut self, now: Time) {
         self.fdb.clear();
-        self.spread(Probe::notice(self.identity.guid, cause, now), None);
+        let serial = self.prober.next_serial(now);
+        self.spread(Probe::notice(self.identity.guid, serial), None);
     }
 
     fn spread(&mut self, probe: Probe, ingress: Option<PortId>) {
