@@ -184,7 +184,7 @@ fn mistakes_are_named_and_harm_nothing(lab: &Lab) -> Result<()> {
         ("lab up", 1, "lab test exists"),
         ("lab run -- true", 1, "lab test exists"),
         ("vm up vm-a", 1, "vm-a is already running"),
-        ("vm exec vm-c -- true", 1, "no vm-c"),
+        ("vm exec vm-c -- true", 1, "no guest vm-c"),
         ("--lab other vm list", 1, "other"),
         ("vm exec vm-a", 2, "COMMAND"),
         ("lab up --nodes 9", 2, "--nodes"),

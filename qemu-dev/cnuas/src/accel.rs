@@ -17,6 +17,7 @@ use crate::lab::Lab;
 use crate::manifest::Manifest;
 use crate::names::Vm;
 use crate::options::AccelChoice;
+use crate::plan::GuestPlan;
 use crate::process::{boot_id, read_lossy};
 use crate::{interrupt, listing, qemu};
 
@@ -68,10 +69,10 @@ pub fn choose(choice: AccelChoice, manifest: &Manifest, lab: &Lab) -> Result<Acc
 
 /// Boots as far as a shell, in the place of the lab's first guest, where `lab down` would find it.
 fn trial(manifest: &Manifest, lab: &Lab) -> Result<Accel> {
-    let guest = Guest::new(lab, Vm::FIRST);
+    let guest = Guest::new(lab, GuestPlan::plain(Vm::FIRST));
     let process = guest.qemu();
     let init = "echo trial-$((6 * 7)); sleep 60";
-    let mut command = qemu::machine(manifest, Accel::Kvm, &manifest.image, init);
+    let mut command = qemu::machine(manifest, Accel::Kvm, &manifest.image, "", init);
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
     process.spawn(command)?;

@@ -11,11 +11,10 @@ use tar::{Builder, Header, HeaderMode};
 
 use crate::guest::Guest;
 use crate::manifest::Manifest;
-use crate::names::Vm;
-use crate::options::Options;
+use crate::plan::{GuestPlan, Plan};
 use crate::qemu;
 
-pub fn write(guest: &Guest, manifest: &Manifest, options: &Options) -> Result<()> {
+pub fn write(guest: &Guest, manifest: &Manifest, plan: &Plan, link: &str) -> Result<()> {
     let file = fs::File::create(guest.folder().join(qemu::ARCHIVE))?;
     let mut archive = Builder::new(BufWriter::new(file));
     // Everything belongs to root, whoever built it and with whatever umask.
@@ -32,9 +31,13 @@ pub fn write(guest: &Guest, manifest: &Manifest, options: &Options) -> Result<()
     let public_key = fs::read_to_string(guest.lab.key().with_extension("pub"))?;
     let known_hosts = format!("* {public_key}");
     for (path, mode, text) in [
-        ("etc/cnuas/guest.conf", 0o644, &settings(guest.vm, options)),
-        ("etc/hostname", 0o644, &format!("{}\n", guest.vm)),
-        ("etc/hosts", 0o644, &hosts(options.nodes)),
+        (
+            "etc/cnuas/guest.conf",
+            0o644,
+            &settings(&guest.plan, plan, link),
+        ),
+        ("etc/hostname", 0o644, &format!("{}\n", guest.name())),
+        ("etc/hosts", 0o644, &hosts(plan)),
         ("etc/ssh/ssh_host_ed25519_key", 0o600, &key),
         ("etc/ssh/ssh_known_hosts", 0o644, &known_hosts),
         ("root/.ssh/id_ed25519", 0o600, &key),
@@ -51,20 +54,21 @@ pub fn write(guest: &Guest, manifest: &Manifest, options: &Options) -> Result<()
 }
 
 /// The shell variables that init and `cnuas-load` read.
-fn settings(vm: Vm, options: &Options) -> String {
-    let virtio = options.virtio_link.then(|| vm.virtio_address().to_string());
+fn settings(GuestPlan { vm, name, .. }: &GuestPlan, plan: &Plan, link: &str) -> String {
+    let virtio = plan.virtio_link.then(|| vm.virtio_address().to_string());
     format!(
-        "NAME={vm}\nADDRESS={}\nADDRESS6={}\nVIRTIO_ADDRESS={}\nDRIVER={}\nSHARE={}\n",
+        "NAME={name}\nLINK={link}\nADDRESS={}\nADDRESS6={}\nVIRTIO_ADDRESS={}\nDRIVER={}\nSHARE={}\n",
         vm.address(),
         vm.address6(),
         virtio.unwrap_or_default(),
-        !options.no_driver,
-        options.share.is_some(),
+        !plan.no_driver,
+        plan.share.is_some(),
     )
 }
 
-fn hosts(nodes: u8) -> String {
-    Vm::all(nodes).fold("127.0.0.1 localhost\n::1 localhost\n".into(), |text, vm| {
-        format!("{text}{} {vm}\n", vm.address())
+fn hosts(plan: &Plan) -> String {
+    let own = "127.0.0.1 localhost\n::1 localhost\n".into();
+    plan.guests.iter().fold(own, |text, guest| {
+        format!("{text}{} {}\n", guest.vm.address(), guest.name)
     })
 }

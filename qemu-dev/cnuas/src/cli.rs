@@ -6,10 +6,11 @@ use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
 
-use crate::names::{LabName, Vm};
+use crate::names::{LabName, Name};
 use crate::options::Options;
+use crate::switch;
 
-/// Starts and drives labs: guests with CnuasNIC adapters, joined by a switch
+/// Starts and drives labs: guests with CnuasNIC adapters, joined by switches
 #[derive(Parser)]
 #[command(name = "cnuas", version)]
 pub struct Cli {
@@ -31,9 +32,8 @@ pub enum Group {
     /// Use a lab's guests
     #[command(subcommand)]
     Vm(VmCommand),
-    /// Look at a lab's switch
-    #[command(subcommand)]
-    Switch(SwitchCommand),
+    /// Watch, set up and break a switch
+    Switch(switch::Arguments),
     /// Check the installation and the labs
     #[command(subcommand)]
     System(SystemCommand),
@@ -44,9 +44,9 @@ pub enum Group {
 
 #[derive(Subcommand)]
 pub enum LabCommand {
-    /// Start the switch and the guests; return when every port is active
+    /// Start the switches and the guests; return when every port is active
     Up(Options),
-    /// Start a lab, run a command on vm-a, remove the lab, and exit as the command did
+    /// Start a lab, run a command on its first guest, remove the lab, and exit as the command did
     Run {
         #[command(flatten)]
         options: Options,
@@ -64,49 +64,45 @@ pub enum LabCommand {
 pub enum VmCommand {
     /// Run a command as root, and exit as it did
     Exec {
-        /// vm-a, vm-b, ...
-        vm: Vm,
+        /// The guest's name, such as vm-a
+        vm: Name,
         /// The command and its arguments
         #[arg(required = true, last = true)]
         command: Vec<OsString>,
     },
     /// Open a terminal
     Shell {
-        /// vm-a, vm-b, ...
-        vm: Vm,
+        /// The guest's name, such as vm-a
+        vm: Name,
     },
     /// Print the serial log
     Console {
-        /// vm-a, vm-b, ...
-        vm: Vm,
+        /// The guest's name, such as vm-a
+        vm: Name,
         /// Go on printing until the guest stops
         #[arg(short, long)]
         follow: bool,
     },
     /// Start a guest that is down
     Up {
-        /// vm-a, vm-b, ...
-        vm: Vm,
+        /// The guest's name, such as vm-a
+        vm: Name,
     },
     /// Cut a guest's power
     Down {
-        /// vm-a, vm-b, ...
-        vm: Vm,
+        /// The guest's name, such as vm-a
+        vm: Name,
     },
     /// List the guests
     List,
 }
 
 #[derive(Subcommand)]
-pub enum SwitchCommand {
-    /// List the ports and their counters
-    Ports,
-    /// List the addresses that the switch has learned
-    Fdb,
-}
-
-#[derive(Subcommand)]
 pub enum SystemCommand {
     /// Say what runs, what is wrong and what to do about it
     Health,
+    /// List the switches and adapters of the labs
+    Inventory,
+    /// List the releases of all parts
+    Versions,
 }

@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One guest's life cycle. Its files are in a folder of its name, below the lab's.
+//! One guest's life cycle. Its files are in a folder below the lab's, named for its place.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure, Context, Error, Result};
+use anyhow::{anyhow, bail, Context, Error, Result};
+use cnuas_management::{Client, Layer};
 use fs_err as fs;
 use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;
 
 use crate::lab::Lab;
 use crate::manifest::Manifest;
-use crate::names::Vm;
-use crate::options::Settings;
+use crate::names::Name;
+use crate::plan::{reachable, GuestPlan, Plan, Seat, Settings};
 use crate::process::{log_tail, read_lossy, unless_absent, Record};
 use crate::{archive, interrupt, qemu};
 
@@ -23,7 +24,7 @@ pub const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub struct Guest<'a> {
     pub lab: &'a Lab,
-    pub vm: Vm,
+    pub plan: GuestPlan,
     folder: PathBuf,
 }
 
@@ -39,20 +40,22 @@ pub enum State {
 }
 
 impl<'a> Guest<'a> {
-    pub fn new(lab: &'a Lab, vm: Vm) -> Self {
-        let folder = lab.folder().join(vm.to_string());
-        Self { lab, vm, folder }
+    pub fn new(lab: &'a Lab, plan: GuestPlan) -> Self {
+        let folder = lab.folder().join(plan.vm.default_name().to_string());
+        Self { lab, plan, folder }
     }
 
     /// Like [`Guest::new`], for a name that a user gave.
-    pub fn open(lab: &'a Lab, vm: Vm) -> Result<Self> {
-        let nodes = lab.settings()?.options.nodes;
-        ensure!(
-            vm.port() < nodes,
-            "lab {} has no {vm}: it was started with --nodes {nodes}",
-            lab.name()
-        );
-        Ok(Self::new(lab, vm))
+    pub fn open(lab: &'a Lab, name: &Name) -> Result<Self> {
+        Ok(Self::new(lab, lab.settings()?.plan.guest(name)?.clone()))
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.plan.name
+    }
+
+    fn switch(&self) -> Client {
+        self.lab.switch(self.plan.seat.switch)
     }
 
     pub fn folder(&self) -> &Path {
@@ -81,7 +84,7 @@ impl<'a> Guest<'a> {
 
     /// The command that starts this guest.
     pub fn up_command(&self) -> String {
-        format!("`cnuas vm up {} --lab {}`", self.vm, self.lab.name())
+        format!("`cnuas vm up {} --lab {}`", self.name(), self.lab.name())
     }
 
     pub fn state(&self) -> State {
@@ -103,17 +106,51 @@ impl<'a> Guest<'a> {
         fs::create_dir_all(&self.folder)?;
         let _lock = self.lock()?;
         if let State::Booting | State::Up = self.state() {
-            bail!("{} is already running", self.vm);
+            bail!("{} is already running", self.name());
         }
         self.power_off()?;
-        archive::write(self, manifest, &settings.options)?;
+        let no_adapter = || format!("cannot give {} an adapter", self.name());
+        let link = self
+            .expected_link(&settings.plan)
+            .with_context(no_adapter)?;
+        archive::write(self, manifest, &settings.plan, link)?;
         for log in [qemu::CONSOLE, qemu::PROGRESS] {
             fs::write(self.folder.join(log), "")?;
         }
-        let adapter = self.lab.switch().attach(self.vm.port(), &self.vm.mac());
-        let adapter = adapter.with_context(|| format!("cannot give {} an adapter", self.vm))?;
-        let command = qemu::guest(manifest, settings, self.vm, &adapter.socket);
+        let mac = self.plan.vm.mac().to_string();
+        let adapter = self.switch().attach(self.plan.seat.port, &mac);
+        let socket = adapter.with_context(no_adapter)?.socket;
+        let command = qemu::guest(manifest, settings, &self.plan, &socket);
         self.qemu().spawn(command)
+    }
+
+    /// How far `cnuas-load` can expect the guest's link to come, as the switches are set now.
+    fn expected_link(&self, plan: &Plan) -> Result<&'static str> {
+        let switches = (0..plan.switches.len()).map(|index| self.lab.switch(index).ports());
+        let ports = switches.collect::<Result<Vec<_>, _>>()?;
+        let port = |seat: &Seat| ports.get(seat.switch)?.get(usize::from(seat.port));
+        let is_plugged =
+            |seat| port(seat).is_some_and(|it| it.settings.fault.is_none_or(|it| !it.down));
+        if !is_plugged(&self.plan.seat) {
+            return Ok("down");
+        }
+        let is_in_subnet =
+            |seat| is_plugged(seat) && port(seat).is_some_and(|it| it.layer == Layer::InfiniBand);
+        let uplinks = plan
+            .uplinks
+            .iter()
+            .filter(|ends| ends.iter().all(is_in_subnet));
+        for index in reachable(self.plan.seat.switch, &uplinks.copied().collect::<Vec<_>>()) {
+            if self.lab.switch(index).manager()?.settings.enabled {
+                return Ok("managed");
+            }
+        }
+        Ok("unmanaged")
+    }
+
+    /// Whether the guest's link failed to come as far as expected, in any boot since power-on.
+    pub fn was_unlinked(&self) -> bool {
+        read_lossy(&self.folder.join(qemu::PROGRESS)).contains("unlinked")
     }
 
     /// Whether the guest has booted. Fails if it never will.
@@ -132,7 +169,7 @@ impl<'a> Guest<'a> {
 
     /// The error for a guest that cannot be used, with the ends of the logs that may say why.
     pub fn failure(&self, what: &str, cause: &Error) -> Error {
-        let mut text = format!("{} {what}: {cause:#}", self.vm);
+        let mut text = format!("{} {what}: {cause:#}", self.name());
         if self.state() != State::Down {
             text += &log_tail("its console", &self.console());
             text += &log_tail("QEMU's log", &self.qemu().log());
@@ -151,7 +188,7 @@ impl<'a> Guest<'a> {
         self.halt()?;
         unless_absent(fs::remove_file(self.folder.join(qemu::ARCHIVE)))?;
         // There may be no adapter, or no switch. If one stays attached, the next attach says so.
-        let _ = self.lab.switch().detach(self.vm.port());
+        let _ = self.switch().detach(self.plan.seat.port);
         Ok(())
     }
 

@@ -56,18 +56,12 @@ impl Check {
 /// Checks the installation, and the lab `only` or else all labs.
 pub fn report(only: Option<&LabName>, json: bool) -> Result<ExitCode> {
     let mut checks = vec![installation(), acceleration()];
-    let labs = match only {
-        Some(name) => {
-            let lab = Lab::find(name)?;
-            if lab.is_none() {
-                checks.push(Check::good(format!("lab {name}"), "not started"));
-            }
-            Vec::from_iter(lab)
-        }
-        None => Lab::all()?,
-    };
+    let labs = Lab::chosen(only)?;
+    if let Some(name) = only.filter(|_| labs.is_empty()) {
+        checks.push(Check::good(format!("lab {name}"), "not started"));
+    }
     for lab in &labs {
-        checks.extend(switch(lab));
+        checks.extend(fabric(lab));
         checks.extend(lab.guests().iter().map(guest));
     }
 
@@ -102,43 +96,58 @@ fn acceleration() -> Check {
     Check::good("acceleration", finding)
 }
 
-fn switch(lab: &Lab) -> Vec<Check> {
+fn fabric(lab: &Lab) -> Vec<Check> {
     let subject = format!("lab {}", lab.name());
-    let process = lab.switch_process();
-    let clear = format!("clear it with {}", lab.down_command());
-    let check = match (lab.state(), process.running()) {
-        (lab::State::Starting, _) => Check::good(subject, "starting"),
-        (lab::State::Running, Some(switch)) => match lab.switch().status() {
-            Ok(status) => {
-                let finding = format!("the switch has run for {} s", status.uptime_seconds);
-                let problems = status.problems.into_iter().map(|problem| {
-                    let subject = format!("{subject}, port {}", problem.port);
-                    Check::bad(subject, problem.message, problem.remedy)
-                });
-                return [Check::good(&subject, finding)]
-                    .into_iter()
-                    .chain(problems)
-                    .collect();
-            }
-            Err(error) => {
-                let remedy = format!(
-                    "continue process {} if it is stopped, or {clear}",
-                    switch.pid()
-                );
-                Check::bad(subject, error, remedy)
-            }
-        },
-        (_, None) if process.exists() => {
-            let remedy = format!("read {}, then {clear}", process.log().display());
-            Check::bad(subject, "stale: its switch died", remedy)
+    match (
+        lab.state(),
+        lab.dead_switch(),
+        lab.switch_names().as_slice(),
+    ) {
+        (lab::State::Starting, ..) => vec![Check::good(subject, "starting")],
+        (lab::State::Stale, None, _) => {
+            let clear = format!("clear it with {}", lab.down_command());
+            vec![Check::bad(
+                subject,
+                "stale: the command that ran it was killed",
+                clear,
+            )]
         }
-        _ => Check::bad(subject, "stale: the command that ran it was killed", clear),
+        (.., [] | [_]) => switch(lab, 0, &subject),
+        (.., names) => {
+            let switches = names.iter().enumerate();
+            let check = |(index, name)| switch(lab, index, &format!("{subject}, {name}"));
+            switches.flat_map(check).collect()
+        }
+    }
+}
+
+fn switch(lab: &Lab, index: usize, subject: &str) -> Vec<Check> {
+    let process = lab.switch_process(index);
+    let clear = format!("clear it with {}", lab.down_command());
+    let Some(running) = process.running() else {
+        let remedy = format!("read {}, then {clear}", process.log().display());
+        return vec![Check::bad(subject, "stale: its switch died", remedy)];
     };
-    vec![check]
+    match lab.switch(index).status() {
+        Ok(status) => {
+            let finding = format!("the switch has run for {} s", status.uptime_seconds);
+            let problems = status.problems.into_iter().map(|problem| {
+                let subject = format!("{subject}, port {}", problem.port);
+                Check::bad(subject, problem.message, problem.remedy)
+            });
+            let running = [Check::good(subject, finding)];
+            running.into_iter().chain(problems).collect()
+        }
+        Err(error) => {
+            let pid = running.pid();
+            let remedy = format!("continue process {pid} if it is stopped, or {clear}");
+            vec![Check::bad(subject, error, remedy)]
+        }
+    }
 }
 
 fn guest(guest: &Guest) -> Check {
-    let (name, vm) = (guest.lab.name(), guest.vm);
+    let (name, vm) = (guest.lab.name(), guest.name());
     let subject = format!("lab {name}, {vm}");
     let read_console = format!("read `cnuas vm console {vm} --lab {name}`");
     let console = read_lossy(&guest.console());

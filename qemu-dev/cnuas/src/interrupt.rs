@@ -29,6 +29,11 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
+/// Takes a signal that was caught as dealt with.
+pub fn forget() {
+    CAUGHT.store(0, Ordering::Relaxed);
+}
+
 /// Dies of the signal that was caught, if any. That is how a shell knows to stop its script too.
 pub fn die_if_signalled() {
     if let Ok(signal @ 1..) = CAUGHT.load(Ordering::Relaxed).try_into() {

@@ -16,14 +16,14 @@ use rustix::process::{geteuid, getpid};
 use serde::Serialize;
 
 use crate::guest::Guest;
-use crate::names::{LabName, Vm};
-use crate::options::Settings;
+use crate::names::{LabName, Name, Vm};
+use crate::plan::{GuestPlan, Settings, MAX_SWITCHES};
 use crate::process::{unless_absent, Record};
 use crate::{interrupt, listing};
 
 /// A socket's path holds 107 bytes; this leaves room for the longest below a lab's folder.
 const MAX_FOLDER_BYTES: usize = 80;
-const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
+pub const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Lab {
@@ -36,7 +36,7 @@ pub struct Lab {
 pub enum State {
     Starting,
     Running,
-    /// The switch died, or the command that should have removed the lab did.
+    /// A switch died, or the command that should have removed the lab did.
     Stale,
 }
 
@@ -98,6 +98,11 @@ impl Lab {
         Ok(labs)
     }
 
+    /// The lab `only` if it exists, or else all labs.
+    pub fn chosen(only: Option<&LabName>) -> Result<Vec<Self>> {
+        only.map_or_else(Self::all, |name| Ok(Vec::from_iter(Self::find(name)?)))
+    }
+
     pub fn name(&self) -> &LabName {
         &self.name
     }
@@ -121,16 +126,29 @@ impl Lab {
         self.folder.join("started")
     }
 
-    pub fn switch_process(&self) -> Record {
-        Record::new(&self.folder, "switch")
+    /// Files are named for a switch's place and not its name, which keeps sockets' paths short.
+    pub fn switch_process(&self, index: usize) -> Record {
+        Record::new(&self.folder, &Name::of_switch(index).to_string())
     }
 
-    pub fn switch_dir(&self) -> RunDir {
-        RunDir::new(self.folder.join("switch"))
+    pub fn switch_dir(&self, index: usize) -> RunDir {
+        RunDir::new(self.folder.join(Name::of_switch(index).to_string()))
     }
 
-    pub fn switch(&self) -> Client {
-        Client::new(&self.switch_dir(), SWITCH_TIMEOUT)
+    pub fn switch(&self, index: usize) -> Client {
+        Client::new(&self.switch_dir(index), SWITCH_TIMEOUT)
+    }
+
+    /// The names of the lab's switches, in order; none until its settings are made.
+    pub fn switch_names(&self) -> Vec<Name> {
+        let switches = self.settings().into_iter().flat_map(|it| it.plan.switches);
+        switches.map(|switch| switch.name).collect()
+    }
+
+    /// The index of a switch that was started and runs no more.
+    pub fn dead_switch(&self) -> Option<usize> {
+        let mut processes = (0..MAX_SWITCHES).map(|index| self.switch_process(index));
+        processes.position(|process| process.exists() && process.running().is_none())
     }
 
     pub fn settings(&self) -> Result<Settings> {
@@ -151,8 +169,8 @@ impl Lab {
 
     /// The lab's guests, up or not; none until its settings are made.
     pub fn guests(&self) -> Vec<Guest<'_>> {
-        let count = self.settings().map_or(0, |settings| settings.options.nodes);
-        Vm::all(count).map(|vm| Guest::new(self, vm)).collect()
+        let guests = self.settings().into_iter().flat_map(|it| it.plan.guests);
+        guests.map(|plan| Guest::new(self, plan)).collect()
     }
 
     pub fn state(&self) -> State {
@@ -161,7 +179,7 @@ impl Lab {
         let abandoned = !owned && owner.exists();
         match self.started().exists() {
             false if owned => State::Starting,
-            true if !abandoned && self.switch_process().running().is_some() => State::Running,
+            true if !abandoned && self.dead_switch().is_none() => State::Running,
             _ => State::Stale,
         }
     }
@@ -179,11 +197,13 @@ impl Lab {
     }
 
     fn remove(&self) -> Result<()> {
-        // The switch goes first: were it stuck, each QEMU would wait for it on the way out.
-        self.switch_process().stop()?;
-        // All names are tried, so that damaged settings hide no guest.
-        for vm in Vm::all(Vm::MAX) {
-            Guest::new(self, vm).halt()?;
+        // Switches go first: were one stuck, each QEMU would wait for it on the way out.
+        // All places are tried, so that damaged settings hide no process.
+        for index in 0..MAX_SWITCHES {
+            self.switch_process(index).stop()?;
+        }
+        for vm in Vm::all() {
+            Guest::new(self, GuestPlan::plain(vm)).halt()?;
         }
         unless_absent(fs::remove_dir_all(&self.folder))
     }

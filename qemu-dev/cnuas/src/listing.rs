@@ -15,6 +15,7 @@ use tabwriter::TabWriter;
 use crate::accel::Accel;
 use crate::guest;
 use crate::lab::{self, Lab};
+use crate::names::Name;
 
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a terminal that has gone.
 pub fn note(text: impl Display) {
@@ -30,6 +31,12 @@ pub fn word(value: impl Serialize) -> String {
     }
 }
 
+/// Numbers or names with commas between; `-` for none.
+pub fn list(items: impl IntoIterator<Item: Serialize>) -> String {
+    let words: Vec<_> = items.into_iter().map(word).collect();
+    word((!words.is_empty()).then(|| words.join(",")))
+}
+
 /// Prints `rows` as JSON, or as a table with the `cells` of each.
 pub fn print<T: Serialize, const N: usize>(
     json: bool,
@@ -37,16 +44,36 @@ pub fn print<T: Serialize, const N: usize>(
     headings: [&str; N],
     cells: impl Fn(&T) -> [String; N],
 ) -> Result<()> {
-    let mut out = TabWriter::new(io::stdout());
     if json {
-        writeln!(out, "{}", serde_json::to_string_pretty(rows)?)?;
-    } else {
-        writeln!(out, "{}", headings.join("\t"))?;
-        for row in rows {
-            writeln!(out, "{}", cells(row).join("\t"))?;
-        }
+        return line(serde_json::to_string_pretty(rows)?);
+    }
+    table(headings, rows.iter().map(cells))
+}
+
+fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut out = TabWriter::new(io::stdout());
+    writeln!(out, "{}", headings.join("\t"))?;
+    for row in rows {
+        writeln!(out, "{}", row.join("\t"))?;
     }
     Ok(out.flush()?)
+}
+
+/// Prints a further table below a first, unless it is empty.
+pub fn appendix<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    line("")?;
+    table(headings, rows)
+}
+
+/// Writes a line to standard output. Unlike `println!`, it survives a closed pipe.
+pub fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
 }
 
 pub fn labs(json: bool) -> Result<()> {
@@ -70,7 +97,7 @@ pub fn labs(json: bool) -> Result<()> {
             guests_up: up.count(),
             accel: lab.settings().ok().map(|settings| settings.accel),
             folder: lab.folder().to_owned(),
-            switch_pid: lab.switch_process().running().map(|switch| switch.pid()),
+            switch_pid: lab.switch_process(0).running().map(|switch| switch.pid()),
         }
     };
     let rows: Vec<_> = Lab::all()?.iter().map(row).collect();
@@ -95,17 +122,20 @@ pub fn guests(lab: &Lab, json: bool) -> Result<()> {
         address: Ipv4Addr,
         mac: String,
         pid: Option<i32>,
+        switch: Option<Name>,
     }
+    let switches = lab.switch_names();
     let row = |guest: &guest::Guest| Row {
-        name: guest.vm.to_string(),
+        name: guest.name().to_string(),
         state: guest.state(),
-        port: guest.vm.port(),
-        address: guest.vm.address(),
-        mac: guest.vm.mac(),
+        port: guest.plan.seat.port,
+        address: guest.plan.vm.address(),
+        mac: guest.plan.vm.mac().to_string(),
         pid: guest.qemu().running().map(|qemu| qemu.pid()),
+        switch: switches.get(guest.plan.seat.switch).cloned(),
     };
     let rows: Vec<_> = lab.guests().iter().map(row).collect();
-    let headings = ["NAME", "STATE", "PORT", "ADDRESS", "MAC", "PID"];
+    let headings = ["NAME", "STATE", "PORT", "ADDRESS", "MAC", "PID", "SWITCH"];
     print(json, &rows, headings, |row| {
         [
             word(&row.name),
@@ -114,50 +144,7 @@ pub fn guests(lab: &Lab, json: bool) -> Result<()> {
             word(row.address),
             word(&row.mac),
             word(row.pid),
-        ]
-    })
-}
-
-pub fn ports(lab: &Lab, json: bool) -> Result<()> {
-    let headings = [
-        "PORT",
-        "ROLE",
-        "MODE",
-        "HOLDS",
-        "LINK",
-        "MAC",
-        "RX FRAMES",
-        "RX BYTES",
-        "TX FRAMES",
-        "TX BYTES",
-        "DROPS",
-    ];
-    print(json, &lab.switch().ports()?, headings, |port| {
-        let counters = &port.counters;
-        [
-            word(port.port),
-            word(port.role),
-            word(port.mode),
-            word(port.holds),
-            word(port.link),
-            word(&port.mac),
-            word(counters.rx_frames),
-            word(counters.rx_bytes),
-            word(counters.tx_frames),
-            word(counters.tx_bytes),
-            word(counters.drops.values().sum::<u64>()),
-        ]
-    })
-}
-
-pub fn fdb(lab: &Lab, json: bool) -> Result<()> {
-    let headings = ["MAC", "VLAN", "PORT", "AGE"];
-    print(json, &lab.switch().fdb()?, headings, |entry| {
-        [
-            word(&entry.mac),
-            word(entry.vlan),
-            word(entry.port),
-            format!("{} s", entry.age_seconds),
+            word(&row.switch),
         ]
     })
 }

@@ -11,15 +11,19 @@ mod cli;
 mod guest;
 mod health;
 mod interrupt;
+mod inventory;
 mod lab;
+mod lab_file;
 mod listing;
 mod manifest;
 mod names;
 mod options;
+mod plan;
 mod process;
 mod qemu;
 mod ssh;
 mod start;
+mod switch;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
@@ -29,11 +33,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 
-use cli::{Cli, Group, LabCommand, SwitchCommand, SystemCommand, VmCommand};
+use cli::{Cli, Group, LabCommand, SystemCommand, VmCommand};
 use guest::Guest;
 use lab::Lab;
 use manifest::Manifest;
-use names::{LabName, Vm};
+use names::LabName;
 use options::Options;
 use ssh::Ssh;
 
@@ -53,19 +57,20 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
     let name = lab.clone().unwrap_or_default();
     match group {
         Group::Lab(LabCommand::Up(options)) => {
-            let lab = start::lab(&Manifest::load()?, &name, options)?.keep()?;
+            let lab = start::lab(&Manifest::load()?, &name, &options)?.keep()?;
             listing::guests(&lab, json)?;
         }
-        Group::Lab(LabCommand::Run { options, command }) => return run(&name, options, &command),
+        Group::Lab(LabCommand::Run { options, command }) => return run(&name, &options, &command),
         Group::Lab(LabCommand::Down) => match Lab::find(&name)? {
             Some(lab) => lab.down()?,
             None => listing::note(format_args!("There is no lab named {name}.")),
         },
         Group::Lab(LabCommand::List) => listing::labs(json)?,
         Group::Vm(command) => vm(&Lab::open(&name)?, command, json)?,
-        Group::Switch(SwitchCommand::Ports) => listing::ports(&Lab::open(&name)?, json)?,
-        Group::Switch(SwitchCommand::Fdb) => listing::fdb(&Lab::open(&name)?, json)?,
+        Group::Switch(arguments) => switch::run(&name, arguments, json)?,
         Group::System(SystemCommand::Health) => return health::report(lab.as_ref(), json),
+        Group::System(SystemCommand::Inventory) => inventory::parts(lab.as_ref(), json)?,
+        Group::System(SystemCommand::Versions) => inventory::versions(lab.as_ref(), json)?,
         Group::Connect => ssh::pass_connection()?,
     }
     Ok(ExitCode::SUCCESS)
@@ -76,26 +81,27 @@ fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<()> {
         // Becoming ssh leaves nothing between it and the user's signals.
         VmCommand::Exec { vm, command } => {
             let line = ssh::command_line(&command)?;
-            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, vm)?)?;
+            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, &vm)?)?;
             Err(ssh.exec(&line).exec()).context("cannot run ssh")
         }
         VmCommand::Shell { vm } => {
-            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, vm)?)?;
+            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, &vm)?)?;
             Err(ssh.shell().exec()).context("cannot run ssh")
         }
-        VmCommand::Console { vm, follow } => Guest::open(lab, vm)?.print_console(follow),
-        VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, vm),
-        VmCommand::Down { vm } => Guest::open(lab, vm)?.down(),
+        VmCommand::Console { vm, follow } => Guest::open(lab, &vm)?.print_console(follow),
+        VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, &vm),
+        VmCommand::Down { vm } => Guest::open(lab, &vm)?.down(),
         VmCommand::List => listing::guests(lab, json),
     }
 }
 
 /// `lab run`. The lab goes when `owned` is dropped.
-fn run(name: &LabName, options: Options, command: &[OsString]) -> Result<ExitCode> {
+fn run(name: &LabName, options: &Options, command: &[OsString]) -> Result<ExitCode> {
     let line = ssh::command_line(command)?;
     let manifest = Manifest::load()?;
     let owned = start::lab(&manifest, name, options)?;
-    let ssh = Ssh::connect(&manifest, &Guest::new(owned.lab(), Vm::FIRST))?;
+    let guests = owned.lab().guests();
+    let ssh = Ssh::connect(&manifest, guests.first().context("the lab has no guest")?)?;
     let mut child = ssh.exec(&line).spawn().context("cannot run ssh")?;
     let status = interrupt::poll(|| Ok(child.try_wait()?)).inspect_err(|_| {
         let _ = child.kill().and_then(|()| child.wait());

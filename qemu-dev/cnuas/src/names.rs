@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The names of labs and guests, and the addresses that follow from a guest's name.
+//! The names of labs, guests, switches and ports, and the addresses that follow from a guest's place.
 
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use anyhow::{ensure, Context, Error, Result};
+use cnuas_wire::{Guid, MacAddr};
+use serde::{Deserialize, Serialize};
 
 /// A lab's name, in lower case. It is safe in a file name and in a shell command.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,23 +43,98 @@ impl fmt::Display for LabName {
     }
 }
 
-/// A guest's place in its lab: 0 for `vm-a`, and always below [`Vm::MAX`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The name of a guest or a switch, in lower case. It is a valid host name, and safe in a shell.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    /// What the switch at `index` is called unless a file says otherwise.
+    pub fn of_switch(index: usize) -> Self {
+        Self(match index {
+            0 => "switch".into(),
+            _ => format!("switch{}", index + 1),
+        })
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase();
+        ensure!(
+            name.len() <= 32
+                && name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+                && !name.ends_with('-'),
+            "{text:?} is not a name: a letter, then up to 31 letters, digits and inner hyphens"
+        );
+        ensure!(
+            !["all", "localhost"].contains(&&*name),
+            "the name {name} is reserved"
+        );
+        Ok(Self(name))
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How people point at ports: `3`, `all`, `rack2:3`, `rack2:all`, or a name such as `vm-a`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PortName {
+    /// The port of this guest.
+    Named(Name),
+    /// One port, or with no number all, of the switch that is named or else understood.
+    Numbered(Option<Name>, Option<u8>),
+}
+
+impl FromStr for PortName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (switch, port) = match text.split_once(':') {
+            Some((switch, port)) => (Some(switch.parse()?), port.trim()),
+            None => (None, text.trim()),
+        };
+        let number = port.parse().ok();
+        if number.is_some() || port.eq_ignore_ascii_case("all") {
+            return Ok(Self::Numbered(switch, number));
+        }
+        let name = text.parse().ok().map(Self::Named);
+        name.with_context(|| format!("{text:?} is not a port, like 3, all, rack2:3 or vm-a"))
+    }
+}
+
+/// A guest's place in its lab: 0 for the first, and always below [`Vm::MAX`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vm(u8);
 
 impl Vm {
-    /// The most guests in a lab: the switch's ports for hosts.
-    pub const MAX: u8 = 8;
+    /// The most guests in a lab: one for each letter.
+    pub const MAX: u8 = 26;
     pub const FIRST: Self = Self(0);
 
-    /// The first `count` guests.
-    pub fn all(count: u8) -> impl Iterator<Item = Self> {
-        (0..count.min(Self::MAX)).map(Self)
+    /// Every place, in order.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::MAX).map(Self)
     }
 
-    /// Its port on the switch.
-    pub fn port(self) -> u8 {
-        self.0
+    /// What the guest is called unless a file says otherwise.
+    pub fn default_name(self) -> Name {
+        Name(format!("vm-{}", char::from(b'a' + self.0)))
     }
 
     /// The last part of each of its addresses.
@@ -65,8 +142,12 @@ impl Vm {
         self.0 + 1
     }
 
-    pub fn mac(self) -> String {
-        format!("02:43:4e:00:00:{:02x}", self.host())
+    pub fn mac(self) -> MacAddr {
+        MacAddr([0x02, 0x43, 0x4e, 0, 0, self.host()])
+    }
+
+    pub fn guid(self) -> Guid {
+        self.mac().into()
     }
 
     pub fn address(self) -> Ipv4Addr {
@@ -83,22 +164,6 @@ impl Vm {
 
     pub fn virtio_address(self) -> Ipv4Addr {
         Ipv4Addr::new(198, 51, 100, self.host())
-    }
-}
-
-impl FromStr for Vm {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Self::all(Self::MAX)
-            .find(|vm| vm.to_string().eq_ignore_ascii_case(text.trim()))
-            .context("guests are named vm-a to vm-h")
-    }
-}
-
-impl fmt::Display for Vm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "vm-{}", char::from(b'a' + self.0))
     }
 }
 
@@ -122,19 +187,38 @@ mod tests {
     }
 
     #[test]
-    fn addresses_follow_from_the_name() {
-        let vm: Vm = "VM-H\r".parse().unwrap();
-        assert_eq!(vm.to_string(), "vm-h");
-        assert_eq!(vm.port(), 7);
-        assert_eq!(vm.mac(), "02:43:4e:00:00:08");
-        assert_eq!(vm.address().to_string(), "192.0.2.8");
-        assert_eq!(vm.address6().to_string(), "2001:db8::8");
+    fn addresses_follow_from_the_place() {
+        let vm = Vm::all().last().unwrap();
+        assert_eq!(vm.default_name().to_string(), "vm-z");
+        assert_eq!(vm.mac().to_string(), "02:43:4e:00:00:1a");
+        assert_eq!(vm.guid().to_string(), "0x00434efffe00001a");
+        assert_eq!(vm.address().to_string(), "192.0.2.26");
+        assert_eq!(vm.address6().to_string(), "2001:db8::1a");
     }
 
     #[test]
-    fn other_guest_names_are_refused() {
-        for text in ["", "a", "vm-", "vm-i", "vm-aa", "vm-1"] {
-            assert!(text.parse::<Vm>().is_err(), "{text}");
+    fn a_name_is_a_host_name_that_no_port_could_be_taken_for() {
+        assert_eq!("VM-H\r".parse::<Name>().unwrap().to_string(), "vm-h");
+        let long = "x".repeat(33);
+        for text in ["", "7", "ALL", "vm-", "a b", "a:1", "$(x)", "é", &long] {
+            assert!(text.parse::<Name>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn ports_are_named_in_four_ways() {
+        let name = |text: &str| text.parse::<Name>().unwrap();
+        for (text, expected) in [
+            (" 3", PortName::Numbered(None, Some(3))),
+            ("ALL", PortName::Numbered(None, None)),
+            ("Rack2: 8", PortName::Numbered(Some(name("rack2")), Some(8))),
+            ("rack2:all", PortName::Numbered(Some(name("rack2")), None)),
+            ("vm-a", PortName::Named(name("vm-a"))),
+        ] {
+            assert_eq!(text.parse::<PortName>().unwrap(), expected);
+        }
+        for text in ["", "256", "-1", "a:b", ":1", "a:1:2"] {
+            assert!(text.parse::<PortName>().is_err(), "{text}");
         }
     }
 }

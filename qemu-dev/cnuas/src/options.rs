@@ -1,44 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a user can ask of a lab.
+//! What a user can ask of a lab on the command line, and the values that lab files share with it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Context, Error, Result};
 use clap::{value_parser, Args, ValueEnum};
-use serde::{Deserialize, Serialize};
+use cnuas_settings::Mode;
 
-use crate::accel::Accel;
-use crate::names::Vm;
-
-/// The guest kernel's `CONFIG_NR_CPUS`.
-const MAX_CPUS: i64 = 8;
-
-#[derive(Args, Clone, Serialize, Deserialize)]
+#[derive(Args, Default)]
 pub struct Options {
-    /// The number of guests
-    #[arg(long, value_name = "N", default_value_t = 2)]
-    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(Vm::MAX)))]
-    pub nodes: u8,
-    /// The link layer
-    #[arg(long, default_value = "roce", ignore_case = true)]
-    pub link: Link,
+    /// A lab file, which describes switches, links and guests
+    #[arg(long, value_name = "FILE", conflicts_with = "nodes")]
+    pub file: Option<PathBuf>,
+    /// The number of guests [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=8))]
+    pub nodes: Option<u8>,
+    /// The link layer [default: roce]
+    #[arg(long, value_name = "roce|ib")]
+    pub link: Option<Link>,
+    /// Turn the switches' InfiniBand subnet managers off
+    #[arg(long)]
+    pub no_subnet_manager: bool,
     /// A folder to mount, writable, at /share in each guest
-    #[arg(long, value_name = "DIR", value_parser = folder)]
+    #[arg(long, value_name = "DIR", value_parser = |text: &str| folder(Path::new(text)))]
     pub share: Option<PathBuf>,
     /// More Debian packages for the guests' image
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = package)]
-    pub packages: Vec<String>,
-    /// The CPUs of each guest
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u8).range(1..=MAX_CPUS))]
-    pub cpus: u8,
-    /// The RAM of each guest
-    #[arg(long = "memory", value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
-    pub memory_mib: u64,
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub packages: Vec<Package>,
+    /// The CPUs of each guest [default: 1]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<Cpus>,
+    /// The RAM of each guest [default: 1G]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Memory>,
     /// How QEMU runs the guests; auto takes KVM if a trial boot works
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub accel: AccelChoice,
+    /// More arguments for the guests' kernel, which override the lab's own
+    #[arg(long, value_name = "TEXT", value_parser = kernel_arguments)]
+    pub kernel_arguments: Option<String>,
     /// Attach the adapters, but load no module and wait for no port
     #[arg(long)]
     pub no_driver: bool,
@@ -47,73 +49,104 @@ pub struct Options {
     pub virtio_link: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum Link {
-    Roce,
-    Ib,
-}
-
-#[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 pub enum AccelChoice {
+    #[default]
     Auto,
     Kvm,
     Tcg,
 }
 
-impl Options {
-    /// Refuses what no single option's parser can.
-    pub fn check(&self) -> Result<()> {
-        ensure!(
-            self.link == Link::Roce,
-            "this release has no InfiniBand link layer; use --link roce"
-        );
-        ensure!(
-            !self.virtio_link || self.nodes == 2,
-            "--virtio-link joins exactly two guests, and --nodes is {}",
-            self.nodes
-        );
-        Ok(())
+/// A link layer, as the mode of the ports that carry it.
+#[derive(Clone, Copy)]
+pub struct Link(pub Mode);
+
+impl FromStr for Link {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mode = match text.trim().to_ascii_lowercase().as_str() {
+            "roce" | "eth" | "ethernet" => Some(Mode::StrictEth),
+            "ib" | "infiniband" => Some(Mode::StrictIb),
+            _ => None,
+        };
+        mode.map(Self)
+            .with_context(|| format!("{text:?} is not a link layer: roce or ib"))
     }
 }
 
-/// A lab's options and what was made of them, kept so that `vm up` starts a guest the same way.
-#[derive(Serialize, Deserialize)]
-pub struct Settings {
-    pub options: Options,
-    pub accel: Accel,
-    pub image: PathBuf,
+/// A guest's CPUs, up to its kernel's `CONFIG_NR_CPUS`.
+#[derive(Clone, Copy)]
+pub struct Cpus(pub u8);
+
+impl FromStr for Cpus {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = text.trim().parse().ok().filter(|it| (1..=8).contains(it));
+        count.map(Self).context("a guest has from 1 to 8 CPUs")
+    }
 }
 
-fn folder(text: &str) -> Result<PathBuf> {
-    let path = std::fs::canonicalize(text)?;
+/// A guest's RAM, in MiB.
+#[derive(Clone, Copy)]
+pub struct Memory(pub u64);
+
+impl FromStr for Memory {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const MIB: u64 = 1 << 20;
+        let parser = parse_size::Config::new().with_binary();
+        let bytes = parser.parse_size(text.trim()).ok();
+        bytes
+            .filter(|bytes| bytes % MIB == 0)
+            .map(|bytes| bytes / MIB)
+            .filter(|mib| (256..=1 << 20).contains(mib))
+            .map(Self)
+            .context("give a whole number of MiB from 256M to 1T, such as 512M or 2G")
+    }
+}
+
+/// The name of a Debian package. An empty one, as after a list's last comma, stays empty.
+#[derive(Clone)]
+pub struct Package(pub String);
+
+impl FromStr for Package {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase();
+        let first = |c: char| c.is_ascii_alphanumeric();
+        let valid = name.len() >= 2
+            && name.starts_with(first)
+            && name.chars().all(|c| first(c) || "+.-".contains(c));
+        ensure!(
+            valid || name.is_empty(),
+            "{text:?} is not the name of a Debian package"
+        );
+        Ok(Self(name))
+    }
+}
+
+/// The full path of a folder to share.
+pub fn folder(path: &Path) -> Result<PathBuf> {
+    let path = std::fs::canonicalize(path)?;
     ensure!(path.is_dir(), "it is not a folder");
     ensure!(path.to_str().is_some(), "its full path is not UTF-8");
     Ok(path)
 }
 
-/// Reads one item of a list. An empty one, as after a last comma, stays empty.
-fn package(text: &str) -> Result<String> {
-    let name = text.trim().to_ascii_lowercase();
-    let first = |c: char| c.is_ascii_alphanumeric();
-    let valid = name.len() >= 2
-        && name.starts_with(first)
-        && name.chars().all(|c| first(c) || "+.-".contains(c));
+/// The lab's own arguments and init's follow these on a line of 2,048 bytes.
+fn kernel_arguments(text: &str) -> Result<String> {
+    let words: Vec<_> = text.split_whitespace().collect();
+    let plain = |c: char| c.is_ascii_graphic() && c != '"' && c != '\'';
     ensure!(
-        valid || name.is_empty(),
-        "it is not the name of a Debian package"
+        words.iter().all(|&it| it != "--" && it.chars().all(plain)),
+        "give ASCII words, without quotes or a lone --"
     );
-    Ok(name)
-}
-
-fn mebibytes(text: &str) -> Result<u64> {
-    const MIB: u64 = 1 << 20;
-    let parser = parse_size::Config::new().with_binary();
-    let bytes = parser.parse_size(text.trim()).ok();
-    bytes
-        .filter(|bytes| bytes % MIB == 0)
-        .map(|bytes| bytes / MIB)
-        .filter(|mib| (256..=1 << 20).contains(mib))
-        .context("give a whole number of MiB from 256M to 1T, such as 512M or 2G")
+    ensure!(text.len() <= 1024, "the limit is 1024 bytes");
+    Ok(words.join(" "))
 }
 
 #[cfg(test)]
@@ -129,23 +162,32 @@ mod tests {
             (" 1 GB\r", 1024),
             ("1T", 1 << 20),
         ] {
-            assert_eq!(mebibytes(text).unwrap(), mib, "{text}");
+            assert_eq!(text.parse::<Memory>().unwrap().0, mib, "{text}");
         }
     }
 
     #[test]
     fn a_size_that_no_guest_can_have_is_refused() {
         for text in ["", "512", "255M", "1025G", "300.5M", "-1G", "big", "99999E"] {
-            assert!(mebibytes(text).is_err(), "{text}");
+            assert!(text.parse::<Memory>().is_err(), "{text}");
         }
     }
 
     #[test]
     fn only_package_names_reach_the_image_builder() {
-        assert_eq!(package(" G++\r").unwrap(), "g++");
-        assert_eq!(package("libfoo1.2-dev").unwrap(), "libfoo1.2-dev");
+        let package = str::parse::<Package>;
+        assert_eq!(package(" G++\r").unwrap().0, "g++");
+        assert_eq!(package("libfoo1.2-dev").unwrap().0, "libfoo1.2-dev");
         for text in ["x", "--help", "a b", "a;b", "./x.deb", "?essential", "a=1"] {
             assert!(package(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn kernel_arguments_cannot_reach_init() {
+        assert_eq!(kernel_arguments(" a=1\r\n b--c ").unwrap(), "a=1 b--c");
+        for text in ["a=\"b", "a='b'", "a -- b", "--", "é", &"x".repeat(1025)] {
+            assert!(kernel_arguments(text).is_err(), "{text}");
         }
     }
 }

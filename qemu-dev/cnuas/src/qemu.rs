@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::accel::Accel;
 use crate::manifest::Manifest;
 use crate::names::Vm;
-use crate::options::Settings;
+use crate::plan::{GuestPlan, Settings};
 use crate::process::{read_lossy, Record};
 
 /// The first serial port: the kernel's console.
@@ -42,8 +42,15 @@ const TCG_KERNEL_ARGUMENTS: &str = "init_on_alloc=1";
 const BOOTSTRAP: &str = "mount -t tmpfs -o mode=755 boot /mnt && mkdir /mnt/upper && \
     tar -xmf /dev/vdb -C /mnt/upper && exec /mnt/upper/usr/lib/cnuas/init";
 
-/// A machine that boots `image`, with the shell command `init` as its first process.
-pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, init: &str) -> Command {
+/// A machine that boots `image` with the user's kernel `arguments`, and with the shell command
+/// `init` as its first process.
+pub fn machine(
+    manifest: &Manifest,
+    accel: Accel,
+    image: &Path,
+    arguments: &str,
+    init: &str,
+) -> Command {
     let mut qemu = manifest.qemu.command();
     qemu.args(["-nodefaults", "-no-user-config", "-display", "none"]);
     qemu.args(["-machine", "q35,sata=off,smbus=off"]);
@@ -57,24 +64,29 @@ pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, init: &str) -> C
         Accel::Kvm => "",
         Accel::Tcg => TCG_KERNEL_ARGUMENTS,
     };
-    let arguments = format!("{KERNEL_ARGUMENTS} {more} init=/bin/sh -- -c \"{init}\"");
+    let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments} init=/bin/sh -- -c \"{init}\"");
     qemu.args(["-append", &arguments]);
     qemu.args(["-serial", &format!("file:{CONSOLE}")]);
     add_disk(&mut qemu, "image", image);
     qemu
 }
 
-/// The guest `vm`, whose adapter is served at the socket `adapter`.
-pub fn guest(manifest: &Manifest, settings: &Settings, vm: Vm, adapter: &Path) -> Command {
-    let options = &settings.options;
-    let mut qemu = machine(manifest, settings.accel, &settings.image, BOOTSTRAP);
-    qemu.args(["-name", &format!("{vm},process=qemu-{vm}")]);
-    qemu.args(["-smp", &options.cpus.to_string()]);
+/// A guest whose adapter is served at the socket `adapter`.
+pub fn guest(
+    manifest: &Manifest,
+    settings: &Settings,
+    guest: &GuestPlan,
+    adapter: &Path,
+) -> Command {
+    let Settings { plan, accel, image } = settings;
+    let mut qemu = machine(manifest, *accel, image, &plan.kernel_arguments, BOOTSTRAP);
+    qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
+    qemu.args(["-smp", &guest.cpus.to_string()]);
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
     add_disk(&mut qemu, "archive", Path::new(ARCHIVE));
 
     // The adapter reaches guest RAM by mapping this memfd.
-    let size = options.memory_mib;
+    let size = guest.memory_mib;
     let ram = format!("memory-backend-memfd,id=ram,size={size}M,share=on");
     qemu.args(["-object", &ram, "-machine", "memory-backend=ram"]);
     // The port must be Gen5 x16 too, or the guest takes it for the limit of the adapter's speed.
@@ -94,11 +106,11 @@ pub fn guest(manifest: &Manifest, settings: &Settings, vm: Vm, adapter: &Path) -
     // Init tells the virtio interfaces apart by this order.
     qemu.args(["-netdev", &management]);
     qemu.args(["-device", "virtio-net-pci,netdev=mgmt,romfile="]);
-    if options.virtio_link {
-        add_virtio_link(&mut qemu, vm);
+    if plan.virtio_link {
+        add_virtio_link(&mut qemu, guest.vm);
     }
 
-    if let Some(share) = &options.share {
+    if let Some(share) = &plan.share {
         // -fsdev takes no JSON; a comma in a value is written twice.
         let path = share.to_string_lossy().replace(',', ",,");
         let fsdev = format!("local,id=share,security_model=none,multidevs=remap,path={path}");

@@ -89,7 +89,7 @@ impl Ssh {
         command.env("SHELL", "/bin/sh").env_remove("CNUAS_LAB");
         command.args(["-F", "none", "-S", SHARED_SOCKET]);
         command.args(OPTIONS.iter().flat_map(|option| ["-o", option]));
-        let destination = guest.vm.to_string();
+        let destination = guest.name().to_string();
         Ok(Self {
             command,
             destination,

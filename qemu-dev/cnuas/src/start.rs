@@ -14,30 +14,31 @@ use rustix::process::{kill_process_group, test_kill_process_group, Pid, Signal};
 use crate::guest::{Guest, BOOT_TIMEOUT};
 use crate::lab::{Lab, Owned};
 use crate::manifest::{Manifest, REBUILD};
-use crate::names::{LabName, Vm};
-use crate::options::{Options, Settings};
+use crate::names::{LabName, Name};
+use crate::options::Options;
+use crate::plan::{switch_guid, Plan, Settings, SwitchPlan};
 use crate::process::{log_tail, read_lossy};
 use crate::ssh::{self, Link};
-use crate::{accel, interrupt, listing};
+use crate::{accel, interrupt, lab_file, listing};
 
 const SWITCH_START_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn lab(manifest: &Manifest, name: &LabName, options: Options) -> Result<Owned> {
-    options.check()?;
-    check_parts(manifest, &options)?;
+pub fn lab(manifest: &Manifest, name: &LabName, options: &Options) -> Result<Owned> {
+    let plan = lab_file::plan(options)?;
+    check_parts(manifest, &plan)?;
     interrupt::catch()?;
     let owned = Owned::claim(name)?;
     let lab = owned.lab();
     let settings = Settings {
-        image: image(manifest, &options.packages)?,
+        image: image(manifest, &plan.packages)?,
         accel: accel::choose(options.accel, manifest, lab)?,
-        options,
+        plan,
     };
     lab.save(&settings)?;
 
     let start = Instant::now();
     ssh::make_key(manifest, lab)?;
-    switch(manifest, lab)?;
+    fabric(manifest, lab, &settings.plan)?;
     let guests = lab.guests();
     for guest in &guests {
         guest.power_on(manifest, &settings)?;
@@ -52,10 +53,10 @@ pub fn lab(manifest: &Manifest, name: &LabName, options: Options) -> Result<Owne
 }
 
 /// `vm up`.
-pub fn guest(manifest: &Manifest, lab: &Lab, vm: Vm) -> Result<()> {
-    let guests @ [guest] = &[Guest::open(lab, vm)?];
+pub fn guest(manifest: &Manifest, lab: &Lab, name: &Name) -> Result<()> {
+    let guests @ [guest] = &[Guest::open(lab, name)?];
     let settings = lab.settings()?;
-    check_parts(manifest, &settings.options)?;
+    check_parts(manifest, &settings.plan)?;
     interrupt::catch()?;
     guest.power_on(manifest, &settings)?;
     await_boot(manifest, lab, guests).inspect_err(|_| {
@@ -63,10 +64,10 @@ pub fn guest(manifest: &Manifest, lab: &Lab, vm: Vm) -> Result<()> {
     })
 }
 
-fn check_parts(manifest: &Manifest, options: &Options) -> Result<()> {
+fn check_parts(manifest: &Manifest, plan: &Plan) -> Result<()> {
     manifest.check()?;
     match manifest.missing_driver() {
-        Some(file) if !options.no_driver => {
+        Some(file) if !plan.no_driver => {
             bail!("the guests' {file} is missing; {REBUILD}, or start a lab with --no-driver")
         }
         _ => Ok(()),
@@ -75,8 +76,7 @@ fn check_parts(manifest: &Manifest, options: &Options) -> Result<()> {
 
 /// The path of an image that holds `packages`. The builder shows its own progress and errors.
 fn image(manifest: &Manifest, packages: &[String]) -> Result<PathBuf> {
-    let mut packages = packages.iter().filter(|name| !name.is_empty()).peekable();
-    if packages.peek().is_none() {
+    if packages.is_empty() {
         return Ok(manifest.image.clone());
     }
     let mut command = manifest.image_builder.command();
@@ -105,20 +105,51 @@ fn end_group(leader: &mut Child) {
     }
 }
 
-fn switch(manifest: &Manifest, lab: &Lab) -> Result<()> {
-    let (process, dir) = (lab.switch_process(), lab.switch_dir());
+/// Starts the switches, sets them up and joins them, so that guests boot into a finished fabric.
+fn fabric(manifest: &Manifest, lab: &Lab, plan: &Plan) -> Result<()> {
+    for (index, it) in plan.switches.iter().enumerate() {
+        switch(manifest, lab, index, it).map_err(|cause| {
+            anyhow!(
+                "{} did not start: {cause:#}{}",
+                it.name,
+                switch_log(lab, index)
+            )
+        })?;
+    }
+    for [near, far] in &plan.uplinks {
+        let socket = lab.switch_dir(far.switch).port_socket(far.port);
+        let joined = lab.switch(near.switch).connect(near.port, &socket);
+        joined.with_context(|| {
+            format!("cannot join {} to {}", plan.spell(*near), plan.spell(*far))
+        })?;
+    }
+    Ok(())
+}
+
+fn switch(manifest: &Manifest, lab: &Lab, index: usize, plan: &SwitchPlan) -> Result<()> {
+    let (process, dir) = (lab.switch_process(index), lab.switch_dir(index));
     let mut command = manifest.switch.command();
     command.arg("--run-dir").arg(dir.path());
+    command.args(["--ports", &plan.ports.len().to_string()]);
+    command.args(["--name", &plan.name.to_string()]);
+    command.args(["--guid", &switch_guid(index).to_string()]);
     process.spawn(command)?;
     interrupt::wait_until(SWITCH_START_TIMEOUT, || {
         ensure!(process.running().is_some(), "it ended");
         Ok(dir.management_socket().exists())
-    })
-    .map_err(|cause| anyhow!("the switch did not start: {cause}{}", switch_log(lab)))
+    })?;
+    let client = lab.switch(index);
+    client.configure_manager(&plan.manager)?;
+    for (port, settings) in (0..=u8::MAX).zip(&plan.ports) {
+        client
+            .configure(port, settings)
+            .with_context(|| format!("port {port}"))?;
+    }
+    Ok(())
 }
 
-fn switch_log(lab: &Lab) -> String {
-    log_tail("the switch's log", &lab.switch_process().log())
+fn switch_log(lab: &Lab, index: usize) -> String {
+    log_tail("the switch's log", &lab.switch_process(index).log())
 }
 
 /// Waits for all guests at once, so that the first to fail ends the wait.
@@ -131,8 +162,10 @@ fn await_boot(manifest: &Manifest, lab: &Lab, guests: &[Guest]) -> Result<()> {
             // A panic reboots the guest, which would go on for ever.
             let panicked = read_lossy(&link.guest.console()).contains("Kernel panic");
             ensure!(!panicked, "its kernel panicked");
-            ensure!(lab.switch_process().running().is_some(), "the switch ended");
-            if !link.advance(manifest)? {
+            ensure!(lab.dead_switch().is_none(), "a switch ended");
+            let is_ready = link.advance(manifest)?;
+            ensure!(!link.guest.was_unlinked(), "its link did not come up");
+            if !is_ready {
                 pending.push(link);
             }
         }
@@ -142,7 +175,8 @@ fn await_boot(manifest: &Manifest, lab: &Lab, guests: &[Guest]) -> Result<()> {
     result.map_err(|cause| match culprit {
         Some(guest) => {
             let failure = guest.failure("did not come up", &cause);
-            anyhow!("{failure}{}", switch_log(lab))
+            let index = lab.dead_switch().unwrap_or(guest.plan.seat.switch);
+            anyhow!("{failure}{}", switch_log(lab, index))
         }
         None => cause,
     })

@@ -3,7 +3,6 @@
 //! An installation of `cnuas` whose other programs are short shell scripts.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -14,11 +13,16 @@ use rustix::process::{kill_process, Pid, Signal};
 use serde_json::{json, Value};
 use tempfile::TempDir;
 
+use crate::daemon;
+
 /// A QEMU whose guest boots at once.
 pub const BOOTS: &str = "echo ready >>progress.log; exec sleep 600";
 /// A program that never gets anywhere.
 pub const HANGS: &str = "exec sleep 600";
 
+/// How every script begins.
+const PREAMBLE: &str =
+    r#"[ "$1" != --version ] || exec echo "$0 version 8.8"; echo $$ >>"$PREFIX/pids""#;
 /// Serves as the shared connection, or runs the command on the host.
 const SSH: &str = r#"
     case "$*" in *"-M -N"*) touch shared.sock; exec sleep 600 ;; esac
@@ -31,6 +35,7 @@ const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec s
 pub struct Install {
     prefix: TempDir,
     run_dir: TempDir,
+    requests: daemon::Log,
 }
 
 pub struct Outcome {
@@ -67,15 +72,35 @@ impl Install {
             ("image_builder", "exit 1"),
         ];
         for &(name, script) in defaults.iter().chain(scripts) {
-            let script = format!("echo $$ >>\"$PREFIX/pids\"; {script}");
+            let script = format!("{PREAMBLE}; {script}");
             manifest[name] = json!(["/bin/sh", "-c", script, name]);
         }
         fs::write(root.join("share/cnuas/manifest.json"), manifest.to_string()).unwrap();
 
         let run_dir = tempfile::tempdir_in("/tmp").unwrap();
-        let switch = UnixListener::bind(run_dir.path().join("switch")).unwrap();
-        thread::spawn(move || serve(&switch));
-        Self { prefix, run_dir }
+        let switch = UnixListener::bind(run_dir.path().join("management.sock")).unwrap();
+        let requests = daemon::Log::default();
+        let log = requests.clone();
+        thread::spawn(move || daemon::serve(&switch, &log));
+        Self {
+            prefix,
+            run_dir,
+            requests,
+        }
+    }
+
+    /// Where labs go. It is also the run folder of the one daemon that stands in for all switches.
+    pub fn run_dir(&self) -> &Path {
+        self.run_dir.path()
+    }
+
+    /// The daemon's requests of one kind since the last call.
+    pub fn take_requests(&self, command: &str) -> Vec<Value> {
+        let mut requests = self.requests.lock().unwrap();
+        requests
+            .drain(..)
+            .filter(|it| it["command"] == command)
+            .collect()
     }
 
     /// A file of the installation, which scripts know as `$PREFIX/name`.
@@ -97,7 +122,7 @@ impl Install {
             .env_remove("CNUAS_LAB")
             .env("CNUAS_RUN_DIR", self.run_dir.path())
             .env("PREFIX", self.prefix.path())
-            .env("SWITCH", self.run_dir.path().join("switch"))
+            .env("SWITCH", self.run_dir.path().join("management.sock"))
             .stdin(Stdio::null());
         command
     }
@@ -132,6 +157,12 @@ impl Install {
         }
     }
 
+    /// The lines of a table, with one space between words.
+    pub fn rows(&self, line: &str) -> Vec<String> {
+        let tidy = |row: &str| row.split_whitespace().collect::<Vec<_>>().join(" ");
+        self.ok(line).lines().map(tidy).collect()
+    }
+
     /// One field of each row of a listing.
     pub fn column(&self, line: &str, field: &str) -> Vec<Value> {
         let text = self.run(&format!("{line} --json")).stdout;
@@ -150,7 +181,7 @@ impl Install {
     pub fn assert_nothing_left(&self) {
         let files = fs::read_dir(self.run_dir.path()).unwrap();
         let files: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
-        assert_eq!(files, ["switch"]);
+        assert_eq!(files, ["management.sock"]);
         let pids = fs::read_to_string(self.file("pids")).unwrap_or_default();
         for pid in pids.lines() {
             assert!(!is_running(pid), "process {pid} is left");
@@ -163,26 +194,6 @@ impl Drop for Install {
         for name in ["default", "other"] {
             self.run(&format!("lab down --lab {name}"));
         }
-    }
-}
-
-/// Answers as a switch to which nothing ever happens.
-fn serve(listener: &UnixListener) {
-    for mut client in listener.incoming().flatten() {
-        let mut line = String::new();
-        let _ = BufReader::new(&client).read_line(&mut line);
-        let request: Value = serde_json::from_str(&line).unwrap_or_default();
-        let answer = match request["command"].as_str() {
-            Some("attach") => json!({ "socket": "/nic,0.sock" }),
-            Some("fdb") => {
-                json!([{ "mac": "02:43:4e:00:00:02", "vlan": 0, "port": 1, "age_seconds": 7 }])
-            }
-            Some("status") => {
-                json!({ "version": "0", "pid": 0, "uptime_seconds": 3, "problems": [] })
-            }
-            _ => Value::Null,
-        };
-        let _ = writeln!(client, "{}", json!({ "ok": answer }));
     }
 }
 

@@ -5,13 +5,15 @@
 // Clippy exempts `#[test]` functions from these, and not their helpers.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
-mod common;
+mod daemon;
+mod install;
+mod switch;
 
 use std::fs;
 use std::os::unix::fs::{symlink, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
 
-use common::{crash, eventually, signal, Install, BOOTS, HANGS};
+use install::{crash, eventually, signal, Install, BOOTS, HANGS};
 use rustix::process::Signal;
 
 const REACHED: &str = "touch \"$PREFIX/reached\"";
@@ -22,17 +24,21 @@ fn bad_arguments_are_refused_before_anything_starts() {
     for (line, code, phrase) in [
         ("lab up --nodes 0", 2, "1..=8"),
         ("lab up --nodes 9", 2, "1..=8"),
-        ("lab up --cpus 9", 2, "1..=8"),
+        ("lab up --cpus 9", 2, "1 to 8"),
         ("lab up --memory 512", 2, "such as 512M"),
         ("lab up --packages gdb,'a;b'", 2, "Debian package"),
         ("lab up --share /dev/null", 2, "not a folder"),
         ("lab up --share /no/such", 2, "No such file"),
         ("lab up --lab ../x", 2, "a lab's name"),
-        ("lab up --link IB", 1, "no InfiniBand"),
+        ("lab up --link fddi", 2, "roce or ib"),
+        ("lab up --kernel-arguments 'a -- b'", 2, "lone --"),
+        ("lab up --file x --nodes 2", 2, "cannot be used with"),
+        ("lab up --file /no/such", 1, "/no/such"),
+        ("lab up --file /dev/null", 1, "/dev/null, line 1: "),
         ("lab up --virtio-link --nodes 3", 1, "exactly two"),
         ("lab up", 1, "cnuas_net.ko is missing"),
         ("lab run", 2, "<COMMAND>"),
-        ("vm exec vm-z -- true", 2, "vm-a to vm-h"),
+        ("vm exec ../x -- true", 2, "not a name"),
         ("vm exec vm-a -- true", 1, "no lab named default"),
         ("switch ports --lab other", 1, "no lab named other"),
     ] {
@@ -63,7 +69,11 @@ fn a_lab_comes_and_goes() {
         "MAC                VLAN  PORT  AGE\n02:43:4e:00:00:02  0     1     7 s\n"
     );
     assert_eq!(cnuas.ok("vm exec VM-C -- printf %s. 'a b' '$x'"), "a b.$x.");
-    cnuas.fails("vm exec vm-d -- true", 1, &["no vm-d", "--nodes 3"]);
+    cnuas.fails(
+        "vm exec vm-d -- true",
+        1,
+        &["no guest vm-d, only vm-a, vm-b, vm-c"],
+    );
     cnuas.fails("lab up UP", 1, &["exists and is running"]);
     assert_eq!(cnuas.column("lab list", "guests_up"), [3]);
     cnuas.ok("lab down");
@@ -122,15 +132,17 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() {
     let only_vm_b = hang_after("case $PWD in */vm-b) echo clue >&2; exit 1 ;; esac");
     let panics = hang_after("echo 'Kernel panic: clue' >>console.log");
     let init_fails = hang_after("echo clue >>console.log; echo failed >>progress.log");
+    let unlinked = hang_after("echo clue >>console.log; echo unlinked >>progress.log");
     let kvm_fails = hang_after("echo 'KVM internal error: clue'");
     let fails = "echo clue >&2; exit 1";
     for (program, script, cause) in [
         ("ssh_keygen", fails, "ssh-keygen failed"),
-        ("switch", fails, "the switch did not start"),
+        ("switch", fails, "switch did not start"),
         ("ssh", fails, "ssh failed"),
         ("qemu", &only_vm_b, "vm-b did not come up: QEMU ended"),
         ("qemu", &panics, "its kernel panicked"),
         ("qemu", &init_fails, "its init failed"),
+        ("qemu", &unlinked, "its link did not come up"),
         ("qemu", &kvm_fails, "--accel tcg"),
     ] {
         let cnuas = Install::new(&[(program, script)]);
@@ -188,6 +200,49 @@ fn health_reports_a_dead_switch() {
     assert_eq!(health.code, Some(1));
     assert!(health.stdout.contains("its switch died"));
     assert!(health.stdout.contains("cnuas lab down --lab default"));
+    cnuas.ok("lab down");
+    cnuas.assert_nothing_left();
+}
+
+#[test]
+fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
+    let qemu = format!("echo \"$@\" >>\"$PREFIX/arguments\"; {BOOTS}");
+    let cnuas = Install::new(&[("qemu", &qemu)]);
+    let file = "[[switch]]\nname = 'left'\n[[switch]]\nname = 'right'\n\
+                [[uplink]]\nbetween = ['left', 'right:9']\n\
+                [[guest]]\nname = 'Store'\nswitch = 'right'\nport = 4\ncpus = 3";
+    fs::write(cnuas.file("lab.toml"), file).unwrap();
+    let mut up = cnuas.command("lab up UP --file lab.toml --kernel-arguments init_on_alloc=0");
+    assert!(up.current_dir(cnuas.file("")).status().unwrap().success());
+
+    let cable = &cnuas.take_requests("connect")[0];
+    let socket = cnuas.lab_folder("default").join("switch2/port_9.sock");
+    assert_eq!(
+        (&cable["port"], &cable["socket"]),
+        (&8.into(), &socket.to_str().into())
+    );
+    let arguments = fs::read_to_string(cnuas.file("arguments")).unwrap();
+    for expected in ["-smp 3", "init_on_alloc=1 init_on_alloc=0 init="] {
+        assert!(arguments.contains(expected), "{arguments}");
+    }
+    assert_eq!(cnuas.column("vm list", "switch"), ["right"]);
+    assert_eq!(cnuas.column("switch ports STORE", "port"), [4]);
+    assert!(cnuas.rows("switch ports --switch Right 9")[1].ends_with("left:8"));
+    assert_eq!(cnuas.ok("vm exec store -- echo here"), "here\n");
+
+    let record = fs::read_to_string(cnuas.lab_folder("default").join("switch2.pid")).unwrap();
+    crash(&record.split(' ').next().unwrap().parse().unwrap());
+    eventually(|| cnuas.column("lab list", "state") == ["stale"]);
+    let subjects = [
+        "lab default, left",
+        "lab default, right",
+        "lab default, store",
+    ];
+    assert_eq!(cnuas.column("system health", "subject")[2..], subjects);
+    assert_eq!(
+        cnuas.column("system health", "ok")[2..],
+        [true, false, true]
+    );
     cnuas.ok("lab down");
     cnuas.assert_nothing_left();
 }

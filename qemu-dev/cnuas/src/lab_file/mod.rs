@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The lab file, which `docs/fabric.md` describes. Options alone stand for a file that lists
+//! nothing but guests, so all labs are planned the same way.
+//!
+//! A file that one release reads, every later one must read alike: keys may only be added.
+
+mod resolve;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, ensure, Context, Result};
+use cnuas_settings::{PartitionKey, PortSettings, Text};
+use fs_err as fs;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::names::{Name, PortName};
+use crate::options::{Cpus, Link, Memory, Options, Package};
+use crate::plan::Plan;
+
+/// The newest format that this release reads.
+pub const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 256 * 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    #[serde(rename = "format")]
+    _format: Option<u32>,
+    link: Option<Text<Link>>,
+    cpus: Option<Text<Cpus>>,
+    memory: Option<Text<Memory>>,
+    packages: Vec<Text<Package>>,
+    share: Option<Spanned<PathBuf>>,
+    manager: Manager,
+    switch: Vec<Spanned<Switch>>,
+    uplink: Vec<Spanned<Uplink>>,
+    guest: Vec<Spanned<Guest>>,
+    port: BTreeMap<Spanned<String>, PortSettings>,
+    partition: Vec<Spanned<Partition>>,
+}
+
+/// All that is read of a file before its format is known to be ours.
+#[derive(Deserialize)]
+struct Heading {
+    format: Option<Spanned<u32>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Manager {
+    enabled: Option<bool>,
+    priority: Option<Spanned<u8>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Switch {
+    name: Option<Spanned<Name>>,
+    ports: Option<Spanned<i64>>,
+    manager: Manager,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Uplink {
+    between: Spanned<Vec<Spanned<Text<PortName>>>>,
+    link: Option<Text<Link>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Guest {
+    name: Option<Spanned<Name>>,
+    switch: Option<Spanned<Name>>,
+    port: Option<Spanned<i64>>,
+    link: Option<Text<Link>>,
+    cpus: Option<Text<Cpus>>,
+    memory: Option<Text<Memory>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Partition {
+    pkey: PartitionKey,
+    #[serde(default)]
+    full: Vec<Spanned<Name>>,
+    #[serde(default)]
+    limited: Vec<Spanned<Name>>,
+}
+
+/// What is wrong with a file, and at which of its bytes.
+struct Mistake {
+    span: Range<usize>,
+    cause: String,
+}
+
+impl Mistake {
+    fn at<T>(place: &Spanned<T>, cause: impl Display) -> Self {
+        let (span, cause) = (place.span(), cause.to_string());
+        Self { span, cause }
+    }
+
+    /// The line's number, the cause, and the line.
+    fn explain(&self, text: &str) -> String {
+        let before = text.bytes().take(self.span.start);
+        let index = before.filter(|&byte| byte == b'\n').count();
+        let line = text.lines().nth(index).unwrap_or_default().trim();
+        let line: String = line.chars().filter(|c| !c.is_control()).take(100).collect();
+        format!("line {}: {}\n    {line}", index + 1, self.cause)
+    }
+}
+
+impl From<toml::de::Error> for Mistake {
+    fn from(error: toml::de::Error) -> Self {
+        Self {
+            span: error.span().unwrap_or_default(),
+            cause: error.message().replace("unknown field", "unknown key"),
+        }
+    }
+}
+
+/// The lab that `options` ask for, with or without a file.
+pub fn plan(options: &Options) -> Result<Plan> {
+    let plan = match &options.file {
+        Some(path) => {
+            let folder = path.parent().unwrap_or(Path::new(""));
+            let plan = parse(&read(path)?, folder, options);
+            plan.map_err(|cause| anyhow!("{}, {cause}", path.display()))?
+        }
+        None => {
+            let guests = "[[guest]]\n".repeat(options.nodes.unwrap_or(2).into());
+            parse(&guests, Path::new(""), options)?
+        }
+    };
+    let guests = plan.guests.len();
+    ensure!(
+        !plan.virtio_link || guests == 2,
+        "--virtio-link joins exactly two guests, and the lab has {guests}"
+    );
+    Ok(plan)
+}
+
+fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let mut file = fs::File::open(path)?.take(MAX_BYTES + 1);
+    let (size, path) = (file.read_to_end(&mut bytes)?, path.display());
+    ensure!(
+        size as u64 <= MAX_BYTES,
+        "{path} is over {} KiB, the limit for a lab file",
+        MAX_BYTES / 1024
+    );
+    String::from_utf8(bytes).with_context(|| format!("{path} must be saved as UTF-8"))
+}
+
+/// Plans the lab of the file `text`, whose relative paths start at `folder`.
+fn parse(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
+    let attempt = || {
+        let Heading { format } = toml::from_str(text)?;
+        if let Some(format) = format.filter(|it| !(1..=FORMAT).contains(it.get_ref())) {
+            let cause = format!("this release of cnuas reads only format {FORMAT}");
+            return Err(Mistake::at(&format, cause));
+        }
+        resolve::plan(&toml::from_str(text)?, folder, options)
+    };
+    attempt().map_err(|mistake| anyhow!(mistake.explain(text)))
+}

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+use clap::Parser;
+use serde_json::{json, Value};
+
+use super::*;
+
+const SAMPLE: &str = include_str!("format-1.toml");
+const TWO_SWITCHES: &str = "[[switch]]\nname = 'a'\n[[switch]]\nname = 'b'\n[[guest]]\n";
+
+fn options(line: &str) -> Options {
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        options: Options,
+    }
+    Line::parse_from(["cnuas"].into_iter().chain(line.split_whitespace())).options
+}
+
+fn try_plan(text: &str, line: &str) -> Result<Plan> {
+    parse(text, Path::new("/usr/bin"), &options(line))
+}
+
+fn as_json(text: &str, line: &str) -> Value {
+    serde_json::to_value(try_plan(text, line).unwrap()).unwrap()
+}
+
+#[test]
+fn format_1_means_what_it_always_did() {
+    let plan = as_json(SAMPLE, "");
+    let seat = |switch: u8, port: u8| json!({ "switch": switch, "port": port });
+    let guest = |vm: u8, name: &str, seat: Value, cpus: u8, memory: u64| json!({ "vm": vm, "name": name, "seat": seat, "cpus": cpus, "memory_mib": memory });
+    let partitions = json!([
+        { "pkey": "0x0010", "full": ["0x00434efffe000002"], "limited": ["0x00434efffe000003"] }
+    ]);
+    let vm_a = json!({
+        "mode": "STRICT_ETH",
+        "shaping": { "rate": "1Gbit", "delay": "2ms", "buffer": "256KiB" },
+        "vlans": { "untagged": 5, "tagged": [6, 7] },
+        "pfc": [3, 4],
+        "ets": { "weights": [70, 0, 0, 30], "strict": [7] },
+        "ecn": { "priorities": [0], "min": "8KiB", "max": "64KiB", "probability": "10%" },
+        "fault": {
+            "down": false, "loss": "1%", "duplicate": "2%", "reorder": "3%", "corrupt": "0.5%",
+            "drop": { "opcode": "RC_RDMA_WRITE_MIDDLE", "nth": 3 }, "direction": "in", "seed": 7,
+        },
+    });
+    for (pointer, expected) in [
+        ("/share", json!("/usr")),
+        ("/packages", json!(["gdb", "python3-pyverbs"])),
+        ("/guests/0", guest(0, "vm-a", seat(0, 1), 2, 512)),
+        ("/guests/1", guest(1, "store", seat(1, 0), 4, 2048)),
+        ("/guests/2", guest(2, "client", seat(0, 0), 2, 512)),
+        (
+            "/uplinks",
+            json!([[seat(0, 8), seat(1, 1)], [seat(0, 7), seat(1, 3)]]),
+        ),
+        ("/switches/0/name", json!("left")),
+        (
+            "/switches/0/manager",
+            json!({ "enabled": true, "priority": 3, "partitions": partitions }),
+        ),
+        (
+            "/switches/1/manager",
+            json!({ "enabled": false, "priority": 9, "partitions": partitions }),
+        ),
+        ("/switches/0/ports/0/mode", json!("STRICT_IB")),
+        ("/switches/0/ports/1", vm_a),
+        ("/switches/0/ports/7/mode", json!("STRICT_IB")),
+        ("/switches/0/ports/8/mode", json!("STRICT_ETH")),
+        ("/switches/0/ports/9/mode", json!("AUTO")),
+        ("/switches/1/ports/2/fault/down", json!(true)),
+        ("/switches/1/ports/3/pfc", json!([])),
+        ("/switches/1/ports/3/shaping/rate", json!("100Gbit")),
+    ] {
+        assert_eq!(plan.pointer(pointer), Some(&expected), "{pointer}");
+    }
+    assert_eq!(plan.pointer("/switches/1/ports/4"), None);
+}
+
+#[test]
+fn a_file_reads_alike_however_it_was_typed_and_saved() {
+    let parts = SAMPLE.split('"').zip([false, true].into_iter().cycle());
+    let shouted = parts.map(|(part, is_quoted)| match is_quoted {
+        true => part.to_uppercase(),
+        false => part.into(),
+    });
+    for text in [
+        SAMPLE.replace('\n', "\r\n"),
+        format!("\u{feff}{SAMPLE}"),
+        SAMPLE.replace('\n', " \t\n\n  "),
+        SAMPLE.replace("format = 1", ""),
+        SAMPLE
+            .replace("\"left", "\" left")
+            .replace("cpus = 2", "cpus = '2'"),
+        shouted.collect::<Vec<_>>().join("\""),
+    ] {
+        assert_eq!(as_json(&text, ""), as_json(SAMPLE, ""), "{text}");
+    }
+}
+
+#[test]
+fn options_make_the_same_lab_as_a_file() {
+    let line = "--nodes 1 --link IB --no-subnet-manager --cpus 3 --memory 2g --packages gdb,";
+    let file = "link = 'ib'\ncpus = 3\nmemory = '2G'\npackages = ['gdb']\n\
+                manager.enabled = false\n[[guest]]";
+    assert_eq!(plan(&options(line)).unwrap(), try_plan(file, "").unwrap());
+}
+
+#[test]
+fn options_override_only_what_a_file_says_of_the_whole_lab() {
+    let plan = as_json(
+        SAMPLE,
+        "--cpus 1 --link ib --share / --packages vim --no-subnet-manager",
+    );
+    assert_eq!(
+        [&plan["guests"][0]["cpus"], &plan["guests"][1]["cpus"]],
+        [1, 4]
+    );
+    let switch = &plan["switches"][0];
+    assert_eq!(
+        [&switch["ports"][8]["mode"], &switch["ports"][9]["mode"]],
+        ["STRICT_IB", "AUTO"]
+    );
+    assert_eq!(switch["manager"]["enabled"], false);
+    assert_eq!(plan["share"], "/");
+    assert_eq!(plan["packages"], json!(["gdb", "python3-pyverbs", "vim"]));
+}
+
+#[test]
+fn the_examples_are_right() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
+    for name in ["two-racks.toml", "two-racks-ib.toml", "incast.toml"] {
+        let options = Options {
+            file: Some(folder.join(name)),
+            ..Options::default()
+        };
+        assert_eq!(plan(&options).unwrap().guests.len(), 4);
+    }
+}
+
+/// The mistake is in the line that holds `#!`.
+#[track_caller]
+fn assert_refused(text: &str, cause: &str) {
+    let (index, line) = text
+        .lines()
+        .enumerate()
+        .find(|it| it.1.contains("#!"))
+        .unwrap();
+    for text in [
+        text.to_owned(),
+        format!("\u{feff}{}", text.replace('\n', "\r\n")),
+    ] {
+        let message = try_plan(&text, "").unwrap_err().to_string();
+        let is_placed = message.starts_with(&format!("line {}: ", index + 1));
+        assert!(
+            is_placed && message.ends_with(line) && message.contains(cause),
+            "{text}\n{message}"
+        );
+    }
+}
+
+#[test]
+fn a_wrong_key_or_value_gets_its_line_and_cause() {
+    for (text, cause) in [
+        ("#!", "no [[guest]]"),
+        ("\nformat = 2 #!\nnovelty = 1", "reads only format 1"),
+        ("\nnodes = 2 #!", "unknown key `nodes`"),
+        ("\nlink = 'token ring' #!", "roce or ib"),
+        ("\npackages = ['a;b'] #!", "Debian package"),
+        ("\nshare = 'no such' #!\n[[guest]]", "cannot share"),
+        ("[[guest]]\nname = vm-a #!", "quoted"),
+        ("[[guest]]\ncpus = 9 #!", "1 to 8"),
+        ("[[guest]]\nmemory = 512 #!", "such as 512M"),
+        ("[[guest]]\nname = 'a b' #!", "not a name"),
+        ("[[guest]]\ncpu = 1 #!", "unknown key `cpu`"),
+        ("[[guest]]\ncpus = 1\ncpus = 2 #!", "duplicate key"),
+        ("[[switch]]\nports = 255 #!", "1 to 254"),
+        ("[manager]\npriority = 16 #!", "0 to 15"),
+        ("[port.0]\nshaping.rate = '1GB' #!", "not a rate"),
+        ("[port.0.fault]\nloss = 1 #!", "percentage"),
+        ("[port.0]\npfc = [8] #!", "0 to 7"),
+        ("[[guest]]\n[port.0] #!\nets.weights = [50]", "add up to 50"),
+        ("[[partition]]\npkey = 0x8000 #!", "not a partition"),
+    ] {
+        assert_refused(text, cause);
+    }
+}
+
+#[test]
+fn parts_that_do_not_fit_get_their_line_and_cause() {
+    let uplink = "[[uplink]]\nbetween = ['a', 'b']";
+    for (text, cause) in [
+        ("[[guest]]\nname = 'VM-A' #!", "vm-a is used twice"),
+        ("name = 'vm-b'\n[[guest]] #!", "vm-b is used twice"),
+        ("name = 'b' #!", "b is used twice"),
+        ("switch = 'c' #!", "no switch c, only a, b"),
+        ("port = 10 #!", "no port 10; the last is a:9"),
+        ("port = -1 #!", "no port -1"),
+        ("port = 1\n[[guest]]\nport = 1 #!", "a:1 is used twice"),
+        ("port = 8\n[[uplink]]\nbetween = ['a:8', 'b'] #!", "a guest has it"),
+        ("[[uplink]]\nbetween = ['a', 'b:77'] #!", "no port 77"),
+        ("[[uplink]]\nbetween = ['a'] #!", "two ends"),
+        ("[[uplink]]\nbetween = ['a', 8] #!", "or rack1:8"),
+        ("[[uplink]]\nbetween = ['a', 'A'] #!", "to itself"),
+        (&format!("{uplink}\n{uplink} #!"), "Ethernet loop"),
+        (&format!("{uplink}\n{uplink} #!\n[port.all]\nmode = 'auto'"), "Ethernet loop"),
+        (
+            &format!("{uplink} #!\n[port.'b:all']\nmode = 'strict_ib'"),
+            "unlike modes: a:8 is STRICT_ETH, and b:8 is STRICT_IB",
+        ),
+        ("link = 'ib'\n[port.vm-a] #!\nmode = 'strict_eth'", "contradicts"),
+        ("[port.vm-a]\n[port.0] #!", "twice: see [port.vm-a]"),
+        ("[port.vm-x] #!", "no guest vm-x"),
+        ("[port.'b:10'] #!", "no port 10"),
+        ("[[switch]]\nname = 'c'\nports = 1\n[[guest]]\nswitch = 'c'\n[[guest]] #!\nswitch = 'c'", "no free port"),
+        ("[[partition]]\npkey = 1\nfull = ['vm-x'] #!", "no guest vm-x"),
+        ("[[partition]]\npkey = 1\nfull = ['vm-a']\nlimited = ['VM-A'] #!", "vm-a is both"),
+        ("[[partition]]\npkey = 1\n[[partition]] #!\npkey = 0x8001", "given twice"),
+        (&format!("{}[[switch]] #!", "[[switch]]\n".repeat(6)), "at most 8 switches"),
+    ] {
+        assert_refused(&format!("{TWO_SWITCHES}{text}"), cause);
+    }
+    let crowd = format!(
+        "[[switch]]\nports = 99\n{}[[guest]] #!",
+        "[[guest]]\n".repeat(26)
+    );
+    assert_refused(&crowd, "at most 26 guests");
+}
+
+#[test]
+fn a_ring_of_switches_is_a_loop_only_on_ethernet() {
+    let ring = format!(
+        "{TWO_SWITCHES}[[switch]]\nname = 'c'\n[[uplink]]\nbetween = ['a', 'b']\n\
+         [[uplink]]\nbetween = ['c', 'b']\n[[uplink]]\nbetween = ['c', 'a'] #!"
+    );
+    assert_refused(&ring, "Ethernet loop");
+    assert_eq!(try_plan(&ring, "--link ib").unwrap().uplinks.len(), 3);
+}
+
+#[test]
+fn an_endless_or_foreign_file_is_refused() {
+    let error = read(Path::new("/dev/zero")).unwrap_err();
+    assert!(error.to_string().contains("over 256 KiB"));
+    let utf16 = tempfile::NamedTempFile::new().unwrap();
+    fs::write(utf16.path(), b"\xff\xfe#\0").unwrap();
+    assert!(read(utf16.path())
+        .unwrap_err()
+        .to_string()
+        .contains("saved as UTF-8"));
+    assert!(try_plan(&format!("a = {}", "[".repeat(100_000)), "").is_err());
+}
+
+#[test]
+fn a_damaged_file_gives_a_sound_plan_or_a_line() {
+    let lines: Vec<_> = SAMPLE.lines().collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for round in 0..300 {
+        let mut lines = lines.clone();
+        let count = lines.len();
+        lines[random.usize(..count)] = lines[random.usize(..count)];
+        let mut bytes = lines.join("\n").into_bytes();
+        let place = random.usize(..bytes.len());
+        match round % 3 {
+            0 => bytes[place] = random.u8(..),
+            1 => random.fill(&mut bytes[place..]),
+            _ => {}
+        }
+        match try_plan(&String::from_utf8_lossy(&bytes), "") {
+            Ok(plan) => {
+                let guests = plan.guests.iter().map(|guest| guest.seat);
+                let mut seats: Vec<_> = guests.chain(plan.uplinks.concat()).collect();
+                seats.sort();
+                assert!(seats.windows(2).all(|pair| pair[0] != pair[1]));
+                assert!(seats.iter().all(|&seat| plan.port(seat).is_some()));
+                accepted += 1;
+            }
+            Err(error) => assert!(error.to_string().starts_with("line ")),
+        }
+    }
+    assert!(accepted > 0);
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A lab as it is to be built, with nothing left to default. Options and files both end up here.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use cnuas_settings::{ManagerSettings, Mode, PortSettings};
+use cnuas_wire::{Guid, MacAddr};
+use serde::{Deserialize, Serialize};
+
+use crate::accel::Accel;
+use crate::names::{Name, Vm};
+
+pub const MAX_SWITCHES: usize = 8;
+
+/// A plan and what was made of it, kept so that `vm up` starts a guest the same way.
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    pub plan: Plan,
+    pub accel: Accel,
+    pub image: PathBuf,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub switches: Vec<SwitchPlan>,
+    pub uplinks: Vec<[Seat; 2]>,
+    pub guests: Vec<GuestPlan>,
+    pub share: Option<PathBuf>,
+    pub packages: Vec<String>,
+    pub kernel_arguments: String,
+    pub no_driver: bool,
+    pub virtio_link: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct SwitchPlan {
+    pub name: Name,
+    /// One for each port, and each with a mode.
+    pub ports: Vec<PortSettings>,
+    pub manager: ManagerSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GuestPlan {
+    pub vm: Vm,
+    pub name: Name,
+    pub seat: Seat,
+    pub cpus: u8,
+    pub memory_mib: u64,
+}
+
+/// One port of one of a lab's switches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Seat {
+    /// An index into [`Plan::switches`].
+    pub switch: usize,
+    pub port: u8,
+}
+
+impl GuestPlan {
+    /// The guest in this place if nothing is said of it, but for its seat.
+    pub fn plain(vm: Vm) -> Self {
+        Self {
+            vm,
+            name: vm.default_name(),
+            seat: Seat::default(),
+            cpus: 1,
+            memory_mib: 1024,
+        }
+    }
+}
+
+/// The GUID of the switch at `index`. They rise, so among equal managers the first is master.
+pub fn switch_guid(index: usize) -> Guid {
+    Guid(Guid::from(MacAddr([0x02, 0x43, 0x4e, 0, 2, 1])).0 + index as u64)
+}
+
+impl Plan {
+    /// The index of the switch of this name.
+    pub fn switch(&self, name: &Name) -> Result<usize> {
+        let names = self.switches.iter().map(|switch| &switch.name);
+        let index = names.clone().position(|it| it == name);
+        index.with_context(|| absent("switch", name, names))
+    }
+
+    pub fn guest(&self, name: &Name) -> Result<&GuestPlan> {
+        let guest = self.guests.iter().find(|guest| guest.name == *name);
+        guest.with_context(|| absent("guest", name, self.guests.iter().map(|guest| &guest.name)))
+    }
+
+    pub fn port(&self, seat: Seat) -> Option<&PortSettings> {
+        let ports = &self.switches.get(seat.switch)?.ports;
+        ports.get(usize::from(seat.port))
+    }
+
+    pub fn mode(&self, seat: Seat) -> Mode {
+        self.port(seat).and_then(|it| it.mode).unwrap_or_default()
+    }
+
+    /// A seat as people write it, such as `rack1:8`.
+    pub fn spell(&self, seat: Seat) -> String {
+        let switch = self.switches.get(seat.switch);
+        let name = switch.map_or(Name::of_switch(seat.switch), |it| it.name.clone());
+        format!("{name}:{}", seat.port)
+    }
+
+    /// The guest or the other switch's port that is plugged into `seat`.
+    pub fn peer(&self, seat: Seat) -> Option<String> {
+        let guest = self.guests.iter().find(|guest| guest.seat == seat);
+        let far_end = both_ways(&self.uplinks).find(|[near, _]| *near == seat);
+        let guest = guest.map(|guest| guest.name.to_string());
+        guest.or(far_end.map(|[_, far]| self.spell(far)))
+    }
+}
+
+fn absent<'a>(kind: &str, name: &Name, names: impl Iterator<Item = &'a Name>) -> String {
+    let names: Vec<_> = names.map(Name::to_string).collect();
+    match names.join(", ").as_str() {
+        "" => format!("{name} means nothing outside a lab"),
+        names => format!("the lab has no {kind} {name}, only {names}"),
+    }
+}
+
+fn both_ways(links: &[[Seat; 2]]) -> impl Iterator<Item = [Seat; 2]> {
+    links.iter().flat_map(|&[a, b]| [[a, b], [b, a]])
+}
+
+/// The switches that `links` join to the switch `start`, itself included.
+pub fn reachable(start: usize, links: &[[Seat; 2]]) -> Vec<usize> {
+    let mut found = vec![start];
+    while let Some([_, next]) = both_ways(links)
+        .find(|[near, far]| found.contains(&near.switch) && !found.contains(&far.switch))
+    {
+        found.push(next.switch);
+    }
+    found
+}

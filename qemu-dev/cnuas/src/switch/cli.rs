@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The subcommands of `cnuas switch`. Scripts depend on these spellings.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use cnuas_wire::MacAddr;
+
+use super::settings::{
+    Change, EcnChange, EtsChange, FaultChange, LinkChange, ModeChange, PfcChange, VlanChange,
+};
+use super::{capture, subnet};
+use crate::names::{Name, PortName};
+use crate::options::Memory;
+
+pub const PORT: &str = "A number, all, SWITCH:NUMBER, SWITCH:all, or a guest's name";
+const ONE_PORT: &str = "A number, or SWITCH:NUMBER";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Which of the lab's switches [default: the first]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub switch: Option<Name>,
+    /// The folder of a cnuas-vswitchd that you started, in place of a lab
+    #[arg(long, global = true, value_name = "DIR", conflicts_with = "switch")]
+    pub run_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the ports and their counters; for a given port, also by priority
+    Ports {
+        #[arg(help = PORT)]
+        port: Option<PortName>,
+    },
+    /// List the Ethernet addresses that the switch has learned
+    Fdb,
+    /// List InfiniBand's linear and multicast forwarding tables
+    Lft,
+    /// List the adapters' queue pairs, with the cause of each one's last error
+    Qps {
+        #[arg(help = PORT)]
+        port: Option<PortName>,
+    },
+    /// Watch the ports' rates and queues
+    Top,
+    /// Write frames as pcapng, until Ctrl-C
+    Capture(capture::Options),
+    /// Show or set a port's link layer
+    SetMode(Change<ModeChange>),
+    /// Show or set a link's rate, delay and buffer
+    Link(Change<LinkChange>),
+    /// Show or set a port's VLANs
+    Vlan(Change<VlanChange>),
+    /// Show or set priority flow control
+    Pfc(Change<PfcChange>),
+    /// Show or set how priorities share a link
+    Ets(Change<EtsChange>),
+    /// Show or set when a port marks frames as congested
+    Ecn(Change<EcnChange>),
+    /// Show or set what goes wrong on a link
+    Fault(Change<FaultChange>),
+    /// Show or set the built-in subnet manager
+    Manager(subnet::ManagerChange),
+    /// Show or set InfiniBand's partitions
+    Partition(subnet::PartitionChange),
+    /// Put an adapter on a free port, and print the arguments for your own QEMU
+    Attach {
+        #[arg(help = ONE_PORT)]
+        port: PortName,
+        /// The adapter's address [default: made from the switch's GUID and the port]
+        #[arg(long)]
+        mac: Option<MacAddr>,
+        /// The RAM of your guest
+        #[arg(long, value_name = "SIZE", default_value = "1G")]
+        memory: Memory,
+    },
+    /// Take the adapter, cable, TAP device or bare socket off a port
+    Detach {
+        #[arg(help = ONE_PORT)]
+        port: PortName,
+    },
+    /// Join a free port to a port of another switch
+    Connect {
+        #[arg(help = ONE_PORT)]
+        port: PortName,
+        /// SWITCH:NUMBER, or the path of a port's socket
+        to: PathBuf,
+    },
+    /// Make a free port's socket carry bare frames, and print its path
+    Bare {
+        #[arg(help = ONE_PORT)]
+        port: PortName,
+    },
+    /// Put a TAP device on a free port
+    Tap {
+        #[arg(help = ONE_PORT)]
+        port: PortName,
+        /// The device's name
+        device: String,
+    },
+}

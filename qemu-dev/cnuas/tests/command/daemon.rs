@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A stand-in for the switch's management socket, which keeps settings and moves no frame.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use cnuas_management::{Counters, PriorityCounters, QueuePair};
+use cnuas_settings::{ManagerSettings, PortSettings};
+use serde_json::{json, Value};
+
+/// Every request so far.
+pub type Log = Arc<Mutex<Vec<Value>>>;
+
+pub fn serve(listener: &UnixListener, log: &Log) {
+    let mut ports = vec![json!(PortSettings::default()); 10];
+    let mut manager = json!(ManagerSettings::default());
+    for mut client in listener.incoming().flatten() {
+        let mut line = String::new();
+        let _ = BufReader::new(&client).read_line(&mut line);
+        let request: Value = serde_json::from_str(&line).unwrap_or_default();
+        log.lock().unwrap().push(request.clone());
+        let command = request["command"].as_str().unwrap_or_default();
+        let answer = match command {
+            "configure" => {
+                let groups = request["settings"].as_object().unwrap();
+                let port = request["port"].to_string().parse::<usize>().unwrap();
+                for (name, group) in groups.iter().filter(|(_, group)| !group.is_null()) {
+                    ports[port][name] = group.clone();
+                }
+                Value::Null
+            }
+            "configure_manager" => {
+                manager = request["settings"].clone();
+                Value::Null
+            }
+            "ports" => ports.iter().enumerate().map(port).collect(),
+            "manager" => json!({
+                "settings": manager, "state": "master", "master_lid": 1, "sweeps": 2,
+                "sweeping": false, "switches": 1, "adapters": 2,
+            }),
+            other => fixed_answer(other),
+        };
+        let _ = writeln!(client, "{}", json!({ "ok": answer }));
+        if command == "capture" {
+            thread::spawn(move || capture(client, request["count"].is_null()));
+        }
+    }
+}
+
+/// Only port 1 has seen traffic, on priority 3.
+fn port((number, settings): (usize, &Value)) -> Value {
+    let mut counters = json!(Counters::default());
+    let mut lane = json!(PriorityCounters::default());
+    if number == 1 {
+        counters["drops"] = json!({ "buffer_full": 5, "runt": 0 });
+        (lane["priority"], lane["marks"], lane["tx_pauses"]) = (3.into(), 6.into(), 7.into());
+    }
+    json!({
+        "port": number, "role": "host", "mode": "AUTO", "layer": "ethernet", "link": "up",
+        "holds": if number == 1 { "nic" } else { "socket" }, "blocked": number == 8,
+        "vm_connected": false, "settings": settings, "counters": counters, "priorities": [lane],
+    })
+}
+
+fn fixed_answer(command: &str) -> Value {
+    let capture = json!({ "id": 4, "running": false, "frames": 2, "missed": 9 });
+    match command {
+        "attach" | "bare" => json!({ "socket": "/nic,0.sock" }),
+        "capture" => capture,
+        "fdb" => json!([{ "mac": "02:43:4e:00:00:02", "vlan": 0, "port": 1, "age_seconds": 7 }]),
+        "status" => json!({
+            "name": "switch", "version": "0", "pid": 0, "uptime_seconds": 3, "problems": [],
+            "captures": [capture],
+        }),
+        "inventory" => json!({
+            "name": "switch", "guid": "0x00434efffe000201", "version": "7.7", "link_version": 1,
+            "ports": 10, "adapters": [],
+        }),
+        "lft" => json!({
+            "linear": [{ "lid": 1, "ib_port": 0 }, { "lid": 2, "ib_port": 2 }],
+            "multicast": [{ "lid": 0xc000, "ib_ports": [1, 2] }],
+        }),
+        "queue_pairs" => {
+            let mut failed = json!(QueuePair::default());
+            (failed["port"], failed["destroyed"]) = (1.into(), true.into());
+            failed["last_error"] = "retry exceeded".into();
+            json!({ "queue_pairs": [failed] })
+        }
+        _ => Value::Null,
+    }
+}
+
+/// Like the daemon, it has more to say after it is told to stop.
+fn capture(mut client: UnixStream, is_endless: bool) {
+    let _ = client.write_all(b"frames");
+    if is_endless {
+        let _ = client.read_to_end(&mut Vec::new());
+    }
+    let _ = client.write_all(b", statistics");
+}
