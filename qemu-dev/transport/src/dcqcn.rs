@@ -6,7 +6,6 @@
 mod limiter;
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use cnuas_wire::roce::CNP_PAYLOAD_LEN;
 use cnuas_wire::{Extra, Opcode, Operation, Position, Psn, Time};
@@ -15,25 +14,19 @@ use self::limiter::Limiter;
 use crate::context::Context;
 use crate::host::Host;
 
-/// Marks that follow a CNP within this time get none of their own.
-const CNP_INTERVAL: Duration = Duration::from_micros(4);
-
 /// A connection's part in it, as a receiver and as a sender.
 #[derive(Default)]
 pub(crate) struct Dcqcn {
     owes_cnp: bool,
-    next_cnp: Time,
     /// Present from a CNP until the rate is the link's again.
     limiter: Option<Box<Limiter>>,
     paced_until: Option<Time>,
 }
 
 impl Dcqcn {
-    /// Notes that a marked packet has come.
-    pub fn marked(&mut self, now: Time) {
-        if now >= self.next_cnp {
-            (self.owes_cnp, self.next_cnp) = (true, now + CNP_INTERVAL);
-        }
+    /// Notes that a marked packet has come. One CNP answers all that come before it has left.
+    pub fn marked(&mut self) {
+        self.owes_cnp = true;
     }
 
     #[inline]
@@ -49,10 +42,10 @@ impl Dcqcn {
 
     /// Notes that a request or a response of `length` bytes has left.
     #[inline]
-    pub fn sent(&mut self, length: usize, now: Time, line_rate: u64) {
+    pub fn sent(&mut self, length: usize, now: Time) {
         if let Some(limiter) = &mut self.limiter {
             self.paced_until = limiter.sent(length, now);
-            if limiter.rate() >= line_rate {
+            if limiter.has_recovered() {
                 (self.limiter, self.paced_until) = (None, None);
             }
         }

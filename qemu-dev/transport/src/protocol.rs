@@ -77,7 +77,7 @@ impl Protocol {
             (Self::Ud(sender), _) => sender.transmit(cx),
         };
         if let (Some(frame), Duty::Request | Duty::ReadResponse) = (&cx.outgoing, duty) {
-            cx.dcqcn.sent(frame.len(), cx.now, cx.port.line_rate);
+            cx.dcqcn.sent(frame.len(), cx.now);
         }
         outcome
     }
@@ -103,7 +103,7 @@ impl Protocol {
         }
         // Acknowledgements are not paced, so a CNP would not make them fewer.
         if arrival.is_marked() && bth.opcode.operation() != Operation::Acknowledge {
-            cx.dcqcn.marked(cx.now);
+            cx.dcqcn.marked();
         }
         match self {
             Self::Rc(requester, _) if bth.opcode.is_response() => requester.receive(cx, packet)?,
