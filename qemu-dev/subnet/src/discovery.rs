@@ -3,6 +3,8 @@
 //! Finding the subnet. Each answer leads to the next questions: a NodeInfo to the node's ports, and
 //! a port whose link is up to the NodeInfo beyond it.
 
+use std::collections::btree_map::Entry;
+
 use cnuas_mad::{
     Attribute, GuidInfo, Method, NodeDescription, NodeInfo, PortInfo, PortState, SmInfo, Smp,
     SwitchInfo,
@@ -48,7 +50,7 @@ impl Discovery {
 
     fn meet(&mut self, request: &Request, info: NodeInfo, requests: &mut Requests) {
         let (guid, path) = (info.port_guid, request.smp.path());
-        if !self.subnet.nodes.contains_key(&guid) {
+        if let Entry::Vacant(entry) = self.subnet.nodes.entry(guid) {
             let ports = self.ports + usize::from(info.ports.max(1));
             if ports > MAX_PORTS {
                 return;
@@ -56,14 +58,14 @@ impl Discovery {
             self.ports = ports;
             let node = Node::new(info, path);
             let ask = |smp| requests.push(Purpose::Discover, &node, smp);
-            let ports = if node.is_switch() {
+            let first = if node.is_switch() {
                 Smp::get::<SwitchInfo>(0)
             } else {
                 Smp::get::<PortInfo>(node.end_port().into())
             };
             let names = [Smp::get::<NodeDescription>(0), Smp::get::<GuidInfo>(0)];
-            names.into_iter().chain([ports]).for_each(ask);
-            self.subnet.nodes.insert(guid, node);
+            names.into_iter().chain([first]).for_each(ask);
+            entry.insert(node);
         }
         let end = |node, port| End { node, port };
         match path.last() {

@@ -110,6 +110,7 @@ impl Manager {
             };
             let info = node.end_port_info();
             let is_as_left = (info.lid, info.master_sm_lid) == (old.lid, master);
+            node.lid = old.lid;
             node.is_new = old.is_new || !is_as_left || info.state != PortState::ACTIVE;
             if keeps_tables && !node.is_new && !old.is_silent {
                 let tables = old.attributes.into_iter();

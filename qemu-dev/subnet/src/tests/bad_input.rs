@@ -6,14 +6,14 @@ use cnuas_agent::Verdict;
 use cnuas_mad::{AttributeId, Datagram, Layout, Mad, Method, Notice, SmInfo, Smp, Status};
 use cnuas_wire::Lid;
 
-use super::client::{ack, member, mgid, request, request_like, CREATE, JOIN, NODE_RECORD};
+use super::client::{ack, member, mgid, request, request_like, Spoil, CREATE, JOIN, NODE_RECORD};
 use super::network::{off, priority, Network};
-use crate::administrator::format::{status, PathRecord, SaMad};
+use crate::administrator::format::{status, PathRecord};
 
 #[test]
 fn each_unknown_request_gets_its_status_or_is_counted() {
     let mut network = Network::star(1, priority(1));
-    let cases: [(Option<Status>, fn(&mut SaMad)); 7] = [
+    let cases: [(Option<Status>, Spoil); 7] = [
         (Some(Status::BAD_VERSION), |mad| mad.class_version = 1),
         (Some(Status::UNSUPPORTED_METHOD), |mad| mad.method.0 = 0x14),
         (Some(Status::UNSUPPORTED_ATTRIBUTE), |mad| {

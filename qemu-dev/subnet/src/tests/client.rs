@@ -17,6 +17,9 @@ pub const JOIN: u64 = 0x1_0083;
 /// With Q_Key, TClass, SL and FlowLabel, as rdma_cm makes a group.
 pub const CREATE: u64 = JOIN | 0x3044;
 
+/// A change that makes a good datagram bad.
+pub type Spoil = fn(&mut SaMad);
+
 pub fn request(method: Method, attribute: AttributeId, component_mask: u64, data: &[u8]) -> SaMad {
     let mut request = SaMad {
         class_version: 2,

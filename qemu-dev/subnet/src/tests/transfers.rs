@@ -4,7 +4,7 @@
 
 use cnuas_mad::{Method, Status};
 
-use super::client::{ack, request_like};
+use super::client::{ack, request_like, Spoil};
 use super::network::{priority, Network};
 use crate::administrator::format::{status, PathRecord, RmppStatus, RmppType, SaMad};
 
@@ -42,7 +42,7 @@ fn a_receiver_that_falls_silent_is_given_up() {
 #[test]
 fn each_bad_ack_aborts_with_its_status() {
     let mut network = Network::star(1, priority(1));
-    let cases: [(u8, fn(&mut SaMad)); 5] = [
+    let cases: [(u8, Spoil); 5] = [
         (121, |ack| ack.rmpp_type = RmppType(9)),
         (122, |ack| ack.length_or_window = 0),
         (123, |ack| ack.segment = 2),
