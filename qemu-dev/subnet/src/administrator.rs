@@ -17,12 +17,9 @@ use cnuas_wire::Time;
 use self::format::{status, McMemberRecord, PathRecord, SaMad, CLASS_VERSION};
 use self::query::{Query, Table};
 use self::rmpp::Transfers;
+use crate::election::SM_KEY;
 use crate::groups::Groups;
 use crate::topology::Subnet;
-
-/// The SM_Key that shows a requester all partitions and each group's members. It is OpenSM's
-/// default, and no secret.
-const TRUSTED_KEY: u64 = 1;
 
 /// What became of a datagram.
 pub enum Outcome {
@@ -71,7 +68,7 @@ impl Administrator {
         let query = Query {
             subnet,
             requester,
-            is_trusted: request.sm_key == TRUSTED_KEY,
+            is_trusted: request.sm_key == SM_KEY,
             request: &request,
         };
         let mut response = request.response();

@@ -19,17 +19,19 @@ use crate::sweep::{Step, POLL_INTERVAL};
 use crate::topology::Node;
 use crate::{Manager, State};
 
+/// OpenSM's default, and no secret. OpenSM ignores a manager with another key, or with none.
+pub const SM_KEY: u64 = 1;
+
 fn rank(info: &SmInfo) -> (u8, Reverse<Guid>) {
     (info.priority, Reverse(info.guid))
 }
 
 impl Manager {
-    /// The SM_Key stays zero, which OpenSM accepts whatever its own is.
     pub(crate) fn sm_info(&self) -> SmInfo {
         let activity = self.counters.smps_sent + self.counters.queries + self.polls_answered;
         SmInfo {
             guid: self.subnet.root,
-            sm_key: 0,
+            sm_key: SM_KEY,
             activity: u32::try_from(activity & u64::from(u32::MAX)).unwrap_or_default(),
             priority: self.settings.priority,
             state: match self.state {

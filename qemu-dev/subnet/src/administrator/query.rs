@@ -13,6 +13,7 @@ pub const MAX_TABLE: usize = 512 * 1024;
 pub struct Query<'a> {
     pub subnet: &'a Subnet,
     pub requester: &'a Node,
+    /// It has given the SM_Key, and so sees all partitions and each group's members.
     pub is_trusted: bool,
     pub request: &'a SaMad,
 }

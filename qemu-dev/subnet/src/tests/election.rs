@@ -113,6 +113,7 @@ fn only_a_master_can_disable_a_standby_and_bring_it_back() {
         network.act(2, Outcome::Route(datagram));
         network.run(200);
         let answer = network.nodes[2].inbox.pop_front().unwrap();
+        assert_eq!(answer.smp().data::<SmInfo>().sm_key, 1);
         (answer.mad.status, network.states()[1])
     };
     let refused = |state| (Status::INVALID_VALUE, state);
