@@ -212,3 +212,13 @@ fn roce_goes_to_the_netdev_only_while_rdma_is_stopped() {
         Some((CNUAS_ETH_CQE_RECEIVE, packet.len() as u32))
     );
 }
+
+#[test]
+fn a_pause_holds_the_netdev_too_and_never_reaches_it() {
+    let mut netdev = Netdev::open(Driver::probe(1));
+    let address = netdev.add_buffer(100);
+    assert_eq!(netdev.offer(&crate::dcb::pause(1, 1000)), None);
+    assert_eq!(netdev.send(address, 60), []);
+    assert_eq!(netdev.offer(&crate::dcb::pause(1, 0)), Some((0, 60)));
+    assert_eq!(netdev.driver.drain().len(), 1);
+}

@@ -10,9 +10,12 @@
 )]
 
 mod commands;
+mod dcb;
 mod ethernet;
 mod hostile;
+mod infiniband;
 mod keys;
+mod management;
 mod pci;
 mod rdma;
 mod shared;

@@ -46,7 +46,11 @@ struct Frequency {
 
 impl Frequency {
     fn since(now: Time) -> Self {
-        Self { events: 0, nanos: 0, last: now }
+        Self {
+            events: 0,
+            nanos: 0,
+            last: now,
+        }
     }
 
     fn note(&mut self, now: Time) {
@@ -118,9 +122,9 @@ impl Limiter {
         self.cnps.note(now);
         // A sender that waits for its window would not notice a cut of a rate far above its own.
         let leaving = match self.packets.is_settled() {
- true => self.packets.rate(self.packet_bits),
- false => u64::MAX,
-};
+            true => self.packets.rate(self.packet_bits),
+            false => u64::MAX,
+        };
         self.target = self.rate.min(leaving.saturating_mul(3)).max(MIN_RATE);
         // A long queue marks packets long after their rate has been cut. But each CNP also shows
         // that a packet has arrived, and somewhat less than what arrives will drain the queue.

@@ -8,6 +8,7 @@ mod harness;
 
 mod addressing;
 mod atomics;
+mod congestion;
 mod datagrams;
 mod errors;
 mod loss;
@@ -17,6 +18,7 @@ mod placement;
 mod properties;
 mod reads;
 mod regions;
+mod reports;
 mod rnr;
 mod scheduling;
 mod send_queue_states;

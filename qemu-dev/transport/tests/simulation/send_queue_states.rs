@@ -177,7 +177,11 @@ fn resuming_at_once_sends_nothing_that_was_behind_the_error() {
     for _ in 0..200 {
         sim.write(1);
     }
-    assert!(sim.a.transport.transmit(&mut sim.a.guest, Lane::Data(Default::default()), sim.now).is_none());
+    assert!(sim
+        .a
+        .transport
+        .transmit(&mut sim.a.guest, Lane::Data(Default::default()), sim.now)
+        .is_none());
     assert_eq!(sim.a.statuses(), [LocalProtection]);
     sim.a.modify(QP, &to_state(ReadyToSend)).unwrap();
     sim.run();

@@ -41,6 +41,8 @@ pub enum Fate {
     Duplicate(Duration),
     /// Inverts the byte this far before the last.
     Corrupt(usize),
+    /// Delivers it with a mark of congestion, if it can take one.
+    Mark,
 }
 
 pub struct Sim {
@@ -182,6 +184,7 @@ impl Sim {
                 self.in_flight
                     .insert((arrival + delay, order + 1), frame.clone());
             }
+            Fate::Mark => _ = cnuas_wire::dcb::mark_congestion(&mut frame),
             Fate::Corrupt(back) => *frame.iter_mut().nth_back(back).unwrap() ^= 0xff,
         }
         self.in_flight.insert((arrival, order), frame);
