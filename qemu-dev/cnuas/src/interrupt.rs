@@ -17,7 +17,12 @@ static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// From now on, a signal to stop does not end the process at once.
 pub fn catch() -> Result<()> {
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    catch_only(&[SIGHUP, SIGINT, SIGTERM])
+}
+
+/// The same for just these signals.
+pub fn catch_only(signals: &[i32]) -> Result<()> {
+    for &signal in signals {
         signal_hook::flag::register_usize(signal, Arc::clone(&CAUGHT), signal.try_into()?)?;
     }
     Ok(())

@@ -33,7 +33,7 @@ const MAX_BYTES: u64 = 256 * 1024;
 #[serde(default, deny_unknown_fields)]
 struct File {
     #[serde(rename = "format")]
-    _format: Option<u32>,
+    _format: Option<Text<u32>>,
     link: Option<Text<Link>>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
@@ -50,21 +50,21 @@ struct File {
 /// All that is read of a file before its format is known to be ours.
 #[derive(Deserialize)]
 struct Heading {
-    format: Option<Spanned<u32>>,
+    format: Option<Spanned<Text<u32>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Manager {
     enabled: Option<bool>,
-    priority: Option<Spanned<u8>>,
+    priority: Option<Spanned<Text<u8>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Switch {
     name: Option<Spanned<Name>>,
-    ports: Option<Spanned<i64>>,
+    ports: Option<Spanned<Text<i64>>>,
     manager: Manager,
 }
 
@@ -80,7 +80,7 @@ struct Uplink {
 struct Guest {
     name: Option<Spanned<Name>>,
     switch: Option<Spanned<Name>>,
-    port: Option<Spanned<i64>>,
+    port: Option<Spanned<Text<i64>>>,
     link: Option<Text<Link>>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
@@ -164,7 +164,7 @@ fn read(path: &Path) -> Result<String> {
 fn parse(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
     let attempt = || {
         let Heading { format } = toml::from_str(text)?;
-        if let Some(format) = format.filter(|it| !(1..=FORMAT).contains(it.get_ref())) {
+        if let Some(format) = format.filter(|it| !(1..=FORMAT).contains(&it.get_ref().0)) {
             let cause = format!("this release of cnuas reads only format {FORMAT}");
             return Err(Mistake::at(&format, cause));
         }

@@ -118,7 +118,7 @@ impl Planner<'_> {
             require(index < MAX_SWITCHES, table, limit)?;
             let switch = table.get_ref();
             let ports = switch.ports.as_ref().map_or(Ok(DEFAULT_PORTS), |ports| {
-                let count = usize::try_from(*ports.get_ref()).ok();
+                let count = usize::try_from(ports.get_ref().0).ok();
                 let count = count.filter(|count| (1..=MAX_PORTS).contains(count));
                 count
                     .ok_or(format!("a switch has from 1 to {MAX_PORTS} ports"))
@@ -128,7 +128,7 @@ impl Planner<'_> {
             for table in [&file.manager, &switch.manager] {
                 manager.enabled = table.enabled.unwrap_or(manager.enabled);
                 if let Some(priority) = &table.priority {
-                    manager.priority = *priority.get_ref();
+                    manager.priority = priority.get_ref().0;
                     manager.check().at(priority)?;
                 }
             }
@@ -174,7 +174,7 @@ impl Planner<'_> {
         let seat = guest
             .port
             .as_ref()
-            .map(|port| self.seat(switch, *port.get_ref(), port));
+            .map(|port| self.seat(switch, port.get_ref().0, port));
         Ok((switch, seat.transpose()?))
     }
 

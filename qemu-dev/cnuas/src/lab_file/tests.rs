@@ -92,7 +92,8 @@ fn a_file_reads_alike_however_it_was_typed_and_saved() {
         SAMPLE.replace("format = 1", ""),
         SAMPLE
             .replace("\"left", "\" left")
-            .replace("cpus = 2", "cpus = '2'"),
+            .replace("= 1\n", "= '1'\n")
+            .replace("= 4\n", "= '4'\n"),
         shouted.collect::<Vec<_>>().join("\""),
     ] {
         assert_eq!(as_json(&text, ""), as_json(SAMPLE, ""), "{text}");

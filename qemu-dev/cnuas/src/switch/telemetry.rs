@@ -163,8 +163,8 @@ pub(super) fn queue_pairs(fabric: &Fabric, name: Option<&PortName>) -> Result<()
         "RECEIVE PSN",
         "PRIORITY",
         "RATE",
-        "RETRIES",
-        "RNR RETRIES",
+        "RETRIES LEFT",
+        "RNR LEFT",
         "LAST ERROR",
     ];
     listing::print(fabric.json, &rows, headings, |qp| {

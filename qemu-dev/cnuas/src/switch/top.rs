@@ -12,6 +12,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Row, Table, TableState};
 use ratatui::{symbols, DefaultTerminal, Frame};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::rates::{in_units, History, Sample, SPAN};
 use super::Switch;
@@ -19,8 +20,6 @@ use crate::interrupt;
 use crate::listing::word;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// How many samples the table's small graph shows.
-const TREND: u16 = 12;
 
 pub(super) fn run(switch: &Switch) -> Result<()> {
     ensure!(
@@ -28,7 +27,8 @@ pub(super) fn run(switch: &Switch) -> Result<()> {
         "top needs a terminal; a script can use `cnuas switch ports --json`"
     );
     let view = View::new(switch.client.status()?.name);
-    interrupt::catch()?;
+    // SIGHUP must kill: the reader of keys never returns from a terminal that has gone.
+    interrupt::catch_only(&[SIGINT, SIGTERM])?;
     let result = ratatui::try_init().map_err(Into::into);
     let result = result.and_then(|terminal| watch(switch, view, terminal));
     // This fails only if the terminal has gone.
@@ -94,7 +94,7 @@ impl View {
             Line::from(vec![self.name.as_str().bold(), keys.dim()]),
             title,
         );
-        frame.render_stateful_widget(port_table(&self.ports), table, &mut self.table);
+        frame.render_stateful_widget(port_table(&self.ports, table.width), table, &mut self.table);
 
         let Some(port) = self
             .table
@@ -119,18 +119,19 @@ impl View {
     }
 }
 
-fn port_table(ports: &[History]) -> Table<'static> {
+fn port_table(ports: &[History], width: u16) -> Table<'static> {
     let columns = [
         ("PORT", 4),
-        ("PEER", 8),
+        ("PEER", 10),
         ("LINK", 7),
-        ("RX BITS", 8),
-        ("TX BITS", 8),
-        ("QUEUE", 8),
+        ("RX BITS", 7),
+        ("TX BITS", 7),
+        ("QUEUE", 7),
         ("PAUSES", 7),
         ("MARKS", 7),
         ("DROPS", 7),
     ];
+    let trend_width = width.saturating_sub(columns.iter().map(|(_, width)| width + 1).sum());
     // One scale for all, so that ports can be compared.
     let busier = |sample: &Sample| sample.rx_bits.max(sample.tx_bits);
     let peak = ports
@@ -148,7 +149,7 @@ fn port_table(ports: &[History]) -> Table<'static> {
             now.marks,
             now.drops,
         ];
-        let recent = port.samples.iter().rev().take(TREND.into());
+        let recent = port.samples.iter().rev().take(trend_width.into());
         let trend = recent
             .rev()
             .map(|sample| bar(busier(sample), peak))
