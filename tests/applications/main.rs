@@ -7,6 +7,7 @@ mod libfabric;
 mod mpi;
 mod nfs;
 mod nvme;
+mod racks;
 mod ucx;
 
 fn main() -> std::process::ExitCode {
@@ -17,5 +18,6 @@ fn main() -> std::process::ExitCode {
     gloo::add(&mut suite);
     nvme::add(&mut suite);
     nfs::add(&mut suite);
+    racks::add(&mut suite);
     suite.run()
 }

@@ -10,7 +10,7 @@ use cnuas_tests::{Guest, Lab};
 use crate::ucx::no_complaint_from;
 
 /// Unless told otherwise, Open MPI takes UCX only for Mellanox's devices.
-const MPIRUN: &str = "mpirun --allow-run-as-root --host vm-a,vm-b \
+pub const MPIRUN: &str = "mpirun --allow-run-as-root \
     --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
     -x UCX_NET_DEVICES=cnuas0:1 -x UCX_TLS=rc_verbs,ud_verbs,self";
 
@@ -39,7 +39,7 @@ fn on_infiniband_under_opensm(lab: &Lab) -> Result<()> {
 }
 
 fn collective(lab: &Lab, name: &str) -> Result<()> {
-    let command = format!("{MPIRUN} /share/mpi_collectives {name}");
+    let command = format!("{MPIRUN} --host vm-a,vm-b /share/mpi_collectives {name}");
     // The three rounds of the largest size.
     let payload = Payload::each_way(6 * MIB);
     let output = over_rdma(lab, payload, || {

@@ -2,7 +2,7 @@
 //! The `cnuas` command on a running lab.
 
 use anyhow::{ensure, Result};
-use cnuas_tests::{checkout, Host, Lab, Process};
+use cnuas_tests::{checkout, Host, Lab, Listens, Process};
 use serde_json::json;
 
 use crate::checks::{growth, row_like, shows, switch_port};
@@ -22,7 +22,10 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, lab_and_vm_list);
     suite.add(Setup::Plain, switch_ports_count_rdma_traffic);
     suite.add(Setup::Plain, switch_fdb_has_learned_the_guests);
+    suite.add(Setup::Plain, switch_qps_say_why_a_request_failed);
+    suite.add(Setup::Plain, switch_top_draws_until_it_is_quit);
     suite.add(Setup::Plain, system_health_is_good);
+    suite.add(Setup::Plain, system_lists_its_parts_and_their_versions);
     suite.add(Setup::Plain, mistakes_are_named_and_harm_nothing);
     suite.add(Setup::Plain, guests_reach_each_other_by_ssh);
     suite.add(Setup::Plain, guests_have_no_route_out);
@@ -164,6 +167,48 @@ fn switch_fdb_has_learned_the_guests(lab: &Lab) -> Result<()> {
         shows(&table, &[&format!("{} 0 {port}", guest.mac())])?;
     }
     Ok(())
+}
+
+/// Both programs have exited by the time that a user could ask.
+fn switch_qps_say_why_a_request_failed(lab: &Lab) -> Result<()> {
+    let (a, b) = (lab.a(), lab.b());
+    let pingpong = format!("ibv_rc_pingpong -g {}", a.gid_index("cnuas0", &a.ipv4())?);
+    let server = b.serve(Listens::Tcp(18515), &format!("{pingpong} -s 64"))?;
+    let outcome = server.with_client(a, &format!("{pingpong} -s 777 vm-b"));
+    ensure!(outcome.is_err(), "777 bytes fitted into 64");
+    shows(&lab.host().run("switch qps vm-a")?, &["invalid request"])?;
+    shows(
+        &lab.host().run("switch qps vm-b")?,
+        &["longer than the 64 bytes"],
+    )
+}
+
+fn switch_top_draws_until_it_is_quit(lab: &Lab) -> Result<()> {
+    let mut terminal = lab.host().command("script");
+    terminal.env("CNUAS", checkout("build/bin/cnuas"));
+    terminal.args([
+        "-qec",
+        "stty rows 24 cols 80; \"$CNUAS\" switch top",
+        "/dev/null",
+    ]);
+    let screen = Process::start_with_input(&mut terminal, b"q\n".to_vec())?.succeed()?;
+    let back_to_the_main_screen = "\x1b[?1049l";
+    shows(&screen, &["PAUSES", "vm-b", back_to_the_main_screen])
+}
+
+fn system_lists_its_parts_and_their_versions(lab: &Lab) -> Result<()> {
+    let guid = lab.b().run("cat /sys/class/infiniband/cnuas0/node_guid")?;
+    let guid = format!("0x{}", guid.trim().replace(':', ""));
+    let adapter = json!({ "name": "vm-b", "port": 1, "guid": guid, "state": "active" });
+    row_like(&lab.host().list("system inventory")?, &adapter)?;
+
+    let versions = lab.host().list("system versions")?;
+    ensure!(
+        versions.iter().all(|row| row["version"].is_string()),
+        "{versions:?}"
+    );
+    let kernel = json!({ "part": "guest kernel", "version": lab.a().run("uname -r")?.trim() });
+    row_like(&versions, &kernel).map(drop)
 }
 
 fn system_health_is_good(lab: &Lab) -> Result<()> {
