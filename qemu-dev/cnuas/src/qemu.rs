@@ -61,14 +61,26 @@ pub fn machine(
     });
     qemu.arg("-kernel").arg(&manifest.kernel);
     let more = match accel {
-        Accel::Kvm => "",
-        Accel::Tcg => TCG_KERNEL_ARGUMENTS,
+        Accel::Kvm => String::new(),
+        Accel::Tcg => {
+            let tsc = tsc_argument(&read_lossy(Path::new("/proc/cpuinfo")));
+            format!("{} {TCG_KERNEL_ARGUMENTS}", tsc.unwrap_or_default())
+        }
     };
     let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments} init=/bin/sh -- -c \"{init}\"");
     qemu.args(["-append", &arguments]);
     qemu.args(["-serial", &format!("file:{CONSOLE}")]);
     add_disk(&mut qemu, "image", image);
     qemu
+}
+
+/// An emulated TSC is the host's. A guest that is set aside while it measures that may get it wrong
+/// many times over, so it is told. On x86, Linux's BogoMIPS are twice the TSC's megahertz.
+fn tsc_argument(cpuinfo: &str) -> Option<String> {
+    let line = cpuinfo.lines().find(|line| line.starts_with("bogomips"))?;
+    let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
+    let is_x86 = cpuinfo.contains(" tsc ");
+    (is_x86 && bogomips > 0.0).then(|| format!("tsc_early_khz={:.0}", bogomips * 500.0))
 }
 
 /// A guest whose adapter is served at the socket `adapter`.
@@ -153,4 +165,18 @@ pub fn kvm_failed(qemu: &Record) -> bool {
     let log = read_lossy(&qemu.log());
     let signs = ["KVM internal error", "KVM: entry failed", "kvm run failed"];
     signs.iter().any(|sign| log.contains(sign))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_x86_host_tells_the_rate_of_its_tsc() {
+        let x86 = "cpu MHz\t\t: 800.000\nflags\t\t: pse tsc msr\nbogomips\t: 4890.85\n";
+        assert_eq!(tsc_argument(x86).unwrap(), "tsc_early_khz=2445425");
+        for other in ["", "bogomips\t: 50.00\n", &x86.replace("4890.85", "0.00")] {
+            assert_eq!(tsc_argument(other), None);
+        }
+    }
 }
