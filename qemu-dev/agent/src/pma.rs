@@ -14,6 +14,9 @@ use crate::{Agent, Counters, Port, Verdict};
 
 /// The sum over all ports, PortCountersExtended in full, and QP1Dropped.
 const CAPABILITIES: u16 = (1 << 8) | (1 << 9) | (1 << 15);
+/// The errors in PortCountersExtended too. Only there does `perfquery` show QP1Dropped: in
+/// PortCounters it prints VL15Dropped under that name.
+const CAPABILITIES2: u32 = 1 << 1;
 
 /// Each counter's bit in PortCounters' CounterSelect, with CounterSelect2 above it. The counters
 /// that are missing stay zero: these links have no symbols to get wrong.
@@ -33,7 +36,7 @@ const BASIC: &[(u8, Counter)] = &[
     (17, Qp1Dropped),
 ];
 
-/// Each counter's bit in PortCountersExtended's CounterSelect.
+/// Each counter's bit in PortCountersExtended's CounterSelect, with CounterSelect2 above it.
 const EXTENDED: &[(u8, Counter)] = &[
     (0, XmitData),
     (1, RcvData),
@@ -43,6 +46,15 @@ const EXTENDED: &[(u8, Counter)] = &[
     (5, UnicastRcvPackets),
     (6, MulticastXmitPackets),
     (7, MulticastRcvPackets),
+    (18, LinkDowned),
+    (19, RcvErrors),
+    (21, RcvSwitchRelayErrors),
+    (22, XmitDiscards),
+    (23, XmitConstraintErrors),
+    (24, RcvConstraintErrors),
+    (26, ExcessiveBufferOverruns),
+    (27, Vl15Dropped),
+    (29, Qp1Dropped),
 ];
 
 /// Chooses a port's totals at the last reset of one attribute.
@@ -61,6 +73,7 @@ impl Agent {
                 base_version: Mad::VERSION,
                 class_version: Mad::VERSION,
                 capabilities: CAPABILITIES,
+                capabilities2: CAPABILITIES2,
                 response_time: RESPONSE_TIME,
                 ..ClassPortInfo::default()
             })),
@@ -107,10 +120,14 @@ impl Agent {
         asked: PortCountersExtended,
         is_set: bool,
     ) -> Option<PortCountersExtended> {
-        let reset = if is_set { asked.counter_select } else { 0 };
+        let select = u32::from(asked.counter_select) | (asked.counter_select2 << 16);
+        let reset = if is_set { select } else { 0 };
         let zero: Zero = |port| &mut port.extended_zero;
-        let sums = self.read(asked.port_select, EXTENDED, reset.into(), zero)?;
+        let sums = self.read(asked.port_select, EXTENDED, reset, zero)?;
         Some(PortCountersExtended {
+            port_select: asked.port_select,
+            counter_select: asked.counter_select,
+            counter_select2: asked.counter_select2,
             xmit_data: sums[XmitData],
             rcv_data: sums[RcvData],
             xmit_packets: sums[XmitPackets],
@@ -119,7 +136,16 @@ impl Agent {
             unicast_rcv_packets: sums[UnicastRcvPackets],
             multicast_xmit_packets: sums[MulticastXmitPackets],
             multicast_rcv_packets: sums[MulticastRcvPackets],
-            ..asked
+            link_downed: sums[LinkDowned],
+            rcv_errors: sums[RcvErrors],
+            rcv_switch_relay_errors: sums[RcvSwitchRelayErrors],
+            xmit_discards: sums[XmitDiscards],
+            xmit_constraint_errors: sums[XmitConstraintErrors],
+            rcv_constraint_errors: sums[RcvConstraintErrors],
+            excessive_buffer_overruns: sums[ExcessiveBufferOverruns],
+            vl15_dropped: sums[Vl15Dropped],
+            qp1_dropped: sums[Qp1Dropped],
+            ..PortCountersExtended::default()
         })
     }
 

@@ -37,11 +37,13 @@ layout! {
         xmit_wait: u32 = (320, 32),
     }
 
-    /// A port's traffic in 64 bits.
-    pub struct PortCountersExtended[72] = 0x001d {
+    /// A port's traffic and errors in 64 bits.
+    pub struct PortCountersExtended[184] = 0x001d {
         port_select: u8 = (8, 8),
-        /// A bit for each counter, in their order.
+        /// A bit for each counter of traffic, in their order.
         counter_select: u16 = (16, 16),
+        /// The same for those from `symbol_errors` on.
+        counter_select2: u32 = (32, 32),
         /// In words of 4 bytes, from the LRH to the ICRC.
         xmit_data: u64 = (64, 64),
         rcv_data: u64 = (128, 64),
@@ -51,5 +53,19 @@ layout! {
         unicast_rcv_packets: u64 = (384, 64),
         multicast_xmit_packets: u64 = (448, 64),
         multicast_rcv_packets: u64 = (512, 64),
+        symbol_errors: u64 = (576, 64),
+        link_error_recoveries: u64 = (640, 64),
+        link_downed: u64 = (704, 64),
+        rcv_errors: u64 = (768, 64),
+        rcv_remote_physical_errors: u64 = (832, 64),
+        rcv_switch_relay_errors: u64 = (896, 64),
+        xmit_discards: u64 = (960, 64),
+        xmit_constraint_errors: u64 = (1024, 64),
+        rcv_constraint_errors: u64 = (1088, 64),
+        local_link_integrity_errors: u64 = (1152, 64),
+        excessive_buffer_overruns: u64 = (1216, 64),
+        vl15_dropped: u64 = (1280, 64),
+        xmit_wait: u64 = (1344, 64),
+        qp1_dropped: u64 = (1408, 64),
     }
 }

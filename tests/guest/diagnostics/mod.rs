@@ -45,7 +45,7 @@ fn bad_mads_get_a_status_or_are_counted(lab: &Lab) -> Result<()> {
             lab.a().ipv4()
         );
         script.expect(
-            format!("perfquery -R {lid} {port}; {send}; perfquery {lid} {port}"),
+            format!("perfquery -x -R {lid} {port}; {send}; perfquery -x {lid} {port}"),
             ["VL15Dropped: 3 ", "QP1Dropped: 2 ", "PortRcvErrors: 0 "],
         );
     }

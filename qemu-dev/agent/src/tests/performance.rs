@@ -115,3 +115,19 @@ fn all_ports_are_summed_and_reset_at_once() {
     read(Method::SET, ALL_PORTS);
     assert_eq!(read(Method::GET, 20), 0);
 }
+
+#[test]
+fn the_extended_counters_have_the_errors_too() {
+    let mut agent = adapter();
+    for is_smp in [true, false, false] {
+        agent.count_drop(1, is_smp);
+    }
+    let qp1 = PortCountersExtended {
+        counter_select2: 1 << 13,
+        ..extended(1, 0)
+    };
+    for (method, expected) in [(Method::GET, (1, 2)), (Method::SET, (1, 0))] {
+        let read = exchange(&mut agent, method, qp1);
+        assert_eq!((read.vl15_dropped, read.qp1_dropped), expected);
+    }
+}
