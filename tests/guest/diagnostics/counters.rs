@@ -15,6 +15,7 @@ use crate::checks::{growth, row_like};
 /// `vm-a` sends this many bytes and gets few, so that the directions cannot be confused.
 const PAYLOAD: u64 = 50 * 65536;
 const TRAFFIC: &str = "ib_send_bw --events --size 65536 --iters 50 --CPU-freq";
+const ALL_PORTS: u64 = 255;
 const VCRC_LEN: u64 = 2;
 
 pub fn check(lab: &Lab, subnet: &Subnet) -> Result<()> {
@@ -44,7 +45,7 @@ pub fn check(lab: &Lab, subnet: &Subnet) -> Result<()> {
     server.with_client(lab.a(), &format!("{TRAFFIC} {}", lab.b().ipv4()))?;
     let after = at_the_switch()?;
     let sysfs = lab.a().port_attribute("counters/port_xmit_data")?;
-    let sum = query("-a", &[switch])?;
+    let sum = query("-a", &[switch.node.port(ALL_PORTS)])?;
     let readings = query("-r", on_the_way.as_flattened())?;
     let last = at_the_switch()?;
 
