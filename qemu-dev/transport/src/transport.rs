@@ -226,7 +226,8 @@ impl<H: Host> Transport<H> {
         match (group, packet.headers.bth.destination) {
             (None, qpn) => self.deliver(host, qpn, arrival, packet, now),
             (Some(group), Qpn::MULTICAST) => {
-                for qpn in self.groups.members(group).unwrap_or_default().to_vec() {
+                let members = self.groups.members(group).map(<[Qpn]>::to_vec);
+                for qpn in members.into_iter().flatten() {
                     self.deliver(host, qpn, arrival, packet, now);
                 }
             }
