@@ -17,7 +17,7 @@ pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
 /// How many management connections the daemon keeps at once.
 pub const MAX_CLIENTS: usize = 64;
 
-/// How many of them may be captures.
+/// How many captures it keeps besides.
 pub const MAX_CAPTURES: usize = 8;
 
 /// How long a client may take to finish a request that it began, or to read an answer.

@@ -34,6 +34,8 @@ pub struct Port {
     peer: Option<Peer>,
     /// What the log last said of the link.
     is_up: bool,
+    /// Whether it has told of a connection that this peer kept out. Cables try for ever.
+    has_refused: bool,
 }
 
 impl Port {
@@ -44,6 +46,7 @@ impl Port {
             listener: None,
             peer: None,
             is_up: false,
+            has_refused: false,
         };
         port.hold(poller, dir, Holding::NOTHING)?;
         Ok(port)
@@ -104,10 +107,11 @@ impl Port {
             let Some(socket) = self.listener.as_ref().and_then(Listener::accept) else {
                 return;
             };
-            if self.has_peer() {
-                log::warn!("{}: refused a second connection", self.id);
-            } else {
+            if !self.has_peer() {
+                self.has_refused = false;
                 self.connect(poller, switch, socket, now);
+            } else if !mem::replace(&mut self.has_refused, true) {
+                log::warn!("{}: refused a second connection", self.id);
             }
         }
     }

@@ -150,16 +150,19 @@ fn two_managers_elect_a_master_over_a_cable_and_it_routes_to_both_switches() {
 }
 
 #[test]
-fn a_second_cable_is_blocked() {
+fn a_second_cable_is_blocked_and_a_broadcast_arrives_once() {
     let [a, b] = two_switches();
     b.client.connect(9, &a.dir.port_socket(9)).unwrap();
     wait_until(|| {
         let ports = [&a, &b].map(|switch| switch.client.ports().unwrap());
         ports.iter().flatten().any(|port| port.blocked)
     });
-    a.plug(0).send(&frame(0, BROADCAST, b"once"));
-    a.wait_for_state('S');
-    b.wait_for_state('S');
+    let stations = [a.plug(0), b.plug(0)];
+    let frames = [b"first", b"later"].map(|payload| frame(0, BROADCAST, payload));
+    for frame in &frames {
+        stations[0].send(frame);
+        assert_eq!(&stations[1].receive().unwrap(), frame);
+    }
 }
 
 #[test]
@@ -178,4 +181,18 @@ fn a_bare_port_has_no_header() {
     daemon.client.detach(0).unwrap();
     assert_eq!(bare.receive_message(), None);
     assert_joined(&daemon.plug(0), &framed);
+}
+
+#[test]
+fn a_bare_infiniband_port_needs_no_credits() {
+    let daemon = Daemon::start();
+    daemon.client.bare(0).unwrap();
+    daemon.configure(0, json!({"mode": "STRICT_IB"}));
+    let bare = daemon.plug(0);
+    // The subnet manager's first question: 256 bytes on VL15, with their headers and CRCs.
+    let question = bare.receive_message().unwrap();
+    assert_eq!((question[0], question.len()), (0xf0, 290));
+    bare.send_message(&question);
+    wait_until(|| daemon.port(0).counters.rx_frames == 1);
+    assert_eq!(daemon.drops(0, "wrong_layer"), 0);
 }
