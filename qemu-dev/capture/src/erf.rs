@@ -12,13 +12,17 @@ const TYPE_INFINIBAND: u8 = 21;
 const TYPE_INFINIBAND_LINK: u8 = 25;
 const FLAG_VARYING_LENGTH: u8 = 1 << 2;
 
+/// Wireshark also reads a flow control packet as if it began with an LRH, and calls it malformed
+/// unless there is room for the header that its second byte seems to announce. These bytes are
+/// neither an opcode nor the number of a next header, so it reads no further.
+const FLOW_CONTROL_PADDING: [u8; 58] = [0xff; 58];
+
 /// Returns `frame` as a record, unless it is an Ethernet frame, which needs none.
 pub fn record(frame: &Frame, time: Duration) -> Option<Vec<u8>> {
     let (kind, padding): (_, &[u8]) = match frame.kind() {
         Kind::Ethernet => return None,
         Kind::InfiniBand => (TYPE_INFINIBAND, &[]),
-        // Wireshark reads eight bytes, and calls the six of a real packet malformed.
-        Kind::FlowControl => (TYPE_INFINIBAND_LINK, &[0; 2]),
+        Kind::FlowControl => (TYPE_INFINIBAND_LINK, &FLOW_CONTROL_PADDING),
     };
     let len = u16::try_from(frame.len() + padding.len()).ok()?;
     // Seconds in fixed point, rounded up so that a reader who cuts off gets our nanoseconds back.

@@ -71,3 +71,25 @@ fn tshark_finds_each_frames_port_layer_direction_and_time_and_the_gaps() {
     };
     assert_eq!(first_statistics.options, [IsbIfRecv(6), IsbIfDrop(4)]);
 }
+
+#[test]
+fn tshark_reads_flow_control_whatever_its_count() {
+    let mut writer = Writer::new(NamedTempFile::new().unwrap(), "leaf").unwrap();
+    for total_sent in 0..4 {
+        let credits = FlowControl {
+            init: false,
+            vl: Priority::default().into(),
+            total_sent,
+            credit_limit: 2048,
+        };
+        let frame = credits.frame().unwrap();
+        writer
+            .write(0, Direction::In, &frame, Duration::ZERO)
+            .unwrap();
+    }
+    let file = writer.into_inner();
+    let mut tshark = Command::new("tshark");
+    tshark.args("-T fields -e infiniband_link.fctbs -e _ws.malformed -r".split(' '));
+    let output = tshark.arg(file.path()).output().unwrap().stdout;
+    assert_eq!(String::from_utf8(output).unwrap(), "0\t\n1\t\n2\t\n3\t\n");
+}
