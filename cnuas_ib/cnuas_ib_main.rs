@@ -55,7 +55,12 @@ struct Cnuas {
 impl Client for Cnuas {
     fn start(link: Link) -> Result<Self> {
         let port = link.run(QueryPort)?;
-        let adapter = Adapter::start(&link, port.mode)?;
+        let adapter =
+            Adapter::start(&link, port.mode).map_err(|error| match link.run(QueryPort) {
+                // It is no fault: `cnuas_net` is about to replace the auxiliary device.
+                Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
+                _ => error,
+            })?;
         let events = link.subscribe(adapter.clone())?;
         let registration = Registration::new(
             &THIS_MODULE,

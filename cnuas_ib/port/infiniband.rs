@@ -22,6 +22,8 @@ use kernel::{
 /// The port has one GUID.
 pub(super) const GIDS: u32 = 1;
 
+/// The core complains of a port that lacks it.
+const DEFAULT_PKEY: u16 = 0xffff;
 /// Values of PortInfo's fields.
 const MTU_4096: u8 = 5;
 const PHYSICAL_STATE_DISABLED: u8 = 3;
@@ -34,6 +36,7 @@ fn query(link: &Link) -> cnuas_port_info {
             state: abi::CNUAS_PORT_DOWN as u8,
             physical_state: PHYSICAL_STATE_DISABLED,
             active_mtu: MTU_4096,
+            pkeys: core::array::from_fn(|index| if index == 0 { DEFAULT_PKEY } else { 0 }),
             ..Default::default()
         },
     }
