@@ -80,8 +80,8 @@ pub fn xrc_pingpong(lab: &Lab, command: &str, addressing: Addressing) -> Result<
 }
 
 pub fn atomic_bandwidth(lab: &Lab, command: &str) -> Result<()> {
-    // The frames of an atomic and of its answer each have over 64 bytes.
-    over_rdma(lab, Payload::each_way(u64::from(ITERATIONS) * 64), || {
+    // On either link layer, the frames of an atomic and of its answer each have over 32 bytes.
+    over_rdma(lab, Payload::each_way(u64::from(ITERATIONS) * 32), || {
         measures(lab, command, 8, Column::RATE)
     })
 }

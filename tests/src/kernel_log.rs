@@ -18,6 +18,8 @@ const HARMLESS: &[&str] = &[
     "TSC found unstable",
     // Linux's NVMe target says of every subsystem that it may have several ports.
     "Please enable CONFIG_NVME_MULTIPATH",
+    // IPoIB polls on after it has rescheduled itself, and a burst then fills its budget.
+    "ib0: Budget exhausted after napi rescheduled",
 ];
 
 /// The first line of every boot, and the last before user space starts.
