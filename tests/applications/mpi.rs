@@ -19,7 +19,7 @@ pub fn add(suite: &mut Suite) {
         let test = move |lab: &Lab| collective(lab, name);
         suite.add_named(Setup::Applications, &format!("mpi::{name}"), test);
     }
-    suite.add(Setup::ApplicationsWith(&["--link", "ib"]), on_infiniband);
+    suite.add(Setup::INFINIBAND_APPLICATIONS, on_infiniband);
     let unmanaged = &["--link", "ib", "--no-subnet-manager"];
     suite.add(
         Setup::ApplicationsWith(unmanaged),

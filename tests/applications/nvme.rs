@@ -37,6 +37,11 @@ const DISK: &str = "/dev/nvme0n1";
 pub fn add(suite: &mut Suite) {
     suite.add(Setup::Applications, both_ends_see_the_same_bytes);
     suite.add(Setup::Applications, fio_verifies_random_writes);
+    suite.add_named(
+        Setup::INFINIBAND_APPLICATIONS,
+        "nvme::on_infiniband",
+        both_ends_see_the_same_bytes,
+    );
 }
 
 fn with_disk(lab: &Lab, test: impl FnOnce() -> Result<()>) -> Result<()> {

@@ -38,6 +38,9 @@ impl Setup {
     /// Like `Plain`, on InfiniBand.
     pub const INFINIBAND: Self = Self::With(2, &["--link", "ib"]);
 
+    /// Like `Applications`, on InfiniBand.
+    pub const INFINIBAND_APPLICATIONS: Self = Self::ApplicationsWith(&["--link", "ib"]);
+
     /// Boots a lab of this kind, for a test that does not share it.
     pub fn boot(self) -> Result<Lab> {
         let share = checkout("build/tests/share");
