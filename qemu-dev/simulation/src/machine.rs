@@ -12,7 +12,8 @@ pub const PAGE: usize = 4096;
 /// A handle on the machine; its clones share the memory.
 #[derive(Clone, Default)]
 pub struct Machine {
-    ram: Rc<RefCell<Vec<u8>>>,
+    /// A page is absent until it is written, so a large machine costs no more than a small one.
+    ram: Rc<RefCell<Vec<Option<Vec<u8>>>>>,
     interrupts: Rc<RefCell<Vec<u16>>>,
 }
 
@@ -20,10 +21,9 @@ impl Machine {
     /// Adds zeroed, contiguous memory, and returns its address, which is never zero.
     pub fn allocate(&self, bytes: usize) -> u64 {
         let mut ram = self.ram.borrow_mut();
-        let start = ram.len() + PAGE;
-        // Unlike `resize`, this is quick in an unoptimised build too.
-        ram.append(&mut vec![0; PAGE + bytes.next_multiple_of(PAGE)]);
-        start as u64
+        let first = ram.len() + 1;
+        ram.resize(first + bytes.div_ceil(PAGE), None);
+        (first * PAGE) as u64
     }
 
     /// Makes a buffer whose pages lie apart and in reverse order.
@@ -51,22 +51,47 @@ impl Machine {
         self.interrupts.take()
     }
 
-    fn range(&self, address: u64, length: usize) -> Result<Range<usize>, BusError> {
-        let end = (address as usize).checked_add(length);
-        let end = end.filter(|&end| end <= self.ram.borrow().len());
-        Ok(address as usize..end.ok_or(BusError)?)
+    /// Whether the page at `address` has ever been written.
+    pub fn is_touched(&self, address: u64) -> bool {
+        self.ram.borrow()[address as usize / PAGE].is_some()
     }
+
+    fn check(&self, address: u64, length: usize) -> Result<usize, BusError> {
+        let end = (address as usize).checked_add(length);
+        let end = end.filter(|&end| end <= self.ram.borrow().len() * PAGE);
+        end.map(|_| address as usize).ok_or(BusError)
+    }
+}
+
+/// Cuts `length` bytes at the pages' ends: each piece's page, its offset there, and its place
+/// among the bytes.
+fn pieces(start: usize, length: usize) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let (page, offset) = ((start + done) / PAGE, (start + done) % PAGE);
+        let piece = done..length.min(done + PAGE - offset);
+        done = piece.end;
+        (piece.start < piece.end).then_some((page, offset, piece))
+    })
 }
 
 impl Bus for Machine {
     fn read(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
-        data.copy_from_slice(&self.ram.borrow()[self.range(address, data.len())?]);
+        let ram = self.ram.borrow();
+        for (page, offset, piece) in pieces(self.check(address, data.len())?, data.len()) {
+            let (page, piece) = (ram[page].as_deref().unwrap_or(&[0; PAGE]), &mut data[piece]);
+            piece.copy_from_slice(&page[offset..offset + piece.len()]);
+        }
         Ok(())
     }
 
     fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError> {
-        let range = self.range(address, data.len())?;
-        self.ram.borrow_mut()[range].copy_from_slice(data);
+        let start = self.check(address, data.len())?;
+        let mut ram = self.ram.borrow_mut();
+        for (page, offset, piece) in pieces(start, data.len()) {
+            let (page, piece) = (ram[page].get_or_insert_with(|| vec![0; PAGE]), &data[piece]);
+            page[offset..offset + piece.len()].copy_from_slice(piece);
+        }
         Ok(())
     }
 
@@ -88,7 +113,8 @@ impl Bus for Machine {
 /// Scattered pages, as a driver sees them: in one piece.
 #[derive(Clone)]
 pub struct Buffer {
-    machine: Machine,
+    /// The machine that they are in.
+    pub machine: Machine,
     /// The address of each page.
     pub pages: Vec<u64>,
 }
@@ -101,31 +127,13 @@ impl Buffer {
         bytes
     }
 
-    /// Whether the memory between the pages is still zero.
-    pub fn has_clean_gaps(&self) -> bool {
-        let is_clean = |&page: &u64| self.machine.bytes(page - PAGE as u64, PAGE) == [0; PAGE];
-        self.pages.iter().all(is_clean)
-    }
-
-    fn read_bytes(&self, offset: usize, bytes: &mut [u8]) {
-        for (address, piece) in self.pieces(offset, bytes.len()) {
-            self.machine.read(address, &mut bytes[piece]).unwrap();
+    /// Copies bytes out, into `bytes`.
+    pub fn read_bytes(&self, start: usize, bytes: &mut [u8]) {
+        for (page, offset, piece) in pieces(start, bytes.len()) {
+            self.machine
+                .read(self.pages[page] + offset as u64, &mut bytes[piece])
+                .unwrap();
         }
-    }
-
-    /// Cuts `length` bytes at the pages' ends: each piece's address, and its place among the bytes.
-    fn pieces(
-        &self,
-        offset: usize,
-        length: usize,
-    ) -> impl Iterator<Item = (u64, Range<usize>)> + '_ {
-        let mut done = 0;
-        std::iter::from_fn(move || {
-            let (page, within) = ((offset + done) / PAGE, (offset + done) % PAGE);
-            let piece = done..length.min(done + PAGE - within);
-            done = piece.end;
-            (!piece.is_empty()).then(|| (self.pages[page] + within as u64, piece))
-        })
     }
 }
 
@@ -148,9 +156,11 @@ impl Memory for Buffer {
         self.write_bytes(offset, value.as_bytes());
     }
 
-    fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
-        for (address, piece) in self.pieces(offset, bytes.len()) {
-            self.machine.write(address, &bytes[piece]).unwrap();
+    fn write_bytes(&mut self, start: usize, bytes: &[u8]) {
+        for (page, offset, piece) in pieces(start, bytes.len()) {
+            self.machine
+                .write(self.pages[page] + offset as u64, &bytes[piece])
+                .unwrap();
         }
     }
 

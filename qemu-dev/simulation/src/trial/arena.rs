@@ -22,6 +22,10 @@ pub const BLANK: u8 = 0xee;
 pub const MAX_MESSAGE: usize = 10_000;
 /// Each lease has a slot to itself.
 const SLOT: usize = 3 * PAGE;
+/// The region's first and last pages are not whole, and hold none.
+const SLOTS: usize = (SIZES.region - PAGE) / SLOT;
+/// This many slots come back before one is lent again, so that a late write has time to show.
+const QUARANTINE: usize = 4;
 static BLANK_SLOT: [u8; SLOT] = [BLANK; SLOT];
 
 /// Random bytes, none of them blank.
@@ -55,27 +59,30 @@ impl Lease {
 
 pub struct Arena {
     region: Buffer,
+    /// How many slots have been made blank. The memory of the others has never been touched.
+    used: usize,
+    /// Those that are not on loan, in the order in which they came back.
     free: VecDeque<usize>,
 }
 
 impl Arena {
-    pub fn new(mut region: Buffer) -> Self {
-        for page in 0..region.pages.len() {
-            region.write_bytes(page * PAGE, &BLANK_SLOT[..PAGE]);
+    pub fn new(region: Buffer) -> Self {
+        let free = VecDeque::new();
+        Self {
+            region,
+            used: 0,
+            free,
         }
-        let free = (0..SIZES.region / SLOT).collect();
-        Self { region, free }
     }
 
     pub fn free_slots(&self) -> usize {
-        self.free.len()
+        SLOTS - self.used + self.free.len()
     }
 
     /// Lends `length` bytes in `count` pieces, which lie apart and in any order. A word is aligned.
     pub fn lend(&mut self, rng: &mut Rng, length: usize, count: usize) -> Lease {
-        let slot = self.free.pop_front().unwrap();
-        self.check_slot(slot);
-        let mut start = slot * SLOT + rng.usize(..SLOT - length - 8 * (count + 1));
+        let slot = self.take_slot();
+        let mut start = start_of(slot) - START + rng.usize(..SLOT - length - 8 * (count + 1));
         if length == 8 {
             start += (IOVA + start as u64).wrapping_neg() as usize % 8;
         }
@@ -99,8 +106,14 @@ impl Arena {
     }
 
     pub fn read(&self, lease: &Lease) -> Vec<u8> {
-        let piece = |it: &Range<usize>| self.region.bytes(START + it.start..START + it.end);
-        lease.pieces.iter().map(piece).collect::<Vec<_>>().concat()
+        let mut content = vec![0; lease.pieces.iter().map(Range::len).sum()];
+        let mut rest = &mut content[..];
+        for piece in &lease.pieces {
+            let (bytes, later) = rest.split_at_mut(piece.len());
+            self.region.read_bytes(START + piece.start, bytes);
+            rest = later;
+        }
+        content
     }
 
     /// Ends a lease, and returns what it held.
@@ -114,19 +127,40 @@ impl Arena {
 
     /// Checks, once all leases have ended, the whole region and what lies around it.
     pub fn check_all(&self) {
-        assert_eq!(self.free.len(), SIZES.region / SLOT);
-        for page in 0..self.region.pages.len() {
-            let bytes = self.region.bytes(page * PAGE..(page + 1) * PAGE);
-            assert!(is_blank(&bytes), "a byte changed that was not on loan");
+        assert_eq!(self.free.len(), self.used);
+        (0..self.used).for_each(|slot| self.check_slot(slot));
+        let Buffer { machine, pages } = &self.region;
+        let unused = pages[..1]
+            .iter()
+            .chain(&pages[start_of(self.used) / PAGE..])
+            .copied();
+        let mut others = unused.chain(pages.iter().map(|page| page - PAGE as u64));
+        assert!(
+            !others.any(|page| machine.is_touched(page)),
+            "a page changed that was never lent"
+        );
+    }
+
+    fn take_slot(&mut self) -> usize {
+        if self.free.len() < QUARANTINE && self.used < SLOTS {
+            self.region.write_bytes(start_of(self.used), &BLANK_SLOT);
+            self.used += 1;
+            return self.used - 1;
         }
-        assert!(self.region.has_clean_gaps(), "a write ran off its page");
+        let slot = self.free.pop_front().unwrap();
+        self.check_slot(slot);
+        slot
     }
 
     fn check_slot(&self, slot: usize) {
-        let start = START + slot * SLOT;
-        let bytes = self.region.bytes(start..start + SLOT);
+        let bytes = self.region.bytes(start_of(slot)..start_of(slot + 1));
         assert!(is_blank(&bytes), "a byte changed that was not on loan");
     }
+}
+
+/// Where a slot is in the pages under the region.
+fn start_of(slot: usize) -> usize {
+    PAGE + slot * SLOT
 }
 
 pub fn is_blank(bytes: &[u8]) -> bool {
