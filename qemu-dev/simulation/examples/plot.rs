@@ -79,19 +79,21 @@ fn draw_chart(
         .margin(12)
         .x_label_area_size(36)
         .y_label_area_size(48)
-        .build_cartesian_2d(0..STEPS, 0.0..top)?;
+        .build_cartesian_2d(0.0..f64::from(STEPS), 0.0..top)?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
+        .max_light_lines(1)
         .x_labels(5)
         .y_labels(4)
+        .x_label_formatter(&|value| format!("{value:.0}"))
         .y_label_formatter(&|value| format!("{value:.0}"))
         .label_style((FONT, 14))
         .x_desc("Time (ms)")
         .y_desc(label)
         .draw()?;
     for (line, colour) in lines.iter().zip(colours) {
-        let points = (0..).zip(line.iter().copied());
+        let points = (0..STEPS).map(f64::from).zip(line.iter().copied());
         chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
     }
     Ok(())

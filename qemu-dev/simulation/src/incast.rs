@@ -2,12 +2,14 @@
 
 //! Three senders into one slow port with a small buffer, as in `examples/incast.toml`.
 
+use std::time::Duration;
+
 use cnuas_switch::LaneCounters;
-use cnuas_wire::{Layer, Priority};
+use cnuas_wire::{Layer, Priority, Time};
 use serde_json::json;
 
 use crate::fabric::Fabric;
-use crate::streams::Streams;
+use crate::streams::{utilisation, Streams};
 
 /// What the switch does about the congestion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,4 +41,46 @@ pub fn start(rate: u64, remedy: Remedy) -> Streams {
 /// The queue in which the three meet.
 pub fn queue(fabric: &Fabric) -> LaneCounters {
     fabric.counters(fabric.plugs[0]).priorities[Priority::default()].clone()
+}
+
+/// How an incast has gone.
+#[derive(Debug)]
+pub struct Outcome {
+    /// The part of the port's rate that was useful.
+    pub utilisation: f64,
+    /// The slowest sender's rate, as a part of the fastest one's.
+    pub fairness: f64,
+    /// The queue's mean depth.
+    pub queue_kib: u64,
+    /// Frames that the switch dropped.
+    pub drops: u64,
+    /// Packets that were sent again.
+    pub retransmissions: u64,
+}
+
+/// Measures an incast for `duration`, while the daemon loses `stall` out of every five times that.
+pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> Outcome {
+    let before = (streams.drops(), streams.retransmissions());
+    let (mut next_stall, mut next_sample, mut depths) =
+        (Time::ZERO, streams.fabric.now(), Vec::new());
+    let rates = streams.watch(duration, |fabric| {
+        while fabric.now() >= next_sample {
+            depths.push(queue(fabric).queue_bytes);
+            next_sample += duration / 500;
+        }
+        if fabric.now() >= next_stall {
+            next_stall = fabric.now() + 5 * stall;
+            fabric.stall(stall);
+        }
+    });
+    let [least, most] =
+        [f64::min, f64::max].map(|pick| rates.iter().copied().reduce(pick).unwrap());
+    let link = streams.fabric.switches[0].link(streams.fabric.plugs[0].port);
+    Outcome {
+        utilisation: utilisation(&rates, link.rate.unwrap()),
+        fairness: least / most,
+        queue_kib: depths.iter().sum::<u64>() / depths.len() as u64 / 1024,
+        drops: streams.drops() - before.0,
+        retransmissions: streams.retransmissions() - before.1,
+    }
 }

@@ -17,6 +17,13 @@ const MESSAGE: u32 = 16 << 10;
 /// How many are posted at a time.
 const DEPTH: u32 = 64;
 
+/// The part of a link of `rate` bits per second that streams with these payload rates fill.
+pub fn utilisation(rates: &[f64], rate: u64) -> f64 {
+    /// The part of a full RoCE frame that is payload. InfiniBand's is 1% more.
+    const EFFICIENCY: f64 = 4096.0 / 4158.0;
+    rates.iter().sum::<f64>() / EFFICIENCY / rate as f64
+}
+
 struct Stream {
     host: usize,
     qp: Qp,

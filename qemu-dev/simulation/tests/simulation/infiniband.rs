@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 
 use cnuas_simulation::fabric::Fabric;
-use cnuas_simulation::streams::Streams;
+use cnuas_simulation::streams::{utilisation, Streams};
 use cnuas_wire::{Layer, Lid, Time};
 use serde_json::json;
 
-use crate::{time_of, utilisation};
+use crate::time_of;
 
 const UPLINK: u64 = 1_000_000_000;
 

@@ -10,9 +10,11 @@
 )]
 
 mod congestion;
+mod dissection;
 mod faults;
 mod infiniband;
 mod sharing;
+mod traffic;
 mod trials;
 
 use std::time::Duration;
@@ -21,15 +23,7 @@ use cnuas_wire::Layer;
 
 const LAYERS: [Layer; 2] = [Layer::Ethernet, Layer::InfiniBand];
 
-/// The part of a full RoCE frame that is payload. InfiniBand's is 1% more.
-const EFFICIENCY: f64 = 4096.0 / 4158.0;
-
 /// How long a link of `rate` bits per second takes for this many full packets.
 fn time_of(packets: u64, rate: u64) -> Duration {
     Duration::from_nanos(packets * 4096 * 8 * 1_000_000_000 / rate)
-}
-
-/// The part of such a link that streams with these payload rates fill.
-fn utilisation(rates: &[f64], rate: u64) -> f64 {
-    rates.iter().sum::<f64>() / EFFICIENCY / rate as f64
 }

@@ -3,12 +3,12 @@
 //! Rate limits, and how priorities share a link.
 
 use cnuas_simulation::fabric::Fabric;
-use cnuas_simulation::streams::Streams;
+use cnuas_simulation::streams::{utilisation, Streams};
 use cnuas_uapi::abi::*;
 use cnuas_wire::Layer;
 use serde_json::json;
 
-use crate::{time_of, utilisation, LAYERS};
+use crate::{time_of, LAYERS};
 
 /// Two streams into host 0, at the priorities 0 and 3, should get 70% and 30% of a gigabit.
 fn check_split(fabric: Fabric, senders: [usize; 2]) {
