@@ -174,7 +174,10 @@ fn median(figures: &[f64]) -> Option<f64> {
 fn print(samples: &Samples) -> Result<()> {
     let mut table = TabWriter::new(io::stdout());
     let names = Contender::ALL.map(Contender::name).join("\t");
-    writeln!(table, "Command\tUnit\t{names}\tRoCE over rxe\tInfiniBand over RoCE")?;
+    writeln!(
+        table,
+        "Command\tUnit\t{names}\tRoCE over rxe\tInfiniBand over RoCE"
+    )?;
     for &(command, units) in Contender::Roce.commands() {
         for unit in units {
             let label = unit.label();
@@ -185,7 +188,10 @@ fn print(samples: &Samples) -> Result<()> {
             let [roce, infiniband, rxe @ ..] = figures;
             let (roce, infiniband) = roce.zip(infiniband).context("no figure")?;
             let rxe: Vec<_> = rxe.into_iter().flatten().collect();
-            let ratios = [unit.advantage(roce, &rxe), unit.advantage(infiniband, &[roce])];
+            let ratios = [
+                unit.advantage(roce, &rxe),
+                unit.advantage(infiniband, &[roce]),
+            ];
             let figures = figures.map(|it| it.map_or_else(String::new, |it| format!("{it:.1}")));
             let ratios = ratios.map(|it| it.map_or_else(String::new, |it| format!("{it:.2}x")));
             let (figures, ratios) = (figures.join("\t"), ratios.join("\t"));
@@ -215,7 +221,10 @@ mod tests {
     #[test]
     fn soft_roce_is_credited_with_its_better_link() {
         assert_eq!(Unit::Bandwidth.advantage(1000.0, &[10.0, 20.0]), Some(50.0));
-        assert_eq!(Unit::MedianLatency.advantage(10.0, &[400.0, 600.0]), Some(40.0));
+        assert_eq!(
+            Unit::MedianLatency.advantage(10.0, &[400.0, 600.0]),
+            Some(40.0)
+        );
         assert_eq!(median(&[9.0, 1.0, 2.0]), Some(2.0));
     }
 }
