@@ -56,7 +56,7 @@ fn reads_and_sets_ets(lab: &Lab) -> Result<()> {
     shows(&after(&SPLIT.join(" "))?, &SPLIT)?;
 
     for (change, complaint) in [
-        ("tc-tsa 2:cbs", "Invalid argument"),
+        ("tc-tsa 2:cbs", "not supported"),
         ("willing on", "not supported"),
     ] {
         a.attempt(&format!("dcb ets set dev eth0 {change}"))?

@@ -115,7 +115,7 @@ fn live_capture(lab: &Lab) -> Result<()> {
     let mut capture = Process::start(&mut pipeline)?;
     capture.wait_for("Capturing on")?;
 
-    let is_infiniband = switch_port(lab, 0)?["layer"] == "infiniband";
+    let is_infiniband = switch_port(lab, 0)?.get("layer") == Some(&"infiniband".into());
     if is_infiniband {
         lab.host().run("switch manager --sweep")?;
     }

@@ -80,6 +80,7 @@ fn take_vm_b(lab: &Lab, folder: &Path) -> Result<(Vec<String>, String)> {
     }
     let adapter = command_line.split('\0').find(|it| it.contains("vfio-user"));
     let adapter: Value = serde_json::from_str(adapter.context("no adapter")?)?;
-    let socket = adapter["socket"]["path"].as_str().context("no socket")?;
+    let socket = adapter.pointer("/socket/path").and_then(Value::as_str);
+    let socket = socket.context("no socket")?;
     Ok((words, socket.replace("nic_1.sock", "port_2.sock")))
 }

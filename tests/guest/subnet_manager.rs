@@ -33,7 +33,8 @@ fn manager(lab: &Lab) -> Result<Value> {
 fn wait_for_manager(lab: &Lab, state: &str) -> Result<()> {
     wait_until(&format!("the built-in manager is {state}"), || {
         let manager = manager(lab)?;
-        Ok(manager["state"] == state && manager["sweeping"] == false)
+        Ok(manager.get("state") == Some(&state.into())
+            && manager.get("sweeping") == Some(&false.into()))
     })
 }
 

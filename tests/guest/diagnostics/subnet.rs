@@ -61,7 +61,7 @@ impl Subnet {
                 name: text(&part, "name")?,
                 guid: text(&part, "guid")?,
                 lid: count(&part, "/lid")?,
-                is_switch: part["kind"] == "switch",
+                is_switch: text(&part, "kind")? == "switch",
                 ports: 1,
             };
             if node.is_switch {

@@ -113,10 +113,8 @@ fn queries(script: &mut Script, node: &Node, path: &[[Port; 2]], master: &Node) 
     let Node {
         guid, lid, ports, ..
     } = node;
-    let hops: String = path
-        .iter()
-        .map(|[it, _]| format!(",{}", it.number))
-        .collect();
+    let hops = path.iter().map(|[it, _]| format!(",{}", it.number));
+    let hops = hops.collect::<Vec<_>>().concat();
     let entry = path.last().map_or(1, |[_, far]| far.number);
     for address in [format!("{lid}"), format!("-D 0{hops}")] {
         script.expect(
