@@ -209,7 +209,8 @@ impl Gid {
 
     /// The lower half.
     pub const fn guid(self) -> Guid {
-        Guid((u128::from_be_bytes(self.0) & u64::MAX as u128) as u64)
+        let [.., a, b, c, d, e, f, g, h] = self.0;
+        Guid(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
     }
 
     /// Returns the IP address that this GID stands for.

@@ -2,20 +2,20 @@
 
 //! The variant CRC: a CRC-16 of the whole InfiniBand packet, which holds for one link.
 //!
-//! Tables alone would cost more than all else that happens to a packet. But the polynomial divides
-//! x⁴⁶⁹ + x⁹³ + 1, and so also that trinomial's eighth power, in which each step is a byte. Adding a
-//! multiple of the polynomial changes no remainder, so a byte can be cleared by adding it to those
-//! [`NEAR`] and [`FAR`] places later. The compiler does that a vector at a time, and only the
-//! packet's end is left for the tables.
+//! Tables alone would cost more than all else that happens to a packet. But squaring the polynomial
+//! x¹⁶ + x¹² + x³ + x + 1 only doubles its exponents, so it has a multiple of the same shape in which
+//! each step is a word of 16 bytes. Adding a multiple changes no remainder, so a word can be cleared
+//! by adding it to those 4, 13, 15 and 16 places later. That is four vector operations,
+//! and only the packet's last 16 words are left for the tables.
 
 use crc::{Algorithm, Crc, Table};
+use wide::u8x16;
 
-use crate::infiniband::MAX_PACKET;
+const WORD: usize = 16;
+const BLOCK: usize = 16 * WORD;
 
-const NEAR: usize = 469 - 93;
-const FAR: usize = 469;
-/// How many bytes are cleared at once. At most [`NEAR`], so that none depends on another.
-const BLOCK: usize = 128;
+/// The last 16 words as they were when they were cleared, each at its place in its block.
+type Cleared = [u8x16; 16];
 
 static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
     width: 16,
@@ -31,49 +31,56 @@ static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
 /// Returns the VCRC of `bytes`, as it goes on the wire.
 #[inline]
 pub(crate) fn vcrc(bytes: &[u8]) -> [u8; 2] {
-    let folded = (bytes.len() >= FAR + BLOCK).then(|| fold(bytes)).flatten();
+    let folded = (bytes.len() >= 2 * BLOCK).then(|| fold(bytes)).flatten();
     folded.unwrap_or_else(|| CRC.checksum(bytes)).to_le_bytes()
 }
 
-/// Returns `None` for what is longer than a packet.
+/// Returns `None` for less than a block, or for a length that no packet has.
 fn fold(bytes: &[u8]) -> Option<u16> {
-    let (head, end) = bytes.split_last_chunk::<FAR>()?;
-    // The bytes of `head` as they are when their turn comes, with zeroes before and after.
-    let mut cleared = [0; FAR + MAX_PACKET];
+    let (head, last) = bytes.split_last_chunk::<BLOCK>()?;
+    let (first, blocks) = head.split_at_checked(head.len().checked_sub(1)? % BLOCK + 1)?;
 
-    // Nothing precedes the first, uneven block. The CRC's initial ones go into the first bytes.
-    let (first, blocks) = head.split_at_checked((head.len() - 2) % BLOCK + 2)?;
-    let mut at = FAR + first.len();
-    let copy = cleared.get_mut(FAR..at)?;
+    // Zeroes fill the first block from the front. The CRC's initial ones go into the first bytes.
+    let mut start = [0; BLOCK];
+    let copy = start.get_mut(BLOCK - first.len()..)?;
     copy.copy_from_slice(first);
-    copy.iter_mut().take(2).for_each(|byte| *byte = !*byte);
+    let [a, b] = copy.first_chunk_mut()?;
+    (*a, *b) = (!*a, !*b);
 
+    let mut cleared = Cleared::default();
+    clear(&mut cleared, &start);
     for block in blocks.chunks_exact(BLOCK) {
-        let (before, after) = cleared.split_at_mut_checked(at)?;
-        let (near, far) = (before.get(at - NEAR..)?, before.get(at - FAR..)?);
-        add::<BLOCK>(after.first_chunk_mut()?, block, near, far)?;
-        at += BLOCK;
+        clear(&mut cleared, block.first_chunk()?);
     }
 
-    let mut rest = [0; FAR];
-    let (near, far) = (cleared.get(at - NEAR..)?, cleared.get(at - FAR..)?);
-    add(&mut rest, end, near, far)?;
+    // The last block is not cleared, so it adds nothing to itself.
+    let mut rest = [[0; WORD]; 16];
+    for (at, word) in rest.iter_mut().enumerate() {
+        *word = sum(&cleared, last, at).to_array();
+        *cleared.get_mut(at)? = u8x16::default();
+    }
     let mut digest = CRC.digest_with_initial(0);
-    digest.update(&rest);
+    digest.update(rest.as_flattened());
     Some(digest.finalize())
 }
 
+/// Replaces each word of `cleared` by its successor in `block`.
 #[inline(always)]
-fn add<const N: usize>(sum: &mut [u8; N], a: &[u8], b: &[u8], c: &[u8]) -> Option<()> {
-    let (a, b, c) = (
-        a.first_chunk::<N>()?,
-        b.first_chunk::<N>()?,
-        c.first_chunk::<N>()?,
-    );
-    for (((sum, a), b), c) in sum.iter_mut().zip(a).zip(b).zip(c) {
-        *sum = a ^ b ^ c;
+fn clear(cleared: &mut Cleared, block: &[u8; BLOCK]) {
+    // The words stay in registers only if each place is a constant.
+    macro_rules! unrolled {
+        ($($at:literal)*) => { $(cleared[$at] = sum(cleared, block, $at);)* };
     }
-    Some(())
+    unrolled!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+}
+
+/// The word `at` this place in `block`, with those added in that were cleared before it.
+#[inline(always)]
+#[expect(clippy::indexing_slicing, reason = "each place is below 16")]
+fn sum(cleared: &Cleared, block: &[u8; BLOCK], at: usize) -> u8x16 {
+    let earlier = |back: usize| cleared[(at + 16 - back) % 16];
+    let own = block[at % 16 * WORD..].first_chunk().copied();
+    u8x16::new(own.unwrap_or_default()) ^ earlier(16) ^ earlier(15) ^ earlier(13) ^ earlier(4)
 }
 
 #[cfg(test)]
@@ -84,11 +91,10 @@ mod tests {
     fn folding_agrees_with_the_tables_at_every_length() {
         let noise = (1..).map(|n: u64| n.pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let bytes: Vec<u8> = noise.flat_map(u64::to_le_bytes).take(5000).collect();
-        let uneven = (FAR + BLOCK)..(2 * FAR + BLOCK);
-        for len in uneven.chain([2048, 4122, MAX_PACKET]) {
+        for len in (2 * BLOCK - 1..3 * BLOCK + 2).chain([2048, 4120, 5000]) {
             let bytes = &bytes[..len];
-            assert_eq!(fold(bytes), Some(CRC.checksum(bytes)), "{len}");
+            assert_eq!(vcrc(bytes), CRC.checksum(bytes).to_le_bytes(), "{len}");
+            assert_eq!(fold(bytes).is_some(), len % BLOCK != 1, "{len}");
         }
-        assert_eq!(vcrc(&bytes), CRC.checksum(&bytes).to_le_bytes());
     }
 }
