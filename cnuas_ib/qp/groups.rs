@@ -58,6 +58,5 @@ fn member(qpn: u32, Group { gid, lid }: Group) -> abi::cnuas_multicast {
         lid,
         reserved: 0,
         gid,
-        ..Default::default()
     }
 }

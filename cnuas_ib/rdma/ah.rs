@@ -68,7 +68,7 @@ impl Address {
             }
         };
         let is_global = u32::from(raw.ah_flags) & bindings::IB_AH_GRH != 0;
-        let route = is_global.then(|| GlobalRoute {
+        let route = is_global.then_some(GlobalRoute {
             // SAFETY: Any bytes are a GID.
             dgid: unsafe { raw.grh.dgid.raw },
             sgid_index: raw.grh.sgid_index,
