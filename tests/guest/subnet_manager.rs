@@ -169,13 +169,13 @@ mod slow {
     pub fn the_administrator_has_each_record(lab: &Lab) -> Result<()> {
         let (a, lid) = (lab.a(), lab.b().lid()?);
         for (query, phrase) in [
-            ("-c", "Class version............2"),
-            ("-s", "EndPortLid..............1 "),
+            ("-c", "Class version 2"),
+            ("-s", "EndPortLid 1 "),
             ("-g", "ff12:401b:ffff::ffff:ffff"),
-            ("-m --smkey 1", "NodeDescription.........vm-b"),
-            ("SMIR", "SMState...................3"),
-            ("SWIR", "LinearFDBTop............................0x3"),
-            ("LR 1/2", &format!("ToLID......................{lid}")),
+            ("-m --smkey 1", "NodeDescription vm-b"),
+            ("SMIR", "SMState 3"),
+            ("SWIR", "LinearFDBTop 0x3"),
+            ("LR 1/2", &format!("ToLID {lid}")),
             ("LFTR 1", &format!(" {lid} 2 ")),
             ("MFTR 1/0/0", "0xc000 0x0006"),
             ("PKTR 1", "0xffff 0x0000"),
@@ -183,7 +183,9 @@ mod slow {
             ("VLAR 1/1/1", "Weight:64|"),
             (&format!("GIR {lid}"), "0x00434efffe000002"),
         ] {
-            shows(&a.run(&format!("saquery {query}"))?, &[phrase])?;
+            // It leads from a field's name to its value with dots.
+            let records = a.run(&format!("saquery {query}"))?.replace('.', " ");
+            shows(&records, &[phrase])?;
         }
         let paths = a.run("saquery -p")?;
         ensure!(paths.matches("PathRecord dump").count() == 9, "{paths}");

@@ -16,7 +16,8 @@ pub fn add_checks(checks: &mut Checks) {
 
 fn datagram_mode(lab: &Lab) -> Result<()> {
     shows(&lab.a().run("cat /sys/class/net/ib0/mode")?, &["datagram"])?;
-    carries_ping_and_iperf3(lab, 2000)
+    // With IPv6 headers this fits the MTU of 2,044 that OpenSM gives.
+    carries_ping_and_iperf3(lab, 1900)
 }
 
 fn connected_mode(lab: &Lab) -> Result<()> {
