@@ -10,7 +10,7 @@ use crate::{
         link::Link,
     },
     rdma::{
-        device::Events,
+        device::{Driver, Events},
         port::infiniband::{Change, Event, Operations, Outcome, Request, Status},
     },
 };
@@ -22,8 +22,9 @@ use kernel::{
 /// The port has one GUID.
 pub(super) const GIDS: u32 = 1;
 
-/// The core complains of a port that lacks it.
+/// The core and IPoIB complain of a port that lacks a P_Key or a GID, even as it goes.
 const DEFAULT_PKEY: u16 = 0xffff;
+const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 /// Values of PortInfo's fields.
 const MTU_4096: u8 = 5;
 const PHYSICAL_STATE_DISABLED: u8 = 3;
@@ -36,6 +37,7 @@ fn query(link: &Link) -> cnuas_port_info {
             state: abi::CNUAS_PORT_DOWN as u8,
             physical_state: PHYSICAL_STATE_DISABLED,
             active_mtu: MTU_4096,
+            subnet_prefix: DEFAULT_PREFIX,
             pkeys: core::array::from_fn(|index| if index == 0 { DEFAULT_PKEY } else { 0 }),
             ..Default::default()
         },
@@ -67,8 +69,9 @@ impl Operations for Adapter {
         if index >= GIDS {
             return Err(EINVAL);
         }
-        let port = query(&self.link);
-        Ok(((u128::from(port.subnet_prefix) << 64) | u128::from(port.guid)).to_be_bytes())
+        let prefix = query(&self.link).subnet_prefix;
+        let guid = u64::from_be_bytes(self.attributes().guid);
+        Ok(((u128::from(prefix) << 64) | u128::from(guid)).to_be_bytes())
     }
 
     fn pkey(&self, index: u16) -> Result<u16> {
