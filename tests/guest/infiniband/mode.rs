@@ -35,8 +35,9 @@ fn to_ethernet(lab: &Lab) -> Result<()> {
         guest.wait_for_port("gids/?", "2001:0db8:")?;
         guest.wait_for_port("state", "ACTIVE")?;
     }
-    lab.a()
-        .run("test ! -e /sys/class/net/ib0; ping -c 1 -I eth0 vm-b")?;
+    lab.a().run("test ! -e /sys/class/net/ib0")?;
+    // A ping is lost if it waits on a neighbour lookup that began before the other end was ready.
+    lab.a().wait_until("ping -c 1 -W 1 -I eth0 vm-b")?;
     rping(lab.a(), lab.b(), &lab.b().ipv4())
 }
 
@@ -98,7 +99,8 @@ mod slow {
             }
             churn.succeed()?;
             a.wait_for_port("link_layer", "InfiniBand")?;
-            a.run("cnuas-load")?;
+            // The last change of mode may yet replace that device.
+            a.wait_until("cnuas-load")?;
             let links = a.run("rdma link")?;
             ensure!(links.lines().count() == 1, "{links}");
             to_infiniband(lab)

@@ -128,6 +128,10 @@ mod slow {
         let lab = Setup::With(2, &["--link", "ib", "--no-subnet-manager"]).boot()?;
         lab.watch(|lab| {
             let a = lab.a();
+            // IPoIB would still be joining its groups as OpenSM ends, and log what fails.
+            for guest in lab.guests() {
+                guest.run("rmmod ib_ipoib")?;
+            }
             let mut watcher = watch(a)?;
             lab.b().run(
                 "cd /tmp; echo 'subnet_prefix 0xfec0000000000007' >options
