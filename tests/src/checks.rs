@@ -4,7 +4,7 @@
 use anyhow::{ensure, Context, Result};
 use serde_json::{json, Value};
 
-use crate::Lab;
+use crate::{Guest, Lab};
 
 /// Checks that `text` holds each of the phrases, however widely it spaces their words.
 pub fn shows(text: &str, phrases: &[&str]) -> Result<()> {
@@ -39,4 +39,14 @@ pub fn growth(before: &Value, after: &Value, pointer: &str) -> Result<u64> {
 pub fn switch_port(lab: &Lab, port: u8) -> Result<Value> {
     let ports = lab.host().list("switch ports")?;
     row_like(&ports, &json!({ "port": port })).cloned()
+}
+
+/// How many objects of each kind a guest's adapter holds, as the device itself counts them.
+pub fn device_objects(lab: &Lab, guest: Guest) -> Result<Value> {
+    let parts = lab.host().list("system inventory")?;
+    let adapter = row_like(&parts, &json!({ "name": guest.name() }))?;
+    count(adapter, "/objects/pages")?;
+    let mut objects = adapter["objects"].clone();
+    objects["queue_pairs"] = adapter["queue_pairs"].clone();
+    Ok(objects)
 }

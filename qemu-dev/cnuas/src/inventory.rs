@@ -2,6 +2,7 @@
 
 //! `system inventory` and `system versions`: what the labs are made of.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
@@ -47,6 +48,7 @@ struct Part {
     state: Option<PortState>,
     lid: Option<u16>,
     queue_pairs: Option<usize>,
+    objects: Option<BTreeMap<String, usize>>,
 }
 
 pub fn parts(only: Option<&LabName>, json: bool) -> Result<()> {
@@ -76,6 +78,7 @@ pub fn parts(only: Option<&LabName>, json: bool) -> Result<()> {
             state: Some(adapter.state),
             lid: adapter.lid,
             queue_pairs: Some(adapter.queue_pairs),
+            objects: Some(adapter.objects),
             ..switch.clone()
         }));
     }

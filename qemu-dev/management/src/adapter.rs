@@ -32,6 +32,9 @@ pub struct Adapter {
     pub driver_started: bool,
     /// How many queue pairs it has.
     pub queue_pairs: usize,
+    /// How many it has of each other kind of object, such as `keys`.
+    #[serde(default)]
+    pub objects: BTreeMap<String, usize>,
     /// Its own counters, such as `retransmissions`, by name.
     pub counters: BTreeMap<String, u64>,
 }

@@ -75,6 +75,10 @@ pub struct Events {
 }
 
 impl Events {
+    pub fn queue_count(&self) -> usize {
+        self.queues.iter().count()
+    }
+
     pub fn create_queue(&mut self, lists: &mut LooseLists, request: &cnuas_create_eq) -> Result {
         let queue = EventQueue {
             ring: Outbound::new(lists, &request.ring, limits::CQES)?,

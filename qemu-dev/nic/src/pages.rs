@@ -23,6 +23,12 @@ pub struct PageList {
 #[derive(Clone, Default)]
 pub struct PageTotal(Arc<AtomicUsize>);
 
+impl PageTotal {
+    pub fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
 impl PageList {
     /// Starts an empty list of pages of `1 << shift` bytes.
     pub fn new(shift: u32, total: &PageTotal) -> Result<Self> {
@@ -99,7 +105,7 @@ impl PageList {
                 .iter()
                 .all(|address| address % self.page_size() == 0),
         )?;
-        if self.total.0.load(Relaxed) + addresses.len() > limits::PAGES {
+        if self.total.get() + addresses.len() > limits::PAGES {
             return Err(Refusal::NoResources);
         }
         self.total.0.fetch_add(addresses.len(), Relaxed);
@@ -122,6 +128,10 @@ pub struct LooseLists {
 }
 
 impl LooseLists {
+    pub fn count(&self) -> usize {
+        self.lists.len()
+    }
+
     /// Runs `LOAD_PAGES`, and returns the list's number. `addresses` is what follows the request.
     pub fn load(
         &mut self,

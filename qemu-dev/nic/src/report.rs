@@ -71,6 +71,20 @@ impl<B: Bus> Nic<B> {
         }
     }
 
+    /// Counts what the driver has made and not destroyed, apart from queue pairs.
+    pub fn objects(&self) -> [(&'static str, usize); 7] {
+        let (guest, rdma) = (&self.guest, self.transport.as_ref());
+        [
+            ("pages", guest.page_total.get()),
+            ("loose_page_lists", self.lists.count()),
+            ("event_queues", guest.events.queue_count()),
+            ("completion_queues", guest.cqs.iter().count()),
+            ("shared_receive_queues", guest.srqs.iter().count()),
+            ("keys", rdma.map_or(0, Transport::key_count)),
+            ("multicast_groups", rdma.map_or(0, Transport::group_count)),
+        ]
+    }
+
     /// Describes each queue pair, in the order of their numbers. The latest that were destroyed
     /// after an error are among them.
     pub fn queue_pairs(&self) -> impl Iterator<Item = QpReport> + '_ {

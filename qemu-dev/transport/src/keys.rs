@@ -191,6 +191,10 @@ impl<P> KeyTable<P> {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.values().count()
+    }
+
     pub fn register(&mut self, key: Key, region: Region<P>) -> Result<(), Error> {
         let grant = Grant::of_region(region.access, region.iova, region.length);
         self.insert(Entry {

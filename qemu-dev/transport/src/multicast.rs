@@ -40,6 +40,10 @@ impl Groups {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn attach(&mut self, qpn: Qpn, group: Group) -> Result<(), Error> {
         let members = self.members.get(&group).map_or(&[][..], Vec::as_slice);
         if members.contains(&qpn) {

@@ -268,6 +268,16 @@ impl<H: Host> Transport<H> {
         &self.counters
     }
 
+    /// How many regions and windows there are.
+    pub fn key_count(&self) -> usize {
+        self.keys.count()
+    }
+
+    /// How many multicast groups have a member.
+    pub fn group_count(&self) -> usize {
+        self.groups.count()
+    }
+
     /// Runs one step of a queue pair's protocol, and returns the frame that it sent.
     fn step(
         &mut self,

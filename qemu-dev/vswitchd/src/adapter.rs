@@ -9,10 +9,11 @@ use cnuas_wire::{Layer, MacAddr};
 use crate::vm::{GuestBus, Vm};
 
 pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::Adapter {
-    let summary = match vm {
-        Some(vm) => vm.nic().summary(),
-        None => Nic::new(GuestBus::default(), mac).summary(),
+    let nic = match vm {
+        Some(vm) => vm.nic(),
+        None => &Nic::new(GuestBus::default(), mac),
     };
+    let summary = nic.summary();
     let counters = summary.counters.named();
     let pauses = ("pauses_received", summary.pauses.0.iter().sum());
     let counters = counters.chain([pauses]);
@@ -31,6 +32,7 @@ pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::A
         vm_connected: vm.is_some(),
         driver_started: summary.driver_started,
         queue_pairs: reports(vm, 0).filter(|it| !it.destroyed).count(),
+        objects: nic.objects().map(|(name, n)| (name.into(), n)).into(),
         counters: counters.map(|(name, count)| (name.into(), count)).collect(),
     }
 }
