@@ -2,45 +2,36 @@
 
 //! Objects under numbers that the driver chooses.
 
-use crate::status::{require, Refusal, Result};
+use crate::status::{Refusal, Result};
 
-/// Numbers run from zero to below `LIMIT`. The table grows only as far as they are used.
-pub struct Table<T, const LIMIT: u32>(Vec<Option<T>>);
+/// The transport's kind of table, with a fixed `LIMIT` and with refusals for errors.
+pub struct Table<T, const LIMIT: u32>(cnuas_transport::Table<T>);
 
 impl<T, const LIMIT: u32> Default for Table<T, LIMIT> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(cnuas_transport::Table::new(LIMIT))
     }
 }
 
 impl<T, const LIMIT: u32> Table<T, LIMIT> {
     pub fn insert(&mut self, number: u32, object: T) -> Result {
-        require(number < LIMIT)?;
-        let index = number as usize;
-        if index >= self.0.len() {
-            self.0.resize_with(index + 1, || None);
-        }
-        let slot = self.0.get_mut(index).filter(|slot| slot.is_none());
-        *slot.ok_or(Refusal::InUse)? = Some(object);
-        Ok(())
+        Ok(self.0.insert(number, object)?)
     }
 
     #[inline]
     pub fn get(&mut self, number: u32) -> Result<&mut T> {
-        let object = self.0.get_mut(number as usize).and_then(Option::as_mut);
-        object.ok_or(Refusal::NoObject)
+        self.0.get_mut(number).ok_or(Refusal::NoObject)
     }
 
     pub fn remove(&mut self, number: u32) -> Result<T> {
-        let object = self.0.get_mut(number as usize).and_then(Option::take);
-        object.ok_or(Refusal::NoObject)
+        self.0.remove(number).ok_or(Refusal::NoObject)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().flatten()
+        self.0.values()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.iter_mut().flatten()
+        self.0.values_mut()
     }
 }

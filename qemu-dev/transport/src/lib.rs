@@ -52,6 +52,7 @@ pub use multicast::Group;
 pub use port::{GidEntry, Subnet, NOMINAL_RATE, PKEYS};
 pub use report::{Peer, PeerAddress, QpReport};
 pub use scheduler::Lane;
+pub use table::Table;
 pub use transport::{Limits, Transport};
 pub use verbs::Error;
 pub use work::{

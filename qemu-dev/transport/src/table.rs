@@ -4,57 +4,110 @@
 
 use crate::Error;
 
-/// A map from the numbers below a limit. It takes room only up to the highest one used.
-pub(crate) struct Table<T> {
-    slots: Vec<Option<T>>,
+const PAGE_SLOTS: usize = 64;
+
+type Page<T> = Box<[Option<T>; PAGE_SLOTS]>;
+
+/// A map from the numbers below a limit.
+///
+/// A driver goes through all numbers before it uses one again. So the slots come in pages, and a
+/// page takes room only while one of its numbers is in use.
+pub struct Table<T> {
+    pages: Vec<Option<Page<T>>>,
     limit: u32,
 }
 
+/// A number's page, and its slot there.
+#[inline]
+fn place(number: u32) -> (usize, usize) {
+    (number as usize / PAGE_SLOTS, number as usize % PAGE_SLOTS)
+}
+
 impl<T> Table<T> {
+    /// An empty table for the numbers below `limit`.
     pub fn new(limit: u32) -> Self {
         Self {
-            slots: Vec::new(),
+            pages: Vec::new(),
             limit,
         }
     }
 
+    /// Puts `value` under a number that is free.
     pub fn insert(&mut self, number: u32, value: T) -> Result<(), Error> {
-        let index = number as usize;
-        if number < self.limit && index >= self.slots.len() {
-            self.slots.resize_with(index + 1, || None);
+        if number >= self.limit {
+            return Err(Error::Invalid);
         }
-        match self.slots.get_mut(index) {
-            None => Err(Error::Invalid),
-            Some(Some(_)) => Err(Error::InUse),
-            Some(slot) => {
-                *slot = Some(value);
-                Ok(())
-            }
+        let (page, slot) = place(number);
+        if page >= self.pages.len() {
+            self.pages.resize_with(page + 1, || None);
         }
+        let page = self.pages.get_mut(page).ok_or(Error::Invalid)?;
+        let page = page.get_or_insert_with(|| Box::new([const { None }; PAGE_SLOTS]));
+        let slot = page.get_mut(slot).filter(|slot| slot.is_none());
+        *slot.ok_or(Error::InUse)? = Some(value);
+        Ok(())
     }
 
+    /// Frees a number, and returns what it had.
     pub fn remove(&mut self, number: u32) -> Option<T> {
-        self.slots.get_mut(number as usize)?.take()
+        let (page, slot) = place(number);
+        let page = self.pages.get_mut(page)?;
+        let value = page.as_mut()?.get_mut(slot)?.take();
+        page.take_if(|page| page.iter().all(Option::is_none));
+        value
     }
 
+    /// What a number has.
+    #[inline]
     pub fn get(&self, number: u32) -> Option<&T> {
-        self.slots.get(number as usize)?.as_ref()
+        let (page, slot) = place(number);
+        self.pages.get(page)?.as_ref()?.get(slot)?.as_ref()
     }
 
+    /// The same, to change it.
+    #[inline]
     pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
-        self.slots.get_mut(number as usize)?.as_mut()
+        let (page, slot) = place(number);
+        self.pages.get_mut(page)?.as_mut()?.get_mut(slot)?.as_mut()
     }
 
     /// A number above all that are in use.
     pub fn end(&self) -> u32 {
-        self.slots.len().try_into().unwrap_or(self.limit)
+        let pages = self.pages.iter().rposition(Option::is_some);
+        let slots = pages.map_or(0, |last| (last + 1) * PAGE_SLOTS);
+        slots.try_into().unwrap_or(self.limit)
     }
 
+    /// All values, in the order of their numbers.
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.slots.iter().flatten()
+        let pages = self.pages.iter().flatten();
+        pages.flat_map(|page| page.iter().flatten())
     }
 
+    /// The same, to change them.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.slots.iter_mut().flatten()
+        let pages = self.pages.iter_mut().flatten();
+        pages.flat_map(|page| page.iter_mut().flatten())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_that_come_and_go_leave_no_pages() {
+        let mut table = Table::new(1000);
+        table.insert(1, 1).unwrap();
+        for number in 2..1000 {
+            table.insert(number, number).unwrap();
+            assert_eq!(table.insert(number, 0), Err(Error::InUse));
+            assert!(table.values().eq([&1, &number]) && table.end() > number);
+            assert_eq!(table.remove(number), Some(number));
+            assert_eq!((table.remove(number), table.get(number)), (None, None));
+            assert_eq!(table.pages.iter().flatten().count(), 1);
+        }
+        assert_eq!(table.insert(1000, 0), Err(Error::Invalid));
+        assert_eq!(table.get(1), Some(&1));
     }
 }
