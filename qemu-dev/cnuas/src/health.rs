@@ -126,7 +126,9 @@ fn switch(lab: &Lab, index: usize, subject: &str) -> Vec<Check> {
     let clear = format!("clear it with {}", lab.down_command());
     let Some(running) = process.running() else {
         let remedy = format!("read {}, then {clear}", process.log().display());
-        return vec![Check::bad(subject, "stale: its switch died", remedy)];
+        let cause = cause_of_death(&read_lossy(&process.log()));
+        let finding = format!("stale: its switch died ({cause})");
+        return vec![Check::bad(subject, finding, remedy)];
     };
     match lab.switch(index).status() {
         Ok(status) => {
@@ -146,11 +148,24 @@ fn switch(lab: &Lab, index: usize, subject: &str) -> Vec<Check> {
     }
 }
 
+/// How a daemon ended, as the end of its log tells.
+fn cause_of_death(log: &str) -> String {
+    let mut last_first = log.lines().rev();
+    let last_words = last_first.find_map(|line| match line.strip_prefix("cnuas-vswitchd: ") {
+        Some(error) => Some(format!("it failed: {error}")),
+        None if line.ends_with("stopping on a signal") => Some("a signal told it to stop".into()),
+        None if line.contains("panicked at") => Some("it crashed".into()),
+        None => None,
+    });
+    last_words.unwrap_or_else(|| "it was killed, by someone or for lack of memory".into())
+}
+
 fn guest(guest: &Guest) -> Check {
     let (name, vm) = (guest.lab.name(), guest.name());
     let subject = format!("lab {name}, {vm}");
     let read_console = format!("read `cnuas vm console {vm} --lab {name}`");
     let console = read_lossy(&guest.console());
+    let switch = guest.lab.switch_process(guest.plan.seat.switch);
     match (guest.state(), kernel_fault(&console)) {
         (guest::State::Dead, _) => {
             let (log, up) = (guest.qemu().log(), guest.up_command());
@@ -159,6 +174,10 @@ fn guest(guest: &Guest) -> Check {
         }
         (guest::State::Booting | guest::State::Up, Some(line)) => {
             Check::bad(subject, format!("its kernel said \"{line}\""), read_console)
+        }
+        (guest::State::Up, None) if switch.running().is_none() => {
+            let remedy = "copy out what you need before you clear the lab";
+            Check::bad(subject, "up, but its adapter died with the switch", remedy)
         }
         (state, _) => Check::good(subject, word(state)),
     }
@@ -173,6 +192,22 @@ fn kernel_fault(log: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_log_tells_how_its_daemon_ended() {
+        let life = "2026-01-01T00:00:00.000Z INFO port 0: link up, Ethernet\n";
+        for (end, cause) in [
+            ("", "it was killed"),
+            (
+                "2026-01-01T00:00:01.000Z INFO stopping on a signal\n",
+                "a signal told it",
+            ),
+            ("thread 'main' panicked at x.rs:1:1:\nwhy\n", "it crashed"),
+            ("cnuas-vswitchd: no room\n", "it failed: no room"),
+        ] {
+            assert!(cause_of_death(&format!("{life}{end}")).starts_with(cause));
+        }
+    }
 
     #[test]
     fn the_first_fault_in_a_console_is_found() {

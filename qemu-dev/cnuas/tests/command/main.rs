@@ -198,7 +198,8 @@ fn health_reports_a_dead_switch() {
     eventually(|| cnuas.column("lab list", "state") == ["stale"]);
     let health = cnuas.run("system health");
     assert_eq!(health.code, Some(1));
-    assert!(health.stdout.contains("its switch died"));
+    assert!(health.stdout.contains("its switch died (it was killed"));
+    assert!(health.stdout.contains("its adapter died with the switch"));
     assert!(health.stdout.contains("cnuas lab down --lab default"));
     cnuas.ok("lab down");
     cnuas.assert_nothing_left();
@@ -241,7 +242,7 @@ fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
     assert_eq!(cnuas.column("system health", "subject")[2..], subjects);
     assert_eq!(
         cnuas.column("system health", "ok")[2..],
-        [true, false, true]
+        [true, false, false]
     );
     cnuas.ok("lab down");
     cnuas.assert_nothing_left();
