@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use crate::icrc::{icrc, Routing};
-use crate::vcrc::vcrc;
+use crate::bytes::Writer;
+use crate::icrc::{icrc, icrc_and_vcrc, Routing};
 use crate::{Frame, Kind};
 
 /// Why a frame that is addressed like a packet holds none.
@@ -53,17 +53,20 @@ impl Draft {
     /// Adds the ICRC, and on InfiniBand the VCRC.
     #[inline]
     pub fn seal(mut self) -> Frame {
-        let covered = self.frame.get(self.covered.clone()).unwrap_or_default();
-        let icrc = icrc(self.routing, covered).unwrap_or_default();
-        let trailer = self.frame.get_mut(self.covered.end..).unwrap_or_default();
-        if let Some(field) = trailer.first_chunk_mut() {
-            *field = icrc;
-        }
-        if self.frame.kind() == Kind::InfiniBand {
-            if let Some((covered, field)) = self.frame.split_last_chunk_mut() {
-                *field = vcrc(covered);
-            }
-        }
+        self.write_crcs();
         self.frame
+    }
+
+    #[inline]
+    fn write_crcs(&mut self) -> Option<()> {
+        let kind = self.frame.kind();
+        let (packet, trailer) = self.frame.split_at_mut_checked(self.covered.end)?;
+        let (covered, mut trailer) = (packet.get(self.covered.start..)?, Writer(trailer));
+        if kind == Kind::Ethernet {
+            return trailer.array(icrc(self.routing, covered)?);
+        }
+        let (icrc, vcrc) = icrc_and_vcrc(self.routing, covered)?;
+        trailer.array(icrc)?;
+        trailer.array(vcrc.after(&icrc).finish())
     }
 }

@@ -6,6 +6,8 @@ use crate::draft::Damage;
 use crate::infiniband::LRH_LEN;
 use crate::ip::Network;
 use crate::packet::Packet;
+use crate::register::crc32;
+use crate::vcrc::Vcrc;
 
 pub(crate) const ICRC_LEN: usize = 4;
 
@@ -71,28 +73,52 @@ const GLOBAL_MASK: [u8; 60] = [
 /// Returns the ICRC of the bytes from the LRH or IP header to the pad, unless they lack a BTH.
 #[inline]
 pub(crate) fn icrc(routing: Routing, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
-    match routing {
-        // RoCE has no local route header, and counts ones in its place.
-        Routing::Ipv4 => masked_crc(LRH_LEN, &IPV4_MASK, bytes),
-        Routing::Ipv6 => masked_crc(LRH_LEN, &IPV6_MASK, bytes),
-        Routing::Local => masked_crc(0, &LOCAL_MASK, bytes),
-        Routing::Global => masked_crc(0, &GLOBAL_MASK, bytes),
-    }
+    let (register, _, rest) = begin(routing, bytes)?;
+    Some((!crc32(register, rest)).to_le_bytes())
+}
+
+/// Returns the same, and the VCRC as far as the ICRC's field.
+#[inline]
+pub(crate) fn icrc_and_vcrc(routing: Routing, bytes: &[u8]) -> Option<([u8; ICRC_LEN], Vcrc)> {
+    let (register, headers, rest) = begin(routing, bytes)?;
+    let (vcrc, icrc) = Vcrc::START.after(headers).alongside(register, rest);
+    Some(((!icrc).to_le_bytes(), vcrc))
 }
 
 /// Checks the ICRC at the end of `bytes`, and parses the packet whose BTH is at `start`.
 #[inline]
 pub(crate) fn open(routing: Routing, bytes: &[u8], start: usize) -> Result<Packet<'_>, Damage> {
     let (covered, found) = bytes.split_last_chunk().ok_or(Damage::Malformed)?;
-    if icrc(routing, covered).ok_or(Damage::Malformed)? != *found {
-        return Err(Damage::Icrc);
-    }
+    let icrc = icrc(routing, covered).ok_or(Damage::Malformed)?;
+    parse_if(icrc == *found, covered, start)
+}
+
+/// Parses the packet whose BTH is at `start`, if its ICRC `is_right`.
+#[inline]
+pub(crate) fn parse_if(is_right: bool, covered: &[u8], start: usize) -> Result<Packet<'_>, Damage> {
+    let covered = is_right.then_some(covered).ok_or(Damage::Icrc)?;
     let packet = covered.get(start..);
     packet.and_then(Packet::parse).ok_or(Damage::Malformed)
 }
 
+/// Takes in the headers that have variant bits. Returns the register, those headers, and the rest.
 #[inline]
-fn masked_crc<const N: usize>(ones: usize, mask: &[u8; N], bytes: &[u8]) -> Option<[u8; 4]> {
+fn begin(routing: Routing, bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
+    match routing {
+        // RoCE has no local route header, and counts ones in its place.
+        Routing::Ipv4 => begin_masked(LRH_LEN, &IPV4_MASK, bytes),
+        Routing::Ipv6 => begin_masked(LRH_LEN, &IPV6_MASK, bytes),
+        Routing::Local => begin_masked(0, &LOCAL_MASK, bytes),
+        Routing::Global => begin_masked(0, &GLOBAL_MASK, bytes),
+    }
+}
+
+#[inline]
+fn begin_masked<'a, const N: usize>(
+    ones: usize,
+    mask: &[u8; N],
+    bytes: &'a [u8],
+) -> Option<(u32, &'a [u8], &'a [u8])> {
     let (headers, rest) = bytes.split_first_chunk::<N>()?;
     let mut buffer = [0xff; LRH_LEN + IPV6_MASK.len()];
     let masked = buffer.get_mut(..ones + N)?;
@@ -100,10 +126,7 @@ fn masked_crc<const N: usize>(ones: usize, mask: &[u8; N], bytes: &[u8]) -> Opti
     for ((masked, byte), mask) in after_ones.iter_mut().zip(headers).zip(mask) {
         *masked = byte | mask;
     }
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(masked);
-    crc.update(rest);
-    Some(crc.finalize().to_le_bytes())
+    Some((crc32(!0, masked), headers, rest))
 }
 
 #[cfg(test)]
@@ -121,5 +144,8 @@ mod tests {
         let packet = hex::decode(packet).unwrap();
         assert!(open(Routing::Global, &packet, 48).is_ok());
         assert_eq!(vcrc(&packet), [0xb1, 0x48]);
+        let (covered, found) = packet.split_last_chunk().unwrap();
+        let (icrc, vcrc) = icrc_and_vcrc(Routing::Global, covered).unwrap();
+        assert_eq!((&icrc, vcrc.after(found).finish()), (found, [0xb1, 0x48]));
     }
 }

@@ -106,6 +106,7 @@ pub struct Envelope<'a> {
     pub route: Route,
     /// From the LRH to the ICRC.
     bytes: &'a [u8],
+    vcrc: [u8; VCRC_LEN],
 }
 
 impl<'a> Envelope<'a> {
@@ -113,7 +114,7 @@ impl<'a> Envelope<'a> {
     /// as its route headers say and no longer than [`MAX_PACKET`]. It does not check the VCRC.
     #[inline]
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
-        let (bytes, _vcrc) = frame.split_last_chunk::<VCRC_LEN>()?;
+        let (bytes, &vcrc) = frame.split_last_chunk::<VCRC_LEN>()?;
         let mut reader = Reader(bytes);
         let [lane_and_version, level_and_next] = reader.array()?;
         let destination = Lid(reader.u16()?);
@@ -135,7 +136,7 @@ impl<'a> Envelope<'a> {
             global,
         };
         let is_valid = lane_and_version & 0xf == 0 && len == bytes.len() && len < MAX_PACKET;
-        is_valid.then_some(Self { route, bytes })
+        is_valid.then_some(Self { route, bytes, vcrc })
     }
 
     /// Checks the ICRC, and parses the packet inside.
@@ -143,6 +144,18 @@ impl<'a> Envelope<'a> {
     pub fn open(&self) -> Result<Packet<'a>, Damage> {
         let (routing, start) = self.route.layout();
         icrc::open(routing, self.bytes, start)
+    }
+
+    /// Does the same, unless the VCRC is wrong. Both checks together cost little more than one.
+    #[inline]
+    pub fn open_if_vcrc_is_valid(&self) -> Option<Result<Packet<'a>, Damage>> {
+        let (routing, start) = self.route.layout();
+        let (covered, found) = self.bytes.split_last_chunk()?;
+        let Some((icrc, so_far)) = icrc::icrc_and_vcrc(routing, covered) else {
+            return (vcrc(self.bytes) == self.vcrc).then_some(Err(Damage::Malformed));
+        };
+        let is_valid = so_far.after(found).finish() == self.vcrc;
+        is_valid.then(|| icrc::parse_if(icrc == *found, covered, start))
     }
 
     /// Parses the packet inside as a switch may, without checking it.

@@ -104,6 +104,32 @@ fn a_change_of_lane_neither_damages_nor_repairs() {
 }
 
 #[test]
+fn both_checks_at_once_agree_with_each_alone() {
+    for (route, len) in [(LOCAL, 0), (LOCAL, 256), (global(), 1), (global(), 256)] {
+        let whole = sealed(route.draft(&Headers::default(), len));
+        let check = |frame: &Frame| {
+            let envelope = Envelope::parse(frame)?;
+            let alone = infiniband::has_valid_vcrc(frame).then(|| envelope.open());
+            assert_eq!(envelope.open_if_vcrc_is_valid(), alone);
+            alone.map(|opened| opened.is_ok())
+        };
+        assert_eq!(check(&whole), Some(true));
+        for at in 0..whole.len() {
+            let mut frame = whole.clone();
+            frame[at] ^= 0x10;
+            assert_eq!(check(&frame), None, "byte {at}");
+        }
+
+        // The VCRC's polynomial, added to the ICRC, is damage that only the ICRC sees.
+        let mut frame = whole.clone();
+        for (byte, error) in frame[whole.len() - 5..].iter_mut().zip([0x11, 0xa0, 0x01]) {
+            *byte ^= error;
+        }
+        assert_eq!(check(&frame), Some(false));
+    }
+}
+
+#[test]
 fn a_flow_control_packet_is_checked() {
     let packet = FlowControl {
         init: true,

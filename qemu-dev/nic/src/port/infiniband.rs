@@ -7,13 +7,16 @@
 use crate::{Bus, Nic};
 use cnuas_agent::{Agent, Counter, ADAPTER_PORT};
 use cnuas_link::{Arbiter, Credits};
-use cnuas_wire::infiniband::{has_valid_vcrc, Envelope, FlowControl, Route, Vl};
+use cnuas_wire::infiniband::{Envelope, FlowControl, Route, Vl};
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{Damage, Frame, Layer, Priorities, Qpn, Time};
 use std::collections::VecDeque;
 
 /// The most packets of the agents that wait for credit. As many more can wait on VL15.
 const WAITING: usize = 64;
+
+/// What was found inside an envelope.
+type Opened<'a> = Result<Packet<'a>, Damage>;
 
 pub struct InfiniBand {
     pub agent: Agent,
@@ -113,7 +116,7 @@ impl InfiniBand {
 
     /// Counts a packet from the link, and returns it if it is whole and the port's state admits it.
     #[inline]
-    fn admit<'a>(&mut self, frame: &'a Frame) -> Option<Envelope<'a>> {
+    fn admit<'a>(&mut self, frame: &'a Frame) -> Option<(Envelope<'a>, Opened<'a>)> {
         let (credits, port) = (self.credits.as_mut()?, self.agent.end_port_mut());
         // A packet is consumed at once, damaged or not, so its room is free again.
         if let Some(vl) = Vl(frame.first()? >> 4).data() {
@@ -123,24 +126,25 @@ impl InfiniBand {
         }
         let envelope = Envelope::parse(frame).filter(|envelope| {
             let vl = envelope.route.vl;
-            (vl.data().is_some() || vl == Vl::MANAGEMENT) && has_valid_vcrc(frame)
+            vl.data().is_some() || vl == Vl::MANAGEMENT
         });
-        let Some(envelope) = envelope else {
+        let opened = envelope.as_ref().and_then(Envelope::open_if_vcrc_is_valid);
+        let (Some(envelope), Some(opened)) = (envelope, opened) else {
             port.counters.count(Counter::RcvErrors);
             return None;
         };
         let route = &envelope.route;
         port.counters.count_received(frame.len(), route.destination);
         let is_admitted = port.receives_data() || (port.is_up() && route.vl == Vl::MANAGEMENT);
-        is_admitted.then_some(envelope)
+        is_admitted.then_some((envelope, opened))
     }
 }
 
 impl<B: Bus> Nic<B> {
     #[inline]
     pub(super) fn receive_infiniband(&mut self, frame: &Frame, now: Time) {
-        if let Some(envelope) = self.port.infiniband.admit(frame) {
-            self.consume(&envelope, frame.len(), now);
+        if let Some((envelope, opened)) = self.port.infiniband.admit(frame) {
+            self.consume(&envelope, &opened, frame.len(), now);
         }
     }
 
@@ -152,16 +156,21 @@ impl<B: Bus> Nic<B> {
         let route = envelope.route;
         let is_own = self.port.infiniband.agent.owns(route.destination);
         if (is_own || route.destination.is_multicast()) && self.port.layer == Layer::InfiniBand {
-            self.consume(&envelope, frame.len(), now);
+            self.consume(&envelope, &envelope.open(), frame.len(), now);
         }
         (!is_own).then(|| self.port.infiniband.launch(&route, frame))?
     }
 
     /// Hands a packet of `length` bytes to the agents or to the transport.
     #[inline]
-    pub(super) fn consume(&mut self, envelope: &Envelope, length: usize, now: Time) {
-        let opened = envelope.open();
-        match &opened {
+    pub(super) fn consume(
+        &mut self,
+        envelope: &Envelope,
+        opened: &Opened,
+        length: usize,
+        now: Time,
+    ) {
+        match opened {
             Ok(packet)
                 if envelope.route.vl == Vl::MANAGEMENT
                     || packet.headers.bth.destination <= Qpn::GSI =>
@@ -171,7 +180,7 @@ impl<B: Bus> Nic<B> {
             Ok(_) => {}
             Err(_) => self.port.infiniband.count(Counter::RcvErrors),
         }
-        self.pass_to_transport(envelope, &opened, length, now);
+        self.pass_to_transport(envelope, opened, length, now);
     }
 
     /// Hands a packet to the guest's queue pairs, and tells the agents if it had a wrong key.
@@ -179,7 +188,7 @@ impl<B: Bus> Nic<B> {
     pub(super) fn pass_to_transport(
         &mut self,
         envelope: &Envelope,
-        opened: &Result<Packet, Damage>,
+        opened: &Opened,
         length: usize,
         now: Time,
     ) {

@@ -114,7 +114,7 @@ impl<B: Bus> Nic<B> {
         if !port.agent.owns(datagram.route.destination) {
             port.enqueue(datagram.route, frame);
         } else if let Some(envelope) = Envelope::parse(&frame) {
-            self.consume(&envelope, frame.len(), now);
+            self.consume(&envelope, &envelope.open(), frame.len(), now);
         }
     }
 
