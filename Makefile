@@ -4,19 +4,25 @@
 
 SDK := scripts/sdk
 CARGO := $(SDK) cargo
+# With KERNEL=debug, all that depends on the guests' kernel is built in a folder of its own.
+KERNEL :=
+BUILD := build$(KERNEL:%=/%)
 # The files that a guest lays over its root as it boots.
-OVERLAY := build/guest
+OVERLAY := $(BUILD)/guest
 
 # The guest kernel's build tree, as the SDK sees it.
-GUEST_KDIR = /cache/$$(basename "$$(scripts/build-kernel)")/build
+GUEST_KDIR = /cache/$$(basename "$$(scripts/build-kernel $(KERNEL))")/build
 GUEST_KBUILD = $(SDK) make --no-print-directory -j "$$(nproc)" -C $(GUEST_KDIR) M=/src
-TESTS_MAKE = $(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/build/tests
+TESTS_MAKE = $(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/$(BUILD)/tests
 # In the name of a guest test that only test-full runs.
 SLOW := slow::
+GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- \
+	$(or $(ONLY),--skip $(SLOW))
 
 .NOTPARALLEL:
-.PHONY: build help demo test test-host test-guest test-applications test-full bench plot \
-	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs clean
+.PHONY: build help demo test test-host test-guest test-applications test-full test-debug bench plot \
+	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
+	debug-parts clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
 
@@ -35,7 +41,10 @@ test-host: sdk ## Run the tests that need no guest
 	$(CARGO) test --locked --workspace --exclude cnuas-tests
 
 test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some by name
-	$(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- $(or $(ONLY),--skip $(SLOW))
+	$(GUEST_TESTS)
+
+test-debug: build debug-parts ## Run them on a kernel with KASAN, lockdep and more; takes ONLY
+	CNUAS_TEST_KERNEL=debug $(GUEST_TESTS)
 
 # The SDK cannot build an image, so the one with the stacks is made out here.
 test-applications: build ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
@@ -59,7 +68,7 @@ lint-host: sdk
 
 lint-modules: kernel
 	$(SDK) sh -c 'find cnuas_common cnuas_net cnuas_ib -name "*.rs" | xargs rustfmt --check'
-	$(GUEST_KBUILD) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
+	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
 
 fmt: sdk ## Format all Rust
 	$(CARGO) fmt --all
@@ -70,7 +79,7 @@ sdk:
 	@scripts/build-sdk >/dev/null
 
 kernel: sdk
-	@scripts/build-kernel >/dev/null
+	@scripts/build-kernel $(KERNEL) >/dev/null
 
 # $(call tool,PACKAGE,PROGRAM,PROFILE,FOLDER) links statically, because the SDK's libc may be newer
 # than the host's.
@@ -89,20 +98,25 @@ modules:
 	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" modules
 else
 modules: kernel ## Build both modules for the guests, or with KDIR=... for that kernel
-	$(GUEST_KBUILD) MO=/src/build/modules modules
+	$(GUEST_KBUILD) MO=/src/$(BUILD)/modules modules
 	@install -D --compare --mode=644 --target-directory=$(OVERLAY)/usr/lib/cnuas \
-		build/modules/cnuas_*/*.ko
+		$(BUILD)/modules/cnuas_*/*.ko
 endif
 
 provider: sdk ## Build the rdma-core provider
 	$(SDK) make --no-print-directory -C provider install DESTDIR=/src/$(OVERLAY)
 
 manifest: kernel
-	@scripts/write-manifest
+	@scripts/write-manifest $(KERNEL)
 
 test-programs: kernel
-	@scripts/build-image python3-pyverbs >/dev/null
+	@CNUAS_KERNEL=$$(scripts/build-kernel $(KERNEL)) scripts/build-image python3-pyverbs >/dev/null
 	$(TESTS_MAKE)
+
+# The command finds its manifest from its own path, which a symbolic link would not change.
+debug-parts:
+	$(MAKE) --no-print-directory KERNEL=debug modules provider manifest test-programs
+	@mkdir -p build/debug/bin && ln -f build/bin/* build/debug/bin
 
 clean: ## Remove build/; the cache stays
 	rm -rf build

@@ -8,7 +8,8 @@ ifeq ($(and $(KDIR),$(OUT)),)
 $(error Run `make test-programs` in the folder above)
 endif
 
-CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD
+IS_DEBUG := $(shell grep -x CONFIG_KASAN=y $(KDIR)/.config)
+CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD -DSLOWNESS=$(if $(IS_DEBUG),5,1)
 OBJECTS := $(patsubst %.c,$(OUT)/%.o,$(wildcard verbs/*.c verbs/*/*.c))
 
 MODULE_SOURCES := $(shell cd .. && find Kbuild cnuas_* uapi -type f)

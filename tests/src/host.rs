@@ -10,11 +10,21 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{ensure, Context, Result};
 use serde_json::Value;
 
-use crate::{Output, Process};
+use crate::{debug_kernel, Output, Process};
 
 /// A path in the checkout.
 pub fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// A path among what has been built for the kernel under test.
+pub fn built(path: &str) -> PathBuf {
+    let folder = if debug_kernel::is_in_use() {
+        "build/debug"
+    } else {
+        "build"
+    };
+    checkout(folder).join(path)
 }
 
 /// The host, as a user sees it whose only labs are those made through this.
@@ -31,7 +41,7 @@ impl Host {
 
     /// Makes the place.
     pub fn new() -> Result<Self> {
-        let cnuas = checkout("build/bin/cnuas");
+        let cnuas = built("bin/cnuas");
         ensure!(cnuas.exists(), "{cnuas:?} is missing: run `make build`");
         let folder = tempfile::Builder::new().prefix("cnuas-test.").tempdir()?;
         fs::create_dir(folder.path().join("run"))?;
@@ -66,7 +76,7 @@ impl Host {
 
     /// `cnuas` with the arguments in `words`, which spaces separate.
     pub fn cnuas(&self, words: &str) -> Command {
-        let mut command = self.command(checkout("build/bin/cnuas"));
+        let mut command = self.command(built("bin/cnuas"));
         command.args(words.split_whitespace());
         command
     }

@@ -37,10 +37,12 @@ pub fn faults(log: &str) -> Vec<&str> {
 }
 
 /// The part of a boot's log in which our modules can have run. Before it, the kernel remarks on
-/// whichever processor and firmware it finds.
-pub fn since_init(log: &str) -> Option<&str> {
-    let (_, rest) = log.split_once(BOOT_ENDS)?;
-    Some(rest.trim_start())
+/// whichever processor and firmware it finds, and only the reports of its own checks count.
+pub fn since_init(log: &str) -> Option<String> {
+    let (early, rest) = log.split_once(BOOT_ENDS)?;
+    let reports = early.split_inclusive('\n');
+    let reports = reports.filter(|line| line.contains("] BUG: ") || line.contains("DMA-API"));
+    Some(reports.chain([rest.trim_start()]).collect())
 }
 
 #[cfg(test)]
@@ -74,9 +76,15 @@ mod tests {
     fn a_boot_counts_from_init_on() {
         let log = "kern  :notice: [0] Linux version 6\n\
                    kern  :warn  : [0] odd firmware\n\
+                   kern  :err   : [0] BUG: KASAN: early\n\
                    kern  :info  : [1] Run /bin/sh as init process\n\
                    kern  :err   : [2] cnuas_net: no answer\n";
-        let faults = faults(since_init(log).unwrap());
-        assert_eq!(faults, ["kern  :err   : [2] cnuas_net: no answer"]);
+        assert_eq!(
+            faults(&since_init(log).unwrap()),
+            [
+                "kern  :err   : [0] BUG: KASAN: early",
+                "kern  :err   : [2] cnuas_net: no answer"
+            ]
+        );
     }
 }

@@ -2,15 +2,19 @@
 //! A running lab, and the watch over its guests' kernel logs.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
 
 use anyhow::{bail, ensure, Context, Result};
 
-use crate::{kernel_log, Guest, Host, Process};
+use crate::{debug_kernel, kernel_log, Guest, Host, Process};
 
-/// A lab on a host of its own. Dropping it removes it.
+/// A lab on a host of its own. Dropping it removes it, on the debug kernel after an audit.
 pub struct Lab {
     host: Host,
     nodes: u8,
+    /// Whether a check has failed in it. It may then be in any state, and is not audited.
+    is_spoiled: AtomicBool,
 }
 
 impl Lab {
@@ -27,8 +31,13 @@ impl Lab {
 
     fn start(nodes: u8, options: &[&str]) -> Result<Self> {
         let host = Host::new()?;
+        let options = debug_kernel::lab_options(options);
         Process::start(host.cnuas("lab up").args(options))?.succeed()?;
-        let lab = Self { host, nodes };
+        let lab = Self {
+            host,
+            nodes,
+            is_spoiled: AtomicBool::new(false),
+        };
         for guest in lab.guests() {
             lab.check_boot(guest)?;
         }
@@ -57,7 +66,8 @@ impl Lab {
 
     /// Does `work`, and fails it if a guest's kernel logs a fault meanwhile.
     pub fn watch<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        match (work(self), self.check_kernel_logs()) {
+        let result = work(self).inspect_err(|_| self.is_spoiled.store(true, Relaxed));
+        match (result, self.check_kernel_logs()) {
             (Err(error), Err(logs)) => bail!("{error:#}\nAlso: {logs:#}"),
             (result, logs) => logs.and(result),
         }
@@ -65,18 +75,36 @@ impl Lab {
 
     /// Checks what each guest's kernel has logged since the last check.
     pub fn check_kernel_logs(&self) -> Result<()> {
-        let readers: Vec<_> = self.guests().map(take_log).collect();
+        self.check_logs_of(&self.guests().collect::<Vec<_>>())
+    }
+
+    fn check_logs_of(&self, guests: &[Guest]) -> Result<()> {
+        let readers: Vec<_> = guests.iter().copied().map(take_log).collect();
         // All are read before any is judged, so that no fault is left over for the next check.
         let logs: Vec<_> = readers.into_iter().map(|log| log?.succeed()).collect();
-        let mut logs = self.guests().zip(logs);
-        logs.try_for_each(|(guest, log)| self.judge(guest, log))
+        let mut logs = guests.iter().zip(logs);
+        logs.try_for_each(|(&guest, log)| self.judge(guest, log))
     }
 
     /// Checks the log of a guest that was booted on purpose.
     pub fn check_boot(&self, guest: Guest) -> Result<()> {
         let log = take_log(guest)?.succeed()?;
         let ours = kernel_log::since_init(&log).context("the log holds no boot")?;
-        self.judge(guest, Ok(ours.to_owned()))
+        self.judge(guest, Ok(ours))
+    }
+
+    /// Asks the debug kernel of each guest that is up for what it does not log by itself. That takes
+    /// the adapter from its driver.
+    pub fn audit(&self) -> Result<()> {
+        let answers = |guest: &Guest| guest.run("true").is_ok();
+        let guests: Vec<_> = self.guests().filter(answers).collect();
+        let start = |guest: &Guest| guest.start(include_str!("audit.sh"));
+        let audits: Vec<_> = guests.iter().map(start).collect();
+        for (guest, audit) in guests.iter().zip(audits) {
+            let (name, report) = (guest.name(), audit?.succeed()?);
+            ensure!(report.is_empty(), "the audit of {name} found:\n{report}");
+        }
+        self.check_logs_of(&guests)
     }
 
     fn judge(&self, guest: Guest, log: Result<String>) -> Result<()> {
@@ -88,9 +116,18 @@ impl Lab {
         });
         // Only the console has the last words of a kernel that has died or rebooted.
         verdict.or_else(|error| {
+            self.is_spoiled.store(true, Relaxed);
             let console = self.host.attempt(&format!("vm console {name}"))?;
             bail!("{error:#}\nIts console, from {console}")
         })
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if debug_kernel::is_in_use() && !self.is_spoiled.load(Relaxed) && !thread::panicking() {
+            debug_kernel::note_audit(self.audit());
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //! Drives the built `cnuas` command as a user would, for the guest tests and the benchmark.
 
 pub mod checks;
+pub mod debug_kernel;
 mod guest;
 mod host;
 pub mod kernel_log;
@@ -12,6 +13,6 @@ pub mod suite;
 pub mod traffic;
 
 pub use guest::{Guest, Listens, Server};
-pub use host::{checkout, Host};
+pub use host::{built, checkout, Host};
 pub use lab::Lab;
 pub use process::{wait_until, Output, Process};

@@ -11,18 +11,23 @@ use std::time::{Duration, Instant};
 use anyhow::{bail, ensure, Context, Result};
 use rustix::process::Pid;
 
-/// How long anything may take. It is there to end a hang, and far above what a busy host needs.
-const DEADLINE: Duration = Duration::from_secs(200);
+use crate::debug_kernel;
+
 /// How often a condition that announces nothing is looked at.
 const TICK: Duration = Duration::from_millis(10);
 /// How much of the end of each stream a failure shows.
 const SHOWN_BYTES: usize = 6000;
 
+/// How long anything may take. It is there to end a hang, and far above what a busy host needs.
+fn deadline() -> Duration {
+    Duration::from_secs(if debug_kernel::is_in_use() { 1000 } else { 200 })
+}
+
 /// Waits until `condition` holds; `what` names it.
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !condition()? {
-        ensure!(start.elapsed() < DEADLINE, "waited in vain until {what}");
+        ensure!(start.elapsed() < deadline(), "waited in vain until {what}");
         thread::sleep(TICK);
     }
     Ok(())
@@ -185,8 +190,9 @@ impl Process {
                 }
             }
         }
-        let in_time = self.started.elapsed() < DEADLINE;
-        ensure!(in_time, "no end within {DEADLINE:?} to {}", self.output);
+        let limit = deadline();
+        let in_time = self.started.elapsed() < limit;
+        ensure!(in_time, "no end within {limit:?} to {}", self.output);
         Ok(())
     }
 }
@@ -222,7 +228,7 @@ mod tests {
     fn a_missed_deadline_shows_the_output() {
         let mut process = sh("echo $((6 * 7)); exec sleep infinity");
         process.wait_for("42").unwrap();
-        process.started -= DEADLINE;
+        process.started -= deadline();
         let error = process.succeed().unwrap_err().to_string();
         assert!(error.contains("still running") && error.contains("out| 42"));
     }

@@ -2,7 +2,8 @@
 //! Runs the tests one at a time, in as few labs as it can.
 //!
 //! A test that passes has left its lab as it found it, and hands it on. A test that fails takes its
-//! lab with it, and the next one boots another.
+//! lab with it, and the next one boots another. On the debug kernel, the last test in a lab also
+//! answers for that lab's audit.
 
 use std::any::type_name_of_val;
 use std::cell::RefCell;
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{anyhow, Context, Result};
 use libtest_mimic::{Arguments, Trial};
 
-use crate::{checkout, Lab};
+use crate::{built, checkout, debug_kernel, Lab};
 
 /// The kinds of shared lab. Each has the test programs in `/share`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +44,7 @@ impl Setup {
 
     /// Boots a lab of this kind, for a test that does not share it.
     pub fn boot(self) -> Result<Lab> {
-        let share = checkout("build/tests/share");
+        let share = built("tests/share");
         let share = share.to_str().context("the path is not UTF-8")?;
         match self {
             Self::Plain => Lab::up(2, &["--share", share]),
@@ -77,23 +78,39 @@ pub fn application_packages() -> String {
 
 thread_local! {
     /// What the last test has handed on: a lab, or the reason why one of that kind does not boot.
-    static SPARE: RefCell<Option<(Setup, Result<Lab>)>> = const { RefCell::new(None) };
+    static SPARE: RefCell<Option<Result<Lab>>> = const { RefCell::new(None) };
 }
 
 fn in_shared_lab(setup: Setup, test: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
-    let spare = SPARE.take().filter(|(kind, _)| *kind == setup);
-    let lab = spare.map_or_else(|| setup.boot(), |(_, lab)| lab);
+    let lab = SPARE.take().unwrap_or_else(|| setup.boot());
     let result = match &lab {
         Ok(lab) => Ok(lab.watch(test)?),
         Err(error) => Err(anyhow!("the lab did not start: {error:#}")),
     };
-    SPARE.set(Some((setup, lab)));
+    SPARE.set(Some(lab));
     result
 }
 
-/// The tests, each with the kind of lab that it shares, if any.
+struct Test {
+    /// The kind of lab that it shares, if any.
+    setup: Option<Setup>,
+    name: String,
+    body: Box<dyn FnOnce() -> Result<()> + Send>,
+}
+
+impl Test {
+    fn run(self, hands_lab_on: bool) -> Result<()> {
+        let result = (self.body)();
+        if !hands_lab_on {
+            SPARE.take();
+        }
+        result.and(debug_kernel::take_audits())
+    }
+}
+
+/// The tests.
 #[derive(Default)]
-pub struct Suite(Vec<(Option<Setup>, Trial)>);
+pub struct Suite(Vec<Test>);
 
 impl Suite {
     /// Adds a function as a test in a shared lab, under the function's name.
@@ -113,10 +130,7 @@ impl Suite {
 
     /// Adds a function as a test that starts its own labs, while no other is up.
     pub fn add_alone(&mut self, test: impl FnOnce() -> Result<()> + Send + 'static) {
-        self.push(None, name_of(&test), || {
-            SPARE.take();
-            test()
-        });
+        self.push(None, name_of(&test), test);
     }
 
     fn push(
@@ -125,8 +139,8 @@ impl Suite {
         name: &str,
         test: impl FnOnce() -> Result<()> + Send + 'static,
     ) {
-        let run = || test().map_err(|error| format!("{error:#}").into());
-        self.0.push((setup, Trial::test(name, run)));
+        let (name, body) = (name.to_owned(), Box::new(test));
+        self.0.push(Test { setup, name, body });
     }
 
     /// Runs those that the command line picks.
@@ -136,11 +150,23 @@ impl Suite {
             test_threads: Some(1),
             ..Arguments::from_args()
         };
-        self.0.sort_by_key(|&(setup, _)| (setup.is_none(), setup));
-        let trials = self.0.into_iter().map(|(_, trial)| trial).collect();
-        let conclusion = libtest_mimic::run(&arguments, trials);
-        SPARE.take();
-        conclusion.exit_code()
+        self.0
+            .sort_by_key(|test| (test.setup.is_none(), test.setup));
+        // From the end, so that each knows which lab the next one that runs will want.
+        let mut next = None;
+        let trials = self.0.into_iter().rev().map(|test| {
+            let (setup, name) = (test.setup, test.name.clone());
+            let hands_lab_on = setup == next;
+            let run = move || test.run(hands_lab_on);
+            let trial = Trial::test(name, || run().map_err(|it| format!("{it:#}").into()));
+            if !arguments.is_filtered_out(&trial) {
+                next = setup;
+            }
+            trial
+        });
+        let mut trials: Vec<_> = trials.collect();
+        trials.reverse();
+        libtest_mimic::run(&arguments, trials).exit_code()
     }
 }
 

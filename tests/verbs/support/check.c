@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 /* Below the harness's deadline, which could not say where the program was. */
-#define STEP_SECONDS 60
+#define STEP_SECONDS (60 * SLOWNESS)
 
 static char current_step[200] = "starting";
 

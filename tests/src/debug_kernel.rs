@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! What differs when `make test-debug` runs the tests on the kernel with run-time checks.
+
+use std::env;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Error, Result};
+
+/// What a lab gets unless its test says otherwise.
+const LAB_OPTIONS: &[[&str; 2]] = &[
+    ["--cpus", "2"],
+    // KASAN and kmemleak take about a third.
+    ["--memory", "2G"],
+    // A host that sets a guest aside stalls its RCU, and a real stall still misses a deadline.
+    [
+        "--kernel-arguments",
+        "kasan_multi_shot log_buf_len=4M rcupdate.rcu_cpu_stall_timeout=300",
+    ],
+];
+
+/// The first failed audit that no test has answered for. Labs are audited as they are dropped, where
+/// they cannot return it.
+static FAILED_AUDIT: Mutex<Option<Error>> = Mutex::new(None);
+
+/// Whether guests boot that kernel.
+pub fn is_in_use() -> bool {
+    env::var_os("CNUAS_TEST_KERNEL").is_some_and(|name| name == "debug")
+}
+
+/// The options of `cnuas lab up` for a test that asks for these.
+pub(crate) fn lab_options<'a>(asked: &[&'a str]) -> Vec<&'a str> {
+    let applies = |[name, _]: &&[&str; 2]| is_in_use() && !asked.contains(name);
+    let more = LAB_OPTIONS.iter().filter(applies).flatten();
+    asked.iter().chain(more).copied().collect()
+}
+
+pub(crate) fn note_audit(verdict: Result<()>) {
+    let mut failed = FAILED_AUDIT.lock().unwrap_or_else(PoisonError::into_inner);
+    *failed = failed.take().or(verdict.err());
+}
+
+/// Fails if an audit has failed since the last call.
+pub fn take_audits() -> Result<()> {
+    let mut failed = FAILED_AUDIT.lock().unwrap_or_else(PoisonError::into_inner);
+    failed.take().map_or(Ok(()), Err)
+}
