@@ -13,10 +13,10 @@ use fs_err as fs;
 use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, Settings};
 use crate::manifest::Manifest;
 use crate::names::Name;
-use crate::plan::{reachable, GuestPlan, Plan, Seat, Settings};
+use crate::plan::{reachable, GuestPlan, Plan, Seat};
 use crate::process::{log_tail, read_lossy, unless_absent, Record};
 use crate::{archive, interrupt, qemu};
 

@@ -13,17 +13,26 @@ use anyhow::{bail, ensure, Context, Result};
 use cnuas_management::{Client, RunDir};
 use fs_err as fs;
 use rustix::process::{geteuid, getpid};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::accel::Accel;
 use crate::guest::Guest;
 use crate::names::{LabName, Name, Vm};
-use crate::plan::{GuestPlan, Settings, MAX_SWITCHES};
+use crate::plan::{GuestPlan, Plan, MAX_SWITCHES};
 use crate::process::{unless_absent, Record};
 use crate::{interrupt, listing};
 
 /// A socket's path holds 107 bytes; this leaves room for the longest below a lab's folder.
 const MAX_FOLDER_BYTES: usize = 80;
 pub const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A plan and what was made of it, kept so that `vm up` starts a guest the same way.
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    pub plan: Plan,
+    pub accel: Accel,
+    pub image: PathBuf,
+}
 
 #[derive(Clone)]
 pub struct Lab {

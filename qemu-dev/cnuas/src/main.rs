@@ -13,12 +13,8 @@ mod health;
 mod interrupt;
 mod inventory;
 mod lab;
-mod lab_file;
 mod listing;
 mod manifest;
-mod names;
-mod options;
-mod plan;
 mod process;
 mod qemu;
 mod ssh;
@@ -32,6 +28,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use cnuas_plan::{lab_file, names, options, plan};
 
 use cli::{Cli, Group, LabCommand, SystemCommand, VmCommand};
 use guest::Guest;

@@ -11,9 +11,10 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::accel::Accel;
+use crate::lab::Settings;
 use crate::manifest::Manifest;
 use crate::names::Vm;
-use crate::plan::{GuestPlan, Settings};
+use crate::plan::GuestPlan;
 use crate::process::{read_lossy, Record};
 
 /// The first serial port: the kernel's console.

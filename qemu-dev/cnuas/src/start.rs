@@ -12,11 +12,11 @@ use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::process::{kill_process_group, test_kill_process_group, Pid, Signal};
 
 use crate::guest::{Guest, BOOT_TIMEOUT};
-use crate::lab::{Lab, Owned};
+use crate::lab::{Lab, Owned, Settings};
 use crate::manifest::{Manifest, REBUILD};
 use crate::names::{LabName, Name};
 use crate::options::Options;
-use crate::plan::{switch_guid, Plan, Settings, SwitchPlan};
+use crate::plan::{switch_guid, Plan, SwitchPlan};
 use crate::process::{log_tail, read_lossy};
 use crate::ssh::{self, Link};
 use crate::{accel, interrupt, lab_file, listing};

@@ -125,6 +125,7 @@ pub struct Vm(u8);
 impl Vm {
     /// The most guests in a lab: one for each letter.
     pub const MAX: u8 = 26;
+    /// The place of `vm-a`.
     pub const FIRST: Self = Self(0);
 
     /// Every place, in order.
@@ -142,26 +143,32 @@ impl Vm {
         self.0 + 1
     }
 
+    /// Its adapter's permanent address.
     pub fn mac(self) -> MacAddr {
         MacAddr([0x02, 0x43, 0x4e, 0, 0, self.host()])
     }
 
+    /// Its adapter's GUID.
     pub fn guid(self) -> Guid {
         self.mac().into()
     }
 
+    /// Its IPv4 address on the fabric.
     pub fn address(self) -> Ipv4Addr {
         Ipv4Addr::new(192, 0, 2, self.host())
     }
 
+    /// Its IPv6 address there.
     pub fn address6(self) -> Ipv6Addr {
         Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, self.host().into())
     }
 
+    /// The address of its end of the virtio-net link.
     pub fn virtio_mac(self) -> String {
         format!("02:43:4e:00:01:{:02x}", self.host())
     }
 
+    /// Its IPv4 address on that link.
     pub fn virtio_address(self) -> Ipv4Addr {
         Ipv4Addr::new(198, 51, 100, self.host())
     }

@@ -9,45 +9,55 @@ use cnuas_settings::{ManagerSettings, Mode, PortSettings};
 use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
-use crate::accel::Accel;
 use crate::names::{Name, Vm};
 
+/// The most switches in a lab.
 pub const MAX_SWITCHES: usize = 8;
 
-/// A plan and what was made of it, kept so that `vm up` starts a guest the same way.
-#[derive(Serialize, Deserialize)]
-pub struct Settings {
-    pub plan: Plan,
-    pub accel: Accel,
-    pub image: PathBuf,
-}
-
+/// A whole lab.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
+    /// At least one.
     pub switches: Vec<SwitchPlan>,
+    /// The two ends of each link between switches.
     pub uplinks: Vec<[Seat; 2]>,
+    /// At least one.
     pub guests: Vec<GuestPlan>,
+    /// The folder that the guests see as `/share`.
     pub share: Option<PathBuf>,
+    /// The Debian packages that their image has besides its own.
     pub packages: Vec<String>,
+    /// More arguments for the guests' kernel.
     pub kernel_arguments: String,
+    /// Whether the modules stay unloaded.
     pub no_driver: bool,
+    /// Whether a virtio-net link joins the two guests too.
     pub virtio_link: bool,
 }
 
+/// One switch.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct SwitchPlan {
+    /// No other switch or guest has it.
     pub name: Name,
     /// One for each port, and each with a mode.
     pub ports: Vec<PortSettings>,
+    /// Its subnet manager.
     pub manager: ManagerSettings,
 }
 
+/// One guest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GuestPlan {
+    /// Its place, from which its addresses follow.
     pub vm: Vm,
+    /// Its host name.
     pub name: Name,
+    /// Where its adapter is plugged in.
     pub seat: Seat,
+    /// How many CPUs it has.
     pub cpus: u8,
+    /// Its RAM.
     pub memory_mib: u64,
 }
 
@@ -56,6 +66,7 @@ pub struct GuestPlan {
 pub struct Seat {
     /// An index into [`Plan::switches`].
     pub switch: usize,
+    /// The port's number there.
     pub port: u8,
 }
 
@@ -85,16 +96,19 @@ impl Plan {
         index.with_context(|| absent("switch", name, names))
     }
 
+    /// The guest of this name.
     pub fn guest(&self, name: &Name) -> Result<&GuestPlan> {
         let guest = self.guests.iter().find(|guest| guest.name == *name);
         guest.with_context(|| absent("guest", name, self.guests.iter().map(|guest| &guest.name)))
     }
 
+    /// The settings of `seat`, if the lab has it.
     pub fn port(&self, seat: Seat) -> Option<&PortSettings> {
         let ports = &self.switches.get(seat.switch)?.ports;
         ports.get(usize::from(seat.port))
     }
 
+    /// The mode of `seat`.
     pub fn mode(&self, seat: Seat) -> Mode {
         self.port(seat).and_then(|it| it.mode).unwrap_or_default()
     }

@@ -9,6 +9,7 @@ use anyhow::{ensure, Context, Error, Result};
 use clap::{value_parser, Args, ValueEnum};
 use cnuas_settings::Mode;
 
+/// The options of `lab up` and `lab run`.
 #[derive(Args, Default)]
 pub struct Options {
     /// A lab file, which describes switches, links and guests
@@ -49,7 +50,9 @@ pub struct Options {
     pub virtio_link: bool,
 }
 
+/// The values of `--accel`.
 #[derive(Clone, Copy, Default, ValueEnum)]
+#[expect(missing_docs, reason = "clap would list them in the help")]
 pub enum AccelChoice {
     #[default]
     Auto,

@@ -161,7 +161,7 @@ fn read(path: &Path) -> Result<String> {
 }
 
 /// Plans the lab of the file `text`, whose relative paths start at `folder`.
-fn parse(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
+pub fn parse(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
     let attempt = || {
         let Heading { format } = toml::from_str(text)?;
         if let Some(format) = format.filter(|it| !(1..=FORMAT).contains(&it.get_ref().0)) {
