@@ -76,7 +76,7 @@ pub struct Poller {
     timer: OwnedFd,
     /// When the timer will fire.
     alarm: Option<Time>,
-    _signals: UnixStream,
+    signals: Option<UnixStream>,
 }
 
 impl Poller {
@@ -86,18 +86,24 @@ impl Poller {
         // Edge-triggered, the timer need not be read.
         let edge = EventFlags::IN | EventFlags::ET;
         epoll::add(&epoll, &timer, Source::Timer.encode(), edge)?;
-        let (signals, sender) = UnixStream::pair()?;
-        epoll::add(&epoll, &signals, Source::Signal.encode(), edge)?;
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::low_level::pipe::register(signal, sender.try_clone()?)?;
-        }
         Ok(Self {
             epoll,
             start: Instant::now(),
             timer,
             alarm: None,
-            _signals: signals,
+            signals: None,
         })
+    }
+
+    /// Reports the signals that would end the process as [`Source::Signal`], from now on.
+    pub fn catching_signals(mut self) -> io::Result<Self> {
+        let (signals, sender) = UnixStream::pair()?;
+        self.watch(&signals, Source::Signal, EventFlags::IN | EventFlags::ET)?;
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::low_level::pipe::register(signal, sender.try_clone()?)?;
+        }
+        self.signals = Some(signals);
+        Ok(self)
     }
 
     /// The time since the daemon started.

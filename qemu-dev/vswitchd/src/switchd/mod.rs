@@ -10,13 +10,15 @@ mod remote;
 mod reports;
 mod requests;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Result};
 use clap::{value_parser, Parser};
+use cnuas_management::RunDir;
 use cnuas_switch::Identity;
-use cnuas_wire::Guid;
+use cnuas_wire::{Guid, Time};
 
 use self::fabric::Fabric;
 use crate::keeper::Keeper;
@@ -77,38 +79,78 @@ fn run(options: &Options) -> Result<()> {
 
     // In this order, signals are caught before there is a socket to remove, the sockets go before
     // the lock does, and whoever reaches the management socket finds the ports ready.
-    let mut poller = Poller::new()?;
+    let poller = Poller::new()?.catching_signals()?;
     let locked = LockedDir::claim(&options.run_dir)?;
     let _keeper = Keeper::start()?;
-    let mut fabric = Fabric::new(&poller, locked.dir(), *ports, identity)?;
-    let mut management = Management::new(&poller, locked.dir())?;
+    let mut daemon = Daemon::with_poller(poller, locked.dir(), *ports, identity)?;
     let folder = locked.dir().path().display();
     log::info!("version {VERSION}: {name} ({guid}) has {ports} ports in {folder}");
 
-    let mut ready = Vec::new();
     loop {
-        if fabric.has_work() {
-            poller.peek(&mut ready)?;
-        } else {
-            let deadlines = fabric.deadline().into_iter().chain(management.deadline());
-            poller.sleep(deadlines.min(), &mut ready)?;
+        daemon.wait()?;
+        if daemon.ready.contains(&Source::Signal) {
+            log::info!("stopping on a signal");
+            return Ok(());
         }
-        let now = poller.now();
-        for &source in &ready {
+        daemon.turn(daemon.poller.now());
+    }
+}
+
+/// The switch with all its sockets.
+pub struct Daemon {
+    management: Management,
+    fabric: Fabric,
+    poller: Poller,
+    ready: Vec<Source>,
+}
+
+impl Daemon {
+    /// Listens in `dir`, as a part of the caller's process: it takes no lock, catches no signal and
+    /// starts no keeper.
+    pub fn new(dir: &RunDir, ports: u8) -> Result<Self> {
+        Self::with_poller(Poller::new()?, dir, ports, Identity::default())
+    }
+
+    /// Takes a turn at the time `now`, without waiting. Returns whether there was anything to do.
+    pub fn poll(&mut self, now: Time) -> Result<bool> {
+        self.poller.peek(&mut self.ready)?;
+        self.turn(now);
+        Ok(!self.ready.is_empty() || self.fabric.has_work())
+    }
+
+    fn with_poller(poller: Poller, dir: &RunDir, ports: u8, identity: Identity) -> Result<Self> {
+        Ok(Self {
+            fabric: Fabric::new(&poller, dir, ports, identity)?,
+            management: Management::new(&poller, dir)?,
+            poller,
+            ready: Vec::new(),
+        })
+    }
+
+    /// Sleeps until a turn is due.
+    fn wait(&mut self) -> io::Result<()> {
+        if self.fabric.has_work() {
+            return self.poller.peek(&mut self.ready);
+        }
+        let deadlines = [self.fabric.deadline(), self.management.deadline()];
+        let deadline = deadlines.into_iter().flatten().min();
+        self.poller.sleep(deadline, &mut self.ready)
+    }
+
+    /// Attends to the sockets that are ready, and moves frames.
+    fn turn(&mut self, now: Time) {
+        let (poller, fabric, management) = (&self.poller, &mut self.fabric, &mut self.management);
+        for &source in &self.ready {
             match source {
-                Source::Peer(port) => fabric.serve(&poller, port, now),
-                Source::PortListener(port) => fabric.accept(&poller, port, now),
-                Source::Capture(slot) => fabric.captures.serve(&poller, slot),
-                Source::Signal => {
-                    log::info!("stopping on a signal");
-                    return Ok(());
-                }
-                _ => management.serve(&poller, source, now, |request, client| {
-                    requests::execute(request, client, &poller, &mut fabric, now)
+                Source::Peer(port) => fabric.serve(poller, port, now),
+                Source::PortListener(port) => fabric.accept(poller, port, now),
+                Source::Capture(slot) => fabric.captures.serve(poller, slot),
+                _ => management.serve(poller, source, now, |request, client| {
+                    requests::execute(request, client, poller, fabric, now)
                 }),
             }
         }
-        fabric.turn(&poller, now);
+        fabric.turn(poller, now);
         management.expire(now);
     }
 }

@@ -77,7 +77,7 @@ fn run(options: &Options, switch: &Path) -> Result<()> {
     });
     let dialer = Dialer::new(&path::absolute(switch)?)?;
 
-    let mut poller = Poller::new()?;
+    let mut poller = Poller::new()?.catching_signals()?;
     let locked = LockedDir::claim(&options.run_dir)?;
     let _keeper = Keeper::start()?;
     let mut card = Card::new(&poller, locked.dir(), mac, layer, dialer)?;
