@@ -9,6 +9,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
+use rustix::fs::{fcntl_get_seals, fstatfs, FsWord, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
@@ -73,7 +74,7 @@ impl Memory {
             .map_err(|_| DmaError)
     }
 
-    /// Whether the guest has RAM and shares none of it. It boots, but its device is of no use.
+    /// Whether the guest has RAM and none of it could be mapped. Its device is then of no use.
     pub fn is_private(&self) -> bool {
         self.seen_private_ram && !self.seen_shared_ram
     }
@@ -153,7 +154,15 @@ impl Memory {
         if self.maps.len() == MAX_MAPS {
             return Err(Errno::NOSPC);
         }
-        // Touching a page past the file's end would kill the process with SIGBUS.
+        if !keeps_its_pages(&file) {
+            log::warn!(
+                "guest memory at {addresses:#x?} could vanish under the adapter: it must be a \
+                 memfd that is sealed against shrinking, without huge pages"
+            );
+            self.note_private(rights);
+            return Err(Errno::PERM);
+        }
+        // From here on the file cannot shrink, so its size stays a safe bound.
         let size = addresses.end - addresses.start;
         let file_size = file.metadata().map_or(0, |metadata| metadata.len());
         if size > file_size.saturating_sub(offset) {
@@ -179,7 +188,7 @@ impl Memory {
         Ok(())
     }
 
-    /// Notes memory that came without a file. That is usual for ROM and for video memory.
+    /// Notes memory that came without a file to map. That is usual for ROM and for video memory.
     pub(crate) fn note_private(&mut self, rights: ProtFlags) {
         self.seen_private_ram |= rights.contains(ProtFlags::WRITE);
     }
@@ -197,6 +206,14 @@ impl Memory {
             .retain(|map| !addresses.contains(&map.addresses.start));
         Ok(())
     }
+}
+
+/// Whether each page that `file` has now can be touched for good. A page that is cut off, or for
+/// which a disk or the pool of huge pages has no room, would kill the process with SIGBUS.
+fn keeps_its_pages(file: &File) -> bool {
+    const TMPFS_MAGIC: FsWord = 0x0102_1994;
+    fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
+        && fstatfs(file).is_ok_and(|system| system.f_type == TMPFS_MAGIC)
 }
 
 /// Fills `piece`, which ends at the address `end`, with `data`.
@@ -230,14 +247,21 @@ mod tests {
     use std::os::unix::fs::FileExt;
     use std::thread;
 
+    use rustix::fs::{fallocate, fcntl_add_seals, memfd_create, FallocateFlags, MemfdFlags};
+
     use super::*;
 
     const RW: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-    fn ram(size: u64) -> File {
-        let file = tempfile::tempfile().unwrap();
+    fn memfd(size: u64, flags: MemfdFlags, seals: SealFlags) -> File {
+        let file = File::from(memfd_create("ram", flags | MemfdFlags::ALLOW_SEALING).unwrap());
         file.set_len(size).unwrap();
+        fcntl_add_seals(&file, seals).unwrap();
         file
+    }
+
+    fn ram(size: u64) -> File {
+        memfd(size, MemfdFlags::empty(), SealFlags::SHRINK)
     }
 
     /// Two writable pages from 0x1000, in separate maps; then a read-only one; then nothing.
@@ -305,6 +329,35 @@ mod tests {
         assert_eq!(map(0x4000..0x6000, 0x1000), Err(Errno::INVAL));
         assert_eq!(map(0x4000..0x6000, !0xfff), Err(Errno::INVAL));
         assert_eq!(map(0x4000..0x6000, 0), Ok(()));
+    }
+
+    #[test]
+    fn a_file_that_could_lose_its_pages_is_refused() {
+        const SIZE: u64 = 2 << 20;
+        let on_disk = tempfile::tempfile().unwrap();
+        on_disk.set_len(SIZE).unwrap();
+        for file in [
+            on_disk,
+            memfd(SIZE, MemfdFlags::empty(), SealFlags::empty()),
+            memfd(SIZE, MemfdFlags::empty(), SealFlags::GROW | SealFlags::SEAL),
+            memfd(SIZE, MemfdFlags::HUGETLB, SealFlags::SHRINK),
+        ] {
+            let mut memory = Memory::default();
+            assert_eq!(memory.map(0..SIZE, RW, file, 0), Err(Errno::PERM));
+            assert_eq!(memory.load(0), Err(DmaError));
+            assert!(memory.is_private());
+        }
+    }
+
+    #[test]
+    fn the_client_cannot_take_a_mapped_page_away() {
+        let (memory, file) = three_pages();
+        memory.store(0x1000, 1).unwrap();
+        assert!(file.set_len(0).is_err());
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        fallocate(&file, punch, 0, 0x3000).unwrap();
+        assert_eq!(memory.load(0x1000), Ok(0));
+        assert_eq!(memory.store(0x2000, 1), Ok(()));
     }
 
     #[test]

@@ -72,7 +72,7 @@ pub fn queue_pairs(port: u8, vm: Option<&Vm>, from: u32) -> QueuePairPage {
 pub fn problem(port: u8, vm: &Vm) -> Option<Problem> {
     vm.has_private_ram().then(|| Problem {
         port,
-        message: "guest RAM is not shared, so the adapter cannot reach it".into(),
+        message: "guest RAM is not shared as a sealed memfd, so the adapter cannot reach it".into(),
         remedy: "start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on \
                  and -machine memory-backend=ram"
             .into(),

@@ -10,7 +10,7 @@ mod peer;
 use std::fs::File;
 
 use cnuas_vfio_user::{Device, Guest};
-use rustix::fs::{memfd_create, MemfdFlags};
+use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};
 
 /// Registers that keep what is written. A write to BAR 2 also raises the vector that it names and
 /// lands in guest memory at the same offset.
@@ -72,7 +72,8 @@ impl Device for Echo {
 }
 
 fn ram(size: u64) -> File {
-    let file = File::from(memfd_create("ram", MemfdFlags::CLOEXEC).unwrap());
+    let file = File::from(memfd_create("ram", MemfdFlags::ALLOW_SEALING).unwrap());
     file.set_len(size).unwrap();
+    fcntl_add_seals(&file, SealFlags::SHRINK).unwrap();
     file
 }

@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use cnuas_management::{Holds, Layer, Link};
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
+use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};
 use rustix::process::Signal;
 use serde_json::{json, Value};
 use vfio_bindings::bindings::vfio::{
@@ -48,8 +49,10 @@ pub struct Driver {
 impl Driver {
     pub fn probe(daemon: &Daemon) -> Self {
         let mut client = Client::new(&daemon.dir.nic_socket(0)).unwrap();
-        let ram = tempfile::tempfile().unwrap();
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let ram = File::from(memfd_create("ram", flags).unwrap());
         ram.set_len(RAM).unwrap();
+        fcntl_add_seals(&ram, SealFlags::SHRINK).unwrap();
         client.dma_map(0, 0, RAM, ram.as_raw_fd()).unwrap();
         let interrupt = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC).unwrap();
         let assign = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_EVENTFD;
@@ -285,4 +288,25 @@ fn unshared_ram_is_reported_and_garbage_ends_only_its_connection() {
     vm.write_all(&[0; 16]).unwrap();
     assert_eq!(vm.read(&mut [0]).unwrap(), 0);
     assert_eq!(daemon.client.status().unwrap().problems, []);
+}
+
+#[test]
+fn ram_that_shrinks_is_reported_and_ends_nothing() {
+    let daemon = Daemon::start();
+    let socket = daemon.client.attach(0, MAC).unwrap().socket;
+    let mut vm = Client::new(&socket).unwrap();
+    let ram = tempfile::tempfile().unwrap();
+    ram.set_len(RAM).unwrap();
+    // This client does not look at the error in the reply.
+    vm.dma_map(0, 0, RAM, ram.as_raw_fd()).unwrap();
+    ram.set_len(0).unwrap();
+
+    vm.region_write(CONFIG, PCI_COMMAND, MEMORY_AND_BUS_MASTER.as_bytes())
+        .unwrap();
+    for register in [CNUAS_REG_COMMAND_LOW, CNUAS_REG_COMMAND_DOORBELL] {
+        vm.region_write(CNUAS_BAR_REGISTERS, register.into(), 0x1000u32.as_bytes())
+            .unwrap();
+    }
+    let problems = daemon.client.status().unwrap().problems;
+    assert!(problems[0].message.contains("sealed memfd"));
 }
