@@ -87,6 +87,11 @@ pub struct Fabric {
 impl Fabric {
     /// Makes a switch for each of `racks`, with that many hosts, and waits until all are active.
     pub fn new(layer: Layer, racks: &[u8]) -> Self {
+        Self::with_sizes(layer, racks, SIZES)
+    }
+
+    /// The same, with hosts that have room for `sizes`.
+    pub fn with_sizes(layer: Layer, racks: &[u8], sizes: Sizes) -> Self {
         let mut fabric = Self {
             layer,
             switches: Vec::new(),
@@ -109,7 +114,7 @@ impl Fabric {
                 switch,
                 port: PortId(port),
             };
-            (0..hosts).for_each(|port| fabric.add_host(plug(switch, port)));
+            (0..hosts).for_each(|port| fabric.add_host(plug(switch, port), sizes));
             if let Some(previous) = switch.checked_sub(1) {
                 fabric.add_trunks(plug(previous, racks[previous]), plug(switch, hosts + 1));
             }
@@ -232,7 +237,7 @@ impl Fabric {
             .min()
     }
 
-    fn add_host(&mut self, plug: Plug) {
+    fn add_host(&mut self, plug: Plug, sizes: Sizes) {
         let mut driver = Driver::probe(self.hosts.len() as u8 + 1);
         driver.nic.set_link(false);
         driver.nic.set_layer(self.layer);
@@ -241,7 +246,7 @@ impl Fabric {
             mtu: 9000,
         };
         driver.run(CNUAS_CMD_SET_ETH_PORT, jumbo).unwrap();
-        let mut host = Verbs::start(driver, SIZES);
+        let mut host = Verbs::start(driver, sizes);
         if self.layer == Layer::Ethernet {
             host.add_gid(Addressing::Ipv6);
             host.add_gid(Addressing::Vlan);
