@@ -2,9 +2,9 @@
 
 //! The buffer in which a frame moves between adapters and switches.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, mem};
 
 /// The length of the longest frame, from its destination address to the end of its payload.
 pub const MAX_FRAME: usize = 9216;
@@ -14,7 +14,11 @@ const MAX_SPARE: usize = 512;
 
 thread_local! {
     /// A stack, so that the next frame gets the buffer most likely to be in the cache.
-    static SPARE: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
+    #[expect(clippy::vec_box, reason = "the boxes move in and out")]
+    static SPARE: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
+    /// What a build with debug assertions fills the next frame with. It changes each time, so a
+    /// byte that nobody writes differs between two runs of a simulation.
+    static SOIL: Cell<u8> = const { Cell::new(0) };
 }
 
 /// A link layer.
@@ -50,11 +54,18 @@ impl Kind {
 }
 
 /// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it recycles its buffer.
-pub struct Frame {
-    /// [`MAX_FRAME`] bytes long.
-    buffer: Box<[u8]>,
+///
+/// A dozen calls hand each frame on, so it is one pointer, which stays in a register.
+pub struct Frame(
+    /// Absent only while it is dropped.
+    Option<Box<Buffer>>,
+);
+
+#[repr(C)]
+struct Buffer {
     len: usize,
     kind: Kind,
+    bytes: [u8; MAX_FRAME],
 }
 
 impl Frame {
@@ -76,31 +87,47 @@ impl Frame {
     /// Returns the same bytes as a frame of another kind.
     #[inline]
     pub fn with_kind(mut self, kind: Kind) -> Self {
-        self.kind = kind;
+        if let Some(buffer) = &mut self.0 {
+            buffer.kind = kind;
+        }
         self
     }
 
     /// What the frame holds.
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.kind
+        self.0.as_ref().map_or(Kind::Ethernet, |it| it.kind)
     }
 
     /// Keeps at most the first `len` bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
+        if let Some(buffer) = &mut self.0 {
+            buffer.len = buffer.len.min(len);
+        }
     }
 
     #[inline]
     fn recycled(len: usize) -> Self {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
-        let buffer = spare.ok().flatten();
-        Self {
-            buffer: buffer.unwrap_or_else(|| vec![0; MAX_FRAME].into()),
-            len,
-            kind: Kind::Ethernet,
+        let mut buffer = spare.ok().flatten().unwrap_or_else(Buffer::new);
+        (buffer.len, buffer.kind) = (len, Kind::Ethernet);
+        let mut frame = Self(Some(buffer));
+        if cfg!(debug_assertions) {
+            frame.fill(SOIL.replace(SOIL.get().wrapping_add(1)));
         }
+        frame
+    }
+}
+
+impl Buffer {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            len: 0,
+            kind: Kind::Ethernet,
+            bytes: [0; MAX_FRAME],
+        })
     }
 }
 
@@ -110,8 +137,8 @@ impl Drop for Frame {
         // This fails only while the thread exits, and then the buffer is simply freed.
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
-            if spare.len() < MAX_SPARE {
-                spare.push(mem::take(&mut self.buffer));
+            if let Some(buffer) = self.0.take_if(|_| spare.len() < MAX_SPARE) {
+                spare.push(buffer);
             }
         });
     }
@@ -122,20 +149,22 @@ impl Deref for Frame {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.buffer.get(..self.len).unwrap_or_default()
+        let bytes = self.0.as_ref().and_then(|it| it.bytes.get(..it.len));
+        bytes.unwrap_or_default()
     }
 }
 
 impl DerefMut for Frame {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.buffer.get_mut(..self.len).unwrap_or_default()
+        let bytes = self.0.as_mut().and_then(|it| it.bytes.get_mut(..it.len));
+        bytes.unwrap_or_default()
     }
 }
 
 impl Clone for Frame {
     fn clone(&self) -> Self {
-        let mut frame = Self::recycled(self.len).with_kind(self.kind);
+        let mut frame = Self::recycled(self.len()).with_kind(self.kind());
         frame.copy_from_slice(self);
         frame
     }
@@ -143,7 +172,7 @@ impl Clone for Frame {
 
 impl PartialEq for Frame {
     fn eq(&self, other: &Self) -> bool {
-        self.kind == other.kind && **self == **other
+        self.kind() == other.kind() && **self == **other
     }
 }
 
@@ -151,7 +180,7 @@ impl Eq for Frame {}
 
 impl fmt::Debug for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}({:02x?})", self.kind, &**self)
+        write!(f, "{:?}({:02x?})", self.kind(), &**self)
     }
 }
 

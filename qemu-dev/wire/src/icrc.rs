@@ -2,11 +2,12 @@
 
 //! The invariant CRC: a CRC-32 of the packet with ones in place of all that a router may change.
 
+use crc32fast::Hasher;
+
 use crate::draft::Damage;
 use crate::infiniband::LRH_LEN;
 use crate::ip::Network;
 use crate::packet::Packet;
-use crate::register::crc32;
 use crate::vcrc::Vcrc;
 
 pub(crate) const ICRC_LEN: usize = 4;
@@ -73,16 +74,17 @@ const GLOBAL_MASK: [u8; 60] = [
 /// Returns the ICRC of the bytes from the LRH or IP header to the pad, unless they lack a BTH.
 #[inline]
 pub(crate) fn icrc(routing: Routing, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
-    let (register, _, rest) = begin(routing, bytes)?;
-    Some((!crc32(register, rest)).to_le_bytes())
+    let (mut crc, _, rest) = begin(routing, bytes)?;
+    crc.update(rest);
+    Some(crc.finalize().to_le_bytes())
 }
 
 /// Returns the same, and the VCRC as far as the ICRC's field.
 #[inline]
 pub(crate) fn icrc_and_vcrc(routing: Routing, bytes: &[u8]) -> Option<([u8; ICRC_LEN], Vcrc)> {
-    let (register, headers, rest) = begin(routing, bytes)?;
-    let (vcrc, icrc) = Vcrc::START.after(headers).alongside(register, rest);
-    Some(((!icrc).to_le_bytes(), vcrc))
+    let (crc, headers, rest) = begin(routing, bytes)?;
+    let (vcrc, icrc) = Vcrc::START.after(headers).alongside(crc, rest);
+    Some((icrc.to_le_bytes(), vcrc))
 }
 
 /// Checks the ICRC at the end of `bytes`, and parses the packet whose BTH is at `start`.
@@ -101,9 +103,9 @@ pub(crate) fn parse_if(is_right: bool, covered: &[u8], start: usize) -> Result<P
     packet.and_then(Packet::parse).ok_or(Damage::Malformed)
 }
 
-/// Takes in the headers that have variant bits. Returns the register, those headers, and the rest.
+/// Takes in the headers that have variant bits. Returns the CRC, those headers, and the rest.
 #[inline]
-fn begin(routing: Routing, bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
+fn begin(routing: Routing, bytes: &[u8]) -> Option<(Hasher, &[u8], &[u8])> {
     match routing {
         // RoCE has no local route header, and counts ones in its place.
         Routing::Ipv4 => begin_masked(LRH_LEN, &IPV4_MASK, bytes),
@@ -118,7 +120,7 @@ fn begin_masked<'a, const N: usize>(
     ones: usize,
     mask: &[u8; N],
     bytes: &'a [u8],
-) -> Option<(u32, &'a [u8], &'a [u8])> {
+) -> Option<(Hasher, &'a [u8], &'a [u8])> {
     let (headers, rest) = bytes.split_first_chunk::<N>()?;
     let mut buffer = [0xff; LRH_LEN + IPV6_MASK.len()];
     let masked = buffer.get_mut(..ones + N)?;
@@ -126,7 +128,9 @@ fn begin_masked<'a, const N: usize>(
     for ((masked, byte), mask) in after_ones.iter_mut().zip(headers).zip(mask) {
         *masked = byte | mask;
     }
-    Some((crc32(!0, masked), headers, rest))
+    let mut crc = Hasher::new();
+    crc.update(masked);
+    Some((crc, headers, rest))
 }
 
 #[cfg(test)]

@@ -25,7 +25,6 @@ mod opcode;
 mod opcode_names;
 pub mod packet;
 mod priority;
-mod register;
 pub mod roce;
 mod time;
 mod vcrc;
