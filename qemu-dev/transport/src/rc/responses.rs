@@ -8,10 +8,11 @@
 use std::collections::VecDeque;
 
 use cnuas_wire::packet::{Aeth, Packet, Syndrome};
-use cnuas_wire::{Extra, Msn, Operation, Position, Psn};
+use cnuas_wire::{Extra, Key, Msn, Operation, Position, Psn};
 
 use super::atomics::Atomics;
 use super::placement;
+use crate::attributes::MAX_RD_ATOMIC;
 use crate::context::Context;
 use crate::host::{Host, MemoryFault};
 use crate::inbound::{Fault, Scope};
@@ -104,6 +105,22 @@ impl Response {
         self.next = self.next + 1;
         Ok(())
     }
+
+    /// Sends a NAK in place of all that is left.
+    fn refuse(&mut self, cx: &mut Context<impl Host>, fault: Fault) {
+        let mut headers = cx.headers(
+            Operation::Acknowledge,
+            Position::Only,
+            Extra::None,
+            self.next,
+        );
+        headers.aeth = Aeth {
+            syndrome: fault.syndrome(),
+            msn: self.msn,
+        };
+        cx.send_headers(&headers);
+        self.next = self.end;
+    }
 }
 
 #[derive(Default)]
@@ -111,6 +128,8 @@ pub(super) struct Responses {
     /// In the order of their PSNs: up to `max_dest_rd_atomic` new ones, and as many repeats.
     due: VecDeque<Response>,
     atomics: Atomics,
+    /// The R_Keys of as many of the latest reads as a requester can be waiting for.
+    read_keys: VecDeque<Key>,
 }
 
 impl Responses {
@@ -137,6 +156,8 @@ impl Responses {
                 memory
                     .remote(range, Access::REMOTE_READ)
                     .ok_or(Fault::Key)?;
+                self.read_keys.truncate(usize::from(MAX_RD_ATOMIC) - 1);
+                self.read_keys.push_front(request.headers.reth.key);
                 response
             }
             Operation::AtomicWrite => {
@@ -154,7 +175,8 @@ impl Responses {
 
     /// Accepts a duplicate, which asks for an earlier response again, or for the rest of one.
     ///
-    /// A read carries its own range, which is checked like any other, so it needs no history.
+    /// A read carries its own range, which is checked like any other. Its key must be that of a
+    /// recent read: a refused duplicate fails nothing, and so must not serve to guess keys.
     pub fn repeat(
         &mut self,
         cx: &mut Context<impl Host>,
@@ -175,12 +197,15 @@ impl Responses {
             return;
         }
         let read = Scope::of(cx, request).and_then(|it| Response::to_read(cx, it.pd, request, msn));
+        let is_recent = self.read_keys.contains(&request.headers.reth.key);
         match read {
             Ok(read)
                 if read.end.since(read.next) <= expected.since(read.next)
                     && cx.attributes.access.contains(Access::REMOTE_READ) =>
             {
-                self.insert_repeat(cx, read, expected);
+                if is_recent {
+                    self.insert_repeat(cx, read, expected);
+                }
             }
             _ => cx.counters.drops.malformed += 1,
         }
@@ -206,11 +231,20 @@ impl Responses {
     /// Sends the next packet, if there is one, and returns its PSN and whether it could be made.
     pub fn respond(&mut self, cx: &mut Context<impl Host>) -> Option<(Psn, Result<(), Fault>)> {
         let response = self.due.front_mut()?;
-        let outcome = (response.next, response.send_next(cx));
+        let psn = response.next;
+        let outcome = match response.send_next(cx) {
+            // The read may have long completed, and its key be gone by right. Only the requester
+            // knows, and it ignores a NAK that it does not wait for.
+            Err(fault @ Fault::Key) if response.is_repeat => {
+                response.refuse(cx, fault);
+                Ok(())
+            }
+            outcome => outcome,
+        };
         if response.next == response.end {
             self.due.pop_front();
         }
-        Some(outcome)
+        Some((psn, outcome))
     }
 
     fn repeats(&self) -> usize {

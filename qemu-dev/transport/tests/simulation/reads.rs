@@ -111,18 +111,61 @@ fn a_retry_replaces_the_responses_that_were_still_to_come() {
 #[test]
 fn old_copies_of_reads_are_bounded_and_crowd_out_no_new_one() {
     let mut sim = Sim::with(|path| (path.rd_atomic, path.dest_rd_atomic) = (1, 1));
+    let (range, to) = (sim.b.filled(1), sim.a.zeroed(1));
     for _ in 0..10 {
-        sim.read(1);
+        sim.a.post(read(range, to));
     }
     sim.run();
     sim.log.clear();
-    let range = sim.b.filled(1);
     for psn in 0..=10 {
         sim.inject_to_b(&read_request(psn, range), 0);
     }
     sim.run();
     assert_eq!(sim.sent_by_b(Seen::psn), [9, 10]);
     assert_eq!(sim.b.state(), QpState::ReadyToSend);
+}
+
+#[test]
+fn a_late_copy_of_a_read_whose_key_is_gone_fails_nothing() {
+    for later_reads in [0, 20] {
+        let mut sim = Sim::connected();
+        let (from, to) = (sim.b.filled(300), sim.a.zeroed(300));
+        sim.a.post(read(from, to));
+        for _ in 0..later_reads {
+            sim.read(1);
+        }
+        sim.run();
+        sim.b.transport.deregister(from.key).unwrap();
+        sim.inject_to_b(&read_request(0, from), 0);
+        sim.write(1);
+        sim.run();
+        assert_eq!(sim.a.statuses(), vec![Success; 2 + later_reads]);
+        assert_eq!(sim.b.state(), QpState::ReadyToSend);
+    }
+}
+
+#[test]
+fn a_retried_read_whose_key_is_gone_fails() {
+    let mut sim = Sim::connected();
+    sim.once(ReadResponse, 0, Fate::Drop);
+    let (from, to) = (sim.b.filled(1), sim.a.zeroed(1));
+    sim.a.post(read(from, to));
+    sim.run_for(5 * LATENCY);
+    sim.b.transport.deregister(from.key).unwrap();
+    sim.run();
+    assert_eq!(sim.a.statuses(), [Status::RemoteAccess]);
+}
+
+#[test]
+fn a_duplicate_cannot_try_other_keys() {
+    let mut sim = Sim::connected();
+    sim.read(1);
+    sim.run();
+    sim.log.clear();
+    let other = sim.b.filled(1);
+    sim.inject_to_b(&read_request(0, other), 0);
+    sim.run();
+    assert!(sim.log.is_empty());
 }
 
 #[test]
