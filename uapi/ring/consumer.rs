@@ -107,6 +107,13 @@ impl<M: Memory, T: Plain> Consumer<M, T> {
         self.advance(removed);
     }
 
+    /// Goes on as if `index` entries and doorbells had passed.
+    #[cfg(test)]
+    pub fn skip_to(&mut self, index: u32) {
+        self.wakeups.answered = index;
+        self.advance(index.wrapping_sub(self.tail));
+    }
+
     #[inline]
     fn advance(&mut self, count: u32) {
         self.tail = self.tail.wrapping_add(count);

@@ -88,6 +88,13 @@ impl<M: Memory> Producer<M> {
         (self.head, self.tail) = (0, 0);
         self.memory.store(control::DRIVER_INDEX, 0);
     }
+
+    /// Goes on as if `index` entries and doorbells had passed.
+    #[cfg(test)]
+    pub fn skip_to(&mut self, index: u32) {
+        (self.head, self.tail, self.wakeups.answered) = (index, index, index);
+        self.publish_quietly();
+    }
 }
 
 /// An entry that is being written. No write reaches beyond it.

@@ -124,6 +124,12 @@ impl<M: Memory, S: DerefMut<Target = [u64]>> WorkQueue<M, S> {
         self.ring.reset();
     }
 
+    /// Goes on as if `index` requests and doorbells had passed.
+    #[cfg(test)]
+    pub fn skip_to(&mut self, index: u32) {
+        self.ring.skip_to(index);
+    }
+
     #[inline]
     fn post(
         &mut self,

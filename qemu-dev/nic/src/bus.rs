@@ -2,6 +2,8 @@
 
 //! What the adapter needs from the machine that it is plugged into.
 
+use std::sync::atomic::{fence, Ordering::SeqCst};
+
 /// An access reached an address with no memory behind it, or wrote to read-only memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BusError;
@@ -21,6 +23,12 @@ pub trait Bus {
 
     /// Writes an aligned word at once, after all earlier reads and writes.
     fn store(&self, address: u64, value: u32) -> Result<(), BusError>;
+
+    /// Orders earlier writes before later reads, as the guest sees them.
+    #[inline]
+    fn fence(&self) {
+        fence(SeqCst);
+    }
 
     /// Raises an MSI-X vector.
     fn interrupt(&self, vector: u16);

@@ -8,7 +8,6 @@ use crate::status::{self, require, reserved, Refusal};
 use cnuas_uapi::ring::{control, Geometry};
 use cnuas_uapi::{abi::cnuas_ring, Plain};
 use std::marker::PhantomData;
-use std::sync::atomic::{fence, Ordering::SeqCst};
 
 /// A ring cannot be used any more: its memory is gone, or its index is impossible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +61,7 @@ impl Ring {
         self.asked = true;
         self.ring_me = self.ring_me.wrapping_add(1);
         bus.store(self.control + control::RING_ME as u64, self.ring_me)?;
-        fence(SeqCst);
+        bus.fence();
         Ok(true)
     }
 }
@@ -213,7 +212,7 @@ impl<T: Plain> Outbound<T> {
     /// Whether the entry just pushed is due an event. If so, the ring is no longer armed.
     #[inline]
     pub fn disarm(&mut self, bus: &impl Bus, solicited: bool) -> BusResult<bool> {
-        fence(SeqCst);
+        bus.fence();
         let [next, only_solicited] = self.arm_words(bus)?;
         let armed = next != self.answered[0] || (solicited && only_solicited != self.answered[1]);
         if armed {
@@ -255,3 +254,6 @@ impl<T: Plain> Outbound<T> {
         self.next.wrapping_sub(self.consumed) >= self.entries()
     }
 }
+
+#[cfg(test)]
+mod tests;
