@@ -10,7 +10,7 @@ use crate::ring::Outbound;
 use crate::status::{Refusal, Result};
 use crate::table::Table;
 use cnuas_uapi::abi::{self, cnuas_create_eq, cnuas_eqe};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
 /// An MSI-X vector that exists.
@@ -34,7 +34,7 @@ struct EventQueue {
     held: VecDeque<(u32, u32)>,
     /// The cookie of each. A newer one replaces it, since its own object is gone then, and so no
     /// more can wait than there are objects and kinds of event.
-    cookies: HashMap<(u32, u32), u64>,
+    cookies: BTreeMap<(u32, u32), u64>,
 }
 
 impl EventQueue {
@@ -61,6 +61,9 @@ impl EventQueue {
             self.cookies.remove(&(event, object));
             self.held.pop_front();
         }
+        if self.held.is_empty() {
+            self.held.shrink_to_fit();
+        }
         self.held.len() != waiting
     }
 }
@@ -84,7 +87,7 @@ impl Events {
             ring: Outbound::new(lists, &request.ring, limits::CQES)?,
             vector: Vector::new(request.vector)?,
             held: VecDeque::new(),
-            cookies: HashMap::new(),
+            cookies: BTreeMap::new(),
         };
         self.queues.insert(request.eqn, queue)
     }

@@ -26,6 +26,7 @@ mod table;
 pub use bus::{Bus, BusError};
 pub use cnuas_transport::{Counters, Drops, Peer, PeerAddress, QpKind, QpReport, QpState};
 pub use config::{BAR_SIZES, CONFIG_SIZE, VECTORS};
+pub use limits::MEMORY_LIMIT;
 pub use report::{PortState, Summary};
 
 use cnuas_transport::Transport;

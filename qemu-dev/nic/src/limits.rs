@@ -5,6 +5,12 @@
 use cnuas_uapi::abi::cnuas_device_info;
 use cnuas_wire::{MacAddr, MAX_FRAME};
 
+/// The most bytes that an adapter allocates, with every limit below reached at once.
+///
+/// Nothing else that a guest or the wire can make grow is without a bound of its own.
+/// `docs/hardware.md` has the sum, and the simulation's greedy driver checks it.
+pub const MEMORY_LIMIT: usize = 512 << 20;
+
 /// What the kernel may take for itself without lowering the round number that users get.
 const KERNEL_SHARE: u32 = 64;
 

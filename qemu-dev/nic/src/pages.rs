@@ -6,7 +6,7 @@ use crate::bus::{Bus, BusError, BusResult};
 use crate::limits;
 use crate::status::{require, reserved, Refusal, Result};
 use cnuas_uapi::{abi::cnuas_load_pages, Plain};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::Arc;
@@ -109,6 +109,11 @@ impl PageList {
             return Err(Refusal::NoResources);
         }
         self.total.0.fetch_add(addresses.len(), Relaxed);
+        // Only the pages count, so the room to spare must stay a small part of them.
+        if self.addresses.spare_capacity_mut().len() < addresses.len() {
+            let spare = self.addresses.len() / 8;
+            self.addresses.reserve_exact(addresses.len().max(spare));
+        }
         self.addresses.extend(addresses);
         Ok(())
     }
@@ -123,7 +128,7 @@ impl Drop for PageList {
 /// The lists that the driver has loaded and no object has taken yet.
 #[derive(Default)]
 pub struct LooseLists {
-    lists: HashMap<u32, PageList>,
+    lists: BTreeMap<u32, PageList>,
     last_number: u32,
 }
 

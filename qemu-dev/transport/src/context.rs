@@ -17,6 +17,7 @@ use crate::host::{AsyncEvent, EventKind, Host, Overrun};
 use crate::keys::Pd;
 use crate::memory::Memory;
 use crate::port::Port;
+use crate::rc::Windows;
 use crate::scheduler::Lane;
 use crate::work::{AddressVector, BadRequest, ReceiveRequest, SendFlags, SendRequest, Sge};
 
@@ -85,6 +86,7 @@ pub(crate) struct Context<'a, H: Host> {
     pub memory: Memory<'a, H::Pages>,
     pub port: &'a Port,
     pub counters: &'a mut Counters,
+    pub windows: &'a mut Windows,
     pub now: Time,
     pub qpn: Qpn,
     pub config: &'a QpConfig,

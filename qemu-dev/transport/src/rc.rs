@@ -11,6 +11,8 @@ mod placement;
 mod requester;
 mod responder;
 mod responses;
+mod window;
 
 pub(crate) use requester::Requester;
 pub(crate) use responder::Responder;
+pub(crate) use window::Windows;

@@ -54,8 +54,9 @@ impl Duty {
 #[derive(Default)]
 struct Line {
     waiting: VecDeque<Qpn>,
-    /// By number. It outlives a queue pair, so that a reused number is not in the line twice.
-    is_waiting: Vec<bool>,
+    /// A bit for each number. It outlives a queue pair, so that a reused number is not in the
+    /// line twice.
+    is_waiting: Vec<u64>,
     /// Taken by the first in its present turn.
     steps: u8,
 }
@@ -85,12 +86,17 @@ impl Line {
 
     /// Records whether `qpn` waits, and returns whether it did.
     fn mark(&mut self, qpn: Qpn, waits: bool) -> bool {
-        let index = qpn.get() as usize;
+        let (index, bit) = (
+            (qpn.get() / u64::BITS) as usize,
+            1 << (qpn.get() % u64::BITS),
+        );
         if index >= self.is_waiting.len() {
-            self.is_waiting.resize(index + 1, false);
+            self.is_waiting.resize(index + 1, 0);
         }
-        let mark = self.is_waiting.get_mut(index);
-        mark.is_some_and(|mark| std::mem::replace(mark, waits))
+        self.is_waiting.get_mut(index).is_some_and(|word| {
+            let marked = if waits { *word | bit } else { *word & !bit };
+            std::mem::replace(word, marked) & bit != 0
+        })
     }
 }
 

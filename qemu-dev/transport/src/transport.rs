@@ -16,6 +16,7 @@ use crate::multicast::{Group, Groups};
 use crate::port::{Arrival, Port};
 use crate::protocol::Protocol;
 use crate::qp::Qp;
+use crate::rc::Windows;
 use crate::report::QpReport;
 use crate::scheduler::{Alarms, Duty, Lane, Scheduler};
 use crate::table::Table;
@@ -48,6 +49,7 @@ pub struct Transport<H: Host> {
     pub(crate) port: Port,
     pub(crate) groups: Groups,
     pub(crate) alarms: Alarms,
+    pub(crate) windows: Windows,
     /// The latest queue pairs that were destroyed after an error, newest first.
     pub(crate) remembered: VecDeque<QpReport>,
     scheduler: Scheduler,
@@ -64,6 +66,7 @@ impl<H: Host> Transport<H> {
             port: Port::new(limits.gids),
             groups: Groups::new(limits.multicast_groups, limits.multicast_qps),
             alarms: Alarms::default(),
+            windows: Windows::default(),
             remembered: VecDeque::new(),
             scheduler: Scheduler::default(),
             counters: Counters::default(),
@@ -295,6 +298,7 @@ impl<H: Host> Transport<H> {
             },
             port: &self.port,
             counters: &mut self.counters,
+            windows: &mut self.windows,
             now,
             qpn,
             config: &qp.config,

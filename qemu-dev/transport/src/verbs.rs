@@ -102,6 +102,7 @@ impl<H: Host> Transport<H> {
         let mut qp = self.qps.remove(qpn.get()).ok_or(Error::NotFound)?;
         self.alarms.cancel(qpn, &mut qp.alarm);
         self.remember(qpn, &qp);
+        self.windows.shrink();
         if qp.config.kind == QpKind::Ud {
             self.groups.detach_from_all(qpn);
         }

@@ -67,7 +67,7 @@ impl<B: Bus> Nic<B> {
         self.guest.address_handles = None;
         self.guest.cqs = Table::default();
         self.guest.srqs = Table::default();
-        self.guest.broken.clear();
+        self.guest.broken = Vec::new();
         self.port.infiniband.agent.forget_software();
     }
 

@@ -12,11 +12,11 @@
 
 mod completer;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use cnuas_wire::{Psn, Time};
 
+use super::window::Window;
 use crate::attributes::QpAttributes;
 use crate::context::{Context, Failed};
 use crate::host::Host;
@@ -24,8 +24,6 @@ use crate::keys::KeyOperation;
 use crate::request::{psn, Request, Sequence};
 use crate::work::{SendFlags, SendOpcode};
 
-/// The most requests in flight. The rest wait in the guest's ring, and cost us nothing.
-const MAX_REQUESTS: usize = 64;
 /// The most unacknowledged packets of sends and writes, and so the most that one loss costs.
 const MAX_PACKETS: Sequence = 256;
 /// A long message asks for an ACK this often, so that the window opens before it is full.
@@ -55,7 +53,7 @@ enum Recovery {
 #[derive(Default)]
 pub(crate) struct Requester {
     /// The requests that have left the send queue and not completed. The first holds `unacked`.
-    window: VecDeque<Request>,
+    window: Window,
     /// The index of the request that holds `next`; past the end if all have been sent.
     cursor: usize,
     unacked: Sequence,
@@ -100,7 +98,7 @@ impl Requester {
     pub fn is_ready(&self, attributes: &QpAttributes, may_hold_sends: bool) -> bool {
         match self.window.get(self.cursor) {
             Some(request) => self.may_send(request, attributes),
-            None => may_hold_sends && self.window.len() < MAX_REQUESTS,
+            None => may_hold_sends && self.window.has_room(),
         }
     }
 
@@ -158,6 +156,7 @@ impl Requester {
         if let Some(work) = cx.next_send() {
             let request = Request::new(cx, work, self.next, self.reads_begun);
             self.reads_begun += u64::from(request.fetches());
+            cx.windows.widen(&mut self.window);
             self.window.push_back(request);
         }
     }
@@ -193,6 +192,11 @@ impl Requester {
 
     /// Gives up the oldest request of a failed queue pair, and returns its tag.
     pub fn abandon(&mut self) -> Option<u32> {
-        self.window.pop_front().map(|request| request.work.tag)
+        let oldest = self.window.pop_front();
+        if oldest.is_none() {
+            // It may stay failed for long, and others can use a wide window.
+            self.window = Window::default();
+        }
+        oldest.map(|request| request.work.tag)
     }
 }

@@ -132,6 +132,7 @@ impl Requester {
             self.cursor = self.cursor.saturating_sub(1);
             outcome?;
         }
+        cx.windows.reclaim(&mut self.window);
         Ok(())
     }
 
