@@ -17,10 +17,17 @@ struct Options {
     /// How many seeds to run
     #[arg(long, default_value_t = 1000)]
     count: usize,
+    /// Stop at the first seed that fails
+    #[arg(long)]
+    fail_fast: bool,
 }
 
 fn main() -> ExitCode {
-    let Options { first, count } = Options::parse();
+    let Options {
+        first,
+        count,
+        fail_fast,
+    } = Options::parse();
     env_logger::builder()
         .format_timestamp(None)
         .format_target(false)
@@ -29,6 +36,7 @@ fn main() -> ExitCode {
     for seed in (first..=u64::MAX).take(count) {
         match trial::run(seed) {
             Ok(tally) => total += tally,
+            Err(_) if fail_fast => return ExitCode::FAILURE,
             Err(_) => failures += 1,
         }
     }

@@ -2,7 +2,7 @@
 
 //! Pairs of queue pairs, of any service, across a fabric.
 
-use cnuas_uapi::{abi::*, ring::Memory};
+use cnuas_uapi::abi::*;
 use cnuas_wire::Service;
 
 use crate::addressing::Addressing;
@@ -95,14 +95,7 @@ impl Fabric {
                 verbs.modify(qp.qpn, state, mask, attributes).unwrap();
             }
             if qp.service == CNUAS_QP_UD {
-                let handle = cnuas_ah {
-                    valid: 1,
-                    pd: PD,
-                    vector,
-                };
-                verbs
-                    .ah_table
-                    .write(qp.qpn as usize * size_of::<cnuas_ah>(), &handle);
+                verbs.set_handle(qp.qpn, vector);
             }
         }
     }

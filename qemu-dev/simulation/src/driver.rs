@@ -45,15 +45,20 @@ impl Driver {
         driver.nic.write_config(4, &[0b110, 0]);
         driver.attach_command_queue();
         let geometry = Geometry::of::<cnuas_eqe>(EVENT_ENTRIES).unwrap();
-        let (buffer, ring) = driver.ring(geometry);
+        driver.events = Some(driver.create_event_queue(geometry));
+        driver
+    }
+
+    /// Makes the queue of asynchronous events.
+    pub fn create_event_queue(&mut self, geometry: Geometry) -> Consumer<Buffer, cnuas_eqe> {
+        let (buffer, ring) = self.ring(geometry);
         let eq = cnuas_create_eq {
             eqn: CNUAS_EQ_ASYNC,
             vector: EVENT_VECTOR.into(),
             ring,
         };
-        driver.run(CNUAS_CMD_CREATE_EQ, eq).unwrap();
-        driver.events = Some(Consumer::new(buffer, geometry));
-        driver
+        self.run(CNUAS_CMD_CREATE_EQ, eq).unwrap();
+        Consumer::new(buffer, geometry)
     }
 
     /// Tells the device where the command queue is, as after each reset.

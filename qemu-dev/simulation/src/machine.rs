@@ -3,11 +3,32 @@
 //! A machine's memory and interrupts.
 
 use cnuas_nic::{Bus, BusError};
-use cnuas_uapi::{ring::Memory, Plain};
-use std::{cell::RefCell, ops::Range, rc::Rc};
+use cnuas_uapi::ring::{control, Memory};
+use cnuas_uapi::Plain;
+use std::cell::{OnceCell, RefCell};
+use std::{ops::Range, rc::Rc};
 
 /// The size of a page.
 pub const PAGE: usize = 4096;
+
+/// One of the two that share a ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    /// The guest's software.
+    Driver,
+    /// The adapter.
+    Device,
+}
+
+/// What can stand in for a ring's control words, to decide which store each load sees.
+pub trait ControlWords {
+    /// Reads the word at `offset` in the ring.
+    fn load(&self, offset: usize) -> u32;
+    /// Writes it.
+    fn store(&self, offset: usize, value: u32);
+    /// Notes a fence.
+    fn fence(&self, party: Party);
+}
 
 /// A handle on the machine; its clones share the memory.
 #[derive(Clone, Default)]
@@ -15,6 +36,8 @@ pub struct Machine {
     /// A page is absent until it is written, so a large machine costs no more than a small one.
     ram: Rc<RefCell<Vec<Option<Vec<u8>>>>>,
     interrupts: Rc<RefCell<Vec<u16>>>,
+    /// The first page of a ring, and what has its control words.
+    diverted: Rc<OnceCell<(u64, Box<dyn ControlWords>)>>,
 }
 
 impl Machine {
@@ -54,6 +77,18 @@ impl Machine {
     /// Whether the page at `address` has ever been written.
     pub fn is_touched(&self, address: u64) -> bool {
         self.ram.borrow()[address as usize / PAGE].is_some()
+    }
+
+    /// Has `words` stand in for the control words of `ring`. A machine has one such ring at most.
+    pub fn divert(&self, ring: &Buffer, words: impl ControlWords + 'static) {
+        assert!(self.diverted.set((ring.pages[0], Box::new(words))).is_ok());
+    }
+
+    /// What has the word at `address`, if memory has not, and the word's offset there.
+    fn diversion(&self, address: u64) -> Option<(&dyn ControlWords, usize)> {
+        let (page, words) = self.diverted.get()?;
+        let offset = address.checked_sub(*page)? as usize;
+        (offset < control::SIZE).then_some((&**words, offset))
     }
 
     fn check(&self, address: u64, length: usize) -> Result<usize, BusError> {
@@ -96,13 +131,26 @@ impl Bus for Machine {
     }
 
     fn load(&self, address: u64) -> Result<u32, BusError> {
+        if let Some((words, offset)) = self.diversion(address) {
+            return Ok(words.load(offset));
+        }
         let mut word = [0; 4];
         self.read(address, &mut word)
             .map(|()| u32::from_le_bytes(word))
     }
 
     fn store(&self, address: u64, value: u32) -> Result<(), BusError> {
+        if let Some((words, offset)) = self.diversion(address) {
+            words.store(offset, value);
+            return Ok(());
+        }
         self.write(address, &value.to_le_bytes())
+    }
+
+    fn fence(&self) {
+        if let Some((_, words)) = self.diverted.get() {
+            words.fence(Party::Device);
+        }
     }
 
     fn interrupt(&self, vector: u16) {
@@ -120,6 +168,10 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    fn address(&self, offset: usize) -> u64 {
+        self.pages[offset / PAGE] + (offset % PAGE) as u64
+    }
+
     /// Copies bytes out.
     pub fn bytes(&self, range: Range<usize>) -> Vec<u8> {
         let mut bytes = vec![0; range.len()];
@@ -139,11 +191,11 @@ impl Buffer {
 
 impl Memory for Buffer {
     fn load(&self, offset: usize) -> u32 {
-        self.read(offset)
+        self.machine.load(self.address(offset)).unwrap()
     }
 
     fn store(&mut self, offset: usize, value: u32) {
-        self.write(offset, &value);
+        self.machine.store(self.address(offset), value).unwrap();
     }
 
     fn read<T: Plain>(&self, offset: usize) -> T {
@@ -164,5 +216,9 @@ impl Memory for Buffer {
         }
     }
 
-    fn fence(&self) {}
+    fn fence(&self) {
+        if let Some((words, _)) = self.machine.diversion(self.pages[0]) {
+            words.fence(Party::Driver);
+        }
+    }
 }

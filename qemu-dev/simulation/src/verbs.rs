@@ -6,7 +6,7 @@ use crate::addressing::Addressing;
 use crate::driver::Driver;
 use crate::machine::{Buffer, PAGE};
 use cnuas_uapi::abi::*;
-use cnuas_uapi::ring::{Consumer, Geometry, SharedQueue, Tag, WorkQueue};
+use cnuas_uapi::ring::{Consumer, Geometry, Memory, SharedQueue, Tag, WorkQueue};
 
 /// The status of a request that succeeded.
 pub const OK: u32 = CNUAS_WC_SUCCESS;
@@ -121,6 +121,15 @@ pub fn event(event: u32, object: u32) -> cnuas_eqe {
     }
 }
 
+/// A queue pair's membership of a RoCE multicast group.
+pub fn member(qpn: u32, gid: [u8; 16]) -> cnuas_multicast {
+    cnuas_multicast {
+        qpn,
+        gid,
+        ..Default::default()
+    }
+}
+
 /// An adapter with a queue pair that is connected to itself.
 pub fn looped(flags: u32) -> (Verbs, Qp) {
     let mut verbs = Verbs::open(1);
@@ -205,6 +214,17 @@ impl Verbs {
     /// The way to this adapter.
     pub fn address(&self) -> cnuas_address_vector {
         self.vector(Addressing::Ipv4, 0)
+    }
+
+    /// Writes an address handle.
+    pub fn set_handle(&mut self, index: u32, vector: cnuas_address_vector) {
+        let handle = cnuas_ah {
+            valid: 1,
+            pd: PD,
+            vector,
+        };
+        self.ah_table
+            .write(index as usize * size_of::<cnuas_ah>(), &handle);
     }
 
     /// Makes a queue pair, which is in Reset.
@@ -351,6 +371,22 @@ impl Verbs {
         };
         self.bring_up(qpn, masks(CNUAS_QP_UD), attributes);
         qp
+    }
+
+    /// Makes an XRC target in Init, which will report `LAST_WQE_REACHED` when it fails.
+    pub fn xrc_target(&mut self, qpn: u32) {
+        self.create_qp(qpn, CNUAS_QP_XRC_TARGET, 0).unwrap();
+        let attributes = cnuas_qp_attributes {
+            port: 1,
+            ..Default::default()
+        };
+        self.modify(qpn, CNUAS_QPS_INIT, INIT, attributes).unwrap();
+    }
+
+    /// Moves a queue pair to the error state.
+    pub fn fail(&mut self, qpn: u32) {
+        let failed = self.modify(qpn, CNUAS_QPS_ERROR, 0, Default::default());
+        failed.unwrap();
     }
 
     /// Takes a queue pair through Init and RTR to RTS, and lets the adapter go idle.

@@ -3,7 +3,7 @@
 //! The command queue, page lists, event queues and the rules of the objects.
 
 use crate::driver::{Driver, EVENT_ENTRIES, EVENT_VECTOR};
-use crate::verbs::{Verbs, CQN, KEY};
+use crate::verbs::{event, Verbs, CQN, KEY};
 use cnuas_uapi::{abi::*, ring::Geometry};
 use cnuas_wire::Time;
 
@@ -220,4 +220,23 @@ fn a_full_event_queue_holds_events_back_and_merges_them() {
         }]
     );
     assert_eq!(driver.events(), []);
+}
+
+#[test]
+fn a_full_event_queue_loses_no_objects_event_and_keeps_their_order() {
+    let mut verbs = Verbs::open(1);
+    let (mut expected, mut seen) = (Vec::new(), Vec::new());
+    for qpn in (2..100).rev() {
+        verbs.xrc_target(qpn);
+        verbs.fail(qpn);
+        expected.push(event(CNUAS_EVENT_LAST_WQE_REACHED, qpn));
+        // The driver falls ever further behind.
+        if qpn % 10 == 0 {
+            seen.extend(verbs.driver.events());
+        }
+    }
+    assert!(seen.len() < expected.len() / 2);
+    let batches = std::iter::repeat_with(|| verbs.driver.events());
+    seen.extend(batches.take_while(|batch| !batch.is_empty()).flatten());
+    assert_eq!(seen, expected);
 }

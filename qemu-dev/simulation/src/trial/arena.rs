@@ -26,6 +26,8 @@ const SLOT: usize = 3 * PAGE;
 const SLOTS: usize = (SIZES.region - PAGE) / SLOT;
 /// This many slots come back before one is lent again, so that a late write has time to show.
 const QUARANTINE: usize = 4;
+/// The slots that random steps leave alone, for words and for the receives that end an episode.
+const RESERVE: usize = 24;
 static BLANK_SLOT: [u8; SLOT] = [BLANK; SLOT];
 
 /// Random bytes, none of them blank.
@@ -75,8 +77,9 @@ impl Arena {
         }
     }
 
-    pub fn free_slots(&self) -> usize {
-        SLOTS - self.used + self.free.len()
+    /// Whether a random step may take a few slots.
+    pub fn has_room(&self) -> bool {
+        SLOTS - self.used + self.free.len() > RESERVE
     }
 
     /// Lends `length` bytes in `count` pieces, which lie apart and in any order. A word is aligned.
@@ -94,6 +97,13 @@ impl Arena {
         }
         rng.shuffle(&mut pieces);
         Lease { slot, pieces }
+    }
+
+    /// The pages under the first `length` bytes of a lease of one piece, and where it starts there.
+    pub fn pages(&self, lease: &Lease, length: usize) -> (&[u64], usize) {
+        let start = START + lease.pieces[0].start;
+        let pages = start / PAGE..(start + length).div_ceil(PAGE);
+        (&self.region.pages[pages], start % PAGE)
     }
 
     /// Writes the start of `data` over all of a lease.

@@ -132,6 +132,11 @@ impl Trial {
         if let Some(mut target) = peer.targets.remove(&id) {
             let has_landed = target.loan.end(&mut self.guests[peer.host].arena);
             assert!(has_landed, "request {id} has succeeded, and has not landed");
+            peer.grants.spent.extend(target.grant);
+        }
+        if let Some(effect) = request.effect {
+            effect.apply(end, peer);
+            self.tally.key_changes += 1;
         }
         if is_atomic(request.opcode) {
             peer.values.pop_front();
@@ -157,9 +162,7 @@ impl Trial {
             _ => request.error == Some(status),
         };
         assert!(has_reason, "request {id} has no reason for status {status}");
-        if let Some(mut loan) = request.local {
-            loan.end(&mut self.guests[end.host].arena);
-        }
+        request.cancel(&mut self.guests[end.host].arena);
         connection.ends[side].has_failed = true;
         connection.is_disturbed = true;
         self.tally.failed += 1;
@@ -213,9 +216,10 @@ impl Trial {
         } else {
             cqe.byte_length as usize
         });
-        let immediate = (cqe.flags & CNUAS_CQE_WITH_IMM != 0).then_some(cqe.immediate);
+        let flags = cqe.flags & (CNUAS_CQE_WITH_IMM | CNUAS_CQE_WITH_INV);
+        self.tally.multicast += u64::from(connection.group.is_some());
         let is_it = |message: &Message| {
-            (message.is_write, message.immediate) == (is_write, immediate)
+            (message.is_write, message.extra) == (is_write, (flags, cqe.immediate))
                 && header + message.data.len() == cqe.byte_length as usize
                 && (is_write || filled[header..] == message.data)
         };

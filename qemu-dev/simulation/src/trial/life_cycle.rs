@@ -3,15 +3,17 @@
 //! The steps that make, change and destroy queue pairs and keys.
 
 use std::mem;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use cnuas_uapi::abi::*;
-use cnuas_wire::{Service, Time};
+use cnuas_wire::{Layer, Service, Time};
 
 use super::arena::BLANK;
 use super::model::{Connection, End};
 use super::{pick, Trial};
 use crate::addressing::Addressing;
 use crate::connection::{ends_of, Path};
+use crate::verbs::member;
 
 impl Trial {
     /// Connects two hosts, or one to itself.
@@ -29,12 +31,38 @@ impl Trial {
             qps.map(|qp| qp.qpn)
         );
         self.fabric.join(hosts, qps, &path);
+        // On InfiniBand the switches would have to learn of a group from the subnet administrator.
+        let is_multicast = service == Ud && self.fabric.layer == Layer::Ethernet && self.rng.bool();
+        let group = is_multicast.then(|| self.make_group(&ends, &path));
         self.connections.push(Connection {
             service,
+            group,
             ends,
             has_finite_rnr_retry: path.attributes.rnr_retry < 7,
             is_disturbed: false,
         });
+    }
+
+    /// Makes both ends members of a new multicast group, and aims the first one's handle at it.
+    fn make_group(&mut self, ends: &[End; 2], path: &Path) -> [u8; 16] {
+        let number = self.next_id() as u16;
+        let [high, low] = number.to_be_bytes();
+        let group = match path.addressing {
+            Addressing::Ipv6 => Ipv6Addr::new(0xff0e, 0, 0, 0, 0, 0, 0, number),
+            _ => Ipv4Addr::new(239, 1, high, low).to_ipv6_mapped(),
+        };
+        for end in ends {
+            let driver = &mut self.fabric.hosts[end.host].driver;
+            let request = member(end.qpn, group.octets());
+            driver.run(CNUAS_CMD_ATTACH_MULTICAST, request).unwrap();
+        }
+        let sender = &mut self.fabric.hosts[ends[0].host];
+        let vector = cnuas_address_vector {
+            dgid: group.octets(),
+            ..sender.vector(path.addressing, path.priority)
+        };
+        sender.set_handle(ends[0].qpn, vector);
+        group.octets()
     }
 
     fn choose_path(&mut self) -> Path {
@@ -67,7 +95,11 @@ impl Trial {
         {
             Some(spare) => self.spares.swap_remove(spare).2,
             None => {
-                let flags = if has_srq { CNUAS_QP_SRQ } else { 0 };
+                let flags = if has_srq {
+                    CNUAS_QP_SRQ
+                } else {
+                    CNUAS_QP_PRIVILEGED
+                };
                 self.fabric.create_qp(host, service, flags)
             }
         };
@@ -83,6 +115,7 @@ impl Trial {
             messages: Default::default(),
             targets: Default::default(),
             keys: Vec::new(),
+            grants: Default::default(),
             word: Some(self.guests[host].arena.lend(&mut self.rng, 8, 1)),
             values: [u64::from_le_bytes([BLANK; 8])].into(),
             is_doomed: false,
@@ -121,6 +154,7 @@ impl Trial {
         }
         self.poll();
         self.connections[index].is_disturbed = true;
+        let group = self.connections[index].group;
         let (end, peer) = self.connections[index].ends_from(side);
         let (verbs, arena) = (
             &mut self.fabric.hosts[end.host],
@@ -135,6 +169,12 @@ impl Trial {
             verbs
                 .modify(qp.qpn, CNUAS_QPS_RESET, 0, Default::default())
                 .unwrap();
+            if let Some(member) = group.map(|group| member(qp.qpn, group)) {
+                verbs
+                    .driver
+                    .run(CNUAS_CMD_DETACH_MULTICAST, member)
+                    .unwrap();
+            }
             qp.send.reset();
             qp.receive.reset();
             self.resting.push((end.host, end.shared == Some(0), qp));
@@ -142,8 +182,11 @@ impl Trial {
         verbs.cq.retain(|cqe| cqe.qpn != end.qpn);
 
         self.tally.abandoned += end.requests.len() as u64;
-        for mut loan in end.requests.drain(..).filter_map(|request| request.local) {
-            loan.end(arena);
+        for request in end.requests.drain(..) {
+            request.cancel(arena);
+        }
+        for offer in end.grants.offered.drain(..) {
+            offer.withdraw(arena);
         }
         for (_, lease) in end.receives.drain(..) {
             arena.reclaim(lease);

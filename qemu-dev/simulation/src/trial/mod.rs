@@ -12,8 +12,10 @@
 
 mod arena;
 mod completions;
+mod grants;
 mod life_cycle;
 mod model;
+mod receives;
 mod requests;
 mod weather;
 
@@ -42,10 +44,14 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Tally {
     /// Send requests that succeeded.
     pub succeeded: u64,
+    /// Those that succeeded in binding, registering or invalidating a key.
+    pub key_changes: u64,
     /// Send requests that failed or were flushed.
     pub failed: u64,
     /// Send requests whose queue pair was destroyed or reset under them.
     pub abandoned: u64,
+    /// Messages that arrived through a multicast group.
+    pub multicast: u64,
     /// Packets that the adapters sent.
     pub packets: u64,
     /// Those that they sent again.
@@ -59,6 +65,8 @@ impl AddAssign for Tally {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
         self.abandoned += other.abandoned;
+        self.key_changes += other.key_changes;
+        self.multicast += other.multicast;
         self.packets += other.packets;
         self.retransmissions += other.retransmissions;
         self.digest ^= other.digest;
@@ -164,7 +172,7 @@ impl Trial {
             self.rng.usize(..self.connections.len()),
             self.rng.usize(..2),
         );
-        match self.rng.u8(..200) {
+        match self.rng.u8(..240) {
             0..70 => (0..self.rng.usize(1..4)).for_each(|_| self.post_request(index, side)),
             70..105 => self.offer_receive(index, side),
             105..150 => {
@@ -180,6 +188,7 @@ impl Trial {
             196 => self.close(index, side),
             197 => self.revoke(index, side),
             198 => self.fabric.stall(Duration::from_secs(1)),
+            200.. => self.work_on_keys(index, side),
             _ => {}
         }
     }

@@ -3,19 +3,19 @@
 //! The steps that post work requests, right and wrong.
 
 use cnuas_uapi::abi::*;
-use cnuas_wire::Service;
+use cnuas_wire::{Qpn, Service};
 
 use super::arena::{noise, Lease, Loan, BLANK, MAX_MESSAGE};
-use super::model::{completion_of, is_atomic, needs_receive, Id, Message, Request, Target};
+use super::model::{
+    completion_of, is_atomic, key_for, needs_receive, Effect, Id, Message, Request, Target,
+};
 use super::{pick, Trial};
 use crate::machine::PAGE;
-use crate::verbs::{wqe, CONTEXT, IOVA, KEY, PD, START};
+use crate::verbs::{wqe, CONTEXT, IOVA, KEY, PD};
 
-/// The slots that random steps leave alone, for words and for the receives that end an episode.
-const RESERVE: usize = 24;
-/// Of a send queue's 64 entries, one stays free for [`Trial::signal_last_request`].
-const MAX_REQUESTS: usize = 63;
-const MAX_RECEIVES: usize = 6;
+/// A step may post two requests, and of a send queue's 64 entries one stays free for
+/// [`Trial::signal_last_request`].
+const MAX_REQUESTS: usize = 62;
 const MAX_INLINE: usize = 40;
 
 /// UD has the first two, and UC the first four. Reliable services pick the likely ones more often.
@@ -37,9 +37,11 @@ const OPCODES: [u32; 13] = [
 
 /// What is wrong with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Flaw {
+pub enum Flaw {
     LocalKey,
     RemoteKey,
+    /// Its R_Key has been invalidated or bound anew.
+    EndedKey,
     /// It is one byte longer than its R_Key allows.
     Range,
     /// Its R_Key allows reads and not writes, or the reverse.
@@ -62,20 +64,31 @@ impl Flaw {
     fn status(self) -> u32 {
         match self {
             Self::LocalKey => CNUAS_WC_LOC_PROT_ERR,
-            Self::RemoteKey | Self::Range | Self::Rights => CNUAS_WC_REM_ACCESS_ERR,
+            Self::RemoteKey | Self::EndedKey | Self::Range | Self::Rights => {
+                CNUAS_WC_REM_ACCESS_ERR
+            }
             Self::Length => CNUAS_WC_REM_INV_REQ_ERR,
         }
     }
 }
 
 /// A request in the making.
-struct Plan {
-    id: Id,
-    wqe: cnuas_send_wqe,
+pub struct Plan {
+    pub id: Id,
+    pub wqe: cnuas_send_wqe,
     /// What it sends or fetches.
-    data: Vec<u8>,
+    pub data: Vec<u8>,
+    pub segment: Option<Segment>,
+    pub effect: Option<Effect>,
     flaw: Option<Flaw>,
     is_doomed: bool,
+}
+
+/// What follows a request in place of data.
+pub enum Segment {
+    Flush(cnuas_flush_segment),
+    Bind(cnuas_bind_segment),
+    FastRegistration(cnuas_fast_reg_segment),
 }
 
 impl Plan {
@@ -91,29 +104,30 @@ impl Plan {
 impl Trial {
     /// Posts a random send request, if there is room for it.
     pub(super) fn post_request(&mut self, index: usize, side: usize) {
-        let connection = &self.connections[index];
-        let side = if connection.service == Service::Xrc {
-            0
-        } else {
-            side
-        };
-        let (end, peer) = (&connection.ends[side], &connection.ends[1 - side]);
-        let has_room = |host: usize| self.guests[host].arena.free_slots() > RESERVE;
-        if end.qp.is_none() || end.requests.len() >= MAX_REQUESTS {
+        let side = self.connections[index].sender(side);
+        if !self.can_post(index, side) {
             return;
         }
-        if !has_room(end.host) || !has_room(peer.host) {
-            return;
-        }
-        // An unreliable message does not wait for its receive request.
-        let lacks_receive = !connection.is_reliable() && peer.receives.len() <= peer.messages.len();
-        let mut plan = self.plan(index, side);
-        if lacks_receive && needs_receive(plan.wqe.opcode) {
-            self.post_receive(index, 1 - side);
+        let mut plan = self.random_plan(index, side);
+        for side in self.connections[index].receivers(side) {
+            // An unreliable message does not wait for its receive request.
+            let connection = &self.connections[index];
+            let end = &connection.ends[side];
+            let lacks_one = !connection.is_reliable() && end.receives.len() <= end.messages.len();
+            if lacks_one && needs_receive(plan.wqe.opcode) {
+                self.post_receive(index, side);
+            }
         }
         match completion_of(plan.wqe.opcode) {
             CNUAS_WC_RDMA_WRITE | CNUAS_WC_RDMA_READ => {
                 self.lend_target(index, 1 - side, &mut plan)
+            }
+            CNUAS_WC_FLUSH => {
+                plan.segment = Some(Segment::Flush(cnuas_flush_segment {
+                    length: plan.data.len() as u64,
+                    placement: 1,
+                    selectivity: 0,
+                }));
             }
             _ if is_atomic(plan.wqe.opcode) => self.aim_at_word(index, 1 - side, &mut plan),
             _ => {}
@@ -121,24 +135,28 @@ impl Trial {
         self.submit(index, side, plan);
     }
 
+    /// Whether there is room for a step's requests, and for their memory at both ends.
+    pub(super) fn can_post(&self, index: usize, side: usize) -> bool {
+        let ends = &self.connections[index].ends;
+        ends[side].qp.is_some()
+            && ends[side].requests.len() < MAX_REQUESTS
+            && ends
+                .iter()
+                .all(|end| self.guests[end.host].arena.has_room())
+    }
+
     /// Makes sure that a completion will tell the fate of every request.
     pub(super) fn signal_last_request(&mut self, index: usize, side: usize) {
         let end = &self.connections[index].ends[side];
         if end.requests.back().is_some_and(|last| !last.is_signalled) {
-            let plan = Plan {
-                wqe: wqe(CNUAS_WR_RDMA_WRITE),
-                data: Vec::new(),
-                flaw: None,
-                is_doomed: end.is_doomed,
-                id: self.next_id(),
-            };
+            let mut plan = self.plan(index, side, CNUAS_WR_RDMA_WRITE, 0, None);
+            plan.wqe.flags |= CNUAS_SEND_SIGNALED;
             self.submit(index, side, plan);
         }
     }
 
-    fn plan(&mut self, index: usize, side: usize) -> Plan {
-        let (id, rng) = (self.next_id(), &mut self.rng);
-        let connection = &mut self.connections[index];
+    fn random_plan(&mut self, index: usize, side: usize) -> Plan {
+        let (rng, connection) = (&mut self.rng, &self.connections[index]);
         let (opcodes, longest) = match connection.service {
             Service::Ud => (&OPCODES[..2], PAGE),
             Service::Uc => (&OPCODES[..4], MAX_MESSAGE),
@@ -157,6 +175,20 @@ impl Trial {
             Some(_) => length.max(2),
             None => length.min(longest),
         };
+        self.plan(index, side, opcode, length, flaw)
+    }
+
+    /// Starts a request with random flags and data.
+    pub(super) fn plan(
+        &mut self,
+        index: usize,
+        side: usize,
+        opcode: u32,
+        length: usize,
+        flaw: Option<Flaw>,
+    ) -> Plan {
+        let (id, rng) = (self.next_id(), &mut self.rng);
+        let connection = &mut self.connections[index];
         let is_signalled = !connection.is_reliable() || rng.u8(..4) > 0;
         let flags = if is_signalled { CNUAS_SEND_SIGNALED } else { 0 };
         connection.is_disturbed |= flaw.is_some();
@@ -169,6 +201,8 @@ impl Trial {
                 ..wqe(opcode)
             },
             data: noise(rng, length),
+            segment: None,
+            effect: None,
             flaw,
             is_doomed: connection.ends[side].is_doomed,
         }
@@ -176,7 +210,6 @@ impl Trial {
 
     /// Gives a write or a read its memory at the responder, which is on `side`.
     fn lend_target(&mut self, index: usize, side: usize, plan: &mut Plan) {
-        let is_read = plan.wqe.opcode == CNUAS_WR_RDMA_READ;
         let connection = &self.connections[index];
         let (host, is_open) = (
             connection.ends[side].host,
@@ -190,45 +223,51 @@ impl Trial {
         let own_key = (wants_key && is_open).then(|| self.register(host, &lease, plan));
         plan.wqe.remote_address = lease.address();
         plan.wqe.rkey = own_key.unwrap_or(KEY) ^ u32::from(plan.flaw == Some(Flaw::RemoteKey));
+        self.connections[index].ends[side].keys.extend(own_key);
+        self.add_target(index, side, plan, lease).own_key = own_key;
+    }
 
-        let (end, arena) = (
-            &mut self.connections[index].ends[side],
-            &mut self.guests[host].arena,
-        );
-        if is_read {
+    /// Notes that a write or a read is for `lease`, which is on `side`.
+    pub(super) fn add_target(
+        &mut self,
+        index: usize,
+        side: usize,
+        plan: &Plan,
+        lease: Lease,
+    ) -> &mut Target {
+        let end = &mut self.connections[index].ends[side];
+        let arena = &mut self.guests[end.host].arena;
+        let mut loan = if plan.wqe.opcode == CNUAS_WR_RDMA_READ {
             arena.fill(&lease, &plan.data);
-        }
-        let mut loan = Loan::new(
-            lease,
-            if is_read {
-                plan.data.clone()
-            } else {
-                plan.outcome()
-            },
-        );
-        if !is_open {
+            Loan::new(lease, plan.data.clone())
+        } else {
+            Loan::new(lease, plan.outcome())
+        };
+        if end.qp.is_none() {
             loan.end(arena);
         }
-        end.keys.extend(own_key);
-        end.targets.insert(plan.id, Target { loan, own_key });
+        end.targets.entry(plan.id).or_insert(Target {
+            loan,
+            own_key: None,
+            grant: None,
+        })
     }
 
     /// Makes a region of just this lease, with just the right that the request needs.
     fn register(&mut self, host: usize, lease: &Lease, plan: &Plan) -> u32 {
         let verbs = &mut self.fabric.hosts[host];
-        let start = START + (lease.address() - IOVA) as usize;
         let length = plan.data.len() - usize::from(plan.flaw == Some(Flaw::Range));
-        let pages = &verbs.region.pages[start / PAGE..(start + length).div_ceil(PAGE)];
+        let (pages, offset) = self.guests[host].arena.pages(lease, length);
         let may_read = (plan.wqe.opcode == CNUAS_WR_RDMA_READ) != (plan.flaw == Some(Flaw::Rights));
         let region = cnuas_create_mr {
-            key: (0x100 + plan.id as u32) << CNUAS_KEY_TAG_BITS,
+            key: key_for(plan.id),
             pd: PD,
             access: match may_read {
                 true => CNUAS_ACCESS_REMOTE_READ,
                 false => CNUAS_ACCESS_REMOTE_WRITE | CNUAS_ACCESS_LOCAL_WRITE,
             },
             list: verbs.driver.load_pages(0, pages).unwrap(),
-            offset: (start % PAGE) as u64,
+            offset: offset as u64,
             iova: lease.address(),
             length: length as u64,
         };
@@ -253,7 +292,8 @@ impl Trial {
         }
     }
 
-    fn submit(&mut self, index: usize, side: usize, plan: Plan) {
+    pub(super) fn submit(&mut self, index: usize, side: usize, plan: Plan) {
+        let is_multicast = self.connections[index].group.is_some();
         let (end, peer) = self.connections[index].ends_from(side);
         let (qp, arena) = (end.qp.as_mut().unwrap(), &mut self.guests[end.host].arena);
         let (id, opcode, length) = (plan.id, plan.wqe.opcode, plan.data.len());
@@ -262,15 +302,18 @@ impl Trial {
             qp.qpn,
             plan.flaw
         );
-        let (wqe, mut local) = (qp.aim(peer.qpn, plan.wqe), None);
+        let to = match is_multicast {
+            true => Qpn::MULTICAST.get(),
+            false => peer.qpn,
+        };
+        let (wqe, mut local) = (qp.aim(to, plan.wqe), None);
         let sends_data = matches!(completion_of(opcode), CNUAS_WC_SEND | CNUAS_WC_RDMA_WRITE);
-        let posted = if opcode == CNUAS_WR_FLUSH {
-            let segment = cnuas_flush_segment {
-                length: length as u64,
-                placement: 1,
-                selectivity: 0,
-            };
-            qp.send.post_segment(id, wqe, &segment)
+        let posted = if let Some(segment) = &plan.segment {
+            match segment {
+                Segment::Flush(it) => qp.send.post_segment(id, wqe, it),
+                Segment::Bind(it) => qp.send.post_segment(id, wqe, it),
+                Segment::FastRegistration(it) => qp.send.post_segment(id, wqe, it),
+            }
         } else if opcode == CNUAS_WR_ATOMIC_WRITE || length == 0 {
             qp.send.post_send(id, wqe, [])
         } else if sends_data && length <= MAX_INLINE && plan.flaw.is_none() {
@@ -306,67 +349,21 @@ impl Trial {
             local,
             error: plan.flaw.map(Flaw::status),
             is_doomed: plan.is_doomed,
+            effect: plan.effect,
         });
         if needs_receive(opcode) && !plan.is_doomed {
-            peer.messages.push_back(Message {
+            let message = Message {
                 id,
                 is_write: opcode == CNUAS_WR_RDMA_WRITE_WITH_IMM,
                 data: plan.data,
-                immediate: (opcode != CNUAS_WR_SEND).then_some(wqe.immediate),
-            });
-        }
-    }
-
-    /// Posts a receive request, if there is room for it.
-    pub(super) fn offer_receive(&mut self, index: usize, side: usize) {
-        let connection = &self.connections[index];
-        let side = if connection.service == Service::Xrc {
-            1
-        } else {
-            side
-        };
-        let has_room = self.guests[connection.ends[side].host].arena.free_slots() > RESERVE;
-        if has_room && self.posted_receives(index, side) < MAX_RECEIVES {
-            self.post_receive(index, side);
-        }
-    }
-
-    /// Posts a receive request unless the next message is sure of one. Each other user of a shared
-    /// queue may be holding one for a message that will never end.
-    pub(super) fn ensure_receive(&mut self, index: usize, side: usize) {
-        let end = &self.connections[index].ends[side];
-        if end.qp.is_none() || self.fabric.hosts[end.host].query(end.qpn).state == CNUAS_QPS_ERROR {
-            return;
-        }
-        let ends = self.connections.iter().flat_map(|it| &it.ends);
-        let users = ends.filter(|it| (it.host, it.shared) == (end.host, end.shared));
-        if self.posted_receives(index, side) < end.shared.map_or(1, |_| users.count()) {
-            self.post_receive(index, side);
-        }
-    }
-
-    fn posted_receives(&self, index: usize, side: usize) -> usize {
-        let end = &self.connections[index].ends[side];
-        match end.shared {
-            Some(queue) => self.guests[end.host].shared[queue].receives.len(),
-            None => end.receives.len(),
-        }
-    }
-
-    fn post_receive(&mut self, index: usize, side: usize) {
-        let (id, pieces) = (self.next_id(), self.rng.usize(1..=3));
-        let end = &mut self.connections[index].ends[side];
-        let (Some(qp), guest) = (&mut end.qp, &mut self.guests[end.host]) else {
-            return;
-        };
-        log::debug!("{}: receive {id}", qp.qpn);
-        let lease = guest.arena.lend(&mut self.rng, MAX_MESSAGE, pieces);
-        if let Some(shared) = end.shared.map(|queue| &mut guest.shared[queue]) {
-            shared.queue.post_receive(id, lease.sges()).unwrap();
-            shared.receives.insert(id, lease);
-        } else {
-            self.fabric.hosts[end.host].receive(qp, id, &lease.sges());
-            end.receives.push_back((id, lease));
+                extra: match opcode {
+                    CNUAS_WR_SEND => (0, 0),
+                    CNUAS_WR_SEND_WITH_INV => (CNUAS_CQE_WITH_INV, wqe.immediate),
+                    _ => (CNUAS_CQE_WITH_IMM, wqe.immediate),
+                },
+            };
+            end.messages.extend(is_multicast.then(|| message.clone()));
+            peer.messages.push_back(message);
         }
     }
 }
