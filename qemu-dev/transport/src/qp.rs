@@ -126,7 +126,7 @@ impl<Q> Qp<Q> {
     }
 
     /// The duties that it can take a step of: for its own queues, for its peer, and for a CNP.
-    #[inline]
+    #[inline(always)]
     pub fn duties(&self) -> [Option<Duty>; 3] {
         let (state, sends) = (self.attributes.state, self.queues.may_hold_sends);
         let may_fetch = sends && state == QpState::ReadyToSend;

@@ -61,10 +61,12 @@ pub struct Frame(
     Option<Box<Buffer>>,
 );
 
-#[repr(C)]
+/// The bytes begin at 10, which puts the payload of most RoCE packets, at 54, on a cache line.
+#[repr(C, align(64))]
 struct Buffer {
     len: usize,
     kind: Kind,
+    _gap: u8,
     bytes: [u8; MAX_FRAME],
 }
 
@@ -126,6 +128,7 @@ impl Buffer {
         Box::new(Self {
             len: 0,
             kind: Kind::Ethernet,
+            _gap: 0,
             bytes: [0; MAX_FRAME],
         })
     }

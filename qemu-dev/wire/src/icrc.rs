@@ -7,10 +7,14 @@ use crc32fast::Hasher;
 use crate::draft::Damage;
 use crate::infiniband::LRH_LEN;
 use crate::ip::Network;
+use crate::long_crc::CRC_32;
 use crate::packet::Packet;
 use crate::vcrc::Vcrc;
 
 pub(crate) const ICRC_LEN: usize = 4;
+
+/// From this many bytes on, [`CRC_32`] is the quicker.
+const LONG: usize = 2048;
 
 /// The headers that precede the BTH, as far as the ICRC covers them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,8 +79,12 @@ const GLOBAL_MASK: [u8; 60] = [
 #[inline]
 pub(crate) fn icrc(routing: Routing, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
     let (mut crc, _, rest) = begin(routing, bytes)?;
-    crc.update(rest);
-    Some(crc.finalize().to_le_bytes())
+    if rest.len() < LONG {
+        crc.update(rest);
+        return Some(crc.finalize().to_le_bytes());
+    }
+    let register = CRC_32.shift((!crc.finalize()).into(), rest);
+    (!register).to_le_bytes().first_chunk().copied()
 }
 
 /// Returns the same, and the VCRC as far as the ICRC's field.
@@ -137,6 +145,17 @@ fn begin_masked<'a, const N: usize>(
 mod tests {
     use super::*;
     use crate::vcrc::vcrc;
+
+    #[test]
+    fn both_libraries_give_the_same_icrc() {
+        let bytes: Vec<u8> = (0..2200_u16).flat_map(u16::to_le_bytes).collect();
+        for len in (LONG..LONG + 200).chain([4136]) {
+            let (mut crc, _, rest) = begin(Routing::Ipv4, &bytes[..len]).unwrap();
+            crc.update(rest);
+            let expected = crc.finalize().to_le_bytes();
+            assert_eq!(icrc(Routing::Ipv4, &bytes[..len]), Some(expected), "{len}");
+        }
+    }
 
     /// The example in section 7.8.4 of the InfiniBand Architecture Specification, volume 1. Its
     /// next header is not a BTH's, so it passes for no packet.

@@ -20,6 +20,7 @@ mod frame;
 mod icrc;
 pub mod infiniband;
 mod ip;
+mod long_crc;
 mod numbers;
 mod opcode;
 mod opcode_names;

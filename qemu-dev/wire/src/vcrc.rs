@@ -8,22 +8,15 @@
 //!
 //! Registers and words hold the highest power of x in their lowest bit.
 
-use std::sync::LazyLock;
-
 use crc32fast::Hasher;
-use crc_fast::{checksum_with_params, CrcParams};
 
-/// The ICRC's polynomial times the square of the VCRC's, without its x⁶⁴.
-const MULTIPLE: u64 = 0x05c5_dcee_9082_06ab;
+use crate::long_crc::CRC_64;
 
 /// The multiple of the ICRC's polynomial that leaves x¹⁶ when divided by the VCRC's.
 const BLIND_SPOT: u64 = 0xa722_0441_1d4a_u64.reverse_bits();
 
 /// Fewer bytes than this are quicker without the CRC-64.
 const WORTH_BOILING: usize = 96;
-
-static CRC_64: LazyLock<CrcParams> =
-    LazyLock::new(|| CrcParams::new("ICRC and VCRC", 64, MULTIPLE, 0, true, 0, 0));
 
 /// A VCRC under way: the content of its shift register.
 #[derive(Clone, Copy)]
@@ -51,7 +44,8 @@ impl Vcrc {
         match bytes.split_last_chunk() {
             Some((bulk, last)) if bulk.len() >= WORTH_BOILING => {
                 let register = self.joined_with(!icrc.finalize());
-                let residue = (crc_64(register, bulk) ^ u64::from_le_bytes(*last)).to_le_bytes();
+                let residue =
+                    (CRC_64.shift(register, bulk) ^ u64::from_le_bytes(*last)).to_le_bytes();
                 // A `Hasher` inverts its register at both ends.
                 let mut icrc = Hasher::new_with_initial(!0);
                 icrc.update(&residue);
@@ -100,17 +94,6 @@ impl Vcrc {
 #[inline]
 pub(crate) fn vcrc(bytes: &[u8]) -> [u8; 2] {
     Vcrc::START.alongside(Hasher::new(), bytes).0.finish()
-}
-
-/// Returns the CRC-64's `register` after `bytes`.
-#[inline]
-fn crc_64(register: u64, bytes: &[u8]) -> u64 {
-    let params = CrcParams {
-        init: register,
-        init_algorithm: register,
-        ..*CRC_64
-    };
-    checksum_with_params(params, bytes)
 }
 
 #[cfg(test)]
