@@ -18,6 +18,10 @@ pub const AGEING_TIME: Duration = Duration::from_secs(300);
 /// How many addresses are remembered. Frames for others are flooded.
 pub const FDB_CAPACITY: usize = 8192;
 
+/// How many of them one port can bring. A guest that filled the table would have the others'
+/// frames flooded to itself.
+pub const FDB_PORT_CAPACITY: usize = FDB_CAPACITY / 2;
+
 /// The least time between two searches of a full table for old entries.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -43,6 +47,8 @@ impl FdbEntry {
 #[derive(Default)]
 pub struct Fdb {
     entries: BTreeMap<u64, FdbEntry>,
+    /// How many entries each port has.
+    counts: BTreeMap<PortId, usize>,
     next_sweep: Time,
 }
 
@@ -54,19 +60,39 @@ fn key(vlan: u16, MacAddr([a, b, c, d, e, f]): MacAddr) -> u64 {
 impl Fdb {
     pub fn learn(&mut self, entry: FdbEntry) {
         let key = key(entry.vlan, entry.mac);
-        if let Some(known) = self.entries.get_mut(&key) {
-            *known = entry;
-        } else if self.make_room(entry.seen) {
-            self.entries.insert(key, entry);
+        match self.entries.get_mut(&key) {
+            Some(known) if known.port == entry.port => *known = entry,
+            _ => self.add(key, entry),
         }
     }
 
-    fn make_room(&mut self, now: Time) -> bool {
-        if self.entries.len() == FDB_CAPACITY && now >= self.next_sweep {
-            self.entries.retain(|_, entry| entry.is_fresh(now));
-            self.next_sweep = now + SWEEP_INTERVAL;
+    /// Takes in an address that is new, or has moved.
+    #[cold]
+    fn add(&mut self, key: u64, entry: FdbEntry) {
+        if let Some(old) = self.entries.remove(&key) {
+            self.counts.entry(old.port).and_modify(|count| *count -= 1);
         }
-        self.entries.len() < FDB_CAPACITY
+        if !self.has_room(entry.port) && entry.seen >= self.next_sweep {
+            self.retain(|old| old.is_fresh(entry.seen));
+            self.next_sweep = entry.seen + SWEEP_INTERVAL;
+        }
+        if self.has_room(entry.port) {
+            self.entries.insert(key, entry);
+            *self.counts.entry(entry.port).or_default() += 1;
+        }
+    }
+
+    fn has_room(&self, port: PortId) -> bool {
+        let count = self.counts.get(&port).copied().unwrap_or(0);
+        self.entries.len() < FDB_CAPACITY && count < FDB_PORT_CAPACITY
+    }
+
+    fn retain(&mut self, keep: impl Fn(&FdbEntry) -> bool) {
+        self.entries.retain(|_, entry| keep(entry));
+        self.counts.clear();
+        for entry in self.entries.values() {
+            *self.counts.entry(entry.port).or_default() += 1;
+        }
     }
 
     pub fn look_up(&self, vlan: u16, mac: MacAddr, now: Time) -> Option<PortId> {
@@ -75,11 +101,11 @@ impl Fdb {
     }
 
     pub fn forget(&mut self, port: PortId) {
-        self.entries.retain(|_, entry| entry.port != port);
+        self.retain(|entry| entry.port != port);
     }
 
     pub fn clear(&mut self) {
-        self.entries.clear();
+        self.retain(|_| false);
     }
 
     pub fn entries(&self, now: Time) -> impl Iterator<Item = &FdbEntry> {

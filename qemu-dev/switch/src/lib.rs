@@ -39,7 +39,7 @@ mod watchdog;
 use std::fmt;
 
 pub use counters::{Counters, DropReason, LaneCounters, Status};
-pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY};
+pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY};
 pub use line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};
 pub use link::{Link, Peer, PeerKind};
 pub use loops::{BLOCK_TIME, PROBE_INTERVAL};

@@ -7,7 +7,8 @@ use std::iter;
 use std::time::Duration;
 
 use cnuas_switch::{
-    DropReason, PortId, Switch, AGEING_TIME, FDB_CAPACITY, INGRESS_FRAMES, STALL_TIMEOUT,
+    DropReason, PortId, Switch, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY, INGRESS_FRAMES,
+    STALL_TIMEOUT,
 };
 use cnuas_wire::{EtherType, EthernetHeader, Frame, MacAddr, Time, VlanTag};
 
@@ -145,14 +146,30 @@ fn silent_stations_are_forgotten_without_a_timer() {
     assert_eq!(lan.reach(0, station(1)), [1, 2, 3]);
 }
 
+/// Has `port` send from as many addresses as the whole database holds.
+fn make_up_addresses(lan: &mut Lan, port: u8) {
+    for [high, low] in (0..u16::MAX).map(u16::to_be_bytes).take(FDB_CAPACITY) {
+        let source = MacAddr([6, 0, 0, port, high, low]);
+        lan.inject(port, frame(source, station(0), None, 0));
+    }
+}
+
+#[test]
+fn one_port_cannot_fill_the_database() {
+    let mut lan = Lan::new();
+    lan.reach(0, MacAddr::BROADCAST);
+    make_up_addresses(&mut lan, 3);
+    assert_eq!(lan.switch.fdb(lan.now).count(), 1 + FDB_PORT_CAPACITY);
+    lan.reach(1, station(0));
+    assert_eq!(lan.reach(0, station(1)), [1]);
+}
+
 #[test]
 fn a_full_database_keeps_what_it_has_and_learns_again_later() {
     let mut lan = Lan::new();
     lan.reach(0, MacAddr::BROADCAST);
-    for [high, low] in (0..u16::MAX).map(u16::to_be_bytes).take(FDB_CAPACITY) {
-        let source = MacAddr([6, 0, 0, 0, high, low]);
-        lan.inject(3, frame(source, station(0), None, 0));
-    }
+    make_up_addresses(&mut lan, 2);
+    make_up_addresses(&mut lan, 3);
     assert_eq!(lan.switch.fdb(lan.now).count(), FDB_CAPACITY);
     assert_eq!(lan.reach(1, station(0)), [0]);
     assert_eq!(lan.reach(0, station(1)), [1, 2, 3]);
