@@ -118,9 +118,10 @@ pub(crate) fn receive(
     packet: &Packet,
     pkey_index: u16,
 ) -> Result<(), Failed> {
-    let longest = match cx.config.kind {
-        QpKind::Smi | QpKind::Gsi => MAD_LENGTH,
-        _ => cx.port.active_mtu.bytes(),
+    let (shortest, longest) = match cx.config.kind {
+        // Linux takes the whole buffer for the MAD, and may send its stale rest back in an answer.
+        QpKind::Smi | QpKind::Gsi => (MAD_LENGTH, MAD_LENGTH),
+        _ => (0, cx.port.active_mtu.bytes()),
     };
     let (Qkey(theirs), Qkey(ours)) = (packet.headers.deth.qkey, own_qkey(cx));
     if packet.headers.bth.opcode.operation() != Operation::Send {
@@ -133,6 +134,8 @@ pub(crate) fn receive(
     } else if payload_length(packet) > longest {
         cx.counters.drops.too_long += 1;
         note_too_long(cx, payload_length(packet), longest);
+    } else if payload_length(packet) < shortest {
+        cx.counters.drops.malformed += 1;
     } else {
         deliver(cx, arrival, packet, pkey_index)?;
     }

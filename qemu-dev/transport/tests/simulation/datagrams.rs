@@ -132,12 +132,12 @@ fn a_wrong_qkey_is_dropped_and_a_controlled_one_means_our_own() {
 }
 
 #[test]
-fn the_gsi_has_its_own_qkey_and_takes_nothing_longer_than_a_mad() {
+fn the_gsi_has_its_own_qkey_and_takes_only_whole_mads() {
     let mut sim = pair();
     let to = sim.b.zeroed(296);
     sim.b.post_receive_on(Qpn::GSI, &[to]);
     post(&mut sim, 256, |to| to.qpn = Qpn::GSI);
-    for length in [257, 256] {
+    for length in [257, 255, 256] {
         let request = datagram(&mut sim, length, |to| to.qpn = Qpn::GSI);
         sim.a.post_on(Qpn::GSI, request);
     }
@@ -145,6 +145,7 @@ fn the_gsi_has_its_own_qkey_and_takes_nothing_longer_than_a_mad() {
     let (done, drops) = (sim.b.poll_one(), sim.b.counters().drops);
     assert_eq!((done.length, done.source.unwrap().qpn), (296, Qpn::GSI));
     assert_eq!((drops.wrong_qkey, drops.too_long), (1, 1));
+    assert_eq!(drops.malformed, 1);
 }
 
 #[test]
