@@ -30,6 +30,9 @@ pub const FAST_REG_PAGES: u32 = 512;
 pub const WORK_REQUESTS: u32 = 16_384;
 pub const CQES: u32 = 262_144;
 pub const PAGES: usize = 1 << 24;
+/// So many more are kept for fast registrations. A program may take all the others, and that must
+/// not fail the I/O of the kernel's running connections.
+pub const FAST_REG_RESERVE: usize = 1 << 20;
 /// Page lists that are loaded and that no object has taken yet.
 pub const LOOSE_LISTS: usize = 4096;
 

@@ -99,13 +99,14 @@ impl PageList {
         Ok(())
     }
 
-    pub fn append(&mut self, addresses: &[u64]) -> Result {
+    /// Adds pages, unless the adapter's lists would then hold more than `limit`.
+    pub fn append(&mut self, addresses: &[u64], limit: usize) -> Result {
         require(
             addresses
                 .iter()
                 .all(|address| address % self.page_size() == 0),
         )?;
-        if self.total.get() + addresses.len() > limits::PAGES {
+        if self.total.get() + addresses.len() > limit {
             return Err(Refusal::NoResources);
         }
         self.total.0.fetch_add(addresses.len(), Relaxed);
@@ -159,7 +160,7 @@ impl LooseLists {
         reserved(excess)?;
         let mut aligned = vec![0u64; request.count as usize];
         aligned.as_mut_bytes().copy_from_slice(addresses);
-        list.append(&aligned)?;
+        list.append(&aligned, limits::PAGES)?;
         self.lists.insert(number, list);
         Ok(number)
     }

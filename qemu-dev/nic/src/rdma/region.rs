@@ -57,7 +57,7 @@ impl RegionPages {
         let mut addresses = vec![0u64; table.count as usize];
         bus.read(table.address, addresses.as_mut_bytes())?;
         let mut list = PageList::new(table.page_shift, total)?;
-        list.append(&addresses)?;
+        list.append(&addresses, limits::PAGES + limits::FAST_REG_RESERVE)?;
         Self::new(Some(list), table.offset.into(), length)
     }
 

@@ -90,7 +90,14 @@ fn a_window_holds_its_region_until_it_is_invalidated() {
 
 /// Fast-registers two scattered pages from the first one's last two bytes on.
 fn fast_register(flags: u32, length: u64, count: u32) -> Option<(Verbs, Qp)> {
-    let (mut verbs, mut qp) = looped(flags);
+    fast_register_on(looped(flags), length, count)
+}
+
+fn fast_register_on(
+    (mut verbs, mut qp): (Verbs, Qp),
+    length: u64,
+    count: u32,
+) -> Option<(Verbs, Qp)> {
     create_key(&mut verbs, CNUAS_KEY_FAST_REGION);
     let machine = verbs.driver.machine.clone();
     let (target, pages) = (machine.buffer(2 * PAGE), machine.allocate(2 * PAGE));
@@ -122,6 +129,18 @@ fn fast_registration_needs_privilege_and_pages_that_cover_it() {
     assert!(fast_register(CNUAS_QP_PRIVILEGED, 4099, 2).is_none());
     assert!(fast_register(CNUAS_QP_PRIVILEGED, 4, 513).is_none());
     assert!(fast_register(0, 4, 2).is_none());
+}
+
+#[test]
+fn fast_registration_goes_on_when_regions_have_taken_all_pages() {
+    let (mut verbs, qp) = looped(CNUAS_QP_PRIVILEGED);
+    let pages = [0; CNUAS_MAX_LOAD_PAGES as usize];
+    let first = verbs.driver.load_pages(0, &pages).unwrap();
+    for _ in 2..(1 << 24) / pages.len() {
+        verbs.driver.load_pages(first, &pages).unwrap();
+    }
+    while verbs.driver.load_pages(0, &[0]).is_ok() {}
+    assert!(fast_register_on((verbs, qp), 4, 2).is_some());
 }
 
 #[test]
