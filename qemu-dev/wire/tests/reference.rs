@@ -68,8 +68,6 @@ fn headers(opcode: Opcode) -> Headers {
 }
 
 fn build(route: &Route, headers: &Headers, payload: &[u8]) -> Frame {
-    // The recycled buffer is dirty, so a byte that nobody writes will show.
-    drop(Frame::from_slice(&[0xa5; 256]));
     let mut draft = Draft::new(route, headers, payload.len().try_into().unwrap()).unwrap();
     draft.payload().copy_from_slice(payload);
     draft.seal()

@@ -13,6 +13,7 @@ mod congestion;
 mod dissection;
 mod faults;
 mod infiniband;
+mod secrecy;
 mod sharing;
 mod traffic;
 mod trials;
