@@ -6,9 +6,10 @@
 //! send queue is not locked while the program builds them, and the program may poll meanwhile.
 
 use crate::ah::Ah;
+use crate::allocation::reserved;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::sys;
-use crate::queue::{reserved, Requests};
+use crate::queue::Requests;
 use crate::request::{header, sge};
 use crate::service::{fetches, has_data, is_local, Service};
 use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_flush_segment, cnuas_send_wqe, cnuas_sge};

@@ -2,14 +2,16 @@
 
 //! A CQ's entries, and the queues whose requests they retire.
 
+use crate::allocation::{reserve, Arc};
 use crate::cq::Cq;
+use crate::errno::Result;
 use crate::ibverbs::{sys, Pages};
 use crate::queue::{lock, Queue};
 use crate::srq::Receives;
 use cnuas_uapi::abi::{self, cnuas_cqe};
 use cnuas_uapi::ring::{Consumer, QueueId, Side};
 use cnuas_uapi::CqeFlags;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 /// The flags that mean the same in a work completion.
 const WC_FLAGS: CqeFlags = CqeFlags::GRH
@@ -35,6 +37,8 @@ pub struct Completions {
     /// The entries.
     pub ring: Consumer<Pages, cnuas_cqe>,
     members: Members,
+    /// How many attachments exist. `members` has room for them all.
+    places: usize,
     /// How many queues were ever attached.
     attached: u64,
 }
@@ -51,8 +55,8 @@ pub enum Source {
 /// A queue's place in its CQ, which it leaves with its completions when this is dropped.
 pub struct Attachment {
     completions: Arc<Mutex<Completions>>,
-    id: QueueId,
-    serial: u64,
+    /// Its member's name and serial, once the place is filled.
+    member: Option<(QueueId, u64)>,
 }
 
 struct Member {
@@ -71,6 +75,7 @@ impl Completions {
         Self {
             ring,
             members: Members(Vec::new()),
+            places: 0,
             attached: 0,
         }
     }
@@ -124,9 +129,21 @@ impl Completions {
 }
 
 impl Attachment {
-    /// Has `cq` take the completions of a new queue.
-    pub fn new(cq: &Cq, id: QueueId, source: Source) -> Self {
+    /// Makes a place in `cq`, for a queue that has no name yet.
+    pub fn new(cq: &Cq) -> Result<Self> {
         let mut completions = lock(cq.completions());
+        let places = completions.places.saturating_add(1);
+        reserve(&mut completions.members.0, places)?;
+        completions.places = places;
+        Ok(Self {
+            completions: cq.completions().clone(),
+            member: None,
+        })
+    }
+
+    /// Has the CQ take the completions of a new queue.
+    pub fn fill(mut self, id: QueueId, source: Source) -> Self {
+        let mut completions = lock(&self.completions);
         // The kernel may reuse a number before the thread that destroyed its owner has detached.
         completions.remove(id);
         let serial = completions.attached;
@@ -135,18 +152,17 @@ impl Attachment {
         if let Err(position) = members.position(id) {
             members.0.insert(position, Member { id, serial, source });
         }
-        Self {
-            completions: cq.completions().clone(),
-            id,
-            serial,
-        }
+        drop(completions);
+        self.member = Some((id, serial));
+        self
     }
 
     /// Discards the completions of a queue pair that the device has reset, and empties its queue.
     pub fn reset(&self) {
+        let Some((id, _)) = self.member else { return };
         let mut completions = lock(&self.completions);
-        completions.discard(self.id);
-        if let Some(Source::Own(queue)) = completions.members.get(self.id).map(|it| &it.source) {
+        completions.discard(id);
+        if let Some(Source::Own(queue)) = completions.members.get(id).map(|it| &it.source) {
             queue.reset();
         }
     }
@@ -155,9 +171,16 @@ impl Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         let mut completions = lock(&self.completions);
-        let member = completions.members.get(self.id);
-        if member.is_some_and(|member| member.serial == self.serial) {
-            completions.remove(self.id);
+        completions.places = completions.places.saturating_sub(1);
+        let Some((id, serial)) = self.member else {
+            return;
+        };
+        if completions
+            .members
+            .get(id)
+            .is_some_and(|member| member.serial == serial)
+        {
+            completions.remove(id);
         }
     }
 }

@@ -39,6 +39,13 @@ impl Context {
         })
     }
 
+    /// Lets go of the device's file, so that closing it makes the kernel destroy and unpin what the
+    /// program has not. Queues that were never destroyed still share the pages.
+    pub fn close(&self) {
+        self.doorbell.revoke();
+        self.status.0.revoke();
+    }
+
     /// The device's clock, which counts the nanoseconds of completions' timestamps.
     pub fn clock(&self) -> Result<u64> {
         let now = self.doorbell.read(CNUAS_DOORBELL_CLOCK as usize);

@@ -2,6 +2,7 @@
 
 //! Completion queues.
 
+use crate::allocation::{shared, Arc};
 use crate::completions::{Completion, Completions};
 use crate::context::{Context, Status};
 use crate::errno::{Errno, Result};
@@ -11,7 +12,7 @@ use cnuas_uapi::abi::{cnuas_cqe, cnuas_create_cq_request, cnuas_ring_control};
 use cnuas_uapi::ring::{control, Arm, Consumer, Geometry, Memory};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
 /// The bits of [`Cq::current`] that select a ring. All ones selects none.
 const ORDER: u32 = 0x1f;
@@ -38,12 +39,15 @@ impl Cq {
     ) -> Result<Self> {
         let geometry = shape(context, entries)?;
         let rings = Default::default();
-        let ring = new_ring(&rings, &heap, geometry, create)?;
+        let completions = new_ring(&rings, &heap, geometry, |ring, request| {
+            let completions = shared(Mutex::new(Completions::new(ring)))?;
+            create(request).map(|()| completions)
+        })?;
         Ok(Self {
             current: AtomicU32::new(geometry.entries().ilog2()),
             rings,
             status: context.status.clone(),
-            completions: Arc::new(Mutex::new(Completions::new(ring))),
+            completions,
             heap,
         })
     }
@@ -62,7 +66,9 @@ impl Cq {
         }
         // Until it is known which ring the device fills, each poll waits for the lock.
         let count = self.current.fetch_or(ORDER, Ordering::SeqCst) | ORDER;
-        let outcome = new_ring(&self.rings, &self.heap, geometry, resize).map(|new| *ring = new);
+        let outcome = new_ring(&self.rings, &self.heap, geometry, |new, request| {
+            resize(request).map(|()| *ring = new)
+        });
         let current = count.wrapping_add(1) | ring.geometry().entries().ilog2();
         self.current.store(current, Ordering::Release);
         outcome
@@ -124,12 +130,12 @@ fn shape(context: &Context, entries: u32) -> Result<Geometry> {
 }
 
 /// Clears or allocates the ring of this size, which is not in use, and has `command` hand it over.
-fn new_ring(
+fn new_ring<T>(
     rings: &[OnceLock<Pages>; ORDER as usize],
     heap: &Heap,
     geometry: Geometry,
-    command: impl FnOnce(cnuas_create_cq_request) -> Result,
-) -> Result<Consumer<Pages, cnuas_cqe>> {
+    command: impl FnOnce(Consumer<Pages, cnuas_cqe>, cnuas_create_cq_request) -> Result<T>,
+) -> Result<T> {
     let slot = rings.get(geometry.entries().ilog2() as usize);
     let slot = slot.ok_or(Errno::INVALID)?;
     let mut pages = match slot.get() {
@@ -137,10 +143,11 @@ fn new_ring(
         None => heap.zeroed(geometry.bytes())?,
     };
     pages.write(0, &cnuas_ring_control::default());
-    command(cnuas_create_cq_request {
+    let request = cnuas_create_cq_request {
         ring: describe(&pages, geometry),
         ..Default::default()
-    })?;
-    slot.get_or_init(|| pages.clone());
-    Ok(Consumer::new(pages, geometry))
+    };
+    let outcome = command(Consumer::new(pages.clone(), geometry), request)?;
+    slot.get_or_init(|| pages);
+    Ok(outcome)
 }

@@ -12,6 +12,7 @@
 #![warn(clippy::arithmetic_side_effects)]
 
 mod ah;
+mod allocation;
 mod batch;
 mod completions;
 mod context;

@@ -9,19 +9,20 @@
 //! 3. A CQ's lock. No thread holds two, and only a resize holds one across a command.
 //! 4. A queue's lock. No thread holds two. Posting takes only this one.
 
+use crate::allocation::Arc;
 use crate::batch::Batch;
 use crate::completions::{Attachment, Source};
 use crate::context::{Context, Limits};
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{sys, Heap, ReceiveRequest, SendRequest};
-use crate::queue::{lock, new_requests, refuse, Queue, Refused};
+use crate::queue::{lock, refuse, Queue, Refused};
 use crate::{request, service::Service, srq::Srq};
 use cnuas_uapi::abi::{
     cnuas_bind_segment, cnuas_create_qp_request, cnuas_receive_wqe, cnuas_send_wqe,
 };
 use cnuas_uapi::ring::{Geometry, QueueId, Side};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 /// What a program asks of a new queue pair. What its service does not have is ignored.
 pub struct Attributes<'a> {
@@ -44,7 +45,7 @@ pub struct Qp {
     service: Service,
     send: Option<Arc<Queue>>,
     receive: Option<Arc<Queue>>,
-    attachments: Vec<Attachment>,
+    attachments: [Option<Attachment>; 2],
     capabilities: sys::ibv_qp_cap,
     transition: Mutex<()>,
 }
@@ -106,32 +107,33 @@ impl<'a> Plan<'a> {
         create: impl FnOnce(cnuas_create_qp_request) -> Result<u32>,
     ) -> Result<Qp> {
         let it = self.attributes;
-        let allocate = |ring: Option<_>| ring.map(|ring| new_requests(&it.heap, ring)).transpose();
-        let (sends, send) = allocate(self.send)?.unzip();
-        let (receives, receive) = allocate(self.receive)?.unzip();
+        let queue = |side, ring: Option<_>| {
+            ring.map(|ring| Queue::new(side, &it.heap, ring, &context.doorbell))
+                .transpose()
+        };
+        let (send, send_ring) = queue(Side::Send, self.send)?.unzip();
+        let (receive, receive_ring) = queue(Side::Receive, self.receive)?.unzip();
+        let place = |cq: Option<_>| cq.map(Attachment::new).transpose();
+        let (send_place, receive_place) = (place(it.send_cq)?, place(it.receive_cq)?);
         let number = create(cnuas_create_qp_request {
-            send: send.unwrap_or_default(),
-            receive: receive.unwrap_or_default(),
+            send: send_ring.unwrap_or_default(),
+            receive: receive_ring.unwrap_or_default(),
             ..Default::default()
         })?;
 
-        let [send_id, receive_id] =
-            [Side::Send, Side::Receive].map(|side| QueueId { number, side });
-        let queue = |id, requests| Arc::new(Queue::new(id, requests, context.doorbell.clone()));
-        let send = sends.map(|requests| queue(send_id, requests));
-        let receive = receives.map(|requests| queue(receive_id, requests));
+        send.iter()
+            .chain(&receive)
+            .for_each(|queue| queue.set_qpn(number));
         let shared = it.srq.filter(|_| it.service.receives()).map(Srq::source);
         let attachments = [
-            (it.send_cq, send_id, send.clone().map(Source::Own)),
+            (send_place, Side::Send, send.clone().map(Source::Own)),
             (
-                it.receive_cq,
-                receive_id,
+                receive_place,
+                Side::Receive,
                 receive.clone().map(Source::Own).or(shared),
             ),
         ]
-        .into_iter()
-        .filter_map(|(cq, id, source)| Some(Attachment::new(cq?, id, source?)))
-        .collect();
+        .map(|(place, side, source)| Some(place?.fill(QueueId { number, side }, source?)));
         Ok(Qp {
             send,
             receive,
@@ -149,7 +151,7 @@ impl Qp {
             service,
             send: None,
             receive: None,
-            attachments: Vec::new(),
+            attachments: [None, None],
             capabilities: sys::ibv_qp_cap::default(),
             transition: Mutex::new(()),
         }
@@ -233,7 +235,10 @@ impl Qp {
             queue.set_open(state != RESET);
         }
         if state == RESET {
-            self.attachments.iter().for_each(Attachment::reset);
+            self.attachments
+                .iter()
+                .flatten()
+                .for_each(Attachment::reset);
         }
     }
 }

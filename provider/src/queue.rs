@@ -2,10 +2,11 @@
 
 //! A send queue or a receive queue, as a queue pair and its CQ share it.
 
+use crate::allocation::{for_each_entry, shared, Arc};
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{Heap, Pages};
 use cnuas_uapi::abi::{self, cnuas_user_ring};
-use cnuas_uapi::ring::{Geometry, Memory, PostError, QueueId, Side, WorkQueue};
+use cnuas_uapi::ring::{Geometry, Memory, PostError, Side, WorkQueue};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A ring of work requests, and their `wr_id`s.
@@ -28,32 +29,6 @@ pub fn describe(pages: &Pages, geometry: Geometry) -> cnuas_user_ring {
     }
 }
 
-/// An empty vector with room for `count` elements.
-pub fn reserved<T>(count: u32) -> Result<Vec<T>> {
-    let mut vector = Vec::new();
-    vector
-        .try_reserve_exact(count as usize)
-        .map_err(|_| Errno::NO_ROOM)?;
-    Ok(vector)
-}
-
-/// A vector with an element for each entry of a ring.
-pub fn for_each_entry<T: Default>(geometry: Geometry) -> Result<Vec<T>> {
-    let mut vector = reserved(geometry.entries())?;
-    vector.resize_with(geometry.entries() as usize, T::default);
-    Ok(vector)
-}
-
-/// Allocates a work queue's ring and its `wr_id`s, and describes the ring for the kernel.
-pub fn new_requests(heap: &Heap, geometry: Geometry) -> Result<(Requests, cnuas_user_ring)> {
-    let pages = heap.zeroed(geometry.bytes())?;
-    let ring = describe(&pages, geometry);
-    Ok((
-        Requests::new(pages, geometry, for_each_entry(geometry)?),
-        ring,
-    ))
-}
-
 /// The first request of a list that was not posted, and why. Those before it were.
 pub struct Refused<R> {
     /// What `bad_wr` is to point at.
@@ -71,26 +46,40 @@ pub fn refuse<R>(mut list: impl Iterator<Item = R>) -> Result<(), Refused<R>> {
 
 /// One queue of a queue pair. Its lock is the last in the order that [`crate::qp`] gives.
 pub struct Queue {
-    id: QueueId,
+    side: Side,
     state: Mutex<State>,
 }
 
 struct State {
     requests: Requests,
     doorbell: Pages,
+    qpn: u32,
     /// Whether the queue pair's state permits posting.
     open: bool,
 }
 
 impl Queue {
-    /// Makes a queue that takes no requests yet.
-    pub fn new(id: QueueId, requests: Requests, doorbell: Pages) -> Self {
+    /// Makes a queue that takes no requests yet, and describes its ring for the kernel.
+    pub fn new(
+        side: Side,
+        heap: &Heap,
+        geometry: Geometry,
+        doorbell: &Pages,
+    ) -> Result<(Arc<Self>, cnuas_user_ring)> {
+        let pages = heap.zeroed(geometry.bytes())?;
+        let ring = describe(&pages, geometry);
         let state = Mutex::new(State {
-            requests,
-            doorbell,
+            requests: Requests::new(pages, geometry, for_each_entry(geometry)?),
+            doorbell: doorbell.clone(),
+            qpn: 0,
             open: false,
         });
-        Self { id, state }
+        Ok((shared(Self { side, state })?, ring))
+    }
+
+    /// Tells it the number that the kernel has given its queue pair.
+    pub fn set_qpn(&self, qpn: u32) {
+        lock(&self.state).qpn = qpn;
     }
 
     /// Has `add` write each request of `list` up to the first that fails, and shows the device all
@@ -125,11 +114,11 @@ impl Queue {
     #[inline(always)]
     fn publish(&self, state: &mut State) {
         state.requests.publish(|| {
-            let register = match self.id.side {
+            let register = match self.side {
                 Side::Send => abi::CNUAS_DOORBELL_SEND,
                 Side::Receive | Side::Shared => abi::CNUAS_DOORBELL_RECEIVE,
             };
-            state.doorbell.store(register as usize, self.id.number);
+            state.doorbell.store(register as usize, state.qpn);
         });
     }
 

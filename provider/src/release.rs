@@ -5,23 +5,34 @@
 //! The suffix of a provider's name does not promise a layout: many releases share one while their
 //! private structures and commands differ. Only the library's file name tells them apart.
 
-use std::path::Path;
+use std::{fmt, path::Path};
 
 /// The release of rdma-core whose source the bindings came from.
 pub const BUILT_FOR: &str = env!("RDMA_CORE_RELEASE");
 
+/// A library of another release. It displays as a message for the user.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mismatch<'a>(&'a Path);
+
 /// Accepts `library`, a path without links, or says why not.
-pub fn check(library: &Path) -> Result<(), String> {
-    let found = match release_of(library) {
-        Some(BUILT_FOR) => return Ok(()),
-        Some(release) => format!("is from rdma-core {release}"),
-        None => "does not name its release".into(),
-    };
-    Err(format!(
-        "cnuas: the provider was built for rdma-core {BUILT_FOR}, but {} {found}. \
-         CnuasNIC adapters stay hidden until the provider is rebuilt for that library.",
-        library.display()
-    ))
+pub fn check(library: &Path) -> Result<(), Mismatch<'_>> {
+    let matches = release_of(library) == Some(BUILT_FOR);
+    matches.then_some(()).ok_or(Mismatch(library))
+}
+
+impl fmt::Display for Mismatch<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (found, release) = match release_of(self.0) {
+            Some(release) => ("is from rdma-core ", release),
+            None => ("does not name its release", ""),
+        };
+        write!(
+            out,
+            "cnuas: the provider was built for rdma-core {BUILT_FOR}, but {} {found}{release}. \
+             CnuasNIC adapters stay hidden until the provider is rebuilt for that library.",
+            self.0.display()
+        )
+    }
 }
 
 /// The name is `libibverbs.so.1.MINOR.RELEASE`, where MINOR counts the public interface.

@@ -2,16 +2,17 @@
 
 //! Shared receive queues.
 
+use crate::allocation::{for_each_entry, shared, Arc};
 use crate::completions::{Attachment, Source};
 use crate::context::Context;
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{sys, Heap, Pages, ReceiveRequest};
-use crate::queue::{describe, for_each_entry, lock, Refused};
+use crate::queue::{describe, lock, Refused};
 use crate::request::sge;
 use cnuas_uapi::abi::{cnuas_create_srq_request, cnuas_receive_wqe};
 use cnuas_uapi::ring::{Geometry, QueueId, SharedQueue, Side, Tag};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 /// A shared receive queue. It is dropped once the kernel has destroyed it.
 pub struct Srq {
@@ -52,14 +53,12 @@ impl Srq {
             ..Default::default()
         };
         let queue = SharedQueue::new(pages, geometry, for_each_entry(geometry)?);
-        let receives = Arc::new(Receives(Mutex::new(queue)));
+        let receives = shared(Receives(Mutex::new(queue)))?;
+        let place = cq.map(Attachment::new).transpose()?;
         let (number, side) = (create(request, size)?, Side::Shared);
-        let attach = |cq| {
-            let source = Source::Shared(receives.clone());
-            Attachment::new(cq, QueueId { number, side }, source)
-        };
+        let source = Source::Shared(receives.clone());
         Ok(Self {
-            attachment: cq.map(attach),
+            attachment: place.map(|place| place.fill(QueueId { number, side }, source)),
             receives,
             number,
             size,

@@ -120,6 +120,7 @@ unsafe extern "C" fn free_context(context: *mut sys::ibv_context) {
     let core = container(context);
     // SAFETY: The verbs' contract; the program is done with the context.
     unsafe {
+        state(context).close();
         sys::verbs_uninit_context(core);
         ContextObject::free(core);
     }

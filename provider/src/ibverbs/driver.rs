@@ -8,7 +8,9 @@ use cnuas_uapi::abi;
 use std::ffi::{c_void, CStr, OsStr};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::{fs, mem::MaybeUninit, path::PathBuf, ptr};
+use std::{mem::MaybeUninit, path::Path, ptr};
+
+pub const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 type Device = Object<sys::verbs_device, ()>;
 
@@ -62,7 +64,8 @@ const fn rule(kind: u32) -> sys::verbs_match_ent {
 
 /// Under another release not even the registration's layout is known, so none is made.
 extern "C" fn register() {
-    match release::check(&loaded_library().unwrap_or("libibverbs".into())) {
+    let mut room = [0; PATH_MAX];
+    match release::check(loaded_library(&mut room).unwrap_or(Path::new("libibverbs"))) {
         // SAFETY: The table is static, and has the layout of the library's own release.
         Ok(()) => unsafe { verbs_register_driver(&DRIVER.0) },
         Err(message) => drop(writeln!(io::stderr(), "{message}")),
@@ -70,15 +73,19 @@ extern "C" fn register() {
 }
 
 /// The file that libibverbs was loaded from, with links resolved.
-pub fn loaded_library() -> Option<PathBuf> {
+pub fn loaded_library(room: &mut [u8; PATH_MAX]) -> Option<&Path> {
     let mut info = MaybeUninit::uninit();
     // SAFETY: `dladdr` takes any address, and `info` has room for its answer.
     if unsafe { libc::dladdr(verbs_register_driver as *const c_void, info.as_mut_ptr()) } == 0 {
         return None;
     }
-    // SAFETY: It has filled `info`, whose name lasts as long as the library is loaded.
-    let name = unsafe { CStr::from_ptr(info.assume_init().dli_fname) };
-    fs::canonicalize(OsStr::from_bytes(name.to_bytes())).ok()
+    // SAFETY: It has filled `info`, whose name lasts as long as the library is loaded, and `room`
+    // holds any path.
+    if unsafe { libc::realpath(info.assume_init().dli_fname, room.as_mut_ptr().cast()) }.is_null() {
+        return None;
+    }
+    let name = CStr::from_bytes_until_nul(room).ok()?;
+    Some(Path::new(OsStr::from_bytes(name.to_bytes())))
 }
 
 extern "C" fn alloc_device(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {

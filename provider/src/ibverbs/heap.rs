@@ -3,9 +3,10 @@
 //! Where the memory of rings comes from.
 
 use super::{pages::PAGE_SIZE, sys, Pages};
+use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::CNUAS_DRIVER_ID;
-use std::{ffi::c_void, ptr, ptr::NonNull, sync::Arc};
+use std::{ffi::c_void, ptr, ptr::NonNull};
 
 /// What an allocator is told that it serves: the driver above that driver's only kind, a ring.
 const RESOURCE_TYPE: u64 = (CNUAS_DRIVER_ID as u64) << 32;
@@ -34,7 +35,7 @@ unsafe impl Send for Allocator {}
 unsafe impl Sync for Allocator {}
 
 /// Memory that goes back to its allocator.
-struct Loan(Allocator, usize);
+pub(super) struct Loan(Allocator, usize);
 
 impl Drop for Loan {
     fn drop(&mut self) {
@@ -73,7 +74,7 @@ impl Heap {
                 context,
             });
         }
-        Ok(Self(Some(Arc::new(Parent(allocator)))))
+        Ok(Self(Some(shared(Parent(allocator))?)))
     }
 
     /// Whether it is a parent domain's.
@@ -88,28 +89,34 @@ impl Heap {
 
     /// At least `length` bytes of zeroes, for a ring.
     pub fn zeroed(&self, length: usize) -> Result<Pages> {
-        let Some(parent) = self.0.clone() else {
-            return Pages::zeroed(length);
+        let pages = match self.0.as_ref().and_then(|parent| parent.0) {
+            Some(allocator) => allocator.zeroed(length),
+            None => Pages::zeroed(length),
         };
-        if let Some(it) = parent.0 {
-            let length = length
-                .checked_next_multiple_of(PAGE_SIZE)
-                .ok_or(Errno::NO_ROOM)?;
-            // SAFETY: The program gave this function for these arguments.
-            let start = unsafe { (it.alloc)(it.pd, it.context, length, PAGE_SIZE, RESOURCE_TYPE) };
-            if start.addr() != USE_DEFAULT {
-                let start = NonNull::new(start.cast::<u8>()).ok_or(Errno::NO_ROOM)?;
-                let loan = Loan(it, start.as_ptr() as usize);
-                if loan.1 % PAGE_SIZE != 0 {
-                    return Err(Errno::INVALID);
-                }
-                // SAFETY: The program has lent these whole pages, until the loan is dropped.
-                return Ok(unsafe {
-                    start.write_bytes(0, length);
-                    Pages::lent(start, length, (loan, parent))
-                });
-            }
+        Ok(pages?.keeping(self))
+    }
+}
+
+impl Allocator {
+    fn zeroed(self, length: usize) -> Result<Pages> {
+        let length = length
+            .checked_next_multiple_of(PAGE_SIZE)
+            .ok_or(Errno::NO_ROOM)?;
+        // SAFETY: The program gave this function for these arguments.
+        let start =
+            unsafe { (self.alloc)(self.pd, self.context, length, PAGE_SIZE, RESOURCE_TYPE) };
+        if start.addr() == USE_DEFAULT {
+            return Pages::zeroed(length);
         }
-        Ok(Pages::zeroed(length)?.keeping(parent))
+        let start = NonNull::new(start.cast::<u8>()).ok_or(Errno::NO_ROOM)?;
+        let loan = Loan(self, start.as_ptr() as usize);
+        if loan.1 % PAGE_SIZE != 0 {
+            return Err(Errno::INVALID);
+        }
+        // SAFETY: The program has lent these whole pages, until the loan is dropped.
+        unsafe {
+            start.write_bytes(0, length);
+            Pages::lent(start, length, Some(loan))
+        }
     }
 }

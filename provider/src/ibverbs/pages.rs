@@ -2,13 +2,15 @@
 
 //! Memory that the device or the kernel shares with this process.
 
+use super::heap::{Heap, Loan};
+use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::{abi, ring::Memory, Plain};
+use std::arch::asm;
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{arch::asm, sync::Arc};
 
 pub const PAGE_SIZE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
@@ -28,8 +30,15 @@ pub enum Protection {
 #[derive(Clone)]
 pub struct Pages {
     span: Span,
-    /// What keeps the span mapped.
-    _owner: Arc<dyn Send + Sync>,
+    owner: Arc<Owner>,
+    /// The heap that they keep busy. It goes after the owner, which may call its allocator.
+    _heap: Heap,
+}
+
+/// What keeps a span mapped.
+enum Owner {
+    Provider { _mapping: Mapping },
+    Program { _loan: Option<Loan> },
 }
 
 #[derive(Clone, Copy)]
@@ -90,23 +99,38 @@ impl Pages {
     /// # Safety
     ///
     /// They are whole pages, and each use of the result comes while they are mapped and while no
-    /// reference points into them. `owner` is dropped after the last.
+    /// reference points into them. `loan` is dropped after the last.
     pub(super) unsafe fn lent(
         start: NonNull<u8>,
         length: usize,
-        owner: impl Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            span: Span { start, length },
-            _owner: Arc::new(owner),
-        }
+        loan: Option<Loan>,
+    ) -> Result<Self> {
+        Self::new(Span { start, length }, Owner::Program { _loan: loan })
     }
 
-    /// The same pages, which also keep `other` for as long as they last.
-    pub(super) fn keeping(self, other: impl Send + Sync + 'static) -> Self {
-        Self {
-            span: self.span,
-            _owner: Arc::new((self._owner, other)),
+    /// The same pages, which keep `heap` busy for as long as they last.
+    pub(super) fn keeping(self, heap: &Heap) -> Self {
+        let _heap = heap.clone();
+        Self { _heap, ..self }
+    }
+
+    fn new(span: Span, owner: Owner) -> Result<Self> {
+        Ok(Self {
+            span,
+            owner: shared(owner)?,
+            _heap: Heap::default(),
+        })
+    }
+
+    /// Puts zeroes in place of a page of the device, for all clones, so that it no longer holds the
+    /// device's file open.
+    pub fn revoke(&self) {
+        let Span { start, length } = self.span;
+        let protection = Protection::ReadWrite as c_int;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        if matches!(*self.owner, Owner::Provider { .. }) {
+            // SAFETY: The range is the provider's own mapping, whose contents may always change.
+            unsafe { libc::mmap(start.as_ptr().cast(), length, protection, flags, -1, 0) };
         }
     }
 
@@ -123,8 +147,8 @@ impl Pages {
         }
         let start = NonNull::new(start.cast()).ok_or(Errno::NO_ROOM)?;
         let span = Span { start, length };
-        let _owner = Arc::new(Mapping(span));
-        Ok(Self { span, _owner })
+        let _mapping = Mapping(span);
+        Self::new(span, Owner::Provider { _mapping })
     }
 
     /// The address of `length` bytes at `offset`, if they are all mapped.

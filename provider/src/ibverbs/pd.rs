@@ -3,8 +3,9 @@
 //! Protection domains, which are the kernel's, and parent and thread domains, which are not.
 
 use super::{object::Object, only, pointer, report, sys, Extended, Heap};
-use crate::errno::Errno;
-use std::{ffi::c_int, sync::Arc};
+use crate::allocation::{shared, Arc};
+use crate::errno::{Errno, Result};
+use std::ffi::c_int;
 
 pub type PdObject = Object<sys::ibv_pd, Pd>;
 
@@ -15,11 +16,20 @@ type TdObject = Object<sys::ibv_td, Users>;
 type Users = Arc<()>;
 
 /// A protection domain or a parent domain. The second has the handle of the first.
-#[derive(Default)]
 pub struct Pd {
     pub heap: Heap,
     users: Users,
     _built_on: [Option<Users>; 2],
+}
+
+impl Pd {
+    fn plain() -> Result<Self> {
+        Ok(Self {
+            heap: Heap::default(),
+            users: shared(())?,
+            _built_on: [None, None],
+        })
+    }
 }
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
@@ -36,11 +46,12 @@ unsafe extern "C" fn alloc_pd(context: *mut sys::ibv_context) -> *mut sys::ibv_p
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, command_size), (reply, reply_size)) = (command.raw(), response.raw());
     pointer(PdObject::create(|pd| {
+        let state = Pd::plain()?;
         // SAFETY: The verbs' contract; `pd` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
             sys::ibv_cmd_alloc_pd(context, pd, command, command_size, reply, reply_size)
         })?;
-        Ok(Pd::default())
+        Ok(state)
     }))
 }
 
@@ -66,7 +77,7 @@ extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys
     pointer(PdObject::create(|pd| {
         // SAFETY: `pd` is new.
         unsafe { pd.write(sys::ibv_pd { context, handle }) };
-        Ok(Pd::default())
+        Pd::plain()
     }))
 }
 
@@ -91,7 +102,7 @@ unsafe extern "C" fn alloc_parent_domain(
         parent.write(*attributes.pd);
         Ok(Pd {
             heap: Heap::of_parent(parent, attributes)?,
-            users: Users::default(),
+            users: shared(())?,
             _built_on: [Some(pd.users.clone()), td.cloned()],
         })
     }))
@@ -105,7 +116,7 @@ unsafe extern "C" fn alloc_td(
     pointer(TdObject::create(|td| unsafe {
         only((*attributes).comp_mask, 0)?;
         td.write(sys::ibv_td { context });
-        Ok(Users::default())
+        shared(())
     }))
 }
 

@@ -3,7 +3,7 @@
 //! Loading the provider, and making and destroying its objects.
 
 use super::*;
-use crate::ibverbs::testing::{destroy_with, loaded_library};
+use crate::ibverbs::testing::{destroy_with, loaded_library, PATH_MAX};
 use crate::{context::write_firmware_version, cq::Cq, qp::Plan, release};
 use std::{fs, path::Path};
 
@@ -146,12 +146,15 @@ fn the_firmware_version_is_three_numbers() {
 
 #[test]
 fn only_the_release_that_was_bound_is_accepted() {
-    assert_eq!(release::check(&loaded_library().unwrap()), Ok(()));
+    assert_eq!(
+        release::check(loaded_library(&mut [0; PATH_MAX]).unwrap()),
+        Ok(())
+    );
     for (library, cause) in [
         ("/lib/libibverbs.so.1.14.50.0", "is from rdma-core 50.0"),
         ("/lib/libibverbs.so.1", "does not name its release"),
     ] {
-        let message = release::check(Path::new(library)).unwrap_err();
+        let message = release::check(Path::new(library)).unwrap_err().to_string();
         for part in [library, cause, release::BUILT_FOR] {
             assert!(message.contains(part), "{message}");
         }

@@ -10,23 +10,15 @@ use crate::tests::Bench;
 use cnuas_uapi::{abi, ring::Memory, Capabilities};
 use std::{cell::RefCell, ffi::c_void, ptr};
 
-/// Calls a verb as libibverbs does.
-macro_rules! verb {
-    ($name:ident($($argument:expr),*)) => {
-        // SAFETY: Each test keeps the verbs' contract.
-        unsafe { operations().$name.unwrap()($($argument),*) }
-    };
-}
-
 /// A context with a PD.
-struct Open {
+pub struct Open {
     _handle: Handle<sys::verbs_context, Context>,
-    context: *mut sys::ibv_context,
+    pub context: *mut sys::ibv_context,
     pd: *mut sys::ibv_pd,
 }
 
 impl Open {
-    fn new(bench: Bench) -> Self {
+    pub fn new(bench: Bench) -> Self {
         let _handle: Handle<sys::verbs_context, _> = Handle::new(bench.context);
         // SAFETY: The handle keeps the object.
         let context = unsafe { &raw mut (*_handle.0).context };
@@ -38,11 +30,11 @@ impl Open {
         }
     }
 
-    fn parent(&self, mut init: sys::ibv_parent_domain_init_attr) -> Result<*mut sys::ibv_pd> {
+    pub fn parent(&self, mut init: sys::ibv_parent_domain_init_attr) -> Result<*mut sys::ibv_pd> {
         made(verb!(alloc_parent_domain(self.context, &mut init)))
     }
 
-    fn plain_parent(&self) -> sys::ibv_parent_domain_init_attr {
+    pub fn plain_parent(&self) -> sys::ibv_parent_domain_init_attr {
         sys::ibv_parent_domain_init_attr {
             pd: self.pd,
             ..Default::default()
@@ -56,7 +48,7 @@ impl Drop for Open {
     }
 }
 
-fn made<T>(object: *mut T) -> Result<*mut T> {
+pub fn made<T>(object: *mut T) -> Result<*mut T> {
     (!object.is_null())
         .then_some(object)
         .ok_or_else(Errno::last)

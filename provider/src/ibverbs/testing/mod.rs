@@ -15,8 +15,17 @@ macro_rules! call {
     };
 }
 
+/// Calls a verb as libibverbs does.
+macro_rules! verb {
+    ($name:ident($($argument:expr),*)) => {
+        // SAFETY: Each test keeps the verbs' contract.
+        unsafe { operations().$name.unwrap()($($argument),*) }
+    };
+}
+
 mod batches;
 mod contexts;
+mod exhaustion;
 mod polls;
 
 use super::cq::{CqObject, CqState};
@@ -27,7 +36,10 @@ use cnuas_uapi::abi::{cnuas_create_qp_request, cnuas_user_ring};
 use cnuas_uapi::{ring::Geometry, Capabilities};
 use std::{ffi::c_int, marker::PhantomData, ptr, ptr::NonNull, sync::Arc};
 
-pub use super::{cq_ex::immediate, driver::loaded_library};
+pub use super::{
+    cq_ex::immediate,
+    driver::{loaded_library, PATH_MAX},
+};
 
 fn operations() -> sys::verbs_context_ops {
     super::operations(Capabilities::all())
@@ -49,7 +61,7 @@ impl Ring {
         let geometry = Geometry::new(ring.entries, ring.entry_size).unwrap();
         let start = NonNull::new(ring.address as *mut u8).unwrap();
         // SAFETY: The object that owns the ring also owns this view, and frees the ring last.
-        let memory = unsafe { Pages::lent(start, geometry.bytes(), ()) };
+        let memory = unsafe { Pages::lent(start, geometry.bytes(), None) }.unwrap();
         Self { memory, geometry }
     }
 }
