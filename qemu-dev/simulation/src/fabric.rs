@@ -212,7 +212,8 @@ impl Fabric {
             hosts.all(|host| host.driver.nic.summary().state == PortState::Active)
                 && fabric.all_plugs().iter().all(|plug| {
                     let status = fabric.switches[plug.switch].status(plug.port);
-                    !status.blocked && status.infiniband.is_none_or(|state| state == "Active")
+                    let active = cnuas_switch::PortState::ACTIVE;
+                    !status.blocked && status.infiniband.is_none_or(|state| state == active)
                 })
         });
         assert!(are_active, "the ports have not become active");

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use cnuas_mad::PortState;
 use cnuas_wire::{PerPriority, Priorities};
 
 use crate::queues::Lane;
@@ -206,5 +207,5 @@ pub struct Status {
     /// The priorities that it has asked its peer to pause.
     pub pausing: Priorities,
     /// Its InfiniBand port state, if that is its layer.
-    pub infiniband: Option<&'static str>,
+    pub infiniband: Option<PortState>,
 }

@@ -38,6 +38,7 @@ mod watchdog;
 
 use std::fmt;
 
+pub use cnuas_mad::PortState;
 pub use counters::{Counters, DropReason, LaneCounters, Status};
 pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY};
 pub use line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};

@@ -56,12 +56,8 @@ impl Switch {
         self.fdb.entries(now)
     }
 
-    fn port_state(&self, id: PortId) -> &'static str {
-        match self.agent.port(id.infiniband()).map(|port| port.state()) {
-            Some(PortState::INIT) => "Init",
-            Some(PortState::ARMED) => "Armed",
-            Some(PortState::ACTIVE) => "Active",
-            _ => "Down",
-        }
+    fn port_state(&self, id: PortId) -> PortState {
+        let port = self.agent.port(id.infiniband());
+        port.map_or(PortState::DOWN, |port| port.state())
     }
 }

@@ -9,7 +9,7 @@ use cnuas_mad::{
     SlToVlTable, Smp, Status, VlArbitrationTable, VlWeight,
 };
 use cnuas_settings::ManagerSettings;
-use cnuas_switch::{DropReason, PeerKind, PortId, LANE_TIMEOUT};
+use cnuas_switch::{DropReason, PeerKind, PortId, PortState, LANE_TIMEOUT};
 use cnuas_wire::infiniband::{self, Envelope, Vl};
 use cnuas_wire::{Frame, Kind, Layer, Lid, Mtu, Pkey};
 use serde_json::json;
@@ -71,7 +71,7 @@ fn counted(net: &Net, port: u8, counter: Counter) -> u64 {
     port.unwrap().counters[counter]
 }
 
-fn state(net: &Net, port: u8) -> &'static str {
+fn state(net: &Net, port: u8) -> PortState {
     net.switches[0].status(PortId(port)).infiniband.unwrap()
 }
 
@@ -108,7 +108,7 @@ fn a_port_that_no_manager_has_armed_passes_no_data() {
     let flows = [net.flow(0, 1), net.flow(1, 0)];
     for down in [true, false] {
         net.configure(1, json!({"fault": {"down": down}}));
-        assert_eq!(state(&net, 1), if down { "Down" } else { "Init" });
+        assert_eq!(state(&net, 1), if down { PortState::DOWN } else { PortState::INIT });
     }
     net.hosts[0].send(flows[0], 200);
     net.hosts[1].send(flows[1], 200);
@@ -121,7 +121,7 @@ fn a_port_that_no_manager_has_armed_passes_no_data() {
         .configure_manager(ManagerSettings::default())
         .unwrap();
     net.run(1000 * MS);
-    assert_eq!(state(&net, 1), "Active");
+    assert_eq!(state(&net, 1), PortState::ACTIVE);
     assert!(passes(&mut net, 0, flows[0].frame(0)));
 }
 
@@ -300,7 +300,7 @@ fn a_bare_port_has_no_credits() {
     net.plug_in((0, 5), PeerKind::Bare, Layer::InfiniBand);
     assert!(!net.switches[0].has_frames(PortId(5)));
     let status = net.switches[0].status(PortId(5));
-    assert_eq!((status.infiniband, status.paused.0), (Some("Init"), 0));
+    assert_eq!((status.infiniband, status.paused.0), (Some(PortState::INIT), 0));
 }
 
 #[test]
@@ -308,9 +308,9 @@ fn a_manager_can_disable_enable_and_reset_a_link() {
     let mut net = subnet(2);
     let (disabled, polling) = (PhysicalState::DISABLED, PhysicalState::POLLING);
     for (physical, heard, after) in [
-        (disabled, &[false][..], "Down"),
-        (polling, &[true], "Init"),
-        (polling, &[false, true], "Init"),
+        (disabled, &[false][..], PortState::DOWN),
+        (polling, &[true], PortState::INIT),
+        (polling, &[false, true], PortState::INIT),
     ] {
         net.hosts[1].links.clear();
         set_port(&mut net, 1, |info| info.physical_state = physical);

@@ -4,11 +4,11 @@
 
 use cnuas_management::{
     self as api, Counters, FdbEntry, ForwardingTables, Holds, InfinibandPort, Inventory,
-    LinearEntry, Link, Manager, ManagerState, MulticastEntry, PortState, PriorityCounters, Problem,
-    Role, Status,
+    LinearEntry, Link, Manager, ManagerState, MulticastEntry, PriorityCounters, Problem, Role,
+    Status,
 };
 use cnuas_subnet::State;
-use cnuas_switch::{DropReason, LaneCounters, PeerKind, Switch};
+use cnuas_switch::{DropReason, LaneCounters, PeerKind, PortState, Switch};
 use cnuas_wire::{Layer, Lid, Time};
 
 use super::fabric::Fabric;
@@ -103,10 +103,10 @@ fn describe(port: &Port, switch: &Switch) -> api::Port {
         infiniband: (link.layer == Layer::InfiniBand).then(|| InfinibandPort {
             number: id.infiniband(),
             state: match switch.status(id).infiniband {
-                Some("Init") => PortState::Init,
-                Some("Armed") => PortState::Armed,
-                Some("Active") => PortState::Active,
-                _ => PortState::Down,
+                Some(PortState::INIT) => api::PortState::Init,
+                Some(PortState::ARMED) => api::PortState::Armed,
+                Some(PortState::ACTIVE) => api::PortState::Active,
+                _ => api::PortState::Down,
             },
             lid: port.vm().and_then(|vm| Some(vm.nic().summary().lid?.0)),
         }),
