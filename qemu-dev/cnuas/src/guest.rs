@@ -119,8 +119,8 @@ impl<'a> Guest<'a> {
         }
         let mac = self.plan.vm.mac().to_string();
         let adapter = self.switch().attach(self.plan.seat.port, &mac);
-        let socket = adapter.with_context(no_adapter)?.socket;
-        let command = qemu::guest(manifest, settings, &self.plan, &socket);
+        let adapter = adapter.with_context(no_adapter)?;
+        let command = qemu::guest(manifest, settings, &self.plan, &adapter);
         self.qemu().spawn(command)
     }
 

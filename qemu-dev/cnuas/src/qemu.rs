@@ -8,6 +8,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use cnuas_management::Attached;
 use serde_json::json;
 
 use crate::accel::Accel;
@@ -25,9 +26,6 @@ pub const PROGRESS: &str = "progress.log";
 pub const ARCHIVE: &str = "boot.tar";
 /// A socket that leads to the guest's sshd.
 pub const SSH_SOCKET: &str = "sshd.sock";
-
-/// QEMU gives up on the adapter for good after this silence. It allows no longer one.
-const ADAPTER_TIMEOUT_MS: u32 = 600_000;
 
 /// Warnings reach the console, and a panic reboots. A busy host delays timer interrupts, which must
 /// not make the kernel distrust its timers: reading any clock but the TSC is a system call.
@@ -84,12 +82,12 @@ fn tsc_argument(cpuinfo: &str) -> Option<String> {
     (is_x86 && bogomips > 0.0).then(|| format!("tsc_early_khz={:.0}", bogomips * 500.0))
 }
 
-/// A guest whose adapter is served at the socket `adapter`.
+/// A guest of a lab, with its `adapter`.
 pub fn guest(
     manifest: &Manifest,
     settings: &Settings,
     guest: &GuestPlan,
-    adapter: &Path,
+    adapter: &Attached,
 ) -> Command {
     let Settings { plan, accel, image } = settings;
     let mut qemu = machine(manifest, *accel, image, &plan.kernel_arguments, BOOTSTRAP);
@@ -97,21 +95,7 @@ pub fn guest(
     qemu.args(["-smp", &guest.cpus.to_string()]);
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
     add_disk(&mut qemu, "archive", Path::new(ARCHIVE));
-
-    // The adapter reaches guest RAM by mapping this memfd.
-    let size = guest.memory_mib;
-    let ram = format!("memory-backend-memfd,id=ram,size={size}M,share=on");
-    qemu.args(["-object", &ram, "-machine", "memory-backend=ram"]);
-    // The port must be Gen5 x16 too, or the guest takes it for the limit of the adapter's speed.
-    let port = "pcie-root-port,id=rp0,chassis=1,x-speed=32,x-width=16";
-    qemu.args(["-device", port]);
-    let adapter = json!({
-        "driver": "vfio-user-pci",
-        "bus": "rp0",
-        "socket": { "type": "unix", "path": adapter.to_string_lossy() },
-        "x-msg-timeout": ADAPTER_TIMEOUT_MS,
-    });
-    qemu.args(["-device", &adapter.to_string()]);
+    qemu.args(adapter.qemu_options(guest.memory_mib).concat());
 
     // The path must be absolute, and the syntax has no quoting.
     let forward = format!("hostfwd=unix:/proc/self/cwd/{SSH_SOCKET}-:22");

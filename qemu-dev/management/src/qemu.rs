@@ -1,27 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a QEMU of the user's own must be told about an adapter.
+//! What QEMU must be told about an adapter.
 
 use serde_json::json;
 
 use crate::Attached;
 
+/// QEMU gives up on the adapter for good after this silence. It allows no longer one.
+const TIMEOUT_MS: u32 = 600_000;
+
 impl Attached {
-    /// The arguments that give this adapter to a guest with `memory_mib` of RAM, quoted for a shell.
-    pub fn qemu_arguments(&self, memory_mib: u64) -> String {
+    /// QEMU's options, with their values, that give this adapter to a guest with `memory_mib` of RAM.
+    pub fn qemu_options(&self, memory_mib: u64) -> [[String; 2]; 4] {
+        // The adapter reaches guest RAM by mapping this memfd.
+        let ram = format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on");
+        // The port must be Gen5 x16 too, or the guest takes it for the limit of the adapter's speed.
+        let port = "pcie-root-port,id=rp0,chassis=1,x-speed=32,x-width=16";
         let adapter = json!({
             "driver": "vfio-user-pci",
             "bus": "rp0",
             "socket": { "type": "unix", "path": self.socket.to_string_lossy() },
-            // QEMU gives up on the adapter for good after this silence. It allows no longer one.
-            "x-msg-timeout": 600_000,
+            "x-msg-timeout": TIMEOUT_MS,
         });
-        let adapter = adapter.to_string().replace('\'', r"'\''");
-        format!(
-            "-machine q35,memory-backend=ram \
-             -object memory-backend-memfd,id=ram,size={memory_mib}M,share=on \
-             -device pcie-root-port,id=rp0,chassis=1,x-speed=32,x-width=16 -device '{adapter}'"
-        )
+        [
+            ["-machine", "q35,memory-backend=ram"],
+            ["-object", &ram],
+            ["-device", port],
+            ["-device", &adapter.to_string()],
+        ]
+        .map(|option| option.map(String::from))
+    }
+
+    /// The same as one line, quoted for a shell.
+    pub fn qemu_arguments(&self, memory_mib: u64) -> String {
+        let [plain @ .., [option, adapter]] = self.qemu_options(memory_mib);
+        let (plain, adapter) = (plain.concat().join(" "), adapter.replace('\'', r"'\''"));
+        format!("{plain} {option} '{adapter}'")
     }
 }
 
