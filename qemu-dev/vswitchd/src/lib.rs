@@ -18,7 +18,7 @@ pub mod switchd;
 mod vm;
 pub mod vnic;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
@@ -54,7 +54,8 @@ fn run_as<Options: Parser>(name: &str, daemon: impl FnOnce(&Options) -> Result<(
     match daemon(&options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("{name}: {error:#}");
+            // `eprintln!` would panic if the log's disk is full.
+            let _ = writeln!(io::stderr(), "{name}: {error:#}");
             ExitCode::FAILURE
         }
     }

@@ -2,9 +2,10 @@
 
 //! Starting, refusing to start, and stopping.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
+use cnuas_management::RunDir;
 use rustix::process::Signal;
 
 use crate::{assert_refuses, command, Daemon};
@@ -21,6 +22,18 @@ fn a_signal_ends_it_and_leaves_an_empty_private_folder() {
         assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
         assert_eq!(fs::metadata(folder).unwrap().mode() & 0o777, 0o700);
     }
+}
+
+#[test]
+fn a_log_that_cannot_be_written_changes_nothing() {
+    let start = |dir: &RunDir| {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        command(dir.path()).stderr(full).spawn().unwrap()
+    };
+    let daemon = Daemon::start_with(start);
+    daemon.client.attach(0, "02:00:00:00:00:01").unwrap();
+    assert_eq!(start(&daemon.dir).wait().unwrap().code(), Some(1));
+    daemon.client.detach(0).unwrap();
 }
 
 #[test]
