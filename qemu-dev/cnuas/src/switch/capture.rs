@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::num::NonZeroU64;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -20,6 +21,8 @@ use crate::{interrupt, listing};
 
 /// How long a reader has for the last frames, once the capture is told to end.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The name that stands for standard output.
+const STDOUT: &str = "-";
 
 #[derive(Args)]
 pub struct Options {
@@ -53,6 +56,10 @@ pub(super) fn run(fabric: &Fabric, options: &Options) -> Result<()> {
     drained.context("the capture is cut short, because its reader or the switch is stuck")?;
     match copier.join().map_err(|_| anyhow!("the capture failed"))? {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            // Standard output may hold more than the capture, and a device cannot be cut.
+            if options.write != Path::new(STDOUT) && output.metadata()?.is_file() {
+                let _ = drop_torn_block(&options.write);
+            }
             let path = options.write.display();
             return Err(error).with_context(|| format!("cannot copy the capture to {path}"));
         }
@@ -73,7 +80,7 @@ pub(super) fn run(fabric: &Fabric, options: &Options) -> Result<()> {
 }
 
 fn open(path: &Path) -> Result<File> {
-    let file = if path == Path::new("-") {
+    let file = if path == Path::new(STDOUT) {
         // The standard library's own handle would hold bytes back until a line feed came.
         io::stdout().as_fd().try_clone_to_owned()?.into()
     } else {
@@ -86,8 +93,42 @@ fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
+/// Cuts a file back to its last whole block, because readers fail at a torn one.
+fn drop_torn_block(path: &Path) -> io::Result<()> {
+    let file = File::options().read(true).write(true).open(path)?;
+    let size = file.metadata()?.len();
+    let (mut end, mut length) = (0, [0; 4]);
+    // Each block begins with its type and its length.
+    while file.read_exact_at(&mut length, end + 4).is_ok() {
+        let next = end + u64::from(u32::from_le_bytes(length));
+        if next == end || next > size {
+            break;
+        }
+        end = next;
+    }
+    file.set_len(end)
+}
+
 /// Whether a pipe's reader has gone. On a silent fabric, no write would tell.
 fn is_closed(output: &File) -> bool {
     let mut fds = [PollFd::new(output, PollFlags::empty())];
     poll(&mut fds, Some(&Timespec::default())) == Ok(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_ends_anywhere_keeps_just_its_whole_blocks() {
+        let block = |length: u8| [vec![6, 0, 0, 0, length], vec![0; usize::from(length) - 5]];
+        let bytes = [block(28), block(12), block(40)].concat().concat();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for size in 0..=bytes.len() {
+            fs_err::write(&file, bytes.split_at(size).0).unwrap();
+            drop_torn_block(file.path()).unwrap();
+            let whole = [80, 40, 28, 0].into_iter().find(|&end| end <= size);
+            assert_eq!(Some(fs_err::read(&file).unwrap().len()), whole);
+        }
+    }
 }
