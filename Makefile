@@ -22,7 +22,7 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 .NOTPARALLEL:
 .PHONY: build help demo test test-host test-guest test-applications test-full test-debug bench plot \
 	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
-	debug-parts clean
+	debug-parts test-interrupts clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
 
@@ -45,6 +45,9 @@ test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some
 
 test-debug: build debug-parts ## Run them on a kernel with KASAN, lockdep and more; takes ONLY
 	CNUAS_TEST_KERNEL=debug $(GUEST_TESTS)
+
+test-interrupts: sdk ## Press Ctrl-C in each step of a real build, and check what is left
+	tests/interrupt-builds
 
 # The SDK cannot build an image, so the one with the stacks is made out here.
 test-applications: build ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY

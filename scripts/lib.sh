@@ -5,27 +5,54 @@
 
 set -euo pipefail
 shopt -s inherit_errexit
-
-# shellcheck disable=SC2034 # The scripts that source this use it.
-top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/cnuas
+# With it, cd may go elsewhere, and prints where.
+unset CDPATH
 
 die() {
 	printf 'error: %s\n' "$*" >&2
 	exit 1
 }
 
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+# The XDG specification has a relative path ignored.
+[[ ${XDG_CACHE_HOME:-} == /* ]] || XDG_CACHE_HOME=${HOME:?set it, or XDG_CACHE_HOME}/.cache
+cache=$XDG_CACHE_HOME/cnuas
+# The manifest cannot hold a control character, and tar and mke2fs give the other two a meaning.
+[[ $top$cache != *[[:cntrl:]]* ]] || die "the paths of the checkout and the cache may hold no control character"
+[[ $cache != *[\\?]* ]] || die "the cache's path may hold no \\ or ?; set XDG_CACHE_HOME to another folder"
+
 # Prints a short hash of standard input.
 digest() {
 	sha256sum | cut -c1-16
 }
 
-# Shows that the step which writes to the log $1 is alive, until it is killed.
-heartbeat() {
-	local start=$SECONDS
-	while read -rt 30 <> <(:) || true; do
-		printf '    %4d s  %.90s\n' $((SECONDS - start)) "$(tail -n 1 "$1")" >&2
+# Makes this shell wait for the command that it runs, before it dies of one of these signals.
+defer() {
+	local signal
+	for signal; do
+		# shellcheck disable=SC2064 # The signal's name is meant to be expanded now.
+		trap "trap - $signal; kill -s $signal \$BASHPID" "$signal"
 	done
+}
+
+# Copies a step's output to the log $1, and shows now and then that the step is alive.
+#
+# It ignores signals, and so ends only when the last of the step's processes has.
+follow() {
+	trap '' HUP INT TERM
+	tee --output-error=warn-nopipe "$1" | {
+		local line last='' start=$SECONDS due=$((SECONDS + 30))
+		while { read -rt 30 line && last=$line; } || (($? > 128)); do
+			((SECONDS >= due)) || continue
+			due=$((SECONDS + 30))
+			printf '    %4d s  %.90s\n' $((SECONDS - start)) "$last" >&2
+		done
+	}
+}
+
+# How many processes the kernel has killed for want of memory.
+memory_kills() {
+	grep -s '^oom_kill ' /proc/vmstat || true
 }
 
 # cached NAME DESCRIPTION DURATION FUNCTION
@@ -49,22 +76,29 @@ make_entry() (
 	[[ ! -d $entry ]] || exit 0
 
 	echo "==> Building $2 (about $3); the log is $log"
-	: >"$log"
-	heartbeat "$log" 9>&- &
-	trap 'kill $!; rm -rf "$partial"' EXIT
+	# Nothing is removed while the step may still write, and a second Ctrl-C leaves no remains.
+	trap 'trap "" HUP INT TERM; rm -rf "$partial"' EXIT
+	defer HUP INT TERM
 	rm -rf "$partial"
 	mkdir "$partial"
+	kills=$(memory_kills)
 	# As the operand of `if` or `||`, the step would run with errexit ignored.
 	set +e
 	(
 		set -e
 		"$4" "$partial"
-	) >"$log" 2>&1 </dev/null
-	status=$?
+	) 2>&1 </dev/null | follow "$log"
+	work=${PIPESTATUS[0]} logging=${PIPESTATUS[1]}
 	set -e
-	if ((status != 0)); then
-		tail -n 25 "$log"
-		die "could not build $2; the whole log is $log"
+	if ((work != 0 || logging != 0)); then
+		# A full disk ends the log in mid-line.
+		printf '%s\n' "$(tail -n 25 "$log")"
+		if ((logging != 0)) || grep -qE 'No space left|quota exceeded|enough free space|Wrote only' "$log"; then
+			cause="a disk is full, and it needs a few GB in $cache and in ${TMPDIR:-/tmp}; "
+		elif [[ $(memory_kills) != "$kills" ]]; then
+			cause="the host ran out of memory, and killed a process; "
+		fi
+		die "could not build $2: ${cause:-}the whole log is $log"
 	fi
 	mv "$partial" "$entry"
 	echo "    done in $((SECONDS - start)) s"
