@@ -98,14 +98,19 @@ fn a_dead_switch_is_reported_and_cleared() -> Result<()> {
 
 /// A second installation of `cnuas`, whose manifest `change` has edited.
 fn install(host: &Host, change: impl FnOnce(&mut Value)) -> Result<PathBuf> {
+    install_in(&host.scratch("")?, change)
+}
+
+pub fn install_in(prefix: &Path, change: impl FnOnce(&mut Value)) -> Result<PathBuf> {
+    let (bin, share) = (prefix.join("bin"), prefix.join("share/cnuas"));
+    [&bin, &share]
+        .into_iter()
+        .try_for_each(fs::create_dir_all)?;
     let mut manifest =
         serde_json::from_slice(&fs::read(checkout("build/share/cnuas/manifest.json"))?)?;
     change(&mut manifest);
-    fs::write(
-        host.scratch("share/cnuas")?.join("manifest.json"),
-        manifest.to_string(),
-    )?;
-    let cnuas = host.scratch("bin")?.join("cnuas");
+    fs::write(share.join("manifest.json"), manifest.to_string())?;
+    let cnuas = bin.join("cnuas");
     fs::copy(checkout("build/bin/cnuas"), &cnuas)?;
     Ok(cnuas)
 }

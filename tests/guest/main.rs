@@ -16,6 +16,7 @@ mod diagnostics;
 mod driver;
 mod faults;
 mod features;
+mod hardship;
 mod infiniband;
 mod kernel_log;
 mod lessons;
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
     soft_roce::add(&mut suite);
     kernel_log::add(&mut suite);
     life_cycle::add(&mut suite);
+    hardship::add(&mut suite);
     diagnostics::add(&mut suite);
     faults::add(&mut suite);
     lessons::add(&mut suite);

@@ -8,7 +8,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ use crate::names::Vm;
 use crate::options::AccelChoice;
 use crate::plan::GuestPlan;
 use crate::process::{boot_id, read_lossy};
+use crate::shortage::Shortage;
 use crate::{interrupt, listing, qemu};
 
 /// Working KVM needs a second. Any that takes this long is slower than emulation.
@@ -42,6 +43,7 @@ fn verdict_file() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let cache = variable("XDG_CACHE_HOME")
         .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
         .or_else(|| Some(Path::new(&variable("HOME")?).join(".cache")))?;
     Some(cache.join("cnuas/accel.json"))
 }
@@ -75,7 +77,7 @@ fn trial(manifest: &Manifest, lab: &Lab) -> Result<Accel> {
     let mut command = qemu::machine(manifest, Accel::Kvm, &manifest.image, "", init);
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
-    process.spawn(command)?;
+    process.spawn(command, &lab.mark()?)?;
 
     let booted = || read_lossy(&guest.console()).contains("trial-42");
     let over = || Ok(booted() || qemu::kvm_failed(&process) || process.running().is_none());
@@ -85,6 +87,8 @@ fn trial(manifest: &Manifest, lab: &Lab) -> Result<Accel> {
     let accel = if booted() {
         Accel::Kvm
     } else {
+        // KVM would bear the blame until the host restarts.
+        ensure!(Shortage::of(lab).is_none(), "the trial of KVM failed");
         listing::note("KVM failed a trial boot, so guests run under software emulation.");
         Accel::Tcg
     };

@@ -3,7 +3,7 @@
 //! One guest's life cycle. Its files are in a folder below the lab's, named for its place.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use crate::manifest::Manifest;
 use crate::names::Name;
 use crate::plan::{reachable, GuestPlan, Plan, Seat};
 use crate::process::{log_tail, read_lossy, unless_absent, Record};
+use crate::shortage::Shortage;
 use crate::{archive, interrupt, qemu};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
@@ -103,7 +104,11 @@ impl<'a> Guest<'a> {
 
     /// Gives the guest a new adapter and starts QEMU.
     pub fn power_on(&self, manifest: &Manifest, settings: &Settings) -> Result<()> {
-        fs::create_dir_all(&self.folder)?;
+        // Not the folders above it: that would bring back a lab that has just been removed.
+        match fs::create_dir(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            result => result?,
+        }
         let _lock = self.lock()?;
         if let State::Booting | State::Up = self.state() {
             bail!("{} is already running", self.name());
@@ -121,7 +126,7 @@ impl<'a> Guest<'a> {
         let adapter = self.switch().attach(self.plan.seat.port, &mac);
         let adapter = adapter.with_context(no_adapter)?;
         let command = qemu::guest(manifest, settings, &self.plan, &adapter);
-        self.qemu().spawn(command)
+        self.qemu().spawn(command, &self.lab.mark()?)
     }
 
     /// How far `cnuas-load` can expect the guest's link to come, as the switches are set now.
@@ -162,6 +167,9 @@ impl<'a> Guest<'a> {
             State::Dead => bail!("QEMU ended"),
             State::Booting if qemu::kvm_failed(&self.qemu()) => {
                 bail!("KVM failed; try --accel tcg")
+            }
+            State::Booting if Shortage::of_disk(&self.folder).is_some() => {
+                bail!("it cannot report its progress")
             }
             State::Booting => Ok(false),
         }
@@ -206,6 +214,7 @@ impl<'a> Guest<'a> {
             console.read_to_end(&mut bytes)?;
             bytes.retain(|&byte| byte != b'\r');
             io::stdout().write_all(&bytes)?;
+            io::stdout().flush()?;
             Ok((!more_to_come).then_some(()))
         })
     }

@@ -15,6 +15,7 @@ use crate::listing::{self, word};
 use crate::manifest::{Manifest, REBUILD};
 use crate::names::LabName;
 use crate::process::read_lossy;
+use crate::shortage::Shortage;
 
 /// How the kernel opens its reports of trouble.
 const KERNEL_FAULTS: [&str; 6] = [
@@ -63,6 +64,8 @@ pub fn report(only: Option<&LabName>, json: bool) -> Result<ExitCode> {
     for lab in &labs {
         checks.extend(fabric(lab));
         checks.extend(lab.guests().iter().map(guest));
+        let subject = format!("lab {}", lab.name());
+        checks.extend(Shortage::of(lab).map(|it| Check::bad(subject, &it, it.remedy())));
     }
 
     listing::print(json, &checks, ["SUBJECT", "STATE", "FINDING"], |check| {

@@ -3,9 +3,9 @@
 //! A lab's folder: making it, finding it, reading the lab's state from it, and removing it.
 
 use std::env;
-use std::fs::DirBuilder;
+use std::fs::Permissions;
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
@@ -17,10 +17,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::accel::Accel;
 use crate::guest::Guest;
+use crate::mark::Mark;
 use crate::names::{LabName, Name, Vm};
 use crate::plan::{GuestPlan, Plan, MAX_SWITCHES};
 use crate::process::{unless_absent, Record};
-use crate::{interrupt, listing};
+use crate::shortage::{self, Shortage};
+use crate::{interrupt, listing, memory};
 
 /// A socket's path holds 107 bytes; this leaves room for the longest below a lab's folder.
 const MAX_FOLDER_BYTES: usize = 80;
@@ -47,6 +49,14 @@ pub enum State {
     Running,
     /// A switch died, or the command that should have removed the lab did.
     Stale,
+}
+
+/// What a lab's folder holds from the moment that it has its name, besides the owner's record.
+#[derive(Serialize, Deserialize)]
+pub struct Birth {
+    mark: Mark,
+    /// What [`memory::kills`] said.
+    pub memory_kills: u64,
 }
 
 /// Where lab folders go. `XDG_RUNTIME_DIR` and `TMPDIR` are not asked, because they differ between
@@ -130,6 +140,24 @@ impl Lab {
         Record::new(&self.folder, "owner")
     }
 
+    fn birth_file(&self) -> PathBuf {
+        self.folder.join("birth.json")
+    }
+
+    pub fn birth(&self) -> Option<Birth> {
+        serde_json::from_slice(&fs::read(self.birth_file()).ok()?).ok()
+    }
+
+    /// What each process that is started for this lab must bear.
+    pub fn mark(&self) -> Result<Mark> {
+        Ok(self.birth().with_context(|| self.damaged())?.mark)
+    }
+
+    fn damaged(&self) -> String {
+        let (name, down) = (&self.name, self.down_command());
+        format!("lab {name} is not whole; clear it with {down}")
+    }
+
     /// A file that exists once all guests have booted.
     fn started(&self) -> PathBuf {
         self.folder.join("started")
@@ -162,7 +190,10 @@ impl Lab {
 
     pub fn settings(&self) -> Result<Settings> {
         let read = || anyhow::Ok(serde_json::from_slice(&fs::read(self.settings_file())?)?);
-        read().with_context(|| format!("lab {} has not started", self.name))
+        read().with_context(|| match self.state() {
+            State::Starting => format!("lab {} is still starting", self.name),
+            State::Running | State::Stale => self.damaged(),
+        })
     }
 
     pub fn save(&self, settings: &Settings) -> Result<()> {
@@ -182,6 +213,11 @@ impl Lab {
         guests.map(|plan| Guest::new(self, plan)).collect()
     }
 
+    /// A guest for each place that one could have. Unlike [`Lab::guests`], it needs no settings.
+    pub fn places(&self) -> impl Iterator<Item = Guest<'_>> {
+        Vm::all().map(|vm| Guest::new(self, GuestPlan::plain(vm)))
+    }
+
     pub fn state(&self) -> State {
         let owner = self.owner();
         let owned = owner.running().is_some();
@@ -198,23 +234,62 @@ impl Lab {
         format!("`cnuas lab down --lab {}`", self.name)
     }
 
-    /// Removes the lab, whoever has it.
-    pub fn down(&self) -> Result<()> {
-        // An owner that is still at work would start more processes behind our back.
-        self.owner().stop()?;
-        self.remove()
+    /// Removes the lab of this name, whoever has it. Returns whether there was one.
+    pub fn down(name: &LabName) -> Result<bool> {
+        let lab = Self::find(name)?;
+        if let Some(lab) = &lab {
+            // An owner that is still at work would start more processes behind our back.
+            lab.owner().stop()?;
+            lab.remove()?;
+        }
+        // Somebody who tidies /tmp may have deleted the folder of a lab that runs.
+        let orphans = Mark::of_orphans(&Self::at(name)?.folder);
+        orphans.iter().try_for_each(Mark::stop_all)?;
+        Ok(lab.is_some() || !orphans.is_empty())
     }
 
     fn remove(&self) -> Result<()> {
         // Switches go first: were one stuck, each QEMU would wait for it on the way out.
-        // All places are tried, so that damaged settings hide no process.
         for index in 0..MAX_SWITCHES {
             self.switch_process(index).stop()?;
         }
-        for vm in Vm::all() {
-            Guest::new(self, GuestPlan::plain(vm)).halt()?;
+        self.places().try_for_each(|guest| guest.halt())?;
+        if let Some(birth) = self.birth() {
+            birth.mark.stop_all()?;
         }
         unless_absent(fs::remove_dir_all(&self.folder))
+    }
+
+    /// Fills a folder under another name and then renames it, so that nobody sees a lab without an
+    /// owner and takes it for stale. The renaming fails if the name has a folder that is not empty.
+    fn make_folder(&self) -> Result<()> {
+        let draft = tempfile::Builder::new()
+            .prefix(".cnuas-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(root()?)?;
+        let (name, folder) = (self.name.clone(), draft.path().to_owned());
+        let unborn = Self { name, folder };
+        let birth = Birth {
+            mark: Mark::new()?,
+            memory_kills: memory::kills(),
+        };
+        fs::write(unborn.birth_file(), serde_json::to_vec(&birth)?)?;
+        unborn.owner().write(getpid())?;
+        fs::rename(draft.path(), &self.folder)?;
+        let _ = draft.keep();
+        Ok(())
+    }
+
+    fn refuse_if_taken(&self) -> Result<()> {
+        match Self::find(&self.name)? {
+            None => Ok(()),
+            Some(_) => bail!(
+                "lab {} exists and is {}; remove it with {}, or choose another --lab",
+                self.name,
+                listing::word(self.state()),
+                self.down_command()
+            ),
+        }
     }
 }
 
@@ -234,17 +309,13 @@ impl Owned {
             "{folder} is over {MAX_FOLDER_BYTES} bytes, too long for its sockets; \
              shorten CNUAS_RUN_DIR or the lab's name"
         );
-        match DirBuilder::new().mode(0o700).create(&lab.folder) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(
-                "lab {name} exists and is {}; remove it with {}, or choose another --lab",
-                listing::word(Lab::open(name)?.state()),
-                lab.down_command()
-            ),
-            result => result.with_context(|| format!("cannot make {folder}"))?,
+        lab.refuse_if_taken()?;
+        if let Err(error) = lab.make_folder() {
+            lab.refuse_if_taken()?;
+            let error = error.context(format!("cannot make {folder}"));
+            return Err(shortage::explain(error, Shortage::of_disk(&root()?)));
         }
-        let owned = Self { lab, kept: false };
-        owned.lab.owner().write(getpid())?;
-        Ok(owned)
+        Ok(Self { lab, kept: false })
     }
 
     pub fn lab(&self) -> &Lab {

@@ -15,8 +15,11 @@ mod inventory;
 mod lab;
 mod listing;
 mod manifest;
+mod mark;
+mod memory;
 mod process;
 mod qemu;
+mod shortage;
 mod ssh;
 mod start;
 mod switch;
@@ -58,10 +61,11 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
             listing::guests(&lab, json)?;
         }
         Group::Lab(LabCommand::Run { options, command }) => return run(&name, &options, &command),
-        Group::Lab(LabCommand::Down) => match Lab::find(&name)? {
-            Some(lab) => lab.down()?,
-            None => listing::note(format_args!("There is no lab named {name}.")),
-        },
+        Group::Lab(LabCommand::Down) => {
+            if !Lab::down(&name)? {
+                listing::note(format_args!("There is no lab named {name}."));
+            }
+        }
         Group::Lab(LabCommand::List) => listing::labs(json)?,
         Group::Vm(command) => vm(&Lab::open(&name)?, command, json)?,
         Group::Switch(arguments) => switch::run(&name, arguments, json)?,

@@ -26,6 +26,9 @@ pub struct Manifest {
     pub kernel: PathBuf,
     /// Trees that a guest lays over its root, in order.
     pub overlays: Vec<PathBuf>,
+    /// This program. Once a build has replaced its file, Linux tells the path no more.
+    #[serde(skip)]
+    pub executable: PathBuf,
 }
 
 /// An executable and its first arguments.
@@ -50,8 +53,12 @@ impl Manifest {
         let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
         let path = prefix.join("share/cnuas/manifest.json");
         let text = fs::read(&path).with_context(|| format!("no manifest ({REBUILD})"))?;
-        serde_json::from_slice(&text)
-            .with_context(|| format!("cannot understand {} ({REBUILD})", path.display()))
+        let parts = serde_json::from_slice(&text)
+            .with_context(|| format!("cannot understand {} ({REBUILD})", path.display()))?;
+        Ok(Self {
+            executable,
+            ..parts
+        })
     }
 
     /// Fails if a part that every lab needs is not there.

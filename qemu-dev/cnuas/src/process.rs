@@ -14,8 +14,12 @@ use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
-/// The seconds that a process has to end by itself, and then to die of SIGKILL.
-const GRACE: [(Signal, i64); 2] = [(Signal::TERM, 5), (Signal::KILL, 60)];
+use crate::mark::Mark;
+
+/// The seconds that a process has to end by itself.
+const GRACE: i64 = 5;
+/// The seconds that a process has to die of SIGKILL.
+const DEATH: i64 = 60;
 
 /// The files `STEM.pid`, which identifies a process, and `STEM.log`, which holds its output.
 ///
@@ -39,9 +43,10 @@ impl Record {
     }
 
     /// Starts `command` in the record's folder, out of reach of the terminal's signals.
-    pub fn spawn(&self, mut command: Command) -> Result<()> {
+    pub fn spawn(&self, mut command: Command, mark: &Mark) -> Result<()> {
         let log = fs::File::create(self.log())?.into_file();
-        let mut child = command
+        let mut child = mark
+            .put_on(&mut command)
             .current_dir(self.0.parent().unwrap_or(Path::new("/")))
             .process_group(0)
             .stdin(Stdio::null())
@@ -68,18 +73,14 @@ impl Record {
     /// The recorded process, if it still runs.
     pub fn running(&self) -> Option<Running> {
         let recorded = fs::read_to_string(&self.0).ok()?;
-        let pid: u32 = recorded.split(' ').next()?.parse().ok()?;
-        let pid = Pid::from_raw(pid.try_into().ok()?)?;
-        // The pidfd comes first: if the identity matches afterwards, it is of the right process.
-        let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
-        let running = Running { pid, pidfd };
-        (identity(pid).ok()? == recorded && !running.ends_within(0)).then_some(running)
+        let is_it = |pid| identity(pid).is_ok_and(|it| it == recorded);
+        Running::find(recorded.split(' ').next()?, is_it)
     }
 
     /// Ends the process if it runs, and forgets it.
     pub fn stop(&self) -> Result<()> {
         if let Some(running) = self.running() {
-            running.stop()?;
+            stop(&[running], GRACE)?;
         }
         self.forget()
     }
@@ -89,20 +90,38 @@ impl Record {
     }
 }
 
+/// Asks all `processes` to end, and kills each that takes over `grace` seconds more than the last.
+pub fn stop(processes: &[Running], grace: i64) -> Result<()> {
+    for running in processes {
+        running.signal(Signal::TERM);
+        // A stopped process must run to see its signal.
+        running.signal(Signal::CONT);
+    }
+    for running in processes.iter().filter(|it| !it.ends_within(grace)) {
+        running.signal(Signal::KILL);
+        let pid = running.pid();
+        ensure!(running.ends_within(DEATH), "process {pid} does not end");
+    }
+    Ok(())
+}
+
 impl Running {
+    /// The process with this `number`, if it runs and `is_it` says so.
+    pub fn find(number: &str, is_it: impl Fn(Pid) -> bool) -> Option<Self> {
+        let pid = Pid::from_raw(number.parse::<u32>().ok()?.try_into().ok()?)?;
+        // The pidfd comes first: if the process still runs afterwards, the answer was about it.
+        let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
+        let running = Self { pid, pidfd };
+        (is_it(pid) && !running.ends_within(0)).then_some(running)
+    }
+
     pub fn pid(&self) -> i32 {
         self.pid.as_raw_nonzero().get()
     }
 
-    pub fn stop(&self) -> Result<()> {
-        let ended = GRACE.into_iter().any(|(signal, seconds)| {
-            // These fail only if the process has ended. A stopped one must run to see its signal.
-            let _ = process::pidfd_send_signal(&self.pidfd, signal);
-            let _ = process::pidfd_send_signal(&self.pidfd, Signal::CONT);
-            self.ends_within(seconds)
-        });
-        ensure!(ended, "process {} does not end", self.pid());
-        Ok(())
+    fn signal(&self, signal: Signal) {
+        // This fails only if the process has ended.
+        let _ = process::pidfd_send_signal(&self.pidfd, signal);
     }
 
     /// Waits for the process to end, and reaps it if it is a child.
@@ -122,7 +141,7 @@ impl Running {
 }
 
 /// Text that no other process ever has. It starts with the pid.
-fn identity(pid: Pid) -> Result<String> {
+pub fn identity(pid: Pid) -> Result<String> {
     let pid = pid.as_raw_nonzero();
     let stat = read_lossy(Path::new(&format!("/proc/{pid}/stat")));
     // The start time is field 22. Field 2 is the name, in brackets, which may hold anything.
@@ -170,7 +189,7 @@ mod tests {
         let record = Record::new(folder, "sleeper");
         let mut command = Command::new("sleep");
         command.arg("600");
-        record.spawn(command).unwrap();
+        record.spawn(command, &Mark::new().unwrap()).unwrap();
         record
     }
 
@@ -179,7 +198,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let record = sleeper(folder.path());
         let running = record.running().unwrap();
-        process::pidfd_send_signal(&running.pidfd, Signal::STOP).unwrap();
+        running.signal(Signal::STOP);
         record.stop().unwrap();
         assert!(running.ends_within(0));
         assert!(!record.exists());

@@ -5,7 +5,6 @@
 //! A key exchange is slow under emulation, so each guest has one lasting connection that all
 //! commands share. ssh runs in the guest's folder, so its options hold no path that needs quoting.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -22,6 +21,7 @@ use crate::guest::{Guest, BOOT_TIMEOUT};
 use crate::lab::Lab;
 use crate::manifest::Manifest;
 use crate::process::unless_absent;
+use crate::shortage::{self, Shortage};
 use crate::{interrupt, qemu};
 
 /// The whole line is one argument of the guest's shell, and Linux allows 128 KiB for one.
@@ -53,9 +53,10 @@ const OPTIONS: &[&str] = &[
 pub fn make_key(manifest: &Manifest, lab: &Lab) -> Result<()> {
     let mut keygen = manifest.ssh_keygen.command();
     keygen.args(["-q", "-t", "ed25519", "-N", "", "-C", "cnuas", "-f"]);
-    let output = keygen.arg(lab.key()).output();
+    let output = lab.mark()?.put_on(&mut keygen).arg(lab.key()).output();
     let output = output.context("cannot run ssh-keygen")?;
     let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint = complaint.trim_end();
     ensure!(output.status.success(), "ssh-keygen failed: {complaint}");
     let public_key = fs::read_to_string(lab.key().with_extension("pub"))?;
     let known_hosts = lab.folder().join("known_hosts");
@@ -82,26 +83,27 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    fn new(manifest: &Manifest, guest: &Guest) -> Result<Self> {
+    fn new(manifest: &Manifest, guest: &Guest) -> Self {
         let mut command = manifest.ssh.command();
         command.current_dir(guest.folder());
-        command.env("CNUAS_EXECUTABLE", env::current_exe()?);
+        command.env("CNUAS_EXECUTABLE", &manifest.executable);
         command.env("SHELL", "/bin/sh").env_remove("CNUAS_LAB");
         command.args(["-F", "none", "-S", SHARED_SOCKET]);
         command.args(OPTIONS.iter().flat_map(|option| ["-o", option]));
         let destination = guest.name().to_string();
-        Ok(Self {
+        Self {
             command,
             destination,
-        })
+        }
     }
 
     /// Waits until the guest has booted and its shared connection stands.
     pub fn connect(manifest: &Manifest, guest: &Guest) -> Result<Self> {
         let mut link = Link::new(guest);
         interrupt::wait_until(BOOT_TIMEOUT, || link.advance(manifest))
-            .map_err(|cause| guest.failure("cannot be reached", &cause))?;
-        Self::new(manifest, guest)
+            .map_err(|cause| guest.failure("cannot be reached", &cause))
+            .map_err(|error| shortage::explain(error, Shortage::of(guest.lab)))?;
+        Ok(Self::new(manifest, guest))
     }
 
     /// Runs a [`command_line`].
@@ -149,8 +151,8 @@ impl<'a> Link<'a> {
         ensure!(self.attempts < Self::MAX_ATTEMPTS, "ssh failed");
         self.attempts += 1;
         unless_absent(fs::remove_file(socket))?;
-        let command = Ssh::new(manifest, guest)?.shared_connection();
-        guest.connection().spawn(command)?;
+        let command = Ssh::new(manifest, guest).shared_connection();
+        guest.connection().spawn(command, &guest.lab.mark()?)?;
         Ok(false)
     }
 }

@@ -2,36 +2,43 @@
 
 //! Starting a lab, or one of its guests. A start that fails undoes itself.
 
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use rustix::process::{kill_process_group, test_kill_process_group, Pid, Signal};
 
 use crate::guest::{Guest, BOOT_TIMEOUT};
 use crate::lab::{Lab, Owned, Settings};
 use crate::manifest::{Manifest, REBUILD};
 use crate::names::{LabName, Name};
-use crate::options::Options;
+use crate::options::{AccelChoice, Options};
 use crate::plan::{switch_guid, Plan, SwitchPlan};
 use crate::process::{log_tail, read_lossy};
+use crate::shortage::{self, Shortage};
 use crate::ssh::{self, Link};
-use crate::{accel, interrupt, lab_file, listing};
+use crate::{accel, interrupt, lab_file, listing, memory};
 
 const SWITCH_START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn lab(manifest: &Manifest, name: &LabName, options: &Options) -> Result<Owned> {
     let plan = lab_file::plan(options)?;
     check_parts(manifest, &plan)?;
+    memory::check(&plan)?;
     interrupt::catch()?;
     let owned = Owned::claim(name)?;
+    build(manifest, &owned, plan, options.accel)
+        .map_err(|error| shortage::explain(error, Shortage::of(owned.lab())))?;
+    Ok(owned)
+}
+
+fn build(manifest: &Manifest, owned: &Owned, plan: Plan, accel: AccelChoice) -> Result<()> {
     let lab = owned.lab();
     let settings = Settings {
-        image: image(manifest, &plan.packages)?,
-        accel: accel::choose(options.accel, manifest, lab)?,
+        image: image(manifest, lab, &plan.packages)?,
+        accel: accel::choose(accel, manifest, lab)?,
         plan,
     };
     lab.save(&settings)?;
@@ -47,9 +54,10 @@ pub fn lab(manifest: &Manifest, name: &LabName, options: &Options) -> Result<Own
     owned.mark_started()?;
     let (seconds, accel) = (start.elapsed().as_secs_f32(), listing::word(settings.accel));
     listing::note(format_args!(
-        "Lab {name} is up after {seconds:.1} s ({accel})."
+        "Lab {} is up after {seconds:.1} s ({accel}).",
+        lab.name()
     ));
-    Ok(owned)
+    Ok(())
 }
 
 /// `vm up`.
@@ -58,8 +66,10 @@ pub fn guest(manifest: &Manifest, lab: &Lab, name: &Name) -> Result<()> {
     let settings = lab.settings()?;
     check_parts(manifest, &settings.plan)?;
     interrupt::catch()?;
-    guest.power_on(manifest, &settings)?;
-    await_boot(manifest, lab, guests).inspect_err(|_| {
+    let explain = |error| shortage::explain(error, Shortage::of(lab));
+    guest.power_on(manifest, &settings).map_err(explain)?;
+    let booted = await_boot(manifest, lab, guests).map_err(explain);
+    booted.inspect_err(|_| {
         let _ = guest.down();
     })
 }
@@ -75,34 +85,23 @@ fn check_parts(manifest: &Manifest, plan: &Plan) -> Result<()> {
 }
 
 /// The path of an image that holds `packages`. The builder shows its own progress and errors.
-fn image(manifest: &Manifest, packages: &[String]) -> Result<PathBuf> {
+fn image(manifest: &Manifest, lab: &Lab, packages: &[String]) -> Result<PathBuf> {
     if packages.is_empty() {
         return Ok(manifest.image.clone());
     }
     let mut command = manifest.image_builder.command();
+    // If we are interrupted, it goes with the lab, and gets one signal and not two.
+    lab.mark()?.put_on(&mut command);
     command.args(packages).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped());
     let mut builder = command.spawn().context("cannot run the image builder")?;
-    let status = interrupt::poll(|| Ok(builder.try_wait()?));
-    let status = status.inspect_err(|_| end_group(&mut builder))?;
+    let status = interrupt::poll(|| Ok(builder.try_wait()?))?;
     ensure!(
         status.success(),
         "cannot build an image with those packages"
     );
     let output = builder.stdout.map(io::read_to_string).transpose()?;
     Ok(output.unwrap_or_default().trim_end_matches('\n').into())
-}
-
-/// Tells all processes of `leader`'s group to end, and gives them time to remove their files.
-fn end_group(leader: &mut Child) {
-    // The leader has not been waited for, so the group's id is still ours.
-    let group = Pid::from_child(leader);
-    let _ = kill_process_group(group, Signal::TERM);
-    let _ = leader.wait();
-    let start = Instant::now();
-    while test_kill_process_group(group).is_ok() && start.elapsed() < Duration::from_secs(30) {
-        thread::sleep(Duration::from_millis(50));
-    }
 }
 
 /// Starts the switches, sets them up and joins them, so that guests boot into a finished fabric.
@@ -133,7 +132,7 @@ fn switch(manifest: &Manifest, lab: &Lab, index: usize, plan: &SwitchPlan) -> Re
     command.args(["--ports", &plan.ports.len().to_string()]);
     command.args(["--name", &plan.name.to_string()]);
     command.args(["--guid", &switch_guid(index).to_string()]);
-    process.spawn(command)?;
+    process.spawn(command, &lab.mark()?)?;
     interrupt::wait_until(SWITCH_START_TIMEOUT, || {
         ensure!(process.running().is_some(), "it ended");
         Ok(dir.management_socket().exists())
@@ -152,6 +151,18 @@ fn switch_log(lab: &Lab, index: usize) -> String {
     log_tail("the switch's log", &lab.switch_process(index).log())
 }
 
+/// Fails if the console of a guest that boots shows that it will not get there.
+fn check_console(console: &str) -> Result<()> {
+    let starvation = ["invoked oom-killer", "Cannot allocate memory"];
+    ensure!(
+        !starvation.iter().any(|sign| console.contains(sign)),
+        "it ran out of memory; give it more with --memory"
+    );
+    // A panic reboots the guest, which would go on for ever.
+    ensure!(!console.contains("Kernel panic"), "its kernel panicked");
+    Ok(())
+}
+
 /// Waits for all guests at once, so that the first to fail ends the wait.
 fn await_boot(manifest: &Manifest, lab: &Lab, guests: &[Guest]) -> Result<()> {
     let mut pending: Vec<_> = guests.iter().map(Link::new).collect();
@@ -159,11 +170,11 @@ fn await_boot(manifest: &Manifest, lab: &Lab, guests: &[Guest]) -> Result<()> {
     let result = interrupt::wait_until(BOOT_TIMEOUT, || {
         for mut link in std::mem::take(&mut pending) {
             culprit = Some(link.guest);
-            // A panic reboots the guest, which would go on for ever.
-            let panicked = read_lossy(&link.guest.console()).contains("Kernel panic");
-            ensure!(!panicked, "its kernel panicked");
+            // The console has the cause by the time that the failure shows, and not before.
+            let is_ready = link.advance(manifest);
+            check_console(&read_lossy(&link.guest.console()))?;
             ensure!(lab.dead_switch().is_none(), "a switch ended");
-            let is_ready = link.advance(manifest)?;
+            let is_ready = is_ready?;
             ensure!(!link.guest.was_unlinked(), "its link did not come up");
             if !is_ready {
                 pending.push(link);

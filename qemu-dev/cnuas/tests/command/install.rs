@@ -20,6 +20,9 @@ pub const BOOTS: &str = "echo ready >>progress.log; exec sleep 600";
 /// A program that never gets anywhere.
 pub const HANGS: &str = "exec sleep 600";
 
+/// How the names of the installation and of the place for labs begin.
+const AWKWARD: &str = "a b,\"c\" $d'é% ";
+
 /// How every script begins.
 const PREAMBLE: &str =
     r#"[ "$1" != --version ] || exec echo "$0 version 8.8"; echo $$ >>"$PREFIX/pids""#;
@@ -35,6 +38,7 @@ const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec s
 pub struct Install {
     prefix: TempDir,
     run_dir: TempDir,
+    labs: PathBuf,
     requests: daemon::Log,
 }
 
@@ -44,13 +48,24 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
 impl Install {
     /// `scripts` replace programs of the manifest, by name.
     pub fn new(scripts: &[(&str, &str)]) -> Self {
         // A hard link needs the same file system. A copy could be busy when it is run, if another
         // test forked while it was open.
         let prefix = tempfile::Builder::new()
-            .prefix("a b,\"c\" $d ")
+            .prefix(AWKWARD)
             .tempdir_in(env!("CARGO_TARGET_TMPDIR"))
             .unwrap();
         let root = prefix.path();
@@ -77,19 +92,25 @@ impl Install {
         }
         fs::write(root.join("share/cnuas/manifest.json"), manifest.to_string()).unwrap();
 
-        let run_dir = tempfile::tempdir_in("/tmp").unwrap();
+        let run_dir = TempDir::with_prefix_in(AWKWARD, "/tmp").unwrap();
         let switch = UnixListener::bind(run_dir.path().join("management.sock")).unwrap();
         let requests = daemon::Log::default();
         let log = requests.clone();
         thread::spawn(move || daemon::serve(&switch, &log));
         Self {
             prefix,
+            labs: run_dir.path().to_owned(),
             run_dir,
             requests,
         }
     }
 
-    /// Where labs go. It is also the run folder of the one daemon that stands in for all switches.
+    pub fn with_labs_in(mut self, folder: &Path) -> Self {
+        folder.clone_into(&mut self.labs);
+        self
+    }
+
+    /// The run folder of the one daemon that stands in for all switches.
     pub fn run_dir(&self) -> &Path {
         self.run_dir.path()
     }
@@ -110,7 +131,7 @@ impl Install {
 
     pub fn lab_folder(&self, name: &str) -> PathBuf {
         let uid = rustix::process::geteuid().as_raw();
-        self.run_dir.path().join(format!("cnuas-{uid}.{name}"))
+        self.labs.join(format!("cnuas-{uid}.{name}"))
     }
 
     /// `cnuas` with the words of `line` as arguments. `UP` stands for options that need no host.
@@ -120,7 +141,7 @@ impl Install {
         command
             .args(shlex::split(&line).unwrap())
             .env_remove("CNUAS_LAB")
-            .env("CNUAS_RUN_DIR", self.run_dir.path())
+            .env("CNUAS_RUN_DIR", &self.labs)
             .env("PREFIX", self.prefix.path())
             .env("SWITCH", self.run_dir.path().join("management.sock"))
             .stdin(Stdio::null());
@@ -128,12 +149,7 @@ impl Install {
     }
 
     pub fn run(&self, line: &str) -> Outcome {
-        let output = self.command(line).output().unwrap();
-        Outcome {
-            code: output.status.code(),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
+        Outcome::of(&mut self.command(line))
     }
 
     #[track_caller]
@@ -179,9 +195,9 @@ impl Install {
 
     #[track_caller]
     pub fn assert_nothing_left(&self) {
-        let files = fs::read_dir(self.run_dir.path()).unwrap();
-        let files: Vec<_> = files.map(|file| file.unwrap().file_name()).collect();
-        assert_eq!(files, ["management.sock"]);
+        for file in fs::read_dir(&self.labs).unwrap() {
+            assert_eq!(file.unwrap().file_name(), "management.sock");
+        }
         let pids = fs::read_to_string(self.file("pids")).unwrap_or_default();
         for pid in pids.lines() {
             assert!(!is_running(pid), "process {pid} is left");
@@ -198,7 +214,7 @@ impl Drop for Install {
 }
 
 /// A zombie has no working folder, and counts as ended.
-fn is_running(pid: &str) -> bool {
+pub fn is_running(pid: &str) -> bool {
     Path::new("/proc").join(pid).join("cwd").read_link().is_ok()
 }
 

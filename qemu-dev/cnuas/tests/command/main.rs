@@ -5,8 +5,12 @@
 // Clippy exempts `#[test]` functions from these, and not their helpers.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
+mod cache;
+mod crashes;
 mod daemon;
 mod install;
+mod mounts;
+mod shortage;
 mod switch;
 
 use std::fs;
@@ -131,6 +135,7 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() {
     let hang_after = |script| format!("{script}; {HANGS}");
     let only_vm_b = hang_after("case $PWD in */vm-b) echo clue >&2; exit 1 ;; esac");
     let panics = hang_after("echo 'Kernel panic: clue' >>console.log");
+    let starves = hang_after("echo 'clue invoked oom-killer; Kernel panic' >>console.log");
     let init_fails = hang_after("echo clue >>console.log; echo failed >>progress.log");
     let unlinked = hang_after("echo clue >>console.log; echo unlinked >>progress.log");
     let kvm_fails = hang_after("echo 'KVM internal error: clue'");
@@ -141,6 +146,7 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() {
         ("ssh", fails, "ssh failed"),
         ("qemu", &only_vm_b, "vm-b did not come up: QEMU ended"),
         ("qemu", &panics, "its kernel panicked"),
+        ("qemu", &starves, "give it more with --memory"),
         ("qemu", &init_fails, "its init failed"),
         ("qemu", &unlinked, "its link did not come up"),
         ("qemu", &kvm_fails, "--accel tcg"),
@@ -173,19 +179,6 @@ fn lab_down_ends_a_start_that_is_under_way() {
     assert_eq!(cnuas.column("lab list", "state"), ["starting"]);
     cnuas.ok("lab down");
     assert!(!child.wait().unwrap().success());
-    cnuas.assert_nothing_left();
-}
-
-#[test]
-fn a_killed_start_leaves_a_stale_lab_that_down_clears() {
-    let cnuas = Install::new(&[("qemu", HANGS)]);
-    let mut child = cnuas.command("lab up UP --nodes 1").spawn().unwrap();
-    eventually(|| cnuas.lab_folder("default").join("vm-a/qemu.pid").exists());
-    signal(&child, Signal::KILL);
-    child.wait().unwrap();
-    assert_eq!(cnuas.column("lab list", "state"), ["stale"]);
-    cnuas.fails("lab up UP", 1, &["is stale", "cnuas lab down"]);
-    cnuas.ok("lab down");
     cnuas.assert_nothing_left();
 }
 

@@ -144,7 +144,8 @@ fn listings_name_guests_and_causes() {
 #[test]
 fn a_daemon_needs_no_lab() {
     let cnuas = Install::new(&[]);
-    let line = |words| format!("switch --run-dir {} {words}", cnuas.run_dir().display());
+    let dir = shlex::try_quote(cnuas.run_dir().to_str().unwrap()).unwrap();
+    let line = |words| format!("switch --run-dir {dir} {words}");
     assert!(cnuas.ok(&line("attach 3")).contains("vfio-user-pci"));
     assert_eq!(cnuas.take_requests("attach")[0]["mac"], "02:43:4f:02:01:03");
     assert_eq!(cnuas.ok(&line("bare 4")), "/nic,0.sock\n");

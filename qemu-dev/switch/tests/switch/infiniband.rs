@@ -108,7 +108,14 @@ fn a_port_that_no_manager_has_armed_passes_no_data() {
     let flows = [net.flow(0, 1), net.flow(1, 0)];
     for down in [true, false] {
         net.configure(1, json!({"fault": {"down": down}}));
-        assert_eq!(state(&net, 1), if down { PortState::DOWN } else { PortState::INIT });
+        assert_eq!(
+            state(&net, 1),
+            if down {
+                PortState::DOWN
+            } else {
+                PortState::INIT
+            }
+        );
     }
     net.hosts[0].send(flows[0], 200);
     net.hosts[1].send(flows[1], 200);
@@ -300,7 +307,10 @@ fn a_bare_port_has_no_credits() {
     net.plug_in((0, 5), PeerKind::Bare, Layer::InfiniBand);
     assert!(!net.switches[0].has_frames(PortId(5)));
     let status = net.switches[0].status(PortId(5));
-    assert_eq!((status.infiniband, status.paused.0), (Some(PortState::INIT), 0));
+    assert_eq!(
+        (status.infiniband, status.paused.0),
+        (Some(PortState::INIT), 0)
+    );
 }
 
 #[test]
