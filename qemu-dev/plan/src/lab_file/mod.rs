@@ -112,9 +112,15 @@ impl Mistake {
     fn explain(&self, text: &str) -> String {
         let before = text.bytes().take(self.span.start);
         let index = before.filter(|&byte| byte == b'\n').count();
-        let line = text.lines().nth(index).unwrap_or_default().trim();
-        let line: String = line.chars().filter(|c| !c.is_control()).take(100).collect();
-        format!("line {}: {}\n    {line}", index + 1, self.cause)
+        let line = text.lines().nth(index).unwrap_or_default();
+        // Text from a web page brings these along, and the line then looks right.
+        let is_unseen = |&c: &char| !c.is_ascii() && c.is_whitespace() || c == '\u{200b}';
+        let hint = line.chars().find(is_unseen).map_or(String::new(), |c| {
+            format!("; U+{:04X} in this line is no plain space", u32::from(c))
+        });
+        let shown = line.trim().chars().filter(|c| !c.is_control());
+        let line: String = shown.take(100).collect();
+        format!("line {}: {}{hint}\n    {line}", index + 1, self.cause)
     }
 }
 

@@ -171,6 +171,11 @@ fn a_wrong_key_or_value_gets_its_line_and_cause() {
         ("\npackages = ['a;b'] #!", "Debian package"),
         ("\nshare = 'no such' #!\n[[guest]]", "cannot share"),
         ("[[guest]]\nname = vm-a #!", "quoted"),
+        (
+            "[[guest]]\ncpus =\u{a0}1 #!",
+            "U+00A0 in this line is no plain",
+        ),
+        ("[[guest]]\ncpus\u{200b} = 1 #!", "U+200B"),
         ("[[guest]]\ncpus = 9 #!", "1 to 8"),
         ("[[guest]]\nmemory = 512 #!", "such as 512M"),
         ("[[guest]]\nname = 'a b' #!", "not a name"),
