@@ -22,7 +22,7 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 .NOTPARALLEL:
 .PHONY: build help demo test test-host test-guest test-applications test-full test-debug bench plot \
 	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
-	debug-parts test-interrupts clean
+	debug-parts test-interrupts test-simulation clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
 
@@ -34,11 +34,14 @@ demo: build ## Boot two guests and run perftest between them
 
 test: test-host test-guest ## Run the tests, except the slowest and those of other people's stacks
 
-test-full: test test-applications ## Run every test
+test-full: test test-simulation test-applications ## Run every test
 	$(MAKE) test-guest ONLY=$(SLOW)
 
 test-host: sdk ## Run the tests that need no guest
 	$(CARGO) test --locked --workspace --exclude cnuas-tests
+
+test-simulation: sdk ## Run the simulation's slow tests too: loom, every limit at once, large crowds
+	$(CARGO) test --locked --release --package cnuas-simulation --features slow -- --nocapture $(ONLY)
 
 test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some by name
 	$(GUEST_TESTS)

@@ -10,13 +10,17 @@
 )]
 
 mod congestion;
+mod crowds;
 mod dissection;
 mod faults;
+mod greed;
 mod infiniband;
 mod secrecy;
 mod sharing;
 mod traffic;
 mod trials;
+#[cfg(feature = "slow")]
+mod wake_ups;
 
 use std::time::Duration;
 
