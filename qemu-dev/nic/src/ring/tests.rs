@@ -90,7 +90,7 @@ fn geometry() -> Geometry {
 /// A ring that has asked for `ring_me` doorbells.
 fn ring(ring_me: u32) -> Ring {
     let mut pages = PageList::new(12, &PageTotal::default()).unwrap();
-    pages.append(&[0]).unwrap();
+    pages.append(&[0], 1).unwrap();
     Ring {
         pages,
         geometry: super::Geometry::new(ENTRIES, ENTRY_SIZE).unwrap(),
