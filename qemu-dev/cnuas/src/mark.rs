@@ -3,9 +3,11 @@
 //! Finding the processes of a lab that no record names: the image builder's, one whose starter was
 //! killed before it could record it, and one whose record is damaged or deleted.
 
-use std::iter;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
+use std::{iter, thread};
 
 use anyhow::Result;
 use fs_err as fs;
@@ -59,11 +61,29 @@ impl Mark {
     }
 
     fn of(pid: &str) -> Option<Self> {
-        let environment = read_lossy(&proc_file(pid, "environ"));
+        let environment = environment(pid)?;
         let mut variables = environment.split('\0').filter_map(|it| it.split_once('='));
         let (_, value) = variables.find(|&(name, _)| name == VARIABLE)?;
         Some(Self(value.into()))
     }
+}
+
+/// During `exec` a process seems to have no environment, so one that is awake gets more tries.
+fn environment(pid: &str) -> Option<String> {
+    for _ in 0..100 {
+        let is_asleep = read_lossy(&proc_file(pid, "stat")).contains(") S ");
+        // In one read, because an `exec` between two would cut it short.
+        let mut bytes = vec![0; 256 * 1024];
+        let mut file = fs::File::open(proc_file(pid, "environ")).ok()?;
+        let length = file.read(&mut bytes).ok()?;
+        bytes.truncate(length);
+        // The kernel's threads and processes that have ended run no program.
+        if length > 0 || is_asleep || !proc_file(pid, "exe").exists() {
+            return Some(String::from_utf8_lossy(&bytes).into_owned());
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    None
 }
 
 fn pids() -> impl Iterator<Item = String> {
@@ -74,4 +94,26 @@ fn pids() -> impl Iterator<Item = String> {
 
 fn proc_file(pid: &str, name: &str) -> PathBuf {
     ["/proc", pid, name].into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Stdio;
+
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_by_changing_its_program() {
+        let mark = Mark("restless".into());
+        let again = "[ $1 = 0 ] && exec cat; exec sh -c \"$0\" \"$0\" $(($1 - 1))";
+        let mut shell = Command::new("sh");
+        shell.args(["-c", again, again, "50"]).stdin(Stdio::piped());
+        let mut shell = mark.put_on(&mut shell).spawn().unwrap();
+        let pid = shell.id().to_string();
+        while !read_lossy(&proc_file(&pid, "comm")).starts_with("cat") {
+            assert!(Mark::of(&pid).as_ref() == Some(&mark));
+        }
+        shell.kill().unwrap();
+        shell.wait().unwrap();
+    }
 }
