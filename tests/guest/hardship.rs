@@ -9,6 +9,7 @@ mod mounts;
 pub fn add(suite: &mut Suite) {
     suite.add_alone(slow::two_labs_run_at_once_among_awkward_paths);
     suite.add_alone(slow::a_full_disk_costs_a_running_lab_only_its_logs);
+    suite.add_alone(slow::a_guest_with_too_little_memory_says_so);
 }
 
 mod slow {
@@ -95,5 +96,12 @@ mod slow {
             host.run("lab down")?;
             check_nothing_is_left(host)
         })
+    }
+
+    pub fn a_guest_with_too_little_memory_says_so() -> Result<()> {
+        let host = Host::new()?;
+        let output = host.attempt("lab up --nodes 1 --kernel-arguments mem=40M")?;
+        output.exited_with(1)?.complained_of("ran out of memory")?;
+        check_nothing_is_left(&host)
     }
 }
