@@ -18,6 +18,7 @@ mod faults;
 mod features;
 mod hardship;
 mod infiniband;
+mod isolation;
 mod kernel_log;
 mod lessons;
 mod life_cycle;
@@ -45,6 +46,7 @@ fn main() -> std::process::ExitCode {
     netdev::add(&mut suite);
     dcb::add(&mut suite);
     infiniband::add(&mut suite);
+    isolation::add(&mut suite);
     command::add(&mut suite);
     driver::add(&mut suite);
     modules::add(&mut suite);

@@ -6,60 +6,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../uapi/cnuas-abi.h"
 #include "scenario.h"
+#include "support/uverbs.h"
 
-#define PAGE CNUAS_PAGE_SIZE
 #define HUGE_PAGE (2 << 20)
 #define ENTRIES 8
-
-static uint8_t *map(size_t length, int flags)
-{
-	void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-
-	CHECK(memory != MAP_FAILED);
-	return memory;
-}
-
-/* Sends a uverbs command, which starts with its header. Returns the error number. */
-static int command(struct node *node, uint32_t opcode, void *request, size_t size, size_t room)
-{
-	*(struct ib_uverbs_cmd_hdr *)request =
-		(struct ib_uverbs_cmd_hdr){ opcode, size / 4, room / 4 };
-	return write(node->context->cmd_fd, request, size) < 0 ? errno : 0;
-}
-
-struct create_cq {
-	struct ib_uverbs_cmd_hdr header;
-	struct ib_uverbs_create_cq core;
-	struct cnuas_create_cq_request driver;
-	uint64_t excess;
-};
-
-struct create_qp {
-	struct ib_uverbs_cmd_hdr header;
-	struct ib_uverbs_create_qp core;
-	struct cnuas_create_qp_request driver;
-	uint64_t excess;
-};
-
-struct create_srq {
-	struct ib_uverbs_cmd_hdr header;
-	struct ib_uverbs_create_srq core;
-	struct cnuas_create_srq_request driver;
-	uint64_t excess;
-};
-
-/* Sends a copy of `good` with one change. What it makes goes when the context is closed. */
-#define WITH(opcode, change, error) ({						\
-	__typeof__(good) request = good;					\
-										\
-	request.change;								\
-	step("%s", #change);							\
-	CHECK_EQ(command(node, IB_USER_VERBS_CMD_##opcode, &request, sizeof(request),	\
-			 sizeof(response)), error);				\
-})
 
 SCENARIO(raw_cq_requests)
 {

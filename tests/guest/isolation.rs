@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What a user without privileges can do to the other users of its guest, and learn of the kernel.
+//! The scenarios are in `tests/verbs/isolation`.
+
+use anyhow::Result;
+use cnuas_tests::Lab;
+
+use crate::suite::{Setup, Suite};
+use crate::verbs::{self, End};
+
+/// Its kernels leave pages as they find them, and fill each allocation with poison.
+const POISONED: Setup = Setup::With(2, &["--kernel-arguments", "init_on_alloc=0 slab_debug=P"]);
+
+/// Those that an intruder runs beside a victim. The first few are quick.
+const INTRUSIONS: &[&str] = &[
+    "forged_keys",
+    "forged_numbers",
+    "forged_handles",
+    "forged_mappings",
+    "reserved_request_fields",
+    "reserved_command_fields",
+    "impossible_indexes",
+    "garbage",
+    "failure_storm",
+    "completion_storm",
+];
+const QUICK: usize = 2;
+
+pub fn add(suite: &mut Suite) {
+    for &scenario in INTRUSIONS.iter().take(QUICK) {
+        let name = format!("isolation::{scenario}");
+        suite.add_named(Setup::Plain, &name, |lab| intrude(lab, scenario));
+    }
+    let quotas = ["isolation::locked_memory", "isolation::rdma_cgroup"];
+    verbs::add_alone(suite, Setup::Plain, &quotas);
+
+    for (setup, lab) in [(POISONED, "poisoned"), (Setup::INFINIBAND, "infiniband")] {
+        let name = |scenario| format!("isolation::slow::{lab}::{scenario}");
+        for &scenario in INTRUSIONS {
+            suite.add_named(setup, &name(scenario), |lab| intrude(lab, scenario));
+        }
+        suite.add_named(setup, &name("clean_completions"), |lab| {
+            verbs::alone("clean_completions", lab.a())
+        });
+    }
+    suite.add(POISONED, slow::mapped_pages_are_clean);
+}
+
+fn intrude(lab: &Lab, scenario: &str) -> Result<()> {
+    let [output, _] = verbs::outputs(scenario, &End::ipv4(lab.a()), &End::ipv4(lab.b()))?;
+    print!("{}", output.text());
+    Ok(())
+}
+
+mod slow {
+    use super::{verbs, Lab, Result};
+
+    /// The driver gets its status page as it loads.
+    pub fn mapped_pages_are_clean(lab: &Lab) -> Result<()> {
+        verbs::alone("soiling_free_memory", lab.a())?;
+        lab.a().run("rmmod cnuas_ib; cnuas-load")?;
+        verbs::alone("clean_pages", lab.a())
+    }
+}
