@@ -1,15 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The event queues, each drained by its own interrupt.
+//!
+//! A program can have the device raise events faster than a guest handles them, and without running
+//! itself. So an interrupt has a budget, which only its thread renews: the scheduler then shares out
+//! the CPU. Meanwhile the ring fills up, and the device holds back its events and its interrupts.
 
 use crate::{
-    abstractions::{self, auxiliary::Listener, on_unbind},
+    abstractions::{self, auxiliary::Listener, on_unbind, pci::Threaded},
     common::{
         abi::{self, cnuas_eqe},
         command::{object, Channel, CreateEq, DestroyEq},
         dma::DmaBuffer,
         page_list::PageList,
         ring::{Consumer, Geometry},
+        spinlock::{new_irq_spinlock, IrqSpinLock},
     },
     device::Device,
     service::Chore,
@@ -19,6 +24,8 @@ use kernel::{device::Bound, pci, prelude::*, sync::Arc};
 
 /// The device holds back what does not fit, so this bounds only the work of one interrupt.
 const ENTRIES: u32 = 256;
+/// The thread is woken when half of it is spent, so that as a rule no event waits for it.
+const BUDGET: u32 = ENTRIES;
 
 /// Makes the queues, until the function is unbound. Returns how many are for completions.
 pub(crate) fn start(
@@ -44,6 +51,8 @@ struct EventQueue {
     ring: Consumer<DmaBuffer, cnuas_eqe>,
     device: Arc<Device>,
     listener: Arc<Listener>,
+    /// How many more events may be handled before the thread has run.
+    budget: u32,
 }
 
 impl EventQueue {
@@ -57,14 +66,20 @@ impl EventQueue {
         let geometry = Geometry::of::<cnuas_eqe>(ENTRIES).ok_or(EINVAL)?;
         let memory = DmaBuffer::new(function.as_ref(), geometry.bytes())?;
         let pages = PageList::of(&**device, &memory)?;
-        let mut queue = Self {
+        let queue = Self {
             eqn,
             ring: Consumer::new(memory, geometry),
             device: device.clone(),
             listener: listener.clone(),
+            budget: BUDGET,
         };
         // The handler owns the memory, so it comes before the queue and goes after it.
-        abstractions::pci::request_irq(function, vector, c"events", move || queue.drain())?;
+        abstractions::pci::request_threaded_irq(
+            function,
+            vector,
+            c"events",
+            new_irq_spinlock!(queue),
+        )?;
         let ring = pages.into_ring(geometry);
         device.run(CreateEq(abi::cnuas_create_eq { eqn, vector, ring }))?;
         let device = device.clone();
@@ -73,9 +88,11 @@ impl EventQueue {
         })
     }
 
-    /// Handles the events that wait now. Later ones raise the interrupt again.
+    /// Handles the events that wait now, within the budget. Later ones raise the interrupt again.
     fn drain(&mut self) {
-        for _ in 0..self.ring.pending() {
+        let count = self.ring.pending().min(self.budget);
+        self.budget -= count;
+        for _ in 0..count {
             let Some(event) = self.ring.pop() else { break };
             if event.event == abi::CNUAS_EVENT_PORT_CHANGE {
                 self.device.chores().request(Chore::Port);
@@ -85,5 +102,21 @@ impl EventQueue {
         }
         let registers = self.device.registers();
         self.ring.resume(|| registers.ring_event_queue(self.eqn));
+    }
+}
+
+impl Threaded for IrqSpinLock<EventQueue> {
+    fn handle(&self) -> bool {
+        let mut queue = self.lock();
+        queue.drain();
+        queue.budget <= BUDGET / 2
+    }
+
+    fn follow_up(&self) {
+        let mut queue = self.lock();
+        // The first budget covers a whole ring, so nothing is left that no interrupt will announce.
+        queue.budget = BUDGET;
+        queue.drain();
+        queue.budget = BUDGET;
     }
 }

@@ -8,6 +8,7 @@
 #include <linux/etherdevice.h>
 #include <linux/ethtool.h>
 #include <linux/pci.h>
+#include <linux/sched.h>
 #include <linux/workqueue.h>
 #include <net/dcbnl.h>
 
@@ -15,6 +16,11 @@
 
 const gfp_t RUST_CONST_HELPER_GFP_ATOMIC_QUIET = GFP_ATOMIC | __GFP_NOWARN;
 const gfp_t RUST_CONST_HELPER_GFP_KERNEL_MAY_FAIL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
+
+void rust_helper_cond_resched(void)
+{
+	cond_resched();
+}
 
 void rust_helper_init_completion(struct completion *completion)
 {
