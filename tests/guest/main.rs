@@ -6,6 +6,7 @@ use cnuas_tests::{checks, suite, traffic};
 mod verbs;
 
 mod addressing;
+mod churn;
 mod command;
 mod counters;
 mod data_path;
@@ -32,6 +33,7 @@ mod soft_roce;
 mod stock_programs;
 mod subnet_manager;
 mod topologies;
+mod upheaval;
 
 fn main() -> std::process::ExitCode {
     let mut suite = suite::Suite::default();
@@ -61,6 +63,8 @@ fn main() -> std::process::ExitCode {
     shaping::add(&mut suite);
     subnet_manager::add(&mut suite);
     topologies::add(&mut suite);
+    upheaval::add(&mut suite);
+    churn::add(&mut suite);
     demo::add(&mut suite);
     suite.run()
 }

@@ -14,7 +14,7 @@ pub struct End<'a> {
     pub guest: Guest<'a>,
     pub device: &'static str,
     pub address: String,
-    tool: &'static str,
+    tool: &'a str,
 }
 
 impl<'a> End<'a> {
@@ -39,7 +39,7 @@ impl<'a> End<'a> {
     }
 
     /// The same end, run by the command `tool`.
-    pub fn under(self, tool: &'static str) -> Self {
+    pub fn under(self, tool: &'a str) -> Self {
         Self { tool, ..self }
     }
 

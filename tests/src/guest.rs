@@ -27,6 +27,16 @@ pub enum Listens {
     RdmaCm,
 }
 
+impl Listens {
+    /// A shell command that succeeds once it does.
+    pub fn condition(self) -> String {
+        match self {
+            Self::Tcp(port) => format!("grep ':{port:04X} 0*:0000 0A' /proc/net/tcp*"),
+            Self::RdmaCm => "rdma resource show cm_id | grep LISTEN".to_owned(),
+        }
+    }
+}
+
 /// A server that is ready for its client.
 pub struct Server(Process);
 
@@ -104,10 +114,7 @@ impl<'a> Guest<'a> {
 
     /// Starts one program with the shell's `command`, and waits until it listens.
     pub fn serve(self, listens: Listens, command: &str) -> Result<Server> {
-        let condition = match listens {
-            Listens::Tcp(port) => format!("grep ':{port:04X} 0*:0000 0A' /proc/net/tcp*"),
-            Listens::RdmaCm => "rdma resource show cm_id | grep LISTEN".to_owned(),
-        };
+        let condition = listens.condition();
         let mut exec = self.exec(&["sh", "-c", include_str!("serve.sh"), &condition]);
         let mut process = Process::start(exec.arg(command))?;
         process.wait_for("ready to serve")?;

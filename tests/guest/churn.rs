@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Great numbers of messages, connections, reloads and queue pairs.
+
+use std::time::Instant;
+use std::{env, fs};
+
+use anyhow::{ensure, Context, Result};
+use cnuas_tests::{debug_kernel, wait_until, Guest, Lab, Output};
+use serde_json::Value;
+
+use crate::checks::count;
+use crate::stock_programs::rping;
+use crate::suite::{Setup, Suite};
+use crate::upheaval::{daemon, holdings, nothing_is_left};
+use crate::verbs::{self, End};
+
+pub fn add(suite: &mut Suite) {
+    // These come first. The heap that many queue pairs leave in the daemon could hide a leak.
+    let name = |what| format!("churn::slow::{what}_leave_memory_flat_on_roce");
+    suite.add_named(Setup::Plain, &name("connections"), connections);
+    suite.add_named(Setup::Plain, &name("reloads"), reloads);
+    suite.add(Setup::Plain, slow::ten_million_messages_never_stall);
+    suite.add(Setup::Plain, slow::all_busy_queue_pairs_make_progress);
+}
+
+/// A long job is cut into so many commands, of which each has a deadline.
+const BATCHES: u64 = 10;
+
+/// The part of a `full` count that `CHURN_PERCENT` asks for. The debug kernel is given a tenth.
+fn scaled(full: u64) -> Result<u64> {
+    let percent = match env::var("CHURN_PERCENT") {
+        Ok(text) => text.parse().context("CHURN_PERCENT is no number")?,
+        Err(_) if debug_kernel::is_in_use() => 10,
+        Err(_) => 100,
+    };
+    Ok((full * percent).div_ceil(100))
+}
+
+fn across(lab: &Lab, scenario: &str, count: u64) -> Result<[Output; 2]> {
+    let tool = format!("env COUNT={count}");
+    let [a, b] = [lab.a(), lab.b()].map(|guest| End::ipv4(guest).under(&tool));
+    verbs::outputs(scenario, &a, &b)
+}
+
+/// The sum of the numbers that follow these names, in a file of `/proc`.
+fn sum(text: &str, names: &[&str]) -> Result<i64> {
+    let mut sum = 0;
+    for line in text.lines() {
+        let mut words = line.split_whitespace();
+        if words.next().is_some_and(|name| names.contains(&name)) {
+            sum += words.next().context("no number")?.parse::<i64>()?;
+        }
+    }
+    Ok(sum)
+}
+
+/// The KiB that a guest cannot give back, wherever they are.
+fn guest_memory(guest: Guest) -> Result<i64> {
+    let text = guest.run("echo 3 >/proc/sys/vm/drop_caches; cat /proc/meminfo /proc/zoneinfo")?;
+    let spare = ["MemFree:", "Active(file):", "Inactive(file):"];
+    // Each CPU keeps a count of free pages to itself.
+    Ok(sum(&text, &["MemTotal:"])? - sum(&text, &spare)? - 4 * sum(&text, &["count:"])?)
+}
+
+/// What must stay flat: a name, its amount, and by how much that may waver.
+fn usage(lab: &Lab) -> Result<[(&str, i64, i64); 4]> {
+    let daemon = format!("/proc/{}", daemon(lab)?.as_raw_nonzero());
+    let status = fs::read_to_string(format!("{daemon}/status"))?;
+    let files = fs::read_dir(format!("{daemon}/fd"))?.count().try_into()?;
+    // The debug kernel keeps freed memory in quarantine, and has kmemleak to find what is lost.
+    let guest_slack = if debug_kernel::is_in_use() {
+        i64::MAX
+    } else {
+        1024
+    };
+    Ok([
+        ("vm-a's KiB", guest_memory(lab.a())?, guest_slack),
+        ("vm-b's KiB", guest_memory(lab.b())?, guest_slack),
+        ("the daemon's KiB", sum(&status, &["RssAnon:"])?, 256),
+        ("its files", files, 0),
+    ])
+}
+
+/// Does `total` of something in batches, after one batch more that fills the caches.
+fn leaves_memory_flat(lab: &Lab, total: u64, batch: impl Fn(u64) -> Result<()>) -> Result<()> {
+    let (size, held) = (total.div_ceil(BATCHES), holdings(lab)?);
+    batch(size)?;
+    let (before, start) = (usage(lab)?, Instant::now());
+    (0..BATCHES).try_for_each(|_| batch(size))?;
+    println!("{} in {:.0?}", size * BATCHES, start.elapsed());
+    nothing_is_left(lab, &held)?;
+
+    // The kernel frees some things only after a while.
+    let mut after = before;
+    let wait = wait_until("memory is as it was", || {
+        after = usage(lab)?;
+        let mut both = before.iter().zip(after);
+        Ok(both.all(|((_, before, slack), (_, after, _))| after - before <= *slack))
+    });
+    for ((name, before, _), (_, after, _)) in before.iter().zip(after) {
+        println!("{name}: {before} before, {after} after");
+    }
+    wait
+}
+
+fn connections(lab: &Lab) -> Result<()> {
+    leaves_memory_flat(lab, scaled(10_000)?, |cycles| {
+        across(lab, "connection_cycles", cycles).map(drop)
+    })
+}
+
+fn reloads(lab: &Lab) -> Result<()> {
+    leaves_memory_flat(lab, scaled(100)?, |reloads| {
+        for _ in 0..reloads {
+            lab.a().run("rmmod cnuas_ib cnuas_net; cnuas-load")?;
+        }
+        rping(lab.a(), lab.b(), &lab.b().ipv4())
+    })
+}
+
+mod slow {
+    use super::*;
+
+    pub fn ten_million_messages_never_stall(lab: &Lab) -> Result<()> {
+        const RUNS: u64 = 10 * BATCHES;
+        let (each, start) = (scaled(10_000_000 / RUNS)?, Instant::now());
+        let mut totals = ["messages", "events", "sleeps", "races"].map(|name| (name, 0));
+        for run in 0..RUNS {
+            let ends = across(lab, "event_driven_messages", each);
+            for end in ends.with_context(|| format!("after {} messages", run * each))? {
+                let report: Value = serde_json::from_slice(&end.stdout)?;
+                for (name, total) in &mut totals {
+                    *total += count(&report, &format!("/{name}"))?;
+                }
+            }
+        }
+        println!("{totals:?} in {:.0?}", start.elapsed());
+        let [(_, messages), ..] = totals;
+        ensure!(messages == each * RUNS && totals.iter().all(|&(_, total)| total > 0));
+        Ok(())
+    }
+
+    pub fn all_busy_queue_pairs_make_progress(lab: &Lab) -> Result<()> {
+        let held = holdings(lab)?;
+        for end in across(lab, "busy_queue_pairs", scaled(4096)?)? {
+            print!("{}", end.text());
+        }
+        nothing_is_left(lab, &held)
+    }
+}

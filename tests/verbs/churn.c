@@ -1,0 +1,376 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Great numbers and sizes. COUNT in the environment says how great. */
+#include <arpa/inet.h>
+#include <malloc.h>
+#include <rdma/rdma_verbs.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+
+#include "scenario.h"
+
+static uint64_t count_wanted(void)
+{
+	return strtoull(MADE(getenv("COUNT")), NULL, 10);
+}
+
+/* A CQ on which the program waits only by sleeping. */
+struct sleeper {
+	struct ibv_cq *cq;
+	uint64_t events;
+	/* How often a completion came between the poll before arming and the poll after it. */
+	uint64_t races;
+};
+
+/* Takes an event of any CQ of the channel. */
+static void take_event(struct sleeper *sleeper)
+{
+	struct ibv_cq *source;
+	void *context;
+
+	MUST(ibv_get_cq_event(sleeper->cq->channel, &source, &context));
+	ibv_ack_cq_events(source, 1);
+	sleeper->events++;
+}
+
+static struct ibv_wc next_success(struct sleeper *sleeper)
+{
+	struct ibv_wc done;
+
+	while (!ibv_poll_cq(sleeper->cq, 1, &done)) {
+		MUST(ibv_req_notify_cq(sleeper->cq, 0));
+		if (ibv_poll_cq(sleeper->cq, 1, &done)) {
+			sleeper->races++;
+			break;
+		}
+		take_event(sleeper);
+	}
+	if (done.status != IBV_WC_SUCCESS)
+		FAIL("request %lu ended in \"%s\"", done.wr_id, ibv_wc_status_str(done.status));
+	return done;
+}
+
+#define MAX_BURST 64
+/* A little more than the device needs to wake, do a request and go idle again. */
+#define MAX_PAUSE_NANOSECONDS 40000
+
+/* From 1 to MAX_BURST, and mostly short. */
+static uint64_t burst_length(unsigned int *seed)
+{
+	int bound = 1 << rand_r(seed) % 7;
+
+	return 1 + rand_r(seed) % bound;
+}
+
+/* Moves the next step about in time, so that it meets the device in each of its own. */
+static void dither(void)
+{
+	for (uint64_t end = now() + rand() % MAX_PAUSE_NANOSECONDS; now() < end;)
+		;
+}
+
+static void expect_number(struct queues *queues, struct words *inbox, uint64_t number)
+{
+	uint64_t *word = &inbox->values[number % MAX_BURST];
+	struct message message = {
+		.pieces = { { (uintptr_t)word, sizeof(*word), inbox->region->lkey } },
+		.count = 1,
+	};
+
+	post_receive(queues, &message, number);
+}
+
+static void send_number(struct queues *queues, uint64_t number)
+{
+	struct ibv_send_wr send = empty_send(number);
+
+	send.send_flags |= IBV_SEND_INLINE;
+	send.sg_list = &(struct ibv_sge){ (uintptr_t)&number, sizeof(number), 0 };
+	send.num_sge = 1;
+	post_send(queues, send);
+}
+
+/*
+ * The ends send bursts in turn, and no timer runs. So nothing comes after the last doorbell or event
+ * of a burst that could make up for its loss.
+ */
+SCENARIO(event_driven_messages)
+{
+	struct settings settings = defaults;
+
+	settings.depth = MAX_BURST;
+	settings.timeout = 0;
+	settings.rnr_retry = 0;
+
+	struct queues queues = queues_connect(node, settings);
+	struct sleeper sends = { .cq = queues.send_cq }, receives = { .cq = queues.recv_cq };
+	struct words inbox = words_create(node, MAX_BURST);
+	uint64_t count = count_wanted(), sent = 0, received = 0, bursts = 0;
+	unsigned int mine = now(), theirs;
+	struct rusage before, after;
+
+	for (uint64_t number = 0; number < MAX_BURST; number++)
+		expect_number(&queues, &inbox, number);
+	exchange(node, &mine, &theirs, sizeof(mine));
+	MUST(getrusage(RUSAGE_SELF, &before));
+	for (bool my_turn = node->requester; sent + received < count; my_turn = !my_turn) {
+		uint64_t length = burst_length(my_turn ? &mine : &theirs);
+
+		length = MIN(length, count - sent - received);
+		if (bursts++ % 1024 == 0)
+			step("the bursts from message %lu on", sent + received);
+		if (my_turn) {
+			for (uint64_t i = 0; i < length; i++) {
+				if (i && i == length - 1)
+					dither();
+				send_number(&queues, sent + i);
+			}
+			dither();
+			for (; length--; sent++)
+				CHECK_EQ(next_success(&sends).wr_id, sent);
+			continue;
+		}
+		for (; length--; received++) {
+			CHECK_EQ(next_success(&receives).wr_id, received);
+			CHECK_EQ(inbox.values[received % MAX_BURST], received);
+			expect_number(&queues, &inbox, received + MAX_BURST);
+		}
+	}
+	MUST(getrusage(RUSAGE_SELF, &after));
+	printf("{\"messages\": %lu, \"events\": %lu, \"sleeps\": %ld, \"races\": %lu}\n", received,
+	       sends.events + receives.events, after.ru_nvcsw - before.ru_nvcsw,
+	       sends.races + receives.races);
+	queues_destroy(&queues);
+	words_destroy(&inbox);
+}
+
+#define CM_PORT 18700
+#define CM_PATIENCE_MS 30000
+
+static struct sockaddr_in socket_address(const union ibv_gid *ipv4, int port)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(port) };
+
+	memcpy(&address.sin_addr, &ipv4->raw[12], sizeof(address.sin_addr));
+	return address;
+}
+
+/* Sleeps until an event of this type, and returns its id. `offer` is for its private data. */
+static struct rdma_cm_id *await_cm(struct rdma_event_channel *channel, enum rdma_cm_event_type type,
+				   struct target *offer)
+{
+	struct rdma_cm_event *event;
+
+	MUST(rdma_get_cm_event(channel, &event));
+	if (event->event != type)
+		FAIL("the event is %s (%d), not %s", rdma_event_str(event->event), event->status,
+		     rdma_event_str(type));
+	if (offer)
+		memcpy(offer, event->param.conn.private_data, sizeof(*offer));
+
+	struct rdma_cm_id *id = event->id;
+
+	MUST(rdma_ack_cm_event(event));
+	return id;
+}
+
+/* Gives a connection a queue pair, two CQs with their channels, and a region. */
+static struct buffer furnish(struct rdma_cm_id *id)
+{
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC, .cap = { 1, 1, 1, 1, 0 } };
+
+	MUST(rdma_create_qp(id, NULL, &init));
+	return buffer_create(&(struct node){ .pd = id->pd }, PAIR_LENGTH);
+}
+
+static void hang_up(struct rdma_cm_id *id, struct buffer buffer)
+{
+	region_destroy(buffer.region);
+	rdma_destroy_qp(id);
+	MUST(rdma_destroy_id(id));
+}
+
+static void connect_and_write(struct rdma_event_channel *channel, struct sockaddr_in server,
+			      unsigned int seed)
+{
+	struct rdma_cm_id *id;
+	struct target target;
+
+	MUST(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+	MUST(rdma_resolve_addr(id, NULL, (struct sockaddr *)&server, CM_PATIENCE_MS));
+	await_cm(channel, RDMA_CM_EVENT_ADDR_RESOLVED, NULL);
+	MUST(rdma_resolve_route(id, CM_PATIENCE_MS));
+	await_cm(channel, RDMA_CM_EVENT_ROUTE_RESOLVED, NULL);
+
+	struct buffer source = furnish(id);
+
+	MUST(rdma_connect(id, &(struct rdma_conn_param){ .retry_count = 7 }));
+	await_cm(channel, RDMA_CM_EVENT_ESTABLISHED, &target);
+	message_fill(&source.message, seed);
+	post_send(&(struct queues){ .qp = id->qp },
+		  request(IBV_WR_RDMA_WRITE, &source.message, target));
+	next_success(&(struct sleeper){ .cq = id->send_cq });
+	/* The server hangs up, so that it cannot see the end before the beginning. */
+	post_send(&(struct queues){ .qp = id->qp }, empty_send(0));
+	await_cm(channel, RDMA_CM_EVENT_DISCONNECTED, NULL);
+	MUST(rdma_disconnect(id));
+	hang_up(id, source);
+}
+
+static void accept_and_check(struct rdma_event_channel *channel, unsigned int seed)
+{
+	struct rdma_cm_id *id = await_cm(channel, RDMA_CM_EVENT_CONNECT_REQUEST, NULL);
+	struct rdma_event_channel *own = MADE(rdma_create_event_channel());
+
+	/* The next request may come before the end of this connection. */
+	MUST(rdma_migrate_id(id, own));
+
+	struct buffer sink = furnish(id);
+	struct target target = target_of(&sink.message, sink.region->rkey);
+
+	post_receive(&(struct queues){ .qp = id->qp }, NULL, 0);
+	MUST(rdma_accept(id, &(struct rdma_conn_param){ .private_data = &target,
+							.private_data_len = sizeof(target) }));
+	await_cm(own, RDMA_CM_EVENT_ESTABLISHED, NULL);
+	next_success(&(struct sleeper){ .cq = id->recv_cq });
+	message_check(&sink.message, seed);
+	MUST(rdma_disconnect(id));
+	await_cm(own, RDMA_CM_EVENT_DISCONNECTED, NULL);
+	hang_up(id, sink);
+	rdma_destroy_event_channel(own);
+}
+
+/* The pages that this process has mapped, its heap among them. */
+static long mapped_pages(void)
+{
+	FILE *file = MADE(fopen("/proc/self/statm", "r"));
+	long pages;
+
+	CHECK_EQ(fscanf(file, "%ld", &pages), 1);
+	MUST(fclose(file));
+	return pages;
+}
+
+#define WARM_CYCLES 10
+/* The allocator's caches keep a few freed blocks, and its heap grows by 32 pages at a time. */
+#define HEAP_SLACK 8192
+#define MAPPED_SLACK 64
+
+SCENARIO(connection_cycles)
+{
+	struct rdma_event_channel *channel = MADE(rdma_create_event_channel());
+	uint64_t count = count_wanted();
+	struct rdma_cm_id *listener;
+	union ibv_gid peer;
+	size_t heap = 0;
+	long mapped = 0;
+
+	/* Each end binds an id for the whole run, or librdmacm would close the device between cycles. */
+	struct sockaddr_in own = socket_address(&node->address, CM_PORT);
+
+	MUST(rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP));
+	MUST(rdma_bind_addr(listener, (struct sockaddr *)&own));
+	MUST(rdma_listen(listener, 1));
+	exchange(node, &node->address, &peer, sizeof(peer));
+	for (uint64_t cycle = 0; cycle < count; cycle++) {
+		step("cycle %lu", cycle);
+		if (node->requester)
+			connect_and_write(channel, socket_address(&peer, CM_PORT), cycle);
+		else
+			accept_and_check(channel, cycle);
+		if (cycle < WARM_CYCLES) {
+			mapped = mapped_pages();
+			heap = mallinfo2().uordblks;
+		}
+	}
+	step("the provider keeps nothing: %zu bytes of heap became %zu", heap, mallinfo2().uordblks);
+	CHECK(mallinfo2().uordblks <= heap + HEAP_SLACK);
+	CHECK(mapped_pages() <= mapped + MAPPED_SLACK);
+	barrier(node);
+	MUST(rdma_destroy_id(listener));
+	rdma_destroy_event_channel(channel);
+}
+
+#define CROWD_DEPTH 2
+#define CROWD_LENGTH 65536
+#define CROWD_GOAL 8
+
+/*
+ * Both ends keep all their queue pairs full until the slowest has completed CROWD_GOAL requests, so
+ * one that starves is never let in by the others' end. Half of them write, and half read.
+ */
+SCENARIO(busy_queue_pairs)
+{
+	uint64_t count = count_wanted(), behind = count, in_flight = 0, most = 0;
+	struct ibv_comp_channel *channel = MADE(ibv_create_comp_channel(node->context));
+	struct sleeper sleeper = {
+		.cq = MADE(ibv_create_cq(node->context, count * CROWD_DEPTH, NULL, channel, 0)),
+	};
+	struct buffer source = buffer_create(node, CROWD_LENGTH);
+	struct buffer written = buffer_create(node, CROWD_LENGTH);
+	struct buffer read = buffer_create(node, CROWD_LENGTH);
+	struct queues *all = MADE(calloc(count, sizeof(*all)));
+	uint64_t *progress = MADE(calloc(count, sizeof(*progress)));
+
+	for (struct queues *queues = all; queues < all + count; queues++) {
+		struct ibv_qp_init_attr init = {
+			.qp_type = IBV_QPT_RC,
+			.send_cq = sleeper.cq,
+			.recv_cq = sleeper.cq,
+			.cap = { CROWD_DEPTH, 1, 1, 1, 0 },
+		};
+
+		step("connecting queue pair %td", queues - all);
+		*queues = (struct queues){ .node = node, .settings = defaults };
+		queues->settings.mtu = IBV_MTU_4096;
+		queues->settings.timeout = 14;
+		queues->qp = MADE(ibv_create_qp(node->pd, &init));
+		exchange(node, &queues->qp->qp_num, &queues->peer_qpn, sizeof(queues->peer_qpn));
+		queues_start(queues);
+	}
+	message_fill(&source.message, 1);
+
+	struct ibv_send_wr requests[] = {
+		request(IBV_WR_RDMA_WRITE, &source.message,
+			exchange_targets(node, &written.message, written.region->rkey)),
+		request(IBV_WR_RDMA_READ, &read.message,
+			exchange_targets(node, &source.message, source.region->rkey)),
+	};
+	uint64_t start = now();
+
+	step("all are busy");
+	for (; in_flight < count * CROWD_DEPTH; in_flight++) {
+		uint64_t index = in_flight % count;
+
+		requests[index % 2].wr_id = index;
+		post_send(&all[index], requests[index % 2]);
+	}
+	while (in_flight) {
+		uint64_t index = next_success(&sleeper).wr_id;
+
+		behind -= ++progress[index] == CROWD_GOAL;
+		most = MAX(most, progress[index]);
+		requests[index % 2].wr_id = index;
+		if (behind)
+			post_send(&all[index], requests[index % 2]);
+		else
+			in_flight--;
+	}
+	printf("each of %lu queue pairs completed from %d to %lu requests in %lu ms\n", count,
+	       CROWD_GOAL, most, (now() - start) / 1000000);
+	barrier(node);
+	message_check(&written.message, 1);
+	message_check(&read.message, 1);
+
+	for (uint64_t index = 0; index < count; index++) {
+		step("destroying queue pair %lu", index);
+		MUST(ibv_destroy_qp(all[index].qp));
+	}
+	MUST(ibv_destroy_cq(sleeper.cq));
+	MUST(ibv_destroy_comp_channel(channel));
+	region_destroy(source.region);
+	region_destroy(written.region);
+	region_destroy(read.region);
+	free(progress);
+	free(all);
+}
