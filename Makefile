@@ -20,7 +20,7 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 	$(or $(ONLY),--skip $(SLOW))
 
 .NOTPARALLEL:
-.PHONY: build help demo test test-host test-guest test-applications test-full test-debug bench plot \
+.PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
 	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
 	debug-parts test-interrupts test-simulation clean
 
@@ -58,6 +58,9 @@ test-applications: build ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in gu
 		$(TESTS_MAKE) IMAGE="/cache/$$(basename "$${image%/*}")/$${image##*/}" applications
 	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
 
+fuzz: sdk ## Fuzz each parser for DURATION seconds of CPU time (600); ONLY=target picks some
+	@$(SDK) scripts/fuzz $(or $(DURATION),600) $(ONLY)
+
 bench: build ## Measure CnuasNIC against Soft-RoCE
 	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench
 
@@ -68,7 +71,7 @@ lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
 
 lint-host: sdk
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	$(CARGO) clippy --locked --workspace --all-targets --features cnuas-fuzz/libfuzzer -- --deny warnings
 	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" .ci scripts tests | \
 		xargs shellcheck --external-sources'
 

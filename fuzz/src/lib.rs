@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A fuzz target for each parser of ours.
+//!
+//! A target takes any bytes, sets up the real code afresh, feeds it, and panics if a property is
+//! broken. `scripts/fuzz` runs them under libFuzzer, and the tests run them on mutated seeds.
+
+// This is test code, and a panic is how it reports a fault of the product.
+#![allow(
+    clippy::cast_possible_truncation,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod daemon;
+mod input;
+mod lab;
+mod targets;
+#[cfg(test)]
+mod tests;
+
+pub use targets::TARGETS;
+
+/// One parser, with all that lies behind it.
+pub struct Target {
+    /// What `make fuzz ONLY=` calls it.
+    pub name: &'static str,
+    /// Tries an input.
+    pub run: fn(&[u8]) -> Tally,
+    /// Makes valid inputs, from which the search starts.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// What became of an input's requests. It shows whether a seed is still valid.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// Those that were carried out.
+    pub accepted: usize,
+    /// Those that got an error.
+    pub refused: usize,
+}
+
+impl Tally {
+    fn count(&mut self, is_accepted: bool) {
+        self.accepted += usize::from(is_accepted);
+        self.refused += usize::from(!is_accepted);
+    }
+}

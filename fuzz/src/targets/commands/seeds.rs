@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A driver that uses every command.
+
+use std::mem::offset_of;
+
+use cnuas_mad::{Mad, PortInfo, Smp};
+use cnuas_nic::Bus;
+use cnuas_simulation::addressing::Addressing;
+use cnuas_simulation::connection::Path;
+use cnuas_simulation::machine::PAGE;
+use cnuas_simulation::verbs::{masks, wqe, CQN, PD, XRCD};
+use cnuas_uapi::ring::control;
+use cnuas_uapi::{abi::*, Plain};
+use cnuas_wire::Layer;
+use zerocopy::IntoBytes;
+
+use super::{Action::*, Kernel};
+use crate::input::{Script, Step};
+use crate::lab::FAST_REGION;
+
+type Play = fn(&mut Author);
+
+const ROCE: [u8; 2] = [0, 0];
+const INFINIBAND: [u8; 2] = [1, 0];
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let plays: [([u8; 2], Play); 7] = [
+        (ROCE, Author::port),
+        (ROCE, Author::netdev),
+        (ROCE, Author::objects),
+        (ROCE, Author::queue_pairs),
+        (ROCE, Author::privileges),
+        (INFINIBAND, Author::agents),
+        (INFINIBAND, Author::queue_pairs),
+    ];
+    let seed = |(scene, play): ([u8; 2], Play)| {
+        let mut author = Author {
+            kernel: Kernel::new(Step(&scene), &[]),
+            script: Script(scene.into()),
+        };
+        play(&mut author);
+        author.script.0
+    };
+    plays.map(seed).into()
+}
+
+/// Takes each step as it writes it down, to learn the numbers that the adapter hands out.
+struct Author {
+    kernel: Kernel,
+    script: Script,
+}
+
+impl Author {
+    fn step(&mut self, parts: &[&[u8]]) {
+        self.kernel.act(self.script.add(parts));
+    }
+
+    fn command(&mut self, opcode: u32, request: impl Plain) {
+        self.step(&[&[Command as u8, opcode as u8, 8, 0], request.as_bytes()]);
+    }
+
+    fn commands_on(&mut self, opcodes: &[u32], number: u32) {
+        for &opcode in opcodes {
+            self.command(opcode, [number, 0]);
+        }
+    }
+
+    fn register(&mut self, register: u32) {
+        self.step(&[&[Register as u8, 0], [register, 0].as_bytes()]);
+    }
+
+    fn poke(&mut self, address: u64, value: impl Plain) {
+        self.step(&[&[Poke as u8], (address as u32).as_bytes(), value.as_bytes()]);
+    }
+
+    fn page(&mut self) -> u64 {
+        self.kernel.spare += PAGE as u64;
+        self.kernel.spare - PAGE as u64
+    }
+
+    /// Loads a list of one new page.
+    fn list(&mut self) -> u32 {
+        let page = self.page();
+        self.command(CNUAS_CMD_LOAD_PAGES, [0, 12, 1, 0, page as u32, 0]);
+        let reply = self.kernel.command_queue + offset_of!(cnuas_command_queue, reply) as u64;
+        self.kernel.driver().machine.load(reply).unwrap()
+    }
+
+    fn ring(&mut self, entry_size: usize) -> cnuas_ring {
+        cnuas_ring {
+            list: self.list(),
+            entries: 8,
+            entry_size: entry_size as u32,
+            reserved: 0,
+        }
+    }
+
+    fn port(&mut self) {
+        for query in CNUAS_CMD_QUERY_DEVICE..=CNUAS_CMD_QUERY_RDMA_COUNTERS {
+            self.command(query, ());
+        }
+        self.command(CNUAS_CMD_SET_PFC, [0b1001u8]);
+        self.command(CNUAS_CMD_QUERY_PFC, ());
+        let ets = cnuas_ets {
+            priority_class: [0, 1, 2, 0, 0, 0, 0, 0],
+            algorithm: [2, 2, 0, 0, 0, 0, 0, 0],
+            bandwidth: [70, 30, 0, 0, 0, 0, 0, 0],
+        };
+        self.command(CNUAS_CMD_SET_ETS, ets);
+        self.command(CNUAS_CMD_QUERY_ETS, ());
+        let own = self.kernel.lab.fabric.hosts[0].address();
+        let gid = cnuas_set_gid {
+            index: 5,
+            gid: own.dgid,
+            mac: own.dmac,
+            vlan_id: 7,
+            reserved: 0,
+        };
+        self.command(CNUAS_CMD_SET_GID, gid);
+        self.commands_on(&[CNUAS_CMD_CLEAR_GID], gid.index);
+        self.step(&[&[Configure as u8, 4, 0, 0b010, 0]]);
+        self.command(CNUAS_CMD_STOP_RDMA, ());
+        self.register(CNUAS_REG_RESET);
+        let ah_list = self.list();
+        self.command(CNUAS_CMD_START_RDMA, [ah_list, 4, CNUAS_PORT_ETHERNET, 0]);
+    }
+
+    fn netdev(&mut self) {
+        let mac = self.kernel.driver().mac;
+        self.command(CNUAS_CMD_SET_ETH_PORT, cnuas_eth_port { mac, mtu: 1500 });
+        self.command(CNUAS_CMD_SET_ETH_FILTER, [0u32, 1, 0x5e_0001, 0x100]);
+        let (frame, rings) = (self.page(), self.kernel.spare);
+        let start = cnuas_start_eth {
+            transmit: self.ring(size_of::<cnuas_eth_buffer>()),
+            receive: self.ring(size_of::<cnuas_eth_buffer>()),
+            completions: cnuas_ring {
+                entries: 16,
+                ..self.ring(size_of::<cnuas_eth_cqe>())
+            },
+            vector: 2,
+            reserved: 0,
+        };
+        self.command(CNUAS_CMD_START_ETH, start);
+        self.poke(frame, [[0xff; 6], mac]);
+        for (ring, length) in [(rings, 60), (rings + PAGE as u64, 2000)] {
+            self.poke(ring + control::SIZE as u64, [frame, length]);
+            self.poke(ring + control::DRIVER_INDEX as u64, 1u32);
+        }
+        self.register(CNUAS_REG_ETH_DOORBELL);
+        // Without RDMA, the netdev gets the peer's packets.
+        self.command(CNUAS_CMD_STOP_RDMA, ());
+        self.step(&[&[Hear as u8, 0]]);
+        self.command(CNUAS_CMD_STOP_ETH, ());
+    }
+
+    fn objects(&mut self) {
+        let list = self.list();
+        self.commands_on(&[CNUAS_CMD_DROP_PAGES], list);
+        let (eqn, cqn, srqn, key) = (1, 1, 1, 0x600);
+        let (vector, ring) = (3, self.ring(size_of::<cnuas_eqe>()));
+        self.command(CNUAS_CMD_CREATE_EQ, cnuas_create_eq { eqn, vector, ring });
+        let cq = cnuas_create_cq {
+            cqn,
+            eqn,
+            cookie: 1,
+            ring: self.ring(size_of::<cnuas_cqe>()),
+        };
+        self.command(CNUAS_CMD_CREATE_CQ, cq);
+        let srq = cnuas_create_srq {
+            srqn,
+            flags: CNUAS_SRQ_XRC,
+            pd: PD,
+            xrcd: XRCD,
+            cqn,
+            ring: self.ring(64),
+            ..Default::default()
+        };
+        self.command(CNUAS_CMD_CREATE_SRQ, srq);
+        self.command(CNUAS_CMD_MODIFY_SRQ, cnuas_srq_limit { srqn, limit: 2 });
+        let mut region = cnuas_create_mr {
+            key,
+            pd: PD,
+            access: 0xf,
+            list: self.list(),
+            offset: 1,
+            iova: 2,
+            length: 3,
+        };
+        self.command(CNUAS_CMD_CREATE_MR, region);
+        region.list = self.list();
+        let moved = cnuas_modify_mr {
+            flags: CNUAS_MR_TRANSLATION,
+            reserved: 0,
+            region,
+        };
+        self.command(CNUAS_CMD_MODIFY_MR, moved);
+        self.commands_on(&[CNUAS_CMD_DESTROY_MR], key);
+        self.command(CNUAS_CMD_CREATE_KEY, [key, PD, CNUAS_KEY_WINDOW_2, 0]);
+        self.commands_on(&[CNUAS_CMD_QUERY_SRQ, CNUAS_CMD_DESTROY_SRQ], srqn);
+        self.commands_on(&[CNUAS_CMD_DESTROY_CQ], cqn);
+        self.commands_on(&[CNUAS_CMD_DESTROY_EQ], eqn);
+    }
+
+    fn create_qp(&mut self, qpn: u32, service: u32) {
+        let qp = cnuas_create_qp {
+            qpn,
+            service,
+            flags: CNUAS_QP_PRIVILEGED,
+            pd: PD,
+            send_cqn: CQN,
+            receive_cqn: CQN,
+            send: self.ring(128),
+            receive: self.ring(64),
+            ..Default::default()
+        };
+        self.command(CNUAS_CMD_CREATE_QP, qp);
+    }
+
+    fn queue_pairs(&mut self) {
+        let fabric = &self.kernel.lab.fabric;
+        let (layer, addressing) = (fabric.layer, Addressing::on(fabric.layer)[0]);
+        let mut attributes = cnuas_qp_attributes {
+            vector: fabric.hosts[1].vector(addressing, 0),
+            dest_qpn: self.kernel.lab.users[1].qp.qpn,
+            ..Path::new(addressing).attributes
+        };
+        let (rc, ud) = (5, 6);
+        for (qpn, service) in [(rc, CNUAS_QP_RC), (ud, CNUAS_QP_UD)] {
+            self.create_qp(qpn, service);
+            for (state, mask) in (CNUAS_QPS_INIT..).zip(masks(service).into_iter().chain([0])) {
+                attributes.state = state;
+                let change = cnuas_modify_qp {
+                    qpn,
+                    mask: mask | CNUAS_ATTR_STATE,
+                    attributes,
+                };
+                self.command(CNUAS_CMD_MODIFY_QP, change);
+            }
+        }
+        let member = cnuas_multicast {
+            qpn: ud,
+            lid: if layer == Layer::InfiniBand {
+                0xc001
+            } else {
+                0
+            },
+            reserved: 0,
+            gid: ((0xff12 << 112) | 1u128).to_be_bytes(),
+        };
+        self.command(CNUAS_CMD_ATTACH_MULTICAST, member);
+        self.command(CNUAS_CMD_DETACH_MULTICAST, member);
+        self.commands_on(&[CNUAS_CMD_QUERY_QP, CNUAS_CMD_DESTROY_QP], rc);
+    }
+
+    fn privileges(&mut self) {
+        let (table, page) = (self.page(), self.page());
+        self.poke(table, [page, page]);
+        let register = cnuas_send_wqe {
+            rkey: FAST_REGION + 1,
+            ..wqe(CNUAS_WR_FAST_REG)
+        };
+        let segment = cnuas_fast_reg_segment {
+            pages: table,
+            length: 600,
+            offset: 4000,
+            count: 2,
+            page_shift: 12,
+            access: 3,
+        };
+        self.step(&[&[Send as u8], register.as_bytes(), segment.as_bytes()]);
+        let read = cnuas_send_wqe {
+            num_sge: 2,
+            ..wqe(CNUAS_WR_RDMA_READ)
+        };
+        let keys = [
+            (register.remote_address, register.rkey),
+            (page, CNUAS_DMA_KEY),
+        ];
+        let sges = keys.map(|(address, lkey)| cnuas_sge {
+            address,
+            length: 300,
+            lkey,
+        });
+        self.step(&[&[Send as u8], read.as_bytes(), sges.as_bytes()]);
+        self.step(&[&[Hear as u8, 0]]);
+        let resize = cnuas_resize_cq {
+            cqn: CQN,
+            reserved: 0,
+            ring: self.ring(size_of::<cnuas_cqe>()),
+        };
+        self.command(CNUAS_CMD_RESIZE_CQ, resize);
+        let qpn = self.kernel.lab.users[0].qp.qpn;
+        self.command(
+            CNUAS_CMD_MODIFY_QP,
+            [qpn, CNUAS_ATTR_STATE, CNUAS_QPS_ERROR],
+        );
+        self.register(CNUAS_REG_EQ_DOORBELL);
+    }
+
+    fn agents(&mut self) {
+        let get = cnuas_local_mad {
+            flags: CNUAS_MAD_IGNORE_MKEY,
+            reserved: 0,
+            mad: Mad::from(Smp::get::<PortInfo>(0)).to_bytes(),
+        };
+        self.command(CNUAS_CMD_PROCESS_MAD, get);
+        self.command(
+            CNUAS_CMD_MODIFY_PORT,
+            [1 << 16, 0, CNUAS_PORT_RESET_BAD_QKEYS],
+        );
+        self.command(CNUAS_CMD_SET_DESCRIPTION, *b"vm-a cnuas0");
+        self.command(CNUAS_CMD_QUERY_PORT, ());
+        self.create_qp(0, CNUAS_QP_SMI);
+        self.create_qp(1, CNUAS_QP_GSI);
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Management datagrams: host 0 sends any to the agents, the subnet manager and the administrator,
+//! and gives the manager's sweeps false answers.
+//!
+//! InfiniBand trusts whoever can send subnet management packets, so a Set or a false answer may
+//! break the subnet. Short of that, each request must get at most one answer, each Get exactly one,
+//! and the bystander must work. After false answers alone, a true sweep must mend the subnet.
+
+mod seeds;
+
+use std::mem::replace;
+use std::time::Duration;
+
+use cnuas_mad::{
+    Attribute, Capabilities, Class, Datagram, Layout, Mad, Method, SmInfo, Status, MAD_LEN,
+};
+use cnuas_simulation::fabric::Fabric;
+use cnuas_switch::Way;
+use cnuas_uapi::abi::*;
+use cnuas_wire::infiniband::{Grh, Sl};
+use cnuas_wire::{Gid, Layer, Lid};
+
+pub use self::seeds::seeds;
+use crate::input::{steps, Step};
+use crate::lab::{self, Bystander, Recording, PORT};
+use crate::Tally;
+
+/// The byte of an administrator's datagram whose lowest bit says that it is part of a transfer.
+const RMPP_FLAGS: usize = 26;
+
+#[derive(Clone, Copy)]
+enum Action {
+    Send,
+    /// The driver hands a datagram to its own adapter's agents.
+    Process,
+    /// A sweep, in which the adapter's answers about one attribute are changed.
+    Lie,
+    /// A sweep, in which the host claims to run a manager too.
+    Rival,
+    Wait,
+}
+use Action::*;
+
+/// How far the steps so far could have changed the subnet.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Harm {
+    None,
+    FalseAnswers,
+    Any,
+}
+
+pub fn run(input: &[u8]) -> Tally {
+    let mut host = Host::new();
+    let mut bystander = Bystander::new(&mut host.fabric, input);
+    steps(input).1.for_each(|step| drop(host.act(step)));
+    let fabric = &mut host.fabric;
+    match host.harm {
+        Harm::None => bystander.check(fabric),
+        Harm::FalseAnswers => {
+            fabric.switches[0].sweep();
+            lab::settle(fabric);
+            fabric.wait_for_ports();
+        }
+        Harm::Any => {}
+    }
+    host.tally
+}
+
+struct Host {
+    fabric: Fabric,
+    /// What the switch sends to it.
+    arrivals: Recording,
+    /// The switch's LID, and the adapters', as the first sweep has left them.
+    lids: Vec<Lid>,
+    harm: Harm,
+    tally: Tally,
+}
+
+impl Host {
+    fn new() -> Self {
+        let mut fabric = lab::fabric(Layer::InfiniBand);
+        let adapters = fabric.hosts.iter().map(|it| it.driver.nic.summary().lid);
+        let switch = fabric.switches[0].agent().lid();
+        Self {
+            lids: [switch].into_iter().chain(adapters.flatten()).collect(),
+            arrivals: Recording::start(&mut fabric, Way::Out),
+            fabric,
+            harm: Harm::None,
+            tally: Tally::default(),
+        }
+    }
+
+    /// Takes a step, and returns the answers that it brings.
+    fn act(&mut self, mut step: Step) -> Vec<Mad> {
+        match step.choose(&[Send, Process, Lie, Rival, Wait]) {
+            Send => return self.send(step),
+            Process => {
+                let request = cnuas_local_mad {
+                    flags: step.choose(&[0, CNUAS_MAD_IGNORE_MKEY]),
+                    reserved: 0,
+                    mad: step.take(),
+                };
+                self.foresee(&Mad::read(&request.mad));
+                let driver = &mut self.fabric.hosts[0].driver;
+                driver.run(CNUAS_CMD_PROCESS_MAD, request).unwrap();
+            }
+            Lie => {
+                self.harm = self.harm.max(Harm::FalseAnswers);
+                let (attribute, change) = (step.take::<u8>(), step.take::<[u8; 64]>());
+                self.sweep(None, |answer| {
+                    let mut smp = answer.smp();
+                    if smp.attribute.0 == u16::from(attribute) {
+                        (smp.data.iter_mut().zip(change)).for_each(|(byte, bits)| *byte ^= bits);
+                    }
+                    answer.mad = smp.into();
+                });
+            }
+            Rival => {
+                self.harm = Harm::Any;
+                let (driver, is_sm) = (&mut self.fabric.hosts[0].driver, Capabilities::IS_SM);
+                driver.run(CNUAS_CMD_MODIFY_PORT, is_sm.0).unwrap();
+                self.sweep(Some(SmInfo::read(&step.take::<[u8; 64]>())), |_| {});
+            }
+            Wait => self.fabric.stall(step.duration()),
+        }
+        lab::settle(&mut self.fabric);
+        self.arrivals.take();
+        Vec::new()
+    }
+
+    fn foresee(&mut self, mad: &Mad) {
+        if mad.class.is_subnet_management() && mad.method != Method::GET {
+            self.harm = Harm::Any;
+        }
+    }
+
+    fn send(&mut self, mut step: Step) -> Vec<Mad> {
+        // Zeros here leave the addresses as they should be.
+        let [destination, source, pkey] = step.take::<[u16; 3]>();
+        let [level, has_grh] = step.take::<[u8; 2]>();
+        let bytes = step.take::<[u8; MAD_LEN]>();
+        let mad = Mad::read(&bytes);
+        let mut request = Datagram::new(Lid(self.lids[1].0 ^ source), Lid(destination), mad);
+        request.pkey.0 ^= pkey;
+        request.route.sl = Sl(level % 16);
+        request.route.global = (has_grh % 2 == 1).then(|| Grh {
+            source: Gid::new(0xfe80 << 48, self.fabric.hosts[0].driver.nic.summary().guid),
+            destination: Gid::new(0xfe80 << 48, self.fabric.switches[0].identity().guid),
+            traffic_class: 0,
+            flow_label: 0,
+            hop_limit: 1,
+        });
+        let frame = request.frame().unwrap();
+        assert_eq!(Datagram::parse(&frame), Some(request));
+
+        self.foresee(&mad);
+        let now = self.fabric.now();
+        self.fabric.switches[0].receive(PORT, frame, now);
+        lab::settle(&mut self.fabric);
+        let arrivals = self.take_arrivals().map(|it| it.mad);
+        let answers = arrivals.filter(|it| it.method.is_response() && !mad.method.is_response());
+        let answers: Vec<_> = answers
+            .filter(|it| it.transaction == mad.transaction)
+            .collect();
+        for answer in &answers {
+            self.tally.count(answer.status.0 & 0x7fff == Status::OK.0);
+        }
+
+        let is_transfer =
+            |mad: &Mad| mad.class == Class::ADMINISTRATION && mad.to_bytes()[RMPP_FLAGS] & 1 == 1;
+        if self.harm == Harm::None && !is_transfer(&mad) {
+            let count = answers.iter().filter(|it| !is_transfer(it)).count();
+            assert!(count <= 1, "a request has {count} answers");
+            let is_plain = (source, pkey, level, has_grh) == (0, 0, 0, 0);
+            let is_due = is_plain && mad.method == Method::GET && self.serves(&request);
+            assert!(count == 1 || !is_due, "a Get has no answer");
+        }
+        answers
+    }
+
+    /// Whether `request` goes to something of ours that is not a guest's job.
+    fn serves(&self, Datagram { route, mad, .. }: &Datagram) -> bool {
+        let is_switch = route.destination == self.lids[0];
+        let is_adapter = self.lids[2..].contains(&route.destination);
+        match mad.class {
+            Class::ADMINISTRATION => is_switch,
+            Class::SUBNET => is_switch || (is_adapter && mad.attribute != SmInfo::ID),
+            Class::PERFORMANCE => is_switch || is_adapter,
+            _ => false,
+        }
+    }
+
+    fn take_arrivals(&self) -> impl Iterator<Item = Datagram> + use<> {
+        let frames = self.arrivals.take().into_iter();
+        frames.filter_map(|frame| Datagram::parse(&frame))
+    }
+
+    /// Runs a sweep in which `change` gets each datagram of the adapter, and `rival` is the answer
+    /// to each request for the host's SMInfo.
+    fn sweep(&mut self, rival: Option<SmInfo>, change: impl Fn(&mut Datagram)) {
+        self.fabric.switches[0].sweep();
+        // The adapters now send only as this loop lets them.
+        let rounds = replace(&mut self.fabric.daemon.rounds, 0);
+        let end = self.fabric.now() + Duration::from_millis(100);
+        loop {
+            self.fabric.run(Duration::ZERO);
+            let (now, requests) = (self.fabric.now(), self.take_arrivals());
+            let switch = &mut self.fabric.switches[0];
+            for request in requests.filter(|it| it.mad.attribute == SmInfo::ID) {
+                if let Some(rival) = &rival {
+                    let answer = request.smp().response(Status::OK).with_data(rival);
+                    switch.receive(PORT, request.reply(answer).frame().unwrap(), now);
+                }
+            }
+            for (host, plug) in self.fabric.hosts.iter_mut().zip(&self.fabric.plugs) {
+                while let Some(mut frame) = host.driver.nic.transmit(now) {
+                    if let Some(mut answer) = Datagram::parse(&frame).filter(|_| plug.port == PORT)
+                    {
+                        change(&mut answer);
+                        frame = answer.frame().unwrap();
+                    }
+                    switch.receive(plug.port, frame, now);
+                }
+            }
+            if !self.fabric.has_work() {
+                break;
+            }
+            assert!(now < end, "a sweep does not end");
+        }
+        self.fabric.daemon.rounds = rounds;
+    }
+}

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+mod commands;
+mod datagrams;
+mod lab_file;
+mod management;
+mod packets;
+mod vfio_user;
+mod work_requests;
+
+use crate::Target;
+
+macro_rules! targets {
+    ($($module:ident),*) => {
+        [$(Target { name: stringify!($module), run: $module::run, seeds: $module::seeds }),*]
+    };
+}
+
+/// Every target.
+pub static TARGETS: [Target; 7] = targets![
+    packets,
+    datagrams,
+    work_requests,
+    commands,
+    vfio_user,
+    management,
+    lab_file
+];
