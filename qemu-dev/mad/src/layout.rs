@@ -54,39 +54,42 @@ pub trait Layout: Field {
     }
 }
 
+/// The 128 bits from the byte in which a field starts, and the field's mask and shift in them.
+#[inline]
+fn window(bytes: &[u8], offset: usize, len: usize) -> (u128, u128, usize) {
+    let window = u128::from_be_bytes(u8::get_all(bytes, offset - offset % 8, 8));
+    let shift = 128 - offset % 8 - len;
+    (window, ((1 << len) - 1) << shift, shift)
+}
+
 impl Field for u64 {
+    #[inline]
     fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
-        let end = offset + len;
-        let covering = (offset / 8..end.div_ceil(8)).map(|at| bytes.get(at).copied().unwrap_or(0));
-        let window = covering.fold(0, |window, byte| (window << 8) | u128::from(byte));
-        let value = (window >> (end.next_multiple_of(8) - end)) & ((1 << len) - 1);
-        Self::try_from(value).unwrap_or_default()
+        let (window, mask, shift) = window(bytes, offset, len);
+        Self::try_from((window & mask) >> shift).unwrap_or_default()
     }
 
+    #[inline]
     fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
-        let end = offset + len;
-        let shift = end.next_multiple_of(8) - end;
-        let masks = (((1_u128 << len) - 1) << shift).to_le_bytes();
-        let values = (u128::from(*self) << shift).to_le_bytes();
-        let covering = (offset / 8..end.div_ceil(8)).rev();
-        for (at, (mask, value)) in covering.zip(masks.into_iter().zip(values)) {
-            if let Some(byte) = bytes.get_mut(at) {
-                *byte = (*byte & !mask) | (value & mask);
-            }
-        }
+        let (window, mask, shift) = window(bytes, offset, len);
+        let window = (window & !mask) | ((u128::from(*self) << shift) & mask);
+        u8::put_all(&window.to_be_bytes(), bytes, offset - offset % 8, 8);
     }
 }
 
 /// Most of a datagram is arrays of bytes, so these are copied. They must consist of whole bytes.
 impl Field for u8 {
+    #[inline]
     fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
         u64::get(bytes, offset, len).try_into().unwrap_or_default()
     }
 
+    #[inline]
     fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
         u64::from(*self).put(bytes, offset, len);
     }
 
+    #[inline]
     fn get_all<const N: usize>(bytes: &[u8], offset: usize, each: usize) -> [Self; N] {
         debug_assert_eq!((offset % 8, each), (0, 8));
         let mut all = [0; N];
@@ -94,6 +97,7 @@ impl Field for u8 {
         all
     }
 
+    #[inline]
     fn put_all(all: &[Self], bytes: &mut [u8], offset: usize, each: usize) {
         debug_assert_eq!((offset % 8, each), (0, 8));
         let mut room = bytes.get_mut(offset / 8..).unwrap_or_default();
@@ -118,11 +122,13 @@ impl<T: Field, const N: usize> Field for [T; N] {
 macro_rules! field {
     ($($name:ty as $inner:ty: $wrap:expr, $unwrap:expr;)*) => {$(
         impl $crate::Field for $name {
+            #[inline]
             fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
                 let wrap: fn($inner) -> Self = $wrap;
                 wrap(<$inner as $crate::Field>::get(bytes, offset, len))
             }
 
+            #[inline]
             fn put(&self, bytes: &mut [u8], offset: usize, len: usize) {
                 let unwrap: fn(Self) -> $inner = $unwrap;
                 $crate::Field::put(&unwrap(*self), bytes, offset, len);
