@@ -71,7 +71,7 @@ lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
 
 lint-host: sdk
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets --features cnuas-fuzz/libfuzzer -- --deny warnings
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" .ci scripts tests | \
 		xargs shellcheck --external-sources'
 

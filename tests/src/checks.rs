@@ -47,6 +47,7 @@ pub fn device_objects(lab: &Lab, guest: Guest) -> Result<Value> {
     let adapter = row_like(&parts, &json!({ "name": guest.name() }))?;
     count(adapter, "/objects/pages")?;
     let mut objects = adapter["objects"].clone();
-    objects["queue_pairs"] = adapter["queue_pairs"].clone();
+    let counts = objects.as_object_mut().context("it lists no objects")?;
+    counts.insert("queue_pairs".into(), adapter["queue_pairs"].clone());
     Ok(objects)
 }

@@ -14,6 +14,7 @@ use crate::rc::{Requester, Responder};
 use crate::scheduler::Duty;
 use crate::{dcqcn, uc, ud};
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum Protocol {
     /// RC, and both ends of XRC.
     Rc(Requester, Responder),

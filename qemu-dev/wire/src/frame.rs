@@ -14,7 +14,6 @@ const MAX_SPARE: usize = 512;
 
 thread_local! {
     /// A stack, so that the next frame gets the buffer most likely to be in the cache.
-    #[expect(clippy::vec_box, reason = "the boxes move in and out")]
     static SPARE: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
     /// What a build with debug assertions fills the next frame with. It changes each time, so a
     /// byte that nobody writes differs between two runs of a simulation.
