@@ -248,7 +248,8 @@ fn unload(lab: &Lab, stream: Stream) -> Result<()> {
 fn change_mode(lab: &Lab, Stream { near, far }: Stream) -> Result<()> {
     let (a, port) = (lab.a(), switch_port(lab, 0)?);
     let set = |mode: &str| lab.host().run(&format!("switch set-mode 0 {mode}"));
-    let (other_mode, netdev, other_netdev) = match port["layer"].as_str() {
+    let field = |name| port.get(name).and_then(Value::as_str);
+    let (other_mode, netdev, other_netdev) = match field("layer") {
         Some("ethernet") => ("STRICT_IB", "eth0", "ib0"),
         _ => ("STRICT_ETH", "ib0", "eth0"),
     };
@@ -261,7 +262,7 @@ fn change_mode(lab: &Lab, Stream { near, far }: Stream) -> Result<()> {
         far.loses_its_peer()
     })?;
     addresses_reach(other_netdev)?;
-    set(port["mode"].as_str().context("no mode")?)?;
+    set(field("mode").context("no mode")?)?;
     addresses_reach(netdev)?;
     a.wait_until("ping -c 1 -W 1 vm-b")
 }
@@ -313,7 +314,7 @@ fn kill_guest(lab: &Lab, stream: Stream) -> Result<()> {
         Ok(row_like(&host.list("vm list")?, &dead).is_ok())
     })?;
     let objects = device_objects(lab, lab.a())?;
-    ensure!(objects["pages"] == 0, "its adapter keeps {objects}");
+    ensure!(count(&objects, "/pages")? == 0, "its adapter keeps {objects}");
     host.run("vm up vm-a")?;
     lab.check_boot(lab.a())
 }
