@@ -21,7 +21,7 @@ use crate::process::{log_tail, read_lossy, unless_absent, Record};
 use crate::shortage::Shortage;
 use crate::{archive, interrupt, qemu};
 
-pub const BOOT_TIMEOUT: Duration = Duration::from_secs(180);
+pub const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Guest<'a> {
     pub lab: &'a Lab,
