@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 use kernel::{
     auxiliary,
     device::{Bound, Device},
-    error::to_result,
+    error::{from_result, to_result},
     io::{Io, IoRaw},
     prelude::*,
     sync::Arc,
@@ -22,7 +22,7 @@ pub const MODULE_NAME: &CStr = c"cnuas_net";
 /// The second half.
 pub const DEVICE_NAME: &CStr = c"rdma";
 /// Changes with any change to [`Table`] or [`Subscriber`].
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 const DOORBELL_PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
@@ -52,7 +52,7 @@ pub struct Table {
 pub struct Subscriber {
     pub context: *const c_void,
     pub event: unsafe extern "C" fn(*const c_void, &abi::cnuas_eqe),
-    pub port_changed: unsafe extern "C" fn(*const c_void),
+    pub port_changed: unsafe extern "C" fn(*const c_void) -> c_int,
     pub died: unsafe extern "C" fn(*const c_void),
 }
 
@@ -63,8 +63,8 @@ pub trait Handler: Send + Sync + 'static {
     /// It runs in an interrupt handler. The calls for one event queue are serialised.
     fn event(&self, event: &abi::cnuas_eqe);
 
-    /// Something about the port may have changed. It may sleep.
-    fn port_changed(&self);
+    /// Something about the port may have changed. It may sleep. If it fails, it is called again.
+    fn port_changed(&self) -> Result;
 
     /// The device is dead and will touch no memory again. It is called at most once, and may sleep.
     fn died(&self);
@@ -215,9 +215,10 @@ impl<H: Handler> Subscription<H> {
     /// # Safety
     ///
     /// As for [`Self::event`].
-    unsafe extern "C" fn port_changed(context: *const c_void) {
+    unsafe extern "C" fn port_changed(context: *const c_void) -> c_int {
         // SAFETY: The subscription still holds the handler.
-        unsafe { &*context.cast::<H>() }.port_changed();
+        let handler = unsafe { &*context.cast::<H>() };
+        from_result(|| handler.port_changed().map(|()| 0))
     }
 
     /// # Safety

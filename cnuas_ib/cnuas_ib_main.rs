@@ -74,7 +74,7 @@ impl Client for Cnuas {
         if !link.is_alive() {
             return Err(ENODEV);
         }
-        adapter.port_watch.start(&link, &adapter.events, port);
+        adapter.port_watch.start(&link, &adapter.events, port)?;
         Ok(Self {
             _registration: registration,
             _events: events,

@@ -8,6 +8,7 @@ use crate::{
     common::{abi, link::Handler},
     rdma::{qp::Event, srq},
 };
+use kernel::prelude::*;
 
 impl Handler for Adapter {
     /// An event whose cookie matches no object is for one that has just been destroyed.
@@ -34,15 +35,16 @@ impl Handler for Adapter {
         };
     }
 
-    fn port_changed(&self) {
-        self.port_watch.update(&self.link, &self.events);
+    fn port_changed(&self) -> Result {
+        self.port_watch.update(&self.link, &self.events)
     }
 
     /// From now on polling flushes the work queues in software, so all who wait are woken to poll.
     fn died(&self) {
         self.status.set_dead();
         self.events.fatal();
-        self.port_changed();
+        // It cannot fail: the port of a dead device is down.
+        let _ = self.port_changed();
         self.cqs.values().for_each(|cq| cq.completion());
         // Consumers wait for this before they destroy a queue pair on a shared receive queue.
         let sharers = self.qps.values().filter(|qp| qp.has_srq);

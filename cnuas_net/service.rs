@@ -56,7 +56,7 @@ impl Chores {
 
     /// Asks for `chore`, from any context.
     pub(crate) fn request(&self, chore: Chore) {
-        self.requested[chore as usize].xchg(1, Full);
+        self.note(chore);
         self.run_soon();
     }
 
@@ -68,6 +68,11 @@ impl Chores {
     /// Ends the service, and waits for it.
     pub(crate) fn stop(&self) {
         self.task.set_job(None);
+    }
+
+    /// Leaves `chore` for the service's next run.
+    fn note(&self, chore: Chore) {
+        self.requested[chore as usize].xchg(1, Full);
     }
 
     fn take(&self, chore: Chore) -> bool {
@@ -114,10 +119,11 @@ impl Service {
         if device.check_health() {
             if chores.take(Chore::Port) {
                 let result = self.update_port();
-                self.report("query the port", result);
+                self.conclude(Chore::Port, "query the port", result);
             }
             if chores.take(Chore::Filter) {
-                self.report("set the receive filter", self.netdev.update_filter());
+                let result = self.netdev.update_filter();
+                self.conclude(Chore::Filter, "set the receive filter", result);
             }
             chores.task.run_after(msecs_to_jiffies(HEALTH_PERIOD_MS));
         } else if !core::mem::replace(&mut self.mourned, true) {
@@ -133,18 +139,20 @@ impl Service {
             self.netdev.set_carrier(false);
         }
         Port::follow(&self.netdev, &self.port);
-        self.listener.port_changed();
+        let told = self.listener.port_changed();
         // The RDMA core reads a port's link layer only once.
         if old.mode_changes != self.port.mode_changes {
             self.listener.restart();
         }
-        Ok(())
+        told
     }
 
-    fn report(&self, action: &str, result: Result) {
+    /// Nobody would ask again for a chore that has failed, so it is repeated after a while.
+    fn conclude(&self, chore: Chore, action: &str, result: Result) {
         // A death has its own message.
         if let (Err(error), true) = (result, self.device.is_alive()) {
             dev_err!(self.device.log(), "cannot {action}: {error:?}\n");
+            self.device.chores().note(chore);
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     adapter::Adapter,
     common::{
         abi::{self, cnuas_port_info},
-        command::{flag, Channel, ModifyPort, ProcessMad, QueryPort},
+        command::{flag, Channel, ModifyPort, ProcessMad},
         link::Link,
     },
     rdma::{
@@ -30,9 +30,9 @@ const MTU_4096: u8 = 5;
 const PHYSICAL_STATE_DISABLED: u8 = 3;
 
 /// The port as it is now. That of a device that is dead, or in another mode by now, is down.
-fn query(link: &Link) -> cnuas_port_info {
-    match link.run(QueryPort) {
-        Ok(port) if port.mode == abi::CNUAS_PORT_INFINIBAND => port,
+fn query(link: &Link) -> Result<cnuas_port_info> {
+    Ok(match super::query(link)? {
+        Some(port) if port.mode == abi::CNUAS_PORT_INFINIBAND => port,
         _ => cnuas_port_info {
             state: abi::CNUAS_PORT_DOWN as u8,
             physical_state: PHYSICAL_STATE_DISABLED,
@@ -41,13 +41,13 @@ fn query(link: &Link) -> cnuas_port_info {
             pkeys: core::array::from_fn(|index| if index == 0 { DEFAULT_PKEY } else { 0 }),
             ..Default::default()
         },
-    }
+    })
 }
 
 impl Operations for Adapter {
-    fn status(&self) -> Status {
-        let port = query(&self.link);
-        Status {
+    fn status(&self) -> Result<Status> {
+        let port = query(&self.link)?;
+        Ok(Status {
             state: port.state,
             physical_state: port.physical_state,
             lid: port.lid,
@@ -62,20 +62,20 @@ impl Operations for Adapter {
             mtu_cap: MTU_4096,
             neighbor_mtu: port.active_mtu,
             violations: super::violations(&port),
-        }
+        })
     }
 
     fn gid(&self, index: u32) -> Result<[u8; 16]> {
         if index >= GIDS {
             return Err(EINVAL);
         }
-        let prefix = query(&self.link).subnet_prefix;
+        let prefix = query(&self.link)?.subnet_prefix;
         let guid = u64::from_be_bytes(self.attributes().guid);
         Ok(((u128::from(prefix) << 64) | u128::from(guid)).to_be_bytes())
     }
 
     fn pkey(&self, index: u16) -> Result<u16> {
-        let pkeys = query(&self.link).pkeys;
+        let pkeys = query(&self.link)?.pkeys;
         pkeys.get(usize::from(index)).copied().ok_or(EINVAL)
     }
 
@@ -120,16 +120,17 @@ impl Watch {
     }
 
     /// Starts with what has changed since the port was like `port`, if that was on InfiniBand.
-    pub(crate) fn start(&self, link: &Link, events: &Events, port: cnuas_port_info) {
+    pub(crate) fn start(&self, link: &Link, events: &Events, port: cnuas_port_info) -> Result {
         *self.known.lock() = (port.mode == abi::CNUAS_PORT_INFINIBAND).then_some(port);
-        self.update(link, events);
+        self.update(link, events)
     }
 
-    pub(crate) fn update(&self, link: &Link, events: &Events) {
+    pub(crate) fn update(&self, link: &Link, events: &Events) -> Result {
         if let Some(known) = &mut *self.known.lock() {
-            let old = core::mem::replace(known, query(link));
+            let old = core::mem::replace(known, query(link)?);
             changes(&old, known).for_each(|event| events.port(event));
         }
+        Ok(())
     }
 }
 

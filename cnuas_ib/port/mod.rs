@@ -9,7 +9,11 @@ mod roce;
 pub(crate) use infiniband::Watch;
 
 use crate::{
-    common::abi::{self, cnuas_port_info},
+    common::{
+        abi::{self, cnuas_port_info},
+        command::{Channel, QueryPort},
+        link::Link,
+    },
     rdma::port::{self, Layer, Properties, Violations},
 };
 use kernel::prelude::*;
@@ -33,6 +37,14 @@ pub(crate) fn properties(layer: Layer, info: &abi::cnuas_device_info) -> Propert
         gids,
         pkeys,
         max_message: info.max_message,
+    }
+}
+
+/// `None` for a dead device, whose port can still be queried, to learn that it is down.
+fn query(link: &Link) -> Result<Option<cnuas_port_info>> {
+    match link.run(QueryPort) {
+        Err(ENODEV) => Ok(None),
+        reply => reply.map(Some),
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
     adapter::Adapter,
     common::{
         abi,
-        command::{object, Channel, ClearGid, QueryPort, SetGid},
+        command::{object, Channel, ClearGid, SetGid},
     },
     rdma::port::{
         roce::{GidEntry, Operations},
@@ -23,9 +23,9 @@ fn is_group(gid: [u8; 16]) -> bool {
 }
 
 impl Operations for Adapter {
-    fn violations(&self) -> Violations {
-        // The port of a dead device can still be queried, to learn that it is down.
-        super::violations(&self.link.run(QueryPort).unwrap_or_default())
+    fn violations(&self) -> Result<Violations> {
+        let port = super::query(&self.link)?;
+        Ok(super::violations(&port.unwrap_or_default()))
     }
 
     fn add_gid(&self, entry: &GidEntry) -> Result {

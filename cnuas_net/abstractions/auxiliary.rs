@@ -16,7 +16,7 @@ use core::{ptr::NonNull, slice};
 use kernel::{
     device::{Bound, Device},
     devres::Devres,
-    error::from_result,
+    error::{from_result, to_result},
     pci,
     prelude::*,
     sync::{
@@ -81,10 +81,11 @@ impl Listener {
     }
 
     /// Says that the port may have changed. It may sleep.
-    pub(crate) fn port_changed(&self) {
-        if let Some(subscriber) = &*self.sleeping.lock() {
+    pub(crate) fn port_changed(&self) -> Result {
+        match &*self.sleeping.lock() {
             // SAFETY: By the invariant.
-            unsafe { (subscriber.port_changed)(subscriber.context) };
+            Some(subscriber) => to_result(unsafe { (subscriber.port_changed)(subscriber.context) }),
+            None => Ok(()),
         }
     }
 

@@ -19,7 +19,7 @@ pub(crate) type Mad = [u8; bindings::IB_MGMT_MAD_SIZE as usize];
 /// What the core asks of an InfiniBand port. All of it may sleep.
 pub(crate) trait Operations {
     /// The port as it is now.
-    fn status(&self) -> Status;
+    fn status(&self) -> Result<Status>;
 
     /// An entry of its GID table.
     fn gid(&self, index: u32) -> Result<[u8; 16]>;
@@ -120,7 +120,10 @@ unsafe extern "C" fn query_port<T: Driver>(
 ) -> c_int {
     // SAFETY: The core passes `T`'s device, and zeroed attributes for us to fill.
     let (device, raw) = unsafe { (Device::<T>::from_raw(device), &mut *raw) };
-    let status = device.data().status();
+    let status = match device.data().status() {
+        Ok(status) => status,
+        Err(error) => return error.to_errno(),
+    };
     describe(&device.data().port(), &status.violations, raw);
     raw.state = status.state.into();
     raw.phys_state = status.physical_state;

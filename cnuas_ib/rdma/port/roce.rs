@@ -21,7 +21,7 @@ pub(crate) const PKEYS: u16 = 1;
 /// What the core asks of a RoCE port. All of it may sleep.
 pub(crate) trait Operations {
     /// How many packets the port has refused.
-    fn violations(&self) -> Violations;
+    fn violations(&self) -> Result<Violations>;
 
     /// Writes an entry of the port's GID table, which the core keeps in step with the netdev.
     fn add_gid(&self, entry: &GidEntry) -> Result;
@@ -62,7 +62,10 @@ unsafe extern "C" fn query_port<T: Driver>(
     // SAFETY: The core passes `T`'s device, and zeroed attributes for us to fill.
     let (device, attributes) = unsafe { (Device::<T>::from_raw(device), &mut *attributes) };
     let data = device.data();
-    describe(&data.port(), &data.violations(), attributes);
+    match data.violations() {
+        Ok(violations) => describe(&data.port(), &violations, attributes),
+        Err(error) => return error.to_errno(),
+    }
     attributes.set_ip_gids(1);
     attributes.port_cap_flags = bindings::IB_PORT_CM_SUP;
     attributes.max_vl_num = 1;
