@@ -20,22 +20,42 @@ mod common;
 mod device;
 mod ethernet;
 mod events;
+mod injection;
 mod registers;
 mod service;
 mod vectors;
 
-use abstractions::auxiliary::{self, Listener};
+use abstractions::{
+    auxiliary::{self, Listener},
+    fault,
+};
 use common::{abi, command::Channel, command::QueryDevice};
 use device::Device;
-use kernel::{device::Core, pci, prelude::*, sync::Arc};
+use kernel::{device::Core, driver, pci, prelude::*, sync::Arc};
 use service::Service;
 
-kernel::module_driver!(<T>, abstractions::pci::Adapter<T>, {
-    type: Driver,
+module! {
+    type: Module,
     name: "cnuas_net",
     description: "CnuasNIC Ethernet driver",
     license: "Dual MIT/GPL",
-});
+}
+
+#[pin_data]
+struct Module {
+    _faults: fault::Controls,
+    #[pin]
+    _driver: driver::Registration<abstractions::pci::Adapter<Driver>>,
+}
+
+impl kernel::InPlaceModule for Module {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            _faults: fault::Controls::new(injection::NAME),
+            _driver <- driver::Registration::new(common::link::MODULE_NAME, module),
+        })
+    }
+}
 
 static_assert!(pci::Vendor::REDHAT_QUMRANET.as_raw() as u32 == abi::CNUAS_PCI_VENDOR);
 

@@ -6,6 +6,7 @@ use crate::{
     abstractions::{self, auxiliary::Parent, completion::Completion, on_unbind},
     command_queue::CommandQueue,
     common::{abi, command::Channel},
+    injection,
     registers::Registers,
     service::Chores,
     vectors,
@@ -159,6 +160,7 @@ impl Device {
 
 impl Channel for Device {
     fn execute(&self, opcode: u32, request: &[u8], reply: &mut [u8]) -> Result {
+        injection::screen(self, opcode, request)?;
         let mut queue = self.commands.lock();
         if !self.is_alive() {
             return Err(ENODEV);

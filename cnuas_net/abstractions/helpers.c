@@ -4,9 +4,11 @@
 
 #include <linux/auxiliary_bus.h>
 #include <linux/completion.h>
+#include <linux/debugfs.h>
 #include <linux/dma-mapping.h>
 #include <linux/etherdevice.h>
 #include <linux/ethtool.h>
+#include <linux/fault-inject.h>
 #include <linux/pci.h>
 #include <linux/sched.h>
 #include <linux/workqueue.h>
@@ -20,6 +22,23 @@ const gfp_t RUST_CONST_HELPER_GFP_KERNEL_MAY_FAIL = GFP_KERNEL | __GFP_RETRY_MAY
 void rust_helper_cond_resched(void)
 {
 	cond_resched();
+}
+
+static DECLARE_FAULT_ATTR(fault_point);
+
+bool rust_helper_should_fail(void)
+{
+	return should_fail(&fault_point, 1);
+}
+
+struct dentry *rust_helper_fault_create_debugfs_attr(const char *name)
+{
+	return fault_create_debugfs_attr(name, NULL, &fault_point);
+}
+
+void rust_helper_debugfs_remove(struct dentry *dentry)
+{
+	debugfs_remove(dentry);
 }
 
 void rust_helper_init_completion(struct completion *completion)
