@@ -76,12 +76,12 @@ lint-host: sdk
 		xargs shellcheck --external-sources'
 
 lint-modules: kernel
-	$(SDK) sh -c 'find cnuas_common cnuas_net cnuas_ib -name "*.rs" | xargs rustfmt --check'
+	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt --check'
 	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
 
 fmt: sdk ## Format all Rust
 	$(CARGO) fmt --all
-	$(SDK) sh -c 'find cnuas_common cnuas_net cnuas_ib -name "*.rs" | xargs rustfmt'
+	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt'
 
 sdk:
 	@scripts/check-host

@@ -20,6 +20,10 @@ COPY := $(OUT)/other-abi
 
 all: $(OUT)/share/verbs $(OUT)/share/kernel_verbs.ko $(OUT)/share/cnuas_ib-abi2.ko
 
+ifneq ($(IS_DEBUG),)
+all: $(OUT)/share/drill.ko
+endif
+
 $(OUT)/share/verbs: $(OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) -o $@ $^ -libverbs -lrdmacm -pthread
@@ -31,6 +35,10 @@ $(OUT)/%.o: %.c Makefile
 $(OUT)/share/kernel_verbs.ko: $(wildcard kernel/*) $(KDIR)/.config
 	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(CURDIR)/kernel MO=$(OUT)/kernel modules
 	install -D -m 644 $(OUT)/kernel/kernel_verbs.ko $@
+
+$(OUT)/share/drill.ko: $(wildcard drills/*) $(KDIR)/.config
+	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(CURDIR)/drills MO=$(OUT)/drills modules
+	install -D -m 644 -t $(@D) $(OUT)/drills/*.ko
 
 # cnuas_ib from a copy of the sources in which only the ABI's number differs.
 $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.config

@@ -11,6 +11,7 @@ mod command;
 mod counters;
 mod data_path;
 mod dcb;
+mod debug_kernel;
 mod demo;
 mod device;
 mod diagnostics;
@@ -33,6 +34,7 @@ mod soft_roce;
 mod stock_programs;
 mod subnet_manager;
 mod topologies;
+mod unwinding;
 mod upheaval;
 
 fn main() -> std::process::ExitCode {
@@ -66,5 +68,9 @@ fn main() -> std::process::ExitCode {
     upheaval::add(&mut suite);
     churn::add(&mut suite);
     demo::add(&mut suite);
+    if cnuas_tests::debug_kernel::is_in_use() {
+        debug_kernel::add(&mut suite);
+        unwinding::add(&mut suite);
+    }
     suite.run()
 }

@@ -179,6 +179,9 @@ static const struct {
 	{ "draining", draining },
 	{ "dead_device", dead_device },
 	{ "dead_device_with_srq", dead_device_with_srq },
+#ifdef CONFIG_FAULT_INJECTION
+	{ "unwinding", unwinding },
+#endif
 };
 
 static int run(void)

@@ -73,5 +73,6 @@ int dead_device(void);
 int dead_device_with_srq(void);
 int fast_registration(void);
 int atomics(void);
+int unwinding(void);
 
 #endif

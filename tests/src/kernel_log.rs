@@ -22,6 +22,14 @@ const HARMLESS: &[&str] = &[
     "ib0: Budget exhausted after napi rescheduled",
 ];
 
+/// What stands before and after the lines of a `WARN`.
+const WARN_BEGINS: &str = "[ cut here ]";
+const WARN_ENDS: &str = "[ end trace ";
+
+/// DMA debugging counts up to seven further mappings of a page, and then warns once. Linux maps a
+/// program's page for each region that covers it, with any driver, and a program may make thousands.
+const MANY_REGIONS: [&str; 2] = ["DMA-API: exceeded 7 overlapping mappings", " ib_umem_get+"];
+
 /// The first line of every boot, and the last before user space starts.
 const BOOT_BEGINS: &str = "Linux version ";
 const BOOT_ENDS: &str = " as init process";
@@ -33,7 +41,18 @@ pub fn faults(log: &str) -> Vec<&str> {
         let harmless = HARMLESS.iter().any(|text| line.contains(text));
         line.contains(BOOT_BEGINS) || !(CALM_LEVELS.contains(&level) || harmless)
     };
-    log.lines().filter(is_fault).collect()
+    let lines: Vec<_> = log.lines().filter(is_fault).collect();
+    let is_edge = |a: &&str, b: &&str| a.contains(WARN_ENDS) || b.contains(WARN_BEGINS);
+    let is_excused = |report: &&[&str]| {
+        let text = report.concat();
+        text.contains(WARN_ENDS) && MANY_REGIONS.iter().all(|sign| text.contains(sign))
+    };
+    let reports = lines.chunk_by(|a, b| !is_edge(a, b));
+    reports
+        .filter(|it| !is_excused(it))
+        .flatten()
+        .copied()
+        .collect()
 }
 
 /// The part of a boot's log in which our modules can have run. Before it, the kernel remarks on
@@ -70,6 +89,17 @@ mod tests {
         let log = "kern  :notice: [ 1.0] a notice\nuser  :info  : [ 1.0] from user space\n\
                    kern  :warn  : [ 1.0] cnuas_net: loading out-of-tree module taints kernel.\n";
         assert!(faults(log).is_empty());
+    }
+
+    #[test]
+    fn only_regions_may_overlap_many_times() {
+        let log = |caller| {
+            let trace = ["[ cut here ]", MANY_REGIONS[0], caller, "[ end trace 0 ]"];
+            let lines = ["before"].iter().chain(&trace).chain(&["after"]);
+            lines.fold(String::new(), |log, it| log + "kern  :warn  : " + it + "\n")
+        };
+        assert_eq!(faults(&log(" ib_umem_get+0x10/0x20")).len(), 2);
+        assert_eq!(faults(&log(" start_xmit+0x10/0x20")).len(), 6);
     }
 
     #[test]

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! Each allocation and command in probe and in the create calls is failed in turn, by the debug
+//! kernel's fault injection. What a failure leaks in the kernel shows in the lab's audit.
+
+use anyhow::{ensure, Result};
+use cnuas_tests::{kernel_log, Guest, Lab};
+
+use crate::checks::device_objects;
+use crate::stock_programs::rping;
+use crate::suite::{Setup, Suite};
+
+const INFINIBAND: Setup = Setup::With(1, &["--link", "ib"]);
+
+/// How Linux reports a failure that it has handled.
+const COMPLAINTS: &[&str] = &[
+    "probe with driver cnuas_",
+    "can't reserve [mem ",
+    "memtype_reserve failed -12",
+    "adding auxiliary device failed",
+    "infiniband cnuas0: Couldn't ",
+    "ib_query_port failed",
+    "ib_query_pkey failed",
+    "query_gid failed",
+    "GID add failed",
+    "unable to add gid",
+    "Couldn't query port",
+    "Couldn't find index for default PKey",
+];
+
+pub fn add(suite: &mut Suite) {
+    suite.add(Setup::TwoCpus, user_verbs_on_roce);
+    suite.add(INFINIBAND, user_verbs_on_infiniband);
+    suite.add(Setup::TwoCpus, kernel_verbs);
+    suite.add(Setup::TwoCpus, a_refused_teardown_kills_the_device);
+    suite.add(Setup::TwoCpus, probe_of_cnuas_net);
+    suite.add(Setup::TwoCpus, opening_the_netdev);
+    suite.add(Setup::TwoCpus, probe_of_cnuas_ib_on_roce);
+}
+
+/// Runs a script that may use the functions of `unwinding.sh`.
+fn inject(guest: Guest, script: &str) -> Result<String> {
+    guest.run(&format!("{}\n{script}", include_str!("unwinding.sh")))
+}
+
+/// Checks that `walk` leaves the device as it found it, and shows its count of points.
+fn leaves_nothing(lab: &Lab, walk: impl FnOnce(Guest) -> Result<String>) -> Result<()> {
+    let before = device_objects(lab, lab.a())?;
+    print!("\n{}", walk(lab.a())?);
+    let after = device_objects(lab, lab.a())?;
+    ensure!(before == after, "the device had {before}, and has {after}");
+    Ok(())
+}
+
+/// An XRC target is spared Linux's own points. If `__ib_open_qp` gets no memory, the core keeps the
+/// use of the domain that it has just counted, and the domain can then never be closed.
+fn user_verbs_on_roce(lab: &Lab) -> Result<()> {
+    let walk = "prepare; everywhere; /share/verbs unwinding cnuas0 192.0.2.1
+        near_modules; /share/verbs unwinding_xrc_target cnuas0 192.0.2.1";
+    leaves_nothing(lab, |a| inject(a, walk))
+}
+
+fn user_verbs_on_infiniband(lab: &Lab) -> Result<()> {
+    // The groups of IPoIB come and go by themselves.
+    lab.a().run("rmmod ib_ipoib")?;
+    user_verbs_on_roce(lab)?;
+    lab.a().run("cnuas-load").map(drop)
+}
+
+fn kernel_verbs(lab: &Lab) -> Result<()> {
+    let walk = "prepare; everywhere
+        insmod /share/kernel_verbs.ko scenario=unwinding; rmmod kernel_verbs
+        dmesg --notime | grep refusals";
+    leaves_nothing(lab, |a| inject(a, walk))
+}
+
+/// Runs the script's `walk`. `functions` defines what that calls.
+fn walk(lab: &Lab, functions: &str, walk: &str) -> Result<()> {
+    let a = lab.a();
+    inject(a, &format!("{functions}; unmake"))?;
+    leaves_nothing(lab, |a| {
+        inject(a, &format!("{functions}; prepare; near_modules; {walk}"))
+    })?;
+
+    let log = a.run(&kernel_log::TAKE.join(" "))?;
+    let mut faults = kernel_log::faults(&log);
+    faults.retain(|line| !COMPLAINTS.iter().any(|text| line.contains(text)));
+    ensure!(faults.is_empty(), "vm-a logged:\n{}", faults.join("\n"));
+
+    inject(a, &format!("{functions}; make; cnuas-load"))?;
+    rping(a, a, &a.ipv4())
+}
+
+fn probe_of_cnuas_net(lab: &Lab) -> Result<()> {
+    let functions = "cd /sys/bus/pci/drivers/cnuas_net; it=$(lspci -Dd 1af4:10f8 | cut -c 1-12)
+        make() { echo $it >bind; }
+        unmake() { echo $it >unbind; }
+        is_made() { test -e /sys/class/net/eth0 -o -e ../../devices/$it/msi_irqs; }";
+    lab.a().run("rmmod cnuas_ib")?;
+    walk(lab, functions, "walk")
+}
+
+/// It leaves out the middle of the loop that makes 1,024 receive buffers, with two points for each.
+fn opening_the_netdev(lab: &Lab) -> Result<()> {
+    let functions = "cd /sys/class/net/eth0
+        make() { echo 0x1003 >flags; }
+        unmake() { echo 0x1002 >flags; }
+        is_made() { read -r flags <flags; test $flags = 0x1003; }";
+    walk(lab, functions, "walk 24 2000")
+}
+
+/// It leaves out the middle of the loop that makes the 385 pages of the address handle table.
+fn probe_of_cnuas_ib_on_roce(lab: &Lab) -> Result<()> {
+    let functions = "cd /sys/bus/auxiliary/drivers/cnuas_ib*; it=$(ls ../../devices)
+        make() { echo $it >bind; }
+        unmake() { echo $it >unbind; }
+        is_made() { test -e /sys/class/infiniband/cnuas0; }";
+    walk(lab, functions, "walk 8 385")
+}
+
+/// The driver may free the rings only once the device has let go of them, one way or the other.
+fn a_refused_teardown_kills_the_device(lab: &Lab) -> Result<()> {
+    let a = lab.a();
+    let script = "rmmod cnuas_ib
+        echo Y >$controls/fail_cnuas_command/task-filter; echo 1 >/proc/self/make-it-fail
+        refuse_command 1; ip link set eth0 down; await_refusal
+        dmesg | grep 'refused a command that may not fail'";
+    inject(a, script)?;
+    a.excuse_faults("the device is dead")?;
+    let objects = device_objects(lab, a)?;
+    ensure!(objects["pages"] == 0, "the device still has {objects}");
+    a.run("rmmod cnuas_net; cnuas-load")?;
+    rping(a, a, &a.ipv4())
+}

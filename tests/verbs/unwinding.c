@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/*
+ * The create calls, with each allocation, copy and command in them failed in turn. It takes the
+ * debug kernel, whose /proc/self/fail-nth counts such points down and fails the last.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "scenario.h"
+
+/* More pages than one command loads. */
+#define LARGE (20 << 20)
+
+static struct node *self;
+static struct ibv_cq *cq;
+static struct ibv_srq *srq;
+static struct ibv_xrcd *xrcd;
+static struct ibv_mr *mr;
+static struct queues datagrams;
+static void *memory;
+
+static int fail_nth;
+static bool was_hit;
+
+static void arm(unsigned int point)
+{
+	char text[16];
+
+	CHECK(pwrite(fail_nth, text, sprintf(text, "%u", point), 0) > 0);
+}
+
+/* The read and the write have points of their own. If one of those fails, the call had none left. */
+static void disarm(void)
+{
+	char left = 0;
+
+	was_hit = pread(fail_nth, &left, 1, 0) == 1 && left == '0';
+	while (pwrite(fail_nth, "0", 1, 0) != 1)
+		CHECK_EQ(errno, EFAULT);
+}
+
+/* Makes something, and destroys it again once no more failure is due. Tells whether it was made. */
+#define TRY(make, destroy) ({							\
+	__typeof__(make) it = (make);						\
+	disarm();								\
+	if (it)									\
+		MUST(destroy);							\
+	!!it;									\
+})
+
+static bool try_context(void)
+{
+	return TRY(ibv_open_device(self->context->device), ibv_close_device(it));
+}
+
+static bool try_pd(void)
+{
+	return TRY(ibv_alloc_pd(self->context), ibv_dealloc_pd(it));
+}
+
+static struct ibv_xrcd *open_xrcd(void)
+{
+	struct ibv_xrcd_init_attr init = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+		.fd = -1,
+		.oflags = O_CREAT,
+	};
+
+	return ibv_open_xrcd(self->context, &init);
+}
+
+static bool try_xrcd(void)
+{
+	return TRY(open_xrcd(), ibv_close_xrcd(it));
+}
+
+static bool try_cq(void)
+{
+	return TRY(ibv_create_cq(self->context, 256, NULL, NULL, 0), ibv_destroy_cq(it));
+}
+
+static bool try_resize(void)
+{
+	return TRY(!ibv_resize_cq(cq, 1024), ibv_resize_cq(cq, 16));
+}
+
+static struct ibv_srq *create_srq(enum ibv_srq_type type)
+{
+	struct ibv_srq_init_attr_ex init = {
+		.attr = { .max_wr = 16, .max_sge = 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+		.srq_type = type,
+		.pd = self->pd,
+	};
+
+	if (type == IBV_SRQT_XRC) {
+		init.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+		init.xrcd = xrcd;
+		init.cq = cq;
+	}
+	return ibv_create_srq_ex(self->context, &init);
+}
+
+static bool try_srq(void)
+{
+	return TRY(create_srq(IBV_SRQT_BASIC), ibv_destroy_srq(it));
+}
+
+static bool try_xrc_srq(void)
+{
+	return TRY(create_srq(IBV_SRQT_XRC), ibv_destroy_srq(it));
+}
+
+static bool try_qp(enum ibv_qp_type type, struct ibv_srq *shared)
+{
+	struct ibv_qp_init_attr_ex init = {
+		.qp_type = type,
+		.send_cq = cq,
+		.recv_cq = cq,
+		.srq = shared,
+		.cap = { 16, 16, 1, 1, 64 },
+		.comp_mask = type == IBV_QPT_XRC_RECV ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD,
+		.pd = self->pd,
+		.xrcd = xrcd,
+	};
+
+	return TRY(ibv_create_qp_ex(self->context, &init), ibv_destroy_qp(it));
+}
+
+#define TRY_QP(name, type, shared) static bool try_##name(void) { return try_qp(type, shared); }
+
+TRY_QP(rc_qp, IBV_QPT_RC, NULL)
+TRY_QP(uc_qp, IBV_QPT_UC, NULL)
+TRY_QP(ud_qp, IBV_QPT_UD, NULL)
+TRY_QP(xrc_initiator, IBV_QPT_XRC_SEND, NULL)
+TRY_QP(xrc_target, IBV_QPT_XRC_RECV, NULL)
+TRY_QP(qp_on_srq, IBV_QPT_RC, srq)
+
+static bool try_ah(void)
+{
+	struct ibv_ah_attr path = path_to_peer(self);
+
+	return TRY(ibv_create_ah(self->pd, &path), ibv_destroy_ah(it));
+}
+
+static bool try_mr(void)
+{
+	return TRY(ibv_reg_mr(self->pd, memory, LARGE, FULL_ACCESS), ibv_dereg_mr(it));
+}
+
+static int move_mr(size_t length)
+{
+	return ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, memory, length, 0);
+}
+
+static bool try_reregistration(void)
+{
+	return TRY(!move_mr(20000), move_mr(100));
+}
+
+static bool try_mw_1(void)
+{
+	return TRY(ibv_alloc_mw(self->pd, IBV_MW_TYPE_1), ibv_dealloc_mw(it));
+}
+
+static bool try_mw_2(void)
+{
+	return TRY(ibv_alloc_mw(self->pd, IBV_MW_TYPE_2), ibv_dealloc_mw(it));
+}
+
+static bool try_multicast(void)
+{
+	const union ibv_gid group = { .raw = { 0xff, 0x18, [15] = 1 } };
+	const uint16_t lid = 0xc100;
+	struct ibv_qp *qp = datagrams.qp;
+
+	return TRY(!ibv_attach_mcast(qp, &group, lid), ibv_detach_mcast(qp, &group, lid));
+}
+
+static long pinned_kib(void)
+{
+	FILE *status = MADE(fopen("/proc/self/status", "r"));
+	char line[200];
+	long kib;
+
+	while (sscanf(MADE(fgets(line, sizeof(line), status)), "VmPin: %ld", &kib) != 1)
+		;
+	fclose(status);
+	return kib;
+}
+
+/* The kernel gets over some failures by itself, so not every point ends in a refusal. */
+static void walk(const char *name, bool (*attempt)(void))
+{
+	unsigned int points = 0, refusals = 0;
+	long pinned = pinned_kib();
+
+	for (;; points++) {
+		step("%s, point %u", name, points + 1);
+		arm(points + 1);
+
+		bool made = attempt();
+
+		if (!was_hit) {
+			CHECK(made);
+			break;
+		}
+		refusals += !made;
+		CHECK(attempt());
+		CHECK_EQ(pinned_kib(), pinned);
+	}
+	printf("%s: %u points, %u refusals\n", name, points, refusals);
+	CHECK(refusals);
+}
+
+#define WALK(name) walk(#name, try_##name)
+
+static void begin(struct node *node)
+{
+	self = node;
+	fail_nth = open("/proc/self/fail-nth", O_RDWR);
+	CHECK(fail_nth >= 0);
+	xrcd = MADE(open_xrcd());
+}
+
+SCENARIO(unwinding_xrc_target)
+{
+	begin(node);
+	WALK(xrc_target);
+	MUST(ibv_close_xrcd(xrcd));
+}
+
+SCENARIO(unwinding)
+{
+	begin(node);
+	memory = mmap(NULL, LARGE, PROT_READ | PROT_WRITE,
+		      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	CHECK(memory != MAP_FAILED);
+	cq = MADE(ibv_create_cq(node->context, 16, NULL, NULL, 0));
+	srq = MADE(create_srq(IBV_SRQT_BASIC));
+	mr = MADE(ibv_reg_mr(node->pd, memory, 100, FULL_ACCESS));
+	datagrams = queues_create(node, settings_for(IBV_QPT_UD));
+
+	WALK(context);
+	WALK(pd);
+	WALK(xrcd);
+	WALK(cq);
+	WALK(resize);
+	WALK(srq);
+	WALK(xrc_srq);
+	WALK(rc_qp);
+	WALK(uc_qp);
+	WALK(ud_qp);
+	WALK(xrc_initiator);
+	WALK(qp_on_srq);
+	WALK(ah);
+	WALK(mr);
+	WALK(reregistration);
+	WALK(mw_1);
+	WALK(mw_2);
+	WALK(multicast);
+
+	/* None of these may still count as in use. */
+	queues_destroy(&datagrams);
+	MUST(ibv_dereg_mr(mr));
+	MUST(ibv_destroy_srq(srq));
+	MUST(ibv_close_xrcd(xrcd));
+	MUST(ibv_destroy_cq(cq));
+}
