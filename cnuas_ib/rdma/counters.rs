@@ -7,7 +7,7 @@ use super::{
     device::{Device, Driver},
     int,
 };
-use kernel::{error::from_result, prelude::*};
+use kernel::prelude::*;
 
 /// How many milliseconds the core may show old values for.
 const LIFESPAN: c_ulong = 0;
@@ -66,5 +66,8 @@ unsafe extern "C" fn get_hw_stats<T: Driver>(
             core::slice::from_raw_parts_mut(first, T::COUNTERS.len()),
         )
     };
-    from_result(|| device.data().read_counters(values).map(|()| count::<T>()))
+    // If this fails while the device is being registered, the core leaks the statistics. So the last
+    // values stand, as they do for a netdev.
+    let _ = device.data().read_counters(values);
+    count::<T>()
 }
