@@ -314,7 +314,10 @@ fn kill_guest(lab: &Lab, stream: Stream) -> Result<()> {
         Ok(row_like(&host.list("vm list")?, &dead).is_ok())
     })?;
     let objects = device_objects(lab, lab.a())?;
-    ensure!(count(&objects, "/pages")? == 0, "its adapter keeps {objects}");
+    ensure!(
+        count(&objects, "/pages")? == 0,
+        "its adapter keeps {objects}"
+    );
     host.run("vm up vm-a")?;
     lab.check_boot(lab.a())
 }
