@@ -5,7 +5,7 @@
 use anyhow::{ensure, Result};
 use cnuas_tests::{kernel_log, Guest, Lab};
 
-use crate::checks::device_objects;
+use crate::checks::{count, device_objects};
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 
@@ -127,7 +127,10 @@ fn a_refused_teardown_kills_the_device(lab: &Lab) -> Result<()> {
     inject(a, script)?;
     a.excuse_faults("the device is dead")?;
     let objects = device_objects(lab, a)?;
-    ensure!(objects["pages"] == 0, "the device still has {objects}");
+    ensure!(
+        count(&objects, "/pages")? == 0,
+        "the device still has {objects}"
+    );
     a.run("rmmod cnuas_net; cnuas-load")?;
     rping(a, a, &a.ipv4())
 }
