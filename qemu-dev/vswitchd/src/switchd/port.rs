@@ -18,9 +18,13 @@ use crate::listener::Listener;
 use crate::poller::{has_hung_up, Poller, Source};
 use crate::vm::Vm;
 
-/// The frames that a port sends before they are delivered. This many of 4 KiB stay in the
-/// first-level cache between the sender's copy and the receiver's.
-const BATCH: usize = 4;
+/// The short frames that a port sends before they are delivered. One ACK answers them all.
+const BATCH: usize = 16;
+/// The length of the longest frame that counts as short.
+const SHORT: usize = 256;
+/// What another counts as. Four of 4 KiB stay in the first-level cache between the sender's copy
+/// and the receiver's.
+const LONG: usize = BATCH / 4;
 
 enum Peer {
     Vm(Box<Vm>),
@@ -182,16 +186,18 @@ impl Port {
 
     /// Moves a few frames from the peer to the switch.
     pub fn send_batch(&mut self, poller: &Poller, switch: &mut Switch, now: Time) {
-        for _ in 0..BATCH {
-            if !self.can_send(switch) {
-                return;
-            }
+        let mut sent = 0;
+        while sent < BATCH && self.can_send(switch) {
             match &mut self.peer {
                 Some(Peer::Vm(vm)) => match vm.nic_mut().transmit(now) {
-                    Some(frame) => switch.receive(self.id, frame, now),
+                    Some(frame) => {
+                        sent += if frame.len() <= SHORT { 1 } else { LONG };
+                        switch.receive(self.id, frame, now);
+                    }
                     None => return,
                 },
                 Some(Peer::Remote(remote)) => {
+                    sent += LONG;
                     let outcome = remote.receive(poller, switch, now);
                     self.end_on_error(poller, switch, outcome, now);
                 }
