@@ -44,12 +44,11 @@ impl Vcrc {
         match bytes.split_last_chunk() {
             Some((bulk, last)) if bulk.len() >= WORTH_BOILING => {
                 let register = self.joined_with(!icrc.finalize());
-                let residue =
-                    (CRC_64.shift(register, bulk) ^ u64::from_le_bytes(*last)).to_le_bytes();
-                // A `Hasher` inverts its register at both ends.
+                let residue = CRC_64.shift(register, bulk) ^ u64::from_le_bytes(*last);
+                // A `Hasher` inverts its register at both ends, and needs tables for under 16 bytes.
                 let mut icrc = Hasher::new_with_initial(!0);
-                icrc.update(&residue);
-                (Self(0).after(&residue), icrc.finalize())
+                icrc.update(&(u128::from(residue) << 64).to_le_bytes());
+                (Self(0).shift(residue, 64), icrc.finalize())
             }
             _ => {
                 icrc.update(bytes);
@@ -93,6 +92,9 @@ impl Vcrc {
 /// Returns the VCRC of `bytes`, as it goes on the wire.
 #[inline]
 pub(crate) fn vcrc(bytes: &[u8]) -> [u8; 2] {
+    if bytes.len() < WORTH_BOILING {
+        return Vcrc::START.after(bytes).finish();
+    }
     Vcrc::START.alongside(Hasher::new(), bytes).0.finish()
 }
 
