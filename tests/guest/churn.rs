@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Great numbers of messages, connections, reloads and queue pairs.
+//! Great numbers of messages, connections, reloads and queue pairs, and a very long message.
 
 use std::time::Instant;
 use std::{env, fs};
@@ -21,6 +21,7 @@ pub fn add(suite: &mut Suite) {
     suite.add_named(Setup::Plain, &name("reloads"), reloads);
     suite.add(Setup::Plain, slow::ten_million_messages_never_stall);
     suite.add(Setup::Plain, slow::all_busy_queue_pairs_make_progress);
+    suite.add_alone(slow::a_long_message_lets_pings_pass);
 }
 
 /// A long job is cut into so many commands, of which each has a deadline.
@@ -146,5 +147,13 @@ mod slow {
             print!("{}", end.text());
         }
         nothing_is_left(lab, &held)
+    }
+
+    pub fn a_long_message_lets_pings_pass() -> Result<()> {
+        Setup::With(2, &["--memory", "2G"]).boot()?.watch(|lab| {
+            let [requester, _] = across(lab, "pings_beside_a_long_message", 1024)?;
+            print!("{}", requester.text());
+            Ok(())
+        })
     }
 }

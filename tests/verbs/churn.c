@@ -310,6 +310,7 @@ SCENARIO(busy_queue_pairs)
 	struct buffer written = buffer_create(node, CROWD_LENGTH);
 	struct buffer read = buffer_create(node, CROWD_LENGTH);
 	struct queues *all = MADE(calloc(count, sizeof(*all)));
+	uint32_t *numbers = MADE(calloc(count, sizeof(*numbers)));
 	uint64_t *progress = MADE(calloc(count, sizeof(*progress)));
 
 	for (struct queues *queues = all; queues < all + count; queues++) {
@@ -320,13 +321,17 @@ SCENARIO(busy_queue_pairs)
 			.cap = { CROWD_DEPTH, 1, 1, 1, 0 },
 		};
 
-		step("connecting queue pair %td", queues - all);
+		step("making queue pair %td", queues - all);
 		*queues = (struct queues){ .node = node, .settings = defaults };
 		queues->settings.mtu = IBV_MTU_4096;
-		queues->settings.timeout = 14;
 		queues->qp = MADE(ibv_create_qp(node->pd, &init));
-		exchange(node, &queues->qp->qp_num, &queues->peer_qpn, sizeof(queues->peer_qpn));
-		queues_start(queues);
+		numbers[queues - all] = queues->qp->qp_num;
+	}
+	exchange(node, numbers, numbers, count * sizeof(*numbers));
+	for (uint64_t index = 0; index < count; index++) {
+		step("starting queue pair %lu", index);
+		all[index].peer_qpn = numbers[index];
+		queues_start(&all[index]);
 	}
 	message_fill(&source.message, 1);
 
@@ -372,5 +377,109 @@ SCENARIO(busy_queue_pairs)
 	region_destroy(written.region);
 	region_destroy(read.region);
 	free(progress);
+	free(numbers);
 	free(all);
+}
+
+/* A ping that had to wait for the long message would be the only one. */
+#define MIN_PINGS 20
+
+/* A ping is a send that the peer's program answers. Its immediate data says if it is the last. */
+static void send_ping(struct queues *queues, bool is_last)
+{
+	struct ibv_send_wr ping = empty_send(0);
+
+	ping.opcode = IBV_WR_SEND_WITH_IMM;
+	ping.imm_data = is_last;
+	post_receive(queues, NULL, 0);
+	post_send(queues, ping);
+}
+
+static bool await_ping(struct queues *queues)
+{
+	return next_success(&(struct sleeper){ .cq = queues->recv_cq }).imm_data;
+}
+
+static void await_sent(struct queues *queues)
+{
+	next_success(&(struct sleeper){ .cq = queues->send_cq });
+}
+
+/* Returns the round trip, in nanoseconds. */
+static uint64_t ping(struct queues *queues, bool is_last)
+{
+	uint64_t start = now();
+
+	send_ping(queues, is_last);
+	await_ping(queues);
+	await_sent(queues);
+	return now() - start;
+}
+
+static void answer_pings(struct queues *queues)
+{
+	for (bool is_last = false; !is_last; await_sent(queues)) {
+		is_last = await_ping(queues);
+		send_ping(queues, false);
+	}
+}
+
+static void ping_beside(struct queues *pings, struct queues *bulk, const char *name,
+			struct ibv_send_wr long_request)
+{
+	uint64_t count = 0, worst = 0, start;
+	struct ibv_wc done;
+
+	step("pings beside a long %s", name);
+	barrier(pings->node);
+	if (!pings->node->requester)
+		return answer_pings(pings);
+
+	/* The emulator translates code as it first runs. */
+	for (int i = 0; i < MIN_PINGS; i++)
+		ping(pings, false);
+	start = now();
+	post_send(bulk, long_request);
+	for (; !ibv_poll_cq(bulk->send_cq, 1, &done); count++) {
+		uint64_t round_trip = ping(pings, false);
+
+		worst = MAX(worst, round_trip);
+	}
+	printf("%lu pings during a %s of %u MiB, which took %lu ms; the worst took %.2f ms\n", count,
+	       name, long_request.sg_list->length >> 20, (now() - start) / 1000000, worst / 1e6);
+	CHECK_EQ(done.status, IBV_WC_SUCCESS);
+	CHECK(count >= MIN_PINGS);
+	ping(pings, true);
+}
+
+/* COUNT is the message's length in MiB. It is written to the responder, and read back. */
+SCENARIO(pings_beside_a_long_message)
+{
+	struct settings wide = defaults;
+
+	wide.mtu = IBV_MTU_4096;
+
+	struct queues pings = queues_connect(node, defaults), bulk = queues_connect(node, wide);
+
+	step("registering the message");
+
+	struct buffer data = buffer_create(node, count_wanted() << 20);
+
+	step("filling the message");
+	if (node->requester)
+		message_fill(&data.message, 1);
+	post_receive(&pings, NULL, 0);
+
+	struct target target = exchange_targets(node, &data.message, data.region->rkey);
+
+	ping_beside(&pings, &bulk, "write", request(IBV_WR_RDMA_WRITE, &data.message, target));
+	if (node->requester)
+		message_blank(&data.message);
+	ping_beside(&pings, &bulk, "read", request(IBV_WR_RDMA_READ, &data.message, target));
+	step("checking the message");
+	if (node->requester)
+		message_check(&data.message, 1);
+	queues_destroy(&pings);
+	queues_destroy(&bulk);
+	region_destroy(data.region);
 }
