@@ -12,7 +12,7 @@ use cnuas_tests::perftest::{self, Column};
 use cnuas_tests::{Guest, Lab};
 use tabwriter::TabWriter;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// Clearing each page nearly halves Soft-RoCE's bandwidth, and no code arrives by RDMA here.
 const LAB: &[&str] = &["--virtio-link", "--kernel-arguments", "init_on_alloc=0"];
