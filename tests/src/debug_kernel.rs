@@ -11,12 +11,10 @@ const LAB_OPTIONS: &[[&str; 2]] = &[
     ["--cpus", "2"],
     // KASAN and kmemleak take about a third.
     ["--memory", "2G"],
-    // A host that sets a guest aside stalls its RCU, and a real stall still misses a deadline.
-    [
-        "--kernel-arguments",
-        "kasan_multi_shot log_buf_len=4M rcupdate.rcu_cpu_stall_timeout=300",
-    ],
 ];
+
+/// A host that sets a guest aside stalls its RCU, and a real stall still misses a deadline.
+const KERNEL_ARGUMENTS: &str = "kasan_multi_shot log_buf_len=4M rcupdate.rcu_cpu_stall_timeout=300";
 
 /// The first failed audit that no test has answered for. Labs are audited as they are dropped, where
 /// they cannot return it.
@@ -28,10 +26,18 @@ pub fn is_in_use() -> bool {
 }
 
 /// The options of `cnuas lab up` for a test that asks for these.
-pub(crate) fn lab_options<'a>(asked: &[&'a str]) -> Vec<&'a str> {
-    let applies = |[name, _]: &&[&str; 2]| is_in_use() && !asked.contains(name);
-    let more = LAB_OPTIONS.iter().filter(applies).flatten();
-    asked.iter().chain(more).copied().collect()
+pub(crate) fn lab_options(asked: &[&str]) -> Vec<String> {
+    let mut options: Vec<_> = asked.iter().map(ToString::to_string).collect();
+    if is_in_use() {
+        let more = LAB_OPTIONS.iter().filter(|[name, _]| !asked.contains(name));
+        options.extend(more.flatten().map(ToString::to_string));
+        let option = asked.iter().position(|&it| it == "--kernel-arguments");
+        match option.and_then(|index| options.get_mut(index + 1)) {
+            Some(arguments) => *arguments = format!("{KERNEL_ARGUMENTS} {arguments}"),
+            None => options.extend(["--kernel-arguments".into(), KERNEL_ARGUMENTS.into()]),
+        }
+    }
+    options
 }
 
 pub(crate) fn note_audit(verdict: Result<()>) {
