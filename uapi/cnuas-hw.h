@@ -254,28 +254,47 @@ struct cnuas_eth_filter {
 };
 
 struct cnuas_start_eth {
-	struct cnuas_ring transmit;	/* of struct cnuas_eth_buffer */
+	struct cnuas_ring transmit;	/* of struct cnuas_eth_send */
 	struct cnuas_ring receive;	/* of struct cnuas_eth_buffer */
 	struct cnuas_ring completions;	/* of struct cnuas_eth_cqe; as long as both together */
 	__u32 vector;			/* raised when the armed completion ring gets an entry */
 	__u32 reserved;
 };
 
-/* A frame to send, or room for one. */
+/* A piece of what is sent, or room for a frame. */
 struct cnuas_eth_buffer {
 	__aligned_u64 address;
 	__u32 length;
 	__u32 reserved;
 };
 
-#define CNUAS_ETH_CQE_RECEIVE		(1 << 0)	/* or else transmit */
-#define CNUAS_ETH_CQE_ERROR		(1 << 1)	/* the buffer comes back unused */
+#define CNUAS_ETH_MAX_BUFFERS		48
+#define CNUAS_ETH_MAX_SEND		(1 << 17)	/* bytes, if they are cut into segments */
 
-/* Returns the oldest buffer of its queue. */
+#define CNUAS_ETH_SEND_CHECKSUM		(1 << 0)	/* its field holds the pseudo-header's sum */
+#define CNUAS_ETH_SEND_SEGMENTS		(1 << 1)	/* of TCP; needs the flag above */
+
+/* A frame to send. Its buffers follow in the same entry, and positions count from its first byte. */
+struct cnuas_eth_send {
+	__u16 flags;			/* CNUAS_ETH_SEND_* */
+	__u16 num_buffers;
+	__u16 transport_start;		/* CHECKSUM: it covers all from here on */
+	__u16 checksum_offset;		/* CHECKSUM: its field, from transport_start */
+	__u16 network_start;		/* SEGMENTS: the IPv4 or IPv6 header */
+	__u16 payload_start;		/* SEGMENTS: all before this is repeated */
+	__u16 segment_size;		/* SEGMENTS: the payload of each but the last */
+	__u16 reserved;
+};
+
+#define CNUAS_ETH_CQE_RECEIVE		(1 << 0)	/* or else transmit */
+#define CNUAS_ETH_CQE_ERROR		(1 << 1)	/* the entry was bad, or the frame too long */
+
+/* Returns the oldest entry of its queue. */
 struct cnuas_eth_cqe {
 	__u32 flags;			/* CNUAS_ETH_CQE_* */
 	__u32 length;			/* of the frame */
-	__aligned_u64 reserved;
+	__u8 sum[2];			/* received: ones' complement, of all behind byte 14 */
+	__u8 reserved[6];
 };
 
 struct cnuas_eth_counters {

@@ -11,6 +11,7 @@
 #include <linux/fault-inject.h>
 #include <linux/pci.h>
 #include <linux/sched.h>
+#include <linux/tcp.h>
 #include <linux/workqueue.h>
 #include <net/dcbnl.h>
 
@@ -18,6 +19,14 @@
 
 const gfp_t RUST_CONST_HELPER_GFP_ATOMIC_QUIET = GFP_ATOMIC | __GFP_NOWARN;
 const gfp_t RUST_CONST_HELPER_GFP_KERNEL_MAY_FAIL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
+const unsigned int RUST_CONST_HELPER_MAX_SKB_FRAGS = MAX_SKB_FRAGS;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_HW_CSUM = NETIF_F_HW_CSUM;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_RXCSUM = NETIF_F_RXCSUM;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_SG = NETIF_F_SG;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO = NETIF_F_TSO;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO6 = NETIF_F_TSO6;
+const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO_ECN = NETIF_F_TSO_ECN;
 
 void rust_helper_cond_resched(void)
 {
@@ -90,6 +99,12 @@ void rust_helper_dma_unmap_single(struct device *dev, dma_addr_t address, size_t
 	dma_unmap_single(dev, address, size, direction);
 }
 
+void rust_helper_dma_unmap_page(struct device *dev, dma_addr_t address, size_t size,
+				enum dma_data_direction direction)
+{
+	dma_unmap_page(dev, address, size, direction);
+}
+
 void rust_helper_dma_sync_single_for_cpu(struct device *dev, dma_addr_t address, size_t size,
 					 enum dma_data_direction direction)
 {
@@ -111,6 +126,56 @@ struct sk_buff *rust_helper___netdev_alloc_skb_ip_align(struct net_device *dev, 
 unsigned int rust_helper_skb_headlen(const struct sk_buff *skb)
 {
 	return skb_headlen(skb);
+}
+
+struct skb_shared_info *rust_helper_skb_shinfo(const struct sk_buff *skb)
+{
+	return skb_shinfo(skb);
+}
+
+unsigned int rust_helper_skb_frag_size(const skb_frag_t *fragment)
+{
+	return skb_frag_size(fragment);
+}
+
+dma_addr_t rust_helper_skb_frag_dma_map(struct device *dev, const skb_frag_t *fragment)
+{
+	return skb_frag_dma_map(dev, fragment);
+}
+
+int rust_helper_skb_network_offset(const struct sk_buff *skb)
+{
+	return skb_network_offset(skb);
+}
+
+int rust_helper_skb_tcp_all_headers(const struct sk_buff *skb)
+{
+	return skb_tcp_all_headers(skb);
+}
+
+int rust_helper_skb_checksum_start_offset(const struct sk_buff *skb)
+{
+	return skb_checksum_start_offset(skb);
+}
+
+u16 rust_helper_skb_csum_offset(const struct sk_buff *skb)
+{
+	return skb->csum_offset;
+}
+
+unsigned int rust_helper_skb_ip_summed(const struct sk_buff *skb)
+{
+	return skb->ip_summed;
+}
+
+void rust_helper_skb_set_ip_summed(struct sk_buff *skb, unsigned int kind)
+{
+	skb->ip_summed = kind;
+}
+
+void rust_helper_skb_set_csum(struct sk_buff *skb, __sum16 sum)
+{
+	skb->csum = csum_unfold(sum);
 }
 
 void rust_helper_skb_tx_timestamp(struct sk_buff *skb)

@@ -10,6 +10,7 @@ pub(crate) mod fault;
 pub(crate) mod napi;
 pub(crate) mod netdev;
 pub(crate) mod operations;
+pub(crate) mod outgoing;
 pub(crate) mod pci;
 pub(crate) mod skb;
 pub(crate) mod task;

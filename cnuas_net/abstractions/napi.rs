@@ -144,13 +144,17 @@ impl<T: Operations> PollContext<'_, T> {
         unsafe { self.netdev.bound_parent() }
     }
 
-    /// Gives a frame to the stack, through GRO.
-    pub(crate) fn receive(&self, frame: Frame) {
-        let skb = frame.into_raw();
+    /// Gives a frame to the stack, through GRO. `sum` is the ones' complement sum of all that
+    /// follows its Ethernet header.
+    pub(crate) fn receive(&self, frame: Frame, sum: [u8; 2]) {
+        let (skb, netdev) = (frame.into_raw(), self.netdev.as_raw());
         // SAFETY: The buffer is ours and starts with an Ethernet header, and this is the poll.
         unsafe {
-            let protocol = bindings::eth_type_trans(skb, self.netdev.as_raw());
-            bindings::skb_set_protocol(skb, protocol);
+            if (&raw const (*netdev).features).read_volatile() & bindings::NETIF_F_RXCSUM != 0 {
+                bindings::skb_set_csum(skb, u16::from_ne_bytes(sum));
+                bindings::skb_set_ip_summed(skb, bindings::CHECKSUM_COMPLETE);
+            }
+            bindings::skb_set_protocol(skb, bindings::eth_type_trans(skb, netdev));
             bindings::napi_gro_receive(self.napi, skb);
         }
     }

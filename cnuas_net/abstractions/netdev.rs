@@ -30,6 +30,15 @@ pub(crate) type MacAddress = [u8; 6];
 /// The MTU that a device starts with.
 pub(crate) const DEFAULT_MTU: u32 = bindings::ETH_DATA_LEN;
 
+/// What a device does for the stack, unless `ethtool --features` turns it off: all that an
+/// [`Outgoing`](super::outgoing::Outgoing) frame can ask for, and the sum of each that arrives.
+const OFFLOADS: bindings::netdev_features_t = bindings::NETIF_F_SG
+    | bindings::NETIF_F_HW_CSUM
+    | bindings::NETIF_F_TSO
+    | bindings::NETIF_F_TSO6
+    | bindings::NETIF_F_TSO_ECN
+    | bindings::NETIF_F_RXCSUM;
+
 /// An allocated `net_device`.
 ///
 /// # Invariants
@@ -104,6 +113,9 @@ impl<T: Ethtool + Dcb> Netdev<T> {
             (*raw).ethtool_ops = ethtool::Callbacks::<T>::OPS;
             bindings::netdev_set_dcbnl_ops(raw, dcb::Callbacks::<T>::OPS);
             (*raw).max_mtu = max_mtu;
+            (*raw).hw_features = OFFLOADS;
+            (*raw).features = OFFLOADS | bindings::NETIF_F_HIGHDMA;
+            (*raw).vlan_features = (*raw).features;
             bindings::netdev_add_priv_flags(raw, bindings::netdev_priv_flags_IFF_LIVE_ADDR_CHANGE);
             bindings::eth_hw_addr_set(raw, address.as_ptr());
             netdev.napi.add(&netdev);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Socket buffers, and their streaming DMA mappings.
+//! Socket buffers, and frames on their way from a device.
 //!
 //! C headers: `include/linux/skbuff.h`, `include/linux/dma-mapping.h`
 
@@ -15,9 +15,7 @@ use kernel::{
     sync::aref::ARef,
 };
 
-type Direction = bindings::dma_data_direction;
-const TO_DEVICE: Direction = bindings::dma_data_direction_DMA_TO_DEVICE;
-const FROM_DEVICE: Direction = bindings::dma_data_direction_DMA_FROM_DEVICE;
+const FROM_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction_DMA_FROM_DEVICE;
 
 /// An owned socket buffer. Dropping it counts as a lost packet.
 ///
@@ -38,7 +36,11 @@ impl SkBuff {
         Self(unsafe { NonNull::new_unchecked(skb) })
     }
 
-    fn into_raw(self) -> *mut bindings::sk_buff {
+    pub(super) fn as_raw(&self) -> *mut bindings::sk_buff {
+        self.0.as_ptr()
+    }
+
+    pub(super) fn into_raw(self) -> *mut bindings::sk_buff {
         ManuallyDrop::new(self).0.as_ptr()
     }
 
@@ -53,7 +55,7 @@ impl SkBuff {
         NonNull::new(skb).map(Self).ok_or(ENOMEM)
     }
 
-    fn data(&self) -> *mut u8 {
+    pub(super) fn data(&self) -> *mut u8 {
         // SAFETY: By the invariant.
         unsafe { (*self.0.as_ptr()).data }
     }
@@ -73,7 +75,7 @@ pub(crate) enum Context {
     Atomic,
 }
 
-/// Lends the device the bytes at a buffer's `data`, until it is dropped.
+/// Lets the device write the bytes at a buffer's `data`, until it is dropped.
 ///
 /// # Invariants
 ///
@@ -82,30 +84,24 @@ struct Mapping {
     device: ARef<Device>,
     address: DmaAddress,
     length: u32,
-    direction: Direction,
 }
 
 impl Mapping {
     /// # Safety
     ///
     /// `skb` has `length` bytes at its `data`, and outlives the mapping.
-    unsafe fn new(
-        device: &Device<Bound>,
-        skb: &SkBuff,
-        length: u32,
-        direction: Direction,
-    ) -> Result<Self> {
+    unsafe fn new(device: &Device<Bound>, skb: &SkBuff, length: u32) -> Result<Self> {
         let raw = raw_device(device);
         // SAFETY: The device is bound, and the caller vouches for the memory.
-        let address =
-            unsafe { bindings::dma_map_single(raw, skb.data().cast(), length as usize, direction) };
+        let address = unsafe {
+            bindings::dma_map_single(raw, skb.data().cast(), length as usize, FROM_DEVICE)
+        };
         // SAFETY: The device is valid.
         to_result(unsafe { bindings::dma_mapping_error(raw, address) })?;
         Ok(Self {
             device: device.into(),
             address,
             length,
-            direction,
         })
     }
 }
@@ -114,53 +110,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let (device, length) = (raw_device(&self.device), self.length as usize);
         // SAFETY: By the invariant.
-        unsafe { bindings::dma_unmap_single(device, self.address, length, self.direction) }
-    }
-}
-
-/// Memory that a descriptor can name.
-pub(crate) trait Mapped {
-    /// The bus address of its first byte.
-    fn address(&self) -> DmaAddress;
-
-    /// How many bytes the device may touch.
-    fn length(&self) -> u32;
-}
-
-/// A frame that the device may read.
-pub(crate) struct Outgoing {
-    // Dropped first, as `Mapping::new` requires.
-    mapping: Mapping,
-    skb: SkBuff,
-}
-
-impl Outgoing {
-    /// Maps the linear part of `skb`, which is all of it for a device without scatter-gather.
-    pub(crate) fn map(device: &Device<Bound>, skb: SkBuff) -> Result<Self> {
-        // SAFETY: The buffer is valid, its linear part starts at `data`, and it is dropped last.
-        let mapping = unsafe {
-            bindings::skb_tx_timestamp(skb.0.as_ptr());
-            let length = bindings::skb_headlen(skb.0.as_ptr());
-            Mapping::new(device, &skb, length, TO_DEVICE)?
-        };
-        Ok(Self { mapping, skb })
-    }
-
-    /// Frees a frame that has been sent.
-    pub(crate) fn consume(self) {
-        drop(self.mapping);
-        // SAFETY: The buffer is valid, and its reference is given up.
-        unsafe { bindings::dev_consume_skb_any(self.skb.into_raw()) }
-    }
-}
-
-impl Mapped for Outgoing {
-    fn address(&self) -> DmaAddress {
-        self.mapping.address
-    }
-
-    fn length(&self) -> u32 {
-        self.mapping.length
+        unsafe { bindings::dma_unmap_single(device, self.address, length, FROM_DEVICE) }
     }
 }
 
@@ -185,8 +135,18 @@ impl Incoming {
     ) -> Result<Self> {
         let skb = SkBuff::allocate(netdev, size, context)?;
         // SAFETY: The buffer has this much room, and is dropped last.
-        let mapping = unsafe { Mapping::new(device, &skb, size, FROM_DEVICE) }?;
+        let mapping = unsafe { Mapping::new(device, &skb, size) }?;
         Ok(Self { mapping, skb })
+    }
+
+    /// The bus address of its first byte.
+    pub(crate) fn address(&self) -> DmaAddress {
+        self.mapping.address
+    }
+
+    /// How many bytes the device may write.
+    pub(crate) fn length(&self) -> u32 {
+        self.mapping.length
     }
 
     /// Whether a frame of `length` bytes has an Ethernet header and fits.
@@ -224,16 +184,6 @@ impl Incoming {
             bindings::dma_sync_single_for_device(device, address, length as usize, FROM_DEVICE);
         }
         Ok(Frame(copy))
-    }
-}
-
-impl Mapped for Incoming {
-    fn address(&self) -> DmaAddress {
-        self.mapping.address
-    }
-
-    fn length(&self) -> u32 {
-        self.mapping.length
     }
 }
 

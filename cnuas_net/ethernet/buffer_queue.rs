@@ -2,18 +2,23 @@
 
 //! A ring of buffers that the device holds, and hands back in order.
 
-use crate::{
-    abstractions::skb::Mapped,
-    common::{
-        abi::cnuas_eth_buffer,
-        dma::DmaBuffer,
-        ring::{Geometry, Producer},
-    },
+use crate::common::{
+    dma::DmaBuffer,
+    ring::{Entry, Geometry, Producer},
 };
 use kernel::{
     device::{Bound, Device},
     prelude::*,
 };
+
+/// Memory that an entry of a ring names.
+pub(super) trait Buffer {
+    /// A type as long as the longest entry.
+    type Entry;
+
+    /// Fills in the entry.
+    fn describe(&self, entry: &mut Entry<'_, DmaBuffer>) -> Option<()>;
+}
 
 /// The transmit queue or the receive queue.
 pub(super) struct BufferQueue<B> {
@@ -22,9 +27,9 @@ pub(super) struct BufferQueue<B> {
     buffers: KVVec<Option<B>>,
 }
 
-impl<B: Mapped> BufferQueue<B> {
+impl<B: Buffer> BufferQueue<B> {
     pub(super) fn new(device: &Device<Bound>, entries: u32) -> Result<Self> {
-        let geometry = Geometry::of::<cnuas_eth_buffer>(entries).ok_or(EINVAL)?;
+        let geometry = Geometry::of::<B::Entry>(entries).ok_or(EINVAL)?;
         let mut buffers = KVVec::with_capacity(geometry.entries() as usize, GFP_KERNEL)?;
         for _ in 0..geometry.entries() {
             buffers.push(None, GFP_KERNEL)?;
@@ -46,12 +51,7 @@ impl<B: Mapped> BufferQueue<B> {
     pub(super) fn push(&mut self, buffer: B) -> Option<()> {
         let geometry = self.ring.geometry();
         let mut entry = self.ring.entry()?;
-        let descriptor = cnuas_eth_buffer {
-            address: buffer.address(),
-            length: buffer.length(),
-            reserved: 0,
-        };
-        entry.write(0, &descriptor)?;
+        buffer.describe(&mut entry)?;
         *self.buffers.get_mut(geometry.slot(entry.index()))? = Some(buffer);
         entry.commit();
         Some(())

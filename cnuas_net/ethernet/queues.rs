@@ -8,7 +8,8 @@ use crate::{
         napi::{PollContext, Polled},
         netdev::Netdev,
         operations::Rtnl,
-        skb::{Incoming, Outgoing},
+        outgoing::Outgoing,
+        skb::Incoming,
     },
     common::{
         abi::{self, cnuas_eth_cqe},
@@ -109,7 +110,7 @@ impl Poller {
                 continue;
             }
             let length = succeeded.then_some(completion.length);
-            receive::complete(&mut self.receive, netdev, context, length);
+            receive::complete(&mut self.receive, netdev, context, length, completion.sum);
             received += 1;
             if received == budget {
                 break;

@@ -2,11 +2,17 @@
 
 //! From the device to the stack.
 
-use super::{buffer_queue::BufferQueue, Port, FRAME_OVERHEAD};
-use crate::abstractions::{
-    napi::PollContext,
-    netdev::Netdev,
-    skb::{Context, Frame, Incoming, Mapped},
+use super::{
+    buffer_queue::{Buffer, BufferQueue},
+    Port, FRAME_OVERHEAD,
+};
+use crate::{
+    abstractions::{
+        napi::PollContext,
+        netdev::Netdev,
+        skb::{Context, Frame, Incoming},
+    },
+    common::{abi::cnuas_eth_buffer, dma::DmaBuffer, ring::Entry},
 };
 use kernel::{
     device::{Bound, Device},
@@ -18,6 +24,19 @@ pub(super) const ENTRIES: u32 = 1024;
 
 /// Frames up to this long are copied, so that an acknowledgement does not tie up a jumbo buffer.
 const COPY_BREAK: u32 = 256;
+
+impl Buffer for Incoming {
+    type Entry = cnuas_eth_buffer;
+
+    fn describe(&self, entry: &mut Entry<'_, DmaBuffer>) -> Option<()> {
+        let buffer = cnuas_eth_buffer {
+            address: self.address(),
+            length: self.length(),
+            reserved: 0,
+        };
+        entry.write(0, &buffer)
+    }
+}
 
 /// Makes a queue that is full of buffers for `mtu`. It stays full: see [`complete`].
 pub(super) fn allocate(
@@ -47,6 +66,7 @@ pub(super) fn complete(
     netdev: &Netdev<Port>,
     context: &PollContext<'_, Port>,
     length: Option<u32>,
+    sum: [u8; 2],
 ) {
     let counters = &netdev.counters;
     let Some(mut buffer) = queue.pop() else {
@@ -62,7 +82,7 @@ pub(super) fn complete(
                 if frame.is_multicast() {
                     counters.rx_multicast.add(1);
                 }
-                context.receive(frame);
+                context.receive(frame, sum);
             }
         },
     }

@@ -2,13 +2,22 @@
 
 //! From the stack to the device.
 
-use super::{buffer_queue::BufferQueue, Port};
+use super::{
+    buffer_queue::{Buffer, BufferQueue},
+    Port,
+};
 use crate::{
     abstractions::{
         netdev::Netdev,
-        skb::{Mapped, Outgoing, SkBuff},
+        outgoing::{Outgoing, MAX_PIECES},
+        skb::SkBuff,
     },
-    common::spinlock::{new_irq_spinlock, IrqSpinLock},
+    common::{
+        abi::{self, cnuas_eth_buffer, cnuas_eth_send},
+        dma::DmaBuffer,
+        ring::Entry,
+        spinlock::{new_irq_spinlock, IrqSpinLock},
+    },
 };
 use kernel::{
     device::{Bound, Device},
@@ -19,6 +28,50 @@ pub(super) const ENTRIES: u32 = 256;
 
 /// A stopped queue wakes with this much room, so that it does not stop again at once.
 const WAKE_ROOM: u32 = ENTRIES / 4;
+
+static_assert!(MAX_PIECES <= abi::CNUAS_ETH_MAX_BUFFERS as usize);
+
+impl Buffer for Outgoing {
+    type Entry = (cnuas_eth_send, [cnuas_eth_buffer; MAX_PIECES]);
+
+    fn describe(&self, entry: &mut Entry<'_, DmaBuffer>) -> Option<()> {
+        let mut send = cnuas_eth_send {
+            num_buffers: self.pieces().len().try_into().ok()?,
+            ..cnuas_eth_send::default()
+        };
+        if let Some(checksum) = &self.checksum {
+            send.flags |= abi::CNUAS_ETH_SEND_CHECKSUM as u16;
+            send.transport_start = checksum.start;
+            send.checksum_offset = checksum.offset;
+        }
+        if let Some(segments) = &self.segments {
+            send.flags |= abi::CNUAS_ETH_SEND_SEGMENTS as u16;
+            send.network_start = segments.network_start;
+            send.payload_start = segments.payload_start;
+            send.segment_size = segments.size;
+        }
+        entry.write(0, &send)?;
+        let offsets = (size_of::<cnuas_eth_send>()..).step_by(size_of::<cnuas_eth_buffer>());
+        offsets.zip(self.pieces()).try_for_each(|(offset, piece)| {
+            let buffer = cnuas_eth_buffer {
+                address: piece.address,
+                length: piece.length,
+                reserved: 0,
+            };
+            entry.write(offset, &buffer)
+        })
+    }
+}
+
+/// How many frames and bytes `frame` has put on the link.
+fn on_the_link(frame: &Outgoing) -> (u32, u32) {
+    let bytes: u32 = frame.pieces().iter().map(|piece| piece.length).sum();
+    frame.segments.as_ref().map_or((1, bytes), |segments| {
+        let repeats = u32::from(segments.count.saturating_sub(1));
+        let headers = repeats * u32::from(segments.payload_start);
+        (1 + repeats, bytes.saturating_add(headers))
+    })
+}
 
 /// The transmit queue, while the netdev is up.
 ///
@@ -86,8 +139,9 @@ impl Transmitter {
         let counters = &netdev.counters;
         match frame {
             Some(frame) if sent => {
-                counters.tx_packets.add(1);
-                counters.tx_bytes.add(frame.length());
+                let (packets, bytes) = on_the_link(&frame);
+                counters.tx_packets.add(packets);
+                counters.tx_bytes.add(bytes);
                 frame.consume();
             }
             Some(_) => counters.tx_errors.add(1),

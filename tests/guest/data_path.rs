@@ -2,7 +2,7 @@
 //! The verbs, byte by byte and status by status. The checks themselves are in `tests/verbs`.
 
 use anyhow::{ensure, Context, Result};
-use cnuas_tests::Lab;
+use cnuas_tests::{Guest, Lab};
 
 use crate::checks::{growth, switch_port};
 use crate::suite::{Setup, Suite};
@@ -49,6 +49,10 @@ pub fn add(suite: &mut Suite) {
     verbs::add_across(suite, ACROSS);
     verbs::add_alone(suite, Setup::Plain, ALONE);
     verbs::add_alone(suite, Setup::TwoCpus, THREADED);
+    suite.add(
+        Setup::With(2, &["--adapter-threads", "--poll"]),
+        with_threads_and_polling,
+    );
     suite.add(Setup::Plain, over_ipv6);
     suite.add(Setup::Plain, loopback_stays_in_the_adapter);
     suite.add(Setup::Plain, no_system_call_in_100_000_requests);
@@ -95,4 +99,11 @@ fn calls_during<'a>(phase: &str, trace: &'a str) -> Result<Vec<&'a str>> {
     };
     let calls = lines.get(marker("begin")? + 1..marker("end")?);
     Ok(calls.context("the markers are out of order")?.to_vec())
+}
+
+fn with_threads_and_polling(lab: &Lab) -> Result<()> {
+    verbs::across("traffic", lab)?;
+    lab.host().run("switch set-mode all STRICT_IB")?;
+    lab.guests().try_for_each(Guest::wait_for_infiniband)?;
+    verbs::across("traffic", lab)
 }

@@ -12,6 +12,10 @@ use crate::verbs;
 pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, ping_of_every_kind);
     suite.add(Setup::Plain, iperf3_in_both_directions);
+    suite.add(
+        Setup::Plain,
+        offloads_satisfy_a_receiver_that_checks_for_itself,
+    );
     suite.add(Setup::Plain, mtu_change);
     suite.add(Setup::Plain, mac_change);
     suite.add(Setup::Plain, multicast);
@@ -69,6 +73,33 @@ fn iperf3_in_both_directions(lab: &Lab) -> Result<()> {
         ensure!(count(&report, "/end/sum_received/bytes")? > 0);
     }
     Ok(())
+}
+
+/// With its own offload off, Linux checks each sum that the other adapter has made. With it on, it
+/// warns of a sum that its own adapter has got wrong.
+fn offloads_satisfy_a_receiver_that_checks_for_itself(lab: &Lab) -> Result<()> {
+    const ERRORS: &str = "nstat -asz | grep CsumErrors";
+    let (a, b) = (lab.a(), lab.b());
+    let features = [
+        "rx-checksumming: on",
+        "tx-checksumming: on",
+        "scatter-gather: on",
+        "tcp-segmentation-offload: on",
+        "generic-receive-offload: on",
+    ];
+    shows(&a.run("ethtool --show-features eth0")?, &features)?;
+
+    let digest = a.run("head -c 1000001 /dev/urandom >/tmp/noise; md5sum </tmp/noise")?;
+    let errors = b.run(ERRORS)?;
+    for state in ["off", "on"] {
+        b.run(&format!("ethtool --features eth0 rx {state}"))?;
+        for address in [b.ipv4(), b.ipv6()] {
+            ensure!(a.run(&format!("ssh {address} md5sum </tmp/noise"))? == digest);
+        }
+        ensure!(b.run(ERRORS)? == errors, "vm-b has seen bad checksums");
+    }
+    ensure!(count(&adapter_counters(a)?, "/tx_errors")? == 0);
+    a.run("rm /tmp/noise").map(drop)
 }
 
 fn mtu_change(lab: &Lab) -> Result<()> {

@@ -9,8 +9,6 @@ use crate::checks::{count, device_objects};
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 
-const INFINIBAND: Setup = Setup::With(1, &["--link", "ib"]);
-
 /// How Linux reports a failure that it has handled.
 const COMPLAINTS: &[&str] = &[
     "probe with driver cnuas_",
@@ -28,13 +26,14 @@ const COMPLAINTS: &[&str] = &[
 ];
 
 pub fn add(suite: &mut Suite) {
-    suite.add(Setup::TwoCpus, user_verbs_on_roce);
-    suite.add(INFINIBAND, user_verbs_on_infiniband);
+    suite.add(Setup::TwoCpus, user_verbs);
     suite.add(Setup::TwoCpus, kernel_verbs);
     suite.add(Setup::TwoCpus, a_refused_teardown_kills_the_device);
     suite.add(Setup::TwoCpus, probe_of_cnuas_net);
     suite.add(Setup::TwoCpus, opening_the_netdev);
-    suite.add(Setup::TwoCpus, probe_of_cnuas_ib_on_roce);
+    suite.add(Setup::TwoCpus, probe_of_cnuas_ib);
+    suite.add(Setup::TwoCpus, a_refused_port_query_is_repeated);
+    suite.add_alone(on_infiniband);
 }
 
 /// Runs a script that may use the functions of `unwinding.sh`.
@@ -53,17 +52,19 @@ fn leaves_nothing(lab: &Lab, walk: impl FnOnce(Guest) -> Result<String>) -> Resu
 
 /// An XRC target is spared Linux's own points. If `__ib_open_qp` gets no memory, the core keeps the
 /// use of the domain that it has just counted, and the domain can then never be closed.
-fn user_verbs_on_roce(lab: &Lab) -> Result<()> {
+fn user_verbs(lab: &Lab) -> Result<()> {
     let walk = "prepare; everywhere; /share/verbs unwinding cnuas0 192.0.2.1
         near_modules; /share/verbs unwinding_xrc_target cnuas0 192.0.2.1";
     leaves_nothing(lab, |a| inject(a, walk))
 }
 
-fn user_verbs_on_infiniband(lab: &Lab) -> Result<()> {
-    // The groups of IPoIB come and go by themselves.
-    lab.a().run("rmmod ib_ipoib")?;
-    user_verbs_on_roce(lab)?;
-    lab.a().run("cnuas-load").map(drop)
+fn on_infiniband() -> Result<()> {
+    Setup::With(1, &["--link", "ib"]).boot()?.watch(|lab| {
+        // The groups of IPoIB come and go by themselves, and init would load it for each new device.
+        lab.a().run("pkill -x rdma; rmmod ib_ipoib")?;
+        user_verbs(lab)?;
+        probe_of_cnuas_ib(lab)
+    })
 }
 
 fn kernel_verbs(lab: &Lab) -> Result<()> {
@@ -105,11 +106,11 @@ fn opening_the_netdev(lab: &Lab) -> Result<()> {
         make() { echo 0x1003 >flags; }
         unmake() { echo 0x1002 >flags; }
         is_made() { read -r flags <flags; test $flags = 0x1003; }";
-    walk(lab, functions, "walk 24 2000")
+    walk(lab, functions, "walk 60 2040")
 }
 
 /// It leaves out the middle of the loop that makes the 385 pages of the address handle table.
-fn probe_of_cnuas_ib_on_roce(lab: &Lab) -> Result<()> {
+fn probe_of_cnuas_ib(lab: &Lab) -> Result<()> {
     let functions = "cd /sys/bus/auxiliary/drivers/cnuas_ib*; it=$(ls ../../devices)
         make() { echo $it >bind; }
         unmake() { echo $it >unbind; }
@@ -133,4 +134,16 @@ fn a_refused_teardown_kills_the_device(lab: &Lab) -> Result<()> {
     );
     a.run("rmmod cnuas_net; cnuas-load")?;
     rping(a, a, &a.ipv4())
+}
+
+/// No other event would come to make the driver look at its port again.
+fn a_refused_port_query_is_repeated(lab: &Lab) -> Result<()> {
+    let a = lab.a();
+    inject(a, "refuse_command 1")?;
+    lab.host().run("switch fault vm-a --down")?;
+    a.wait_for_port("state", "DOWN")?;
+    inject(a, "await_refusal; dmesg | grep 'cannot query the port'")?;
+    a.excuse_faults("cannot query the port")?;
+    lab.host().run("switch fault vm-a --up")?;
+    a.run("cnuas-load").map(drop)
 }

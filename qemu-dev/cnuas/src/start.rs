@@ -107,7 +107,7 @@ fn image(manifest: &Manifest, lab: &Lab, packages: &[String]) -> Result<PathBuf>
 /// Starts the switches, sets them up and joins them, so that guests boot into a finished fabric.
 fn fabric(manifest: &Manifest, lab: &Lab, plan: &Plan) -> Result<()> {
     for (index, it) in plan.switches.iter().enumerate() {
-        switch(manifest, lab, index, it).map_err(|cause| {
+        switch(manifest, lab, plan, index, it).map_err(|cause| {
             anyhow!(
                 "{} did not start: {cause:#}{}",
                 it.name,
@@ -125,13 +125,21 @@ fn fabric(manifest: &Manifest, lab: &Lab, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn switch(manifest: &Manifest, lab: &Lab, index: usize, plan: &SwitchPlan) -> Result<()> {
+fn switch(
+    manifest: &Manifest,
+    lab: &Lab,
+    whole: &Plan,
+    index: usize,
+    plan: &SwitchPlan,
+) -> Result<()> {
     let (process, dir) = (lab.switch_process(index), lab.switch_dir(index));
     let mut command = manifest.switch.command();
     command.arg("--run-dir").arg(dir.path());
     command.args(["--ports", &plan.ports.len().to_string()]);
     command.args(["--name", &plan.name.to_string()]);
     command.args(["--guid", &switch_guid(index).to_string()]);
+    command.args(whole.adapter_threads.then_some("--adapter-threads"));
+    command.args(whole.poll.then_some("--poll"));
     process.spawn(command, &lab.mark()?)?;
     interrupt::wait_until(SWITCH_START_TIMEOUT, || {
         ensure!(process.running().is_some(), "it ended");

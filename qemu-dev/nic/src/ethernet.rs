@@ -2,40 +2,47 @@
 
 //! The netdev's half of the adapter: its address, its filter and its queues.
 
+mod sending;
+
 use crate::bus::Bus;
 use crate::event::{Events, Vector};
 use crate::limits;
 use crate::pages::LooseLists;
 use crate::ring::{Broken, Inbound, Outbound};
 use crate::status::{self, require, reserved, Refusal};
-use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_counters, cnuas_eth_cqe};
+use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_counters, cnuas_eth_cqe, cnuas_eth_send};
 use cnuas_wire::dcb::priority_of;
-use cnuas_wire::{EthernetHeader, Frame, MacAddr, Priorities, MAX_FRAME};
+use cnuas_wire::{checksum, EthernetHeader, Frame, MacAddr, Priorities, MAX_FRAME};
+use sending::Sending;
 
 const MTUS: std::ops::RangeInclusive<usize> = 68..=MAX_FRAME - EthernetHeader::TAGGED_LEN;
 
 struct Queues {
-    transmit: Inbound<cnuas_eth_buffer>,
+    transmit: Inbound<cnuas_eth_send>,
+    /// The entry that has left that ring, and has more frames to come.
+    sending: Option<Sending>,
     receive: Inbound<cnuas_eth_buffer>,
     completions: Outbound<cnuas_eth_cqe>,
     vector: Vector,
 }
 
+/// Gives an entry of `queue` back: with the length of its frame, or as bad.
+fn completion(queue: u32, length: Option<usize>) -> cnuas_eth_cqe {
+    let length = length.and_then(|length| u32::try_from(length).ok());
+    cnuas_eth_cqe {
+        flags: queue | length.map_or(abi::CNUAS_ETH_CQE_ERROR, |_| 0),
+        length: length.unwrap_or_default(),
+        ..cnuas_eth_cqe::default()
+    }
+}
+
 impl Queues {
-    /// Gives a buffer back: with the length of its frame, or unused.
     fn complete(
         &mut self,
         bus: &impl Bus,
         events: &mut Events,
-        queue: u32,
-        length: Option<usize>,
+        cqe: cnuas_eth_cqe,
     ) -> Result<(), Broken> {
-        let length = length.and_then(|length| u32::try_from(length).ok());
-        let cqe = cnuas_eth_cqe {
-            flags: queue | length.map_or(abi::CNUAS_ETH_CQE_ERROR, |_| 0),
-            length: length.unwrap_or_default(),
-            reserved: 0,
-        };
         if !self.completions.push(bus, &cqe)? {
             return Err(Broken);
         }
@@ -114,6 +121,7 @@ impl Ethernet {
         let queues = Queues {
             completions: Outbound::new(lists, &start.completions, limits::CQES)?,
             transmit: transmit?,
+            sending: None,
             receive: receive?,
             vector: Vector::new(start.vector)?,
         };
@@ -146,7 +154,7 @@ impl Ethernet {
         self.transmitting && self.next.is_none()
     }
 
-    /// Takes one entry off the transmit ring, unless a frame waits. Only then is its priority known.
+    /// Makes a frame of the transmit ring, unless one waits. Only then is its priority known.
     #[inline]
     pub fn fetch(&mut self, bus: &impl Bus, events: &mut Events) {
         if self.wants_fetch() {
@@ -182,15 +190,18 @@ impl Ethernet {
         let Some(queues) = &mut self.queues else {
             return Ok(None);
         };
-        let Some((_, buffer)) = queues.transmit.pop_or_ask(bus)? else {
-            return Ok(None);
-        };
-        let length = buffer.length as usize;
-        let frame = Frame::unfilled(length)
-            .filter(|_| length >= EthernetHeader::UNTAGGED_LEN && buffer.reserved == 0)
-            .and_then(|mut frame| bus.read(buffer.address, &mut frame).ok().map(|()| frame));
-        self.counters.bad_descriptors += u64::from(frame.is_none());
-        queues.complete(bus, events, 0, frame.is_some().then_some(length))?;
+        if queues.sending.is_none() {
+            let Some((index, send)) = queues.transmit.pop_or_ask(bus)? else {
+                return Ok(None);
+            };
+            queues.sending = Sending::new(bus, &queues.transmit, index, &send);
+        }
+        let frame = queues.sending.as_mut().and_then(|it| it.next_frame(bus));
+        if frame.is_none() || queues.sending.as_ref().is_some_and(Sending::is_done) {
+            let sent = queues.sending.take().filter(|_| frame.is_some());
+            self.counters.bad_descriptors += u64::from(frame.is_none());
+            queues.complete(bus, events, completion(0, sent.map(|it| it.length)))?;
+        }
         self.transmitting = true;
         Ok(frame)
     }
@@ -224,7 +235,12 @@ impl Ethernet {
         } else {
             Some(frame.len())
         };
-        queues.complete(bus, events, abi::CNUAS_ETH_CQE_RECEIVE, length)
+        let summed = frame.get(EthernetHeader::UNTAGGED_LEN..);
+        let cqe = cnuas_eth_cqe {
+            sum: summed.map_or(0, checksum::sum).to_be_bytes(),
+            ..completion(abi::CNUAS_ETH_CQE_RECEIVE, length)
+        };
+        queues.complete(bus, events, cqe)
     }
 
     fn accepts(&self, destination: MacAddr) -> bool {

@@ -48,6 +48,12 @@ pub struct Options {
     /// Also join two guests by a direct virtio-net link, virtio0
     #[arg(long)]
     pub virtio_link: bool,
+    /// Give each adapter a thread, for hosts with cores to spare
+    #[arg(long)]
+    pub adapter_threads: bool,
+    /// Let switches and adapters poll before they sleep, for hosts with cores to spare
+    #[arg(long)]
+    pub poll: bool,
 }
 
 /// The values of `--accel`.

@@ -33,6 +33,10 @@ pub struct Plan {
     pub no_driver: bool,
     /// Whether a virtio-net link joins the two guests too.
     pub virtio_link: bool,
+    /// Whether each adapter has a thread of its own.
+    pub adapter_threads: bool,
+    /// Whether the switches' threads poll before they sleep.
+    pub poll: bool,
 }
 
 /// One switch.

@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use cnuas_nic::PortState;
-use cnuas_switch::{Counters, Identity, Link, Peer, PeerKind, PortId, Switch};
+use cnuas_switch::{Batch, Counters, Identity, Link, Peer, PeerKind, PortId, Switch};
 use cnuas_uapi::abi::{cnuas_eth_port, CNUAS_CMD_SET_ETH_PORT};
-use cnuas_wire::{Frame, Guid, Layer, Time};
+use cnuas_wire::{Frame, Guid, Layer, Time, MAX_FRAME};
 use serde_json::{json, Value};
 
 use crate::addressing::Addressing;
@@ -23,8 +23,6 @@ pub const SIZES: Sizes = Sizes {
     region: 192 * PAGE,
 };
 
-/// The frames that a port sends before they are delivered.
-const BATCH: usize = 4;
 /// The frames that the socket between two switches holds, in each direction.
 const SOCKET_FRAMES: usize = 48;
 /// How long the ports may take to become active.
@@ -309,14 +307,16 @@ impl Fabric {
 
     fn send_batch(&mut self, host: usize) -> u32 {
         let (Plug { switch, port }, mut frames) = (self.plugs[host], 0);
-        while frames < BATCH && self.can_send(host) {
+        let mut batch = Batch::default();
+        while batch.has_room() && self.can_send(host) {
             let Some(frame) = self.hosts[host].driver.nic.transmit(self.now) else {
                 break;
             };
+            batch.add(frame.len());
             self.switches[switch].receive(port, frame, self.now);
             frames += 1;
         }
-        frames as u32
+        frames
     }
 
     fn deliver(&mut self) {
@@ -325,10 +325,13 @@ impl Fabric {
             let room = SOCKET_FRAMES - socket.len();
             let leaving = std::iter::from_fn(|| switches[from.switch].transmit(from.port, now));
             socket.extend(leaving.take(room));
-            for _ in 0..BATCH.min(socket.len()) {
-                if switches[to.switch].can_receive(to.port) {
-                    switches[to.switch].receive(to.port, socket.pop_front().unwrap(), now);
-                }
+            let mut batch = Batch::default();
+            while batch.has_room() && switches[to.switch].can_receive(to.port) {
+                let Some(frame) = socket.pop_front() else {
+                    break;
+                };
+                batch.add(MAX_FRAME);
+                switches[to.switch].receive(to.port, frame, now);
             }
         }
         for (host, plug) in self.hosts.iter_mut().zip(&self.plugs) {

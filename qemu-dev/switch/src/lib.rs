@@ -19,6 +19,7 @@
 //! A port's sending never waits for its receiving, and a port that takes nothing for
 //! [`STALL_TIMEOUT`] loses its queue, so nobody is held for good.
 
+mod batch;
 mod cable;
 mod counters;
 mod ecn;
@@ -38,6 +39,7 @@ mod watchdog;
 
 use std::fmt;
 
+pub use batch::Batch;
 pub use cnuas_mad::PortState;
 pub use counters::{Counters, DropReason, LaneCounters, Status};
 pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY};

@@ -8,9 +8,9 @@ use cnuas_wire::Layer;
 /// What sort of thing is connected to a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PeerKind {
-    /// An adapter in the switch's own process, whose frames nothing can have damaged.
+    /// An adapter on the switch's own thread, whose frames nothing can have damaged.
     BuiltIn,
-    /// An adapter behind a socket.
+    /// An adapter behind a socket, or on another thread.
     Adapter,
     /// Another switch.
     Switch,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The two daemons: [`switchd`], the switch with its built-in adapters, and [`vnic`], an adapter
-//! alone. Each is one thread that sleeps in epoll.
+//! alone. By default each is one thread that sleeps in epoll.
 //!
 //! Guests spin on their completion queues, so on a small host each further thread on a packet's
 //! path would wait for a time slice. Here a doorbell costs one wake-up and one read, and the frames

@@ -27,7 +27,7 @@ pub enum Source {
     Client(u8),
     ManagementListener,
     Capture(u8),
-    /// The link of an adapter that is alone.
+    /// The link of an adapter that is alone, or has its own thread.
     Switch,
     Timer,
     Signal,
@@ -65,6 +65,9 @@ impl Source {
 /// Room for an event from every socket, so that all input is seen before any timer runs.
 const MAX_EVENTS: usize = 1024;
 
+/// How long a thread that polls does so before it sleeps. An idle lab then stays nearly idle.
+const POLLING_TIME: Duration = Duration::from_millis(5);
+
 const NO_TIME: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 0,
@@ -77,6 +80,7 @@ pub struct Poller {
     /// When the timer will fire.
     alarm: Option<Time>,
     signals: Option<UnixStream>,
+    is_polling: bool,
 }
 
 impl Poller {
@@ -92,7 +96,23 @@ impl Poller {
             timer,
             alarm: None,
             signals: None,
+            is_polling: false,
         })
+    }
+
+    /// Chooses whether to poll before each sleep, which saves a wake-up and costs a core.
+    pub fn polling(self, is_polling: bool) -> Self {
+        Self { is_polling, ..self }
+    }
+
+    /// Makes one for another thread, with the same clock and habits.
+    pub fn sibling(&self) -> io::Result<Self> {
+        let start = self.start;
+        Ok(Self {
+            start,
+            ..Self::new()?
+        }
+        .polling(self.is_polling))
     }
 
     /// Reports the signals that would end the process as [`Source::Signal`], from now on.
@@ -146,6 +166,15 @@ impl Poller {
             };
             timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
             self.alarm = Some(deadline);
+        }
+        if self.is_polling {
+            let start = Instant::now();
+            while start.elapsed() < POLLING_TIME {
+                self.peek(ready)?;
+                if !ready.is_empty() {
+                    return Ok(());
+                }
+            }
         }
         self.wait(None, ready)
     }

@@ -6,6 +6,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::bytes::{Reader, Writer};
+use crate::checksum::sum;
 use crate::{EtherType, Gid};
 
 const UDP: u8 = 17;
@@ -90,7 +91,7 @@ impl IpHeader {
             flow_label: 0,
             hop_limit,
         };
-        let is_valid = version == VERSION_4 && is_whole && protocol == UDP && checksum(bytes) == 0;
+        let is_valid = version == VERSION_4 && is_whole && protocol == UDP && sum(bytes) == !0;
         is_valid.then_some((header, udp_len))
     }
 
@@ -132,7 +133,7 @@ impl IpHeader {
                 fields.array([self.hop_limit, UDP, 0, 0])?;
                 fields.array(source.octets())?;
                 fields.array(destination.octets())?;
-                [bytes[10], bytes[11]] = checksum(&bytes).to_be_bytes();
+                [bytes[10], bytes[11]] = (!sum(&bytes)).to_be_bytes();
                 writer.array(bytes)
             }
             (IpAddr::V6(_), IpAddr::V6(_)) => self.write_global(writer, UDP, udp_len),
@@ -155,13 +156,4 @@ impl IpHeader {
         writer.array(self.source.0)?;
         writer.array(self.destination.0)
     }
-}
-
-/// The Internet checksum, which is 0 over a header that holds the right one.
-#[inline]
-fn checksum(header: &[u8; 20]) -> u16 {
-    let mut reader = Reader(header);
-    let sum: u64 = std::iter::from_fn(|| reader.u32()).map(u64::from).sum();
-    let fold = |sum: u64| (sum & 0xffff) + (sum >> 16);
-    !((fold(fold(fold(sum))) & 0xffff) as u16)
 }

@@ -13,6 +13,7 @@
 //! ```
 
 mod bytes;
+pub mod checksum;
 pub mod dcb;
 mod draft;
 mod ethernet;
@@ -27,6 +28,7 @@ mod opcode_names;
 pub mod packet;
 mod priority;
 pub mod roce;
+pub mod tcp;
 mod time;
 mod vcrc;
 

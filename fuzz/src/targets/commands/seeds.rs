@@ -132,7 +132,7 @@ impl Author {
         self.command(CNUAS_CMD_SET_ETH_FILTER, [0u32, 1, 0x5e_0001, 0x100]);
         let (frame, rings) = (self.page(), self.kernel.spare);
         let start = cnuas_start_eth {
-            transmit: self.ring(size_of::<cnuas_eth_buffer>()),
+            transmit: self.ring(64),
             receive: self.ring(size_of::<cnuas_eth_buffer>()),
             completions: cnuas_ring {
                 entries: 16,
@@ -143,8 +143,23 @@ impl Author {
         };
         self.command(CNUAS_CMD_START_ETH, start);
         self.poke(frame, [[0xff; 6], mac]);
-        for (ring, length) in [(rings, 60), (rings + PAGE as u64, 2000)] {
-            self.poke(ring + control::SIZE as u64, [frame, length]);
+        self.poke(frame + 14, 0x45u8);
+        let send = cnuas_eth_send {
+            flags: (CNUAS_ETH_SEND_CHECKSUM | CNUAS_ETH_SEND_SEGMENTS) as u16,
+            num_buffers: 2,
+            transport_start: 34,
+            checksum_offset: 16,
+            network_start: 14,
+            payload_start: 54,
+            segment_size: 500,
+            reserved: 0,
+        };
+        let [transmit, receive] = [rings, rings + PAGE as u64];
+        let first = control::SIZE as u64;
+        self.poke(transmit + first, send);
+        self.poke(transmit + first + 16, [frame, 60, frame, 1200]);
+        self.poke(receive + first, [frame, 2000]);
+        for ring in [transmit, receive] {
             self.poke(ring + control::DRIVER_INDEX as u64, 1u32);
         }
         self.register(CNUAS_REG_ETH_DOORBELL);

@@ -9,23 +9,24 @@ use cnuas_nic::Bus;
 use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{Arm, Consumer, Geometry, Producer};
 use cnuas_wire::{Frame, Time};
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 const VECTOR: u16 = 2;
 const GROUP: [u8; 6] = [1, 0, 0x5e, 0, 0, 7];
 
-struct Netdev {
-    driver: Driver,
+pub struct Netdev {
+    pub driver: Driver,
     transmit: Producer<Buffer>,
     receive: Producer<Buffer>,
     completions: Consumer<Buffer, cnuas_eth_cqe>,
 }
 
 impl Netdev {
-    fn open(mut driver: Driver) -> Self {
+    pub fn open(mut driver: Driver) -> Self {
         let [short, long] =
             [8, 16].map(|entries| Geometry::of::<cnuas_eth_buffer>(entries).unwrap());
-        let [transmit, receive, completions] = [short, short, long].map(|ring| driver.ring(ring));
+        let wide = Geometry::new(8, CNUAS_MAX_ENTRY_SIZE).unwrap();
+        let [transmit, receive, completions] = [wide, short, long].map(|ring| driver.ring(ring));
         let start = cnuas_start_eth {
             transmit: transmit.1,
             receive: receive.1,
@@ -37,7 +38,7 @@ impl Netdev {
         driver.drain();
         Self {
             driver,
-            transmit: Producer::new(transmit.0, short),
+            transmit: Producer::new(transmit.0, wide),
             receive: Producer::new(receive.0, short),
             completions: Consumer::new(completions.0, long),
         }
@@ -45,7 +46,20 @@ impl Netdev {
 
     /// Queues a buffer for sending, and returns what the adapter sends.
     fn send(&mut self, address: u64, length: u32) -> Vec<Frame> {
-        post(&mut self.transmit, address, length);
+        self.send_with(cnuas_eth_send::default(), &[buffer(address, length)])
+    }
+
+    /// The same for any entry.
+    pub fn send_with(&mut self, send: cnuas_eth_send, buffers: &[cnuas_eth_buffer]) -> Vec<Frame> {
+        let num_buffers = buffers.len().try_into().unwrap();
+        let send = cnuas_eth_send {
+            num_buffers,
+            ..send
+        };
+        post(
+            &mut self.transmit,
+            &[send.as_bytes(), buffers.as_bytes()].concat(),
+        );
         self.transmit
             .publish(|| self.driver.write_register(CNUAS_REG_ETH_DOORBELL, 0));
         self.driver.drain()
@@ -53,7 +67,7 @@ impl Netdev {
 
     fn add_buffer(&mut self, length: u32) -> u64 {
         let address = self.driver.machine.allocate(length as usize);
-        post(&mut self.receive, address, length);
+        post(&mut self.receive, buffer(address, length).as_bytes());
         self.receive
             .publish(|| panic!("the receive ring asked for a doorbell"));
         address
@@ -66,23 +80,22 @@ impl Netdev {
         self.completion()
     }
 
-    fn completion(&mut self) -> Option<(u32, u32)> {
+    pub fn completion(&mut self) -> Option<(u32, u32)> {
         self.completions.pop().map(|cqe| (cqe.flags, cqe.length))
     }
 }
 
-fn post(ring: &mut Producer<Buffer>, address: u64, length: u32) {
+pub fn buffer(address: u64, length: u32) -> cnuas_eth_buffer {
+    cnuas_eth_buffer {
+        address,
+        length,
+        reserved: 0,
+    }
+}
+
+fn post(ring: &mut Producer<Buffer>, bytes: &[u8]) {
     let mut entry = ring.entry().unwrap();
-    entry
-        .write(
-            0,
-            &cnuas_eth_buffer {
-                address,
-                length,
-                reserved: 0,
-            },
-        )
-        .unwrap();
+    entry.write_bytes(0, bytes).unwrap();
     entry.commit();
 }
 
@@ -131,6 +144,15 @@ fn an_armed_ring_interrupts_once() {
         assert_eq!(netdev.driver.machine.bytes(address, 100), *frame);
     }
     assert_eq!(netdev.driver.machine.take_interrupts(), [VECTOR]);
+}
+
+#[test]
+fn a_frame_arrives_with_the_sum_of_its_payload() {
+    let mut netdev = Netdev::open(Driver::probe(1));
+    netdev.add_buffer(100);
+    let frame = frame(netdev.driver.mac, 19);
+    netdev.driver.nic.receive(&frame, Time::ZERO);
+    assert_eq!(netdev.completions.pop().unwrap().sum, [8 + 10 + 12, 9 + 11]);
 }
 
 #[test]

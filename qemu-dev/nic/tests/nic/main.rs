@@ -16,6 +16,7 @@ mod hostile;
 mod infiniband;
 mod keys;
 mod management;
+mod offloads;
 mod pci;
 mod rdma;
 mod shared;

@@ -70,6 +70,8 @@ pub fn plan(file: &File, folder: &Path, options: &Options) -> Result<Plan> {
         kernel_arguments: options.kernel_arguments.clone().unwrap_or_default(),
         no_driver: options.no_driver,
         virtio_link: options.virtio_link,
+        adapter_threads: options.adapter_threads,
+        poll: options.poll,
         ..planner.plan
     })
 }

@@ -15,6 +15,24 @@ use crate::poller::Poller;
 /// The most batches that a port sends in a turn. Sockets and interrupts wait for the turn's end.
 const ROUNDS: usize = 16;
 
+/// What is settled when a switch starts.
+#[derive(Default)]
+pub struct Build {
+    pub ports: u8,
+    pub identity: Identity,
+    /// Whether each built-in adapter gets a thread of its own.
+    pub adapter_threads: bool,
+}
+
+impl Build {
+    pub fn with_ports(ports: u8) -> Self {
+        Self {
+            ports,
+            ..Self::default()
+        }
+    }
+}
+
 pub struct Fabric {
     dir: RunDir,
     pub switch: Switch,
@@ -24,11 +42,12 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub fn new(poller: &Poller, dir: &RunDir, count: u8, identity: Identity) -> Result<Self> {
-        let ports = (0..count).map(|port| Port::new(poller, dir, PortId(port)));
+    pub fn new(poller: &Poller, dir: &RunDir, build: Build) -> Result<Self> {
+        let port = |port| Port::new(poller, dir, PortId(port), build.adapter_threads);
+        let ports = (0..build.ports).map(port);
         Ok(Self {
             dir: dir.clone(),
-            switch: Switch::with_identity(count, identity),
+            switch: Switch::with_identity(build.ports, build.identity),
             captures: Captures::default(),
             ports: ports.collect::<Result<_>>()?,
         })
@@ -187,7 +206,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let dir = RunDir::new(folder.path());
         let poller = Poller::new().unwrap();
-        let mut fabric = Fabric::new(&poller, &dir, 2, Identity::default()).unwrap();
+        let mut fabric = Fabric::new(&poller, &dir, Build::with_ports(2)).unwrap();
         let [sender, reader] = [0, 1].map(|port| {
             let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
             let address = SocketAddrUnix::new(dir.port_socket(port)).unwrap();

@@ -3,12 +3,14 @@
 //! `cnuas-vswitchd`: the switch and its built-in adapters.
 
 mod capture;
+mod exchange;
 mod fabric;
 mod holding;
 mod port;
 mod remote;
 mod reports;
 mod requests;
+mod threaded;
 
 use std::io;
 use std::path::PathBuf;
@@ -20,7 +22,7 @@ use cnuas_management::RunDir;
 use cnuas_switch::Identity;
 use cnuas_wire::{Guid, Time};
 
-use self::fabric::Fabric;
+use self::fabric::{Build, Fabric};
 use crate::keeper::Keeper;
 use crate::management::Management;
 use crate::poller::{Poller, Source};
@@ -46,6 +48,12 @@ struct Options {
     /// Its node GUID, in hexadecimal, which no other switch may have [default: a random one]
     #[arg(long, value_parser = guid)]
     guid: Option<Guid>,
+    /// Give each built-in adapter a thread, for hosts with cores to spare
+    #[arg(long)]
+    adapter_threads: bool,
+    /// Poll for 5 ms before each sleep, for hosts with cores to spare
+    #[arg(long)]
+    poll: bool,
 }
 
 fn name(text: &str) -> Result<String> {
@@ -72,17 +80,21 @@ fn run(options: &Options) -> Result<()> {
         .guid
         .unwrap_or(Guid((2 << 56) | fastrand::u64(..1 << 56)));
 
-    let identity = Identity {
-        guid,
-        name: name.clone(),
+    let build = Build {
+        ports: *ports,
+        identity: Identity {
+            guid,
+            name: name.clone(),
+        },
+        adapter_threads: options.adapter_threads,
     };
 
     // In this order, signals are caught before there is a socket to remove, the sockets go before
     // the lock does, and whoever reaches the management socket finds the ports ready.
-    let poller = Poller::new()?.catching_signals()?;
+    let poller = Poller::new()?.polling(options.poll).catching_signals()?;
     let locked = LockedDir::claim(&options.run_dir)?;
     let _keeper = Keeper::start()?;
-    let mut daemon = Daemon::with_poller(poller, locked.dir(), *ports, identity)?;
+    let mut daemon = Daemon::with_poller(poller, locked.dir(), build)?;
     let folder = locked.dir().path().display();
     log::info!("version {VERSION}: {name} ({guid}) has {ports} ports in {folder}");
 
@@ -108,7 +120,7 @@ impl Daemon {
     /// Listens in `dir`, as a part of the caller's process: it takes no lock, catches no signal and
     /// starts no keeper.
     pub fn new(dir: &RunDir, ports: u8) -> Result<Self> {
-        Self::with_poller(Poller::new()?, dir, ports, Identity::default())
+        Self::with_poller(Poller::new()?, dir, Build::with_ports(ports))
     }
 
     /// Takes a turn at the time `now`, without waiting. Returns whether there was anything to do.
@@ -118,9 +130,9 @@ impl Daemon {
         Ok(!self.ready.is_empty() || self.fabric.has_work())
     }
 
-    fn with_poller(poller: Poller, dir: &RunDir, ports: u8, identity: Identity) -> Result<Self> {
+    fn with_poller(poller: Poller, dir: &RunDir, build: Build) -> Result<Self> {
         Ok(Self {
-            fabric: Fabric::new(&poller, dir, ports, identity)?,
+            fabric: Fabric::new(&poller, dir, build)?,
             management: Management::new(&poller, dir)?,
             poller,
             ready: Vec::new(),

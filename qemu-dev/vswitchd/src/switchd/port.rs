@@ -8,32 +8,28 @@ use std::os::fd::OwnedFd;
 
 use anyhow::Result;
 use cnuas_management::RunDir;
-use cnuas_switch::{self as switch, PeerKind, PortId, Switch};
-use cnuas_wire::{Layer, MacAddr, Time};
+use cnuas_switch::{self as switch, Batch, PeerKind, PortId, Switch};
+use cnuas_wire::{Layer, MacAddr, Time, MAX_FRAME};
 
 use super::holding::Holding;
 use super::remote::Remote;
+use super::threaded::Threaded;
 use crate::link::{Framing, Link};
 use crate::listener::Listener;
 use crate::poller::{has_hung_up, Poller, Source};
 use crate::vm::Vm;
 
-/// The short frames that a port sends before they are delivered. One ACK answers them all.
-const BATCH: usize = 16;
-/// The length of the longest frame that counts as short.
-const SHORT: usize = 256;
-/// What another counts as. Four of 4 KiB stay in the first-level cache between the sender's copy
-/// and the receiver's.
-const LONG: usize = BATCH / 4;
-
 enum Peer {
     Vm(Box<Vm>),
+    Threaded(Box<Threaded>),
     Remote(Box<Remote>),
 }
 
 pub struct Port {
     id: PortId,
     holding: Holding,
+    /// Whether a built-in adapter gets a thread of its own.
+    has_thread: bool,
     listener: Option<Listener>,
     peer: Option<Peer>,
     /// What the log last said of the link.
@@ -43,10 +39,11 @@ pub struct Port {
 }
 
 impl Port {
-    pub fn new(poller: &Poller, dir: &RunDir, id: PortId) -> Result<Self> {
+    pub fn new(poller: &Poller, dir: &RunDir, id: PortId, has_thread: bool) -> Result<Self> {
         let mut port = Self {
             id,
             holding: Holding::NOTHING,
+            has_thread,
             listener: None,
             peer: None,
             is_up: false,
@@ -76,18 +73,29 @@ impl Port {
         self.peer.is_some()
     }
 
+    pub fn has_vm(&self) -> bool {
+        matches!(self.peer, Some(Peer::Vm(_) | Peer::Threaded(_)))
+    }
+
     pub fn peer_kind(&self) -> Option<PeerKind> {
         match self.peer.as_ref()? {
             Peer::Vm(_) => Some(PeerKind::BuiltIn),
+            Peer::Threaded(_) => Some(PeerKind::Adapter),
             Peer::Remote(remote) => remote.kind(),
         }
     }
 
-    pub fn vm(&self) -> Option<&Vm> {
-        match &self.peer {
-            Some(Peer::Vm(vm)) => Some(vm),
+    /// Shows `look` the virtual machine of the port's built-in adapter, if there is one.
+    pub fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(Option<&Vm>) -> T + Copy + Send + 'static,
+    ) -> T {
+        let seen = match &self.peer {
+            Some(Peer::Vm(vm)) => Some(look(Some(vm))),
+            Some(Peer::Threaded(adapter)) => adapter.inspect(move |vm| look(Some(vm))),
             _ => None,
-        }
+        };
+        seen.unwrap_or_else(|| look(None))
     }
 
     /// Changes what the port holds, and with it where it listens. If that fails, nothing changes.
@@ -135,6 +143,10 @@ impl Port {
                 let outcome = vm.serve(poller, now);
                 self.end_on_error(poller, switch, outcome, now);
             }
+            Some(Peer::Threaded(adapter)) => {
+                let outcome = adapter.serve();
+                self.end_on_error(poller, switch, outcome, now);
+            }
             Some(Peer::Remote(remote)) => remote.link.serve(poller),
             None => {}
         }
@@ -151,6 +163,7 @@ impl Port {
     pub fn tell(&mut self, poller: &Poller, link: switch::Link, now: Time) {
         match &mut self.peer {
             Some(Peer::Vm(vm)) => vm.set_link(link.up, link.layer, link.rate, now),
+            Some(Peer::Threaded(adapter)) => adapter.tell(link),
             Some(Peer::Remote(remote)) => remote.tell(poller, link),
             None => {}
         }
@@ -166,6 +179,7 @@ impl Port {
     pub fn can_send(&self, switch: &Switch) -> bool {
         let has_frames = match &self.peer {
             Some(Peer::Vm(vm)) => vm.nic().has_frames(),
+            Some(Peer::Threaded(adapter)) => adapter.has_frames(),
             Some(Peer::Remote(remote)) => remote.link.is_readable(),
             None => false,
         };
@@ -178,6 +192,7 @@ impl Port {
     pub fn can_deliver(&self, switch: &Switch) -> bool {
         let has_room = match &self.peer {
             Some(Peer::Vm(_)) => true,
+            Some(Peer::Threaded(adapter)) => adapter.has_room(),
             Some(Peer::Remote(remote)) => remote.link.has_room(),
             None => false,
         };
@@ -186,23 +201,22 @@ impl Port {
 
     /// Moves a few frames from the peer to the switch.
     pub fn send_batch(&mut self, poller: &Poller, switch: &mut Switch, now: Time) {
-        let mut sent = 0;
-        while sent < BATCH && self.can_send(switch) {
-            match &mut self.peer {
-                Some(Peer::Vm(vm)) => match vm.nic_mut().transmit(now) {
-                    Some(frame) => {
-                        sent += if frame.len() <= SHORT { 1 } else { LONG };
-                        switch.receive(self.id, frame, now);
-                    }
-                    None => return,
-                },
+        let mut batch = Batch::default();
+        while batch.has_room() && self.can_send(switch) {
+            let frame = match &mut self.peer {
+                Some(Peer::Vm(vm)) => vm.nic_mut().transmit(now),
+                Some(Peer::Threaded(adapter)) => adapter.next_frame(),
                 Some(Peer::Remote(remote)) => {
-                    sent += LONG;
+                    batch.add(MAX_FRAME);
                     let outcome = remote.receive(poller, switch, now);
                     self.end_on_error(poller, switch, outcome, now);
+                    continue;
                 }
-                None => return,
-            }
+                None => None,
+            };
+            let Some(frame) = frame else { return };
+            batch.add(frame.len());
+            switch.receive(self.id, frame, now);
         }
     }
 
@@ -215,6 +229,7 @@ impl Port {
                     vm.nic_mut().receive(&frame, now);
                 }
             }
+            Some(Peer::Threaded(adapter)) => adapter.deliver(switch, now),
             Some(Peer::Remote(remote)) => remote.deliver(poller, switch, now),
             None => {}
         }
@@ -225,6 +240,7 @@ impl Port {
     pub fn end_turn(&mut self, poller: &Poller, switch: &mut Switch, now: Time) {
         match (&mut self.peer, &mut self.holding) {
             (Some(Peer::Vm(vm)), _) => vm.nic_mut().service(now),
+            (Some(Peer::Threaded(adapter)), _) => adapter.end_turn(),
             (Some(Peer::Remote(remote)), _) => {
                 if remote.deadline().is_some_and(|time| time <= now) {
                     remote.stop_waiting(switch, now);
@@ -246,7 +262,7 @@ impl Port {
             (Some(Peer::Vm(vm)), _) => vm.nic().deadline(),
             (Some(Peer::Remote(remote)), _) => remote.deadline(),
             (None, Holding::Cable(dialer)) => Some(dialer.deadline()),
-            (None, _) => None,
+            (Some(Peer::Threaded(_)) | None, _) => None,
         }
     }
 
@@ -264,7 +280,7 @@ impl Port {
         match self.peer.take() {
             Some(Peer::Vm(vm)) => vm.close(poller),
             Some(Peer::Remote(remote)) => remote.close(switch),
-            None => {}
+            Some(Peer::Threaded(_)) | None => {}
         }
         switch.set_peer(self.id, None, now);
     }
@@ -279,6 +295,12 @@ impl Port {
         let id = self.id;
         let link = |file, framing| Link::new(poller, Source::Peer(id), file, framing);
         let remote = match self.holding {
+            Holding::Nic(mac) if self.has_thread => {
+                let mut adapter = Threaded::start(poller, id, file, mac)?;
+                switch.set_peer(id, Some(PeerKind::Adapter.into()), now);
+                adapter.tell(switch.link(id));
+                return Ok(Peer::Threaded(Box::new(adapter)));
+            }
             Holding::Nic(mac) => {
                 let mut vm = Vm::new(poller, id, file, mac)?;
                 switch.set_peer(id, Some(PeerKind::BuiltIn.into()), now);
@@ -302,6 +324,7 @@ impl Port {
     fn is_peer_leaving(&self) -> bool {
         match &self.peer {
             Some(Peer::Vm(vm)) => has_hung_up(vm),
+            Some(Peer::Threaded(adapter)) => has_hung_up(adapter),
             Some(Peer::Remote(remote)) => has_hung_up(&remote.link),
             None => false,
         }

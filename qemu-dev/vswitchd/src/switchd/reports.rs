@@ -36,19 +36,15 @@ fn problem(port: &Port, switch: &Switch) -> Option<Problem> {
             message: format!("the TAP device {name} has gone"),
             remedy: "detach the port, and give it a TAP device again".into(),
         }),
-        _ => adapter::problem(number, port.vm()?),
+        _ => port.inspect(move |vm| adapter::problem(number, vm?)),
     }
 }
 
 pub fn inventory(fabric: &Fabric) -> Inventory {
     let adapters = fabric.ports().iter().filter_map(|port| {
         let layer = fabric.switch.link(port.id()).layer;
-        Some(adapter::describe(
-            port.id().0,
-            port.mac()?,
-            layer,
-            port.vm(),
-        ))
+        let (number, mac) = (port.id().0, port.mac()?);
+        Some(port.inspect(move |vm| adapter::describe(number, mac, layer, vm)))
     });
     let identity = fabric.switch.identity();
     Inventory {
@@ -108,10 +104,10 @@ fn describe(port: &Port, switch: &Switch) -> api::Port {
                 Some(PortState::ACTIVE) => api::PortState::Active,
                 _ => api::PortState::Down,
             },
-            lid: port.vm().and_then(|vm| Some(vm.nic().summary().lid?.0)),
+            lid: port.inspect(|vm| Some(vm?.nic().summary().lid?.0)),
         }),
         mac: port.mac().map(|mac| mac.to_string()),
-        vm_connected: port.vm().is_some(),
+        vm_connected: port.has_vm(),
         settings,
         counters: Counters {
             rx_frames: counters.rx_frames,

@@ -34,7 +34,7 @@ pub fn execute(
         Request::QueuePairs { port, from } => {
             let holder = fabric.port(PortId(port))?;
             ensure!(holder.mac().is_some(), "port {port} holds no adapter");
-            success(adapter::queue_pairs(port, holder.vm(), from))
+            success(holder.inspect(move |vm| adapter::queue_pairs(port, vm, from)))
         }
 
         Request::Attach { port, mac } => {

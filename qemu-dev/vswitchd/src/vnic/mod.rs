@@ -42,8 +42,11 @@ struct Options {
     /// The guest's RAM, for QEMU's arguments
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     memory: u64,
+    /// Poll for 5 ms before each sleep, for hosts with cores to spare
+    #[arg(long)]
+    poll: bool,
     /// Print the queue pairs of the adapter that runs in DIR, as a line of JSON each
-    #[arg(long, conflicts_with_all = ["switch", "mac", "link", "memory"])]
+    #[arg(long, conflicts_with_all = ["switch", "mac", "link", "memory", "poll"])]
     queue_pairs: bool,
 }
 
@@ -77,7 +80,7 @@ fn run(options: &Options, switch: &Path) -> Result<()> {
     });
     let dialer = Dialer::new(&path::absolute(switch)?)?;
 
-    let mut poller = Poller::new()?.catching_signals()?;
+    let mut poller = Poller::new()?.polling(options.poll).catching_signals()?;
     let locked = LockedDir::claim(&options.run_dir)?;
     let _keeper = Keeper::start()?;
     let mut card = Card::new(&poller, locked.dir(), mac, layer, dialer)?;

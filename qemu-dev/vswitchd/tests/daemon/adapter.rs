@@ -36,6 +36,7 @@ const COMPLETIONS: u64 = 0x4_0000;
 const BUFFERS: u64 = 0x5_0000;
 const RAM: u64 = 0x6_0000;
 const ENTRIES: u32 = 256;
+const ENTRY_SIZE: u32 = 32;
 const FIRST_ENTRY: u64 = size_of::<cnuas_ring_control>() as u64;
 
 /// The least of a driver that moves Ethernet frames.
@@ -141,7 +142,7 @@ impl Driver {
         cnuas_ring {
             list,
             entries,
-            entry_size: CNUAS_ENTRY_ALIGN,
+            entry_size: ENTRY_SIZE,
             reserved: 0,
         }
     }
@@ -159,27 +160,47 @@ impl Driver {
 
     /// Posts a buffer for each of `frames`, which it holds, on a ring that is still unused.
     fn post(&self, ring: u64, frames: &[Vec<u8>]) {
-        let addresses = (BUFFERS..).step_by(128).zip(frames);
-        let buffers = addresses.map(|(address, frame)| {
-            self.poke(address, frame.as_slice());
-            let length = frame.len().try_into().unwrap();
-            cnuas_eth_buffer {
-                address,
-                length,
+        let send = cnuas_eth_send {
+            num_buffers: 1,
+            ..cnuas_eth_send::default()
+        };
+        let header = if ring == TRANSMIT {
+            send.as_bytes()
+        } else {
+            &[]
+        };
+        for (index, frame) in (0..).zip(frames) {
+            let buffer = cnuas_eth_buffer {
+                address: BUFFERS + index * 128,
+                length: frame.len().try_into().unwrap(),
                 reserved: 0,
-            }
-        });
-        self.poke(ring + FIRST_ENTRY, buffers.collect::<Vec<_>>().as_slice());
+            };
+            self.poke(buffer.address, frame.as_slice());
+            let entry = ring + FIRST_ENTRY + index * u64::from(ENTRY_SIZE);
+            self.poke(entry, [header, buffer.as_bytes()].concat().as_slice());
+        }
         self.poke(ring, &u32::try_from(frames.len()).unwrap());
     }
 }
 
+/// A switch for each way of running its adapters.
+fn daemons() -> impl Iterator<Item = Daemon> {
+    let ways: [&[&str]; 3] = [
+        &[],
+        &["--adapter-threads"],
+        &["--adapter-threads", "--poll"],
+    ];
+    let start = |options| Daemon::start_with(|dir| Daemon::spawn(dir, options));
+    ways.into_iter().map(start)
+}
+
 #[test]
 fn frames_cross_between_guest_memory_and_a_socket() {
-    let daemon = Daemon::start();
-    daemon.client.attach(0, MAC).unwrap();
-    assert_frames_cross(&mut Driver::probe(&daemon), &daemon.plug(1));
-    daemon.wait_for_state('S');
+    for daemon in daemons() {
+        daemon.client.attach(0, MAC).unwrap();
+        assert_frames_cross(&mut Driver::probe(&daemon), &daemon.plug(1));
+        daemon.wait_for_state('S');
+    }
 }
 
 pub fn assert_frames_cross(driver: &mut Driver, cable: &Cable) {
@@ -205,9 +226,10 @@ pub fn assert_frames_cross(driver: &mut Driver, cable: &Cable) {
 
 #[test]
 fn the_adapter_follows_its_ports_settings() {
-    let daemon = Daemon::start();
-    daemon.client.attach(0, MAC).unwrap();
-    assert_follows_settings(&daemon, &daemon);
+    for daemon in daemons() {
+        daemon.client.attach(0, MAC).unwrap();
+        assert_follows_settings(&daemon, &daemon);
+    }
 }
 
 /// `holder` has the adapter that is on port 0 of `switch`.
@@ -229,10 +251,13 @@ pub fn assert_follows_settings(holder: &Daemon, switch: &Daemon) {
 
 #[test]
 fn the_link_follows_the_vm_and_the_next_vm_finds_a_new_adapter() {
-    let daemon = Daemon::start();
+    daemons().for_each(|daemon| assert_follows_the_vm(&daemon));
+}
+
+fn assert_follows_the_vm(daemon: &Daemon) {
     let socket = daemon.client.attach(0, MAC).unwrap().socket;
     assert!(!daemon.dir.port_socket(0).exists());
-    let driver = Driver::probe(&daemon);
+    let driver = Driver::probe(daemon);
     let port = daemon.port(0);
     assert_eq!((port.link, port.vm_connected), (Link::Up, true));
     assert!(Client::new(&socket).is_err());
@@ -274,7 +299,10 @@ fn a_vm_reads_an_end_of_file_even_if_its_last_words_were_never_read() {
 
 #[test]
 fn unshared_ram_is_reported_and_garbage_ends_only_its_connection() {
-    let daemon = Daemon::start();
+    daemons().for_each(|daemon| assert_reports_unshared_ram(&daemon));
+}
+
+fn assert_reports_unshared_ram(daemon: &Daemon) {
     let socket = daemon.client.attach(4, MAC).unwrap().socket;
     let mut vm = patient(UnixStream::connect(socket).unwrap());
     let version = [1u32 << 16, 20, 0, 0, 0];

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! An entry of the transmit ring, while it becomes frames.
+
+use crate::bus::Bus;
+use crate::ring::Inbound;
+use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_send};
+use cnuas_wire::tcp::{self, Cut, Segmenter};
+use cnuas_wire::{checksum, EthernetHeader, Frame};
+use zerocopy::{FromZeros, IntoBytes};
+
+const CHECKSUM: u32 = abi::CNUAS_ETH_SEND_CHECKSUM;
+const SEGMENTS: u32 = abi::CNUAS_ETH_SEND_CHECKSUM | abi::CNUAS_ETH_SEND_SEGMENTS;
+
+/// What is still to be read of an entry's buffers.
+struct Source {
+    buffers: [cnuas_eth_buffer; abi::CNUAS_ETH_MAX_BUFFERS as usize],
+    current: usize,
+}
+
+impl Source {
+    fn read(&mut self, bus: &impl Bus, mut data: &mut [u8]) -> Option<()> {
+        while !data.is_empty() {
+            let buffer = self.buffers.get_mut(self.current)?;
+            let length = buffer.length.min(data.len().try_into().ok()?);
+            let (piece, rest) = data.split_at_mut_checked(length as usize)?;
+            bus.read(buffer.address, piece).ok()?;
+            buffer.address = buffer.address.checked_add(length.into())?;
+            buffer.length -= length;
+            self.current += usize::from(buffer.length == 0);
+            data = rest;
+        }
+        Some(())
+    }
+
+    fn read_frame(&mut self, bus: &impl Bus, length: usize) -> Option<Frame> {
+        let mut frame =
+            Frame::unfilled(length).filter(|_| length >= EthernetHeader::UNTAGGED_LEN)?;
+        self.read(bus, &mut frame).map(|()| frame)
+    }
+}
+
+enum Frames {
+    One(Option<Frame>),
+    Segments(Segmenter),
+}
+
+pub struct Sending {
+    source: Source,
+    frames: Frames,
+    /// The length of all buffers together.
+    pub length: usize,
+}
+
+impl Sending {
+    /// Starts on entry `index` of `ring`, which begins with `send`. Returns `None` if it is bad.
+    pub fn new(
+        bus: &impl Bus,
+        ring: &Inbound<cnuas_eth_send>,
+        index: u32,
+        send: &cnuas_eth_send,
+    ) -> Option<Self> {
+        let mut source = Source {
+            buffers: FromZeros::new_zeroed(),
+            current: 0,
+        };
+        let buffers = source.buffers.get_mut(..send.num_buffers.into())?;
+        ring.read_payload(bus, index, buffers.as_mut_bytes())?;
+        let length: u64 = buffers.iter().map(|it| u64::from(it.length)).sum();
+        let is_valid = send.reserved == 0
+            && buffers.iter().all(|it| it.reserved == 0)
+            && length <= abi::CNUAS_ETH_MAX_SEND.into();
+        let length = usize::try_from(length).ok().filter(|_| is_valid)?;
+
+        let (transport_start, field) = (send.transport_start.into(), send.checksum_offset.into());
+        let frames = match u32::from(send.flags) {
+            0 => Frames::One(Some(source.read_frame(bus, length)?)),
+            CHECKSUM => {
+                let mut frame = source.read_frame(bus, length)?;
+                checksum::complete(frame.get_mut(transport_start..)?, field)?;
+                Frames::One(Some(frame))
+            }
+            SEGMENTS if field == tcp::CHECKSUM => {
+                let cut = Cut {
+                    network_start: send.network_start.into(),
+                    transport_start,
+                    payload_len: length.checked_sub(send.payload_start.into())?,
+                    segment_size: send.segment_size.into(),
+                };
+                let headers = source.read_frame(bus, send.payload_start.into())?;
+                Frames::Segments(Segmenter::new(headers, cut)?)
+            }
+            _ => return None,
+        };
+        Some(Self {
+            source,
+            frames,
+            length,
+        })
+    }
+
+    /// Returns `None` if a buffer turns out to be bad.
+    pub fn next_frame(&mut self, bus: &impl Bus) -> Option<Frame> {
+        match &mut self.frames {
+            Frames::One(frame) => frame.take(),
+            Frames::Segments(all) => all.next_frame(|payload| self.source.read(bus, payload)),
+        }
+    }
+
+    /// Whether the last frame has been made.
+    pub fn is_done(&self) -> bool {
+        match &self.frames {
+            Frames::One(frame) => frame.is_none(),
+            Frames::Segments(all) => all.is_done(),
+        }
+    }
+}
