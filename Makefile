@@ -22,7 +22,7 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 .NOTPARALLEL:
 .PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
 	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
-	debug-parts test-interrupts test-simulation clean
+	application-image bench-host debug-parts test-interrupts test-simulation clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
 
@@ -53,16 +53,22 @@ test-interrupts: sdk ## Press Ctrl-C in each step of a real build, and check wha
 	tests/interrupt-builds
 
 # The SDK cannot build an image, so the one with the stacks is made out here.
-test-applications: build ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
+application-image: kernel
 	image=$$(xargs scripts/build-image <tests/applications/packages) && \
 		$(TESTS_MAKE) IMAGE="/cache/$$(basename "$${image%/*}")/$${image##*/}" applications
+
+test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
 	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
 
 fuzz: sdk ## Fuzz each parser for DURATION seconds of CPU time (600); ONLY=target picks some
 	@$(SDK) scripts/fuzz $(or $(DURATION),600) $(ONLY)
 
-bench: build ## Measure CnuasNIC against Soft-RoCE
-	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench
+bench: build test-programs application-image ## Measure CnuasNIC against its peers; ARGS=--help lists options
+	$(CARGO) build --locked --release --package cnuas-wire --example limit
+	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench -- $(ARGS)
+
+bench-host: sdk ## Measure the transport and the switch with no guest; takes ARGS
+	$(CARGO) run --locked --quiet --release --package cnuas-simulation --example speed -- $(ARGS)
 
 plot: sdk ## Draw the plot of docs/lessons.md again
 	$(CARGO) run --locked --quiet --package cnuas-simulation --example plot -- docs/incast.svg
@@ -72,12 +78,12 @@ lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
 lint-host: sdk
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" .ci scripts tests | \
+	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" .ci examples scripts tests | \
 		xargs shellcheck --external-sources'
 
 lint-modules: kernel
 	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt --check'
-	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings modules
+	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 CNUAS_KUNIT=y KRUSTFLAGS=-Dwarnings modules
 
 fmt: sdk ## Format all Rust
 	$(CARGO) fmt --all

@@ -2,37 +2,10 @@
 //! NVMe over Fabrics: Linux's host in `vm-a`, and its target in `vm-b`.
 
 use anyhow::{ensure, Result};
+use cnuas_tests::nvme::{with_disk, DISK};
 use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::Lab;
-
-/// Offers 8 MiB of noise, the file `/tmp/disk`, as the subsystem `disk`.
-const START_TARGET: &str = "
-    modprobe nvmet-rdma
-    head -c 8M /dev/urandom >/tmp/disk
-    cd /sys/kernel/config/nvmet
-    mkdir -p subsystems/disk/namespaces/1 ports/1
-    echo 1 >subsystems/disk/attr_allow_any_host
-    losetup --find --show /tmp/disk >subsystems/disk/namespaces/1/device_path
-    echo 1 >subsystems/disk/namespaces/1/enable
-    echo rdma >ports/1/addr_trtype
-    echo ipv4 >ports/1/addr_adrfam
-    echo 192.0.2.2 >ports/1/addr_traddr
-    echo 4420 >ports/1/addr_trsvcid
-    ln -s $PWD/subsystems/disk ports/1/subsystems";
-
-const STOP_TARGET: &str = "
-    cd /sys/kernel/config/nvmet
-    rm ports/1/subsystems/disk
-    rmdir ports/1 subsystems/disk/namespaces/1 subsystems/disk
-    losetup --detach-all
-    rm /tmp/disk";
-
-const CONNECT: &str = "
-    modprobe nvme-rdma
-    nvme connect --transport rdma --traddr 192.0.2.2 --nqn disk";
-
-const DISK: &str = "/dev/nvme0n1";
 
 pub fn add(suite: &mut Suite) {
     suite.add(Setup::Applications, both_ends_see_the_same_bytes);
@@ -44,18 +17,9 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
-fn with_disk(lab: &Lab, test: impl FnOnce() -> Result<()>) -> Result<()> {
-    lab.b().run(START_TARGET)?;
-    lab.a().run(CONNECT)?;
-    lab.a().wait_until(&format!("test -b {DISK}"))?;
-    test()?;
-    lab.a().run("nvme disconnect --nqn disk")?;
-    lab.b().run(STOP_TARGET).map(drop)
-}
-
 fn both_ends_see_the_same_bytes(lab: &Lab) -> Result<()> {
     let stored = || lab.b().run("md5sum </tmp/disk");
-    with_disk(lab, || {
+    with_disk(lab, &lab.b().ipv4(), || {
         let read = format!("dd if={DISK} bs=1M iflag=direct | md5sum");
         let read = over_rdma(lab, Payload::b_to_a(8 * MIB), || lab.a().run(&read))?;
         ensure!(read == stored()?, "the host read other bytes");
@@ -81,7 +45,7 @@ fn fio_verifies_random_writes(lab: &Lab) -> Result<()> {
     );
     // Blocks of mixed sizes do not quite fill their ranges.
     let payload = Payload::each_way(7 * MIB);
-    with_disk(lab, || {
+    with_disk(lab, &lab.b().ipv4(), || {
         over_rdma(lab, payload, || lab.a().run(&fio)).map(drop)
     })
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::checks::count;
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
-use crate::upheaval::{daemon, holdings, nothing_is_left};
+use crate::upheaval::{holdings, nothing_is_left};
 use crate::verbs::{self, End};
 
 pub fn add(suite: &mut Suite) {
@@ -65,7 +65,7 @@ fn guest_memory(guest: Guest) -> Result<i64> {
 
 /// What must stay flat: a name, its amount, and by how much that may waver.
 fn usage(lab: &Lab) -> Result<[(&str, i64, i64); 4]> {
-    let daemon = format!("/proc/{}", daemon(lab)?.as_raw_nonzero());
+    let daemon = format!("/proc/{}", lab.daemon()?.as_raw_nonzero());
     let status = fs::read_to_string(format!("{daemon}/status"))?;
     let files = fs::read_dir(format!("{daemon}/fd"))?.count().try_into()?;
     // The debug kernel keeps freed memory in quarantine, and has kmemleak to find what is lost.

@@ -296,11 +296,6 @@ fn pid(row: &Value, pointer: &str) -> Result<Pid> {
     Pid::from_raw(count(row, pointer)?.try_into()?).context("no process id")
 }
 
-/// The process of the lab's first switch.
-pub fn daemon(lab: &Lab) -> Result<Pid> {
-    pid(&lab.host().list("lab list")?.into(), "/0/switch_pid")
-}
-
 fn kill_guest(lab: &Lab, stream: Stream) -> Result<()> {
     let host = lab.host();
     let qemu = pid(&host.list("vm list")?.into(), "/0/pid")?;
@@ -326,7 +321,7 @@ fn kill_guest(lab: &Lab, stream: Stream) -> Result<()> {
 /// netdev has frames to send. A driver that gave up would say so in its kernel's log.
 fn stop_daemon(lab: &Lab, stream: Stream) -> Result<()> {
     const STOP: Duration = Duration::from_secs(10);
-    let daemon = daemon(lab)?;
+    let daemon = lab.daemon()?;
     let mut pings = lab.a().start("ping -i 0.002 vm-b")?;
     pings.wait_for("bytes from")?;
     kill_process(daemon, Signal::STOP)?;
@@ -343,7 +338,7 @@ fn stop_daemon(lab: &Lab, stream: Stream) -> Result<()> {
 
 fn kill_daemon(lab: &Lab) -> Result<()> {
     let Stream { near, far } = Stream::start(lab, lab.a(), VICTIM)?;
-    let daemon = daemon(lab)?;
+    let daemon = lab.daemon()?;
     timed("ended", || {
         kill_process(daemon, Signal::KILL)?;
         near.loses_its_device()?;

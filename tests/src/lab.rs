@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use anyhow::{bail, ensure, Context, Result};
+use rustix::process::Pid;
 
+use crate::checks::count;
 use crate::{debug_kernel, kernel_log, Guest, Host, Process};
 
 /// A lab on a host of its own. Dropping it removes it, on the debug kernel after an audit.
@@ -47,6 +49,12 @@ impl Lab {
     /// The host that it runs on.
     pub fn host(&self) -> &Host {
         &self.host
+    }
+
+    /// The process of its first switch.
+    pub fn daemon(&self) -> Result<Pid> {
+        let pid = count(&self.host.list("lab list")?.into(), "/0/switch_pid")?;
+        Pid::from_raw(pid.try_into()?).context("no process has the id 0")
     }
 
     /// `vm-a`.

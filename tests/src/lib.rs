@@ -7,6 +7,7 @@ mod guest;
 mod host;
 pub mod kernel_log;
 mod lab;
+pub mod nvme;
 pub mod perftest;
 mod process;
 pub mod suite;

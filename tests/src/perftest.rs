@@ -5,7 +5,15 @@ use anyhow::{ensure, Context, Result};
 
 use crate::{Guest, Listens};
 
+/// perftest times its cycle counter against the clock, and gives no usable figure if the host sets
+/// the guest aside between two readings.
 const BAD_CALIBRATION: &str = "Correlation coefficient";
+/// With `-R` its ends shake hands, and then the server starts to listen while the client connects.
+/// A client that wins is refused, by ib_cm or by TCP, and crashes as it prepares to try again.
+const EARLY_CLIENT: [&str; 2] = [
+    "Event: RDMA_CM_EVENT_REJECTED; error: 8.",
+    "Event: RDMA_CM_EVENT_REJECTED; error: -111.",
+];
 const ATTEMPTS: usize = 3;
 
 /// A column of the one row that a run reports.
@@ -54,25 +62,30 @@ pub fn run(command: &str, client: Guest, server: Guest, address: &str) -> Result
     } else {
         Listens::Tcp(18515)
     };
-    with_a_calibrated_clock(|| {
+    let attempt = || {
         let server = server.serve(listens, command)?;
         let [output, _] = server.with_client(client, &format!("{command} {address}"))?;
         let complaints = String::from_utf8_lossy(&output.stderr);
         ensure!(!complaints.contains(BAD_CALIBRATION), "{output}");
         Report::parse(&output.text()).with_context(|| format!("no report from {output}"))
-    })
+    };
+    despite_its_own_races(attempt, || server.wait_until("! pgrep '^ib_.*_(bw|lat)$'"))
 }
 
-/// perftest times its cycle counter against the clock, and gives no usable figure if the host sets
-/// the guest aside between two readings. That failure alone earns another attempt.
-fn with_a_calibrated_clock<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+/// Makes another attempt, once the last has `ended`, if perftest has lost a race of its own.
+fn despite_its_own_races<T>(
+    mut attempt: impl FnMut() -> Result<T>,
+    ended: impl Fn() -> Result<()>,
+) -> Result<T> {
     for _ in 1..ATTEMPTS {
-        match attempt() {
-            Err(error) if error.to_string().contains(BAD_CALIBRATION) => {
-                eprintln!("perftest could not calibrate its clock, and runs again");
-            }
-            result => return result,
-        }
+        let result = attempt();
+        let error = result.as_ref().err().map(ToString::to_string);
+        let mut races = EARLY_CLIENT.iter().chain([&BAD_CALIBRATION]);
+        let Some(race) = error.and_then(|error| races.find(|&it| error.contains(it))) else {
+            return result;
+        };
+        eprintln!("perftest runs again, after {race:?}");
+        ended()?;
     }
     attempt()
 }
@@ -84,17 +97,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_bad_calibration_is_tried_again() {
+    fn only_its_own_races_are_tried_again() {
         for (complaint, expected) in [
             ("Correlation coefficient r^2: 0.6 < 0.9", ATTEMPTS),
+            ("Event: RDMA_CM_EVENT_REJECTED; error: 8.", ATTEMPTS),
+            ("Event: RDMA_CM_EVENT_REJECTED; error: 28.", 1),
             ("Completion with error at client", 1),
         ] {
             let mut attempts = 0;
-            let result: Result<()> = with_a_calibrated_clock(|| {
+            let attempt = || {
                 attempts += 1;
-                Err(anyhow!(complaint))
-            });
-            assert!(result.is_err());
+                Err::<(), _>(anyhow!(complaint))
+            };
+            assert!(despite_its_own_races(attempt, || Ok(())).is_err());
             assert_eq!(attempts, expected);
         }
     }

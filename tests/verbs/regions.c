@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/udmabuf.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -162,4 +163,23 @@ SCENARIO(imported_objects)
 	exercise(&ours, original, bytes, (uintptr_t)bytes);
 	pair_destroy(&ours);
 	MUST(ibv_dereg_mr(original));
+}
+
+/* For the benchmark: prints the milliseconds that it takes to register 256 MiB that are in use. */
+SCENARIO(time_a_registration)
+{
+	const size_t length = 256 << 20;
+	uint8_t *bytes = memset(MADE(malloc(length)), 1, length);
+	uint64_t time = 0;
+
+	/* The emulator translates code as it first runs. */
+	for (size_t part = length / 64; part <= length; part *= 64) {
+		uint64_t start = now();
+		struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, bytes, part, IBV_ACCESS_LOCAL_WRITE));
+
+		time = now() - start;
+		MUST(ibv_dereg_mr(region));
+	}
+	printf("%.3f\n", time / 1e6);
+	free(bytes);
 }

@@ -12,9 +12,7 @@ use crate::connection::Path;
 use crate::fabric::Fabric;
 use crate::verbs::{sge, wqe, Qp, OK};
 
-/// The bytes of each write.
-const MESSAGE: u32 = 16 << 10;
-/// How many are posted at a time.
+/// How many writes are posted at a time.
 const DEPTH: u32 = 64;
 
 /// The part of a link of `rate` bits per second that streams with these payload rates fill.
@@ -34,14 +32,19 @@ struct Stream {
 pub struct Streams {
     /// The fabric.
     pub fabric: Fabric,
+    /// The bytes of each write.
+    pub message: u32,
     streams: Vec<Stream>,
 }
 
 impl Streams {
     /// Takes a fabric, on which nothing streams yet.
     pub fn on(fabric: Fabric) -> Self {
-        let streams = Vec::new();
-        Self { fabric, streams }
+        Self {
+            fabric,
+            message: 16 << 10,
+            streams: Vec::new(),
+        }
     }
 
     /// Starts an RC stream at a priority or service level.
@@ -70,9 +73,10 @@ impl Streams {
     /// Measures, and shows `observer` the fabric after each turn.
     pub fn watch(&mut self, duration: Duration, mut observer: impl FnMut(&mut Fabric)) -> Vec<f64> {
         let (streams, start) = (&mut self.streams, self.fabric.now());
+        let message = self.message;
         streams.iter_mut().for_each(|stream| stream.completed = 0);
         self.fabric.run_until(duration, |fabric| {
-            refill(fabric, streams);
+            refill(fabric, streams, message);
             observer(fabric);
             false
         });
@@ -99,7 +103,7 @@ impl Streams {
     }
 }
 
-fn refill(fabric: &mut Fabric, streams: &mut [Stream]) {
+fn refill(fabric: &mut Fabric, streams: &mut [Stream], message: u32) {
     for host in &mut fabric.hosts {
         while let Some(cqe) = host.cq.pop() {
             assert_eq!(cqe.status, OK, "a stream has failed");
@@ -110,7 +114,7 @@ fn refill(fabric: &mut Fabric, streams: &mut [Stream]) {
     for Stream { host, qp, .. } in streams {
         for _ in qp.send.ring().outstanding()..DEPTH {
             let write = wqe(CNUAS_WR_RDMA_WRITE);
-            fabric.hosts[*host].send(qp, MESSAGE.into(), write, &[sge(0, MESSAGE)]);
+            fabric.hosts[*host].send(qp, message.into(), write, &[sge(0, message)]);
         }
     }
 }

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! What is measured, in the order in which it is.
+
+use std::fs;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cnuas_tests::checks::count;
+use cnuas_tests::nvme::{with_disk, DISK};
+use cnuas_tests::perftest::{self, Column};
+use cnuas_tests::{checkout, Host, Lab, Listens, Process};
+use serde_json::Value;
+
+use crate::contender::{Contender, Link};
+use crate::figures::Unit;
+
+pub const WRITE: &str = "ib_write_bw -s 65536 -D 2";
+pub const READ: &str = "ib_read_bw -s 65536 -D 2";
+pub const CROWD: &str = "ib_write_bw -s 65536 -D 2 -q 1024";
+pub const LIMIT: &str = "two copies and two CRCs";
+pub const TCP: &str = "iperf3 over cnuas_net";
+pub const VIRTIO_TCP: &str = "iperf3 over virtio-net";
+
+/// The message sizes of the plots.
+pub const WRITE_SIZES: [u32; 4] = [64, 512, 4096, 65536];
+pub const SEND_SIZES: [u32; 4] = [2, 512, 4096, 65536];
+
+/// It runs for a time, since no one count suits devices a hundred times apart.
+pub fn write_bandwidth(size: u32) -> String {
+    format!("ib_write_bw -s {size} -D 2")
+}
+
+pub fn send_latency(size: u32) -> String {
+    format!("ib_send_lat -s {size} -n 1000")
+}
+
+const ALL: &[Contender] = &Contender::ALL;
+const LAYERS: &[Contender] = &[Contender::Roce, Contender::InfiniBand];
+const ROCE: &[Contender] = &[Contender::Roce];
+const ROCE_AND_RXE: &[Contender] = &[
+    Contender::Roce,
+    Contender::SoftRoce(Link::Virtio),
+    Contender::SoftRoce(Link::CnuasNet),
+];
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+type Figures = Result<Vec<(Unit, f64)>>;
+type Method = dyn Fn(&Lab, Contender) -> Figures;
+
+pub struct Measure {
+    pub name: String,
+    pub contenders: &'static [Contender],
+    pub take: Box<Method>,
+}
+
+/// Those whose ratio is reported are neighbours.
+pub fn all() -> Vec<Measure> {
+    const BANDWIDTH: &[Unit] = &[Unit::Bandwidth];
+    const LATENCIES: &[Unit] = &[Unit::MedianLatency, Unit::TailLatency];
+    let [shortest, short, medium, _] = WRITE_SIZES.map(write_bandwidth);
+    let mut measures = vec![
+        command(READ, ALL, BANDWIDTH),
+        measure(LIMIT, ROCE, |_, _| limit()),
+        command(WRITE, ALL, BANDWIDTH),
+        command(CROWD, ROCE, BANDWIDTH),
+        command("ib_send_bw -s 65536 -D 2", ALL, BANDWIDTH),
+        command(&medium, ALL, BANDWIDTH),
+        command(&short, ALL, BANDWIDTH),
+        command(&shortest, ALL, &[Unit::Bandwidth, Unit::Rate]),
+        command("ib_write_bw -c UC -s 65536 -D 2", LAYERS, BANDWIDTH),
+        command("ib_send_bw -c UD -s 4096 -D 2", LAYERS, BANDWIDTH),
+        command("ib_atomic_bw -D 2", LAYERS, &[Unit::Rate]),
+        command("ib_write_lat -s 2 -n 1000", ALL, LATENCIES),
+    ];
+    measures.extend(SEND_SIZES.map(|size| command(&send_latency(size), ALL, LATENCIES)));
+    measures.extend([
+        measure("registering 256 MiB", ROCE_AND_RXE, registration),
+        measure("NVMe over Fabrics, 128 KiB reads", ROCE_AND_RXE, storage),
+        measure(TCP, ROCE, |lab, _| tcp(lab, Link::CnuasNet)),
+        measure(VIRTIO_TCP, ROCE, |lab, _| tcp(lab, Link::Virtio)),
+        measure("a new lab of two guests", ROCE, |_, _| new_lab()),
+    ]);
+    measures
+}
+
+fn measure(
+    name: &str,
+    contenders: &'static [Contender],
+    take: impl Fn(&Lab, Contender) -> Figures + 'static,
+) -> Measure {
+    Measure {
+        name: name.into(),
+        contenders,
+        take: Box::new(take),
+    }
+}
+
+/// One of perftest's programs.
+fn command(words: &str, contenders: &'static [Contender], units: &'static [Unit]) -> Measure {
+    let command = words.to_owned();
+    measure(words, contenders, move |lab, contender| {
+        let command = command.clone() + contender.perftest_options();
+        let report = perftest::run(&command, lab.a(), lab.b(), &contender.address(lab.b()))?;
+        let read = |&unit: &Unit| {
+            let figure = match unit {
+                Unit::Rate => report.get(Column::RATE)? * 1000.0,
+                Unit::MedianLatency => report.get(Column::MEDIAN_LATENCY)?,
+                Unit::TailLatency => report.get(Column::TAIL_LATENCY)?,
+                _ => report.get(Column::BANDWIDTH)?,
+            };
+            Ok((unit, figure))
+        };
+        units.iter().map(read).collect()
+    })
+}
+
+fn limit() -> Figures {
+    let mut program = Command::new(checkout("build/target/release/examples/limit"));
+    let rate = Process::start(&mut program)?.succeed()?;
+    Ok(vec![(Unit::Bandwidth, rate.trim().parse()?)])
+}
+
+fn registration(lab: &Lab, contender: Contender) -> Figures {
+    let (device, address) = (contender.device(), contender.address(lab.a()));
+    let command = format!("/share/verbs time_a_registration {device} {address}");
+    let time = lab.a().run(&command)?.trim().parse()?;
+    Ok(vec![(Unit::Milliseconds, time)])
+}
+
+fn storage(lab: &Lab, contender: Contender) -> Figures {
+    let fio = format!(
+        "fio --name=read --filename={DISK} --direct=1 --ioengine=libaio --iodepth=16 --rw=read \
+         --bs=128k --time_based --runtime=2 --output-format=json"
+    );
+    let report = with_disk(lab, &contender.address(lab.b()), || lab.a().json(&fio))?;
+    let rate = count(&report, "/jobs/0/read/bw_bytes")? as f64;
+    Ok(vec![(Unit::Bandwidth, rate / MIB)])
+}
+
+fn tcp(lab: &Lab, link: Link) -> Figures {
+    let (a, b) = (lab.a(), lab.b());
+    let server = b.serve(Listens::Tcp(5201), "iperf3 --server --one-off")?;
+    let client = format!("iperf3 --json --time 2 --client {}", link.address(b));
+    let [output, _] = server.with_client(a, &client)?;
+    let report: Value = serde_json::from_slice(&output.stdout)?;
+    let rate = report.pointer("/end/sum_received/bits_per_second");
+    let rate = rate
+        .and_then(Value::as_f64)
+        .context("iperf3 gave no rate")?;
+    Ok(vec![(Unit::Bandwidth, rate / 8.0 / MIB)])
+}
+
+/// How long `cnuas lab up` takes, and what its daemon uses while nothing happens.
+fn new_lab() -> Figures {
+    const IDLE: Duration = Duration::from_secs(3);
+    let (host, start) = (Host::new()?, Instant::now());
+    host.run("lab up")?;
+    let time = start.elapsed();
+
+    let pid = count(&host.list("lab list")?.into(), "/0/switch_pid")?;
+    let number = |file: &str, after: &str| -> Result<f64> {
+        let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+        let rest = text.split_once(after).map(|(_, rest)| rest);
+        let word = rest.and_then(|rest| rest.split_whitespace().next());
+        Ok(word.with_context(|| format!("{file} is {text}"))?.parse()?)
+    };
+    let before = number("schedstat", "")?;
+    sleep(IDLE);
+    let busy = (number("schedstat", "")? - before) / 1e9;
+    Ok(vec![
+        (Unit::StartTime, time.as_secs_f64()),
+        (Unit::IdleLoad, 100.0 * busy / IDLE.as_secs_f64()),
+        (Unit::IdleMemory, number("status", "RssAnon:")? / 1024.0),
+    ])
+}
