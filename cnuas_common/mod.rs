@@ -18,6 +18,8 @@ pub mod link;
 pub mod page_list;
 #[allow(unsafe_code)]
 mod plain;
+#[path = "../uapi/record.rs"]
+mod record;
 #[path = "../uapi/ring/mod.rs"]
 pub mod ring;
 #[allow(unsafe_code)]

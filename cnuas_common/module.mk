@@ -17,6 +17,9 @@ $(cnuas-module)-y := $(cnuas-module)_main.o $(cnuas-abstractions)/helpers.o
 # Only Rust calls the wrappers, so they have no prototypes.
 ccflags-remove-y := -Wmissing-prototypes -Wmissing-declarations
 
+# With CNUAS_KUNIT=y the module holds its KUnit suites, and runs them as it loads.
+rustflags-$(CNUAS_KUNIT) += --cfg CNUAS_KUNIT
+
 export CNUAS_GENERATED := $(abspath $(obj))
 targets += abi_generated.rs bindings_generated.rs
 $(obj)/$(cnuas-module)_main.o: $(obj)/abi_generated.rs $(obj)/bindings_generated.rs

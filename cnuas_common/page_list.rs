@@ -26,15 +26,20 @@ impl<'a, C: Channel> PageList<'a, C> {
         addresses: impl IntoIterator<Item = u64>,
     ) -> Result<Self> {
         const HEADER: usize = size_of::<abi::cnuas_load_pages>();
+        const ADDRESS: usize = size_of::<u64>();
+        const MOST: usize = abi::CNUAS_MAX_LOAD_PAGES as usize;
 
         let mut list = Self { channel, number: 0 };
         let mut addresses = addresses.into_iter().peekable();
-        let mut request = KVVec::from_elem(0, HEADER, GFP_KERNEL)?;
+        let room = addresses.size_hint().1.map_or(MOST, |all| all.min(MOST));
+        let mut request = KVVec::from_elem(0, HEADER + room * ADDRESS, GFP_KERNEL)?;
         while addresses.peek().is_some() {
-            request.truncate(HEADER);
             let mut count = 0;
-            for address in addresses.by_ref().take(abi::CNUAS_MAX_LOAD_PAGES as usize) {
-                request.extend_from_slice(address.as_bytes(), GFP_KERNEL)?;
+            for (slot, address) in request[HEADER..]
+                .chunks_exact_mut(ADDRESS)
+                .zip(&mut addresses)
+            {
+                slot.copy_from_slice(address.as_bytes());
                 count += 1;
             }
             let header = abi::cnuas_load_pages {
@@ -46,7 +51,8 @@ impl<'a, C: Channel> PageList<'a, C> {
             };
             request[..HEADER].copy_from_slice(header.as_bytes());
             let mut reply = object(0);
-            channel.execute(abi::CNUAS_CMD_LOAD_PAGES, &request, reply.as_bytes_mut())?;
+            let request = &request[..HEADER + count as usize * ADDRESS];
+            channel.execute(abi::CNUAS_CMD_LOAD_PAGES, request, reply.as_bytes_mut())?;
             list.number = reply.number;
         }
         Ok(list)

@@ -24,6 +24,8 @@ mod counters;
 mod cq;
 mod events;
 mod key;
+#[cfg(CNUAS_KUNIT)]
+mod kunit;
 mod mr;
 mod mw;
 mod numbers;

@@ -21,6 +21,8 @@ mod device;
 mod ethernet;
 mod events;
 mod injection;
+#[cfg(CNUAS_KUNIT)]
+mod kunit;
 mod registers;
 mod service;
 mod vectors;

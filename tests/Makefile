@@ -15,10 +15,11 @@ OBJECTS := $(patsubst %.c,$(OUT)/%.o,$(wildcard verbs/*.c verbs/*/*.c))
 MODULE_SOURCES := $(shell cd .. && find Kbuild cnuas_* uapi -type f)
 COPY := $(OUT)/other-abi
 
-.PHONY: all
+.PHONY: all kselftest
 .DELETE_ON_ERROR:
 
-all: $(OUT)/share/verbs $(OUT)/share/kernel_verbs.ko $(OUT)/share/cnuas_ib-abi2.ko
+all: $(OUT)/share/verbs $(OUT)/share/kernel_verbs.ko $(OUT)/share/cnuas_ib-abi2.ko \
+	$(OUT)/share/kunit/cnuas_ib.ko $(OUT)/share/hello/hello kselftest
 
 ifneq ($(IS_DEBUG),)
 all: $(OUT)/share/drill.ko
@@ -40,11 +41,25 @@ $(OUT)/share/drill.ko: $(wildcard drills/*) $(KDIR)/.config
 	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(CURDIR)/drills MO=$(OUT)/drills modules
 	install -D -m 644 -t $(@D) $(OUT)/drills/*.ko
 
+$(OUT)/share/hello/hello: ../examples/hello/hello.c ../examples/hello/test.sh
+	install -D -t $(@D) ../examples/hello/test.sh
+	$(CC) $(filter-out -MMD,$(CFLAGS)) -o $@ $< -lrdmacm -libverbs
+
+kselftest:
+	@mkdir -p $(OUT)/kselftest
+	env -u MAKEFLAGS make --silent -C kselftest KDIR=$(KDIR) OUTPUT=$(OUT)/kselftest \
+		INSTALL_PATH=$(OUT)/share/kselftest bundle
+
+# Both modules with their KUnit suites.
+$(OUT)/share/kunit/cnuas_ib.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.config
+	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(abspath ..) MO=$(OUT)/kunit CNUAS_KUNIT=y modules
+	install -D -m 644 -t $(@D) $(OUT)/kunit/cnuas_*/*.ko
+
 # cnuas_ib from a copy of the sources in which only the ABI's number differs.
 $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.config
 	@rm -rf $(COPY) && mkdir -p $(COPY) $(@D)
 	@cd .. && cp --parents $(MODULE_SOURCES) $(COPY)
-	sed -Ei 's/^(#define CNUAS_ABI_VERSION\s+)1$$/\12/' $(COPY)/uapi/cnuas-abi.h
+	sed -Ei 's/(CNUAS_ABI_VERSION[ \t=]+)1\b/\12/' $(COPY)/uapi/cnuas-abi.h $(COPY)/uapi/abi-1.record
 	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(COPY)/cnuas_ib modules
 	cp $(COPY)/cnuas_ib/cnuas_ib.ko $@
 

@@ -120,4 +120,8 @@ impl Iterator for Pages<'_> {
                 .then(|| bindings::rdma_block_iter_dma_address(&mut self.blocks))
         }
     }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, Some(self.blocks.__sg_numblocks))
+    }
 }

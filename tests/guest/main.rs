@@ -29,6 +29,7 @@ mod netdev;
 mod outside;
 mod pitfalls;
 mod rdma_core;
+mod selftests;
 mod shaping;
 mod soft_roce;
 mod stock_programs;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
     command::add(&mut suite);
     driver::add(&mut suite);
     modules::add(&mut suite);
+    selftests::add(&mut suite);
     soft_roce::add(&mut suite);
     kernel_log::add(&mut suite);
     life_cycle::add(&mut suite);

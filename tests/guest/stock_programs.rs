@@ -43,6 +43,7 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.add(Setup::Plain, mckey);
+    suite.add(Setup::Plain, the_manuals_example);
     suite.add(Setup::Plain, rping_over_ipv4);
     suite.add(Setup::Plain, rping_over_ipv6);
     suite.add(Setup::Plain, rping_in_loopback);
@@ -127,6 +128,10 @@ pub fn rping(client: Guest, server: Guest, address: &str) -> Result<()> {
     let server = server.serve(Listens::RdmaCm, &format!("rping -s {options}"))?;
     let [output, _] = server.with_client(client, &format!("rping -c -v {options}"))?;
     shows(&output.text(), &["ping data: rdma-ping-19:"])
+}
+
+fn the_manuals_example(lab: &Lab) -> Result<()> {
+    shows(&lab.a().run("/share/hello/test.sh")?, &["Hello over RDMA"])
 }
 
 fn rping_over_ipv4(lab: &Lab) -> Result<()> {

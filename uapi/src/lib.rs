@@ -7,7 +7,8 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 mod flags;
-mod layout;
+#[path = "../record.rs"]
+mod record;
 #[path = "../ring/mod.rs"]
 pub mod ring;
 

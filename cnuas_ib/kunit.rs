@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The KUnit suite of the numbers that objects get. It needs no device.
+
+// The suite's macro makes a table of C functions.
+#![allow(unsafe_code)]
+
+use crate::numbers::{
+    Numbers,
+    Owner::{Kernel, User},
+};
+use kernel::{macros::kunit_tests, prelude::*};
+
+#[kunit_tests(cnuas_ib_numbers)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_returns_only_after_all_others() -> Result {
+        let numbers = Numbers::new(2..6, 4)?;
+        let held = numbers.allocate(User, ())?;
+        for expected in [3, 4, 5, 3] {
+            assert_eq!(numbers.allocate(User, ())?.get(), expected);
+        }
+        assert_eq!(held.get(), 2);
+        Ok(())
+    }
+
+    #[test]
+    fn programs_cannot_take_the_kernels_share() -> Result {
+        let numbers = Numbers::new(0..2, 1)?;
+        let user = numbers.allocate(User, ())?;
+        assert_eq!(numbers.allocate(User, ()).err(), Some(ENOMEM));
+        let _kernel = numbers.allocate(Kernel, ())?;
+        assert_eq!(numbers.allocate(Kernel, ()).err(), Some(ENOMEM));
+        drop(user);
+        assert!(numbers.allocate(User, ()).is_ok());
+        Ok(())
+    }
+
+    #[test]
+    fn a_fixed_number_has_one_holder() -> Result {
+        let numbers = Numbers::new(2..3, 1)?;
+        let _gsi = numbers.claim(1, ())?;
+        assert_eq!(numbers.claim(1, ()).err(), Some(EBUSY));
+        assert_eq!(numbers.claim(3, ()).err(), Some(EINVAL));
+        Ok(())
+    }
+
+    #[test]
+    fn a_late_event_finds_no_successor() -> Result {
+        let numbers = Numbers::new(0..1, 1)?;
+        let old = numbers.allocate(User, 'a')?.cookie();
+        assert_eq!(numbers.find(0, old), None);
+        let new = numbers.allocate(User, 'b')?;
+        assert_eq!(numbers.find(0, old), None);
+        assert_eq!(numbers.find(0, new.cookie()), Some('b'));
+        assert_eq!(numbers.find(u32::MAX, new.cookie()), None);
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! The tests in the kernel's own forms: the collection in `tests/kselftest`, and the KUnit suites.
+
+use anyhow::{ensure, Result};
+use cnuas_tests::{kernel_log, Lab};
+
+use crate::checks::shows;
+use crate::suite::{Setup, Suite};
+
+const KUNIT: &str = "kunit.enable=1 kunit.autorun=1 kunit.filter_glob=cnuas*";
+const LAB: Setup = Setup::With(1, &["--kernel-arguments", KUNIT]);
+const RUN: &str = "CNUAS_MODULES=/usr/lib/cnuas /share/kselftest/run_kselftest.sh";
+/// The runner logs this as a warning.
+const ANNOUNCEMENT: &str = "kselftest: Running tests in cnuas";
+const TESTS: [&str; 4] = ["uverbs", "bad_input", "netdev.sh", "load_unload.sh"];
+
+pub fn add(suite: &mut Suite) {
+    suite.add(LAB, the_collection_passes);
+    suite.add(LAB, the_collection_skips_without_the_device);
+    suite.add(LAB, the_kunit_suites_pass);
+}
+
+/// Checks the runner's line for each test, which ends with `remark`.
+fn check_verdicts(tap: &str, remark: &str) -> Result<()> {
+    for (number, name) in (1..).zip(TESTS) {
+        let verdict = format!("ok {number} selftests: cnuas: {name}{remark}");
+        ensure!(tap.lines().any(|line| line == verdict), "{tap}");
+    }
+    Ok(())
+}
+
+fn the_collection_passes(lab: &Lab) -> Result<()> {
+    check_verdicts(&lab.a().run(RUN)?, "")?;
+    lab.a().excuse_faults(ANNOUNCEMENT)?;
+    lab.a().run("cnuas-load").map(drop)
+}
+
+fn the_collection_skips_without_the_device(lab: &Lab) -> Result<()> {
+    let remove = "echo 1 >/sys/class/net/eth0/device/remove";
+    check_verdicts(&lab.a().run(&format!("{remove}; {RUN}"))?, " # SKIP")?;
+    lab.a().excuse_faults(ANNOUNCEMENT)?;
+    let restore = "echo 1 >/sys/bus/pci/rescan; cnuas-load";
+    lab.a().run(restore).map(drop)
+}
+
+fn the_kunit_suites_pass(lab: &Lab) -> Result<()> {
+    let log = lab.a().run(&format!(
+        "rmmod cnuas_ib cnuas_net
+         for module in net ib; do insmod /share/kunit/cnuas_$module.ko; done
+         rmmod cnuas_ib cnuas_net; cnuas-load; {}",
+        kernel_log::TAKE.join(" ")
+    ))?;
+    ensure!(kernel_log::faults(&log).is_empty(), "{log}");
+    let totals = [
+        "cnuas_net_commands: pass:6 fail:0 skip:0",
+        "cnuas_ib_numbers: pass:4 fail:0 skip:0",
+    ];
+    shows(&log, &totals)
+}

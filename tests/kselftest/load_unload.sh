@@ -1,0 +1,42 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+#
+# Both modules come and go in either order. They are left loaded, and the netdev without its addresses.
+# CNUAS_MODULES names a folder that holds them, if modprobe does not know them.
+# shellcheck source=tests/kselftest/lib.sh
+. ./lib.sh
+
+load() {
+	for module; do
+		if [ -n "${CNUAS_MODULES:-}" ]; then insmod "$CNUAS_MODULES/$module.ko"; else modprobe "$module"; fi
+	done
+}
+
+has() {
+	[ -n "$(names "$1")" ]
+}
+
+unloading_removes_the_devices() {
+	rmmod cnuas_ib
+	[ -z "$(names infiniband)" ]
+	has net
+	rmmod cnuas_net
+	[ ! -e "$adapter/driver" ]
+	! has net
+}
+
+loading_makes_them_again() {
+	load cnuas_net cnuas_ib
+	await has net
+	await has infiniband
+}
+
+the_pci_driver_may_go_first() {
+	rmmod cnuas_net
+	[ -z "$(names infiniband)" ]
+	load cnuas_net
+	await has infiniband
+}
+
+has infiniband || skip_all "the modules do not drive the adapter"
+run_tests unloading_removes_the_devices loading_makes_them_again the_pci_driver_may_go_first

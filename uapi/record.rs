@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Holds the generated view of `cnuas-abi.h` to its record: what differs does not compile.
+//!
+//! The provider's bindings and the kernel's each include this, beside their module `abi`.
+
+use super::abi;
+use core::mem::{offset_of, size_of};
+
+#[allow(dead_code, reason = "the compiler overlooks uses in unnamed constants")]
+const fn size_of_field<S, F>(_: fn(&S) -> &F) -> usize {
+    size_of::<F>()
+}
+
+macro_rules! record {
+    (
+        constants { $($constant:ident = $value:literal,)* }
+        $($name:ident: $size:literal { $($field:ident: $offset:literal + $length:literal,)* })*
+    ) => {
+        $(const _: [(); $value] = [(); abi::$constant as usize];)*
+        $(
+            const _: [(); $size] = [(); size_of::<abi::$name>()];
+            $(
+                const _: [(); $offset] = [(); offset_of!(abi::$name, $field)];
+                const _: [(); $length] = [(); size_of_field(|it: &abi::$name| &it.$field)];
+            )*
+        )*
+    };
+}
+
+include!("abi-1.record");
