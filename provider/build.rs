@@ -11,6 +11,11 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SOURCE_VARIABLE: &str = "RDMA_CORE_SOURCE";
 const DEFAULT_SOURCE: &str = "/usr/src/rdma-core";
+/// Functions that have gained a parameter since rdma-core 56. Its name is a `cfg` where they have it.
+const NEWER_PARAMETERS: [(&str, &str); 2] = [
+    ("ibv_cmd_get_context", "fd_arr"),
+    ("ibv_cmd_create_cq_ex", "prov_attr"),
+];
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-env-changed={SOURCE_VARIABLE}");
@@ -28,6 +33,13 @@ fn main() -> Result<()> {
     let private_abi = setting(&settings, "IBVERBS_PABI_VERSION")?;
 
     generate_bindings(&source, Path::new(&env::var("OUT_DIR")?))?;
+    let header = fs::read_to_string(source.join("libibverbs/driver.h"))?;
+    for (function, parameter) in NEWER_PARAMETERS {
+        println!("cargo::rustc-check-cfg=cfg({parameter})");
+        if parameters(&header, function)?.contains(parameter) {
+            println!("cargo::rustc-cfg={parameter}");
+        }
+    }
 
     println!("cargo::rustc-env=RDMA_CORE_RELEASE={release}");
     println!("cargo::rustc-env=IBVERBS_PABI_VERSION={private_abi}");
@@ -45,6 +57,12 @@ fn setting<'a>(settings: &'a str, name: &str) -> Result<&'a str> {
         .lines()
         .find_map(|line| line.strip_prefix(&start)?.strip_suffix("\")"))
         .ok_or_else(|| format!("rdma-core's CMakeLists.txt does not set {name}").into())
+}
+
+fn parameters<'a>(header: &'a str, function: &str) -> Result<&'a str> {
+    let declaration = header.split_once(&format!("{function}("));
+    let list = declaration.and_then(|(_, rest)| Some(rest.split_once(')')?.0));
+    list.ok_or_else(|| format!("rdma-core's driver.h does not declare {function}").into())
 }
 
 fn generate_bindings(source: &Path, out: &Path) -> Result<()> {

@@ -50,7 +50,13 @@ pub unsafe extern "C" fn alloc_context(
                 (Extended::new(()), Extended::new(Default::default()));
             let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
             Errno::check(sys::ibv_cmd_get_context(
-                core, command, size, reply, reply_size,
+                core,
+                command,
+                size,
+                #[cfg(fd_arr)]
+                ptr::null_mut(),
+                reply,
+                reply_size,
             ))?;
             Ok(response.driver)
         })

@@ -115,7 +115,18 @@ unsafe fn create(
         let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
         // SAFETY: The caller's promise, and both buffers have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_create_cq_ex(context, init, cq, command, size, reply, reply_size, 0)
+            sys::ibv_cmd_create_cq_ex(
+                context,
+                init,
+                #[cfg(prov_attr)]
+                std::ptr::null_mut(),
+                cq,
+                command,
+                size,
+                reply,
+                reply_size,
+                0,
+            )
         })
     })
 }
