@@ -62,7 +62,9 @@ impl FromStr for Delay {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let delay = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+        // humantime panics on a sum of exactly 2^64 seconds, which takes more than this to write.
+        let short = Some(text.trim().to_lowercase()).filter(|text| text.len() <= 24);
+        let delay = short.and_then(|text| humantime::parse_duration(&text).ok());
         let delay = delay.filter(|&delay| delay <= Duration::from_secs(1));
         delay
             .map(Self)
@@ -216,7 +218,7 @@ fn in_whole_units(
     [mut unit, larger @ ..]: [&str; 4],
 ) -> fmt::Result {
     for next in larger {
-        if amount % step != 0 {
+        if amount == 0 || amount % step != 0 {
             break;
         }
         (amount, unit) = (amount / step, next);

@@ -30,6 +30,8 @@ fn values_read_as_people_type_them() {
     let rates = ["2.5G", " 2.5 Gbit/s", "2.5GBPS", "2500m"];
     assert_reads::<Rate>("2500Mbit", &rates, &["", "10", "10GB", "2T", "-1G"]);
     assert_reads::<Delay>("1500us", &["1.5MS", "1ms 500us"], &["5", "2s", "1M"]);
+    assert_reads::<Delay>("0ns", &["0s"], &["18446744073709551615s1000ms"]);
+    assert_reads::<Size>("0B", &["0"], &[]);
     assert_reads::<Size>("256KiB", &["256k", "262144", "0.25 MB"], &["1G", "x"]);
     assert_reads::<Chance>(
         "0.07%",
