@@ -179,10 +179,9 @@ impl Driver for Adapter {
             max_wr: info.max_wr,
             max_sge: info.max_sge,
             max_rd_atomic: info.max_rd_atomic,
-            atomics: true,
             max_multicast_groups: info.max_multicast_groups,
             max_multicast_qps: info.max_multicast_qps,
-            clock_khz: Some(CLOCK_KHZ),
+            clock_khz: CLOCK_KHZ,
             ack_delay: ACK_DELAY,
         }
     }

@@ -8,12 +8,13 @@
 //!
 //! Locks, outermost first: the service's job or the one that replaces the auxiliary device, the
 //! listener's mutex, the RTNL, the cached counters, the command queue, the device's fence.
-//! Spinlocks come last, and this module nests none.
+//! Spinlocks come last: an event queue's, then its slot in the listener, then those of `cnuas_ib`.
 
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
 mod abstractions;
+mod chores;
 mod command_queue;
 #[path = "../cnuas_common/mod.rs"]
 mod common;

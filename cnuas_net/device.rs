@@ -4,11 +4,11 @@
 
 use crate::{
     abstractions::{self, auxiliary::Parent, completion::Completion, on_unbind},
+    chores::Chores,
     command_queue::CommandQueue,
     common::{abi, command::Channel},
     injection,
     registers::Registers,
-    service::Chores,
     vectors,
 };
 use kernel::{
@@ -74,7 +74,7 @@ impl Device {
         on_unbind(function.as_ref(), move || owned.fence())?;
         let owned = device.clone();
         let wake = move || owned.wakeup.complete();
-        abstractions::pci::request_irq(function, vectors::COMMAND, c"command", wake)?;
+        abstractions::irq::request_irq(function, vectors::COMMAND, c"command", wake)?;
         device.registers.set_command_queue(address);
         Ok(device)
     }
@@ -160,7 +160,9 @@ impl Device {
 
 impl Channel for Device {
     fn execute(&self, opcode: u32, request: &[u8], reply: &mut [u8]) -> Result {
-        injection::screen(self, opcode, request)?;
+        if self.is_alive() {
+            injection::screen(self, opcode, request)?;
+        }
         let mut queue = self.commands.lock();
         if !self.is_alive() {
             return Err(ENODEV);

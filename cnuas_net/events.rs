@@ -7,7 +7,8 @@
 //! the CPU. Meanwhile the ring fills up, and the device holds back its events and its interrupts.
 
 use crate::{
-    abstractions::{self, auxiliary::Listener, on_unbind, pci::Threaded},
+    abstractions::{self, auxiliary::Listener, irq::Threaded, on_unbind},
+    chores::Chore,
     common::{
         abi::{self, cnuas_eqe},
         command::{object, Channel, CreateEq, DestroyEq},
@@ -17,7 +18,6 @@ use crate::{
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
     device::Device,
-    service::Chore,
     vectors,
 };
 use kernel::{device::Bound, pci, prelude::*, sync::Arc};
@@ -74,7 +74,7 @@ impl EventQueue {
             budget: BUDGET,
         };
         // The handler owns the memory, so it comes before the queue and goes after it.
-        abstractions::pci::request_threaded_irq(
+        abstractions::irq::request_threaded_irq(
             function,
             vector,
             c"events",

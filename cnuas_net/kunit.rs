@@ -42,7 +42,8 @@ impl Device {
     }
 
     fn take_pages(&self, request: &[u8]) -> Option<()> {
-        let (header, addresses) = request.split_at_checked(size_of::<abi::cnuas_load_pages>())?;
+        let length = size_of::<abi::cnuas_load_pages>();
+        let (header, addresses) = (request.get(..length)?, request.get(length..)?);
         let expected = abi::cnuas_load_pages {
             list: if self.pages.get() == 0 { 0 } else { LIST },
             page_shift: PAGE_SHIFT,

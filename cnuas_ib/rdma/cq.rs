@@ -268,11 +268,7 @@ unsafe extern "C" fn create_cq<T: Driver>(
         (Device::<T>::from_raw((*raw).device), &*init, user)
     };
     from_result(|| {
-        let known = match device.data().attributes().clock_khz {
-            Some(_) => bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
-            None => 0,
-        };
-        if init.flags & !known != 0 {
+        if init.flags & !bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION != 0 {
             return Err(EOPNOTSUPP);
         }
         let events = Events::new(user.is_some())?;

@@ -102,7 +102,8 @@ impl Outgoing {
         // linear part, and is dropped after `mappings` on each path.
         unsafe {
             let length = bindings::skb_headlen(raw);
-            let head = bindings::dma_map_single(device, skb.data().cast(), length as _, TO_DEVICE);
+            let head =
+                bindings::dma_map_single(device, skb.data().cast(), length as usize, TO_DEVICE);
             mappings.push(head, length)?;
             let shared = bindings::skb_shinfo(raw);
             for fragment in (*shared).frags.iter().take((*shared).nr_frags.into()) {

@@ -62,6 +62,11 @@ impl<B: Buffer> BufferQueue<B> {
         self.ring.publish(doorbell);
     }
 
+    /// Like [`Self::publish`], for the receive queue: the device looks at it when a frame comes.
+    pub(super) fn publish_quietly(&mut self) {
+        self.ring.publish_quietly();
+    }
+
     /// Takes back the oldest buffer, for which a completion has come.
     pub(super) fn pop(&mut self) -> Option<B> {
         let index = self.ring.oldest()?;

@@ -19,6 +19,7 @@ use crate::{
         operations::{Operations, Rtnl, RxMode, Statistics},
         skb::SkBuff,
     },
+    chores::Chore,
     common::{
         abi,
         command::{Channel, QueryEthCounters, QueryPfc, SetEthFilter, SetEthPort},
@@ -26,7 +27,6 @@ use crate::{
         Plain,
     },
     device::Device,
-    service::Chore,
     vectors,
 };
 use counters::Counters;
@@ -68,7 +68,7 @@ pub(crate) fn start(
 
     let owned = netdev.clone();
     let poll = move || owned.schedule_poll();
-    abstractions::pci::request_irq(function, vectors::ETHERNET, c"ethernet", poll)?;
+    abstractions::irq::request_irq(function, vectors::ETHERNET, c"ethernet", poll)?;
     netdev.register(function.as_ref())?;
     Ok(netdev)
 }

@@ -117,7 +117,7 @@ impl Poller {
             }
         }
         if received != 0 {
-            receive::publish(&mut self.receive);
+            self.receive.publish_quietly();
         }
         if received == budget || self.completions.arm(Arm::Next) {
             Polled::Again

@@ -49,13 +49,8 @@ pub(super) fn allocate(
         let buffer = Incoming::allocate(netdev, parent, mtu + FRAME_OVERHEAD, Context::Process)?;
         queue.push(buffer).ok_or(ENOSPC)?;
     }
-    publish(&mut queue);
+    queue.publish_quietly();
     Ok(queue)
-}
-
-/// Shows the device the new buffers. It looks when a frame comes, and so never asks for a doorbell.
-pub(super) fn publish(queue: &mut BufferQueue<Incoming>) {
-    queue.publish(|| ());
 }
 
 /// Passes on the frame in the oldest buffer, if the device gave a `length`, and adds a buffer.

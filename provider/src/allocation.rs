@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! All of the provider's use of the heap.
+//! The provider's use of Rust's allocator. The verbs objects themselves come from `calloc`.
 //!
 //! The standard library aborts the program when memory runs out, and a verb must give `ENOMEM`.
 //! A verb that makes an object allocates before it asks the kernel, so that it has nothing to undo.

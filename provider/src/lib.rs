@@ -20,6 +20,7 @@ mod cq;
 mod errno;
 #[allow(unsafe_code)]
 mod ibverbs;
+mod lock;
 mod qp;
 mod queue;
 mod release;

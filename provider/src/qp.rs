@@ -16,7 +16,8 @@ use crate::context::{Context, Limits};
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{sys, Heap, ReceiveRequest, SendRequest};
-use crate::queue::{lock, refuse, Queue, Refused};
+use crate::lock::lock;
+use crate::queue::{refuse, Queue, Refused};
 use crate::{request, service::Service, srq::Srq};
 use cnuas_uapi::abi::{
     cnuas_bind_segment, cnuas_create_qp_request, cnuas_receive_wqe, cnuas_send_wqe,

@@ -5,20 +5,13 @@
 use crate::allocation::{for_each_entry, shared, Arc};
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{Heap, Pages};
+use crate::lock::lock;
 use cnuas_uapi::abi::{self, cnuas_user_ring};
 use cnuas_uapi::ring::{Geometry, Memory, PostError, Side, WorkQueue};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 /// A ring of work requests, and their `wr_id`s.
 pub type Requests = WorkQueue<Pages, Vec<u64>>;
-
-/// Takes a lock. None is ever poisoned, as nothing here panics.
-///
-/// Locks sleep when they are contended: on a guest's one CPU, spinning would keep the holder out.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Describes a ring for the kernel.
 pub fn describe(pages: &Pages, geometry: Geometry) -> cnuas_user_ring {

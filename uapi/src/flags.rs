@@ -46,7 +46,7 @@ bitflags! {
         const INLINE = CNUAS_SEND_INLINE;
     }
 
-    /// What a region, a window or a queue pair permits.
+    /// The rights that a window's bind may name. Regions and queue pairs have those of flushing too.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Access: u32 {
         /// Receives and read responses may land in it.

@@ -62,13 +62,11 @@ pub(crate) struct Attributes {
     pub(crate) max_sge: u32,
     /// Reads and atomics in flight on a queue pair, each way.
     pub(crate) max_rd_atomic: u32,
-    /// It has atomics, which are atomic among all of its queue pairs.
-    pub(crate) atomics: bool,
     pub(crate) max_multicast_groups: u32,
     /// In each group.
     pub(crate) max_multicast_qps: u32,
-    /// The rate of the 64-bit clock that stamps its completions, if it has one.
-    pub(crate) clock_khz: Option<u64>,
+    /// The rate of the 64-bit clock that stamps its completions.
+    pub(crate) clock_khz: u64,
     /// An acknowledgement is sent within 4.096 µs times two to this power.
     pub(crate) ack_delay: u8,
 }
@@ -108,12 +106,8 @@ impl Attributes {
         raw.max_mcast_grp = int(self.max_multicast_groups);
         raw.max_mcast_qp_attach = int(self.max_multicast_qps);
         raw.max_total_mcast_qp_attach = raw.max_mcast_grp.saturating_mul(raw.max_mcast_qp_attach);
-        if self.atomics {
-            raw.atomic_cap = bindings::IB_ATOMIC_HCA;
-        }
-        if let Some(khz) = self.clock_khz {
-            (raw.hca_core_clock, raw.timestamp_mask) = (khz, u64::MAX);
-        }
+        raw.atomic_cap = bindings::IB_ATOMIC_HCA;
+        (raw.hca_core_clock, raw.timestamp_mask) = (self.clock_khz, u64::MAX);
         raw.local_ca_ack_delay = self.ack_delay;
     }
 }

@@ -2,7 +2,7 @@
 
 //! A lock that a program holds from one verb to another.
 
-use crate::queue::lock;
+use crate::lock::lock;
 use std::cell::UnsafeCell;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard};
