@@ -24,7 +24,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, switch_fdb_has_learned_the_guests);
     suite.add(Setup::Plain, switch_qps_say_why_a_request_failed);
     suite.add(Setup::Plain, switch_top_draws_until_it_is_quit);
-    suite.add(Setup::Plain, system_health_is_good);
+    suite.add_alone(system_health_is_good);
     suite.add(Setup::Plain, system_lists_its_parts_and_their_versions);
     suite.add(Setup::Plain, mistakes_are_named_and_harm_nothing);
     suite.add(Setup::Plain, guests_reach_each_other_by_ssh);
@@ -211,7 +211,12 @@ fn system_lists_its_parts_and_their_versions(lab: &Lab) -> Result<()> {
     row_like(&versions, &kernel).map(drop)
 }
 
-fn system_health_is_good(lab: &Lab) -> Result<()> {
+/// In a lab of its own, since a console keeps the warnings that other tests were excused.
+fn system_health_is_good() -> Result<()> {
+    Setup::Plain.boot()?.watch(check_health)
+}
+
+fn check_health(lab: &Lab) -> Result<()> {
     let rows = lab.host().list("system health")?;
     for subject in [
         "installation",

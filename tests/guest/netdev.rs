@@ -2,7 +2,7 @@
 //! `eth0`, the adapter's Ethernet side.
 
 use anyhow::{ensure, Result};
-use cnuas_tests::{Guest, Lab, Listens};
+use cnuas_tests::{wait_until, Guest, Lab, Listens};
 use serde_json::{json, Value};
 
 use crate::checks::{count, growth, row_like, shows};
@@ -127,8 +127,11 @@ fn mtu_change(lab: &Lab) -> Result<()> {
 /// RDMA has to follow too, since the adapter writes the source address of its packets itself.
 fn mac_change(lab: &Lab) -> Result<()> {
     let (a, b) = (lab.a(), lab.b());
-    for mac in ["02:12:34:56:78:9a", &a.mac()] {
+    for (mac, gid) in [("02:12:34:56:78:9a", "fe56:789a"), (&a.mac(), "fe00:0001")] {
         a.run(&format!("ip link set eth0 address {mac}"))?;
+        // Linux makes all GIDs anew in the background, the default one first.
+        a.wait_for_port("gids/0", gid)?;
+        a.gid_index("cnuas0", &a.ipv4())?;
         b.run("ip neighbour flush dev eth0")?;
         ping(b, "vm-a")?;
         shows(&b.run("ip neighbour show 192.0.2.1")?, &[mac])?;
@@ -151,12 +154,15 @@ fn multicast(lab: &Lab) -> Result<()> {
     b.run(&format!("ip address add {GROUP}/32 dev eth0 autojoin"))?;
     ping(a, &to_group)?;
     b.run(&format!("ip address delete {GROUP}/32 dev eth0"))?;
-    ensure!(filtered()? >= 20, "the filter passes a group that was left");
+    // The driver sets the filter in the background.
+    let drops = || wait_until("the filter drops the group", || Ok(filtered()? >= 20));
+    drops()?;
 
     for mode in ["allmulticast", "promisc"] {
         b.run(&format!("ip link set eth0 {mode} on"))?;
-        ensure!(filtered()? == 0, "the filter drops frames with {mode} on");
+        wait_until(&format!("{mode} passes it"), || Ok(filtered()? == 0))?;
         b.run(&format!("ip link set eth0 {mode} off"))?;
+        drops()?;
     }
     b.run(&format!("echo 1 >{ignore}")).map(drop)
 }

@@ -65,7 +65,7 @@ impl<'a> Guest<'a> {
 
     /// The adapter's IPv6 address.
     pub fn ipv6(self) -> String {
-        format!("2001:db8::{}", self.number)
+        format!("2001:db8::{:x}", self.number)
     }
 
     /// The adapter's permanent MAC address.

@@ -6,7 +6,7 @@ use std::{iter, mem};
 
 use cnuas_mad::{Capabilities, NodeDescription, NodeType, SwitchInfo};
 use cnuas_wire::infiniband::Sl;
-use cnuas_wire::{Gid, Guid, Lid, Priority};
+use cnuas_wire::{Gid, Guid, Lid, Priority, MAX_PORTS};
 
 use crate::m_key::MKey;
 use crate::traps::Traps;
@@ -14,8 +14,6 @@ use crate::{Changes, Forwarding, Port};
 
 /// The number of an adapter's only port.
 pub const ADAPTER_PORT: u8 = 1;
-/// 255 means "no port" in a forwarding table.
-const MAX_PORTS: u8 = 254;
 const ADAPTER_DESCRIPTION: &str = "CnuasNIC";
 
 /// What the agents can do.

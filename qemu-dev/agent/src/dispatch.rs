@@ -2,7 +2,7 @@
 
 //! The way of a management packet through a node: to an agent, to the software, or onwards.
 
-use cnuas_mad::{Capabilities, Class, Datagram, Mad, Method, Smp, Status, Trap};
+use cnuas_mad::{Capabilities, Class, Datagram, Mad, Smp, Status, Trap};
 use cnuas_wire::infiniband::{Route, Vl};
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{Lid, Qkey, Qpn, Time};
@@ -127,7 +127,7 @@ impl Agent {
         let mut smp = datagram.smp();
         // Only a request goes out, and only what answers one comes back. So an answer is never
         // answered, and this function calls itself at most once.
-        if smp.returning && expects_response(smp.method) {
+        if smp.returning && smp.method.expects_response() {
             return Err(Reason::BadRoute);
         }
         match step(&mut smp, arrival, self.is_switch()).ok_or(Reason::BadRoute)? {
@@ -199,13 +199,9 @@ fn starts_directed(smp: &Smp) -> bool {
         }
 }
 
-fn expects_response(method: Method) -> bool {
-    !method.is_response() && !matches!(method, Method::SEND | Method::TRAP | Method::TRAP_REPRESS)
-}
-
 /// Answers `mad` with an error, if its sender waits for an answer.
 pub(crate) fn refuse(mad: &Mad, status: Status) -> Verdict {
-    if expects_response(mad.method) {
+    if mad.method.expects_response() {
         Verdict::Reply(mad.response(status))
     } else {
         Verdict::Dropped(Reason::Unexpected)

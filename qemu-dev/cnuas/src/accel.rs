@@ -12,13 +12,14 @@ use anyhow::{ensure, Result};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
+use crate::files::read_lossy;
 use crate::guest::Guest;
 use crate::lab::Lab;
 use crate::manifest::Manifest;
 use crate::names::Vm;
 use crate::options::AccelChoice;
 use crate::plan::GuestPlan;
-use crate::process::{boot_id, read_lossy};
+use crate::process::boot_id;
 use crate::shortage::Shortage;
 use crate::{interrupt, listing, qemu};
 
@@ -61,20 +62,20 @@ pub fn known() -> Option<Accel> {
     (verdict.boot_id == boot_id().ok()?).then_some(verdict.accel)
 }
 
-pub fn choose(choice: AccelChoice, manifest: &Manifest, lab: &Lab) -> Result<Accel> {
+pub fn choose(choice: AccelChoice, manifest: &Manifest, lab: &Lab, image: &Path) -> Result<Accel> {
     match choice {
         AccelChoice::Kvm => Ok(Accel::Kvm),
         AccelChoice::Tcg => Ok(Accel::Tcg),
-        AccelChoice::Auto => known().map_or_else(|| trial(manifest, lab), Ok),
+        AccelChoice::Auto => known().map_or_else(|| trial(manifest, lab, image), Ok),
     }
 }
 
 /// Boots as far as a shell, in the place of the lab's first guest, where `lab down` would find it.
-fn trial(manifest: &Manifest, lab: &Lab) -> Result<Accel> {
+fn trial(manifest: &Manifest, lab: &Lab, image: &Path) -> Result<Accel> {
     let guest = Guest::new(lab, GuestPlan::plain(Vm::FIRST));
     let process = guest.qemu();
     let init = "echo trial-$((6 * 7)); sleep 60";
-    let mut command = qemu::machine(manifest, Accel::Kvm, &manifest.image, "", init);
+    let mut command = qemu::machine(manifest, Accel::Kvm, image, "", init);
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
     process.spawn(command, &lab.mark()?)?;

@@ -13,11 +13,12 @@ use fs_err as fs;
 use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;
 
+use crate::files::{log_tail, read_lossy, unless_absent};
 use crate::lab::{Lab, Settings};
 use crate::manifest::Manifest;
 use crate::names::Name;
 use crate::plan::{reachable, GuestPlan, Plan, Seat};
-use crate::process::{log_tail, read_lossy, unless_absent, Record};
+use crate::process::Record;
 use crate::shortage::Shortage;
 use crate::{archive, interrupt, qemu};
 

@@ -9,12 +9,12 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::accel::{self, Accel};
+use crate::files::read_lossy;
 use crate::guest::{self, Guest};
 use crate::lab::{self, Lab};
 use crate::listing::{self, word};
 use crate::manifest::{Manifest, REBUILD};
 use crate::names::LabName;
-use crate::process::read_lossy;
 use crate::shortage::Shortage;
 
 /// How the kernel opens its reports of trouble.

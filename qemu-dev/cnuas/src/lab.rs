@@ -16,11 +16,12 @@ use rustix::process::{geteuid, getpid};
 use serde::{Deserialize, Serialize};
 
 use crate::accel::Accel;
+use crate::files::unless_absent;
 use crate::guest::Guest;
 use crate::mark::Mark;
 use crate::names::{LabName, Name, Vm};
 use crate::plan::{GuestPlan, Plan, MAX_SWITCHES};
-use crate::process::{unless_absent, Record};
+use crate::process::Record;
 use crate::shortage::{self, Shortage};
 use crate::{interrupt, listing, memory};
 

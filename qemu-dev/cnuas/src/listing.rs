@@ -4,18 +4,11 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 use tabwriter::TabWriter;
-
-use crate::accel::Accel;
-use crate::guest;
-use crate::lab::{self, Lab};
-use crate::names::Name;
 
 /// Writes a line to standard error. Unlike `eprintln!`, it survives a terminal that has gone.
 pub fn note(text: impl Display) {
@@ -74,77 +67,4 @@ pub fn appendix<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> 
 /// Writes a line to standard output. Unlike `println!`, it survives a closed pipe.
 pub fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
-}
-
-pub fn labs(json: bool) -> Result<()> {
-    #[derive(Serialize)]
-    struct Row {
-        name: String,
-        state: lab::State,
-        guests: usize,
-        guests_up: usize,
-        accel: Option<Accel>,
-        folder: PathBuf,
-        switch_pid: Option<i32>,
-    }
-    let row = |lab: &Lab| {
-        let guests = lab.guests();
-        let up = guests.iter().filter(|g| g.state() == guest::State::Up);
-        Row {
-            name: lab.name().to_string(),
-            state: lab.state(),
-            guests: guests.len(),
-            guests_up: up.count(),
-            accel: lab.settings().ok().map(|settings| settings.accel),
-            folder: lab.folder().to_owned(),
-            switch_pid: lab.switch_process(0).running().map(|switch| switch.pid()),
-        }
-    };
-    let rows: Vec<_> = Lab::all()?.iter().map(row).collect();
-    let headings = ["NAME", "STATE", "GUESTS UP", "ACCEL", "FOLDER"];
-    print(json, &rows, headings, |row| {
-        [
-            word(&row.name),
-            word(row.state),
-            format!("{} of {}", row.guests_up, row.guests),
-            word(row.accel),
-            word(&row.folder),
-        ]
-    })
-}
-
-pub fn guests(lab: &Lab, json: bool) -> Result<()> {
-    #[derive(Serialize)]
-    struct Row {
-        name: String,
-        state: guest::State,
-        port: u8,
-        address: Ipv4Addr,
-        mac: String,
-        pid: Option<i32>,
-        switch: Option<Name>,
-    }
-    let switches = lab.switch_names();
-    let row = |guest: &guest::Guest| Row {
-        name: guest.name().to_string(),
-        state: guest.state(),
-        port: guest.plan.seat.port,
-        address: guest.plan.vm.address(),
-        mac: guest.plan.vm.mac().to_string(),
-        pid: guest.qemu().running().map(|qemu| qemu.pid()),
-        switch: switches.get(guest.plan.seat.switch).cloned(),
-    };
-    let rows: Vec<_> = lab.guests().iter().map(row).collect();
-    let headings = ["NAME", "STATE", "PORT", "ADDRESS", "MAC", "PID", "SWITCH"];
-    print(json, &rows, headings, |row| {
-        [
-            word(&row.name),
-            word(row.state),
-            word(row.port),
-            word(row.address),
-            word(&row.mac),
-            word(row.pid),
-            word(&row.switch),
-        ]
-    })
 }

@@ -11,7 +11,7 @@ use fs_err as fs;
 use serde::Deserialize;
 
 /// What mends a missing part.
-pub const REBUILD: &str = "run `make build`";
+pub const REBUILD: &str = "run `make build`, or install the packages again";
 
 /// The content of `../share/cnuas/manifest.json`, seen from the executable. Paths are absolute.
 #[derive(Deserialize)]
@@ -22,7 +22,8 @@ pub struct Manifest {
     pub switch: Program,
     /// Takes names of packages, and prints the path of an image that also holds them.
     pub image_builder: Program,
-    pub image: PathBuf,
+    /// The image with no extra packages. If there is none, the builder makes that too.
+    pub image: Option<PathBuf>,
     pub kernel: PathBuf,
     /// Trees that a guest lays over its root, in order.
     pub overlays: Vec<PathBuf>,
@@ -64,9 +65,8 @@ impl Manifest {
     /// Fails if a part that every lab needs is not there.
     pub fn check(&self) -> Result<()> {
         let programs = [&self.qemu, &self.ssh, &self.ssh_keygen, &self.switch];
-        let files = [&self.image, &self.kernel]
-            .into_iter()
-            .chain(&self.overlays);
+        let files = self.image.iter().chain([&self.kernel]);
+        let files = files.chain(&self.overlays);
         let paths = programs.map(Program::path).into_iter();
         for path in paths.chain(files.map(PathBuf::as_path)) {
             fs::metadata(path).with_context(|| format!("a part is missing ({REBUILD})"))?;

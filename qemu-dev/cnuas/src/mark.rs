@@ -14,7 +14,8 @@ use fs_err as fs;
 use rustix::process::getpid;
 use serde::{Deserialize, Serialize};
 
-use crate::process::{self, read_lossy, Running};
+use crate::files::read_lossy;
+use crate::process::{self, Running};
 
 const VARIABLE: &str = "CNUAS_LAB_MARK";
 /// The seconds that a process has to end by itself. It may have a half-made image to remove.

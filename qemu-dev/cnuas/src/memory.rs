@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{ensure, Result};
 
+use crate::files::read_lossy;
 use crate::listing;
 use crate::plan::Plan;
-use crate::process::read_lossy;
 
 /// Less than any guest takes from the host as it boots, QEMU included.
 const BOOT_MIB: u64 = 128;

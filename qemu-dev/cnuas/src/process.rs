@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Processes that outlive the command that started them, and their logs.
+//! Processes that outlive the command that started them.
 
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +13,7 @@ use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
+use crate::files::{read_lossy, unless_absent};
 use crate::mark::Mark;
 
 /// The seconds that a process has to end by itself.
@@ -157,30 +157,6 @@ pub fn boot_id() -> Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?)
 }
 
-/// Counts the removal of something that is already gone as a success.
-pub fn unless_absent(removal: std::io::Result<()>) -> Result<()> {
-    match removal {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-/// The text of a file that another process writes; empty if it is not there.
-pub fn read_lossy(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
-}
-
-/// The end of a log, under a heading, to append to an error; empty if the log is.
-pub fn log_tail(title: &str, path: &Path) -> String {
-    const LINES: usize = 40;
-    let text = read_lossy(path);
-    let lines: Vec<_> = text.trim_end().lines().collect();
-    match lines.rchunks(LINES).next() {
-        Some(tail) => format!("\n--- the end of {title} ---\n{}", tail.join("\n")),
-        None => String::new(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -227,16 +203,5 @@ mod tests {
         }
         assert!(stranger.running().is_some());
         stranger.stop().unwrap();
-    }
-
-    #[test]
-    fn a_tail_is_the_last_lines_without_carriage_returns() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("log");
-        assert_eq!(log_tail("it", &path), "");
-        let lines = |from| (from..100).map(|n| n.to_string()).collect::<Vec<_>>();
-        fs::write(&path, lines(0).join("\r\n")).unwrap();
-        let expected = format!("\n--- the end of it ---\n{}", lines(60).join("\n"));
-        assert_eq!(log_tail("it", &path), expected);
     }
 }

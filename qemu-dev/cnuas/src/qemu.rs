@@ -12,11 +12,12 @@ use cnuas_management::Attached;
 use serde_json::json;
 
 use crate::accel::Accel;
+use crate::files::read_lossy;
 use crate::lab::Settings;
 use crate::manifest::Manifest;
 use crate::names::Vm;
 use crate::plan::GuestPlan;
-use crate::process::{read_lossy, Record};
+use crate::process::Record;
 
 /// The first serial port: the kernel's console.
 pub const CONSOLE: &str = "console.log";

@@ -17,10 +17,10 @@ use anyhow::{ensure, Context, Result};
 use fs_err as fs;
 use rustix::net::{sendmsg, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
+use crate::files::unless_absent;
 use crate::guest::{Guest, BOOT_TIMEOUT};
 use crate::lab::Lab;
 use crate::manifest::Manifest;
-use crate::process::unless_absent;
 use crate::shortage::{self, Shortage};
 use crate::{interrupt, qemu};
 

@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 
+use crate::files::{log_tail, read_lossy};
 use crate::guest::{Guest, BOOT_TIMEOUT};
 use crate::lab::{Lab, Owned, Settings};
 use crate::manifest::{Manifest, REBUILD};
 use crate::names::{LabName, Name};
 use crate::options::{AccelChoice, Options};
 use crate::plan::{switch_guid, Plan, SwitchPlan};
-use crate::process::{log_tail, read_lossy};
 use crate::shortage::{self, Shortage};
 use crate::ssh::{self, Link};
 use crate::{accel, interrupt, lab_file, listing, memory};
@@ -36,11 +36,9 @@ pub fn lab(manifest: &Manifest, name: &LabName, options: &Options) -> Result<Own
 
 fn build(manifest: &Manifest, owned: &Owned, plan: Plan, accel: AccelChoice) -> Result<()> {
     let lab = owned.lab();
-    let settings = Settings {
-        image: image(manifest, lab, &plan.packages)?,
-        accel: accel::choose(accel, manifest, lab)?,
-        plan,
-    };
+    let image = image(manifest, lab, &plan.packages)?;
+    let accel = accel::choose(accel, manifest, lab, &image)?;
+    let settings = Settings { plan, accel, image };
     lab.save(&settings)?;
 
     let start = Instant::now();
@@ -86,8 +84,8 @@ fn check_parts(manifest: &Manifest, plan: &Plan) -> Result<()> {
 
 /// The path of an image that holds `packages`. The builder shows its own progress and errors.
 fn image(manifest: &Manifest, lab: &Lab, packages: &[String]) -> Result<PathBuf> {
-    if packages.is_empty() {
-        return Ok(manifest.image.clone());
+    if let (Some(image), []) = (&manifest.image, packages) {
+        return Ok(image.clone());
     }
     let mut command = manifest.image_builder.command();
     // If we are interrupted, it goes with the lab, and gets one signal and not two.
@@ -96,10 +94,11 @@ fn image(manifest: &Manifest, lab: &Lab, packages: &[String]) -> Result<PathBuf>
     command.stdin(Stdio::null()).stdout(Stdio::piped());
     let mut builder = command.spawn().context("cannot run the image builder")?;
     let status = interrupt::poll(|| Ok(builder.try_wait()?))?;
-    ensure!(
-        status.success(),
-        "cannot build an image with those packages"
-    );
+    let which = match packages {
+        [] => "the guests' image",
+        _ => "an image with those packages",
+    };
+    ensure!(status.success(), "cannot build {which}");
     let output = builder.stdout.map(io::read_to_string).transpose()?;
     Ok(output.unwrap_or_default().trim_end_matches('\n').into())
 }

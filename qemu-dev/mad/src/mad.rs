@@ -28,14 +28,10 @@ codes! {
         SET = 0x02,
         SEND = 0x03,
         TRAP = 0x05,
-        REPORT = 0x06,
         TRAP_REPRESS = 0x07,
         GET_TABLE = 0x12,
         DELETE = 0x15,
         GET_RESPONSE = 0x81,
-        REPORT_RESPONSE = 0x86,
-        GET_TABLE_RESPONSE = 0x92,
-        DELETE_RESPONSE = 0x95,
     }
 
     /// How a request went. The high byte is for each class to define.
@@ -66,6 +62,11 @@ impl Method {
     /// Whether the bit that marks a response is set.
     pub const fn is_response(self) -> bool {
         self.0 & 0x80 != 0
+    }
+
+    /// Whether the sender waits for an answer.
+    pub const fn expects_response(self) -> bool {
+        !self.is_response() && !matches!(self, Self::SEND | Self::TRAP | Self::TRAP_REPRESS)
     }
 
     /// The method that answers this one.

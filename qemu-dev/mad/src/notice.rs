@@ -10,10 +10,6 @@ use crate::{codes, layout, AttributeId, Capabilities, Layout, Method, NodeType};
 codes! {
     /// The number of a generic notice.
     pub struct Trap(u16) {
-        GID_IN_SERVICE = 64,
-        GID_OUT_OF_SERVICE = 65,
-        GROUP_CREATED = 66,
-        GROUP_DELETED = 67,
         /// A link of a switch has come or gone: [`StateChange`].
         LINK_STATE = 128,
         /// [`CapabilityChange`].
@@ -82,11 +78,10 @@ layout! {
 impl Notice {
     /// Returns the generic notice `trap`, from a node of type `producer`.
     pub fn new(trap: Trap, producer: NodeType, issuer_lid: Lid, details: &impl Layout) -> Self {
-        let (urgent, security, subnet_management, informational) = (1, 2, 3, 4);
+        let (urgent, security, informational) = (1, 2, 4);
         Self {
             is_generic: true,
             severity: match trap.0 {
-                64..=67 => subnet_management,
                 128..=131 => urgent,
                 256..=259 => security,
                 _ => informational,

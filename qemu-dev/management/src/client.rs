@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cnuas_settings::{ManagerSettings, PortSettings};
+use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -164,9 +165,12 @@ impl Client {
     }
 
     fn exchange(&self, line: &str) -> io::Result<(String, BufReader<UnixStream>)> {
-        let mut stream = UnixStream::connect(&self.socket)?;
+        let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
+        let mut stream = UnixStream::from(socket_with(family, kind, SocketFlags::CLOEXEC, None)?);
         stream.set_read_timeout(Some(self.timeout))?;
+        // This also ends the wait for room in the backlog of a daemon that is stopped.
         stream.set_write_timeout(Some(self.timeout))?;
+        connect(&stream, &SocketAddrUnix::new(&self.socket)?)?;
         // A daemon with too many clients says so and hangs up, perhaps before the request is out.
         match stream.write_all(line.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error),
@@ -242,7 +246,11 @@ mod tests {
         let dir = RunDir::new(folder.path());
         let client = Client::new(&dir, Duration::from_millis(10));
         assert!(matches!(client.fdb(), Err(Error::Unreachable { .. })));
-        let _listener = UnixListener::bind(dir.management_socket()).unwrap();
-        assert!(matches!(client.fdb(), Err(Error::Timeout(_))));
+        let listener = UnixListener::bind(dir.management_socket()).unwrap();
+        // The later calls find its backlog full.
+        rustix::net::listen(&listener, 1).unwrap();
+        for _ in 0..4 {
+            assert!(matches!(client.fdb(), Err(Error::Timeout(_))));
+        }
     }
 }

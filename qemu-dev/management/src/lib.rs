@@ -18,7 +18,6 @@ mod subnet;
 pub use adapter::{Adapter, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
 pub use capture::{Capture, Stopper};
 pub use client::{Client, Error};
-pub use cnuas_settings::Mode;
 pub use port::{
     Counters, Holds, InfinibandPort, Layer, Link, Peer, Port, PortState, PriorityCounters, Role,
 };

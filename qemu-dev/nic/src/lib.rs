@@ -24,7 +24,7 @@ mod status;
 mod table;
 
 pub use bus::{Bus, BusError};
-pub use cnuas_transport::{Counters, Drops, Peer, PeerAddress, QpKind, QpReport, QpState};
+pub use cnuas_transport::QpReport;
 pub use config::{BAR_SIZES, CONFIG_SIZE, VECTORS};
 pub use limits::MEMORY_LIMIT;
 pub use report::{PortState, Summary};

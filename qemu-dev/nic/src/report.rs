@@ -85,13 +85,8 @@ impl<B: Bus> Nic<B> {
         ]
     }
 
-    /// Describes each queue pair, in the order of their numbers. The latest that were destroyed
-    /// after an error are among them.
-    pub fn queue_pairs(&self) -> impl Iterator<Item = QpReport> + '_ {
-        self.queue_pairs_from(0)
-    }
-
-    /// Like [`Self::queue_pairs`], from the number `first` on.
+    /// Describes each queue pair from the number `first` on, in order. The latest that were
+    /// destroyed after an error are among them.
     pub fn queue_pairs_from(&self, first: u32) -> impl Iterator<Item = QpReport> + '_ {
         self.transport
             .iter()

@@ -95,7 +95,7 @@ impl fmt::Display for Name {
 /// How people point at ports: `3`, `all`, `rack2:3`, `rack2:all`, or a name such as `vm-a`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PortName {
-    /// The port of this guest.
+    /// The port of this guest; or, at the end of an uplink, any free port of this switch.
     Named(Name),
     /// One port, or with no number all, of the switch that is named or else understood.
     Numbered(Option<Name>, Option<u8>),

@@ -146,7 +146,7 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The lab's own arguments and init's follow these on a line of 2,048 bytes.
+/// These stand between the lab's own arguments and init's, on a line of 2,048 bytes.
 fn kernel_arguments(text: &str) -> Result<String> {
     let words: Vec<_> = text.split_whitespace().collect();
     let plain = |c: char| c.is_ascii_graphic() && c != '"' && c != '\'';

@@ -96,7 +96,7 @@ impl PartitionKey {
 
     /// The P_Key of a full member.
     pub const fn full(self) -> Pkey {
-        Pkey(self.0 | 0x8000)
+        Pkey(self.0).full()
     }
 
     /// The P_Key of a limited member.

@@ -45,19 +45,14 @@ impl Administrator {
         now: Time,
     ) -> Outcome {
         let request = SaMad::from(datagram.mad);
-        let has_no_answer = matches!(
-            request.method,
-            Method::SEND | Method::TRAP | Method::TRAP_REPRESS
-        );
         let requester = subnet.by_lid(datagram.route.source);
-        let Some(requester) = requester.filter(|_| !request.method.is_response() && !has_no_answer)
-        else {
+        let Some(requester) = requester.filter(|_| request.method.expects_response()) else {
             return Outcome::Dropped;
         };
         let reply = |mad: SaMad| {
             let mut reply = datagram.reply(mad);
             // The requester may be a limited member, which hears only full ones.
-            reply.pkey.0 |= 0x8000;
+            reply.pkey = reply.pkey.full();
             reply
         };
         if request.is_rmpp_active {

@@ -6,10 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_mad::{
-    Attribute, Class, Datagram, Mad, Method, NodeDescription, Notice, PortState, SmInfo, Smp,
-    Status, Trap,
-};
+use cnuas_mad::{Attribute, Class, Datagram, Mad, Method, Notice, SmInfo, Smp, Status, Trap};
 use cnuas_settings::ManagerSettings;
 use cnuas_wire::{Guid, Time};
 
@@ -19,8 +16,8 @@ use crate::groups::Groups;
 use crate::lids::Lids;
 use crate::requests::{Purpose, Request, Requests};
 use crate::sweep::Step;
-use crate::topology::{Node, Subnet};
-use crate::{Counters, Master, PortReport, Report, State};
+use crate::topology::Subnet;
+use crate::{Counters, State};
 
 /// Answers beyond this many are dropped, and their requesters try again.
 const MAX_UNSENT: usize = 256;
@@ -176,39 +173,6 @@ impl Manager {
         datagram.or_else(|| self.administrator.transfers.transmit())
     }
 
-    /// Describes it and its subnet.
-    pub fn report(&self) -> Report {
-        let is_master = self.state == State::Master;
-        let nodes = self.subnet.nodes.values().filter(|_| is_master);
-        let mut ports: Vec<_> = nodes.map(report_port).collect();
-        ports.sort_by_key(|port| port.lid);
-        let is_wanted = self.next_sweep == Some(Time::ZERO) && self.sweep_deadline().is_some();
-        Report {
-            state: self.state,
-            guid: self.subnet.root,
-            priority: self.settings.priority,
-            master: self.master(),
-            sweeps: self.sweeps,
-            is_sweeping: is_wanted || !matches!(self.step, Step::Idle),
-            ports,
-            groups: self.groups.report(),
-            counters: self.counters,
-        }
-    }
-
-    fn master(&self) -> Option<Master> {
-        let SmInfo { guid, priority, .. } = match self.state {
-            State::Master => self.sm_info(),
-            State::Standby => self.subnet.nodes.get(&self.leader)?.get(0)?,
-            _ => return None,
-        };
-        Some(Master {
-            guid,
-            lid: self.subnet.own()?.end_port_info().master_sm_lid,
-            priority,
-        })
-    }
-
     fn proceed(&mut self, now: Time) {
         self.advance(now);
         self.requests.launch(now, &mut self.counters);
@@ -299,17 +263,5 @@ impl Manager {
             }
         }
         true
-    }
-}
-
-fn report_port(node: &Node) -> PortReport {
-    let description: NodeDescription = node.get(0).unwrap_or_default();
-    PortReport {
-        guid: node.guid(),
-        lid: node.lid,
-        description: description.to_string(),
-        is_switch: node.is_switch(),
-        is_active: node.end_port_info().state == PortState::ACTIVE,
-        pkeys: node.pkeys().collect(),
     }
 }

@@ -4,7 +4,12 @@
 
 use std::fmt;
 
-use cnuas_wire::{Gid, Guid, Lid, Pkey};
+use cnuas_mad::{NodeDescription, PortState, SmInfo};
+use cnuas_wire::{Gid, Guid, Lid, Pkey, Time};
+
+use crate::sweep::Step;
+use crate::topology::Node;
+use crate::Manager;
 
 /// A manager's part in its subnet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,4 +120,51 @@ pub struct Counters {
     pub refused: u64,
     /// Datagrams that it had no use or no room for.
     pub dropped: u64,
+}
+
+impl Manager {
+    /// Describes it and its subnet.
+    pub fn report(&self) -> Report {
+        let is_master = self.state == State::Master;
+        let nodes = self.subnet.nodes.values().filter(|_| is_master);
+        let mut ports: Vec<_> = nodes.map(report_port).collect();
+        ports.sort_by_key(|port| port.lid);
+        let is_wanted = self.next_sweep == Some(Time::ZERO) && self.sweep_deadline().is_some();
+        Report {
+            state: self.state,
+            guid: self.subnet.root,
+            priority: self.settings.priority,
+            master: self.master(),
+            sweeps: self.sweeps,
+            is_sweeping: is_wanted || !matches!(self.step, Step::Idle),
+            ports,
+            groups: self.groups.report(),
+            counters: self.counters,
+        }
+    }
+
+    fn master(&self) -> Option<Master> {
+        let SmInfo { guid, priority, .. } = match self.state {
+            State::Master => self.sm_info(),
+            State::Standby => self.subnet.nodes.get(&self.leader)?.get(0)?,
+            _ => return None,
+        };
+        Some(Master {
+            guid,
+            lid: self.subnet.own()?.end_port_info().master_sm_lid,
+            priority,
+        })
+    }
+}
+
+fn report_port(node: &Node) -> PortReport {
+    let description: NodeDescription = node.get(0).unwrap_or_default();
+    PortReport {
+        guid: node.guid(),
+        lid: node.lid,
+        description: description.to_string(),
+        is_switch: node.is_switch(),
+        is_active: node.end_port_info().state == PortState::ACTIVE,
+        pkeys: node.pkeys().collect(),
+    }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A link that takes time or has faults. A port without either has no cable, and pays for none.
+//! A link that is shaped or has faults. A port without either has no cable, and pays for none.
 
 use cnuas_settings::{Faults, Shaping};
 use cnuas_wire::dcb::Pause;

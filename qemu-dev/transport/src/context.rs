@@ -5,8 +5,8 @@
 use std::convert::Infallible;
 use std::fmt;
 
-use cnuas_wire::packet::{Bth, Headers, Packet};
-use cnuas_wire::{Extra, Frame, Opcode, Operation, Position, Psn, Qpn, Service, Srqn, Time};
+use cnuas_wire::packet::{Aeth, Bth, Headers, Packet, Syndrome};
+use cnuas_wire::{Extra, Frame, Msn, Opcode, Operation, Position, Psn, Qpn, Service, Srqn, Time};
 
 use crate::attributes::{QpAttributes, QpConfig};
 use crate::completion::{Completion, CompletionOpcode, Status};
@@ -223,6 +223,13 @@ impl<H: Host> Context<'_, H> {
         self.counters.bytes_sent += frame.len() as u64;
         self.outgoing = Some(frame);
         Ok(())
+    }
+
+    /// Sends an ACK or a NAK to the connected peer.
+    pub fn send_acknowledge(&mut self, psn: Psn, syndrome: Syndrome, msn: Msn) {
+        let mut headers = self.headers(Operation::Acknowledge, Position::Only, Extra::None, psn);
+        headers.aeth = Aeth { syndrome, msn };
+        self.send_headers(&headers);
     }
 
     /// Sends a packet without payload to the connected peer.

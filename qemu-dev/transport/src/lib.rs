@@ -18,6 +18,7 @@
 //! | `rc/responder.rs` | The link pulls an ACK. |
 //! | `rc/requester/completer.rs` | The ACK completes the request. |
 
+mod alarms;
 mod attributes;
 mod completion;
 mod context;

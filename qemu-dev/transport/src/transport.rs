@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{infiniband, roce, Damage, Frame, Key, Priorities, Qpn, Time};
 
+use crate::alarms::Alarms;
 use crate::context::{Context, Failed};
 use crate::counters::Counters;
 use crate::host::Host;
@@ -18,7 +19,7 @@ use crate::protocol::Protocol;
 use crate::qp::Qp;
 use crate::rc::Windows;
 use crate::report::QpReport;
-use crate::scheduler::{Alarms, Duty, Lane, Scheduler};
+use crate::scheduler::{Duty, Lane, Scheduler};
 use crate::table::Table;
 
 /// The most steps that one call takes, so that no guest can hold the caller.

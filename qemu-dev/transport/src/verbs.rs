@@ -5,8 +5,6 @@
 //! A verb that returns an error has changed nothing. Once one has destroyed something, the
 //! transport never touches its memory again.
 
-use std::fmt;
-
 use cnuas_wire::{Key, Lid, Mtu, Qpn, Srqn};
 
 use crate::attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState};
@@ -30,19 +28,6 @@ pub enum Error {
     /// A limit has been reached.
     NoResources,
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Invalid => "invalid argument",
-            Self::InUse => "in use",
-            Self::NotFound => "no such object",
-            Self::NoResources => "limit reached",
-        })
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl<H: Host> Transport<H> {
     /// Creates a queue pair in the reset state. Only InfiniBand has the number 0.
@@ -107,11 +92,6 @@ impl<H: Host> Transport<H> {
             self.groups.detach_from_all(qpn);
         }
         Ok(qp.queues.rings)
-    }
-
-    /// What the host keeps with a queue pair.
-    pub fn queues(&self, qpn: Qpn) -> Option<&H::Queues> {
-        self.qps.get(qpn.get()).map(|qp| &qp.queues.rings)
     }
 
     /// What the host keeps with a queue pair, to change it.

@@ -27,9 +27,6 @@ use clap::Parser;
 use log::LevelFilter;
 use rustix::process::{getrlimit, setrlimit, Resource};
 
-/// InfiniBand numbers a switch's ports from 1 to 254.
-const MAX_PORTS: u8 = 254;
-
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Runs `daemon` as the program `name`.

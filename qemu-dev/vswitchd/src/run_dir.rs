@@ -8,11 +8,10 @@ use std::path::{self, Path};
 
 use anyhow::{bail, ensure, Context, Result};
 use cnuas_management::RunDir;
+use cnuas_wire::MAX_PORTS;
 use rustix::fs::{flock, FlockOperation};
 use rustix::io::Errno;
 use rustix::process::geteuid;
-
-use crate::MAX_PORTS;
 
 /// Whoever reaches the sockets can read all traffic, so the folder's mode is their guard.
 const OWNER_ONLY: u32 = 0o700;

@@ -40,3 +40,6 @@ pub use opcode::{Extra, Opcode, Operation, Position, Service};
 pub use opcode_names::ParseOpcodeError;
 pub use priority::{PerPriority, Priorities, Priority};
 pub use time::Time;
+
+/// InfiniBand numbers a switch's ports from 1, and 255 means "no port" in a forwarding table.
+pub const MAX_PORTS: u8 = 254;

@@ -133,6 +133,11 @@ impl Pkey {
         self.0 >> 15 != 0
     }
 
+    /// The key of a full member of this partition.
+    pub const fn full(self) -> Self {
+        Self(self.0 | 0x8000)
+    }
+
     /// Whether both keys name the same valid partition, and one is a full member's.
     pub const fn matches(self, other: Self) -> bool {
         let partition = self.partition();

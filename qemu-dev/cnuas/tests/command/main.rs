@@ -256,6 +256,20 @@ fn a_folder_that_others_could_have_made_is_not_touched() {
 }
 
 #[test]
+fn an_installation_without_an_image_has_the_builder_make_it() {
+    let qemu = format!("printf '%s\\n' \"$@\" >\"$PREFIX/arguments\"; {BOOTS}");
+    let builder = "echo \"/image-of-$#-packages\"";
+    let cnuas = Install::new(&[("image_builder", builder), ("qemu", &qemu)]);
+    let path = cnuas.file("share/cnuas/manifest.json");
+    let manifest = fs::read_to_string(&path).unwrap();
+    fs::write(path, manifest.replace(r#""image":"/dev/null","#, "")).unwrap();
+
+    cnuas.ok("lab up UP --nodes 1");
+    let arguments = fs::read_to_string(cnuas.file("arguments")).unwrap();
+    assert!(arguments.contains("/image-of-0-packages"), "{arguments}");
+}
+
+#[test]
 fn packages_and_awkward_paths_reach_their_programs_intact() {
     let builder = "echo \"$@\" >\"$PREFIX/packages\"; echo '/an image,1'";
     let qemu = format!("printf '%s\\n' \"$@\" >\"$PREFIX/arguments\"; {BOOTS}");

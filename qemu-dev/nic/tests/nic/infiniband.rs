@@ -220,7 +220,7 @@ fn partitions_keep_queue_pairs_apart_and_count_why() {
             u16::from(!arrives)
         );
         let words = format!("its P_Key {own:#06x} does not match {peer:#06x}");
-        let error = b.driver.nic.queue_pairs().next().unwrap().last_error;
+        let error = b.driver.nic.queue_pairs_from(0).next().unwrap().last_error;
         assert_eq!(error.is_some_and(|error| error.ends_with(&words)), !arrives);
     }
 }

@@ -17,7 +17,7 @@ use crate::plan::{reachable, GuestPlan, Plan, Seat, SwitchPlan, MAX_SWITCHES};
 type Result<T> = std::result::Result<T, Mistake>;
 
 const DEFAULT_PORTS: usize = 10;
-const MAX_PORTS: usize = 254;
+const MAX_PORTS: usize = cnuas_wire::MAX_PORTS as usize;
 /// Where a switch's ports for uplinks begin.
 const UPLINK_PORT: u8 = 8;
 

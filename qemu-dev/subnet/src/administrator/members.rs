@@ -5,7 +5,7 @@
 use std::net::Ipv6Addr;
 
 use cnuas_mad::Status;
-use cnuas_wire::{Gid, Pkey};
+use cnuas_wire::Gid;
 
 use super::format::{status, JoinState, McMemberRecord};
 use super::quality::{Quality, Wishes};
@@ -152,7 +152,7 @@ fn new_group(
         mgid,
         port_gid: Gid::default(),
         mlid,
-        pkey: Pkey(wanted.pkey.0 | 0x8000),
+        pkey: wanted.pkey.full(),
         hop_limit: query.given(HOP_LIMIT, wanted.hop_limit).unwrap_or(0),
         scope: flags_and_scope & 0xf,
         join_state: JoinState::default(),

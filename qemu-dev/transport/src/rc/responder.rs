@@ -5,8 +5,8 @@
 //! An answer is state, and becomes a packet when the link has room. So one ACK covers all that has
 //! arrived by then, and receiving never waits.
 
-use cnuas_wire::packet::{Aeth, Packet, Syndrome};
-use cnuas_wire::{Extra, Msn, Operation, Position, Psn};
+use cnuas_wire::packet::{Packet, Syndrome};
+use cnuas_wire::{Msn, Operation, Psn};
 
 use super::responses::Responses;
 use crate::context::{Context, Failed};
@@ -153,12 +153,7 @@ impl Responder {
 
     /// Sends an ACK or a NAK. Either acknowledges all that has been executed.
     fn acknowledge(&mut self, cx: &mut Context<impl Host>, psn: Psn, syndrome: Syndrome) {
-        let mut headers = cx.headers(Operation::Acknowledge, Position::Only, Extra::None, psn);
-        headers.aeth = Aeth {
-            syndrome,
-            msn: self.msn,
-        };
-        cx.send_headers(&headers);
+        cx.send_acknowledge(psn, syndrome, self.msn);
         self.is_ack_due = false;
     }
 }

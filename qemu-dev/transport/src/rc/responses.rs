@@ -108,17 +108,7 @@ impl Response {
 
     /// Sends a NAK in place of all that is left.
     fn refuse(&mut self, cx: &mut Context<impl Host>, fault: Fault) {
-        let mut headers = cx.headers(
-            Operation::Acknowledge,
-            Position::Only,
-            Extra::None,
-            self.next,
-        );
-        headers.aeth = Aeth {
-            syndrome: fault.syndrome(),
-            msn: self.msn,
-        };
-        cx.send_headers(&headers);
+        cx.send_acknowledge(self.next, fault.syndrome(), self.msn);
         self.next = self.end;
     }
 }

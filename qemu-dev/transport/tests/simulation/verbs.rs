@@ -158,7 +158,7 @@ fn a_destroyed_queue_pair_leaves_no_work_and_no_timer() {
     sim.run();
     assert_eq!((sim.sent_by_a(Seen::psn), sim.a.poll()), (vec![0], vec![]));
     assert_eq!(sim.a.transport.destroy_qp(QP).err(), Some(Error::NotFound));
-    assert!(sim.a.transport.queues(QP).is_none());
+    assert!(sim.a.transport.queues_mut(QP).is_none());
 }
 
 #[test]

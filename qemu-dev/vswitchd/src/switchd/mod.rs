@@ -17,17 +17,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{ensure, Result};
-use clap::{value_parser, Parser};
+use clap::{value_parser, CommandFactory, Parser};
 use cnuas_management::RunDir;
 use cnuas_switch::Identity;
-use cnuas_wire::{Guid, Time};
+use cnuas_wire::{Guid, Time, MAX_PORTS};
 
 use self::fabric::{Build, Fabric};
 use crate::keeper::Keeper;
 use crate::management::Management;
 use crate::poller::{Poller, Source};
 use crate::run_dir::LockedDir;
-use crate::{MAX_PORTS, VERSION};
+use crate::VERSION;
 
 const NAME: &str = "cnuas-vswitchd";
 
@@ -66,6 +66,11 @@ fn guid(text: &str) -> Result<Guid> {
     let guid: Guid = text.parse()?;
     ensure!(guid.0 != 0, "zero is not a GUID");
     Ok(guid)
+}
+
+/// The command line, for the manual page and the shells' completions.
+pub fn command() -> clap::Command {
+    Options::command()
 }
 
 /// Runs the program.

@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure, Context, Result};
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 use cnuas_management::{Attached, Client, Inventory, Request, RunDir, STALL_TIMEOUT};
 use cnuas_wire::{Layer, MacAddr, Time};
 
@@ -60,6 +60,11 @@ fn mebibytes(text: &str) -> Result<u64> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text)?;
     ensure!(bytes >= 1 << 20, "give a size with its unit, like 2G");
     Ok(bytes >> 20)
+}
+
+/// The command line, for the manual page and the shells' completions.
+pub fn command() -> clap::Command {
+    Options::command()
 }
 
 /// Runs the program.

@@ -8,6 +8,7 @@
 mod accel;
 mod archive;
 mod cli;
+mod files;
 mod guest;
 mod health;
 mod interrupt;
@@ -19,6 +20,7 @@ mod mark;
 mod memory;
 mod process;
 mod qemu;
+mod roster;
 mod shortage;
 mod ssh;
 mod start;
@@ -30,7 +32,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use cnuas_plan::{lab_file, names, options, plan};
 
 use cli::{Cli, Group, LabCommand, SystemCommand, VmCommand};
@@ -41,7 +43,13 @@ use names::LabName;
 use options::Options;
 use ssh::Ssh;
 
-fn main() -> ExitCode {
+/// The command line, for the manual pages and the shells' completions.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+/// Runs the program.
+pub fn main() -> ExitCode {
     let result = dispatch(Cli::parse());
     interrupt::die_if_signalled();
     result.unwrap_or_else(|error| {
@@ -58,7 +66,7 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
     match group {
         Group::Lab(LabCommand::Up(options)) => {
             let lab = start::lab(&Manifest::load()?, &name, &options)?.keep()?;
-            listing::guests(&lab, json)?;
+            roster::guests(&lab, json)?;
         }
         Group::Lab(LabCommand::Run { options, command }) => return run(&name, &options, &command),
         Group::Lab(LabCommand::Down) => {
@@ -66,7 +74,7 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
                 listing::note(format_args!("There is no lab named {name}."));
             }
         }
-        Group::Lab(LabCommand::List) => listing::labs(json)?,
+        Group::Lab(LabCommand::List) => roster::labs(json)?,
         Group::Vm(command) => vm(&Lab::open(&name)?, command, json)?,
         Group::Switch(arguments) => switch::run(&name, arguments, json)?,
         Group::System(SystemCommand::Health) => return health::report(lab.as_ref(), json),
@@ -92,7 +100,7 @@ fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<()> {
         VmCommand::Console { vm, follow } => Guest::open(lab, &vm)?.print_console(follow),
         VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, &vm),
         VmCommand::Down { vm } => Guest::open(lab, &vm)?.down(),
-        VmCommand::List => listing::guests(lab, json),
+        VmCommand::List => roster::guests(lab, json),
     }
 }
 

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Files that another process writes, or may have removed.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::Result;
+use fs_err as fs;
+
+/// Counts the removal of something that is already gone as a success.
+pub fn unless_absent(removal: std::io::Result<()>) -> Result<()> {
+    match removal {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// The text of a file that another process writes; empty if it is not there.
+pub fn read_lossy(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// The end of a log, under a heading, to append to an error; empty if the log is.
+pub fn log_tail(title: &str, path: &Path) -> String {
+    const LINES: usize = 40;
+    let text = read_lossy(path);
+    let lines: Vec<_> = text.trim_end().lines().collect();
+    match lines.rchunks(LINES).next() {
+        Some(tail) => format!("\n--- the end of {title} ---\n{}", tail.join("\n")),
+        None => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_is_the_last_lines_without_carriage_returns() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        assert_eq!(log_tail("it", &path), "");
+        let lines = |from| (from..100).map(|n| n.to_string()).collect::<Vec<_>>();
+        fs::write(&path, lines(0).join("\r\n")).unwrap();
+        let expected = format!("\n--- the end of it ---\n{}", lines(60).join("\n"));
+        assert_eq!(log_tail("it", &path), expected);
+    }
+}
