@@ -10,8 +10,9 @@ BUILD := build$(KERNEL:%=/%)
 # The files that a guest lays over its root as it boots.
 OVERLAY := $(BUILD)/guest
 
-# The guest kernel's build tree, as the SDK sees it.
-GUEST_KDIR = /cache/$$(basename "$$(scripts/build-kernel $(KERNEL))")/build
+# The guest kernel's entry in the cache and its build tree, as the SDK sees them.
+GUEST_KERNEL = /cache/$$(basename "$$(scripts/build-kernel $(KERNEL))")
+GUEST_KDIR = $(GUEST_KERNEL)/build
 GUEST_KBUILD = $(SDK) make --no-print-directory -j "$$(nproc)" -C $(GUEST_KDIR) M=/src
 TESTS_MAKE = $(SDK) make --no-print-directory -C tests KDIR=$(GUEST_KDIR) OUT=/src/$(BUILD)/tests
 # In the name of a guest test that only test-full runs.
@@ -22,7 +23,7 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 .NOTPARALLEL:
 .PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
 	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
-	application-image bench-host debug-parts test-interrupts test-simulation clean
+	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean
 
 build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
 
@@ -34,7 +35,7 @@ demo: build ## Boot two guests and run perftest between them
 
 test: test-host test-guest ## Run the tests, except the slowest and those of other people's stacks
 
-test-full: test test-simulation test-applications ## Run every test
+test-full: test test-simulation test-applications test-packages ## Run every test
 	$(MAKE) test-guest ONLY=$(SLOW)
 
 test-host: sdk ## Run the tests that need no guest
@@ -60,6 +61,11 @@ application-image: kernel
 test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
 	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
 
+test-packages: deb ## Install the packages in clean Debian roots, and use them there
+	tests/packages/guest-system
+	tests/packages/host
+	tests/packages/debian-testing
+
 fuzz: sdk ## Fuzz each parser for DURATION seconds of CPU time (600); ONLY=target picks some
 	@$(SDK) scripts/fuzz $(or $(DURATION),600) $(ONLY)
 
@@ -70,6 +76,14 @@ bench: build test-programs application-image ## Measure CnuasNIC against its pee
 bench-host: sdk ## Measure the transport and the switch with no guest; takes ARGS
 	$(CARGO) run --locked --quiet --release --package cnuas-simulation --example speed -- $(ARGS)
 
+deb: build ## Build the Debian packages into build/deb, and check them with lintian
+	rm -rf build/deb && mkdir build/deb
+	$(SDK) env KERNEL_ENTRY=$(GUEST_KERNEL) dpkg-buildpackage --build=binary --no-sign --post-clean \
+		--ignore-builtin-builddeps \
+		--buildinfo-file=build/deb/cnuas.buildinfo --buildinfo-option=-ubuild/deb \
+		--changes-file=build/deb/cnuas.changes --changes-option=-ubuild/deb
+	$(SDK) lintian --allow-root --fail-on error build/deb/cnuas.changes
+
 plot: sdk ## Draw the plot of docs/lessons.md again
 	$(CARGO) run --locked --quiet --package cnuas-simulation --example plot -- docs/incast.svg
 
@@ -78,8 +92,8 @@ lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
 lint-host: sdk
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" .ci examples scripts tests | \
-		xargs shellcheck --external-sources'
+	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" \
+		.ci cnuas_common debian examples scripts tests | xargs shellcheck --external-sources'
 
 lint-modules: kernel
 	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt --check'
@@ -110,6 +124,7 @@ tools: sdk ## Build cnuas, cnuas-vswitchd and cnuas-vnic
 
 ifdef KDIR
 modules:
+	@cnuas_common/check-kernel "$(KDIR)"
 	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" modules
 else
 modules: kernel ## Build both modules for the guests, or with KDIR=... for that kernel

@@ -30,9 +30,10 @@ bindgen-cflags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	$(filter -D% -I% -std=% -fms-extensions -fshort-wchar -funsigned-char, $(_c_flags)) \
 	-DMODULE -D__BINDGEN__ $(basename_flags) $(modname_flags) -fno-builtin -w
 
+# The edits need formatted code, and rustfmt may not be installed.
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.68 --use-core --ctypes-prefix kernel::ffi \
-	--with-derive-default --no-layout-tests $(bindgen-flags) \
+	--with-derive-default --no-layout-tests --formatter prettyplease $(bindgen-flags) \
 	-- $(bindgen-cflags); sed -Ei $(bindgen-edits) $@
 
 $(obj)/abi_generated.rs: private bindgen-flags = --allowlist-item '(cnuas|CNUAS)_.*'

@@ -5,6 +5,7 @@
 
 PROVIDER_DIR ?= /usr/lib/x86_64-linux-gnu/libibverbs
 CONFIG_DIR ?= /etc/libibverbs.d
+RULES_DIR ?= /usr/lib/udev/rules.d
 CARGO_TARGET_DIR ?= ../build/target
 
 LIBRARY := $(CARGO_TARGET_DIR)/release/libcnuas_provider.so
@@ -19,3 +20,4 @@ build:
 install: build
 	install -D --strip --mode=644 "$(LIBRARY)" "$(DESTDIR)$(PROVIDER_DIR)/$(SONAME)"
 	install -D --mode=644 cnuas.driver "$(DESTDIR)$(CONFIG_DIR)/cnuas.driver"
+	install -D --mode=644 cnuas.rules "$(DESTDIR)$(RULES_DIR)/61-cnuas.rules"
