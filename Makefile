@@ -64,7 +64,7 @@ test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVM
 test-packages: deb ## Install the packages in clean Debian roots, and use them there
 	tests/packages/guest-system
 	tests/packages/host
-	tests/packages/debian-testing
+	tests/packages/debian-testing $(ARGS)
 
 fuzz: sdk ## Fuzz each parser for DURATION seconds of CPU time (600); ONLY=target picks some
 	@$(SDK) scripts/fuzz $(or $(DURATION),600) $(ONLY)

@@ -68,10 +68,11 @@ cached() {
 make_entry() (
 	entry=$cache/$1 partial=$cache/$1.partial log=$cache/logs/$1.log start=$SECONDS
 	mkdir -p "$cache/logs" "$cache/locks"
-	exec 9>"$cache/locks/$1"
-	if ! flock --nonblock 9; then
+	# Debian 13's mmdebstrap fails unless it finds enough descriptors below 10 free.
+	exec {lock}>"$cache/locks/$1"
+	if ! flock --nonblock "$lock"; then
 		echo "==> Waiting for another build of $2"
-		flock 9
+		flock "$lock"
 	fi
 	[[ ! -d $entry ]] || exit 0
 

@@ -10,11 +10,12 @@ use crate::{Guest, Listens};
 const BAD_CALIBRATION: &str = "Correlation coefficient";
 /// With `-R` its ends shake hands, and then the server starts to listen while the client connects.
 /// A client that wins is refused, by ib_cm or by TCP, and crashes as it prepares to try again.
-const EARLY_CLIENT: [&str; 2] = [
+const EARLY_CLIENT: [&str; 3] = [
     "Event: RDMA_CM_EVENT_REJECTED; error: 8.",
     "Event: RDMA_CM_EVENT_REJECTED; error: -111.",
+    "Failed to connect through RDMA CM.\n  err| ERRNO: Connection refused.",
 ];
-const ATTEMPTS: usize = 3;
+const ATTEMPTS: usize = 5;
 
 /// A column of the one row that a run reports.
 #[derive(Clone, Copy)]
