@@ -23,6 +23,9 @@ use crate::shortage::Shortage;
 use crate::{archive, interrupt, qemu};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+/// A guest that spins on its CQ waits for the switch, and as an equal would keep it off the core for
+/// a time slice. More than this gains nothing, and costs guests their share of a busy host.
+const NICENESS: i32 = 7;
 
 pub struct Guest<'a> {
     pub lab: &'a Lab,
@@ -127,7 +130,11 @@ impl<'a> Guest<'a> {
         let adapter = self.switch().attach(self.plan.seat.port, &mac);
         let adapter = adapter.with_context(no_adapter)?;
         let command = qemu::guest(manifest, settings, &self.plan, &adapter);
-        self.qemu().spawn(command, &self.lab.mark()?)
+        self.qemu().spawn(command, &self.lab.mark()?)?;
+        if let Some(qemu) = self.qemu().running() {
+            qemu.lower_priority(NICENESS);
+        }
+        Ok(())
     }
 
     /// How far `cnuas-load` can expect the guest's link to come, as the switches are set now.

@@ -106,6 +106,12 @@ pub fn stop(processes: &[Running], grace: i64) -> Result<()> {
 }
 
 impl Running {
+    /// Makes each thread of a process from [`Record::spawn`] nicer than this one, if it still runs.
+    pub fn lower_priority(&self, steps: i32) {
+        let own = process::getpriority_process(None).unwrap_or_default();
+        let _ = process::setpriority_pgrp(Some(self.pid), own + steps);
+    }
+
     /// The process with this `number`, if it runs and `is_it` says so.
     pub fn find(number: &str, is_it: impl Fn(Pid) -> bool) -> Option<Self> {
         let pid = Pid::from_raw(number.parse::<u32>().ok()?.try_into().ok()?)?;

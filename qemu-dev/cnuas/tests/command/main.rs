@@ -256,6 +256,19 @@ fn a_folder_that_others_could_have_made_is_not_touched() {
 }
 
 #[test]
+fn guests_give_way_to_their_switch() {
+    let cnuas = Install::new(&[]);
+    cnuas.ok("lab up UP --nodes 1");
+    let niceness = |listing, field| {
+        let pid = cnuas.column(listing, field)[0].as_i64().unwrap();
+        let pid = rustix::process::Pid::from_raw(pid.try_into().unwrap());
+        rustix::process::getpriority_process(pid).unwrap()
+    };
+    let switch = niceness("lab list", "switch_pid");
+    assert_eq!(niceness("vm list", "pid"), (switch + 7).min(19));
+}
+
+#[test]
 fn an_installation_without_an_image_has_the_builder_make_it() {
     let qemu = format!("printf '%s\\n' \"$@\" >\"$PREFIX/arguments\"; {BOOTS}");
     let builder = "echo \"/image-of-$#-packages\"";
