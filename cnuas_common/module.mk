@@ -24,6 +24,12 @@ export CNUAS_GENERATED := $(abspath $(obj))
 targets += abi_generated.rs bindings_generated.rs
 $(obj)/$(cnuas-module)_main.o: $(obj)/abi_generated.rs $(obj)/bindings_generated.rs
 
+# Linux overruns its stack if a backtrace meets a module's symbol of KSYM_NAME_LEN (512) bytes, and
+# the names of Rust's generics have no bound. So the longest are cut, and numbered to stay apart.
+$(obj)/$(cnuas-module)_main.o: private cmd_rustc_o_rs += ; $(NM) --defined-only $@ | \
+	awk 'length($$3) > 400 { print "--redefine-sym", $$3 "=" substr($$3, 1, 390) "." NR }' | \
+	xargs --no-run-if-empty $(OBJCOPY) $@
+
 # libclang does not know all of GCC's options, so it gets only those that shape declarations.
 bindgen-cflags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	-include $(srctree)/include/linux/compiler_types.h \

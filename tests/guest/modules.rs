@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, reload_both);
     suite.add(Setup::Plain, reload_cnuas_net_under_cnuas_ib);
     suite.add(Setup::Plain, provider_refuses_another_abi);
+    suite.add(Setup::Plain, symbols_fit_in_a_backtrace);
     suite.add(Setup::TwoCpus, reload_both_on_two_cpus);
 }
 
@@ -68,4 +69,14 @@ fn provider_refuses_another_abi(lab: &Lab) -> Result<()> {
     a.run("rmmod cnuas_ib; cnuas-load")?;
     ensure!(a.run(abi)? == "1\n");
     shows(&a.run("ibv_devinfo")?, &["hca_id: cnuas0"])
+}
+
+/// Linux lists no more than 511 bytes of a name, and crashes as it prints a longer one.
+fn symbols_fit_in_a_backtrace(lab: &Lab) -> Result<()> {
+    let names = lab
+        .a()
+        .run("awk '/\\[cnuas_/ { print $3 }' /proc/kallsyms")?;
+    let longest = names.lines().max_by_key(|name| name.len());
+    ensure!(longest.is_some_and(|it| it.len() < 511), "{longest:?}");
+    Ok(())
 }
