@@ -29,9 +29,14 @@ const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 const MTU_4096: u8 = 5;
 const PHYSICAL_STATE_DISABLED: u8 = 3;
 
-/// The port as it is now. That of a device that is dead, or in another mode by now, is down.
+/// The port as it is now.
 fn query(link: &Link) -> Result<cnuas_port_info> {
-    Ok(match super::query(link)? {
+    super::query(link).map(as_infiniband)
+}
+
+/// The port of a device that is dead, or in another mode by now, is down.
+fn as_infiniband(port: Option<cnuas_port_info>) -> cnuas_port_info {
+    match port {
         Some(port) if port.mode == abi::CNUAS_PORT_INFINIBAND => port,
         _ => cnuas_port_info {
             state: abi::CNUAS_PORT_DOWN as u8,
@@ -41,7 +46,7 @@ fn query(link: &Link) -> Result<cnuas_port_info> {
             pkeys: core::array::from_fn(|index| if index == 0 { DEFAULT_PKEY } else { 0 }),
             ..Default::default()
         },
-    })
+    }
 }
 
 impl Operations for Adapter {
@@ -127,7 +132,13 @@ impl Watch {
 
     pub(crate) fn update(&self, link: &Link, events: &Events) -> Result {
         if let Some(known) = &mut *self.known.lock() {
-            let old = core::mem::replace(known, query(link)?);
+            let port = super::query(link)?;
+            // After a change of mode the device is about to be removed. IPoIB's answer to an event
+            // would race with that, and could leave its interface half up.
+            if port.is_some_and(|port| port.mode_changes != known.mode_changes) {
+                return Ok(());
+            }
+            let old = core::mem::replace(known, as_infiniband(port));
             changes(&old, known).for_each(|event| events.port(event));
         }
         Ok(())

@@ -5,6 +5,7 @@
 use anyhow::{ensure, Result};
 use cnuas_tests::{Guest, Lab, Listens};
 
+use super::port::watch;
 use crate::checks::shows;
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
@@ -42,7 +43,13 @@ fn to_ethernet(lab: &Lab) -> Result<()> {
 }
 
 fn turns_devices_to_ethernet_and_back(lab: &Lab) -> Result<()> {
+    let mut watcher = watch(lab.a())?;
     to_ethernet(lab)?;
+    watcher.wait_for("IBV_EVENT_DEVICE_FATAL")?;
+    lab.a().run("pkill ibv_asyncwatch")?;
+    // An event of the port would have set IPoIB to work while its device was being removed.
+    let events = watcher.finish()?.text();
+    ensure!(!events.contains("port 1"), "{events}");
     to_infiniband(lab)
 }
 

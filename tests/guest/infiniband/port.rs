@@ -81,7 +81,7 @@ fn description_reaches_the_agent(lab: &Lab) -> Result<()> {
 }
 
 /// Starts `ibv_asyncwatch`, which prints each event until it is dropped.
-fn watch(guest: Guest) -> Result<Process> {
+pub fn watch(guest: Guest) -> Result<Process> {
     let mut watcher = guest.start("stdbuf -oL ibv_asyncwatch")?;
     watcher.wait_for("async event FD")?;
     Ok(watcher)
