@@ -268,7 +268,8 @@ impl<T: Operations> Callbacks<T> {
     ///
     /// As for [`Self::open`].
     unsafe extern "C" fn get_stats64(raw: *mut bindings::net_device, result: *mut Statistics) {
-        // SAFETY: The registration holds the device, and `result` is valid for writes.
-        unsafe { *result = T::statistics(Netdev::from_raw(raw)) };
+        // SAFETY: The registration holds the device. `result` is valid for writes, but may lie in a
+        // netlink message, which aligns it to four bytes only.
+        unsafe { result.write_unaligned(T::statistics(Netdev::from_raw(raw))) };
     }
 }
