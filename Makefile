@@ -125,6 +125,8 @@ tools: sdk ## Build cnuas, cnuas-vswitchd and cnuas-vnic
 	@$(call tool,cnuas,cnuas,dev,debug)
 	@$(call tool,cnuas-vswitchd,cnuas-vswitchd,release,release)
 	@$(call tool,cnuas-vswitchd,cnuas-vnic,release,release)
+	@$(CARGO) build --locked --release --package cnuas-qemu-plugin
+	@mkdir -p build/lib/cnuas && ln -f build/target/release/libcnuas_qemu_plugin.so build/lib/cnuas
 
 ifdef KDIR
 modules:
@@ -150,7 +152,7 @@ test-programs: kernel
 # The command finds its manifest from its own path, which a symbolic link would not change.
 debug-parts:
 	$(MAKE) --no-print-directory KERNEL=debug modules provider manifest test-programs
-	@mkdir -p build/debug/bin && ln -f build/bin/* build/debug/bin
+	@mkdir -p build/debug/bin && ln -f build/bin/* build/debug/bin && ln -sfn ../lib build/debug/lib
 
 clean: ## Remove build/; the cache stays
 	rm -rf build

@@ -69,6 +69,10 @@ impl Device {
         // An earlier kernel may have left queues behind, so DMA is allowed only afterwards.
         device.registers.reset()?;
         function.set_master();
+        if abstractions::hypervisor::is_qemu_tcg() {
+            // The emulator must see the device's writes, or it would go on running the old code.
+            device.registers.set_emulated();
+        }
 
         let owned = device.clone();
         on_unbind(function.as_ref(), move || owned.fence())?;

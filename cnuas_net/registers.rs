@@ -57,6 +57,10 @@ impl Registers {
         read_poll_timeout(|| Ok(resets()), done, RESET_POLL, RESET_TIMEOUT).map(drop)
     }
 
+    pub(crate) fn set_emulated(&self) {
+        self.write::<{ abi::CNUAS_REG_EMULATED }>(1);
+    }
+
     pub(crate) fn set_command_queue(&self, address: DmaAddress) {
         self.write::<{ abi::CNUAS_REG_COMMAND_LOW }>(address as u32);
         self.write::<{ abi::CNUAS_REG_COMMAND_HIGH }>((address >> 32) as u32);

@@ -22,6 +22,7 @@
 #define CNUAS_REG_VERSION		0x00	/* read: CNUAS_HW_VERSION */
 #define CNUAS_REG_HEALTH		0x04	/* read: CNUAS_HEALTHY, or the device is dead */
 #define CNUAS_REG_RESET			0x08	/* write: reset; read: how many have completed */
+#define CNUAS_REG_EMULATED		0x0c	/* write: 1, if QEMU translates this machine's code */
 #define CNUAS_REG_COMMAND_LOW		0x10	/* write: the address of the command queue */
 #define CNUAS_REG_COMMAND_HIGH		0x14
 #define CNUAS_REG_COMMAND_DOORBELL	0x18	/* write: anything */

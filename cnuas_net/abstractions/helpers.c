@@ -2,6 +2,7 @@
 
 /* The kernel's headers, and wrappers of the inline functions and macros that Rust cannot call. */
 
+#include <asm/cpuid/api.h>
 #include <linux/auxiliary_bus.h>
 #include <linux/completion.h>
 #include <linux/debugfs.h>
@@ -31,6 +32,11 @@ const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO_ECN = NETIF_F_TSO_ECN;
 void rust_helper_cond_resched(void)
 {
 	cond_resched();
+}
+
+u32 rust_helper_cpuid_base_hypervisor(const char *signature, u32 leaves)
+{
+	return cpuid_base_hypervisor(signature, leaves);
 }
 
 static DECLARE_FAULT_ATTR(fault_point);

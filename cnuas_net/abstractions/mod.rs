@@ -7,6 +7,7 @@ pub(crate) mod completion;
 pub(crate) mod dcb;
 pub(crate) mod ethtool;
 pub(crate) mod fault;
+pub(crate) mod hypervisor;
 pub(crate) mod irq;
 pub(crate) mod napi;
 pub(crate) mod netdev;

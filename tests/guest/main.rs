@@ -7,6 +7,7 @@ mod verbs;
 
 mod addressing;
 mod churn;
+mod code;
 mod command;
 mod counters;
 mod data_path;
@@ -45,6 +46,7 @@ fn main() -> std::process::ExitCode {
     device::add(&mut suite);
     stock_programs::add(&mut suite);
     data_path::add(&mut suite);
+    code::add(&mut suite);
     features::add(&mut suite);
     addressing::add(&mut suite);
     counters::add(&mut suite);

@@ -71,7 +71,12 @@ fn take_vm_b(lab: &Lab, folder: &Path) -> Result<(Vec<String>, String)> {
 
     let mut words = Vec::new();
     for word in command_line.split_terminator('\0') {
-        let ours = ["memory-backend", "pcie-root-port", "vfio-user-pci"];
+        let ours = [
+            "memory-backend",
+            "pcie-root-port",
+            "vfio-user-pci",
+            "qemu_plugin",
+        ];
         if ours.iter().any(|it| word.contains(it)) {
             words.pop().context("a value without its option")?;
         } else {

@@ -129,7 +129,7 @@ impl<'a> Guest<'a> {
         let mac = self.plan.vm.mac().to_string();
         let adapter = self.switch().attach(self.plan.seat.port, &mac);
         let adapter = adapter.with_context(no_adapter)?;
-        let command = qemu::guest(manifest, settings, &self.plan, &adapter);
+        let command = qemu::guest(manifest, settings, &self.plan, &adapter)?;
         self.qemu().spawn(command, &self.lab.mark()?)?;
         if let Some(qemu) = self.qemu().running() {
             qemu.lower_priority(NICENESS);

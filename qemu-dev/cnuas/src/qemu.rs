@@ -5,6 +5,7 @@
 //! QEMU runs in the guest's folder, so the lab's own files have short names that need no quoting.
 //! Every other path travels as JSON or as an argument of its own.
 
+use std::io;
 use std::path::Path;
 use std::process::Command;
 
@@ -33,11 +34,6 @@ pub const SSH_SOCKET: &str = "sshd.sock";
 const KERNEL_ARGUMENTS: &str =
     "console=ttyS0 loglevel=5 panic=-1 root=/dev/vda ro no_timer_check tsc=reliable";
 
-/// The emulator keeps code that it has translated until it sees that memory written, and it does
-/// not see the adapter write. A program read from NFS or NVMe-oF would run the code that its pages
-/// held before, unless the guest's kernel clears each page as it hands it out.
-const TCG_KERNEL_ARGUMENTS: &str = "init_on_alloc=1";
-
 /// The image holds nothing of ours, so its shell fetches our init from the archive.
 const BOOTSTRAP: &str = "mount -t tmpfs -o mode=755 boot /mnt && mkdir /mnt/upper && \
     tar -xmf /dev/vdb -C /mnt/upper && exec /mnt/upper/usr/lib/cnuas/init";
@@ -64,7 +60,7 @@ pub fn machine(
         Accel::Kvm => String::new(),
         Accel::Tcg => {
             let tsc = tsc_argument(&read_lossy(Path::new("/proc/cpuinfo")));
-            format!("{} {TCG_KERNEL_ARGUMENTS}", tsc.unwrap_or_default())
+            tsc.unwrap_or_default()
         }
     };
     let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments} init=/bin/sh -- -c \"{init}\"");
@@ -89,7 +85,7 @@ pub fn guest(
     settings: &Settings,
     guest: &GuestPlan,
     adapter: &Attached,
-) -> Command {
+) -> io::Result<Command> {
     let Settings { plan, accel, image } = settings;
     let mut qemu = machine(manifest, *accel, image, &plan.kernel_arguments, BOOTSTRAP);
     qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
@@ -97,6 +93,9 @@ pub fn guest(
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
     add_disk(&mut qemu, "archive", Path::new(ARCHIVE));
     qemu.args(adapter.qemu_options(guest.memory_mib).concat());
+    if matches!(accel, Accel::Tcg) {
+        qemu.args(adapter.plugin_option()?);
+    }
 
     // The path must be absolute, and the syntax has no quoting.
     let forward = format!("hostfwd=unix:/proc/self/cwd/{SSH_SOCKET}-:22");
@@ -115,7 +114,7 @@ pub fn guest(
         qemu.args(["-fsdev", &fsdev]);
         qemu.args(["-device", "virtio-9p-pci,fsdev=share,mount_tag=share"]);
     }
-    qemu
+    Ok(qemu)
 }
 
 fn add_disk(qemu: &mut Command, name: &str, file: &Path) {

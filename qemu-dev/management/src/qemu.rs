@@ -2,12 +2,18 @@
 
 //! What QEMU must be told about an adapter.
 
+use std::path::Path;
+use std::{env, io};
+
 use serde_json::json;
 
 use crate::Attached;
 
 /// QEMU gives up on the adapter for good after this silence. It allows no longer one.
 const TIMEOUT_MS: u32 = 600_000;
+
+/// Where the plugin is, seen from the folder above that of this program.
+const PLUGIN: &str = "lib/cnuas/libcnuas_qemu_plugin.so";
 
 impl Attached {
     /// QEMU's options, with their values, that give this adapter to a guest with `memory_mib` of RAM.
@@ -31,11 +37,22 @@ impl Attached {
         .map(|option| option.map(String::from))
     }
 
-    /// The same as one line, quoted for a shell.
-    pub fn qemu_arguments(&self, memory_mib: u64) -> String {
-        let [plain @ .., [option, adapter]] = self.qemu_options(memory_mib);
-        let (plain, adapter) = (plain.concat().join(" "), adapter.replace('\'', r"'\''"));
-        format!("{plain} {option} '{adapter}'")
+    /// The option that loads the plugin, without which an emulated guest's adapter is slow.
+    pub fn plugin_option(&self) -> io::Result<[String; 2]> {
+        let executable = env::current_exe()?;
+        let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
+        // The option takes no JSON, and a comma in a value is written twice.
+        let [file, adapter] = [&prefix.join(PLUGIN), &self.socket]
+            .map(|path| path.to_string_lossy().replace(',', ",,"));
+        Ok(["-plugin".into(), format!("file={file},adapter={adapter}")])
+    }
+
+    /// All of these options as one line, quoted for a shell.
+    pub fn qemu_arguments(&self, memory_mib: u64) -> io::Result<String> {
+        let [plain @ .., adapter] = self.qemu_options(memory_mib);
+        let quoted = [adapter, self.plugin_option()?]
+            .map(|[option, value]| format!("{option} '{}'", value.replace('\'', r"'\''")));
+        Ok([plain.concat(), quoted.into()].concat().join(" "))
     }
 }
 
@@ -51,10 +68,18 @@ mod tests {
     fn a_shell_passes_any_path_on_as_it_is() {
         let path = "/a b/it's \"$HOME\",`x`\\\n/nic_0.sock";
         let socket = path.into();
-        let arguments = Attached { socket }.qemu_arguments(512);
-        let script = format!("set -- {arguments}; printf %s \"$8\"");
-        let output = Command::new("sh").args(["-c", &script]).output().unwrap();
-        let adapter: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let arguments = Attached { socket }.qemu_arguments(512).unwrap();
+        let word = |number| {
+            let script = format!("set -- {arguments}; printf %s \"${{{number}}}\"");
+            Command::new("sh")
+                .args(["-c", &script])
+                .output()
+                .unwrap()
+                .stdout
+        };
+        let adapter: Value = serde_json::from_slice(&word(8)).unwrap();
         assert_eq!(adapter["socket"]["path"], path);
+        let plugin = format!("{PLUGIN},adapter={}", path.replace(',', ",,"));
+        assert!(word(10).ends_with(plugin.as_bytes()));
     }
 }

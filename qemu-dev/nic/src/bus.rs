@@ -18,6 +18,28 @@ pub trait Bus {
     /// Copies to guest memory. The last bytes become visible last.
     fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError>;
 
+    /// Like [`Self::write`], for a message's data, which the guest may run as code. The machine may
+    /// leave the write pending. Payloads become visible in order, but other writes can pass them.
+    #[inline]
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        self.write(address, data)
+    }
+
+    /// Like [`Self::read`], but sees the payloads that are pending.
+    #[inline]
+    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
+        self.read(address, data)
+    }
+
+    /// How many writes of payloads the guest cannot see yet.
+    #[inline]
+    fn pending_writes(&self) -> usize {
+        0
+    }
+
+    /// Tells the machine that an emulator runs the guest's code, and must see that code change.
+    fn expect_emulation(&mut self) {}
+
     /// Reads an aligned word at once, before all later reads.
     fn load(&self, address: u64) -> Result<u32, BusError>;
 

@@ -6,6 +6,7 @@ use crate::bus::{Bus, BusError};
 use crate::event::Events;
 use crate::limits;
 use crate::pages::PageTotal;
+use crate::pending::Held;
 use crate::rdma::{wqe, AddressHandles, CompletionQueue, Queues, RegionPages, Srq};
 use crate::ring::{Broken, Inbound};
 use crate::status::{self, Refusal};
@@ -29,6 +30,8 @@ pub struct Guest<B> {
     pub address_handles: Option<AddressHandles>,
     /// The queue pairs on which a ring has broken in this turn, and which have yet to fail.
     pub broken: Vec<Qpn>,
+    /// What waits for the pending writes of payloads, oldest first.
+    pub held: Vec<Held>,
 }
 
 impl<B: Bus> Guest<B> {
@@ -42,12 +45,22 @@ impl<B: Bus> Guest<B> {
             srqs: Table::default(),
             address_handles: None,
             broken: Vec::new(),
+            held: Vec::new(),
         }
     }
 
     /// Reports an asynchronous event.
     pub fn report(&mut self, eqe: cnuas_eqe) {
-        self.events.report(&self.bus, abi::CNUAS_EQ_ASYNC, eqe);
+        match self.must_hold() {
+            true => self.held.push(Held::Event(eqe)),
+            false => self.events.report(&self.bus, abi::CNUAS_EQ_ASYNC, eqe),
+        }
+    }
+
+    #[inline]
+    pub fn add_completion(&mut self, cqn: u32, completion: &Completion) -> Result<(), Overrun> {
+        let cq = self.cqs.get(cqn).map_err(|_| Overrun)?;
+        cq.complete(&self.bus, &mut self.events, completion, self.now)
     }
 
     pub fn destroy_eq(&mut self, eqn: u32) -> status::Result {
@@ -134,8 +147,16 @@ impl<B: Bus> Host for Guest<B> {
             }
             _ => queues.receive_cqn,
         };
-        let cq = cqn.and_then(|cqn| self.cqs.get(cqn).ok()).ok_or(Overrun)?;
-        cq.complete(&self.bus, &mut self.events, &completion, self.now)
+        let cqn = cqn.ok_or(Overrun)?;
+        if self.must_hold() {
+            self.held.push(Held::Completion {
+                cqn,
+                qp_cookie: queues.cookie,
+                completion,
+            });
+            return Ok(());
+        }
+        self.add_completion(cqn, &completion)
     }
 
     fn reset(&mut self, queues: &mut Queues) {
@@ -167,13 +188,23 @@ impl<B: Bus> Host for Guest<B> {
         buffer: &mut [u8],
     ) -> Result<(), MemoryFault> {
         let (list, offset) = pages.locate(offset).ok_or(MemoryFault)?;
-        list.read(&self.bus, offset, buffer).map_err(fault)
+        let length = buffer.len();
+        let read = |address, piece| {
+            let piece = buffer.get_mut(piece).ok_or(BusError)?;
+            self.bus.read_payload(address, piece)
+        };
+        list.for_each_piece(offset, length, read).map_err(fault)
     }
 
     #[inline]
     fn write(&mut self, pages: &RegionPages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
         let (list, offset) = pages.locate(offset).ok_or(MemoryFault)?;
-        list.write(&self.bus, offset, data).map_err(fault)
+        let write = |address, piece| {
+            let piece = data.get(piece).ok_or(BusError)?;
+            self.bus.write_payload(address, piece)
+        };
+        list.for_each_piece(offset, data.len(), write)
+            .map_err(fault)
     }
 
     fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<RegionPages, MemoryFault> {
@@ -181,11 +212,11 @@ impl<B: Bus> Host for Guest<B> {
     }
 
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
-        self.bus.read(address, buffer).map_err(fault)
+        self.bus.read_payload(address, buffer).map_err(fault)
     }
 
     fn write_bus(&mut self, address: u64, data: &[u8]) -> Result<(), MemoryFault> {
-        self.bus.write(address, data).map_err(fault)
+        self.bus.write_payload(address, data).map_err(fault)
     }
 }
 

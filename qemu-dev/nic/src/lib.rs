@@ -15,6 +15,7 @@ mod event;
 mod guest;
 mod limits;
 mod pages;
+mod pending;
 mod port;
 mod rdma;
 mod registers;
@@ -46,6 +47,10 @@ pub struct Nic<B: Bus> {
     config: ConfigSpace,
     /// How many resets have completed.
     resets: u32,
+    /// How many more will have completed when the pending writes of payloads have landed.
+    pending_resets: u32,
+    /// The last turn ended with writes pending, so no frame is taken until they have landed.
+    is_draining: bool,
     commands: CommandQueue,
     lists: LooseLists,
     ethernet: Ethernet,
@@ -66,6 +71,8 @@ impl<B: Bus> Nic<B> {
             port: Port::new(mac.into()),
             config: ConfigSpace::new(),
             resets: 0,
+            pending_resets: 0,
+            is_draining: false,
             commands: CommandQueue::default(),
             lists: LooseLists::default(),
             ethernet: Ethernet::new(mac),
@@ -116,7 +123,7 @@ impl<B: Bus> Nic<B> {
     pub fn service(&mut self, now: Time) {
         self.set_time(now);
         self.service_port(now);
-        if !self.config.is_bus_master() {
+        if !self.settle() || !self.config.is_bus_master() {
             return;
         }
         // Before a command can give their numbers to other queue pairs.
@@ -143,7 +150,7 @@ impl<B: Bus> Nic<B> {
         let transport = self
             .transport
             .as_ref()
-            .filter(|_| self.config.is_bus_master());
+            .filter(|_| self.config.is_bus_master() && self.is_settled());
         if transport.is_some_and(Transport::has_flush_work) {
             return Some(Time::ZERO);
         }
@@ -159,6 +166,8 @@ impl<B: Bus> Nic<B> {
         self.port.dcb.reset();
         self.lists = LooseLists::default();
         self.commands = CommandQueue::default();
-        self.resets = self.resets.wrapping_add(1);
+        self.guest.held.clear();
+        self.pending_resets = self.pending_resets.wrapping_add(1);
+        self.settle();
     }
 }

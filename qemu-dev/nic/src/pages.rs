@@ -82,7 +82,7 @@ impl PageList {
 
     /// Cuts `length` bytes from `offset` on at the page boundaries.
     #[inline]
-    fn for_each_piece(
+    pub fn for_each_piece(
         &self,
         offset: u64,
         length: usize,

@@ -128,8 +128,8 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Takes a frame from the link. The adapter never waits for its guest: it consumes the frame,
-    /// answers it with a NAK, or drops and counts it.
+    /// Takes a frame from the link, if [`Self::can_receive`]. The adapter never waits for its guest:
+    /// it consumes the frame, answers it with a NAK, or drops and counts it.
     pub fn receive(&mut self, frame: &Frame, now: Time) {
         self.set_time(now);
         match (self.port.layer, frame.kind()) {
@@ -149,7 +149,8 @@ impl<B: Bus> Nic<B> {
         let for_guest = !self.ready_lanes().is_empty()
             || self.ethernet.wants_fetch()
             || transport.is_some_and(|it| it.wants_free_lane() || it.has_flush_work());
-        (for_guest && self.config.is_bus_master()) || self.port.infiniband.has_own_frame()
+        (for_guest && self.config.is_bus_master() && self.is_settled())
+            || self.port.infiniband.has_own_frame()
     }
 
     /// Makes the next frame. Call it only when the link has room, so that a packet that is held back
@@ -159,7 +160,7 @@ impl<B: Bus> Nic<B> {
         if self.port.infiniband.has_own_frame() {
             return self.port.infiniband.next_own_frame();
         }
-        if !self.config.is_bus_master() {
+        if !self.config.is_bus_master() || !self.is_settled() {
             return None;
         }
         if let Some(transport) = &mut self.transport {
@@ -176,7 +177,7 @@ impl<B: Bus> Nic<B> {
             } else {
                 self.serve_a_lane(now)?
             };
-            if frame.is_some() {
+            if frame.is_some() || !self.is_settled() {
                 return frame;
             }
         }

@@ -54,6 +54,7 @@ impl<B: Bus> Nic<B> {
     fn write_register(&mut self, register: u32, value: u32) {
         match register {
             abi::CNUAS_REG_RESET => self.reset_function(),
+            abi::CNUAS_REG_EMULATED => self.guest.bus.expect_emulation(),
             abi::CNUAS_REG_COMMAND_LOW => self.commands.address[0] = value,
             abi::CNUAS_REG_COMMAND_HIGH => self.commands.address[1] = value,
             abi::CNUAS_REG_COMMAND_DOORBELL => self.commands.doorbell = true,

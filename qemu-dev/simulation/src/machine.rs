@@ -30,12 +30,17 @@ pub trait ControlWords {
     fn fence(&self, party: Party);
 }
 
+/// A write's address and data.
+type Payload = (u64, Vec<u8>);
+
 /// A handle on the machine; its clones share the memory.
 #[derive(Clone, Default)]
 pub struct Machine {
     /// A page is absent until it is written, so a large machine costs no more than a small one.
     ram: Rc<RefCell<Vec<Option<Vec<u8>>>>>,
     interrupts: Rc<RefCell<Vec<u16>>>,
+    /// The writes of payloads that are pending, while those are delayed.
+    delayed: Rc<RefCell<Option<Vec<Payload>>>>,
     /// The first page of a ring, and what has its control words.
     diverted: Rc<OnceCell<(u64, Box<dyn ControlWords>)>>,
 }
@@ -72,6 +77,18 @@ impl Machine {
     /// The vectors raised since the last call.
     pub fn take_interrupts(&self) -> Vec<u16> {
         self.interrupts.take()
+    }
+
+    /// Leaves each write of a payload pending from now on, as an emulator does with code.
+    pub fn delay_payloads(&self) {
+        self.delayed.replace(Some(Vec::new()));
+    }
+
+    /// Makes the pending writes, and delays no more.
+    pub fn land_payloads(&self) {
+        for (address, data) in self.delayed.take().unwrap_or_default() {
+            self.write(address, &data).unwrap();
+        }
     }
 
     /// Whether the page at `address` has ever been written.
@@ -128,6 +145,18 @@ impl Bus for Machine {
             page[offset..offset + piece.len()].copy_from_slice(piece);
         }
         Ok(())
+    }
+
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        match &mut *self.delayed.borrow_mut() {
+            Some(pending) => pending.push((address, data.to_vec())),
+            None => self.write(address, data)?,
+        }
+        Ok(())
+    }
+
+    fn pending_writes(&self) -> usize {
+        self.delayed.borrow().as_ref().map_or(0, Vec::len)
     }
 
     fn load(&self, address: u64) -> Result<u32, BusError> {

@@ -26,7 +26,7 @@ use crate::{Device, Memory};
 /// Maps start on such a boundary, so that an address is aligned for the host as for the guest.
 const PAGE_SIZE: u64 = 4096;
 
-/// Agrees on version 0.0. The client's capabilities limit only messages that we never send.
+/// Agrees on version 0.0. The client's capabilities do not matter: we send it at most a page at once.
 pub fn version(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
     let (request, theirs) = split::<Version>(body)?;
     if request.major != 0 {

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use crate::inbox::{Inbox, Message};
 use crate::protocol::{self, Header};
-use crate::{commands, Device};
+use crate::{commands, Device, Guest};
 
 /// Why a connection ended. Any other bad message only earns an error reply.
 #[derive(Debug, thiserror::Error)]
@@ -44,8 +44,8 @@ impl From<Errno> for Disconnect {
 pub struct Connection {
     socket: UnixStream,
     inbox: Inbox,
-    /// A reply that the socket has not taken yet. No other message is handled before it has.
-    reply: Vec<u8>,
+    /// A message that the socket has not taken yet. No other message is handled before it has.
+    outbox: Vec<u8>,
     negotiated: bool,
 }
 
@@ -55,14 +55,14 @@ impl Connection {
         Self {
             socket,
             inbox: Inbox::new(),
-            reply: Vec::new(),
+            outbox: Vec::new(),
             negotiated: false,
         }
     }
 
     /// Whether to wait until the socket is writable, rather than readable, before [`Self::serve`].
     pub fn is_blocked(&self) -> bool {
-        !self.reply.is_empty()
+        !self.outbox.is_empty()
     }
 
     /// Reads at most once and handles what came. More may be waiting, so poll level-triggered.
@@ -76,19 +76,29 @@ impl Connection {
             let Some(message) = self.inbox.take()? else {
                 break;
             };
-            handle(message, device, &mut self.negotiated, &mut self.reply);
+            handle(message, device, &mut self.negotiated, &mut self.outbox);
+            self.flush()?;
+        }
+        self.send_writes(device.guest())
+    }
+
+    /// Sends the writes that the device has left for the client to make. The others follow from
+    /// [`Self::serve`] if the socket fills up.
+    #[inline]
+    pub fn send_writes(&mut self, guest: &mut Guest) -> Result<(), Disconnect> {
+        while !self.is_blocked() && guest.payloads.next_request(&mut self.outbox) {
             self.flush()?;
         }
         Ok(())
     }
 
-    /// QEMU gives up on a header that arrives in parts, so each reply has a call of its own, which
+    /// QEMU gives up on a header that arrives in parts, so each message has a call of its own, which
     /// Linux takes whole or not at all at these sizes.
     fn flush(&mut self) -> Result<(), Disconnect> {
         if self.is_blocked() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            match send(&self.socket, &self.reply, flags) {
-                Ok(sent) => drop(self.reply.drain(..sent)),
+            match send(&self.socket, &self.outbox, flags) {
+                Ok(sent) => drop(self.outbox.drain(..sent)),
                 Err(Errno::AGAIN) => {}
                 Err(errno) => return Err(errno.into()),
             }
@@ -121,9 +131,13 @@ impl AsFd for Connection {
 /// Carries out `message`, and leaves its reply, if it wants one, in the empty `reply`.
 fn handle(message: Message, device: &mut impl Device, negotiated: &mut bool, reply: &mut Vec<u8>) {
     let Message { header, body, fds } = message;
-    // This server sends no commands, so a reply answers nothing.
-    if header.flags & Header::TYPE != Header::TYPE_COMMAND {
-        return;
+    match header.flags & Header::TYPE {
+        Header::TYPE_COMMAND => {}
+        Header::TYPE_REPLY => {
+            let guest = device.guest();
+            return guest.payloads.hear_reply(&guest.memory, &header);
+        }
+        _ => return,
     }
 
     let outcome = body.and_then(|body| match (header.command, *negotiated) {

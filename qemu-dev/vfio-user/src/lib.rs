@@ -14,11 +14,13 @@ mod connection;
 mod inbox;
 mod interrupts;
 mod memory;
+mod payload;
 mod protocol;
 
 pub use connection::{hang_up, Connection, Disconnect};
 pub use interrupts::Interrupts;
 pub use memory::{DmaError, Memory};
+pub use payload::{PayloadRoute, Payloads};
 
 /// What a device can reach of its virtual machine. By default, that is nothing.
 #[derive(Debug, Default)]
@@ -27,6 +29,8 @@ pub struct Guest {
     pub memory: Memory,
     /// Its MSI-X vectors.
     pub interrupts: Interrupts,
+    /// The way into its RAM for data that it may run as code.
+    pub payloads: Payloads,
 }
 
 /// A PCI function with MSI-X and no other kind of interrupt.

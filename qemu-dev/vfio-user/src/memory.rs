@@ -7,9 +7,11 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
-use rustix::fs::{fcntl_get_seals, fstatfs, FsWord, SealFlags};
+use cnuas_code_map::{keeps_its_pages, CodeMap};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
@@ -28,6 +30,10 @@ struct Map {
     rights: ProtFlags,
     /// As long as `addresses`.
     region: MmapRegion,
+    /// Where the map starts in its file.
+    offset: u64,
+    /// Which bytes of that file QEMU has translated. Without this, any of them may be.
+    code: Option<Arc<CodeMap>>,
 }
 
 /// The guest memory that a device can reach.
@@ -35,11 +41,20 @@ struct Map {
 pub struct Memory {
     /// Disjoint, and ordered by address. A guest without an IOMMU has a handful.
     maps: Vec<Map>,
+    code_maps: Vec<Arc<CodeMap>>,
     seen_shared_ram: bool,
     seen_private_ram: bool,
 }
 
 impl Memory {
+    /// Makes the memory of a guest whose QEMU keeps these code maps. Nothing is mapped yet.
+    pub fn with_code_maps(code_maps: Vec<CodeMap>) -> Self {
+        Self {
+            code_maps: code_maps.into_iter().map(Arc::new).collect(),
+            ..Self::default()
+        }
+    }
+
     /// Copies guest memory into `data`.
     #[inline]
     pub fn read(&self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
@@ -79,17 +94,61 @@ impl Memory {
         self.seen_private_ram && !self.seen_shared_ram
     }
 
+    /// Whether QEMU tells where the translated code is in all writable memory.
+    pub(crate) fn has_code_maps(&self) -> bool {
+        let is_writable = |map: &&Map| map.rights.contains(ProtFlags::WRITE);
+        self.maps
+            .iter()
+            .filter(is_writable)
+            .all(|map| map.code.is_some())
+    }
+
+    /// Whether QEMU may have translated any of these bytes. Fails unless all can be written.
+    #[inline]
+    pub(crate) fn may_hold_code(&self, address: u64, len: usize) -> Result<bool, DmaError> {
+        let mut found = false;
+        self.for_code_maps(address, len, |code, offsets| {
+            found |= code.is_none_or(|code| code.contains_code(offsets));
+        })?;
+        Ok(found)
+    }
+
+    /// Calls `visit` with the code map and the file offsets of each piece of these writable bytes.
+    #[inline]
+    pub(crate) fn for_code_maps(
+        &self,
+        mut address: u64,
+        len: usize,
+        mut visit: impl FnMut(Option<&CodeMap>, Range<u64>),
+    ) -> Result<(), DmaError> {
+        let end = address.checked_add(len as u64).ok_or(DmaError)?;
+        while address < end {
+            let (map, offset) = self.find(address, ProtFlags::WRITE)?;
+            let (start, size) = (map.offset + offset, end.min(map.addresses.end) - address);
+            visit(map.code.as_deref(), start..start + size);
+            address += size;
+        }
+        Ok(())
+    }
+
     /// Returns as much of the `len` bytes at `address` as lies in one map.
     #[inline]
     fn piece(&self, address: u64, len: usize, need: ProtFlags) -> Result<VolatileSlice, DmaError> {
+        let (map, offset) = self.find(address, need)?;
+        let offset = usize::try_from(offset).map_err(|_| DmaError)?;
+        let len = len.min(map.region.size() - offset);
+        map.region.get_slice(offset, len).map_err(|_| DmaError)
+    }
+
+    /// Returns the map that holds `address`, and the offset of that address in the map.
+    #[inline]
+    fn find(&self, address: u64, need: ProtFlags) -> Result<(&Map, u64), DmaError> {
         let map = self.maps.get(self.first_ending_after(address));
         let map = map
             .filter(|map| map.rights.contains(need))
             .ok_or(DmaError)?;
         let offset = address.checked_sub(map.addresses.start).ok_or(DmaError)?;
-        let offset = usize::try_from(offset).map_err(|_| DmaError)?;
-        let len = len.min(map.region.size() - offset);
-        map.region.get_slice(offset, len).map_err(|_| DmaError)
+        Ok((map, offset))
     }
 
     #[inline]
@@ -164,8 +223,8 @@ impl Memory {
         }
         // From here on the file cannot shrink, so its size stays a safe bound.
         let size = addresses.end - addresses.start;
-        let file_size = file.metadata().map_or(0, |metadata| metadata.len());
-        if size > file_size.saturating_sub(offset) {
+        let metadata = file.metadata().map_err(|_| Errno::INVAL)?;
+        if size > metadata.len().saturating_sub(offset) {
             return Err(Errno::INVAL);
         }
         let region = MmapRegion::build(
@@ -179,10 +238,14 @@ impl Memory {
             Errno::INVAL
         })?;
         self.seen_shared_ram |= rights.contains(ProtFlags::WRITE);
+        let mut code_maps = self.code_maps.iter();
+        let code = code_maps.find(|code| code.ram_inode() == metadata.ino());
         let map = Map {
             addresses,
             rights,
             region,
+            offset,
+            code: code.cloned(),
         };
         self.maps.insert(index, map);
         Ok(())
@@ -206,14 +269,6 @@ impl Memory {
             .retain(|map| !addresses.contains(&map.addresses.start));
         Ok(())
     }
-}
-
-/// Whether each page that `file` has now can be touched for good. A page that is cut off, or for
-/// which a disk or the pool of huge pages has no room, would kill the process with SIGBUS.
-fn keeps_its_pages(file: &File) -> bool {
-    const TMPFS_MAGIC: FsWord = 0x0102_1994;
-    fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
-        && fstatfs(file).is_ok_and(|system| system.f_type == TMPFS_MAGIC)
 }
 
 /// Fills `piece`, which ends at the address `end`, with `data`.
@@ -247,7 +302,9 @@ mod tests {
     use std::os::unix::fs::FileExt;
     use std::thread;
 
-    use rustix::fs::{fallocate, fcntl_add_seals, memfd_create, FallocateFlags, MemfdFlags};
+    use rustix::fs::{
+        fallocate, fcntl_add_seals, memfd_create, FallocateFlags, MemfdFlags, SealFlags,
+    };
 
     use super::*;
 

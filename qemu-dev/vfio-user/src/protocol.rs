@@ -22,6 +22,7 @@ pub const DEVICE_GET_IRQ_INFO: u16 = 7;
 pub const DEVICE_SET_IRQS: u16 = 8;
 pub const REGION_READ: u16 = 9;
 pub const REGION_WRITE: u16 = 10;
+pub const DMA_WRITE: u16 = 12;
 pub const DEVICE_RESET: u16 = 13;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
@@ -69,6 +70,14 @@ pub struct DmaUnmap {
     pub flags: u32,
     pub address: u64,
     pub size: u64,
+}
+
+/// The only command that the server sends. The data follows.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+pub struct DmaWrite {
+    pub address: u64,
+    pub count: u64,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]

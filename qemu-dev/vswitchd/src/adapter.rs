@@ -4,6 +4,7 @@
 
 use cnuas_management::{self as api, Problem, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
 use cnuas_nic::{Nic, PortState, QpReport};
+use cnuas_vfio_user::PayloadRoute;
 use cnuas_wire::{Layer, MacAddr};
 
 use crate::vm::{GuestBus, Vm};
@@ -70,12 +71,26 @@ pub fn queue_pairs(port: u8, vm: Option<&Vm>, from: u32) -> QueuePairPage {
 }
 
 pub fn problem(port: u8, vm: &Vm) -> Option<Problem> {
-    vm.has_private_ram().then(|| Problem {
+    let (message, remedy) = match vm.payload_route() {
+        _ if vm.has_private_ram() => (
+            "guest RAM is not shared as a sealed memfd, so the adapter cannot reach it",
+            "start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on \
+             and -machine memory-backend=ram",
+        ),
+        PayloadRoute::Direct | PayloadRoute::CodeThroughQemu => return None,
+        PayloadRoute::AllThroughQemu => (
+            "this emulated guest lacks the plugin, so all data for it goes through QEMU, slowly",
+            "start QEMU with the -plugin option that `cnuas switch attach` and cnuas-vnic print",
+        ),
+        PayloadRoute::QemuTooOld => (
+            "QEMU cannot be told of the adapter's writes, so this emulated guest may run stale code",
+            "use QEMU 11.1 or later, or KVM",
+        ),
+    };
+    Some(Problem {
         port,
-        message: "guest RAM is not shared as a sealed memfd, so the adapter cannot reach it".into(),
-        remedy: "start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on \
-                 and -machine memory-backend=ram"
-            .into(),
+        message: message.into(),
+        remedy: remedy.into(),
     })
 }
 

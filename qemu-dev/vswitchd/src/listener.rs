@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cnuas_code_map::Mailbox;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -19,6 +20,8 @@ const BACKLOG: i32 = 128;
 pub struct Listener {
     socket: OwnedFd,
     path: PathBuf,
+    /// Only an adapter's socket has one.
+    mailbox: Option<Mailbox>,
 }
 
 impl Listener {
@@ -31,12 +34,28 @@ impl Listener {
             let socket = net::socket_with(AddressFamily::UNIX, kind, FLAGS, None)?;
             net::bind(&socket, &address)?;
             let path = path.to_owned();
-            let listener = Self { socket, path };
+            let listener = Self {
+                socket,
+                path,
+                mailbox: None,
+            };
             net::listen(&listener.socket, BACKLOG)?;
             poller.watch(&listener.socket, source, EventFlags::IN | EventFlags::ET)?;
             Ok(listener)
         };
         listen().with_context(|| format!("cannot listen at {}", path.display()))
+    }
+
+    /// Listens at `path` for an adapter's virtual machine, and beside it for that one's code maps.
+    pub fn for_adapter(poller: &Poller, source: Source, path: &Path) -> Result<Self> {
+        let mut listener = Self::new(poller, source, path, SocketType::STREAM)?;
+        let failure = || format!("cannot listen at {}", Mailbox::path(path).display());
+        listener.mailbox = Some(Mailbox::bind(path).with_context(failure)?);
+        Ok(listener)
+    }
+
+    pub fn mailbox(&self) -> Option<&Mailbox> {
+        self.mailbox.as_ref()
     }
 
     pub fn path(&self) -> &Path {

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt}
 use std::path::{self, Path};
 
 use anyhow::{bail, ensure, Context, Result};
+use cnuas_code_map::Mailbox;
 use cnuas_management::RunDir;
 use cnuas_wire::MAX_PORTS;
 use rustix::fs::{flock, FlockOperation};
@@ -63,7 +64,10 @@ impl LockedDir {
 
 /// Removes what a killed daemon left.
 fn remove_stale_sockets(dir: &RunDir) -> Result<()> {
-    let of_ports = (0..MAX_PORTS).flat_map(|port| [dir.port_socket(port), dir.nic_socket(port)]);
+    let of_ports = (0..MAX_PORTS).flat_map(|port| {
+        let adapter = dir.nic_socket(port);
+        [dir.port_socket(port), Mailbox::path(&adapter), adapter]
+    });
     for path in of_ports.chain([dir.management_socket()]) {
         if fs::symlink_metadata(&path).is_ok_and(|file| file.file_type().is_socket()) {
             fs::remove_file(path)?;

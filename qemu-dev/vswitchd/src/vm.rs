@@ -2,12 +2,14 @@
 
 //! A virtual machine's connection, joined to the adapter that it sees.
 
+use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
+use cnuas_code_map::Mailbox;
 use cnuas_nic::{Bus, BusError, Nic};
 use cnuas_switch::PortId;
-use cnuas_vfio_user::{Connection, Device, Disconnect, Guest};
+use cnuas_vfio_user::{Connection, Device, Disconnect, Guest, Memory, PayloadRoute};
 use cnuas_wire::{Layer, MacAddr, Time};
 use rustix::event::epoll::EventFlags;
 
@@ -27,6 +29,31 @@ impl Bus for GuestBus {
     #[inline]
     fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError> {
         self.0.memory.write(address, data).map_err(|_| BusError)
+    }
+
+    #[inline]
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        let Guest {
+            memory, payloads, ..
+        } = &mut self.0;
+        payloads.write(memory, address, data).map_err(|_| BusError)
+    }
+
+    #[inline]
+    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
+        let Guest {
+            memory, payloads, ..
+        } = &self.0;
+        payloads.read(memory, address, data).map_err(|_| BusError)
+    }
+
+    #[inline]
+    fn pending_writes(&self) -> usize {
+        self.0.payloads.pending()
+    }
+
+    fn expect_emulation(&mut self) {
+        self.0.payloads.expect_emulation();
     }
 
     #[inline]
@@ -82,25 +109,55 @@ pub struct Vm {
     port: PortId,
     connection: Connection,
     function: Function,
+    /// Whether the poller waits for room in the socket, and not for input.
+    awaits_room: bool,
 }
 
 impl Vm {
-    pub fn new(poller: &Poller, port: PortId, socket: OwnedFd, mac: MacAddr) -> Result<Self> {
+    /// `mailbox` holds the code maps that this virtual machine's QEMU has sent.
+    pub fn new(
+        poller: &Poller,
+        port: PortId,
+        socket: OwnedFd,
+        mac: MacAddr,
+        mailbox: Option<&Mailbox>,
+    ) -> Result<Self> {
+        let warn = |error: &_| log::warn!("{port}: cannot use a code map: {error}");
+        let code_maps = mailbox.into_iter().flat_map(Mailbox::take);
+        let code_maps = code_maps.filter_map(|map| map.inspect_err(warn).ok());
+        let guest = Guest {
+            memory: Memory::with_code_maps(code_maps.collect()),
+            ..Guest::default()
+        };
         poller.watch(&socket, Source::Peer(port), EventFlags::IN)?;
         keeper::keep(socket.as_fd());
         Ok(Self {
             port,
             connection: Connection::new(socket.into()),
-            function: Function(Nic::new(GuestBus::default(), mac)),
+            function: Function(Nic::new(GuestBus(guest), mac)),
+            awaits_room: false,
         })
     }
 
     /// Handles QEMU's messages. A doorbell only marks its queue; the next turn does the work.
     pub fn serve(&mut self, poller: &Poller, now: Time) -> Result<(), Disconnect> {
         self.nic_mut().set_time(now);
-        let was_blocked = self.connection.is_blocked();
         self.connection.serve(&mut self.function)?;
-        let events = match (was_blocked, self.connection.is_blocked()) {
+        self.rewatch(poller)
+    }
+
+    /// Ends the adapter's turn, and asks QEMU for the writes that the adapter has left to it.
+    #[inline]
+    pub fn end_turn(&mut self, poller: &Poller, now: Time) -> Result<(), Disconnect> {
+        self.nic_mut().service(now);
+        self.connection.send_writes(self.function.guest())?;
+        self.rewatch(poller)
+    }
+
+    #[inline]
+    fn rewatch(&mut self, poller: &Poller) -> Result<(), Disconnect> {
+        let is_blocked = self.connection.is_blocked();
+        let events = match (mem::replace(&mut self.awaits_room, is_blocked), is_blocked) {
             (false, true) => EventFlags::OUT,
             (true, false) => EventFlags::IN,
             _ => return Ok(()),
@@ -131,6 +188,11 @@ impl Vm {
 
     pub fn nic_mut(&mut self) -> &mut Nic<GuestBus> {
         &mut self.function.0
+    }
+
+    pub fn payload_route(&self) -> PayloadRoute {
+        let guest = &self.nic().bus().0;
+        guest.payloads.route(&guest.memory)
     }
 
     pub fn has_private_ram(&self) -> bool {

@@ -49,7 +49,7 @@ pub(super) fn attach(
     let [.., high, low] = guid.to_be_bytes();
     let mac = mac.unwrap_or(MacAddr([0x02, 0x43, 0x4f, high, low, port]));
     let attached = switch.client.attach(port, &mac.to_string())?;
-    let arguments = attached.qemu_arguments(memory.0);
+    let arguments = attached.qemu_arguments(memory.0)?;
     let row =
         json!({ "socket": attached.socket, "mac": mac.to_string(), "qemu_arguments": arguments });
     print(fabric, &row, &arguments)

@@ -206,7 +206,7 @@ fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
                 [[uplink]]\nbetween = ['left', 'right:9']\n\
                 [[guest]]\nname = 'Store'\nswitch = 'right'\nport = 4\ncpus = 3";
     fs::write(cnuas.file("lab.toml"), file).unwrap();
-    let mut up = cnuas.command("lab up UP --file lab.toml --kernel-arguments init_on_alloc=0");
+    let mut up = cnuas.command("lab up UP --file lab.toml --kernel-arguments slab_debug=P");
     assert!(up.current_dir(cnuas.file("")).status().unwrap().success());
 
     let cable = &cnuas.take_requests("connect")[0];
@@ -216,7 +216,7 @@ fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
         (&8.into(), &socket.to_str().into())
     );
     let arguments = fs::read_to_string(cnuas.file("arguments")).unwrap();
-    for expected in ["-smp 3", "init_on_alloc=1 init_on_alloc=0 init="] {
+    for expected in ["-smp 3", " slab_debug=P init="] {
         assert!(arguments.contains(expected), "{arguments}");
     }
     assert_eq!(cnuas.column("vm list", "switch"), ["right"]);

@@ -18,6 +18,7 @@ mod keys;
 mod management;
 mod offloads;
 mod pci;
+mod pending;
 mod rdma;
 mod shared;
 

@@ -15,14 +15,14 @@ use zerocopy::IntoBytes;
 use crate::{ram, Echo};
 
 const VERSION: u32 = 1;
-const MAP: u32 = 2;
+pub const MAP: u32 = 2;
 const UNMAP: u32 = 3;
 const SET_IRQS: u32 = 8;
 const READ: u32 = 9;
 const WRITE: u32 = 10;
 const NO_REPLY: u32 = 0x10;
 
-fn message(command: u32, flags: u32, body: &[u32]) -> Vec<u8> {
+pub fn message(command: u32, flags: u32, body: &[u32]) -> Vec<u8> {
     let size = u32::try_from(16 + size_of_val(body)).unwrap();
     [[command << 16, size, flags, 0].as_bytes(), body.as_bytes()].concat()
 }
@@ -35,10 +35,10 @@ fn map_page(address: u32, flags: u32) -> Vec<u8> {
     message(MAP, 0, &[32, flags, 0, 0, address, 0, 0x1000, 0])
 }
 
-struct Bench {
-    client: UnixStream,
+pub struct Bench {
+    pub client: UnixStream,
     connection: Connection,
-    device: Echo,
+    pub device: Echo,
 }
 
 impl Bench {
@@ -52,13 +52,13 @@ impl Bench {
         }
     }
 
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut bench = Self::before_version();
         assert_eq!(bench.call(VERSION, &[0]), Ok(vec![0; 4]));
         bench
     }
 
-    fn send(&self, bytes: &[u8], fds: &[BorrowedFd]) {
+    pub fn send(&self, bytes: &[u8], fds: &[BorrowedFd]) {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(64))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         assert!(fds.is_empty() || control.push(SendAncillaryMessage::ScmRights(fds)));
@@ -68,7 +68,7 @@ impl Bench {
     }
 
     /// Serves until the input is used up or the client has to read.
-    fn serve(&mut self) -> Result<(), Disconnect> {
+    pub fn serve(&mut self) -> Result<(), Disconnect> {
         self.connection.serve(&mut self.device)?;
         while ioctl_fionread(&self.connection)? > 0 && !self.connection.is_blocked() {
             self.connection.serve(&mut self.device)?;
@@ -76,7 +76,7 @@ impl Bench {
         Ok(())
     }
 
-    fn reply(&mut self) -> Result<Vec<u8>, Errno> {
+    pub fn reply(&mut self) -> Result<Vec<u8>, Errno> {
         self.serve().unwrap();
         let mut header = [0u32; 4];
         self.client.read_exact(header.as_mut_bytes()).unwrap();

@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod bad_input;
+mod payloads;
 mod peer;
 
 use std::fs::File;

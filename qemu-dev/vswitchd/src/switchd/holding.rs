@@ -10,7 +10,6 @@ use anyhow::{ensure, Context, Result};
 use cnuas_management::RunDir;
 use cnuas_switch::PortId;
 use cnuas_wire::MacAddr;
-use rustix::net::SocketType;
 use tun_rs::{DeviceBuilder, Layer};
 
 use crate::link::{Dialer, Framing};
@@ -33,10 +32,10 @@ impl Holding {
     }
 
     /// Where the port listens, if it does.
-    pub fn address(&self, dir: &RunDir, id: PortId) -> Option<(PathBuf, SocketType)> {
+    pub fn address(&self, dir: &RunDir, id: PortId) -> Option<PathBuf> {
         match self {
-            Self::Nic(_) => Some((dir.nic_socket(id.0), SocketType::STREAM)),
-            Self::Socket(_) => Some((dir.port_socket(id.0), SocketType::SEQPACKET)),
+            Self::Nic(_) => Some(dir.nic_socket(id.0)),
+            Self::Socket(_) => Some(dir.port_socket(id.0)),
             Self::Cable(_) | Self::Tap(_) => None,
         }
     }

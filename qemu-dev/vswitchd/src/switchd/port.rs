@@ -10,6 +10,7 @@ use anyhow::Result;
 use cnuas_management::RunDir;
 use cnuas_switch::{self as switch, Batch, PeerKind, PortId, Switch};
 use cnuas_wire::{Layer, MacAddr, Time, MAX_FRAME};
+use rustix::net::SocketType;
 
 use super::holding::Holding;
 use super::remote::Remote;
@@ -101,10 +102,13 @@ impl Port {
     /// Changes what the port holds, and with it where it listens. If that fails, nothing changes.
     pub fn hold(&mut self, poller: &Poller, dir: &RunDir, holding: Holding) -> Result<()> {
         match holding.address(dir, self.id) {
-            Some((path, _)) if self.listener.as_ref().is_some_and(|it| it.path() == path) => {}
-            Some((path, kind)) => {
+            Some(path) if self.listener.as_ref().is_some_and(|it| it.path() == path) => {}
+            Some(path) => {
                 let source = Source::PortListener(self.id);
-                self.listener = Some(Listener::new(poller, source, &path, kind)?);
+                self.listener = Some(match holding {
+                    Holding::Nic(_) => Listener::for_adapter(poller, source, &path)?,
+                    _ => Listener::new(poller, source, &path, SocketType::SEQPACKET)?,
+                });
             }
             None => self.listener = None,
         }
@@ -191,7 +195,7 @@ impl Port {
     #[inline]
     pub fn can_deliver(&self, switch: &Switch) -> bool {
         let has_room = match &self.peer {
-            Some(Peer::Vm(_)) => true,
+            Some(Peer::Vm(vm)) => vm.nic().can_receive(),
             Some(Peer::Threaded(adapter)) => adapter.has_room(),
             Some(Peer::Remote(remote)) => remote.link.has_room(),
             None => false,
@@ -225,7 +229,10 @@ impl Port {
     pub fn deliver(&mut self, poller: &Poller, switch: &mut Switch, now: Time) {
         match &mut self.peer {
             Some(Peer::Vm(vm)) => {
-                while let Some(frame) = switch.transmit(self.id, now) {
+                while vm.nic().can_receive() {
+                    let Some(frame) = switch.transmit(self.id, now) else {
+                        break;
+                    };
                     vm.nic_mut().receive(&frame, now);
                 }
             }
@@ -239,7 +246,10 @@ impl Port {
     #[inline]
     pub fn end_turn(&mut self, poller: &Poller, switch: &mut Switch, now: Time) {
         match (&mut self.peer, &mut self.holding) {
-            (Some(Peer::Vm(vm)), _) => vm.nic_mut().service(now),
+            (Some(Peer::Vm(vm)), _) => {
+                let outcome = vm.end_turn(poller, now);
+                self.end_on_error(poller, switch, outcome, now);
+            }
             (Some(Peer::Threaded(adapter)), _) => adapter.end_turn(),
             (Some(Peer::Remote(remote)), _) => {
                 if remote.deadline().is_some_and(|time| time <= now) {
@@ -294,15 +304,16 @@ impl Port {
     ) -> Result<Peer> {
         let id = self.id;
         let link = |file, framing| Link::new(poller, Source::Peer(id), file, framing);
+        let mailbox = self.listener.as_ref().and_then(Listener::mailbox);
         let remote = match self.holding {
             Holding::Nic(mac) if self.has_thread => {
-                let mut adapter = Threaded::start(poller, id, file, mac)?;
+                let mut adapter = Threaded::start(poller, id, file, mac, mailbox)?;
                 switch.set_peer(id, Some(PeerKind::Adapter.into()), now);
                 adapter.tell(switch.link(id));
                 return Ok(Peer::Threaded(Box::new(adapter)));
             }
             Holding::Nic(mac) => {
-                let mut vm = Vm::new(poller, id, file, mac)?;
+                let mut vm = Vm::new(poller, id, file, mac, mailbox)?;
                 switch.set_peer(id, Some(PeerKind::BuiltIn.into()), now);
                 let link = switch.link(id);
                 vm.set_link(link.up, link.layer, link.rate, now);

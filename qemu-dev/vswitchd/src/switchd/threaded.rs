@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{anyhow, Result};
+use cnuas_code_map::Mailbox;
 use cnuas_switch::{Link, PortId, Switch};
 use cnuas_wire::{Frame, MacAddr, Time};
 use rustix::event::epoll::EventFlags;
@@ -34,11 +35,17 @@ pub struct Threaded {
 }
 
 impl Threaded {
-    pub fn start(poller: &Poller, id: PortId, socket: OwnedFd, mac: MacAddr) -> Result<Self> {
+    pub fn start(
+        poller: &Poller,
+        id: PortId,
+        socket: OwnedFd,
+        mac: MacAddr,
+        mailbox: Option<&Mailbox>,
+    ) -> Result<Self> {
         let ((end, far_end), (questions, asked)) = (End::pair()?, mpsc::channel());
         poller.watch(&end, Source::Peer(id), EventFlags::IN)?;
         let (poller, copy) = (poller.sibling()?, socket.try_clone()?);
-        let vm = Vm::new(&poller, id, socket, mac)?;
+        let vm = Vm::new(&poller, id, socket, mac, mailbox)?;
         let thread = thread::Builder::new().name(format!("adapter-{}", id.0));
         Ok(Self {
             id,
@@ -131,7 +138,7 @@ fn run(
     poller.watch(&end, Source::Switch, EventFlags::IN)?;
     let mut ready = Vec::new();
     loop {
-        if can_send(&vm, &end) || !end.inbox.is_empty() {
+        if can_send(&vm, &end) || (vm.nic().can_receive() && !end.inbox.is_empty()) {
             poller.peek(&mut ready)?;
         } else {
             poller.sleep(vm.nic().deadline(), &mut ready)?;
@@ -141,10 +148,11 @@ fn run(
         }
         let now = poller.now();
         end.trade();
-        for message in end.inbox.drain(..) {
-            match message {
-                Message::Frame(frame) => vm.nic_mut().receive(&frame, now),
-                Message::Link(link) => vm.set_link(link.up, link.layer, link.rate, now),
+        while vm.nic().can_receive() {
+            match end.inbox.pop_front() {
+                Some(Message::Frame(frame)) => vm.nic_mut().receive(&frame, now),
+                Some(Message::Link(link)) => vm.set_link(link.up, link.layer, link.rate, now),
+                None => break,
             }
         }
         if ready.iter().any(|it| matches!(it, Source::Peer(_))) {
@@ -156,7 +164,7 @@ fn run(
             }
             end.outbox.extend(vm.nic_mut().transmit(now));
         }
-        vm.nic_mut().service(now);
+        vm.end_turn(&poller, now).map_err(|it| anyhow!("{it}"))?;
         questions.try_iter().for_each(|question| question(&vm));
         end.trade();
     }

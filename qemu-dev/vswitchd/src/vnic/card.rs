@@ -8,8 +8,8 @@ use std::num::NonZeroU64;
 use anyhow::Result;
 use cnuas_management::{Adapter, Problem, RunDir};
 use cnuas_switch::PortId;
+use cnuas_vfio_user::Disconnect;
 use cnuas_wire::{Layer, MacAddr, Time};
-use rustix::net::SocketType;
 
 use crate::adapter;
 use crate::link::{self, Announcement, Dialer, Framing, Link, Message};
@@ -48,7 +48,7 @@ impl Card {
         let (source, path) = (Source::PortListener(PORT), dir.nic_socket(PORT.0));
         Ok(Self {
             mac,
-            listener: Listener::new(poller, source, &path, SocketType::STREAM)?,
+            listener: Listener::for_adapter(poller, source, &path)?,
             vm: None,
             dialer,
             link: None,
@@ -88,7 +88,7 @@ impl Card {
                 log::warn!("refused a second virtual machine");
                 continue;
             }
-            match Vm::new(poller, PORT, socket, self.mac) {
+            match Vm::new(poller, PORT, socket, self.mac, self.listener.mailbox()) {
                 Ok(vm) => self.set_vm(poller, Some(vm), now),
                 Err(error) => log::error!("cannot take a virtual machine: {error}"),
             }
@@ -96,7 +96,17 @@ impl Card {
     }
 
     pub fn serve_vm(&mut self, poller: &Poller, now: Time) {
-        if let Some(Err(reason)) = self.vm.as_mut().map(|vm| vm.serve(poller, now)) {
+        self.with_vm(poller, now, Vm::serve);
+    }
+
+    /// Runs `step` on the virtual machine, and lets that go if its connection has ended.
+    fn with_vm(
+        &mut self,
+        poller: &Poller,
+        now: Time,
+        step: impl FnOnce(&mut Vm, &Poller, Time) -> Result<(), Disconnect>,
+    ) {
+        if let Some(Err(reason)) = self.vm.as_mut().map(|vm| step(vm, poller, now)) {
             log::info!("the virtual machine has gone: {reason}");
             self.set_vm(poller, None, now);
             self.accept(poller, now);
@@ -120,14 +130,12 @@ impl Card {
                 break;
             }
         }
-        if let Some(vm) = &mut self.vm {
-            vm.nic_mut().service(now);
-        }
+        self.with_vm(poller, now, Vm::end_turn);
     }
 
     /// Whether another turn should follow at once.
     pub fn has_work(&self) -> bool {
-        self.link.as_ref().is_some_and(Link::is_readable) || self.can_transmit()
+        self.can_receive() || self.can_transmit()
     }
 
     /// When a turn is due even if nothing happens.
@@ -149,7 +157,8 @@ impl Card {
 
     /// Returns whether there was a message.
     fn receive(&mut self, now: Time) -> bool {
-        let Some(link) = self.link.as_mut().filter(|link| link.is_readable()) else {
+        let can_receive = self.can_receive();
+        let Some(link) = self.link.as_mut().filter(|_| can_receive) else {
             return false;
         };
         match link.receive() {
@@ -188,6 +197,11 @@ impl Card {
             link.send(poller, frame);
         }
         can_transmit
+    }
+
+    fn can_receive(&self) -> bool {
+        let has_room = self.vm().is_none_or(|vm| vm.nic().can_receive());
+        has_room && self.link.as_ref().is_some_and(Link::is_readable)
     }
 
     fn can_transmit(&self) -> bool {

@@ -92,7 +92,7 @@ fn run(options: &Options, switch: &Path) -> Result<()> {
     let mut management = Management::new(&poller, locked.dir())?;
     log::info!("version {VERSION}: the adapter {mac}");
     let socket = locked.dir().nic_socket(PORT.0);
-    let arguments = Attached { socket }.qemu_arguments(options.memory);
+    let arguments = Attached { socket }.qemu_arguments(options.memory)?;
     writeln!(io::stdout(), "{arguments}").context("cannot print QEMU's arguments")?;
 
     let mut ready = Vec::new();

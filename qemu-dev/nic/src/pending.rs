@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the adapter does while the machine has [writes of payloads pending](Bus::write_payload).
+//!
+//! Until they have landed, nobody may learn of that data or be told that its memory is free. So the
+//! adapter holds back completions and events, sends nothing (an ACK least of all), runs no command
+//! and completes no reset. It goes on receiving until the end of the turn, so that one wait serves
+//! many packets, and then takes no more frames, so that the wait ends.
+
+use std::mem::take;
+
+use cnuas_transport::Completion;
+use cnuas_uapi::abi::{self, cnuas_eqe};
+
+use crate::guest::Guest;
+use crate::{Bus, Nic};
+
+/// With this many writes pending, the adapter takes no more frames.
+const MAX_PENDING_WRITES: usize = 128;
+
+/// Something for the guest that must not pass a pending write.
+pub enum Held {
+    Completion {
+        cqn: u32,
+        qp_cookie: u64,
+        completion: Completion,
+    },
+    Event(cnuas_eqe),
+}
+
+impl<B: Bus> Guest<B> {
+    /// Whether a new completion or event has to wait its turn.
+    #[inline]
+    pub fn must_hold(&self) -> bool {
+        self.bus.pending_writes() != 0 || !self.held.is_empty()
+    }
+
+    /// Delivers all that is held. A queue pair whose CQ overruns only now fails only now.
+    #[cold]
+    fn release_held(&mut self) {
+        for held in take(&mut self.held) {
+            match held {
+                Held::Event(eqe) => self.report(eqe),
+                Held::Completion {
+                    cqn,
+                    qp_cookie,
+                    completion,
+                } => {
+                    let has_overrun = self.add_completion(cqn, &completion).is_err();
+                    if has_overrun && !self.broken.contains(&completion.qpn) {
+                        self.broken.push(completion.qpn);
+                        self.report(cnuas_eqe {
+                            event: abi::CNUAS_EVENT_QP_FATAL,
+                            object: completion.qpn.get(),
+                            cookie: qp_cookie,
+                        });
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<B: Bus> Nic<B> {
+    /// Whether [`Self::receive`] may be called. If not, the machine's writes must land and
+    /// [`Self::service`] must run first.
+    #[inline]
+    pub fn can_receive(&self) -> bool {
+        !self.is_draining && self.guest.bus.pending_writes() < MAX_PENDING_WRITES
+    }
+
+    /// Whether the guest can see all that the adapter has written.
+    #[inline]
+    pub(crate) fn is_settled(&self) -> bool {
+        self.guest.bus.pending_writes() == 0
+    }
+
+    /// Finishes what has waited for pending writes, if they have landed. Returns whether they have.
+    #[inline]
+    pub(crate) fn settle(&mut self) -> bool {
+        self.is_draining = !self.is_settled();
+        if !self.is_draining {
+            self.resets = self.resets.wrapping_add(take(&mut self.pending_resets));
+            if !self.guest.held.is_empty() && self.config.is_bus_master() {
+                self.guest.release_held();
+            }
+        }
+        !self.is_draining
+    }
+}

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Writes of data that the guest may run as code.
+//!
+//! An emulating QEMU drops its translation of a guest's code only when it sees those bytes written,
+//! and it does not see stores into the shared memfd. So a write to translated bytes becomes a
+//! `VFIO_USER_DMA_WRITE` request, and is pending until QEMU has replied. The server cannot wait for
+//! that reply, because QEMU sends none while a vCPU waits for the server.
+
+use std::collections::VecDeque;
+
+use zerocopy::IntoBytes;
+
+use crate::protocol::{self, DmaWrite, Header, MAX_TRANSFER};
+use crate::{DmaError, Memory};
+
+/// Before 11.1, QEMU reads only the low half of a request's count, and takes the high half for
+/// data. A request with this count and no data tells the two apart, and writes nothing: an old
+/// QEMU accepts it as empty, and a correct one refuses it.
+const PROBE_COUNT: u64 = 1 << 32;
+
+/// How payloads reach a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PayloadRoute {
+    /// The device stores them, because the guest is not emulated.
+    Direct,
+    /// QEMU writes the bytes that its code maps have marked, and the device stores the others.
+    CodeThroughQemu,
+    /// QEMU writes them all, because it keeps no code map.
+    AllThroughQemu,
+    /// The device stores them although the guest is emulated, because QEMU would garble them.
+    QemuTooOld,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Emulator {
+    #[default]
+    Absent,
+    Probing,
+    Present,
+    TooOld,
+}
+
+#[derive(Debug)]
+enum Request {
+    Probe,
+    Write { address: u64, data: Vec<u8> },
+}
+
+/// The way into a guest's RAM for data that it may run as code.
+#[derive(Debug, Default)]
+pub struct Payloads {
+    emulator: Emulator,
+    /// What QEMU has not answered, oldest first. It answers in order.
+    requests: VecDeque<Request>,
+    /// How many of those have been sent.
+    sent: usize,
+}
+
+impl Payloads {
+    /// Notes that QEMU translates the guest's code. The first call leaves a request pending.
+    pub fn expect_emulation(&mut self) {
+        if self.emulator == Emulator::Absent {
+            self.emulator = Emulator::Probing;
+            self.requests.push_back(Request::Probe);
+        }
+    }
+
+    /// How payloads reach `memory`.
+    pub fn route(&self, memory: &Memory) -> PayloadRoute {
+        match self.emulator {
+            Emulator::Absent | Emulator::Probing => PayloadRoute::Direct,
+            Emulator::Present if memory.has_code_maps() => PayloadRoute::CodeThroughQemu,
+            Emulator::Present => PayloadRoute::AllThroughQemu,
+            Emulator::TooOld => PayloadRoute::QemuTooOld,
+        }
+    }
+
+    /// How many requests QEMU has yet to answer.
+    #[inline]
+    pub fn pending(&self) -> usize {
+        self.requests.len()
+    }
+
+    /// Like [`Memory::write`], but the write may be left pending. Writes land in order.
+    #[inline]
+    pub fn write(&mut self, memory: &Memory, address: u64, data: &[u8]) -> Result<(), DmaError> {
+        if self.emulator == Emulator::Present
+            && (memory.may_hold_code(address, data.len())? || !self.requests.is_empty())
+        {
+            return self.leave_to_qemu(memory, address, data);
+        }
+        memory.write(address, data)
+    }
+
+    /// Like [`Memory::read`], but sees the writes that are pending.
+    #[inline]
+    pub fn read(&self, memory: &Memory, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
+        memory.read(address, data)?;
+        for request in &self.requests {
+            if let Request::Write {
+                address: at,
+                data: written,
+            } = request
+            {
+                let to = data.iter_mut().skip(distance(address, *at));
+                let from = written.iter().skip(distance(*at, address));
+                to.zip(from).for_each(|(to, from)| *to = *from);
+            }
+        }
+        Ok(())
+    }
+
+    /// Programs learn of a message by polling its last byte or word. QEMU copies in any order, and
+    /// drops translations only afterwards. So the last word has a request of its own, and the
+    /// request before that writes the word's old value, which drops its translation in time.
+    #[cold]
+    fn leave_to_qemu(
+        &mut self,
+        memory: &Memory,
+        address: u64,
+        data: &[u8],
+    ) -> Result<(), DmaError> {
+        let (body, last_word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
+        let last_address = address + body.len() as u64;
+        let mut old_word = last_word.to_vec();
+        self.read(memory, last_address, &mut old_word)?;
+        // Code that QEMU translates from now on is marked anew.
+        memory.for_code_maps(address, data.len(), |code, offsets| {
+            code.inspect(|code| code.clear(offsets));
+        })?;
+        self.push(address, &[body, &old_word].concat());
+        self.push(last_address, last_word);
+        Ok(())
+    }
+
+    fn push(&mut self, address: u64, data: &[u8]) {
+        let addresses = (address..).step_by(MAX_TRANSFER);
+        for (data, address) in data.chunks(MAX_TRANSFER).zip(addresses) {
+            let data = data.to_vec();
+            self.requests.push_back(Request::Write { address, data });
+        }
+    }
+
+    /// Puts the next unsent request into the empty `message`. Returns whether there was one.
+    #[inline]
+    pub(crate) fn next_request(&mut self, message: &mut Vec<u8>) -> bool {
+        let (address, count, data) = match self.requests.get(self.sent) {
+            None => return false,
+            Some(Request::Probe) => (0, PROBE_COUNT, &[][..]),
+            Some(Request::Write { address, data }) => (*address, data.len() as u64, &data[..]),
+        };
+        let size = size_of::<Header>() + size_of::<DmaWrite>() + data.len();
+        let header = Header {
+            id: 0,
+            command: protocol::DMA_WRITE,
+            size: u32::try_from(size).unwrap_or(u32::MAX),
+            flags: Header::TYPE_COMMAND,
+            errno: 0,
+        };
+        for part in [
+            header.as_bytes(),
+            DmaWrite { address, count }.as_bytes(),
+            data,
+        ] {
+            message.extend_from_slice(part);
+        }
+        self.sent += 1;
+        true
+    }
+
+    /// Retires the oldest request. A reply that answers nothing is ignored.
+    pub(crate) fn hear_reply(&mut self, memory: &Memory, reply: &Header) {
+        if reply.command != protocol::DMA_WRITE || self.sent == 0 {
+            return;
+        }
+        self.sent -= 1;
+        match (self.requests.pop_front(), reply.flags & Header::ERROR != 0) {
+            (Some(Request::Probe), true) => self.emulator = Emulator::Present,
+            (Some(Request::Probe), false) => self.emulator = Emulator::TooOld,
+            // The guest has turned bus mastering off, so the old bytes keep their translation.
+            (Some(Request::Write { address, data }), true) => {
+                let _ = memory.for_code_maps(address, data.len(), |code, offsets| {
+                    code.inspect(|code| code.mark(offsets));
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+/// How far `to` is past `from`, or 0 if it is not.
+fn distance(from: u64, to: u64) -> usize {
+    usize::try_from(to.saturating_sub(from)).unwrap_or(usize::MAX)
+}
