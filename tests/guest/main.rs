@@ -32,6 +32,7 @@ mod pitfalls;
 mod rdma_core;
 mod selftests;
 mod shaping;
+mod share;
 mod soft_roce;
 mod stock_programs;
 mod subnet_manager;
@@ -63,6 +64,7 @@ fn main() -> std::process::ExitCode {
     soft_roce::add(&mut suite);
     kernel_log::add(&mut suite);
     life_cycle::add(&mut suite);
+    share::add(&mut suite);
     hardship::add(&mut suite);
     diagnostics::add(&mut suite);
     faults::add(&mut suite);

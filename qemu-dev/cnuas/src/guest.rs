@@ -20,7 +20,7 @@ use crate::names::Name;
 use crate::plan::{reachable, GuestPlan, Plan, Seat};
 use crate::process::Record;
 use crate::shortage::Shortage;
-use crate::{archive, interrupt, qemu};
+use crate::{archive, interrupt, qemu, share};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// A guest that spins on its CQ waits for the switch, and as an equal would keep it off the core for
@@ -69,6 +69,11 @@ impl<'a> Guest<'a> {
 
     pub fn qemu(&self) -> Record {
         Record::new(&self.folder, "qemu")
+    }
+
+    /// The virtiofsd that serves `/share`.
+    pub fn file_server(&self) -> Record {
+        Record::new(&self.folder, "virtiofsd")
     }
 
     /// The SSH connection that all commands share.
@@ -129,6 +134,9 @@ impl<'a> Guest<'a> {
         let mac = self.plan.vm.mac().to_string();
         let adapter = self.switch().attach(self.plan.seat.port, &mac);
         let adapter = adapter.with_context(no_adapter)?;
+        if let Some(folder) = &settings.plan.share {
+            share::serve(manifest, self, folder)?;
+        }
         let command = qemu::guest(manifest, settings, &self.plan, &adapter)?;
         self.qemu().spawn(command, &self.lab.mark()?)?;
         if let Some(qemu) = self.qemu().running() {
@@ -189,6 +197,7 @@ impl<'a> Guest<'a> {
         if self.state() != State::Down {
             text += &log_tail("its console", &self.console());
             text += &log_tail("QEMU's log", &self.qemu().log());
+            text += &log_tail("virtiofsd's log", &self.file_server().log());
             text += &log_tail("ssh's log", &self.connection().log());
         }
         anyhow!(text)
@@ -197,7 +206,8 @@ impl<'a> Guest<'a> {
     /// Ends the guest's processes.
     pub fn halt(&self) -> Result<()> {
         self.connection().stop()?;
-        self.qemu().stop()
+        self.qemu().stop()?;
+        self.file_server().stop()
     }
 
     fn power_off(&self) -> Result<()> {

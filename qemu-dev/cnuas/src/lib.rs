@@ -21,6 +21,7 @@ mod memory;
 mod process;
 mod qemu;
 mod roster;
+mod share;
 mod shortage;
 mod ssh;
 mod start;

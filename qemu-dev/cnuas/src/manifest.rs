@@ -17,6 +17,7 @@ pub const REBUILD: &str = "run `make build`, or install the packages again";
 #[derive(Deserialize)]
 pub struct Manifest {
     pub qemu: Program,
+    pub virtiofsd: Program,
     pub ssh: Program,
     pub ssh_keygen: Program,
     pub switch: Program,
@@ -64,7 +65,13 @@ impl Manifest {
 
     /// Fails if a part that every lab needs is not there.
     pub fn check(&self) -> Result<()> {
-        let programs = [&self.qemu, &self.ssh, &self.ssh_keygen, &self.switch];
+        let programs = [
+            &self.qemu,
+            &self.virtiofsd,
+            &self.ssh,
+            &self.ssh_keygen,
+            &self.switch,
+        ];
         let files = self.image.iter().chain([&self.kernel]);
         let files = files.chain(&self.overlays);
         let paths = programs.map(Program::path).into_iter();

@@ -43,13 +43,18 @@ impl Record {
     }
 
     /// Starts `command` in the record's folder, out of reach of the terminal's signals.
-    pub fn spawn(&self, mut command: Command, mark: &Mark) -> Result<()> {
+    pub fn spawn(&self, command: Command, mark: &Mark) -> Result<()> {
+        self.spawn_with_input(command, Stdio::null(), mark)
+    }
+
+    /// Like [`Record::spawn`], with `input` as the standard input.
+    pub fn spawn_with_input(&self, mut command: Command, input: Stdio, mark: &Mark) -> Result<()> {
         let log = fs::File::create(self.log())?.into_file();
         let mut child = mark
             .put_on(&mut command)
             .current_dir(self.0.parent().unwrap_or(Path::new("/")))
             .process_group(0)
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()

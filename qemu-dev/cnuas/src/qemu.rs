@@ -28,6 +28,8 @@ pub const PROGRESS: &str = "progress.log";
 pub const ARCHIVE: &str = "boot.tar";
 /// A socket that leads to the guest's sshd.
 pub const SSH_SOCKET: &str = "sshd.sock";
+/// The socket of the guest's virtiofsd.
+pub const SHARE_SOCKET: &str = "share.sock";
 
 /// Warnings reach the console, and a panic reboots. A busy host delays timer interrupts, which must
 /// not make the kernel distrust its timers: reading any clock but the TSC is a system call.
@@ -107,12 +109,9 @@ pub fn guest(
         add_virtio_link(&mut qemu, guest.vm);
     }
 
-    if let Some(share) = &plan.share {
-        // -fsdev takes no JSON; a comma in a value is written twice.
-        let path = share.to_string_lossy().replace(',', ",,");
-        let fsdev = format!("local,id=share,security_model=none,multidevs=remap,path={path}");
-        qemu.args(["-fsdev", &fsdev]);
-        qemu.args(["-device", "virtio-9p-pci,fsdev=share,mount_tag=share"]);
+    if plan.share.is_some() {
+        qemu.args(["-chardev", &format!("socket,id=share,path={SHARE_SOCKET}")]);
+        qemu.args(["-device", "vhost-user-fs-pci,chardev=share,tag=share"]);
     }
     Ok(qemu)
 }

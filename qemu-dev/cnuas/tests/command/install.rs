@@ -81,6 +81,7 @@ impl Install {
         });
         let defaults = [
             ("qemu", BOOTS),
+            ("virtiofsd", HANGS),
             ("ssh", SSH),
             ("ssh_keygen", SSH_KEYGEN),
             ("switch", SWITCH),

@@ -286,15 +286,21 @@ fn an_installation_without_an_image_has_the_builder_make_it() {
 fn packages_and_awkward_paths_reach_their_programs_intact() {
     let builder = "echo \"$@\" >\"$PREFIX/packages\"; echo '/an image,1'";
     let qemu = format!("printf '%s\\n' \"$@\" >\"$PREFIX/arguments\"; {BOOTS}");
-    let cnuas = Install::new(&[("image_builder", builder), ("qemu", &qemu)]);
+    let virtiofsd = format!("printf %s \"$2\" >\"$PREFIX/shared\"; {REACHED}; {HANGS}");
+    let cnuas = Install::new(&[
+        ("image_builder", builder),
+        ("qemu", &qemu),
+        ("virtiofsd", &virtiofsd),
+    ]);
     let mut up = cnuas.command("lab up UP --nodes 1 --packages 'GDB, g++,' --share .");
     assert!(up.current_dir(cnuas.file("")).status().unwrap().success());
 
     let read = |name| fs::read_to_string(cnuas.file(name)).unwrap();
     assert_eq!(read("packages"), "gdb g++\n");
     let share = cnuas.file("").canonicalize().unwrap();
-    let share = format!("path={}\n", share.to_str().unwrap().replace(',', ",,"));
-    for expected in [&share, "\"/an image,1\"", "\"/nic,0.sock\""] {
+    eventually(|| cnuas.file("reached").exists());
+    assert_eq!(read("shared"), share.to_str().unwrap());
+    for expected in ["\"/an image,1\"", "\"/nic,0.sock\""] {
         assert!(read("arguments").contains(expected), "{expected}");
     }
 }

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! `/share` behaves as a local disk does, whoever runs the lab.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{ensure, Context, Result};
+use cnuas_tests::{built, wait_until, Host, Lab, Process};
+use rustix::fs::{flock, FlockOperation};
+use rustix::process::{geteuid, kill_process, Pid, Signal};
+
+use crate::checks::count;
+use crate::life_cycle::check_nothing_is_left;
+use crate::suite::Suite;
+
+pub fn add(suite: &mut Suite) {
+    suite.add_alone(a_guest_follows_the_hosts_files_until_it_ends);
+    suite.add_alone(files_work_for_an_ordinary_user);
+    suite.add_alone(slow::files_work_for_the_root_of_a_user_namespace);
+}
+
+/// Prints `VERSION`, and then waits for a signal if it has an argument.
+const VERSIONED: &str = r#"
+    #include <stdio.h>
+    #include <unistd.h>
+    int main(int count, char **arguments) {
+        printf("version %d\n", VERSION);
+        fflush(stdout);
+        return count > 1 ? pause() : 0;
+    }"#;
+
+/// Turns the first letter of its standard input into a capital, through a shared mapping.
+const CAPITALISE: &str = r#"
+    #include <sys/mman.h>
+    int main(void) {
+        char *text = mmap(0, 1, PROT_READ | PROT_WRITE, MAP_SHARED, 0, 0);
+        if (text == MAP_FAILED)
+            return 1;
+        *text -= 'a' - 'A';
+    }"#;
+
+fn compile(source: &str, version: u32, program: &Path) -> Result<()> {
+    let mut compiler = Command::new("cc");
+    compiler.args([&format!("-DVERSION={version}"), "-xc", "-", "-o"]);
+    Process::start_with_input(compiler.arg(program), source.into())?.succeed()?;
+    Ok(())
+}
+
+/// Has `run` run `share.sh` in a guest whose `/share` is `folder`, and checks what that leaves.
+fn check_files(folder: &Path, run: impl FnOnce(&str) -> Result<String>) -> Result<()> {
+    compile(CAPITALISE, 0, &folder.join("capitalise"))?;
+    fs::write(folder.join("mapped"), "mapped")?;
+    let printed = run(include_str!("share.sh"))?;
+    let expected = "owner 0\n\
+                    copied 444 1000000000 2 file 1000000000 data\n\
+                    unpacked 444 1000000000 2 file 1000000000 data\n\
+                    second lock 1\n\
+                    lock after release 0\n";
+    ensure!(printed == expected, "the guest printed:\n{printed}");
+    ensure!(fs::read_to_string(folder.join("mapped"))? == "Mapped");
+    ensure!(fs::metadata(folder.join("core"))?.uid() == geteuid().as_raw());
+    let core = fs::read(folder.join("core"))?;
+    let holds_memory = core.windows(13).any(|bytes| bytes == b"CLUE=in-core\0");
+    ensure!(core.starts_with(b"\x7fELF") && holds_memory);
+    Ok(())
+}
+
+/// The same in a lab that `unshare` starts with these `options`.
+fn check_files_in_namespace(options: &[&str]) -> Result<()> {
+    let host = Host::new()?;
+    let folder = host.scratch("share")?;
+    check_files(&folder, |script| {
+        let mut command = host.command("unshare");
+        command.args(options).arg(built("bin/cnuas"));
+        command.args(["lab", "run", "--nodes", "1", "--no-driver", "--share"]);
+        Process::start(command.arg(&folder).args(["--", "sh", "-ec", script]))?.succeed()
+    })?;
+    check_nothing_is_left(&host)
+}
+
+fn files_work_for_an_ordinary_user() -> Result<()> {
+    check_files_in_namespace(&["--map-user=1000", "--map-group=100"])
+}
+
+mod slow {
+    pub fn files_work_for_the_root_of_a_user_namespace() -> anyhow::Result<()> {
+        super::check_files_in_namespace(&["--map-root-user"])
+    }
+}
+
+fn a_guest_follows_the_hosts_files_until_it_ends() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let folder = folder.path();
+    let path = folder.to_str().context("the path is not UTF-8")?;
+    let lab = Lab::up(1, &["--no-driver", "--share", path])?;
+    lab.watch(|lab| {
+        check_files(folder, |script| lab.a().run(script))?;
+        check_rebuilds(lab, folder)?;
+        // Locks end at the edge of a guest, as the manual says.
+        let held_by_the_host = File::open(folder.join("lock"))?;
+        flock(&held_by_the_host, FlockOperation::LockExclusive)?;
+        lab.a().run("flock --nonblock /share/lock true")
+    })?;
+
+    lab.a().run("reboot")?;
+    ensure!(lab.a().run("cat /share/mapped")? == "Mapped");
+    lab.check_boot(lab.a())?;
+    check_virtiofsd_ends(&lab)
+}
+
+/// Every earlier version still runs as the next is built.
+fn check_rebuilds(lab: &Lab, folder: &Path) -> Result<()> {
+    let mut running = Vec::new();
+    for version in 1..=6 {
+        // The guest has only just looked at the old file when the new one takes its name.
+        compile(VERSIONED, version, &folder.join("next"))?;
+        lab.a().attempt("/share/program")?;
+        fs::rename(folder.join("next"), folder.join("program"))?;
+        ensure!(lab.a().run("/share/program")? == format!("version {version}\n"));
+
+        // A linker removes the old file first, so the host may use its inode number again.
+        compile(VERSIONED, 10 + version, &folder.join("program"))?;
+        let mut copy = lab.a().start("exec /share/program wait")?;
+        copy.wait_for(&format!("version {}\n", 10 + version))?;
+        running.push(copy);
+    }
+    Ok(())
+}
+
+fn check_virtiofsd_ends(lab: &Lab) -> Result<()> {
+    let host = lab.host();
+    let servers = || {
+        let processes = host.leftovers()?;
+        anyhow::Ok(
+            processes
+                .iter()
+                .filter(|it| it.contains("--shared-dir"))
+                .count(),
+        )
+    };
+    ensure!(servers()? == 1);
+    let qemu = count(&host.list("vm list")?.into(), "/0/pid")?;
+    kill_process(
+        Pid::from_raw(qemu.try_into()?).context("no process id")?,
+        Signal::KILL,
+    )?;
+    wait_until("virtiofsd has ended with its guest", || Ok(servers()? == 0))?;
+
+    host.run("vm up vm-a")?;
+    ensure!(lab.a().run("cat /share/mapped")? == "Mapped");
+    host.run("vm down vm-a")?;
+    ensure!(servers()? == 0);
+    host.run("lab down")?;
+    check_nothing_is_left(host)
+}
