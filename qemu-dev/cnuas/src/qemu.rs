@@ -36,6 +36,11 @@ pub const SHARE_SOCKET: &str = "share.sock";
 const KERNEL_ARGUMENTS: &str =
     "console=ttyS0 loglevel=5 panic=-1 root=/dev/vda ro no_timer_check tsc=reliable";
 
+/// The emulator keeps code that it has translated until it sees that memory written, and it does not
+/// see virtiofsd write. A program in `/share` would run the code that its pages held before, unless
+/// the guest's kernel clears each page as it hands it out.
+const EMULATED_SHARE_ARGUMENTS: &str = "init_on_alloc=1";
+
 /// The image holds nothing of ours, so its shell fetches our init from the archive.
 const BOOTSTRAP: &str = "mount -t tmpfs -o mode=755 boot /mnt && mkdir /mnt/upper && \
     tar -xmf /dev/vdb -C /mnt/upper && exec /mnt/upper/usr/lib/cnuas/init";
@@ -89,7 +94,12 @@ pub fn guest(
     adapter: &Attached,
 ) -> io::Result<Command> {
     let Settings { plan, accel, image } = settings;
-    let mut qemu = machine(manifest, *accel, image, &plan.kernel_arguments, BOOTSTRAP);
+    let for_share = match (accel, &plan.share) {
+        (Accel::Tcg, Some(_)) => EMULATED_SHARE_ARGUMENTS,
+        _ => "",
+    };
+    let arguments = format!("{for_share} {}", plan.kernel_arguments);
+    let mut qemu = machine(manifest, *accel, image, &arguments, BOOTSTRAP);
     qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
     qemu.args(["-smp", &guest.cpus.to_string()]);
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
