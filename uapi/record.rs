@@ -2,7 +2,7 @@
 
 //! Holds the generated view of `cnuas-abi.h` to its record: what differs does not compile.
 //!
-//! The provider's bindings and the kernel's each include this, beside their module `abi`.
+//! The kernel modules include this file beside their module `abi`. User space has `src/layout.rs`.
 
 use super::abi;
 use core::mem::{offset_of, size_of};

@@ -7,8 +7,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 mod flags;
-#[path = "../record.rs"]
-mod record;
+mod layout;
 #[path = "../ring/mod.rs"]
 pub mod ring;
 
