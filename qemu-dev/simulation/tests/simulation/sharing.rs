@@ -2,10 +2,15 @@
 
 //! Rate limits, and how priorities share a link.
 
+use std::time::Duration;
+
+use cnuas_simulation::addressing::Addressing;
+use cnuas_simulation::connection::Path;
 use cnuas_simulation::fabric::Fabric;
 use cnuas_simulation::streams::{utilisation, Streams};
+use cnuas_simulation::verbs::{sge, wqe, OK};
 use cnuas_uapi::abi::*;
-use cnuas_wire::Layer;
+use cnuas_wire::{Layer, Service};
 use serde_json::json;
 
 use crate::{time_of, LAYERS};
@@ -43,6 +48,40 @@ fn a_rate_limit_holds_in_each_direction() {
             assert!((filled - 1.0).abs() < 0.05);
             assert_eq!((streams.drops(), streams.retransmissions()), (0, 0));
         }
+    }
+}
+
+/// Posts `count` writes of 16 KiB towards a port of `rate`. Returns the first error or `OK`, and how many packets were sent
+/// again.
+fn write_slowly(layer: Layer, rate: &str, timeout: u8, count: u32) -> (u32, u64) {
+    let mut fabric = Fabric::new(layer, &[2]);
+    fabric.configure(fabric.plugs[1], json!({ "shaping": { "rate": rate } }));
+    let mut path = Path::new(Addressing::on(layer)[0]);
+    path.attributes.timeout = timeout;
+    let [mut qp, _] = fabric.connect([0, 1], Service::Rc, &path);
+    for _ in 0..count {
+        fabric.hosts[0].send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[sge(0, 16 << 10)]);
+    }
+    let has_ended = |fabric: &mut Fabric| fabric.hosts[0].cq.pending() == count;
+    assert!(fabric.run_until(Duration::from_secs(60), has_ended));
+    let mut completions = fabric.hosts[0].poll(&mut qp).into_iter();
+    let status = completions.find(|it| it.1 != OK).map_or(OK, |it| it.1);
+    let streams = Streams::on(fabric);
+    assert_eq!(streams.drops(), 0);
+    (status, streams.retransmissions())
+}
+
+/// The timer runs from when a packet leaves its adapter, so time in the switch's queue counts.
+#[test]
+fn a_slow_lossless_link_causes_retries_unless_the_timeout_outlasts_its_queue() {
+    for layer in LAYERS {
+        // One write takes 133 ms at 1 Mbit/s. Timeouts of 14 and 18 are 67 ms and 1.07 s.
+        let (status, retransmissions) = write_slowly(layer, "1Mbit", 14, 1);
+        assert!(status == OK && retransmissions > 0);
+        let (status, _) = write_slowly(layer, "1Mbit", 14, 32);
+        assert_eq!(status, CNUAS_WC_RETRY_EXC_ERR);
+        assert_eq!(write_slowly(layer, "1Mbit", 18, 32), (OK, 0));
+        assert_eq!(write_slowly(layer, "10Mbit", 14, 32), (OK, 0));
     }
 }
 
