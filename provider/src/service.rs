@@ -41,7 +41,7 @@ impl Service {
         let (needed, opcodes) = match qp_type {
             sys::IBV_QPT_RC => (Capabilities::empty(), u32::MAX),
             sys::IBV_QPT_UD => (Capabilities::empty(), SENDS),
-            sys::IBV_QPT_UC => (Capabilities::UC, SENDS | WRITES | LOCAL),
+            sys::IBV_QPT_UC => (Capabilities::UC, SENDS | WRITES | INVALIDATES | BINDS),
             sys::IBV_QPT_XRC_SEND => (Capabilities::XRC, u32::MAX),
             sys::IBV_QPT_XRC_RECV => (Capabilities::XRC, 0),
             _ => return Err(Errno::UNSUPPORTED),

@@ -47,7 +47,7 @@ const ACROSS: &[(&str, [&[&str]; 2])] = &[
         ],
     ),
     ("wrong_qkey", [&[], &["drop_wrong_qkey"]]),
-    ("datagram_over_the_mtu", [&["drop_too_long"]; 2]),
+    ("datagram_over_the_mtu", [&[], &[]]),
     (
         "silent_peer",
         [&["timeouts", "retransmissions"], &["drop_wrong_state"]],

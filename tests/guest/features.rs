@@ -32,6 +32,7 @@ const ALONE: &[&str] = &[
     "windows::window_of_type_1",
     "windows::window_of_type_2",
     "windows::bad_binds",
+    "windows::send_with_invalidate_on_uc",
     "regions::reregistration",
     "regions::chosen_iova",
     "regions::dma_buf",

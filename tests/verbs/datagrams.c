@@ -210,17 +210,23 @@ SCENARIO(infiniband_addresses)
 	queues_destroy(&queues);
 }
 
-/* As the specification has it, a datagram over the MTU completes, and no packet leaves. */
+/* A datagram over the MTU fails its send queue, and no packet leaves. */
 SCENARIO(datagram_over_the_mtu)
 {
 	struct station station = station_create(node);
 	struct message data = expect(&station, UD_MTU, 2);
+	struct buffer longer = buffer_create(node, UD_MTU + 1);
+	struct ibv_send_wr send = request(IBV_WR_SEND, &longer.message, (struct target){});
 	struct ibv_ah *ah = address_of_peer(node);
 
 	barrier(node);
-	transmit(&station, ah, QKEY, UD_MTU + 1, 1);
+	post_send(&station.queues, addressed(send, ah, station.queues.peer_qpn));
+	await(station.queues.send_cq, 0, IBV_WC_LOC_LEN_ERR);
+	CHECK_EQ(state_of(&station.queues), IBV_QPS_SQE);
+	set_state(&station.queues, IBV_QPS_RTS);
 	transmit(&station, ah, QKEY, UD_MTU, 2);
 	receive(&station, &data, 2);
 	MUST(ibv_destroy_ah(ah));
+	region_destroy(longer.region);
 	station_destroy(&station);
 }

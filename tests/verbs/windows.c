@@ -171,6 +171,32 @@ static unsigned int invalidation_flag(const struct node *node)
 	return strcmp(device, "rxe0") ? IBV_WC_WITH_INV : 1 << 2;
 }
 
+/* UC can invalidate too. It then drops a write through that key, and tells nobody. */
+SCENARIO(send_with_invalidate_on_uc)
+{
+	struct pair pair = pair_connect(node, settings_for(IBV_QPT_UC));
+	struct ibv_mw *window = MADE(ibv_alloc_mw(node->pd, IBV_MW_TYPE_2));
+	struct ibv_send_wr send = empty_send(0), write = pair_request(&pair, IBV_WR_RDMA_WRITE);
+
+	bind_window(&pair.responder, window, span(&pair.sink, IBV_ACCESS_REMOTE_WRITE));
+	write.wr.rdma.rkey = send.invalidate_rkey = window->rkey;
+	send.opcode = IBV_WR_SEND_WITH_INV;
+	post_receive(&pair.responder, NULL, 0);
+	complete(&pair.requester, write);
+	complete(&pair.requester, send);
+
+	struct ibv_wc done = await(pair.responder.recv_cq, 0, IBV_WC_SUCCESS);
+
+	CHECK(done.wc_flags & IBV_WC_WITH_INV);
+	CHECK_EQ(done.invalidated_rkey, window->rkey);
+	pair_check_arrival(&pair);
+	complete(&pair.requester, write);
+	settle(node);
+	message_check_blank(&pair.sink.message);
+	MUST(ibv_dealloc_mw(window));
+	pair_destroy(&pair);
+}
+
 /* As storage protocols do: write through the peer's key, and revoke it with the answer. */
 SCENARIO(send_with_invalidate)
 {

@@ -92,7 +92,7 @@ fn each_opcode_needs_its_capability_and_its_transport() {
             invalid,
         ),
         (sys::IBV_WR_LOCAL_INV, Capabilities::INVALIDATE, Ok(())),
-        (sys::IBV_WR_SEND_WITH_INV, Capabilities::INVALIDATE, invalid),
+        (sys::IBV_WR_SEND_WITH_INV, Capabilities::INVALIDATE, Ok(())),
         (sys::IBV_WR_BIND_MW, Capabilities::MEMORY_WINDOW, Ok(())),
     ] {
         let check = |qp_type, device| Service::new(qp_type, device)?.check(opcode, 0);

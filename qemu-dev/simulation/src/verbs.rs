@@ -346,7 +346,7 @@ impl Verbs {
             rnr_retry: 6,
             min_rnr_timer: 12,
             max_rd_atomic: 2,
-            max_dest_rd_atomic: 3,
+            max_dest_rd_atomic: 4,
             vector,
             ..Default::default()
         };

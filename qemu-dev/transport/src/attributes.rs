@@ -229,17 +229,36 @@ fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(Mask, Mask)> 
     })
 }
 
+impl QpChanges {
+    /// Rounds both read depths up to a power of two, as hardware that stores their logarithms does.
+    ///
+    /// A peer that was told a depth of 3 may therefore send 4 reads. As on a ConnectX, a requester's
+    /// depth of 0 becomes 1, and a responder's depth of 0 still admits no read or atomic.
+    fn with_rounded_read_depths(&self) -> Result<Self, Error> {
+        let round = |depth: u8| match depth {
+            0..=MAX_RD_ATOMIC => Ok(depth.next_power_of_two()),
+            _ => Err(Error::Invalid),
+        };
+        Ok(Self {
+            max_rd_atomic: self.max_rd_atomic.map(round).transpose()?,
+            max_dest_rd_atomic: match self.max_dest_rd_atomic {
+                Some(0) => Some(0),
+                depth => depth.map(round).transpose()?,
+            },
+            ..*self
+        })
+    }
+}
+
 impl QpAttributes {
     /// Returns these attributes with `changes` made, if the state machine and the limits allow it.
     pub(crate) fn changed(&self, kind: QpKind, changes: &QpChanges) -> Result<Self, Error> {
-        let new = changes.applied_to(self);
+        let new = changes.with_rounded_read_depths()?.applied_to(self);
         let (required, optional) = transition(kind, self.state, new.state).ok_or(Error::Invalid)?;
         let stays = new.state == self.state;
         let is_valid = changes.given() & !optional == required
             && !(stays && self.sq_draining && changes.given() != 0)
             && changes.port.is_none_or(|port| port == 1)
-            && new.max_rd_atomic <= MAX_RD_ATOMIC
-            && new.max_dest_rd_atomic <= MAX_RD_ATOMIC
             && new.min_rnr_timer <= 31
             && new.timeout <= 31
             && new.retry_count <= 7

@@ -67,6 +67,11 @@ pub(crate) fn note_request(
         }
         Status::BadResponse => format!("bad response: it does not answer PSN {psn} ({what})"),
         Status::LocalProtection => format!("local protection error: {}", denial(cx, request)),
+        Status::LocalLength if cx.config.kind.service() == Service::Ud => format!(
+            "local length error: a datagram of {} bytes is longer than the port's MTU of {}",
+            request.data.length(),
+            cx.port.active_mtu.bytes()
+        ),
         Status::LocalLength => format!("local length error: the length does not suit {what}"),
         Status::MemoryManagement => format!("memory management error: {what} is not allowed"),
         _ if cx.config.kind.service() == Service::Ud => format!(
@@ -74,8 +79,8 @@ pub(crate) fn note_request(
              index is not this queue pair's"
         ),
         _ => format!(
-            "local operation error: {} with max_rd_atomic {} cannot carry out {what}",
-            cx.config.kind, attributes.max_rd_atomic
+            "local operation error: {} cannot carry out {what} as it was posted",
+            cx.config.kind
         ),
     };
     cx.note(format_args!("{cause}"));

@@ -68,7 +68,7 @@ impl Fault {
     /// What this end is told if none was.
     pub fn event(self) -> EventKind {
         match self {
-            Self::Opcode | Self::SharedQueue => EventKind::InvalidRequest,
+            Self::Opcode => EventKind::InvalidRequest,
             Self::Local(_) => EventKind::Fatal,
             _ => EventKind::AccessViolation,
         }

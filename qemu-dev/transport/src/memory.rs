@@ -9,7 +9,7 @@ use cnuas_wire::Key;
 use crate::completion::Status;
 use crate::host::{Host, MemoryFault};
 use crate::keys::{Access, KeyOperation, KeyTable, Pd, Side, User};
-use crate::work::{Data, Sge, MAX_MESSAGE};
+use crate::work::{Data, Sge};
 
 /// Memory that has passed the checks. It borrows the key table, so it cannot outlive its region.
 pub(crate) enum Place<'a, P> {
@@ -116,16 +116,12 @@ impl<P> Memory<'_, P> {
         Some(self.keys.denial(self.user, Side::Local, *bad, access))
     }
 
-    /// Checks the local side of a send request, and returns the message's length.
-    pub fn check_message(&self, data: &Data, access: Access) -> Result<u32, Status> {
-        let length = match data {
-            Data::Sges(sges) => self.check(sges, access)?,
-            Data::Inline(bytes) => bytes.len() as u64,
-        };
-        let length = u32::try_from(length).ok();
-        length
-            .filter(|&length| length <= MAX_MESSAGE)
-            .ok_or(Status::LocalLength)
+    /// Checks the memory that a send or a write takes its data from, and returns the data's length.
+    pub fn check_source(&self, data: &Data) -> Result<u32, Status> {
+        if let Data::Sges(sges) = data {
+            self.check(sges, Access::empty())?;
+        }
+        data.message_length()
     }
 
     /// Fills `buffer` with a message's bytes from `offset` on.

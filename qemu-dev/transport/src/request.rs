@@ -220,6 +220,10 @@ impl Request {
         let (true, Data::Sges(sges)) = (is_expected, &self.work.data) else {
             return Err(Status::BadResponse);
         };
+        if sequence == self.first {
+            // Check the whole list now, so that a request with a bad entry changes no memory.
+            cx.memory.check(sges, Access::LOCAL_WRITE)?;
+        }
         if is_atomic {
             let word = response.headers.original_value.to_le_bytes();
             return cx.memory.scatter(cx.host, sges, 0, &word);
@@ -242,17 +246,18 @@ impl Request {
 }
 
 /// Returns the message's length, if the request can be carried out.
+///
+/// The L_Keys of a read or an atomic are left to [`Request::store`]. Hardware first uses them when
+/// the response arrives, so the remote operation happens, and a remote error is reported first.
 fn check(cx: &Context<impl Host>, work: &SendRequest) -> Result<u32, Status> {
-    let is_reliable = cx.config.kind != QpKind::Uc;
-    let may_fetch =
-        is_reliable && cx.attributes.max_rd_atomic > 0 && matches!(work.data, Data::Sges(_));
-    let check = |access| cx.memory.check_message(&work.data, access);
+    let may_fetch = cx.config.kind != QpKind::Uc && matches!(work.data, Data::Sges(_));
     match work.opcode {
-        SendOpcode::Send(_) | SendOpcode::Write(..) => check(Access::empty()),
-        SendOpcode::SendInvalidate(_) if is_reliable => check(Access::empty()),
-        SendOpcode::Read(_) if may_fetch => check(Access::LOCAL_WRITE),
+        SendOpcode::Send(_) | SendOpcode::SendInvalidate(_) | SendOpcode::Write(..) => {
+            cx.memory.check_source(&work.data)
+        }
+        SendOpcode::Read(_) if may_fetch => work.data.message_length(),
         SendOpcode::CompareSwap { .. } | SendOpcode::FetchAdd { .. } if may_fetch => {
-            match check(Access::LOCAL_WRITE)? {
+            match work.data.message_length()? {
                 ATOMIC_LENGTH => Ok(ATOMIC_LENGTH),
                 _ => Err(Status::LocalLength),
             }

@@ -73,12 +73,9 @@ impl Sender {
             (SendOpcode::Send(_), Some(to)) if to.pd == cx.config.pd => to,
             _ => return Err(Status::LocalQpOperation),
         };
-        let length = cx.memory.check_message(&request.data, Access::empty())?;
+        let length = cx.memory.check_source(&request.data)?;
         if length > cx.port.active_mtu.bytes() {
-            // The specification wants neither a packet nor an error.
-            cx.counters.drops.too_long += 1;
-            note_too_long(cx, length, cx.port.active_mtu.bytes());
-            return Ok(length);
+            return Err(Status::LocalLength);
         }
 
         let (extra, immediate) = request.opcode.extra();
@@ -133,19 +130,16 @@ pub(crate) fn receive(
         ));
     } else if payload_length(packet) > longest {
         cx.counters.drops.too_long += 1;
-        note_too_long(cx, payload_length(packet), longest);
+        let length = payload_length(packet);
+        cx.note(format_args!(
+            "dropped a datagram: its {length} bytes are more than {longest}"
+        ));
     } else if payload_length(packet) < shortest {
         cx.counters.drops.malformed += 1;
     } else {
         deliver(cx, arrival, packet, pkey_index)?;
     }
     Ok(())
-}
-
-fn note_too_long(cx: &mut Context<impl Host>, length: u32, longest: u32) {
-    cx.note(format_args!(
-        "dropped a datagram: its {length} bytes are more than {longest}"
-    ));
 }
 
 fn deliver(

@@ -67,6 +67,24 @@ pub enum Data {
     Inline(InlineData),
 }
 
+impl Data {
+    /// The sum of its parts, in bytes.
+    pub(crate) fn length(&self) -> u64 {
+        match self {
+            Self::Sges(sges) => sges.iter().map(|sge| u64::from(sge.length)).sum(),
+            Self::Inline(bytes) => bytes.len() as u64,
+        }
+    }
+
+    /// The length of the message, unless that is over [`MAX_MESSAGE`].
+    pub(crate) fn message_length(&self) -> Result<u32, Status> {
+        let length = u32::try_from(self.length()).ok();
+        length
+            .filter(|&length| length <= MAX_MESSAGE)
+            .ok_or(Status::LocalLength)
+    }
+}
+
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {

@@ -162,7 +162,8 @@ static DECODED: [(Meaning, Layout); 256] = {
         if !matches!(meaning.0, Operation::Unknown) {
             decoded[XRC as usize | code] = (meaning, Layout::of(Service::Xrc, meaning));
         }
-        if matches!(meaning, (Send | Write, _, Extra::None | Immediate)) {
+        // The verbs allow a send with invalidate on UC, so UC gets those two opcodes as well.
+        if matches!(meaning.0, Send | Write) {
             decoded[UC as usize | code] = (meaning, Layout::of(Service::Uc, meaning));
         }
         if matches!(meaning, (Send, Only, Extra::None | Immediate)) {

@@ -8,7 +8,7 @@ use crate::{Key, Msn, Opcode, Pkey, Psn, Qkey, Qpn, Srqn};
 const BTH_LEN: usize = 12;
 
 const SOLICITED: u8 = 0x80;
-/// Set by a queue pair that has no alternate path armed.
+/// MigReq, which a queue pair sets while it has no alternate path armed. A CNP never has it.
 const MIGRATED: u8 = 0x40;
 const PAD_SHIFT: u8 = 4;
 const VERSION_MASK: u8 = 0x0f;
@@ -184,9 +184,12 @@ impl Headers {
         let pad = (payload_len.wrapping_neg() % 4) as u8;
         let solicited = if bth.solicited { SOLICITED } else { 0 };
         let ack_request = if bth.ack_request { ACK_REQUEST } else { 0 };
-        let congestion = if bth.opcode == Opcode::CNP { BECN } else { 0 };
+        let (migrated, congestion) = match bth.opcode {
+            Opcode::CNP => (0, BECN),
+            _ => (MIGRATED, 0),
+        };
         let mut writer = Writer(packet);
-        writer.array([bth.opcode.0, solicited | MIGRATED | (pad << PAD_SHIFT)])?;
+        writer.array([bth.opcode.0, solicited | migrated | (pad << PAD_SHIFT)])?;
         writer.u16(bth.pkey.0)?;
         writer.u8_u24(congestion, bth.destination.get())?;
         writer.u8_u24(ack_request, bth.psn.get())?;

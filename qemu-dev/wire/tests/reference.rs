@@ -153,7 +153,7 @@ fn uc_has_the_headers_of_rc_and_xrc_requests_one_more_word() {
             length(code) + 4 * usize::from(is_request)
         );
         match code {
-            0..=0x0b => assert_eq!(length(0x20 | code), length(code)),
+            0..=0x0b | 0x16 | 0x17 => assert_eq!(length(0x20 | code), length(code)),
             _ => assert_eq!(Opcode(0x20 | code).operation(), Operation::Unknown),
         }
     }

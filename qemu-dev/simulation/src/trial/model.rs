@@ -22,7 +22,7 @@ pub struct Request {
     pub local: Option<Loan>,
     /// The status that it has earned by being wrong.
     pub error: Option<u32>,
-    /// It is wrong or follows a wrong one, and so must have no effect.
+    /// It is wrong or was posted on a doomed [`End`], and so must have no effect.
     pub is_doomed: bool,
     pub effect: Option<Effect>,
 }
@@ -119,7 +119,7 @@ pub struct End {
     pub word: Option<Lease>,
     /// The word after the last atomic that has completed, and after each later one.
     pub values: VecDeque<u64>,
-    /// It has posted a wrong request.
+    /// It has posted a wrong request, which stops all later ones from having any effect.
     pub is_doomed: bool,
     /// A request has completed with an error, so all later ones must be flushed.
     pub has_failed: bool,

@@ -192,7 +192,9 @@ impl Trial {
         let is_signalled = !connection.is_reliable() || rng.u8(..4) > 0;
         let flags = if is_signalled { CNUAS_SEND_SIGNALED } else { 0 };
         connection.is_disturbed |= flaw.is_some();
-        connection.ends[side].is_doomed |= flaw.is_some();
+        // A read's L_Key is checked when its data arrives, and later requests have left by then.
+        let fails_late = opcode == CNUAS_WR_RDMA_READ && flaw == Some(Flaw::LocalKey);
+        connection.ends[side].is_doomed |= flaw.is_some() && !fails_late;
         Plan {
             id,
             wqe: cnuas_send_wqe {
@@ -204,7 +206,7 @@ impl Trial {
             segment: None,
             effect: None,
             flaw,
-            is_doomed: connection.ends[side].is_doomed,
+            is_doomed: connection.ends[side].is_doomed || fails_late,
         }
     }
 

@@ -2,9 +2,9 @@
 
 //! Our packets, judged by tshark and scapy.
 //!
-//! tshark 4.4 names XRC's opcodes, but has no layouts for them. It also lacks RoCE's CNP, 0x81:
-//! its "CNP" is InfiniBand's, 0x80. Of those packets it reads the BTH alone. So each XRC packet is
-//! also shown to it as the RC packet that remains without the XRCETH, and scapy judges the CNP.
+//! tshark 4.4 has no layouts for XRC, or for UC's send with invalidate. It also lacks RoCE's CNP,
+//! 0x81: its "CNP" is InfiniBand's, 0x80. Of those packets it reads the BTH alone. So the first two
+//! kinds are also shown to it as RC packets, without any XRCETH, and scapy judges the CNP.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -65,16 +65,23 @@ fn fields_of(frame: &Frame) -> Fields {
             ("infiniband.bth.destqp", bth.destination.get().into()),
             ("infiniband.bth.psn", bth.psn.get().into()),
             ("infiniband.bth.p_key", bth.pkey.0.into()),
+            ("infiniband.bth.m", (bth.opcode != Opcode::CNP).into()),
             (
                 "infiniband.bth.padcnt",
                 packet.payload.len().wrapping_neg() as u64 % 4,
             ),
         ]);
-        if bth.opcode.service() != Service::Xrc {
+        if !lacks_layout(bth.opcode) {
             fields.extend(extension_fields(&packet));
         }
     }
     fields
+}
+
+/// Whether tshark reads only the BTH of such a packet, although more headers follow.
+fn lacks_layout(opcode: Opcode) -> bool {
+    let service = opcode.service();
+    service == Service::Xrc || (service, opcode.extra()) == (Service::Uc, Extra::Invalidate)
 }
 
 fn link_fields(frame: &Frame) -> Fields {
@@ -147,13 +154,15 @@ fn extension_fields(Packet { headers, payload }: &Packet) -> Fields {
     fields
 }
 
-/// Turns an XRC packet without a GRH into one of RC, and says what tshark should find in that.
-fn without_xrceth(frame: &Frame) -> Option<(Frame, Fields)> {
+/// Turns a packet that [`lacks_layout`] and has no GRH into one of RC, and says what tshark should
+/// find in that.
+fn as_rc(frame: &Frame) -> Option<(Frame, Fields)> {
     const AFTER_BTH: usize = infiniband::LRH_LEN + 12;
-    let packet = packet_of(frame).filter(|it| it.headers.bth.opcode.service() == Service::Xrc)?;
+    let packet = packet_of(frame).filter(|it| lacks_layout(it.headers.bth.opcode))?;
+    let opcode = packet.headers.bth.opcode;
     let mut bytes = frame.to_vec();
     bytes[infiniband::LRH_LEN] &= 0x1f;
-    if !packet.headers.bth.opcode.is_response() {
+    if opcode.service() == Service::Xrc && !opcode.is_response() {
         assert!(bytes
             .drain(AFTER_BTH..AFTER_BTH + 4)
             .eq(XRC_SRQN.to_be_bytes()));
@@ -168,6 +177,7 @@ fn number(name: &str, text: &str) -> Option<u64> {
     let is_bytes = ["infiniband.immdt", "infiniband.ieth"].contains(&name);
     match text.strip_prefix("0x").or(is_bytes.then_some(text)) {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None if text == "True" || text == "False" => Some((text == "True").into()),
         None => text.parse().ok(),
     }
 }
@@ -250,7 +260,7 @@ fn tshark_reads_every_opcode_as_we_mean_it_and_scapy_computes_our_icrc() {
             );
             for (time, frame) in recorded {
                 let as_rc = (addressing == Addressing::Lid)
-                    .then(|| without_xrceth(&frame))
+                    .then(|| as_rc(&frame))
                     .flatten();
                 let fields = fields_of(&frame);
                 for (frame, fields) in [(frame, fields)].into_iter().chain(as_rc) {

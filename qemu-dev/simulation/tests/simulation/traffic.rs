@@ -94,7 +94,7 @@ impl Speaker {
         ];
         let count = match service {
             Service::Ud => 2,
-            Service::Uc => 4,
+            Service::Uc => 5,
             _ => requests.len(),
         };
         let mut qps = self.fabric.connect([0, 1], service, &self.path);

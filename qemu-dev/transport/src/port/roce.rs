@@ -104,7 +104,7 @@ impl Gids {
                 hop_limit: address.hop_limit,
             },
             source_port: match (address.udp_source_port, address.flow_label) {
-                (0, 0) => dynamic_port(from.get() ^ to.get().wrapping_mul(0x9e37)),
+                (0, 0) => dynamic_port(flow_between(from, to)),
                 (0, flow_label) => dynamic_port(flow_label),
                 (port, _) => port,
             },
@@ -114,6 +114,15 @@ impl Gids {
 
 fn is_unicast(gid: Gid) -> bool {
     !gid.ip().is_multicast() && !gid.ip().is_unspecified()
+}
+
+/// Numbers the flow of two queue pairs that have no flow label, as Linux does for its adapters.
+///
+/// A product is the same in both directions, so requests and responses have one UDP source port.
+fn flow_between(one: Qpn, other: Qpn) -> u32 {
+    let product = u64::from(one.get()) * u64::from(other.get());
+    let folded = product ^ (product >> 20);
+    ((folded ^ (folded >> 40)) & 0xf_ffff) as u32
 }
 
 /// Folds a flow's number into the ports from 49,152 up.

@@ -157,20 +157,20 @@ fn the_responder_checks_alignment_bounds_and_rights() {
 }
 
 #[test]
-fn the_requester_needs_eight_writable_bytes_and_a_depth() {
-    for (depth, access, length, status) in [
-        (1, ALL_RIGHTS, 4, LocalLength),
-        (1, ALL_RIGHTS, 16, LocalLength),
-        (1, Access::empty(), 8, LocalProtection),
-        (0, ALL_RIGHTS, 8, LocalQpOperation),
+fn the_requester_needs_eight_writable_bytes() {
+    // A wrong length is found at once, and a wrong key only when the result arrives.
+    for (access, length, status, sum) in [
+        (ALL_RIGHTS, 4, LocalLength, 0),
+        (ALL_RIGHTS, 16, LocalLength, 0),
+        (Access::empty(), 8, LocalProtection, 1),
     ] {
-        let mut sim = Sim::with(|path| path.rd_atomic = depth);
+        let mut sim = Sim::connected();
         let (word, result) = (
             sim.b.word(0),
             sim.a.register(PD, access, length, vec![0; 16]),
         );
         assert_eq!(sim.outcome(fetch_add(word, 1, result)), status);
-        assert!(sim.log.is_empty());
+        assert_eq!(sim.b.value(word), sum);
     }
 }
 

@@ -171,15 +171,26 @@ fn a_bad_receive_buffer_fails_the_queue_pair() {
 }
 
 #[test]
-fn a_datagram_that_cannot_leave_completes_all_the_same() {
+fn a_datagram_without_a_route_completes_all_the_same() {
     let mut sim = pair();
-    sim.a.transport.set_active_mtu(Mtu::B512);
-    post(&mut sim, 513, |_| {});
     post(&mut sim, 8, |to| to.address.sgid_index = 1);
     post(&mut sim, 8, |to| to.address.sgid_index = 999);
-    assert_eq!(sim.a.statuses(), [Success; 3]);
-    let drops = sim.a.counters().drops;
-    assert_eq!((sim.log.len(), drops.too_long, drops.no_route), (0, 1, 2));
+    assert_eq!(sim.a.statuses(), [Success; 2]);
+    assert_eq!((sim.log.len(), sim.a.counters().drops.no_route), (0, 2));
+}
+
+#[test]
+fn a_datagram_over_the_mtu_fails_the_send_queue() {
+    let mut sim = pair();
+    sim.a.transport.set_active_mtu(Mtu::B512);
+    for length in [512, 513, 8] {
+        post(&mut sim, length, |_| {});
+    }
+    assert_eq!(sim.a.statuses(), [Success, LocalLength, Flushed]);
+    assert_eq!((sim.log.len(), sim.a.state()), (1, QpState::SendQueueError));
+    let report = sim.a.transport.queue_pairs(QP.get()).next().unwrap();
+    let cause = report.last_error.unwrap();
+    assert!(cause.ends_with("513 bytes is longer than the port's MTU of 512"));
 }
 
 #[test]

@@ -49,16 +49,33 @@ fn a_bad_remote_buffer_is_neither_written_nor_read() {
 }
 
 #[test]
-fn a_bad_local_buffer_fails_in_its_turn_and_sends_nothing() {
-    for bad in BAD_BUFFERS {
+fn a_bad_source_fails_in_its_turn_and_sends_nothing() {
+    // The last buffer only lacks the right to be written.
+    for bad in &BAD_BUFFERS[..7] {
         let mut sim = Sim::connected();
-        let ((_, name), from) = (bad(&mut sim.a), sim.b.filled(600));
+        let ((_, name), to) = (bad(&mut sim.a), sim.b.zeroed(600));
         sim.write(1);
-        sim.a.post(with_flags(SendFlags::empty(), read(from, name)));
+        sim.a.post(with_flags(SendFlags::empty(), write(name, to)));
         sim.write(1);
         sim.run();
         assert_eq!(sim.a.statuses(), [Success, LocalProtection, Flushed]);
         assert_eq!(sim.sent_by_a(Seen::psn), [0]);
+    }
+}
+
+#[test]
+fn a_read_into_a_bad_buffer_is_sent_and_fails_when_its_data_arrives() {
+    for bad in BAD_BUFFERS {
+        let mut sim = Sim::connected();
+        let ((buffer, name), from) = (bad(&mut sim.a), sim.b.filled(600));
+        sim.write(1);
+        sim.a.post(with_flags(SendFlags::empty(), read(from, name)));
+        let later = sim.write(1);
+        sim.run();
+        assert_eq!(sim.a.statuses(), [Success, LocalProtection, Flushed]);
+        assert_eq!(sim.sent_by_a(Seen::psn), [0, 1, 4]);
+        assert!(sim.a.is_untouched(buffer) && !sim.b.is_untouched(later));
+        assert_eq!(sim.b.state(), QpState::ReadyToSend);
     }
 }
 
@@ -186,11 +203,6 @@ fn requests_beyond_the_limits_fail_locally() {
     sim.a.post(send(&[longest, slice(longest, 0, 1)]));
     sim.run();
     assert_eq!(sim.a.statuses(), [LocalLength]);
-
-    let mut sim = Sim::with(|path| path.rd_atomic = 0);
-    sim.read(1);
-    sim.run();
-    assert_eq!(sim.a.statuses(), [LocalQpOperation]);
 
     let mut sim = Sim::connected();
     let mut inline_read = read(Sge::default(), Sge::default());

@@ -180,6 +180,20 @@ fn the_address_vector_reaches_the_wire() {
 }
 
 #[test]
+fn a_connection_has_one_udp_source_port_in_both_directions() {
+    let (mut sim, path) = (Sim::new(), Path::default());
+    let (ours, theirs) = (Qpn::new(0x1234), Qpn::new(0x2345));
+    let (to_a, to_b) = (sim.a.address(0), sim.b.address(0));
+    sim.a.create(ours, path.config, &path.steps(to_b, theirs));
+    sim.b.create(theirs, path.config, &path.steps(to_a, ours));
+    sim.a.post_on(ours, write(Sge::default(), Sge::default()));
+    sim.run();
+    let ports = Vec::from_iter(sim.log.iter().map(|seen| seen.route.source_port));
+    // What Linux's `rdma_get_udp_sport` gives for these two numbers.
+    assert_eq!(ports, [0xc424; 2]);
+}
+
+#[test]
 fn both_ends_count_the_same_packets_and_bytes() {
     let mut sim = Sim::connected();
     sim.write(257);

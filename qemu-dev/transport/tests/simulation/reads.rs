@@ -26,6 +26,41 @@ fn no_more_reads_are_in_flight_than_allowed() {
 }
 
 #[test]
+fn read_depths_are_rounded_up_to_a_power_of_two() {
+    for (asked, granted) in [(0, (1, 0)), (1, (1, 1)), (3, (4, 4)), (9, (16, 16))] {
+        let sim = Sim::with(|path| (path.rd_atomic, path.dest_rd_atomic) = (asked, asked));
+        let it = sim.a.transport.query_qp(QP).unwrap();
+        assert_eq!((it.max_rd_atomic, it.max_dest_rd_atomic), granted);
+    }
+    for depths in [(4, 3), (0, 1)] {
+        let mut sim = Sim::with(|path| (path.rd_atomic, path.dest_rd_atomic) = depths);
+        for _ in 0..8 {
+            sim.read(300);
+        }
+        sim.run();
+        assert_eq!(sim.a.statuses(), [Success; 8]);
+    }
+}
+
+#[test]
+fn a_read_with_two_bad_keys_reports_the_remote_one() {
+    let mut sim = Sim::connected();
+    let (from, to) = (sim.b.filled(8), sim.a.zeroed(8));
+    let request = read(with_key(Key(1), from), with_key(Key(1), to));
+    assert_eq!(sim.outcome(request), RemoteAccess);
+}
+
+#[test]
+fn a_read_with_a_bad_last_entry_stores_nothing() {
+    let mut sim = Sim::connected();
+    let (from, to) = (sim.b.filled(600), sim.a.zeroed(600));
+    let list = [slice(to, 0, 512), with_key(Key(1), slice(to, 512, 88))];
+    let request = request(SendOpcode::Read(remote(from)), &list);
+    assert_eq!(sim.outcome(request), LocalProtection);
+    assert!(sim.a.is_untouched(to));
+}
+
+#[test]
 fn one_read_too_many_is_refused_after_the_others_are_answered() {
     let mut sim = Sim::with(|path| path.dest_rd_atomic = 2);
     for _ in 0..4 {

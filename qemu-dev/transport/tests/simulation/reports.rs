@@ -115,8 +115,9 @@ fn a_silent_drop_leaves_a_trace() {
     assert_says(&sim.b, "its Q_Key 0x5 is not 0x11111111");
     datagrams::post(&mut sim, 8, |_| {});
     assert_says(&sim.b, "no receive was posted");
-    datagrams::post(&mut sim, 1025, |_| {});
-    assert_says(&sim.a, "its 1025 bytes are more than 1024");
+    sim.b.transport.set_active_mtu(Mtu::B512);
+    datagrams::post(&mut sim, 513, |_| {});
+    assert_says(&sim.b, "its 513 bytes are more than 512");
 }
 
 #[test]

@@ -144,11 +144,8 @@ fn a_bad_receive_buffer_fails_the_queue_pair() {
 
 #[test]
 fn what_needs_an_answer_cannot_be_sent() {
-    let requests: [fn(Sge) -> SendRequest; 3] = [
-        |own| read(own, own),
-        |own| fetch_add(own, 1, own),
-        |own| request(SendOpcode::SendInvalidate(own.key), &[]),
-    ];
+    let requests: [fn(Sge) -> SendRequest; 2] =
+        [|own| read(own, own), |own| fetch_add(own, 1, own)];
     for request in requests {
         let mut sim = connected();
         let request = request(sim.a.word(0));

@@ -253,3 +253,24 @@ fn a_window_is_no_region_to_bind_to() {
     (story.bind.window, story.bind.region) = (BOUND, BOUND);
     assert_eq!(story.bind(), MemoryManagement);
 }
+
+#[test]
+fn a_send_on_uc_invalidates_a_window() {
+    for length in [0, 600] {
+        let mut story = Story::new(Window2, Path::use_uc);
+        assert_eq!(story.bind(), Success);
+        let (from, to) = (story.sim.a.filled(length), story.sim.receive(length));
+        let message = request(SendOpcode::SendInvalidate(BOUND), &[from]);
+        assert_eq!(story.in_a(QP, message), Success);
+        let done = story.sim.b.poll_one();
+        assert_eq!((done.status, done.invalidated), (Success, Some(BOUND)));
+        assert_eq!(story.sim.b.bytes(to), pattern(length));
+
+        // UC tells the sender nothing, but it drops a write, and a message with a wrong key.
+        story.write(QP, story.view());
+        story.sim.receive(0);
+        story.in_a(QP, request(SendOpcode::SendInvalidate(FREE), &[]));
+        assert!(story.sim.b.is_untouched(story.region) && story.sim.b.poll().is_empty());
+        assert_eq!(story.sim.b.counters().drops.refused, 2);
+    }
+}

@@ -86,7 +86,7 @@ fn a_queue_outside_the_domain_is_an_invalid_request() {
         assert!(sim.b.is_untouched(to));
         assert_eq!(
             sim.b.guest.events,
-            [EventKind::InvalidRequest, EventKind::LastWqeReached]
+            [EventKind::AccessViolation, EventKind::LastWqeReached]
         );
     }
 }
