@@ -114,6 +114,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
             "command": "configure_manager",
             "settings": { "enabled": true, "priority": 3, "partitions": [partition] },
         })],
+        vec![
+            json!({ "command": "change", "set": { "vlans": { "untagged": "none", "tagged": "5-9,12" } } }),
+            json!({ "command": "change", "port": 1, "set": { "shaping": { "rate": "10000Mb/s" } } }),
+            json!({ "command": "change", "clear": true, "set": { "fault": { "drop": "CNP #2" } } }),
+            json!({ "command": "change_manager", "priority": 2, "partition": partition, "sweep": true }),
+        ],
         vec![cable.clone(), configure(1, json!({ "fault": fault }))],
         vec![
             cable,

@@ -25,6 +25,7 @@ const SWITCH_START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn lab(manifest: &Manifest, name: &LabName, options: &Options) -> Result<Owned> {
     let plan = lab_file::plan(options)?;
+    crate::switch::warn(&plan.warnings);
     check_parts(manifest, &plan)?;
     memory::check(&plan)?;
     interrupt::catch()?;

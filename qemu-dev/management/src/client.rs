@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cnuas_settings::{ManagerSettings, PortSettings};
+use cnuas_settings::{Changed, ManagerChange, ManagerSettings, PortChange, PortSettings};
 use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
@@ -102,6 +102,11 @@ impl Client {
         self.call(&Request::Configure { port, settings })
     }
 
+    /// Sets single values on one port or on all, whatever other clients do meanwhile.
+    pub fn change(&self, change: PortChange) -> Result<Changed, Error> {
+        self.call(&Request::Change(change))
+    }
+
     /// InfiniBand's forwarding tables.
     pub fn lft(&self) -> Result<ForwardingTables, Error> {
         self.call(&Request::Lft {})
@@ -116,6 +121,11 @@ impl Client {
     pub fn configure_manager(&self, settings: &ManagerSettings) -> Result<(), Error> {
         let settings = settings.clone();
         self.call(&Request::ConfigureManager { settings })
+    }
+
+    /// Sets single values of the subnet manager's, whatever other clients do meanwhile.
+    pub fn change_manager(&self, change: ManagerChange) -> Result<Changed, Error> {
+        self.call(&Request::ChangeManager(change))
     }
 
     /// Makes the subnet manager start a sweep.

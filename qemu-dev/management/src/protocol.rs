@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cnuas_settings::{ManagerSettings, PortSettings};
+use cnuas_settings::{ManagerChange, ManagerSettings, PortChange, PortSettings};
 use serde::{Deserialize, Serialize};
 
 use crate::Adapter;
@@ -69,13 +69,16 @@ pub enum Request {
         /// The device's name. It is made if it does not exist, and the daemon may do that.
         device: String,
     },
-    /// Changes a port's settings. Answered with `null`.
+    /// Replaces whole groups of a port's settings. Answered with `null`.
     Configure {
         /// The port's number.
         port: u8,
         /// The groups to replace.
         settings: PortSettings,
     },
+    /// Sets single values on one port or on all, in one step. Answered with
+    /// [`cnuas_settings::Changed`].
+    Change(PortChange),
     /// Answered with [`crate::ForwardingTables`].
     Lft {},
     /// Answered with a [`crate::Manager`].
@@ -85,6 +88,9 @@ pub enum Request {
         /// All of them.
         settings: ManagerSettings,
     },
+    /// Sets single values of the subnet manager's, in one step. Answered with
+    /// [`cnuas_settings::Changed`].
+    ChangeManager(ManagerChange),
     /// Makes the subnet manager start a sweep. Answered with `null`, before the sweep ends.
     Sweep {},
     /// Answered with an [`Inventory`].

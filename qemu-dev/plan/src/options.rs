@@ -74,11 +74,7 @@ impl FromStr for Link {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mode = match text.trim().to_ascii_lowercase().as_str() {
-            "roce" | "eth" | "ethernet" => Some(Mode::StrictEth),
-            "ib" | "infiniband" => Some(Mode::StrictIb),
-            _ => None,
-        };
+        let mode = text.parse::<Mode>().ok().filter(|it| it.layer().is_some());
         mode.map(Self)
             .with_context(|| format!("{text:?} is not a link layer: roce or ib"))
     }

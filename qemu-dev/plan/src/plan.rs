@@ -37,6 +37,9 @@ pub struct Plan {
     pub adapter_threads: bool,
     /// Whether the switches' threads poll before they sleep.
     pub poll: bool,
+    /// What its file says that has no effect or may be misread, each with its line.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// One switch.

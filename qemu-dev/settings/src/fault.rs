@@ -7,9 +7,9 @@ use std::num::NonZeroU64;
 use std::str::FromStr;
 
 use cnuas_wire::Opcode;
-use serde::{Deserialize, Serialize};
+use serde::{de, Deserialize, Deserializer, Serialize};
 
-use crate::text::{stored_as_text, Invalid, Text};
+use crate::text::{stored_as_text, Invalid, OrNone, Text};
 use crate::units::not;
 use crate::Chance;
 
@@ -31,10 +31,12 @@ pub struct Faults {
     /// A bit of a frame is flipped.
     pub corrupt: Chance,
     /// One chosen packet is lost.
+    #[serde(deserialize_with = "table_or_text")]
     pub drop: Option<DropNth>,
     /// Which frames are at risk.
     pub direction: Direction,
     /// The start of the random numbers.
+    #[serde(deserialize_with = "number_or_text")]
     pub seed: u64,
 }
 
@@ -45,7 +47,72 @@ pub struct DropNth {
     /// Only packets with this opcode are counted.
     pub opcode: Text<Opcode>,
     /// Which of them, from 1.
+    #[serde(default = "first", deserialize_with = "number_or_text")]
     pub nth: NonZeroU64,
+}
+
+fn first() -> NonZeroU64 {
+    NonZeroU64::MIN
+}
+
+impl Display for DropNth {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} #{}", self.opcode.0, self.nth)
+    }
+}
+
+impl FromStr for DropNth {
+    type Err = Invalid;
+
+    /// Reads `RC_SEND_ONLY #3`, or just an opcode for its first packet.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (opcode, nth) = text.split_once('#').unwrap_or((text, "1"));
+        let opcode = opcode.parse().map(Text);
+        let nth = nth.trim().parse().ok();
+        Ok(Self {
+            opcode: opcode.map_err(|rule| not(text, &format!("a packet to drop: {rule}")))?,
+            nth: nth.ok_or_else(|| not(text, "a packet to drop, like RC_SEND_ONLY #3"))?,
+        })
+    }
+}
+
+fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let Text::<String>(text) = Text::deserialize(deserializer)?;
+    let refusal = |cause| de::Error::custom(not(&text, &format!("a number for this: {cause}")));
+    text.trim().parse().map_err(refusal)
+}
+
+/// Reads the packet to drop from a table of its fields, or from the text that `--drop` takes.
+fn table_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DropNth>, D::Error> {
+    struct Either;
+
+    impl<'de> de::Visitor<'de> for Either {
+        type Value = Option<DropNth>;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("an opcode in quotes, or a table of `opcode` and `nth`")
+        }
+
+        fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+            text.parse().map(|OrNone(it)| it).map_err(E::custom)
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self::Value, A::Error> {
+            DropNth::deserialize(de::value::MapAccessDeserializer::new(table)).map(Some)
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {
+            DropNth::deserialize(de::value::SeqAccessDeserializer::new(fields)).map(Some)
+        }
+    }
+
+    deserializer.deserialize_any(Either)
 }
 
 /// Which of a link's frames, as the switch sees them.
@@ -74,8 +141,11 @@ impl FromStr for Direction {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut all = [Self::Both, Self::In, Self::Out].into_iter();
-        let found = all.find(|it| it.to_string().eq_ignore_ascii_case(text.trim()));
-        found.ok_or_else(|| not(text, "in, out or both"))
+        match text.trim().to_lowercase().as_str() {
+            "both" => Ok(Self::Both),
+            "in" | "rx" | "ingress" => Ok(Self::In),
+            "out" | "tx" | "egress" => Ok(Self::Out),
+            _ => Err(not(text, "in, out or both")),
+        }
     }
 }

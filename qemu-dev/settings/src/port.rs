@@ -2,16 +2,15 @@
 
 //! The settings of one port.
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use cnuas_wire::{Layer, MAX_FRAME};
+use cnuas_wire::{Layer, Opcode, MAX_FRAME};
 use serde::{Deserialize, Serialize};
 
-use crate::text::{require, stored_as_text, Invalid};
+use crate::text::{optional, require, stored_as_text, Invalid};
 use crate::units::not;
-use crate::{Chance, Delay, Faults, PrioritySet, Rate, Size};
+use crate::{Chance, Delay, Faults, PrioritySet, Rate, Size, VlanId, VlanSet, Weights};
 
 stored_as_text!(Mode);
 
@@ -42,6 +41,29 @@ impl PortSettings {
         self.shaping.iter().try_for_each(Shaping::check)?;
         self.ets.iter().try_for_each(Ets::check)?;
         self.ecn.iter().try_for_each(Ecn::check)
+    }
+
+    /// The names of the settings that are turned on here, and have no effect on `layer`.
+    pub fn without_effect_on(&self, layer: Layer) -> Vec<&'static str> {
+        fn is_set<T: Default + PartialEq>(group: &Option<T>) -> bool {
+            group.as_ref().is_some_and(|it| *it != T::default())
+        }
+        let drop = self.fault.and_then(|fault| fault.drop);
+        let ethernet_only = [
+            ("buffer", self.shaping.is_some_and(|it| it.buffer.is_some())),
+            ("vlans", is_set(&self.vlans)),
+            ("pfc", is_set(&self.pfc)),
+            ("ets", is_set(&self.ets)),
+            ("ecn", is_set(&self.ecn)),
+            (
+                "drop CNP",
+                drop.is_some_and(|it| it.opcode.0 == Opcode::CNP),
+            ),
+        ];
+        let idle = ethernet_only
+            .into_iter()
+            .filter(|&(_, is_on)| is_on && layer == Layer::InfiniBand);
+        idle.map(|(name, _)| name).collect()
     }
 }
 
@@ -82,10 +104,12 @@ impl FromStr for Mode {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let name = text.trim().to_uppercase().replace('-', "_");
-        let mut modes = [Self::StrictEth, Self::StrictIb, Self::Auto].into_iter();
-        let mode = modes.find(|mode| mode.to_string() == name);
-        mode.ok_or_else(|| not(text, "STRICT_ETH, STRICT_IB or AUTO"))
+        match text.trim().to_lowercase().replace(['-', ' '], "_").as_str() {
+            "strict_eth" | "eth" | "ethernet" | "roce" | "rocev2" => Ok(Self::StrictEth),
+            "strict_ib" | "ib" | "infiniband" => Ok(Self::StrictIb),
+            "auto" => Ok(Self::Auto),
+            _ => Err(not(text, "STRICT_ETH, STRICT_IB or AUTO")),
+        }
     }
 }
 
@@ -94,11 +118,14 @@ impl FromStr for Mode {
 #[serde(default, deny_unknown_fields)]
 pub struct Shaping {
     /// In each direction.
+    #[serde(deserialize_with = "optional")]
     pub rate: Option<Rate>,
     /// In each direction.
+    #[serde(deserialize_with = "optional")]
     pub delay: Option<Delay>,
     /// Ethernet: the room of each priority's queue towards the link. A full queue then drops frames,
     /// where it would otherwise hold their senders back.
+    #[serde(deserialize_with = "optional")]
     pub buffer: Option<Size>,
 }
 
@@ -110,43 +137,15 @@ impl Shaping {
     }
 }
 
-/// A VLAN, from 1 to 4094.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "u64", into = "u16")]
-pub struct VlanId(u16);
-
-impl TryFrom<u64> for VlanId {
-    type Error = Invalid;
-
-    fn try_from(id: u64) -> Result<Self, Invalid> {
-        id.to_string().parse()
-    }
-}
-
-impl From<VlanId> for u16 {
-    fn from(id: VlanId) -> Self {
-        id.0
-    }
-}
-
-impl FromStr for VlanId {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let id = text.trim().parse().ok().filter(|id| (1..4095).contains(id));
-        id.map(Self)
-            .ok_or_else(|| not(text, "a VLAN from 1 to 4094"))
-    }
-}
-
 /// Which VLANs a port carries. By default it carries all, and frames pass unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Vlans {
     /// The VLAN of the port's untagged frames. Without one, they belong to no VLAN.
+    #[serde(deserialize_with = "optional")]
     pub untagged: Option<VlanId>,
     /// The VLANs that it carries with tags. If not given: all, unless `untagged` is.
-    pub tagged: Option<BTreeSet<VlanId>>,
+    pub tagged: Option<VlanSet>,
 }
 
 /// Enhanced transmission selection. By default all priorities share the link equally.
@@ -154,7 +153,7 @@ pub struct Vlans {
 #[serde(default, deny_unknown_fields)]
 pub struct Ets {
     /// Percentages for priority 0, 1 and so on. One without gets what the others leave.
-    pub weights: Vec<u8>,
+    pub weights: Weights,
     /// These go before all others, the highest first.
     pub strict: PrioritySet,
 }
@@ -162,17 +161,18 @@ pub struct Ets {
 impl Ets {
     /// Refuses weights that are not the shares of eight priorities.
     pub fn check(&self) -> Result<(), Invalid> {
-        let count = self.weights.len();
+        let Weights(weights) = &self.weights;
+        let count = weights.len();
         require(
             count <= 8,
             format_args!("{count} weights are given for 8 priorities"),
         )?;
-        let sum: u32 = self.weights.iter().copied().map(u32::from).sum();
+        let sum: u32 = weights.iter().copied().map(u32::from).sum();
         require(
             count == 0 || sum == 100,
             format_args!("the weights add up to {sum}, not to 100"),
         )?;
-        let has_weight = |number: u8| self.weights.get(usize::from(number)) > Some(&0);
+        let has_weight = |number: u8| weights.get(usize::from(number)) > Some(&0);
         match self.strict.0.iter().find(|it| has_weight(it.get())) {
             Some(it) => Err(Invalid(format!(
                 "priority {it} is strict, so it takes no weight"

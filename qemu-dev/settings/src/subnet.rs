@@ -80,11 +80,14 @@ pub struct Partition {
     pub pkey: PartitionKey,
     /// The ports that may talk to any member.
     #[serde(default)]
-    pub full: BTreeSet<Text<Guid>>,
+    pub full: Members,
     /// The ports that may talk only to full members.
     #[serde(default)]
-    pub limited: BTreeSet<Text<Guid>>,
+    pub limited: Members,
 }
+
+/// The GUIDs of some ports.
+pub type Members = BTreeSet<Text<Guid>>;
 
 /// A partition's number, from 1 to 0x7fff. It may be typed with a full member's bit, as in 0x8001.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -27,6 +27,52 @@ pub(crate) fn require(holds: bool, reason: impl Display) -> Result<(), Invalid> 
         .ok_or_else(|| Invalid(reason.to_string()))
 }
 
+/// Whether `text` turns a value off. Tables print `-` for that, and JSON `null`.
+pub fn is_none(text: &str) -> bool {
+    let words = ["none", "off", "-", "null"];
+    words.iter().any(|it| text.trim().eq_ignore_ascii_case(it))
+}
+
+/// A value that can be turned off, which is spelled `none`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OrNone<T>(pub Option<T>);
+
+impl<T: FromStr> FromStr for OrNone<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        (!is_none(text)).then(|| text.parse()).transpose().map(Self)
+    }
+}
+
+impl<T: Display> Display for OrNone<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(value) => value.fmt(out),
+            None => out.write_str("none"),
+        }
+    }
+}
+
+impl<T: Display> Serialize for OrNone<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for OrNone<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Text::deserialize(deserializer).map(|text| text.0)
+    }
+}
+
+/// Reads an optional field that may also say `"none"`, since TOML has no null.
+pub(crate) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Option::<OrNone<T>>::deserialize(deserializer)?.and_then(|it| it.0))
+}
+
 /// Stores a `T` as its text. A bare number counts as its digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<T>(pub T);

@@ -6,11 +6,9 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
-use cnuas_wire::{Priorities, Priority};
 use parse_size::Config;
-use serde::{Deserialize, Serialize};
 
-use crate::text::{stored_as_text, Invalid};
+use crate::text::{is_none, stored_as_text, Invalid};
 
 stored_as_text!(Rate, Delay, Size, Chance);
 
@@ -28,17 +26,38 @@ impl Rate {
 impl FromStr for Rate {
     type Err = Invalid;
 
+    /// Reads `10G`, `10Gbit`, `10Gbps`, ethtool's `10000Mb/s`, ibstatus's `10 Gb/sec` and the like.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let lower = text.trim().to_lowercase();
-        let mut units = ["bit/s", "bits", "bit", "bps"].into_iter();
-        let number = units.find_map(|unit| lower.strip_suffix(unit));
-        // "10GB" would be bytes.
-        let number = Some(number.unwrap_or(&lower)).filter(|number| !number.ends_with('b'));
-        let bits = number.and_then(|number| Config::new().with_decimal().parse_size(number).ok());
+        let amount = without_suffix(text.trim(), &["/s", "/sec", "ps"]).trim_end();
+        let number = without_suffix(amount, &["bits", "bit", "bytes", "byte", "be", "b"]);
+        let unit = amount.get(number.len()..).unwrap_or_default();
+        let bits = Config::new().with_decimal().parse_size(number).ok();
+        // The parser of sizes would take a second "b" for bytes.
+        let bits = bits.filter(|_| !number.trim_end().ends_with(['b', 'B']));
+        let names_bytes = unit == "B" || unit.to_lowercase().starts_with("byte");
+        if let (true, Some(count)) = (names_bytes, bits) {
+            let [as_bits, as_bytes] = [count, count.saturating_mul(8)].map(Self);
+            return Err(not(
+                text,
+                &format!(
+                    "a rate in bits: {unit} stands for bytes. Write {as_bytes} if you mean bytes, \
+                     or {as_bits} if you mean bits"
+                ),
+            ));
+        }
         let bits = bits.filter(|bits| (1_000_000..=1_000_000_000_000).contains(bits));
         bits.map(Self)
             .ok_or_else(|| not(text, "a rate from 1Mbit to 1Tbit, like 10Gbit"))
     }
+}
+
+/// `text` without the first of `suffixes` that it ends with, in either case.
+fn without_suffix<'a>(text: &'a str, suffixes: &[&str]) -> &'a str {
+    let strip = |suffix: &&str| {
+        let (rest, end) = text.split_at_checked(text.len().checked_sub(suffix.len())?)?;
+        end.eq_ignore_ascii_case(suffix).then_some(rest)
+    };
+    suffixes.iter().find_map(strip).unwrap_or(text)
 }
 
 impl Display for Rate {
@@ -64,6 +83,8 @@ impl FromStr for Delay {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         // humantime panics on a sum of exactly 2^64 seconds, which takes more than this to write.
         let short = Some(text.trim().to_lowercase()).filter(|text| text.len() <= 24);
+        // Keyboards give either the micro sign or the Greek letter mu.
+        let short = short.map(|text| text.replace(['\u{b5}', '\u{3bc}'], "u"));
         let delay = short.and_then(|text| humantime::parse_duration(&text).ok());
         let delay = delay.filter(|&delay| delay <= Duration::from_secs(1));
         delay
@@ -134,16 +155,22 @@ impl Chance {
 impl FromStr for Chance {
     type Err = Invalid;
 
-    /// It needs its percent sign, or 1 could mean either 1% or always.
+    /// Any chance but zero needs its percent sign, or 1 could mean either 1% or always.
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
         reason = "it is in range"
     )]
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        if is_none(text) {
+            return Ok(Self(0));
+        }
         let number = text.trim().strip_suffix('%');
-        let number = number.or((text.trim() == "0").then_some("0"));
-        let percent = number.and_then(|number| number.trim().parse::<f64>().ok());
+        let percent = number.unwrap_or(text).trim().parse::<f64>().ok();
+        if number.is_none() && percent.is_some_and(|it| it > 0.0) {
+            let expected = "a percentage, and could be a fraction. Give its percent sign, like 1%";
+            return Err(not(text, expected));
+        }
         let percent = percent.filter(|&it| it == 0.0 || (0.0001..=100.0).contains(&it));
         let chance = percent.map(|percent| Self((percent * 10_000.0).round() as u32));
         chance.ok_or_else(|| not(text, "0% or a percentage from 0.0001% to 100%, like 1%"))
@@ -154,55 +181,6 @@ impl Display for Chance {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}%", f64::from(self.0) / 10_000.0)
     }
-}
-
-/// Some priorities: stored as a list of numbers, and typed as `3,4`, `all` or `none`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<u8>", into = "Vec<u8>")]
-pub struct PrioritySet(pub Priorities);
-
-impl TryFrom<Vec<u8>> for PrioritySet {
-    type Error = Invalid;
-
-    fn try_from(numbers: Vec<u8>) -> Result<Self, Invalid> {
-        let numbers = numbers.iter().map(|number| priority(&number.to_string()));
-        numbers.collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl From<PrioritySet> for Vec<u8> {
-    fn from(set: PrioritySet) -> Self {
-        set.0.iter().map(Priority::get).collect()
-    }
-}
-
-impl FromStr for PrioritySet {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        match text.trim().to_lowercase().as_str() {
-            "all" => Ok(Priorities::ALL),
-            "none" => Ok(Priorities::NONE),
-            list => list.split(',').map(priority).collect(),
-        }
-        .map(Self)
-    }
-}
-
-impl Display for PrioritySet {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let numbers: Vec<_> = self.0.iter().map(|it| it.to_string()).collect();
-        match self.0 {
-            Priorities::NONE => out.write_str("none"),
-            Priorities::ALL => out.write_str("all"),
-            _ => out.write_str(&numbers.join(",")),
-        }
-    }
-}
-
-fn priority(text: &str) -> Result<Priority, Invalid> {
-    let priority = text.trim().parse().ok().and_then(Priority::new);
-    priority.ok_or_else(|| not(text, "a priority from 0 to 7"))
 }
 
 /// Says that `text` is not what was `expected`.

@@ -8,7 +8,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use cnuas_settings::{Chance, Delay, ManagerSettings, Mode, PartitionKey, PortSettings};
-use cnuas_settings::{PrioritySet, Rate, Size};
+use cnuas_settings::{Direction, DropNth, OrNone, PrioritySet, Rate, Size, VlanSet, Weights};
 use serde_json::{from_value, json, to_value, Value};
 
 /// Each of `good` reads as `clean`, which reads as itself, and each of `bad` is quoted in an error.
@@ -27,21 +27,130 @@ where
 
 #[test]
 fn values_read_as_people_type_them() {
-    let rates = ["2.5G", " 2.5 Gbit/s", "2.5GBPS", "2500m"];
-    assert_reads::<Rate>("2500Mbit", &rates, &["", "10", "10GB", "2T", "-1G"]);
-    assert_reads::<Delay>("1500us", &["1.5MS", "1ms 500us"], &["5", "2s", "1M"]);
-    assert_reads::<Delay>("0ns", &["0s"], &["18446744073709551615s1000ms"]);
+    let rates = [
+        "2.5G",
+        " 2.5 Gbit/s",
+        "2.5Gbps",
+        "2.5gbps",
+        "2500m",
+        "2.5GBIT",
+        "2.5Gb",
+    ];
+    assert_reads::<Rate>(
+        "2500Mbit",
+        &rates,
+        &["", "10", "2T", "-1G", "2,5G", "1GBb", "é"],
+    );
+    let printed = [
+        "10000Mb/s",
+        "10 Gb/sec",
+        "10.0 Gbits/sec",
+        "10.00 Gbit/s",
+        "10GbE",
+    ];
+    assert_reads::<Rate>(
+        "10Gbit",
+        &printed,
+        &["10GB", "1GBps", "1GBPS", "1 GBytes/sec"],
+    );
+    let delays = [
+        "1.5MS",
+        "1ms 500us",
+        "1.5 ms",
+        "1500µs",
+        "1500μs",
+        "1.5msec",
+    ];
+    assert_reads::<Delay>("1500us", &delays, &["5", "2s", "1M"]);
+    assert_reads::<OrNone<Delay>>("none", &["-", "OFF", "null"], &[""]);
+    assert_reads::<Delay>("0ns", &["0s", "0"], &["18446744073709551615s1000ms"]);
     assert_reads::<Size>("0B", &["0"], &[]);
-    assert_reads::<Size>("256KiB", &["256k", "262144", "0.25 MB"], &["1G", "x"]);
+    assert_reads::<Size>(
+        "256KiB",
+        &["256k", "262144", "0.25 MB"],
+        &["1G", "x", "256kbit"],
+    );
     assert_reads::<Chance>(
         "0.07%",
         &["0.070 %"],
         &["1", "101%", "-1%", "nan%", "1e-9%"],
     );
-    assert_reads::<Chance>("0%", &["0"], &[]);
-    assert_reads::<PrioritySet>("3,4", &["4, 3,3"], &["8", ""]);
-    assert_reads::<Mode>("STRICT_IB", &["strict-ib\r"], &["ib"]);
+    assert_reads::<Chance>(
+        "0%",
+        &["0", "0.0", "none", "off"],
+        &["", "0.01", "-1", "nan"],
+    );
+    let flags = "0,0,0,1,1,0,0,0";
+    assert_reads::<PrioritySet>(
+        "3,4",
+        &["4, 3,3", "3 4", "3-4", "[3,4]"],
+        &["8", "", "4-3", flags],
+    );
+    assert_reads::<PrioritySet>("none", &["-", "[]"], &[","]);
+    assert_reads::<VlanSet>(
+        "1,2,3,10-13",
+        &["1-3 13,10-12,11"],
+        &["0", "4095", "1-4095", "1-"],
+    );
+    assert_reads::<VlanSet>("all", &["ALL", "1-4094"], &["any"]);
+    assert_reads::<Weights>(
+        "70,0,30",
+        &["70% 0% 30%", "70, 0, 30,"],
+        &["70,,30", "0.5", ""],
+    );
+    assert_reads::<DropNth>("RC_SEND_ONLY #1", &["rc_send_only", "4#1"], &["x", "4 #0"]);
+    assert_reads::<Direction>("in", &["RX", "ingress"], &["up"]);
+    assert_reads::<Mode>(
+        "STRICT_IB",
+        &["strict-ib\r", "ib", "InfiniBand"],
+        &["strict"],
+    );
     assert_reads::<PartitionKey>("0x0010", &["16", "0X8010"], &["0x8000", "65536"]);
+}
+
+#[test]
+fn a_rate_in_bytes_is_refused_with_both_readings() {
+    assert_eq!(
+        "100MBps".parse::<Rate>().unwrap_err().to_string(),
+        "\"100MBps\" is not a rate in bits: B stands for bytes. Write 800Mbit if you mean bytes, \
+         or 100Mbit if you mean bits"
+    );
+}
+
+/// Whatever `T` makes of `text`, it prints in a form that it reads as the same value.
+fn reads_what_it_prints<T: FromStr<Err: Debug> + Display + Debug + PartialEq>(text: &str) -> usize {
+    let Ok(value) = text.parse::<T>() else {
+        return 0;
+    };
+    assert_eq!(value.to_string().parse::<T>().unwrap(), value, "{text:?}");
+    1
+}
+
+#[test]
+fn random_text_is_refused_or_reads_back_the_same() {
+    let pieces = "0 1 7 25 4094 . , - [ ] % # e G M k i b B bit ps /s ms µs all none é \t";
+    let pieces = Vec::from_iter(pieces.split(' '));
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), [0; 8]);
+    for _ in 0..30_000 {
+        let count = random.usize(..5);
+        let text: String = (0..count)
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect();
+        let readers = [
+            reads_what_it_prints::<OrNone<Rate>>,
+            reads_what_it_prints::<Delay>,
+            reads_what_it_prints::<Size>,
+            reads_what_it_prints::<Chance>,
+            reads_what_it_prints::<PrioritySet>,
+            reads_what_it_prints::<VlanSet>,
+            reads_what_it_prints::<Weights>,
+            reads_what_it_prints::<DropNth>,
+        ];
+        for (total, reader) in accepted.iter_mut().zip(readers) {
+            *total += reader(&text);
+        }
+    }
+    assert!(accepted.iter().all(|&total| total > 0), "{accepted:?}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! IEEE 802.1Q: which VLAN a frame belongs to, and how it looks when it leaves. VLAN 0 stands for
 //! none, which is where untagged frames stay on a port that has no VLAN for them.
 
-use cnuas_settings::{VlanId, Vlans};
+use cnuas_settings::{VlanId, VlanSet, Vlans};
 use cnuas_wire::{EthernetHeader, Frame, VlanTag};
 
 /// The VLANs of a port.
@@ -16,7 +16,7 @@ pub struct Membership {
 
 impl From<&Vlans> for Membership {
     fn from(vlans: &Vlans) -> Self {
-        let listed = vlans.tagged.iter().flatten().copied().map(VlanId::into);
+        let listed = vlans.tagged.iter().flat_map(VlanSet::iter);
         let is_limited = vlans.tagged.is_some() || vlans.untagged.is_some();
         Self {
             untagged: vlans.untagged.map_or(0, VlanId::into),

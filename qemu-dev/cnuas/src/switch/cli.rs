@@ -5,11 +5,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use cnuas_settings::{
+    EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange, VlanChange,
+};
 use cnuas_wire::MacAddr;
 
-use super::settings::{
-    Change, EcnChange, EtsChange, FaultChange, LinkChange, ModeChange, PfcChange, VlanChange,
-};
+use super::settings::Change;
 use super::{capture, subnet};
 use crate::names::{Name, PortName};
 use crate::options::Memory;
@@ -52,7 +53,7 @@ pub enum Command {
     /// Show or set a port's link layer
     SetMode(Change<ModeChange>),
     /// Show or set a link's rate, delay and buffer
-    Link(Change<LinkChange>),
+    Link(Change<ShapingChange>),
     /// Show or set a port's VLANs
     Vlan(Change<VlanChange>),
     /// Show or set priority flow control
@@ -64,9 +65,9 @@ pub enum Command {
     /// Show or set what goes wrong on a link
     Fault(Change<FaultChange>),
     /// Show or set the built-in subnet manager
-    Manager(subnet::ManagerChange),
+    Manager(subnet::ManagerOptions),
     /// Show or set InfiniBand's partitions
-    Partition(subnet::PartitionChange),
+    Partition(subnet::PartitionOptions),
     /// Put an adapter on a free port, and print the arguments for your own QEMU
     Attach {
         #[arg(help = ONE_PORT)]

@@ -16,6 +16,7 @@ use cnuas_management::{Client, Port, RunDir};
 
 pub use cli::Arguments;
 use cli::Command;
+pub use settings::warn;
 
 use crate::lab::{Lab, SWITCH_TIMEOUT};
 use crate::names::{LabName, PortName};
@@ -38,8 +39,8 @@ pub fn run(lab: &LabName, arguments: Arguments, json: bool) -> Result<()> {
         Command::Ecn(change) => settings::run(fabric, &change),
         Command::Fault(change) => settings::run(fabric, &change),
         Command::Lft => subnet::tables(&switch()?),
-        Command::Manager(change) => subnet::manager(&switch()?, &change),
-        Command::Partition(change) => subnet::partition(fabric, &change),
+        Command::Manager(options) => subnet::manager(&switch()?, &options),
+        Command::Partition(options) => subnet::partition(fabric, &options),
         Command::Attach { port, mac, memory } => outside::attach(fabric, &port, mac, memory),
         Command::Detach { port } => outside::detach(fabric, &port),
         Command::Connect { port, to } => outside::connect(fabric, &port, &to),

@@ -2,14 +2,17 @@
 
 //! InfiniBand's subnet: the forwarding tables, the built-in manager and its partitions.
 
-use std::collections::BTreeSet;
-
 use anyhow::{ensure, Context, Result};
 use clap::Args;
-use cnuas_settings::{Partition, PartitionKey, Text};
+use cnuas_management::Layer;
+use cnuas_settings::{is_none, ManagerChange, Members, Partition, PartitionChange};
+use cnuas_settings::{PartitionKey, Text};
 use cnuas_wire::Guid;
+use fs_err::File;
+use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;
 
+use super::settings::warn;
 use super::{Fabric, Switch};
 use crate::listing::{self, list, word};
 
@@ -58,7 +61,7 @@ pub(super) fn tables(switch: &Switch) -> Result<()> {
 }
 
 #[derive(Args, Default, PartialEq)]
-pub struct ManagerChange {
+pub struct ManagerOptions {
     /// Start it
     #[arg(long, conflicts_with = "off")]
     on: bool,
@@ -73,9 +76,9 @@ pub struct ManagerChange {
     sweep: bool,
 }
 
-pub(super) fn manager(switch: &Switch, change: &ManagerChange) -> Result<()> {
-    let manager = switch.client.manager()?;
-    if *change == ManagerChange::default() {
+pub(super) fn manager(switch: &Switch, options: &ManagerOptions) -> Result<()> {
+    if *options == ManagerOptions::default() {
+        let manager = switch.client.manager()?;
         let headings = [
             "STATE",
             "PRIORITY",
@@ -95,26 +98,20 @@ pub(super) fn manager(switch: &Switch, change: &ManagerChange) -> Result<()> {
             ]
         });
     }
-    let mut settings = manager.settings.clone();
-    settings.enabled = change.on || settings.enabled && !change.off;
-    settings.priority = change.priority.unwrap_or(settings.priority);
-    settings.check()?;
-    ensure!(
-        settings.enabled || !change.sweep,
-        "the manager is off; add --on"
-    );
-    if settings != manager.settings {
-        switch.client.configure_manager(&settings)?;
-    }
-    if change.sweep {
-        switch.client.sweep()?;
-    }
+    let changed = switch.client.change_manager(ManagerChange {
+        enabled: (options.on || options.off).then_some(options.on),
+        priority: options.priority,
+        partition: None,
+        sweep: options.sweep,
+    })?;
+    warn(&changed.notes);
     Ok(())
 }
 
 #[derive(Args)]
-pub struct PartitionChange {
+pub struct PartitionOptions {
     /// The partition's number, like 0x10
+    #[arg(value_parser = partition_key)]
     pkey: Option<PartitionKey>,
     /// The guests, or port GUIDs, that may talk to any member; or none
     #[arg(long, value_name = "A,B", requires = "pkey")]
@@ -127,52 +124,95 @@ pub struct PartitionChange {
     clear: bool,
 }
 
-type Members = BTreeSet<Text<Guid>>;
+/// Refuses a P_Key that looks like hexadecimal without its `0x`, as in the name `ib0.8001`.
+fn partition_key(text: &str) -> Result<PartitionKey> {
+    let digits = text.trim();
+    let is_ambiguous = digits.len() == 4
+        && digits.starts_with(['0', '8', '9'])
+        && digits.bytes().all(|byte| byte.is_ascii_digit());
+    ensure!(
+        !is_ambiguous,
+        "{text:?} could be decimal or hexadecimal; write it in hexadecimal, like 0x{digits}"
+    );
+    Ok(text.parse()?)
+}
 
-pub(super) fn partition(fabric: &Fabric, change: &PartitionChange) -> Result<()> {
+pub(super) fn partition(fabric: &Fabric, options: &PartitionOptions) -> Result<()> {
     let read = |text: &Option<String>| text.as_ref().map(|text| members(fabric, text)).transpose();
-    let (full, limited) = (read(&change.full)?, read(&change.limited)?);
-    let has_members = full.is_some() || limited.is_some();
-    let mut partitions = fabric
-        .switch(fabric.chosen)?
-        .client
-        .manager()?
-        .settings
-        .partitions;
-    let Some(pkey) = change.pkey.filter(|_| has_members || change.clear) else {
-        partitions.retain(|it| change.pkey.is_none_or(|pkey| it.pkey == pkey));
+    let (full, limited) = (read(&options.full)?, read(&options.limited)?);
+    let is_change = full.is_some() || limited.is_some() || options.clear;
+    let Some(pkey) = options.pkey.filter(|_| is_change) else {
+        let manager = fabric.switch(fabric.chosen)?.client.manager()?;
+        let mut partitions = manager.settings.partitions;
+        partitions.retain(|it| options.pkey.is_none_or(|pkey| it.pkey == pkey));
         return show(fabric, &partitions);
     };
-
-    partitions.retain(|it| it.pkey != pkey || !change.clear);
-    if has_members && partitions.iter().all(|it| it.pkey != pkey) {
-        partitions.push(Partition {
+    let named: Members = full.iter().chain(&limited).flatten().copied().collect();
+    let change = ManagerChange {
+        partition: Some(PartitionChange {
             pkey,
-            full: Members::new(),
-            limited: Members::new(),
-        });
-    }
-    if let Some(it) = partitions.iter_mut().find(|it| it.pkey == pkey) {
-        // A member that is named as one kind stops being the other.
-        let keep =
-            |old: &Members, other: &Option<Members>| old - &other.clone().unwrap_or_default();
-        it.full = full.clone().unwrap_or(keep(&it.full, &limited));
-        it.limited = limited.unwrap_or(keep(&it.limited, &full));
-    }
-    // Any of the lab's managers may become master, so all must agree.
+            clear: options.clear,
+            full,
+            limited,
+        }),
+        ..ManagerChange::default()
+    };
+
+    // Any of the lab's managers may become master, so all must get all changes in the same order.
+    let _lock = (fabric.dirs.len() > 1)
+        .then(|| lock_partitions(fabric))
+        .transpose()?;
+    let mut notes = Vec::new();
     for index in 0..fabric.dirs.len() {
-        let client = fabric.switch(index)?.client;
-        let mut settings = client.manager()?.settings;
-        settings.partitions.clone_from(&partitions);
-        settings.check()?;
-        client.configure_manager(&settings)?;
+        notes.push(
+            fabric
+                .switch(index)?
+                .client
+                .change_manager(change.clone())?
+                .notes,
+        );
+    }
+    match notes.first() {
+        Some(first) if notes.iter().all(|it| !it.is_empty()) => warn(first),
+        _ => warn(&members_on_ethernet(fabric, &named)?),
     }
     Ok(())
 }
 
+/// Waits until no other command is changing the lab's partitions. The result holds the lock.
+fn lock_partitions(fabric: &Fabric) -> Result<File> {
+    let file = File::create(fabric.switch(0)?.dir.path().join("partitions.lock"))?;
+    flock(&file, FlockOperation::LockExclusive).context("cannot lock the partitions")?;
+    Ok(file)
+}
+
+/// A sentence for each guest among `members` whose port knows no partitions.
+fn members_on_ethernet(fabric: &Fabric, members: &Members) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    let guests = fabric.plan.guests.iter();
+    for guest in guests.filter(|guest| members.contains(&Text(guest.vm.guid()))) {
+        let ports = fabric
+            .switch(guest.seat.switch)?
+            .ports(Some(guest.seat.port))?;
+        if ports.iter().any(|port| port.layer == Layer::Ethernet) {
+            let name = &guest.name;
+            notes.push(format!(
+                "{name} is on Ethernet, where partitions have no effect"
+            ));
+        }
+    }
+    Ok(notes)
+}
+
 fn members(fabric: &Fabric, text: &str) -> Result<Members> {
-    let words = text.split(',').map(str::trim);
-    let words = words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("none"));
+    let words = text.split(|c: char| c == ',' || c.is_whitespace());
+    let words = words.filter(|word| !word.is_empty());
+    // A guest may be called "off" or "null".
+    let is_guest = |word: &str| {
+        word.parse()
+            .is_ok_and(|name| fabric.plan.guest(&name).is_ok())
+    };
+    let words = words.filter(|word| !is_none(word) || is_guest(word));
     let guid = |word: &str| match word.parse() {
         Ok(name) => Ok(fabric.plan.guest(&name)?.vm.guid()),
         Err(_) => word

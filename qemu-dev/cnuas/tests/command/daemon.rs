@@ -7,8 +7,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use cnuas_management::{Counters, PriorityCounters, QueuePair};
-use cnuas_settings::{ManagerSettings, PortSettings};
+use cnuas_management::{Counters, PriorityCounters, QueuePair, Request};
+use cnuas_settings::{Changed, Invalid, ManagerSettings, Mode, PortChange, PortSettings};
+use cnuas_wire::Layer;
 use serde_json::{json, Value};
 
 /// Every request so far.
@@ -16,38 +17,64 @@ pub type Log = Arc<Mutex<Vec<Value>>>;
 
 pub fn serve(listener: &UnixListener, log: &Log) {
     let mut ports = vec![json!(PortSettings::default()); 10];
-    let mut manager = json!(ManagerSettings::default());
+    let mut manager = ManagerSettings::default();
     for mut client in listener.incoming().flatten() {
         let mut line = String::new();
         let _ = BufReader::new(&client).read_line(&mut line);
         let request: Value = serde_json::from_str(&line).unwrap_or_default();
         log.lock().unwrap().push(request.clone());
         let command = request["command"].as_str().unwrap_or_default();
-        let answer = match command {
-            "configure" => {
-                let groups = request["settings"].as_object().unwrap();
-                let port = request["port"].to_string().parse::<usize>().unwrap();
-                for (name, group) in groups.iter().filter(|(_, group)| !group.is_null()) {
-                    ports[port][name] = group.clone();
-                }
-                Value::Null
+        let answer = match serde_json::from_value(request.clone()) {
+            Ok(Request::Configure { port, settings }) => {
+                replace_groups(&mut ports[usize::from(port)], &settings);
+                Ok(Value::Null)
             }
-            "configure_manager" => {
-                manager = request["settings"].clone();
-                Value::Null
+            Ok(Request::Change(change)) => change_ports(&mut ports, &change),
+            Ok(Request::ConfigureManager { settings }) => {
+                manager = settings;
+                Ok(Value::Null)
             }
-            "ports" => ports.iter().enumerate().map(port).collect(),
-            "manager" => json!({
+            Ok(Request::ChangeManager(change)) => change.apply(&manager).map(|new| {
+                manager = new;
+                json!(Changed::default())
+            }),
+            Ok(Request::Ports {}) => Ok(ports.iter().enumerate().map(port).collect()),
+            Ok(Request::Manager {}) => Ok(json!({
                 "settings": manager, "state": "master", "master_lid": 1, "sweeps": 2,
                 "sweeping": false, "switches": 1, "adapters": 2,
-            }),
-            other => fixed_answer(other),
+            })),
+            _ => Ok(fixed_answer(command)),
         };
-        let _ = writeln!(client, "{}", json!({ "ok": answer }));
+        let _ = match answer {
+            Ok(value) => writeln!(client, "{}", json!({ "ok": value })),
+            Err(Invalid(cause)) => writeln!(client, "{}", json!({ "error": cause })),
+        };
         if command == "capture" {
             thread::spawn(move || capture(client, request["count"].is_null()));
         }
     }
+}
+
+fn replace_groups(port: &mut Value, settings: &PortSettings) {
+    for (name, group) in json!(settings).as_object().unwrap() {
+        if !group.is_null() {
+            port[name] = group.clone();
+        }
+    }
+}
+
+fn change_ports(ports: &mut [Value], change: &PortChange) -> Result<Value, Invalid> {
+    let chosen = (0..).zip(&*ports);
+    let chosen = chosen.filter(|(number, _)| change.port.is_none_or(|port| port == *number));
+    let (groups, changed) = change.plan(chosen.map(|(number, port)| {
+        let settings: PortSettings = serde_json::from_value(port.clone()).unwrap();
+        let layer = settings.mode.and_then(Mode::layer);
+        (number, layer.unwrap_or(Layer::Ethernet), settings)
+    }))?;
+    for (number, group) in groups {
+        replace_groups(&mut ports[usize::from(number)], &group);
+    }
+    Ok(json!(changed))
 }
 
 /// Only port 1 has seen traffic, on priority 3.

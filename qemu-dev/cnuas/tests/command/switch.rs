@@ -22,13 +22,17 @@ fn an_option_changes_its_own_value_and_leaves_the_rest() {
     let cnuas = running();
     for (group, changes, shown) in [
         ("set-mode", &["strict_ib"][..], "STRICT_IB"),
+        ("set-mode", &["ethernet"], "STRICT_ETH"),
         (
             "link",
             &["--rate 1Gbit --buffer 9k", "--delay 2MS --buffer none"],
             "1Gbit 2ms -",
         ),
+        ("link", &["--rate 10000Mb/s --delay -"], "10Gbit - -"),
         ("link", &["--clear --delay 1s"], "- 1s -"),
         ("vlan", &["--tagged '7, 6'", "--untagged 5"], "5 6,7"),
+        ("vlan", &["--tagged all"], "5 all"),
+        ("vlan", &["--tagged 10-20", "--untagged -"], "- 10-20"),
         ("vlan", &["--clear"], "- all"),
         ("pfc", &["--priorities 4,3"], "3,4"),
         ("ets", &["--weights 70,0,0,30", "--strict 7"], "70,0,0,30 7"),
@@ -47,6 +51,11 @@ fn an_option_changes_its_own_value_and_leaves_the_rest() {
             "down 1% 0% 0% 0% RC_SEND_ONLY #3 in 7",
         ),
         ("fault", &["--up --drop none"], "up 1% 0% 0% 0% - in 7"),
+        (
+            "fault",
+            &["--loss none --drop 'CNP #2'"],
+            "up 0% 0% 0% 0% CNP #2 in 7",
+        ),
     ] {
         for change in changes {
             assert_eq!(cnuas.ok(&format!("switch {group} vm-b {change}")), "");
@@ -68,10 +77,25 @@ fn an_option_changes_its_own_value_and_leaves_the_rest() {
 fn a_wrong_change_names_its_cause_and_changes_nothing() {
     let cnuas = running();
     cnuas.ok("switch ets 9 --strict 0");
-    cnuas.take_requests("configure");
+    cnuas.ok("switch set-mode 2 ib");
+    let groups = ["link", "vlan", "pfc", "ets", "ecn", "fault"];
+    let settings = || groups.map(|group| cnuas.ok(&format!("switch {group} all")));
+    let before = settings();
     for (line, code, phrase) in [
         ("link 0 --rate 1GB", 2, "not a rate"),
-        ("link 10 --rate 1G", 1, "no port 10; the last is 9"),
+        ("link 0 --rate 100MBps", 2, "800Mbit if you mean bytes"),
+        (
+            "link 2 --rate 1G --buffer 1M",
+            1,
+            "buffer applies only to Ethernet",
+        ),
+        ("vlan 2 --untagged 5", 1, "port 2 carries InfiniBand"),
+        ("pfc 2 --priorities 3", 1, "port 2 carries InfiniBand"),
+        ("ets 2 --strict 7", 1, "port 2 carries InfiniBand"),
+        ("ecn 2 --priorities 0", 1, "port 2 carries InfiniBand"),
+        ("fault 2 --drop CNP", 1, "port 2 carries InfiniBand"),
+        ("partition 8001 --full vm-a", 2, "like 0x8001"),
+        ("link 10", 1, "no port 10; the last is 9"),
         ("link vm-c", 1, "no guest vm-c"),
         ("link 0 --switch rack2", 1, "no switch rack2"),
         ("ets all --weights 100", 1, "priority 0 is strict"),
@@ -88,7 +112,48 @@ fn a_wrong_change_names_its_cause_and_changes_nothing() {
     ] {
         cnuas.fails(&format!("switch {line}"), code, &[phrase]);
     }
-    assert!(cnuas.take_requests("configure").is_empty());
+    assert_eq!(settings(), before);
+}
+
+/// A command that first read the settings could write back what another has changed since.
+#[test]
+fn a_change_is_one_request_that_holds_only_its_own_values() {
+    let cnuas = running();
+    cnuas.ok("switch link 1 --delay 2ms");
+    cnuas.ok("switch manager --priority 3");
+    let only = |line, command| {
+        cnuas.take_requests(command);
+        cnuas.ok(line);
+        let [request] = cnuas.take_requests(command).try_into().unwrap();
+        request
+    };
+    assert_eq!(
+        only("switch link all --rate 1G", "change")["set"],
+        json!({"shaping": {"rate": "1Gbit", "delay": null, "buffer": null}})
+    );
+    let manager = only("switch manager --on --sweep", "change_manager");
+    assert_eq!(
+        (&manager["priority"], &manager["sweep"]),
+        (&json!(null), &json!(true))
+    );
+    assert_eq!(
+        only("switch partition 1 --limited 0x5", "change_manager")["partition"],
+        json!({"pkey": "0x0001", "clear": false, "full": null, "limited": ["0x0000000000000005"]})
+    );
+}
+
+#[test]
+fn a_setting_without_effect_gets_a_warning() {
+    let cnuas = running();
+    cnuas.ok("switch pfc 1 --priorities 3");
+    for (line, warning) in [
+        ("switch partition 1 --full vm-a", "vm-a is on Ethernet"),
+        ("switch set-mode 1 ib", "have no effect: pfc"),
+        ("switch ecn all --priorities 3", "port 1 carries InfiniBand"),
+    ] {
+        cnuas.fails(line, 0, &["warning: ", warning]);
+    }
+    assert_eq!(cnuas.run("switch pfc 1 --clear").stderr, "");
 }
 
 #[test]
@@ -105,7 +170,6 @@ fn partitions_and_the_manager_are_set_apart_from_each_other() {
     );
     assert_eq!(cnuas.rows("switch manager")[1], "master 5 1 2 1 2");
     cnuas.ok("switch manager --on --sweep");
-    assert_eq!(cnuas.take_requests("sweep").len(), 1);
     cnuas.ok("switch partition 0x10 --clear");
     assert_eq!(cnuas.column("switch partition", "pkey"), ["0x0002"]);
 }

@@ -5,6 +5,7 @@
 //!
 //! A file that one release reads, every later one must read alike: keys may only be added.
 
+mod ambiguous;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -96,7 +97,7 @@ struct Partition {
     limited: Vec<Spanned<Name>>,
 }
 
-/// What is wrong with a file, and at which of its bytes.
+/// What is wrong or doubtful in a file, and at which of its bytes.
 struct Mistake {
     span: Range<usize>,
     cause: String,
@@ -139,7 +140,10 @@ pub fn plan(options: &Options) -> Result<Plan> {
         Some(path) => {
             let folder = path.parent().unwrap_or(Path::new(""));
             let plan = parse(&read(path)?, folder, options);
-            plan.map_err(|cause| anyhow!("{}, {cause}", path.display()))?
+            let in_file = |text: &dyn Display| format!("{}, {text}", path.display());
+            let mut plan = plan.map_err(|cause| anyhow!(in_file(&cause)))?;
+            plan.warnings = plan.warnings.iter().map(|it| in_file(it)).collect();
+            plan
         }
         None => {
             let guests = "[[guest]]\n".repeat(options.nodes.unwrap_or(2).into());
@@ -168,13 +172,17 @@ fn read(path: &Path) -> Result<String> {
 
 /// Plans the lab of the file `text`, whose relative paths start at `folder`.
 pub fn parse(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
-    let attempt = || {
-        let Heading { format } = toml::from_str(text)?;
+    let (settled, mut doubts) = ambiguous::settle(text);
+    let mut attempt = || {
+        let Heading { format } = toml::from_str(&settled)?;
         if let Some(format) = format.filter(|it| !(1..=FORMAT).contains(&it.get_ref().0)) {
             let cause = format!("this release of cnuas reads only format {FORMAT}");
             return Err(Mistake::at(&format, cause));
         }
-        resolve::plan(&toml::from_str(text)?, folder, options)
+        resolve::plan(&toml::from_str(&settled)?, folder, options, &mut doubts)
     };
-    attempt().map_err(|mistake| anyhow!(mistake.explain(text)))
+    let plan = attempt().map_err(|mistake| anyhow!(mistake.explain(text)))?;
+    doubts.sort_by_key(|doubt| doubt.span.start);
+    let warnings = doubts.iter().map(|doubt| doubt.explain(text)).collect();
+    Ok(Plan { warnings, ..plan })
 }

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use cnuas_settings::{ManagerSettings, Mode, Partition, PortSettings, Text};
+use cnuas_wire::Layer;
 use toml::Spanned;
 
 use super::{File, Mistake, Switch};
@@ -36,8 +37,15 @@ fn require<P>(holds: bool, place: &Spanned<P>, cause: impl Display) -> Result<()
     holds.then_some(()).ok_or(cause).at(place)
 }
 
-pub fn plan(file: &File, folder: &Path, options: &Options) -> Result<Plan> {
+/// Adds to `doubts` the settings that have no effect on their ports' link layer.
+pub fn plan(
+    file: &File,
+    folder: &Path,
+    options: &Options,
+    doubts: &mut Vec<Mistake>,
+) -> Result<Plan> {
     let mut planner = Planner {
+        doubts,
         file,
         options,
         plan: Plan::default(),
@@ -77,6 +85,7 @@ pub fn plan(file: &File, folder: &Path, options: &Options) -> Result<Plan> {
 }
 
 struct Planner<'a> {
+    doubts: &'a mut Vec<Mistake>,
     file: &'a File,
     options: &'a Options,
     plan: Plan,
@@ -306,9 +315,11 @@ impl Planner<'_> {
         let default = most_specific(None, self.options.link, self.file.link);
         let default = default.map_or(Mode::StrictEth, |Link(mode)| mode);
         let mut resolved = Vec::new();
+        // By table and setting, the InfiniBand ports on which that has no effect.
+        let mut idle = BTreeMap::<_, Vec<_>>::new();
         for seat @ Seat { switch, port } in self.seats() {
             let link = self.links.get(&seat).copied();
-            let mut settings = PortSettings::default();
+            let (mut settings, mut ethernet_only) = (PortSettings::default(), BTreeMap::new());
             for scope in [
                 (Some(switch), Some(port)),
                 (Some(switch), None),
@@ -324,9 +335,28 @@ impl Planner<'_> {
                     "this port's mode contradicts the `link` of what it holds",
                 )?;
                 settings = filled(settings, table.clone());
+                for name in settings.without_effect_on(Layer::InfiniBand) {
+                    ethernet_only.entry(name).or_insert(key);
+                }
             }
             settings.mode = link.or(settings.mode).or(Some(default));
+            if settings.mode == Some(Mode::StrictIb) {
+                for (name, key) in ethernet_only {
+                    idle.entry((key, name))
+                        .or_default()
+                        .push(self.plan.spell(seat));
+                }
+            }
             resolved.push(settings);
+        }
+        for ((key, name), mut ports) in idle {
+            let others = ports.drain(ports.len().min(4)..).count();
+            ports.extend((others > 0).then(|| format!("{others} more")));
+            let cause = format!(
+                "{name} applies only to Ethernet, and has no effect on these InfiniBand ports: {}",
+                ports.join(", ")
+            );
+            self.doubts.push(Mistake::at(key, cause));
         }
         let ports = self.plan.switches.iter_mut().flat_map(|it| &mut it.ports);
         ports
@@ -378,6 +408,16 @@ impl Planner<'_> {
                 limited: members(limited)?,
             });
             all.check().at(table)?;
+            for name in full.iter().chain(limited) {
+                let guest = self.plan.guest(name.get_ref()).at(name)?;
+                if self.plan.mode(guest.seat) == Mode::StrictEth {
+                    let cause = format!(
+                        "{} is on Ethernet, where partitions have no effect",
+                        guest.name
+                    );
+                    self.doubts.push(Mistake::at(name, cause));
+                }
+            }
         }
         for switch in &mut self.plan.switches {
             switch.manager.partitions.clone_from(&all.partitions);

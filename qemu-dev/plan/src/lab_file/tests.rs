@@ -96,8 +96,72 @@ fn a_file_reads_alike_however_it_was_typed_and_saved() {
             .replace("= 4\n", "= '4'\n"),
         shouted.collect::<Vec<_>>().join("\""),
     ] {
-        assert_eq!(as_json(&text, ""), as_json(SAMPLE, ""), "{text}");
+        // The warnings name lines, which have moved.
+        let [mut plan, mut sample] = [&text, SAMPLE].map(|text| try_plan(text, "").unwrap());
+        assert_eq!(
+            plan.warnings.drain(..).count(),
+            sample.warnings.drain(..).count()
+        );
+        assert_eq!(plan, sample, "{text}");
     }
+}
+
+#[test]
+fn a_file_takes_the_spellings_of_the_command_line() {
+    let typed = "[[guest]]\n[port.0]\nmode = 'ethernet'\npfc = '3-4'\n\
+        shaping = { rate = '10000Mb/s', delay = 'none', buffer = '-' }\n\
+        vlans = { untagged = '5', tagged = [6, '8-9'] }\n\
+        ets = { weights = '70%,30%', strict = 7 }\necn.priorities = 'all'\n\
+        fault = { loss = 'none', drop = 'RC_SEND_ONLY #3', seed = '7' }\n\
+        [port.1]\nvlans = { untagged = 5, tagged = 'all' }\nfault.drop = 'none'";
+    let plain = "[[guest]]\n[port.0]\nmode = 'STRICT_ETH'\npfc = [3, 4]\n\
+        shaping.rate = '10Gbit'\nvlans = { untagged = 5, tagged = [6, 8, 9] }\n\
+        ets = { weights = [70, 30], strict = [7] }\necn.priorities = [0, 1, 2, 3, 4, 5, 6, 7]\n\
+        fault = { drop = { opcode = 'RC_SEND_ONLY', nth = 3 }, seed = 7 }\n\
+        [port.1]\nvlans = { untagged = 5, tagged = '1-4094' }\nfault = {}";
+    let plan = as_json(typed, "");
+    assert_eq!(plan, as_json(plain, ""));
+    assert_eq!(plan["switches"][0]["ports"][1]["vlans"]["tagged"], "all");
+    assert_eq!(plan["warnings"], json!([]));
+}
+
+#[test]
+fn an_ambiguous_value_keeps_its_meaning_and_gets_a_warning() {
+    let text =
+        "[[guest]]\n[port.0]\nshaping.rate = \"100\\u004dBps\"\npfc = [0, 0, 0, 1, 0, 0, 0, 0]";
+    let plan = as_json(text, "");
+    let port = &plan["switches"][0]["ports"][0];
+    assert_eq!(port["shaping"]["rate"], "100Mbit");
+    assert_eq!(port["pfc"], json!([0, 1]));
+    let [rate, pfc] = &try_plan(text, "").unwrap().warnings[..] else {
+        panic!("{plan}");
+    };
+    assert!(
+        rate.starts_with("line 3: \"100MBps\" is read as 100Mbit"),
+        "{rate}"
+    );
+    assert!(
+        pfc.starts_with("line 4: this names priorities 0 and 1"),
+        "{pfc}"
+    );
+}
+
+#[test]
+fn a_setting_for_the_other_link_layer_gets_a_warning() {
+    let warnings = |text: &str, line| try_plan(text, line).unwrap().warnings;
+    assert_eq!(
+        warnings(SAMPLE, ""),
+        [
+            "line 47: pfc applies only to Ethernet, and has no effect on these InfiniBand ports: \
+          left:0, left:7\n    [port.all]"
+        ]
+    );
+    let text =
+        "[[guest]]\n[port.all]\nshaping.buffer = '1M'\n[[partition]]\npkey = 1\nfull = ['vm-a']";
+    let [buffer] = warnings(text, "--link ib").try_into().unwrap();
+    assert!(buffer.starts_with("line 2: buffer applies") && buffer.contains("6 more"));
+    let [partition] = warnings(text, "").try_into().unwrap();
+    assert!(partition.starts_with("line 6: vm-a is on Ethernet"));
 }
 
 #[test]

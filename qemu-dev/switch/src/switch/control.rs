@@ -3,7 +3,7 @@
 //! Settings, and links coming and going.
 
 use cnuas_link::{Credits, Pauses, Shares};
-use cnuas_settings::{Ets, Invalid, PortSettings, PrioritySet};
+use cnuas_settings::{Changed, Ets, Invalid, PortChange, PortSettings, PrioritySet};
 use cnuas_wire::{Layer, PerPriority, Time};
 
 use super::Switch;
@@ -52,6 +52,23 @@ impl Switch {
         self.has_cables |= port.cable.is_some();
         self.update_link(id, |_| {}, now);
         Ok(())
+    }
+
+    /// Sets single values on one port or on all. If it fails, nothing changes.
+    pub fn change(&mut self, change: &PortChange, now: Time) -> Result<Changed, Invalid> {
+        let ids = self.select(|port| change.port.is_none_or(|number| port.id.0 == number));
+        if let (Some(number), []) = (change.port, &ids[..]) {
+            let last = self.ports.len().saturating_sub(1);
+            return Err(Invalid(format!(
+                "there is no port {number}; the last is {last}"
+            )));
+        }
+        let describe = |id: PortId| (id.0, self.link(id).layer, self.settings(id));
+        let (groups, changed) = change.plan(ids.into_iter().map(describe))?;
+        for (port, group) in groups {
+            self.configure(PortId(port), &group, now)?;
+        }
+        Ok(changed)
     }
 
     /// A port's settings, with every group.
@@ -182,8 +199,8 @@ impl Switch {
 }
 
 fn shares(ets: &Ets) -> Shares {
-    let mut weights = PerPriority([u16::from(ets.weights.is_empty()); 8]);
-    for (weight, &percent) in weights.0.iter_mut().zip(&ets.weights) {
+    let mut weights = PerPriority([u16::from(ets.weights.0.is_empty()); 8]);
+    for (weight, &percent) in weights.0.iter_mut().zip(&ets.weights.0) {
         *weight = percent.into();
     }
     let strict = ets.strict.0;

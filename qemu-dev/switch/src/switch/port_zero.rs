@@ -4,10 +4,10 @@
 
 use cnuas_agent::{Agent, Changes, Counter, Outcome};
 use cnuas_mad::{Capabilities, Datagram};
-use cnuas_settings::{Invalid, ManagerSettings};
+use cnuas_settings::{Changed, Invalid, ManagerChange, ManagerSettings};
 use cnuas_subnet::Manager;
 use cnuas_wire::infiniband::{Envelope, Vl};
-use cnuas_wire::{Frame, Lid, Time};
+use cnuas_wire::{Frame, Layer, Lid, Time};
 
 use super::Switch;
 use crate::port::earlier;
@@ -36,6 +36,26 @@ impl Switch {
         self.manager.configure(settings);
         self.announce_manager();
         Ok(())
+    }
+
+    /// Sets single values of the manager's. If it fails, nothing changes.
+    pub fn change_manager(&mut self, change: &ManagerChange) -> Result<Changed, Invalid> {
+        let settings = change.apply(self.manager.settings())?;
+        if settings != *self.manager.settings() {
+            self.configure_manager(settings)?;
+        }
+        if change.sweep {
+            self.sweep();
+        }
+        // The manager and its partitions are often set before the ports' modes, so this is no error.
+        let is_idle = self
+            .ports
+            .iter()
+            .all(|it| it.link.layer != Layer::InfiniBand);
+        let note =
+            "no port carries InfiniBand, so the manager and its partitions have no effect yet";
+        let notes = is_idle.then(|| note.to_owned()).into_iter().collect();
+        Ok(Changed { notes })
     }
 
     /// Has the manager, if it is master, discover the subnet again and write every table.

@@ -68,6 +68,8 @@ pub fn execute(
             let id = fabric.port(PortId(port))?.id();
             success(fabric.switch.configure(id, &settings, now)?)
         }
+        Request::Change(change) => success(fabric.switch.change(&change, now)?),
+        Request::ChangeManager(change) => success(fabric.switch.change_manager(&change)?),
         Request::ConfigureManager { settings } => {
             success(fabric.switch.configure_manager(settings)?)
         }

@@ -260,3 +260,68 @@ fn one_client_too_many_is_told_so() {
     clients.pop();
     wait_until(|| daemon.client.status().is_ok());
 }
+
+#[test]
+fn changes_by_clients_at_once_all_take_effect() {
+    let daemon = Daemon::start();
+    for round in 1..=15 {
+        let shaping = |values| json!({"command": "change", "port": 1, "set": {"shaping": values}});
+        let partition = |values| json!({"command": "change_manager", "partition": values});
+        let requests = [
+            shaping(json!({"rate": format!("{round}Gbit")})),
+            shaping(json!({"delay": format!("{round}ms")})),
+            json!({"command": "change_manager", "priority": round}),
+            partition(json!({"pkey": round, "full": ["0x1"]})),
+            partition(json!({"pkey": round, "limited": ["0x2"]})),
+        ];
+        let scripts = requests.map(|request| {
+            let mut script = Script::new(&daemon);
+            script.write(&format!("{request}\n"));
+            script
+        });
+        for mut script in scripts {
+            assert!(script.answer()["ok"]["notes"].is_array());
+        }
+        assert_eq!(
+            json!(daemon.port(1).settings.shaping),
+            json!({"rate": format!("{round}Gbit"), "delay": format!("{round}ms"), "buffer": null})
+        );
+        let manager = daemon.client.manager().unwrap().settings;
+        let members = manager.partitions.iter();
+        let members = Vec::from_iter(members.map(|it| (it.full.len(), it.limited.len())));
+        assert_eq!(
+            (manager.priority, members),
+            (round, vec![(1, 1); round.into()])
+        );
+    }
+}
+
+#[test]
+fn a_change_of_all_ports_is_refused_whole_or_says_which_it_left_out() {
+    let daemon = Daemon::start();
+    let mut script = Script::new(&daemon);
+    let mut change = |port: Option<u8>, set: Value| {
+        script.ask(&json!({"command": "change", "port": port, "set": set}).to_string())
+    };
+    daemon.configure(9, json!({"ets": {"strict": [0]}}));
+    let before = daemon.client.ports().unwrap();
+    assert_error(
+        &change(None, json!({"ets": {"weights": [100]}})),
+        "0 is strict",
+    );
+    assert_error(&change(Some(10), json!({"pfc": {}})), "no port 10");
+    assert_eq!(daemon.client.ports().unwrap(), before);
+
+    let idle = "port 9 carries InfiniBand, where these have no effect: ets";
+    assert_eq!(
+        change(Some(9), json!({"mode": {"mode": "ib"}})),
+        json!({"ok": {"notes": [idle]}})
+    );
+    let pfc = json!({"pfc": {"priorities": [3]}});
+    let cause = "pfc applies only to Ethernet, and port 9 carries InfiniBand";
+    assert_error(&change(Some(9), pfc.clone()), cause);
+    let note = format!("{cause}; only the other ports have changed");
+    assert_eq!(change(None, pfc), json!({"ok": {"notes": [note]}}));
+    let priorities = [8, 9].map(|port| json!(daemon.port(port).settings.pfc));
+    assert_eq!(priorities, [json!([3]), json!([])]);
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The values to set in each group of a port's settings.
+//!
+//! Each type is both the options of a command, whose help its comments are, and the JSON of a request.
+
+use std::num::NonZeroU64;
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::text::require;
+use crate::{Chance, Delay, Direction, DropNth, Faults, Invalid, Mode, OrNone, PortSettings};
+use crate::{PrioritySet, Rate, Size, VlanId, VlanSet, Weights};
+
+/// One group of a port's settings, with the values to set in it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "the groups are those of `PortSettings`")]
+pub enum GroupChange {
+    Mode(ModeChange),
+    Shaping(ShapingChange),
+    Vlans(VlanChange),
+    Pfc(PfcChange),
+    Ets(EtsChange),
+    Ecn(EcnChange),
+    Fault(FaultChange),
+}
+
+impl GroupChange {
+    /// Returns this group of `old` with the values set, and no other group.
+    pub fn apply(&self, old: &PortSettings) -> Result<PortSettings, Invalid> {
+        let mut new = PortSettings::default();
+        match self {
+            Self::Mode(change) => set(new.mode.insert(old.mode.unwrap_or_default()), &change.mode),
+            Self::Shaping(change) => {
+                let shaping = new.shaping.insert(old.shaping.unwrap_or_default());
+                set_or_unset(&mut shaping.rate, change.rate);
+                set_or_unset(&mut shaping.delay, change.delay);
+                set_or_unset(&mut shaping.buffer, change.buffer);
+            }
+            Self::Vlans(change) => {
+                let vlans = new.vlans.insert(old.vlans.clone().unwrap_or_default());
+                set_or_unset(&mut vlans.untagged, change.untagged);
+                set(&mut vlans.tagged, &change.tagged.clone().map(Some));
+            }
+            Self::Pfc(change) => {
+                set(
+                    new.pfc.insert(old.pfc.unwrap_or_default()),
+                    &change.priorities,
+                );
+            }
+            Self::Ets(change) => {
+                let ets = new.ets.insert(old.ets.clone().unwrap_or_default());
+                set(&mut ets.weights, &change.weights);
+                set(&mut ets.strict, &change.strict);
+            }
+            Self::Ecn(change) => {
+                let ecn = new.ecn.insert(old.ecn.unwrap_or_default());
+                set(&mut ecn.priorities, &change.priorities);
+                set(&mut ecn.min, &change.min);
+                set(&mut ecn.max, &change.max);
+                set(&mut ecn.probability, &change.probability);
+            }
+            Self::Fault(change) => change.apply(new.fault.insert(old.fault.unwrap_or_default()))?,
+        }
+        Ok(new)
+    }
+}
+
+/// Sets `value` if the change names it.
+fn set<T: Clone>(value: &mut T, change: &Option<T>) {
+    if let Some(new) = change {
+        value.clone_from(new);
+    }
+}
+
+/// The same for a value that the change may turn off.
+fn set_or_unset<T>(value: &mut Option<T>, change: Option<OrNone<T>>) {
+    if let Some(OrNone(new)) = change {
+        *value = new;
+    }
+}
+
+/// A change of the link layer.
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModeChange {
+    /// STRICT_ETH, STRICT_IB or AUTO
+    pub mode: Option<Mode>,
+}
+
+/// A change of [`crate::Shaping`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ShapingChange {
+    /// In each direction, like 1Gbit; or none
+    #[arg(long)]
+    pub rate: Option<OrNone<Rate>>,
+    /// In each direction, like 2ms; or none
+    #[arg(long)]
+    pub delay: Option<OrNone<Delay>>,
+    /// Ethernet: drop frames when a priority's queue holds this much, like 256KiB; or none
+    #[arg(long, value_name = "SIZE")]
+    pub buffer: Option<OrNone<Size>>,
+}
+
+/// A change of [`crate::Vlans`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VlanChange {
+    /// The VLAN of the port's untagged frames; or none
+    #[arg(long, value_name = "VLAN")]
+    pub untagged: Option<OrNone<VlanId>>,
+    /// The VLANs that it carries with tags, like 6,7 or 10-20; or all, or none
+    #[arg(long, value_name = "VLANS")]
+    pub tagged: Option<VlanSet>,
+}
+
+/// A change of priority flow control.
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PfcChange {
+    /// The priorities for which the port sends and honours pauses, like 3,4; or all, or none
+    #[arg(long)]
+    pub priorities: Option<PrioritySet>,
+}
+
+/// A change of [`crate::Ets`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EtsChange {
+    /// Percentages for priority 0, 1 and so on, like 70,0,0,30; or none
+    #[arg(long)]
+    pub weights: Option<Weights>,
+    /// The priorities that go before all others, like 7; or none
+    #[arg(long, value_name = "PRIORITIES")]
+    pub strict: Option<PrioritySet>,
+}
+
+/// A change of [`crate::Ecn`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EcnChange {
+    /// The priorities whose queues mark, like 3,4; or all, or none
+    #[arg(long)]
+    pub priorities: Option<PrioritySet>,
+    /// The queue at which marking starts, like 16KiB
+    #[arg(long, value_name = "SIZE")]
+    pub min: Option<Size>,
+    /// The queue beyond which every frame is marked, like 128KiB
+    #[arg(long, value_name = "SIZE")]
+    pub max: Option<Size>,
+    /// The chance of a mark just below --max, like 20%
+    #[arg(long, value_name = "P")]
+    pub probability: Option<Chance>,
+}
+
+/// A change of [`Faults`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FaultChange {
+    /// Pull the cable
+    #[arg(long, conflicts_with = "up")]
+    pub down: bool,
+    /// Plug it in again
+    #[arg(long)]
+    pub up: bool,
+    /// The chance that a frame is lost, like 1%; or none
+    #[arg(long, value_name = "P")]
+    pub loss: Option<Chance>,
+    /// The chance that it arrives twice
+    #[arg(long, value_name = "P")]
+    pub duplicate: Option<Chance>,
+    /// The chance that it is overtaken
+    #[arg(long, value_name = "P")]
+    pub reorder: Option<Chance>,
+    /// The chance that one of its bits is flipped
+    #[arg(long, value_name = "P")]
+    pub corrupt: Option<Chance>,
+    /// Lose one packet with this opcode, given by name or number; or none
+    #[arg(long, value_name = "OPCODE")]
+    pub drop: Option<OrNone<DropNth>>,
+    /// Which packet with that opcode [default: 1]
+    #[arg(long, value_name = "N")]
+    pub nth: Option<NonZeroU64>,
+    /// Which frames are at risk, as the switch sees them
+    #[arg(long, value_name = "in|out|both")]
+    pub direction: Option<Direction>,
+    /// The start of the random numbers
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+impl FaultChange {
+    fn apply(&self, faults: &mut Faults) -> Result<(), Invalid> {
+        require(
+            !(self.down && self.up),
+            "a cable cannot be both down and up",
+        )?;
+        faults.down = self.down || faults.down && !self.up;
+        set(&mut faults.loss, &self.loss);
+        set(&mut faults.duplicate, &self.duplicate);
+        set(&mut faults.reorder, &self.reorder);
+        set(&mut faults.corrupt, &self.corrupt);
+        set(&mut faults.direction, &self.direction);
+        set(&mut faults.seed, &self.seed);
+        set_or_unset(&mut faults.drop, self.drop);
+        match &mut faults.drop {
+            Some(drop) => set(&mut drop.nth, &self.nth),
+            None => require(self.nth.is_none(), "--nth needs --drop OPCODE")?,
+        }
+        Ok(())
+    }
+}
