@@ -22,10 +22,10 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 
 .NOTPARALLEL:
 .PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
-	lint lint-host lint-modules fmt sdk kernel tools modules provider manifest test-programs \
+	lint lint-host lint-modules fmt sdk kernel tools init modules provider manifest test-programs \
 	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean
 
-build: tools modules provider manifest ## Build everything; the command is build/bin/cnuas
+build: tools init modules provider manifest ## Build everything; the command is build/bin/cnuas
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -128,6 +128,14 @@ tools: sdk ## Build cnuas, cnuas-vswitchd and cnuas-vnic
 	@$(CARGO) build --locked --release --package cnuas-qemu-plugin
 	@mkdir -p build/lib/cnuas && ln -f build/target/release/libcnuas_qemu_plugin.so build/lib/cnuas
 
+# It is static because a guest's root may have any libc, or none. It knows a command by its name.
+init: sdk ## Build the guests' init and command agent
+	@$(CARGO) rustc --locked --package cnuas-init --bin cnuas-init --release -- \
+		-C target-feature=+crt-static -C strip=symbols
+	@install -D --compare build/target/release/cnuas-init $(OVERLAY)/usr/lib/cnuas/init
+	@mkdir -p $(OVERLAY)/usr/sbin
+	@for name in cnuas-load poweroff reboot; do ln -sf ../lib/cnuas/init $(OVERLAY)/usr/sbin/$$name; done
+
 ifdef KDIR
 modules:
 	@cnuas_common/check-kernel "$(KDIR)"
@@ -151,7 +159,7 @@ test-programs: kernel
 
 # The command finds its manifest from its own path, which a symbolic link would not change.
 debug-parts:
-	$(MAKE) --no-print-directory KERNEL=debug modules provider manifest test-programs
+	$(MAKE) --no-print-directory KERNEL=debug init modules provider manifest test-programs
 	@mkdir -p build/debug/bin && ln -f build/bin/* build/debug/bin && ln -sfn ../lib build/debug/lib
 
 clean: ## Remove build/; the cache stays

@@ -67,4 +67,5 @@ try_targets! {
     vfio_user: 64,
     management: 64,
     lab_file: 128,
+    agent: 4096,
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The `cnuas` command on a running lab.
 
+use std::time::Instant;
+
 use anyhow::{ensure, Result};
 use cnuas_tests::{checkout, Host, Lab, Listens, Process};
 use serde_json::json;
@@ -17,6 +19,10 @@ pub fn add(suite: &mut Suite) {
         Setup::Plain,
         exec_runs_several_at_once_and_ends_with_its_caller,
     );
+    suite.add(Setup::Plain, exec_gives_a_logins_environment);
+    suite.add(Setup::Plain, exec_clears_256_killed_commands);
+    suite.add(Setup::Plain, the_agent_serves_nobody_in_the_guest);
+    suite.add(Setup::Plain, the_log_of_sshd_is_bounded);
     suite.add(Setup::Plain, shell_gives_a_terminal);
     suite.add(Setup::Plain, console_shows_the_serial_log);
     suite.add(Setup::Plain, lab_and_vm_list);
@@ -71,12 +77,22 @@ fn exec_passes_streams_byte_for_byte(lab: &Lab) -> Result<()> {
 }
 
 fn exec_passes_the_status(lab: &Lab) -> Result<()> {
-    for (script, code) in [("exit 1", 1), ("exit 42", 42), ("kill -TERM $$", 143)] {
+    for (script, code) in [
+        ("exit 1", 1),
+        ("exit 42", 42),
+        ("kill -TERM $$", 143),
+        ("sleep 86400 & kill 0", 143),
+        ("sleep 86400 & trap '' TERM; kill 0; exit 3", 3),
+    ] {
         let output = lab.b().attempt(script)?;
         ensure!(output.exited_with(code)?.stderr.is_empty(), "{output}");
     }
     let output = lab.host().attempt("vm exec vm-b -- no-such-program")?;
     output.exited_with(127)?.complained_of("no-such-program")?;
+    let output = lab.host().attempt("vm exec vm-b -- /etc/passwd")?;
+    output
+        .exited_with(126)?
+        .complained_of("Permission denied")?;
     Ok(())
 }
 
@@ -92,15 +108,79 @@ fn exec_runs_several_at_once_and_ends_with_its_caller(lab: &Lab) -> Result<()> {
     lab.a().wait_until(&format!("[ {count} = 0 ]"))
 }
 
+fn exec_gives_a_logins_environment(lab: &Lab) -> Result<()> {
+    let a = lab.a();
+    a.run("cp /etc/environment /tmp/environment; echo 'ADDED=\"a b\"' >>/etc/environment")?;
+    let printed = a.run(
+        "mv /tmp/environment /etc/environment
+         echo $ADDED, $USER $HOME $(pwd) $SHELL $LANG $PATH, $(umask) $(ulimit -l) $(ulimit -n) $(ulimit -Hn)
+         grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd",
+    )?;
+    let expected = "a b, root /root /root /bin/bash C.UTF-8 \
+        /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin, 0022 unlimited 1024 524288\n\
+        SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n0\n1\n2\n3\n";
+    ensure!(printed == expected, "{printed}");
+    Ok(())
+}
+
+fn exec_clears_256_killed_commands(lab: &Lab) -> Result<()> {
+    let start = |_| lab.a().start("echo started; exec sleep 86400");
+    let mut sleepers = (0..256).map(start).collect::<Result<Vec<_>>>()?;
+    for sleeper in &mut sleepers {
+        sleeper.wait_for("started")?;
+    }
+    lab.a()
+        .attempt("true")?
+        .exited_with(255)?
+        .complained_of("256 commands")?;
+    let start = Instant::now();
+    drop(sleepers);
+    // The list also holds those that have yet to be reaped.
+    lab.a()
+        .wait_until("[ $(ps -C sleep -o args= | grep -cv 0.03) = 0 ]")?;
+    println!("cleared after {:.1?}", start.elapsed());
+    Ok(())
+}
+
+/// The agent would answer this ping, and it closes the connection instead.
+fn the_agent_serves_nobody_in_the_guest(lab: &Lab) -> Result<()> {
+    let script = r#"trap '' PIPE; exec 3<>/dev/tcp/10.0.2.15/23 && echo connected
+        printf '\0\0\0\0\0\0\0\0\0\0\0\0p' >&3; head -c 13 <&3 | wc -c"#;
+    let nobody = [
+        "setpriv",
+        "--reuid=65534",
+        "--regid=65534",
+        "--clear-groups",
+    ];
+    let mut command = lab.a().exec(&nobody);
+    let printed = Process::start(command.args(["bash", "-c", script]))?.succeed()?;
+    ensure!(printed == "connected\n0\n", "{printed}");
+    let reboot = Process::start(lab.a().exec(&nobody).arg("reboot"))?.finish()?;
+    reboot.exited_with(1)?.complained_of("only root").map(drop)
+}
+
+fn the_log_of_sshd_is_bounded(lab: &Lab) -> Result<()> {
+    lab.a()
+        .run("head -c 256K /dev/zero >/var/log/sshd.log; ssh vm-a true")?;
+    lab.a().wait_until("grep Accepted /var/log/sshd.log")?;
+    let older_part = lab.a().run("stat -c %s /var/log/sshd.log.1")?;
+    ensure!(older_part == "262144\n", "{older_part}");
+    Ok(())
+}
+
 fn shell_gives_a_terminal(lab: &Lab) -> Result<()> {
     let mut terminal = lab.host().command("script");
     terminal.env("CNUAS", checkout("build/bin/cnuas"));
-    terminal.args(["-qec", "\"$CNUAS\" vm shell vm-b", "/dev/null"]);
-    let typed = b"echo \"$(whoami) on $(tty) of $(uname -n)\" | tr -d 0-9; exit 5\n";
+    terminal.args([
+        "-qec",
+        "stty rows 31 cols 97; TERM=vt100 \"$CNUAS\" vm shell vm-b",
+        "/dev/null",
+    ]);
+    let typed = b"echo \"$(whoami) on $(tty | tr -d 0-9) of $(uname -n), $TERM $(stty size </dev/tty)\"; exit 5\n";
     let output = Process::start_with_input(&mut terminal, typed.to_vec())?.finish()?;
     shows(
         &output.exited_with(5)?.text(),
-        &["root on /dev/pts/ of vm-b"],
+        &["root on /dev/pts/ of vm-b, vt100 31 97"],
     )
 }
 
@@ -254,7 +334,12 @@ fn guests_reach_each_other_by_ssh(lab: &Lab) -> Result<()> {
     shows(
         &output.exited_with(0)?.text(),
         &["vm-b unlimited 192.0.2.1"],
-    )
+    )?;
+    // Reading the file adds nothing to the session's environment.
+    let is_complete = r#"[ "$(env | sort)" = "$(set -a; . /etc/environment; env | sort)" ]"#;
+    let mut command = lab.a().exec(&["ssh", "vm-b", is_complete, "&& echo $LANG"]);
+    ensure!(Process::start(&mut command)?.succeed()? == "C.UTF-8\n");
+    Ok(())
 }
 
 /// Asks the routing tables, and so sends nothing.

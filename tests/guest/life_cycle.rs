@@ -2,7 +2,7 @@
 //! Labs and guests come and go, and leave nothing behind.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{symlink, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use crate::suite::Suite;
 
 pub fn add(suite: &mut Suite) {
     suite.add_alone(guest_down_and_up_then_lab_down);
+    suite.add_alone(commands_outlast_the_agent_a_reboot_and_a_reset);
     suite.add_alone(lab_run_passes_files_output_and_status);
     suite.add_alone(a_dead_switch_is_reported_and_cleared);
     suite.add_alone(an_interrupted_start_leaves_nothing);
@@ -59,6 +60,33 @@ fn guest_down_and_up_then_lab_down() -> Result<()> {
     host.run("lab down")?;
     check_nothing_is_left(host)?;
     host.run("lab down").map(drop)
+}
+
+fn commands_outlast_the_agent_a_reboot_and_a_reset() -> Result<()> {
+    const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
+    let lab = Lab::up(1, &["--no-driver"])?;
+    let (a, mut boot) = (lab.a(), lab.a().run(BOOT_ID)?);
+    a.attempt("kill -KILL -1")?.exited_with(255)?;
+    ensure!(a.run(BOOT_ID)? == boot);
+
+    for (script, status) in [("reboot", 0), ("echo b >/proc/sysrq-trigger", 255)] {
+        let mut bystander = a.start("echo started; exec sleep 86400")?;
+        bystander.wait_for("started")?;
+        a.attempt(script)?.exited_with(status)?;
+        let new_boot = a.run(BOOT_ID)?;
+        ensure!(new_boot != boot, "the command did not wait for the boot");
+        bystander
+            .finish()?
+            .exited_with(255)?
+            .complained_of("broke")?;
+        boot = new_boot;
+    }
+
+    a.run("poweroff")?;
+    let down = json!({ "state": "down" });
+    wait_until("the guest is down", || {
+        Ok(row_like(&lab.host().list("vm list")?, &down).is_ok())
+    })
 }
 
 fn lab_run_passes_files_output_and_status() -> Result<()> {
@@ -110,6 +138,10 @@ pub fn install_in(prefix: &Path, change: impl FnOnce(&mut Value)) -> Result<Path
         serde_json::from_slice(&fs::read(checkout("build/share/cnuas/manifest.json"))?)?;
     change(&mut manifest);
     fs::write(share.join("manifest.json"), manifest.to_string())?;
+    let lib = prefix.join("lib");
+    if !lib.exists() {
+        symlink(checkout("build/lib"), lib)?;
+    }
     let cnuas = bin.join("cnuas");
     fs::copy(checkout("build/bin/cnuas"), &cnuas)?;
     Ok(cnuas)

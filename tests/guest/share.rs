@@ -98,6 +98,7 @@ fn a_guest_follows_the_hosts_files_until_it_ends() -> Result<()> {
     lab.watch(|lab| {
         check_files(folder, |script| lab.a().run(script))?;
         check_rebuilds(lab, folder)?;
+        check_programs_in_turn(lab, folder)?;
         // Locks end at the edge of a guest, as the manual says.
         let held_by_the_host = File::open(folder.join("lock"))?;
         flock(&held_by_the_host, FlockOperation::LockExclusive)?;
@@ -126,6 +127,20 @@ fn check_rebuilds(lab: &Lab, folder: &Path) -> Result<()> {
         copy.wait_for(&format!("version {}\n", 10 + version))?;
         running.push(copy);
     }
+    Ok(())
+}
+
+/// Each is read into the pages that another has just run from, which an emulator must notice.
+fn check_programs_in_turn(lab: &Lab, folder: &Path) -> Result<()> {
+    let mut expected = String::new();
+    for version in 1..=4 {
+        compile(VERSIONED, version, &folder.join(format!("turn{version}")))?;
+        expected += &format!("version {version}\n");
+    }
+    let printed = lab
+        .a()
+        .run("for round in 1 2 3 4; do for it in /share/turn?; do $it; done; done")?;
+    ensure!(printed == expected.repeat(4), "{printed}");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
+mod agent;
 mod commands;
 mod datagrams;
 mod lab_file;
@@ -17,12 +18,13 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 7] = targets![
+pub static TARGETS: [Target; 8] = targets![
     packets,
     datagrams,
     work_requests,
     commands,
     vfio_user,
     management,
-    lab_file
+    lab_file,
+    agent
 ];

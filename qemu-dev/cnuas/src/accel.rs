@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::read_log;
 use crate::guest::Guest;
 use crate::lab::Lab;
+use crate::log::Log;
 use crate::manifest::Manifest;
 use crate::names::Vm;
 use crate::options::AccelChoice;
@@ -74,10 +75,11 @@ pub fn choose(choice: AccelChoice, manifest: &Manifest, lab: &Lab, image: &Path)
 fn trial(manifest: &Manifest, lab: &Lab, image: &Path) -> Result<Accel> {
     let guest = Guest::new(lab, GuestPlan::plain(Vm::FIRST));
     let process = guest.qemu();
-    let init = "echo trial-$((6 * 7)); sleep 60";
-    let mut command = qemu::machine(manifest, Accel::Kvm, image, "", init);
+    let arguments = r#"root=/dev/vda ro init=/bin/sh -- -c "echo trial-$((6 * 7)); sleep 60""#;
+    let mut command = qemu::machine(manifest, Accel::Kvm, image, arguments);
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
+    Log::at(guest.console()).start(&lab.mark()?)?;
     process.spawn(command, &lab.mark()?)?;
 
     let booted = || read_log(&guest.console()).contains("trial-42");
@@ -93,7 +95,7 @@ fn trial(manifest: &Manifest, lab: &Lab, image: &Path) -> Result<Accel> {
         listing::note("KVM failed a trial boot, so guests run under software emulation.");
         Accel::Tcg
     };
-    process.stop()?;
+    guest.halt()?;
     // If the answer cannot be kept, the next lab only pays for another trial.
     let _ = remember(accel);
     Ok(accel)

@@ -1,69 +1,107 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The files that a guest lays over its root as it boots: the manifest's overlays, its own settings
-//! and the lab's key. They are a snapshot, so a build on the host does not disturb a running lab.
+//! A guest's initramfs, which holds the files that it lays over its root: the manifest's overlays, its
+//! own settings and the lab's key. They are a snapshot, so a build does not disturb a running lab.
 
 use std::io::{BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use cnuas_init::settings::{self, ExpectedLink, GuestSettings};
+use cnuas_init::UPPER_LAYER;
+use cpio::newc;
 use fs_err as fs;
-use tar::{Builder, Header, HeaderMode};
+use rustix::fs::FileType;
 
 use crate::guest::Guest;
 use crate::manifest::Manifest;
-use crate::plan::{GuestPlan, Plan};
+use crate::plan::Plan;
 use crate::qemu;
 
-pub fn write(guest: &Guest, manifest: &Manifest, plan: &Plan, link: &str) -> Result<()> {
+pub fn write(guest: &Guest, manifest: &Manifest, plan: &Plan, link: ExpectedLink) -> Result<()> {
     let file = fs::File::create(guest.folder().join(qemu::ARCHIVE))?;
-    let mut archive = Builder::new(BufWriter::new(file));
-    // Everything belongs to root, whoever built it and with whatever umask.
-    archive.mode(HeaderMode::Deterministic);
-    archive.follow_symlinks(false);
+    let mut archive = Archive(BufWriter::new(file));
     for tree in &manifest.overlays {
         archive
-            .append_dir_all(".", tree)
+            .add_tree("", tree)
             .with_context(|| format!("cannot pack {}", tree.display()))?;
     }
 
+    let vm = guest.plan.vm;
+    let settings = GuestSettings {
+        name: guest.name().to_string(),
+        link,
+        address: vm.address(),
+        address6: vm.address6(),
+        virtio_address: plan.virtio_link.then(|| vm.virtio_address()),
+        driver: !plan.no_driver,
+        share: plan.share.is_some(),
+    };
     // One key serves as every guest's host key and as root's, since each guest would hold both.
     let key = fs::read_to_string(guest.lab.key())?;
     let public_key = fs::read_to_string(guest.lab.key().with_extension("pub"))?;
-    let known_hosts = format!("* {public_key}");
-    for (path, mode, text) in [
-        (
-            "etc/cnuas/guest.conf",
-            0o644,
-            &settings(&guest.plan, plan, link),
-        ),
-        ("etc/hostname", 0o644, &format!("{}\n", guest.name())),
-        ("etc/hosts", 0o644, &hosts(plan)),
-        ("etc/ssh/ssh_host_ed25519_key", 0o600, &key),
-        ("etc/ssh/ssh_known_hosts", 0o644, &known_hosts),
-        ("root/.ssh/id_ed25519", 0o600, &key),
-        ("root/.ssh/authorized_keys", 0o600, &public_key),
-    ] {
-        let mut header = Header::new_gnu();
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_size(text.len().try_into()?);
-        archive.append_data(&mut header, path, text.as_bytes())?;
+    for folder in ["/etc", "/etc/cnuas", "/etc/ssh", "/root", "/root/.ssh"] {
+        archive.add(folder, FileType::Directory, 0o755, &[])?;
     }
-    Ok(archive.into_inner()?.flush()?)
+    for (path, mode, text) in [
+        (settings::PATH, 0o644, &settings.to_string()),
+        ("/etc/hostname", 0o644, &format!("{}\n", guest.name())),
+        ("/etc/hosts", 0o644, &hosts(plan)),
+        ("/etc/ssh/ssh_host_ed25519_key", 0o600, &key),
+        (
+            "/etc/ssh/ssh_known_hosts",
+            0o644,
+            &format!("* {public_key}"),
+        ),
+        ("/root/.ssh/id_ed25519", 0o600, &key),
+        ("/root/.ssh/authorized_keys", 0o600, &public_key),
+    ] {
+        archive.add(path, FileType::RegularFile, mode, text.as_bytes())?;
+    }
+    Ok(newc::trailer(archive.0)?.flush()?)
 }
 
-/// The shell variables that init and `cnuas-load` read.
-fn settings(GuestPlan { vm, name, .. }: &GuestPlan, plan: &Plan, link: &str) -> String {
-    let virtio = plan.virtio_link.then(|| vm.virtio_address().to_string());
-    format!(
-        "NAME={name}\nLINK={link}\nADDRESS={}\nADDRESS6={}\nVIRTIO_ADDRESS={}\nDRIVER={}\nSHARE={}\n",
-        vm.address(),
-        vm.address6(),
-        virtio.unwrap_or_default(),
-        !plan.no_driver,
-        plan.share.is_some(),
-    )
+/// Everything in it belongs to root. A later entry replaces an earlier one of the same path.
+struct Archive(BufWriter<fs::File>);
+
+impl Archive {
+    /// Adds what will be at `path` in the guest.
+    fn add(&mut self, path: &str, kind: FileType, mode: u32, content: &[u8]) -> Result<()> {
+        let header =
+            newc::Builder::new(&format!("{UPPER_LAYER}{path}")).mode(kind.as_raw_mode() | mode);
+        let mut entry = header.write(&mut self.0, content.len().try_into()?);
+        entry.write_all(content)?;
+        entry.finish()?;
+        Ok(())
+    }
+
+    /// Adds the host's folder `tree` as `path`. The modes do not depend on the builder's umask.
+    fn add_tree(&mut self, path: &str, tree: &Path) -> Result<()> {
+        self.add(path, FileType::Directory, 0o755, &[])?;
+        for file in fs::read_dir(tree)? {
+            let file = file?;
+            let (source, metadata) = (file.path(), file.metadata()?);
+            let path = format!("{path}/{}", file.file_name().to_string_lossy());
+            if metadata.is_dir() {
+                self.add_tree(&path, &source)?;
+            } else if metadata.is_symlink() {
+                let target = fs::read_link(source)?;
+                self.add(
+                    &path,
+                    FileType::Symlink,
+                    0o777,
+                    target.as_os_str().as_bytes(),
+                )?;
+            } else {
+                let is_program = metadata.permissions().mode() & 0o100 != 0;
+                let mode = if is_program { 0o755 } else { 0o644 };
+                self.add(&path, FileType::RegularFile, mode, &fs::read(source)?)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn hosts(plan: &Plan) -> String {

@@ -3,6 +3,7 @@
 //! The command line. Scripts depend on these spellings.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
@@ -37,9 +38,12 @@ pub enum Group {
     /// Check the installation and the labs
     #[command(subcommand)]
     System(SystemCommand),
-    /// Serve as ssh's ProxyCommand
+    /// Join a guest's clients to its agent
     #[command(hide = true)]
-    Connect,
+    Relay,
+    /// Keep one of a lab's logs
+    #[command(hide = true)]
+    Logger { path: PathBuf },
 }
 
 #[derive(Subcommand)]

@@ -2,14 +2,14 @@
 
 //! Files that another process writes, or may have removed.
 
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fs_err as fs;
 
-/// A guest can make a log as long as it likes, so no more than this of one is held at a time.
-pub const LOG_BYTES: u64 = 16 << 20;
+use crate::log::Log;
 
 /// Counts the removal of something that is already gone as a success.
 pub fn unless_absent(removal: io::Result<()>) -> Result<()> {
@@ -24,17 +24,15 @@ pub fn read_lossy(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
-/// The last [`LOG_BYTES`] of a log; empty if it is not there.
+/// Listens on a socket, in place of any that an earlier process has left at `path`.
+pub fn listen(path: &Path) -> Result<UnixListener> {
+    unless_absent(fs::remove_file(path))?;
+    UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))
+}
+
+/// What is kept of a log; empty if it is not there.
 pub fn read_log(path: &Path) -> String {
-    let read = || {
-        let mut log = fs::File::open(path)?;
-        let start = log.metadata()?.len().saturating_sub(LOG_BYTES);
-        log.seek(SeekFrom::Start(start))?;
-        let mut bytes = Vec::new();
-        log.take(LOG_BYTES).read_to_end(&mut bytes)?;
-        io::Result::Ok(bytes)
-    };
-    String::from_utf8_lossy(&read().unwrap_or_default()).into_owned()
+    Log::at(path).read()
 }
 
 /// The end of a log, under a heading, to append to an error; empty if the log is.

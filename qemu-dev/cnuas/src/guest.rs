@@ -3,24 +3,26 @@
 //! One guest's life cycle. Its files are in a folder below the lab's, named for its place.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, Context, Error, Result};
+use cnuas_init::settings::ExpectedLink;
 use cnuas_management::{Client, Layer};
 use fs_err as fs;
 use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;
 
-use crate::files::{log_tail, read_log, unless_absent, LOG_BYTES};
+use crate::files::{log_tail, read_log, unless_absent};
 use crate::lab::{Lab, Settings};
+use crate::log::Log;
 use crate::manifest::Manifest;
 use crate::names::Name;
 use crate::plan::{reachable, GuestPlan, Plan, Seat};
 use crate::process::Record;
 use crate::shortage::Shortage;
-use crate::{archive, interrupt, qemu, share};
+use crate::{archive, qemu, share};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// A guest that spins on its CQ waits for the switch, and as an equal would keep it off the core for
@@ -76,13 +78,17 @@ impl<'a> Guest<'a> {
         Record::new(&self.folder, "virtiofsd")
     }
 
-    /// The SSH connection that all commands share.
-    pub fn connection(&self) -> Record {
-        Record::new(&self.folder, "ssh")
+    /// The process through which all commands reach the agent.
+    pub fn relay(&self) -> Record {
+        Record::new(&self.folder, "relay")
     }
 
     pub fn console(&self) -> PathBuf {
-        self.folder.join(qemu::CONSOLE)
+        self.folder.join(qemu::CONSOLE).with_extension("log")
+    }
+
+    fn progress(&self) -> PathBuf {
+        self.folder.join(qemu::PROGRESS).with_extension("log")
     }
 
     /// Keeps other commands from starting or stopping this guest's processes, until it is dropped.
@@ -99,7 +105,7 @@ impl<'a> Guest<'a> {
 
     pub fn state(&self) -> State {
         let running = self.qemu().running().is_some();
-        let progress = read_log(&self.folder.join(qemu::PROGRESS));
+        let progress = read_log(&self.progress());
         // The last line may be half written.
         let whole_lines = progress.rsplit_once('\n').map_or("", |(lines, _)| lines);
         match (running, whole_lines.split_whitespace().last()) {
@@ -128,8 +134,8 @@ impl<'a> Guest<'a> {
             .expected_link(&settings.plan)
             .with_context(no_adapter)?;
         archive::write(self, manifest, &settings.plan, link)?;
-        for log in [qemu::CONSOLE, qemu::PROGRESS] {
-            fs::write(self.folder.join(log), "")?;
+        for log in [self.console(), self.progress()] {
+            Log::at(log).start(&self.lab.mark()?)?;
         }
         let mac = self.plan.vm.mac().to_string();
         let adapter = self.switch().attach(self.plan.seat.port, &mac);
@@ -146,14 +152,14 @@ impl<'a> Guest<'a> {
     }
 
     /// How far `cnuas-load` can expect the guest's link to come, as the switches are set now.
-    fn expected_link(&self, plan: &Plan) -> Result<&'static str> {
+    fn expected_link(&self, plan: &Plan) -> Result<ExpectedLink> {
         let switches = (0..plan.switches.len()).map(|index| self.lab.switch(index).ports());
         let ports = switches.collect::<Result<Vec<_>, _>>()?;
         let port = |seat: &Seat| ports.get(seat.switch)?.get(usize::from(seat.port));
         let is_plugged =
             |seat| port(seat).is_some_and(|it| it.settings.fault.is_none_or(|it| !it.down));
         if !is_plugged(&self.plan.seat) {
-            return Ok("down");
+            return Ok(ExpectedLink::Down);
         }
         let is_in_subnet =
             |seat| is_plugged(seat) && port(seat).is_some_and(|it| it.layer == Layer::InfiniBand);
@@ -163,15 +169,15 @@ impl<'a> Guest<'a> {
             .filter(|ends| ends.iter().all(is_in_subnet));
         for index in reachable(self.plan.seat.switch, &uplinks.copied().collect::<Vec<_>>()) {
             if self.lab.switch(index).manager()?.settings.enabled {
-                return Ok("managed");
+                return Ok(ExpectedLink::Managed);
             }
         }
-        Ok("unmanaged")
+        Ok(ExpectedLink::Unmanaged)
     }
 
     /// Whether the guest's link failed to come as far as expected, in any boot since power-on.
     pub fn was_unlinked(&self) -> bool {
-        read_log(&self.folder.join(qemu::PROGRESS)).contains("unlinked")
+        read_log(&self.progress()).contains("unlinked")
     }
 
     /// Whether the guest has booted. Fails if it never will.
@@ -198,16 +204,22 @@ impl<'a> Guest<'a> {
             text += &log_tail("its console", &self.console());
             text += &log_tail("QEMU's log", &self.qemu().log());
             text += &log_tail("virtiofsd's log", &self.file_server().log());
-            text += &log_tail("ssh's log", &self.connection().log());
         }
         anyhow!(text)
     }
 
     /// Ends the guest's processes.
     pub fn halt(&self) -> Result<()> {
-        self.connection().stop()?;
+        self.relay().stop()?;
         self.qemu().stop()?;
-        self.file_server().stop()
+        self.file_server().stop()?;
+        let logs = [
+            self.console(),
+            self.progress(),
+            self.qemu().log(),
+            self.file_server().log(),
+        ];
+        logs.into_iter().try_for_each(|log| Log::at(log).stop())
     }
 
     fn power_off(&self) -> Result<()> {
@@ -225,15 +237,7 @@ impl<'a> Guest<'a> {
     }
 
     pub fn print_console(&self, follow: bool) -> Result<()> {
-        let mut console = fs::File::open(self.console())?;
-        interrupt::poll(|| {
-            let more_to_come = follow && self.qemu().running().is_some();
-            let mut bytes = Vec::new();
-            let count = (&mut console).take(LOG_BYTES).read_to_end(&mut bytes)?;
-            bytes.retain(|&byte| byte != b'\r');
-            io::stdout().write_all(&bytes)?;
-            io::stdout().flush()?;
-            Ok((count == 0 && !more_to_come).then_some(()))
-        })
+        let may_grow = || follow && self.qemu().running().is_some();
+        Log::at(self.console()).follow(&mut io::stdout(), may_grow)
     }
 }

@@ -57,12 +57,20 @@ pub fn poll<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     }
 }
 
-/// Like [`poll`], until `done` says so. Fails once `limit` has passed.
-pub fn wait_until(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+/// Like [`poll`], but fails once `limit` has passed.
+pub fn poll_for<T>(limit: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
     poll(|| {
-        let done = done()?;
-        ensure!(done || start.elapsed() < limit, "timed out after {limit:?}");
-        Ok(done.then_some(()))
+        let value = attempt()?;
+        ensure!(
+            value.is_some() || start.elapsed() < limit,
+            "timed out after {limit:?}"
+        );
+        Ok(value)
     })
+}
+
+/// Like [`poll_for`], until `done` says so.
+pub fn wait_until(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    poll_for(limit, || Ok(done()?.then_some(())))
 }

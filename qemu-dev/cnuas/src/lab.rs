@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::accel::Accel;
 use crate::files::unless_absent;
 use crate::guest::Guest;
+use crate::log::Log;
 use crate::mark::Mark;
 use crate::names::{LabName, Name, Vm};
 use crate::plan::{GuestPlan, Plan, MAX_SWITCHES};
@@ -252,7 +253,9 @@ impl Lab {
     fn remove(&self) -> Result<()> {
         // Switches go first: were one stuck, each QEMU would wait for it on the way out.
         for index in 0..MAX_SWITCHES {
-            self.switch_process(index).stop()?;
+            let switch = self.switch_process(index);
+            switch.stop()?;
+            Log::at(switch.log()).stop()?;
         }
         self.places().try_for_each(|guest| guest.halt())?;
         if let Some(birth) = self.birth() {

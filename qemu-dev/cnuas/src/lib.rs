@@ -8,13 +8,16 @@
 mod accel;
 mod archive;
 mod cli;
+mod exec;
 mod files;
 mod guest;
 mod health;
 mod interrupt;
 mod inventory;
+mod key;
 mod lab;
 mod listing;
+mod log;
 mod manifest;
 mod mark;
 mod memory;
@@ -23,13 +26,11 @@ mod qemu;
 mod roster;
 mod share;
 mod shortage;
-mod ssh;
 mod start;
 mod switch;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -39,10 +40,10 @@ use cnuas_plan::{lab_file, names, options, plan};
 use cli::{Cli, Group, LabCommand, SystemCommand, VmCommand};
 use guest::Guest;
 use lab::Lab;
+use log::Log;
 use manifest::Manifest;
 use names::LabName;
 use options::Options;
-use ssh::Ssh;
 
 /// The command line, for the manual pages and the shells' completions.
 pub fn command() -> clap::Command {
@@ -58,7 +59,11 @@ pub fn main() -> ExitCode {
         if error.downcast_ref().map(io::Error::kind) != Some(ErrorKind::BrokenPipe) {
             listing::note(format_args!("error: {error:#}"));
         }
-        ExitCode::FAILURE
+        if error.is::<exec::Broken>() {
+            exec::Broken::STATUS.into()
+        } else {
+            ExitCode::FAILURE
+        }
     })
 }
 
@@ -69,55 +74,42 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
             let lab = start::lab(&Manifest::load()?, &name, &options)?.keep()?;
             roster::guests(&lab, json)?;
         }
-        Group::Lab(LabCommand::Run { options, command }) => return run(&name, &options, &command),
+        Group::Lab(LabCommand::Run { options, command }) => return run(&name, &options, command),
         Group::Lab(LabCommand::Down) => {
             if !Lab::down(&name)? {
                 listing::note(format_args!("There is no lab named {name}."));
             }
         }
         Group::Lab(LabCommand::List) => roster::labs(json)?,
-        Group::Vm(command) => vm(&Lab::open(&name)?, command, json)?,
+        Group::Vm(command) => return vm(&Lab::open(&name)?, command, json),
         Group::Switch(arguments) => switch::run(&name, arguments, json)?,
         Group::System(SystemCommand::Health) => return health::report(lab.as_ref(), json),
         Group::System(SystemCommand::Inventory) => inventory::parts(lab.as_ref(), json)?,
         Group::System(SystemCommand::Versions) => inventory::versions(lab.as_ref(), json)?,
-        Group::Connect => ssh::pass_connection()?,
+        Group::Relay => exec::relay::run()?,
+        Group::Logger { path } => Log::at(path).keep()?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<()> {
+fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
     match command {
-        // Becoming ssh leaves nothing between it and the user's signals.
         VmCommand::Exec { vm, command } => {
-            let line = ssh::command_line(&command)?;
-            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, &vm)?)?;
-            Err(ssh.exec(&line).exec()).context("cannot run ssh")
+            return exec::run(&Guest::open(lab, &vm)?, exec::job(command)?)
         }
-        VmCommand::Shell { vm } => {
-            let ssh = Ssh::connect(&Manifest::load()?, &Guest::open(lab, &vm)?)?;
-            Err(ssh.shell().exec()).context("cannot run ssh")
-        }
-        VmCommand::Console { vm, follow } => Guest::open(lab, &vm)?.print_console(follow),
-        VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, &vm),
-        VmCommand::Down { vm } => Guest::open(lab, &vm)?.down(),
-        VmCommand::List => roster::guests(lab, json),
+        VmCommand::Shell { vm } => return exec::shell(&Guest::open(lab, &vm)?),
+        VmCommand::Console { vm, follow } => Guest::open(lab, &vm)?.print_console(follow)?,
+        VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, &vm)?,
+        VmCommand::Down { vm } => Guest::open(lab, &vm)?.down()?,
+        VmCommand::List => roster::guests(lab, json)?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// `lab run`. The lab goes when `owned` is dropped.
-fn run(name: &LabName, options: &Options, command: &[OsString]) -> Result<ExitCode> {
-    let line = ssh::command_line(command)?;
-    let manifest = Manifest::load()?;
-    let owned = start::lab(&manifest, name, options)?;
+fn run(name: &LabName, options: &Options, command: Vec<OsString>) -> Result<ExitCode> {
+    let job = exec::job(command)?;
+    let owned = start::lab(&Manifest::load()?, name, options)?;
     let guests = owned.lab().guests();
-    let ssh = Ssh::connect(&manifest, guests.first().context("the lab has no guest")?)?;
-    let mut child = ssh.exec(&line).spawn().context("cannot run ssh")?;
-    let status = interrupt::poll(|| Ok(child.try_wait()?)).inspect_err(|_| {
-        let _ = child.kill().and_then(|()| child.wait());
-    })?;
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(code
-        .and_then(|code| u8::try_from(code).ok())
-        .map_or(ExitCode::FAILURE, ExitCode::from))
+    exec::run_interruptibly(guests.first().context("the lab has no guest")?, job)
 }

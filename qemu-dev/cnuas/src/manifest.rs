@@ -6,7 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{anyhow, Context, Result};
 use fs_err as fs;
 use serde::Deserialize;
 
@@ -18,7 +18,6 @@ pub const REBUILD: &str = "run `make build`, or install the packages again";
 pub struct Manifest {
     pub qemu: Program,
     pub virtiofsd: Program,
-    pub ssh: Program,
     pub ssh_keygen: Program,
     pub switch: Program,
     /// Takes names of packages, and prints the path of an image that also holds them.
@@ -28,9 +27,6 @@ pub struct Manifest {
     pub kernel: PathBuf,
     /// Trees that a guest lays over its root, in order.
     pub overlays: Vec<PathBuf>,
-    /// This program. Once a build has replaced its file, Linux tells the path no more.
-    #[serde(skip)]
-    pub executable: PathBuf,
 }
 
 /// An executable and its first arguments.
@@ -55,30 +51,29 @@ impl Manifest {
         let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
         let path = prefix.join("share/cnuas/manifest.json");
         let text = fs::read(&path).with_context(|| format!("no manifest ({REBUILD})"))?;
-        let parts = serde_json::from_slice(&text)
-            .with_context(|| format!("cannot understand {} ({REBUILD})", path.display()))?;
-        Ok(Self {
-            executable,
-            ..parts
-        })
+        serde_json::from_slice(&text)
+            .with_context(|| format!("cannot understand {} ({REBUILD})", path.display()))
     }
 
     /// Fails if a part that every lab needs is not there.
     pub fn check(&self) -> Result<()> {
-        let programs = [
-            &self.qemu,
-            &self.virtiofsd,
-            &self.ssh,
-            &self.ssh_keygen,
-            &self.switch,
-        ];
+        let programs = [&self.qemu, &self.virtiofsd, &self.ssh_keygen, &self.switch];
         let files = self.image.iter().chain([&self.kernel]);
         let files = files.chain(&self.overlays);
         let paths = programs.map(Program::path).into_iter();
         for path in paths.chain(files.map(PathBuf::as_path)) {
             fs::metadata(path).with_context(|| format!("a part is missing ({REBUILD})"))?;
         }
+        let init = cnuas_init::PROGRAM.trim_start_matches('/');
+        if !self.has_guest_file(init) {
+            let cause = anyhow!("the guests' {init} is missing");
+            return Err(cause.context(format!("a part is missing ({REBUILD})")));
+        }
         Ok(())
+    }
+
+    fn has_guest_file(&self, file: &str) -> bool {
+        self.overlays.iter().any(|tree| tree.join(file).exists())
     }
 
     /// The first file that is missing of those with which a guest drives its adapter.
@@ -88,7 +83,6 @@ impl Manifest {
             "usr/lib/cnuas/cnuas_ib.ko",
             "etc/libibverbs.d/cnuas.driver",
         ];
-        let present = |file| self.overlays.iter().any(|tree| tree.join(file).exists());
-        files.into_iter().find(|&file| !present(file))
+        files.into_iter().find(|&file| !self.has_guest_file(file))
     }
 }

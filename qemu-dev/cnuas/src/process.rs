@@ -14,6 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 use crate::files::{read_lossy, unless_absent};
+use crate::log::Log;
 use crate::mark::Mark;
 
 /// The seconds that a process has to end by itself.
@@ -42,21 +43,28 @@ impl Record {
         self.0.with_extension("log")
     }
 
-    /// Starts `command` in the record's folder, out of reach of the terminal's signals.
+    /// Starts `command` with its output going to the record's log.
     pub fn spawn(&self, command: Command, mark: &Mark) -> Result<()> {
         self.spawn_with_input(command, Stdio::null(), mark)
     }
 
     /// Like [`Record::spawn`], with `input` as the standard input.
     pub fn spawn_with_input(&self, mut command: Command, input: Stdio, mark: &Mark) -> Result<()> {
-        let log = fs::File::create(self.log())?.into_file();
+        let log = Log::at(self.log());
+        log.start(mark)?;
+        let pipe = log.open_for_writing()?;
+        command.stdin(input).stdout(pipe.try_clone()?).stderr(pipe);
+        self.start(command, mark)
+    }
+
+    /// Starts `command` in the record's folder, out of reach of the terminal's signals.
+    pub fn start(&self, mut command: Command, mark: &Mark) -> Result<()> {
+        // If the process kept a pipe or a lock of our caller's, that caller would wait for the lab's end.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let mut child = mark
             .put_on(&mut command)
             .current_dir(self.0.parent().unwrap_or(Path::new("/")))
             .process_group(0)
-            .stdin(input)
-            .stdout(log.try_clone()?)
-            .stderr(log)
             .spawn()
             .with_context(|| format!("cannot run {}", command.get_program().to_string_lossy()))?;
         self.write(Pid::from_child(&child)).inspect_err(|_| {
@@ -93,6 +101,21 @@ impl Record {
     pub fn forget(&self) -> Result<()> {
         unless_absent(fs::remove_file(&self.0))
     }
+}
+
+/// This program with one of its hidden subcommands, even if a build has since replaced its file.
+pub fn this_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0("cnuas")
+        .arg(subcommand)
+        .env_remove("CNUAS_LAB");
+    command
+}
+
+/// Names a process from [`this_program`] for `top`, which would otherwise call it `exe`.
+pub fn set_own_name(name: &str) {
+    let _ = fs::write("/proc/self/comm", name);
 }
 
 /// Asks all `processes` to end, and kills each that takes over `grace` seconds more than the last.
@@ -176,7 +199,7 @@ mod tests {
         let record = Record::new(folder, "sleeper");
         let mut command = Command::new("sleep");
         command.arg("600");
-        record.spawn(command, &Mark::new().unwrap()).unwrap();
+        record.start(command, &Mark::new().unwrap()).unwrap();
         record
     }
 

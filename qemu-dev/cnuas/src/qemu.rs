@@ -9,6 +9,8 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
+use cnuas_init::protocol::PORT;
+use cnuas_init::{PROGRAM, UPPER_LAYER};
 use cnuas_management::Attached;
 use serde_json::json;
 
@@ -20,40 +22,28 @@ use crate::names::Vm;
 use crate::plan::GuestPlan;
 use crate::process::Record;
 
-/// The first serial port: the kernel's console.
-pub const CONSOLE: &str = "console.log";
-/// The second serial port, where init writes a word for each state that it enters.
-pub const PROGRESS: &str = "progress.log";
-/// The second disk: the files that the guest lays over its root.
-pub const ARCHIVE: &str = "boot.tar";
-/// A socket that leads to the guest's sshd.
-pub const SSH_SOCKET: &str = "sshd.sock";
+/// The pipe to the log of the first serial port: the kernel's console.
+pub const CONSOLE: &str = "console.pipe";
+/// The same for the second serial port, where init writes a word for each state that it enters.
+pub const PROGRESS: &str = "progress.pipe";
+/// The initramfs: the files that the guest lays over its root.
+pub const ARCHIVE: &str = "boot.cpio";
+/// A socket that leads to the guest's agent.
+pub const AGENT_SOCKET: &str = "agent.sock";
 /// The socket of the guest's virtiofsd.
 pub const SHARE_SOCKET: &str = "share.sock";
 
 /// Warnings reach the console, and a panic reboots. A busy host delays timer interrupts, which must
 /// not make the kernel distrust its timers: reading any clock but the TSC is a system call.
-const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 loglevel=5 panic=-1 root=/dev/vda ro no_timer_check tsc=reliable";
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 no_timer_check tsc=reliable";
 
 /// The emulator keeps code that it has translated until it sees that memory written, and it does not
 /// see virtiofsd write. A program in `/share` would run the code that its pages held before, unless
 /// the guest's kernel clears each page as it hands it out.
 const EMULATED_SHARE_ARGUMENTS: &str = "init_on_alloc=1";
 
-/// The image holds nothing of ours, so its shell fetches our init from the archive.
-const BOOTSTRAP: &str = "mount -t tmpfs -o mode=755 boot /mnt && mkdir /mnt/upper && \
-    tar -xmf /dev/vdb -C /mnt/upper && exec /mnt/upper/usr/lib/cnuas/init";
-
-/// A machine that boots `image` with the user's kernel `arguments`, and with the shell command
-/// `init` as its first process.
-pub fn machine(
-    manifest: &Manifest,
-    accel: Accel,
-    image: &Path,
-    arguments: &str,
-    init: &str,
-) -> Command {
+/// A machine that has `image` as its disk. `arguments` end the kernel's command line.
+pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, arguments: &str) -> Command {
     let mut qemu = manifest.qemu.command();
     qemu.args(["-nodefaults", "-no-user-config", "-display", "none"]);
     qemu.args(["-machine", "q35,sata=off,smbus=off"]);
@@ -70,7 +60,7 @@ pub fn machine(
             tsc.unwrap_or_default()
         }
     };
-    let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments} init=/bin/sh -- -c \"{init}\"");
+    let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments}");
     qemu.args(["-append", &arguments]);
     qemu.args(["-serial", &format!("file:{CONSOLE}")]);
     add_disk(&mut qemu, "image", image);
@@ -98,19 +88,22 @@ pub fn guest(
         (Accel::Tcg, Some(_)) => EMULATED_SHARE_ARGUMENTS,
         _ => "",
     };
-    let arguments = format!("{for_share} {}", plan.kernel_arguments);
-    let mut qemu = machine(manifest, *accel, image, &arguments, BOOTSTRAP);
+    let arguments = format!(
+        "{for_share} {} rdinit={UPPER_LAYER}{PROGRAM}",
+        plan.kernel_arguments
+    );
+    let mut qemu = machine(manifest, *accel, image, &arguments);
+    qemu.args(["-initrd", ARCHIVE]);
     qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
     qemu.args(["-smp", &guest.cpus.to_string()]);
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
-    add_disk(&mut qemu, "archive", Path::new(ARCHIVE));
     qemu.args(adapter.qemu_options(guest.memory_mib).concat());
     if matches!(accel, Accel::Tcg) {
         qemu.args(adapter.plugin_option()?);
     }
 
     // The path must be absolute, and the syntax has no quoting.
-    let forward = format!("hostfwd=unix:/proc/self/cwd/{SSH_SOCKET}-:22");
+    let forward = format!("hostfwd=unix:/proc/self/cwd/{AGENT_SOCKET}-:{PORT}");
     let management = format!("user,id=mgmt,restrict=on,ipv6=off,{forward}");
     // Init tells the virtio interfaces apart by this order.
     qemu.args(["-netdev", &management]);

@@ -3,26 +3,20 @@
 //! The shared folder: each guest has a virtiofsd of its own, which ends when its QEMU does.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use fs_err as fs;
+use anyhow::Result;
 use rustix::process::{getegid, geteuid};
 
-use crate::files::{read_lossy, unless_absent};
+use crate::files::{listen, read_lossy};
 use crate::guest::Guest;
 use crate::manifest::Manifest;
 use crate::qemu;
 
 /// Starts the virtiofsd that gives `folder` to `guest`. QEMU can connect as soon as this returns.
 pub fn serve(manifest: &Manifest, guest: &Guest, folder: &Path) -> Result<()> {
-    let socket = guest.folder().join(qemu::SHARE_SOCKET);
-    unless_absent(fs::remove_file(&socket))?;
-    let listener = UnixListener::bind(&socket)
-        .with_context(|| format!("cannot listen on {}", socket.display()))?;
-
+    let listener = listen(&guest.folder().join(qemu::SHARE_SOCKET))?;
     let (mut command, squashed_gid) = as_root(manifest.virtiofsd.command());
     command.arg("--shared-dir").arg(folder);
     command.args(["--fd=0", "--log-level=warn", "--xattr"]);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 
+use crate::exec::Dialer;
 use crate::files::{log_tail, read_log};
 use crate::guest::{Guest, BOOT_TIMEOUT};
 use crate::lab::{Lab, Owned, Settings};
@@ -18,8 +19,7 @@ use crate::names::{LabName, Name};
 use crate::options::{AccelChoice, Options};
 use crate::plan::{switch_guid, Plan, SwitchPlan};
 use crate::shortage::{self, Shortage};
-use crate::ssh::{self, Link};
-use crate::{accel, interrupt, lab_file, listing, memory};
+use crate::{accel, interrupt, key, lab_file, listing, memory};
 
 const SWITCH_START_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -43,13 +43,13 @@ fn build(manifest: &Manifest, owned: &Owned, plan: Plan, accel: AccelChoice) -> 
     lab.save(&settings)?;
 
     let start = Instant::now();
-    ssh::make_key(manifest, lab)?;
+    key::make(manifest, lab)?;
     fabric(manifest, lab, &settings.plan)?;
     let guests = lab.guests();
     for guest in &guests {
         guest.power_on(manifest, &settings)?;
     }
-    await_boot(manifest, lab, &guests)?;
+    await_boot(lab, &guests)?;
     owned.mark_started()?;
     let (seconds, accel) = (start.elapsed().as_secs_f32(), listing::word(settings.accel));
     listing::note(format_args!(
@@ -67,7 +67,7 @@ pub fn guest(manifest: &Manifest, lab: &Lab, name: &Name) -> Result<()> {
     interrupt::catch()?;
     let explain = |error| shortage::explain(error, Shortage::of(lab));
     guest.power_on(manifest, &settings).map_err(explain)?;
-    let booted = await_boot(manifest, lab, guests).map_err(explain);
+    let booted = await_boot(lab, guests).map_err(explain);
     booted.inspect_err(|_| {
         let _ = guest.down();
     })
@@ -172,23 +172,23 @@ fn check_console(console: &str) -> Result<()> {
 }
 
 /// Waits for all guests at once, so that the first to fail ends the wait.
-fn await_boot(manifest: &Manifest, lab: &Lab, guests: &[Guest]) -> Result<()> {
-    let mut pending: Vec<_> = guests.iter().map(Link::new).collect();
+fn await_boot(lab: &Lab, guests: &[Guest]) -> Result<()> {
+    let mut pending: Vec<_> = guests.iter().map(Dialer::new).collect();
     let mut culprit = None;
     let result = interrupt::wait_until(BOOT_TIMEOUT, || {
-        for mut link in std::mem::take(&mut pending) {
-            culprit = Some(link.guest);
+        for mut dialer in std::mem::take(&mut pending) {
+            culprit = Some(dialer.guest);
             // The console has the cause by the time that the failure shows, and not before.
-            let is_ready = link.advance(manifest);
-            check_console(&read_log(&link.guest.console()))?;
+            let is_ready = dialer.advance().map(|connection| connection.is_some());
+            check_console(&read_log(&dialer.guest.console()))?;
             ensure!(lab.dead_switch().is_none(), "a switch ended");
             let is_ready = is_ready?;
-            ensure!(!link.guest.was_unlinked(), "its link did not come up");
+            ensure!(!dialer.guest.was_unlinked(), "its link did not come up");
             if !is_ready {
-                pending.push(link);
+                pending.push(dialer);
             }
         }
-        culprit = pending.first().map(|link| link.guest);
+        culprit = pending.first().map(|dialer| dialer.guest);
         Ok(pending.is_empty())
     });
     result.map_err(|cause| match culprit {

@@ -40,7 +40,7 @@ fn of_commands_that_race_for_a_name_one_wins_and_the_others_are_told() {
 fn down_clears_a_start_that_was_killed_at_any_stage() {
     // Like the image builder, each has a child of its own.
     let stuck = format!("sleep 600 & echo $! >>\"$PREFIX/pids\"; {REACHED}; {HANGS}");
-    for stage in ["image_builder", "ssh_keygen", "switch", "qemu", "ssh"] {
+    for stage in ["image_builder", "ssh_keygen", "switch", "qemu"] {
         let cnuas = Install::new(&[("image_builder", "echo /dev/null"), (stage, &stuck)]);
         let mut child = cnuas.start_until_reached("lab up UP --nodes 1 --packages gdb");
         signal(&child, Signal::KILL);
@@ -100,8 +100,7 @@ fn a_build_may_replace_the_command_while_it_starts_a_lab() {
     let builder = format!(
         "{REACHED}; until [ -e \"$PREFIX/replaced\" ]; do sleep 0.01; done; echo /dev/null"
     );
-    let ssh = "[ -x \"$CNUAS_EXECUTABLE\" ] || exit; touch shared.sock; exec sleep 600";
-    let cnuas = Install::new(&[("image_builder", &builder), ("ssh", ssh)]);
+    let cnuas = Install::new(&[("image_builder", &builder)]);
     let mut child = cnuas.start_until_reached("lab up UP --nodes 1 --packages gdb");
     fs::remove_file(cnuas.file("bin/cnuas")).unwrap();
     fs::hard_link(env!("CARGO_BIN_EXE_cnuas"), cnuas.file("bin/cnuas")).unwrap();

@@ -3,20 +3,22 @@
 //! An installation of `cnuas` whose other programs are short shell scripts.
 
 use std::fs;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{kill_process, Pid, Signal};
+use cnuas_init::agent::login::Login;
+use cnuas_init::agent::{self, System};
+use rustix::process::{getrlimit, kill_process, setrlimit, Pid, Resource, Rlimit, Signal};
 use serde_json::{json, Value};
 use tempfile::TempDir;
 
 use crate::daemon;
 
-/// A QEMU whose guest boots at once.
-pub const BOOTS: &str = "echo ready >>progress.log; exec sleep 600";
+/// A QEMU whose guest boots at once. The test itself is the agent at `$AGENT`.
+pub const BOOTS: &str = "ln -sf \"$AGENT\" agent.sock; echo ready >>progress.log; exec sleep 600";
 /// A program that never gets anywhere.
 pub const HANGS: &str = "exec sleep 600";
 
@@ -26,11 +28,6 @@ const AWKWARD: &str = "a b,\"c\" $d'é% ";
 /// How every script begins.
 const PREAMBLE: &str =
     r#"[ "$1" != --version ] || exec echo "$0 version 8.8"; echo $$ >>"$PREFIX/pids""#;
-/// Serves as the shared connection, or runs the command on the host.
-const SSH: &str = r#"
-    case "$*" in *"-M -N"*) touch shared.sock; exec sleep 600 ;; esac
-    for line; do :; done
-    eval "exec ${line#. /usr/lib/cnuas/exec }""#;
 const SSH_KEYGEN: &str = r#"for key; do :; done; echo private >"$key"; echo public >"$key.pub""#;
 /// The test itself answers at `$SWITCH`.
 const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec sleep 600"#;
@@ -62,6 +59,11 @@ impl Outcome {
 impl Install {
     /// `scripts` replace programs of the manifest, by name.
     pub fn new(scripts: &[(&str, &str)]) -> Self {
+        Self::with_agent(scripts, real_agent)
+    }
+
+    /// The same, with `agent` serving each connection to a guest. It gets the installation's folder.
+    pub fn with_agent(scripts: &[(&str, &str)], agent: fn(UnixStream, PathBuf)) -> Self {
         // A hard link needs the same file system. A copy could be busy when it is run, if another
         // test forked while it was open.
         let prefix = tempfile::Builder::new()
@@ -69,9 +71,10 @@ impl Install {
             .tempdir_in(env!("CARGO_TARGET_TMPDIR"))
             .unwrap();
         let root = prefix.path();
-        for folder in ["bin", "share/cnuas", "overlay"] {
+        for folder in ["bin", "share/cnuas", "overlay/usr/lib/cnuas"] {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
+        fs::write(root.join("overlay/usr/lib/cnuas/init"), "").unwrap();
         fs::hard_link(env!("CARGO_BIN_EXE_cnuas"), root.join("bin/cnuas")).unwrap();
 
         let mut manifest = json!({
@@ -82,7 +85,6 @@ impl Install {
         let defaults = [
             ("qemu", BOOTS),
             ("virtiofsd", HANGS),
-            ("ssh", SSH),
             ("ssh_keygen", SSH_KEYGEN),
             ("switch", SWITCH),
             ("image_builder", "exit 1"),
@@ -98,6 +100,14 @@ impl Install {
         let requests = daemon::Log::default();
         let log = requests.clone();
         thread::spawn(move || daemon::serve(&switch, &log));
+        let guests = UnixListener::bind(run_dir.path().join("agent.sock")).unwrap();
+        let root = root.to_owned();
+        thread::spawn(move || {
+            for stream in guests.incoming().flatten() {
+                let root = root.clone();
+                thread::spawn(move || agent(stream, root));
+            }
+        });
         Self {
             prefix,
             labs: run_dir.path().to_owned(),
@@ -137,14 +147,25 @@ impl Install {
 
     /// `cnuas` with the words of `line` as arguments. `UP` stands for options that need no host.
     pub fn command(&self, line: &str) -> Command {
+        self.under(&[], line)
+    }
+
+    /// The same as the last arguments of the command `wrapper`.
+    pub fn under(&self, wrapper: &[&str], line: &str) -> Command {
         let line = line.replace("UP", "--no-driver --accel tcg");
-        let mut command = Command::new(self.file("bin/cnuas"));
+        let mut words = wrapper
+            .iter()
+            .map(PathBuf::from)
+            .chain([self.file("bin/cnuas")]);
+        let mut command = Command::new(words.next().unwrap());
         command
+            .args(words)
             .args(shlex::split(&line).unwrap())
             .env_remove("CNUAS_LAB")
             .env("CNUAS_RUN_DIR", &self.labs)
             .env("PREFIX", self.prefix.path())
             .env("SWITCH", self.run_dir.path().join("management.sock"))
+            .env("AGENT", self.run_dir.path().join("agent.sock"))
             .stdin(Stdio::null());
         command
     }
@@ -197,7 +218,11 @@ impl Install {
     #[track_caller]
     pub fn assert_nothing_left(&self) {
         for file in fs::read_dir(&self.labs).unwrap() {
-            assert_eq!(file.unwrap().file_name(), "management.sock");
+            let name = file.unwrap().file_name();
+            assert!(
+                name == "management.sock" || name == "agent.sock",
+                "{name:?} is left"
+            );
         }
         let pids = fs::read_to_string(self.file("pids")).unwrap_or_default();
         for pid in pids.lines() {
@@ -212,6 +237,27 @@ impl Drop for Install {
             self.run(&format!("lab down --lab {name}"));
         }
     }
+}
+
+/// The guests' own agent, which here runs its commands on the host, in the installation's folder.
+fn real_agent(stream: UnixStream, prefix: PathBuf) {
+    // Each command takes four descriptors.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )
+    .unwrap();
+    let prefix = prefix.into_os_string().into_string().unwrap();
+    let login = move || Login::parse(&format!("root:::::{prefix}:"), &format!("PREFIX={prefix}"));
+    let system = System {
+        setsid: || Command::new("setsid"),
+        login: Box::new(login),
+    };
+    let _ = agent::serve(stream, &system);
 }
 
 /// A zombie has no working folder, and counts as ended.

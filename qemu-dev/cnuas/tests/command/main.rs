@@ -8,7 +8,9 @@
 mod cache;
 mod crashes;
 mod daemon;
+mod exec;
 mod install;
+mod logs;
 mod mounts;
 mod shortage;
 mod switch;
@@ -139,11 +141,12 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() {
     let init_fails = hang_after("echo clue >>console.log; echo failed >>progress.log");
     let unlinked = hang_after("echo clue >>console.log; echo unlinked >>progress.log");
     let kvm_fails = hang_after("echo 'KVM internal error: clue'");
+    let no_agent = hang_after("echo clue >>console.log; echo ready >>progress.log");
     let fails = "echo clue >&2; exit 1";
     for (program, script, cause) in [
         ("ssh_keygen", fails, "ssh-keygen failed"),
         ("switch", fails, "switch did not start"),
-        ("ssh", fails, "ssh failed"),
+        ("qemu", &no_agent, "its agent does not answer"),
         ("qemu", &only_vm_b, "vm-b did not come up: QEMU ended"),
         ("qemu", &panics, "its kernel panicked"),
         ("qemu", &starves, "give it more with --memory"),
@@ -161,7 +164,7 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() {
 fn a_signal_at_any_stage_leaves_nothing() {
     let stuck = format!("{REACHED}; {HANGS}");
     let line = format!("lab run UP --packages gdb -- sh -c '{stuck}'");
-    for stage in ["image_builder", "switch", "qemu", "ssh", "the command"] {
+    for stage in ["image_builder", "switch", "qemu", "the command"] {
         for number in [Signal::INT, Signal::TERM, Signal::HUP] {
             let cnuas = Install::new(&[("image_builder", "echo /dev/null"), (stage, &stuck)]);
             let mut child = cnuas.start_until_reached(&line);
@@ -216,7 +219,7 @@ fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
         (&8.into(), &socket.to_str().into())
     );
     let arguments = fs::read_to_string(cnuas.file("arguments")).unwrap();
-    for expected in ["-smp 3", " slab_debug=P init="] {
+    for expected in ["-smp 3", " slab_debug=P rdinit="] {
         assert!(arguments.contains(expected), "{arguments}");
     }
     assert_eq!(cnuas.column("vm list", "switch"), ["right"]);

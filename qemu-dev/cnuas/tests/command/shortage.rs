@@ -2,11 +2,8 @@
 
 //! A host that is short of disk or memory.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::path::Path;
-use std::process::Stdio;
 
 use anyhow::Result;
 use rustix::mount::mount_bind;
@@ -51,27 +48,6 @@ fn a_lab_whose_disk_fills_up_says_so_and_can_be_used_and_removed() -> Result<()>
         cnuas.assert_nothing_left();
         Ok(())
     })
-}
-
-#[test]
-fn logs_larger_than_the_hosts_memory_can_be_read() -> Result<()> {
-    let cnuas = Install::new(&[]);
-    cnuas.ok("lab up UP --nodes 1");
-    for (log, end) in [("console", "\nKernel panic\n"), ("progress", "\nready\n")] {
-        let log = File::create(cnuas.lab_folder("default").join(format!("vm-a/{log}.log")))?;
-        log.write_all_at(b"first", 0)?;
-        log.write_all_at(end.as_bytes(), 1 << 40)?;
-    }
-    assert_eq!(cnuas.column("vm list", "state"), ["up"]);
-    assert!(cnuas.run("system health").stdout.contains("Kernel panic"));
-
-    let mut console = cnuas.command("vm console vm-a");
-    let mut console = console.stdout(Stdio::piped()).spawn()?;
-    let mut start = [0; 5];
-    console.stdout.take().unwrap().read_exact(&mut start)?;
-    console.wait()?;
-    assert_eq!(&start, b"first");
-    Ok(())
 }
 
 /// Hides one of the kernel's tables behind a file, which can then be written.

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The stream between the host and a guest's agent, read as either end reads it.
+//!
+//! The messages that a decoder gives must be just those bytes again, however the stream is cut. The
+//! files that init reads get the same input, and must only not make it panic.
+
+use std::iter;
+
+use cnuas_init::agent::login::Login;
+use cnuas_init::protocol::{Decoder, Job, Message, Reply, Request, WindowSize};
+use cnuas_init::settings::GuestSettings;
+
+use crate::Tally;
+
+/// The first byte says in its lowest bit who is reading, and in the rest how long the reads are.
+pub fn run(input: &[u8]) -> Tally {
+    let text = String::from_utf8_lossy(input);
+    let _ = (text.parse::<GuestSettings>(), Login::parse(&text, &text));
+    match input {
+        [choice, stream @ ..] if choice % 2 == 0 => decode::<Request>(stream, choice / 2),
+        [choice, stream @ ..] => decode::<Reply>(stream, choice / 2),
+        [] => Tally::default(),
+    }
+}
+
+fn decode<M: Message>(stream: &[u8], more_per_read: u8) -> Tally {
+    let (mut decoder, mut tally, mut unmatched) = (Decoder::default(), Tally::default(), stream);
+    for piece in stream.chunks(usize::from(more_per_read) + 1) {
+        decoder.read_from(piece).unwrap();
+        for result in iter::from_fn(|| decoder.take::<M>().transpose()) {
+            tally.count(result.is_ok());
+            let Ok((channel, message)) = result else {
+                return tally;
+            };
+            unmatched = unmatched.strip_prefix(&*message.frame(channel)).unwrap();
+        }
+    }
+    tally
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let size = WindowSize {
+        rows: 24,
+        columns: 80,
+    };
+    let requests = [
+        Request::Ping,
+        Request::Run(Job::Command(vec!["echo".into(), "".into()])),
+        Request::Run(Job::Terminal(size, "xterm".into())),
+        Request::Input(b"input".into()),
+        Request::InputEnd,
+        Request::OutputTaken,
+        Request::Resize(size),
+        Request::Close,
+    ];
+    let replies = [
+        Reply::Pong,
+        Reply::Stdout(b"out".into()),
+        Reply::Stderr(b"error".into()),
+        Reply::InputTaken,
+        Reply::Exit(3),
+        Reply::Failed("why".into()),
+    ];
+    vec![
+        [vec![12], requests.map(|it| it.frame(1)).concat()].concat(),
+        [vec![13], replies.map(|it| it.frame(2)).concat()].concat(),
+    ]
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The command agent: runs the jobs that the host sends, and carries their streams.
+//!
+//! One thread serves all jobs of a connection. It waits only in `poll`, and for the host, which
+//! always reads.
+
+pub mod login;
+mod running;
+mod sessions;
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::process::Command;
+
+use anyhow::Result;
+use rustix::event::{poll, PollFd, PollFlags};
+use rustix::io::retry_on_intr;
+
+use crate::protocol::{Channel, Decoder, Message, Reply, Request};
+use login::Login;
+use running::{Process, Running};
+
+/// What the agent needs of the system that it runs on.
+pub struct System {
+    /// Makes a command that works like util-linux's `setsid [--ctty] -- PROGRAM…`. A program of its
+    /// own does this, because `fork` is unsafe and `posix_spawn` cannot give a terminal.
+    pub setsid: fn() -> Command,
+    /// Asked anew for each job, so that a change to root's account or environment holds at once.
+    pub login: Box<dyn Fn() -> Login>,
+}
+
+/// Serves one connection until it ends, and then ends the jobs that came through it.
+pub fn serve(host: impl Read + Write + AsFd, system: &System) -> Result<()> {
+    let mut agent = Agent {
+        host,
+        system,
+        decoder: Decoder::default(),
+        jobs: BTreeMap::new(),
+        abandoned: Vec::new(),
+    };
+    let result = loop {
+        if let Err(error) = agent.step() {
+            break Err(error);
+        }
+    };
+    let jobs = std::mem::take(&mut agent.jobs);
+    agent.abandon(jobs.into_values());
+    agent.abandoned.iter_mut().for_each(Process::wait);
+    result
+}
+
+struct Agent<'a, S> {
+    host: S,
+    system: &'a System,
+    decoder: Decoder,
+    jobs: BTreeMap<Channel, Running>,
+    /// The processes of jobs whose clients have gone, until they are reaped.
+    abandoned: Vec<Process>,
+}
+
+impl<S: Read + Write + AsFd> Agent<'_, S> {
+    /// Waits until there is something to do, and does it.
+    fn step(&mut self) -> Result<()> {
+        let mut fds = vec![PollFd::new(&self.host, PollFlags::IN)];
+        let mut owners = Vec::new();
+        for (&channel, job) in &self.jobs {
+            for (event, fd) in job.awaited() {
+                owners.push((channel, event));
+                fds.push(fd);
+            }
+        }
+        fds.extend(self.abandoned.iter().filter_map(Process::awaited));
+        retry_on_intr(|| poll(&mut fds, None))?;
+        let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
+        let host_has_spoken = ready.next() == Some(true);
+        let events: Vec<_> = owners
+            .into_iter()
+            .zip(&mut ready)
+            .filter(|it| it.1)
+            .collect();
+        if ready.any(|has_ended| has_ended) {
+            self.abandoned
+                .retain_mut(|process| process.status().is_none());
+        }
+
+        for ((channel, event), _) in events {
+            self.update(channel, |job, replies| job.handle(event, replies))?;
+        }
+        if host_has_spoken {
+            self.take_requests()?;
+        }
+        Ok(())
+    }
+
+    fn take_requests(&mut self) -> Result<()> {
+        self.decoder.read_from(&mut self.host)?;
+        let mut closed = Vec::new();
+        let mut take_all = || {
+            while let Some((channel, request)) = self.decoder.take()? {
+                match request {
+                    Request::Ping => self.host.write_all(&Reply::Pong.frame(channel))?,
+                    Request::Run(job) => match Running::start(&job, self.system) {
+                        Ok(running) => closed.extend(self.jobs.insert(channel, running)),
+                        Err(error) => {
+                            let reply = Reply::Failed(format!("cannot start a process: {error}"));
+                            self.host.write_all(&reply.frame(channel))?;
+                        }
+                    },
+                    Request::Close => closed.extend(self.jobs.remove(&channel)),
+                    other => self.update(channel, |job, replies| job.obey(other, replies))?,
+                }
+            }
+            Ok(())
+        };
+        let result = take_all();
+        self.abandon(closed);
+        result
+    }
+
+    /// Does `work` on a job, if that has not ended meanwhile, and sends the replies.
+    fn update(
+        &mut self,
+        channel: Channel,
+        work: impl FnOnce(&mut Running, &mut Vec<Reply>),
+    ) -> Result<()> {
+        let Some(job) = self.jobs.get_mut(&channel) else {
+            return Ok(());
+        };
+        let mut replies = Vec::new();
+        work(job, &mut replies);
+        if let Some(status) = job.finish(&mut replies) {
+            replies.push(Reply::Exit(status));
+            self.jobs.remove(&channel);
+        }
+        let frames: Vec<_> = replies.iter().map(|reply| reply.frame(channel)).collect();
+        Ok(self.host.write_all(&frames.concat())?)
+    }
+
+    /// Ends jobs whose clients have gone. One search of all processes serves them all.
+    fn abandon(&mut self, jobs: impl IntoIterator<Item = Running>) {
+        let mut jobs: Vec<_> = jobs.into_iter().collect();
+        sessions::kill(&jobs.iter_mut().filter_map(Running::stop).collect());
+        let processes = jobs.into_iter().map(Running::into_process);
+        self.abandoned
+            .extend(processes.filter(|it| it.awaited().is_some()));
+    }
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A guest's init, its command agent, and the commands `cnuas-load`, `reboot` and `poweroff`.
+//!
+//! The program is linked statically and needs nothing of the root file system that it is laid over.
+//! It starts few processes, because each costs tens of milliseconds under emulation.
+
+mod adapter;
+mod boot;
+mod netlink;
+mod power;
+mod progress;
+mod root;
+mod server;
+mod sshd;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{self, ExitCode};
+use std::{env, fs};
+
+use anyhow::{anyhow, Context, Result};
+use cnuas_init::settings::{self, GuestSettings};
+
+fn main() -> ExitCode {
+    // Process 1 gets the words of the kernel's command line that nothing else knew.
+    if process::id() == 1 {
+        boot::run();
+    }
+    let mut words = env::args_os();
+    let path = words.next().unwrap_or_default();
+    let name = Path::new(&path)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let arguments: Vec<OsString> = words.collect();
+    let result = match (&*name, arguments.as_slice()) {
+        ("cnuas-load", arguments) => adapter::load_command(arguments),
+        ("reboot", _) => power::request(power::Action::Reboot),
+        ("poweroff", _) => power::request(power::Action::PowerOff),
+        (_, [role]) if role == "agent" => server::run(),
+        (_, [role, arguments @ ..]) if role == "setsid" => server::setsid(arguments),
+        _ => Err(anyhow!("this program must be process 1")),
+    };
+    result.unwrap_or_else(|error| {
+        complain(format_args!("{name}: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it cannot panic.
+fn complain(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+fn read_settings() -> Result<GuestSettings> {
+    let read = || fs::read_to_string(settings::PATH)?.parse();
+    read().with_context(|| format!("cannot read {}", settings::PATH))
+}
+
+/// The text of one of the kernel's files, without its line end; empty if it cannot be read.
+fn read_value(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path)
+        .unwrap_or_default()
+        .trim_end()
+        .into()
+}
+
+fn write_value(path: &str, value: &str) -> Result<()> {
+    fs::write(path, value).with_context(|| format!("cannot write {path}"))
+}

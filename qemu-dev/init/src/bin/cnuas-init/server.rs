@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The agent's processes: the one that listens for the host, and the one that becomes each job.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::thread;
+
+use anyhow::{bail, Context, Result};
+use cnuas_init::agent::login::Login;
+use cnuas_init::agent::{self, System};
+use cnuas_init::{protocol, PROGRAM};
+use rustix::process::{self, ioctl_tiocsctty, setrlimit, Pid, Resource, Rlimit};
+
+use crate::complain;
+
+/// The address of `mgmt0`.
+pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+/// Where QEMU's connections come from. Only root can use an address that the guest does not have, so
+/// no other user of the guest can pass for the host.
+const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
+
+/// The limits on open files that systemd gives: a program may raise the first up to the second.
+pub const USUAL_OPEN_FILES: u64 = 1024;
+const MOST_OPEN_FILES: u64 = 524_288;
+
+fn system() -> System {
+    System {
+        setsid: || role("setsid"),
+        login: Box::new(Login::of_root),
+    }
+}
+
+/// This program, in one of its other roles.
+fn role(name: &str) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.arg(name);
+    command
+}
+
+pub fn limit_open_files(count: u64) -> Result<()> {
+    let limit = Rlimit {
+        current: Some(count),
+        maximum: Some(MOST_OPEN_FILES),
+    };
+    setrlimit(Resource::Nofile, limit).context("cannot set the limit on open files")
+}
+
+/// The agent's socket. Init keeps it, so that no connection is refused while an agent starts.
+pub struct Listener(TcpListener);
+
+impl Listener {
+    pub fn bind() -> Result<Self> {
+        let listener = TcpListener::bind((GUEST_ADDRESS, protocol::PORT));
+        Ok(Self(listener.context("cannot listen for the host")?))
+    }
+
+    pub fn start_agent(&self) -> io::Result<Pid> {
+        let socket = OwnedFd::from(self.0.try_clone()?);
+        let agent = role("agent").stdin(socket).process_group(0).spawn()?;
+        Ok(Pid::from_child(&agent))
+    }
+}
+
+/// The agent. Its standard input is the [`Listener`].
+pub fn run() -> Result<ExitCode> {
+    // Each job takes four.
+    limit_open_files(MOST_OPEN_FILES)?;
+    let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    loop {
+        // An error here concerns one connection, which anybody may have made.
+        let Ok((stream, peer)) = listener.accept() else {
+            continue;
+        };
+        if peer.ip() == HOST_ADDRESS && stream.set_nodelay(true).is_ok() {
+            // A connection always ends with an error, and the host knows why.
+            thread::Builder::new().spawn(move || agent::serve(stream, &system()))?;
+        }
+    }
+}
+
+/// `setsid [--ctty] -- PROGRAM…`: becomes PROGRAM, as the leader of a new session.
+pub fn setsid(arguments: &[OsString]) -> Result<ExitCode> {
+    process::setsid()?;
+    limit_open_files(USUAL_OPEN_FILES)?;
+    let arguments = match arguments {
+        [option, rest @ ..] if option == "--ctty" => {
+            ioctl_tiocsctty(io::stdin())?;
+            rest
+        }
+        _ => arguments,
+    };
+    let [_separator, program, arguments @ ..] = arguments else {
+        bail!("usage: setsid [--ctty] -- PROGRAM [ARGUMENT...]");
+    };
+    let error = Command::new(program).args(arguments).exec();
+    let program = program.to_string_lossy();
+    // The statuses are a shell's.
+    Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
+        complain(format_args!("{program}: command not found"));
+        127
+    } else {
+        complain(format_args!("{program}: {error}"));
+        126
+    }))
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The SSH server through which guests reach each other, if the root has one.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use anyhow::{Context, Result};
+use cnuas_init::agent::login::common_variables;
+use cnuas_init::rotation;
+
+use crate::read_value;
+
+const PROGRAM: &str = "/usr/sbin/sshd";
+const LOG: &str = "/var/log/sshd.log";
+/// The size of each of the log's two files, which take the guest's RAM.
+const LOG_PART_BYTES: usize = 256 * 1024;
+
+/// An sshd that may not be listening yet.
+pub struct Starting(Receiver<()>);
+
+pub fn start() -> Result<Starting> {
+    let (sender, receiver) = mpsc::channel();
+    if !Path::new(PROGRAM).exists() {
+        return Ok(Starting(receiver));
+    }
+    ["/run/sshd", "/var/log"]
+        .iter()
+        .try_for_each(fs::create_dir_all)?;
+    let mut command = Command::new(PROGRAM);
+    command.args(["-o", &environment_option(&read_value("/etc/environment"))]);
+    // It stays in the foreground, and logs to its standard error.
+    command
+        .args(["-D", "-e", "-o", "LogLevel=INFO"])
+        .process_group(0);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+    let output = command.spawn().context("cannot run sshd")?.stderr;
+    let mut output = BufReader::new(output.context("sshd has no pipe")?);
+    thread::Builder::new().spawn(move || {
+        let (mut sender, mut line) = (Some(sender), Vec::new());
+        while output
+            .read_until(b'\n', &mut line)
+            .is_ok_and(|count| count > 0)
+        {
+            if line.starts_with(b"Server listening") {
+                drop(sender.take());
+            }
+            // A root that is full costs only the log.
+            let _ = rotation::append(Path::new(LOG), &line, LOG_PART_BYTES);
+            line.clear();
+        }
+    })?;
+    Ok(Starting(receiver))
+}
+
+/// sshd reads `/etc/environment` only through PAM, which is slow under emulation.
+fn environment_option(environment: &str) -> String {
+    let variables = common_variables(environment).into_iter();
+    variables.fold("SetEnv".into(), |option, (name, value)| {
+        let value = value.replace('\\', r"\\").replace('"', "\\\"");
+        format!("{option} \"{name}={value}\"")
+    })
+}
+
+impl Starting {
+    /// Waits until sshd listens, or has ended. Either drops the channel's sender.
+    pub fn wait(self) {
+        let _ = self.0.recv();
+    }
+}

@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The parts of a guest's init that the host also uses or tests. The program itself is in `bin/`.
+//!
+//! ```text
+//!  host                                                  guest
+//!  cnuas vm exec ─┐ UNIX                      TCP               ┌─ command
+//!  cnuas vm exec ─┼─ sockets ─ relay ─ QEMU ─ on mgmt0 ─ agent ─┼─ command
+//!  cnuas vm shell ┘                                             └─ login shell
+//! ```
+
+pub mod agent;
+pub mod protocol;
+pub mod rotation;
+pub mod settings;
+
+/// Where the program is in a guest.
+pub const PROGRAM: &str = "/usr/lib/cnuas/init";
+
+/// The folder of the initramfs that init lays over the guest's root.
+pub const UPPER_LAYER: &str = "/upper";

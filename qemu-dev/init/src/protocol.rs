@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The messages between the host and a guest's agent.
+//!
+//! One stream carries all commands, each on a channel of its own. A frame is the payload's length
+//! (4 bytes), the channel (8), the kind of message (1) and the payload. Numbers are little-endian.
+//!
+//! On each channel and in each direction, at most [`WINDOW`] chunks of data are unacknowledged. So
+//! every party can always read on, and a command whose data nobody takes holds up no other.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use anyhow::{bail, ensure, Context, Result};
+
+/// The agent's TCP port. Only root can listen on it.
+pub const PORT: u16 = 23;
+/// The most data that one message carries.
+pub const CHUNK_BYTES: usize = 32 * 1024;
+/// How many chunks may be unacknowledged.
+pub const WINDOW: usize = 4;
+/// The most that a command's arguments may take, counting one more byte for each.
+pub const MAX_COMMAND_BYTES: usize = 100_000;
+
+const MAX_PAYLOAD_BYTES: usize = 128 * 1024;
+
+/// Tells one command's messages from another's.
+pub type Channel = u64;
+
+/// A terminal's size in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowSize {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub columns: u16,
+}
+
+/// What to run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Job {
+    /// A program and its arguments, with a pipe for each stream. With none, root's login shell.
+    Command(Vec<OsString>),
+    /// Root's login shell on a terminal of this size and type (the value of `TERM`).
+    Terminal(WindowSize, OsString),
+}
+
+/// A message from the host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Asks for [`Reply::Pong`].
+    Ping,
+    /// Starts the channel's job.
+    Run(Job),
+    /// A chunk of standard input.
+    Input(Vec<u8>),
+    /// Standard input has ended.
+    InputEnd,
+    /// Acknowledges one chunk of either output.
+    OutputTaken,
+    /// The terminal's size has changed.
+    Resize(WindowSize),
+    /// The client has gone.
+    Close,
+}
+
+/// A message from the guest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// Answers [`Request::Ping`].
+    Pong,
+    /// A chunk of standard output, or of the terminal's.
+    Stdout(Vec<u8>),
+    /// A chunk of standard error.
+    Stderr(Vec<u8>),
+    /// Acknowledges one chunk of input.
+    InputTaken,
+    /// The job has ended with this status, as a shell would give it, and all its output is sent.
+    Exit(u8),
+    /// The job could not be started or followed, for this reason.
+    Failed(String),
+}
+
+/// A [`Request`] or a [`Reply`].
+pub trait Message: Sized {
+    /// Appends the payload to `out`, and returns the kind.
+    fn write_payload(&self, out: &mut Vec<u8>) -> u8;
+
+    /// The opposite of [`Message::write_payload`].
+    fn parse(kind: u8, payload: &[u8]) -> Result<Self>;
+
+    /// The message as a frame.
+    fn frame(&self, channel: Channel) -> Vec<u8> {
+        let mut payload = Vec::new();
+        let kind = self.write_payload(&mut payload);
+        // The receiver refuses any length that is too great.
+        let length = u32::try_from(payload.len()).unwrap_or(u32::MAX);
+        [
+            &length.to_le_bytes()[..],
+            &channel.to_le_bytes(),
+            &[kind],
+            &payload,
+        ]
+        .concat()
+    }
+}
+
+impl WindowSize {
+    fn write(self, out: &mut Vec<u8>) {
+        out.extend(
+            [self.rows, self.columns]
+                .map(u16::to_le_bytes)
+                .as_flattened(),
+        );
+    }
+
+    fn from_bytes([a, b, c, d]: [u8; 4]) -> Self {
+        Self {
+            rows: u16::from_le_bytes([a, b]),
+            columns: u16::from_le_bytes([c, d]),
+        }
+    }
+}
+
+impl Message for Request {
+    fn write_payload(&self, out: &mut Vec<u8>) -> u8 {
+        match self {
+            Self::Ping => b'p',
+            Self::Run(Job::Command(words)) => {
+                for word in words {
+                    out.extend_from_slice(word.as_bytes());
+                    out.push(0);
+                }
+                b'c'
+            }
+            Self::Run(Job::Terminal(size, name)) => {
+                size.write(out);
+                out.extend_from_slice(name.as_bytes());
+                b't'
+            }
+            Self::Input(data) => {
+                out.extend_from_slice(data);
+                b'i'
+            }
+            Self::InputEnd => b'e',
+            Self::OutputTaken => b'a',
+            Self::Resize(size) => {
+                size.write(out);
+                b'r'
+            }
+            Self::Close => b'x',
+        }
+    }
+
+    fn parse(kind: u8, payload: &[u8]) -> Result<Self> {
+        let word = |bytes: &[u8]| OsString::from_vec(bytes.to_vec());
+        Ok(match (kind, payload) {
+            (b'p', []) => Self::Ping,
+            (b'c', []) => Self::Run(Job::Command(Vec::new())),
+            (b'c', [words @ .., 0]) => Self::Run(Job::Command(
+                words.split(|&byte| byte == 0).map(word).collect(),
+            )),
+            (b't', _) => {
+                let (size, name) = payload
+                    .split_first_chunk()
+                    .context("a terminal has no size")?;
+                Self::Run(Job::Terminal(WindowSize::from_bytes(*size), word(name)))
+            }
+            (b'i', _) => Self::Input(chunk(payload)?),
+            (b'e', []) => Self::InputEnd,
+            (b'a', []) => Self::OutputTaken,
+            (b'r', &[a, b, c, d]) => Self::Resize(WindowSize::from_bytes([a, b, c, d])),
+            (b'x', []) => Self::Close,
+            _ => bail!(
+                "no request is of kind {kind} and {} bytes long",
+                payload.len()
+            ),
+        })
+    }
+}
+
+impl Message for Reply {
+    fn write_payload(&self, out: &mut Vec<u8>) -> u8 {
+        let (kind, payload): (u8, &[u8]) = match self {
+            Self::Pong => (b'P', &[]),
+            Self::Stdout(data) => (b'O', data),
+            Self::Stderr(data) => (b'E', data),
+            Self::InputTaken => (b'A', &[]),
+            Self::Exit(status) => (b'X', std::slice::from_ref(status)),
+            Self::Failed(reason) => (b'F', reason.as_bytes()),
+        };
+        out.extend_from_slice(payload);
+        kind
+    }
+
+    fn parse(kind: u8, payload: &[u8]) -> Result<Self> {
+        Ok(match (kind, payload) {
+            (b'P', []) => Self::Pong,
+            (b'O', _) => Self::Stdout(chunk(payload)?),
+            (b'E', _) => Self::Stderr(chunk(payload)?),
+            (b'A', []) => Self::InputTaken,
+            (b'X', &[status]) => Self::Exit(status),
+            (b'F', _) => Self::Failed(String::from_utf8(chunk(payload)?)?),
+            _ => bail!(
+                "no reply is of kind {kind} and {} bytes long",
+                payload.len()
+            ),
+        })
+    }
+}
+
+fn chunk(payload: &[u8]) -> Result<Vec<u8>> {
+    let length = payload.len();
+    ensure!(
+        (1..=CHUNK_BYTES).contains(&length),
+        "a chunk is {length} bytes long"
+    );
+    Ok(payload.to_vec())
+}
+
+/// Cuts a stream into messages. If all are taken between reads, it holds one frame and one read at most.
+#[derive(Default)]
+pub struct Decoder {
+    bytes: Vec<u8>,
+    /// How many of `bytes` have been decoded.
+    used: usize,
+}
+
+impl Decoder {
+    /// Reads once from `stream`. Its end is the error `UnexpectedEof`.
+    pub fn read_from(&mut self, mut stream: impl Read) -> io::Result<()> {
+        self.bytes.drain(..std::mem::take(&mut self.used));
+        let mut buffer = [0; CHUNK_BYTES];
+        match stream.read(&mut buffer)? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => {
+                self.bytes
+                    .extend_from_slice(buffer.get(..count).unwrap_or_default());
+                Ok(())
+            }
+        }
+    }
+
+    /// The next message, if all of it has been read. After an error the stream is of no more use.
+    pub fn take<M: Message>(&mut self) -> Result<Option<(Channel, M)>> {
+        let unused = self.bytes.get(self.used..).unwrap_or_default();
+        let Some((&[a, b, c, d, channel @ .., kind], rest)) = unused.split_first_chunk::<13>()
+        else {
+            return Ok(None);
+        };
+        let length = usize::try_from(u32::from_le_bytes([a, b, c, d]))?;
+        ensure!(
+            length <= MAX_PAYLOAD_BYTES,
+            "a frame is {length} bytes long"
+        );
+        let Some((payload, rest)) = rest.split_at_checked(length) else {
+            return Ok(None);
+        };
+        let message = M::parse(kind, payload)?;
+        self.used = self.bytes.len() - rest.len();
+        Ok(Some((Channel::from_le_bytes(channel), message)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_of_every_argument_survives_however_the_stream_is_cut() {
+        let every_byte = OsString::from_vec((1..=255).collect());
+        let request = Request::Run(Job::Command(vec!["".into(), every_byte, "".into()]));
+        let stream = [request.frame(7), Request::Close.frame(u64::MAX)].concat();
+        for size in 1..=stream.len() {
+            let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
+            for piece in stream.chunks(size) {
+                decoder.read_from(piece).unwrap();
+                messages.extend(std::iter::from_fn(|| decoder.take().unwrap()));
+            }
+            assert_eq!(messages, [(7, request.clone()), (u64::MAX, Request::Close)]);
+        }
+    }
+
+    #[test]
+    fn a_frame_that_is_too_long_is_refused_from_its_header() {
+        let mut decoder = Decoder::default();
+        decoder.read_from(&[0xff; 13][..]).unwrap();
+        let error = decoder.take::<Reply>().unwrap_err();
+        assert_eq!(error.to_string(), "a frame is 4294967295 bytes long");
+    }
+}
