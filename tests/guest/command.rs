@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The `cnuas` command on a running lab.
 
-use std::time::Instant;
-
 use anyhow::{ensure, Result};
 use cnuas_tests::{checkout, Host, Lab, Listens, Process};
 use serde_json::json;
@@ -133,13 +131,10 @@ fn exec_clears_256_killed_commands(lab: &Lab) -> Result<()> {
         .attempt("true")?
         .exited_with(255)?
         .complained_of("256 commands")?;
-    let start = Instant::now();
     drop(sleepers);
     // The list also holds those that have yet to be reaped.
     lab.a()
-        .wait_until("[ $(ps -C sleep -o args= | grep -cv 0.03) = 0 ]")?;
-    println!("cleared after {:.1?}", start.elapsed());
-    Ok(())
+        .wait_until("[ $(ps -C sleep -o args= | grep -cv 0.03) = 0 ]")
 }
 
 /// The agent would answer this ping, and it closes the connection instead.

@@ -19,6 +19,7 @@ pub fn add(suite: &mut Suite) {
     suite.add_alone(guest_down_and_up_then_lab_down);
     suite.add_alone(commands_outlast_the_agent_a_reboot_and_a_reset);
     suite.add_alone(lab_run_passes_files_output_and_status);
+    suite.add_alone(init_needs_nothing_of_the_root);
     suite.add_alone(a_dead_switch_is_reported_and_cleared);
     suite.add_alone(an_interrupted_start_leaves_nothing);
     suite.add_alone(a_failed_start_names_its_cause_and_leaves_nothing);
@@ -159,6 +160,26 @@ fn install_with_guest_file(host: &Host, path: &str, content: &str) -> Result<Pat
             overlays.push(json!(overlay));
         }
     })
+}
+
+fn init_needs_nothing_of_the_root() -> Result<()> {
+    let host = Host::new()?;
+    let image = host.scratch("")?.join("empty.ext4");
+    Process::start(
+        host.command("mke2fs")
+            .args(["-t", "ext4"])
+            .arg(&image)
+            .arg("8M"),
+    )?
+    .succeed()?;
+    let cnuas = install(&host, |manifest| manifest["image"] = json!(image))?;
+    let run = |words: &str| Process::start(host.command(&cnuas).args(words.split(' ')))?.finish();
+
+    run("lab up --nodes 1")?.exited_with(0)?;
+    run("vm exec vm-a -- cnuas-load")?.exited_with(0)?;
+    run("vm exec vm-a -- sh")?.exited_with(127)?;
+    let adapter = json!({ "name": "vm-a", "state": "active" });
+    row_like(&host.list("system inventory")?, &adapter).map(drop)
 }
 
 fn an_interrupted_start_leaves_nothing() -> Result<()> {
