@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Open MPI's collectives over UCX, with a rank in each guest.
+//! Open MPI's collectives and windows. `mpirun` gets no option but where to put its ranks.
 
 use anyhow::Result;
 use cnuas_tests::checks::shows;
@@ -9,16 +9,20 @@ use cnuas_tests::{built, Guest, Lab};
 
 use crate::ucx::no_complaint_from;
 
-/// Unless told otherwise, Open MPI takes UCX only for Mellanox's devices.
-const MPIRUN: &str = "mpirun --allow-run-as-root \
-    --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
-    -x UCX_NET_DEVICES=cnuas0:1 -x UCX_TLS=rc_verbs,ud_verbs,self";
-
 pub fn add(suite: &mut Suite) {
     for name in ["allreduce", "alltoall"] {
         let test = move |lab: &Lab| collective(lab, name);
         suite.add_named(Setup::Applications, &format!("mpi::{name}"), test);
     }
+    suite.add(Setup::Applications, one_sided_calls);
+    suite.add(
+        Setup::Applications,
+        one_sided_calls_with_two_ranks_in_a_guest,
+    );
+    suite.add(
+        Setup::INFINIBAND_APPLICATIONS,
+        one_sided_calls_on_infiniband,
+    );
     suite.add_alone(among_eight_guests);
     suite.add(Setup::INFINIBAND_APPLICATIONS, on_infiniband);
     let unmanaged = &["--link", "ib", "--no-subnet-manager"];
@@ -45,18 +49,43 @@ fn among_eight_guests() -> Result<()> {
     Lab::up(8, &options)?.watch(|lab| collective(lab, "allreduce"))
 }
 
+fn one_sided_calls(lab: &Lab) -> Result<()> {
+    windows(lab, "--host vm-a,vm-b", 2)
+}
+
+fn one_sided_calls_with_two_ranks_in_a_guest(lab: &Lab) -> Result<()> {
+    windows(lab, "--host vm-a:2,vm-b --bind-to none", 3)
+}
+
+fn one_sided_calls_on_infiniband(lab: &Lab) -> Result<()> {
+    one_sided_calls(lab)
+}
+
+fn windows(lab: &Lab, placement: &str, ranks: usize) -> Result<()> {
+    // For each of two windows, vm-b reads and writes 1 MiB of rank 0's in each of eight rounds.
+    let payload = Payload::each_way(16 * MIB);
+    let output = mpirun(lab, &format!("{placement} /share/mpi_one_sided"), payload)?;
+    each_rank_says(&output, ranks, "both windows are right")
+}
+
 pub fn collective(lab: &Lab, name: &str) -> Result<()> {
     let hosts: Vec<_> = lab.guests().map(Guest::name).collect();
-    let (ranks, hosts) = (hosts.len(), hosts.join(","));
-    let command = format!("{MPIRUN} --host {hosts} /share/mpi_collectives {name}");
+    let arguments = format!("--host {} /share/mpi_collectives {name}", hosts.join(","));
     // The three rounds of the largest size.
-    let payload = Payload::each_way(6 * MIB);
+    let output = mpirun(lab, &arguments, Payload::each_way(6 * MIB))?;
+    each_rank_says(&output, hosts.len(), "30 results are right")
+}
+
+/// Runs a job from `vm-a`, which must move `payload` by RDMA. Returns what it printed.
+pub fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
+    let command = format!("mpirun {arguments}");
     let output = over_rdma(lab, payload, || {
         lab.a().attempt(&command)?.exited_with(0).cloned()
     })?;
     no_complaint_from(&output)?;
-    (0..ranks).try_for_each(|rank| {
-        let verdict = format!("rank {rank} of {ranks}: 30 results are right");
-        shows(&output.text(), &[&verdict])
-    })
+    Ok(output.text())
+}
+
+fn each_rank_says(output: &str, ranks: usize, verdict: &str) -> Result<()> {
+    (0..ranks).try_for_each(|rank| shows(output, &[&format!("rank {rank} of {ranks}: {verdict}")]))
 }

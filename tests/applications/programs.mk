@@ -10,7 +10,8 @@ STACKS := $(OUT)/stacks
 LIB := /usr/lib/x86_64-linux-gnu
 
 .PHONY: applications
-applications: $(addprefix $(OUT)/share/,mpi_collectives gloo_allreduce stamp-1 stamp-2)
+applications: $(addprefix $(OUT)/share/,mpi_collectives mpi_one_sided ucx_fence gloo_allreduce \
+	stamp-1 stamp-2)
 
 # debugfs follows no final symbolic link, so a library is taken by its name with the whole version.
 library = $(1)/$$(debugfs -R 'ls $(1)' $(IMAGE) 2>&1 | grep -o '$(2)\.[0-9.]*' | sort | tail -n 1)
@@ -20,6 +21,9 @@ $(STACKS)/cc1plus: $(IMAGE) $(PROGRAMS).mk
 	@rm -rf $(@D) && mkdir -p $(@D)
 	cd $(@D) && printf '%s\n' \
 		"rdump /usr/include/gloo $(LIB)/openmpi/include ." \
+		"rdump /usr/include/ucp /usr/include/ucs /usr/include/uct ." \
+		"dump $(call library,$(LIB),libucp.so) libucp.so" \
+		"dump $(call library,$(LIB),libucs.so) libucs.so" \
 		"dump $(call library,/usr/lib,libgloo.so) libgloo.so" \
 		"dump $(call library,$(LIB),libmpi.so) libmpi.so" \
 		"dump $$(dirname "$$($(CC) -print-prog-name=cc1)")/cc1plus cc1plus" | \
@@ -29,9 +33,13 @@ $(STACKS)/cc1plus: $(IMAGE) $(PROGRAMS).mk
 STACK_FLAGS := -O2 -Wall -Wextra -Werror -B$(STACKS) -isystem $(STACKS) -isystem $(STACKS)/include \
 	-L$(STACKS) -Wl,--allow-shlib-undefined
 
-$(OUT)/share/mpi_collectives: $(PROGRAMS)/mpi_collectives.c $(STACKS)/cc1plus
+$(OUT)/share/mpi_%: $(PROGRAMS)/mpi_%.c $(STACKS)/cc1plus
 	@mkdir -p $(@D)
 	$(CC) $(STACK_FLAGS) -o $@ $< -lmpi
+
+$(OUT)/share/ucx_fence: $(PROGRAMS)/ucx_fence.c $(STACKS)/cc1plus
+	@mkdir -p $(@D)
+	$(CC) $(STACK_FLAGS) -o $@ $< -lmpi -lucp -lucs
 
 $(OUT)/share/gloo_allreduce: $(PROGRAMS)/gloo_allreduce.cc $(STACKS)/cc1plus
 	@mkdir -p $(@D)

@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! `ucx_perftest`, on UCX's two transports for any verbs device. It checks no data; `mpi` does.
+//! UCX on its two transports for any verbs device: `ucx_perftest`, and the order that a fence gives.
 
 use anyhow::{ensure, Result};
 use cnuas_tests::checks::shows;
 use cnuas_tests::suite::{Setup, Suite};
-use cnuas_tests::traffic::{over_rdma, Payload};
+use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::{Lab, Listens, Output};
+
+use crate::mpi::mpirun;
 
 const CONTROL_PORT: u16 = 13337;
 const MESSAGES: u64 = 300;
 
-/// UCX connects RC queue pairs by datagrams, so RC comes with UD.
-const RC: &str = "env UCX_NET_DEVICES=cnuas0:1 UCX_TLS=rc_verbs,ud_verbs ucx_perftest";
-const UD: &str = "env UCX_NET_DEVICES=cnuas0:1 UCX_TLS=ud_verbs ucx_perftest";
-/// UCX's lower layer. The upper one ends puts with a remote flush, which UCX has only for mlx5.
-const BARE_RC: &str = "ucx_perftest -d cnuas0:1 -x rc_verbs -D zcopy";
+/// A guest's own settings choose RC.
+const RC: &str = "ucx_perftest";
+const UD: &str = "env UCX_TLS=ud_verbs ucx_perftest";
+
+const CALLS: [&str; 3] = ["put", "get", "atomic"];
 
 pub fn add(suite: &mut Suite) {
     let mut add = |name, program, test, size, way: fn(u64) -> Payload| {
@@ -24,9 +26,53 @@ pub fn add(suite: &mut Suite) {
     add("rc_tag_latency", RC, "tag_lat", 1024, Payload::each_way);
     add("rc_tag_bandwidth", RC, "tag_bw", 1 << 18, Payload::a_to_b);
     add("rc_get", RC, "ucp_get", 1 << 16, Payload::b_to_a);
-    add("rc_put", BARE_RC, "put_bw", 1 << 16, Payload::a_to_b);
+    add("rc_put", RC, "ucp_put_bw", 1 << 16, Payload::a_to_b);
     add("ud_tag_latency", UD, "tag_lat", 1024, Payload::each_way);
     add("ud_tag_bandwidth", UD, "tag_bw", 1 << 16, Payload::a_to_b);
+    suite.add(Setup::Applications, fence_orders_calls);
+    suite.add(
+        Setup::INFINIBAND_APPLICATIONS,
+        fence_orders_calls_on_infiniband,
+    );
+}
+
+fn fence_orders_calls(lab: &Lab) -> Result<()> {
+    // On a fast link the first call ends before an emulated guest posts the second, fence or not.
+    lab.host().run("switch link vm-a --rate 200Mbit")?;
+    // On RC, an atomic waits for the target's CPU while later puts and gets do not.
+    let on_rc = |first, second| first != "atomic" || second == "atomic";
+    check_fence(lab, "", on_rc)?;
+    check_fence(
+        lab,
+        "-x UCX_TLS=ud_verbs -x UCX_FENCE_MODE=strong",
+        |_, _| true,
+    )?;
+    lab.host().run("switch link vm-a --clear").map(drop)
+}
+
+fn fence_orders_calls_on_infiniband(lab: &Lab) -> Result<()> {
+    fence_orders_calls(lab)
+}
+
+/// Each pair of calls for which `is_promised` holds must be in order, under these `options`.
+fn check_fence(
+    lab: &Lab,
+    options: &str,
+    is_promised: impl Fn(&'static str, &'static str) -> bool,
+) -> Result<()> {
+    // Nine puts and nine gets of 2 MiB come before a fence.
+    let payload = Payload::each_way(18 * MIB);
+    let arguments = format!("--host vm-a,vm-b {options} /share/ucx_fence");
+    let output = mpirun(lab, &arguments, payload)?;
+    for first in CALLS {
+        for second in CALLS
+            .into_iter()
+            .filter(|second| is_promised(first, second))
+        {
+            shows(&output, &[&format!("{first} then {second}: in order")])?;
+        }
+    }
+    Ok(())
 }
 
 fn perftest(lab: &Lab, program: &str, test: &str, size: u64, payload: Payload) -> Result<()> {
