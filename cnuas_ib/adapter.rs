@@ -98,10 +98,10 @@ impl Adapter {
             pds: numbers(0, info.max_pd)?,
             xrcds: numbers(0, info.max_xrcd)?,
             ahs: numbers(0, info.max_ah)?,
-            keys: numbers(key::FIRST_INDEX, info.max_mr)?,
+            keys: numbers(key::FIRST_INDEX, info.max_mr)?.starting_by(info.mac),
             cqs: numbers(0, info.max_cq)?,
-            srqs: numbers(0, info.max_srq)?,
-            qps: numbers(qp::FIRST_NUMBER, info.max_qp)?,
+            srqs: numbers(0, info.max_srq)?.starting_by(info.mac),
+            qps: numbers(qp::FIRST_NUMBER, info.max_qp)?.starting_by(info.mac),
             ah_table: KBox::pin_init(new_irq_spinlock!(ah_memory), GFP_KERNEL)?,
         };
         link.run(StartRdma(abi::cnuas_start_rdma {

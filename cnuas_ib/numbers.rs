@@ -77,6 +77,20 @@ impl<T: Send + 'static> Numbers<T> {
         Arc::pin_init(numbers, GFP_KERNEL)
     }
 
+    /// Moves the next number to a point of the cycle that follows from the adapter's address.
+    ///
+    /// Use it for numbers that programs tell their peers. If two fresh guests gave out the same ones,
+    /// a program that took its own number for the peer's would work here, and fail on hardware.
+    pub(crate) fn starting_by(self: Arc<Self>, [a, b, c, d, e, f]: [u8; 6]) -> Arc<Self> {
+        /// 2^64 over the golden ratio, whose multiples put consecutive addresses far apart.
+        const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let address = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
+        let fraction = address.wrapping_mul(SPREAD) >> 32;
+        let offset = (fraction * self.cycle.len() as u64) >> 32;
+        self.table.lock().next = self.cycle.start + offset as u32;
+        self
+    }
+
     /// How many objects programs can make.
     pub(crate) fn user_limit(&self) -> u32 {
         self.user_limit

@@ -66,6 +66,7 @@ pub fn add(suite: &mut Suite) {
     verbs::add_alone(suite, Setup::Plain, ALONE);
     verbs::add_alone(suite, Setup::Plain, EXHAUSTIVE);
     suite.add(Setup::Plain, multicast_over_ipv6);
+    suite.add(Setup::Plain, fresh_guests_give_out_different_numbers);
     suite.add(Setup::Plain, all_reduce_in_the_manner_of_nccl);
     suite.add(Setup::TwoCpus, each_completion_vector_has_its_interrupt);
 }
@@ -74,6 +75,13 @@ pub fn add(suite: &mut Suite) {
 fn multicast_over_ipv6(lab: &Lab) -> Result<()> {
     let (a, b) = (End::ipv6(lab.a()), End::ipv6(lab.b()));
     verbs::between("attach_and_detach", &a, &b)
+}
+
+fn fresh_guests_give_out_different_numbers(lab: &Lab) -> Result<()> {
+    for guest in lab.guests() {
+        guest.run("rmmod cnuas_ib && cnuas-load")?;
+    }
+    verbs::across("own_numbers_are_not_the_peers", lab)
 }
 
 fn all_reduce_in_the_manner_of_nccl(lab: &Lab) -> Result<()> {

@@ -53,7 +53,7 @@ fn the_kunit_suites_pass(lab: &Lab) -> Result<()> {
     ensure!(kernel_log::faults(&log).is_empty(), "{log}");
     let totals = [
         "cnuas_net_commands: pass:6 fail:0 skip:0",
-        "cnuas_ib_numbers: pass:4 fail:0 skip:0",
+        "cnuas_ib_numbers: pass:5 fail:0 skip:0",
     ];
     shows(&log, &totals)
 }

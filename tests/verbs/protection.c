@@ -201,6 +201,24 @@ SCENARIO(queue_pair_rights)
 	});
 }
 
+/* Both ends do the same from a fresh driver, and still get numbers that the other cannot use. */
+SCENARIO(own_numbers_are_not_the_peers)
+{
+	struct buffer buffer = buffer_create(node, LENGTH);
+	struct queues queues = queues_connect(node, defaults);
+	struct target target = exchange_targets(node, &buffer.message, buffer.region->rkey);
+
+	CHECK(queues.qp->qp_num != queues.peer_qpn);
+	if (node->requester) {
+		target.rkey = buffer.region->rkey;
+		post_send(&queues, request(IBV_WR_RDMA_WRITE, &buffer.message, target));
+		await(queues.send_cq, 0, IBV_WC_REM_ACCESS_ERR);
+	}
+	barrier(node);
+	queues_destroy(&queues);
+	region_destroy(buffer.region);
+}
+
 SCENARIO(receive_too_short)
 {
 	struct ibv_mr *region = region_create(node, 100);
