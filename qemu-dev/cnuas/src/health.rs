@@ -15,6 +15,7 @@ use crate::lab::{self, Lab};
 use crate::listing::{self, word};
 use crate::manifest::{Manifest, REBUILD};
 use crate::names::LabName;
+use crate::qemu_support;
 use crate::shortage::Shortage;
 
 /// How the kernel opens its reports of trouble.
@@ -82,11 +83,18 @@ pub fn report(only: Option<&LabName>, json: bool) -> Result<ExitCode> {
 fn installation() -> Check {
     let subject = "installation";
     let manifest = Manifest::load().and_then(|manifest| manifest.check().map(|()| manifest));
-    match manifest.map(|manifest| manifest.missing_driver()) {
-        Ok(None) => Check::good(subject, "all parts are there"),
-        Ok(Some(file)) => Check::bad(subject, format!("the guests' {file} is missing"), REBUILD),
+    let manifest = match manifest {
+        Ok(manifest) => manifest,
         // The outermost layer of these errors only gives the remedy.
-        Err(error) => Check::bad(subject, error.chain().nth(1).unwrap_or(&*error), REBUILD),
+        Err(error) => return Check::bad(subject, error.chain().nth(1).unwrap_or(&*error), REBUILD),
+    };
+    match (
+        qemu_support::check(&manifest.qemu),
+        manifest.missing_driver(),
+    ) {
+        (Err(lack), _) => Check::bad(subject, format!("{lack:#}"), qemu_support::REMEDY),
+        (_, Some(file)) => Check::bad(subject, format!("the guests' {file} is missing"), REBUILD),
+        (Ok(()), None) => Check::good(subject, "all parts are there"),
     }
 }
 

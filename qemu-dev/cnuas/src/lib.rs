@@ -23,6 +23,7 @@ mod mark;
 mod memory;
 mod process;
 mod qemu;
+mod qemu_support;
 mod roster;
 mod share;
 mod shortage;

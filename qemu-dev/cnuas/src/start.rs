@@ -19,7 +19,7 @@ use crate::names::{LabName, Name};
 use crate::options::{AccelChoice, Options};
 use crate::plan::{switch_guid, Plan, SwitchPlan};
 use crate::shortage::{self, Shortage};
-use crate::{accel, interrupt, key, lab_file, listing, memory};
+use crate::{accel, interrupt, key, lab_file, listing, memory, qemu_support};
 
 const SWITCH_START_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -75,6 +75,8 @@ pub fn guest(manifest: &Manifest, lab: &Lab, name: &Name) -> Result<()> {
 
 fn check_parts(manifest: &Manifest, plan: &Plan) -> Result<()> {
     manifest.check()?;
+    qemu_support::check(&manifest.qemu)
+        .map_err(|lack| anyhow!("{lack:#}; {}", qemu_support::REMEDY))?;
     match manifest.missing_driver() {
         Some(file) if !plan.no_driver => {
             bail!("the guests' {file} is missing; {REBUILD}, or start a lab with --no-driver")

@@ -26,8 +26,11 @@ pub const HANGS: &str = "exec sleep 600";
 const AWKWARD: &str = "a b,\"c\" $d'é% ";
 
 /// How every script begins.
-const PREAMBLE: &str =
-    r#"[ "$1" != --version ] || exec echo "$0 version 8.8"; echo $$ >>"$PREFIX/pids""#;
+const PREAMBLE: &str = r#"[ "$1" != --version ] || exec echo "$0 version 8.8"
+    case "$0 $*" in qemu*[-,]help) exec cat "$PREFIX/qemu-help" ;; esac; echo $$ >>"$PREFIX/pids""#;
+/// What a suitable QEMU says, whichever help it is asked for.
+pub const QEMU_HELP: &str = "QEMU emulator version 11.1.0\n-plugin FILE
+    socket=<s> x-msg-timeout=<n> x-speed=<n> x-width=<n> tag=<s>";
 const SSH_KEYGEN: &str = r#"for key; do :; done; echo private >"$key"; echo public >"$key.pub""#;
 /// The test itself answers at `$SWITCH`.
 const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec sleep 600"#;
@@ -75,6 +78,7 @@ impl Install {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
         fs::write(root.join("overlay/usr/lib/cnuas/init"), "").unwrap();
+        fs::write(root.join("qemu-help"), QEMU_HELP).unwrap();
         fs::hard_link(env!("CARGO_BIN_EXE_cnuas"), root.join("bin/cnuas")).unwrap();
 
         let mut manifest = json!({

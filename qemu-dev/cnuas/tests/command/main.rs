@@ -12,6 +12,7 @@ mod exec;
 mod install;
 mod logs;
 mod mounts;
+mod qemu_support;
 mod shortage;
 mod switch;
 

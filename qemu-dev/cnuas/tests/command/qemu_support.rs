@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A QEMU that lacks something is refused by name, before anything starts.
+
+use std::fs;
+
+use crate::install::{Install, Outcome, QEMU_HELP};
+
+#[test]
+fn what_qemu_lacks_is_named() {
+    for (part, replacement, finding) in [
+        (
+            "11.1.0",
+            "10.2.1",
+            "need QEMU 11.1 or later, and this is 10.2.1",
+        ),
+        ("11.1.0", "11.0.3", "and this is 11.0.3"),
+        ("-plugin", "-other", "built without plugins"),
+        (
+            "x-msg-timeout",
+            "msg-timeout",
+            "vfio-user-pci has no property x-msg-timeout",
+        ),
+        ("x-width", "width", "pcie-root-port has no property x-width"),
+        ("=<", "", "has no device vfio-user-pci"),
+    ] {
+        let cnuas = Install::new(&[]);
+        fs::write(
+            cnuas.file("qemu-help"),
+            QEMU_HELP.replace(part, replacement),
+        )
+        .unwrap();
+        let up = Outcome::of(&mut cnuas.command("lab up UP"));
+        let health = Outcome::of(&mut cnuas.command("system health"));
+        assert_eq!((up.code, health.code), (Some(1), Some(1)));
+        for said in [up.stderr, health.stdout] {
+            assert!(
+                said.contains(finding) && said.contains("backports"),
+                "{said}"
+            );
+        }
+        assert!(!cnuas.file("pids").exists());
+    }
+}
