@@ -22,6 +22,7 @@ mod features;
 mod hardship;
 mod infiniband;
 mod isolation;
+mod kernel_features;
 mod kernel_log;
 mod lessons;
 mod life_cycle;
@@ -53,6 +54,7 @@ fn main() -> std::process::ExitCode {
     counters::add(&mut suite);
     pitfalls::add(&mut suite);
     rdma_core::add(&mut suite);
+    kernel_features::add(&mut suite);
     netdev::add(&mut suite);
     dcb::add(&mut suite);
     infiniband::add(&mut suite);

@@ -12,7 +12,7 @@ use cnuas_init::UPPER_LAYER;
 use rustix::mount::{mount_move, MountFlags};
 
 /// The type, the place and the options of each file system that is mounted in the new root.
-const MOUNTS: [(&str, &str, &CStr); 9] = [
+const MOUNTS: [(&str, &str, &CStr); 10] = [
     ("devtmpfs", "/dev", c""),
     ("proc", "/proc", c""),
     ("sysfs", "/sys", c""),
@@ -22,6 +22,7 @@ const MOUNTS: [(&str, &str, &CStr); 9] = [
     ("cgroup2", "/sys/fs/cgroup", c""),
     ("configfs", "/sys/kernel/config", c""),
     ("debugfs", "/sys/kernel/debug", c""),
+    ("tracefs", "/sys/kernel/tracing", c""),
 ];
 
 fn mount(source: &str, place: &str, kind: &str, flags: MountFlags, options: &CStr) -> Result<()> {
