@@ -35,7 +35,7 @@ const SIZES: &str = "1 1001 4096 4097 100003 8M";
 
 pub fn add(suite: &mut Suite) {
     suite.add(Setup::Applications, both_ends_see_the_same_bytes);
-    suite.add(Setup::Applications, programs_run_from_the_mount);
+    suite.add(Setup::UNCLEARED_APPLICATIONS, programs_run_from_the_mount);
     suite.add_named(
         Setup::INFINIBAND_APPLICATIONS,
         "nfs::on_infiniband",

@@ -90,6 +90,8 @@ fn main() -> Result<()> {
     let (share, packages) = (built("tests/share"), application_packages());
     let share = share.to_str().context("the path is not UTF-8")?;
     let mut words = vec!["--virtio-link", "--share", share, "--packages", &packages];
+    // Clearing each page nearly halves Soft-RoCE's bandwidth.
+    words.extend(["--kernel-arguments", "init_on_alloc=0"]);
     words.extend(options.lab.iter().map(String::as_str));
     let lab = Lab::up(2, &words)?;
     let figures = lab.watch(|lab| measure(lab, &measures, &options))?;

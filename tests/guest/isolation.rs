@@ -10,7 +10,7 @@ use crate::suite::{Setup, Suite};
 use crate::verbs::{self, End};
 
 /// Its kernels leave pages as they find them, and fill each allocation with poison.
-const POISONED: Setup = Setup::With(2, &["--kernel-arguments", "slab_debug=P"]);
+const POISONED: Setup = Setup::With(2, &["--kernel-arguments", "init_on_alloc=0 slab_debug=P"]);
 
 /// Those that an intruder runs beside a victim. The first few are quick.
 const INTRUSIONS: &[&str] = &[

@@ -87,6 +87,7 @@ pub fn add_alone(suite: &mut Suite, setup: Setup, names: &[&'static str]) {
     }
 }
 
-fn scenario_in(name: &str) -> &str {
+/// The scenario of a test that is named `FILE::SCENARIO`.
+pub fn scenario_in(name: &str) -> &str {
     name.rsplit(':').next().unwrap_or(name)
 }

@@ -34,7 +34,7 @@ impl Lab {
     fn start(nodes: u8, options: &[&str]) -> Result<Self> {
         let host = Host::new()?;
         let options = debug_kernel::lab_options(options);
-        Process::start(host.cnuas("lab up").args(options))?.succeed()?;
+        Process::start(host.cnuas("lab up").args(&options))?.succeed()?;
         let lab = Self {
             host,
             nodes,
@@ -42,6 +42,10 @@ impl Lab {
         };
         for guest in lab.guests() {
             lab.check_boot(guest)?;
+            // An emulated guest that does not clear new pages cannot run programs from virtiofs.
+            if options.iter().any(|it| it.contains("init_on_alloc=0")) {
+                guest.run("cp -r /share /tmp/share && mount --bind /tmp/share /share")?;
+            }
         }
         Ok(lab)
     }

@@ -42,6 +42,10 @@ impl Setup {
     /// Like `Applications`, on InfiniBand.
     pub const INFINIBAND_APPLICATIONS: Self = Self::ApplicationsWith(&["--link", "ib"]);
 
+    /// Like `Applications`, with kernels that hand out pages as they were left, old code and all.
+    pub const UNCLEARED_APPLICATIONS: Self =
+        Self::ApplicationsWith(&["--kernel-arguments", "init_on_alloc=0"]);
+
     /// Boots a lab of this kind, for a test that does not share it.
     pub fn boot(self) -> Result<Lab> {
         let share = built("tests/share");

@@ -71,13 +71,15 @@ static void post_delivery(struct pair *pair, enum ibv_wr_opcode opcode, struct i
 				  .count = 1, .length = length };
 	struct message sink = { .pieces = { { (uintptr_t)to, length, region->lkey } },
 				.count = 1, .length = length };
-	struct ibv_send_wr wr = request(opcode, &source, target_of(&sink, region->rkey));
+	struct ibv_send_wr wr = request(opcode, &source,
+					(struct target){ (uintptr_t)to, region->rkey });
 
 	memcpy(staging->addr, data, length);
 	if (opcode == IBV_WR_SEND) {
 		post_receive(&pair->responder, &sink, 0);
 	} else if (opcode == IBV_WR_RDMA_READ) {
-		wr = request(opcode, &sink, target_of(&source, staging->rkey));
+		wr = request(opcode, &sink,
+			     (struct target){ (uintptr_t)staging->addr, staging->rkey });
 	} else if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
 		wr.wr.atomic.remote_addr = (uintptr_t)to;
 		wr.wr.atomic.rkey = region->rkey;
