@@ -110,6 +110,15 @@ impl Completions {
             })
     }
 
+    /// Whether a poll would flush a request, if the device were dead.
+    #[cold]
+    pub fn has_requests_to_flush(&self) -> bool {
+        self.members.0.iter().any(|member| match &member.source {
+            Source::Own(queue) => queue.has_outstanding(),
+            Source::Shared(_) => false,
+        })
+    }
+
     /// Removes the entries of the queue `id`, and frees the shared receives that they used.
     fn discard(&mut self, id: QueueId) {
         self.ring.retain(|cqe| {
@@ -132,6 +141,7 @@ impl Completions {
 impl Attachment {
     /// Makes a place in `cq`, for a queue that has no name yet.
     pub fn new(cq: &Cq) -> Result<Self> {
+        cq.creator().check()?;
         let mut completions = lock(cq.completions());
         let places = completions.places.saturating_add(1);
         reserve(&mut completions.members.0, places)?;

@@ -2,8 +2,9 @@
 
 //! An open device: its limits, its doorbell, its clock and its sign of life.
 
+use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{Pages, Protection};
+use crate::ibverbs::{Objects, Pages, Protection};
 use cnuas_uapi::abi::{cnuas_alloc_context_response, cnuas_status_page, CNUAS_DOORBELL_CLOCK};
 use cnuas_uapi::{ring::Memory, Capabilities};
 use std::{io::Write, mem::offset_of};
@@ -18,6 +19,8 @@ pub struct Context {
     pub doorbell: Pages,
     /// Whether the device still works.
     pub status: Status,
+    /// The objects that the program has made on it, and not destroyed.
+    pub objects: Arc<Objects>,
 }
 
 impl Context {
@@ -36,14 +39,8 @@ impl Context {
             },
             doorbell: map(response.doorbell_offset, Protection::ReadWrite)?,
             status: Status(map(response.status_offset, Protection::ReadOnly)?),
+            objects: shared(Objects::new())?,
         })
-    }
-
-    /// Lets go of the device's file, so that closing it makes the kernel destroy and unpin what the
-    /// program has not. Queues that were never destroyed still share the pages.
-    pub fn close(&self) {
-        self.doorbell.revoke();
-        self.status.0.revoke();
     }
 
     /// The device's clock, which counts the nanoseconds of completions' timestamps.

@@ -6,7 +6,8 @@ use crate::allocation::{shared, Arc};
 use crate::completions::{Completion, Completions};
 use crate::context::{Context, Status};
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, Heap, Pages};
+use crate::flush_event::FlushEvent;
+use crate::ibverbs::{sys, Creator, Heap, Pages};
 use crate::lock::lock;
 use crate::queue::describe;
 use cnuas_uapi::abi::{cnuas_cqe, cnuas_create_cq_request, cnuas_ring_control};
@@ -27,6 +28,8 @@ pub struct Cq {
     rings: [OnceLock<Pages>; ORDER as usize],
     status: Status,
     completions: Arc<Mutex<Completions>>,
+    flush_event: Arc<FlushEvent>,
+    creator: Creator,
     heap: Heap,
 }
 
@@ -40,6 +43,7 @@ impl Cq {
     ) -> Result<Self> {
         let geometry = shape(context, entries)?;
         let rings = Default::default();
+        let flush_event = shared(FlushEvent::default())?;
         let completions = new_ring(&rings, &heap, geometry, |ring, request| {
             let completions = shared(Mutex::new(Completions::new(ring)))?;
             create(request).map(|()| completions)
@@ -49,6 +53,8 @@ impl Cq {
             rings,
             status: context.status.clone(),
             completions,
+            flush_event,
+            creator: Creator::current(),
             heap,
         })
     }
@@ -60,6 +66,7 @@ impl Cq {
         entries: u32,
         resize: impl FnOnce(cnuas_create_cq_request) -> Result,
     ) -> Result {
+        self.creator.check()?;
         let geometry = shape(context, entries)?;
         let ring = &mut lock(&self.completions).ring;
         if ring.geometry() == geometry {
@@ -92,6 +99,9 @@ impl Cq {
     /// Fills the start of `slots`, and says how many it filled.
     #[inline]
     pub fn poll(&self, slots: &mut [MaybeUninit<sys::ibv_wc>]) -> usize {
+        if self.creator.check().is_err() {
+            return 0;
+        }
         // Read first, so that all that a dying device completed comes before what is flushed.
         let alive = self.status.is_alive();
         let mut completions = lock(&self.completions);
@@ -107,15 +117,34 @@ impl Cq {
     /// Takes one completion.
     #[inline]
     pub fn poll_one(&self) -> Option<Completion> {
+        self.creator.check().ok()?;
         let alive = self.status.is_alive();
         lock(&self.completions).next(alive)
     }
 
     /// Asks for one event on the CQ's channel.
     #[inline]
-    pub fn arm(&self, arm: Arm) {
+    pub fn arm(&self, arm: Arm) -> Result {
+        self.creator.check()?;
+        let mut completions = lock(&self.completions);
+        self.flush_event.arm();
         // A program polls again after arming, so it needs no word of entries that wait already.
-        lock(&self.completions).ring.arm(arm);
+        completions.ring.arm(arm);
+        // A real device might not have flushed these requests yet, so the program may wait for them.
+        if !self.status.is_alive() && completions.has_requests_to_flush() {
+            self.flush_event.raise();
+        }
+        Ok(())
+    }
+
+    /// The process that can use it.
+    pub fn creator(&self) -> Creator {
+        self.creator
+    }
+
+    /// What its work queues raise after a post to a dead device.
+    pub fn flush_event(&self) -> &Arc<FlushEvent> {
+        &self.flush_event
     }
 
     /// The part that is shared with the queues that complete here.

@@ -20,6 +20,8 @@ impl Errno {
     pub const NO_ROOM: Self = Self(libc::ENOMEM);
     /// Another object still uses this one.
     pub const BUSY: Self = Self(libc::EBUSY);
+    /// The queue belongs to the process that this one was forked from.
+    pub const INHERITED: Self = Self(libc::EPERM);
     /// The kernel has taken the device away from this process.
     pub const DISASSOCIATED: Self = Self(libc::EIO);
 

@@ -18,6 +18,7 @@ mod completions;
 mod context;
 mod cq;
 mod errno;
+mod flush_event;
 #[allow(unsafe_code)]
 mod ibverbs;
 mod lock;

@@ -108,12 +108,14 @@ impl<'a> Plan<'a> {
         create: impl FnOnce(cnuas_create_qp_request) -> Result<u32>,
     ) -> Result<Qp> {
         let it = self.attributes;
-        let queue = |side, ring: Option<_>| {
-            ring.map(|ring| Queue::new(side, &it.heap, ring, &context.doorbell))
+        it.srq.map_or(Ok(()), |srq| srq.creator().check())?;
+        let queue = |side, ring: Option<_>, cq| {
+            ring.zip(cq)
+                .map(|(ring, cq)| Queue::new(context, side, &it.heap, ring, cq))
                 .transpose()
         };
-        let (send, send_ring) = queue(Side::Send, self.send)?.unzip();
-        let (receive, receive_ring) = queue(Side::Receive, self.receive)?.unzip();
+        let (send, send_ring) = queue(Side::Send, self.send, it.send_cq)?.unzip();
+        let (receive, receive_ring) = queue(Side::Receive, self.receive, it.receive_cq)?.unzip();
         let place = |cq: Option<_>| cq.map(Attachment::new).transpose();
         let (send_place, receive_place) = (place(it.send_cq)?, place(it.receive_cq)?);
         let number = create(cnuas_create_qp_request {
@@ -197,7 +199,7 @@ impl Qp {
             Some(queue) => queue.post_list(list, |requests, request| {
                 request::add_send(self.service, requests, request)
             }),
-            None => refuse(list),
+            None => refuse(list, Errno::INVALID),
         }
     }
 
@@ -209,7 +211,7 @@ impl Qp {
     ) -> Result<(), Refused<ReceiveRequest<'a>>> {
         match &self.receive {
             Some(queue) => queue.post_list(list, request::add_receive),
-            None => refuse(list),
+            None => refuse(list, Errno::INVALID),
         }
     }
 

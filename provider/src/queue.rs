@@ -3,8 +3,11 @@
 //! A send queue or a receive queue, as a queue pair and its CQ share it.
 
 use crate::allocation::{for_each_entry, shared, Arc};
+use crate::context::{Context, Status};
+use crate::cq::Cq;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{Heap, Pages};
+use crate::flush_event::FlushEvent;
+use crate::ibverbs::{Creator, Heap, Pages};
 use crate::lock::lock;
 use cnuas_uapi::abi::{self, cnuas_user_ring};
 use cnuas_uapi::ring::{Geometry, Memory, PostError, Side, WorkQueue};
@@ -30,16 +33,18 @@ pub struct Refused<R> {
     pub errno: Errno,
 }
 
-/// Refuses a whole list, for want of a queue that is open.
+/// Refuses a whole list.
 #[inline]
-pub fn refuse<R>(mut list: impl Iterator<Item = R>) -> Result<(), Refused<R>> {
-    let errno = Errno::INVALID;
+pub fn refuse<R>(mut list: impl Iterator<Item = R>, errno: Errno) -> Result<(), Refused<R>> {
     list.try_for_each(|request| Err(Refused { request, errno }))
 }
 
 /// One queue of a queue pair. Its lock is the last in the order that [`crate::qp`] gives.
 pub struct Queue {
     side: Side,
+    creator: Creator,
+    status: Status,
+    flush_event: Arc<FlushEvent>,
     state: Mutex<State>,
 }
 
@@ -54,20 +59,28 @@ struct State {
 impl Queue {
     /// Makes a queue that takes no requests yet, and describes its ring for the kernel.
     pub fn new(
+        context: &Context,
         side: Side,
         heap: &Heap,
         geometry: Geometry,
-        doorbell: &Pages,
+        cq: &Cq,
     ) -> Result<(Arc<Self>, cnuas_user_ring)> {
         let pages = heap.zeroed(geometry.bytes())?;
         let ring = describe(&pages, geometry);
         let state = Mutex::new(State {
             requests: Requests::new(pages, geometry, for_each_entry(geometry)?),
-            doorbell: doorbell.clone(),
+            doorbell: context.doorbell.clone(),
             qpn: 0,
             open: false,
         });
-        Ok((shared(Self { side, state })?, ring))
+        let queue = Self {
+            side,
+            creator: Creator::current(),
+            status: context.status.clone(),
+            flush_event: cq.flush_event().clone(),
+            state,
+        };
+        Ok((shared(queue)?, ring))
     }
 
     /// Tells it the number that the kernel has given its queue pair.
@@ -83,9 +96,12 @@ impl Queue {
         mut list: impl Iterator<Item = R>,
         add: impl Fn(&mut Requests, &R) -> Result,
     ) -> Result<(), Refused<R>> {
+        if let Err(errno) = self.creator.check() {
+            return refuse(list, errno);
+        }
         let state = &mut *lock(&self.state);
         if !state.open {
-            return refuse(list);
+            return refuse(list, Errno::INVALID);
         }
         let outcome = list.try_for_each(|request| {
             add(&mut state.requests, &request).map_err(|errno| Refused { request, errno })
@@ -97,6 +113,7 @@ impl Queue {
     /// Has `add` write requests, all of them or none, and shows them to the device.
     #[inline]
     pub fn post(&self, add: impl FnOnce(&mut Requests) -> Result) -> Result {
+        self.creator.check()?;
         let state = &mut *lock(&self.state);
         if !state.open {
             return Err(Errno::INVALID);
@@ -113,6 +130,10 @@ impl Queue {
             };
             state.doorbell.store(register as usize, state.qpn);
         });
+        // If the device dies after this look, the kernel raises the event instead.
+        if !self.status.is_alive() {
+            self.flush_event.raise();
+        }
     }
 
     /// Retires the request with this tag and gives its `wr_id`, if it is outstanding.
@@ -124,6 +145,11 @@ impl Queue {
     /// Retires the oldest request in place of a dead device, and gives its `wr_id`.
     pub fn flush(&self) -> Option<u64> {
         lock(&self.state).requests.flush()
+    }
+
+    /// Whether any request awaits its completion.
+    pub fn has_outstanding(&self) -> bool {
+        lock(&self.state).requests.ring().outstanding() != 0
     }
 
     /// Permits or forbids posting.

@@ -7,9 +7,9 @@ use crate::completions::{Attachment, Source};
 use crate::context::Context;
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, Heap, Pages, ReceiveRequest};
+use crate::ibverbs::{sys, Creator, Heap, Pages, ReceiveRequest};
 use crate::lock::lock;
-use crate::queue::{describe, Refused};
+use crate::queue::{describe, refuse, Refused};
 use crate::request::sge;
 use cnuas_uapi::abi::{cnuas_create_srq_request, cnuas_receive_wqe};
 use cnuas_uapi::ring::{Geometry, QueueId, SharedQueue, Side, Tag};
@@ -20,6 +20,7 @@ pub struct Srq {
     receives: Arc<Receives>,
     number: u32,
     size: sys::ibv_srq_attr,
+    creator: Creator,
     /// Only a queue for XRC has a CQ of its own.
     attachment: Option<Attachment>,
 }
@@ -63,12 +64,18 @@ impl Srq {
             receives,
             number,
             size,
+            creator: Creator::current(),
         })
     }
 
     /// What the queue really holds.
     pub fn size(&self) -> sys::ibv_srq_attr {
         self.size
+    }
+
+    /// The process that can use it.
+    pub fn creator(&self) -> Creator {
+        self.creator
     }
 
     /// The number by which a peer's requests name the queue, if it is one for XRC.
@@ -87,6 +94,9 @@ impl Srq {
         &self,
         mut list: impl Iterator<Item = ReceiveRequest<'a>>,
     ) -> Result<(), Refused<ReceiveRequest<'a>>> {
+        if let Err(errno) = self.creator.check() {
+            return refuse(list, errno);
+        }
         let queue = &mut *lock(&self.receives.0);
         list.try_for_each(|request| {
             let posted = request

@@ -2,7 +2,8 @@
 
 //! Opening, importing, querying and closing a device.
 
-use super::{object::Object, only, operations, pointer, status, sys, Extended, Pages};
+use super::{object::Object, only, operations, pointer, status, sys, Extended, Objects, Pages};
+use crate::allocation::Arc;
 use crate::context::{write_firmware_version, Context};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::{cnuas_alloc_context_response, CNUAS_DRIVER_ID};
@@ -30,6 +31,16 @@ pub fn install_clock(ops: &mut sys::verbs_context_ops) {
 pub unsafe fn state<'a>(context: *mut sys::ibv_context) -> &'a Context {
     // SAFETY: `new_context` made it.
     unsafe { ContextObject::state(container(context)) }
+}
+
+/// The list for a new object of `context`.
+///
+/// # Safety
+///
+/// As for [`state`].
+pub unsafe fn objects<'a>(context: *mut sys::ibv_context) -> &'a Arc<Objects> {
+    // SAFETY: The caller's promise.
+    &unsafe { state(context) }.objects
 }
 
 /// Programs point at the last member of libibverbs' structure, which grows at its start.
@@ -122,11 +133,13 @@ unsafe fn new_context(
     }
 }
 
+/// The kernel destroys its own objects when the device's file is closed, which also takes the end
+/// of the last mapping of it. Until then the pages of the rings stay pinned, though not mapped.
 unsafe extern "C" fn free_context(context: *mut sys::ibv_context) {
     let core = container(context);
     // SAFETY: The verbs' contract; the program is done with the context.
     unsafe {
-        state(context).close();
+        objects(context).close();
         sys::verbs_uninit_context(core);
         ContextObject::free(core);
     }

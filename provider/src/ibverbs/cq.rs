@@ -32,6 +32,37 @@ impl CqState {
     }
 }
 
+/// The kernel's side of a CQ. It points at no `ibv_cq`, because a program may destroy a CQ before
+/// its queue pairs once the device has been removed.
+///
+/// # Invariants
+///
+/// Only objects of `context` hold it, so that context is open.
+pub struct KernelCq {
+    context: *mut sys::ibv_context,
+    handle: u32,
+}
+
+// SAFETY: Any thread may use a context.
+unsafe impl Send for KernelCq {}
+// SAFETY: As above.
+unsafe impl Sync for KernelCq {}
+
+impl KernelCq {
+    /// Has the kernel raise a completion event at once, which it does only for a dead device.
+    ///
+    /// This fails once the device is removed. The channel then wakes its readers with an error.
+    pub fn request_event(&self) {
+        let mut cq = sys::ibv_cq {
+            context: self.context,
+            handle: self.handle,
+            ..Default::default()
+        };
+        // SAFETY: By the invariant the context is open, and the command reads only these fields.
+        unsafe { sys::ibv_cmd_req_notify_cq(&mut cq, 0) };
+    }
+}
+
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.create_cq = Some(create_cq);
     ops.create_cq_ex = Some(create_cq_ex);
@@ -69,9 +100,15 @@ unsafe extern "C" fn create_cq_ex(
     context: *mut sys::ibv_context,
     init: *mut sys::ibv_cq_init_attr_ex,
 ) -> *mut sys::ibv_cq_ex {
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `core` is new.
-    let cq = CqObject::create(|core| unsafe {
+    let cq = CqObject::create(objects, |core| unsafe {
         let cq = create(context, core, &*init)?;
+        if !(*init).channel.is_null() {
+            let handle = (*core.cast::<sys::ibv_cq>()).handle;
+            cq.flush_event().connect(KernelCq { context, handle });
+        }
         Ok(CqState::new(core, cq))
     });
     pointer(cq).cast()
@@ -176,11 +213,9 @@ unsafe extern "C" fn poll_busy_cq(cq: &Cq, room: c_int, wc: *mut sys::ibv_wc) ->
 
 unsafe extern "C" fn req_notify_cq(cq: *mut sys::ibv_cq, solicited_only: c_int) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { CqObject::state(cq.cast()) }
-        .cq
-        .arm(match solicited_only {
-            0 => Arm::Next,
-            _ => Arm::Solicited,
-        });
-    0
+    let cq = &unsafe { CqObject::state(cq.cast()) }.cq;
+    status(cq.arm(match solicited_only {
+        0 => Arm::Next,
+        _ => Arm::Solicited,
+    }))
 }

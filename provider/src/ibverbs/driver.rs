@@ -2,8 +2,8 @@
 
 //! How libibverbs comes to know this provider and its devices.
 
-use super::{context, object::Object, pointer, sys};
-use crate::release;
+use super::{context, object::Object, pointer, process, sys};
+use crate::{errno::Errno, release};
 use cnuas_uapi::abi;
 use std::ffi::{c_void, CStr, OsStr};
 use std::io::{self, Write};
@@ -64,6 +64,12 @@ const fn rule(kind: u32) -> sys::verbs_match_ent {
 
 /// Under another release not even the registration's layout is known, so none is made.
 extern "C" fn register() {
+    if let Err(Errno(errno)) = process::count_forks() {
+        return drop(writeln!(
+            io::stderr(),
+            "libcnuas: pthread_atfork failed with error {errno}"
+        ));
+    }
     let mut room = [0; PATH_MAX];
     match release::check(loaded_library(&mut room).unwrap_or(Path::new("libibverbs"))) {
         // SAFETY: The table is static, and has the layout of the library's own release.
@@ -89,7 +95,7 @@ pub fn loaded_library(room: &mut [u8; PATH_MAX]) -> Option<&Path> {
 }
 
 extern "C" fn alloc_device(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {
-    pointer(Device::create(|_| Ok(())))
+    pointer(Device::create_unlisted(|_| Ok(())))
 }
 
 unsafe extern "C" fn uninit_device(device: *mut sys::verbs_device) {

@@ -2,7 +2,7 @@
 
 //! Where the memory of rings comes from.
 
-use super::{pages::PAGE_SIZE, sys, Pages};
+use super::{pages::PAGE_SIZE, sys, Objects, Pages};
 use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::CNUAS_DRIVER_ID;
@@ -21,12 +21,14 @@ pub struct Heap(Option<Arc<Parent>>);
 struct Parent(Option<Allocator>);
 
 /// A program's functions, and their first two arguments.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Allocator {
     alloc: unsafe extern "C" fn(*mut sys::ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
     free: unsafe extern "C" fn(*mut sys::ibv_pd, *mut c_void, *mut c_void, u64),
     pd: *mut sys::ibv_pd,
     context: *mut c_void,
+    /// The objects of the domain's verbs context.
+    objects: Arc<Objects>,
 }
 
 // SAFETY: The pointers are only handed back to the program, in the thread of its own verb.
@@ -39,7 +41,12 @@ pub(super) struct Loan(Allocator, usize);
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let Self(it, address) = *self;
+        let Self(ref it, address) = *self;
+        // A ring that the program left at close stays with the program. Another process may hold
+        // the device's file open, and the device would then go on writing to the ring.
+        if it.objects.is_closed() {
+            return;
+        }
         // SAFETY: The allocator gave this address, and no `Pages` is left to reach it.
         unsafe { (it.free)(it.pd, it.context, address as _, RESOURCE_TYPE) }
     }
@@ -52,6 +59,7 @@ impl Heap {
     ///
     /// The attributes are as `ibv_alloc_parent_domain` demands.
     pub(super) unsafe fn of_parent(
+        objects: &Arc<Objects>,
         pd: *mut sys::ibv_pd,
         attributes: &sys::ibv_parent_domain_init_attr,
     ) -> Result<Self> {
@@ -72,6 +80,7 @@ impl Heap {
                 free,
                 pd,
                 context,
+                objects: objects.clone(),
             });
         }
         Ok(Self(Some(shared(Parent(allocator))?)))
@@ -89,7 +98,7 @@ impl Heap {
 
     /// At least `length` bytes of zeroes, for a ring.
     pub fn zeroed(&self, length: usize) -> Result<Pages> {
-        let pages = match self.0.as_ref().and_then(|parent| parent.0) {
+        let pages = match self.0.as_ref().and_then(|parent| parent.0.clone()) {
             Some(allocator) => allocator.zeroed(length),
             None => Pages::zeroed(length),
         };

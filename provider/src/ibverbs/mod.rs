@@ -21,8 +21,10 @@ mod heap;
 mod mr;
 mod mw;
 mod object;
+mod objects;
 mod pages;
 mod pd;
+mod process;
 mod qp;
 mod qp_ex;
 mod request;
@@ -32,8 +34,11 @@ mod srq;
 pub mod testing;
 mod xrcd;
 
+pub use cq::KernelCq;
 pub use heap::Heap;
+pub use objects::Objects;
 pub use pages::{Pages, Protection};
+pub use process::Creator;
 pub use request::{ReceiveRequest, SendRequest};
 
 use crate::errno::{Errno, Result};

@@ -2,7 +2,8 @@
 
 //! The memory of a verbs object.
 
-use super::{status, sys};
+use super::{status, sys, Objects};
+use crate::allocation::Arc;
 use crate::errno::{Errno, Result};
 use std::ffi::c_int;
 
@@ -14,6 +15,8 @@ use std::ffi::c_int;
 pub struct Object<C, T> {
     core: C,
     state: T,
+    /// The list that it is on, unless it is a device or a context.
+    list: Option<Arc<Objects>>,
 }
 
 impl<C, T: Send + Sync> Object<C, T> {
@@ -25,8 +28,21 @@ impl<C, T: Send + Sync> Object<C, T> {
     )]
     pub const CORE_SIZE: c_int = size_of::<C>() as c_int;
 
-    /// Allocates an object. `make` fills in the zeroed `C`, and returns the rest.
-    pub fn create(make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
+    /// Allocates an object of the context that has this `list`. `make` fills in the zeroed `C`, and
+    /// returns the rest.
+    pub fn create(list: &Arc<Objects>, make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
+        let core = Self::create_unlisted(|core| {
+            // SAFETY: Before this verb ends, the object is either whole or off the list again.
+            unsafe { list.insert(core as usize, Self::free_at) }?;
+            make(core).inspect_err(|_| list.remove(core as usize))
+        })?;
+        // SAFETY: The object is whole, and no program has seen it.
+        unsafe { (*core.cast::<Self>()).list = Some(list.clone()) };
+        Ok(core)
+    }
+
+    /// Like [`Self::create`], for an object that belongs to no context.
+    pub fn create_unlisted(make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
         // SAFETY: `calloc` has no precondition.
         let core = unsafe { libc::calloc(1, size_of::<Self>()) }.cast::<C>();
         if core.is_null() {
@@ -45,7 +61,10 @@ impl<C, T: Send + Sync> Object<C, T> {
         const { assert!(align_of::<Self>() <= align_of::<libc::max_align_t>()) };
         match state {
             // SAFETY: The caller vouches for the size, and `calloc` for the alignment.
-            Ok(state) => unsafe { (&raw mut (*core.cast::<Self>()).state).write(state) },
+            Ok(state) => unsafe {
+                (&raw mut (*core.cast::<Self>()).state).write(state);
+                (&raw mut (*core.cast::<Self>()).list).write(None);
+            },
             Err(errno) => {
                 // SAFETY: The allocation is `calloc`'s, and no program has seen it.
                 unsafe { libc::free(core.cast()) };
@@ -102,9 +121,20 @@ impl<C, T: Send + Sync> Object<C, T> {
     pub unsafe fn free(core: *mut C) {
         // SAFETY: By the caller's promise, this is the last use of both state and allocation.
         unsafe {
+            if let Some(list) = (&raw const (*core.cast::<Self>()).list).read() {
+                list.remove(core as usize);
+            }
             (&raw mut (*core.cast::<Self>()).state).drop_in_place();
             libc::free(core.cast());
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::free`], for the object at `address`.
+    unsafe fn free_at(address: usize) {
+        // SAFETY: The caller's promise.
+        unsafe { Self::free(address as *mut C) }
     }
 
     /// Takes the `outcome` of the command that destroys the kernel's object, frees this one if that

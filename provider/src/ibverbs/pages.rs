@@ -30,7 +30,7 @@ pub enum Protection {
 #[derive(Clone)]
 pub struct Pages {
     span: Span,
-    owner: Arc<Owner>,
+    _owner: Arc<Owner>,
     /// The heap that they keep busy. It goes after the owner, which may call its allocator.
     _heap: Heap,
 }
@@ -74,9 +74,10 @@ impl Pages {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let pages = Self::map(length, protection, flags, -1, 0)?;
         let Span { start, length } = pages.span;
-        // A child has no use for a ring, and `fork` would have to copy each pinned page for it.
+        // A forked child gets zeroes, which look like an empty ring. Without this advice `fork`
+        // would copy each pinned page.
         // SAFETY: The range is the new mapping, and the advice does not change its contents.
-        match unsafe { libc::madvise(start.as_ptr().cast(), length, libc::MADV_DONTFORK) } {
+        match unsafe { libc::madvise(start.as_ptr().cast(), length, libc::MADV_WIPEONFORK) } {
             0 => Ok(pages),
             _ => Err(Errno::last()),
         }
@@ -117,21 +118,9 @@ impl Pages {
     fn new(span: Span, owner: Owner) -> Result<Self> {
         Ok(Self {
             span,
-            owner: shared(owner)?,
+            _owner: shared(owner)?,
             _heap: Heap::default(),
         })
-    }
-
-    /// Puts zeroes in place of a page of the device, for all clones, so that it no longer holds the
-    /// device's file open.
-    pub fn revoke(&self) {
-        let Span { start, length } = self.span;
-        let protection = Protection::ReadWrite as c_int;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-        if matches!(*self.owner, Owner::Provider { .. }) {
-            // SAFETY: The range is the provider's own mapping, whose contents may always change.
-            unsafe { libc::mmap(start.as_ptr().cast(), length, protection, flags, -1, 0) };
-        }
     }
 
     /// Where the first page is.

@@ -2,7 +2,7 @@
 
 //! Protection domains, which are the kernel's, and parent and thread domains, which are not.
 
-use super::{object::Object, only, pointer, report, sys, Extended, Heap};
+use super::{context, object::Object, only, pointer, report, sys, Extended, Heap};
 use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use std::ffi::c_int;
@@ -45,7 +45,9 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
 unsafe extern "C" fn alloc_pd(context: *mut sys::ibv_context) -> *mut sys::ibv_pd {
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, command_size), (reply, reply_size)) = (command.raw(), response.raw());
-    pointer(PdObject::create(|pd| {
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
+    pointer(PdObject::create(objects, |pd| {
         let state = Pd::plain()?;
         // SAFETY: The verbs' contract; `pd` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
@@ -73,8 +75,10 @@ unsafe extern "C" fn dealloc_pd(pd: *mut sys::ibv_pd) -> c_int {
 }
 
 /// The kernel judges the handle at its first use.
-extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
-    pointer(PdObject::create(|pd| {
+unsafe extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
+    pointer(PdObject::create(objects, |pd| {
         // SAFETY: `pd` is new.
         unsafe { pd.write(sys::ibv_pd { context, handle }) };
         Pd::plain()
@@ -92,8 +96,10 @@ unsafe extern "C" fn alloc_parent_domain(
 ) -> *mut sys::ibv_pd {
     const FIELDS: u32 =
         sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | sys::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `parent` is new.
-    pointer(PdObject::create(|parent| unsafe {
+    pointer(PdObject::create(objects, |parent| unsafe {
         let attributes = &*attributes;
         only(attributes.comp_mask, FIELDS)?;
         let pd = PdObject::of(context, attributes.pd)?.filter(|pd| !pd.heap.is_parent());
@@ -101,7 +107,7 @@ unsafe extern "C" fn alloc_parent_domain(
         let td = TdObject::of(context, attributes.td)?;
         parent.write(*attributes.pd);
         Ok(Pd {
-            heap: Heap::of_parent(parent, attributes)?,
+            heap: Heap::of_parent(objects, parent, attributes)?,
             users: shared(())?,
             _built_on: [Some(pd.users.clone()), td.cloned()],
         })
@@ -112,8 +118,10 @@ unsafe extern "C" fn alloc_td(
     context: *mut sys::ibv_context,
     attributes: *mut sys::ibv_td_init_attr,
 ) -> *mut sys::ibv_td {
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `td` is new.
-    pointer(TdObject::create(|td| unsafe {
+    pointer(TdObject::create(objects, |td| unsafe {
         only((*attributes).comp_mask, 0)?;
         td.write(sys::ibv_td { context });
         shared(())

@@ -100,8 +100,10 @@ unsafe extern "C" fn create_qp_ex(
     context: *mut sys::ibv_context,
     init: *mut sys::ibv_qp_init_attr_ex,
 ) -> *mut sys::ibv_qp {
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `qp` is new.
-    pointer(QpObject::create(|qp| unsafe {
+    pointer(QpObject::create(objects, |qp| unsafe {
         create(context, qp, &mut *init)
     }))
     .cast()
@@ -195,8 +197,10 @@ unsafe extern "C" fn open_qp(
 ) -> *mut sys::ibv_qp {
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `qp` is new, and all have the sizes given.
-    let qp = QpObject::create(|qp| unsafe {
+    let qp = QpObject::create(objects, |qp| unsafe {
         let service = Service::new(sys::IBV_QPT_XRC_RECV, context::state(context).capabilities)?;
         let room = QpObject::CORE_SIZE;
         Errno::check(sys::ibv_cmd_open_qp(

@@ -48,8 +48,10 @@ unsafe extern "C" fn create_srq_ex(
     context: *mut sys::ibv_context,
     init: *mut sys::ibv_srq_init_attr_ex,
 ) -> *mut sys::ibv_srq {
+    // SAFETY: The verbs' contract.
+    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `srq` is new.
-    pointer(SrqObject::create(|srq| unsafe {
+    pointer(SrqObject::create(objects, |srq| unsafe {
         create(context, srq, &mut *init)
     }))
     .cast()

@@ -107,7 +107,7 @@ fn a_destroy_frees_what_the_kernel_no_longer_has() {
 }
 
 #[test]
-fn a_ring_is_page_aligned_and_kept_out_of_fork() {
+fn a_ring_is_page_aligned_and_wiped_by_fork() {
     let bench = Bench::new();
     let address = bench.cq.ring.memory.address();
     assert_eq!(address % u64::from(abi::CNUAS_PAGE_SIZE), 0);
@@ -122,7 +122,7 @@ fn a_ring_is_page_aligned_and_kept_out_of_fork() {
         .lines()
         .skip_while(|line| holds_ring(line) != Some(true));
     let flags = mapping.find(|line| line.starts_with("VmFlags")).unwrap();
-    assert!(flags.split(' ').any(|flag| flag == "dc"), "{flags}");
+    assert!(flags.split(' ').any(|flag| flag == "wf"), "{flags}");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use super::{operations, Handle};
 use crate::context::Context;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{pd::PdObject, sys};
+use crate::ibverbs::{object::Object, pd::PdObject, sys};
 use crate::tests::Bench;
 use cnuas_uapi::{abi, ring::Memory, Capabilities};
 use std::{cell::RefCell, ffi::c_void, ptr};
@@ -318,4 +318,20 @@ fn a_programs_allocator_lends_rings_or_declines() {
     assert_ne!(ring(usize::MAX).unwrap().0, memory.address());
     assert_eq!(lender.borrow().freed, [start, start + 8]);
     assert_eq!(verb!(dealloc_pd(parent)), 0);
+}
+
+#[test]
+fn closing_frees_once_each_object_that_is_left() {
+    type Witnessed = Object<sys::ibv_pd, std::sync::Arc<()>>;
+    let (objects, witness) = (Bench::new().context.objects, std::sync::Arc::new(()));
+    let make = |outcome: Result| Witnessed::create(&objects, |_| outcome.map(|()| witness.clone()));
+    let [destroyed, ..] = [Ok(()); 3].map(|outcome| make(outcome).unwrap());
+    assert_eq!(make(Err(Errno::BUSY)), Err(Errno::BUSY));
+    // SAFETY: No object is used again.
+    unsafe {
+        Witnessed::free(destroyed);
+        assert_eq!(std::sync::Arc::strong_count(&witness), 3);
+        objects.close();
+    }
+    assert_eq!(std::sync::Arc::strong_count(&witness), 1);
 }
