@@ -96,6 +96,7 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_DESTROY_MR		0x41	/* cnuas_object: a key of any kind, with any tag */
 #define CNUAS_CMD_MODIFY_MR		0x42	/* cnuas_modify_mr */
 #define CNUAS_CMD_CREATE_KEY		0x43	/* cnuas_create_key */
+#define CNUAS_CMD_REVOKE_MR		0x44	/* as DESTROY_MR, but unbinds the region's windows */
 #define CNUAS_CMD_CREATE_CQ		0x50	/* cnuas_create_cq */
 #define CNUAS_CMD_DESTROY_CQ		0x51	/* cnuas_object */
 #define CNUAS_CMD_RESIZE_CQ		0x52	/* cnuas_resize_cq */

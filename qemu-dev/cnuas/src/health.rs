@@ -190,8 +190,33 @@ fn guest(guest: &Guest) -> Check {
             let remedy = "copy out what you need before you clear the lab";
             Check::bad(subject, "up, but its adapter died with the switch", remedy)
         }
+        (guest::State::Up, None) => match adapter_fault(guest) {
+            Some((finding, remedy)) => Check::bad(subject, format!("up, but {finding}"), remedy),
+            None => Check::good(subject, word(guest::State::Up)),
+        },
         (state, _) => Check::good(subject, word(state)),
     }
+}
+
+/// What the switch knows to be wrong with a running guest's adapter, and the remedy. A switch that
+/// does not answer has its own check.
+fn adapter_fault(guest: &Guest) -> Option<(String, String)> {
+    let seat = guest.plan.seat;
+    let switch = guest.lab.switch(seat.switch);
+    let mut adapters = switch.inventory().ok()?.adapters.into_iter();
+    if !adapters.any(|adapter| adapter.port == seat.port && adapter.vm_connected) {
+        let (down, up) = (format!("vm down {}", guest.name()), guest.up_command());
+        return Some((
+            "QEMU has lost its connection to the adapter".into(),
+            format!(
+                "restart it with `cnuas {down} --lab {}` and {up}",
+                guest.lab.name()
+            ),
+        ));
+    }
+    let mut problems = switch.status().ok()?.problems.into_iter();
+    let problem = problems.find(|problem| problem.port == seat.port)?;
+    Some((problem.message, problem.remedy))
 }
 
 /// The first line of the first report of trouble in a kernel's log.

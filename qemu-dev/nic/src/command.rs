@@ -78,6 +78,7 @@ impl<B: Bus> Nic<B> {
             }
             abi::CNUAS_CMD_CREATE_MR => run(request, |mr| self.create_mr(&mr)),
             abi::CNUAS_CMD_DESTROY_MR => run_on(request, |key| self.destroy_mr(key)),
+            abi::CNUAS_CMD_REVOKE_MR => run_on(request, |key| self.revoke_mr(key)),
             abi::CNUAS_CMD_MODIFY_MR => run(request, |change| self.modify_mr(&change)),
             abi::CNUAS_CMD_CREATE_KEY => run(request, |key| self.create_key(&key)),
             abi::CNUAS_CMD_CREATE_CQ => run(request, |cq| self.create_cq(&cq)),

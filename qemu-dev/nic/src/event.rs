@@ -75,9 +75,19 @@ pub struct Events {
     due: u32,
     /// A doorbell has announced room for held events.
     has_room: bool,
+    /// A reset has destroyed queues, and no driver has made one since.
+    pub were_abandoned: bool,
 }
 
 impl Events {
+    /// Destroys all queues.
+    pub fn reset(&mut self) {
+        *self = Self {
+            were_abandoned: self.were_abandoned || self.queue_count() != 0,
+            ..Self::default()
+        };
+    }
+
     pub fn queue_count(&self) -> usize {
         self.queues.iter().count()
     }
@@ -89,7 +99,9 @@ impl Events {
             held: VecDeque::new(),
             cookies: BTreeMap::new(),
         };
-        self.queues.insert(request.eqn, queue)
+        self.queues.insert(request.eqn, queue)?;
+        self.were_abandoned = false;
+        Ok(())
     }
 
     pub fn destroy_queue(&mut self, eqn: u32) -> Result {

@@ -102,7 +102,8 @@ impl<B: Bus> Nic<B> {
     pub fn write_config(&mut self, offset: u64, data: &[u8]) {
         self.config.write(offset, data);
         if self.config.wants_reset() {
-            self.reset();
+            self.config = ConfigSpace::new();
+            self.reset_function();
         }
     }
 
@@ -116,6 +117,7 @@ impl<B: Bus> Nic<B> {
     pub fn reset(&mut self) {
         self.config = ConfigSpace::new();
         self.reset_function();
+        self.guest.events.were_abandoned = false;
     }
 
     /// Ends a turn: runs the command that waits and the timers that are due, flushes failed queue
@@ -161,7 +163,7 @@ impl<B: Bus> Nic<B> {
     /// Destroys all that the driver has made, and leaves the configuration space alone.
     fn reset_function(&mut self) {
         self.stop_rdma();
-        self.guest.events = event::Events::default();
+        self.guest.events.reset();
         self.ethernet = Ethernet::new(self.permanent_mac);
         self.port.dcb.reset();
         self.lists = LooseLists::default();

@@ -71,6 +71,15 @@ impl<B: Bus> Nic<B> {
         }
     }
 
+    /// Whether the adapter was stopped under a running driver, and has not been started since.
+    ///
+    /// A driver that gives up resets the adapter, or at least turns bus mastering off. One that is
+    /// unbound destroys its event queues first.
+    pub fn is_dead(&self) -> bool {
+        let events = &self.guest.events;
+        events.were_abandoned || (events.queue_count() != 0 && !self.config.is_bus_master())
+    }
+
     /// Counts what the driver has made and not destroyed, apart from queue pairs.
     pub fn objects(&self) -> [(&'static str, usize); 7] {
         let (guest, rdma) = (&self.guest, self.transport.as_ref());

@@ -138,6 +138,21 @@ impl<T: Plain> Inbound<T> {
         self.ring.pages.read(bus, offset as u64, payload).ok()
     }
 
+    /// Writes an entry that was taken and never completed into the slot that was taken last, so
+    /// that it is the next to be taken. The driver does not use that slot meanwhile: it frees one
+    /// slot for each completion, and has had fewer of those than entries were taken.
+    pub fn put_back(&mut self, bus: &impl Bus, entry: &T, payload: &[u8]) -> Result<(), Broken> {
+        let (index, ring) = (self.next.wrapping_sub(1), &self.ring);
+        if payload.len() > ring.geometry.max_inline::<T>() as usize {
+            return Err(Broken);
+        }
+        let offset = ring.geometry.offset(index) as u64;
+        let bytes = [entry.as_bytes(), payload].concat();
+        ring.pages.write(bus, offset, &bytes)?;
+        self.next = index;
+        Ok(())
+    }
+
     /// Notes that the ring's doorbell has rung.
     #[inline]
     pub fn doorbell(&mut self) {

@@ -45,6 +45,11 @@ impl Receive {
         }
     }
 
+    /// The request and its queue, if it is a sound one from a shared receive queue.
+    pub fn shared(&self) -> Option<(Srqn, ReceiveRequest)> {
+        Some((self.srq?, self.request.clone().ok()?))
+    }
+
     /// Returns a completion that tells nothing but the status.
     pub fn ended(&self, qpn: Qpn, status: Status) -> Completion {
         let (Ok(ReceiveRequest { tag, .. }) | Err(BadRequest { tag, .. })) = self.request;

@@ -261,6 +261,17 @@ impl<P> KeyTable<P> {
         Ok(())
     }
 
+    pub fn unbind_windows(&mut self, key: Key) {
+        let is_bound = |entry: &&Entry<P>| match entry.target {
+            Target::Window { region, .. } => index(region) == index(key),
+            _ => false,
+        };
+        let windows = self.entries.values().filter(is_bound);
+        for window in windows.map(|entry| entry.key).collect::<Vec<_>>() {
+            self.retarget(window, Grant::default(), Target::Free);
+        }
+    }
+
     /// Returns the memory of a range and its offset there, if its key allows `access` to all of it.
     pub fn find(&self, user: User, side: Side, range: Sge, access: Access) -> Option<(&P, u64)> {
         let entry = self.owned(user, range.key)?;

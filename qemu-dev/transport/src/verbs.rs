@@ -15,6 +15,7 @@ use crate::multicast::Group;
 use crate::port::{GidEntry, Subnet};
 use crate::qp::Qp;
 use crate::transport::Transport;
+use crate::work::ReceiveRequest;
 
 /// Why a verb was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +95,14 @@ impl<H: Host> Transport<H> {
         Ok(qp.queues.rings)
     }
 
+    /// The request that a queue pair has taken from a shared receive queue and not completed.
+    ///
+    /// A reset or a destroy drops that request, so the host then puts it back in its queue.
+    pub fn held_shared_receive(&mut self, qpn: Qpn) -> Option<(Srqn, ReceiveRequest)> {
+        let inbound = self.qps.get_mut(qpn.get())?.protocol.inbound()?;
+        inbound.receive()?.shared()
+    }
+
     /// What the host keeps with a queue pair, to change it.
     pub fn queues_mut(&mut self, qpn: Qpn) -> Option<&mut H::Queues> {
         self.qps.get_mut(qpn.get()).map(|qp| &mut qp.queues.rings)
@@ -127,6 +136,11 @@ impl<H: Host> Transport<H> {
     /// No window may be bound to it.
     pub fn deregister(&mut self, key: Key) -> Result<(), Error> {
         self.keys.deregister(key)
+    }
+
+    /// Unbinds each window that is bound to the region at a key's index.
+    pub fn unbind_windows(&mut self, region: Key) {
+        self.keys.unbind_windows(region);
     }
 
     /// Notes that a shared receive queue is gone, so that none of its requests completes any more.

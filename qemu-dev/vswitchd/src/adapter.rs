@@ -77,6 +77,11 @@ pub fn problem(port: u8, vm: &Vm) -> Option<Problem> {
             "start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on \
              and -machine memory-backend=ram",
         ),
+        _ if vm.nic().is_dead() => (
+            "the adapter is dead: it was stopped under its driver, and has not been started again",
+            "look for the cause in the guest's dmesg, then reset the adapter there with \
+             `echo 1 >/sys/class/net/eth0/device/reset`, or load cnuas_net again",
+        ),
         PayloadRoute::Direct | PayloadRoute::CodeThroughQemu => return None,
         PayloadRoute::AllThroughQemu => (
             "this emulated guest lacks the plugin, so all data for it goes through QEMU, slowly",

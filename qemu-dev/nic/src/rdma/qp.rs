@@ -7,7 +7,7 @@ use crate::pages::LooseLists;
 use crate::ring::Inbound;
 use crate::status::{require, reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
-use cnuas_transport::{QpConfig, QpKind};
+use cnuas_transport::{QpConfig, QpKind, QpState};
 use cnuas_uapi::abi::{self, cnuas_create_qp, cnuas_modify_qp, cnuas_qp_attributes, cnuas_ring};
 use cnuas_uapi::Plain;
 use cnuas_wire::{Qpn, Srqn};
@@ -71,7 +71,10 @@ impl<B: Bus> Nic<B> {
     }
 
     pub(crate) fn destroy_qp(&mut self, qpn: u32) -> Result {
-        let queues = self.transport()?.destroy_qp(decode_qpn(qpn)?)?;
+        let (transport, qpn) = (self.transport()?, decode_qpn(qpn)?);
+        let held = transport.held_shared_receive(qpn);
+        let queues = transport.destroy_qp(qpn)?;
+        self.return_shared_receive(held);
         self.count_users(queues.uses(), |users| *users -= 1)
     }
 
@@ -95,7 +98,12 @@ impl<B: Bus> Nic<B> {
             require(request.attributes.current_state == self.query_qp(request.qpn)?.state)?;
         }
         let transport = self.transport.as_mut().ok_or(Refusal::NoObject)?;
-        Ok(transport.modify_qp(&mut self.guest, qpn, &changes)?)
+        let held = transport.held_shared_receive(qpn);
+        transport.modify_qp(&mut self.guest, qpn, &changes)?;
+        if changes.state == Some(QpState::Reset) {
+            self.return_shared_receive(held);
+        }
+        Ok(())
     }
 
     pub(crate) fn query_qp(&mut self, qpn: u32) -> Result<cnuas_qp_attributes> {

@@ -114,6 +114,14 @@ impl<B: Bus> Nic<B> {
     pub(crate) fn destroy_mr(&mut self, key: u32) -> Result {
         Ok(self.transport()?.deregister(Key(key))?)
     }
+
+    pub(crate) fn revoke_mr(&mut self, key: u32) -> Result {
+        match self.destroy_mr(key) {
+            Err(Refusal::InUse) => self.transport()?.unbind_windows(Key(key)),
+            outcome => return outcome,
+        }
+        self.destroy_mr(key)
+    }
 }
 
 /// Index zero is left to the DMA key.

@@ -10,6 +10,7 @@ use crate::{limits, Bus, Nic};
 use cnuas_transport::{BadRequest, ReceiveRequest, SharedQueue, Xrcd};
 use cnuas_uapi::abi::{self, cnuas_create_srq, cnuas_eqe, cnuas_receive_wqe, cnuas_srq_limit};
 use cnuas_wire::Srqn;
+use zerocopy::IntoBytes;
 
 pub struct Srq {
     ring: Inbound<cnuas_receive_wqe>,
@@ -37,8 +38,7 @@ impl Srq {
             return None;
         }
         let entry = self.ring.pop(bus).unwrap_or_else(|Broken| {
-            self.failed = true;
-            self.report(bus, events, abi::CNUAS_EVENT_SRQ_ERROR);
+            self.fail(bus, events);
             None
         });
         let (index, wqe) = entry?;
@@ -47,6 +47,12 @@ impl Srq {
             self.report(bus, events, abi::CNUAS_EVENT_SRQ_LIMIT);
         }
         Some(wqe::receive_request(bus, &self.ring, index, &wqe))
+    }
+
+    fn fail(&mut self, bus: &impl Bus, events: &mut Events) {
+        if !std::mem::replace(&mut self.failed, true) {
+            self.report(bus, events, abi::CNUAS_EVENT_SRQ_ERROR);
+        }
     }
 
     fn report(&self, bus: &impl Bus, events: &mut Events, event: u32) {
@@ -99,6 +105,18 @@ impl<B: Bus> Nic<B> {
             self.transport()?.forget_shared_queue(Srqn::new(srqn));
         }
         Ok(())
+    }
+
+    /// Makes a request whose queue pair was reset or destroyed in mid-message its queue's next.
+    pub(crate) fn return_shared_receive(&mut self, held: Option<(Srqn, ReceiveRequest)>) {
+        let Some((srqn, request)) = held else { return };
+        let (bus, events) = (&self.guest.bus, &mut self.guest.events);
+        let (wqe, sges) = wqe::encode_receive(&request);
+        if let Ok(srq) = self.guest.srqs.get(srqn.get()) {
+            if srq.ring.put_back(bus, &wqe, sges.as_bytes()).is_err() {
+                srq.fail(bus, events);
+            }
+        }
     }
 
     pub(crate) fn modify_srq(&mut self, request: &cnuas_srq_limit) -> status::Result {

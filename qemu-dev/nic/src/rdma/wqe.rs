@@ -47,6 +47,21 @@ pub fn receive_request(
     Ok(ReceiveRequest { tag: wqe.tag, sges })
 }
 
+/// The entry from which [`receive_request`] gives `request`, and its scatter list.
+pub fn encode_receive(request: &ReceiveRequest) -> (cnuas_receive_wqe, Vec<cnuas_sge>) {
+    let wqe = cnuas_receive_wqe {
+        tag: request.tag,
+        num_sge: request.sges.len().try_into().unwrap_or(u16::MAX),
+        reserved: [0; 5],
+    };
+    let encode = |sge: &Sge| cnuas_sge {
+        address: sge.address,
+        length: sge.length,
+        lkey: sge.key.0,
+    };
+    (wqe, request.sges.iter().map(encode).collect())
+}
+
 fn malformed(tag: u32) -> BadRequest {
     BadRequest {
         tag,

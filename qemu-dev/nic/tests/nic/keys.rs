@@ -53,8 +53,8 @@ fn assert_refused(verbs: &mut Verbs, qp: &mut Qp, remote_address: u64, rkey: u32
     );
 }
 
-#[test]
-fn a_window_holds_its_region_until_it_is_invalidated() {
+/// A looped queue pair that has bound a window with the key `FRESH + 1` to 4 bytes at `IOVA + 50`.
+fn with_bound_window() -> (Verbs, Qp) {
     let (mut verbs, mut qp) = looped(0);
     create_key(&mut verbs, CNUAS_KEY_WINDOW_2);
     let bind = cnuas_bind_segment {
@@ -69,6 +69,30 @@ fn a_window_holds_its_region_until_it_is_invalidated() {
         run(&mut verbs, &mut qp, wqe(CNUAS_WR_BIND_MW), bind),
         (CNUAS_WC_BIND_MW, OK)
     );
+    (verbs, qp)
+}
+
+#[test]
+fn revoking_a_region_unbinds_its_windows() {
+    let (mut verbs, mut qp) = with_bound_window();
+    assert_eq!(verbs.driver.run_on(CNUAS_CMD_REVOKE_MR, KEY), Ok(()));
+    // A window that was still bound would lead to this successor.
+    let successor = cnuas_create_mr {
+        key: KEY,
+        pd: PD,
+        list: verbs.driver.buffer(PAGE).1,
+        length: PAGE as u64,
+        ..Default::default()
+    };
+    verbs.driver.run(CNUAS_CMD_CREATE_MR, successor).unwrap();
+    assert_ne!(write(&mut verbs, &mut qp, IOVA + 50, FRESH + 1), OK);
+    assert_eq!(verbs.driver.run_on(CNUAS_CMD_DESTROY_MR, FRESH), Ok(()));
+    assert_eq!(verbs.driver.run_on(CNUAS_CMD_DESTROY_MR, KEY), Ok(()));
+}
+
+#[test]
+fn a_window_holds_its_region_until_it_is_invalidated() {
+    let (mut verbs, mut qp) = with_bound_window();
     assert_eq!(write(&mut verbs, &mut qp, IOVA + 50, FRESH + 1), OK);
     assert_eq!(verbs.region.bytes(START + 50..START + 54), b"data");
     assert_eq!(

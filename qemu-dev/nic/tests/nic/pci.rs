@@ -5,7 +5,7 @@
 use crate::driver::Driver;
 use crate::verbs::{Verbs, CQN};
 use cnuas_nic::BAR_SIZES;
-use cnuas_uapi::abi::*;
+use cnuas_uapi::{abi::*, ring::Geometry};
 
 fn config(driver: &Driver, offset: u64) -> u32 {
     let mut word = [0; 4];
@@ -92,4 +92,41 @@ fn a_function_level_reset_also_clears_the_configuration() {
         (config(&driver, 4) & 0xffff, config(&driver, control)),
         (0, 0x2810)
     );
+}
+
+#[test]
+fn it_is_dead_from_an_abrupt_stop_until_a_driver_starts_again() {
+    let stops: [fn(&mut Driver); 3] = [
+        |driver| driver.write_register(CNUAS_REG_RESET, 0),
+        |driver| driver.nic.write_config(4, &[0, 0]),
+        |driver| {
+            let control = capability(driver, 0x10) + 8;
+            driver.nic.write_config(control, &0x8000u16.to_le_bytes());
+        },
+    ];
+    for stop in stops {
+        let mut driver = Driver::probe(1);
+        assert!(!driver.nic.is_dead());
+        stop(&mut driver);
+        assert!(driver.nic.is_dead());
+        driver.write_register(CNUAS_REG_RESET, 0);
+        assert!(driver.nic.is_dead());
+
+        driver.nic.write_config(4, &[0b110, 0]);
+        driver.attach_command_queue();
+        driver.create_event_queue(Geometry::of::<cnuas_eqe>(4).unwrap());
+        assert!(!driver.nic.is_dead());
+        // An orderly unbind.
+        driver.run_on(CNUAS_CMD_DESTROY_EQ, 0).unwrap();
+        stop(&mut driver);
+        assert!(!driver.nic.is_dead());
+    }
+}
+
+#[test]
+fn it_is_not_dead_after_a_reboot() {
+    let mut driver = Driver::probe(1);
+    driver.write_register(CNUAS_REG_RESET, 0);
+    driver.nic.reset();
+    assert!(!driver.nic.is_dead());
 }

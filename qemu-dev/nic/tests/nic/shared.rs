@@ -144,3 +144,44 @@ fn an_xrc_message_completes_on_the_cq_of_the_queue_that_it_names() {
     verbs.driver.run_on(CNUAS_CMD_DESTROY_SRQ, SRQN).unwrap();
     assert_eq!(verbs.driver.run_on(CNUAS_CMD_DESTROY_CQ, CQN), Ok(()));
 }
+
+#[test]
+fn a_half_filled_receive_goes_back_when_its_queue_pair_is_reset_or_destroyed() {
+    let reset: fn(&mut Verbs) = |verbs| {
+        let reset = verbs.modify(2, CNUAS_QPS_RESET, 0, Default::default());
+        reset.unwrap();
+    };
+    let destroy: fn(&mut Verbs) = |verbs| verbs.driver.run_on(CNUAS_CMD_DESTROY_QP, 2).unwrap();
+    for end in [reset, destroy] {
+        let (mut verbs, mut peer) = (Verbs::open(1), Verbs::open(2));
+        let geometry = Geometry::receive_queue(2, 2).unwrap();
+        let mut srq = verbs.create_srq(SRQN, 0, geometry);
+        let pieces = [sge(100, 2), sge(200, 8000)];
+        srq.post_receive(0, pieces).unwrap();
+        srq.post_receive(1, [sge(0, 8)]).unwrap();
+        verbs.rc(2, CNUAS_QP_SRQ, peer.address());
+        let mut sender = peer.rc(2, 0, verbs.address());
+        peer.send(&mut sender, 0, wqe(CNUAS_WR_SEND), &[sge(0, 8000)]);
+        let first = peer.driver.drain().swap_remove(0);
+        verbs.driver.nic.receive(&first, verbs.driver.now);
+
+        // The next receive completes meanwhile, and a new one takes the first one's slot.
+        let mut other = verbs.rc(3, CNUAS_QP_SRQ, verbs.address());
+        assert_eq!(send(&mut verbs, &mut srq, &mut other), Some((3, 1)));
+        srq.post_receive(2, [sge(0, 8)]).unwrap();
+        end(&mut verbs);
+
+        verbs.region.write_bytes(START + 9000, b"data");
+        let unsignaled = cnuas_send_wqe {
+            flags: 0,
+            ..wqe(CNUAS_WR_SEND)
+        };
+        verbs.send(&mut other, 0, unsignaled, &[sge(9000, 4)]);
+        verbs.driver.drain();
+        let cqe = verbs.cq.pop().unwrap();
+        assert_eq!((cqe.status, srq.complete(cqe.tag)), (OK, Some(0)));
+        let piece = |offset| verbs.region.bytes(START + offset..START + offset + 2);
+        assert_eq!([piece(100), piece(200)].concat(), b"data");
+        assert_eq!(send(&mut verbs, &mut srq, &mut other), Some((3, 2)));
+    }
+}
