@@ -118,6 +118,7 @@ commands! {
     CNUAS_CMD_SET_DESCRIPTION: SetDescription(cnuas_description) -> ();
     CNUAS_CMD_CREATE_MR: CreateMr(cnuas_create_mr) -> ();
     CNUAS_CMD_DESTROY_MR: DestroyMr(cnuas_object) -> ();
+    CNUAS_CMD_REVOKE_MR: RevokeMr(cnuas_object) -> ();
     CNUAS_CMD_MODIFY_MR: ModifyMr(cnuas_modify_mr) -> ();
     CNUAS_CMD_CREATE_KEY: CreateKey(cnuas_create_key) -> ();
     CNUAS_CMD_CREATE_CQ: CreateCq(cnuas_create_cq) -> ();

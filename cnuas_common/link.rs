@@ -22,7 +22,7 @@ pub const MODULE_NAME: &CStr = c"cnuas_net";
 /// The second half.
 pub const DEVICE_NAME: &CStr = c"rdma";
 /// Changes with any change to [`Table`] or [`Subscriber`].
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 const DOORBELL_PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
 
@@ -33,6 +33,7 @@ pub struct Table {
     pub version: u32,
     pub completion_vectors: u32,
     pub device: *mut bindings::device,
+    pub info: abi::cnuas_device_info,
     pub netdev: *mut c_void,
     /// The mapping of the first doorbell page.
     pub doorbell_page: usize,
@@ -53,7 +54,7 @@ pub struct Subscriber {
     pub context: *const c_void,
     pub event: unsafe extern "C" fn(*const c_void, &abi::cnuas_eqe),
     pub port_changed: unsafe extern "C" fn(*const c_void) -> c_int,
-    pub died: unsafe extern "C" fn(*const c_void),
+    pub died: unsafe extern "C" fn(*const c_void, bool),
 }
 
 /// Takes the device's events.
@@ -67,7 +68,9 @@ pub trait Handler: Send + Sync + 'static {
     fn port_changed(&self) -> Result;
 
     /// The device is dead and will touch no memory again. It is called at most once, and may sleep.
-    fn died(&self);
+    ///
+    /// If it died of a reset, the auxiliary device is about to be replaced.
+    fn died(&self, of_reset: bool);
 }
 
 /// The RDMA driver's handle on the adapter.
@@ -125,6 +128,11 @@ impl Link {
     /// The port's registered `struct net_device`, which outlives the link.
     pub fn netdev(&self) -> *mut c_void {
         self.table().netdev
+    }
+
+    /// The device's limits, which have passed [`super::reports::check_device`].
+    pub fn info(&self) -> abi::cnuas_device_info {
+        self.table().info
     }
 
     /// How many event queues there are for completions: at least one.
@@ -224,9 +232,9 @@ impl<H: Handler> Subscription<H> {
     /// # Safety
     ///
     /// As for [`Self::event`].
-    unsafe extern "C" fn died(context: *const c_void) {
+    unsafe extern "C" fn died(context: *const c_void, of_reset: bool) {
         // SAFETY: The subscription still holds the handler.
-        unsafe { &*context.cast::<H>() }.died();
+        unsafe { &*context.cast::<H>() }.died(of_reset);
     }
 }
 

@@ -20,6 +20,7 @@ pub mod page_list;
 mod plain;
 #[path = "../uapi/record.rs"]
 mod record;
+pub mod reports;
 #[path = "../uapi/ring/mod.rs"]
 pub mod ring;
 #[allow(unsafe_code)]

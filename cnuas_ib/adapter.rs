@@ -6,10 +6,11 @@ use crate::{
     ah::{self, Ah},
     common::{
         abi,
-        command::{Channel, QueryDevice, QueryRdmaCounters, SetDescription, StartRdma, StopRdma},
+        command::{Channel, QueryRdmaCounters, SetDescription, StartRdma, StopRdma},
         dma::DmaBuffer,
         link::Link,
         page_list::PageList,
+        reports::KERNEL_SHARE,
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
     context::{self, Context, Status},
@@ -32,12 +33,9 @@ use crate::{
     srq::Srq,
     xrcd::Xrcd,
 };
+use core::{ops::Deref, sync::atomic::AtomicBool};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
-/// How many entries of each table are kept from programs, for the kernel and for fixed numbers.
-const KERNEL_SHARE: u32 = 64;
-/// Queue pair numbers and the indexes in keys have 24 bits.
-const MAX_TABLE: u32 = 1 << 24;
 /// 134 ms. The device is a process, which a busy host may leave waiting.
 const ACK_DELAY: u8 = 15;
 /// The device's clock counts nanoseconds.
@@ -71,12 +69,34 @@ pub(crate) struct Adapter {
     pub(crate) srqs: Arc<Numbers<rdma::srq::Events>>,
     pub(crate) qps: Arc<Numbers<qp::Listener>>,
     pub(crate) ah_table: Pin<KBox<IrqSpinLock<DmaBuffer>>>,
+    /// Set by [`qp::fail_connections`], as the device's removal begins.
+    pub(crate) is_leaving: AtomicBool,
+}
+
+/// An adapter whose RDMA half runs. Dropping this stops it.
+///
+/// That cannot wait for the adapter's own drop. An object that a consumer has leaked keeps the
+/// adapter for ever, and the device would then refuse to start RDMA for the next probe.
+pub(crate) struct Running(Arc<Adapter>);
+
+impl Deref for Running {
+    type Target = Arc<Adapter>;
+
+    fn deref(&self) -> &Arc<Adapter> {
+        &self.0
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.link.tear_down(StopRdma);
+    }
 }
 
 impl Adapter {
-    /// Starts the device's RDMA half for a port in `mode`. It runs until the adapter is dropped.
-    pub(crate) fn start(link: &Link, mode: u32) -> Result<Arc<Self>> {
-        let info = link.run(QueryDevice)?;
+    /// Starts the device's RDMA half for a port in `mode`.
+    pub(crate) fn start(link: &Link, mode: u32) -> Result<Running> {
+        let info = link.info();
         let missing = CAPABILITIES & !info.capabilities;
         if missing != 0 {
             dev_err!(
@@ -103,14 +123,16 @@ impl Adapter {
             srqs: numbers(0, info.max_srq)?.starting_by(info.mac),
             qps: numbers(qp::FIRST_NUMBER, info.max_qp)?.starting_by(info.mac),
             ah_table: KBox::pin_init(new_irq_spinlock!(ah_memory), GFP_KERNEL)?,
+            is_leaving: AtomicBool::new(false),
         };
+        let adapter = Arc::new(adapter, GFP_KERNEL)?;
         link.run(StartRdma(abi::cnuas_start_rdma {
             ah_list: ah_list.into_number(),
             ah_entries: info.max_ah,
             mode,
             reserved: 0,
         }))?;
-        Ok(Arc::new(adapter, GFP_KERNEL)?)
+        Ok(Running(adapter))
     }
 
     /// The longest region that fits in the device's page lists even if no two pages adjoin.
@@ -121,9 +143,6 @@ impl Adapter {
 
 /// The numbers from `first` on of a table of `size`.
 fn numbers<T: Send + 'static>(first: u32, size: u32) -> Result<Arc<Numbers<T>>> {
-    if size > MAX_TABLE {
-        return Err(EINVAL);
-    }
     Numbers::new(first..size, size.saturating_sub(KERNEL_SHARE))
 }
 
@@ -211,11 +230,5 @@ impl Driver for Adapter {
                 text: *description,
             })),
         }
-    }
-}
-
-impl Drop for Adapter {
-    fn drop(&mut self) {
-        self.link.tear_down(StopRdma);
     }
 }

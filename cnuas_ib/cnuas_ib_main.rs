@@ -38,7 +38,7 @@ mod user_ring;
 mod work_queue;
 mod xrcd;
 
-use adapter::Adapter;
+use adapter::{Adapter, Running};
 use common::{
     client::{self, Client, Driver, Netdev},
     command::{Channel, QueryPort},
@@ -52,6 +52,13 @@ use rdma::device::Registration;
 struct Cnuas {
     _registration: Registration<Adapter>,
     _events: Subscription<Adapter>,
+    adapter: Running,
+}
+
+impl Drop for Cnuas {
+    fn drop(&mut self) {
+        qp::fail_connections(&self.adapter);
+    }
 }
 
 impl Client for Cnuas {
@@ -80,6 +87,7 @@ impl Client for Cnuas {
         Ok(Self {
             _registration: registration,
             _events: events,
+            adapter,
         })
     }
 }

@@ -40,14 +40,18 @@ impl Handler for Adapter {
     }
 
     /// From now on polling flushes the work queues in software, so all who wait are woken to poll.
-    fn died(&self) {
+    fn died(&self, of_reset: bool) {
         self.status.set_dead();
         self.events.fatal();
-        // It cannot fail: the port of a dead device is down.
-        let _ = self.port_changed();
-        self.cqs.values().for_each(|cq| cq.completion());
+        if of_reset {
+            self.port_watch.leave_subnet();
+        } else {
+            // It cannot fail: the port of a dead device is down.
+            let _ = self.port_changed();
+        }
+        self.cqs.iter().for_each(|(_, cq)| cq.completion());
         // Consumers wait for this before they destroy a queue pair on a shared receive queue.
-        let sharers = self.qps.values().filter(|qp| qp.has_srq);
-        sharers.for_each(|qp| qp.events.raise(Event::LastWqeReached));
+        let sharers = self.qps.iter().filter(|(_, qp)| qp.has_srq);
+        sharers.for_each(|(_, qp)| qp.events.raise(Event::LastWqeReached));
     }
 }

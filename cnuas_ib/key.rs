@@ -6,7 +6,7 @@ use crate::{
     adapter::Adapter,
     common::{
         abi,
-        command::{object, Channel, CreateKey, DestroyMr},
+        command::{object, Channel, CreateKey, DestroyMr, RevokeMr},
     },
     numbers::{Number, Owner},
     pd::Pd,
@@ -16,7 +16,7 @@ use kernel::{prelude::*, sync::Arc};
 /// Index zero is the DMA key's.
 pub(crate) const FIRST_INDEX: u32 = 1;
 
-/// An entry of the table. Drop it before the memory that it leads to.
+/// An entry of the table. Drop it before the memory that it leads to. That unbinds its windows.
 pub(crate) struct Key {
     adapter: Arc<Adapter>,
     value: u32,
@@ -76,7 +76,7 @@ impl Key {
 impl Drop for Key {
     fn drop(&mut self) {
         if self.index.is_some() {
-            self.adapter.link.tear_down(DestroyMr(object(self.value)));
+            self.adapter.link.tear_down(RevokeMr(object(self.value)));
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The KUnit suite of the numbers that objects get. It needs no device.
+//! The KUnit suites of the numbers that objects get, and of completions. They need no device.
 
 // The suite's macro makes a table of C functions.
 #![allow(unsafe_code)]
@@ -69,5 +69,37 @@ mod tests {
         assert_eq!(numbers.find(0, new.cookie()), Some('b'));
         assert_eq!(numbers.find(u32::MAX, new.cookie()), None);
         Ok(())
+    }
+}
+
+#[kunit_tests(cnuas_ib_completions)]
+mod completions {
+    use crate::{common::abi, rdma::wr::Sge, requests::LargestReceive};
+
+    #[test]
+    fn a_message_that_no_receive_could_hold_is_a_failure() {
+        let piece = Sge {
+            length: 50,
+            ..Default::default()
+        };
+        let mut largest = LargestReceive::default();
+        largest.include(&[piece, piece]);
+        largest.include(&[piece]);
+        let check = |opcode, byte_length| {
+            let cqe = largest.check(&abi::cnuas_cqe {
+                opcode,
+                byte_length,
+                ..Default::default()
+            });
+            (cqe.status, cqe.byte_length)
+        };
+        assert_eq!(check(abi::CNUAS_WC_RECV, 100), (abi::CNUAS_WC_SUCCESS, 100));
+        assert_eq!(
+            check(abi::CNUAS_WC_RECV, 101),
+            (abi::CNUAS_WC_GENERAL_ERR, 0)
+        );
+        // A write's length is not that of the receive request which it uses up.
+        let write = check(abi::CNUAS_WC_RECV_RDMA_WITH_IMM, 101);
+        assert_eq!(write, (abi::CNUAS_WC_SUCCESS, 101));
     }
 }

@@ -155,10 +155,12 @@ impl<T: Clone> Numbers<T> {
             .filter(|_| u64::from(slot.generation) == cookie)
     }
 
-    /// The values of all objects. The lock is not held between them.
-    pub(crate) fn values(&self) -> impl Iterator<Item = T> + '_ {
-        (0..self.cycle.end as usize)
-            .filter_map(|number| self.table.lock().slots.get(number)?.value.clone())
+    /// The number and the value of each object. The lock is not held between them.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, T)> + '_ {
+        (0..self.cycle.end).filter_map(|number| {
+            let value = self.table.lock().slots.get(number as usize)?.value.clone();
+            Some((number, value?))
+        })
     }
 }
 

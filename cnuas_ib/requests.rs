@@ -12,7 +12,7 @@ use crate::{
     rdma::{
         cq::{Completion, RoceSource, Source},
         qp::Identity,
-        wr::{Operation, Remote, Send, Sge},
+        wr::{Operation, Remote, Send, Sge, FLUSH_PLACEMENT, FLUSH_SELECTIVITY},
     },
 };
 use kernel::prelude::*;
@@ -91,12 +91,53 @@ pub(crate) fn header(request: &Send<'_, Adapter>) -> cnuas_send_wqe {
             swap_add: *add,
             ..at(abi::CNUAS_WR_FETCH_ADD, remote)
         },
+        Operation::AtomicWrite { remote, value } => cnuas_send_wqe {
+            swap_add: *value,
+            ..at(abi::CNUAS_WR_ATOMIC_WRITE, remote)
+        },
+        Operation::Flush { remote, .. } => at(abi::CNUAS_WR_FLUSH, remote),
         Operation::Register(registration) => cnuas_send_wqe {
             opcode: abi::CNUAS_WR_FAST_REG,
             remote_address: registration.iova,
             rkey: registration.key,
             ..common
         },
+    }
+}
+
+/// What follows the header of a flush of `length` bytes.
+pub(crate) fn flush_segment(length: u64) -> abi::cnuas_flush_segment {
+    abi::cnuas_flush_segment {
+        length,
+        placement: FLUSH_PLACEMENT,
+        selectivity: FLUSH_SELECTIVITY,
+    }
+}
+
+/// The size of the largest receive request that a queue has been given.
+///
+/// Consumers take a completion's length on trust: IPoIB extends its packet by that much.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LargestReceive(u64);
+
+impl LargestReceive {
+    pub(crate) fn include(&mut self, sges: &[Sge]) {
+        self.0 = self
+            .0
+            .max(sges.iter().map(|sge| u64::from(sge.length)).sum());
+    }
+
+    /// Turns a receive's completion into a failure if no request could have held its message.
+    pub(crate) fn check(self, cqe: &cnuas_cqe) -> cnuas_cqe {
+        if cqe.opcode == abi::CNUAS_WC_RECV && u64::from(cqe.byte_length) > self.0 {
+            cnuas_cqe {
+                status: abi::CNUAS_WC_GENERAL_ERR,
+                byte_length: 0,
+                ..*cqe
+            }
+        } else {
+            *cqe
+        }
     }
 }
 

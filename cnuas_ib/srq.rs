@@ -25,12 +25,17 @@ use crate::{
         umem::Umem,
         wr::ReceiveList,
     },
-    requests::{completion, scatter},
+    requests::{completion, scatter, LargestReceive},
     user_ring::UserRing,
 };
 use kernel::{prelude::*, sync::Arc};
 
-type KernelRing = IrqSpinLock<SharedQueue<DmaBuffer, KVVec<Tag>>>;
+type KernelRing = IrqSpinLock<Receives>;
+
+struct Receives {
+    queue: SharedQueue<DmaBuffer, KVVec<Tag>>,
+    largest: LargestReceive,
+}
 
 pub(crate) struct Srq {
     adapter: Arc<Adapter>,
@@ -103,7 +108,10 @@ impl Operations<Adapter> for Srq {
             let memory = DmaBuffer::new(link.device(), geometry.bytes())?;
             let tags = KVVec::from_elem(Tag::default(), geometry.entries() as usize, GFP_KERNEL)?;
             let list = PageList::of(link, &memory)?;
-            let ring = new_irq_spinlock!(SharedQueue::new(memory, geometry, tags));
+            let ring = new_irq_spinlock!(Receives {
+                queue: SharedQueue::new(memory, geometry, tags),
+                largest: LargestReceive::default(),
+            });
             (
                 geometry,
                 capacity,
@@ -158,7 +166,10 @@ impl Operations<Adapter> for Srq {
 
     fn post(&self, requests: &mut ReceiveList<'_>) -> Result {
         let mut ring = self.kernel()?.lock();
-        requests.post_each(|wr_id, sges| Ok(ring.post_receive(wr_id, scatter(sges))?))
+        requests.post_each(|wr_id, sges| {
+            ring.largest.include(sges);
+            Ok(ring.queue.post_receive(wr_id, scatter(sges))?)
+        })
     }
 }
 
@@ -178,8 +189,9 @@ struct Share {
 
 impl Requests for Share {
     fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion> {
-        let wr_id = self.ring.lock().complete(cqe.tag)?;
-        Some(completion(self.qp, wr_id, cqe))
+        let mut ring = self.ring.lock();
+        let wr_id = ring.queue.complete(cqe.tag)?;
+        Some(completion(self.qp, wr_id, &ring.largest.check(cqe)))
     }
 
     /// Requests that no queue pair has taken are never flushed.

@@ -19,7 +19,7 @@ use crate::{
         qp::{Identity, State},
         wr::{Data, Operation, ReceiveList, SendList},
     },
-    requests::{completion, header, scatter},
+    requests::{completion, flush_segment, header, scatter, LargestReceive},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -46,6 +46,7 @@ impl WorkQueue {
         let inner = Inner {
             ring: Ring::new(memory, geometry, wr_ids),
             open: false,
+            largest: LargestReceive::default(),
         };
         let requests = pin_init!(Outstanding { inner <- new_irq_spinlock!(inner), id, qp });
         let requests = Arc::pin_init(requests, GFP_KERNEL)?;
@@ -67,12 +68,15 @@ impl WorkQueue {
     }
 
     pub(crate) fn post_send(&self, link: &Link, list: &mut SendList<'_, Adapter>) -> Result {
-        self.post(link, abi::CNUAS_DOORBELL_SEND, |ring| {
+        self.post(link, abi::CNUAS_DOORBELL_SEND, |Inner { ring, .. }| {
             list.post_each(|request| {
                 let wqe = header(&request);
                 Ok(match (&request.operation, request.data) {
                     (Operation::Register(registration), _) => {
                         ring.post_segment(request.wr_id, wqe, &mr::segment(registration)?)
+                    }
+                    (Operation::Flush { length, .. }, _) => {
+                        ring.post_segment(request.wr_id, wqe, &flush_segment(*length))
                     }
                     (_, Data::Registered(sges)) => {
                         ring.post_send(request.wr_id, wqe, scatter(sges))
@@ -84,18 +88,21 @@ impl WorkQueue {
     }
 
     pub(crate) fn post_receive(&self, link: &Link, list: &mut ReceiveList<'_>) -> Result {
-        self.post(link, abi::CNUAS_DOORBELL_RECEIVE, |ring| {
-            list.post_each(|wr_id, sges| Ok(ring.post_receive(wr_id, scatter(sges))?))
+        self.post(link, abi::CNUAS_DOORBELL_RECEIVE, |inner| {
+            list.post_each(|wr_id, sges| {
+                inner.largest.include(sges);
+                Ok(inner.ring.post_receive(wr_id, scatter(sges))?)
+            })
         })
     }
 
     /// What `fill` has added is posted even if it then fails.
-    fn post(&self, link: &Link, doorbell: u32, fill: impl FnOnce(&mut Ring) -> Result) -> Result {
+    fn post(&self, link: &Link, doorbell: u32, fill: impl FnOnce(&mut Inner) -> Result) -> Result {
         let mut inner = self.requests.inner.lock();
         if !inner.open {
             return Err(EINVAL);
         }
-        let result = fill(&mut inner.ring);
+        let result = fill(&mut inner);
         inner
             .ring
             .publish(|| link.ring(doorbell, self.requests.id.number));
@@ -121,12 +128,14 @@ struct Inner {
     ring: Ring,
     /// Whether the queue pair's state allows posting.
     open: bool,
+    largest: LargestReceive,
 }
 
 impl Requests for Outstanding {
     fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion> {
-        let wr_id = self.inner.lock().ring.complete(cqe.tag)?;
-        Some(completion(self.qp, wr_id, cqe))
+        let mut inner = self.inner.lock();
+        let wr_id = inner.ring.complete(cqe.tag)?;
+        Some(completion(self.qp, wr_id, &inner.largest.check(cqe)))
     }
 
     fn flush(&self) -> Option<Completion> {

@@ -6,8 +6,9 @@
 //! Start at [`Driver::attach`]. Each of its steps arranges to be undone when the function is
 //! unbound, so removal takes the same steps backwards.
 //!
-//! Locks, outermost first: the service's job or the one that replaces the auxiliary device, the
-//! listener's mutex, the RTNL, the cached counters, the command queue, the device's fence.
+//! Locks, outermost first: the service's job or the one that replaces the auxiliary device, that
+//! device's place, the listener's mutex, the RTNL, the cached counters or the DCB settings, the
+//! command queue, the device's life.
 //! Spinlocks come last: an event queue's, then its slot in the listener, then those of `cnuas_ib`.
 
 #![deny(unsafe_code)]
@@ -32,8 +33,9 @@ use abstractions::{
     auxiliary::{self, Listener},
     fault,
 };
-use common::{abi, command::Channel, command::QueryDevice};
+use common::{abi, command::Channel, command::QueryDevice, reports};
 use device::Device;
+use events::EventQueues;
 use kernel::{device::Core, driver, pci, prelude::*, sync::Arc};
 use service::Service;
 
@@ -74,6 +76,7 @@ kernel::pci_device_table!(
 
 struct Driver {
     device: Arc<Device>,
+    listener: Arc<Listener>,
 }
 
 impl Driver {
@@ -82,19 +85,24 @@ impl Driver {
         vectors::allocate(function)?;
         let device = Device::start(function)?;
         let info = device.run(QueryDevice)?;
+        let doorbell_bytes = function.resource_len(abi::CNUAS_BAR_DOORBELLS)?;
+        let doorbell_pages = u32::try_from(doorbell_bytes / u64::from(abi::CNUAS_PAGE_SIZE))?;
+        reports::check_device(&info, doorbell_pages).map_err(|figure| figure.log(device.log()))?;
 
         let listener = Arc::pin_init(Listener::new(), GFP_KERNEL)?;
-        let completion_vectors = events::start(function, &device, &listener, &info)?;
+        let event_queues = EventQueues::start(function, &device, &listener, &info)?;
+        let completion_vectors = event_queues.completion_vectors();
         let netdev = ethernet::start(function, &device, &info)?;
-        Service::start(function, &device, &listener, &netdev)?;
+        Service::start(function, &device, &listener, event_queues, &netdev)?;
         auxiliary::register(
             function,
             device.clone(),
-            listener,
+            listener.clone(),
             netdev,
+            info,
             completion_vectors,
         )?;
-        Ok(Self { device })
+        Ok(Self { device, listener })
     }
 }
 
@@ -107,10 +115,21 @@ impl pci::Driver for Driver {
     }
 }
 
-impl abstractions::pci::Shutdown for Driver {
+impl abstractions::pci::Callbacks for Driver {
     fn shutdown(&self) {
         // First, so that nobody takes the silence for a failure.
         self.device.chores().stop();
-        self.device.fence();
+        self.device.retire();
+    }
+
+    fn reset_prepare(&self) {
+        self.device.begin_reset();
+    }
+
+    /// Whoever has asked for the reset finds the adapter working again when that call returns.
+    fn reset_done(&self) {
+        self.device.end_reset();
+        self.device.chores().task.flush();
+        self.listener.wait_for_restart();
     }
 }

@@ -28,6 +28,26 @@ use kernel::{
 const COMMAND_ROUNDS: u32 = 60;
 const ROUND_MS: u32 = 1000;
 
+/// What has become of the device. It touches memory only while it is running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Running,
+    /// Linux has announced a reset, which is not over yet.
+    BeingReset,
+    /// It has been reset, and waits for [`Device::revive`].
+    WasReset,
+    /// It has failed. Only a reset brings it back.
+    Dead,
+    /// The driver is done with it.
+    Retired,
+}
+
+struct Life {
+    condition: Condition,
+    /// The device's count of resets after the driver's own last one.
+    resets: u32,
+}
+
 /// One adapter.
 #[pin_data]
 pub(crate) struct Device {
@@ -39,10 +59,10 @@ pub(crate) struct Device {
     /// Completed by the command interrupt, and by the device's death.
     #[pin]
     wakeup: Completion,
-    /// Held while the device is being fenced off.
+    /// Held while the condition is checked or changed.
     #[pin]
-    fencing: Mutex<()>,
-    /// Zero once it has been.
+    life: Mutex<Life>,
+    /// Not zero while the condition is [`Condition::Running`], for code that may not sleep.
     alive: Atomic<u32>,
     #[pin]
     chores: Chores,
@@ -52,35 +72,65 @@ impl Device {
     /// Checks and resets the function, and gives it a command queue until it is unbound.
     pub(crate) fn start(function: &pci::Device<Core>) -> Result<Arc<Self>> {
         let commands = CommandQueue::new(function.as_ref())?;
-        let address = commands.address()?;
+        let life = Life {
+            condition: Condition::WasReset,
+            resets: 0,
+        };
         let device = Arc::pin_init(
             try_pin_init!(Self {
                 registers <- Registers::map(function),
                 function: function.into(),
                 commands <- new_mutex!(commands),
                 wakeup <- Completion::new(),
-                fencing <- new_mutex!(()),
-                alive: Atomic::new(1),
+                life <- new_mutex!(life),
+                alive: Atomic::new(0),
                 chores <- Chores::new(),
             }),
             GFP_KERNEL,
         )?;
-        device.check_version()?;
-        // An earlier kernel may have left queues behind, so DMA is allowed only afterwards.
-        device.registers.reset()?;
-        function.set_master();
-        if abstractions::hypervisor::is_qemu_tcg() {
-            // The emulator must see the device's writes, or it would go on running the old code.
-            device.registers.set_emulated();
-        }
+        abstractions::pci::save_configuration(function)?;
+        device.take_control(&device.commands.lock(), &mut device.life.lock())?;
 
         let owned = device.clone();
-        on_unbind(function.as_ref(), move || owned.fence())?;
+        on_unbind(function.as_ref(), move || owned.retire())?;
         let owned = device.clone();
         let wake = move || owned.wakeup.complete();
         abstractions::irq::request_irq(function, vectors::COMMAND, c"command", wake)?;
-        device.registers.set_command_queue(address);
         Ok(device)
+    }
+
+    /// Makes a device that was reset run again, with no objects.
+    pub(crate) fn revive(&self) -> Result {
+        // This also waits for a command of the device's former life to give up.
+        let commands = self.commands.lock();
+        let mut life = self.life.lock();
+        if life.condition != Condition::WasReset {
+            return Err(EAGAIN);
+        }
+        abstractions::pci::restore_configuration(&self.function);
+        let outcome = self.take_control(&commands, &mut life);
+        if outcome.is_err() {
+            dev_err!(self.log(), "the device is dead: its reset has not helped\n");
+            life.condition = Condition::Dead;
+        }
+        self.chores.run_soon();
+        outcome
+    }
+
+    fn take_control(&self, commands: &CommandQueue, life: &mut Life) -> Result {
+        self.check_version()?;
+        let address = commands.address()?;
+        // An earlier kernel may have left queues behind, so DMA is allowed only afterwards.
+        life.resets = self.registers.reset(self.registers.resets())?;
+        abstractions::pci::set_master(&self.function);
+        if abstractions::hypervisor::is_qemu_tcg() {
+            // The emulator must see the device's writes, or it would go on running the old code.
+            self.registers.set_emulated();
+        }
+        self.registers.set_command_queue(address);
+        life.condition = Condition::Running;
+        self.alive.store(1, Release);
+        Ok(())
     }
 
     fn check_version(&self) -> Result {
@@ -106,35 +156,69 @@ impl Device {
         &self.chores
     }
 
-    /// Whether the device is still alive. One that fails the check is fenced off.
-    pub(crate) fn check_health(&self) -> bool {
-        if self.is_alive() && !self.registers.is_healthy() {
-            self.give_up(fmt!("the health check failed"));
+    /// Checks a device that is thought to be running, and stops it if it has failed or was reset.
+    pub(crate) fn check_health(&self) -> Condition {
+        let mut life = self.life.lock();
+        if life.condition != Condition::Running {
+            return life.condition;
         }
-        self.is_alive()
+        // The count comes first, so that a device which dies between the reads does not look reset.
+        let (resets, is_healthy) = (self.registers.resets(), self.registers.is_healthy());
+        let was_reset = match is_healthy {
+            true => resets != life.resets,
+            false => abstractions::pci::has_lost_configuration(&self.function),
+        };
+        if was_reset {
+            dev_warn!(self.log(), "the device was reset without notice\n");
+            self.stop(&mut life, Condition::WasReset);
+        } else if !is_healthy {
+            dev_err!(self.log(), "the device is dead: the health check failed\n");
+            self.stop(&mut life, Condition::Dead);
+        }
+        life.condition
     }
 
-    /// Ends the device's life. When this returns, it has made its last access to memory.
-    pub(crate) fn fence(&self) {
-        let _fencing = self.fencing.lock();
-        if !self.is_alive() {
-            return;
-        }
-        if self.registers.reset().is_err() {
-            dev_err!(self.log(), "the reset timed out\n");
-        }
-        // This also stops a device that ignored the reset.
-        abstractions::pci::clear_master(&self.function);
-        self.alive.store(0, Release);
-        self.wakeup.complete();
-        self.chores.run_soon();
+    /// Stops the device for a reset that Linux has announced.
+    pub(crate) fn begin_reset(&self) {
+        self.stop(&mut self.life.lock(), Condition::BeingReset);
     }
 
-    fn give_up(&self, reason: fmt::Arguments<'_>) {
-        if self.is_alive() {
+    /// Has the service bring the device back after that reset.
+    pub(crate) fn end_reset(&self) {
+        self.stop(&mut self.life.lock(), Condition::WasReset);
+    }
+
+    /// Stops the device for good.
+    pub(crate) fn retire(&self) {
+        self.stop(&mut self.life.lock(), Condition::Retired);
+    }
+
+    /// Stops a device that has failed, and logs the `reason`.
+    pub(crate) fn give_up(&self, reason: fmt::Arguments<'_>) {
+        let mut life = self.life.lock();
+        if life.condition == Condition::Running {
             dev_err!(self.log(), "the device is dead: {reason}\n");
+            self.stop(&mut life, Condition::Dead);
         }
-        self.fence();
+    }
+
+    /// When this returns, the device has made its last access to memory.
+    fn stop(&self, life: &mut Life, condition: Condition) {
+        match life.condition {
+            Condition::Retired => return,
+            Condition::Running => {
+                if self.registers.reset(life.resets) == Err(ETIMEDOUT) {
+                    dev_err!(self.log(), "the reset timed out\n");
+                }
+                // This also stops a device that the request did not reach.
+                abstractions::pci::clear_master(&self.function);
+                self.alive.store(0, Release);
+                self.wakeup.complete();
+            }
+            Condition::BeingReset | Condition::WasReset | Condition::Dead => {}
+        }
+        life.condition = condition;
+        self.chores.run_soon();
     }
 
     fn wait_for(&self, opcode: u32, queue: &CommandQueue) -> Result {
@@ -150,7 +234,7 @@ impl Device {
                 }
             }
             // The read also waits for a device that is merely stopped.
-            if !self.check_health() {
+            if self.check_health() != Condition::Running {
                 return Err(ENODEV);
             }
             if queue.is_complete() {

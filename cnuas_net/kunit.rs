@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The KUnit suite of the code that gives the device its commands. It needs no device.
+//! The KUnit suites of the code that gives the device its commands, and checks its answers. They
+//! need no device.
 
 // The suite's macro makes a table of C functions.
 #![allow(unsafe_code)]
@@ -14,6 +15,7 @@ use crate::common::{
 use core::cell::Cell;
 use kernel::{macros::kunit_tests, prelude::*};
 
+const DOORBELL_PAGES: u32 = 1024;
 const LIST: u32 = 7;
 const PAGE_SHIFT: u32 = 12;
 const MOST: u64 = abi::CNUAS_MAX_LOAD_PAGES as u64;
@@ -135,5 +137,86 @@ mod tests {
     #[test]
     fn an_unknown_status_is_an_error() {
         assert_eq!(status_to_result(u32::MAX), Err(EIO));
+    }
+}
+
+/// The limits of the present device.
+fn sound_limits() -> abi::cnuas_device_info {
+    const TABLE: u32 = 4160;
+    abi::cnuas_device_info {
+        max_pages: 1 << 24,
+        max_frame: 9216,
+        max_contexts: DOORBELL_PAGES,
+        max_eq: 8,
+        max_pd: TABLE,
+        max_mr: TABLE,
+        max_cq: TABLE,
+        max_qp: TABLE,
+        max_ah: TABLE,
+        max_srq: TABLE,
+        max_xrcd: TABLE,
+        max_gid: 64,
+        max_wr: 1 << 14,
+        max_cqe: 1 << 18,
+        max_sge: 16,
+        max_rd_atomic: 16,
+        max_message: 1 << 31,
+        max_multicast_groups: 1024,
+        max_multicast_qps: 64,
+        max_fast_reg_pages: 512,
+        ..Default::default()
+    }
+}
+
+/// Asserts that `$check` names each field as bad when the field has each of its values.
+macro_rules! assert_refused {
+    ($check:expr, $sound:expr, $($($field:ident)|+ = $values:expr;)*) => {$($(
+        for value in $values {
+            let mut report = $sound;
+            report.$field = value;
+            let name = $check(&report).map_err(|figure| figure.name);
+            assert_eq!(name, Err(stringify!($field)));
+        }
+    )+)*};
+}
+
+#[kunit_tests(cnuas_net_reports)]
+mod reports {
+    use super::*;
+    use crate::common::reports::{check_device, check_port};
+
+    #[test]
+    fn each_impossible_limit_is_named() {
+        let check = |info: &_| check_device(info, DOORBELL_PAGES);
+        assert_eq!(check(&sound_limits()), Ok(()));
+        assert_refused! { check, sound_limits(),
+            max_pd | max_mr | max_cq | max_qp | max_ah | max_srq | max_xrcd = [0, 64, u32::MAX];
+            max_frame | max_gid | max_sge | max_rd_atomic | max_message = [0, u32::MAX];
+            max_multicast_groups | max_multicast_qps | max_fast_reg_pages = [0, u32::MAX];
+            max_wr | max_cqe = [0, 512, 5000, 1 << 31];
+            max_contexts = [0, 1, DOORBELL_PAGES + 1, u32::MAX];
+            max_eq = [0, 1];
+            max_inline = [abi::CNUAS_MAX_ENTRY_SIZE];
+            max_pages = [0, u64::MAX];
+        }
+    }
+
+    #[test]
+    fn each_impossible_field_of_a_port_is_named() {
+        let sound = abi::cnuas_port_info {
+            mode: abi::CNUAS_PORT_INFINIBAND,
+            state: 4,
+            physical_state: 5,
+            active_mtu: 5,
+            vl_capability: 4,
+            ..Default::default()
+        };
+        assert_eq!(check_port(&sound), Ok(()));
+        assert_eq!(check_port(&Default::default()), Ok(()));
+        assert_refused! { check_port, sound,
+            mode = [2];
+            state | physical_state | active_mtu | vl_capability = [0, 8];
+            lmc | sm_sl | subnet_timeout = [32];
+        }
     }
 }

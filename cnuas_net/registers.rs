@@ -4,8 +4,13 @@
 
 use crate::common::{abi, link::MODULE_NAME};
 use kernel::{
-    device::Bound, devres::Devres, dma::DmaAddress, io::poll::read_poll_timeout, pci, prelude::*,
-    time::Delta,
+    device::Bound,
+    devres::Devres,
+    dma::DmaAddress,
+    io::poll::read_poll_timeout,
+    pci,
+    prelude::*,
+    time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
 /// What a device that is gone reads as.
@@ -13,6 +18,10 @@ const GONE: u32 = u32::MAX;
 
 const RESET_POLL: Delta = Delta::from_millis(1);
 const RESET_TIMEOUT: Delta = Delta::from_secs(10);
+/// A read that fails after this long has timed out. QEMU waits for 5 s unless it is told otherwise.
+const SLOW_READ: Delta = Delta::from_secs(1);
+/// What a device that can no longer answer is given to carry out a reset.
+const UNCONFIRMED_RESET: Delta = Delta::from_millis(200);
 
 /// Once the function is unbound, it behaves like a device that is gone.
 #[pin_data]
@@ -48,13 +57,31 @@ impl Registers {
         self.read::<{ abi::CNUAS_REG_HEALTH }>() == abi::CNUAS_HEALTHY
     }
 
-    /// Resets the device, and waits until it has done so or is gone.
-    pub(crate) fn reset(&self) -> Result {
-        let resets = || self.read::<{ abi::CNUAS_REG_RESET }>();
-        let before = resets();
-        self.write::<{ abi::CNUAS_REG_RESET }>(0);
-        let done = |&now: &u32| now != before || now == GONE;
-        read_poll_timeout(|| Ok(resets()), done, RESET_POLL, RESET_TIMEOUT).map(drop)
+    /// How many resets have completed.
+    pub(crate) fn resets(&self) -> u32 {
+        self.read::<{ abi::CNUAS_REG_RESET }>()
+    }
+
+    /// Resets a device whose count of resets was `before`, and returns the new count. Fails with
+    /// `ENODEV` if the device is gone, and with `ETIMEDOUT` if it ignores the request.
+    ///
+    /// A read also gives all ones when QEMU has waited too long for the device's process. That
+    /// process may be merely stopped, and would resume its DMA. So the device counts as gone only
+    /// when a read fails at once, which shows that its process has ended or has run again. A
+    /// process that runs finds this request, and gets some time to carry it out.
+    pub(crate) fn reset(&self, before: u32) -> Result<u32> {
+        loop {
+            self.write::<{ abi::CNUAS_REG_RESET }>(0);
+            let asked = Instant::<Monotonic>::now();
+            let is_done = |&now: &u32| now != before || now == GONE;
+            match read_poll_timeout(|| Ok(self.resets()), is_done, RESET_POLL, RESET_TIMEOUT)? {
+                GONE if asked.elapsed() >= SLOW_READ => {}
+                GONE => break,
+                now => return Ok(now),
+            }
+        }
+        fsleep(UNCONFIRMED_RESET);
+        Err(ENODEV)
     }
 
     pub(crate) fn set_emulated(&self) {

@@ -1,20 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The work that has to sleep: watching the device's health, and what interrupts ask for.
+//! The work that has to sleep: watching the device's health, bringing it back after a reset, and
+//! what interrupts ask for.
 
 use crate::{
     abstractions::{
         auxiliary::{Listener, Parent},
         netdev::Netdev,
         on_unbind,
+        operations::Rtnl,
     },
     chores::Chore,
     common::{
         abi::cnuas_port_info,
         command::{Channel, QueryPort},
     },
-    device::Device,
+    device::{Condition, Device},
     ethernet::Port,
+    events::EventQueues,
 };
 use kernel::{device::Bound, pci, prelude::*, sync::Arc, time::msecs_to_jiffies};
 
@@ -23,6 +26,7 @@ const HEALTH_PERIOD_MS: u32 = 1000;
 pub(crate) struct Service {
     device: Arc<Device>,
     listener: Arc<Listener>,
+    event_queues: EventQueues,
     netdev: Arc<Netdev<Port>>,
     /// The port as it was last seen.
     port: cnuas_port_info,
@@ -36,11 +40,13 @@ impl Service {
         function: &pci::Device<Bound>,
         device: &Arc<Device>,
         listener: &Arc<Listener>,
+        event_queues: EventQueues,
         netdev: &Arc<Netdev<Port>>,
     ) -> Result {
         let mut service = Self {
             device: device.clone(),
             listener: listener.clone(),
+            event_queues,
             netdev: netdev.clone(),
             port: device.run(QueryPort)?,
             mourned: false,
@@ -56,7 +62,8 @@ impl Service {
     fn run(&mut self) {
         let device = self.device.clone();
         let chores = device.chores();
-        if device.check_health() {
+        let condition = device.check_health();
+        if condition == Condition::Running {
             if chores.take(Chore::Port) {
                 let result = self.update_port();
                 self.conclude(Chore::Port, "query the port", result);
@@ -66,10 +73,36 @@ impl Service {
                 self.conclude(Chore::Filter, "set the receive filter", result);
             }
             chores.task.run_after(msecs_to_jiffies(HEALTH_PERIOD_MS));
-        } else if !core::mem::replace(&mut self.mourned, true) {
-            Port::died(&self.netdev);
-            self.listener.died();
+            return;
         }
+        if !core::mem::replace(&mut self.mourned, true) {
+            Port::died(&self.netdev);
+            self.listener.died(condition != Condition::Dead);
+        }
+        if condition == Condition::WasReset {
+            match self.recover() {
+                Ok(()) => dev_info!(device.log(), "the device is back after its reset\n"),
+                Err(error) => device.give_up(fmt!("cannot restart it after a reset: {error:?}")),
+            }
+        }
+    }
+
+    /// Starts a device that has been reset. The netdev stays, with all its settings. The RDMA
+    /// device is removed and added again, because its objects are gone.
+    fn recover(&mut self) -> Result {
+        // With the RDMA driver gone and the RTNL held, nobody is between two commands of which the
+        // device would remember only the second.
+        self.listener.restart_after(|| {
+            Rtnl::with(&self.netdev, |rtnl| {
+                self.device.revive()?;
+                self.mourned = false;
+                self.event_queues.restart(&self.device)?;
+                Port::restart(&self.netdev, rtnl)?;
+                self.port = self.device.run(QueryPort)?;
+                Port::follow(&self.netdev, &self.port);
+                Ok(())
+            })
+        })
     }
 
     fn update_port(&mut self) -> Result {

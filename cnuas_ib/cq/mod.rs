@@ -34,6 +34,7 @@ use kernel::{
 pub(crate) struct Cq {
     adapter: Arc<Adapter>,
     ring: Ring,
+    events: Events,
     number: Number<Events>,
 }
 
@@ -95,7 +96,7 @@ impl Operations<Adapter> for Cq {
             let geometry = Geometry::of::<cnuas_cqe>(entries).ok_or(EINVAL)?;
             let memory = DmaBuffer::new(link.device(), geometry.bytes())?;
             let list = PageList::of(link, &memory)?;
-            let cq = KernelCq::new(Consumer::new(memory, geometry), events)?;
+            let cq = KernelCq::new(Consumer::new(memory, geometry), events.clone())?;
             (geometry, Ring::Kernel(cq), list)
         };
 
@@ -108,6 +109,7 @@ impl Operations<Adapter> for Cq {
         Ok(Self {
             adapter: adapter.clone(),
             ring,
+            events,
             number,
         })
     }
@@ -150,7 +152,15 @@ impl Operations<Adapter> for Cq {
     }
 
     fn arm(&self, solicited_only: bool) -> Result<bool> {
-        let mut state = self.kernel()?.state.lock();
+        let Ring::Kernel(cq) = &self.ring else {
+            // A provider arms its own ring. It comes here for the event that a dead device owes to
+            // a request that was posted after its death.
+            if !self.adapter.link.is_alive() {
+                self.events.wake();
+            }
+            return Ok(false);
+        };
+        let mut state = cq.state.lock();
         let waiting = state.ring.arm(if solicited_only {
             Arm::Solicited
         } else {

@@ -129,7 +129,15 @@ impl Watch {
         })
     }
 
-    /// Whether the port was on InfiniBand and has changed its mode, of which no event tells.
+    /// Notes that the port has no link, and that the device is about to be removed.
+    ///
+    /// No event tells of this. IPoIB's answer to one would race with the removal, and could leave
+    /// its interface half up.
+    pub(crate) fn leave_subnet(&self) {
+        self.has_left_subnet.store(true, Relaxed);
+    }
+
+    /// Whether the device has been reset, or was on InfiniBand and has changed its mode.
     pub(crate) fn has_left_subnet(&self) -> bool {
         self.has_left_subnet.load(Relaxed)
     }
@@ -143,10 +151,8 @@ impl Watch {
     pub(crate) fn update(&self, link: &Link, events: &Events) -> Result {
         if let Some(known) = &mut *self.known.lock() {
             let port = super::query(link)?;
-            // After a change of mode the device is about to be removed. IPoIB's answer to an event
-            // would race with that, and could leave its interface half up.
             if port.is_some_and(|port| port.mode_changes != known.mode_changes) {
-                self.has_left_subnet.store(true, Relaxed);
+                self.leave_subnet();
                 return Ok(());
             }
             let old = core::mem::replace(known, as_infiniband(port));

@@ -13,6 +13,7 @@ use crate::{
         abi::{self, cnuas_port_info},
         command::{Channel, QueryPort},
         link::Link,
+        reports::check_port,
     },
     rdma::port::{self, Layer, Properties, Violations},
 };
@@ -42,10 +43,12 @@ pub(crate) fn properties(layer: Layer, info: &abi::cnuas_device_info) -> Propert
 
 /// `None` for a dead device, whose port can still be queried, to learn that it is down.
 fn query(link: &Link) -> Result<Option<cnuas_port_info>> {
-    match link.run(QueryPort) {
-        Err(ENODEV) => Ok(None),
-        reply => reply.map(Some),
-    }
+    let port = match link.run(QueryPort) {
+        Err(ENODEV) => return Ok(None),
+        reply => reply?,
+    };
+    check_port(&port).map_err(|figure| figure.log(link.device()))?;
+    Ok(Some(port))
 }
 
 fn violations(port: &cnuas_port_info) -> Violations {

@@ -29,6 +29,7 @@ use crate::{
         wr::{ReceiveList, SendList},
     },
 };
+use core::sync::atomic::Ordering::SeqCst;
 use groups::Groups;
 use kernel::{
     prelude::*,
@@ -46,11 +47,38 @@ pub(crate) const FIRST_NUMBER: u32 = 2;
 pub(crate) struct Listener {
     pub(crate) events: Events,
     pub(crate) has_srq: bool,
+    /// Its service is RC, UC or XRC.
+    is_connected: bool,
+}
+
+/// Moves each connected queue pair to the error state, before the device's consumers are removed.
+///
+/// A request on a connection may wait for its peer for ever, and consumers expect that nothing is
+/// outstanding for long once they leave. IPoIB stops polling, gives its sends five seconds, and
+/// meanwhile destroys the CQ that they use. Datagram queue pairs go on working, so that consumers
+/// can still disconnect from their peers and leave their multicast groups.
+pub(crate) fn fail_connections(adapter: &Adapter) {
+    adapter.is_leaving.store(true, SeqCst);
+    let connections = adapter.qps.iter().filter(|(_, qp)| qp.is_connected);
+    connections.for_each(|(qpn, _)| fail(adapter, qpn));
+}
+
+fn fail(adapter: &Adapter, qpn: u32) {
+    // If this is refused, the queue pair or the device is gone, and nothing is left to flush.
+    let _ = adapter.link.run(ModifyQp(abi::cnuas_modify_qp {
+        qpn,
+        mask: abi::CNUAS_ATTR_STATE,
+        attributes: abi::cnuas_qp_attributes {
+            state: abi::CNUAS_QPS_ERROR,
+            ..Default::default()
+        },
+    }));
 }
 
 pub(crate) struct Qp {
     adapter: Arc<Adapter>,
     capabilities: Capabilities,
+    is_connected: bool,
     /// The last state known. The device may have failed the queue pair or its send queue since, and
     /// then it refuses what that state does not allow.
     state: Pin<KBox<Mutex<State>>>,
@@ -67,7 +95,9 @@ impl Operations<Adapter> for Qp {
         user: Option<User<'_, Adapter>>,
     ) -> Result<Self> {
         let adapter = device.data();
+        let is_connected = !matches!(init.service, Service::Smi | Service::Gsi | Service::Ud);
         let listener = Listener {
+            is_connected,
             events: init.events.clone(),
             has_srq: init.srq.is_some(),
         };
@@ -128,6 +158,7 @@ impl Operations<Adapter> for Qp {
         Ok(Self {
             adapter: adapter.clone(),
             capabilities: prepared.capabilities,
+            is_connected,
             state,
             groups,
             queues: prepared.queues,
@@ -161,6 +192,11 @@ impl Operations<Adapter> for Qp {
         }
         *state = transition.to.state;
         self.queues.enter(*state);
+        // A connection that comes up during the device's removal must not hold requests either.
+        let has_connected = self.is_connected && *state == State::ReadyToSend;
+        if has_connected && self.adapter.is_leaving.load(SeqCst) {
+            fail(&self.adapter, self.number());
+        }
         Ok(())
     }
 

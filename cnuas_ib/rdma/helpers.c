@@ -79,6 +79,11 @@ dma_addr_t rust_helper_rdma_block_iter_dma_address(struct ib_block_iter *blocks)
 	return rdma_block_iter_dma_address(blocks);
 }
 
+bool rust_helper_list_empty(const struct list_head *head)
+{
+	return list_empty(head);
+}
+
 unsigned long rust_helper_clear_user(void __user *to, unsigned long size)
 {
 	return clear_user(to, size);

@@ -38,7 +38,10 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Sets a page of the next fast registration, or fails if there is no room. It may not sleep.
     fn set_page(&mut self, index: u32, address: u64) -> Result;
 
-    /// Comes before the region is dropped. It may refuse only while a window is bound to it.
+    /// Comes before the region is dropped, and may refuse only while a window is bound to it.
+    ///
+    /// It is skipped when the core undoes a registration, because that may not be refused. So
+    /// dropping must cope with a window that the program has bound to the region in the meantime.
     fn deregister(&mut self) -> Result;
 }
 
@@ -163,8 +166,6 @@ fn publish<T: Driver>(
     make: impl FnOnce() -> Result<T::Mr>,
 ) -> *mut bindings::ib_mr {
     let allocate = || {
-        // Nothing may fail once the region exists: a window might be bound to it at once.
-        let room = KBox::new_uninit(GFP_KERNEL)?;
         let data = make()?;
         let Keys { lkey, rkey } = data.keys();
         let (iova, length) = range.map_or((0, 0), |range| (range.iova, range.length));
@@ -176,7 +177,7 @@ fn publish<T: Driver>(
             ..Default::default()
         });
         let data = Region { data, pages: 0 };
-        Ok(KBox::write(room, Allocation::<T> { raw, data }))
+        Ok(KBox::new(Allocation::<T> { raw, data }, GFP_KERNEL)?)
     };
     allocate().map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
 }
@@ -339,6 +340,21 @@ unsafe extern "C" fn set_page<T: Driver>(raw: *mut bindings::ib_mr, address: u64
     })
 }
 
+/// Whether a program's registration has failed after the region was made. The core adds the
+/// region's handle to the program's list only when it has succeeded.
+///
+/// # Safety
+///
+/// `raw` must be a live region.
+unsafe fn is_aborted(raw: *mut bindings::ib_mr) -> bool {
+    // SAFETY: In a region of this type the union holds a handle, which is null or valid.
+    unsafe {
+        let handle = (*raw).__bindgen_anon_1.uobject;
+        let has_handle = (*raw).type_ == bindings::IB_MR_TYPE_USER && !handle.is_null();
+        has_handle && bindings::list_empty(&raw const (*handle).list)
+    }
+}
+
 /// # Safety
 ///
 /// As for [`reg_user_mr`].
@@ -347,8 +363,11 @@ unsafe extern "C" fn dereg_mr<T: Driver>(
     _: *mut bindings::ib_udata,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: Nobody uses a region that is being deregistered.
-        unsafe { region::<T>(raw) }.data.deregister()?;
+        // SAFETY: The core passes a live region.
+        if !unsafe { is_aborted(raw) } {
+            // SAFETY: Nobody uses a region that is being deregistered.
+            unsafe { region::<T>(raw) }.data.deregister()?;
+        }
         // SAFETY: It came from `publish`, and the core does not use it again.
         drop(unsafe { KBox::from_raw(raw.cast::<Allocation<T>>()) });
         Ok(0)

@@ -48,6 +48,16 @@ pub(crate) enum Operation<'a, T: Driver> {
         remote: Remote,
         add: u64,
     },
+    /// Stores a word in one piece. It has no data besides `value`.
+    AtomicWrite {
+        remote: Remote,
+        value: u64,
+    },
+    /// Makes earlier writes to a range of the peer's memory globally visible. It has no data.
+    Flush {
+        remote: Remote,
+        length: u64,
+    },
     /// It has no data.
     Register(FastRegistration<'a, T>),
     /// It has no data.
@@ -55,6 +65,11 @@ pub(crate) enum Operation<'a, T: Driver> {
         key: u32,
     },
 }
+
+/// The `ib_placement_type` of [`Operation::Flush`].
+pub(crate) const FLUSH_PLACEMENT: u32 = bindings::IB_FLUSH_GLOBAL;
+/// The `ib_selectivity_level` of [`Operation::Flush`].
+pub(crate) const FLUSH_SELECTIVITY: u32 = bindings::IB_FLUSH_RANGE;
 
 /// Where a datagram goes.
 pub(crate) struct Destination<'a, T: Driver> {
@@ -77,6 +92,21 @@ pub(crate) enum Data<'a> {
     Registered(&'a [Sge]),
     /// It must be copied now.
     Inline(Inline<'a>),
+}
+
+impl Data<'_> {
+    /// The value of an atomic write, which must be exactly one word of inline data.
+    fn into_word(self) -> Result<u64> {
+        let Self::Inline(pieces) = self else {
+            return Err(EINVAL);
+        };
+        let (mut bytes, mut word) = (pieces.flatten(), [0; size_of::<u64>()]);
+        for byte in &mut word {
+            *byte = *bytes.next().ok_or(EINVAL)?;
+        }
+        let value = u64::from_ne_bytes(word);
+        bytes.next().is_none().then_some(value).ok_or(EINVAL)
+    }
 }
 
 /// The pieces of inline data.
@@ -113,6 +143,9 @@ unsafe fn scatter_list<'a>(first: *const Sge, count: c_int) -> Result<&'a [Sge]>
 ///
 /// `next` is null or starts a list that is valid during `'a`. As the verbs demand, each request is
 /// embedded in the structure that its opcode and `service` call for.
+///
+/// Linux has no structure for an atomic write or a flush, so both are an `ib_rdma_wr`. The first
+/// carries its 8 bytes inline. The lengths in the second's scatter list add up to its range.
 pub(crate) struct SendList<'a, T: Driver> {
     device: &'a Device<T>,
     service: Service,
@@ -165,33 +198,59 @@ impl<'a, T: Driver> SendList<'a, T> {
             // SAFETY: By the invariant the request is valid, and so is its scatter list.
             _ => unsafe { scatter_list(raw.sg_list, raw.num_sge) }?,
         };
+        let mut data = if flag(bindings::IB_SEND_INLINE) {
+            // INVARIANT: That is what the flag means.
+            Data::Inline(Inline(sges.iter()))
+        } else {
+            Data::Registered(sges)
+        };
+        let mut take_data = || core::mem::replace(&mut data, Data::Registered(&[]));
+        let operation = match raw.opcode {
+            bindings::IB_WR_ATOMIC_WRITE => Operation::AtomicWrite {
+                // SAFETY: The opcode calls for that structure.
+                remote: unsafe { self.remote() },
+                value: take_data().into_word()?,
+            },
+            bindings::IB_WR_FLUSH => {
+                take_data();
+                Operation::Flush {
+                    // SAFETY: The opcode calls for that structure.
+                    remote: unsafe { self.remote() },
+                    length: sges.iter().map(|sge| u64::from(sge.length)).sum(),
+                }
+            }
+            opcode => self.operation(opcode)?,
+        };
         Ok(Send {
             // SAFETY: Both members are 64 bits that the consumer wants back.
             wr_id: unsafe { raw.__bindgen_anon_1.wr_id },
-            operation: self.operation(raw.opcode)?,
+            operation,
             immediate,
             fence: flag(bindings::IB_SEND_FENCE),
             signaled: flag(bindings::IB_SEND_SIGNALED),
             solicited: flag(bindings::IB_SEND_SOLICITED),
-            data: if flag(bindings::IB_SEND_INLINE) {
-                // INVARIANT: That is what the flag means.
-                Data::Inline(Inline(sges.iter()))
-            } else {
-                Data::Registered(sges)
-            },
+            data,
         })
+    }
+
+    /// The peer's memory that the request at `self.next` names.
+    ///
+    /// # Safety
+    ///
+    /// There is such a request, and its opcode calls for an `ib_rdma_wr`.
+    unsafe fn remote(&self) -> Remote {
+        // SAFETY: By the invariant and the caller's promise.
+        let raw = unsafe { &*self.next.cast::<bindings::ib_rdma_wr>() };
+        Remote {
+            address: raw.remote_addr,
+            rkey: raw.rkey,
+        }
     }
 
     /// The opcode decides before the service does: `ib_drain_sq` posts a write to any queue pair.
     fn operation(&self, opcode: bindings::ib_wr_opcode) -> Result<Operation<'a, T>> {
-        let remote = || {
-            // SAFETY: By the invariant, for the opcodes that call this.
-            let raw = unsafe { &*self.next.cast::<bindings::ib_rdma_wr>() };
-            Remote {
-                address: raw.remote_addr,
-                rkey: raw.rkey,
-            }
-        };
+        // SAFETY: Only the opcodes of an `ib_rdma_wr` call this.
+        let remote = || unsafe { self.remote() };
         // SAFETY: By the invariant, for the opcodes that call this.
         let invalidated = || unsafe { (*self.next).ex.invalidate_rkey };
         Ok(match opcode {

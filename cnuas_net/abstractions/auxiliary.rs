@@ -51,6 +51,9 @@ pub(crate) struct Listener {
     /// A slot for each event queue, so that they do not wait for each other.
     #[pin]
     queues: [IrqSpinLock<Option<Subscriber>>; abi::CNUAS_VECTORS as usize],
+    /// The auxiliary device, while the function offers one. It is locked while that comes or goes.
+    #[pin]
+    device: Mutex<Option<KBox<dyn Replaceable>>>,
     /// Not zero if the auxiliary device is to be replaced.
     stale: Atomic<u32>,
     /// Replaces it. The RDMA driver's consumers may wait for [`Self::died`] as they leave, so this
@@ -64,6 +67,7 @@ impl Listener {
         pin_init!(Self {
             sleeping <- new_mutex!(None),
             queues <- pin_init::pin_init_array_from_fn(|_| new_irq_spinlock!(None)),
+            device <- new_mutex!(None),
             stale: Atomic::new(0),
             replacer <- Task::new(),
         })
@@ -95,11 +99,34 @@ impl Listener {
         self.replacer.run_soon();
     }
 
-    /// Says that the device is dead. It may sleep.
-    pub(crate) fn died(&self) {
+    /// Waits until a [`Self::restart`] has ended.
+    pub(crate) fn wait_for_restart(&self) {
+        self.replacer.flush();
+    }
+
+    /// Deletes the auxiliary device and calls `work`. If that succeeds, the device is added again
+    /// soon. Call [`Self::died`] first.
+    pub(crate) fn restart_after(&self, work: impl FnOnce() -> Result) -> Result {
+        let mut device = self.device.lock();
+        if let Some(device) = &mut *device {
+            device.empty();
+        }
+        work().map(|()| self.restart())
+    }
+
+    fn replace_if_stale(&self) {
+        if let Some(device) = &mut *self.device.lock() {
+            if self.stale.xchg(0, Full) != 0 {
+                device.refill();
+            }
+        }
+    }
+
+    /// Says that the device is dead, and whether a reset is the cause. It may sleep.
+    pub(crate) fn died(&self, of_reset: bool) {
         if let Some(subscriber) = &*self.sleeping.lock() {
             // SAFETY: By the invariant.
-            unsafe { (subscriber.died)(subscriber.context) };
+            unsafe { (subscriber.died)(subscriber.context, of_reset) };
         }
     }
 }
@@ -116,11 +143,11 @@ struct Context<P> {
 ///
 /// `device` came from `auxiliary_device_create`, with `table` as its platform data. `function` is
 /// bound.
-struct Slot<P, T: Operations> {
+struct Slot<P: Parent, T: Operations> {
     device: Option<NonNull<bindings::auxiliary_device>>,
     id: i32,
     table: Pin<KBox<Table>>,
-    context: Pin<KBox<Context<P>>>,
+    _context: Pin<KBox<Context<P>>>,
     function: ARef<Device>,
     _doorbells: Pin<KBox<Devres<pci::Bar<PAGE>>>>,
     _netdev: Arc<Netdev<T>>,
@@ -129,7 +156,16 @@ struct Slot<P, T: Operations> {
 // SAFETY: Any thread may add or remove the device, the table is constant, and the rest is `Send`.
 unsafe impl<P: Parent, T: Operations> Send for Slot<P, T> {}
 
-impl<P, T: Operations> Slot<P, T> {
+/// A [`Slot`], whatever its types.
+trait Replaceable: Send {
+    /// Deletes the device, if there is one.
+    fn empty(&mut self);
+
+    /// Adds a device in place of the one that is there, and logs a failure.
+    fn refill(&mut self);
+}
+
+impl<P: Parent, T: Operations> Slot<P, T> {
     /// Adds a device, in place of the one that is there.
     fn fill(&mut self) -> Result {
         self.empty();
@@ -146,9 +182,11 @@ impl<P, T: Operations> Slot<P, T> {
         });
         self.device.map(drop).ok_or(ENOMEM)
     }
+}
 
-    fn refill_if_stale(&mut self) {
-        if self.context.listener.stale.xchg(0, Full) != 0 && self.fill().is_err() {
+impl<P: Parent, T: Operations> Replaceable for Slot<P, T> {
+    fn refill(&mut self) {
+        if self.fill().is_err() {
             dev_err!(self.function, "cannot add the RDMA device again\n");
         }
     }
@@ -161,7 +199,7 @@ impl<P, T: Operations> Slot<P, T> {
     }
 }
 
-impl<P, T: Operations> Drop for Slot<P, T> {
+impl<P: Parent, T: Operations> Drop for Slot<P, T> {
     fn drop(&mut self) {
         self.empty();
     }
@@ -173,6 +211,7 @@ pub(crate) fn register<P: Parent, T: Operations>(
     parent: Arc<P>,
     listener: Arc<Listener>,
     netdev: Arc<Netdev<T>>,
+    info: abi::cnuas_device_info,
     completion_vectors: u32,
 ) -> Result {
     static NEXT_ID: Atomic<i32> = Atomic::new(0);
@@ -190,6 +229,7 @@ pub(crate) fn register<P: Parent, T: Operations>(
         version: link::VERSION,
         completion_vectors,
         device: raw_device(device),
+        info,
         netdev: netdev.as_raw().cast(),
         doorbell_page: doorbells.access(device)?.addr(),
         context: (&raw const *context).cast(),
@@ -199,22 +239,31 @@ pub(crate) fn register<P: Parent, T: Operations>(
         subscribe: Context::<P>::subscribe,
         unsubscribe: Context::<P>::unsubscribe,
     };
-    // INVARIANT: The job that takes the slot over is dropped before the function is unbound.
-    let mut slot = Slot {
+    // INVARIANT: The listener drops the slot before the function is unbound.
+    let slot = Slot {
         device: None,
         id: NEXT_ID.fetch_add(1, Relaxed),
         table: KBox::pin(table, GFP_KERNEL)?,
-        context,
+        _context: context,
         function: device.into(),
         _doorbells: doorbells,
         _netdev: netdev,
     };
-    slot.fill()?;
-    let job = KBox::new(move || slot.refill_if_stale(), GFP_KERNEL)?;
+    let mut slot = KBox::new(slot, GFP_KERNEL)?;
+    let owned = listener.clone();
+    let job = KBox::new(move || owned.replace_if_stale(), GFP_KERNEL)?;
+    {
+        let mut place = listener.device.lock();
+        slot.fill()?;
+        *place = Some(slot);
+    }
     listener.replacer.set_job(Some(job));
     // The mode may have changed meanwhile.
     listener.replacer.run_soon();
-    on_unbind(device, move || listener.replacer.set_job(None))
+    on_unbind(device, move || {
+        listener.replacer.set_job(None);
+        *listener.device.lock() = None;
+    })
 }
 
 impl<P: Parent> Context<P> {

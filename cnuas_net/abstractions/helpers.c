@@ -11,6 +11,7 @@
 #include <linux/ethtool.h>
 #include <linux/fault-inject.h>
 #include <linux/pci.h>
+#include <linux/rtnetlink.h>
 #include <linux/sched.h>
 #include <linux/tcp.h>
 #include <linux/workqueue.h>
@@ -229,6 +230,16 @@ void rust_helper_eth_hw_addr_set(struct net_device *dev, const u8 *address)
 bool rust_helper_netdev_xmit_more(void)
 {
 	return netdev_xmit_more();
+}
+
+bool rust_helper_netdev_is_registered(const struct net_device *dev)
+{
+	return dev->reg_state == NETREG_REGISTERED;
+}
+
+bool rust_helper_netif_running(const struct net_device *dev)
+{
+	return netif_running(dev);
 }
 
 void rust_helper_netif_stop_queue(struct net_device *dev)

@@ -16,7 +16,7 @@ use kernel::{
     device::{Bound, Device},
     error::{from_result, to_result},
     prelude::*,
-    types::NotThreadSafe,
+    types::{NotThreadSafe, ScopeGuard},
 };
 
 pub(crate) use bindings::rtnl_link_stats64 as Statistics;
@@ -77,6 +77,32 @@ impl<'a, T: Operations> Rtnl<'a, T> {
             netdev: unsafe { Netdev::from_raw(raw) },
             _thread: NotThreadSafe,
         }
+    }
+
+    /// Calls `work` with the RTNL held. Fails unless the device is registered.
+    pub(crate) fn with<R>(
+        netdev: &Netdev<T>,
+        work: impl FnOnce(&mut Rtnl<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        // SAFETY: Any task may take the lock.
+        unsafe { bindings::rtnl_lock() };
+        // SAFETY: This undoes the call above, in the same task.
+        let _unlock = ScopeGuard::new(|| unsafe { bindings::rtnl_unlock() });
+        // SAFETY: The device is valid, and the RTNL keeps its state still.
+        if !unsafe { bindings::netdev_is_registered(netdev.as_raw()) } {
+            return Err(ENODEV);
+        }
+        // INVARIANT: Both have just been seen to.
+        work(&mut Rtnl {
+            netdev,
+            _thread: NotThreadSafe,
+        })
+    }
+
+    /// Whether the device has been brought up.
+    pub(crate) fn is_running(&self) -> bool {
+        // SAFETY: The device is valid.
+        unsafe { bindings::netif_running(self.netdev.as_raw()) }
     }
 
     /// The device for DMA.

@@ -62,6 +62,12 @@ impl Task {
         unsafe { bindings::queue_delayed_work(bindings::system_long_wq, self.work.get(), delay) };
     }
 
+    /// Waits until a run that has been asked for has ended. The job itself may not call this.
+    pub(crate) fn flush(&self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::flush_delayed_work(self.work.get()) };
+    }
+
     /// # Safety
     ///
     /// `work` is that of a `Task`.

@@ -12,6 +12,22 @@ use crate::{
 };
 use kernel::prelude::*;
 
+/// What users have set, which the device forgets in a reset.
+#[derive(Default)]
+pub(super) struct Settings {
+    pfc: Option<abi::cnuas_pfc>,
+    ets: Option<abi::cnuas_ets>,
+}
+
+impl Port {
+    /// Gives the settings to a device that has been reset.
+    pub(super) fn restore_dcb(&self) -> Result {
+        let Settings { pfc, ets } = *self.dcb.lock();
+        pfc.map_or(Ok(()), |pfc| self.device.run(SetPfc(pfc)))?;
+        ets.map_or(Ok(()), |ets| self.device.run(SetEts(ets)))
+    }
+}
+
 impl Dcb for Port {
     fn pfc(&self) -> Result<Pfc> {
         let pfc = self.device.run(QueryPfc)?;
@@ -22,10 +38,13 @@ impl Dcb for Port {
     }
 
     fn set_pfc(&self, enabled: u8) -> Result {
-        self.device.run(SetPfc(abi::cnuas_pfc {
+        let pfc = abi::cnuas_pfc {
             enabled,
             ..Default::default()
-        }))
+        };
+        self.device.run(SetPfc(pfc))?;
+        self.dcb.lock().pfc = Some(pfc);
+        Ok(())
     }
 
     fn ets(&self) -> Result<Ets> {
@@ -39,10 +58,13 @@ impl Dcb for Port {
 
     /// The device numbers algorithms as the standard does, and checks all values.
     fn set_ets(&self, ets: &Ets) -> Result {
-        self.device.run(SetEts(abi::cnuas_ets {
+        let ets = abi::cnuas_ets {
             priority_class: ets.classes,
             algorithm: ets.algorithms,
             bandwidth: ets.bandwidths,
-        }))
+        };
+        self.device.run(SetEts(ets))?;
+        self.dcb.lock().ets = Some(ets);
+        Ok(())
     }
 }

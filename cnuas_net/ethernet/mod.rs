@@ -60,6 +60,7 @@ pub(crate) fn start(
         speed: Atomic::new(0),
         transmitter <- Transmitter::new(),
         filter <- new_irq_spinlock!(abi::cnuas_eth_filter::zeroed()),
+        dcb <- new_mutex!(dcb::Settings::default()),
         counters: Counters::new(),
         device_counters <- new_mutex!((Plain::zeroed(), Plain::zeroed())),
     });
@@ -85,6 +86,8 @@ pub(crate) struct Port {
     /// What the stack last asked for. It asks where nothing may sleep, so the service passes it on.
     #[pin]
     filter: IrqSpinLock<abi::cnuas_eth_filter>,
+    #[pin]
+    dcb: Mutex<dcb::Settings>,
     counters: Counters,
     /// As last read, which is what a dead device goes on showing.
     #[pin]
@@ -108,6 +111,18 @@ impl Port {
     pub(crate) fn died(netdev: &Netdev<Self>) {
         Self::set_link(netdev, None);
         netdev.transmitter.replace_queue(netdev, None);
+    }
+
+    /// Tells a device that has been reset all that it knew, and gives it new queues.
+    pub(crate) fn restart(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>) -> Result {
+        netdev.configure(rtnl.address(), rtnl.mtu())?;
+        netdev.update_filter()?;
+        netdev.restore_dcb()?;
+        if rtnl.is_running() {
+            Queues::stop(netdev, rtnl);
+            Self::open(netdev, rtnl)?;
+        }
+        Ok(())
     }
 
     fn set_link(netdev: &Netdev<Self>, speed: Option<u32>) {

@@ -12,7 +12,7 @@ use crate::{
         netdev::Netdev,
         skb::{Context, Frame, Incoming},
     },
-    common::{abi::cnuas_eth_buffer, dma::DmaBuffer, ring::Entry},
+    common::{abi::cnuas_eth_buffer, dma::DmaBuffer, reports::ETHERNET_ENTRIES, ring::Entry},
 };
 use kernel::{
     device::{Bound, Device},
@@ -20,7 +20,7 @@ use kernel::{
 };
 
 /// A frame that finds no buffer is lost, and a guest may wait a whole time slice for its CPU.
-pub(super) const ENTRIES: u32 = 1024;
+pub(super) const ENTRIES: u32 = ETHERNET_ENTRIES;
 
 /// Frames up to this long are copied, so that an acknowledgement does not tie up a jumbo buffer.
 const COPY_BREAK: u32 = 256;

@@ -2,7 +2,7 @@
 
 //! A ring that the device fills and the driver drains.
 
-use super::{control, Geometry, Memory, Plain, Wakeups};
+use super::{abi, control, Geometry, Memory, Plain, Wakeups};
 use core::marker::PhantomData;
 
 /// Which completions an armed queue reports.
@@ -105,6 +105,12 @@ impl<M: Memory, T: Plain> Consumer<M, T> {
             }
         }
         self.advance(removed);
+    }
+
+    /// Empties the ring and zeroes its control words, once the device has forgotten it.
+    pub fn reset(&mut self) {
+        self.memory.write(0, &abi::cnuas_ring_control::default());
+        (self.tail, self.wakeups) = (0, Wakeups::default());
     }
 
     /// Goes on as if `index` entries and doorbells had passed.

@@ -215,6 +215,7 @@ impl<T: Driver> Registration<T> {
         fields.local_dma_lkey = attributes.local_dma_lkey;
         fields.num_comp_vectors = int(attributes.completion_vectors);
         fields.node_desc = description;
+        fields.uverbs_cmd_mask |= 1 << bindings::IB_USER_VERBS_CMD_REQ_NOTIFY_CQ;
         fields.ops.owner = module.as_ptr().cast();
         install::<T>(&mut fields.ops, layer);
 
