@@ -18,6 +18,9 @@ pub fn add(suite: &mut Suite) {
         "mappings",
         "upgrading_read_only_memory",
         "destroying_armed_queues",
+        "forked_child",
+        "closing_frees_the_rings",
+        "binding_while_registration_aborts",
     ] {
         let name = format!("driver::{scenario}");
         suite.add_named(Setup::TwoCpus, &name, |lab| verbs::alone(scenario, lab.a()));
@@ -31,6 +34,7 @@ pub fn add(suite: &mut Suite) {
         "stale_completions",
         "fast_registration",
         "atomics",
+        "placement",
         "shared_receives",
         "multicast",
         "draining",
@@ -45,6 +49,7 @@ pub fn add(suite: &mut Suite) {
         suite.add_named(Setup::TwoCpus, &name, |lab| outlives_device(lab, scenario));
     }
     suite.add(Setup::Plain, unloading_ends_a_running_program);
+    suite.add_alone(slow::a_leaked_object_does_not_block_the_next_probe);
 }
 
 fn huge_pages_and_iova(lab: &Lab) -> Result<()> {
@@ -85,8 +90,7 @@ fn outlives_device(lab: &Lab, scenario: &str) -> Result<()> {
     let log = a.run(&kernel_log::TAKE.join(" "))?;
     let faults = kernel_log::faults(&log);
     shows(&faults.concat(), &["the device is dead"])?;
-    let expected = |line: &&str| line.contains("is dead") || line.contains("reset timed out");
-    ensure!(faults.iter().all(expected), "{log}");
+    ensure!(faults.iter().all(|line| line.contains("is dead")), "{log}");
 
     a.run("rmmod cnuas_ib cnuas_net; cnuas-load")?;
     rping(a, a, &a.ipv4())
@@ -109,4 +113,20 @@ fn unloading_ends_a_running_program(lab: &Lab) -> Result<()> {
     let resources = a.run("cnuas-load; rdma resource")?;
     ensure!(resources.contains("mr 0 ctx 0"), "{resources}");
     rping(a, b, &b.ipv4())
+}
+
+mod slow {
+    use super::*;
+
+    /// Linux warns of the leak, so the lab cannot be shared.
+    pub fn a_leaked_object_does_not_block_the_next_probe() -> Result<()> {
+        let lab = Setup::With(1, &[]).boot()?;
+        let a = lab.a();
+        succeeds(a, start_in_kernel(a, "leaking")?)?;
+        a.run("rmmod cnuas_ib; dmesg --clear")?;
+        lab.watch(|_| {
+            a.run("cnuas-load")?;
+            rping(a, a, &a.ipv4())
+        })
+    }
 }

@@ -31,6 +31,7 @@ mod netdev;
 mod outside;
 mod pitfalls;
 mod rdma_core;
+mod resets;
 mod selftests;
 mod shaping;
 mod share;
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
     isolation::add(&mut suite);
     command::add(&mut suite);
     driver::add(&mut suite);
+    resets::add(&mut suite);
     modules::add(&mut suite);
     selftests::add(&mut suite);
     soft_roce::add(&mut suite);

@@ -54,6 +54,8 @@ fn the_kunit_suites_pass(lab: &Lab) -> Result<()> {
     let totals = [
         "cnuas_net_commands: pass:6 fail:0 skip:0",
         "cnuas_ib_numbers: pass:5 fail:0 skip:0",
+        "cnuas_net_reports: pass:2 fail:0 skip:0",
+        "ok 1 a_message_that_no_receive_could_hold_is_a_failure",
     ];
     shows(&log, &totals)
 }

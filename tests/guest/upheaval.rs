@@ -13,6 +13,7 @@ use rustix::process::{kill_process, Pid, Signal};
 use serde_json::{json, Value};
 
 use crate::checks::{count, device_objects, row_like, shows, switch_port};
+use crate::resets::{works_again, FUNCTION_RESET};
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 
@@ -25,11 +26,12 @@ type Upheaval = fn(&Lab, Stream) -> Result<()>;
 
 /// Each with the number of the guest from which the bystander streams to `vm-b`. That is `vm-a`
 /// itself if its adapter stays.
-const UPHEAVALS: [(&str, u8, Upheaval); 10] = [
+const UPHEAVALS: [(&str, u8, Upheaval); 11] = [
     ("the_program_is_killed", 1, kill_program),
     ("a_region_is_unmapped", 1, unmap),
     ("the_driver_is_unbound", 3, unbind),
     ("the_function_is_removed", 3, remove),
+    ("the_function_is_reset", 3, reset_function),
     ("the_modules_are_unloaded", 3, unload),
     ("the_mode_changes", 3, change_mode),
     ("the_peer_reboots", 3, reboot),
@@ -242,6 +244,15 @@ fn unbind(lab: &Lab, stream: Stream) -> Result<()> {
 fn remove(lab: &Lab, stream: Stream) -> Result<()> {
     let take = "echo 1 >/sys/bus/pci/devices/$function/remove";
     lose_device(lab, stream, take, "echo 1 >/sys/bus/pci/rescan")
+}
+
+fn reset_function(lab: &Lab, Stream { near, far }: Stream) -> Result<()> {
+    timed("ended", || {
+        lab.a().run(FUNCTION_RESET)?;
+        near.loses_its_device()?;
+        far.loses_its_peer()
+    })?;
+    works_again(lab)
 }
 
 fn unload(lab: &Lab, stream: Stream) -> Result<()> {

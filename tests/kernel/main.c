@@ -174,9 +174,11 @@ static const struct {
 	{ "stale_completions", stale_completions },
 	{ "fast_registration", fast_registration },
 	{ "atomics", atomics },
+	{ "placement", placement },
 	{ "shared_receives", shared_receives },
 	{ "multicast", multicast },
 	{ "draining", draining },
+	{ "leaking", leaking },
 	{ "dead_device", dead_device },
 	{ "dead_device_with_srq", dead_device_with_srq },
 #ifdef CONFIG_FAULT_INJECTION

@@ -140,6 +140,13 @@ int draining(void)
 	       drain(IB_QPT_UD, IB_POLL_WORKQUEUE, NULL);
 }
 
+/* Leaves a CQ behind for good, as a faulty consumer would. */
+int leaking(void)
+{
+	cq = NULL;
+	return 0;
+}
+
 static int await_death(void)
 {
 	pr_info("waiting for the device to die\n");

@@ -128,3 +128,42 @@ int atomics(void)
 	CHECK(changes(IB_WR_ATOMIC_FETCH_AND_ADD, 3, 0, U64_MAX, 2));
 	return 0;
 }
+
+/* Posts a flush or an atomic write for the region's first `length` bytes. */
+static int place(enum ib_wr_opcode opcode, u64 value, u32 length, int flags)
+{
+	struct ib_rdma_wr request = {
+		.wr = {
+			.wr_id = 8,
+			.opcode = opcode,
+			.send_flags = IB_SEND_SIGNALED | flags,
+			.sg_list = &(struct ib_sge){ (uintptr_t)&value, length },
+			.num_sge = 1,
+		},
+		.remote_addr = mr->iova,
+		.rkey = mr->rkey,
+	};
+
+	return ib_post_send(qp, &request.wr, NULL);
+}
+
+/* The device announces both operations, so kernel consumers must be able to post them. */
+int placement(void)
+{
+	const u64 both = IB_DEVICE_ATOMIC_WRITE | IB_DEVICE_FLUSH_GLOBAL, value = 0x1122334455667788;
+
+	CHECK((device->attrs.device_cap_flags & both) == both);
+	MAKE(mr, ib_alloc_mr(pd, IB_MR_TYPE_MEM_REG, 2));
+	CHECK(!make_qp(IB_QPT_RC, cq) && !fast_register(0, REMOTE));
+	CHECK(place(IB_WR_ATOMIC_WRITE, value, 8, 0) == -EINVAL);
+	CHECK(place(IB_WR_ATOMIC_WRITE, value, 7, IB_SEND_INLINE) == -EINVAL);
+	CHECK(!place(IB_WR_ATOMIC_WRITE, value, 8, IB_SEND_INLINE));
+	CHECK(completes(8, IB_WC_SUCCESS) && wc.opcode == IB_WC_ATOMIC_WRITE);
+	CHECK(*(u64 *)(buffer + HALF + PAGE_SIZE) == value);
+
+	CHECK(!place(IB_WR_FLUSH, 0, HALF, 0));
+	CHECK(completes(8, IB_WC_SUCCESS) && wc.opcode == IB_WC_FLUSH);
+	CHECK(!place(IB_WR_FLUSH, 0, HALF + 1, 0));
+	CHECK(has_completion() && ib_poll_cq(cq, 1, &wc) == 1 && wc.status != IB_WC_SUCCESS);
+	return 0;
+}

@@ -17,7 +17,8 @@
 #define IMMEDIATE cpu_to_be32(0x01020304)
 #define GRH sizeof(struct ib_grh)
 #define HALF (2 * PAGE_SIZE)
-#define REMOTE (IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC)
+#define REMOTE (IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_ATOMIC | \
+		IB_ACCESS_FLUSH_GLOBAL)
 #define PATIENCE (60 * HZ)
 
 #define CHECK(condition) do {							\
@@ -69,10 +70,12 @@ int stale_completions(void);
 int shared_receives(void);
 int multicast(void);
 int draining(void);
+int leaking(void);
 int dead_device(void);
 int dead_device_with_srq(void);
 int fast_registration(void);
 int atomics(void);
+int placement(void);
 int unwinding(void);
 
 #endif

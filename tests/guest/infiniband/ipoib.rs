@@ -20,13 +20,23 @@ fn datagram_mode(lab: &Lab) -> Result<()> {
     carries_ping_and_iperf3(lab, 1900)
 }
 
-fn connected_mode(lab: &Lab) -> Result<()> {
+/// Puts both guests in connected mode, with the largest MTU.
+pub fn connect(lab: &Lab) -> Result<()> {
     set_mode(
         lab,
         "echo connected >/sys/class/net/ib0/mode; ip link set ib0 mtu 65520",
-    )?;
+    )
+}
+
+fn connected_mode(lab: &Lab) -> Result<()> {
+    connect(lab)?;
     // No datagram could hold this unfragmented.
     carries_ping_and_iperf3(lab, 60_000)?;
+    disconnect(lab)
+}
+
+/// Puts both guests in datagram mode.
+pub fn disconnect(lab: &Lab) -> Result<()> {
     set_mode(lab, "echo datagram >/sys/class/net/ib0/mode")
 }
 

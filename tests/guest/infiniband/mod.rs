@@ -6,6 +6,7 @@ mod ipoib;
 mod mode;
 mod port;
 mod programs;
+mod removal;
 
 use anyhow::{Context, Result};
 use cnuas_tests::Lab;
@@ -38,6 +39,7 @@ pub fn add(suite: &mut Suite) {
     }
     port::add(suite);
     mode::add(suite);
+    removal::add(suite);
 }
 
 /// Runs all of [`Checks`], once IPoIB is up. The lab needs the test programs in `/share`.

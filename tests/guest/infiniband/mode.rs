@@ -21,7 +21,7 @@ fn set_all(lab: &Lab, mode: &str) -> Result<()> {
     set(0).and(set(1)).map(drop)
 }
 
-fn to_infiniband(lab: &Lab) -> Result<()> {
+pub fn to_infiniband(lab: &Lab) -> Result<()> {
     set_all(lab, "STRICT_IB")?;
     lab.guests().try_for_each(Guest::wait_for_infiniband)?;
     let report = lab.a().run("ibstat; ip link show eth0")?;
@@ -29,7 +29,7 @@ fn to_infiniband(lab: &Lab) -> Result<()> {
     rping(lab.a(), lab.b(), &lab.b().ipv4())
 }
 
-fn to_ethernet(lab: &Lab) -> Result<()> {
+pub fn to_ethernet(lab: &Lab) -> Result<()> {
     set_all(lab, "STRICT_ETH")?;
     for guest in lab.guests() {
         guest.wait_for_port("link_layer", "Ethernet")?;

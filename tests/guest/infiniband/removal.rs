@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The RDMA device is removed while IPoIB's connections hold sends that no peer will answer.
+//!
+//! IPoIB warns, and leaks a CQ, unless those sends have completed when it stops polling.
+
+use anyhow::Result;
+use cnuas_tests::{Lab, Listens};
+
+use super::{ipoib, mode};
+use crate::resets::{works_again, FUNCTION_RESET};
+use crate::suite::{Setup, Suite};
+
+pub fn add(suite: &mut Suite) {
+    suite.add(Setup::INFINIBAND, by_a_change_of_mode);
+    suite.add(Setup::INFINIBAND, slow::by_rmmod_with_the_cable_pulled);
+    suite.add(Setup::INFINIBAND, slow::by_rmmod);
+    suite.add(Setup::INFINIBAND, slow::by_a_reset);
+}
+
+/// Calls `remove` while iperf3 streams from `vm-a` in connected mode.
+fn under_iperf3(lab: &Lab, remove: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (a, b) = (lab.a(), lab.b());
+    ipoib::connect(lab)?;
+    let server = b.serve(Listens::Tcp(5201), "iperf3 --server")?;
+    let mut client = a.start("exec iperf3 --client vm-b --time 0 --interval 0.2 --forceflush")?;
+    client.wait_for("MBytes")?;
+    remove()?;
+    drop((client, server));
+    lab.guests()
+        .try_for_each(|guest| guest.wait_until("! pidof iperf3"))
+}
+
+/// Brings `vm-b` back to datagram mode too, once `vm-a` has a new device.
+fn restore(lab: &Lab) -> Result<()> {
+    lab.a().wait_for_infiniband()?;
+    ipoib::disconnect(lab)?;
+    works_again(lab)
+}
+
+fn by_a_change_of_mode(lab: &Lab) -> Result<()> {
+    under_iperf3(lab, || mode::to_ethernet(lab))?;
+    mode::to_infiniband(lab)
+}
+
+mod slow {
+    use super::*;
+
+    pub fn by_rmmod_with_the_cable_pulled(lab: &Lab) -> Result<()> {
+        under_iperf3(lab, || {
+            lab.host().run("switch fault 0 --down")?;
+            lab.a().run("rmmod cnuas_ib").map(drop)
+        })?;
+        lab.host().run("switch fault 0 --up")?;
+        lab.a().run("cnuas-load")?;
+        restore(lab)
+    }
+
+    pub fn by_rmmod(lab: &Lab) -> Result<()> {
+        under_iperf3(lab, || lab.a().run("rmmod cnuas_ib; cnuas-load").map(drop))?;
+        restore(lab)
+    }
+
+    pub fn by_a_reset(lab: &Lab) -> Result<()> {
+        under_iperf3(lab, || lab.a().run(FUNCTION_RESET).map(drop))?;
+        restore(lab)
+    }
+}
