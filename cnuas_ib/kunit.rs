@@ -28,13 +28,15 @@ mod tests {
 
     #[test]
     fn adapters_with_consecutive_addresses_start_far_apart() -> Result {
-        let mut firsts = [0; 26];
+        let mut firsts = [0u32; 26];
         for (last, first) in (1..).zip(&mut firsts) {
             let numbers = Numbers::new(2..1000, 1)?.starting_by([2, 0x43, 0x4e, 0, 0, last]);
             *first = numbers.allocate(User, ())?.get();
         }
-        firsts.sort_unstable();
-        assert!(firsts.is_sorted_by(|lower, higher| lower + 10 < *higher));
+        for first in firsts {
+            let neighbours = firsts.iter().filter(|&&other| first.abs_diff(other) <= 10);
+            assert_eq!(neighbours.count(), 1);
+        }
         Ok(())
     }
 

@@ -28,6 +28,9 @@ const KERNEL_FAULTS: [&str; 6] = [
     "blocked for more than",
 ];
 
+/// What `cnuas_net` logs when it gives its adapter up. A reset may have revived the adapter since.
+const ADAPTER_DIED: &str = "the device is dead";
+
 #[derive(Serialize)]
 struct Check {
     subject: String,
@@ -190,7 +193,7 @@ fn guest(guest: &Guest) -> Check {
             let remedy = "copy out what you need before you clear the lab";
             Check::bad(subject, "up, but its adapter died with the switch", remedy)
         }
-        (guest::State::Up, None) => match adapter_fault(guest) {
+        (guest::State::Up, None) if console.contains(ADAPTER_DIED) => match adapter_fault(guest) {
             Some((finding, remedy)) => Check::bad(subject, format!("up, but {finding}"), remedy),
             None => Check::good(subject, word(guest::State::Up)),
         },
