@@ -11,9 +11,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use cnuas_wire::{Priorities, Priority};
-use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::text::{is_none, Invalid, Text};
+use crate::text::{is_none, text_or_array, Invalid};
 use crate::units::not;
 
 const PRIORITIES: RangeInclusive<u16> = 0..=7;
@@ -67,40 +67,11 @@ fn numbers(
     Ok(all)
 }
 
-/// Reads a list from an array, or from what [`FromStr`] takes.
-struct ListVisitor<T>(std::marker::PhantomData<T>);
-
-impl<'de, T: List + FromStr<Err = Invalid>> de::Visitor<'de> for ListVisitor<T> {
-    type Value = T;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("a list, like [3, 4] or \"3,4\"")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        text.parse().map_err(E::custom)
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, array: A) -> Result<T, A::Error> {
-        let texts = Vec::<Text<String>>::deserialize(de::value::SeqAccessDeserializer::new(array))?;
-        let items: Vec<_> = texts.iter().map(|text| text.0.as_str()).collect();
-        T::from_items(&items).map_err(de::Error::custom)
-    }
-}
-
 macro_rules! read_as_list {
     ($($name:ty),*) => {$(
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(ListVisitor(std::marker::PhantomData))
+                text_or_array(deserializer, Self::from_items)
             }
         }
     )*};

@@ -3,7 +3,6 @@
 //! Values that are stored as the text that people type.
 
 use std::fmt::{self, Display};
-use std::marker::PhantomData;
 use std::str::FromStr;
 
 use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
@@ -85,17 +84,45 @@ impl<T: Display> Serialize for Text<T> {
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Parser(PhantomData)).map(Self)
+        let parser = Parser { from_items: None };
+        deserializer.deserialize_any(parser).map(Self)
     }
 }
 
-struct Parser<T>(PhantomData<T>);
+/// Makes a list from the texts of its items.
+type FromItems<T> = fn(&[&str]) -> Result<T, Invalid>;
 
-impl<T: FromStr<Err: Display>> de::Visitor<'_> for Parser<T> {
+/// Reads a list from its text, or from an array of its items.
+pub(crate) fn text_or_array<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+    from_items: FromItems<T>,
+) -> Result<T, D::Error> {
+    let from_items = Some(from_items);
+    deserializer.deserialize_any(Parser { from_items })
+}
+
+struct Parser<T> {
+    /// Present if `T` is a list.
+    from_items: Option<FromItems<T>>,
+}
+
+impl<'de, T: FromStr<Err: Display>> de::Visitor<'de> for Parser<T> {
     type Value = T;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("text in quotes")
+        out.write_str(match self.from_items {
+            Some(_) => "a list, like [3, 4] or \"3,4\"",
+            None => "text in quotes",
+        })
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, array: A) -> Result<T, A::Error> {
+        let Some(from_items) = self.from_items else {
+            return Err(de::Error::invalid_type(de::Unexpected::Seq, &self));
+        };
+        let texts = Vec::<Text<String>>::deserialize(de::value::SeqAccessDeserializer::new(array))?;
+        let items: Vec<_> = texts.iter().map(|text| text.0.as_str()).collect();
+        from_items(&items).map_err(de::Error::custom)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
