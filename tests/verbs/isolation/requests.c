@@ -170,7 +170,8 @@ INTRUSION(forged_keys)
 		struct cnuas_sge sge = { target->address, PAIR_LENGTH, target->rkey };
 
 		FORGE(send->sges[0] = sge, LOC_PROT_ERR);
-		FORGE((wqe->opcode = CNUAS_WR_RDMA_READ, send->sges[0] = sge), LOC_PROT_ERR);
+		FORGE((wqe->opcode = CNUAS_WR_RDMA_READ, wqe->remote_address = own.addr,
+		       wqe->rkey = own.lkey, send->sges[0] = sge), LOC_PROT_ERR);
 		FORGE_RECEIVE(receive->sges[0] = sge, LOC_PROT_ERR);
 		FOR_EACH(opcode, accesses)
 			FORGE_ACCESS(aim(send, *opcode, *target));
