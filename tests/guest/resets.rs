@@ -177,7 +177,7 @@ mod slow {
 
         kill_process(daemon, Signal::STOP)?;
         let waited = wait_until("QEMU has timed out again and again", || {
-            let log = fs::read_to_string(format!("/proc/{qemu}/fd/2"))?;
+            let log = fs::read_to_string(format!("/proc/{qemu}/cwd/qemu.log"))?;
             Ok(log.matches("timed out").count() >= TIMEOUTS)
         });
         kill_process(daemon, Signal::CONT)?;
