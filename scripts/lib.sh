@@ -26,6 +26,16 @@ digest() {
 	sha256sum | cut -c1-16
 }
 
+debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+
+# debian_root SUITE [OPTION...]
+#
+# Prints a new Debian root as a tarball. The keyring is named because the host's own apt need not
+# trust Debian, as Ubuntu's does not.
+debian_root() {
+	mmdebstrap --variant=apt --format=tar --keyring=$debian_keyring --skip=check/signed-by "${@:2}" "$1" -
+}
+
 # Makes this shell wait for the command that it runs, before it dies of one of these signals.
 defer() {
 	local signal
@@ -98,6 +108,8 @@ make_entry() (
 			cause="a disk is full, and it needs a few GB in $cache and in ${TMPDIR:-/tmp}; "
 		elif [[ $(memory_kills) != "$kills" ]]; then
 			cause="the host ran out of memory, and killed a process; "
+		elif grep -qE 'NO_PUBKEY|Missing key' "$log" && grep -q 'is not signed' "$log"; then
+			cause="the host's debian-archive-keyring is too old, and must be 2023.3 or later; "
 		fi
 		die "could not build $2: ${cause:-}the whole log is $log"
 	fi

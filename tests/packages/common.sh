@@ -13,7 +13,7 @@ cnuas=$top/build/bin/cnuas
 clean_up() {
 	# shellcheck disable=SC2046 # There may be any number of jobs.
 	kill $(jobs -p) 2>/dev/null || true
-	"$cnuas" lab down 2>/dev/null
+	[[ ! -e $cnuas ]] || "$cnuas" lab down 2>/dev/null
 	rm -rf "$work"
 }
 trap clean_up EXIT
@@ -31,6 +31,6 @@ give_source() {
 #
 # Makes a Debian root, runs the SCRIPT of inside/ in it, and prints it as a tarball.
 in_new_root() {
-	mmdebstrap --variant=apt --format=tar "${@:3}" --customize-hook='copy-in given /tmp' \
-		--customize-hook="chroot \"\$1\" env --chdir=/tmp/given HOME=/root XDG_CACHE_HOME= ./$2 >&2" "$1" -
+	debian_root "$1" "${@:3}" --customize-hook='copy-in given /tmp' \
+		--customize-hook="chroot \"\$1\" env --chdir=/tmp/given HOME=/root XDG_CACHE_HOME= ./$2 >&2"
 }

@@ -9,6 +9,7 @@ mod cache;
 mod crashes;
 mod daemon;
 mod exec;
+mod first_build;
 mod install;
 mod logs;
 mod mounts;
