@@ -20,17 +20,31 @@ SLOW := slow::
 GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- \
 	$(or $(ONLY),--skip $(SLOW))
 
-.NOTPARALLEL:
-.PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
-	lint lint-host lint-modules fmt sdk kernel tools init modules provider manifest test-programs \
-	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean
+# What cargo builds. `demo` leaves out what only a guest of your own needs.
+CARGO_PARTS := tools init provider
 
-build: tools init modules provider manifest ## Build everything; the command is build/bin/cnuas
+# Each step uses every core by itself, so only `build` runs some side by side.
+ifndef OVERLAP
+.NOTPARALLEL:
+endif
+.PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
+	lint lint-host lint-modules fmt sdk kernel lab-tools tools init modules provider manifest test-programs \
+	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean \
+	cargo-parts test-needs test-foreign-host
+
+# One step fills the time in which another downloads, unpacks or links on a single core.
+build: sdk ## Build everything; the command is build/bin/cnuas
+	@$(MAKE) --no-print-directory --jobs OVERLAP=y cargo-parts modules manifest
+
+# cargo locks its folder, so these would only wait for each other.
+cargo-parts:
+	@$(MAKE) --no-print-directory OVERLAP= $(CARGO_PARTS)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
 
-demo: build ## Boot two guests and run perftest between them
+demo: ## Boot two guests and run perftest between them
+	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider'
 	@scripts/demo
 
 test: test-host test-guest ## Run the tests, except the slowest and those of other people's stacks
@@ -38,9 +52,12 @@ test: test-host test-guest ## Run the tests, except the slowest and those of oth
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
 	$(MAKE) test-guest ONLY=$(SLOW)
-	$(MAKE) test-packages
+	$(MAKE) test-foreign-host test-packages
 
-test-host: sdk ## Run the tests that need no guest
+test-needs:
+	@scripts/check-host tests
+
+test-host: test-needs sdk ## Run the tests that need no guest
 	$(CARGO) test --locked --workspace --exclude cnuas-tests
 
 # The test of secrecy needs debug assertions, so only test-host runs it.
@@ -56,6 +73,9 @@ test-debug: build debug-parts ## Run them on a kernel with KASAN, lockdep and mo
 
 test-interrupts: sdk ## Press Ctrl-C in each step of a real build, and check what is left
 	tests/interrupt-builds
+
+test-foreign-host: sdk ## Make the SDK on a host whose apt does not trust Debian, as on Ubuntu
+	tests/foreign-host
 
 # The SDK cannot build an image, so the one with the stacks is made out here.
 application-image: kernel
@@ -120,13 +140,15 @@ tool = $(CARGO) rustc --locked --package $(1) --bin $(2) --profile $(3) -- \
 	-C target-feature=+crt-static && ln -f build/target/$(4)/$(2) build/bin/$(2)
 
 # The command only waits for other programs, and optimising it would take minutes.
-tools: sdk ## Build cnuas, cnuas-vswitchd and cnuas-vnic
+lab-tools: sdk
 	@mkdir -p build/bin
 	@$(call tool,cnuas,cnuas,dev,debug)
 	@$(call tool,cnuas-vswitchd,cnuas-vswitchd,release,release)
-	@$(call tool,cnuas-vswitchd,cnuas-vnic,release,release)
 	@$(CARGO) build --locked --release --package cnuas-qemu-plugin
 	@mkdir -p build/lib/cnuas && ln -f build/target/release/libcnuas_qemu_plugin.so build/lib/cnuas
+
+tools: lab-tools ## Build cnuas, cnuas-vswitchd, cnuas-vnic and QEMU's plugin
+	@$(call tool,cnuas-vswitchd,cnuas-vnic,release,release)
 
 # It is static because a guest's root may have any libc, or none. It knows a command by its name.
 init: sdk ## Build the guests' init and command agent
