@@ -8,16 +8,19 @@ use cnuas_tests::Lab;
 
 /// Exports `/srv`. nfsdcld spares it the grace period, by saying that no client has state to
 /// reclaim. The kernel waits only a second for that, so nfsdcld must be on its watch first.
-const START_SERVER: &str = "
+const PREPARE_SERVER: &str = "
     modprobe --all nfsd rpcrdma
     mount -t tmpfs srv /srv
     mount -t nfsd nfsd /proc/fs/nfsd
     mount --mkdir -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
     exportfs -o rw,fsid=0,no_root_squash vm-a:/srv
     nfsdcld
-    until grep -qs inotify /proc/$(pidof -s nfsdcld)/fdinfo/*; do sleep 0.03; done
-    rpc.mountd --no-nfs-version 3
-    rpc.nfsd --no-nfs-version 3 --rdma=20049";
+    until grep -qs inotify /proc/$(pidof -s nfsdcld)/fdinfo/*; do sleep 0.03; done";
+
+/// A server that offers NFS 3 has a lock manager, whose grace period would hold up NFS 4 too.
+const SERVE_VERSION_3: &str = "pidof rpcbind || rpcbind; rpc.mountd; rpc.nfsd --rdma=20049";
+const SERVE_VERSION_4: &str =
+    "rpc.mountd --no-nfs-version 3; rpc.nfsd --no-nfs-version 3 --rdma=20049";
 
 /// NFS 4.0 never signs a client off. With its record left, the next server would wait 90 s for it.
 const STOP_SERVER: &str = "
@@ -28,13 +31,12 @@ const STOP_SERVER: &str = "
     rm /var/lib/nfs/nfsdcld/*
     umount /srv /proc/fs/nfsd /run/rpc_pipefs";
 
-const MOUNT: &str = "modprobe rpcrdma; mount -t nfs -o vers=4.0,proto=rdma vm-b:/ /mnt";
-
 /// Files that fit in a call, that just do not, and that take many. An odd size needs padding.
 const SIZES: &str = "1 1001 4096 4097 100003 8M";
 
 pub fn add(suite: &mut Suite) {
     suite.add(Setup::Applications, both_ends_see_the_same_bytes);
+    suite.add(Setup::Applications, the_other_versions_carry_data_too);
     suite.add(Setup::UNCLEARED_APPLICATIONS, programs_run_from_the_mount);
     suite.add_named(
         Setup::INFINIBAND_APPLICATIONS,
@@ -43,16 +45,24 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
-fn with_mount(lab: &Lab, test: impl FnOnce() -> Result<()>) -> Result<()> {
-    lab.b().run(START_SERVER)?;
-    lab.a().run(MOUNT)?;
+fn with_mount(lab: &Lab, version: &str, test: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (serve, source) = match version {
+        "3" => (SERVE_VERSION_3, "-o nolock vm-b:/srv"),
+        _ => (SERVE_VERSION_4, "vm-b:/"),
+    };
+    lab.b().run(PREPARE_SERVER)?;
+    lab.b().run(serve)?;
+    lab.a().run(&format!(
+        "modprobe rpcrdma; mount -t nfs -o vers={version},proto=rdma {source} /mnt
+         grep ' /mnt .*,vers={version},' /proc/mounts"
+    ))?;
     test()?;
     lab.a().run("umount /mnt")?;
     lab.b().run(STOP_SERVER).map(drop)
 }
 
 fn both_ends_see_the_same_bytes(lab: &Lab) -> Result<()> {
-    with_mount(lab, || {
+    with_mount(lab, "4.0", || {
         let ends = [(lab.a(), "/mnt"), (lab.b(), "/srv")];
         for ([(writer, here), (reader, there)], payload) in [
             (ends, Payload::a_to_b(8 * MIB)),
@@ -77,10 +87,28 @@ fn both_ends_see_the_same_bytes(lab: &Lab) -> Result<()> {
     })
 }
 
+fn the_other_versions_carry_data_too(lab: &Lab) -> Result<()> {
+    ["4.1", "4.2", "3"].into_iter().try_for_each(|version| {
+        with_mount(lab, version, || {
+            let write = || {
+                lab.a()
+                    .run("head -c 1M /dev/urandom | tee /mnt/file | md5sum")
+            };
+            let written = over_rdma(lab, Payload::a_to_b(MIB), write)?;
+            let read = lab.b().run("md5sum </srv/file")?;
+            ensure!(
+                read == written,
+                "NFS {version} wrote {written}and left {read}"
+            );
+            Ok(())
+        })
+    })
+}
+
 /// Each program leaves the page cache after its run, so the adapter writes the next into memory
 /// from which QEMU has just translated code. `programs/stamp.c` fails if QEMU runs that again.
 fn programs_run_from_the_mount(lab: &Lab) -> Result<()> {
-    with_mount(lab, || {
+    with_mount(lab, "4.2", || {
         lab.b().run("cp /share/stamp-1 /share/stamp-2 /srv")?;
         let runs = "for n in 1 2 1 2 1 2; do
                         /mnt/stamp-$n
