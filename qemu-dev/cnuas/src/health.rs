@@ -180,6 +180,7 @@ fn guest(guest: &Guest) -> Check {
     let read_console = format!("read `cnuas vm console {vm} --lab {name}`");
     let console = read_log(&guest.console());
     let switch = guest.lab.switch_process(guest.plan.seat.switch);
+    let file_server = guest.file_server();
     match (guest.state(), kernel_fault(&console)) {
         (guest::State::Dead, _) => {
             let (log, up) = (guest.qemu().log(), guest.up_command());
@@ -192,6 +193,18 @@ fn guest(guest: &Guest) -> Check {
         (guest::State::Up, None) if switch.running().is_none() => {
             let remedy = "copy out what you need before you clear the lab";
             Check::bad(subject, "up, but its adapter died with the switch", remedy)
+        }
+        (guest::State::Up, None) if file_server.exists() && file_server.running().is_none() => {
+            let (log, up) = (file_server.log(), guest.up_command());
+            let remedy = format!(
+                "read {}, then take the guest down and run {up}",
+                log.display()
+            );
+            Check::bad(
+                subject,
+                "up, but the virtiofsd behind its /share died",
+                remedy,
+            )
         }
         (guest::State::Up, None) if console.contains(ADAPTER_DIED) => match adapter_fault(guest) {
             Some((finding, remedy)) => Check::bad(subject, format!("up, but {finding}"), remedy),

@@ -8,7 +8,7 @@ use std::thread;
 
 use rustix::process::Signal;
 
-use crate::install::{crash, is_running, signal, Install, HANGS};
+use crate::install::{crash, eventually, is_running, signal, Install, Outcome, HANGS};
 use crate::REACHED;
 
 #[test]
@@ -106,4 +106,13 @@ fn a_build_may_replace_the_command_while_it_starts_a_lab() {
     fs::hard_link(env!("CARGO_BIN_EXE_cnuas"), cnuas.file("bin/cnuas")).unwrap();
     fs::write(cnuas.file("replaced"), "").unwrap();
     assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn health_reports_a_shared_folder_whose_server_has_died() {
+    let cnuas = Install::new(&[("virtiofsd", "exit 1")]);
+    cnuas.ok("lab up UP --nodes 1 --share /tmp");
+    let health = || Outcome::of(&mut cnuas.command("system health")).stdout;
+    eventually(|| health().contains("the virtiofsd behind its /share died"));
+    cnuas.ok("lab down");
 }
