@@ -77,7 +77,7 @@ pub fn collective(lab: &Lab, name: &str) -> Result<()> {
 }
 
 /// Runs a job from `vm-a`, which must move `payload` by RDMA. Returns what it printed.
-pub fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
+fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
     let command = format!("mpirun {arguments}");
     let output = over_rdma(lab, payload, || {
         lab.a().attempt(&command)?.exited_with(0).cloned()

@@ -7,14 +7,18 @@ use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::{Lab, Listens, Output};
 
-use crate::mpi::mpirun;
-
 const CONTROL_PORT: u16 = 13337;
 const MESSAGES: u64 = 300;
 
 /// A guest's own settings choose RC.
 const RC: &str = "ucx_perftest";
 const UD: &str = "env UCX_TLS=ud_verbs ucx_perftest";
+
+/// What the strong fence logs on any adapter but mlx5.
+const NO_REMOTE_FLUSH: [&str; 2] = [
+    "flush(remote) is not supported",
+    "error during flush: Unsupported operation",
+];
 
 const CALLS: [&str; 3] = ["put", "get", "atomic"];
 
@@ -39,14 +43,11 @@ pub fn add(suite: &mut Suite) {
 fn fence_orders_calls(lab: &Lab) -> Result<()> {
     // On a fast link the first call ends before an emulated guest posts the second, fence or not.
     lab.host().run("switch link vm-a --rate 200Mbit")?;
-    // On RC, an atomic waits for the target's CPU while later puts and gets do not.
-    let on_rc = |first, second| first != "atomic" || second == "atomic";
-    check_fence(lab, "", on_rc)?;
-    check_fence(
-        lab,
-        "-x UCX_TLS=ud_verbs -x UCX_FENCE_MODE=strong",
-        |_, _| true,
-    )?;
+    check_fence(lab, "", |_, _| true)?;
+    check_fence(lab, "-x UCX_TLS=ud_verbs", |_, _| true)?;
+    // Open MPI's fence does not wait for an atomic, which later puts and gets can overtake.
+    let when_weak = |first, second| first != "atomic" || second == "atomic";
+    check_fence(lab, "-x UCX_FENCE_MODE=weak", when_weak)?;
     lab.host().run("switch link vm-a --clear").map(drop)
 }
 
@@ -62,8 +63,12 @@ fn check_fence(
 ) -> Result<()> {
     // Nine puts and nine gets of 2 MiB come before a fence.
     let payload = Payload::each_way(18 * MIB);
-    let arguments = format!("--host vm-a,vm-b {options} /share/ucx_fence");
-    let output = mpirun(lab, &arguments, payload)?;
+    let command = format!("mpirun --host vm-a,vm-b {options} /share/ucx_fence");
+    let output = over_rdma(lab, payload, || lab.a().run(&format!("{command} 2>&1")))?;
+    for line in output.lines().filter(|line| line.contains(" UCX  ")) {
+        let is_expected = NO_REMOTE_FLUSH.iter().any(|text| line.ends_with(text));
+        ensure!(is_expected, "UCX complained: {line}");
+    }
     for first in CALLS {
         for second in CALLS
             .into_iter()
