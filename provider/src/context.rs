@@ -19,7 +19,7 @@ pub struct Context {
     pub doorbell: Pages,
     /// Whether the device still works.
     pub status: Status,
-    /// The objects that the program has made on it, and not destroyed.
+    /// The objects with rings that the program has made on it, and not destroyed.
     pub objects: Arc<Objects>,
 }
 

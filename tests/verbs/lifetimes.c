@@ -101,9 +101,9 @@ SCENARIO(closing_frees_the_rings)
 
 	for (int round = 0; round < 20; round++)
 		close_with_objects(node);
-	CHECK_EQ(mapped_pages(), pages);
-	/* The tags of one shared receive queue alone are more than this. */
-	CHECK(mallinfo2().uordblks < bytes + 8192);
+	/* The objects' own structures stay. Any one ring, or its tags, would be more than this. */
+	CHECK(mapped_pages() < pages + 20 * 4);
+	CHECK(mallinfo2().uordblks < bytes + 20 * 8192);
 }
 
 /* Runs the shell command in $STRIKE, which stops the device, and waits for the event. */

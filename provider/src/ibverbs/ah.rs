@@ -2,7 +2,7 @@
 
 //! The verbs of address handles.
 
-use super::{context, object::Object, pointer, sys, Extended};
+use super::{object::Object, pointer, sys, Extended};
 use crate::{ah::Ah, errno::Errno};
 use cnuas_uapi::abi::cnuas_create_ah_response;
 use std::ffi::c_int;
@@ -18,9 +18,7 @@ unsafe extern "C" fn create_ah(
     pd: *mut sys::ibv_pd,
     attributes: *mut sys::ibv_ah_attr,
 ) -> *mut sys::ibv_ah {
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects((*pd).context) };
-    pointer(AhObject::create(objects, |ah| {
+    pointer(AhObject::create(|ah| {
         let mut response = Extended::new(cnuas_create_ah_response::default());
         let (reply, size) = response.raw();
         // SAFETY: The verbs' contract; `ah` is new, and the buffer has the size given.

@@ -103,7 +103,7 @@ unsafe extern "C" fn create_cq_ex(
     // SAFETY: The verbs' contract.
     let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `core` is new.
-    let cq = CqObject::create(objects, |core| unsafe {
+    let cq = CqObject::create_listed(objects, |core| unsafe {
         let cq = create(context, core, &*init)?;
         if !(*init).channel.is_null() {
             let handle = (*core.cast::<sys::ibv_cq>()).handle;

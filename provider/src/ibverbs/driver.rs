@@ -95,7 +95,7 @@ pub fn loaded_library(room: &mut [u8; PATH_MAX]) -> Option<&Path> {
 }
 
 extern "C" fn alloc_device(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {
-    pointer(Device::create_unlisted(|_| Ok(())))
+    pointer(Device::create(|_| Ok(())))
 }
 
 unsafe extern "C" fn uninit_device(device: *mut sys::verbs_device) {

@@ -2,7 +2,7 @@
 
 //! Memory regions, which are wholly the kernel's.
 
-use super::{context, object::Object, pointer, sys, Extended};
+use super::{object::Object, pointer, sys, Extended};
 use crate::errno::Errno;
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -28,9 +28,7 @@ unsafe extern "C" fn reg_mr(
 ) -> *mut sys::ibv_mr {
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects((*pd).context) };
-    let mr = MrObject::create(objects, |mr| {
+    let mr = MrObject::create(|mr| {
         // SAFETY: The verbs' contract; `mr` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
             sys::ibv_cmd_reg_mr(
@@ -49,9 +47,7 @@ unsafe extern "C" fn reg_dmabuf_mr(
     file: c_int,
     access: c_int,
 ) -> *mut sys::ibv_mr {
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects((*pd).context) };
-    let mr = MrObject::create(objects, |mr| {
+    let mr = MrObject::create(|mr| {
         // SAFETY: The verbs' contract, and `mr` is new.
         Errno::check(unsafe {
             sys::ibv_cmd_reg_dmabuf_mr(pd, offset, length, iova, file, access, mr, ptr::null_mut())
@@ -85,12 +81,8 @@ unsafe extern "C" fn dereg_mr(mr: *mut sys::verbs_mr) -> c_int {
 }
 
 unsafe extern "C" fn import_mr(pd: *mut sys::ibv_pd, handle: u32) -> *mut sys::ibv_mr {
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects((*pd).context) };
-    let mr = MrObject::create(objects, |mr| {
-        // SAFETY: The verbs' contract, and `mr` is new.
-        Errno::check(unsafe { sys::ibv_cmd_query_mr(pd, mr, handle) })
-    });
+    // SAFETY: The verbs' contract, and `mr` is new.
+    let mr = MrObject::create(|mr| Errno::check(unsafe { sys::ibv_cmd_query_mr(pd, mr, handle) }));
     pointer(mr).cast()
 }
 

@@ -2,7 +2,7 @@
 
 //! Memory windows. The kernel allocates them, and work requests bind them.
 
-use super::{context, object::Object, pointer, qp, status, sys, Extended};
+use super::{object::Object, pointer, qp, status, sys, Extended};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::{abi::cnuas_bind_segment, Access};
 use std::ffi::c_int;
@@ -18,9 +18,7 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
 unsafe extern "C" fn alloc_mw(pd: *mut sys::ibv_pd, kind: sys::ibv_mw_type) -> *mut sys::ibv_mw {
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects((*pd).context) };
-    pointer(MwObject::create(objects, |mw| {
+    pointer(MwObject::create(|mw| {
         // SAFETY: The verbs' contract; `mw` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
             sys::ibv_cmd_alloc_mw(pd, kind, mw, command, size, reply, reply_size)

@@ -15,7 +15,7 @@ use std::ffi::c_int;
 pub struct Object<C, T> {
     core: C,
     state: T,
-    /// The list that it is on, unless it is a device or a context.
+    /// The list that it is on, if it has rings. Once that list is closed, `state` has been dropped.
     list: Option<Arc<Objects>>,
 }
 
@@ -28,21 +28,23 @@ impl<C, T: Send + Sync> Object<C, T> {
     )]
     pub const CORE_SIZE: c_int = size_of::<C>() as c_int;
 
-    /// Allocates an object of the context that has this `list`. `make` fills in the zeroed `C`, and
-    /// returns the rest.
-    pub fn create(list: &Arc<Objects>, make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
-        let core = Self::create_unlisted(|core| {
+    /// Like [`Self::create`], for an object with rings, which closing the context of `list` frees.
+    pub fn create_listed(
+        list: &Arc<Objects>,
+        make: impl FnOnce(*mut C) -> Result<T>,
+    ) -> Result<*mut C> {
+        let core = Self::create(|core| {
             // SAFETY: Before this verb ends, the object is either whole or off the list again.
-            unsafe { list.insert(core as usize, Self::free_at) }?;
-            make(core).inspect_err(|_| list.remove(core as usize))
+            unsafe { list.insert(core as usize, Self::drop_state) }?;
+            make(core).inspect_err(|_| _ = list.remove(core as usize))
         })?;
         // SAFETY: The object is whole, and no program has seen it.
         unsafe { (*core.cast::<Self>()).list = Some(list.clone()) };
         Ok(core)
     }
 
-    /// Like [`Self::create`], for an object that belongs to no context.
-    pub fn create_unlisted(make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
+    /// Allocates an object. `make` fills in the zeroed `C`, and returns the rest.
+    pub fn create(make: impl FnOnce(*mut C) -> Result<T>) -> Result<*mut C> {
         // SAFETY: `calloc` has no precondition.
         let core = unsafe { libc::calloc(1, size_of::<Self>()) }.cast::<C>();
         if core.is_null() {
@@ -78,7 +80,7 @@ impl<C, T: Send + Sync> Object<C, T> {
     ///
     /// # Safety
     ///
-    /// `core` was made as a `Self`, and is not freed during `'a`.
+    /// `core` was made as a `Self`, and is neither freed nor closed with its context during `'a`.
     #[inline]
     pub unsafe fn state<'a>(core: *mut C) -> &'a T {
         // SAFETY: `finish` wrote it, and nothing takes it mutably before `free`.
@@ -121,20 +123,20 @@ impl<C, T: Send + Sync> Object<C, T> {
     pub unsafe fn free(core: *mut C) {
         // SAFETY: By the caller's promise, this is the last use of both state and allocation.
         unsafe {
-            if let Some(list) = (&raw const (*core.cast::<Self>()).list).read() {
-                list.remove(core as usize);
+            let list = (&raw const (*core.cast::<Self>()).list).read();
+            if list.is_none_or(|list| list.remove(core as usize)) {
+                Self::drop_state(core as usize);
             }
-            (&raw mut (*core.cast::<Self>()).state).drop_in_place();
             libc::free(core.cast());
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Self::free`], for the object at `address`.
-    unsafe fn free_at(address: usize) {
+    /// The object at `address` was made as a `Self`, and nothing uses its state again.
+    unsafe fn drop_state(address: usize) {
         // SAFETY: The caller's promise.
-        unsafe { Self::free(address as *mut C) }
+        unsafe { (&raw mut (*(address as *mut Self)).state).drop_in_place() }
     }
 
     /// Takes the `outcome` of the command that destroys the kernel's object, frees this one if that

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The list of a context's objects, so that closing the context frees those that are left.
+//! The list of a context's objects that have rings, so that closing the context frees those rings.
+//!
+//! The objects' own few bytes stay allocated, as with every other provider. Programs do destroy
+//! objects after their context: pyverbs does whenever Python collects a cycle that holds both.
 
 use crate::errno::{Errno, Result};
 use crate::lock::lock;
@@ -8,15 +11,15 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Mutex;
 
-/// Frees the object at an address.
-pub(super) type Free = unsafe fn(usize);
+/// Drops the state of the object at an address.
+pub(super) type DropState = unsafe fn(usize);
 
 /// The objects of one context that have not been destroyed, by address.
 ///
 /// # Invariants
 ///
-/// Each address is that of an object which is being made, or which its function can free.
-pub struct Objects(Mutex<Option<HashMap<usize, Free, BuildHasherDefault<DefaultHasher>>>>);
+/// Each address is that of an object which is being made, or whose state its function can drop.
+pub struct Objects(Mutex<Option<HashMap<usize, DropState, BuildHasherDefault<DefaultHasher>>>>);
 
 impl Objects {
     /// An empty list, for a context that is open.
@@ -28,19 +31,21 @@ impl Objects {
     ///
     /// # Safety
     ///
-    /// Until the object is removed, `free` may be called with `address` whenever no verb is running.
-    pub(super) unsafe fn insert(&self, address: usize, free: Free) -> Result {
+    /// Until the object is removed, `drop_state` may be called with `address` whenever no verb is running.
+    pub(super) unsafe fn insert(&self, address: usize, drop_state: DropState) -> Result {
         let mut objects = lock(&self.0);
         let objects = objects.as_mut().ok_or(Errno::INVALID)?;
         objects.try_reserve(1).map_err(|_| Errno::NO_ROOM)?;
-        objects.insert(address, free);
+        objects.insert(address, drop_state);
         Ok(())
     }
 
-    pub(super) fn remove(&self, address: usize) {
-        if let Some(objects) = &mut *lock(&self.0) {
-            objects.remove(&address);
-        }
+    /// Returns whether the object was listed, which none is after [`Self::close`].
+    pub(super) fn remove(&self, address: usize) -> bool {
+        let mut objects = lock(&self.0);
+        objects
+            .as_mut()
+            .is_some_and(|objects| objects.remove(&address).is_some())
     }
 
     /// Whether [`Self::close`] has begun.
@@ -48,17 +53,17 @@ impl Objects {
         lock(&self.0).is_none()
     }
 
-    /// Frees all objects. Their order does not matter, because they share state only by counted
+    /// Drops the state of all objects. Their order does not matter, because they share state only by counted
     /// references.
     ///
     /// # Safety
     ///
-    /// No verb is running on the context, and none of its objects is used again.
+    /// No verb is running on the context, and its objects are at most destroyed afterwards.
     pub(super) unsafe fn close(&self) {
         let objects = lock(&self.0).take();
-        for (address, free) in objects.into_iter().flatten() {
+        for (address, drop_state) in objects.into_iter().flatten() {
             // SAFETY: By the invariant and the caller's promise.
-            unsafe { free(address) };
+            unsafe { drop_state(address) };
         }
     }
 }

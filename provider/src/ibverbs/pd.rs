@@ -45,9 +45,7 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
 unsafe extern "C" fn alloc_pd(context: *mut sys::ibv_context) -> *mut sys::ibv_pd {
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, command_size), (reply, reply_size)) = (command.raw(), response.raw());
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects(context) };
-    pointer(PdObject::create(objects, |pd| {
+    pointer(PdObject::create(|pd| {
         let state = Pd::plain()?;
         // SAFETY: The verbs' contract; `pd` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
@@ -75,10 +73,8 @@ unsafe extern "C" fn dealloc_pd(pd: *mut sys::ibv_pd) -> c_int {
 }
 
 /// The kernel judges the handle at its first use.
-unsafe extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects(context) };
-    pointer(PdObject::create(objects, |pd| {
+extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
+    pointer(PdObject::create(|pd| {
         // SAFETY: `pd` is new.
         unsafe { pd.write(sys::ibv_pd { context, handle }) };
         Pd::plain()
@@ -96,10 +92,8 @@ unsafe extern "C" fn alloc_parent_domain(
 ) -> *mut sys::ibv_pd {
     const FIELDS: u32 =
         sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | sys::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `parent` is new.
-    pointer(PdObject::create(objects, |parent| unsafe {
+    pointer(PdObject::create(|parent| unsafe {
         let attributes = &*attributes;
         only(attributes.comp_mask, FIELDS)?;
         let pd = PdObject::of(context, attributes.pd)?.filter(|pd| !pd.heap.is_parent());
@@ -107,7 +101,7 @@ unsafe extern "C" fn alloc_parent_domain(
         let td = TdObject::of(context, attributes.td)?;
         parent.write(*attributes.pd);
         Ok(Pd {
-            heap: Heap::of_parent(objects, parent, attributes)?,
+            heap: Heap::of_parent(context::objects(context), parent, attributes)?,
             users: shared(())?,
             _built_on: [Some(pd.users.clone()), td.cloned()],
         })
@@ -118,10 +112,8 @@ unsafe extern "C" fn alloc_td(
     context: *mut sys::ibv_context,
     attributes: *mut sys::ibv_td_init_attr,
 ) -> *mut sys::ibv_td {
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `td` is new.
-    pointer(TdObject::create(objects, |td| unsafe {
+    pointer(TdObject::create(|td| unsafe {
         only((*attributes).comp_mask, 0)?;
         td.write(sys::ibv_td { context });
         shared(())

@@ -103,7 +103,7 @@ unsafe extern "C" fn create_qp_ex(
     // SAFETY: The verbs' contract.
     let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `qp` is new.
-    pointer(QpObject::create(objects, |qp| unsafe {
+    pointer(QpObject::create_listed(objects, |qp| unsafe {
         create(context, qp, &mut *init)
     }))
     .cast()
@@ -200,7 +200,7 @@ unsafe extern "C" fn open_qp(
     // SAFETY: The verbs' contract.
     let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `qp` is new, and all have the sizes given.
-    let qp = QpObject::create(objects, |qp| unsafe {
+    let qp = QpObject::create_listed(objects, |qp| unsafe {
         let service = Service::new(sys::IBV_QPT_XRC_RECV, context::state(context).capabilities)?;
         let room = QpObject::CORE_SIZE;
         Errno::check(sys::ibv_cmd_open_qp(

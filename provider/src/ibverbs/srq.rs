@@ -51,7 +51,7 @@ unsafe extern "C" fn create_srq_ex(
     // SAFETY: The verbs' contract.
     let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `srq` is new.
-    pointer(SrqObject::create(objects, |srq| unsafe {
+    pointer(SrqObject::create_listed(objects, |srq| unsafe {
         create(context, srq, &mut *init)
     }))
     .cast()

@@ -2,7 +2,7 @@
 
 //! XRC domains, which are wholly the kernel's.
 
-use super::{context, object::Object, pointer, sys, Extended};
+use super::{object::Object, pointer, sys, Extended};
 use crate::errno::Errno;
 use std::ffi::c_int;
 
@@ -20,9 +20,7 @@ unsafe extern "C" fn open_xrcd(
 ) -> *mut sys::ibv_xrcd {
     let (mut command, mut response) = (Extended::new(()), Extended::new(()));
     let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
-    // SAFETY: The verbs' contract.
-    let objects = unsafe { context::objects(context) };
-    let xrcd = XrcdObject::create(objects, |xrcd| {
+    let xrcd = XrcdObject::create(|xrcd| {
         let room = XrcdObject::CORE_SIZE;
         // SAFETY: The verbs' contract; `xrcd` is new, and all have the sizes given.
         Errno::check(unsafe {

@@ -321,17 +321,20 @@ fn a_programs_allocator_lends_rings_or_declines() {
 }
 
 #[test]
-fn closing_frees_once_each_object_that_is_left() {
+fn closing_drops_each_state_once_even_if_its_object_is_destroyed_later() {
     type Witnessed = Object<sys::ibv_pd, std::sync::Arc<()>>;
     let (objects, witness) = (Bench::new().context.objects, std::sync::Arc::new(()));
-    let make = |outcome: Result| Witnessed::create(&objects, |_| outcome.map(|()| witness.clone()));
-    let [destroyed, ..] = [Ok(()); 3].map(|outcome| make(outcome).unwrap());
+    let make =
+        |outcome: Result| Witnessed::create_listed(&objects, |_| outcome.map(|()| witness.clone()));
+    let [destroyed, destroyed_late, _] = [Ok(()); 3].map(|outcome| make(outcome).unwrap());
     assert_eq!(make(Err(Errno::BUSY)), Err(Errno::BUSY));
     // SAFETY: No object is used again.
     unsafe {
         Witnessed::free(destroyed);
         assert_eq!(std::sync::Arc::strong_count(&witness), 3);
         objects.close();
+        assert_eq!(std::sync::Arc::strong_count(&witness), 1);
+        Witnessed::free(destroyed_late);
     }
     assert_eq!(std::sync::Arc::strong_count(&witness), 1);
 }

@@ -79,7 +79,7 @@ impl<C, T: Send + Sync> Handle<C, T> {
     }
 
     fn with(state: impl FnOnce(*mut C) -> T) -> Self {
-        let core = Object::create_unlisted(|core| Ok(state(core))).unwrap();
+        let core = Object::create(|core| Ok(state(core))).unwrap();
         Self(core, PhantomData)
     }
 }
