@@ -224,7 +224,10 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() -> Result<()> {
     start(&cnuas, &["--share", "/no/such/folder"])?.complained_of("/no/such/folder")?;
 
     let dying = json!(["/bin/sh", "-c", "echo the last words >&2; exit 1"]);
-    for (part, cause) in [("switch", "switch did not start"), ("qemu", "QEMU ended")] {
+    for (part, cause) in [
+        ("switch", "switch did not start"),
+        ("qemu", "cannot run QEMU"),
+    ] {
         let cnuas = install(&host, |manifest| manifest[part] = dying.clone())?;
         let output = start(&cnuas, &[])?;
         output

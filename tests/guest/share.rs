@@ -81,7 +81,7 @@ fn check_files_in_namespace(options: &[&str]) -> Result<()> {
 }
 
 fn files_work_for_an_ordinary_user() -> Result<()> {
-    check_files_in_namespace(&["--map-user=1000", "--map-group=100"])
+    check_files_in_namespace(&["--map-user=4242", "--map-group=100"])
 }
 
 mod slow {

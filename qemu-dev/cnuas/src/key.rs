@@ -2,19 +2,18 @@
 
 //! The SSH key with which a lab's guests reach each other.
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
+use ssh_key::rand_core::OsRng;
+use ssh_key::{Algorithm, LineEnding, PrivateKey};
 
 use crate::lab::Lab;
-use crate::manifest::Manifest;
 
-/// Makes the lab's key.
-pub fn make(manifest: &Manifest, lab: &Lab) -> Result<()> {
-    let mut keygen = manifest.ssh_keygen.command();
-    keygen.args(["-q", "-t", "ed25519", "-N", "", "-C", "cnuas", "-f"]);
-    let output = lab.mark()?.put_on(&mut keygen).arg(lab.key()).output();
-    let output = output.context("cannot run ssh-keygen")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let complaint = complaint.trim_end();
-    ensure!(output.status.success(), "ssh-keygen failed: {complaint}");
-    Ok(())
+/// Makes the lab's key. `ssh-keygen` would refuse to, for a user who is not in `/etc/passwd`.
+pub fn make(lab: &Lab) -> Result<()> {
+    let key = PrivateKey::random(&mut OsRng, Algorithm::Ed25519)?;
+    let private = key.write_openssh_file(&lab.key(), LineEnding::LF);
+    let public = key
+        .public_key()
+        .write_openssh_file(&lab.key().with_extension("pub"));
+    private.and(public).context("cannot write the lab's key")
 }

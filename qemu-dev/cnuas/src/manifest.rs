@@ -18,7 +18,6 @@ pub const REBUILD: &str = "run `make build`, or install the packages again";
 pub struct Manifest {
     pub qemu: Program,
     pub virtiofsd: Program,
-    pub ssh_keygen: Program,
     pub switch: Program,
     /// Takes names of packages, and prints the path of an image that also holds them.
     pub image_builder: Program,
@@ -57,7 +56,7 @@ impl Manifest {
 
     /// Fails if a part that every lab needs is not there.
     pub fn check(&self) -> Result<()> {
-        let programs = [&self.qemu, &self.virtiofsd, &self.ssh_keygen, &self.switch];
+        let programs = [&self.qemu, &self.virtiofsd, &self.switch];
         let files = self.image.iter().chain([&self.kernel]);
         let files = files.chain(&self.overlays);
         let paths = programs.map(Program::path).into_iter();

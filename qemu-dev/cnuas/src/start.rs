@@ -43,7 +43,7 @@ fn build(manifest: &Manifest, owned: &Owned, plan: Plan, accel: AccelChoice) -> 
     lab.save(&settings)?;
 
     let start = Instant::now();
-    key::make(manifest, lab)?;
+    key::make(lab)?;
     fabric(manifest, lab, &settings.plan)?;
     let guests = lab.guests();
     for guest in &guests {

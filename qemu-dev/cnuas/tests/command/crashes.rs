@@ -40,7 +40,7 @@ fn of_commands_that_race_for_a_name_one_wins_and_the_others_are_told() {
 fn down_clears_a_start_that_was_killed_at_any_stage() {
     // Like the image builder, each has a child of its own.
     let stuck = format!("sleep 600 & echo $! >>\"$PREFIX/pids\"; {REACHED}; {HANGS}");
-    for stage in ["image_builder", "ssh_keygen", "switch", "qemu"] {
+    for stage in ["image_builder", "switch", "qemu"] {
         let cnuas = Install::new(&[("image_builder", "echo /dev/null"), (stage, &stuck)]);
         let mut child = cnuas.start_until_reached("lab up UP --nodes 1 --packages gdb");
         signal(&child, Signal::KILL);

@@ -31,7 +31,6 @@ const PREAMBLE: &str = r#"[ "$1" != --version ] || exec echo "$0 version 8.8"
 /// What a suitable QEMU says, whichever help it is asked for.
 pub const QEMU_HELP: &str = "QEMU emulator version 11.1.0\n-plugin FILE
     socket=<s> x-msg-timeout=<n> x-speed=<n> x-width=<n> tag=<s>";
-const SSH_KEYGEN: &str = r#"for key; do :; done; echo private >"$key"; echo public >"$key.pub""#;
 /// The test itself answers at `$SWITCH`.
 const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec sleep 600"#;
 
@@ -89,7 +88,6 @@ impl Install {
         let defaults = [
             ("qemu", BOOTS),
             ("virtiofsd", HANGS),
-            ("ssh_keygen", SSH_KEYGEN),
             ("switch", SWITCH),
             ("image_builder", "exit 1"),
         ];

@@ -146,7 +146,6 @@ fn a_failed_start_names_its_cause_and_leaves_nothing() {
     let no_agent = hang_after("echo clue >>console.log; echo ready >>progress.log");
     let fails = "echo clue >&2; exit 1";
     for (program, script, cause) in [
-        ("ssh_keygen", fails, "ssh-keygen failed"),
         ("switch", fails, "switch did not start"),
         ("qemu", &no_agent, "its agent does not answer"),
         ("qemu", &only_vm_b, "vm-b did not come up: QEMU ended"),
