@@ -7,7 +7,7 @@ use cnuas_tests::suite::{application_packages, Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::{built, Guest, Lab};
 
-use crate::ucx::no_complaint_from;
+use crate::ucx::check_complaints;
 
 pub fn add(suite: &mut Suite) {
     for name in ["allreduce", "alltoall"] {
@@ -82,7 +82,7 @@ fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
     let output = over_rdma(lab, payload, || {
         lab.a().attempt(&command)?.exited_with(0).cloned()
     })?;
-    no_complaint_from(&output)?;
+    check_complaints(&output.text(), &[])?;
     Ok(output.text())
 }
 

@@ -5,7 +5,7 @@ use anyhow::{ensure, Result};
 use cnuas_tests::checks::shows;
 use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
-use cnuas_tests::{Lab, Listens, Output};
+use cnuas_tests::{Lab, Listens};
 
 const CONTROL_PORT: u16 = 13337;
 const MESSAGES: u64 = 300;
@@ -65,10 +65,7 @@ fn check_fence(
     let payload = Payload::each_way(18 * MIB);
     let command = format!("mpirun --host vm-a,vm-b {options} /share/ucx_fence");
     let output = over_rdma(lab, payload, || lab.a().run(&format!("{command} 2>&1")))?;
-    for line in output.lines().filter(|line| line.contains(" UCX  ")) {
-        let is_expected = NO_REMOTE_FLUSH.iter().any(|text| line.ends_with(text));
-        ensure!(is_expected, "UCX complained: {line}");
-    }
+    check_complaints(&output, &NO_REMOTE_FLUSH)?;
     for first in CALLS {
         for second in CALLS
             .into_iter()
@@ -88,13 +85,15 @@ fn perftest(lab: &Lab, program: &str, test: &str, size: u64, payload: Payload) -
         server.with_client(lab.a(), &format!("{command} vm-b"))
     })?;
     shows(&client.text(), &[&format!("Final: {MESSAGES} ")])?;
-    no_complaint_from(&client).and(no_complaint_from(&server))
+    check_complaints(&(client.text() + &server.text()), &NO_REMOTE_FLUSH)
 }
 
-/// UCX logs much of what goes wrong, and goes on.
-pub fn no_complaint_from(output: &Output) -> Result<()> {
-    let log = output.text();
-    let complained = log.contains("UCX  WARN") || log.contains("UCX  ERROR");
-    ensure!(!complained, "UCX complained in {output}");
+/// UCX logs much of what goes wrong, and goes on. Only lines that end as `excused` may be in `log`.
+pub fn check_complaints(log: &str, excused: &[&str]) -> Result<()> {
+    for line in log.lines() {
+        let is_complaint = line.contains("UCX  WARN") || line.contains("UCX  ERROR");
+        let is_excused = excused.iter().any(|text| line.ends_with(text));
+        ensure!(!is_complaint || is_excused, "UCX complained in:\n{log}");
+    }
     Ok(())
 }

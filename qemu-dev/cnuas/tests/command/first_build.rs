@@ -2,7 +2,7 @@
 
 //! What a first build meets on other people's machines.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{symlink, PermissionsExt};
@@ -10,7 +10,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
+use anyhow::Result;
+
 use crate::install::Outcome;
+use crate::mounts::{in_namespace, mount_tmpfs};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
 
@@ -82,18 +85,19 @@ fn a_missing_or_wrong_kernel_ends_with_where_to_get_the_right_one() {
 }
 
 #[test]
-fn a_tun_device_that_the_user_cannot_open_gets_its_remedy() {
-    let closed = tempfile::NamedTempFile::new().unwrap();
-    fs::set_permissions(&closed, Permissions::from_mode(0o000)).unwrap();
-    for (hide, remedy) in [
-        ("mount --bind \"$0\" /dev/net/tun", "chmod 666 /dev/net/tun"),
-        ("mount -t tmpfs none /dev/net", "mknod -m 666 /dev/net/tun"),
-    ] {
-        let script = format!("{hide} && unshare --map-user=1000 \"$1\"/check-host tests");
-        let mut check = Command::new("unshare");
-        check.args(["--map-root-user", "--mount", "sh", "-c", &script]);
-        let outcome = Outcome::of(check.arg(closed.path()).arg(SCRIPTS).stdin(Stdio::null()));
-        assert_eq!(outcome.code, Some(1));
-        assert!(outcome.stderr.contains(remedy), "{}", outcome.stderr);
-    }
+fn a_tun_device_that_the_user_cannot_open_gets_its_remedy() -> Result<()> {
+    in_namespace(1, |_| {
+        let complaint = || {
+            let mut check = Command::new("unshare");
+            check.args(["--map-user=1000", &format!("{SCRIPTS}/check-host"), "tests"]);
+            let outcome = Outcome::of(check.stdin(Stdio::null()));
+            assert_eq!(outcome.code, Some(1));
+            outcome.stderr
+        };
+        mount_tmpfs(Path::new("/dev/net"), 1)?;
+        assert!(complaint().contains("mknod -m 666 /dev/net/tun c 10 200"));
+        File::create("/dev/net/tun")?.set_permissions(Permissions::from_mode(0o000))?;
+        assert!(complaint().contains("run: sudo sh -c 'chmod 666 /dev/net/tun'"));
+        Ok(())
+    })
 }
