@@ -107,7 +107,7 @@ commands! {
     CNUAS_CMD_SET_PFC: SetPfc(cnuas_pfc) -> ();
     CNUAS_CMD_QUERY_ETS: QueryEts -> cnuas_ets;
     CNUAS_CMD_SET_ETS: SetEts(cnuas_ets) -> ();
-    CNUAS_CMD_START_RDMA: StartRdma(cnuas_start_rdma) -> ();
+    CNUAS_CMD_START_RDMA: StartRdma(cnuas_start_rdma) -> cnuas_object;
     CNUAS_CMD_STOP_RDMA: StopRdma -> ();
     CNUAS_CMD_SET_GID: SetGid(cnuas_set_gid) -> ();
     CNUAS_CMD_CLEAR_GID: ClearGid(cnuas_object) -> ();

@@ -118,20 +118,23 @@ impl Adapter {
             pds: numbers(0, info.max_pd)?,
             xrcds: numbers(0, info.max_xrcd)?,
             ahs: numbers(0, info.max_ah)?,
-            keys: numbers(key::FIRST_INDEX, info.max_mr)?.starting_by(info.mac),
+            keys: numbers(key::FIRST_INDEX, info.max_mr)?,
             cqs: numbers(0, info.max_cq)?,
-            srqs: numbers(0, info.max_srq)?.starting_by(info.mac),
-            qps: numbers(qp::FIRST_NUMBER, info.max_qp)?.starting_by(info.mac),
+            srqs: numbers(0, info.max_srq)?,
+            qps: numbers(qp::FIRST_NUMBER, info.max_qp)?,
             ah_table: KBox::pin_init(new_irq_spinlock!(ah_memory), GFP_KERNEL)?,
             is_leaving: AtomicBool::new(false),
         };
         let adapter = Arc::new(adapter, GFP_KERNEL)?;
-        link.run(StartRdma(abi::cnuas_start_rdma {
+        let earlier_starts = link.run(StartRdma(abi::cnuas_start_rdma {
             ah_list: ah_list.into_number(),
             ah_entries: info.max_ah,
             mode,
             reserved: 0,
         }))?;
+        adapter.keys.start_by(info.mac, earlier_starts.number);
+        adapter.srqs.start_by(info.mac, earlier_starts.number);
+        adapter.qps.start_by(info.mac, earlier_starts.number);
         Ok(Running(adapter))
     }
 

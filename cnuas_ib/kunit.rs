@@ -27,10 +27,11 @@ mod tests {
     }
 
     #[test]
-    fn adapters_with_consecutive_addresses_start_far_apart() -> Result {
+    fn neighbours_and_restarts_start_far_apart() -> Result {
         let mut firsts = [0u32; 26];
-        for (last, first) in (1..).zip(&mut firsts) {
-            let numbers = Numbers::new(2..1000, 1)?.starting_by([2, 0x43, 0x4e, 0, 0, last]);
+        for (index, first) in (0..).zip(&mut firsts) {
+            let numbers = Numbers::new(2..2000, 1)?;
+            numbers.start_by([2, 0x43, 0x4e, 0, 0, 1 + index % 13], (index / 13).into());
             *first = numbers.allocate(User, ())?.get();
         }
         for first in firsts {

@@ -77,18 +77,22 @@ impl<T: Send + 'static> Numbers<T> {
         Arc::pin_init(numbers, GFP_KERNEL)
     }
 
-    /// Moves the next number to a point of the cycle that follows from the adapter's address.
+    /// Moves the next number to a point of the cycle that follows from the adapter's address, and
+    /// from how often its RDMA half was started before. Use it for numbers that peers are told.
     ///
-    /// Use it for numbers that programs tell their peers. If two fresh guests gave out the same ones,
-    /// a program that took its own number for the peer's would work here, and fail on hardware.
-    pub(crate) fn starting_by(self: Arc<Self>, [a, b, c, d, e, f]: [u8; 6]) -> Arc<Self> {
-        /// 2^64 over the golden ratio, whose multiples put consecutive addresses far apart.
+    /// If two fresh guests gave out the same numbers, a program that took its own for the peer's
+    /// would work here, and fail on hardware. If a restarted adapter gave out its old ones, a peer
+    /// that still holds an old connection would reject the new one as stale.
+    pub(crate) fn start_by(&self, [a, b, c, d, e, f]: [u8; 6], earlier_starts: u32) {
+        /// 2^64 over the golden ratio, whose multiples put consecutive seeds far apart.
         const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+        /// More than the guests of a lab, whose addresses are consecutive.
+        const RESTART_STEP: u64 = 32;
         let address = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
-        let fraction = address.wrapping_mul(SPREAD) >> 32;
+        let seed = address + u64::from(earlier_starts) * RESTART_STEP;
+        let fraction = seed.wrapping_mul(SPREAD) >> 32;
         let offset = (fraction * self.cycle.len() as u64) >> 32;
         self.table.lock().next = self.cycle.start + offset as u32;
-        self
     }
 
     /// How many objects programs can make.

@@ -83,7 +83,7 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_SET_PFC		0x25	/* cnuas_pfc */
 #define CNUAS_CMD_QUERY_ETS		0x26	/* -> cnuas_ets */
 #define CNUAS_CMD_SET_ETS		0x27	/* cnuas_ets */
-#define CNUAS_CMD_START_RDMA		0x30	/* cnuas_start_rdma */
+#define CNUAS_CMD_START_RDMA		0x30	/* cnuas_start_rdma -> cnuas_object: how many starts came before */
 #define CNUAS_CMD_STOP_RDMA		0x31
 #define CNUAS_CMD_SET_GID		0x32	/* cnuas_set_gid */
 #define CNUAS_CMD_CLEAR_GID		0x33	/* cnuas_object */

@@ -57,6 +57,8 @@ pub struct Nic<B: Bus> {
     guest: Guest<B>,
     /// Present from `START_RDMA` to `STOP_RDMA`.
     transport: Option<Transport<Guest<B>>>,
+    /// How often RDMA has been started.
+    rdma_starts: u32,
     /// The mode in which RDMA was started. In the other, the transport has no link.
     rdma_layer: Layer,
     /// The netdev and RDMA take turns in a priority that both use.
@@ -78,6 +80,7 @@ impl<B: Bus> Nic<B> {
             ethernet: Ethernet::new(mac),
             guest: Guest::new(bus),
             transport: None,
+            rdma_starts: 0,
             rdma_layer: Layer::Ethernet,
             netdev_is_next: false,
         }

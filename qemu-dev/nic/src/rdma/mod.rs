@@ -23,7 +23,7 @@ use crate::status::{require, reserved, Refusal, Result};
 use crate::table::Table;
 use crate::{limits, Bus, Nic};
 use cnuas_transport::{Error, Limits, Transport};
-use cnuas_uapi::abi::{self, cnuas_start_rdma};
+use cnuas_uapi::abi::{self, cnuas_object, cnuas_start_rdma};
 use cnuas_wire::{Key, Layer, Mtu};
 
 /// What Linux takes off a netdev's MTU for headers and ICRC to get the port's, so that both agree.
@@ -41,7 +41,8 @@ impl From<Error> for Refusal {
 }
 
 impl<B: Bus> Nic<B> {
-    pub(crate) fn start_rdma(&mut self, start: &cnuas_start_rdma) -> Result {
+    /// Replies with the number of earlier starts, which no reset clears.
+    pub(crate) fn start_rdma(&mut self, start: &cnuas_start_rdma) -> Result<cnuas_object> {
         let address_handles = AddressHandles::new(&mut self.lists, start)?;
         reserved(&start.reserved)?;
         require(start.mode == self.port.mode())?;
@@ -59,7 +60,12 @@ impl<B: Bus> Nic<B> {
         }));
         self.rdma_layer = self.port.layer;
         self.update_transport();
-        Ok(())
+        let number = self.rdma_starts;
+        self.rdma_starts = number.wrapping_add(1);
+        Ok(cnuas_object {
+            number,
+            reserved: 0,
+        })
     }
 
     pub(crate) fn stop_rdma(&mut self) {
