@@ -3,7 +3,7 @@
 
 use crate::suite::Suite;
 
-#[path = "../../qemu-dev/cnuas/tests/command/mounts.rs"]
+#[path = "../../lab/command/tests/command/mounts.rs"]
 mod mounts;
 
 pub fn add(suite: &mut Suite) {

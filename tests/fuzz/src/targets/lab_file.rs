@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The lab file: any text must give a plan that can be built, or an error that names one of its lines.
+//!
+//! A plan must also read the same once it is saved, as `vm up` needs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use cnuas_plan::lab_file;
+use cnuas_plan::options::Options;
+use cnuas_plan::plan::Plan;
+
+use crate::Tally;
+
+pub fn run(input: &[u8]) -> Tally {
+    let (text, mut tally) = (String::from_utf8_lossy(input), Tally::default());
+    // With this option the file's own `share` is not looked up, so the host has no say.
+    let options = Options {
+        share: Some("/".into()),
+        ..Options::default()
+    };
+    let plan = lab_file::parse(&text, Path::new(""), &options);
+    tally.count(plan.is_ok());
+    match plan {
+        Ok(plan) => check(&plan),
+        Err(error) => {
+            let error = error.to_string();
+            let place = error
+                .strip_prefix("line ")
+                .and_then(|it| it.split_once(':'));
+            let line: usize = place.unwrap().0.parse().unwrap();
+            assert!((1..=text.split('\n').count()).contains(&line), "{error}");
+        }
+    }
+    tally
+}
+
+fn check(plan: &Plan) {
+    let (mut seats, mut names) = (BTreeSet::new(), BTreeSet::new());
+    let guests = plan.guests.iter().map(|guest| guest.seat);
+    for seat in guests.chain(plan.uplinks.concat()) {
+        assert!(plan.port(seat).is_some() && seats.insert(seat), "{seat:?}");
+    }
+    let guests = plan.guests.iter().map(|guest| &guest.name);
+    for name in guests.chain(plan.switches.iter().map(|switch| &switch.name)) {
+        assert!(names.insert(name), "{name} is used twice");
+    }
+    for switch in &plan.switches {
+        switch.manager.check().unwrap();
+        switch.ports.iter().for_each(|port| port.check().unwrap());
+    }
+    let saved = serde_json::to_vec(plan).unwrap();
+    assert_eq!(serde_json::from_slice::<Plan>(&saved).unwrap(), *plan);
+}
+
+/// The files that users are shown, without their comments.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let files = [
+        include_str!("../../../../lab/lab-file/src/lab_file/format-1.toml"),
+        include_str!("../../../../examples/incast.toml"),
+        include_str!("../../../../examples/two-racks.toml"),
+        include_str!("../../../../examples/two-racks-ib.toml"),
+    ];
+    let seed = |file: &str| {
+        let lines = file.split_inclusive('\n').filter(|it| !it.starts_with('#'));
+        lines.collect::<String>().into_bytes()
+    };
+    files.map(seed).into()
+}
