@@ -143,16 +143,16 @@ tool = $(CARGO) rustc --locked --package $(1) --bin $(2) --profile $(3) -- \
 lab-tools: sdk
 	@mkdir -p build/bin
 	@$(call tool,cnuas,cnuas,dev,debug)
-	@$(call tool,cnuas-vswitchd,cnuas-vswitchd,release,release)
+	@$(call tool,cnuas-daemons,cnuas-vswitchd,release,release)
 	@$(CARGO) build --locked --release --package cnuas-qemu-plugin
 	@mkdir -p build/lib/cnuas && ln -f build/target/release/libcnuas_qemu_plugin.so build/lib/cnuas
 
 tools: lab-tools ## Build cnuas, cnuas-vswitchd, cnuas-vnic and QEMU's plugin
-	@$(call tool,cnuas-vswitchd,cnuas-vnic,release,release)
+	@$(call tool,cnuas-daemons,cnuas-vnic,release,release)
 
 # It is static because a guest's root may have any libc, or none. It knows a command by its name.
 init: sdk ## Build the guests' init and command agent
-	@$(CARGO) rustc --locked --package cnuas-init --bin cnuas-init --release -- \
+	@$(CARGO) rustc --locked --package cnuas-guest-init --bin cnuas-init --release -- \
 		-C target-feature=+crt-static -C strip=symbols
 	@install -D --compare build/target/release/cnuas-init $(OVERLAY)/usr/lib/cnuas/init
 	@mkdir -p $(OVERLAY)/usr/sbin

@@ -9,8 +9,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cnuas_init::settings::{self, ExpectedLink, GuestSettings};
-use cnuas_init::UPPER_LAYER;
+use cnuas_guest_init::settings::{self, ExpectedLink, GuestSettings};
+use cnuas_guest_init::UPPER_LAYER;
 use cpio::newc;
 use fs_err as fs;
 use rustix::fs::FileType;

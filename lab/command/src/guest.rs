@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, Context, Error, Result};
-use cnuas_init::settings::ExpectedLink;
-use cnuas_management::{Client, Layer};
+use cnuas_guest_init::settings::ExpectedLink;
+use cnuas_management_protocol::{Client, Layer};
 use fs_err as fs;
 use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
-use cnuas_management::{Inventory, Layer, PortState};
+use cnuas_management_protocol::{Inventory, Layer, PortState};
 use fs_err as fs;
 use serde::Serialize;
 

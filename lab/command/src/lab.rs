@@ -10,7 +10,7 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
-use cnuas_management::{Client, RunDir};
+use cnuas_management_protocol::{Client, RunDir};
 use fs_err as fs;
 use rustix::process::{geteuid, getpid};
 use serde::{Deserialize, Serialize};

@@ -36,7 +36,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use cnuas_plan::{lab_file, names, options, plan};
+use cnuas_lab_file::{lab_file, names, options, plan};
 
 use cli::{Cli, Group, LabCommand, SystemCommand, VmCommand};
 use guest::Guest;

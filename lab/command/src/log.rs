@@ -15,7 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cnuas_init::rotation::{append, older_part};
+use cnuas_guest_init::rotation::{append, older_part};
 use fs_err as fs;
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::fs::{flock, mkfifoat, open, FlockOperation, Mode, OFlags, CWD};

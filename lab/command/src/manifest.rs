@@ -63,7 +63,7 @@ impl Manifest {
         for path in paths.chain(files.map(PathBuf::as_path)) {
             fs::metadata(path).with_context(|| format!("a part is missing ({REBUILD})"))?;
         }
-        let init = cnuas_init::PROGRAM.trim_start_matches('/');
+        let init = cnuas_guest_init::PROGRAM.trim_start_matches('/');
         if !self.has_guest_file(init) {
             let cause = anyhow!("the guests' {init} is missing");
             return Err(cause.context(format!("a part is missing ({REBUILD})")));

@@ -9,9 +9,9 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
-use cnuas_init::protocol::PORT;
-use cnuas_init::{PROGRAM, UPPER_LAYER};
-use cnuas_management::Attached;
+use cnuas_guest_init::protocol::PORT;
+use cnuas_guest_init::{PROGRAM, UPPER_LAYER};
+use cnuas_management_protocol::Attached;
 use serde_json::json;
 
 use crate::accel::Accel;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use anyhow::{ensure, Context, Error, Result};
 use clap::{value_parser, Args, ValueEnum};
-use cnuas_settings::Mode;
+use cnuas_switch_settings::Mode;
 
 /// The options of `lab up` and `lab run`.
 #[derive(Args, Default)]

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cnuas_settings::{ManagerSettings, Mode, PortSettings};
+use cnuas_switch_settings::{ManagerSettings, Mode, PortSettings};
 use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use clap::Parser;
 use clap_complete::Shell;
-use cnuas_vswitchd::{switchd, vnic};
+use cnuas_daemons::{switchd, vnic};
 
 #[derive(Parser)]
 struct Options {

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cnuas_settings::{Changed, ManagerChange, ManagerSettings, PortChange, PortSettings};
+use cnuas_switch_settings::{Changed, ManagerChange, ManagerSettings, PortChange, PortSettings};
 use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 

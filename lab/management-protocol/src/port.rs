@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use cnuas_settings::{Mode, PortSettings};
+use cnuas_switch_settings::{Mode, PortSettings};
 use serde::{Deserialize, Serialize};
 
 /// One port of the switch.

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cnuas_settings::{ManagerChange, ManagerSettings, PortChange, PortSettings};
+use cnuas_switch_settings::{ManagerChange, ManagerSettings, PortChange, PortSettings};
 use serde::{Deserialize, Serialize};
 
 use crate::Adapter;
@@ -77,7 +77,7 @@ pub enum Request {
         settings: PortSettings,
     },
     /// Sets single values on one port or on all, in one step. Answered with
-    /// [`cnuas_settings::Changed`].
+    /// [`cnuas_switch_settings::Changed`].
     Change(PortChange),
     /// Answered with [`crate::ForwardingTables`].
     Lft {},
@@ -89,7 +89,7 @@ pub enum Request {
         settings: ManagerSettings,
     },
     /// Sets single values of the subnet manager's, in one step. Answered with
-    /// [`cnuas_settings::Changed`].
+    /// [`cnuas_switch_settings::Changed`].
     ChangeManager(ManagerChange),
     /// Makes the subnet manager start a sweep. Answered with `null`, before the sweep ends.
     Sweep {},

@@ -3,7 +3,7 @@
 //! What the daemon reports about InfiniBand's subnet. Ports have InfiniBand's numbers here: 0 is the
 //! switch itself, and N + 1 is our port N.
 
-use cnuas_settings::ManagerSettings;
+use cnuas_switch_settings::ManagerSettings;
 use serde::{Deserialize, Serialize};
 
 /// A switch's forwarding tables, without their empty entries.

@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use cnuas_management::{Reply, Request, RunDir};
-use cnuas_vswitchd::switchd;
+use cnuas_daemons::switchd;
+use cnuas_management_protocol::{Reply, Request, RunDir};
 use cnuas_wire::Time;
 use serde_json::Value;
 use tempfile::TempDir;

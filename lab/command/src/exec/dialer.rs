@@ -9,7 +9,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use cnuas_init::protocol::{Decoder, Message, Reply, Request};
+use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request};
 
 use super::Broken;
 use crate::files::listen;

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::{fmt, thread};
 
 use anyhow::{anyhow, ensure, Result};
-use cnuas_init::protocol::{Job, MAX_COMMAND_BYTES};
+use cnuas_guest_init::protocol::{Job, MAX_COMMAND_BYTES};
 
 use crate::guest::Guest;
 use crate::interrupt;

@@ -16,7 +16,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use cnuas_init::protocol::{Channel, Decoder, Message, Reply, Request, CHUNK_BYTES, WINDOW};
+use cnuas_guest_init::protocol::{Channel, Decoder, Message, Reply, Request, CHUNK_BYTES, WINDOW};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 

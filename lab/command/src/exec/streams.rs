@@ -15,7 +15,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use cnuas_init::protocol::{Job, Message, Reply, Request, CHUNK_BYTES, WINDOW};
+use cnuas_guest_init::protocol::{Job, Message, Reply, Request, CHUNK_BYTES, WINDOW};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::{retry_on_intr, Errno};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result};
-use cnuas_init::protocol::{Job, Request, WindowSize};
+use cnuas_guest_init::protocol::{Job, Request, WindowSize};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, OptionalActions, Termios};
 

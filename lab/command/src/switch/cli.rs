@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use cnuas_settings::{
+use cnuas_switch_settings::{
     EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange, VlanChange,
 };
 use cnuas_wire::MacAddr;

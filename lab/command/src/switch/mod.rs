@@ -12,7 +12,7 @@ mod telemetry;
 mod top;
 
 use anyhow::{ensure, Context, Result};
-use cnuas_management::{Client, Port, RunDir};
+use cnuas_management_protocol::{Client, Port, RunDir};
 
 pub use cli::Arguments;
 use cli::Command;

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_management::Port;
+use cnuas_management_protocol::Port;
 
 use super::telemetry::{link, total};
 

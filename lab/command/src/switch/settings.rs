@@ -4,10 +4,10 @@
 
 use anyhow::Result;
 use clap::Args;
-use cnuas_management::{Layer, Port};
-use cnuas_settings::{Changed, GroupChange, PortChange, PortSettings};
-use cnuas_settings::{EcnChange, EtsChange, FaultChange, ModeChange, PfcChange};
-use cnuas_settings::{ShapingChange, VlanChange, VlanSet};
+use cnuas_management_protocol::{Layer, Port};
+use cnuas_switch_settings::{Changed, GroupChange, PortChange, PortSettings};
+use cnuas_switch_settings::{EcnChange, EtsChange, FaultChange, ModeChange, PfcChange};
+use cnuas_switch_settings::{ShapingChange, VlanChange, VlanSet};
 use serde::Serialize;
 
 use super::{cli, Fabric};

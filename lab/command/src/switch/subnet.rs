@@ -4,9 +4,9 @@
 
 use anyhow::{ensure, Context, Result};
 use clap::Args;
-use cnuas_management::Layer;
-use cnuas_settings::{is_none, ManagerChange, Members, Partition, PartitionChange};
-use cnuas_settings::{PartitionKey, Text};
+use cnuas_management_protocol::Layer;
+use cnuas_switch_settings::{is_none, ManagerChange, Members, Partition, PartitionChange};
+use cnuas_switch_settings::{PartitionKey, Text};
 use cnuas_wire::Guid;
 use fs_err::File;
 use rustix::fs::{flock, FlockOperation};

@@ -3,7 +3,7 @@
 //! The listings of what a switch and its adapters have counted and learned.
 
 use anyhow::Result;
-use cnuas_management::{Holds, Port, PriorityCounters};
+use cnuas_management_protocol::{Holds, Port, PriorityCounters};
 
 use super::rates::in_units;
 use super::{Fabric, Switch};

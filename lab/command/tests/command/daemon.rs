@@ -7,8 +7,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use cnuas_management::{Counters, PriorityCounters, QueuePair, Request};
-use cnuas_settings::{Changed, Invalid, ManagerSettings, Mode, PortChange, PortSettings};
+use cnuas_management_protocol::{Counters, PriorityCounters, QueuePair, Request};
+use cnuas_switch_settings::{Changed, Invalid, ManagerSettings, Mode, PortChange, PortSettings};
 use cnuas_wire::Layer;
 use serde_json::{json, Value};
 

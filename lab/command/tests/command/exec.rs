@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 
-use cnuas_init::protocol::{Decoder, Message, Reply, Request};
+use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request};
 use rustix::fs::{fcntl_getfl, OFlags};
 use rustix::pty::{ioctl_tiocgptpeer, openpt, unlockpt, OpenptFlags};
 use rustix::termios::{tcgetattr, tcsetwinsize, Winsize};

@@ -9,8 +9,8 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cnuas_init::agent::login::Login;
-use cnuas_init::agent::{self, System};
+use cnuas_guest_init::agent::login::Login;
+use cnuas_guest_init::agent::{self, System};
 use rustix::process::{getrlimit, kill_process, setrlimit, Pid, Resource, Rlimit, Signal};
 use serde_json::{json, Value};
 use tempfile::TempDir;

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use cnuas_settings::{PrioritySet, Rate, Text};
+use cnuas_switch_settings::{PrioritySet, Rate, Text};
 use serde::Deserialize;
 use toml::Spanned;
 

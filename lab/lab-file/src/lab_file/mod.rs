@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure, Context, Result};
-use cnuas_settings::{PartitionKey, PortSettings, Text};
+use cnuas_switch_settings::{PartitionKey, PortSettings, Text};
 use fs_err as fs;
 use serde::Deserialize;
 use toml::Spanned;

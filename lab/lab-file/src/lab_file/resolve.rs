@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::Path;
 
-use cnuas_settings::{ManagerSettings, Mode, Partition, PortSettings, Text};
+use cnuas_switch_settings::{ManagerSettings, Mode, Partition, PortSettings, Text};
 use cnuas_wire::Layer;
 use toml::Spanned;
 

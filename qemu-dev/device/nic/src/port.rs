@@ -8,7 +8,7 @@ mod infiniband;
 mod management;
 
 use crate::{Bus, Nic};
-use cnuas_agent::Agent;
+use cnuas_ib_agents::Agent;
 use cnuas_transport::{Lane, NOMINAL_RATE};
 use cnuas_uapi::abi::{self, cnuas_eqe, cnuas_port_info};
 use cnuas_wire::{Frame, Guid, Kind, Layer, Priorities, Priority, Time};
@@ -118,7 +118,7 @@ impl<B: Bus> Nic<B> {
         self.port.link_losses = self.port.link_losses.wrapping_add((!up).into());
         match self.port.layer {
             Layer::Ethernet => {
-                self.port.dcb.pauses = cnuas_link::Pauses::default();
+                self.port.dcb.pauses = cnuas_flow_control::Pauses::default();
                 self.report_port_change();
             }
             Layer::InfiniBand => {

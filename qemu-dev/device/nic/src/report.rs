@@ -60,9 +60,9 @@ impl<B: Bus> Nic<B> {
                 .filter(|lid| lid.is_unicast() && port.layer == Layer::InfiniBand),
             state: match (port.layer, agent.end_port().state()) {
                 (Layer::Ethernet, _) if port.has_link => PortState::Active,
-                (_, cnuas_mad::PortState::INIT) => PortState::Init,
-                (_, cnuas_mad::PortState::ARMED) => PortState::Armed,
-                (_, cnuas_mad::PortState::ACTIVE) => PortState::Active,
+                (_, cnuas_ib_mad::PortState::INIT) => PortState::Init,
+                (_, cnuas_ib_mad::PortState::ARMED) => PortState::Armed,
+                (_, cnuas_ib_mad::PortState::ACTIVE) => PortState::Active,
                 _ => PortState::Down,
             },
             driver_started: self.transport.is_some(),

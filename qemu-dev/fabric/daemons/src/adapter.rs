@@ -2,7 +2,9 @@
 
 //! An adapter, as the management socket shows it.
 
-use cnuas_management::{self as api, Problem, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
+use cnuas_management_protocol::{
+    self as api, Problem, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE,
+};
 use cnuas_nic::{Nic, PortState, QpReport};
 use cnuas_vfio_user::PayloadRoute;
 use cnuas_wire::{Layer, MacAddr};

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::process;
 
 use anyhow::{Context, Result};
-use cnuas_management::{
+use cnuas_management_protocol::{
     Problem, Reply, Request, RunDir, Status, MAX_CLIENTS, MAX_REQUEST_BYTES, STALL_TIMEOUT,
 };
 use cnuas_wire::Time;

@@ -8,7 +8,7 @@ use std::path::{self, Path};
 
 use anyhow::{bail, ensure, Context, Result};
 use cnuas_code_map::Mailbox;
-use cnuas_management::RunDir;
+use cnuas_management_protocol::RunDir;
 use cnuas_wire::MAX_PORTS;
 use rustix::fs::{flock, FlockOperation};
 use rustix::io::Errno;

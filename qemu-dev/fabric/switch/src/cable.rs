@@ -2,7 +2,7 @@
 
 //! A link that is shaped or has faults. A port without either has no cable, and pays for none.
 
-use cnuas_settings::{Faults, Shaping};
+use cnuas_switch_settings::{Faults, Shaping};
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{Frame, Kind, Time};
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use cnuas_mad::PortState;
+use cnuas_ib_mad::PortState;
 use cnuas_wire::{PerPriority, Priorities};
 
 use crate::queues::Lane;

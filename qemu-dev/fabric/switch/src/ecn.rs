@@ -2,7 +2,7 @@
 
 //! Explicit congestion notification: which frames a queue marks.
 
-use cnuas_settings::{Chance, Ecn};
+use cnuas_switch_settings::{Chance, Ecn};
 use fastrand::Rng;
 
 /// Whether to mark a frame that leaves `depth` bytes behind it in its queue.

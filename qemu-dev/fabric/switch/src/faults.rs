@@ -2,7 +2,7 @@
 
 //! What goes wrong on a link, drawn from a seed.
 
-use cnuas_settings::{Chance, Direction, Faults};
+use cnuas_switch_settings::{Chance, Direction, Faults};
 use cnuas_wire::{EtherType, EthernetHeader, Frame, Kind, Opcode};
 use fastrand::Rng;
 

@@ -40,7 +40,7 @@ mod watchdog;
 use std::fmt;
 
 pub use batch::Batch;
-pub use cnuas_mad::PortState;
+pub use cnuas_ib_mad::PortState;
 pub use counters::{Counters, DropReason, LaneCounters, Status};
 pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY};
 pub use line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_settings::Shaping;
+use cnuas_switch_settings::Shaping;
 use cnuas_wire::{Frame, Time};
 
 use crate::pacer::{Pacer, Slot};

@@ -2,7 +2,7 @@
 
 //! What is at the other end of a port, and the link that results.
 
-use cnuas_settings::Mode;
+use cnuas_switch_settings::Mode;
 use cnuas_wire::Layer;
 
 /// What sort of thing is connected to a port.

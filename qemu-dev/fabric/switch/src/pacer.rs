@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use cnuas_settings::Rate;
+use cnuas_switch_settings::Rate;
 use cnuas_wire::Time;
 
 /// The most time that a link makes up for, and for how long it may try.

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use cnuas_link::LONGEST_PAUSE;
-use cnuas_settings::Shaping;
+use cnuas_flow_control::LONGEST_PAUSE;
+use cnuas_switch_settings::Shaping;
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{PerPriority, Priorities, Priority, Time, MAX_FRAME};
 

@@ -5,8 +5,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_link::{Arbiter, Credits, Pauses};
-use cnuas_settings::{Ecn, Ets, Faults, Mode, Shaping, Vlans};
+use cnuas_flow_control::{Arbiter, Credits, Pauses};
+use cnuas_switch_settings::{Ecn, Ets, Faults, Mode, Shaping, Vlans};
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::{Frame, Guid, Kind, Layer, MacAddr, Priorities, Priority, Time};
 use fastrand::Rng;

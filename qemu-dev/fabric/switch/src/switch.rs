@@ -11,9 +11,9 @@ mod reports;
 mod router;
 mod topology;
 
-use cnuas_agent::Agent;
-use cnuas_settings::ManagerSettings;
-use cnuas_subnet::Manager;
+use cnuas_ib_agents::Agent;
+use cnuas_ib_subnet_manager::Manager;
+use cnuas_switch_settings::ManagerSettings;
 use cnuas_wire::{Frame, Guid, Kind, Layer, Time};
 
 use crate::fdb::Fdb;

@@ -3,7 +3,7 @@
 //! IEEE 802.1Q: which VLAN a frame belongs to, and how it looks when it leaves. VLAN 0 stands for
 //! none, which is where untagged frames stay on a port that has no VLAN for them.
 
-use cnuas_settings::{VlanId, VlanSet, Vlans};
+use cnuas_switch_settings::{VlanId, VlanSet, Vlans};
 use cnuas_wire::{EthernetHeader, Frame, VlanTag};
 
 /// The VLANs of a port.

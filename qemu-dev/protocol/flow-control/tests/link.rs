@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use cnuas_link::{Arbiter, Credits, Pauses, Shares, LANE_BUFFER, QUANTUM};
+use cnuas_flow_control::{Arbiter, Credits, Pauses, Shares, LANE_BUFFER, QUANTUM};
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::infiniband::{FlowControl, MAX_PACKET};
 use cnuas_wire::{PerPriority, Priorities, Priority, Time};

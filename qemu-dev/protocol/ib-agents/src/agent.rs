@@ -4,7 +4,7 @@
 
 use std::{iter, mem};
 
-use cnuas_mad::{Capabilities, NodeDescription, NodeType, SwitchInfo};
+use cnuas_ib_mad::{Capabilities, NodeDescription, NodeType, SwitchInfo};
 use cnuas_wire::infiniband::Sl;
 use cnuas_wire::{Gid, Guid, Lid, Priority, MAX_PORTS};
 

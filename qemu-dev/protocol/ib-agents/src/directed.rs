@@ -10,7 +10,7 @@
 //! Either part that goes by LID is left out if its address is permissive. The response retraces the
 //! route, and takes the hop pointer back to 0.
 
-use cnuas_mad::{Smp, MAX_HOPS};
+use cnuas_ib_mad::{Smp, MAX_HOPS};
 use cnuas_wire::Lid;
 
 /// Where a packet goes next.

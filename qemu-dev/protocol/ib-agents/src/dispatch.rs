@@ -2,7 +2,7 @@
 
 //! The way of a management packet through a node: to an agent, to the software, or onwards.
 
-use cnuas_mad::{Capabilities, Class, Datagram, Mad, Smp, Status, Trap};
+use cnuas_ib_mad::{Capabilities, Class, Datagram, Mad, Smp, Status, Trap};
 use cnuas_wire::infiniband::{Route, Vl};
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{Lid, Qkey, Qpn, Time};

@@ -4,7 +4,7 @@
 
 use std::array;
 
-use cnuas_mad::{LinearForwardingTable, MulticastForwardingTable};
+use cnuas_ib_mad::{LinearForwardingTable, MulticastForwardingTable};
 use cnuas_wire::Lid;
 
 /// Every unicast LID has an entry.

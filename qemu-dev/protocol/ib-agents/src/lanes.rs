@@ -4,8 +4,8 @@
 
 use std::array;
 
-use cnuas_link::Shares;
-use cnuas_mad::{SlToVlTable, VlArbitrationTable, VlWeight};
+use cnuas_flow_control::Shares;
+use cnuas_ib_mad::{SlToVlTable, VlArbitrationTable, VlWeight};
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{PerPriority, Priorities, Priority};
 

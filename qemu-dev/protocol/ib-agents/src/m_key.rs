@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cnuas_mad::Method;
+use cnuas_ib_mad::Method;
 use cnuas_wire::Time;
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -2,7 +2,7 @@
 
 //! What becomes of a management packet.
 
-use cnuas_mad::{Datagram, Mad};
+use cnuas_ib_mad::{Datagram, Mad};
 
 /// What the node is to do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

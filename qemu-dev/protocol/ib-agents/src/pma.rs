@@ -3,7 +3,7 @@
 //! The performance management agent. Each of its two attributes shows the ports' totals since its
 //! own last reset.
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, ClassPortInfo, Mad, Method, PortCounters, PortCountersExtended, Status, ALL_PORTS,
 };
 

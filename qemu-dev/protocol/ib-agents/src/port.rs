@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use bitflags::bitflags;
-use cnuas_link::Shares;
-use cnuas_mad::{PhysicalState, PkeyTable, PortInfo, PortState};
+use cnuas_flow_control::Shares;
+use cnuas_ib_mad::{PhysicalState, PkeyTable, PortInfo, PortState};
 use cnuas_wire::{Mtu, Pkey};
 
 use crate::lanes::Lanes;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cnuas_mad::{PhysicalState, PortInfo};
+use cnuas_ib_mad::{PhysicalState, PortInfo};
 use cnuas_wire::{Lid, Mtu};
 
 use crate::agent::Address;

@@ -5,7 +5,7 @@
 //! Each attribute's function takes the new value if the request is a Set, and returns the value as
 //! it then is. It returns `None`, having changed nothing, if the modifier or the value is invalid.
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, GuidInfo, Layout, LinearForwardingTable, Mad, Method, MulticastForwardingTable,
     NodeDescription, NodeInfo, PkeyTable, PortInfo, SlToVlTable, SmInfo, Smp, Status, SwitchInfo,
     VlArbitrationTable,

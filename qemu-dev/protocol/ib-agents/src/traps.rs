@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     CapabilityChange, Datagram, KeyViolation, Layout, MKeyViolation, Method, Notice, Smp,
     StateChange, Trap,
 };

@@ -11,7 +11,7 @@ mod query;
 mod records;
 mod rmpp;
 
-use cnuas_mad::{Attribute, ClassPortInfo, Datagram, Mad, Method, Status};
+use cnuas_ib_mad::{Attribute, ClassPortInfo, Datagram, Mad, Method, Status};
 use cnuas_wire::Time;
 
 use self::format::{status, McMemberRecord, PathRecord, SaMad, CLASS_VERSION};

@@ -6,11 +6,11 @@
 use std::array;
 use std::collections::BTreeSet;
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, Capabilities, LinearForwardingTable, MulticastForwardingTable, PkeyTable, PortInfo,
     PortState, SlToVlTable, Smp, SwitchInfo, VlArbitrationTable, VlWeight,
 };
-use cnuas_settings::{Partition, PartitionKey, Text};
+use cnuas_switch_settings::{Partition, PartitionKey, Text};
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{Gid, Lid, Pkey};
 

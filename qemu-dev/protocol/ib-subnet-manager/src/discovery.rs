@@ -5,7 +5,7 @@
 
 use std::collections::btree_map::Entry;
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, GuidInfo, Method, NodeDescription, NodeInfo, PortInfo, PortState, SmInfo, Smp,
     SwitchInfo,
 };

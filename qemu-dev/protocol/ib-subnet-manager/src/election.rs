@@ -7,7 +7,7 @@
 
 use std::cmp::Reverse;
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, CapabilityChange, Datagram, Method, NodeType, Notice, PortInfo, SmControl, SmInfo,
     SmState, Smp, Status, Trap,
 };

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
-use cnuas_mad::SwitchInfo;
-use cnuas_settings::{Partition, PartitionKey};
+use cnuas_ib_mad::SwitchInfo;
+use cnuas_switch_settings::{Partition, PartitionKey};
 use cnuas_wire::{Gid, Guid, Lid, Pkey, Qkey};
 
 use crate::administrator::format::{JoinState, McMemberRecord};

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cnuas_mad::SwitchInfo;
+use cnuas_ib_mad::SwitchInfo;
 use cnuas_wire::{Guid, Lid};
 
 use crate::topology::{Node, Subnet};

@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_mad::{Attribute, Class, Datagram, Mad, Method, Notice, SmInfo, Smp, Status, Trap};
-use cnuas_settings::ManagerSettings;
+use cnuas_ib_mad::{Attribute, Class, Datagram, Mad, Method, Notice, SmInfo, Smp, Status, Trap};
+use cnuas_switch_settings::ManagerSettings;
 use cnuas_wire::{Guid, Time};
 
 use crate::administrator::{Administrator, Outcome};

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use cnuas_mad::{NodeDescription, PortState, SmInfo};
+use cnuas_ib_mad::{NodeDescription, PortState, SmInfo};
 use cnuas_wire::{Gid, Guid, Lid, Pkey, Time};
 
 use crate::sweep::Step;

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_mad::{Datagram, Smp};
+use cnuas_ib_mad::{Datagram, Smp};
 use cnuas_wire::{Guid, Time};
 
 use crate::topology::Node;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
-use cnuas_mad::{Attribute, Method, PortInfo, PortState, SmInfo, Smp, Status, SwitchInfo};
+use cnuas_ib_mad::{Attribute, Method, PortInfo, PortState, SmInfo, Smp, Status, SwitchInfo};
 use cnuas_wire::Time;
 
 use crate::configuration;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, AttributeId, Capabilities, NodeInfo, NodeType, PkeyTable, PortInfo, PortState,
 };
 use cnuas_wire::{Gid, Guid, Lid, Pkey};

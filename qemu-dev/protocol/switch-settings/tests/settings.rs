@@ -7,8 +7,10 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use cnuas_settings::{Chance, Delay, ManagerSettings, Mode, PartitionKey, PortSettings};
-use cnuas_settings::{Direction, DropNth, OrNone, PrioritySet, Rate, Size, VlanSet, Weights};
+use cnuas_switch_settings::{Chance, Delay, ManagerSettings, Mode, PartitionKey, PortSettings};
+use cnuas_switch_settings::{
+    Direction, DropNth, OrNone, PrioritySet, Rate, Size, VlanSet, Weights,
+};
 use serde_json::{from_value, json, to_value, Value};
 
 /// Each of `good` reads as `clean`, which reads as itself, and each of `bad` is quoted in an error.

@@ -7,9 +7,9 @@
 
 use std::iter;
 
-use cnuas_init::agent::login::Login;
-use cnuas_init::protocol::{Decoder, Job, Message, Reply, Request, WindowSize};
-use cnuas_init::settings::GuestSettings;
+use cnuas_guest_init::agent::login::Login;
+use cnuas_guest_init::protocol::{Decoder, Job, Message, Reply, Request, WindowSize};
+use cnuas_guest_init::settings::GuestSettings;
 
 use crate::Tally;
 

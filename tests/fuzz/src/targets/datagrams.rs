@@ -12,7 +12,7 @@ mod seeds;
 use std::mem::replace;
 use std::time::Duration;
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, Capabilities, Class, Datagram, Layout, Mad, Method, SmInfo, Status, MAD_LEN,
 };
 use cnuas_simulation::fabric::Fabric;

@@ -7,9 +7,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cnuas_plan::lab_file;
-use cnuas_plan::options::Options;
-use cnuas_plan::plan::Plan;
+use cnuas_lab_file::lab_file;
+use cnuas_lab_file::options::Options;
+use cnuas_lab_file::plan::Plan;
 
 use crate::Tally;
 

@@ -8,7 +8,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use cnuas_management::{Reply, Request, RunDir};
+use cnuas_management_protocol::{Reply, Request, RunDir};
 use serde_json::json;
 
 use crate::daemon::{connect, line, reply, Daemon};

@@ -14,7 +14,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use cnuas_management::Request;
+use cnuas_management_protocol::Request;
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
 use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};

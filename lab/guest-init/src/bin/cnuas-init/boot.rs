@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
-use cnuas_init::settings::GuestSettings;
+use cnuas_guest_init::settings::GuestSettings;
 use rustix::process::{setrlimit, wait, Pid, Resource, Rlimit, WaitOptions};
 use rustix::system::sethostname;
 

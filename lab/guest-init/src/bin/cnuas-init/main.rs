@@ -22,7 +22,7 @@ use std::process::{self, ExitCode};
 use std::{env, fs};
 
 use anyhow::{anyhow, Context, Result};
-use cnuas_init::settings::{self, GuestSettings};
+use cnuas_guest_init::settings::{self, GuestSettings};
 
 fn main() -> ExitCode {
     // Process 1 gets the words of the kernel's command line that nothing else knew.

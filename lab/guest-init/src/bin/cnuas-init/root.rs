@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::{chroot, symlink};
 
 use anyhow::{Context, Result};
-use cnuas_init::UPPER_LAYER;
+use cnuas_guest_init::UPPER_LAYER;
 use rustix::mount::{mount_move, MountFlags};
 
 /// The type, the place and the options of each file system that is mounted in the new root.

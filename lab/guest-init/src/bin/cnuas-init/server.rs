@@ -11,9 +11,9 @@ use std::process::{Command, ExitCode};
 use std::thread;
 
 use anyhow::{bail, Context, Result};
-use cnuas_init::agent::login::Login;
-use cnuas_init::agent::{self, System};
-use cnuas_init::{protocol, PROGRAM};
+use cnuas_guest_init::agent::login::Login;
+use cnuas_guest_init::agent::{self, System};
+use cnuas_guest_init::{protocol, PROGRAM};
 use rustix::process::{self, ioctl_tiocsctty, setrlimit, Pid, Resource, Rlimit};
 
 use crate::complain;

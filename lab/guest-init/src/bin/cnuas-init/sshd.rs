@@ -11,8 +11,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use anyhow::{Context, Result};
-use cnuas_init::agent::login::common_variables;
-use cnuas_init::rotation;
+use cnuas_guest_init::agent::login::common_variables;
+use cnuas_guest_init::rotation;
 
 use crate::read_value;
 

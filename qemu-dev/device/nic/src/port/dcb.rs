@@ -4,7 +4,7 @@
 //! share the link.
 
 use crate::status::{require, reserved, Refusal, Result};
-use cnuas_link::{Arbiter, Pauses, Shares};
+use cnuas_flow_control::{Arbiter, Pauses, Shares};
 use cnuas_uapi::abi::{self, cnuas_ets, cnuas_pfc};
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{PerPriority, Priorities, Priority, Time};

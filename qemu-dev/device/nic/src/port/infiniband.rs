@@ -5,8 +5,8 @@
 //! It works whether or not the guest has a driver, so that a manager can always find the port.
 
 use crate::{Bus, Nic};
-use cnuas_agent::{Agent, Counter, ADAPTER_PORT};
-use cnuas_link::{Arbiter, Credits};
+use cnuas_flow_control::{Arbiter, Credits};
+use cnuas_ib_agents::{Agent, Counter, ADAPTER_PORT};
 use cnuas_wire::infiniband::{Envelope, FlowControl, Route, Vl};
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{Damage, Frame, Layer, Priorities, Qpn, Time};

@@ -6,8 +6,8 @@
 use super::infiniband::InfiniBand;
 use crate::status::{require, reserved, Result};
 use crate::{Bus, Nic};
-use cnuas_agent::{Changes, Counter, Outcome, Verdict, ADAPTER_PORT};
-use cnuas_mad::{Capabilities, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN};
+use cnuas_ib_agents::{Changes, Counter, Outcome, Verdict, ADAPTER_PORT};
+use cnuas_ib_mad::{Capabilities, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN};
 use cnuas_transport::Subnet;
 use cnuas_uapi::abi::{self, cnuas_port_info};
 use cnuas_wire::infiniband::{Envelope, Sl, Vl};

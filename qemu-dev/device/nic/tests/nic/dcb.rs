@@ -3,7 +3,7 @@
 //! Pauses, and how the adapter's priorities share its link.
 
 use crate::verbs::*;
-use cnuas_link::QUANTUM;
+use cnuas_flow_control::QUANTUM;
 use cnuas_uapi::abi::*;
 use cnuas_wire::dcb::{priority_of, Pause};
 use cnuas_wire::{Frame, MacAddr, PerPriority, Priorities, Time};

@@ -4,7 +4,7 @@
 
 use crate::driver::Driver;
 use crate::verbs::*;
-use cnuas_mad::{Layout, Mad, PkeyTable, PortInfo, PortState, SlToVlTable, Smp, Status};
+use cnuas_ib_mad::{Layout, Mad, PkeyTable, PortInfo, PortState, SlToVlTable, Smp, Status};
 use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::Memory;
 use cnuas_wire::infiniband::{Envelope, FlowControl, Vl};

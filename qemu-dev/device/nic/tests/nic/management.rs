@@ -6,7 +6,7 @@ use crate::driver::Driver;
 use crate::infiniband::*;
 use crate::machine::Machine;
 use crate::verbs::*;
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, Capabilities, Class, Datagram, Layout, Mad, Method, NodeDescription, NodeInfo,
     PortCounters, PortInfo, SmInfo, Smp, Status,
 };

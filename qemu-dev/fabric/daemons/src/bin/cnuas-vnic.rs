@@ -3,5 +3,5 @@
 //! The program `cnuas-vnic`.
 
 fn main() -> std::process::ExitCode {
-    cnuas_vswitchd::vnic::main()
+    cnuas_daemons::vnic::main()
 }

@@ -3,5 +3,5 @@
 //! The program `cnuas-vswitchd`.
 
 fn main() -> std::process::ExitCode {
-    cnuas_vswitchd::switchd::main()
+    cnuas_daemons::switchd::main()
 }

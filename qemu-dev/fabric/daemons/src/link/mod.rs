@@ -9,7 +9,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use cnuas_management::Problem;
+use cnuas_management_protocol::Problem;
 use cnuas_wire::{Frame, Kind, MAX_FRAME};
 use rustix::event::epoll::EventFlags;
 use rustix::io::{readv, writev, Errno};

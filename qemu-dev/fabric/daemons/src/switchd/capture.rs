@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use cnuas_capture::{Direction, Writer, MANAGEMENT_PORT};
-use cnuas_management::{CaptureStatus, Reply, MAX_CAPTURES};
+use cnuas_management_protocol::{CaptureStatus, Reply, MAX_CAPTURES};
 use cnuas_switch::{Sighting, Switch, Way};
 use cnuas_wire::Time;
 use rustix::event::epoll::EventFlags;

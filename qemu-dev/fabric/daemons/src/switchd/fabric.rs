@@ -3,7 +3,7 @@
 //! The switch with its ports, and the turn in which frames move between them.
 
 use anyhow::{ensure, Context, Result};
-use cnuas_management::RunDir;
+use cnuas_management_protocol::RunDir;
 use cnuas_switch::{Identity, PortId, Switch};
 use cnuas_wire::Time;
 

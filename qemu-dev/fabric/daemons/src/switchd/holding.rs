@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{ensure, Context, Result};
-use cnuas_management::RunDir;
+use cnuas_management_protocol::RunDir;
 use cnuas_switch::PortId;
 use cnuas_wire::MacAddr;
 use tun_rs::{DeviceBuilder, Layer};

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::{ensure, Result};
 use clap::{value_parser, CommandFactory, Parser};
-use cnuas_management::RunDir;
+use cnuas_management_protocol::RunDir;
 use cnuas_switch::Identity;
 use cnuas_wire::{Guid, Time, MAX_PORTS};
 

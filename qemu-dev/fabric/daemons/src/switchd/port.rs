@@ -7,7 +7,7 @@ use std::mem;
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
-use cnuas_management::RunDir;
+use cnuas_management_protocol::RunDir;
 use cnuas_switch::{self as switch, Batch, PeerKind, PortId, Switch};
 use cnuas_wire::{Layer, MacAddr, Time, MAX_FRAME};
 use rustix::net::SocketType;

@@ -2,12 +2,12 @@
 
 //! The switch, as the management socket shows it.
 
-use cnuas_management::{
+use cnuas_ib_subnet_manager::State;
+use cnuas_management_protocol::{
     self as api, Counters, FdbEntry, ForwardingTables, Holds, InfinibandPort, Inventory,
     LinearEntry, Link, Manager, ManagerState, MulticastEntry, PriorityCounters, Problem, Role,
     Status,
 };
-use cnuas_subnet::State;
 use cnuas_switch::{DropReason, LaneCounters, PeerKind, PortState, Switch};
 use cnuas_wire::{Layer, Lid, Time};
 

@@ -5,7 +5,7 @@
 use std::os::unix::net::UnixStream;
 
 use anyhow::{bail, ensure, Result};
-use cnuas_management::{Attached, Request};
+use cnuas_management_protocol::{Attached, Request};
 use cnuas_switch::PortId;
 use cnuas_wire::{MacAddr, Time};
 

@@ -6,7 +6,7 @@ use std::mem;
 use std::num::NonZeroU64;
 
 use anyhow::Result;
-use cnuas_management::{Adapter, Problem, RunDir};
+use cnuas_management_protocol::{Adapter, Problem, RunDir};
 use cnuas_switch::PortId;
 use cnuas_vfio_user::Disconnect;
 use cnuas_wire::{Layer, MacAddr, Time};

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::{CommandFactory, Parser, ValueEnum};
-use cnuas_management::{Attached, Client, Inventory, Request, RunDir, STALL_TIMEOUT};
+use cnuas_management_protocol::{Attached, Client, Inventory, Request, RunDir, STALL_TIMEOUT};
 use cnuas_wire::{Layer, MacAddr, Time};
 
 use self::card::{Card, PORT};

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use cnuas_management::{Holds, Layer, Link};
+use cnuas_management_protocol::{Holds, Layer, Link};
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
 use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::num::NonZeroU64;
 use std::time::SystemTime;
 
-use cnuas_management::{CaptureStatus, MAX_CAPTURES};
+use cnuas_management_protocol::{CaptureStatus, MAX_CAPTURES};
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_statistics::InterfaceStatisticsOption;
 use pcap_file::pcapng::{Block, PcapNgReader};

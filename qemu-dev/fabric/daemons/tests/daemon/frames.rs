@@ -5,7 +5,7 @@
 use std::net::Shutdown;
 use std::thread;
 
-use cnuas_management::Link;
+use cnuas_management_protocol::Link;
 use cnuas_wire::MAX_FRAME;
 use rustix::io::ioctl_fionread;
 use rustix::process::Signal;

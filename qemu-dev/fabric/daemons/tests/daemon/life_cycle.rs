@@ -5,7 +5,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use cnuas_management::RunDir;
+use cnuas_management_protocol::RunDir;
 use rustix::process::Signal;
 
 use crate::{assert_refuses, command, Daemon};

@@ -2,7 +2,7 @@
 
 //! Announcements, cables between switches, and bare frames.
 
-use cnuas_management::{Holds, Layer, LinearEntry, Link, ManagerState, Peer, PortState};
+use cnuas_management_protocol::{Holds, Layer, LinearEntry, Link, ManagerState, Peer, PortState};
 use cnuas_wire::infiniband::FlowControl;
 use serde_json::json;
 

@@ -21,7 +21,7 @@ use std::process::{Child, Command};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use cnuas_management::{Client, Layer, Link, Port, RunDir};
+use cnuas_management_protocol::{Client, Layer, Link, Port, RunDir};
 use cnuas_wire::MAX_FRAME;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{kill_process, Pid, Signal};

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use cnuas_management::{Holds, Role, MAX_CLIENTS, MAX_REQUEST_BYTES};
+use cnuas_management_protocol::{Holds, Role, MAX_CLIENTS, MAX_REQUEST_BYTES};
 use serde_json::{json, Value};
 
 use crate::{frame, patient, wait_until, Daemon};

@@ -4,7 +4,7 @@
 
 use std::process::{Command, Stdio};
 
-use cnuas_management::{Layer, Link};
+use cnuas_management_protocol::{Layer, Link};
 
 use crate::{assert_joined, frame, wait_until, Daemon};
 

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use cnuas_management::{Layer, Link, Peer};
+use cnuas_management_protocol::{Layer, Link, Peer};
 use serde_json::json;
 
 use crate::adapter::{assert_follows_settings, assert_frames_cross, Driver, MAC};

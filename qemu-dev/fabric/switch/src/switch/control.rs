@@ -2,8 +2,8 @@
 
 //! Settings, and links coming and going.
 
-use cnuas_link::{Credits, Pauses, Shares};
-use cnuas_settings::{Changed, Ets, Invalid, PortChange, PortSettings, PrioritySet};
+use cnuas_flow_control::{Credits, Pauses, Shares};
+use cnuas_switch_settings::{Changed, Ets, Invalid, PortChange, PortSettings, PrioritySet};
 use cnuas_wire::{Layer, PerPriority, Time};
 
 use super::Switch;

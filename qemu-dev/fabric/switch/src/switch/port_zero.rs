@@ -2,10 +2,10 @@
 
 //! InfiniBand's port 0: the switch's own agents, and the subnet manager that runs beside them.
 
-use cnuas_agent::{Agent, Changes, Counter, Outcome};
-use cnuas_mad::{Capabilities, Datagram};
-use cnuas_settings::{Changed, Invalid, ManagerChange, ManagerSettings};
-use cnuas_subnet::Manager;
+use cnuas_ib_agents::{Agent, Changes, Counter, Outcome};
+use cnuas_ib_mad::{Capabilities, Datagram};
+use cnuas_ib_subnet_manager::Manager;
+use cnuas_switch_settings::{Changed, Invalid, ManagerChange, ManagerSettings};
 use cnuas_wire::infiniband::{Envelope, Vl};
 use cnuas_wire::{Frame, Layer, Lid, Time};
 

@@ -2,7 +2,7 @@
 
 //! What the switch tells about itself.
 
-use cnuas_mad::PortState;
+use cnuas_ib_mad::PortState;
 use cnuas_wire::{Layer, Priorities, Time};
 
 use super::{Identity, Switch};

@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use cnuas_agent::Counter;
+use cnuas_ib_agents::Counter;
 use cnuas_wire::infiniband::{self, Envelope, FlowControl, Route, Vl, MAX_PACKET};
 use cnuas_wire::{Frame, Kind, Lid, Mtu, Pkey, Time};
 

@@ -2,7 +2,7 @@
 
 //! Finite buffers, PFC, ETS and ECN.
 
-use cnuas_link::LONGEST_PAUSE;
+use cnuas_flow_control::LONGEST_PAUSE;
 use cnuas_switch::{DropReason, PortId, LANE_TIMEOUT, PAUSE_THRESHOLD};
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::roce::Envelope;

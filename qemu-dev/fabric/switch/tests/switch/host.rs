@@ -4,9 +4,9 @@
 
 use std::collections::VecDeque;
 
-use cnuas_agent::{Agent, Outcome, ADAPTER_PORT};
-use cnuas_link::{Credits, Pauses};
-use cnuas_mad::Datagram;
+use cnuas_flow_control::{Credits, Pauses};
+use cnuas_ib_agents::{Agent, Outcome, ADAPTER_PORT};
+use cnuas_ib_mad::Datagram;
 use cnuas_switch::Link;
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::infiniband::{self, FlowControl, Vl};

@@ -2,14 +2,14 @@
 
 //! InfiniBand's data plane. The built-in manager brings it up, and host 0 then changes it by SMPs.
 
-use cnuas_agent::Counter;
-use cnuas_link::LANE_BUFFER;
-use cnuas_mad::{
+use cnuas_flow_control::LANE_BUFFER;
+use cnuas_ib_agents::Counter;
+use cnuas_ib_mad::{
     Attribute, Datagram, LinearForwardingTable, MulticastForwardingTable, PhysicalState, PortInfo,
     SlToVlTable, Smp, Status, VlArbitrationTable, VlWeight,
 };
-use cnuas_settings::ManagerSettings;
 use cnuas_switch::{DropReason, PeerKind, PortId, PortState, LANE_TIMEOUT};
+use cnuas_switch_settings::ManagerSettings;
 use cnuas_wire::infiniband::{self, Envelope, Vl};
 use cnuas_wire::{Frame, Kind, Layer, Lid, Mtu, Pkey};
 use serde_json::json;

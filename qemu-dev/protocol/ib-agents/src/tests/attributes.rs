@@ -2,7 +2,7 @@
 
 //! The other attributes of subnet management, and what the data plane reads of them.
 
-use cnuas_link::Shares;
+use cnuas_flow_control::Shares;
 use cnuas_wire::{PerPriority, Priorities, Priority};
 
 use super::*;

@@ -13,7 +13,7 @@ mod traps;
 use std::iter;
 use std::time::Duration;
 
-use cnuas_mad::*;
+use cnuas_ib_mad::*;
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{Guid, Lid, Pkey, Time};
 

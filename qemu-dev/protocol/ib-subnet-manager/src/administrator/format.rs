@@ -2,7 +2,7 @@
 
 //! The datagram of subnet administration, and the records that are not copies of an SMP's attribute.
 
-use cnuas_mad::{codes, layout, AttributeId, Class, Layout, Mad, Method, Status, MAD_LEN};
+use cnuas_ib_mad::{codes, layout, AttributeId, Class, Layout, Mad, Method, Status, MAD_LEN};
 use cnuas_wire::infiniband::Sl;
 use cnuas_wire::{Gid, Lid, Pkey, Qkey};
 
@@ -12,7 +12,7 @@ pub const DATA_LEN: usize = 200;
 
 /// The statuses of this class.
 pub mod status {
-    use cnuas_mad::Status;
+    use cnuas_ib_mad::Status;
 
     pub const NO_RESOURCES: Status = Status(0x100);
     pub const REQUEST_INVALID: Status = Status(0x200);

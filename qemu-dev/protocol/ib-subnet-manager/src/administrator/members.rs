@@ -4,7 +4,7 @@
 
 use std::net::Ipv6Addr;
 
-use cnuas_mad::Status;
+use cnuas_ib_mad::Status;
 use cnuas_wire::Gid;
 
 use super::format::{status, JoinState, McMemberRecord};

@@ -2,7 +2,7 @@
 
 //! PathRecords. There is one path from each port to each that shares a partition with it.
 
-use cnuas_mad::{Layout, Status};
+use cnuas_ib_mad::{Layout, Status};
 use cnuas_wire::{Gid, Lid, Pkey};
 
 use super::format::{status, PathRecord};

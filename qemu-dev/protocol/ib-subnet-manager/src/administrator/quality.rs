@@ -2,7 +2,7 @@
 
 //! The MTU, rate and packet lifetime of a path or a group.
 
-use cnuas_mad::PortInfo;
+use cnuas_ib_mad::PortInfo;
 use cnuas_wire::Mtu;
 
 use super::format::{McMemberRecord, Selected, Selector};

@@ -2,7 +2,7 @@
 
 //! A question to the administrator, and the table that answers it.
 
-use cnuas_mad::{Field, Layout, Status};
+use cnuas_ib_mad::{Field, Layout, Status};
 
 use super::format::{status, SaMad, Selected, Selector, DATA_LEN};
 use crate::topology::{Node, Subnet};

@@ -3,7 +3,7 @@
 //! The records that describe the topology. Most are the manager's copy of an SMP's attribute, behind
 //! the node's LID and the parts of the attribute's modifier.
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, AttributeId, Field, GuidInfo, LinearForwardingTable, MulticastForwardingTable,
     NodeDescription, PkeyTable, PortInfo, SlToVlTable, SmInfo, Status, SwitchInfo,
     VlArbitrationTable,

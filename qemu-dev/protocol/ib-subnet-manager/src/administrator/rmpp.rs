@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use cnuas_mad::{Datagram, Status};
+use cnuas_ib_mad::{Datagram, Status};
 use cnuas_wire::{Lid, Qpn, Time};
 
 use super::format::{status, RmppStatus, RmppType, SaMad, DATA_LEN};

@@ -2,8 +2,8 @@
 
 //! Requests that are wrong by design, and by chance.
 
-use cnuas_agent::Verdict;
-use cnuas_mad::{AttributeId, Datagram, Layout, Mad, Method, Notice, SmInfo, Smp, Status};
+use cnuas_ib_agents::Verdict;
+use cnuas_ib_mad::{AttributeId, Datagram, Layout, Mad, Method, Notice, SmInfo, Smp, Status};
 use cnuas_wire::Lid;
 
 use super::client::{ack, member, mgid, request, request_like, Spoil, CREATE, JOIN, NODE_RECORD};

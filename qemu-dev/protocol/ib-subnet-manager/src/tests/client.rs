@@ -4,8 +4,8 @@
 
 use std::net::Ipv6Addr;
 
-use cnuas_agent::Outcome;
-use cnuas_mad::{Attribute, AttributeId, Class, Datagram, Layout, Mad, Method, Status};
+use cnuas_ib_agents::Outcome;
+use cnuas_ib_mad::{Attribute, AttributeId, Class, Datagram, Layout, Mad, Method, Status};
 use cnuas_wire::{Gid, Pkey, Qkey};
 
 use super::network::{gid, Network};

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use cnuas_agent::Outcome;
-use cnuas_mad::{Datagram, SmControl, SmInfo, SmState, Smp, Status};
+use cnuas_ib_agents::Outcome;
+use cnuas_ib_mad::{Datagram, SmControl, SmInfo, SmState, Smp, Status};
 
 use super::network::{guid, off, priority, Network};
 use crate::State;

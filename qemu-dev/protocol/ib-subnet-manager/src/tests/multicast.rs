@@ -2,7 +2,7 @@
 
 //! Groups, and where their packets go.
 
-use cnuas_mad::{Method, Status};
+use cnuas_ib_mad::{Method, Status};
 use cnuas_wire::{Gid, Lid, Pkey, Qkey};
 
 use super::client::{member, mgid, request_like, CREATE, JOIN};

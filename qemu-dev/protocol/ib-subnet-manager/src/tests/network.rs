@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use cnuas_agent::{Agent, Changes, Outcome, ADAPTER_PORT};
-use cnuas_mad::{Capabilities, Datagram, PortState};
-use cnuas_settings::{ManagerSettings, Partition, Text};
+use cnuas_ib_agents::{Agent, Changes, Outcome, ADAPTER_PORT};
+use cnuas_ib_mad::{Capabilities, Datagram, PortState};
+use cnuas_switch_settings::{ManagerSettings, Partition, Text};
 use cnuas_wire::infiniband::Vl;
 use cnuas_wire::{Gid, Guid, Lid, Time};
 

@@ -2,7 +2,7 @@
 
 //! Questions about paths and the topology.
 
-use cnuas_mad::{AttributeId, Capabilities, ClassPortInfo, Layout, Method, NodeInfo, PortInfo};
+use cnuas_ib_mad::{AttributeId, Capabilities, ClassPortInfo, Layout, Method, NodeInfo, PortInfo};
 use cnuas_wire::infiniband::Sl;
 use cnuas_wire::{Lid, Pkey};
 

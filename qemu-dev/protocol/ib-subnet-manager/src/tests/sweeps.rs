@@ -2,8 +2,8 @@
 
 //! What a master makes of a subnet.
 
-use cnuas_agent::{Agent, Changes};
-use cnuas_mad::{NodeDescription, PortState};
+use cnuas_ib_agents::{Agent, Changes};
+use cnuas_ib_mad::{NodeDescription, PortState};
 use cnuas_wire::Pkey;
 
 use super::network::{guid, off, partitioned, priority, Network};

@@ -2,7 +2,7 @@
 
 //! Long answers.
 
-use cnuas_mad::{Method, Status};
+use cnuas_ib_mad::{Method, Status};
 
 use super::client::{ack, request_like, Spoil};
 use super::network::{priority, Network};

@@ -4,7 +4,7 @@
 
 use std::mem::offset_of;
 
-use cnuas_mad::{Mad, PortInfo, Smp};
+use cnuas_ib_mad::{Mad, PortInfo, Smp};
 use cnuas_nic::Bus;
 use cnuas_simulation::addressing::Addressing;
 use cnuas_simulation::connection::Path;

@@ -2,7 +2,7 @@
 
 //! A host that uses every attribute and every record.
 
-use cnuas_mad::{
+use cnuas_ib_mad::{
     Attribute, AttributeId, Class, Layout, Mad, Method, NodeInfo, Notice, PortInfo, SmControl,
     SmInfo, SmState, Smp,
 };
