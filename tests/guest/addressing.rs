@@ -24,7 +24,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 /// The ends in `vm-a` and `vm-b`, for each IP version.
-fn both_versions(lab: &Lab) -> [[End; 2]; 2] {
+fn both_versions(lab: &Lab) -> [[End<'_>; 2]; 2] {
     [End::ipv4, End::ipv6].map(|end| [end(lab.a()), end(lab.b())])
 }
 

@@ -64,7 +64,7 @@ mod slow {
         syndrome: &'a str,
     }
 
-    fn packets(trace: &str) -> Result<Vec<Packet>> {
+    fn packets(trace: &str) -> Result<Vec<Packet<'_>>> {
         let (mut packets, mut first) = (Vec::new(), None);
         for line in trace.lines() {
             let [delta, psn, info, syndrome] = line.split('\t').collect::<Vec<_>>()[..] else {

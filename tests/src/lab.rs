@@ -62,17 +62,17 @@ impl Lab {
     }
 
     /// `vm-a`.
-    pub fn a(&self) -> Guest {
+    pub fn a(&self) -> Guest<'_> {
         Guest::new(&self.host, 1)
     }
 
     /// `vm-b`.
-    pub fn b(&self) -> Guest {
+    pub fn b(&self) -> Guest<'_> {
         Guest::new(&self.host, 2)
     }
 
     /// All guests, in order.
-    pub fn guests(&self) -> impl Iterator<Item = Guest> {
+    pub fn guests(&self) -> impl Iterator<Item = Guest<'_>> {
         (1..=self.nodes).map(|number| Guest::new(&self.host, number))
     }
 

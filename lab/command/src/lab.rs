@@ -341,11 +341,11 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        if !self.kept {
-            if let Err(error) = self.lab.remove() {
-                let name = &self.lab.name;
-                listing::note(format_args!("error: cannot remove lab {name}: {error:#}"));
-            }
+        if !self.kept
+            && let Err(error) = self.lab.remove()
+        {
+            let name = &self.lab.name;
+            listing::note(format_args!("error: cannot remove lab {name}: {error:#}"));
         }
     }
 }

@@ -32,7 +32,7 @@ pub struct Subnet {
 }
 
 impl Node {
-    pub fn port(&self, number: u64) -> Port {
+    pub fn port(&self, number: u64) -> Port<'_> {
         Port { node: self, number }
     }
 
@@ -90,7 +90,7 @@ impl Subnet {
     }
 
     /// Each cable, once in each direction.
-    pub fn links(&self) -> impl Iterator<Item = [Port; 2]> {
+    pub fn links(&self) -> impl Iterator<Item = [Port<'_>; 2]> {
         let port = |(name, number): &(String, u64)| Some(self.named(name)?.port(*number));
         let cables = self.cables.iter();
         let cables = cables.filter_map(move |[a, b]| port(a).zip(port(b)));
@@ -98,17 +98,17 @@ impl Subnet {
     }
 
     /// The switch's port that an adapter is plugged into.
-    pub fn peer(&self, adapter: &Node) -> Result<Port> {
+    pub fn peer(&self, adapter: &Node) -> Result<Port<'_>> {
         let link = self.links().find(|[near, _]| near.node == adapter);
         Ok(link.context("the adapter has no cable")?[1])
     }
 
     /// The links that lead from one node to another.
-    pub fn path(&self, from: &Node, to: &Node) -> Vec<[Port; 2]> {
+    pub fn path(&self, from: &Node, to: &Node) -> Vec<[Port<'_>; 2]> {
         self.search(from, to, from).unwrap_or_default()
     }
 
-    fn search(&self, from: &Node, to: &Node, previous: &Node) -> Option<Vec<[Port; 2]>> {
+    fn search(&self, from: &Node, to: &Node, previous: &Node) -> Option<Vec<[Port<'_>; 2]>> {
         if from == to {
             return Some(Vec::new());
         }

@@ -105,7 +105,7 @@ fn region_size<D: Device>(index: u32) -> u64 {
 fn map(memory: &mut Memory, request: DmaMap, mut fds: Vec<OwnedFd>) -> Result<()> {
     let addresses = span(request.address, request.size)?;
     require(request.flags & !(VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE) == 0)?;
-    require(request.address % PAGE_SIZE == 0 && fds.len() <= 1)?;
+    require(request.address.is_multiple_of(PAGE_SIZE) && fds.len() <= 1)?;
     let allows = |flag| request.flags & flag != 0;
     let mut rights = ProtFlags::empty();
     rights.set(ProtFlags::READ, allows(VFIO_DMA_MAP_FLAG_READ));

@@ -85,7 +85,7 @@ impl Inbox {
     }
 
     /// Takes the next message, if it is all here.
-    pub fn take(&mut self) -> Result<Option<Message>, Disconnect> {
+    pub fn take(&mut self) -> Result<Option<Message<'_>>, Disconnect> {
         let skipped = self.skip.min(self.end - self.start);
         self.skip -= skipped;
         self.advance(skipped);

@@ -133,7 +133,12 @@ impl Memory {
 
     /// Returns as much of the `len` bytes at `address` as lies in one map.
     #[inline]
-    fn piece(&self, address: u64, len: usize, need: ProtFlags) -> Result<VolatileSlice, DmaError> {
+    fn piece(
+        &self,
+        address: u64,
+        len: usize,
+        need: ProtFlags,
+    ) -> Result<VolatileSlice<'_>, DmaError> {
         let (map, offset) = self.find(address, need)?;
         let offset = usize::try_from(offset).map_err(|_| DmaError)?;
         let len = len.min(map.region.size() - offset);
@@ -185,7 +190,7 @@ impl Memory {
         address: u64,
         len: usize,
         need: ProtFlags,
-    ) -> Result<Vec<(VolatileSlice, Range<usize>)>, DmaError> {
+    ) -> Result<Vec<(VolatileSlice<'_>, Range<usize>)>, DmaError> {
         let mut pieces = Vec::new();
         let mut done = 0;
         while done < len {

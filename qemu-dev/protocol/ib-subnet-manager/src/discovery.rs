@@ -119,12 +119,12 @@ impl Discovery {
                     ask(Smp::get::<SmInfo>(0));
                 }
             }
-            (PortInfo::ID, Ok(port)) => {
-                if node.port(port).state > PortState::DOWN && !node.links.contains_key(&port) {
-                    let path = [node.path.as_slice(), &[port]].concat();
-                    let smp = Smp::get::<NodeInfo>(0);
-                    requests.push_along(Purpose::Discover, node.guid(), &path, smp);
-                }
+            (PortInfo::ID, Ok(port))
+                if node.port(port).state > PortState::DOWN && !node.links.contains_key(&port) =>
+            {
+                let path = [node.path.as_slice(), &[port]].concat();
+                let smp = Smp::get::<NodeInfo>(0);
+                requests.push_along(Purpose::Discover, node.guid(), &path, smp);
             }
             _ => {}
         }

@@ -196,7 +196,7 @@ fn in_whole_units(
     [mut unit, larger @ ..]: [&str; 4],
 ) -> fmt::Result {
     for next in larger {
-        if amount == 0 || amount % step != 0 {
+        if amount == 0 || !amount.is_multiple_of(step) {
             break;
         }
         (amount, unit) = (amount / step, next);

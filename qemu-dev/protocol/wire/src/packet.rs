@@ -254,7 +254,7 @@ impl<'a> Packet<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
         let [opcode, flags] = reader.array()?;
-        if flags & VERSION_MASK != 0 || bytes.len() % 4 != 0 {
+        if flags & VERSION_MASK != 0 || !bytes.len().is_multiple_of(4) {
             return None;
         }
         let pkey = Pkey(reader.u16()?);

@@ -119,10 +119,10 @@ impl InfiniBand {
     fn admit<'a>(&mut self, frame: &'a Frame) -> Option<(Envelope<'a>, Opened<'a>)> {
         let (credits, port) = (self.credits.as_mut()?, self.agent.end_port_mut());
         // A packet is consumed at once, damaged or not, so its room is free again.
-        if let Some(vl) = Vl(frame.first()? >> 4).data() {
-            if credits.received(vl, frame.len()) {
-                credits.freed(vl, frame.len());
-            }
+        if let Some(vl) = Vl(frame.first()? >> 4).data()
+            && credits.received(vl, frame.len())
+        {
+            credits.freed(vl, frame.len());
         }
         let envelope = Envelope::parse(frame).filter(|envelope| {
             let vl = envelope.route.vl;

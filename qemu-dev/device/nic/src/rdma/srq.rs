@@ -112,10 +112,10 @@ impl<B: Bus> Nic<B> {
         let Some((srqn, request)) = held else { return };
         let (bus, events) = (&self.guest.bus, &mut self.guest.events);
         let (wqe, sges) = wqe::encode_receive(&request);
-        if let Ok(srq) = self.guest.srqs.get(srqn.get()) {
-            if srq.ring.put_back(bus, &wqe, sges.as_bytes()).is_err() {
-                srq.fail(bus, events);
-            }
+        if let Ok(srq) = self.guest.srqs.get(srqn.get())
+            && srq.ring.put_back(bus, &wqe, sges.as_bytes()).is_err()
+        {
+            srq.fail(bus, events);
         }
     }
 

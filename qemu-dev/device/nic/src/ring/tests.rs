@@ -9,6 +9,7 @@
 )]
 
 /// The driver's side, included as the kernel does it, and so with its means to skip ahead.
+#[clippy::msrv = "1.85"]
 #[path = "../../../../../uapi/ring/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod driver;

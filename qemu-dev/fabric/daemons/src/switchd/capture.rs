@@ -169,10 +169,10 @@ impl Capture {
     }
 
     fn stop(&mut self) {
-        if mem::take(&mut self.status.running) {
-            if let Err(error) = self.writer.write_statistics(time_of_day()) {
-                log::error!("cannot end a capture: {error}");
-            }
+        if mem::take(&mut self.status.running)
+            && let Err(error) = self.writer.write_statistics(time_of_day())
+        {
+            log::error!("cannot end a capture: {error}");
         }
     }
 

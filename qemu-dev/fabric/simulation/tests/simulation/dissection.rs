@@ -47,7 +47,7 @@ fn lines_of(command: &mut Command) -> Vec<String> {
         .collect()
 }
 
-fn packet_of(frame: &Frame) -> Option<Packet> {
+fn packet_of(frame: &Frame) -> Option<Packet<'_>> {
     match frame.kind() {
         Kind::Ethernet => Some(roce::Envelope::parse(frame)?.open().unwrap()),
         Kind::InfiniBand => Some(infiniband::Envelope::parse(frame)?.open().unwrap()),

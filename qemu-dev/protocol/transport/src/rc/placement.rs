@@ -20,7 +20,7 @@ pub(super) fn write_word(
     if payload_length(request) != ATOMIC_LENGTH || reth.length != ATOMIC_LENGTH {
         return Err(Fault::Length);
     }
-    if reth.address % u64::from(ATOMIC_LENGTH) != 0 {
+    if !reth.address.is_multiple_of(u64::from(ATOMIC_LENGTH)) {
         return Err(Fault::Misaligned);
     }
     let memory = cx.memory.in_pd(pd);

@@ -190,7 +190,7 @@ fn rnr_wait(code: u8) -> Duration {
     let tens_of_micros: u64 = match code {
         0 => 1 << 16,
         1 => 1,
-        _ if code % 2 == 0 => 1 << (code / 2),
+        _ if code.is_multiple_of(2) => 1 << (code / 2),
         _ => 3 << (code / 2 - 1),
     };
     Duration::from_micros(10 * tens_of_micros)
