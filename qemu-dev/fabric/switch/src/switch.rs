@@ -12,7 +12,7 @@ mod router;
 mod topology;
 
 use cnuas_ib_agents::Agent;
-use cnuas_ib_subnet_manager::Manager;
+use cnuas_ib_subnet_manager::SubnetManager;
 use cnuas_switch_settings::ManagerSettings;
 use cnuas_wire::{Frame, Guid, Kind, Layer, Time};
 
@@ -49,7 +49,7 @@ pub struct Switch {
     fdb: Fdb,
     prober: Prober,
     agent: Agent,
-    manager: Manager,
+    manager: SubnetManager,
     /// Whether the manager had more to send than one batch.
     manager_has_more: bool,
     tap: Option<Tap>,
@@ -73,7 +73,7 @@ impl Switch {
         let mut switch = Self {
             ports: (0..ports).map(new_port).collect(),
             agent: Agent::switch(identity.guid, &identity.name, ports),
-            manager: Manager::new(ManagerSettings::default()),
+            manager: SubnetManager::new(ManagerSettings::default()),
             manager_has_more: false,
             identity,
             fdb: Fdb::default(),

@@ -10,7 +10,7 @@ use cnuas_wire::{Gid, Guid, Lid, Priority, MAX_PORTS};
 
 use crate::m_key::MKey;
 use crate::traps::Traps;
-use crate::{Changes, Forwarding, Port};
+use crate::{ForwardingTables, ManagedPort, PortChanges};
 
 /// The number of an adapter's only port.
 pub const ADAPTER_PORT: u8 = 1;
@@ -58,15 +58,15 @@ pub struct Agent {
     pub(crate) m_key: MKey,
     pub(crate) p_key_violations: u16,
     pub(crate) q_key_violations: u16,
-    pub(crate) end: Port,
+    pub(crate) end: ManagedPort,
     /// A switch's ports from 1.
-    pub(crate) external: Vec<Port>,
-    pub(crate) forwarding: Forwarding,
+    pub(crate) external: Vec<ManagedPort>,
+    pub(crate) forwarding: ForwardingTables,
     /// The last Set, for the fields that are only to be read back.
     pub(crate) switch_info: SwitchInfo,
     pub(crate) port_state_change: bool,
     pub(crate) traps: Traps,
-    /// False only if no port has [`Changes`].
+    /// False only if no port has [`PortChanges`].
     pub(crate) may_have_changes: bool,
 }
 
@@ -89,9 +89,9 @@ impl Agent {
             m_key: MKey::default(),
             p_key_violations: 0,
             q_key_violations: 0,
-            end: Port::new(1),
+            end: ManagedPort::new(1),
             external: Vec::new(),
-            forwarding: Forwarding::default(),
+            forwarding: ForwardingTables::default(),
             switch_info: SwitchInfo::default(),
             port_state_change: false,
             traps: Traps::default(),
@@ -103,10 +103,10 @@ impl Agent {
     /// in Init.
     pub fn switch(guid: Guid, name: &str, ports: u8) -> Self {
         let ports = usize::from(ports.min(MAX_PORTS));
-        let port = Port::new(ports + 1);
+        let port = ManagedPort::new(ports + 1);
         let mut end = port.clone();
         end.set_peer(true);
-        end.changes = Changes::empty();
+        end.changes = PortChanges::empty();
         Self {
             node_type: NodeType::SWITCH,
             description: NodeDescription::new(name),
@@ -148,19 +148,19 @@ impl Agent {
 
     /// The port that has the node's address.
     #[inline]
-    pub fn end_port(&self) -> &Port {
+    pub fn end_port(&self) -> &ManagedPort {
         &self.end
     }
 
     /// The port that has the node's address, to count on.
     #[inline]
-    pub fn end_port_mut(&mut self) -> &mut Port {
+    pub fn end_port_mut(&mut self) -> &mut ManagedPort {
         &mut self.end
     }
 
     /// The port `number`, if the node has it.
     #[inline]
-    pub fn port(&self, number: u8) -> Option<&Port> {
+    pub fn port(&self, number: u8) -> Option<&ManagedPort> {
         match number.checked_sub(self.end_number())? {
             0 => Some(&self.end),
             after => self.external.get(usize::from(after - 1)),
@@ -169,7 +169,7 @@ impl Agent {
 
     /// The port `number`, to count on.
     #[inline]
-    pub fn port_mut(&mut self, number: u8) -> Option<&mut Port> {
+    pub fn port_mut(&mut self, number: u8) -> Option<&mut ManagedPort> {
         match number.checked_sub(self.end_number())? {
             0 => Some(&mut self.end),
             after => self.external.get_mut(usize::from(after - 1)),
@@ -185,12 +185,12 @@ impl Agent {
 
     /// A switch's forwarding tables.
     #[inline]
-    pub fn forwarding(&self) -> &Forwarding {
+    pub fn forwarding(&self) -> &ForwardingTables {
         &self.forwarding
     }
 
     /// Says whether a working InfiniBand peer is at the other end of the cable in `port`. The link
-    /// is up while there is one and the port [is enabled](Port::is_enabled).
+    /// is up while there is one and the port [is enabled](ManagedPort::is_enabled).
     pub fn set_link(&mut self, port: u8, has_peer: bool) {
         let cabled = self.port_mut(port).filter(|_| port != 0);
         if cabled.is_some_and(|port| port.set_peer(has_peer)) {
@@ -201,7 +201,7 @@ impl Agent {
 
     /// Returns a port that has changed, and forgets its changes. With none, it costs one branch.
     #[inline]
-    pub fn take_changes(&mut self) -> Option<(u8, Changes)> {
+    pub fn take_changes(&mut self) -> Option<(u8, PortChanges)> {
         if !self.may_have_changes {
             return None;
         }
@@ -264,7 +264,7 @@ impl Agent {
         (number <= self.last_number()).then_some(number)
     }
 
-    pub(crate) fn ports_mut(&mut self) -> impl Iterator<Item = (u8, &mut Port)> {
+    pub(crate) fn ports_mut(&mut self) -> impl Iterator<Item = (u8, &mut ManagedPort)> {
         let numbers = self.end_number()..=u8::MAX;
         numbers.zip(iter::once(&mut self.end).chain(&mut self.external))
     }

@@ -8,7 +8,7 @@ use cnuas_wire::packet::Packet;
 use cnuas_wire::{Lid, Qkey, Qpn, Time};
 
 use crate::directed::{step, Arrival, Hop};
-use crate::{Agent, Counter, Outcome, Reason, Verdict};
+use crate::{Agent, Counter, DropReason, Outcome, Verdict};
 
 impl Agent {
     /// Takes a packet that came by `port` for this node: one with its LID or the permissive one,
@@ -19,7 +19,7 @@ impl Agent {
     pub fn receive(&mut self, port: u8, route: Route, packet: &Packet<'_>, now: Time) -> Outcome {
         match Datagram::from_packet(route, packet) {
             Some(datagram) => self.receive_datagram(port, &datagram, now),
-            None => self.discard(port, route.vl == Vl::MANAGEMENT, Reason::Malformed),
+            None => self.discard(port, route.vl == Vl::MANAGEMENT, DropReason::Malformed),
         }
     }
 
@@ -27,7 +27,7 @@ impl Agent {
     pub fn receive_datagram(&mut self, port: u8, datagram: &Datagram, now: Time) -> Outcome {
         let is_smp = datagram.route.vl == Vl::MANAGEMENT;
         let outcome = if is_smp != datagram.mad.class.is_subnet_management() {
-            Err(Reason::Malformed)
+            Err(DropReason::Malformed)
         } else if is_smp {
             self.receive_smp(port, datagram, now)
         } else {
@@ -71,14 +71,19 @@ impl Agent {
         }
     }
 
-    fn discard(&mut self, port: u8, is_smp: bool, reason: Reason) -> Outcome {
+    fn discard(&mut self, port: u8, is_smp: bool, reason: DropReason) -> Outcome {
         self.count_drop(port, is_smp);
         Outcome::Dropped(reason)
     }
 
-    fn receive_smp(&mut self, port: u8, datagram: &Datagram, now: Time) -> Result<Outcome, Reason> {
+    fn receive_smp(
+        &mut self,
+        port: u8,
+        datagram: &Datagram,
+        now: Time,
+    ) -> Result<Outcome, DropReason> {
         if (datagram.source, datagram.destination) != (Qpn::SMI, Qpn::SMI) {
-            return Err(Reason::Malformed);
+            return Err(DropReason::Malformed);
         }
         let is_permissive = datagram.route.destination == Lid::PERMISSIVE;
         match (datagram.mad.class, is_permissive) {
@@ -86,7 +91,7 @@ impl Agent {
                 self.follow(port, datagram, Arrival::Directed(port), now)
             }
             (Class::SUBNET_DIRECTED, false) => self.follow(port, datagram, Arrival::ByLid, now),
-            (_, true) => Err(Reason::BadRoute),
+            (_, true) => Err(DropReason::BadRoute),
             (_, false) => self.deliver(port, datagram, now),
         }
     }
@@ -96,18 +101,18 @@ impl Agent {
         port: u8,
         datagram: &Datagram,
         now: Time,
-    ) -> Result<Outcome, Reason> {
+    ) -> Result<Outcome, DropReason> {
         let (route, queue_pairs) = (&datagram.route, (datagram.source, datagram.destination));
         if datagram.destination != Qpn::GSI || route.destination == Lid::PERMISSIVE {
-            return Err(Reason::Malformed);
+            return Err(DropReason::Malformed);
         }
         let Some((_, own_pkey)) = self.end.matching_pkey(datagram.pkey) else {
             self.report_bad_key(Trap::BAD_P_KEY, datagram.pkey.0.into(), route, queue_pairs);
-            return Err(Reason::PKey);
+            return Err(DropReason::PKey);
         };
         if datagram.qkey != Qkey::GSI {
             self.report_bad_key(Trap::BAD_Q_KEY, datagram.qkey.0, route, queue_pairs);
-            return Err(Reason::QKey);
+            return Err(DropReason::QKey);
         }
         let mut outcome = self.deliver(port, datagram, now)?;
         if let Outcome::Route(reply) = &mut outcome {
@@ -123,21 +128,21 @@ impl Agent {
         datagram: &Datagram,
         arrival: Arrival,
         now: Time,
-    ) -> Result<Outcome, Reason> {
+    ) -> Result<Outcome, DropReason> {
         let mut smp = datagram.smp();
         // Only a request goes out, and only what answers one comes back. So an answer is never
         // answered, and this function calls itself at most once.
         if smp.returning && smp.method.expects_response() {
-            return Err(Reason::BadRoute);
+            return Err(DropReason::BadRoute);
         }
-        match step(&mut smp, arrival, self.is_switch()).ok_or(Reason::BadRoute)? {
-            Hop::Port(out) => match self.port_mut(out).filter(|_| out != 0) {
+        match step(&mut smp, arrival, self.is_switch()).ok_or(DropReason::BadRoute)? {
+            Hop::ManagedPort(out) => match self.port_mut(out).filter(|_| out != 0) {
                 Some(link) if link.is_up() => Ok(Outcome::Transmit(out, Datagram::directed(smp))),
                 Some(link) => {
                     link.counters.count(Counter::XmitDiscards);
-                    Err(Reason::BadRoute)
+                    Err(DropReason::BadRoute)
                 }
-                None => Err(Reason::BadRoute),
+                None => Err(DropReason::BadRoute),
             },
             Hop::Lid(lid) => Ok(Outcome::Route(Datagram::new(self.lid(), lid, smp))),
             Hop::Here => {
@@ -154,7 +159,7 @@ impl Agent {
     }
 
     /// Handles a datagram at the end of its route.
-    fn deliver(&mut self, port: u8, datagram: &Datagram, now: Time) -> Result<Outcome, Reason> {
+    fn deliver(&mut self, port: u8, datagram: &Datagram, now: Time) -> Result<Outcome, DropReason> {
         match self.judge(port, &datagram.mad, datagram.route.source, now) {
             Verdict::Reply(response) => Ok(Outcome::Route(datagram.reply(response))),
             Verdict::Pass => Ok(Outcome::Software(*datagram)),
@@ -204,6 +209,6 @@ pub(crate) fn refuse(mad: &Mad, status: Status) -> Verdict {
     if mad.method.expects_response() {
         Verdict::Reply(mad.response(status))
     } else {
-        Verdict::Dropped(Reason::Unexpected)
+        Verdict::Dropped(DropReason::Unexpected)
     }
 }

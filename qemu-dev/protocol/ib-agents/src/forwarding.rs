@@ -34,14 +34,14 @@ impl Iterator for PortSet {
 
 /// Where a switch sends each LID.
 #[derive(Clone, Debug, Default)]
-pub struct Forwarding {
+pub struct ForwardingTables {
     /// LinearFDBTop.
     pub(crate) top: Lid,
     linear: Vec<[u8; LINEAR_BLOCK]>,
     multicast: Vec<[PortSet; MULTICAST_BLOCK]>,
 }
 
-impl Forwarding {
+impl ForwardingTables {
     /// The port for a unicast LID. A manager may have named one that the switch lacks.
     #[inline]
     pub fn port(&self, lid: Lid) -> Option<u8> {

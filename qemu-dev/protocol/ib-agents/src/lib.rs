@@ -31,6 +31,6 @@ mod traps;
 
 pub use agent::{Agent, ADAPTER_PORT};
 pub use counters::{Counter, Counters};
-pub use forwarding::{Forwarding, PortSet};
-pub use outcome::{Outcome, Reason, Verdict};
-pub use port::{Changes, Port};
+pub use forwarding::{ForwardingTables, PortSet};
+pub use outcome::{DropReason, Outcome, Verdict};
+pub use port::{ManagedPort, PortChanges};

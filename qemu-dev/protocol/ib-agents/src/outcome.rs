@@ -18,7 +18,7 @@ pub enum Outcome {
     /// Nothing: the packet has done its work.
     Consumed,
     /// Nothing: the packet is dropped, and counted on its port.
-    Dropped(Reason),
+    Dropped(DropReason),
 }
 
 /// What the agents make of a datagram that has reached their node.
@@ -33,12 +33,12 @@ pub enum Verdict {
     /// It needs no response.
     Consumed,
     /// It is dropped, and counted.
-    Dropped(Reason),
+    Dropped(DropReason),
 }
 
 /// Why a management packet was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum DropReason {
     /// It is not a datagram of 256 bytes, or its class, queue pair and lane do not belong together.
     Malformed,
     /// Its directed route is invalid, or leads over a link that is down.

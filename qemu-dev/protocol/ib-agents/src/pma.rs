@@ -10,7 +10,7 @@ use cnuas_ib_mad::{
 use crate::dispatch::refuse;
 use crate::port_info::RESPONSE_TIME;
 use crate::Counter::{self, *};
-use crate::{Agent, Counters, Port, Verdict};
+use crate::{Agent, Counters, ManagedPort, Verdict};
 
 /// The sum over all ports, PortCountersExtended in full, and QP1Dropped.
 const CAPABILITIES: u16 = (1 << 8) | (1 << 9) | (1 << 15);
@@ -58,7 +58,7 @@ const EXTENDED: &[(u8, Counter)] = &[
 ];
 
 /// Chooses a port's totals at the last reset of one attribute.
-type Zero = fn(&mut Port) -> &mut Counters;
+type Zero = fn(&mut ManagedPort) -> &mut Counters;
 
 impl Agent {
     pub(crate) fn manage_performance(&mut self, mad: &Mad) -> Verdict {

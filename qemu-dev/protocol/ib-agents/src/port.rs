@@ -16,10 +16,10 @@ use crate::{Counter, Counters};
 bitflags! {
     /// What has happened to a port since its owner last asked.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Changes: u16 {
-        /// [`Port::state`].
+    pub struct PortChanges: u16 {
+        /// [`ManagedPort::state`].
         const STATE = 1 << 0;
-        /// [`Port::is_enabled`]. The link's other end is to learn of it.
+        /// [`ManagedPort::is_enabled`]. The link's other end is to learn of it.
         const ENABLED = 1 << 1;
         /// A manager has reset the link, which is in Init again. Its other end is to see a flap.
         const RETRAINED = 1 << 2;
@@ -29,25 +29,25 @@ bitflags! {
         const GID = 1 << 4;
         /// The master's LID or service level, or the subnet timeout.
         const MANAGER = 1 << 5;
-        /// [`Port::pkeys`].
+        /// [`ManagedPort::pkeys`].
         const PKEYS = 1 << 6;
         /// The manager wants the port's software to join its groups again.
         const REREGISTER = 1 << 7;
-        /// [`Port::shares`], [`Port::mtu`] or [`Agent::lane`](crate::Agent::lane).
+        /// [`ManagedPort::shares`], [`ManagedPort::mtu`] or [`Agent::lane`](crate::Agent::lane).
         const LANES = 1 << 8;
     }
 }
 
 /// A port of either kind of node.
 #[derive(Clone, Debug)]
-pub struct Port {
+pub struct ManagedPort {
     /// The totals since the node started. A reset by a management packet leaves them as they are.
     pub counters: Counters,
     /// The totals when PortCounters was last reset.
     pub(crate) basic_zero: Counters,
     /// The totals when PortCountersExtended was last reset.
     pub(crate) extended_zero: Counters,
-    pub(crate) changes: Changes,
+    pub(crate) changes: PortChanges,
     pub(crate) pkeys: PkeyTable,
     pub(crate) enforces_inbound: bool,
     pub(crate) enforces_outbound: bool,
@@ -61,7 +61,7 @@ pub struct Port {
     is_enabled: bool,
 }
 
-impl Port {
+impl ManagedPort {
     /// Returns a port that is down, and can send packets from `inputs` ports.
     pub(crate) fn new(inputs: usize) -> Self {
         let mut pkeys = PkeyTable::default();
@@ -70,7 +70,7 @@ impl Port {
             counters: Counters::default(),
             basic_zero: Counters::default(),
             extended_zero: Counters::default(),
-            changes: Changes::empty(),
+            changes: PortChanges::empty(),
             pkeys,
             enforces_inbound: false,
             enforces_outbound: false,
@@ -137,7 +137,7 @@ impl Port {
         (code < 20).then(|| duration(code))
     }
 
-    /// What the arbitration tables amount to. Ask again only after [`Changes::LANES`].
+    /// What the arbitration tables amount to. Ask again only after [`PortChanges::LANES`].
     pub fn shares(&self) -> Shares {
         self.lanes.shares()
     }
@@ -212,11 +212,11 @@ impl Port {
         };
         if is_enabled != self.is_enabled {
             self.is_enabled = is_enabled;
-            self.changes |= Changes::ENABLED;
+            self.changes |= PortChanges::ENABLED;
             return self.train();
         }
         if self.is_up() && (state == PortState::DOWN || physical == PhysicalState::POLLING) {
-            self.changes |= Changes::RETRAINED;
+            self.changes |= PortChanges::RETRAINED;
             self.set_state(PortState::DOWN);
             return self.train();
         }
@@ -239,7 +239,7 @@ impl Port {
     fn set_state(&mut self, state: PortState) {
         if state != self.state {
             self.state = state;
-            self.changes |= Changes::STATE;
+            self.changes |= PortChanges::STATE;
             self.count_unless(self.is_up(), Counter::LinkDowned);
         }
     }

@@ -9,7 +9,7 @@ use cnuas_wire::{Lid, Mtu};
 
 use crate::agent::Address;
 use crate::lanes::{ARBITRATION_CAP, VL_CAP};
-use crate::{Agent, Changes, Port};
+use crate::{Agent, ManagedPort, PortChanges};
 
 /// About a second, as PortInfo codes it: a busy host can keep the agents waiting that long.
 pub(crate) const RESPONSE_TIME: u8 = 18;
@@ -99,10 +99,10 @@ impl Agent {
         let old = self.port_info();
         let manager = |it: &PortInfo| (it.master_sm_lid, it.master_sm_sl, it.subnet_timeout);
         for (has_changed, change) in [
-            ((new.lid, new.lmc) != (old.lid, old.lmc), Changes::LID),
-            (new.gid_prefix != old.gid_prefix, Changes::GID),
-            (manager(new) != manager(&old), Changes::MANAGER),
-            (new.client_reregister, Changes::REREGISTER),
+            ((new.lid, new.lmc) != (old.lid, old.lmc), PortChanges::LID),
+            (new.gid_prefix != old.gid_prefix, PortChanges::GID),
+            (manager(new) != manager(&old), PortChanges::MANAGER),
+            (new.client_reregister, PortChanges::REREGISTER),
         ] {
             if has_changed {
                 self.end.changes |= change;
@@ -132,7 +132,7 @@ impl Agent {
     }
 }
 
-impl Port {
+impl ManagedPort {
     /// The fields that every port has.
     fn link_info(&self) -> PortInfo {
         PortInfo {
@@ -192,7 +192,7 @@ impl Port {
         }
         self.lanes.high_limit = new.vl_high_limit;
         if lanes(self) != old {
-            self.changes |= Changes::LANES;
+            self.changes |= PortChanges::LANES;
         }
         self.written = *new;
     }

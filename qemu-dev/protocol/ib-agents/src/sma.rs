@@ -15,7 +15,7 @@ use cnuas_wire::{Lid, Time};
 use crate::dispatch::refuse;
 use crate::forwarding::{LINEAR_CAP, MULTICAST_CAP};
 use crate::m_key::Access;
-use crate::{Agent, Changes, Port, Reason, Verdict};
+use crate::{Agent, DropReason, ManagedPort, PortChanges, Verdict};
 
 /// The adapter's PCI identity. A switch is no PCI device, and has only the vendor.
 const VENDOR_ID: u32 = 0x1af4;
@@ -34,11 +34,11 @@ impl Agent {
         let access = self.m_key.check(smp.m_key, smp.method, now);
         if access == Access::Denied {
             self.report_bad_m_key(source, smp);
-            return Verdict::Dropped(Reason::MKey);
+            return Verdict::Dropped(DropReason::MKey);
         }
         match (smp.method, smp.attribute) {
             (Method::TRAP_REPRESS, _) if self.traps.repress(smp.transaction) => Verdict::Consumed,
-            (Method::TRAP_REPRESS, _) => Verdict::Dropped(Reason::Unexpected),
+            (Method::TRAP_REPRESS, _) => Verdict::Dropped(DropReason::Unexpected),
             (_, SmInfo::ID) if self.is_manager() => Verdict::Pass,
             _ => Verdict::Reply(self.answer(via, smp, access).into()),
         }
@@ -112,7 +112,7 @@ impl Agent {
     }
 
     /// The port that part of a table's modifier names. An adapter ignores that part.
-    fn table_port(&mut self, number: u32) -> Option<&mut Port> {
+    fn table_port(&mut self, number: u32) -> Option<&mut ManagedPort> {
         let number = self.select(if self.is_switch() { number } else { 0 })?;
         self.port_mut(number)
     }
@@ -122,7 +122,7 @@ impl Agent {
         let port = self.table_port(number).filter(|_| block == 0)?;
         if let Some(new) = new.filter(|new| *new != port.pkeys) {
             port.pkeys = new;
-            port.changes |= Changes::PKEYS;
+            port.changes |= PortChanges::PKEYS;
         }
         Some(port.pkeys)
     }
@@ -133,7 +133,7 @@ impl Agent {
         let map = port.lanes.maps.get_mut(input as usize)?;
         if let Some(new) = new {
             *map = new;
-            port.changes |= Changes::LANES;
+            port.changes |= PortChanges::LANES;
         }
         Some(*map)
     }
@@ -146,7 +146,7 @@ impl Agent {
         let port = self.table_port(modifier & 0xffff)?;
         let table = port.lanes.arbitration_block(modifier >> 16, new)?;
         if new.is_some() {
-            port.changes |= Changes::LANES;
+            port.changes |= PortChanges::LANES;
         }
         Some(table)
     }

@@ -17,7 +17,7 @@ use crate::groups::Groups;
 use crate::requests::{Purpose, Request};
 use crate::sweep::{Step, POLL_INTERVAL};
 use crate::topology::Node;
-use crate::{Manager, State};
+use crate::{ElectionState, SubnetManager};
 
 /// OpenSM's default, and no secret. OpenSM ignores a manager with another key, or with none.
 pub const SM_KEY: u64 = 1;
@@ -26,7 +26,7 @@ fn rank(info: &SmInfo) -> (u8, Reverse<Guid>) {
     (info.priority, Reverse(info.guid))
 }
 
-impl Manager {
+impl SubnetManager {
     pub(crate) fn sm_info(&self) -> SmInfo {
         let activity = self.counters.smps_sent + self.counters.queries + self.polls_answered;
         SmInfo {
@@ -35,16 +35,16 @@ impl Manager {
             activity: u32::try_from(activity & u64::from(u32::MAX)).unwrap_or_default(),
             priority: self.settings.priority,
             state: match self.state {
-                State::Off | State::NotActive => SmState::NOT_ACTIVE,
-                State::Discovering => SmState::DISCOVERING,
-                State::Standby => SmState::STANDBY,
-                State::Master => SmState::MASTER,
+                ElectionState::Off | ElectionState::NotActive => SmState::NOT_ACTIVE,
+                ElectionState::Discovering => SmState::DISCOVERING,
+                ElectionState::Standby => SmState::STANDBY,
+                ElectionState::Master => SmState::MASTER,
             },
         }
     }
 
     /// Changes state, and drops all that the old one was doing and had set.
-    pub(crate) fn enter(&mut self, state: State) {
+    pub(crate) fn enter(&mut self, state: ElectionState) {
         self.state = state;
         self.step = Step::Idle;
         self.next_sweep = Some(Time::ZERO);
@@ -82,7 +82,7 @@ impl Manager {
 
     /// Decides what follows a discovery.
     pub(crate) fn elect(&mut self, now: Time) {
-        if self.state == State::Discovering {
+        if self.state == ElectionState::Discovering {
             if let Some(leader) = self.best_manager(|other| self.is_led_by(other)) {
                 return self.stand_by(leader.guid(), now);
             }
@@ -90,7 +90,7 @@ impl Manager {
             if !self.subnet.has_link() {
                 return;
             }
-            self.state = State::Master;
+            self.state = ElectionState::Master;
         }
         let mut info = self.sm_info();
         let successor = self.best_manager(|other| {
@@ -124,7 +124,7 @@ impl Manager {
     }
 
     fn stand_by(&mut self, master: Guid, now: Time) {
-        self.enter(State::Standby);
+        self.enter(ElectionState::Standby);
         self.leader = master;
         self.next_look = Some(now + POLL_INTERVAL / 4);
     }
@@ -148,13 +148,13 @@ impl Manager {
     /// Takes the outcome of a poll.
     pub(crate) fn end_poll(&mut self, request: &Request, answer: Option<&Smp>) {
         let (Some(answer), Some(node)) = (answer, self.subnet.nodes.get_mut(&request.node)) else {
-            return self.enter(State::Discovering);
+            return self.enter(ElectionState::Discovering);
         };
         node.attributes.insert((answer.attribute, 0), answer.data);
         if answer.attribute == SmInfo::ID {
             let master: SmInfo = answer.data();
             if master.guid != self.leader || !self.is_led_by(&master) {
-                self.enter(State::Discovering);
+                self.enter(ElectionState::Discovering);
             } else if !self.is_outranked_by(&master) {
                 self.claim_mastership();
             }
@@ -198,18 +198,20 @@ impl Manager {
             if is_awaited && self.subnet.nodes.contains_key(&sender.guid) {
                 self.stand_by(sender.guid, now);
             }
-            return self.state == State::Standby;
+            return self.state == ElectionState::Standby;
         }
         match (sender.state, control, self.state) {
-            (SmState::MASTER, SmControl::HANDOVER, state) if state != State::NotActive => {
-                self.enter(State::Master);
+            (SmState::MASTER, SmControl::HANDOVER, state) if state != ElectionState::NotActive => {
+                self.enter(ElectionState::Master);
                 self.predecessor = Some(sender.guid);
             }
-            (SmState::MASTER, SmControl::DISABLE, State::Standby) => self.enter(State::NotActive),
+            (SmState::MASTER, SmControl::DISABLE, ElectionState::Standby) => {
+                self.enter(ElectionState::NotActive)
+            }
             // A discovery finds the route to the master, and so ends in standby.
-            (SmState::MASTER, SmControl::DISCOVER, State::Standby)
-            | (SmState::MASTER, SmControl::STANDBY, State::NotActive) => {
-                self.enter(State::Discovering);
+            (SmState::MASTER, SmControl::DISCOVER, ElectionState::Standby)
+            | (SmState::MASTER, SmControl::STANDBY, ElectionState::NotActive) => {
+                self.enter(ElectionState::Discovering);
             }
             _ => return false,
         }

@@ -2,7 +2,7 @@
 
 //! The subnet manager and subnet administrator that run on a switch's port 0.
 //!
-//! A [`Manager`] knows the subnet, its own switch too, only through management datagrams. One sweep
+//! A [`SubnetManager`] knows the subnet, its own switch too, only through management datagrams. One sweep
 //! passes through these modules:
 //!
 //! 1. `discovery` follows each link with directed routes, and builds a `topology`.
@@ -26,5 +26,7 @@ mod sweep;
 mod tests;
 mod topology;
 
-pub use manager::Manager;
-pub use report::{Counters, GroupReport, Master, PortReport, Report, State};
+pub use manager::SubnetManager;
+pub use report::{
+    ElectionState, GroupReport, ManagerCounters, MasterReport, PortReport, SubnetReport,
+};

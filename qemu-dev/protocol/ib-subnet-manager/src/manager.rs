@@ -17,15 +17,15 @@ use crate::lids::Lids;
 use crate::requests::{Purpose, Request, Requests};
 use crate::sweep::Step;
 use crate::topology::Subnet;
-use crate::{Counters, State};
+use crate::{ElectionState, ManagerCounters};
 
 /// Answers beyond this many are dropped, and their requesters try again.
 const MAX_UNSENT: usize = 256;
 
 /// A subnet manager with its subnet administrator.
-pub struct Manager {
+pub struct SubnetManager {
     pub(crate) settings: ManagerSettings,
-    pub(crate) state: State,
+    pub(crate) state: ElectionState,
     /// In standby, the manager that this one polls.
     pub(crate) leader: Guid,
     /// The manager whose handover is yet to be acknowledged.
@@ -52,17 +52,17 @@ pub struct Manager {
     administrator: Administrator,
     unsent: VecDeque<Datagram>,
 
-    pub(crate) counters: Counters,
+    pub(crate) counters: ManagerCounters,
     pub(crate) sweeps: u64,
     pub(crate) polls_answered: u64,
 }
 
-impl Manager {
+impl SubnetManager {
     /// Returns a manager that begins at the first [`Self::service`], if it is enabled.
     pub fn new(settings: ManagerSettings) -> Self {
         let mut manager = Self {
             settings: ManagerSettings::default(),
-            state: State::Off,
+            state: ElectionState::Off,
             leader: Guid(0),
             predecessor: None,
             step: Step::Idle,
@@ -78,7 +78,7 @@ impl Manager {
             requests: Requests::default(),
             administrator: Administrator::default(),
             unsent: VecDeque::new(),
-            counters: Counters::default(),
+            counters: ManagerCounters::default(),
             sweeps: 0,
             polls_answered: 0,
         };
@@ -90,11 +90,11 @@ impl Manager {
     /// subnet as it is, and remembers only who had which LID.
     pub fn configure(&mut self, settings: ManagerSettings) {
         if !settings.enabled {
-            self.enter(State::Off);
+            self.enter(ElectionState::Off);
             self.administrator = Administrator::default();
             self.unsent.clear();
-        } else if self.state == State::Off {
-            self.enter(State::Discovering);
+        } else if self.state == ElectionState::Off {
+            self.enter(ElectionState::Discovering);
         }
         self.settings = settings;
         self.link_changed();
@@ -128,7 +128,9 @@ impl Manager {
         let is_used = match datagram.mad.class {
             _ if !self.is_running() => false,
             class if class.is_subnet_management() => self.receive_smp(datagram, now),
-            Class::ADMINISTRATION if self.state == State::Master => self.administer(datagram, now),
+            Class::ADMINISTRATION if self.state == ElectionState::Master => {
+                self.administer(datagram, now)
+            }
             _ => false,
         };
         self.counters.dropped += u64::from(!is_used);
@@ -145,7 +147,7 @@ impl Manager {
         }
         if self.next_look.is_some_and(|next| next <= now) {
             match self.state {
-                State::Standby => self.poll(now),
+                ElectionState::Standby => self.poll(now),
                 _ => self.check(now),
             }
         }
@@ -207,7 +209,7 @@ impl Manager {
                 request.inspect(|request| self.conclude(request, Some(&smp), now));
                 return request.is_some();
             }
-            (Method::TRAP, Notice::ID) if is_known && self.state == State::Master => {
+            (Method::TRAP, Notice::ID) if is_known && self.state == ElectionState::Master => {
                 self.counters.traps += 1;
                 if matches!(
                     smp.data::<Notice>().trap,

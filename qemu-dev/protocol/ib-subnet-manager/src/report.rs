@@ -9,11 +9,11 @@ use cnuas_wire::{Gid, Guid, Lid, Pkey, Time};
 
 use crate::sweep::Step;
 use crate::topology::Node;
-use crate::Manager;
+use crate::SubnetManager;
 
 /// A manager's part in its subnet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
+pub enum ElectionState {
     /// Its settings turn it off.
     #[default]
     Off,
@@ -27,7 +27,7 @@ pub enum State {
     NotActive,
 }
 
-impl fmt::Display for State {
+impl fmt::Display for ElectionState {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(match self {
             Self::Off => "off",
@@ -41,15 +41,15 @@ impl fmt::Display for State {
 
 /// A manager and its subnet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct SubnetReport {
     /// Its part.
-    pub state: State,
+    pub state: ElectionState,
     /// The GUID of its port, once it has asked for it.
     pub guid: Guid,
     /// Its priority.
     pub priority: u8,
     /// The master, which may be this manager.
-    pub master: Option<Master>,
+    pub master: Option<MasterReport>,
     /// How many sweeps it has finished.
     pub sweeps: u64,
     /// Whether one is under way, or has been asked for.
@@ -59,12 +59,12 @@ pub struct Report {
     /// The multicast groups, by LID. Only a master has any.
     pub groups: Vec<GroupReport>,
     /// What it has done since it was made.
-    pub counters: Counters,
+    pub counters: ManagerCounters,
 }
 
 /// The manager that runs a subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Master {
+pub struct MasterReport {
     /// Its port's GUID.
     pub guid: Guid,
     /// Its port's LID.
@@ -105,7 +105,7 @@ pub struct GroupReport {
 
 /// Counts of datagrams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
+pub struct ManagerCounters {
     /// Requests of subnet management.
     pub smps_sent: u64,
     /// Repeats of those.
@@ -122,15 +122,15 @@ pub struct Counters {
     pub dropped: u64,
 }
 
-impl Manager {
+impl SubnetManager {
     /// Describes it and its subnet.
-    pub fn report(&self) -> Report {
-        let is_master = self.state == State::Master;
+    pub fn report(&self) -> SubnetReport {
+        let is_master = self.state == ElectionState::Master;
         let nodes = self.subnet.nodes.values().filter(|_| is_master);
         let mut ports: Vec<_> = nodes.map(report_port).collect();
         ports.sort_by_key(|port| port.lid);
         let is_wanted = self.next_sweep == Some(Time::ZERO) && self.sweep_deadline().is_some();
-        Report {
+        SubnetReport {
             state: self.state,
             guid: self.subnet.root,
             priority: self.settings.priority,
@@ -143,13 +143,13 @@ impl Manager {
         }
     }
 
-    fn master(&self) -> Option<Master> {
+    fn master(&self) -> Option<MasterReport> {
         let SmInfo { guid, priority, .. } = match self.state {
-            State::Master => self.sm_info(),
-            State::Standby => self.subnet.nodes.get(&self.leader)?.get(0)?,
+            ElectionState::Master => self.sm_info(),
+            ElectionState::Standby => self.subnet.nodes.get(&self.leader)?.get(0)?,
             _ => return None,
         };
-        Some(Master {
+        Some(MasterReport {
             guid,
             lid: self.subnet.own()?.end_port_info().master_sm_lid,
             priority,

@@ -10,7 +10,7 @@ use cnuas_ib_mad::{Datagram, Smp};
 use cnuas_wire::{Guid, Time};
 
 use crate::topology::Node;
-use crate::Counters;
+use crate::ManagerCounters;
 
 const WINDOW: usize = 4;
 const TIMEOUT: Duration = Duration::from_millis(200);
@@ -96,7 +96,7 @@ impl Requests {
     }
 
     /// Fills the window.
-    pub fn launch(&mut self, now: Time, counters: &mut Counters) {
+    pub fn launch(&mut self, now: Time, counters: &mut ManagerCounters) {
         while self.outstanding.len() < WINDOW {
             // A repeat of an older Set must not undo a newer one.
             let is_free = |request: &Request| {
@@ -129,7 +129,7 @@ impl Requests {
     }
 
     /// Repeats what is overdue, and takes one request that has had all of its tries.
-    pub fn expire(&mut self, now: Time, counters: &mut Counters) -> Option<Request> {
+    pub fn expire(&mut self, now: Time, counters: &mut ManagerCounters) -> Option<Request> {
         for sent in &mut self.outstanding {
             if sent.deadline <= now && sent.tries < TRIES {
                 sent.tries += 1;

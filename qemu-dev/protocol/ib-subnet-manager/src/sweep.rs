@@ -14,7 +14,7 @@ use crate::configuration;
 use crate::discovery::Discovery;
 use crate::requests::{Purpose, Request};
 use crate::topology::{Node, Subnet};
-use crate::{Manager, State};
+use crate::{ElectionState, SubnetManager};
 
 /// The least time between the starts of two sweeps, however many traps come.
 const REST: Duration = Duration::from_millis(50);
@@ -32,7 +32,7 @@ pub enum Step {
     Activating,
 }
 
-impl Manager {
+impl SubnetManager {
     /// Has a sweep begin at `time`, or after the one that is then under way.
     pub(crate) fn sweep_by(&mut self, time: Time) {
         self.next_sweep = Some(self.next_sweep.map_or(time, |next| next.min(time)));
@@ -48,7 +48,10 @@ impl Manager {
 
     /// When the next sweep can begin.
     pub(crate) fn sweep_deadline(&self) -> Option<Time> {
-        let can_sweep = matches!(self.state, State::Discovering | State::Master);
+        let can_sweep = matches!(
+            self.state,
+            ElectionState::Discovering | ElectionState::Master
+        );
         let next = self.next_sweep.map(|next| next.max(self.rested));
         next.filter(|_| can_sweep && matches!(self.step, Step::Idle))
     }
@@ -57,7 +60,8 @@ impl Manager {
     pub(crate) fn advance(&mut self, now: Time) {
         if self.sweep_deadline().is_some_and(|next| next <= now) {
             (self.next_sweep, self.rested) = (None, now + REST);
-            let discovery = Discovery::start(self.state == State::Master, &mut self.requests);
+            let discovery =
+                Discovery::start(self.state == ElectionState::Master, &mut self.requests);
             self.step = Step::Discovering(discovery);
         }
         loop {

@@ -2,7 +2,7 @@
 
 //! How requests end.
 
-use cnuas_wire::roce::Network;
+use cnuas_wire::roce::IpVersion;
 use cnuas_wire::{Key, Lid, MacAddr, Qpn, Srqn, VlanTag};
 
 use crate::work::Immediate;
@@ -95,7 +95,7 @@ pub enum Origin {
         /// The VLAN and priority, unless the frame was on no VLAN.
         vlan: Option<VlanTag>,
         /// The kind of IP header in the buffer's first 40 bytes.
-        network: Network,
+        network: IpVersion,
     },
     /// Over InfiniBand.
     InfiniBand {

@@ -6,7 +6,7 @@ use crc32fast::Hasher;
 
 use crate::draft::Damage;
 use crate::infiniband::LRH_LEN;
-use crate::ip::Network;
+use crate::ip::IpVersion;
 use crate::long_crc::CRC_32;
 use crate::packet::Packet;
 use crate::vcrc::Vcrc;
@@ -29,12 +29,12 @@ pub(crate) enum Routing {
     Global,
 }
 
-impl From<Network> for Routing {
+impl From<IpVersion> for Routing {
     #[inline]
-    fn from(network: Network) -> Self {
+    fn from(network: IpVersion) -> Self {
         match network {
-            Network::Ipv4 => Self::Ipv4,
-            Network::Ipv6 => Self::Ipv6,
+            IpVersion::Ipv4 => Self::Ipv4,
+            IpVersion::Ipv6 => Self::Ipv6,
         }
     }
 }

@@ -19,14 +19,14 @@ const FLOW_LABEL_MASK: u32 = 0xf_ffff;
 
 /// The version of an IP header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Network {
+pub enum IpVersion {
     /// IPv4.
     Ipv4,
     /// IPv6.
     Ipv6,
 }
 
-impl Network {
+impl IpVersion {
     /// Returns the version that carries packets to or from `gid`.
     #[inline]
     pub fn of(gid: Gid) -> Self {
@@ -69,10 +69,10 @@ pub struct IpHeader {
 impl IpHeader {
     /// Reads the header of a whole UDP datagram, and returns it with the datagram's length.
     #[inline]
-    pub(crate) fn parse(network: Network, bytes: &[u8]) -> Option<(Self, u16)> {
+    pub(crate) fn parse(network: IpVersion, bytes: &[u8]) -> Option<(Self, u16)> {
         match network {
-            Network::Ipv4 => Self::parse_v4(bytes.first_chunk()?),
-            Network::Ipv6 => Self::parse_v6(bytes),
+            IpVersion::Ipv4 => Self::parse_v4(bytes.first_chunk()?),
+            IpVersion::Ipv6 => Self::parse_v6(bytes),
         }
     }
 
@@ -80,7 +80,7 @@ impl IpHeader {
     fn parse_v4(bytes: &[u8; 20]) -> Option<(Self, u16)> {
         let mut reader = Reader(bytes);
         let [version, traffic_class] = reader.array()?;
-        let udp_len = reader.u16()?.checked_sub(Network::Ipv4.header_len())?;
+        let udp_len = reader.u16()?.checked_sub(IpVersion::Ipv4.header_len())?;
         let _identification = reader.u16()?;
         let is_whole = reader.u16()? & FRAGMENT_MASK == 0;
         let [hop_limit, protocol, _, _] = reader.array()?;
@@ -127,7 +127,7 @@ impl IpHeader {
                 let mut bytes = [0; 20];
                 let mut fields = Writer(&mut bytes);
                 fields.array([VERSION_4, self.traffic_class])?;
-                fields.u16(udp_len.checked_add(Network::Ipv4.header_len())?)?;
+                fields.u16(udp_len.checked_add(IpVersion::Ipv4.header_len())?)?;
                 fields.u16(0)?;
                 fields.u16(DONT_FRAGMENT)?;
                 fields.array([self.hop_limit, UDP, 0, 0])?;

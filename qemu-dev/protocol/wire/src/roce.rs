@@ -6,7 +6,7 @@ use crate::bytes::{Reader, Writer};
 pub use crate::draft::{Damage, Draft};
 use crate::icrc::{self, ICRC_LEN};
 pub use crate::infiniband::GRH_LEN;
-pub use crate::ip::{IpHeader, Network};
+pub use crate::ip::{IpHeader, IpVersion};
 use crate::packet::{Headers, Packet};
 use crate::{EtherType, EthernetHeader, Frame, MacAddr, VlanTag};
 
@@ -38,7 +38,7 @@ impl Draft {
     /// Returns `None` if it would be too long, or the route mixes IPv4 and IPv6.
     #[inline]
     pub fn new(route: &Route, headers: &Headers, payload_len: u16) -> Option<Self> {
-        let network = Network::of(route.ip.destination);
+        let network = IpVersion::of(route.ip.destination);
         let ethernet = EthernetHeader {
             destination: route.destination_mac,
             source: route.source_mac,
@@ -68,7 +68,7 @@ pub struct Envelope<'a> {
     /// How it came.
     pub route: Route,
     /// Its IP version.
-    pub network: Network,
+    pub network: IpVersion,
     /// From the IP header to the end of the frame.
     bytes: &'a [u8],
     /// The UDP datagram's length, if the IP and UDP headers agree on it.
@@ -81,8 +81,8 @@ impl<'a> Envelope<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (ethernet, bytes) = EthernetHeader::parse(frame)?;
         let network = match ethernet.ether_type {
-            EtherType::IPV4 => Network::Ipv4,
-            EtherType::IPV6 => Network::Ipv6,
+            EtherType::IPV4 => IpVersion::Ipv4,
+            EtherType::IPV6 => IpVersion::Ipv6,
             _ => return None,
         };
         let (ip, udp_len) = IpHeader::parse(network, bytes)?;

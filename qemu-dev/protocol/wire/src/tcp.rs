@@ -4,7 +4,7 @@
 
 use crate::bytes::{Reader, Writer};
 use crate::checksum::{self, fold, sum};
-use crate::ip::Network;
+use crate::ip::IpVersion;
 use crate::{Frame, MAX_FRAME};
 
 /// Where the checksum is in a TCP header.
@@ -25,7 +25,7 @@ const IPV6_LENGTH: usize = 4;
 
 /// Where a long segment's headers begin in its frame, and how it is to be cut.
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct Segmentation {
     /// The IP header.
     pub network_start: usize,
     /// The TCP header.
@@ -40,19 +40,19 @@ pub struct Cut {
 pub struct Segmenter {
     /// From the Ethernet header to the end of TCP's, whose checksum is the pseudo-header's sum.
     headers: Frame,
-    network: Network,
-    cut: Cut,
+    network: IpVersion,
+    cut: Segmentation,
     /// How much of the payload has gone.
     done: usize,
 }
 
 impl Segmenter {
     /// Returns `None` unless the headers are as `cut` says, and there are pieces that fit a frame.
-    pub fn new(headers: Frame, cut: Cut) -> Option<Self> {
+    pub fn new(headers: Frame, cut: Segmentation) -> Option<Self> {
         let ip = headers.get(cut.network_start..cut.transport_start)?;
         let network = match *ip.first()? {
-            first @ 0x45..=0x4f if usize::from(first & 0xf) * 4 == ip.len() => Network::Ipv4,
-            0x60..=0x6f if ip.len() >= Network::Ipv6.header_len().into() => Network::Ipv6,
+            first @ 0x45..=0x4f if usize::from(first & 0xf) * 4 == ip.len() => IpVersion::Ipv4,
+            0x60..=0x6f if ip.len() >= IpVersion::Ipv6.header_len().into() => IpVersion::Ipv6,
             _ => return None,
         };
         let is_valid = headers.len() >= cut.transport_start + MIN_HEADER_LEN
@@ -86,8 +86,8 @@ impl Segmenter {
 
     fn mend_ip(&self, packet: &mut [u8]) -> Option<()> {
         let len = u16::try_from(packet.len()).ok()?;
-        if self.network == Network::Ipv6 {
-            return change(packet, IPV6_LENGTH, |_| len - Network::Ipv6.header_len());
+        if self.network == IpVersion::Ipv6 {
+            return change(packet, IPV6_LENGTH, |_| len - IpVersion::Ipv6.header_len());
         }
         let header = packet.get_mut(..self.cut.transport_start - self.cut.network_start)?;
         let serial = u16::try_from((self.done / self.cut.segment_size) & 0xffff).ok()?;

@@ -11,7 +11,7 @@ use cnuas_uapi::abi::*;
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::infiniband::{self, FlowControl, Vl, GRH_LEN, LRH_LEN};
 use cnuas_wire::packet::{Headers, Packet};
-use cnuas_wire::roce::{self, Network};
+use cnuas_wire::roce::{self, IpVersion};
 use cnuas_wire::{
     Draft, EtherType, EthernetHeader, Frame, Kind, Layer, MacAddr, PerPriority, Priorities,
     MAX_FRAME,
@@ -108,7 +108,7 @@ fn repair_roce(frame: &mut [u8]) -> Option<Frame> {
         repair_ipv4(frame[start..].first_chunk_mut()?);
     }
     let roce::Envelope { route, network, .. } = roce::Envelope::parse(frame)?;
-    let ip_and_udp = if network == Network::Ipv4 { 28 } else { 48 };
+    let ip_and_udp = if network == IpVersion::Ipv4 { 28 } else { 48 };
     let packet = parse(frame.get(start + ip_and_udp..)?)?;
     let frame = seal(&packet, |headers, len| Draft::new(&route, headers, len))?;
     let envelope = roce::Envelope::parse(&frame).unwrap();

@@ -5,7 +5,7 @@
 use crate::bus::Bus;
 use crate::ring::Inbound;
 use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_send};
-use cnuas_wire::tcp::{self, Cut, Segmenter};
+use cnuas_wire::tcp::{self, Segmentation, Segmenter};
 use cnuas_wire::{checksum, EthernetHeader, Frame};
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -81,7 +81,7 @@ impl Sending {
                 Frames::One(Some(frame))
             }
             SEGMENTS if field == tcp::CHECKSUM => {
-                let cut = Cut {
+                let cut = Segmentation {
                     network_start: send.network_start.into(),
                     transport_start,
                     payload_len: length.checked_sub(send.payload_start.into())?,

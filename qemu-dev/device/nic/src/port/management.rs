@@ -6,7 +6,7 @@
 use super::infiniband::InfiniBand;
 use crate::status::{require, reserved, Result};
 use crate::{Bus, Nic};
-use cnuas_ib_agents::{Changes, Counter, Outcome, Verdict, ADAPTER_PORT};
+use cnuas_ib_agents::{Counter, Outcome, PortChanges, Verdict, ADAPTER_PORT};
 use cnuas_ib_mad::{Capabilities, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN};
 use cnuas_transport::Subnet;
 use cnuas_uapi::abi::{self, cnuas_port_info};
@@ -122,9 +122,12 @@ impl<B: Bus> Nic<B> {
     pub(super) fn follow_agents(&mut self) {
         while let Some((_, changes)) = self.port.infiniband.agent.take_changes() {
             let port = &mut self.port;
-            let has_flapped = changes.intersects(Changes::RETRAINED | Changes::ENABLED);
+            let has_flapped = changes.intersects(PortChanges::RETRAINED | PortChanges::ENABLED);
             port.link_losses = port.link_losses.wrapping_add(has_flapped.into());
-            let (port, asked) = (&mut port.infiniband, changes.contains(Changes::REREGISTER));
+            let (port, asked) = (
+                &mut port.infiniband,
+                changes.contains(PortChanges::REREGISTER),
+            );
             port.reregistrations = port.reregistrations.wrapping_add(asked.into());
             port.arbiter.shares = port.agent.end_port().shares();
             self.update_transport();

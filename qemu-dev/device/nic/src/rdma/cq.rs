@@ -9,7 +9,7 @@ use crate::{limits, Bus, Nic};
 use cnuas_transport::{Completion, CompletionOpcode, Origin, Overrun, Status};
 use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
 use cnuas_uapi::CqeFlags;
-use cnuas_wire::{roce::Network, Time};
+use cnuas_wire::{roce::IpVersion, Time};
 
 pub struct CompletionQueue {
     ring: Outbound<cnuas_cqe>,
@@ -133,8 +133,8 @@ fn encode_origin(origin: Origin, cqe: &mut cnuas_cqe) -> CqeFlags {
         Origin::Roce { mac, vlan, network } => {
             cqe.source_mac = mac.0;
             flags |= match network {
-                Network::Ipv4 => CqeFlags::IPV4,
-                Network::Ipv6 => CqeFlags::IPV6,
+                IpVersion::Ipv4 => CqeFlags::IPV4,
+                IpVersion::Ipv6 => CqeFlags::IPV6,
             };
             if let Some(tag) = vlan {
                 flags |= CqeFlags::VLAN;

@@ -2,7 +2,7 @@
 
 //! The switch, as the management socket shows it.
 
-use cnuas_ib_subnet_manager::State;
+use cnuas_ib_subnet_manager::ElectionState;
 use cnuas_management_protocol::{
     self as api, Counters, FdbEntry, ForwardingTables, Holds, InfinibandPort, Inventory,
     LinearEntry, Link, Manager, ManagerState, MulticastEntry, PriorityCounters, Problem, Role,
@@ -169,11 +169,11 @@ pub fn manager(switch: &Switch) -> Manager {
     Manager {
         settings: switch.manager().settings().clone(),
         state: match report.state {
-            State::Off => ManagerState::Off,
-            State::NotActive => ManagerState::NotActive,
-            State::Discovering => ManagerState::Discovering,
-            State::Standby => ManagerState::Standby,
-            State::Master => ManagerState::Master,
+            ElectionState::Off => ManagerState::Off,
+            ElectionState::NotActive => ManagerState::NotActive,
+            ElectionState::Discovering => ManagerState::Discovering,
+            ElectionState::Standby => ManagerState::Standby,
+            ElectionState::Master => ManagerState::Master,
         },
         master_lid: report.master.map(|master| master.lid.0),
         sweeps: report.sweeps,

@@ -2,9 +2,9 @@
 
 //! InfiniBand's port 0: the switch's own agents, and the subnet manager that runs beside them.
 
-use cnuas_ib_agents::{Agent, Changes, Counter, Outcome};
+use cnuas_ib_agents::{Agent, Counter, Outcome, PortChanges};
 use cnuas_ib_mad::{Capabilities, Datagram};
-use cnuas_ib_subnet_manager::Manager;
+use cnuas_ib_subnet_manager::SubnetManager;
 use cnuas_switch_settings::{Changed, Invalid, ManagerChange, ManagerSettings};
 use cnuas_wire::infiniband::{Envelope, Vl};
 use cnuas_wire::{Frame, Layer, Lid, Time};
@@ -26,7 +26,7 @@ impl Switch {
     }
 
     /// The built-in subnet manager.
-    pub fn manager(&self) -> &Manager {
+    pub fn manager(&self) -> &SubnetManager {
         &self.manager
     }
 
@@ -118,10 +118,10 @@ impl Switch {
             let Some(id) = PortId::from_infiniband(number) else {
                 continue;
             };
-            if changes.contains(Changes::RETRAINED) {
+            if changes.contains(PortChanges::RETRAINED) {
                 self.retrain(id, now);
             }
-            if changes.intersects(Changes::ENABLED | Changes::LANES) {
+            if changes.intersects(PortChanges::ENABLED | PortChanges::LANES) {
                 self.update_link(id, |_| {}, now);
             }
         }

@@ -104,7 +104,7 @@ fn the_arbitration_tables_become_shares() {
     assert_eq!(get::<VlArbitrationTable>(&mut agent, 1 << 16), low);
     for (limit, strict, weight) in [(0, 0, 255), (254, 0, 254 * 255), (255, 0b100, 0)] {
         change_port(&mut agent, 1, |it| it.vl_high_limit = limit);
-        assert_eq!(changes(&mut agent), [(1, Changes::LANES)]);
+        assert_eq!(changes(&mut agent), [(1, PortChanges::LANES)]);
         let expected = Shares {
             strict: Priorities(strict),
             weights: PerPriority([204, 51, weight, 0, 0, 0, 0, 0]),

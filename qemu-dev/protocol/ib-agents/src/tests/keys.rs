@@ -38,7 +38,7 @@ fn without_the_m_key_nothing_is_set_and_the_protect_bits_say_what_is_seen() {
         assert_eq!(seen(&mut agent, 1, Time::ZERO), visible);
         assert_eq!(seen(&mut agent, KEY, Time::ZERO), Some(KEY));
         let outcome = offer(&mut agent, Smp::set(0, &pkeys(&[])), Time::ZERO);
-        assert_eq!(outcome, Outcome::Dropped(Reason::MKey));
+        assert_eq!(outcome, Outcome::Dropped(DropReason::MKey));
         assert_eq!(agent.end_port().pkeys()[0], Pkey::DEFAULT);
         assert_eq!(
             agent.port_info().m_key_violations,
@@ -67,7 +67,7 @@ fn the_lease_ends_unless_the_holder_of_the_key_shows_up() {
 fn qp1_checks_both_keys_and_answers_with_its_own() {
     let mut agent = adapter();
     set(&mut agent, 0, &pkeys(&[0x7fff, 0x8002]));
-    assert_eq!(changes(&mut agent), [(1, Changes::PKEYS)]);
+    assert_eq!(changes(&mut agent), [(1, PortChanges::PKEYS)]);
     let mad = Mad::request(Class::PERFORMANCE, Method::GET, PortCounters::ID);
     let mut offer = |pkey, qkey| {
         let datagram = Datagram {
@@ -84,9 +84,12 @@ fn qp1_checks_both_keys_and_answers_with_its_own() {
     assert_eq!(offer(0x0002, Qkey::GSI), Ok(0x8002));
     assert_eq!(
         offer(0x7fff, Qkey::GSI),
-        Err(Outcome::Dropped(Reason::PKey))
+        Err(Outcome::Dropped(DropReason::PKey))
     );
-    assert_eq!(offer(0xffff, Qkey(1)), Err(Outcome::Dropped(Reason::QKey)));
+    assert_eq!(
+        offer(0xffff, Qkey(1)),
+        Err(Outcome::Dropped(DropReason::QKey))
+    );
     assert_eq!(count(&agent, 1, Counter::Qp1Dropped), 2);
 
     change_port(&mut agent, 1, |it| it.q_key_violations = 0);

@@ -74,7 +74,7 @@ fn change_port(agent: &mut Agent, port: u32, change: impl FnOnce(&mut PortInfo))
     set(agent, port | PortInfo::EXTENDED_SPEEDS, &info)
 }
 
-fn changes(agent: &mut Agent) -> Vec<(u8, Changes)> {
+fn changes(agent: &mut Agent) -> Vec<(u8, PortChanges)> {
     iter::from_fn(|| agent.take_changes()).collect()
 }
 

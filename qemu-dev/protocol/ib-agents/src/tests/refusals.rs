@@ -116,18 +116,18 @@ fn what_cannot_be_answered_is_counted() {
                     mad: other.mad,
                     ..good
                 },
-                Reason::Malformed,
+                DropReason::Malformed,
             ),
             (
                 Datagram {
                     destination: other.destination,
                     ..good
                 },
-                Reason::Malformed,
+                DropReason::Malformed,
             ),
-            (with(Method::SEND), Reason::Unexpected),
-            (with(Method::TRAP), Reason::Unexpected),
-            (with(Method::GET_RESPONSE), Reason::Unexpected),
+            (with(Method::SEND), DropReason::Unexpected),
+            (with(Method::TRAP), DropReason::Unexpected),
+            (with(Method::GET_RESPONSE), DropReason::Unexpected),
         ] {
             assert_eq!(
                 agent.receive_datagram(1, &bad, Time::ZERO),
@@ -139,7 +139,7 @@ fn what_cannot_be_answered_is_counted() {
             payload: &[1; 24],
         };
         let outcome = agent.receive(1, good.route, &short, Time::ZERO);
-        assert_eq!(outcome, Outcome::Dropped(Reason::Malformed));
+        assert_eq!(outcome, Outcome::Dropped(DropReason::Malformed));
     }
     assert_eq!(count(&agent, 1, Counter::Vl15Dropped), 6);
     assert_eq!(count(&agent, 1, Counter::Qp1Dropped), 6);

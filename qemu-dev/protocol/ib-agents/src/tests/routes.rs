@@ -154,7 +154,7 @@ fn an_invalid_route_is_counted_where_it_ends() {
     ] {
         let before = count(&subnet.0[node], port, Counter::Vl15Dropped);
         let end = subnet.send(0, &Datagram::directed(request));
-        assert_eq!(end, (node, Outcome::Dropped(Reason::BadRoute)));
+        assert_eq!(end, (node, Outcome::Dropped(DropReason::BadRoute)));
         assert_eq!(
             count(&subnet.0[node], port, Counter::Vl15Dropped),
             before + 1
@@ -162,7 +162,7 @@ fn an_invalid_route_is_counted_where_it_ends() {
     }
     let unstepped = Datagram::directed(node_info(&[1]));
     let outcome = subnet.0[1].receive_datagram(4, &unstepped, Time::ZERO);
-    assert_eq!(outcome, Outcome::Dropped(Reason::BadRoute));
+    assert_eq!(outcome, Outcome::Dropped(DropReason::BadRoute));
 }
 
 #[test]

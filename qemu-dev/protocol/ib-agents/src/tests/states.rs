@@ -27,7 +27,7 @@ fn a_port_passes_init_and_armed_to_become_active() {
             assert_eq!(port.receives_data(), state != PortState::INIT);
             assert_eq!(port.sends_data(), state == PortState::ACTIVE);
         }
-        let expected = Changes::STATE | Changes::RETRAINED;
+        let expected = PortChanges::STATE | PortChanges::RETRAINED;
         assert_eq!(changes(&mut agent), [(number, expected)]);
     }
 }
@@ -69,7 +69,7 @@ fn a_disabled_port_stays_down_until_it_is_told_to_poll() {
     assert_eq!(physical(&mut agent, 1, PhysicalState::DISABLED), Status::OK);
     assert_eq!(
         changes(&mut agent),
-        [(1, Changes::STATE | Changes::ENABLED)]
+        [(1, PortChanges::STATE | PortChanges::ENABLED)]
     );
     agent.set_link(1, false);
     agent.set_link(1, true);
@@ -82,12 +82,12 @@ fn a_disabled_port_stays_down_until_it_is_told_to_poll() {
     assert_eq!(physical(&mut agent, 1, PhysicalState::POLLING), Status::OK);
     assert_eq!(
         changes(&mut agent),
-        [(1, Changes::STATE | Changes::ENABLED)]
+        [(1, PortChanges::STATE | PortChanges::ENABLED)]
     );
     assert_eq!(physical(&mut agent, 1, PhysicalState::POLLING), Status::OK);
     assert_eq!(
         changes(&mut agent),
-        [(1, Changes::STATE | Changes::RETRAINED)]
+        [(1, PortChanges::STATE | PortChanges::RETRAINED)]
     );
     assert_eq!(agent.port(1).unwrap().state(), PortState::INIT);
     assert_eq!(
@@ -128,13 +128,13 @@ fn an_invalid_set_changes_nothing_and_shows_what_stays() {
 #[test]
 fn the_software_learns_of_each_change_and_of_no_other() {
     type Change = fn(&mut PortInfo);
-    let cases: [(Change, Changes); 6] = [
-        (|it| it.lmc = 2, Changes::LID),
-        (|it| it.gid_prefix = 0xfec0 << 48, Changes::GID),
-        (|it| it.master_sm_sl = Sl(3), Changes::MANAGER),
-        (|it| it.subnet_timeout = 10, Changes::MANAGER),
-        (|it| it.client_reregister = true, Changes::REREGISTER),
-        (|it| it.neighbor_mtu = 4, Changes::LANES),
+    let cases: [(Change, PortChanges); 6] = [
+        (|it| it.lmc = 2, PortChanges::LID),
+        (|it| it.gid_prefix = 0xfec0 << 48, PortChanges::GID),
+        (|it| it.master_sm_sl = Sl(3), PortChanges::MANAGER),
+        (|it| it.subnet_timeout = 10, PortChanges::MANAGER),
+        (|it| it.client_reregister = true, PortChanges::REREGISTER),
+        (|it| it.neighbor_mtu = 4, PortChanges::LANES),
     ];
     let mut agent = adapter();
     for (change, expected) in cases {

@@ -29,7 +29,7 @@ fn a_switch_reports_a_link_until_the_master_represses_it() {
     agent.set_link(2, false);
     assert_eq!(
         repress(&mut agent, &trap),
-        Outcome::Dropped(Reason::Unexpected)
+        Outcome::Dropped(DropReason::Unexpected)
     );
     let second = agent.next_trap(after(1_100)).unwrap();
     assert_eq!(repress(&mut agent, &second), Outcome::Consumed);

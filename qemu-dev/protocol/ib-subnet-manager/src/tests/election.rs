@@ -8,7 +8,7 @@ use cnuas_ib_agents::Outcome;
 use cnuas_ib_mad::{Datagram, SmControl, SmInfo, SmState, Smp, Status};
 
 use super::network::{guid, off, priority, Network};
-use crate::State;
+use crate::ElectionState;
 
 fn settled(priorities: &[u8]) -> Network {
     let settings: Vec<_> = priorities.iter().copied().map(priority).collect();
@@ -23,7 +23,11 @@ fn the_highest_priority_wins_and_then_the_lowest_guid() {
     network.assert_run_by(1);
     assert_eq!(
         network.states(),
-        [State::Standby, State::Master, State::Standby]
+        [
+            ElectionState::Standby,
+            ElectionState::Master,
+            ElectionState::Standby
+        ]
     );
     let master = network.report(0).master.unwrap();
     assert_eq!(
@@ -119,19 +123,22 @@ fn only_a_master_can_disable_a_standby_and_bring_it_back() {
     let refused = |state| (Status::INVALID_VALUE, state);
     assert_eq!(
         tell(SmControl::DISABLE, SmState::STANDBY),
-        refused(State::Standby)
+        refused(ElectionState::Standby)
     );
-    assert_eq!(tell(SmControl(9), SmState::MASTER), refused(State::Standby));
+    assert_eq!(
+        tell(SmControl(9), SmState::MASTER),
+        refused(ElectionState::Standby)
+    );
     assert_eq!(
         tell(SmControl::DISABLE, SmState::MASTER),
-        (Status::OK, State::NotActive)
+        (Status::OK, ElectionState::NotActive)
     );
     assert_eq!(
         tell(SmControl::HANDOVER, SmState::MASTER),
-        refused(State::NotActive)
+        refused(ElectionState::NotActive)
     );
     assert_eq!(
         tell(SmControl::STANDBY, SmState::MASTER),
-        (Status::OK, State::Standby)
+        (Status::OK, ElectionState::Standby)
     );
 }

@@ -6,23 +6,23 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use cnuas_ib_agents::{Agent, Changes, Outcome, ADAPTER_PORT};
+use cnuas_ib_agents::{Agent, Outcome, PortChanges, ADAPTER_PORT};
 use cnuas_ib_mad::{Capabilities, Datagram, PortState};
 use cnuas_switch_settings::{ManagerSettings, Partition, Text};
 use cnuas_wire::infiniband::Vl;
 use cnuas_wire::{Gid, Guid, Lid, Time};
 
-use crate::{Manager, Report, State};
+use crate::{ElectionState, SubnetManager, SubnetReport};
 
 /// A node's index, and one of its ports.
 pub type Socket = (usize, u8);
 
 pub struct Node {
     pub agent: Agent,
-    pub manager: Option<Manager>,
+    pub manager: Option<SubnetManager>,
     /// What an adapter's software has got.
     pub inbox: VecDeque<Datagram>,
-    pub changes: Changes,
+    pub changes: PortChanges,
     /// It neither sends nor receives.
     pub is_frozen: bool,
 }
@@ -114,12 +114,12 @@ impl Network {
         network
     }
 
-    fn add(&mut self, agent: Agent, manager: Option<Manager>) -> usize {
+    fn add(&mut self, agent: Agent, manager: Option<SubnetManager>) -> usize {
         self.nodes.push(Node {
             agent,
             manager,
             inbox: VecDeque::new(),
-            changes: Changes::empty(),
+            changes: PortChanges::empty(),
             is_frozen: false,
         });
         self.nodes.len() - 1
@@ -127,7 +127,7 @@ impl Network {
 
     pub fn add_switch(&mut self, ports: u8, settings: ManagerSettings) -> usize {
         let agent = Agent::switch(guid(self.nodes.len()), "switch", ports);
-        let switch = self.add(agent, Some(Manager::new(off())));
+        let switch = self.add(agent, Some(SubnetManager::new(off())));
         self.configure(switch, settings);
         switch
     }
@@ -163,19 +163,21 @@ impl Network {
         for (node, port) in sockets {
             let node = &mut self.nodes[node];
             node.agent.set_link(port, up);
-            node.manager.iter_mut().for_each(Manager::link_changed);
+            node.manager
+                .iter_mut()
+                .for_each(SubnetManager::link_changed);
         }
     }
 
-    pub fn manager(&mut self, switch: usize) -> &mut Manager {
+    pub fn manager(&mut self, switch: usize) -> &mut SubnetManager {
         self.nodes[switch].manager.as_mut().unwrap()
     }
 
-    pub fn report(&self, switch: usize) -> Report {
+    pub fn report(&self, switch: usize) -> SubnetReport {
         self.nodes[switch].manager.as_ref().unwrap().report()
     }
 
-    pub fn states(&self) -> Vec<State> {
+    pub fn states(&self) -> Vec<ElectionState> {
         let managers = self.nodes.iter().flat_map(|node| &node.manager);
         managers.map(|manager| manager.state).collect()
     }
@@ -194,7 +196,7 @@ impl Network {
 
     /// Whether the node has been told to join its groups again since the last call.
     pub fn has_reregistered(&mut self, node: usize) -> bool {
-        mem::take(&mut self.nodes[node].changes).contains(Changes::REREGISTER)
+        mem::take(&mut self.nodes[node].changes).contains(PortChanges::REREGISTER)
     }
 
     /// The nodes that a data packet reaches, each with the links that it crossed.
@@ -223,8 +225,11 @@ impl Network {
     #[track_caller]
     pub fn assert_run_by(&self, master: usize) {
         let masters = self.states().into_iter().enumerate();
-        let masters = masters.filter(|&(_, state)| state == State::Master);
-        assert_eq!(masters.collect::<Vec<_>>(), [(master, State::Master)]);
+        let masters = masters.filter(|&(_, state)| state == ElectionState::Master);
+        assert_eq!(
+            masters.collect::<Vec<_>>(),
+            [(master, ElectionState::Master)]
+        );
         for (index, node) in self.nodes.iter().enumerate() {
             assert_eq!(self.state(index), PortState::ACTIVE, "node {index}");
             assert_eq!(node.agent.port_info().master_sm_lid, self.lid(master));
@@ -253,7 +258,7 @@ impl Network {
     fn deadline(&self) -> Option<Time> {
         let nodes = self.nodes.iter().filter(|node| !node.is_frozen);
         let deadlines = nodes.flat_map(|node| {
-            let manager = node.manager.as_ref().and_then(Manager::deadline);
+            let manager = node.manager.as_ref().and_then(SubnetManager::deadline);
             [node.agent.deadline(), manager]
         });
         deadlines.flatten().min()

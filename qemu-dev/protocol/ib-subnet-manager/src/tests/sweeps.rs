@@ -7,7 +7,7 @@ use cnuas_ib_mad::{NodeDescription, PortState};
 use cnuas_wire::Pkey;
 
 use super::network::{guid, off, partitioned, priority, Network};
-use crate::State;
+use crate::ElectionState;
 
 #[test]
 fn one_sweep_brings_a_subnet_up() {
@@ -33,7 +33,7 @@ fn without_a_manager_ports_stay_in_init() {
 #[test]
 fn without_a_link_it_sleeps() {
     let mut network = Network::star(0, priority(1));
-    assert_eq!(network.states(), [State::Discovering]);
+    assert_eq!(network.states(), [ElectionState::Discovering]);
     assert_eq!(network.manager(0).deadline(), None);
     network.add_adapter((0, 1));
     network.run(100);

@@ -2,7 +2,7 @@
 
 //! The addresses of an Ethernet port, and the routes that start from them.
 
-use cnuas_wire::roce::{IpHeader, Network, Route};
+use cnuas_wire::roce::{IpHeader, IpVersion, Route};
 use cnuas_wire::{Gid, MacAddr, Priority, Qpn, VlanTag};
 
 use crate::table::Table;
@@ -77,7 +77,7 @@ impl Gids {
     pub fn can_connect(&self, address: &AddressVector) -> bool {
         let own = self.gids.get(address.sgid_index.into());
         is_unicast(address.dgid)
-            && own.is_some_and(|own| Network::of(own.gid) == Network::of(address.dgid))
+            && own.is_some_and(|own| IpVersion::of(own.gid) == IpVersion::of(address.dgid))
     }
 
     /// The priority of the frames that go by `address`.

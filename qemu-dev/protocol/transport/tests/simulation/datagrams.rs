@@ -2,7 +2,7 @@
 
 //! Unreliable datagrams, and the GSI queue pair.
 
-use cnuas_wire::roce::Network;
+use cnuas_wire::roce::IpVersion;
 use cnuas_wire::VlanTag;
 
 use crate::harness::Status::*;
@@ -70,9 +70,9 @@ pub fn post(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) {
 #[test]
 fn a_datagram_arrives_behind_its_ip_header_and_names_its_sender() {
     for (gid_index, network, vlan) in [
-        (0, Network::Ipv4, None),
-        (1, Network::Ipv6, None),
-        (2, Network::Ipv4, Some(VlanTag::new(42, 0))),
+        (0, IpVersion::Ipv4, None),
+        (1, IpVersion::Ipv6, None),
+        (2, IpVersion::Ipv4, Some(VlanTag::new(42, 0))),
     ] {
         let mut sim = pair();
         let (header, data) = (sim.b.filled(40), sim.b.zeroed(1024));
@@ -93,11 +93,11 @@ fn a_datagram_arrives_behind_its_ip_header_and_names_its_sender() {
         assert_eq!((done.length, sim.b.bytes(data)), (1064, pattern(1024)));
         let grh = sim.b.bytes(header);
         match network {
-            Network::Ipv4 => {
+            IpVersion::Ipv4 => {
                 assert_eq!((&grh[..20], grh[20]), (&[0; 20][..], 0x45));
                 assert_eq!(grh[32..], [192, 0, 2, 1, 192, 0, 2, 2]);
             }
-            Network::Ipv6 => assert_eq!((grh[0], &grh[8..24]), (0x60, &own.gid.0[..])),
+            IpVersion::Ipv6 => assert_eq!((grh[0], &grh[8..24]), (0x60, &own.gid.0[..])),
         }
         assert_eq!(sim.a.statuses(), [Success]);
         assert_eq!(sim.log.len(), 1);
