@@ -17,7 +17,7 @@ use cnuas_wire::Lid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hop {
     /// Out of this port.
-    ManagedPort(u8),
+    Port(u8),
     /// On by LID.
     Lid(Lid),
     /// It has arrived.
@@ -62,7 +62,7 @@ pub(crate) fn step(smp: &mut Smp, arrival: Arrival, is_switch: bool) -> Option<H
         return Some(Hop::Here);
     };
     let hop = if (1..=count).contains(&next) {
-        Hop::ManagedPort(*path.get(usize::from(next))?)
+        Hop::Port(*path.get(usize::from(next))?)
     } else if end == Lid::PERMISSIVE {
         Hop::Here
     } else {

@@ -136,7 +136,7 @@ impl Agent {
             return Err(DropReason::BadRoute);
         }
         match step(&mut smp, arrival, self.is_switch()).ok_or(DropReason::BadRoute)? {
-            Hop::ManagedPort(out) => match self.port_mut(out).filter(|_| out != 0) {
+            Hop::Port(out) => match self.port_mut(out).filter(|_| out != 0) {
                 Some(link) if link.is_up() => Ok(Outcome::Transmit(out, Datagram::directed(smp))),
                 Some(link) => {
                     link.counters.count(Counter::XmitDiscards);

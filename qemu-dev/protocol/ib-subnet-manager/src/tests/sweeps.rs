@@ -2,7 +2,7 @@
 
 //! What a master makes of a subnet.
 
-use cnuas_ib_agents::{Agent, Changes};
+use cnuas_ib_agents::{Agent, PortChanges};
 use cnuas_ib_mad::{NodeDescription, PortState};
 use cnuas_wire::Pkey;
 
@@ -62,7 +62,7 @@ fn a_sweep_on_request_disturbs_no_port() {
     assert!(network.report(0).is_sweeping);
     network.run(100);
     assert_eq!(network.report(0).sweeps, sweeps + 1);
-    assert!(Changes::LANES.contains(network.nodes[1].changes));
+    assert!(PortChanges::LANES.contains(network.nodes[1].changes));
 }
 
 #[test]
