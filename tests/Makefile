@@ -2,7 +2,8 @@
 #
 # make KDIR=... OUT=...
 #
-# Builds what the tests run in guests into OUT/share, which those guests see as /share.
+# Builds the programs and modules that tests run in guests. They go into OUT/share, which those
+# guests see as /share.
 
 ifeq ($(and $(KDIR),$(OUT)),)
 $(error Run `make test-programs` in the folder above)
@@ -55,7 +56,8 @@ $(OUT)/share/kunit/cnuas_ib.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.conf
 	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(abspath ..) MO=$(OUT)/kunit CNUAS_KUNIT=y modules
 	install -D -m 644 -t $(@D) $(OUT)/kunit/cnuas_*/*.ko
 
-# cnuas_ib from a copy of the sources in which only the ABI's number differs.
+# A cnuas_ib that claims ABI 2, for the provider to refuse. It is built from a copy of the sources
+# in which only that number differs.
 $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.config
 	@rm -rf $(COPY) && mkdir -p $(COPY) $(@D)
 	@cd .. && cp --parents $(MODULE_SOURCES) $(COPY)

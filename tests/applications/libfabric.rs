@@ -30,8 +30,9 @@ fn reliable_datagrams_over_rxm(lab: &Lab) -> Result<()> {
     pingpong(lab, options, 10 * MIB, "1m 10 =10")
 }
 
-/// `fi_pingpong` goes from 64 bytes up to 1 MiB or the endpoint's limit, and `-c` checks each byte.
-/// A row of its report starts with the size, and how many messages were sent and answered.
+/// Runs `fi_pingpong`, which tries sizes from 64 bytes up to 1 MiB or the endpoint's limit. With
+/// `-c` it checks each byte. `last_row` is the start of the report's last row: the size, the
+/// messages sent, and the messages answered.
 fn pingpong(lab: &Lab, options: &str, bytes: u64, last_row: &str) -> Result<()> {
     let command = format!("fi_pingpong -c {options}");
     let ends = over_rdma(lab, Payload::each_way(bytes), || {

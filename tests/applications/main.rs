@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Other people's stacks, as Debian ships them, between two guests. Each is told at most which
-//! device and transport to use. `make test-applications` builds and runs these tests.
+//! Third-party stacks, as Debian ships them, between two guests. The tests configure nothing in a
+//! stack except which device and transport to use. `make test-applications` builds and runs them.
 
 mod gloo;
 mod libfabric;

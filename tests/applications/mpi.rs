@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Open MPI's collectives and windows. `mpirun` gets no option but where to put its ranks.
+//! Open MPI's collectives and one-sided windows. `mpirun` gets no options except where to place its
+//! ranks.
 
 use anyhow::Result;
 use cnuas_tests::checks::shows;
@@ -62,7 +63,8 @@ fn one_sided_calls_on_infiniband(lab: &Lab) -> Result<()> {
 }
 
 fn windows(lab: &Lab, placement: &str, ranks: usize) -> Result<()> {
-    // For each of two windows, vm-b reads and writes 1 MiB of rank 0's in each of eight rounds.
+    // With each of two windows, vm-b reads and writes 1 MiB of rank 0's memory in each of eight
+    // rounds.
     let payload = Payload::each_way(16 * MIB);
     let output = mpirun(lab, &format!("{placement} /share/mpi_one_sided"), payload)?;
     each_rank_says(&output, ranks, "both windows are right")
@@ -71,7 +73,7 @@ fn windows(lab: &Lab, placement: &str, ranks: usize) -> Result<()> {
 pub fn collective(lab: &Lab, name: &str) -> Result<()> {
     let hosts: Vec<_> = lab.guests().map(Guest::name).collect();
     let arguments = format!("--host {} /share/mpi_collectives {name}", hosts.join(","));
-    // The three rounds of the largest size.
+    // The payload counts only the three rounds of the largest size, 2 MiB.
     let output = mpirun(lab, &arguments, Payload::each_way(6 * MIB))?;
     each_rank_says(&output, hosts.len(), "30 results are right")
 }

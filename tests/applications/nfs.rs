@@ -6,8 +6,11 @@ use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::Lab;
 
-/// Exports `/srv`. nfsdcld spares it the grace period, by saying that no client has state to
-/// reclaim. The kernel waits only a second for that, so nfsdcld must be on its watch first.
+/// The script that exports `/srv`.
+///
+/// nfsdcld lets the server skip its grace period, by telling the kernel that no client has state to
+/// reclaim. The kernel waits only a second for that answer, so the script waits until nfsdcld has
+/// set up its inotify watch.
 const PREPARE_SERVER: &str = "
     modprobe --all nfsd rpcrdma
     mount -t tmpfs srv /srv
@@ -17,12 +20,14 @@ const PREPARE_SERVER: &str = "
     nfsdcld
     until grep -qs inotify /proc/$(pidof -s nfsdcld)/fdinfo/*; do sleep 0.03; done";
 
-/// A server that offers NFS 3 has a lock manager, whose grace period would hold up NFS 4 too.
+/// Versions 3 and 4 get separate servers. A server that offers NFS 3 runs a lock manager, whose
+/// grace period would delay NFS 4 too.
 const SERVE_VERSION_3: &str = "pidof rpcbind || rpcbind; rpc.mountd; rpc.nfsd --rdma=20049";
 const SERVE_VERSION_4: &str =
     "rpc.mountd --no-nfs-version 3; rpc.nfsd --no-nfs-version 3 --rdma=20049";
 
-/// NFS 4.0 never signs a client off. With its record left, the next server would wait 90 s for it.
+/// The script that stops the server. It deletes nfsdcld's records, because an NFS 4.0 client never
+/// signs off, and the next server would wait 90 s for the recorded client.
 const STOP_SERVER: &str = "
     rpc.nfsd 0
     exportfs -u vm-a:/srv
@@ -31,7 +36,8 @@ const STOP_SERVER: &str = "
     rm /var/lib/nfs/nfsdcld/*
     umount /srv /proc/fs/nfsd /run/rpc_pipefs";
 
-/// Files that fit in a call, that just do not, and that take many. An odd size needs padding.
+/// File sizes that fit into one RPC call, that just do not, and that take many calls. The odd sizes
+/// need padding.
 const SIZES: &str = "1 1001 4096 4097 100003 8M";
 
 pub fn add(suite: &mut Suite) {
@@ -105,8 +111,9 @@ fn the_other_versions_carry_data_too(lab: &Lab) -> Result<()> {
     })
 }
 
-/// Each program leaves the page cache after its run, so the adapter writes the next into memory
-/// from which QEMU has just translated code. `programs/stamp.c` fails if QEMU runs that again.
+/// Runs two programs in turn from the mount, and drops each from the page cache afterwards. The
+/// adapter then writes the next program into pages from which QEMU has just translated code.
+/// `programs/stamp.c` fails if QEMU runs the stale translation.
 fn programs_run_from_the_mount(lab: &Lab) -> Result<()> {
     with_mount(lab, "4.2", || {
         lab.b().run("cp /share/stamp-1 /share/stamp-2 /srv")?;

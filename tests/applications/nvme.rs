@@ -34,8 +34,8 @@ fn both_ends_see_the_same_bytes(lab: &Lab) -> Result<()> {
     })
 }
 
-/// The small writes travel inside their commands. For all else the host registers its pages, and
-/// the target's answer invalidates them.
+/// Covers both ways of moving data. Small writes travel inside their commands. For everything else
+/// the host registers its pages, and the target's response invalidates that key.
 fn fio_verifies_random_writes(lab: &Lab) -> Result<()> {
     let fio = format!(
         "fio --filename={DISK} --direct=1 --ioengine=libaio --iodepth=32 --rw=randwrite \
@@ -43,7 +43,7 @@ fn fio_verifies_random_writes(lab: &Lab) -> Result<()> {
          --name=small --size=1M --bsrange=512-8k \
          --name=large --size=7M --bsrange=512-256k --offset=1M"
     );
-    // Blocks of mixed sizes do not quite fill their ranges.
+    // Expect less than the 8 MiB, because blocks of mixed sizes do not quite fill their ranges.
     let payload = Payload::each_way(7 * MIB);
     with_disk(lab, &lab.b().ipv4(), || {
         over_rdma(lab, payload, || lab.a().run(&fio)).map(drop)

@@ -2,8 +2,9 @@
 #
 # make ... IMAGE=... applications
 #
-# The programs of the applications suite. The SDK has no MPI, no Gloo and no C++ compiler, and an
-# emulated guest compiles slowly. So these are copied out of IMAGE, the same Debian as the SDK.
+# Builds the programs of the applications suite. The SDK has no MPI, no Gloo and no C++ compiler,
+# and compiling in an emulated guest is slow. So the headers, the libraries and cc1plus are copied
+# out of the guest image IMAGE, which is the same Debian release as the SDK.
 
 PROGRAMS := applications/programs
 STACKS := $(OUT)/stacks
@@ -13,10 +14,12 @@ LIB := /usr/lib/x86_64-linux-gnu
 applications: $(addprefix $(OUT)/share/,mpi_collectives mpi_one_sided ucx_fence gloo_allreduce \
 	stamp-1 stamp-2)
 
-# debugfs follows no final symbolic link, so a library is taken by its name with the whole version.
+# debugfs does not follow a symbolic link at the end of a path, so find the library's fully
+# versioned file name.
 library = $(1)/$$(debugfs -R 'ls $(1)' $(IMAGE) 2>&1 | grep -o '$(2)\.[0-9.]*' | sort | tail -n 1)
 
-# It also complains that an ordinary user cannot give files to root, and never fails.
+# debugfs's output goes to a log, because it complains that an ordinary user cannot give files to
+# root. Its exit status is always 0, so only the final chmod notices a failure.
 $(STACKS)/cc1plus: $(IMAGE) $(PROGRAMS).mk
 	@rm -rf $(@D) && mkdir -p $(@D)
 	cd $(@D) && printf '%s\n' \

@@ -11,7 +11,7 @@ use cnuas_tests::{checkout, Lab};
 
 use crate::mpi::collective;
 
-/// Added to an example, which has two guests in each rack.
+/// Appended to the example's lab file, which has only two guests in each rack.
 const MORE_GUESTS: &str = "[[guest]]\nswitch = 'rack1'\n[[guest]]\nswitch = 'rack2'\n";
 
 pub fn add(suite: &mut Suite) {
@@ -34,7 +34,8 @@ fn allreduce(example: &str) -> Result<()> {
     let options = ["--share", &share, "--packages", &application_packages()];
     Lab::of_file(6, file.path(), &options)?.watch(|lab| {
         collective(lab, "allreduce")?;
-        // In the three rounds of the largest size, every element must go to the other rack.
+        // In the three rounds of the largest size, 2 MiB, every element must cross to the other
+        // rack.
         let bytes = 6 * MIB;
         let uplink = lab.host().list("switch ports rack1:8")?.into();
         for counter in ["/0/counters/rx_bytes", "/0/counters/tx_bytes"] {

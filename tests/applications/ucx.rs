@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! UCX on its two transports for any verbs device: `ucx_perftest`, and the order that a fence gives.
+//! UCX on `rc_verbs` and `ud_verbs`, its two transports that work with any verbs device. Tests
+//! `ucx_perftest`, and the ordering that a fence gives.
 
 use anyhow::{ensure, Result};
 use cnuas_tests::checks::shows;
@@ -10,11 +11,11 @@ use cnuas_tests::{Lab, Listens};
 const CONTROL_PORT: u16 = 13337;
 const MESSAGES: u64 = 300;
 
-/// A guest's own settings choose RC.
+/// Needs no `UCX_TLS`, because the guests' `ucx.conf` selects RC.
 const RC: &str = "ucx_perftest";
 const UD: &str = "env UCX_TLS=ud_verbs ucx_perftest";
 
-/// What the strong fence logs on any adapter but mlx5.
+/// What UCX's strong fence logs on any adapter other than mlx5.
 const NO_REMOTE_FLUSH: [&str; 2] = [
     "flush(remote) is not supported",
     "error during flush: Unsupported operation",
@@ -41,11 +42,13 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn fence_orders_calls(lab: &Lab) -> Result<()> {
-    // On a fast link the first call ends before an emulated guest posts the second, fence or not.
+    // Slow the link down. On a fast link, the first call would finish before an emulated guest has
+    // posted the second, with or without a fence.
     lab.host().run("switch link vm-a --rate 200Mbit")?;
     check_fence(lab, "", |_, _| true)?;
     check_fence(lab, "-x UCX_TLS=ud_verbs", |_, _| true)?;
-    // Open MPI's fence does not wait for an atomic, which later puts and gets can overtake.
+    // The weak fence, which Open MPI uses, does not wait for an atomic. Later puts and gets can
+    // overtake one.
     let when_weak = |first, second| first != "atomic" || second == "atomic";
     check_fence(lab, "-x UCX_FENCE_MODE=weak", when_weak)?;
     lab.host().run("switch link vm-a --clear").map(drop)
@@ -55,13 +58,14 @@ fn fence_orders_calls_on_infiniband(lab: &Lab) -> Result<()> {
     fence_orders_calls(lab)
 }
 
-/// Each pair of calls for which `is_promised` holds must be in order, under these `options`.
+/// Runs `ucx_fence` with these `mpirun` options. Each pair of calls for which `is_promised` holds
+/// must be in order.
 fn check_fence(
     lab: &Lab,
     options: &str,
     is_promised: impl Fn(&'static str, &'static str) -> bool,
 ) -> Result<()> {
-    // Nine puts and nine gets of 2 MiB come before a fence.
+    // The first calls of the pairs include nine puts and nine gets, of 2 MiB each.
     let payload = Payload::each_way(18 * MIB);
     let command = format!("mpirun --host vm-a,vm-b {options} /share/ucx_fence");
     let output = over_rdma(lab, payload, || lab.a().run(&format!("{command} 2>&1")))?;
@@ -78,7 +82,7 @@ fn check_fence(
 }
 
 fn perftest(lab: &Lab, program: &str, test: &str, size: u64, payload: Payload) -> Result<()> {
-    // Without a terminal as its input, Debian's build expects to have been started by MPI.
+    // Give it a terminal as input. Without one, Debian's build assumes that MPI has started it.
     let command = format!("{program} </dev/ptmx -t {test} -s {size} -n {MESSAGES} -w 10");
     let [client, server] = over_rdma(lab, payload, || {
         let server = lab.b().serve(Listens::Tcp(CONTROL_PORT), &command)?;
@@ -88,7 +92,8 @@ fn perftest(lab: &Lab, program: &str, test: &str, size: u64, payload: Payload) -
     check_complaints(&(client.text() + &server.text()), &NO_REMOTE_FLUSH)
 }
 
-/// UCX logs much of what goes wrong, and goes on. Only lines that end as `excused` may be in `log`.
+/// Fails if `log` has a UCX warning or error, unless the line ends with one of `excused`. UCX often
+/// logs a problem and carries on, so its exit status is not enough.
 pub fn check_complaints(log: &str, excused: &[&str]) -> Result<()> {
     for line in log.lines() {
         let is_complaint = line.contains("UCX  WARN") || line.contains("UCX  ERROR");

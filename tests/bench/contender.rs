@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The RDMA devices that are compared, and how each takes its turn in the same two guests.
+//! The RDMA devices that the benchmark compares. They take turns in the same two guests.
 
 use anyhow::Result;
 use cnuas_tests::{Guest, Lab};
 
-/// What carries a peer's traffic. Both have an MTU of 9,000.
+/// The netdev that carries Soft-RoCE's or SoftiWARP's traffic. Both netdevs have an MTU of 9,000.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Link {
+pub enum PeerLink {
     Virtio,
     CnuasNet,
 }
 
-impl Link {
+impl PeerLink {
     pub fn address(self, guest: Guest) -> String {
         match self {
             Self::Virtio => guest.virtio_address(),
@@ -31,28 +31,28 @@ impl Link {
 pub enum Contender {
     Roce,
     InfiniBand,
-    SoftRoce(Link),
-    SoftIwarp(Link),
+    SoftRoce(PeerLink),
+    SoftIwarp(PeerLink),
 }
 
 impl Contender {
     pub const ALL: [Self; 6] = [
         Self::Roce,
         Self::InfiniBand,
-        Self::SoftRoce(Link::Virtio),
-        Self::SoftRoce(Link::CnuasNet),
-        Self::SoftIwarp(Link::Virtio),
-        Self::SoftIwarp(Link::CnuasNet),
+        Self::SoftRoce(PeerLink::Virtio),
+        Self::SoftRoce(PeerLink::CnuasNet),
+        Self::SoftIwarp(PeerLink::Virtio),
+        Self::SoftIwarp(PeerLink::CnuasNet),
     ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Roce => "RoCE",
             Self::InfiniBand => "InfiniBand",
-            Self::SoftRoce(Link::Virtio) => "rxe, virtio-net",
-            Self::SoftRoce(Link::CnuasNet) => "rxe, cnuas_net",
-            Self::SoftIwarp(Link::Virtio) => "siw, virtio-net",
-            Self::SoftIwarp(Link::CnuasNet) => "siw, cnuas_net",
+            Self::SoftRoce(PeerLink::Virtio) => "rxe, virtio-net",
+            Self::SoftRoce(PeerLink::CnuasNet) => "rxe, cnuas_net",
+            Self::SoftIwarp(PeerLink::Virtio) => "siw, virtio-net",
+            Self::SoftIwarp(PeerLink::CnuasNet) => "siw, cnuas_net",
         }
     }
 
@@ -75,7 +75,7 @@ impl Contender {
         }
     }
 
-    /// What perftest needs besides its command. iWARP connects only through rdma_cm.
+    /// Extra options for perftest. iWARP can connect only through rdma_cm.
     pub fn perftest_options(self) -> &'static str {
         match self {
             Self::SoftIwarp(_) => " -R",
@@ -83,7 +83,8 @@ impl Contender {
         }
     }
 
-    /// Makes this each guest's only RDMA device, in place of `last`, so that no command names one.
+    /// Replaces the contender `last` with this one. Each guest then has a single RDMA device, so no
+    /// command needs to name it.
     pub fn replace(self, last: Self, lab: &Lab) -> Result<()> {
         let removal = if last.is_peer() {
             format!("rdma link delete {}", last.device())

@@ -40,7 +40,7 @@ impl Unit {
     }
 }
 
-/// One unit of one measure.
+/// One measure in one unit, with each contender's figure from every round.
 pub struct Row {
     pub name: String,
     pub unit: Unit,
@@ -52,7 +52,7 @@ impl Row {
         median(self.rounds.get(&contender)?.clone())
     }
 
-    /// RoCE's lead over the best of the peers that `counts`.
+    /// RoCE's lead over the best of those peers that `counts` selects.
     pub fn lead_over(&self, counts: impl Fn(Contender) -> bool) -> Option<f64> {
         let ours = self.median(Contender::Roce)?;
         let peers = Contender::ALL.into_iter().filter(|&it| counts(it));
@@ -60,8 +60,10 @@ impl Row {
         leads.min_by(f64::total_cmp)
     }
 
-    /// The lead of `contender` here over RoCE in `base`: the median of each round's own, since the
-    /// two are measured back to back and the host's speed drifts.
+    /// The lead of `contender` in this row over RoCE in the row `base`.
+    ///
+    /// The lead is computed for each round, and the median of those is returned. Within a round the
+    /// two are measured back to back, so the drift in the host's speed cancels out.
     pub fn paired_lead(&self, contender: Contender, base: &Self) -> Option<f64> {
         let base = base.rounds.get(&Contender::Roce)?;
         let pairs = self.rounds.get(&contender)?.iter().zip(base);
@@ -99,7 +101,7 @@ fn median(mut figures: Vec<f64>) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::contender::Link;
+    use crate::contender::PeerLink;
 
     fn row(unit: Unit, rounds: &[(Contender, &[f64])]) -> Row {
         let rounds = rounds.iter().map(|&(who, all)| (who, all.to_vec()));
@@ -114,8 +116,8 @@ mod tests {
     fn the_lead_is_over_the_best_peer_on_its_best_link() {
         let rounds: [(_, &[f64]); 3] = [
             (Contender::Roce, &[90.0, 100.0, 400.0]),
-            (Contender::SoftRoce(Link::Virtio), &[10.0]),
-            (Contender::SoftIwarp(Link::CnuasNet), &[10.0, 30.0]),
+            (Contender::SoftRoce(PeerLink::Virtio), &[10.0]),
+            (Contender::SoftIwarp(PeerLink::CnuasNet), &[10.0, 30.0]),
         ];
         let lead = |unit| row(unit, &rounds).lead_over(Contender::is_peer);
         assert_eq!(lead(Unit::Bandwidth), Some(5.0));

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Measures CnuasNIC, Soft-RoCE and SoftiWARP with the same commands, in the same two guests.
 //!
-//! Each round gives each contender a turn, so that a change in the host's speed meets them all. Our
-//! two link layers differ by less than that speed wavers, so they take turns at every measure.
+//! Each round gives each contender a turn, so that a change in the host's speed affects them all.
+//! RoCE and InfiniBand differ by less than the host's speed varies, so those two run back to back
+//! for every measure.
 
 mod contender;
 mod figures;
@@ -26,9 +27,9 @@ use measures::Measure;
 /// Measures CnuasNIC against its peers, and writes a table, JSON and plots.
 #[derive(Parser)]
 struct Options {
-    /// Take only the measures with one of these words in their name
+    /// Run only the measures with one of these words in their name
     only: Vec<String>,
-    /// How often to take each measure
+    /// How many times to run each measure
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
     rounds: u8,
     /// Leave out Soft-RoCE and SoftiWARP
@@ -42,7 +43,7 @@ struct Options {
     lab: Vec<String>,
 }
 
-/// Each measure with each of its contenders, in the order of one round.
+/// The pairs of measure and contender, in the order in which this round runs them.
 fn schedule(measures: &[Measure], round: u8) -> Vec<(&Measure, Contender)> {
     let mut layers = [Contender::Roce, Contender::InfiniBand];
     layers.rotate_left(usize::from(round % 2));
@@ -90,7 +91,7 @@ fn main() -> Result<()> {
     let (share, packages) = (built("tests/share"), application_packages());
     let share = share.to_str().context("the path is not UTF-8")?;
     let mut words = vec!["--virtio-link", "--share", share, "--packages", &packages];
-    // Clearing each page nearly halves Soft-RoCE's bandwidth.
+    // Do not clear new pages, which would nearly halve Soft-RoCE's bandwidth.
     words.extend(["--kernel-arguments", "init_on_alloc=0"]);
     words.extend(options.lab.iter().map(String::as_str));
     let lab = Lab::up(2, &words)?;

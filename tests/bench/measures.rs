@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! What is measured, in the order in which it is.
+//! The benchmark's measures, in the order in which they run.
 
 use std::fs;
 use std::process::Command;
@@ -13,7 +13,7 @@ use cnuas_tests::perftest::{self, Column};
 use cnuas_tests::{checkout, Host, Lab, Listens, Process};
 use serde_json::Value;
 
-use crate::contender::{Contender, Link};
+use crate::contender::{Contender, PeerLink};
 use crate::figures::Unit;
 
 pub const WRITE: &str = "ib_write_bw -s 65536 -D 2";
@@ -27,7 +27,8 @@ pub const VIRTIO_TCP: &str = "iperf3 over virtio-net";
 pub const WRITE_SIZES: [u32; 4] = [64, 512, 4096, 65536];
 pub const SEND_SIZES: [u32; 4] = [2, 512, 4096, 65536];
 
-/// It runs for a time, since no one count suits devices a hundred times apart.
+/// The command runs for a fixed time. No single count of messages suits devices whose speeds differ
+/// a hundredfold.
 pub fn write_bandwidth(size: u32) -> String {
     format!("ib_write_bw -s {size} -D 2")
 }
@@ -41,8 +42,8 @@ const LAYERS: &[Contender] = &[Contender::Roce, Contender::InfiniBand];
 const ROCE: &[Contender] = &[Contender::Roce];
 const ROCE_AND_RXE: &[Contender] = &[
     Contender::Roce,
-    Contender::SoftRoce(Link::Virtio),
-    Contender::SoftRoce(Link::CnuasNet),
+    Contender::SoftRoce(PeerLink::Virtio),
+    Contender::SoftRoce(PeerLink::CnuasNet),
 ];
 
 const MIB: f64 = 1024.0 * 1024.0;
@@ -56,7 +57,8 @@ pub struct Measure {
     pub take: Box<Method>,
 }
 
-/// Those whose ratio is reported are neighbours.
+/// All measures. Those that the report compares with each other are neighbours, so that they run
+/// back to back.
 pub fn all() -> Vec<Measure> {
     const BANDWIDTH: &[Unit] = &[Unit::Bandwidth];
     const LATENCIES: &[Unit] = &[Unit::MedianLatency, Unit::TailLatency];
@@ -79,8 +81,8 @@ pub fn all() -> Vec<Measure> {
     measures.extend([
         measure("registering 256 MiB", ROCE_AND_RXE, registration),
         measure("NVMe over Fabrics, 128 KiB reads", ROCE_AND_RXE, storage),
-        measure(TCP, ROCE, |lab, _| tcp(lab, Link::CnuasNet)),
-        measure(VIRTIO_TCP, ROCE, |lab, _| tcp(lab, Link::Virtio)),
+        measure(TCP, ROCE, |lab, _| tcp(lab, PeerLink::CnuasNet)),
+        measure(VIRTIO_TCP, ROCE, |lab, _| tcp(lab, PeerLink::Virtio)),
         measure("a new lab of two guests", ROCE, |_, _| new_lab()),
     ]);
     measures
@@ -98,7 +100,7 @@ fn measure(
     }
 }
 
-/// One of perftest's programs.
+/// A measure that runs one of perftest's programs.
 fn command(words: &str, contenders: &'static [Contender], units: &'static [Unit]) -> Measure {
     let command = words.to_owned();
     measure(words, contenders, move |lab, contender| {
@@ -140,7 +142,7 @@ fn storage(lab: &Lab, contender: Contender) -> Figures {
     Ok(vec![(Unit::Bandwidth, rate / MIB)])
 }
 
-fn tcp(lab: &Lab, link: Link) -> Figures {
+fn tcp(lab: &Lab, link: PeerLink) -> Figures {
     let (a, b) = (lab.a(), lab.b());
     let server = b.serve(Listens::Tcp(5201), "iperf3 --server --one-off")?;
     let client = format!("iperf3 --json --time 2 --client {}", link.address(b));
@@ -153,7 +155,7 @@ fn tcp(lab: &Lab, link: Link) -> Figures {
     Ok(vec![(Unit::Bandwidth, rate / 8.0 / MIB)])
 }
 
-/// How long `cnuas lab up` takes, and what its daemon uses while nothing happens.
+/// Measures how long `cnuas lab up` takes, and the CPU time and memory of its idle daemon.
 fn new_lab() -> Figures {
     const IDLE: Duration = Duration::from_secs(3);
     let (host, start) = (Host::new()?, Instant::now());

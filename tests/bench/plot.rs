@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Bandwidth and latency against the size of a message.
+//! Plots bandwidth and latency against the size of a message.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::contender::Contender;
 use crate::figures::{Figures, Unit};
 use crate::measures::{send_latency, write_bandwidth, SEND_SIZES, WRITE_SIZES};
 
-/// One for each contender. They stay apart for readers who confuse red and green.
+/// A colour for each contender. Readers with red-green colour blindness can tell them apart.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(86, 180, 233),
@@ -21,7 +21,7 @@ const COLOURS: [RGBColor; 6] = [
 ];
 const FONT: &str = "sans-serif";
 
-/// Writes `bandwidth.svg` and `latency.svg`, unless there is nothing to show in them.
+/// Writes `bandwidth.svg` and `latency.svg`. A plot with no figures is skipped.
 pub fn draw_all(figures: &Figures, folder: &Path) -> Result<()> {
     let writes = WRITE_SIZES.map(|size| (size, write_bandwidth(size)));
     let (path, title) = (folder.join("bandwidth.svg"), "ib_write_bw");

@@ -21,7 +21,8 @@ fn leads(row: &Row) -> [Option<f64>; 3] {
     ]
 }
 
-/// The bandwidths that are compared with one another.
+/// The bandwidths that are compared with each other: a measure's name, its base's name, and their
+/// ratio.
 fn ratios(figures: &Figures) -> impl Iterator<Item = (&str, &str, f64)> {
     let pairs = [
         (WRITE, LIMIT),
@@ -36,7 +37,7 @@ fn ratios(figures: &Figures) -> impl Iterator<Item = (&str, &str, f64)> {
     })
 }
 
-/// With three significant digits, or all of a larger number's.
+/// Formats a figure with two decimals below 10, one below 100, and none from there on.
 fn rounded(figure: f64) -> String {
     let decimals = [100.0, 10.0].into_iter().filter(|&it| figure < it).count();
     format!("{figure:.decimals$}")

@@ -23,12 +23,13 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::SoftRoce, a_packet_socket_sees_the_vlan);
 }
 
-/// The ends in `vm-a` and `vm-b`, for each IP version.
+/// The scenario ends in `vm-a` and `vm-b`: first a pair for IPv4, then one for IPv6.
 fn both_versions(lab: &Lab) -> [[End<'_>; 2]; 2] {
     [End::ipv4, End::ipv6].map(|end| [end(lab.a()), end(lab.b())])
 }
 
-/// Runs a scenario while all routes have the hop limit that it knows as `ROUTE_HOP_LIMIT`.
+/// Runs a scenario with the default hop limit of both guests set to 17, which the scenarios know as
+/// `ROUTE_HOP_LIMIT`.
 fn with_short_routes(scenario: &str, a: &End, b: &End) -> Result<()> {
     let set = |hops: u8| {
         let sysctl =
@@ -49,7 +50,7 @@ fn header_fields_reach_the_grh(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// Does `work` between the ends of a VLAN, where `vm-b` has the device `theirs`.
+/// Runs `work` between both guests' addresses in VLAN 100. `theirs` is `vm-b`'s RDMA device.
 fn in_a_vlan(lab: &Lab, theirs: &'static str, work: fn(&End, &End) -> Result<()>) -> Result<()> {
     let a = End::at(lab.a(), "203.0.113.1");
     let mut b = End::at(lab.b(), "203.0.113.2");
@@ -89,7 +90,8 @@ fn a_packet_socket_sees_the_vlan(lab: &Lab) -> Result<()> {
     })
 }
 
-/// An address that finds the table full gets no GID, and ib_core says so in the kernel's log.
+/// Fills the GID table and uses its last entry. One address more gets no GID, and ib_core logs
+/// that.
 fn every_gid_of_a_full_table_works(lab: &Lab) -> Result<()> {
     let a = lab.a();
     shows(&a.run("ibv_devinfo -v")?, &["gid_tbl_len: 64"])?;
@@ -143,7 +145,7 @@ fn from_a_namespace_that_has_the_netdev(lab: &Lab) -> Result<()> {
 
 fn from_a_namespace_that_has_the_device(lab: &Lab) -> Result<()> {
     let a = lab.a();
-    // The mode changes only once the kernel has finished with all other namespaces.
+    // Linux refuses to change the mode until it has finished destroying all other namespaces.
     a.wait_until("rdma system set netns exclusive")?;
     a.run("ip netns add tenant; rdma dev set cnuas0 netns tenant")?;
     ensure!(

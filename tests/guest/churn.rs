@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Great numbers of messages, connections, reloads and queue pairs, and a very long message.
+//! Endurance and scale: very many messages, connections, reloads and queue pairs, and one very long
+//! message.
 
 use std::time::Instant;
 use std::{env, fs};
@@ -15,7 +16,8 @@ use crate::upheaval::{holdings, nothing_is_left};
 use crate::verbs::{self, End};
 
 pub fn add(suite: &mut Suite) {
-    // These come first. The heap that many queue pairs leave in the daemon could hide a leak.
+    // The leak tests come first. The test with many queue pairs leaves free space in the daemon's
+    // heap, which could hide a leak.
     for (layer, setup) in [("roce", Setup::Plain), ("ib", Setup::INFINIBAND)] {
         let name = |what| format!("churn::slow::{what}_leave_memory_flat_on_{layer}");
         suite.add_named(setup, &name("connections"), connections);
@@ -26,10 +28,10 @@ pub fn add(suite: &mut Suite) {
     suite.add_alone(slow::a_long_message_lets_pings_pass);
 }
 
-/// A long job is cut into so many commands, of which each has a deadline.
+/// A long job is split into this many commands, so that each meets the deadline for one command.
 const BATCHES: u64 = 10;
 
-/// The part of a `full` count that `CHURN_PERCENT` asks for. The debug kernel is given a tenth.
+/// Scales the count `full` by `CHURN_PERCENT`. The default is 100, or 10 on the debug kernel.
 fn scaled(full: u64) -> Result<u64> {
     let percent = match env::var("CHURN_PERCENT") {
         Ok(text) => text.parse().context("CHURN_PERCENT is no number")?,
@@ -45,7 +47,7 @@ fn across(lab: &Lab, scenario: &str, count: u64) -> Result<[Output; 2]> {
     verbs::outputs(scenario, &a, &b)
 }
 
-/// The sum of the numbers that follow these names, in a file of `/proc`.
+/// Adds up the numbers on those lines of a `/proc` file that start with one of `names`.
 fn sum(text: &str, names: &[&str]) -> Result<i64> {
     let mut sum = 0;
     for line in text.lines() {
@@ -57,20 +59,21 @@ fn sum(text: &str, names: &[&str]) -> Result<i64> {
     Ok(sum)
 }
 
-/// The KiB that a guest cannot give back, wherever they are.
+/// The KiB that a guest is using: all of its memory, less free pages and the page cache.
 fn guest_memory(guest: Guest) -> Result<i64> {
     let text = guest.run("echo 3 >/proc/sys/vm/drop_caches; cat /proc/meminfo /proc/zoneinfo")?;
     let spare = ["MemFree:", "Active(file):", "Inactive(file):"];
-    // Each CPU keeps a count of free pages to itself.
+    // MemFree leaves out the free pages on each CPU's own list, which zoneinfo shows as "count:".
     Ok(sum(&text, &["MemTotal:"])? - sum(&text, &spare)? - 4 * sum(&text, &["count:"])?)
 }
 
-/// What must stay flat: a name, its amount, and by how much that may waver.
+/// The quantities that must not grow. Each is a name, its present amount, and the growth allowed.
 fn usage(lab: &Lab) -> Result<[(&str, i64, i64); 4]> {
     let daemon = format!("/proc/{}", lab.daemon()?.as_raw_nonzero());
     let status = fs::read_to_string(format!("{daemon}/status"))?;
     let files = fs::read_dir(format!("{daemon}/fd"))?.count().try_into()?;
-    // The debug kernel keeps freed memory in quarantine, and has kmemleak to find what is lost.
+    // Guest memory is not checked on the debug kernel. KASAN keeps freed memory in quarantine
+    // there, and kmemleak finds the leaks instead.
     let guest_slack = if debug_kernel::is_in_use() {
         i64::MAX
     } else {
@@ -84,7 +87,8 @@ fn usage(lab: &Lab) -> Result<[(&str, i64, i64); 4]> {
     ])
 }
 
-/// Does `total` of something in batches, after one batch more that fills the caches.
+/// Runs `total` operations in batches, and checks that memory use has not grown. One extra batch
+/// comes first, to fill the caches.
 fn leaves_memory_flat(lab: &Lab, total: u64, batch: impl Fn(u64) -> Result<()>) -> Result<()> {
     let (size, held) = (total.div_ceil(BATCHES), holdings(lab)?);
     batch(size)?;
@@ -93,7 +97,7 @@ fn leaves_memory_flat(lab: &Lab, total: u64, batch: impl Fn(u64) -> Result<()>) 
     println!("{} in {:.0?}", size * BATCHES, start.elapsed());
     nothing_is_left(lab, &held)?;
 
-    // The kernel frees some things only after a while.
+    // Wait, because the kernel frees some objects only after a delay.
     let mut after = before;
     let wait = wait_until("memory is as it was", || {
         after = usage(lab)?;

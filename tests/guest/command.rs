@@ -64,7 +64,7 @@ fn exec_keeps_arguments_intact(lab: &Lab) -> Result<()> {
 }
 
 fn exec_passes_streams_byte_for_byte(lab: &Lab) -> Result<()> {
-    // Every byte value, and what would be an escape to a terminal's ssh.
+    // Every byte value, and then the sequence that would make an interactive ssh disconnect.
     let mut input: Vec<u8> = (0..=255).cycle().take(1_000_003).collect();
     input.extend(b"\n~.\r\n");
     let mut copy = lab.a().exec(&["sh", "-c", "cat; printf 'no line end' >&2"]);
@@ -132,12 +132,14 @@ fn exec_clears_256_killed_commands(lab: &Lab) -> Result<()> {
         .exited_with(255)?
         .complained_of("256 commands")?;
     drop(sleepers);
-    // The list also holds those that have yet to be reaped.
+    // `ps` also lists zombies, so this waits until the commands are reaped too. The wait's own
+    // `sleep 0.03` is left out.
     lab.a()
         .wait_until("[ $(ps -C sleep -o args= | grep -cv 0.03) = 0 ]")
 }
 
-/// The agent would answer this ping, and it closes the connection instead.
+/// An unprivileged user in the guest sends the agent a valid ping. The agent must close the
+/// connection without an answer.
 fn the_agent_serves_nobody_in_the_guest(lab: &Lab) -> Result<()> {
     let script = r#"trap '' PIPE; exec 3<>/dev/tcp/10.0.2.15/23 && echo connected
         printf '\0\0\0\0\0\0\0\0\0\0\0\0p' >&3; head -c 13 <&3 | wc -c"#;
@@ -209,7 +211,7 @@ fn lab_and_vm_list(lab: &Lab) -> Result<()> {
 }
 
 fn switch_ports_count_rdma_traffic(lab: &Lab) -> Result<()> {
-    /// What the scenario sends and writes, and half of it is what it reads.
+    /// The bytes that the scenario sends and writes. It reads half as many.
     const BYTES: u64 = 2 * (7u64.pow(8) - 1) / 6;
     let ports = || Ok::<_, anyhow::Error>(json!([switch_port(lab, 0)?, switch_port(lab, 1)?]));
 
@@ -244,7 +246,8 @@ fn switch_fdb_has_learned_the_guests(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// Both programs have exited by the time that a user could ask.
+/// `switch qps` must still give the cause after both programs have exited, since a user asks only
+/// then.
 fn switch_qps_say_why_a_request_failed(lab: &Lab) -> Result<()> {
     let (a, b) = (lab.a(), lab.b());
     let pingpong = format!("ibv_rc_pingpong -g {}", a.gid_index("cnuas0", &a.ipv4())?);
@@ -286,7 +289,8 @@ fn system_lists_its_parts_and_their_versions(lab: &Lab) -> Result<()> {
     row_like(&versions, &kernel).map(drop)
 }
 
-/// In a lab of its own, since a console keeps the warnings that other tests were excused.
+/// Needs a lab of its own. `system health` reads the consoles, which keep the warnings that earlier
+/// tests have excused.
 fn system_health_is_good() -> Result<()> {
     Setup::Plain.boot()?.watch(check_health)
 }
@@ -330,14 +334,14 @@ fn guests_reach_each_other_by_ssh(lab: &Lab) -> Result<()> {
         &output.exited_with(0)?.text(),
         &["vm-b unlimited 192.0.2.1"],
     )?;
-    // Reading the file adds nothing to the session's environment.
+    // An ssh session must already have all of /etc/environment, so sourcing it changes nothing.
     let is_complete = r#"[ "$(env | sort)" = "$(set -a; . /etc/environment; env | sort)" ]"#;
     let mut command = lab.a().exec(&["ssh", "vm-b", is_complete, "&& echo $LANG"]);
     ensure!(Process::start(&mut command)?.succeed()? == "C.UTF-8\n");
     Ok(())
 }
 
-/// Asks the routing tables, and so sends nothing.
+/// Only asks the routing tables, and sends no packet.
 fn guests_have_no_route_out(lab: &Lab) -> Result<()> {
     for address in ["203.0.113.1", "2001:db8:ffff::1"] {
         let output = lab.a().attempt(&format!("ip route get {address}"))?;

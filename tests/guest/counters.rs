@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Each counter of `rdma statistic` moves with its cause, and the others stand still.
+//! Each counter of `rdma statistic` grows when its event happens, and the others do not change.
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{wait_until, Guest, Lab};
@@ -9,7 +9,7 @@ use crate::checks::growth;
 use crate::suite::{Setup, Suite};
 use crate::verbs;
 
-/// These move with all traffic.
+/// The counters that any traffic changes.
 const TRAFFIC: &[&str] = &[
     "sent_packets",
     "sent_bytes",
@@ -17,7 +17,7 @@ const TRAFFIC: &[&str] = &[
     "received_bytes",
 ];
 
-/// Scenarios with one end, and the other counters that each must move.
+/// Scenarios with one end, each with the counters that it must change besides [`TRAFFIC`].
 const ALONE: &[(&str, &[&str])] = &[
     ("duplicate_executes_once", &["duplicates"]),
     (
@@ -36,7 +36,8 @@ const ALONE: &[(&str, &[&str])] = &[
     ),
 ];
 
-/// Scenarios with two, and those that each must move at the requester and at the responder.
+/// Scenarios with two ends, each with the counters that it must change at the requester and at the
+/// responder.
 const ACROSS: &[(&str, [&[&str]; 2])] = &[
     ("traffic", [&[], &[]]),
     (
@@ -74,7 +75,8 @@ fn counters(guest: Guest) -> Result<Value> {
     ports.get(0).cloned().context("there is no port")
 }
 
-/// Does `work`, which must move just these counters in `vm-a` and in `vm-b`, besides [`TRAFFIC`].
+/// Runs `work`. Apart from [`TRAFFIC`], exactly the counters in `moving` must change: the first
+/// list in `vm-a`, and the second in `vm-b`.
 fn check(lab: &Lab, moving: [&[&str]; 2], work: impl FnOnce() -> Result<()>) -> Result<()> {
     let before = [counters(lab.a())?, counters(lab.b())?];
     work()?;
@@ -93,7 +95,7 @@ fn check(lab: &Lab, moving: [&[&str]; 2], work: impl FnOnce() -> Result<()>) -> 
     Ok(())
 }
 
-/// A plain UDP socket sends a send with a wrong ICRC, and then a stump of a header.
+/// A plain UDP socket sends two bad packets: an RC send with a wrong ICRC, and a truncated BTH.
 fn damaged_packets(lab: &Lab) -> Result<()> {
     const HEADERS: u64 = 14 + 20 + 8;
     let send = r"\x04\0\xff\xff\0\0\0\x09\0\0\0\0datacrc!";

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The verbs, byte by byte and status by status. The checks themselves are in `tests/verbs`.
+//! The basic verbs, with every byte and status checked. The checks themselves are in `tests/verbs`.
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{Guest, Lab};
@@ -8,7 +8,7 @@ use crate::checks::{growth, switch_port};
 use crate::suite::{Setup, Suite};
 use crate::verbs::{self, End};
 
-/// The scenarios with two ends, under the names of their files.
+/// The scenarios with two ends, as `FILE::SCENARIO`.
 const ACROSS: &[&str] = &[
     "data::send_sizes",
     "data::write_sizes",
@@ -71,7 +71,8 @@ fn loopback_stays_in_the_adapter(lab: &Lab) -> Result<()> {
         verbs::between("datagram_sizes", &end, &end)?;
     }
     let after = switch_port(lab, 0)?;
-    // Megabytes have moved. The netdev may have chatted meanwhile, as IPv6 does.
+    // The scenarios have moved megabytes. Allow for a few frames from the netdev, such as IPv6's
+    // neighbour discovery.
     let escaped = growth(&before, &after, "/counters/rx_bytes")?;
     ensure!(escaped < 4096, "{escaped} bytes reached the switch");
     Ok(())
@@ -89,7 +90,7 @@ fn no_system_call_in_100_000_requests(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// The lines of a trace between the two markers of a phase.
+/// The lines of strace's output between the markers `begin PHASE` and `end PHASE`.
 fn calls_during<'a>(phase: &str, trace: &'a str) -> Result<Vec<&'a str>> {
     let lines: Vec<_> = trace.lines().collect();
     let marker = |word| {

@@ -91,7 +91,7 @@ fn speed_follows_the_rate(lab: &Lab) -> Result<()> {
 mod slow {
     use super::*;
 
-    /// `vm-a` writes to `vm-b`, whose link is slow.
+    /// `vm-a` writes to `vm-b`, whose link is slow: first with PFC, and then with ECN too.
     pub fn pauses_and_cnps_are_counted() -> Result<()> {
         Setup::Plain.boot()?.watch(|lab| {
             let (a, b) = (lab.a(), lab.b());

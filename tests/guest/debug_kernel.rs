@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Each check of the debug kernel is alive, and its report fails a test. The faults are those of
-//! `tests/drills`.
+//! Each of the debug kernel's checks works, and its report would fail a test. The modules in
+//! `tests/drills` commit the faults.
 
 use std::process::Command;
 
@@ -27,7 +27,8 @@ fn our_rust_is_instrumented() -> Result<()> {
 
 fn each_kind_of_fault_is_reported() -> Result<()> {
     let lab = Setup::TwoCpus.boot()?;
-    // Each is taken from the log here, or the lab would count as failed and get no audit.
+    // Clear each report from the log as it is checked. Otherwise the lab would count as failed, and
+    // would get no audit.
     let reports = |drill: &str, phrases: &[&str]| {
         let take = kernel_log::TAKE.join(" ");
         let log = lab.a().run(&format!("{drill}; {take}"))?;

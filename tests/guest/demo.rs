@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! What `make demo` runs.
+//! Tests `scripts/demo`, which `make demo` runs.
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{checkout, Host, Process};

@@ -74,7 +74,7 @@ fn rdma_resource_follows_a_program(lab: &Lab) -> Result<()> {
         ],
     )?;
 
-    // This kills the program, so it is the kernel that has to free its objects.
+    // Dropping the server kills the program, so the kernel has to free its objects.
     drop(server);
     guest.wait_until(&format!(
         "[ \"$(rdma resource)\" = '{}' ]",

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! What only `cnuas_ib` can get wrong: its checks of user input, the kernel's own verbs, and a
-//! device that goes away while it is in use.
+//! Tests of `cnuas_ib` itself: its checks of user input, the kernel's verbs, and a device that goes
+//! away while it is in use.
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{kernel_log, Guest, Lab, Listens, Process};
@@ -82,7 +82,7 @@ fn outlives_device(lab: &Lab, scenario: &str) -> Result<()> {
     let a = lab.a();
     let scenario = start_in_kernel(a, scenario)?;
     a.wait_until("dmesg | grep 'waiting for the device to die'")?;
-    // With memory decoding off, the registers no longer answer.
+    // Turn off memory decoding, so that the adapter's registers no longer answer.
     a.run("setpci -d 1af4:10f8 COMMAND=0")?;
     succeeds(a, scenario)?;
 
@@ -96,7 +96,8 @@ fn outlives_device(lab: &Lab, scenario: &str) -> Result<()> {
     rping(a, a, &a.ipv4())
 }
 
-/// The program's memory is unpinned and its pages are revoked, and it learns that as it polls.
+/// Unloading `cnuas_ib` unpins the program's memory and revokes its mapped pages. The program finds
+/// out when it polls: its requests are flushed.
 fn unloading_ends_a_running_program(lab: &Lab) -> Result<()> {
     let (a, b) = (lab.a(), lab.b());
     let endless = |guest| by_ipv4(guest).map(|it| format!("ibv_rc_pingpong {it} -n 2000000000"));
@@ -118,7 +119,7 @@ fn unloading_ends_a_running_program(lab: &Lab) -> Result<()> {
 mod slow {
     use super::*;
 
-    /// Linux warns of the leak, so the lab cannot be shared.
+    /// Needs a lab of its own, because Linux warns of the leak.
     pub fn a_leaked_object_does_not_block_the_next_probe() -> Result<()> {
         let lab = Setup::With(1, &[]).boot()?;
         let a = lab.a();

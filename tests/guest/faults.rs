@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Broken links, on both layers, and captures of them.
+//! Faults on a link, on RoCE and on InfiniBand, and packet captures.
 
 use std::thread;
 
@@ -32,7 +32,7 @@ pub fn add(suite: &mut Suite) {
     suite.add_alone(slow::guests_outlive_a_switch_that_is_killed_under_traffic);
 }
 
-/// Each fault's option, and the counter that shows it at work.
+/// Each fault's option for `cnuas switch fault`, and the counter of the packets that it has hit.
 const FAULTS: [(&str, &str); 4] = [
     ("--loss 1%", "/counters/drops/fault_loss"),
     ("--duplicate 1%", "/counters/faults/duplicated"),
@@ -40,7 +40,7 @@ const FAULTS: [(&str, &str); 4] = [
     ("--corrupt 1%", "/counters/faults/corrupted"),
 ];
 
-/// Runs a scenario while `vm-a`'s link has these faults. Returns how often each struck.
+/// Runs a scenario while `vm-a`'s link has these faults. Returns how many packets each fault hit.
 fn with_faults(lab: &Lab, faults: &[(&str, &str)], scenario: &str) -> Result<Vec<u64>> {
     let before = switch_port(lab, 0)?;
     let options: Vec<_> = faults.iter().map(|&(option, _)| option).collect();
@@ -55,7 +55,7 @@ fn with_faults(lab: &Lab, faults: &[(&str, &str)], scenario: &str) -> Result<Vec
 }
 
 fn survives(lab: &Lab, faults: &[(&str, &str)]) -> Result<()> {
-    // Of over 6,000 packets.
+    // The scenario sends over 6,000 packets, so each fault of 1% should hit about 60 or more.
     let struck = with_faults(lab, faults, "exactly_once")?;
     ensure!(struck.iter().all(|&it| it >= 20), "{faults:?}: {struck:?}");
     Ok(())
@@ -98,14 +98,15 @@ fn outage(lab: &Lab) -> Result<()> {
     })?;
     print!("{}", output.text());
 
-    // The program has gone, and the cause is still there to see.
+    // The program has exited, and `switch qps` still shows why its queue pair failed.
     shows(&host.run("switch qps 0")?, &["retry exceeded: no answer"])?;
     verbs::across("traffic", lab)
 }
 
 fn live_capture(lab: &Lab) -> Result<()> {
     let fields = "-e _ws.col.protocol -e _ws.col.info -e _ws.malformed";
-    // That dissector tries every send, and calls one that is shorter than its own header malformed.
+    // Turn off the RPC-over-RDMA dissector. It tries every send, and calls a send malformed if it
+    // is shorter than an RPC-over-RDMA header.
     let tshark = format!("tshark -r - --disable-protocol rpcordma -T fields {fields}");
     let script = format!("exec \"$0\" switch capture -w - > >({tshark})");
     let mut pipeline = lab.host().command("bash");
@@ -177,7 +178,8 @@ mod slow {
 
         let switch = count(&host.list("lab list")?.into(), "/0/switch_pid")?;
         let switch = Pid::from_raw(switch.try_into()?).context("no process id")?;
-        // While it is stopped, the drivers' polls of their adapters pile up unread.
+        // Stop the daemon first, so that it dies with the drivers' register reads still unread in
+        // its sockets.
         kill_process(switch, Signal::STOP)?;
         wait_until("QEMU has written to the switch", || has_unread_bytes(&lab))?;
         kill_process(switch, Signal::KILL)?;

@@ -50,8 +50,8 @@ const ALONE: &[&str] = &[
     "limits::largest_region",
 ];
 
-/// Each makes thousands of objects, which takes an emulated guest up to a minute. The Makefile
-/// leaves them to `make test-full`, by the start of their names.
+/// Each of these makes thousands of objects, which takes an emulated guest up to a minute. The
+/// `slow::` in their names leaves them to `make test-full`.
 const EXHAUSTIVE: &[&str] = &[
     "limits::slow::all_shared_queues",
     "limits::slow::all_completion_queues",
@@ -71,7 +71,8 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::TwoCpus, each_completion_vector_has_its_interrupt);
 }
 
-/// Linux's rdma_cm joins no IPv6 group on RoCEv2, whatever the device.
+/// Attaches to the group directly, because Linux's rdma_cm cannot join an IPv6 group on RoCEv2 with
+/// any device.
 fn multicast_over_ipv6(lab: &Lab) -> Result<()> {
     let (a, b) = (End::ipv6(lab.a()), End::ipv6(lab.b()));
     verbs::between("attach_and_detach", &a, &b)
@@ -103,7 +104,7 @@ fn each_completion_vector_has_its_interrupt(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// How often each of the adapter's event queues has interrupted either CPU.
+/// The number of interrupts from each of the adapter's event queues, summed over both CPUs.
 fn interrupts(guest: Guest) -> Result<Vec<u64>> {
     let counts = guest.run("awk '/events/ { print $2 + $3 }' /proc/interrupts")?;
     counts.lines().map(|count| Ok(count.parse()?)).collect()

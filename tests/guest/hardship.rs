@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Real labs on a host that makes life hard. The command's own tests have many more such cases.
+//! Real labs on a difficult host: awkward paths, a full disk and too little memory. The command's
+//! own tests cover many more such cases, without guests.
 
 use crate::suite::Suite;
 
@@ -27,7 +28,7 @@ mod slow {
 
     const AWKWARD: &str = "é, \"b\" 'c' $d=%h";
 
-    /// Makes each path in `manifest` lead through `root`, which is a link to `/`.
+    /// Prefixes each absolute path in `manifest` with `root`, which is a symbolic link to `/`.
     fn detour(manifest: &mut Value, root: &Path) {
         match manifest {
             Value::String(path) if path.starts_with('/') => {
@@ -52,7 +53,8 @@ mod slow {
         let labs = host.scratch("")?.join(format!("labs {AWKWARD}"));
         symlink("run", &labs)?;
 
-        // Both have the same addresses, and each sends while the other is up.
+        // Both labs use the same addresses. `meet` makes each wait for the other, so that each
+        // sends while both are up.
         let script = "meet() { touch /share/$1.$0; until [ -e /share/$1.ib -a -e /share/$1.roce ]; do sleep 0.1; done; }
             meet up; ssh -n vm-b cat /sys/class/infiniband/cnuas0/ports/1/link_layer; meet done";
         let start = |link| {
@@ -81,7 +83,8 @@ mod slow {
             let packets = Process::start(host.command("tshark").arg("-r").arg(&file))?;
             shows(&packets.succeed()?, &["RDMA Read"])?;
 
-            // Both logs outgrow the blocks that they have.
+            // Fill the disk, and make the console's log and the switch's log outgrow the blocks
+            // that they already have.
             disk.leave(0)?;
             lab.a().run("seq 2000 >/dev/console")?;
             for _ in 0..40 {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a user without privileges can do to the other users of its guest, and learn of the kernel.
-//! The scenarios are in `tests/verbs/isolation`.
+//! An unprivileged user must not be able to harm the guest's other users, or to read the kernel's
+//! memory. The scenarios are in `tests/verbs/isolation`.
 
 use anyhow::Result;
 use cnuas_tests::Lab;
@@ -9,10 +9,12 @@ use cnuas_tests::Lab;
 use crate::suite::{Setup, Suite};
 use crate::verbs::{self, End};
 
-/// Its kernels leave pages as they find them, and fill each allocation with poison.
+/// A lab whose kernels do not clear new pages, and fill each slab allocation with a poison value.
+/// Memory that leaks to a program can then be recognised.
 const POISONED: Setup = Setup::With(2, &["--kernel-arguments", "init_on_alloc=0 slab_debug=P"]);
 
-/// Those that an intruder runs beside a victim. The first few are quick.
+/// The scenarios in which an intruder runs beside a victim. The first [`QUICK`] of them also run in
+/// `make test`.
 const INTRUSIONS: &[&str] = &[
     "forged_keys",
     "forged_numbers",
@@ -56,7 +58,8 @@ fn intrude(lab: &Lab, scenario: &str) -> Result<()> {
 mod slow {
     use super::{verbs, Lab, Result};
 
-    /// The driver gets its status page as it loads.
+    /// Reloads the driver after soiling free memory, because the driver allocates its status page
+    /// when it loads.
     pub fn mapped_pages_are_clean(lab: &Lab) -> Result<()> {
         verbs::alone("soiling_free_memory", lab.a())?;
         lab.a().run("rmmod cnuas_ib; cnuas-load")?;

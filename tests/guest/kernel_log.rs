@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The watch that every test runs under does see what it is there to see.
+//! The check of the kernel's log, which every test runs under, really catches a warning and a
+//! panic.
 
 use anyhow::{Context, Result};
 use cnuas_tests::{wait_until, Lab};
@@ -23,7 +24,8 @@ fn a_warning_or_a_panic_fails_a_passing_test() -> Result<()> {
     )?;
     log("<6>the warning is not blamed on the next test")?;
 
-    // The log dies with the kernel, and the guest comes back as if nothing had happened.
+    // A panic loses the log, and the guest reboots with a clean one. The check must notice the new
+    // boot.
     let verdict = lab.watch(|lab| {
         let _crash = lab.a().start("echo c >/proc/sysrq-trigger")?;
         wait_until("the guest has rebooted", || {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The commands of `docs/lessons.md`, as they stand there, and what the page says they show.
+//! Runs the commands in `docs/lessons.md` exactly as printed, and checks that they show what the
+//! page says.
 
 use crate::suite::Suite;
 
@@ -54,11 +55,11 @@ mod slow {
         check_nothing_is_left(&host)
     }
 
-    /// A line of `trace`.
+    /// One line of output from the page's `trace` function.
     #[derive(Debug)]
     struct Packet<'a> {
         seconds_after_previous: f64,
-        /// Counted from the first packet's.
+        /// Relative to the first packet's PSN.
         psn: u32,
         name: &'a str,
         syndrome: &'a str,
@@ -153,7 +154,7 @@ mod slow {
         };
         let (drops, pauses, marks) = (counts("DROPS")?, counts("PAUSES")?, counts("MARKS")?);
         println!("drops {drops:?}, pauses {pauses:?}, marks {marks:?}");
-        // The two packets of the second lesson were dropped too.
+        // The drop counts include the two packets that the second lesson dropped.
         let has_drops =
             matches!(drops[..], [plain, pfc, ecn] if plain > 2 && pfc == plain && ecn == plain);
         let has_pauses = matches!(pauses[..], [0, pfc, _] if pfc > 0);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Labs and guests come and go, and leave nothing behind.
+//! Starting and stopping labs and guests, which must leave nothing behind.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{symlink, PermissionsExt};
@@ -52,7 +52,8 @@ fn guest_down_and_up_then_lab_down() -> Result<()> {
     lab.check_boot(lab.b())?;
     lab.watch(|lab| rping(lab.a(), lab.b(), &lab.b().ipv4()))?;
 
-    // The search for leftovers can find what it looks for.
+    // Prove that `leftovers` finds a running lab's processes, so that an empty list later means
+    // something.
     let running = host.leftovers()?.join("\n");
     shows(
         &running,
@@ -125,7 +126,7 @@ fn a_dead_switch_is_reported_and_cleared() -> Result<()> {
     check_nothing_is_left(host)
 }
 
-/// A second installation of `cnuas`, whose manifest `change` has edited.
+/// Installs a copy of `cnuas` whose manifest `change` has edited, and returns the copy's path.
 fn install(host: &Host, change: impl FnOnce(&mut Value)) -> Result<PathBuf> {
     install_in(&host.scratch("")?, change)
 }
@@ -148,7 +149,7 @@ pub fn install_in(prefix: &Path, change: impl FnOnce(&mut Value)) -> Result<Path
     Ok(cnuas)
 }
 
-/// The same, with one file of its guests replaced.
+/// Installs a copy of `cnuas` whose guests have `content` in the file at `path`.
 fn install_with_guest_file(host: &Host, path: &str, content: &str) -> Result<PathBuf> {
     let overlay = host.scratch("overlay")?;
     let file = overlay.join(path);
@@ -184,7 +185,7 @@ fn init_needs_nothing_of_the_root() -> Result<()> {
 
 fn an_interrupted_start_leaves_nothing() -> Result<()> {
     let host = Host::new()?;
-    // These guests never come up, so the signal cannot be too late.
+    // These guests never finish booting, so the signal always arrives during the start.
     let stall = "#!/bin/sh\nexec sleep infinity\n";
     let cnuas = install_with_guest_file(&host, "usr/sbin/cnuas-load", stall)?;
 
@@ -199,7 +200,7 @@ fn an_interrupted_start_leaves_nothing() -> Result<()> {
         wait_until("both guests are booting", || {
             Ok(host.attempt("vm list")?.text().matches("booting").count() == 2)
         })?;
-        // To the whole group, as a terminal sends it.
+        // Signal the whole process group, as a terminal does.
         kill_process_group(start.pid(), signal)?;
         let output = start.finish()?;
         let cause = output.status.and_then(|status| status.signal());

@@ -44,7 +44,8 @@ mod upheaval;
 
 fn main() -> std::process::ExitCode {
     let mut suite = suite::Suite::default();
-    // These measure the daemon's heap, which other tests would have grown.
+    // The churn tests come first, because they measure the daemon's heap before other tests have
+    // grown it.
     churn::add(&mut suite);
     device::add(&mut suite);
     stock_programs::add(&mut suite);

@@ -18,7 +18,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::TwoCpus, reload_both_on_two_cpus);
 }
 
-/// Both user verbs and the kernel's own, which rdma_cm uses.
+/// Checks the user verbs, and through rdma_cm the kernel's verbs too.
 fn carries_traffic(lab: &Lab) -> Result<()> {
     verbs::across("traffic", lab)?;
     rping(lab.b(), lab.a(), &lab.a().ipv4())
@@ -47,7 +47,7 @@ fn reload_both_on_two_cpus(lab: &Lab) -> Result<()> {
     rping(lab.a(), lab.a(), &lab.a().ipv4())
 }
 
-/// The modules meet on the auxiliary bus, so either may come and go first.
+/// The modules meet on the auxiliary bus, so they can be loaded and unloaded in either order.
 fn reload_cnuas_net_under_cnuas_ib(lab: &Lab) -> Result<()> {
     let links = lab.a().run("rmmod cnuas_net; rdma link")?;
     ensure!(links.is_empty(), "a device is left: {links}");
@@ -71,7 +71,8 @@ fn provider_refuses_another_abi(lab: &Lab) -> Result<()> {
     shows(&a.run("ibv_devinfo")?, &["hca_id: cnuas0"])
 }
 
-/// Linux lists no more than 511 bytes of a name, and crashes as it prints a longer one.
+/// kallsyms cuts a symbol's name off at 511 bytes, and Linux crashes when it prints a longer one in
+/// a backtrace.
 fn symbols_fit_in_a_backtrace(lab: &Lab) -> Result<()> {
     let names = lab
         .a()

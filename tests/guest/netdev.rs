@@ -23,21 +23,21 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, ethtool_describes_it);
 }
 
-/// Sends unfragmented echoes until three are back. `ping` compares their data.
+/// Sends unfragmented echo requests until three replies are back. `ping` checks their data.
 fn ping(guest: Guest, arguments: &str) -> Result<()> {
     let report = guest.run(&format!("ping -A -c 3 -w 60 -M do {arguments}"))?;
     ensure!(!report.contains("wrong data"), "{report}");
     Ok(())
 }
 
-/// Sends 20 echoes from `vm-a` that nobody may answer, and returns how much a counter of `vm-b`'s
-/// adapter has grown by them.
+/// Sends 20 echo requests from `vm-a`, none of which may be answered. Returns how much `counter` of
+/// `vm-b`'s adapter grew meanwhile.
 fn ping_in_vain(lab: &Lab, arguments: &str, counter: &str) -> Result<u64> {
     let before = adapter_counters(lab.b())?;
     let command = format!("ping -c 20 -i 0.002 -W 0.1 -M do {arguments}");
     let output = lab.a().attempt(&command)?;
     shows(&output.text(), &["20 packets transmitted, 0 received"])?;
-    // Frames keep their order, so all have arrived when these are back.
+    // Frames stay in order, so once these pings are answered, the 20 before them have arrived.
     ping(lab.a(), "vm-b")?;
     growth(&before, &adapter_counters(lab.b())?, counter)
 }
@@ -75,8 +75,9 @@ fn iperf3_in_both_directions(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// With its own offload off, Linux checks each sum that the other adapter has made. With it on, it
-/// warns of a sum that its own adapter has got wrong.
+/// Checks both checksum offloads. With receive offload off, `vm-b`'s kernel verifies each checksum
+/// that `vm-a`'s adapter has computed. With it on, the kernel warns if its own adapter reports a
+/// wrong sum.
 fn offloads_satisfy_a_receiver_that_checks_for_itself(lab: &Lab) -> Result<()> {
     const ERRORS: &str = "nstat -asz | grep CsumErrors";
     let (a, b) = (lab.a(), lab.b());
@@ -124,12 +125,13 @@ fn mtu_change(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// RDMA has to follow too, since the adapter writes the source address of its packets itself.
+/// RDMA must use the new address too. The adapter itself writes the source MAC address of RDMA
+/// packets.
 fn mac_change(lab: &Lab) -> Result<()> {
     let (a, b) = (lab.a(), lab.b());
     for (mac, gid) in [("02:12:34:56:78:9a", "fe56:789a"), (&a.mac(), "fe00:0001")] {
         a.run(&format!("ip link set eth0 address {mac}"))?;
-        // Linux makes all GIDs anew in the background, the default one first.
+        // Linux recreates all GIDs in the background, starting with the default GID.
         a.wait_for_port("gids/0", gid)?;
         a.gid_index("cnuas0", &a.ipv4())?;
         b.run("ip neighbour flush dev eth0")?;
@@ -154,7 +156,7 @@ fn multicast(lab: &Lab) -> Result<()> {
     b.run(&format!("ip address add {GROUP}/32 dev eth0 autojoin"))?;
     ping(a, &to_group)?;
     b.run(&format!("ip address delete {GROUP}/32 dev eth0"))?;
-    // The driver sets the filter in the background.
+    // Wait, because the driver updates the multicast filter in the background.
     let drops = || wait_until("the filter drops the group", || Ok(filtered()? >= 20));
     drops()?;
 
@@ -190,7 +192,7 @@ fn statistics(lab: &Lab) -> Result<()> {
         ("/ethtool/port_rx_bytes", FRAME),
         ("/ethtool/port_tx_bytes", FRAME),
     ] {
-        // The last echoes, ARP and IPv6 add a few frames.
+        // The final pings, ARP and IPv6 add a few frames.
         let frames = growth(&before, &after, counter)? / each;
         let expected = ECHOES..ECHOES + 50;
         ensure!(expected.contains(&frames), "{counter} saw {frames} frames");

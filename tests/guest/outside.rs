@@ -30,7 +30,7 @@ mod slow {
             if layer == "infiniband" {
                 lab.a().wait_for_infiniband()?;
             }
-            // Only the fabric leads to that guest.
+            // The lab does not know this guest, so reach it from `vm-a`, over the fabric.
             lab.a().wait_until("ssh -o ConnectTimeout=2 vm-b true")?;
             let options = "-a 192.0.2.1 -V -C 200 -S 60000";
             let server = lab
@@ -43,7 +43,7 @@ mod slow {
             let queue_pairs = outside.ask_adapter("--queue-pairs")?;
             shows(&queue_pairs, &[r#""qpn":1,"service":"GSI","state":"RTS""#])?;
         }
-        // Only this guest is still the lab's.
+        // Check only `vm-a`'s kernel log, since `vm-b` no longer belongs to the lab.
         lab.a().excuse_faults("no fault is excused")
     }
 
@@ -61,7 +61,7 @@ mod slow {
                 .run(&format!("ssh vm-b ./verbs {scenario} cnuas0 192.0.2.2"))?;
         }
 
-        // Enough data to fill the adapter's queue of writes for QEMU many times over.
+        // Move enough data to fill the adapter's queue of DMA writes to QEMU many times over.
         let server = "./verbs traffic cnuas0 192.0.2.1 18600";
         let client = "ssh vm-b ./verbs traffic cnuas0 192.0.2.2 18600 192.0.2.1";
         lab.a()
@@ -79,7 +79,8 @@ struct Outside<'a> {
 }
 
 impl<'a> Outside<'a> {
-    /// Boots `vm-b` anew, with the printed arguments as the sed script `edit` leaves them.
+    /// Replaces `vm-b` with a QEMU of our own, which gets the arguments that `cnuas-vnic` prints.
+    /// The sed script `edit` is applied to those arguments first.
     fn replace_vm_b(lab: &'a Lab, edit: &str) -> Result<Self> {
         let folder = lab.host().scratch("it's outside")?;
         let (machine, port_socket) = take_vm_b(lab, &folder)?;
@@ -115,8 +116,9 @@ impl<'a> Outside<'a> {
     }
 }
 
-/// Stops `vm-b`, and returns a command line that boots the same machine in `folder`, without RAM
-/// and without an adapter. Also returns the socket of port 2, which is free.
+/// Stops `vm-b`. Returns a QEMU command line that boots the same machine in `folder`, less the
+/// arguments for its RAM, its adapter and the plugin. Also returns the socket of the switch's port
+/// 2, which is free.
 fn take_vm_b(lab: &Lab, folder: &Path) -> Result<(Vec<String>, String)> {
     let guests = lab.host().list("vm list")?;
     let pid = count(row_like(&guests, &json!({ "name": "vm-b" }))?, "/pid")?;

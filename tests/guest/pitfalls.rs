@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Behaviours whose absence users have reported against other RDMA devices made of software.
+//! Behaviours that users have reported as missing or broken in other software RDMA devices.
 
 use anyhow::Result;
 use cnuas_tests::Lab;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! rdma-core's own test suite, as Debian's python3-pyverbs has it, less the vendors' files.
+//! rdma-core's own test suite, from Debian's python3-pyverbs, without the vendor-specific files.
 //!
-//! A test skips when a feature is missing, so a list for each link layer pins those that must pass.
+//! A test in that suite skips if the device lacks a feature. So that a lost feature cannot go
+//! unnoticed, a `rdma_core.passing` file for each link layer lists the tests that must pass.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +13,8 @@ use crate::suite::{Setup, Suite};
 
 const TOTAL: usize = 181;
 
-/// Python takes seconds to start, so each guest runs half of the files in one process. These are
-/// `vm-a`'s, and take about as long as all others together.
+/// The test files that `vm-a` runs; `vm-b` runs all the others, which take about as long. Each
+/// guest runs its share in one process, because Python takes seconds to start.
 const FIRST_HALF: &str = "qpex|rdmacm|relaxed_ordering|shared_pd|srq";
 
 pub fn add(suite: &mut Suite) {
@@ -35,12 +36,13 @@ fn none_fails_and_the_pinned_tests_pass(lab: &Lab) -> Result<()> {
     )
 }
 
-/// It needs a lab with `python3-pyverbs`.
+/// Runs the suite on InfiniBand. The lab must have `python3-pyverbs`.
 pub fn on_infiniband(lab: &Lab) -> Result<()> {
     check(lab, [0, 0], include_str!("infiniband/rdma_core.passing"))
 }
 
-/// Each guest uses its GID with that index.
+/// Runs the suite, and checks that exactly the `pinned` tests pass. `gids` has the GID index for
+/// each guest.
 fn check(lab: &Lab, gids: [u8; 2], pinned: &str) -> Result<()> {
     let first = start(lab.a(), gids[0], "")?;
     let second = start(lab.b(), gids[1], "--invert-match")?;
@@ -65,7 +67,8 @@ fn check(lab: &Lab, gids: [u8; 2], pinned: &str) -> Result<()> {
     Ok(())
 }
 
-/// Starts the files that `grep` picks by [`FIRST_HALF`] with this option.
+/// Starts the test files that match [`FIRST_HALF`], or all the others if `option` is
+/// `--invert-match`.
 fn start(guest: Guest, gid: u8, option: &str) -> Result<Process> {
     guest.start(&format!(
         "sysctl vm.nr_hugepages=8
@@ -80,8 +83,8 @@ fn start(guest: Guest, gid: u8, option: &str) -> Result<Process> {
 
 /// The name of each test in unittest's report, and whether it passed.
 ///
-/// An entry starts with `NAME (tests.FILE.CLASS.NAME)`. Its verdict ends a line, but not always
-/// that one: the test's description and Python's warnings may come between.
+/// An entry starts with `NAME (tests.FILE.CLASS.NAME)`. The verdict is at the end of that line or
+/// of a later one, since the test's description and Python's warnings may come in between.
 fn outcomes(report: &str) -> Vec<(&str, bool)> {
     let entries = report.split(" (tests.").skip(1);
     let is_pass = |line: &str| line == "ok" || line.ends_with(" ... ok");

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The adapter is reset, or dies, under its driver. Programs must hear of it, and a reset must bring
-//! the adapter back.
+//! The adapter is reset, or dies, while its driver is bound. Programs must be told, and a reset
+//! must bring the adapter back.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -20,10 +20,10 @@ const FIND: &str = "export function=$(realpath /sys/class/net/eth0/device)
     export bridge=${function%/*}";
 
 pub const FUNCTION_RESET: &str = "echo 1 >/sys/class/net/eth0/device/reset";
-/// With memory decoding off, the registers no longer answer.
+/// Kills the adapter by turning off memory decoding, so that its registers no longer answer.
 const KILL: &str = "setpci -d 1af4:10f8 COMMAND=0";
 
-/// Resets of which Linux tells the driver.
+/// Resets that Linux announces to the driver.
 const ANNOUNCED: [(&str, &str); 2] = [
     ("a_function_reset", FUNCTION_RESET),
     ("a_bus_reset", "echo 1 >$bridge/reset_subordinate"),
@@ -70,7 +70,8 @@ pub fn add(suite: &mut Suite) {
     suite.add_alone(slow::no_dma_follows_the_flush_when_qemu_has_timed_out);
 }
 
-/// Runs a scenario of `tests/verbs/lifetimes.c`, which calls `script` to stop its device.
+/// Runs a scenario of `tests/verbs/lifetimes.c`. The scenario runs `script` when it wants its
+/// device reset or killed.
 fn strike(guest: Guest, scenario: &str, script: &str) -> Result<()> {
     let address = guest.ipv4();
     let report = guest.run(&format!(
@@ -95,7 +96,7 @@ pub fn works_again(lab: &Lab) -> Result<()> {
 fn comes_back(lab: &Lab, reset: &str, is_announced: bool) -> Result<()> {
     let a = lab.a();
     if is_announced {
-        // The adapter is back by the time the reset's call returns.
+        // The adapter must work again as soon as the write to sysfs returns.
         let script = format!("{reset} && ibv_devinfo -d cnuas0 >/dev/null");
         strike(a, "losing_the_device", &script)?;
     } else {
@@ -118,7 +119,7 @@ fn the_netdev_keeps_its_settings(lab: &Lab) -> Result<()> {
          {SHOW}"
     ))?;
     a.run(FUNCTION_RESET)?;
-    // The device takes these frames only if it has the new address and the MTU.
+    // These pings arrive only if the driver has given the device its MAC address and MTU again.
     lab.b()
         .wait_until("ping -c 1 -W 1 -M do -s 4900 192.0.2.77")?;
     let after = a.run(SHOW)?;
@@ -161,10 +162,12 @@ mod slow {
         })
     }
 
-    /// QEMU then fails the guest's reads, just as if the daemon were dead. But the daemon is only
-    /// stopped, and goes on with its writes when it is continued.
+    /// Once QEMU has timed out, it fails the guest's register reads, as if the daemon were dead.
+    /// But the daemon is only stopped, and finishes its DMA writes when it continues. So the driver
+    /// must not flush requests, and hand their memory back, before then.
     pub fn no_dma_follows_the_flush_when_qemu_has_timed_out() -> Result<()> {
-        // A driver that took a failed read for the adapter's end would have flushed by then.
+        // After this many timeouts, a driver that mistook a failed read for the adapter's death
+        // would have flushed.
         const TIMEOUTS: usize = 16;
         let lab = Setup::With(1, &[]).boot()?;
         let (a, host, daemon) = (lab.a(), lab.host(), lab.daemon()?);
@@ -193,7 +196,8 @@ mod slow {
         shows(&report, &["vm-a FAULT"])
     }
 
-    /// Starts `vm-a` again through a copy of the command whose QEMU waits only 2 s for the adapter.
+    /// Restarts `vm-a` with a QEMU that waits only 2 s for the adapter. It uses a copy of `cnuas`
+    /// whose manifest wraps QEMU in a script that rewrites the timeout.
     fn restart_with_short_timeout(lab: &Lab) -> Result<()> {
         const REWRITE: &str = r#"for word; do
                 shift; set -- "$@" "$(printf %s "$word" | sed 's/timeout":600000/timeout":2000/')"

@@ -10,7 +10,7 @@ use crate::suite::{Setup, Suite};
 const KUNIT: &str = "kunit.enable=1 kunit.autorun=1 kunit.filter_glob=cnuas*";
 const LAB: Setup = Setup::With(1, &["--kernel-arguments", KUNIT]);
 const RUN: &str = "CNUAS_MODULES=/usr/lib/cnuas /share/kselftest/run_kselftest.sh";
-/// The runner logs this as a warning.
+/// `run_kselftest.sh` writes this to the kernel's log at the warning level.
 const ANNOUNCEMENT: &str = "kselftest: Running tests in cnuas";
 const TESTS: [&str; 4] = ["uverbs", "bad_input", "netdev.sh", "load_unload.sh"];
 
@@ -20,7 +20,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(LAB, the_kunit_suites_pass);
 }
 
-/// Checks the runner's line for each test, which ends with `remark`.
+/// Checks that the runner's output has an `ok` line for each test, followed by `remark`.
 fn check_verdicts(tap: &str, remark: &str) -> Result<()> {
     for (number, name) in (1..).zip(TESTS) {
         let verdict = format!("ok {number} selftests: cnuas: {name}{remark}");

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Rates, buffers, PFC, ETS, ECN and VLANs, under perftest's traffic.
 //!
-//! A measurement lasts until the slow link has carried so many bytes, however long a busy host takes.
+//! Each measurement lasts until the slow link has carried a given number of bytes, and not for a
+//! given time, so that a busy host does not spoil it.
 
 use std::time::Instant;
 
@@ -13,10 +14,11 @@ use serde_json::Value;
 use crate::checks::{count, growth, switch_port};
 use crate::suite::{Setup, Suite};
 
-/// Three senders, and `vm-d`.
+/// Three senders, and the receiver `vm-d`.
 const INCAST: Setup = Setup::With(4, &[]);
 
-/// With events, which perftest lacks for writes, no guest spins and keeps the switch waiting.
+/// Sends with completion events, so that no guest spins on its CQ and takes the CPU from the
+/// switch. perftest has no such option for writes.
 const SEND: &str = "ib_send_bw -e";
 
 pub fn add(suite: &mut Suite) {
@@ -28,7 +30,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(INCAST, slow::ets_splits_a_link_by_its_weights);
 }
 
-/// Does `work` with these `cnuas switch` commands in force, each of which it then clears.
+/// Runs `work` with these `cnuas switch` commands in force, and then undoes each with `--clear`.
 fn with_settings(lab: &Lab, commands: &[&str], work: impl FnOnce() -> Result<()>) -> Result<()> {
     let switch = |words: &str| lab.host().run(&format!("switch {words}")).map(drop);
     let outcome = commands
@@ -41,21 +43,21 @@ fn with_settings(lab: &Lab, commands: &[&str], work: impl FnOnce() -> Result<()>
     outcome
 }
 
-/// The switch's ports at one moment.
+/// A snapshot of `cnuas switch ports`.
 fn ports(lab: &Lab) -> Result<Value> {
     lab.host().list("switch ports").map(Value::from)
 }
 
-/// The first guests send to the last, until this is dropped.
+/// Guests that send to the lab's last guest until this value is dropped.
 struct Senders<'a> {
     lab: &'a Lab,
-    /// Where the bytes that reach the last guest are counted.
+    /// The JSON pointer, in [`ports`], to the count of bytes delivered to the last guest.
     delivered: String,
     _programs: Vec<(Process, Server)>,
 }
 
 impl<'a> Senders<'a> {
-    /// Starts a guest for each of `priorities`, and waits until all are sending.
+    /// Starts one sender for each of `priorities`, from `vm-a` on, and waits until all are sending.
     fn start(lab: &'a Lab, priorities: &[u8]) -> Result<Self> {
         let guests: Vec<Guest> = lab.guests().collect();
         let (last, before) = (guests.len() - 1, ports(lab)?);
@@ -86,7 +88,8 @@ impl<'a> Senders<'a> {
         })
     }
 
-    /// Shows `watch` the ports until `bytes` more are delivered. Returns them before and after.
+    /// Waits until `bytes` more are delivered, and meanwhile passes snapshots of the ports to
+    /// `watch`. Returns the first snapshot and the last.
     fn carry(&self, bytes: u64, mut watch: impl FnMut(&Value) -> Result<()>) -> Result<[Value; 2]> {
         let (before, mut after) = (ports(self.lab)?, Value::Null);
         wait_until("the link has carried enough", || {
@@ -98,8 +101,8 @@ impl<'a> Senders<'a> {
     }
 }
 
-/// The link may never be faster than its rate. A busy host can leave it idle, so it has until it
-/// has once been fast enough.
+/// The link must never exceed its rate, and must reach it at least once. A busy host can leave the
+/// link idle, so the test measures again until one measurement is fast enough.
 fn a_rate_limit_holds(lab: &Lab) -> Result<()> {
     const BYTES_PER_SECOND: f64 = 100e6 / 8.0;
     with_settings(lab, &["link 1 --rate 100Mbit"], || {
@@ -154,12 +157,13 @@ mod slow {
         retransmissions: u64,
         pauses: u64,
         marks: u64,
-        /// What the slowest sender sent, in percent of the fastest.
+        /// The bytes that the slowest sender sent, as a percentage of the fastest sender's.
         fairness: u64,
         mean_queue_kib: u64,
     }
 
-    /// Runs the incast with `remedy`, and judges it once the senders have found their rates.
+    /// Runs the incast with the switch commands in `remedy`. Measures it once the senders' rates
+    /// have settled, and checks the result with `is_right`.
     fn incast(lab: &Lab, remedy: &[&str], is_right: fn(&Incast) -> bool) -> Result<()> {
         let retransmissions = || -> Result<u64> {
             let of = |guest: Guest| {

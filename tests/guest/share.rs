@@ -21,7 +21,7 @@ pub fn add(suite: &mut Suite) {
     suite.add_alone(slow::files_work_for_the_root_of_a_user_namespace);
 }
 
-/// Prints `VERSION`, and then waits for a signal if it has an argument.
+/// A C program that prints `VERSION`. Given an argument, it then waits for a signal.
 const VERSIONED: &str = r#"
     #include <stdio.h>
     #include <unistd.h>
@@ -31,7 +31,7 @@ const VERSIONED: &str = r#"
         return count > 1 ? pause() : 0;
     }"#;
 
-/// Turns the first letter of its standard input into a capital, through a shared mapping.
+/// A C program that maps its standard input as shared memory, and capitalises the first letter.
 const CAPITALISE: &str = r#"
     #include <sys/mman.h>
     int main(void) {
@@ -48,7 +48,8 @@ fn compile(source: &str, version: u32, program: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Has `run` run `share.sh` in a guest whose `/share` is `folder`, and checks what that leaves.
+/// Runs `share.sh` through `run`, in a guest whose `/share` is `folder`. Then checks the script's
+/// output, and the files that it has left on the host.
 fn check_files(folder: &Path, run: impl FnOnce(&str) -> Result<String>) -> Result<()> {
     compile(CAPITALISE, 0, &folder.join("capitalise"))?;
     fs::write(folder.join("mapped"), "mapped")?;
@@ -67,7 +68,7 @@ fn check_files(folder: &Path, run: impl FnOnce(&str) -> Result<String>) -> Resul
     Ok(())
 }
 
-/// The same in a lab that `unshare` starts with these `options`.
+/// Runs [`check_files`] in a lab that is started under `unshare` with these `options`.
 fn check_files_in_namespace(options: &[&str]) -> Result<()> {
     let host = Host::new()?;
     let folder = host.scratch("share")?;
@@ -99,7 +100,7 @@ fn a_guest_follows_the_hosts_files_until_it_ends() -> Result<()> {
         check_files(folder, |script| lab.a().run(script))?;
         check_rebuilds(lab, folder)?;
         check_programs_in_turn(lab, folder)?;
-        // Locks end at the edge of a guest, as the manual says.
+        // A lock on the host does not block the guest, as the manual says.
         let held_by_the_host = File::open(folder.join("lock"))?;
         flock(&held_by_the_host, FlockOperation::LockExclusive)?;
         lab.a().run("flock --nonblock /share/lock true")
@@ -111,17 +112,19 @@ fn a_guest_follows_the_hosts_files_until_it_ends() -> Result<()> {
     check_virtiofsd_ends(&lab)
 }
 
-/// Every earlier version still runs as the next is built.
+/// Rebuilds a program on the host while its earlier versions still run in the guest. The guest must
+/// run the new version each time.
 fn check_rebuilds(lab: &Lab, folder: &Path) -> Result<()> {
     let mut running = Vec::new();
     for version in 1..=6 {
-        // The guest has only just looked at the old file when the new one takes its name.
+        // Rename the new file over the old one just after the guest has looked the old one up.
         compile(VERSIONED, version, &folder.join("next"))?;
         lab.a().attempt("/share/program")?;
         fs::rename(folder.join("next"), folder.join("program"))?;
         ensure!(lab.a().run("/share/program")? == format!("version {version}\n"));
 
-        // A linker removes the old file first, so the host may use its inode number again.
+        // Now build in place. The linker unlinks the old file first, so the new file may get the
+        // same inode number.
         compile(VERSIONED, 10 + version, &folder.join("program"))?;
         let mut copy = lab.a().start("exec /share/program wait")?;
         copy.wait_for(&format!("version {}\n", 10 + version))?;
@@ -130,7 +133,8 @@ fn check_rebuilds(lab: &Lab, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Each is read into the pages that another has just run from, which an emulator must notice.
+/// Runs several programs in turn. Each is read into pages from which another has just run, so QEMU
+/// must discard the code that it has translated from them.
 fn check_programs_in_turn(lab: &Lab, folder: &Path) -> Result<()> {
     let mut expected = String::new();
     for version in 1..=4 {

@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 # shellcheck shell=sh
 #
-# The guest's half of share.rs.
+# The part of share.rs that runs in the guest.
 
 cd /share || exit
 echo "owner $(stat -c %u mapped)"
 ./capitalise 0<>mapped
 
-# A tree with another owner, a read-only file, both kinds of link and old times.
+# Make a tree with another owner, a read-only file, a hard link, a symbolic link and old timestamps.
 mkdir /tmp/tree
 echo data >/tmp/tree/file
 ln /tmp/tree/file /tmp/tree/twin

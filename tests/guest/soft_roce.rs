@@ -5,8 +5,8 @@ use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 use crate::verbs::{self, End};
 
-/// Each checks its data at both ends. Flush is missing, because Soft-RoCE counts the headers of that
-/// packet twice in its ICRC, so each end drops the other's.
+/// Each scenario checks its data at both ends. The flush operation is left out: Soft-RoCE counts a
+/// flush packet's headers twice in its ICRC, so each end drops the other's packet.
 const SCENARIOS: &[&str] = &[
     "send_sizes",
     "write_sizes",
@@ -31,7 +31,7 @@ pub fn add(suite: &mut Suite) {
         suite.add_named(Setup::SoftRoce, &name("send_with_invalidate"), move |lab| {
             let [from, to] = ends(End::ipv4(lab.a()), End::ipv4(lab.b()), we_request);
             verbs::between("send_with_invalidate", &from, &to)?;
-            // Soft-RoCE logs the writes with the revoked key, which fail as they must.
+            // The scenario writes with a revoked key on purpose, and Soft-RoCE logs those failures.
             lab.b().excuse_faults("non-flush error status = 10")
         });
         suite.add_named(Setup::SoftRoce, &name("over_ipv6"), move |lab| {
@@ -46,7 +46,7 @@ pub fn add(suite: &mut Suite) {
     }
 }
 
-/// The requester and the responder.
+/// Orders two ends as requester and responder. `theirs` is set to use Soft-RoCE.
 pub fn ends<'a>(ours: End<'a>, mut theirs: End<'a>, we_request: bool) -> [End<'a>; 2] {
     theirs.device = "rxe0";
     if we_request {

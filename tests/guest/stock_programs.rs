@@ -9,7 +9,7 @@ use cnuas_tests::{Guest, Lab, Listens, Output};
 use crate::checks::shows;
 use crate::suite::{Setup, Suite};
 
-/// Of a perftest run.
+/// The number of messages in a perftest run.
 const ITERATIONS: u32 = 1000;
 
 pub fn add(suite: &mut Suite) {
@@ -50,7 +50,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, rping_is_rejected_without_a_listener);
 }
 
-/// Gives the option that tells a pingpong program in a guest how to address its packets.
+/// Returns the option that tells a pingpong program in this guest how to address its packets.
 pub type Addressing = fn(Guest) -> Result<String>;
 
 pub fn by_ipv4(guest: Guest) -> Result<String> {
@@ -81,13 +81,13 @@ pub fn xrc_pingpong(lab: &Lab, command: &str, addressing: Addressing) -> Result<
 }
 
 pub fn atomic_bandwidth(lab: &Lab, command: &str) -> Result<()> {
-    // On either link layer, the frames of an atomic and of its answer each have over 32 bytes.
+    // On both link layers, an atomic request and its response are each over 32 bytes on the wire.
     over_rdma(lab, Payload::each_way(u64::from(ITERATIONS) * 32), || {
         measures(lab, command, 8, Column::RATE)
     })
 }
 
-/// The receiver ends only when it has all 100 datagrams.
+/// Multicast with `mckey`. Its receiver exits only when all 100 datagrams have arrived.
 pub fn mckey(lab: &Lab) -> Result<()> {
     let command = |guest: Guest| format!("mckey -m 239.192.0.9 -b {} -C 100 -S 4000", guest.ipv4());
     over_rdma(lab, Payload::a_to_b(100 * 4000), || {
@@ -108,7 +108,8 @@ pub fn latency(lab: &Lab, command: &str) -> Result<()> {
     measures(lab, command, 2, Column::MEDIAN_LATENCY)
 }
 
-/// Checks that perftest, with its default size, gets all messages through and reports a figure.
+/// Checks that a perftest `command` completes all its messages, of the size `bytes`, and reports a
+/// positive `figure`.
 pub fn measures(lab: &Lab, command: &str, bytes: u32, figure: Column) -> Result<()> {
     let report = perftest::run(
         &format!("{command} -n {ITERATIONS}"),

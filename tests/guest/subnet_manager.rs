@@ -11,7 +11,7 @@ use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 use crate::{diagnostics, infiniband};
 
-/// The switch is the first node that its manager finds.
+/// The switch gets LID 1, because it is the first node that its own manager finds.
 const SWITCH_LID: u16 = 1;
 
 pub fn add(suite: &mut Suite) {
@@ -38,7 +38,8 @@ fn wait_for_manager(lab: &Lab, state: &str) -> Result<()> {
     })
 }
 
-/// The ping needs a multicast group and a path, so it shows that the administrator works.
+/// Waits until a ping works. IPoIB needs a multicast group and a path record for that, so the ping
+/// also shows that the subnet administrator works.
 fn wait_for_ipoib(lab: &Lab) -> Result<()> {
     lab.a()
         .wait_until("ip neighbour flush dev ib0 && ping -4 -c 1 -W 1 vm-b")
@@ -96,7 +97,8 @@ fn pkey_violations(guest: Guest) -> Result<u64> {
     count.parse().context(line)
 }
 
-/// Sets partitions, and waits until each guest has its P_Key at index 0.
+/// Applies `changes` with `cnuas switch partition`, and waits until each guest has its entry of
+/// `pkeys` at index 0.
 fn partition(lab: &Lab, changes: &[&str], pkeys: [&str; 2]) -> Result<()> {
     for change in changes {
         lab.host().run(&format!("switch partition {change}"))?;
@@ -126,7 +128,7 @@ fn partitions_keep_guests_apart(lab: &Lab) -> Result<()> {
     a.attempt("ping -c 1 -W 1 vm-b")?.exited_with(1)?;
     let paths = a.run(&format!("saquery --dlid {lid} -p"))?;
     ensure!(!paths.contains("PathRecord"), "{paths}");
-    // Whichever end was to send next has run out of retries.
+    // The end whose turn it was to send runs out of retries. That can be either end.
     wait_until("the connection has failed", || {
         let queue_pairs = lab.host().run("switch qps --json")?;
         Ok(queue_pairs.contains("retry exceeded"))
@@ -140,7 +142,7 @@ fn partitions_keep_guests_apart(lab: &Lab) -> Result<()> {
 mod slow {
     use super::*;
 
-    /// Starts OpenSM, which polls a master each second instead of each ten.
+    /// Starts OpenSM, set to poll the master every second instead of every ten.
     fn start_opensm(guest: Guest, priority: u8) -> Result<Process> {
         guest.start(&format!(
             "echo sminfo_polling_timeout 1000 >/tmp/opensm.conf
@@ -183,7 +185,7 @@ mod slow {
             ("VLAR 1/1/1", "Weight:64|"),
             (&format!("GIR {lid}"), "0x00434efffe000002"),
         ] {
-            // It leads from a field's name to its value with dots.
+            // saquery pads the space between a field's name and its value with dots.
             let records = a.run(&format!("saquery {query}"))?.replace('.', " ");
             shows(&records, &[phrase])?;
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Labs from files.
+//! Labs that lab files describe.
 
 use anyhow::{ensure, Result};
 use cnuas_tests::{Guest, Lab, Listens};
@@ -38,7 +38,8 @@ fn rping(client: Guest, server: Guest) -> Result<()> {
         .map(drop)
 }
 
-/// The lesser of the bytes that enter and that leave by `port` during `work`.
+/// Counts the bytes that enter `port` and the bytes that leave it during `work`, and returns the
+/// smaller count.
 fn bytes_each_way(lab: &Lab, port: &str, work: impl FnOnce() -> Result<()>) -> Result<u64> {
     let report = || {
         lab.host()
@@ -146,8 +147,8 @@ mod slow {
         Ok(())
     }
 
-    /// No command in a guest helps them: neither after a change of mode, nor when the first subnet
-    /// manager appears.
+    /// A guest's IP addresses move between `eth0` and `ib0` with no command in the guest. That
+    /// holds after a change of mode, and when the first subnet manager appears only later.
     pub fn addresses_follow_the_link_layer() -> Result<()> {
         let lab = Lab::up(2, &["--no-subnet-manager"])?;
         let both_use = |netdev: &str| {

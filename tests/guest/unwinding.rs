@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Each allocation and command in probe and in the create calls is failed in turn, by the debug
-//! kernel's fault injection. What a failure leaks in the kernel shows in the lab's audit.
+//! Tests the error paths of probe and of the create calls. The debug kernel's fault injection fails
+//! each allocation and each device command in turn; these are the injection "points". Kernel memory
+//! that an error path leaks shows in the lab's audit.
 
 use anyhow::{ensure, Result};
 use cnuas_tests::{kernel_log, Guest, Lab};
@@ -9,7 +10,7 @@ use crate::checks::{count, device_objects};
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 
-/// How Linux reports a failure that it has handled.
+/// What Linux logs about failures that it has handled. These lines are expected here.
 const COMPLAINTS: &[&str] = &[
     "probe with driver cnuas_",
     "can't reserve [mem ",
@@ -41,7 +42,8 @@ fn inject(guest: Guest, script: &str) -> Result<String> {
     guest.run(&format!("{}\n{script}", include_str!("unwinding.sh")))
 }
 
-/// Checks that `walk` leaves the device as it found it, and shows its count of points.
+/// Checks that the device holds the same objects after `walk` as before, and prints the walk's
+/// count of points.
 fn leaves_nothing(lab: &Lab, walk: impl FnOnce(Guest) -> Result<String>) -> Result<()> {
     let before = device_objects(lab, lab.a())?;
     print!("\n{}", walk(lab.a())?);
@@ -50,8 +52,9 @@ fn leaves_nothing(lab: &Lab, walk: impl FnOnce(Guest) -> Result<String>) -> Resu
     Ok(())
 }
 
-/// An XRC target is spared Linux's own points. If `__ib_open_qp` gets no memory, the core keeps the
-/// use of the domain that it has just counted, and the domain can then never be closed.
+/// For an XRC target, only the points near our modules are failed. If an allocation in Linux's
+/// `__ib_open_qp` fails, the RDMA core keeps the reference to the XRC domain that it has just
+/// taken, and the domain can never be closed.
 fn user_verbs(lab: &Lab) -> Result<()> {
     let walk = "prepare; everywhere; /share/verbs unwinding cnuas0 192.0.2.1
         near_modules; /share/verbs unwinding_xrc_target cnuas0 192.0.2.1";
@@ -60,7 +63,8 @@ fn user_verbs(lab: &Lab) -> Result<()> {
 
 fn on_infiniband() -> Result<()> {
     Setup::With(1, &["--link", "ib"]).boot()?.watch(|lab| {
-        // The groups of IPoIB come and go by themselves, and init would load it for each new device.
+        // Unload IPoIB, whose multicast groups come and go by themselves. Init must be kept from
+        // loading it again for each new device.
         lab.a().run("pkill -x rdma; rmmod ib_ipoib")?;
         user_verbs(lab)?;
         probe_of_cnuas_ib(lab)
@@ -74,7 +78,8 @@ fn kernel_verbs(lab: &Lab) -> Result<()> {
     leaves_nothing(lab, |a| inject(a, walk))
 }
 
-/// Runs the script's `walk`. `functions` defines what that calls.
+/// Runs the shell command `walk`, which calls the function of that name in `unwinding.sh`.
+/// `functions` defines the `make`, `unmake` and `is_made` that it needs.
 fn walk(lab: &Lab, functions: &str, walk: &str) -> Result<()> {
     let a = lab.a();
     inject(a, &format!("{functions}; unmake"))?;
@@ -100,7 +105,8 @@ fn probe_of_cnuas_net(lab: &Lab) -> Result<()> {
     walk(lab, functions, "walk")
 }
 
-/// It leaves out the middle of the loop that makes 1,024 receive buffers, with two points for each.
+/// Skips points 61 to 2039: the middle of the loop that makes 1,024 receive buffers, with two
+/// points for each.
 fn opening_the_netdev(lab: &Lab) -> Result<()> {
     let functions = "cd /sys/class/net/eth0
         make() { echo 0x1003 >flags; }
@@ -109,7 +115,8 @@ fn opening_the_netdev(lab: &Lab) -> Result<()> {
     walk(lab, functions, "walk 60 2040")
 }
 
-/// It leaves out the middle of the loop that makes the 385 pages of the address handle table.
+/// Skips points 9 to 384: the middle of the loop that makes the 385 pages of the address handle
+/// table.
 fn probe_of_cnuas_ib(lab: &Lab) -> Result<()> {
     let functions = "cd /sys/bus/auxiliary/drivers/cnuas_ib*; it=$(ls ../../devices)
         make() { echo $it >bind; }
@@ -118,7 +125,8 @@ fn probe_of_cnuas_ib(lab: &Lab) -> Result<()> {
     walk(lab, functions, "walk 8 385")
 }
 
-/// The driver may free the rings only once the device has let go of them, one way or the other.
+/// The driver may free a ring only once the device has stopped using it. If the device refuses to
+/// stop, the driver must kill the device.
 fn a_refused_teardown_kills_the_device(lab: &Lab) -> Result<()> {
     let a = lab.a();
     let script = "rmmod cnuas_ib
@@ -136,7 +144,7 @@ fn a_refused_teardown_kills_the_device(lab: &Lab) -> Result<()> {
     rping(a, a, &a.ipv4())
 }
 
-/// No other event would come to make the driver look at its port again.
+/// The driver must retry by itself, since no further event would make it query the port again.
 fn a_refused_port_query_is_repeated(lab: &Lab) -> Result<()> {
     let a = lab.a();
     inject(a, "refuse_command 1")?;

@@ -1,19 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 # shellcheck shell=sh
 #
-# The guest's half of unwinding.rs. A walk starts no process, which would be slow.
+# The part of unwinding.rs that runs in the guest. A "point" is an allocation, a copy from or to
+# user space, or a device command that fault injection can fail. `walk` uses only shell built-ins,
+# because starting a process for each point would be slow.
 
 controls=/sys/kernel/debug
 
-# set_all FILE VALUE: for each kind of point.
+# set_all FILE VALUE: writes VALUE to the control FILE of each kind of point.
 set_all() {
 	for kind in failslab fail_page_alloc fail_usercopy fail_cnuas_command; do
 		echo "$2" >"$controls/$kind/$1"
 	done
 }
 
-# Lets every kind of allocation fail, except those with which kmemleak and DMA debugging keep their
-# books: both would turn themselves off.
+# Lets every kind of allocation fail, except in the caches where kmemleak and DMA debugging keep
+# their records. Either would turn itself off after a failure.
 prepare() {
 	set_all verbose 0
 	echo N >$controls/failslab/ignore-gfp-wait
@@ -28,7 +30,8 @@ prepare() {
 	done
 }
 
-# reject KIND FUNCTION: leaves out the points of that kind beneath a function of the kernel.
+# reject KIND FUNCTION: skips the points of that kind that have this kernel function in their call
+# stack.
 reject() {
 	# shellcheck disable=SC2046 # Its line, and that of the next function.
 	set -- "$1" $(grep -m 1 -A 1 " $2\$" /proc/kallsyms)
@@ -36,17 +39,19 @@ reject() {
 	echo "0x$5" >"$controls/$1/reject-end"
 }
 
-# Counts all commands, what a module allocates itself, and the first allocations inside each function
-# of Linux that it calls. Deeper down are thousands that only test Linux.
+# Selects all device commands, a module's own allocations, and the allocations within a few calls
+# below a module. The thousands of points deeper down would only test Linux.
 near_modules() {
 	set_all require-start 0xffffffffa0000000
 	set_all stacktrace-depth 12
 	echo 8 >$controls/failslab/stacktrace-depth
-	# Whether a slab cache needs a new page is a matter of chance, and would shift the count.
+	# Skip the pages that slab caches allocate. Whether a cache needs one is chance, and would
+	# shift the numbers of later points.
 	reject fail_page_alloc allocate_slab
 }
 
-# Counts Linux's own objects and copies too, except in page faults, which are retried with a warning.
+# Also selects Linux's own slab allocations and user copies. Those in page faults are skipped,
+# because Linux retries a failed fault with a warning.
 everywhere() {
 	near_modules
 	for kind in failslab fail_usercopy; do
@@ -56,8 +61,10 @@ everywhere() {
 	reject failslab exc_page_fault
 }
 
-# walk [FROM TO]: fails each point of `make` in turn, but for those between FROM and TO. `unmake` undoes
-# it, and `is_made` tells. A try that reaches its point shows that the last one left nothing in its way.
+# walk [FROM TO]: runs `make` again and again, failing its first point, then its second, and so on.
+# The points between FROM and TO are skipped. The caller defines `make`, `unmake` to undo it, and
+# `is_made` to test for its result. If a try gets as far as its point, the previous failure has left
+# nothing in its way.
 walk() {
 	point=1 points=0 refusals=0
 	while :; do
@@ -87,7 +94,7 @@ fail() {
 	exit 1
 }
 
-# Has the $1th command from now on refused, whichever task runs it.
+# refuse_command N: makes the device refuse the Nth command from now, whichever task issues it.
 refuse_command() {
 	set_all verbose 0
 	echo "$1" >$controls/fail_cnuas_command/space

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Programs, drivers, guests and the daemon are taken away under traffic.
+//! Takes away programs, drivers, guests and the daemon while traffic flows.
 //!
-//! The upheaval strikes `vm-a`, which streams to `vm-b`. The stream must end as is right for that
-//! upheaval, a bystander's must go on, and afterwards the lab must be as it was.
+//! Each upheaval strikes `vm-a` while it streams to `vm-b`. That stream must end, or go on, as the
+//! upheaval requires. A second stream, the bystander's, must go on undisturbed. Afterwards the lab
+//! must hold the same resources as before.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -24,8 +25,9 @@ const LAYERS: [(&str, Setup); 2] = [
 
 type Upheaval = fn(&Lab, Stream) -> Result<()>;
 
-/// Each with the number of the guest from which the bystander streams to `vm-b`. That is `vm-a`
-/// itself if its adapter stays.
+/// Each upheaval's name, the number of the guest that runs the bystander's stream to `vm-b`, and
+/// its function. The bystander is in `vm-a` (1) if that guest keeps its adapter, and in `vm-c` (3)
+/// otherwise.
 const UPHEAVALS: [(&str, u8, Upheaval); 11] = [
     ("the_program_is_killed", 1, kill_program),
     ("a_region_is_unmapped", 1, unmap),
@@ -37,7 +39,8 @@ const UPHEAVALS: [(&str, u8, Upheaval); 11] = [
     ("the_peer_reboots", 3, reboot),
     ("the_peer_is_reset", 3, reset),
     ("the_peer_dies", 3, kill_guest),
-    // After a boot, because lockdep mistakes a fork and a removal in one guest for a deadlock.
+    // Keep this last, after `vm-a` has rebooted. lockdep reports a false deadlock if one boot sees
+    // both a fork and a device's removal.
     ("the_program_forks", 1, fork),
 ];
 
@@ -56,11 +59,11 @@ pub fn add(suite: &mut Suite) {
     suite.add_alone(slow::the_daemon_is_killed_on_ib);
 }
 
-/// One of the streams that run at once.
+/// The settings of one of the two streams: the victim's or the bystander's.
 #[derive(Clone, Copy)]
 struct Role {
     tcp_port: u16,
-    /// The microseconds that each end rests after a step.
+    /// How many microseconds each end sleeps after a step.
     pause: u32,
 }
 
@@ -68,7 +71,7 @@ const VICTIM: Role = Role {
     tcp_port: 18601,
     pause: 0,
 };
-/// It leaves the host's CPUs to the upheaval.
+/// The bystander pauses, to leave the host's CPUs to the upheaval.
 const BYSTANDER: Role = Role {
     tcp_port: 18602,
     pause: 10_000,
@@ -84,10 +87,11 @@ struct End<'a> {
 }
 
 impl<'a> End<'a> {
-    /// `server` is empty for the end that listens.
+    /// `server` is the address to connect to, or empty for the end that listens.
     fn start(guest: Guest<'a>, role: Role, server: &str) -> Result<Self> {
         let (port, pause) = (role.tcp_port, role.pause);
-        // Without the variable, libibverbs fails each destroy call once the device is removed.
+        // Without RDMAV_ALLOW_DISASSOC_DESTROY, libibverbs fails every destroy call once the device
+        // is removed.
         let process = guest.start(&format!(
             "echo $$ >/run/stream-{port}; export RDMAV_ALLOW_DISASSOC_DESTROY=1 PAUSE={pause}
              exec /share/verbs stream cnuas0 {} {port} {server}",
@@ -105,7 +109,8 @@ impl<'a> End<'a> {
         self.guest.run(&kill).map(drop)
     }
 
-    /// Waits for its report, which must tell of the `outcome`, and whether its device has died.
+    /// Waits for this end's report. The report must contain `outcome`, and must mention
+    /// `DEVICE_FATAL` exactly if `is_fatal`.
     fn ends(self, outcome: &str, is_fatal: bool) -> Result<String> {
         let report = self.process.succeed()?;
         let is_right = report.contains(outcome) && report.contains("DEVICE_FATAL") == is_fatal;
@@ -117,7 +122,8 @@ impl<'a> End<'a> {
         self.ends(FAILED, true).map(drop)
     }
 
-    /// Its retries run out, or it is refused if the peer's kernel frees a region before the queue pair.
+    /// Checks that this end fails because its peer has gone. Either its retries run out, or it gets
+    /// a remote error, if the peer's kernel frees a region before the queue pair.
     fn loses_its_peer(mut self) -> Result<()> {
         self.process.wait_for("ended in")?;
         self.signal("TERM")?;
@@ -128,7 +134,7 @@ impl<'a> End<'a> {
     }
 }
 
-/// Traffic in both directions between some guest, which is near, and `vm-b`.
+/// Traffic in both directions between any guest, the `near` end, and `vm-b`, the `far` end.
 struct Stream<'a> {
     near: End<'a>,
     far: End<'a>,
@@ -145,9 +151,9 @@ impl<'a> Stream<'a> {
         Ok(Self { near, far })
     }
 
-    /// Has both ends do some more rounds and stop. Neither may have seen any error.
+    /// Tells the stream to run a few more rounds and stop. Neither end may have seen an error.
     fn goes_on(self) -> Result<[String; 2]> {
-        // If it has ended already, its report says why.
+        // Ignore a failure to signal: if the program has already ended, its report says why.
         let _ = self.near.signal("TERM");
         let in_order = |end: End| end.ends("ended in order", false);
         Ok([in_order(self.near)?, in_order(self.far)?])
@@ -162,8 +168,8 @@ fn timed<T>(what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     Ok(result)
 }
 
-/// What each guest's kernel and adapter hold. Unless they are refreshed, the counts of pins lag by
-/// up to a second.
+/// The resources that each guest's kernel and adapter hold. The count of pinned pages lags by up to
+/// a second, so the script refreshes it first.
 pub fn holdings(lab: &Lab) -> Result<Vec<Value>> {
     let of_guest = |guest: Guest| {
         let kernel = guest.run(
@@ -176,7 +182,7 @@ pub fn holdings(lab: &Lab) -> Result<Vec<Value>> {
     lab.guests().map(of_guest).collect()
 }
 
-/// Waits until kernels and adapters hold just what they did `before`.
+/// Waits until the [`holdings`] are the same as `before`.
 pub fn nothing_is_left(lab: &Lab, before: &[Value]) -> Result<()> {
     let mut after = Vec::new();
     let wait = wait_until("nothing is left", || {
@@ -203,7 +209,8 @@ fn kill_program(_: &Lab, Stream { near, far }: Stream) -> Result<()> {
     })
 }
 
-/// Has the near end do something that must not disturb the stream.
+/// Signals the near end to do something that must not disturb the stream, and waits until it prints
+/// `answer`.
 fn harmless(mut stream: Stream, signal: &str, answer: &str) -> Result<()> {
     timed("went on", || {
         stream.near.signal(signal)?;
@@ -220,8 +227,8 @@ fn unmap(_: &Lab, stream: Stream) -> Result<()> {
     harmless(stream, "USR2", "unmapped")
 }
 
-/// Takes `vm-a`'s device away with one script, and brings it back with another. In both,
-/// `$function` is its PCI address.
+/// Takes `vm-a`'s device away with the script `take`, and brings it back with `give`. In both
+/// scripts, `$function` is the adapter's PCI address.
 fn lose_device(lab: &Lab, Stream { near, far }: Stream, take: &str, give: &str) -> Result<()> {
     let a = lab.a();
     let function = a.run("basename /sys/bus/pci/drivers/cnuas_net/0*")?;
@@ -267,7 +274,7 @@ fn change_mode(lab: &Lab, Stream { near, far }: Stream) -> Result<()> {
         Some("ethernet") => ("STRICT_IB", "eth0", "ib0"),
         _ => ("STRICT_ETH", "ib0", "eth0"),
     };
-    // The guest moves this address last.
+    // The guest moves its IPv6 address last, so wait for that one.
     let addresses_reach =
         |netdev| a.wait_until(&format!("ip address show {netdev} | grep -F {}", a.ipv6()));
     timed("ended", || {
@@ -301,7 +308,8 @@ fn reboot(lab: &Lab, stream: Stream) -> Result<()> {
     restart(lab, stream, "reboot")
 }
 
-/// No program ends and no driver shuts down, so the adapter is at work as the machine resets.
+/// A hard reset: no program exits and no driver shuts down, so the adapter is still busy when the
+/// machine resets.
 fn reset(lab: &Lab, stream: Stream) -> Result<()> {
     restart(lab, stream, "echo b >/proc/sysrq-trigger")
 }
@@ -331,8 +339,9 @@ fn kill_guest(lab: &Lab, stream: Stream) -> Result<()> {
     lab.check_boot(lab.a())
 }
 
-/// All that while, each end has a command under way, each driver reads its health register, and a
-/// netdev has frames to send. A driver that gave up would say so in its kernel's log.
+/// Stops the daemon for 10 s. Meanwhile each end has a device command outstanding, each driver
+/// reads its health register, and a netdev has frames to send. A driver that gave up would log a
+/// fault.
 fn stop_daemon(lab: &Lab, stream: Stream) -> Result<()> {
     const STOP: Duration = Duration::from_secs(10);
     let daemon = lab.daemon()?;
@@ -376,7 +385,8 @@ fn kill_daemon(lab: &Lab) -> Result<()> {
 mod slow {
     use super::*;
 
-    /// One CPU waits for the adapter's register, while the other runs the kernel's watchdogs.
+    /// With two CPUs, one waits for the adapter's register while the other runs the kernel's
+    /// watchdogs.
     pub fn the_daemon_is_stopped_under_two_cpus() -> Result<()> {
         let lab = Setup::With(2, &["--cpus", "2"]).boot()?;
         lab.watch(|lab| endure(lab, 1, stop_daemon))

@@ -38,7 +38,7 @@ impl<'a> End<'a> {
         }
     }
 
-    /// The same end, run by the command `tool`.
+    /// The same end, with `tool` in front of its command line, such as `strace`.
     pub fn under(self, tool: &'a str) -> Self {
         Self { tool, ..self }
     }
@@ -54,12 +54,12 @@ pub fn alone(scenario: &str, guest: Guest) -> Result<()> {
     guest.run(&End::ipv4(guest).command(scenario)).map(drop)
 }
 
-/// Runs a scenario that has two.
+/// Runs a scenario that has two ends.
 pub fn between(scenario: &str, requester: &End, responder: &End) -> Result<()> {
     outputs(scenario, requester, responder).map(drop)
 }
 
-/// The same, and returns the output of both.
+/// Like [`between`], and returns both outputs, the requester's first.
 pub fn outputs(scenario: &str, requester: &End, responder: &End) -> Result<[Output; 2]> {
     let command = |end: &End| format!("{} {TCP_PORT}", end.command(scenario));
     let listens = Listens::Tcp(TCP_PORT);
@@ -80,7 +80,7 @@ pub fn add_across(suite: &mut Suite, names: &[&'static str]) {
     }
 }
 
-/// The same for scenarios with one end.
+/// Adds scenarios with one end as tests. Each is named `FILE::SCENARIO`.
 pub fn add_alone(suite: &mut Suite, setup: Setup, names: &[&'static str]) {
     for &name in names {
         suite.add_named(setup, name, |lab| alone(scenario_in(name), lab.a()));

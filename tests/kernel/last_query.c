@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
- * Asks the subnet administrator for a path as an InfiniBand device is being removed, which is when
- * IPoIB leaves its groups. The parameter `refusal` then shows the error, or 0 if the query was sent.
+ * Asks the subnet administrator for a path while an InfiniBand device is being removed, which is
+ * when IPoIB leaves its groups. The parameter `refusal` then shows the query's error, or 0 if the
+ * query was sent.
  */
 #include <linux/module.h>
 #include <rdma/ib_sa.h>

@@ -2,8 +2,8 @@
 /*
  * insmod kernel_verbs.ko scenario=NAME
  *
- * A kernel consumer of cnuas0, whose one queue pair talks to itself. Loading the module runs the
- * scenario, and fails if that does. The kernel's log then says why.
+ * A kernel consumer of cnuas0, with one queue pair that is connected to itself. Loading the module
+ * runs the scenario. If the scenario fails, so does insmod, and the kernel's log says why.
  */
 #include "scenario.h"
 
@@ -143,7 +143,7 @@ int send(u64 id, u32 length, int flags)
 	return ib_post_send(qp, &request.wr, NULL);
 }
 
-/* A completion that came before the arming raises no event. */
+/* A completion that arrived before the arming raises no event, so ask for missed events too. */
 bool has_completion(void)
 {
 	while (!ib_req_notify_cq(cq, IB_CQ_NEXT_COMP | IB_CQ_REPORT_MISSED_EVENTS))
@@ -249,7 +249,7 @@ static int __init kernel_verbs_init(void)
 }
 module_init(kernel_verbs_init);
 
-/* Without it the module could not be removed. */
+/* A module without an exit function cannot be removed. */
 static void __exit kernel_verbs_exit(void)
 {
 }

@@ -12,7 +12,7 @@ int connected(void)
 	const struct ib_send_wr *refused;
 
 	CHECK(!make_qp(IB_QPT_RC, cq));
-	/* Often enough for every ring to wrap. */
+	/* Enough rounds for every ring to wrap. */
 	for (u32 round = 0; round < 20 * DEPTH; round++) {
 		u32 length = round % 2 ? round % 65 : HALF - round;
 
@@ -27,7 +27,7 @@ int connected(void)
 	write.wr.sg_list = &(struct ib_sge){ bus, 8, pd->local_dma_lkey };
 	CHECK(ib_post_send(qp, &write.wr, &refused) == -EOPNOTSUPP && refused == &write.wr);
 
-	/* The DMA key names all memory, so no peer may use it. */
+	/* The DMA key covers all memory, so it must not work as an R_Key. */
 	memset(buffer + HALF, 0, HALF);
 	write.wr.opcode = IB_WR_RDMA_WRITE;
 	CHECK(!ib_post_send(qp, &write.wr, NULL));
@@ -51,7 +51,7 @@ int datagrams(void)
 	return 0;
 }
 
-/* A queue pair that is reset or destroyed takes its completions with it. */
+/* Resetting or destroying a queue pair removes its completions from the CQ. */
 int stale_completions(void)
 {
 	CHECK(!make_qp(IB_QPT_RC, cq));
@@ -88,7 +88,10 @@ int shared_receives(void)
 	CHECK(wait_for_completion_timeout(&ran_low, PATIENCE) && !completion_done(&ran_low));
 	CHECK(!ib_query_srq(srq, &attr) && attr.max_wr == DEPTH && attr.srq_limit == 0);
 
-	/* A completion that goes with its queue pair makes room for a request, as if it was polled. */
+	/*
+	 * A completion that is removed with its queue pair frees its SRQ entry, as if it had been
+	 * polled.
+	 */
 	CHECK(!send(0, 1, 0) && has_completion() && receive(0) == -ENOMEM);
 	CHECK(!move_to(IB_QPS_RESET) && !receive(0) && !start());
 	CHECK(!send(0, 1, 0) && has_completion() && !move_to(IB_QPS_ERR));
@@ -98,7 +101,10 @@ int shared_receives(void)
 	return 0;
 }
 
-/* The core tells two LIDs of one group apart. */
+/*
+ * The RDMA core treats one group with two LIDs as two attachments, and the driver must cope with
+ * that.
+ */
 int multicast(void)
 {
 	union ib_gid group = { .raw = { [10] = 0xff, 0xff, 239, 1, 2, 3 } };
@@ -116,7 +122,10 @@ static void count_flush(struct ib_cq *queue, struct ib_wc *completion)
 	atomic_add(completion->status == IB_WC_WR_FLUSH_ERR, queue->cq_context);
 }
 
-/* Drains a queue pair that has one receive posted, as storage drivers do, after `meanwhile`. */
+/*
+ * Makes a queue pair with one receive posted, calls `meanwhile`, and then drains the queue pair as
+ * storage drivers do.
+ */
 static int drain(enum ib_qp_type type, enum ib_poll_context poller, int (*meanwhile)(void))
 {
 	struct ib_cqe counted = { .done = count_flush };
@@ -140,7 +149,7 @@ int draining(void)
 	       drain(IB_QPT_UD, IB_POLL_WORKQUEUE, NULL);
 }
 
-/* Leaves a CQ behind for good, as a faulty consumer would. */
+/* Leaks the CQ, as a faulty consumer would. */
 int leaking(void)
 {
 	cq = NULL;

@@ -12,14 +12,14 @@ static int fast_register(u32 offset, int access)
 	};
 	struct scatterlist pages[2];
 
-	/* The second page comes first, so that the device cannot take the memory for one piece. */
+	/* Map the second page first, so that the device cannot treat the memory as contiguous. */
 	sg_init_table(pages, 2);
 	sg_dma_address(&pages[0]) = bus + HALF + PAGE_SIZE + offset;
 	sg_dma_len(&pages[0]) = PAGE_SIZE - offset;
 	sg_dma_address(&pages[1]) = bus + HALF;
 	sg_dma_len(&pages[1]) = PAGE_SIZE;
 	CHECK(ib_map_mr_sg(mr, pages, 2, NULL, PAGE_SIZE) == 2 && mr->length == HALF - offset);
-	/* NFS puts its transaction's number here. */
+	/* Change the iova's upper half, as NFS does: it puts its transaction id there. */
 	mr->iova += 77ull << 32;
 	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
 	request.key = mr->rkey;
@@ -53,7 +53,10 @@ static bool matches_region(u32 offset)
 	       !memcmp(buffer + PAGE_SIZE - offset, buffer + HALF, PAGE_SIZE);
 }
 
-/* The region's key no longer works. Trying it fails the queue pair, which is then started again. */
+/*
+ * Checks that the region's key no longer works. The attempt fails the queue pair, so this restarts
+ * it.
+ */
 static int is_invalid(void)
 {
 	memset(buffer + HALF, 0, HALF);
@@ -77,7 +80,7 @@ int fast_registration(void)
 	CHECK(ib_map_mr_sg(mr, &too_long, 1, NULL, PAGE_SIZE) < 1);
 	CHECK(!make_qp(IB_QPT_RC, cq));
 
-	/* Often enough for the key's tag to wrap. */
+	/* Enough rounds for the key's 8-bit tag to wrap. */
 	for (u32 offset = 0; offset < 260; offset++) {
 		CHECK(!fast_register(offset, REMOTE));
 		get_random_bytes(buffer, 2 * HALF);
@@ -93,11 +96,11 @@ int fast_registration(void)
 	CHECK(wc.ex.invalidate_rkey == mr->rkey && completes(6, IB_WC_SUCCESS));
 	CHECK(!is_invalid());
 
-	/* The region is still registered as it is destroyed. */
+	/* Leave the region registered, so that it is destroyed in that state. */
 	return fast_register(0, IB_ACCESS_REMOTE_READ) ?: is_invalid();
 }
 
-/* Whether an atomic on the region's first word finds `before` there, and leaves `after`. */
+/* Runs an atomic on the region's first word. Returns whether it found `before` and left `after`. */
 static bool changes(enum ib_wr_opcode opcode, u64 operand, u64 swap, u64 before, u64 after)
 {
 	struct ib_atomic_wr request = {
@@ -147,7 +150,7 @@ static int place(enum ib_wr_opcode opcode, u64 value, u32 length, int flags)
 	return ib_post_send(qp, &request.wr, NULL);
 }
 
-/* The device announces both operations, so kernel consumers must be able to post them. */
+/* The device advertises flush and atomic write, so kernel consumers must be able to post them. */
 int placement(void)
 {
 	const u64 both = IB_DEVICE_ATOMIC_WRITE | IB_DEVICE_FLUSH_GLOBAL, value = 0x1122334455667788;

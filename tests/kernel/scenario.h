@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* What all scenarios share. Whichever of the objects a scenario leaves is destroyed after it. */
+/* What all scenarios share. Any of these objects that a scenario leaves is destroyed afterwards. */
 #ifndef SCENARIO_H
 #define SCENARIO_H
 
@@ -28,7 +28,9 @@
 	}									\
 } while (0)
 
-/* For a call that returns an object, which is kept only if it is one. */
+/*
+ * Stores the result of a call in `object`, or fails the scenario if the result is an error pointer.
+ */
 #define MAKE(object, call) do {							\
 	typeof(object) made = (call);						\
 	CHECK(!IS_ERR(made));							\
@@ -51,15 +53,15 @@ extern struct completion died, ran_low, last_wqe;
 
 int move_to(enum ib_qp_state state);
 int start(void);
-/* The queue pair that is made next takes its receives from it. */
+/* Makes `srq`. A queue pair that is made afterwards takes its receives from it. */
 int make_srq(void);
 int make_qp(enum ib_qp_type type, struct ib_cq *completions);
 void destroy_qp(void);
 int receive(u64 id);
 int send(u64 id, u32 length, int flags);
-/* Sleeps until a completion waits. */
+/* Sleeps until the CQ has a completion. Returns false after PATIENCE. */
 bool has_completion(void);
-/* These two poll one completion into `wc`. */
+/* These two poll one completion into `wc`, and return whether it is the expected one. */
 bool completes(u64 id, enum ib_wc_status status);
 bool arrives(u64 id, u32 length, u32 header);
 

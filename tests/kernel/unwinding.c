@@ -2,7 +2,10 @@
 /* A kernel consumer's create calls, with each allocation and command in them failed in turn. */
 #include "scenario.h"
 
-/* Each of these makes something, and destroys it again once no more failure is due. */
+/*
+ * Each try_* function makes an object with the injection armed, disarms it, and destroys the
+ * object. points_left stays non-zero if the call never reached the failing point.
+ */
 
 static unsigned int points_left;
 

@@ -16,7 +16,7 @@ LOCAL_HDRS += device.h ../../uapi/cnuas-abi.h
 
 include $(SELFTESTS)/lib.mk
 
-# What the kernel's own `make kselftest-install` would leave, in the folder INSTALL_PATH.
+# Fills the folder INSTALL_PATH as the kernel's own `make kselftest-install` would.
 .PHONY: bundle
 bundle: all
 	install -D -t $(INSTALL_PATH) $(SELFTESTS)/run_kselftest.sh

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* What is wrong is refused, and leaves the other objects whole. */
+/* Bad input is refused, and does not damage other objects. */
 #include <limits.h>
 
 #include "device.h"

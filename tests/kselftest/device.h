@@ -31,7 +31,7 @@ static struct ibv_context *open_adapter(void)
 
 #define DEPTH 4
 
-/* A region over `bytes`, and an RC queue pair in the reset state. */
+/* An open adapter with a region over `bytes`, and an RC queue pair in the reset state. */
 FIXTURE(device)
 {
 	struct ibv_context *context;

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 # shellcheck shell=sh
 #
-# What the scripts share. Sourcing it starts the TAP output, and skips all if there is no adapter.
+# What the scripts share. Sourcing this file starts the TAP output, and skips all tests if there is
+# no adapter or the user is not root.
 
 # shellcheck source=/dev/null
 . ../kselftest/ktap_helpers.sh
@@ -11,7 +12,7 @@ skip_all() {
 	exit 4
 }
 
-# Succeeds once the command does, within a minute.
+# Repeats a command until it succeeds. Fails after a minute.
 await() {
 	tries=1200
 	until "$@"; do
@@ -20,12 +21,12 @@ await() {
 	done
 }
 
-# The names of the adapter's devices of a class, such as net.
+# Prints the names of the adapter's devices in one class, such as net.
 names() {
 	ls "$adapter/$1" 2>/dev/null
 }
 
-# Runs each of these functions as a test, which ends at its first failure.
+# Runs each of the named functions as a test. A test stops at its first failing command.
 run_tests() {
 	ktap_set_plan $#
 	for test; do

@@ -1,8 +1,8 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 #
-# Both modules come and go in either order. They are left loaded, and the netdev without its addresses.
-# CNUAS_MODULES names a folder that holds them, if modprobe does not know them.
+# Unloads and loads both modules, in either order. Afterwards they are loaded, but the netdev has
+# lost its addresses. If modprobe does not know the modules, set CNUAS_MODULES to their folder.
 # shellcheck source=tests/kselftest/lib.sh
 . ./lib.sh
 

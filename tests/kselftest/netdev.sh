@@ -1,7 +1,8 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 #
-# The adapter's Ethernet device, as far as it can be tested with no peer. It is left as it was.
+# Tests the adapter's Ethernet device, as far as that is possible with no peer. Its settings are
+# restored afterwards.
 # shellcheck source=tests/kselftest/lib.sh
 . ./lib.sh
 

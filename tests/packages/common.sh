@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 # shellcheck shell=bash
 #
-# What the tests of the packages share. They run on the host, because they make Debian roots.
+# What the tests of the packages share. They run on the host, not in the SDK, because they make
+# Debian roots.
 # shellcheck source=scripts/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../../scripts/lib.sh"
 
-# The SDK sees /tmp.
+# Work in /tmp, which the SDK can see too.
 work=$(mktemp --directory /tmp/cnuas-packages.XXXXXX)
 export CNUAS_RUN_DIR=$work CNUAS_LAB=packages
 cnuas=$top/build/bin/cnuas
@@ -19,7 +20,7 @@ clean_up() {
 trap clean_up EXIT
 cd "$work"
 
-# All of this folder reaches a new root as /tmp/given.
+# Each new root gets a copy of this folder as /tmp/given.
 mkdir given
 cp "$top"/tests/packages/inside/* given
 
@@ -29,7 +30,8 @@ give_source() {
 
 # in_new_root SUITE SCRIPT [OPTION...]
 #
-# Makes a Debian root, runs the SCRIPT of inside/ in it, and prints it as a tarball.
+# Makes a Debian root with mmdebstrap's OPTIONs, runs inside/SCRIPT in it, and prints the root as a
+# tarball.
 in_new_root() {
 	debian_root "$1" "${@:3}" --customize-hook='copy-in given /tmp' \
 		--customize-hook="chroot \"\$1\" env --chdir=/tmp/given HOME=/root XDG_CACHE_HOME= ./$2 >&2"

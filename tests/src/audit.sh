@@ -1,16 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 # shellcheck shell=sh
 #
-# Prints what the debug kernel knows to be wrong, and nothing if all is well.
+# Prints the faults that the debug kernel knows of but does not log by itself: leaked memory, and
+# checks that have turned themselves off. Prints nothing if all is well.
 cd /sys/kernel/debug || exit
 
-# What the driver has forgotten is unreachable once it is unbound, and DMA debugging then warns of
-# each mapping that is left. The modules stay, so that reports can name their functions.
+# Unbind the driver first. Memory that it has leaked then becomes unreachable, and DMA debugging
+# warns of each mapping that is left. The modules stay loaded, so that reports can name their
+# functions.
 for adapter in /sys/bus/pci/drivers/cnuas_net/0*; do
 	[ ! -e "$adapter" ] || echo "${adapter##*/}" >"$adapter/driver/unbind"
 done
 
-# kmemleak reports an object that is 5 s old, and that an earlier scan found with the same content.
+# Scans twice, because kmemleak reports an object only if it is 5 s old and an earlier scan found it
+# with the same content.
 find_leaks() {
 	sleep 5.1 &
 	echo scan >kmemleak
@@ -18,7 +21,8 @@ find_leaks() {
 	echo scan >kmemleak
 	head -n 60 kmemleak
 }
-# A scan can miss a pointer that moves meanwhile, but a leak stays.
+# A scan can miss a pointer that moves while it runs, and report a false leak. A real leak shows
+# again, so only a second finding counts.
 leaks=$(find_leaks)
 [ -z "$leaks" ] || find_leaks
 

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Checks on what commands print.
+//! Helpers that check and pick apart what commands print.
 
 use anyhow::{ensure, Context, Result};
 use serde_json::{json, Value};
 
 use crate::{Guest, Lab};
 
-/// Checks that `text` holds each of the phrases, however widely it spaces their words.
+/// Checks that `text` contains each of the phrases. A space in a phrase matches any run of white
+/// space.
 pub fn shows(text: &str, phrases: &[&str]) -> Result<()> {
     let squeezed = text.split_whitespace().collect::<Vec<_>>().join(" ");
     for phrase in phrases {
@@ -15,7 +16,7 @@ pub fn shows(text: &str, phrases: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// The first of the rows that has all the fields of `wanted`, with those values.
+/// Finds the first row that has every field of `wanted`, with the same value.
 pub fn row_like<'a>(rows: &'a [Value], wanted: &Value) -> Result<&'a Value> {
     let fields = wanted.as_object().context("a row is an object")?;
     let is_like = |row: &&Value| fields.iter().all(|(key, value)| row[key] == *value);
@@ -29,7 +30,7 @@ pub fn count(value: &Value, pointer: &str) -> Result<u64> {
     count.with_context(|| format!("no count at {pointer} in {value:#}"))
 }
 
-/// How much the count at a JSON pointer has grown.
+/// How much the count at a JSON pointer has grown from `before` to `after`. A fall is an error.
 pub fn growth(before: &Value, after: &Value, pointer: &str) -> Result<u64> {
     let growth = count(after, pointer)?.checked_sub(count(before, pointer)?);
     growth.with_context(|| format!("{pointer} fell from {before:#} to {after:#}"))

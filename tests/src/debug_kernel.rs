@@ -6,26 +6,28 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Error, Result};
 
-/// What a lab gets unless its test says otherwise.
+/// The options that a lab gets on the debug kernel, unless its test sets them itself.
 const LAB_OPTIONS: &[[&str; 2]] = &[
     ["--cpus", "2"],
-    // KASAN and kmemleak take about a third.
+    // KASAN and kmemleak take about a third of the guest's memory.
     ["--memory", "2G"],
 ];
 
-/// A host that sets a guest aside stalls its RCU, and a real stall still misses a deadline.
+/// The RCU stall timeout is long because a busy host can deschedule a guest, which looks like a
+/// stall. A real stall still fails the test, by missing a command's deadline.
 const KERNEL_ARGUMENTS: &str = "kasan_multi_shot log_buf_len=4M rcupdate.rcu_cpu_stall_timeout=300";
 
-/// The first failed audit that no test has answered for. Labs are audited as they are dropped, where
-/// they cannot return it.
+/// The first audit failure that no test has reported yet. A lab is audited in its `drop`, which
+/// cannot return an error, so the error waits here for [`take_audits`].
 static FAILED_AUDIT: Mutex<Option<Error>> = Mutex::new(None);
 
-/// Whether guests boot that kernel.
+/// Whether guests boot the debug kernel.
 pub fn is_in_use() -> bool {
     env::var_os("CNUAS_TEST_KERNEL").is_some_and(|name| name == "debug")
 }
 
-/// The options of `cnuas lab up` for a test that asks for these.
+/// The options for `cnuas lab up`: those that the test `asked` for, and on the debug kernel also
+/// that kernel's defaults.
 pub(crate) fn lab_options(asked: &[&str]) -> Vec<String> {
     let mut options: Vec<_> = asked.iter().map(ToString::to_string).collect();
     if is_in_use() {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Commands in one guest.
+//! Runs commands in one guest, and knows the guest's addresses.
 
 use std::process::Command;
 
@@ -14,21 +14,21 @@ const PORT: &str = "/sys/class/infiniband/cnuas0/ports/1";
 #[derive(Clone, Copy)]
 pub struct Guest<'a> {
     host: &'a Host,
-    /// 1 for `vm-a`, and so on. Each of its addresses ends in this.
+    /// 1 for `vm-a`, 2 for `vm-b`, and so on. Each of the guest's addresses ends in this number.
     number: u8,
 }
 
 /// How to tell that a server is ready.
 #[derive(Clone, Copy)]
 pub enum Listens {
-    /// On this TCP port.
+    /// The server listens on this TCP port.
     Tcp(u16),
-    /// On an rdma_cm id.
+    /// The server listens on an rdma_cm id.
     RdmaCm,
 }
 
 impl Listens {
-    /// A shell command that succeeds once it does.
+    /// A shell command that succeeds once the server is listening.
     pub fn condition(self) -> String {
         match self {
             Self::Tcp(port) => format!("grep ':{port:04X} 0*:0000 0A' /proc/net/tcp*"),
@@ -41,19 +41,20 @@ impl Listens {
 pub struct Server(Process);
 
 impl Server {
-    /// Runs the client's `command` in `guest`. Both must succeed; the client's output is first.
+    /// Runs the client's `command` in `guest`, and waits until client and server have succeeded.
+    /// Returns their outputs, the client's first.
     pub fn with_client(self, guest: Guest, command: &str) -> Result<[Output; 2]> {
         guest.start(command)?.succeed_with(self.0)
     }
 }
 
 impl<'a> Guest<'a> {
-    /// The guest with this number, from 1, of the host's lab.
+    /// A guest of the lab on `host`. `vm-a` has the number 1.
     pub fn new(host: &'a Host, number: u8) -> Self {
         Self { host, number }
     }
 
-    /// Its name, such as `vm-a`.
+    /// The guest's name, such as `vm-a`.
     pub fn name(self) -> String {
         format!("vm-{}", char::from(b'a' + self.number - 1))
     }
@@ -73,24 +74,24 @@ impl<'a> Guest<'a> {
         format!("02:43:4e:00:00:{:02x}", self.number)
     }
 
-    /// Its address on the direct virtio-net link.
+    /// The guest's address on the virtio-net link that joins it directly to another guest.
     pub fn virtio_address(self) -> String {
         format!("198.51.100.{}", self.number)
     }
 
-    /// `cnuas vm exec`, with `words` as the command.
+    /// Builds the `cnuas vm exec` command that runs `words` in the guest.
     pub fn exec(self, words: &[&str]) -> Command {
         let mut command = self.host.cnuas(&format!("vm exec {} --", self.name()));
         command.args(words);
         command
     }
 
-    /// Starts a shell script, which ends at its first failure.
+    /// Starts a shell script in the guest. The script stops at the first command that fails.
     pub fn start(self, script: &str) -> Result<Process> {
         Process::start(&mut self.exec(&["sh", "-ec", script]))
     }
 
-    /// Runs a script, whatever its status.
+    /// Runs a script to its end. A non-zero exit status is not an error.
     pub fn attempt(self, script: &str) -> Result<Output> {
         self.start(script)?.finish()
     }
@@ -112,7 +113,8 @@ impl<'a> Guest<'a> {
         Ok(())
     }
 
-    /// Starts one program with the shell's `command`, and waits until it listens.
+    /// Starts a server with the shell command `command`, and waits until it listens. The shell
+    /// `exec`s the command, so it must be a single program.
     pub fn serve(self, listens: Listens, command: &str) -> Result<Server> {
         let condition = listens.condition();
         let mut exec = self.exec(&["sh", "-c", include_str!("serve.sh"), &condition]);
@@ -121,7 +123,7 @@ impl<'a> Guest<'a> {
         Ok(Server(process))
     }
 
-    /// The index of the device's GID for an IPv4 address, once it has one.
+    /// Waits until `device` has a GID for an IPv4 address, and returns that GID's index.
     pub fn gid_index(self, device: &str, address: &str) -> Result<u8> {
         let [a, b, c, d] = address.parse::<std::net::Ipv4Addr>()?.octets();
         let file = self.run(&format!(
@@ -137,18 +139,18 @@ impl<'a> Guest<'a> {
         Ok(self.run(&format!("cat {PORT}/{name}"))?.trim().to_owned())
     }
 
-    /// Waits until that attribute holds `text`.
+    /// Waits until the port's sysfs attribute `name` contains `text`.
     pub fn wait_for_port(self, name: &str, text: &str) -> Result<()> {
         self.wait_until(&format!("grep -sF '{text}' {PORT}/{name}"))
     }
 
-    /// The LID of its InfiniBand port.
+    /// The LID of the guest's InfiniBand port.
     pub fn lid(self) -> Result<u16> {
         let lid = self.port_attribute("lid")?;
         Ok(u16::from_str_radix(lid.trim_start_matches("0x"), 16)?)
     }
 
-    /// Waits until its InfiniBand port is active, and IPoIB can be used.
+    /// Waits until the guest's InfiniBand port is active, and IPoIB can be used.
     pub fn wait_for_infiniband(self) -> Result<()> {
         self.wait_until(&format!(
             "grep -s ACTIVE {PORT}/state && grep -sx 1 /sys/class/net/ib0/carrier &&
@@ -157,7 +159,8 @@ impl<'a> Guest<'a> {
         ))
     }
 
-    /// Takes the kernel's log, in which each fault must hold `text`, so that none fails the test.
+    /// Reads and clears the kernel's log, so that expected faults do not fail the test. Each fault
+    /// in the log must contain `text`.
     pub fn excuse_faults(self, text: &str) -> Result<()> {
         let log = Process::start(&mut self.exec(kernel_log::TAKE))?.succeed()?;
         let faults = kernel_log::faults(&log);
@@ -165,7 +168,7 @@ impl<'a> Guest<'a> {
         Ok(())
     }
 
-    /// Puts Soft-RoCE on a netdev, as `rxe0`, and waits for its port.
+    /// Adds the Soft-RoCE device `rxe0` on `netdev`, and waits until its port is active.
     pub fn add_soft_roce(self, netdev: &str) -> Result<()> {
         self.run(&format!(
             "modprobe rdma_rxe; rdma link add rxe0 type rxe netdev {netdev}"

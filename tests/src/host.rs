@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! A private place for labs, which is swept however this process ends.
+//! A private run folder for a test's labs, which is cleaned up however the test's process ends.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -17,7 +17,7 @@ pub fn checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
 }
 
-/// A path among what has been built for the kernel under test.
+/// A path in the build folder of the kernel under test: `build`, or `build/debug`.
 pub fn built(path: &str) -> PathBuf {
     let folder = if debug_kernel::is_in_use() {
         "build/debug"
@@ -27,19 +27,20 @@ pub fn built(path: &str) -> PathBuf {
     checkout(folder).join(path)
 }
 
-/// The host, as a user sees it whose only labs are those made through this.
+/// Runs `cnuas` with a private run folder, so that a test sees only the labs that it has started.
 pub struct Host {
     folder: PathBuf,
-    /// Cleans up when its input closes. That happens on drop, and also after Ctrl-C or SIGKILL,
-    /// which it outlives in a process group of its own.
+    /// Runs `sweep.sh`, which removes the labs and the folder when its standard input closes. The
+    /// input closes when the `Host` is dropped, and also when this process dies. The sweeper has
+    /// its own process group, so it survives Ctrl-C or SIGKILL of the tests.
     sweeper: Child,
 }
 
 impl Host {
-    /// The name of the lab that commands mean unless they name one.
+    /// The lab that commands act on when they have no `--lab`.
     pub const LAB: &str = "test";
 
-    /// Makes the place.
+    /// Makes the private folder, and starts its sweeper.
     pub fn new() -> Result<Self> {
         let cnuas = built("bin/cnuas");
         ensure!(cnuas.exists(), "{cnuas:?} is missing: run `make build`");
@@ -58,14 +59,14 @@ impl Host {
         Ok(Self { folder, sweeper })
     }
 
-    /// Makes an empty folder, which lasts as long as this.
+    /// Makes a folder for the test's own files, which is removed with the `Host`.
     pub fn scratch(&self, name: &str) -> Result<PathBuf> {
         let path = self.folder.join(name);
         fs::create_dir_all(&path)?;
         Ok(path)
     }
 
-    /// Any program, in the environment that leads `cnuas` to this place.
+    /// Builds a command for any program, with the variables that point `cnuas` at this host's labs.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
@@ -74,14 +75,14 @@ impl Host {
         command
     }
 
-    /// `cnuas` with the arguments in `words`, which spaces separate.
+    /// Builds a `cnuas` command. `words` is split at white space into its arguments.
     pub fn cnuas(&self, words: &str) -> Command {
         let mut command = self.command(built("bin/cnuas"));
         command.args(words.split_whitespace());
         command
     }
 
-    /// Runs `cnuas`, whatever its status.
+    /// Runs `cnuas` to its end. A non-zero exit status is not an error.
     pub fn attempt(&self, words: &str) -> Result<Output> {
         Process::start(&mut self.cnuas(words))?.finish()
     }
@@ -91,13 +92,14 @@ impl Host {
         Process::start(&mut self.cnuas(words))?.succeed()
     }
 
-    /// Runs one of the listings with `--json`.
+    /// Runs a listing such as `vm list` with `--json`, and returns its rows.
     pub fn list(&self, words: &str) -> Result<Vec<Value>> {
         let text = self.run(&format!("{words} --json"))?;
         serde_json::from_str(&text).with_context(|| format!("`{words}` printed {text}"))
     }
 
-    /// The files of labs here, and the command lines of the processes that were started for them.
+    /// Lists what this host's labs have on the machine now: the entries of the run folder, and the
+    /// command line of each process that was started for a lab.
     pub fn leftovers(&self) -> Result<Vec<String>> {
         let run = self.folder.join("run");
         let mut found = Vec::new();
@@ -106,7 +108,8 @@ impl Host {
         }
         for process in fs::read_dir("/proc")? {
             let process = process?.path();
-            // Much of /proc is no process, is not ours to read, or has just ended.
+            // Ignore errors: many entries of /proc are not processes, belong to other users, or
+            // vanish while we look.
             let read = |name| fs::read(process.join(name)).unwrap_or_default();
             let text = |name| String::from_utf8_lossy(&read(name)).replace('\0', " ");
             let is_ours = (text("cmdline") + &text("environ")).contains(&*run.to_string_lossy());
@@ -120,7 +123,7 @@ impl Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        // Waiting closes its input first.
+        // `wait` closes the sweeper's standard input first, which starts the sweep.
         let _ = self.sweeper.wait();
     }
 }

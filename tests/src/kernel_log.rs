@@ -1,40 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Tells the faults in a guest's kernel log from its ordinary lines.
+//! Picks out the lines of a guest's kernel log that should fail a test.
 
-/// The command that takes what is new in the log. Lines start with a facility and a level.
+/// The command that reads and clears the log. Each line starts with its facility and level.
 pub const TAKE: &[&str] = &["dmesg", "--syslog", "--read-clear", "--decode"];
 
-/// The levels below a warning. An oops, a `WARN` and a Rust panic print at none of them.
+/// The levels below a warning. An oops, a `WARN` and a Rust panic all print at higher levels.
 const CALM_LEVELS: &[&str] = &["notice", "info", "debug"];
 
-/// Warnings that say nothing about the product.
+/// Warnings that are not faults of Cnuas.
 const HARMLESS: &[&str] = &[
     "loading out-of-tree module taints kernel",
-    // A guest's clocks jump whenever a busy host sets it aside.
+    // A guest's clocks jump whenever a busy host deschedules the guest.
     "hrtimer: interrupt took",
     "clocksource: ",
     "tsc: ",
     "sched: DL replenish lagged",
     "TSC found unstable",
-    // Linux's NVMe target says of every subsystem that it may have several ports.
+    // Linux's NVMe target prints this for every subsystem that could have several ports.
     "Please enable CONFIG_NVME_MULTIPATH",
-    // IPoIB polls on after it has rescheduled itself, and a burst then fills its budget.
+    // IPoIB keeps polling after it has rescheduled its own NAPI poll. A burst of packets can then
+    // use up the poll's budget, and Linux warns.
     "ib0: Budget exhausted after napi rescheduled",
 ];
 
-/// What stands before and after the lines of a `WARN`.
+/// The markers that begin and end the report of a `WARN`.
 const WARN_BEGINS: &str = "[ cut here ]";
 const WARN_ENDS: &str = "[ end trace ";
 
-/// DMA debugging counts up to seven further mappings of a page, and then warns once. Linux maps a
-/// program's page for each region that covers it, with any driver, and a program may make thousands.
+/// A `WARN` that contains both of these strings is excused. DMA debugging warns, once, when more
+/// than eight mappings cover one page. But Linux maps a page once for each memory region that
+/// covers it, with any driver, and a program may register thousands of regions.
 const MANY_REGIONS: [&str; 2] = ["DMA-API: exceeded 7 overlapping mappings", " ib_umem_get+"];
 
-/// The first line of every boot, and the last before user space starts.
+/// Parts of the first line of every boot, and of the last line before user space starts.
 const BOOT_BEGINS: &str = "Linux version ";
 const BOOT_ENDS: &str = " as init process";
 
-/// The lines that fail a test. A boot is one: a guest reboots after a panic.
+/// The lines of `log` that fail a test. The start of a boot is one of them, because a guest reboots
+/// after a panic.
 pub fn faults(log: &str) -> Vec<&str> {
     let is_fault = |line: &&str| {
         let level = line.split(':').nth(1).unwrap_or_default().trim();
@@ -55,8 +58,11 @@ pub fn faults(log: &str) -> Vec<&str> {
         .collect()
 }
 
-/// The part of a boot's log in which our modules can have run. Before it, the kernel remarks on
-/// whichever processor and firmware it finds, and only the reports of its own checks count.
+/// The part of a boot's log that is worth checking, or `None` if the log holds no boot.
+///
+/// That is everything from the start of init, since our modules cannot run earlier. The lines
+/// before init are mostly remarks on the processor and firmware, so of those only `BUG` and DMA
+/// debugging reports are kept.
 pub fn since_init(log: &str) -> Option<String> {
     let (early, rest) = log.split_once(BOOT_ENDS)?;
     let reports = early.split_inclusive('\n');

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! A running lab, and the watch over its guests' kernel logs.
+//! A running lab, and the checks of its guests' kernel logs.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,21 +11,23 @@ use rustix::process::Pid;
 use crate::checks::count;
 use crate::{debug_kernel, kernel_log, Guest, Host, Process};
 
-/// A lab on a host of its own. Dropping it removes it, on the debug kernel after an audit.
+/// A lab with a [`Host`] of its own. Dropping the `Lab` takes it down; on the debug kernel it is
+/// audited first.
 pub struct Lab {
     host: Host,
     nodes: u8,
-    /// Whether a check has failed in it. It may then be in any state, and is not audited.
+    /// Whether a test has failed in this lab. The lab may then be in any state, so it is not
+    /// audited.
     is_spoiled: AtomicBool,
 }
 
 impl Lab {
-    /// Runs `cnuas lab up` with these options, and checks the logs of the boot.
+    /// Runs `cnuas lab up` for `nodes` guests with these options, and checks each guest's boot log.
     pub fn up(nodes: u8, options: &[&str]) -> Result<Self> {
         Self::start(nodes, &[&["--nodes", &nodes.to_string()], options].concat())
     }
 
-    /// The same for a lab file that has `nodes` guests.
+    /// Like [`Lab::up`], for a lab file that describes `nodes` guests.
     pub fn of_file(nodes: u8, file: &Path, options: &[&str]) -> Result<Self> {
         let file = file.to_str().context("the path is not UTF-8")?;
         Self::start(nodes, &[&["--file", file], options].concat())
@@ -42,7 +44,8 @@ impl Lab {
         };
         for guest in lab.guests() {
             lab.check_boot(guest)?;
-            // An emulated guest that does not clear new pages cannot run programs from virtiofs.
+            // Under emulation, a guest that does not clear new pages cannot run programs from
+            // virtiofs. Give it a local copy of the share.
             if options.iter().any(|it| it.contains("init_on_alloc=0")) {
                 guest.run("cp -r /share /tmp/share && mount --bind /tmp/share /share")?;
             }
@@ -50,12 +53,12 @@ impl Lab {
         Ok(lab)
     }
 
-    /// The host that it runs on.
+    /// The host that the lab runs on.
     pub fn host(&self) -> &Host {
         &self.host
     }
 
-    /// The process of its first switch.
+    /// The process id of the daemon that runs the lab's first switch.
     pub fn daemon(&self) -> Result<Pid> {
         let pid = count(&self.host.list("lab list")?.into(), "/0/switch_pid")?;
         Pid::from_raw(pid.try_into()?).context("no process has the id 0")
@@ -76,7 +79,7 @@ impl Lab {
         (1..=self.nodes).map(|number| Guest::new(&self.host, number))
     }
 
-    /// Does `work`, and fails it if a guest's kernel logs a fault meanwhile.
+    /// Runs `work`, and also fails if a guest's kernel has logged a fault meanwhile.
     pub fn watch<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let result = work(self).inspect_err(|_| self.is_spoiled.store(true, Relaxed));
         match (result, self.check_kernel_logs()) {
@@ -92,21 +95,22 @@ impl Lab {
 
     fn check_logs_of(&self, guests: &[Guest]) -> Result<()> {
         let readers: Vec<_> = guests.iter().copied().map(take_log).collect();
-        // All are read before any is judged, so that no fault is left over for the next check.
+        // Read every log before judging any. Otherwise an early return would leave another guest's
+        // fault to be blamed on the next test.
         let logs: Vec<_> = readers.into_iter().map(|log| log?.succeed()).collect();
         let mut logs = guests.iter().zip(logs);
         logs.try_for_each(|(&guest, log)| self.judge(guest, log))
     }
 
-    /// Checks the log of a guest that was booted on purpose.
+    /// Checks the log of a guest that the test has booted or rebooted on purpose.
     pub fn check_boot(&self, guest: Guest) -> Result<()> {
         let log = take_log(guest)?.succeed()?;
         let ours = kernel_log::since_init(&log).context("the log holds no boot")?;
         self.judge(guest, Ok(ours))
     }
 
-    /// Asks the debug kernel of each guest that is up for what it does not log by itself. That takes
-    /// the adapter from its driver.
+    /// Runs `audit.sh` in each guest that is up, to find faults that the debug kernel does not log
+    /// by itself. The audit unbinds the adapter's driver.
     pub fn audit(&self) -> Result<()> {
         let answers = |guest: &Guest| guest.run("true").is_ok();
         let guests: Vec<_> = self.guests().filter(answers).collect();
@@ -126,7 +130,8 @@ impl Lab {
             ensure!(faults.is_empty(), "{name}'s kernel logged:\n{faults}");
             Ok(())
         });
-        // Only the console has the last words of a kernel that has died or rebooted.
+        // Add the console to the error. A kernel that has died or rebooted has lost its log, and
+        // only the console still has its last messages.
         verdict.or_else(|error| {
             self.is_spoiled.store(true, Relaxed);
             let console = self.host.attempt(&format!("vm console {name}"))?;

@@ -5,7 +5,8 @@ use anyhow::Result;
 
 use crate::Lab;
 
-/// Offers 8 MiB of noise, the file `/tmp/disk`, as the subsystem `disk` at `$address`.
+/// The script that exports `/tmp/disk`, 8 MiB of random data, as the subsystem `disk` at
+/// `$address`.
 const START_TARGET: &str = "
     modprobe nvmet-rdma
     head -c 8M /dev/urandom >/tmp/disk
@@ -31,10 +32,10 @@ const CONNECT: &str = "
     modprobe nvme-rdma
     nvme connect --transport rdma --traddr $address --nqn disk";
 
-/// Its name in `vm-a`.
+/// The disk's device node in `vm-a`.
 pub const DISK: &str = "/dev/nvme0n1";
 
-/// Does `work` while the disk is connected through this IPv4 `address` of `vm-b`.
+/// Runs `work` while `vm-a` is connected to the disk. `address` is an IPv4 address of `vm-b`.
 pub fn with_disk<T>(lab: &Lab, address: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     lab.b().run(&format!("address={address}{START_TARGET}"))?;
     lab.a().run(&format!("address={address}{CONNECT}"))?;

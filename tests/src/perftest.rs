@@ -5,11 +5,12 @@ use anyhow::{ensure, Context, Result};
 
 use crate::{Guest, Listens};
 
-/// perftest times its cycle counter against the clock, and gives no usable figure if the host sets
-/// the guest aside between two readings.
+/// What perftest prints when its calibration fails. It times the cycle counter against the clock,
+/// and gives no usable figure if the host deschedules the guest between two readings.
 const BAD_CALIBRATION: &str = "Correlation coefficient";
-/// With `-R` its ends shake hands, and then the server starts to listen while the client connects.
-/// A client that wins is refused, by ib_cm or by TCP, and crashes as it prepares to try again.
+/// What perftest prints when its client connects too early. With `-R`, both ends first shake hands,
+/// and then the server starts to listen while the client is already connecting. If the client is
+/// first, ib_cm or TCP refuses it, and the client crashes as it prepares to retry.
 const EARLY_CLIENT: [&str; 3] = [
     "Event: RDMA_CM_EVENT_REJECTED; error: 8.",
     "Event: RDMA_CM_EVENT_REJECTED; error: -111.",
@@ -17,7 +18,7 @@ const EARLY_CLIENT: [&str; 3] = [
 ];
 const ATTEMPTS: usize = 5;
 
-/// A column of the one row that a run reports.
+/// A column of perftest's result table, which has one row for each run.
 #[derive(Clone, Copy)]
 pub struct Column(usize);
 
@@ -26,21 +27,21 @@ impl Column {
     pub const BYTES: Self = Self(0);
     /// The number of messages.
     pub const ITERATIONS: Self = Self(1);
-    /// Of a `_bw` program: the mean, in MiB/s.
+    /// The mean bandwidth in MiB/s, from a `_bw` program.
     pub const BANDWIDTH: Self = Self(3);
-    /// Of a `_bw` program: millions of messages a second.
+    /// Millions of messages a second, from a `_bw` program.
     pub const RATE: Self = Self(4);
-    /// Of a `_lat` program: the median, in µs.
+    /// The median latency in µs, from a `_lat` program.
     pub const MEDIAN_LATENCY: Self = Self(4);
-    /// Of a `_lat` program: the 99th percentile, in µs.
+    /// The 99th percentile of the latency in µs, from a `_lat` program.
     pub const TAIL_LATENCY: Self = Self(7);
 }
 
-/// What a client has measured.
+/// The row of results that a perftest client has printed.
 pub struct Report(Vec<f64>);
 
 impl Report {
-    /// One of its figures.
+    /// The figure in one column.
     pub fn get(&self, column: Column) -> Result<f64> {
         let figure = self.0.get(column.0).copied();
         figure.context("the report has too few columns")
@@ -48,7 +49,7 @@ impl Report {
 
     fn parse(text: &str) -> Option<Self> {
         let mut lines = text.lines().skip_while(|line| !line.contains("#bytes"));
-        // Remarks on the processor's clock may come between the heading and the row.
+        // perftest may print warnings about the CPU's frequency between the heading and the row.
         lines.find_map(|line| {
             let row: Result<Vec<_>, _> = line.split_whitespace().map(str::parse).collect();
             row.ok().filter(|row| !row.is_empty()).map(Self)
@@ -56,7 +57,8 @@ impl Report {
     }
 }
 
-/// Runs `command` as the server in one guest, and then as its client in another.
+/// Runs `command` as a server in the guest `server`, and as its client in the guest `client`. The
+/// client connects to `address`.
 pub fn run(command: &str, client: Guest, server: Guest, address: &str) -> Result<Report> {
     let listens = if command.split_whitespace().any(|word| word == "-R") {
         Listens::RdmaCm
@@ -73,7 +75,8 @@ pub fn run(command: &str, client: Guest, server: Guest, address: &str) -> Result
     despite_its_own_races(attempt, || server.wait_until("! pgrep '^ib_.*_(bw|lat)$'"))
 }
 
-/// Makes another attempt, once the last has `ended`, if perftest has lost a race of its own.
+/// Repeats `attempt` if it has failed through one of perftest's own races, [`BAD_CALIBRATION`] or
+/// [`EARLY_CLIENT`]. `ended` waits until the previous attempt's programs have exited.
 fn despite_its_own_races<T>(
     mut attempt: impl FnMut() -> Result<T>,
     ended: impl Fn() -> Result<()>,

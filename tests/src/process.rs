@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Child processes that cannot hang their parent, and whose failures show what they printed.
+//! Child processes with a deadline, whose errors include what the process printed.
 
 use std::fmt;
 use std::io::{Read, Write};
@@ -13,17 +13,18 @@ use rustix::process::Pid;
 
 use crate::debug_kernel;
 
-/// How often a condition that announces nothing is looked at.
+/// How often a wait checks its condition.
 const TICK: Duration = Duration::from_millis(10);
-/// How much of the end of each stream a failure shows.
+/// An error shows this many bytes from the end of each output stream.
 const SHOWN_BYTES: usize = 6000;
 
-/// How long anything may take. It is there to end a hang, and far above what a busy host needs.
+/// The longest that any command or wait may take. The deadline only serves to end a hang, so it is
+/// far above what a busy host needs.
 fn deadline() -> Duration {
     Duration::from_secs(if debug_kernel::is_in_use() { 1000 } else { 200 })
 }
 
-/// Waits until `condition` holds; `what` names it.
+/// Polls until `condition` holds. `what` describes the condition, for the error at the deadline.
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !condition()? {
@@ -33,15 +34,15 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Re
     Ok(())
 }
 
-/// What a command has done so far.
+/// What a command has printed so far, and how it ended.
 #[derive(Clone, Default)]
 pub struct Output {
     command: String,
-    /// How it ended, once it has and both of its streams are closed.
+    /// The exit status. It is `None` until the command has exited and both streams have closed.
     pub status: Option<ExitStatus>,
-    /// Its standard output.
+    /// The command's standard output.
     pub stdout: Vec<u8>,
-    /// Its standard error.
+    /// The command's standard error.
     pub stderr: Vec<u8>,
 }
 
@@ -91,7 +92,7 @@ enum Chunk {
     Stderr(Vec<u8>),
 }
 
-/// A running command. Dropping it kills it.
+/// A running command, which is killed on drop.
 pub struct Process {
     child: Child,
     chunks: Receiver<Chunk>,
@@ -135,12 +136,12 @@ impl Process {
         })
     }
 
-    /// Its process id.
+    /// The command's process id.
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
 
-    /// Waits until it has printed `text`, on either stream.
+    /// Waits until the command has printed `text`, on either stream.
     pub fn wait_for(&mut self, text: &str) -> Result<()> {
         let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
         while !(holds(&self.output.stdout) || holds(&self.output.stderr)) {
@@ -151,7 +152,7 @@ impl Process {
         Ok(())
     }
 
-    /// Waits for its end, whatever its status.
+    /// Waits until the command has ended. A non-zero exit status is not an error.
     pub fn finish(mut self) -> Result<Output> {
         while self.output.status.is_none() {
             self.advance()?;
@@ -159,13 +160,13 @@ impl Process {
         Ok(std::mem::take(&mut self.output))
     }
 
-    /// Waits for its success, and returns its standard output.
+    /// Waits until the command has succeeded, and returns its standard output.
     pub fn succeed(self) -> Result<String> {
         Ok(self.finish()?.exited_with(0)?.text())
     }
 
-    /// Waits for the success of two that depend on each other. The first failure ends the wait, and
-    /// shows both.
+    /// Waits until two commands that depend on each other have both succeeded. If either fails, the
+    /// wait ends at once, and the error shows the output of both.
     pub fn succeed_with(mut self, mut other: Self) -> Result<[Output; 2]> {
         while self.output.status.is_none() || other.output.status.is_none() {
             let late = self.advance().and(other.advance()).is_err();
@@ -177,7 +178,8 @@ impl Process {
         Ok([self.finish()?, other.finish()?])
     }
 
-    /// Takes in what has happened, waiting at most a tick for it.
+    /// Collects new output or the exit status, and waits at most one [`TICK`] for it. Fails once
+    /// the deadline has passed.
     fn advance(&mut self) -> Result<()> {
         match self.chunks.recv_timeout(TICK) {
             Ok(Chunk::Stdout(bytes)) => self.output.stdout.extend(bytes),
@@ -199,7 +201,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Both fail only if it is gone already.
+        // Both calls fail only if the process has already gone.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -3,7 +3,7 @@
 #
 # sh -c SCRIPT CONDITION COMMAND
 #
-# Becomes COMMAND, and says "ready to serve" once CONDITION succeeds. Both are shell commands.
+# Execs COMMAND, and prints "ready to serve" once CONDITION succeeds. Both are shell commands.
 {
 	until eval "$0" >/dev/null; do
 		[ -d /proc/$$ ] || exit

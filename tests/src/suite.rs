@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Runs the tests one at a time, in as few labs as it can.
+//! Runs the tests one at a time, in as few labs as possible.
 //!
-//! A test that passes has left its lab as it found it, and hands it on. A test that fails takes its
-//! lab with it, and the next one boots another. On the debug kernel, the last test in a lab also
-//! answers for that lab's audit.
+//! Tests that need the same kind of lab share one, so a test that passes must leave the lab as it
+//! found it. After a failure the lab is taken down, and the next test boots a new one. On the debug
+//! kernel, a lab's audit counts as part of the last test that ran in the lab.
 
 use std::any::type_name_of_val;
 use std::cell::RefCell;
@@ -19,19 +19,19 @@ use crate::{built, checkout, debug_kernel, Lab};
 pub enum Setup {
     /// Two guests, as `cnuas lab up` starts them.
     Plain,
-    /// One guest whose two CPUs let threads really run at once.
+    /// One guest with two CPUs, so that threads really run in parallel.
     TwoCpus,
     /// Like `Plain`, but `vm-b` has `rxe0` on the adapter's netdev, and no `cnuas_ib`.
     SoftRoce,
-    /// Like `Plain`, with the packages of other people's stacks.
+    /// Like `Plain`, with the packages of the third-party stacks: UCX, MPI and others.
     Applications,
-    /// The same, with these options of `cnuas lab up`.
+    /// Like `Applications`, with these options of `cnuas lab up`.
     ApplicationsWith(&'static [&'static str]),
     /// Like `Plain`, with rdma-core's own test suite.
     Pyverbs,
-    /// So many guests, with these options of `cnuas lab up`.
+    /// This many guests, with these options of `cnuas lab up`.
     With(u8, &'static [&'static str]),
-    /// So many guests, from this lab file in the checkout.
+    /// This many guests, as this lab file in the checkout describes them.
     File(u8, &'static str),
 }
 
@@ -42,11 +42,12 @@ impl Setup {
     /// Like `Applications`, on InfiniBand.
     pub const INFINIBAND_APPLICATIONS: Self = Self::ApplicationsWith(&["--link", "ib"]);
 
-    /// Like `Applications`, with kernels that hand out pages as they were left, old code and all.
+    /// Like `Applications`, with kernels that do not clear new pages. A new page may then still
+    /// hold code that QEMU has translated.
     pub const UNCLEARED_APPLICATIONS: Self =
         Self::ApplicationsWith(&["--kernel-arguments", "init_on_alloc=0"]);
 
-    /// Boots a lab of this kind, for a test that does not share it.
+    /// Boots a new lab of this kind. A test that cannot share its lab calls this itself.
     pub fn boot(self) -> Result<Lab> {
         let share = built("tests/share");
         let share = share.to_str().context("the path is not UTF-8")?;
@@ -74,14 +75,15 @@ impl Setup {
     }
 }
 
-/// The value of `--packages` that gives guests other people's stacks.
+/// The value of `--packages` that installs the third-party stacks in the guests.
 pub fn application_packages() -> String {
     let packages: Vec<_> = include_str!("../applications/packages").lines().collect();
     packages.join(",")
 }
 
 thread_local! {
-    /// What the last test has handed on: a lab, or the reason why one of that kind does not boot.
+    /// The lab that the previous test has left for the next one. If it failed to boot, the error is
+    /// kept, so that the other tests of that kind fail without booting it again.
     static SPARE: RefCell<Option<Result<Lab>>> = const { RefCell::new(None) };
 }
 
@@ -96,7 +98,7 @@ fn in_shared_lab(setup: Setup, test: impl FnOnce(&Lab) -> Result<()>) -> Result<
 }
 
 struct Test {
-    /// The kind of lab that it shares, if any.
+    /// The kind of shared lab that the test runs in, or `None` if it starts its own.
     setup: Option<Setup>,
     name: String,
     body: Box<dyn FnOnce() -> Result<()> + Send>,
@@ -112,7 +114,7 @@ impl Test {
     }
 }
 
-/// The tests.
+/// All the tests of one test program.
 #[derive(Default)]
 pub struct Suite(Vec<Test>);
 
@@ -122,7 +124,7 @@ impl Suite {
         self.add_named(setup, name_of(&test), test);
     }
 
-    /// Adds a test in a shared lab.
+    /// Adds a test in a shared lab, under the given name.
     pub fn add_named(
         &mut self,
         setup: Setup,
@@ -132,7 +134,7 @@ impl Suite {
         self.push(Some(setup), name, move || in_shared_lab(setup, test));
     }
 
-    /// Adds a function as a test that starts its own labs, while no other is up.
+    /// Adds a function as a test that starts its own labs. No shared lab is up while it runs.
     pub fn add_alone(&mut self, test: impl FnOnce() -> Result<()> + Send + 'static) {
         self.push(None, name_of(&test), test);
     }
@@ -147,21 +149,22 @@ impl Suite {
         self.0.push(Test { setup, name, body });
     }
 
-    /// Runs those that the command line picks.
+    /// Runs the tests that the command line selects.
     pub fn run(mut self) -> ExitCode {
-        // With one thread, the tests run on this one and in order.
+        // With one thread, libtest-mimic runs the tests in order on the calling thread.
         let arguments = Arguments {
             test_threads: Some(1),
             ..Arguments::from_args()
         };
         self.0
             .sort_by_key(|test| (test.setup.is_none(), test.setup));
-        // From the end, so that each knows which lab the next one that runs will want.
+        // Walk the list backwards, so that each test knows which kind of lab the next selected test
+        // needs.
         let mut next = None;
         let trials = self.0.into_iter().rev().map(|test| {
             let (setup, name) = (test.setup, test.name.clone());
             let hands_lab_on = setup == next;
-            // The summary may be an hour away.
+            // With --nocapture, print a failure at once: the summary may be an hour away.
             let show = move |error: &Error| {
                 if arguments.nocapture {
                     println!("\n{error:#}");
@@ -180,7 +183,7 @@ impl Suite {
     }
 }
 
-/// The function's path, less the name of its crate.
+/// The function's path without the crate's name, such as `netdev::mtu_change`.
 fn name_of<T>(function: &T) -> &'static str {
     let path = type_name_of_val(function);
     path.split_once("::").map_or(path, |(_, name)| name)

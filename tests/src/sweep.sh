@@ -3,7 +3,8 @@
 #
 # sh -c SCRIPT CNUAS FOLDER
 #
-# Waits until its input is closed, then removes every lab in CNUAS_RUN_DIR, and FOLDER.
+# Waits until standard input is closed. Then takes down every lab in CNUAS_RUN_DIR with the command
+# CNUAS, and removes FOLDER.
 read -r _
 for lab in "$CNUAS_RUN_DIR"/*; do
 	[ ! -e "$lab" ] || timeout 60 "$0" --lab "${lab##*.}" lab down

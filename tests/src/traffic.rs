@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Proof that a stack's data went over RDMA. Most of them would quietly fall back on TCP.
+//! Checks that a stack's data really went over RDMA. Most stacks fall back on TCP without a word.
 
 use anyhow::{ensure, Result};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::{Guest, Lab};
 /// The bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;
 
-/// The bytes of payload that a test moves, at the least.
+/// The least payload, in bytes, that a test moves in each direction.
 #[derive(Clone, Copy)]
 pub struct Payload {
     a_to_b: u64,
@@ -43,8 +43,10 @@ impl Payload {
     }
 }
 
-/// Does `work`. Both adapters must count its payload as RDMA, and the netdevs, through which any
-/// TCP between the guests goes, must see too little to have carried a tenth of it.
+/// Runs `work`, and checks that its payload went over RDMA.
+///
+/// Both adapters' RDMA counters must grow by at least the payload. Each netdev, which would carry
+/// any TCP between the guests, must send less than a tenth of the larger direction's payload.
 pub fn over_rdma<T>(lab: &Lab, payload: Payload, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let (a_before, b_before) = (counters(lab.a())?, counters(lab.b())?);
     let result = work()?;
@@ -69,7 +71,8 @@ pub fn over_rdma<T>(lab: &Lab, payload: Payload, work: impl FnOnce() -> Result<T
     Ok(result)
 }
 
-/// The counters of the RDMA port, and then those of the netdev that has the guest's addresses.
+/// A JSON array of two items: the counters of the RDMA port, and those of the netdev that has the
+/// guest's addresses.
 fn counters(guest: Guest) -> Result<Value> {
     guest.json(
         "netdev=ib0; [ -e /sys/class/net/ib0 ] || netdev=eth0

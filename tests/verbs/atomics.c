@@ -2,7 +2,7 @@
 /* Compare-and-swap and fetch-and-add. */
 #include "scenario.h"
 
-/* No two of their bytes are alike, so a wrong byte order shows. */
+/* All bytes of these values differ, so a wrong byte order shows. */
 #define FIRST 0x0123456789abcdef
 #define SECOND 0xf1e2d3c4b5a69788
 
@@ -50,7 +50,10 @@ SCENARIO(atomic_values)
 #define TAKERS 4
 #define TICKETS 2048
 
-/* Both ends draw tickets from one word, each over several queue pairs. No ticket is drawn twice. */
+/*
+ * Both ends draw tickets from one word with fetch-and-add, each over several queue pairs. No ticket
+ * may be drawn twice.
+ */
 SCENARIO(atomic_across_queue_pairs)
 {
 	struct words counter = words_create(node, 1), tickets = words_create(node, TICKETS);
@@ -97,7 +100,10 @@ SCENARIO(atomic_across_queue_pairs)
 	words_destroy(&tickets);
 }
 
-/* A requester that starts over with the same PSN looks like one whose answer was lost. */
+/*
+ * A repeated atomic returns its first result and is not executed again. To repeat one, the
+ * requester restarts with the same PSN, which looks to the responder as if the response was lost.
+ */
 SCENARIO(duplicate_executes_once)
 {
 	struct pair pair = pair_connect(node, defaults);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The data path between markers, for strace to count the system calls of. */
+/*
+ * Runs the data path between two markers, so that the harness can count its system calls in
+ * strace's output.
+ */
 #include <unistd.h>
 
 #include "scenario.h"
@@ -13,7 +16,7 @@ static void mark(const char *text)
 	CHECK_EQ(access(text, F_OK), -1);
 }
 
-/* Keeps the queue full until REQUESTS have completed. Two in four use up a receive. */
+/* Keeps the queue full until REQUESTS have completed. Two of every four consume a receive. */
 static void make_requests(struct queues *queues, struct message *message, struct target target)
 {
 	static const enum ibv_wr_opcode opcodes[] = {
@@ -59,7 +62,9 @@ SCENARIO(marked_data_path)
 		take_messages(&queues, &message);
 	mark("end data path");
 
-	/* A verb that does need the kernel, to show that the count can see one. */
+	/*
+	 * As a control, call a verb that does need the kernel. The count must see its system call.
+	 */
 	mark("begin control");
 	CHECK_EQ(state_of(&queues), IBV_QPS_RTS);
 	mark("end control");

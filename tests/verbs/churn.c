@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Great numbers and sizes. COUNT in the environment says how great. */
+/* Endurance and scale. The environment variable COUNT gives the number or the size. */
 #include <arpa/inet.h>
 #include <malloc.h>
 #include <rdma/rdma_verbs.h>
@@ -14,15 +14,15 @@ static uint64_t count_wanted(void)
 	return strtoull(MADE(getenv("COUNT")), NULL, 10);
 }
 
-/* A CQ on which the program waits only by sleeping. */
+/* A CQ on which the program never spins: it sleeps until the CQ has an event. */
 struct sleeper {
 	struct ibv_cq *cq;
 	uint64_t events;
-	/* How often a completion came between the poll before arming and the poll after it. */
+	/* How often a completion arrived between the poll before arming and the poll after it. */
 	uint64_t races;
 };
 
-/* Takes an event of any CQ of the channel. */
+/* Sleeps until any CQ of the channel has an event, and acknowledges it. */
 static void take_event(struct sleeper *sleeper)
 {
 	struct ibv_cq *source;
@@ -51,10 +51,10 @@ static struct ibv_wc next_success(struct sleeper *sleeper)
 }
 
 #define MAX_BURST 64
-/* A little more than the device needs to wake, do a request and go idle again. */
+/* A little longer than the device needs to wake up, execute a request and go idle again. */
 #define MAX_PAUSE_NANOSECONDS 40000
 
-/* From 1 to MAX_BURST, and mostly short. */
+/* A random length from 1 to MAX_BURST. Short ones are more likely. */
 static uint64_t burst_length(unsigned int *seed)
 {
 	int bound = 1 << rand_r(seed) % 7;
@@ -62,7 +62,10 @@ static uint64_t burst_length(unsigned int *seed)
 	return 1 + rand_r(seed) % bound;
 }
 
-/* Moves the next step about in time, so that it meets the device in each of its own. */
+/*
+ * Spins for a random time, so that the next step finds the device in varying states: busy, going
+ * idle or asleep.
+ */
 static void dither(void)
 {
 	for (uint64_t end = now() + rand() % MAX_PAUSE_NANOSECONDS; now() < end;)
@@ -91,8 +94,9 @@ static void send_number(struct queues *queues, uint64_t number)
 }
 
 /*
- * The ends send bursts in turn, and no timer runs. So nothing comes after the last doorbell or event
- * of a burst that could make up for its loss.
+ * Looks for lost doorbells and lost CQ events. The ends take turns to send a burst, with the retry
+ * timer off. If a burst's last doorbell or event is lost, nothing later can make up for it, and the
+ * scenario hangs.
  */
 SCENARIO(event_driven_messages)
 {
@@ -155,7 +159,10 @@ static struct sockaddr_in socket_address(const union ibv_gid *ipv4, int port)
 	return address;
 }
 
-/* Sleeps until an event of this type, and returns its id. `offer` is for its private data. */
+/*
+ * Sleeps until the next event, which must be of this type, and returns its id. If `offer` is not
+ * NULL, it receives the event's private data.
+ */
 static struct rdma_cm_id *await_cm(struct rdma_event_channel *channel, enum rdma_cm_event_type type,
 				   struct target *offer)
 {
@@ -210,7 +217,10 @@ static void connect_and_write(struct rdma_event_channel *channel, struct sockadd
 	post_send(&(struct queues){ .qp = id->qp },
 		  request(IBV_WR_RDMA_WRITE, &source.message, target));
 	next_success(&(struct sleeper){ .cq = id->send_cq });
-	/* The server hangs up, so that it cannot see the end before the beginning. */
+	/*
+	 * Ask the server to disconnect. If the client disconnected, the server might see that
+	 * before it has seen the connection established.
+	 */
 	post_send(&(struct queues){ .qp = id->qp }, empty_send(0));
 	await_cm(channel, RDMA_CM_EVENT_DISCONNECTED, NULL);
 	MUST(rdma_disconnect(id));
@@ -222,7 +232,10 @@ static void accept_and_check(struct rdma_event_channel *channel, unsigned int se
 	struct rdma_cm_id *id = await_cm(channel, RDMA_CM_EVENT_CONNECT_REQUEST, NULL);
 	struct rdma_event_channel *own = MADE(rdma_create_event_channel());
 
-	/* The next request may come before the end of this connection. */
+	/*
+	 * Move the connection to its own channel, because the next connect request may arrive
+	 * before this connection has ended.
+	 */
 	MUST(rdma_migrate_id(id, own));
 
 	struct buffer sink = furnish(id);
@@ -252,7 +265,10 @@ static long mapped_pages(void)
 }
 
 #define WARM_CYCLES 10
-/* The allocator's caches keep a few freed blocks, and its heap grows by 32 pages at a time. */
+/*
+ * The growth that is allowed. malloc's caches keep a few freed blocks, and its heap grows by 32
+ * pages at a time.
+ */
 #define HEAP_SLACK 8192
 #define MAPPED_SLACK 64
 
@@ -296,8 +312,9 @@ SCENARIO(connection_cycles)
 #define CROWD_GOAL 8
 
 /*
- * Both ends keep all their queue pairs full until the slowest has completed CROWD_GOAL requests, so
- * one that starves is never let in by the others' end. Half of them write, and half read.
+ * Checks that no queue pair starves. Both ends keep all their queue pairs full until the slowest
+ * has completed CROWD_GOAL requests, so a starved one cannot catch up after the others have
+ * finished. Half of the queue pairs write, and half read.
  */
 SCENARIO(busy_queue_pairs)
 {
@@ -381,10 +398,13 @@ SCENARIO(busy_queue_pairs)
 	free(all);
 }
 
-/* A ping that had to wait for the long message would be the only one. */
+/* If pings had to wait for the long message, only one would complete during it. */
 #define MIN_PINGS 20
 
-/* A ping is a send that the peer's program answers. Its immediate data says if it is the last. */
+/*
+ * A ping is a send that the peer's program answers. Its immediate data says whether it is the last
+ * one.
+ */
 static void send_ping(struct queues *queues, bool is_last)
 {
 	struct ibv_send_wr ping = empty_send(0);
@@ -435,7 +455,7 @@ static void ping_beside(struct queues *pings, struct queues *bulk, const char *n
 	if (!pings->node->requester)
 		return answer_pings(pings);
 
-	/* The emulator translates code as it first runs. */
+	/* Warm up, because the emulator translates code when it first runs it. */
 	for (int i = 0; i < MIN_PINGS; i++)
 		ping(pings, false);
 	start = now();

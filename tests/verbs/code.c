@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Code that arrives by RDMA is the code that runs, though an emulator has translated the old code. */
+/*
+ * Code that arrives by RDMA must be the code that runs, even if the emulator has translated older
+ * code at that address.
+ */
 #define _GNU_SOURCE
 #include <cpuid.h>
 #include <sys/mman.h>
@@ -14,7 +17,10 @@
 #define READ_EXECUTE (PROT_READ | PROT_EXEC)
 #define ROUNDS 200
 
-/* mov $value, %eax; ret; and a byte that a program can poll. Eight bytes, so an atomic can swap it. */
+/*
+ * A function of eight bytes, so that an atomic can swap it: `mov $value, %eax; ret`, and a last
+ * byte that a program can poll.
+ */
 union function {
 	struct __attribute__((packed)) {
 		uint8_t move;
@@ -35,7 +41,10 @@ static uint32_t call(void *code)
 {
 	unsigned int a, b, c, d;
 
-	/* x86 wants a serialising instruction before it runs code that another agent has written. */
+	/*
+	 * x86 requires a serialising instruction before running code that another agent has
+	 * written.
+	 */
 	__cpuid(0, a, b, c, d);
 	return ((uint32_t (*)(void))code)();
 }
@@ -136,7 +145,10 @@ SCENARIO(code_by_each_operation)
 	pair_destroy(&pair);
 }
 
-/* The memory is never executable while it is writable, nor in the second half while registered. */
+/*
+ * The memory is never writable and executable at once. In the second half, it is not executable
+ * while it is registered either.
+ */
 SCENARIO(code_behind_mprotect)
 {
 	struct pair pair = connect_pair(node);
@@ -161,7 +173,7 @@ SCENARIO(code_behind_mprotect)
 	pair_destroy(&pair);
 }
 
-/* Only another process has the memory executable. */
+/* The memory is executable only in another process's mapping. */
 SCENARIO(code_in_a_second_mapping)
 {
 	struct pair pair = connect_pair(node);
@@ -182,14 +194,20 @@ SCENARIO(code_in_a_second_mapping)
 	pair_destroy(&pair);
 }
 
-/* A jump starts in the last byte of a page, and only its distance, in the next page, is rewritten. */
+/*
+ * A jump instruction starts in the last byte of a page. RDMA rewrites only its displacement, which
+ * is in the next page.
+ */
 SCENARIO(code_across_a_page_boundary)
 {
 	struct pair pair = connect_pair(node);
 	uint8_t *area = map(READ_WRITE | PROT_EXEC, -1);
 	union function *functions = (union function *)area;
 
-	/* Touched in this order, the pages are unlikely to be neighbours in physical memory. */
+	/*
+	 * Touch the second page first, so that the two are unlikely to be neighbours in physical
+	 * memory.
+	 */
 	area[PAGE] = 0;
 	area[PAGE - 1] = 0xe9;
 

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
- * A stand-in for NCCL, which needs a GPU: a ring all-reduce on the verbs that its transport uses.
+ * A stand-in for NCCL, which needs a GPU: a ring all-reduce that uses the verbs as NCCL's transport
+ * does.
  *
- * A receiver posts a receive without pieces, and writes an inline offer of its buffer into the
- * sender's memory. The sender polls that memory, and answers with a write whose immediate data is
- * the size. The receiver then flushes with a read on a queue pair that is connected to itself.
+ * A receiver posts a receive with no scatter/gather entries, and offers its buffer by an inline
+ * write into the sender's memory. The sender polls that memory, and then writes the data, with the
+ * size as immediate data. The receiver finally flushes with a read on a queue pair that is
+ * connected to itself.
  *
- * The even ranks are at one end and the odd ones at the other, so each link crosses the switch.
+ * The even ranks are at one end and the odd ranks at the other, so each link crosses the switch.
  */
 #include "scenario.h"
 
@@ -18,7 +20,9 @@
 struct offer {
 	struct target buffer;
 	uint64_t size;
-	/* Last, because it is polled: it must not arrive before the rest. */
+	/*
+	 * The sender polls this field. It comes last so that it does not arrive before the others.
+	 */
 	uint64_t sequence;
 };
 
@@ -34,7 +38,7 @@ struct rank {
 	struct queues to_next, from_previous, flush;
 	struct memory *memory;
 	struct ibv_mr *region;
-	/* Where the previous rank takes offers. */
+	/* Where in the previous rank's memory this rank writes its offers. */
 	struct target offers;
 };
 
@@ -88,7 +92,9 @@ static void offer_buffer(struct rank *rank, uint64_t sequence)
 	struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &message, slot);
 
 	post_receive(&rank->from_previous, NULL, sequence);
-	/* Only one in each round of the slots is signalled, which is enough to free the queue. */
+	/*
+	 * Signal only one offer in every SLOTS, which is enough to free the send queue's entries.
+	 */
 	wr.send_flags = IBV_SEND_INLINE | (sequence % SLOTS ? 0 : IBV_SEND_SIGNALED);
 	post_send(&rank->from_previous, wr);
 	if (wr.send_flags & IBV_SEND_SIGNALED)
@@ -106,7 +112,10 @@ static void send_chunk(struct rank *rank, uint64_t sequence, uint32_t *chunk)
 
 	struct ibv_send_wr data = request(IBV_WR_RDMA_WRITE, &message, offer->buffer), end = data;
 
-	/* With adaptive routing the data goes in a plain write, and an empty one follows it. */
+	/*
+	 * Alternate between NCCL's two forms. With adaptive routing, it sends the data in a plain
+	 * write, and the immediate data in an empty write after that.
+	 */
 	end.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 	end.imm_data = CHUNK_BYTES;
 	if (sequence % 2) {
@@ -166,7 +175,10 @@ SCENARIO(ring_all_reduce)
 			for (int i = 0; i < RANKS * CHUNK; i++)
 				*element(rank, i) = input(round, rank->number, i);
 
-		/* The first half sums each chunk at one rank; the second hands the sums round. */
+		/*
+		 * The first half of the hops sums each chunk at one rank. The second half passes
+		 * the sums round the ring.
+		 */
 		for (int hop = 0; hop < 2 * (RANKS - 1); hop++) {
 			step("round %d, hop %d", round, hop);
 			sequence++;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Timestamps, resizing, overrun and vectors. Each of these runs alone. */
+/* CQ timestamps, resizing, overrun and completion vectors. Each scenario runs alone. */
 #include "scenario.h"
 
 /* A queue pair that is connected to itself, and whose sends complete on the CQ. */
@@ -16,7 +16,7 @@ static struct queues looped_on(struct node *node, struct ibv_cq *cq)
 	return queues;
 }
 
-/* Has count more completions put on the CQ, numbered from first, and does not poll it. */
+/* Adds `count` completions to the send CQ, with ids from `first` on, and leaves them unpolled. */
 static void fill(struct queues *queues, uint64_t first, uint64_t count)
 {
 	for (uint64_t id = first; id < first + count; id++) {
@@ -77,7 +77,10 @@ SCENARIO(timestamps)
 	queues_destroy(&queues);
 }
 
-/* Each interval of the device's clock is read between a longer and a shorter one of the guest's. */
+/*
+ * The device's clock must tick once a nanosecond. An interval on that clock must lie between two
+ * intervals on the guest's clock: one measured inside it, and one around it.
+ */
 SCENARIO(clock_rate)
 {
 	struct ibv_device_attr_ex device;
@@ -140,7 +143,7 @@ SCENARIO(resize_with_entries_waiting)
 	MUST(ibv_destroy_comp_channel(channel));
 }
 
-/* The entries that fitted are kept, and the queue pair fails. */
+/* After an overrun the CQ keeps the entries that fitted, and the queue pair fails. */
 SCENARIO(overrun)
 {
 	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, 8, NULL, NULL, 0));

@@ -22,7 +22,10 @@ static int bytes_in(enum ibv_mtu mtu)
 static void transfer(struct queues *queues, struct ibv_mr *region, struct operation operation,
 		     size_t length)
 {
-	/* Five of these against seven sizes around each multiple, so their pairings vary. */
+	/*
+	 * Five piece counts cycle against the seven sizes around each multiple of the MTU, so that
+	 * their combinations vary.
+	 */
 	static const int piece_counts[] = { 1, 2, 3, 7, MAX_PIECES };
 	static unsigned int seed;
 
@@ -46,7 +49,10 @@ static void transfer(struct queues *queues, struct ibv_mr *region, struct operat
 	if (receives) {
 		struct message room = message;
 
-		/* Every other receive is longer than the message, by its last guard. */
+		/*
+		 * Make every other receive longer than the message, by extending it over its last
+		 * guard.
+		 */
 		if (room.count && seed % 2)
 			room.pieces[room.count - 1].length += GUARD_LENGTH;
 		post_receive(queues, &room, seed);
@@ -60,7 +66,10 @@ static void transfer(struct queues *queues, struct ibv_mr *region, struct operat
 		CHECK_EQ(done.opcode, operation.completion);
 		if (!is_source) {
 			CHECK_EQ(done.byte_len, length);
-			/* At once: the data must be there before the completion is. */
+			/*
+			 * Check at once, because the data must be in place before the completion
+			 * appears.
+			 */
 			message_check(&message, seed);
 		}
 	}
@@ -76,7 +85,10 @@ static void transfer(struct queues *queues, struct ibv_mr *region, struct operat
 		message_check(&message, seed);
 }
 
-/* Each size within a word of each multiple, so that each amount of padding occurs on both sides. */
+/*
+ * Tries each size within 3 bytes of several multiples of the MTU, so that every amount of padding
+ * occurs on both sides of a packet boundary.
+ */
 static void around_mtu_multiples(struct node *node, struct operation operation)
 {
 	static const int multiples[] = { 0, 1, 2, 3, 4, 16, 33, 64 };
@@ -153,7 +165,7 @@ SCENARIO(read_large)
 	large(node, reading);
 }
 
-/* A little of each, to show that a path works. */
+/* A few sends, writes and reads, to show that a path works. */
 SCENARIO(traffic)
 {
 	const struct operation operations[] = { sending, writing, reading };

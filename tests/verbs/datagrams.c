@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* UD: data, the GRH, the Q_Key, and an answer to the address that a completion gives. */
+/* UD: the data, the GRH, the Q_Key, and a reply to the address that a completion gives. */
 #include <arpa/inet.h>
 #include <netinet/ip.h>
 #include <string.h>
@@ -30,7 +30,7 @@ static void station_destroy(struct station *station)
 	region_destroy(station->data);
 }
 
-/* Sends the seed's pattern, with the seed as immediate data if it is odd. */
+/* Sends the seed's pattern. If the seed is odd, it is also sent as immediate data. */
 static void transmit(struct station *station, struct ibv_ah *ah, uint32_t qkey, size_t length,
 		     unsigned int seed)
 {
@@ -47,7 +47,10 @@ static void transmit(struct station *station, struct ibv_ah *ah, uint32_t qkey, 
 	region_destroy(region);
 }
 
-/* Posts a receive with a piece of its own for the GRH, and returns the place of the data. */
+/*
+ * Posts a receive with a separate piece for the GRH, and returns the message that will hold the
+ * data.
+ */
 static struct message expect(struct station *station, size_t length, unsigned int seed)
 {
 	struct message data = message_place(station->data, length, 1 + seed % 3, ~seed);
@@ -126,7 +129,7 @@ SCENARIO(datagram_sizes)
 	station_destroy(&station);
 }
 
-/* The only receive goes to the second datagram, because the first has a wrong Q_Key. */
+/* A datagram with a wrong Q_Key is dropped, so the only receive goes to the second datagram. */
 SCENARIO(wrong_qkey)
 {
 	struct station station = station_create(node);
@@ -147,7 +150,7 @@ SCENARIO(wrong_qkey)
 	station_destroy(&station);
 }
 
-/* What the address handle says is in the IP header that the receiver finds. */
+/* The receiver finds the address handle's traffic class and flow label in the IP header. */
 SCENARIO(header_fields_in_the_grh)
 {
 	struct station station = station_create(node);
@@ -174,7 +177,10 @@ SCENARIO(header_fields_in_the_grh)
 	station_destroy(&station);
 }
 
-/* On InfiniBand the receiver finds all of the sender's path, and a queue pair gives its own back. */
+/*
+ * On InfiniBand, the receiver sees the service level and GRH fields of the sender's path, and a
+ * query of a queue pair returns that queue pair's own path.
+ */
 SCENARIO(infiniband_addresses)
 {
 	struct station station = station_create(node);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* What cnuas_ib decides for itself, also where no provider would ask. Each of these runs alone. */
+/*
+ * The checks and decisions of cnuas_ib, including those for requests that no provider would make.
+ * Each scenario runs alone.
+ */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,7 +79,7 @@ SCENARIO(raw_qp_requests)
 	WITH(CREATE_QP, driver.reserved[0] = 1, EINVAL);
 	WITH(CREATE_QP, excess = 1, EOPNOTSUPP);
 
-	/* The answer is what both the rings and the device can do. */
+	/* The response gives the largest sizes that both the rings and the device allow. */
 	WITH(CREATE_QP, excess = 0, 0);
 	CHECK_EQ(response.max_send_wr, ENTRIES);
 	CHECK_EQ(response.max_recv_wr, ENTRIES);
@@ -126,7 +129,7 @@ SCENARIO(raw_srq_requests)
 		     sizeof(response)));
 }
 
-/* Re-registration gives no right to write that registration would refuse. */
+/* Re-registration must not make memory writable that registration would refuse to. */
 SCENARIO(upgrading_read_only_memory)
 {
 	void *code = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, open("/proc/self/exe", O_RDONLY), 0);
@@ -141,7 +144,7 @@ SCENARIO(upgrading_read_only_memory)
 	MUST(ibv_dereg_mr(region));
 }
 
-/* The doorbell page is the first of the device's file, and the status page the second. */
+/* In the device's file, the first page is the doorbell page and the second is the status page. */
 SCENARIO(mappings)
 {
 	int file = node->context->cmd_fd;
@@ -155,7 +158,10 @@ SCENARIO(mappings)
 	CHECK(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, file, 2 * PAGE) == MAP_FAILED);
 }
 
-/* Writes across two huge pages, through an iova that has another offset in them than the address. */
+/*
+ * Writes across two huge pages, through an iova whose offset in a huge page differs from the
+ * virtual address's.
+ */
 SCENARIO(huge_pages_and_iova)
 {
 	const size_t start = 5 * PAGE + 3, length = HUGE_PAGE + 1000;
@@ -182,10 +188,13 @@ SCENARIO(huge_pages_and_iova)
 	MUST(ibv_dereg_mr(target));
 }
 
-/* Ends the process with objects that hold on to each other, which the kernel must then untangle. */
+/* Exits with objects that refer to each other. The kernel must still manage to destroy them all. */
 SCENARIO(abandoned_objects)
 {
-	/* The kernel destroys the newest first, so the region is refused at its first turn. */
+	/*
+	 * The kernel destroys the newest object first. So it reaches the region while the older
+	 * window is still bound to it, and has to retry.
+	 */
 	struct ibv_mw *window = MADE(ibv_alloc_mw(node->pd, IBV_MW_TYPE_1));
 	struct ibv_mr *region = region_create(node, PAGE);
 	struct pair pair = pair_connect(node, defaults);
@@ -209,7 +218,7 @@ SCENARIO(abandoned_objects)
 	_exit(0);
 }
 
-/* Each CQ goes while the event for its flushed receive is on its way. */
+/* Destroys each CQ while the event for its flushed receive is still on its way. */
 SCENARIO(destroying_armed_queues)
 {
 	struct ibv_comp_channel *channel = MADE(ibv_create_comp_channel(node->context));

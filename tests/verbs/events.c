@@ -5,8 +5,8 @@
 enum arming { ANY, SOLICITED_ONLY };
 
 /*
- * Shows that the receive CQ has no event on its way, without waiting for nothing to happen: events
- * keep their order, so one that the send CQ raises now would come second.
+ * Checks that the receive CQ has no event on its way, without a timed wait. It raises an event on
+ * the send CQ. Events stay in order, so any event of the receive CQ would arrive first.
  */
 static void check_no_event(struct queues *queues)
 {

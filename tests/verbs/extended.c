@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The ibv_wr_* calls, and parent and thread domains. Each of these runs alone. */
+/* The ibv_wr_* calls, and parent and thread domains. Each scenario runs alone. */
 #include "scenario.h"
 
 static struct pair extended_pair(struct node *node)
@@ -12,7 +12,7 @@ static struct pair extended_pair(struct node *node)
 	return pair_connect(node, settings);
 }
 
-/* Gives the next request its id, and has it signalled. */
+/* Sets the next request's id, and makes the request signalled. */
 static struct ibv_qp_ex *numbered(struct ibv_qp_ex *qp, uint64_t id)
 {
 	qp->wr_id = id;
@@ -113,7 +113,7 @@ SCENARIO(failed_batches_post_nothing)
 	pair_destroy(&pair);
 }
 
-/* The rings that a parent domain's allocator has out. */
+/* How many rings the parent domain's allocator has handed out and not yet got back. */
 static int rings;
 
 static void *ring_alloc(struct ibv_pd *, void *context, size_t size, size_t alignment, uint64_t)

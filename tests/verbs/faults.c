@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* What a reliable connection makes of a link that the harness breaks. */
+/* How a reliable connection behaves on a link into which the harness injects faults. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -55,7 +55,10 @@ static void take_sends(struct queues *queues)
 		sinks[slot] = buffer_create(queues->node, PAIR_LENGTH);
 		post_receive(queues, &sinks[slot].message, slot);
 	}
-	/* Receives stay posted to the end, so that a send that came twice would complete one. */
+	/*
+	 * Keep receives posted until the end, so that a duplicated send would complete one and be
+	 * noticed.
+	 */
 	for (int serial = 0; serial < ROUNDS * SLOTS; serial++) {
 		struct message *sink = &sinks[serial % SLOTS].message;
 
@@ -85,7 +88,10 @@ SCENARIO(exactly_once)
 	exchange(node, own, remote, sizeof(own));
 	exchange(node, &own_counter, &remote_counter, sizeof(own_counter));
 	settings.depth = 4 * SLOTS;
-	/* 17 ms. Adapters answer without their guests, so a busy guest costs no retry. */
+	/*
+	 * A timeout of 17 ms is enough, because the adapter acknowledges without its guest's help.
+	 * A busy guest causes no retry.
+	 */
 	settings.timeout = 12;
 
 	struct queues queues = queues_connect(node, settings);
@@ -103,14 +109,17 @@ SCENARIO(exactly_once)
 	words_destroy(&counter);
 }
 
-/* The requester's link goes down once /run/connected exists, and comes back after the failure. */
+/*
+ * The harness takes the requester's link down once /run/connected exists, and brings it up again
+ * after the queue pair has failed.
+ */
 SCENARIO(link_outage)
 {
 	struct settings settings = defaults;
 
 	settings.timeout = 14;
 
-	/* The first try and seven retries each wait for 4.096 us times two to the timeout. */
+	/* The first try and the seven retries each wait for 4.096 us * 2^timeout. */
 	uint64_t implied = 8 * (4096ULL << settings.timeout);
 	struct queues queues = queues_connect(node, settings);
 
@@ -137,7 +146,7 @@ SCENARIO(link_outage)
 	queues_destroy(&queues);
 }
 
-/* Holds more queue pairs than the switch lists in one answer, until it is killed. Runs alone. */
+/* Holds more queue pairs than the switch lists in one response, until it is killed. Runs alone. */
 SCENARIO(many_queue_pairs)
 {
 	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, 1, NULL, NULL, 0));

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The error state completes all work, old and new, in order. The reset state forgets it. */
+/*
+ * The error state flushes all work requests, old and new, in order. The reset state discards them.
+ */
 #include "scenario.h"
 
-/* Posts receives, and sends of which every other one is unsignalled. */
+/* Posts `count` receives and `count` sends. Every other send is unsignalled. */
 static void post_both(struct queues *queues, uint64_t first, uint64_t count)
 {
 	for (uint64_t id = first; id < first + count; id++) {
@@ -66,7 +68,10 @@ SCENARIO(reset_and_reuse)
 
 	for (uint64_t round = 1; round <= 3; round++) {
 		step("round %lu", round);
-		/* The flush of these is never polled, and must be gone after the reset. */
+		/*
+		 * The flush completions of these requests are never polled. The reset must remove
+		 * them.
+		 */
 		set_state(&queues, IBV_QPS_ERR);
 		post_both(&queues, 100, 3);
 		set_state(&queues, IBV_QPS_RESET);

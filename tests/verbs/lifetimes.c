@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Objects whose process forks, whose context is closed, or whose device dies. Each runs alone. */
+/*
+ * Objects whose process forks, whose context is closed, or whose device dies. Each scenario runs
+ * alone.
+ */
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
@@ -43,7 +46,10 @@ static void touch_inherited(struct node *node, struct pair *pair, struct ibv_srq
 	MUST(ibv_close_device(node->context));
 }
 
-/* The child lives, and the parent gets the completion that waited at the fork. */
+/*
+ * A child that uses inherited queues must not crash, and must not take the completion that was
+ * waiting for the parent.
+ */
 SCENARIO(forked_child)
 {
 	struct pair pair = pair_connect(node, defaults);
@@ -101,12 +107,17 @@ SCENARIO(closing_frees_the_rings)
 
 	for (int round = 0; round < 20; round++)
 		close_with_objects(node);
-	/* The objects' own structures stay. Any one ring, or its tags, would be more than this. */
+	/*
+	 * The objects' own small structures may leak. A single leaked ring, or a ring's tags, would
+	 * exceed these bounds.
+	 */
 	CHECK(mapped_pages() < pages + 20 * 4);
 	CHECK(mallinfo2().uordblks < bytes + 20 * 8192);
 }
 
-/* Runs the shell command in $STRIKE, which stops the device, and waits for the event. */
+/*
+ * Runs the shell command in $STRIKE, which resets or kills the device, and waits for DEVICE_FATAL.
+ */
 static void strike(struct node *node)
 {
 	struct ibv_async_event event;
@@ -131,7 +142,10 @@ SCENARIO(losing_the_device)
 	exit(0);
 }
 
-/* Writes to the reset register, as only the driver should. $REGISTERS names that BAR's file. */
+/*
+ * Writes to the reset register, as only the driver should. $REGISTERS is the sysfs file of that
+ * BAR.
+ */
 SCENARIO(writing_the_reset_register)
 {
 	int file = open(MADE(getenv("REGISTERS")), O_RDWR);
@@ -143,7 +157,10 @@ SCENARIO(writing_the_reset_register)
 	_exit(0);
 }
 
-/* Only its channel wakes the program, whether it arms before or after it posts. */
+/*
+ * Work that is posted to a dead device is flushed, and raises a completion event. That must hold
+ * whether the program arms the CQ before or after it posts.
+ */
 SCENARIO(posting_to_a_dead_device)
 {
 	struct pair pair = pair_connect(node, defaults);
@@ -151,7 +168,10 @@ SCENARIO(posting_to_a_dead_device)
 
 	strike(node);
 	step("the events of the death itself");
-	/* The kernel raises them in the order of the CQs' numbers, which may have wrapped. */
+	/*
+	 * Accept the two events in either order. The kernel raises them in the order of the CQs'
+	 * numbers, which may have wrapped.
+	 */
 	for (int i = 0; i < 2; i++) {
 		struct ibv_cq *cq;
 		void *context;
@@ -176,9 +196,9 @@ SCENARIO(posting_to_a_dead_device)
 }
 
 /*
- * The adapter has minutes of writes to do when its process is stopped for longer than QEMU waits.
- * Once the writes are flushed their memory is the program's again, and must stay as it leaves it
- * until SIGTERM.
+ * Posts minutes' worth of writes. The harness then stops the daemon for longer than QEMU waits for
+ * it. Once the writes are flushed, their memory belongs to the program again. The program zeroes
+ * it, and checks at SIGTERM that the adapter has not written to it since.
  */
 SCENARIO(reusing_flushed_memory)
 {
@@ -234,9 +254,12 @@ static void *register_region(void *argument)
 }
 
 /*
- * The response's last word lies in a page whose fault the program holds up. Meanwhile it binds a
- * window to the key that the response has already shown, and then it fails the fault. The kernel
- * must undo the registration all the same.
+ * Binds a window to a region whose registration then fails. The kernel must still undo the
+ * registration.
+ *
+ * The last word of the registration's response lies in a page that userfaultfd holds back. While
+ * the kernel waits for that page, the program binds a window to the key that it can already read in
+ * the response. Then it makes the page fault fail.
  */
 SCENARIO(binding_while_registration_aborts)
 {

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Each limit that the device reports can be reached, and one more is refused. These run alone. */
+/*
+ * Each limit that the device reports can be reached, and one more is refused. Each scenario runs
+ * alone.
+ */
 #define _GNU_SOURCE
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -8,7 +11,7 @@
 
 #define HUGE_PAGE (2 << 20)
 
-/* Makes `count` objects, is refused one more, and destroys them. */
+/* Makes `count` objects, checks that one more is refused, and destroys them. */
 #define EXHAUST(count, create, destroy) ({					\
 	__typeof__(create) *objects = MADE(calloc(count, sizeof(*objects)));	\
 										\
@@ -47,9 +50,12 @@ SCENARIO(domains_and_address_handles)
 	struct ibv_device_attr device = limits_of(node);
 	struct ibv_ah_attr path = path_to_peer(node);
 
-	/* For a group, ib_core computes the MAC address. Looking up a host's takes milliseconds. */
+	/*
+	 * Use a multicast address, whose MAC address ib_core computes. Looking up a host's takes
+	 * milliseconds.
+	 */
 	memcpy(&path.grh.dgid.raw[12], (uint8_t[]){ 239, 192, 0, 1 }, 4);
-	/* The node has one. */
+	/* The node already holds one PD. */
 	EXHAUST(device.max_pd - 1, ibv_alloc_pd(node->context), ibv_dealloc_pd);
 	EXHAUST(device.max_ah, ibv_create_ah(node->pd, &path), ibv_destroy_ah);
 }
@@ -132,7 +138,10 @@ SCENARIO(sizes_of_queues)
 	MUST(ibv_destroy_cq(cq));
 }
 
-/* Every connection of these tests takes the most that there is of each. */
+/*
+ * All connections in these tests use the largest read depths, so this scenario only has to check
+ * that they are the limits, and that more is refused.
+ */
 SCENARIO(reads_in_flight_and_partitions)
 {
 	struct ibv_device_attr device = limits_of(node);
@@ -191,7 +200,7 @@ SCENARIO(all_multicast_groups)
 	}
 }
 
-/* All pieces of a message are the same memory, so that it fits in a guest. */
+/* All pieces of the message point at the same memory, so that the message fits into a guest. */
 SCENARIO(longest_message)
 {
 	uint32_t longest = port_of(node).max_msg_sz;
@@ -222,7 +231,7 @@ SCENARIO(longest_message)
 	region_destroy(sink.region);
 }
 
-/* One huge page, mapped over and over, stands in for memory that no guest of these tests has. */
+/* No test guest has that much memory, so one huge page is mapped over and over. */
 SCENARIO(largest_region)
 {
 	size_t largest = limits_of(node).max_mr_size;

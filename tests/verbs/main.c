@@ -2,9 +2,13 @@
 /*
  * verbs SCENARIO DEVICE ADDRESS [TCP-PORT [RESPONDER]]
  *
- * Runs a scenario on DEVICE, with the GID of ADDRESS. With a port it is the responder, and waits
- * there for the requester, who also names the responder's address. Without one it runs alone.
- * On InfiniBand packets go by LID, and have a GRH too if ADDRESS is IPv6.
+ * Runs a scenario on DEVICE, with the GID of ADDRESS.
+ *
+ * - With neither TCP-PORT nor RESPONDER, the scenario runs alone.
+ * - With only TCP-PORT, this is the responder, which waits on that port for the requester.
+ * - With both, this is the requester, which connects to the address RESPONDER.
+ *
+ * On InfiniBand, packets are addressed by LID, and also have a GRH if ADDRESS is IPv6.
  */
 #include <stdlib.h>
 #include <string.h>

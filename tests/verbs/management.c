@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Management datagrams that no tool would send, to the node whose LID is in $TARGET. */
+/* Sends malformed management datagrams to the node whose LID is in $TARGET. */
 #include <endian.h>
 #include <fcntl.h>
 #include <rdma/ib_user_mad.h>
@@ -15,7 +15,7 @@ enum { OK, BAD_VERSION = 0x04, BAD_METHOD = 0x08, BAD_ATTRIBUTE = 0x0c, BAD_VALU
 
 #define PERMISSIVE 0xffff
 #define NO_PORT 200
-/* As a status: there is no response to wait for. */
+/* The expected "status" of a request that gets no response. */
 #define DROPPED -1
 
 struct mad {
@@ -60,7 +60,9 @@ static const struct request requests[] = {
 	{ "a good MAD", 1, 1, PERFORMANCE, 1, GET, PORT_COUNTERS, 1, OK },
 };
 
-/* Returns the number of an agent on this queue pair, which gets only responses. */
+/*
+ * Registers a MAD agent on this queue pair, which receives only responses. Returns the agent's id.
+ */
 static uint32_t register_agent(int umad, int qp)
 {
 	struct ib_user_mad_reg_req2 agent = { .qpn = qp };
@@ -85,7 +87,9 @@ static struct mad mad_of(const struct request *request, uint16_t target)
 	else
 		mad.modifier = htobe32(request->port);
 	if (request->class == DIRECTED) {
-		/* It goes to the target by LID, and is directed from there. */
+		/*
+		 * The MAD travels to the target by LID, and follows its directed route from there.
+		 */
 		mad.dr_slid = htobe16(target);
 		mad.dr_dlid = PERMISSIVE;
 		mad.hop_count = 1;

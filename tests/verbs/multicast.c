@@ -64,7 +64,7 @@ static void transmit(struct queues *queues, struct ibv_ah *ah, uint32_t qkey, un
 	region_destroy(data.region);
 }
 
-/* The member's next datagram must be this one, and have been sent to this group. */
+/* Checks that the member's next datagram has this seed's pattern, and was sent to this group. */
 static void receive(struct member *member, union ibv_gid group, unsigned int seed)
 {
 	struct ibv_wc done = await(member->queues.recv_cq, 0, IBV_WC_SUCCESS);
@@ -73,7 +73,7 @@ static void receive(struct member *member, union ibv_gid group, unsigned int see
 
 	CHECK_EQ(done.byte_len, sizeof(struct ibv_grh) + LENGTH);
 	message_check(&member->data.message, seed);
-	/* Both kinds of header end with the destination. */
+	/* An IPv4 header and a GRH both end with the destination address. */
 	CHECK(!memcmp(grh + sizeof(struct ibv_grh) - address_length,
 		      group.raw + sizeof(group) - address_length, address_length));
 }
@@ -101,7 +101,10 @@ static void send_to_group(struct queues *queues, union ibv_gid group, unsigned i
 	MUST(ibv_destroy_ah(ah));
 }
 
-/* That a member has missed a datagram shows when its one receive goes to the next. */
+/*
+ * Each member has one receive posted. So a member has missed a datagram, as it should after
+ * detaching, if that receive gets a later one.
+ */
 SCENARIO(attach_and_detach)
 {
 	const union ibv_gid first = group_number(node, 1), second = group_number(node, 2);
@@ -157,7 +160,10 @@ static struct sockaddr_in ipv4_address(union ibv_gid gid)
 	return address;
 }
 
-/* Both ends join, so the sender hears itself. After leaving, an end hears only its other group. */
+/*
+ * Both ends join, so the sender receives its own datagrams too. After leaving one group, an end
+ * receives only from the other.
+ */
 SCENARIO(joins_through_rdma_cm)
 {
 	struct sockaddr_in own = ipv4_address(node->address), groups[2];

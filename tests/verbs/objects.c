@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Queries, and verbs that must be refused. Each of these runs alone. */
+/* Queries, and verbs that must be refused. Each scenario runs alone. */
 #include <string.h>
 
 #include "scenario.h"
@@ -84,7 +84,10 @@ SCENARIO(misuse)
 	queues_destroy(&queues);
 }
 
-/* Programs probe for features, and take only EOPNOTSUPP to mean "go on without it". */
+/*
+ * Unsupported verbs must fail with EOPNOTSUPP. Programs probe for features, and take no other error
+ * to mean "go on without it".
+ */
 SCENARIO(unsupported_verbs)
 {
 	struct ibv_context *context = node->context;

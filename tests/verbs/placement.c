@@ -2,7 +2,10 @@
 /* Atomic write and flush. */
 #include "scenario.h"
 
-/* Commits as a log does: writes a record, may flush it, and publishes it with one word. */
+/*
+ * Commits a record as a replicated log does: writes the record, optionally flushes it, and
+ * publishes it with an atomic write of one word.
+ */
 static void commit(struct node *node, bool flushes)
 {
 	const uint64_t mark = 0x0123456789abcdef;

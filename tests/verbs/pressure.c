@@ -4,7 +4,10 @@
 
 #include "scenario.h"
 
-/* Runs alone. The timeout is 1 ms, so all seven retries would fit in one RNR wait many times. */
+/*
+ * Runs alone. The retry timer must not run during an RNR wait. The timeout is 1 ms, so all seven
+ * retries would run out early in one wait of 164 ms.
+ */
 SCENARIO(rnr_wait_outlasts_the_timeout)
 {
 	const uint64_t wait = 163840000;
@@ -22,7 +25,10 @@ SCENARIO(rnr_wait_outlasts_the_timeout)
 	pair_destroy(&pair);
 }
 
-/* Runs alone. The first send is lost. With no timer, only a NAK can bring it back. */
+/*
+ * Runs alone. The first send is lost, because the responder is not ready. The retry timer is off,
+ * so only a sequence NAK can cause its retransmission.
+ */
 SCENARIO(gap_in_the_sequence)
 {
 	struct settings untimed = defaults;
@@ -91,7 +97,10 @@ SCENARIO(deep_queues)
 #define GSI_QKEY 0x80010000
 #define MAD_LENGTH 256
 
-/* Sends writes, and datagrams that the peer's kernel must look at, until the peer has spoken. */
+/*
+ * Sends writes, and datagrams that the peer's kernel must process, until the peer sends something
+ * on the control connection.
+ */
 static void flood(struct queues *connection, struct ibv_send_wr write)
 {
 	struct node *node = connection->node, self = node_alone(node);
@@ -99,7 +108,10 @@ static void flood(struct queues *connection, struct ibv_send_wr write)
 	struct buffer mad = buffer_create(node, MAD_LENGTH);
 	struct ibv_ah *ah = address_of_peer(node);
 	struct ibv_send_wr notice = request(IBV_WR_SEND, &mad.message, (struct target){});
-	/* The base version, baseboard management (for which nobody listens), its version, Send. */
+	/*
+	 * A MAD header: base version 1, the baseboard management class (which no agent serves),
+	 * class version 1, and the method Send.
+	 */
 	const uint8_t header[] = { 1, 5, 1, 3 };
 
 	memcpy((void *)mad.message.pieces[0].addr, header, sizeof(header));
@@ -126,7 +138,10 @@ static void flood(struct queues *connection, struct ibv_send_wr write)
 	queues_destroy(&datagrams);
 }
 
-/* The flood ends only when the responder, on its one CPU, has got its other work done. */
+/*
+ * A flood must not lock up the responder's kernel. The flood ends only when the responder, on its
+ * one CPU, has finished its other work.
+ */
 SCENARIO(work_under_a_flood)
 {
 	struct queues queues = queues_connect(node, defaults);

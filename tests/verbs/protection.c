@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
- * A request that oversteps gets the status that the specification gives, and changes no memory.
+ * A request that breaks a protection rule gets the status that the specification gives, and changes
+ * no memory.
  *
- * The message is several packets long, and a region that is too short lacks just one byte. So a
- * device that checks each packet only as it comes would be caught writing the first ones.
+ * The message is several packets long, and a region that is too short lacks just one byte. A device
+ * that checked each packet only on arrival would write the first packets, and be caught.
  */
 #include <stdint.h>
 
@@ -33,14 +34,14 @@ static const char *const flaw_names[FLAWS] = {
 struct side {
 	struct ibv_mr *memory;
 	struct message message;
-	/* The message as it is offered to the device: through a region of its own. */
+	/* The message as the device is told of it: with the key of `region`, and with the flaw. */
 	struct message offered;
 	struct ibv_pd *other_pd;
 	struct ibv_mr *region;
 	bool is_source;
 };
 
-/* Makes a side whose region fits its message exactly, but for the flaw. */
+/* Makes a side whose region fits its message exactly, except for the flaw. */
 static struct side side_create(struct node *node, bool is_source, enum flaw flaw, int needed_right)
 {
 	struct side side = { .memory = region_create(node, LENGTH), .is_source = is_source };
@@ -85,14 +86,17 @@ static void side_check_and_destroy(struct side *side, bool transferred)
 
 struct trial {
 	enum ibv_wr_opcode opcode;
-	/* Which end has the flaw, and the right that this end's region needs. */
+	/* Which end has the flaw, and the access right that that end's region needs. */
 	bool at_requester;
 	int right;
 	enum flaw flaw;
 	/* Rights that the responder's queue pair lacks. */
 	unsigned int withheld;
 	enum ibv_wc_status status;
-	/* For a send, how its receive ends; without one, the receive must not complete. */
+	/*
+	 * For a send, the status of its receive. If a failing trial leaves this unset, the receive
+	 * must not complete.
+	 */
 	enum ibv_wc_status receive_status;
 };
 
@@ -135,7 +139,7 @@ static void attempt_each_flaw(struct node *node, struct trial trial)
 			attempt(node, trial);
 }
 
-/* The right to write remotely cannot be had without the right to write locally. */
+/* A region cannot allow remote writes without local writes, so a trial must withhold both. */
 #define ANY_WRITE (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
 
 SCENARIO(write_target)
@@ -186,7 +190,10 @@ SCENARIO(receive_buffer)
 	});
 }
 
-/* To a queue pair that does not allow an operation, it is an invalid request whatever its key. */
+/*
+ * If the responder's queue pair does not allow an operation, the request is invalid, whatever its
+ * key.
+ */
 SCENARIO(queue_pair_rights)
 {
 	attempt(node, (struct trial){
@@ -201,7 +208,10 @@ SCENARIO(queue_pair_rights)
 	});
 }
 
-/* Both ends do the same from a fresh driver, and still get numbers that the other cannot use. */
+/*
+ * Two freshly loaded drivers that do the same things must still give out different queue pair
+ * numbers and keys. A program that mistakes its own for the peer's then fails.
+ */
 SCENARIO(own_numbers_are_not_the_peers)
 {
 	struct buffer buffer = buffer_create(node, LENGTH);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The other ways to come by a region. Each of these runs alone. */
+/*
+ * Regions from re-registration, with a chosen iova, from a dma-buf and by import. Each scenario
+ * runs alone.
+ */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/udmabuf.h>
@@ -13,8 +16,8 @@
 #define PAGE 4096
 
 /*
- * Writes and reads a message at bytes, which the region knows by the address iova. First the peer
- * names that memory by its R_Key, and then a request of our own does by its L_Key.
+ * Checks that the region maps the address `iova` to `bytes`. First a request writes a message there
+ * through the R_Key, and then another reads it from there through the L_Key.
  */
 static void exercise(struct pair *pair, struct ibv_mr *region, uint8_t *bytes, uint64_t iova)
 {
@@ -137,7 +140,10 @@ SCENARIO(dma_buf)
 	pair_destroy(&pair);
 }
 
-/* Whoever has a context's file can use its PD and regions on queue pairs of its own. */
+/*
+ * Whoever has a context's file descriptor can import its PD and regions, and use them on queue
+ * pairs of its own.
+ */
 SCENARIO(imported_objects)
 {
 	uint8_t *bytes = map(2 * PAGE, MAP_ANONYMOUS, -1);
@@ -165,14 +171,19 @@ SCENARIO(imported_objects)
 	MUST(ibv_dereg_mr(original));
 }
 
-/* For the benchmark: prints the milliseconds that it takes to register 256 MiB that are in use. */
+/*
+ * For the benchmark: prints how many milliseconds it takes to register 256 MiB of resident memory.
+ */
 SCENARIO(time_a_registration)
 {
 	const size_t length = 256 << 20;
 	uint8_t *bytes = memset(MADE(malloc(length)), 1, length);
 	uint64_t time = 0;
 
-	/* The emulator translates code as it first runs. */
+	/*
+	 * Register a small part first as a warm-up, because the emulator translates code when it
+	 * first runs it.
+	 */
 	for (size_t part = length / 64; part <= length; part *= 64) {
 		uint64_t start = now();
 		struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, bytes, part, IBV_ACCESS_LOCAL_WRITE));

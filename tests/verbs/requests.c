@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* What a request's opcode and flags ask for, and how a connection copes with an unready peer. */
+/*
+ * The effects of a request's opcode and flags, and how a connection copes with a peer that is not
+ * ready.
+ */
 #include <arpa/inet.h>
 #include <string.h>
 
@@ -50,7 +53,7 @@ SCENARIO(immediate_data)
 	region_destroy(region);
 }
 
-/* Inline data needs no key, and is copied by the time that the post returns. */
+/* Inline data needs no key, and has been copied when the post returns. */
 SCENARIO(inline_data)
 {
 	static const size_t lengths[] = { 0, 1, 15, 16, 17, 64, MAX_INLINE - 1, MAX_INLINE };
@@ -73,7 +76,10 @@ SCENARIO(inline_data)
 			barrier(node);
 			await(queues.send_cq, 0, IBV_WC_SUCCESS);
 		} else {
-			/* Only now is there a receive, so the data cannot have left earlier. */
+			/*
+			 * Post the receive only now, so that the send succeeds after the requester
+			 * has overwritten its buffer.
+			 */
 			barrier(node);
 			post_receive(&queues, &message, 0);
 			CHECK_EQ(await(queues.recv_cq, 0, IBV_WC_SUCCESS).byte_len, *length);
@@ -84,7 +90,10 @@ SCENARIO(inline_data)
 	region_destroy(region);
 }
 
-/* One completion frees the whole queue, many times round the ring. */
+/*
+ * One signalled send frees the entries of all unsignalled sends before it. The ring wraps many
+ * times.
+ */
 SCENARIO(unsignalled_sends)
 {
 	struct queues queues = queues_connect(node, defaults);
@@ -106,7 +115,10 @@ SCENARIO(unsignalled_sends)
 	queues_destroy(&queues);
 }
 
-/* A fenced send, posted in one list with a read into the same memory, returns what was read. */
+/*
+ * A fenced send is posted in one list with a read into the same memory. It must send the data that
+ * the read has fetched.
+ */
 SCENARIO(fence)
 {
 	const size_t length = 200000;
@@ -151,7 +163,7 @@ SCENARIO(receiver_not_ready)
 	struct queues impatient = queues_connect(node, impatience);
 
 	if (node->requester) {
-		/* When the second has had its NAK, so has the first. */
+		/* Once the second send has had its RNR NAK, the first has had one too. */
 		post_send(&patient, empty_send(1));
 		post_send(&impatient, empty_send(2));
 		await(impatient.send_cq, 2, IBV_WC_RNR_RETRY_EXC_ERR);

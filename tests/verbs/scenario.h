@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* A scenario is a function that both ends run in step, or that one end runs alone. */
+/*
+ * A scenario is a function that both ends run in step with each other, or that one end runs alone.
+ */
 #ifndef SCENARIO_H
 #define SCENARIO_H
 

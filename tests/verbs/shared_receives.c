@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Shared receive queues. Each of these runs alone. */
+/* Shared receive queues. Each scenario runs alone. */
 #include "scenario.h"
 
 #define DEPTH 8
@@ -137,7 +137,10 @@ SCENARIO(limit_event)
 	MUST(ibv_destroy_srq(srq));
 }
 
-/* However a queue pair fails, it says when it is done, and leaves the receives to the others. */
+/*
+ * However a queue pair on an SRQ fails, it raises LAST_WQE_REACHED, and leaves the remaining
+ * receives to the other queue pairs.
+ */
 SCENARIO(last_wqe_reached)
 {
 	struct ibv_srq *srq = srq_create(node);

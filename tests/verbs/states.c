@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The SQD and SQE states, and the events of a queue pair and a port. Each of these runs alone. */
+/* The SQD and SQE states, and the events of a queue pair and a port. Each scenario runs alone. */
 #include "scenario.h"
 
 static bool is_draining(struct queues *queues)
@@ -12,7 +12,7 @@ static bool is_draining(struct queues *queues)
 	return attributes.sq_draining;
 }
 
-/* What has begun goes on, what is posted later waits, and the other direction is not affected. */
+/* In SQD, requests that have begun run to their end, later ones wait, and receiving still works. */
 SCENARIO(send_queue_drain)
 {
 	struct pair pair = pair_connect(node, defaults);
@@ -126,7 +126,9 @@ SCENARIO(port_events)
 	};
 
 	FOR_EACH(change, changes) {
-		/* A new context has no event left over from the change before. */
+		/*
+		 * Watch from a new context, which has no events left over from the previous change.
+		 */
 		struct node watcher = node_reopen(node);
 
 		step("%s", change->command);

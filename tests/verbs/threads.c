@@ -13,11 +13,13 @@
 
 static struct queues queues;
 static atomic_uint started;
-/* Entries of the send and receive queue that are taken, and completions seen. */
+/*
+ * How many entries of the send and receive queues have been claimed, and how many have completed.
+ */
 static atomic_uint sends_taken, receives_taken, sends_done, receives_done;
 /* How often each send and each receive has completed, and each message has arrived. */
 static atomic_uchar sent[TOTAL], received[TOTAL], arrived[TOTAL];
-/* Receive N puts a message's number in slot N. */
+/* Receive N stores the number that its message carries in slots[N]. */
 static uint32_t slots[TOTAL];
 static struct ibv_mr *slot_region;
 
@@ -31,7 +33,7 @@ static void in_threads(void *(*work)(void *), void *argument)
 		MUST(pthread_join(*thread, NULL));
 }
 
-/* Takes an entry of a queue, if one is free. */
+/* Claims an entry of a queue, if one is free. */
 static bool take_entry(atomic_uint *taken, atomic_uint *done)
 {
 	unsigned int seen = *taken;

@@ -34,7 +34,10 @@ SCENARIO(unreliable_messages)
 				message_fill(&message, seed);
 				wr.imm_data = seed;
 				complete(&queues, wr);
-				/* Only a message behind a plain write tells that it has landed. */
+				/*
+				 * A plain write gives the responder no completion, so follow it
+				 * with a send that does.
+				 */
 				if (is_silent)
 					complete(&queues, empty_send(0));
 				continue;
@@ -52,7 +55,10 @@ SCENARIO(unreliable_messages)
 	region_destroy(region);
 }
 
-/* What would stall or fail an RC connection is dropped, and the next message arrives. */
+/*
+ * On UC, a message that would stall or fail an RC connection is dropped, and the next message
+ * arrives.
+ */
 SCENARIO(unreliable_drops)
 {
 	struct pair pair = pair_connect(node, settings_for(IBV_QPT_UC));

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
- * The create calls, with each allocation, copy and command in them failed in turn. It takes the
- * debug kernel, whose /proc/self/fail-nth counts such points down and fails the last.
+ * Runs the create calls while each allocation, user copy and device command in them is failed in
+ * turn. Each of those is a "point". Needs the debug kernel: writing N to /proc/self/fail-nth makes
+ * the process's Nth point from then on fail.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #include "scenario.h"
 #include "support/opening.h"
 
-/* More pages than one command loads. */
+/* More pages than one device command can load. */
 #define LARGE (20 << 20)
 
 static struct node *self;
@@ -32,7 +33,11 @@ static void arm(unsigned int point)
 	CHECK(pwrite(fail_nth, text, sprintf(text, "%u", point), 0) > 0);
 }
 
-/* The read and the write have points of their own. If one of those fails, the call had none left. */
+/*
+ * Stops the injection, and sets was_hit if the call under test reached the failing point. The read
+ * and the write here have points too. If one of those fails, the call had too few points to reach
+ * it.
+ */
 static void disarm(void)
 {
 	char left = 0;
@@ -42,7 +47,10 @@ static void disarm(void)
 		CHECK_EQ(errno, EFAULT);
 }
 
-/* Makes something, and destroys it again once no more failure is due. Tells whether it was made. */
+/*
+ * Runs `make` with the injection armed, disarms it, and destroys the object. Returns whether `make`
+ * succeeded.
+ */
 #define TRY(make, destroy) ({							\
 	__typeof__(make) it = (make);						\
 	disarm();								\
@@ -192,7 +200,10 @@ static long pinned_kib(void)
 	return kib;
 }
 
-/* The kernel gets over some failures by itself, so not every point ends in a refusal. */
+/*
+ * Fails each point of `attempt` in turn. The kernel recovers from some failures by itself, so not
+ * every point makes the call fail.
+ */
 static void walk(const char *name, bool (*attempt)(void))
 {
 	unsigned int points = 0, refusals = 0;
@@ -263,7 +274,7 @@ SCENARIO(unwinding)
 	WALK(mw_2);
 	WALK(multicast);
 
-	/* None of these may still count as in use. */
+	/* These calls would fail if an error path had leaked a reference to their object. */
 	queues_destroy(&datagrams);
 	MUST(ibv_dereg_mr(mr));
 	MUST(ibv_destroy_srq(srq));

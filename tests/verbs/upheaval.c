@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
- * Checked traffic that goes on until it is told to stop or something breaks it, and says which.
+ * A stream of checked traffic. It runs until it is told to stop or something breaks it, and then
+ * reports which of the two happened.
  *
- * Both ends do the same, in rounds: write a pattern to the peer's window, read it back, and send it.
- * They sleep on a completion channel, while a second thread keeps a command on its way to the
- * device. SIGUSR1 makes an end fork, SIGUSR2 makes it unmap its window, and SIGTERM ends both.
- * An end that has failed goes on to print events, until DEVICE_FATAL or SIGTERM.
- * PAUSE in the environment is how many microseconds it rests after each step.
+ * Both ends do the same, in rounds: write a pattern to the peer's window, read it back, and send
+ * it. They sleep on a completion channel, while a second thread keeps issuing device commands.
+ *
+ * SIGUSR1 makes an end fork, SIGUSR2 makes it unmap its window, and SIGTERM stops both ends. An end
+ * that has failed goes on printing events until DEVICE_FATAL or SIGTERM. The environment variable
+ * PAUSE is how many microseconds an end sleeps after each step.
  */
 #include <poll.h>
 #include <pthread.h>
@@ -25,12 +27,15 @@
 #define INBOXES 16
 #define LENGTH PAIR_LENGTH
 #define WINDOW_LENGTH (ROUNDS_IN_FLIGHT * LENGTH)
-/* So many rounds show that traffic flows: at the start, and after the word to stop. */
+/* This many rounds prove that traffic flows. They are run at the start, and again after SIGTERM. */
 #define PROOF_ROUNDS 100
-/* More than the kernel keeps of freshly freed pages, so any that it took back would be among them. */
+/*
+ * More than the kernel's cache of recently freed pages. If the kernel had wrongly freed the
+ * unmapped window's pages, a mapping of this size would get them.
+ */
 #define FRESH_LENGTH (8 << 20)
 #define UNTOUCHED 0xee
-/* In microseconds. */
+/* The pause between two device commands, in microseconds. */
 #define COMMAND_PERIOD 5000
 
 enum request { WRITE, READ, SEND, REQUESTS_PER_ROUND };
@@ -43,18 +48,20 @@ struct stream {
 	struct target peer_window;
 	useconds_t pause;
 
-	/* A request's id is its place in its queue. */
+	/* A request's id is its sequence number in its queue. */
 	uint64_t rounds_posted, requests_done, receives_posted, receives_done;
-	/* How many rounds there are in all. It is set by the word to stop. */
+	/* The total number of rounds. It is unlimited until the stream is told to stop. */
 	uint64_t rounds;
 	bool peer_has_ended;
-	/* The first status that was no success, on either queue. */
+	/* The first error status on either queue. */
 	enum ibv_wc_status failure;
 
 	/* Closing the pipe tells the child to check its memory and exit. */
 	pid_t child;
 	int child_pipe;
-	/* Mapped after the window was unmapped. */
+	/*
+	 * Memory that was mapped after the window was unmapped. The adapter must not write to it.
+	 */
 	uint8_t *fresh;
 
 	pthread_t commander;
@@ -175,13 +182,19 @@ static void drain(struct stream *stream, struct ibv_cq *cq, uint64_t *count,
 		CHECK_EQ(done.wr_id, (*count)++);
 		if (done.status == IBV_WC_SUCCESS)
 			succeeded(stream, &done);
-		/* The other queue's flush may be seen before its cause. */
+		/*
+		 * Prefer any other status to a flush, because one queue's flush may be polled
+		 * before its cause on the other.
+		 */
 		else if (!stream->failure || stream->failure == IBV_WC_WR_FLUSH_ERR)
 			stream->failure = done.status;
 	}
 }
 
-/* The child's copies of the registered memory are its own: neither side's writes reach the other. */
+/*
+ * Forks a child that checks that its copies of the registered memory are private: neither the
+ * child's writes nor the adapter's may reach the other side.
+ */
 static void start_child(struct stream *stream)
 {
 	int ends[2];
@@ -220,7 +233,7 @@ static void obey(struct stream *stream, int signals)
 
 	CHECK_EQ(read(signals, &signal, sizeof(signal)), sizeof(signal));
 	if (signal.ssi_signo == SIGUSR1) {
-		/* One child exits under the traffic, and one lives beside it. */
+		/* The first child exits while traffic flows, and the second lives until the end. */
 		start_child(stream);
 		end_child(stream);
 		start_child(stream);
@@ -235,7 +248,10 @@ static void obey(struct stream *stream, int signals)
 	}
 }
 
-/* Only the channel wakes it for completions, also for those of a device that has died. */
+/*
+ * Sleeps until a signal or a completion event comes. There is no timeout, so even a dead device
+ * must raise its events.
+ */
 static void sleep_until_news(struct stream *stream, int signals)
 {
 	struct ibv_comp_channel *channel = stream->queues.channel;
@@ -254,7 +270,10 @@ static void sleep_until_news(struct stream *stream, int signals)
 		ibv_ack_cq_events(cq, 1);
 		return;
 	}
-	/* The kernel is removing the device. It closes the channel before the queues are flushed. */
+	/*
+	 * The kernel is removing the device. It closes the channel before the queues are flushed,
+	 * so poll until they are.
+	 */
 	CHECK_EQ(errno, EIO);
 	usleep(1000);
 }
@@ -311,7 +330,7 @@ static void set_up(struct stream *stream)
 	struct node *node = stream->node;
 	struct settings settings = defaults;
 
-	/* Half a second of patience in all, as Gloo has. */
+	/* With the retries, this allows half a second without an answer, as Gloo does. */
 	settings.timeout = 14;
 	stream->queues = queues_connect(node, settings);
 	for (int slot = 0; slot < ROUNDS_IN_FLIGHT; slot++) {

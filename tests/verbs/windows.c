@@ -163,7 +163,10 @@ SCENARIO(bad_binds)
 	pair_destroy(&pair);
 }
 
-/* Soft-RoCE hands programs the kernel's IB_WC_WITH_INVALIDATE, a different bit. */
+/*
+ * The completion flag for an invalidation. Soft-RoCE gives programs the kernel's
+ * IB_WC_WITH_INVALIDATE, which is a different bit from IBV_WC_WITH_INV.
+ */
 static unsigned int invalidation_flag(const struct node *node)
 {
 	const char *device = ibv_get_device_name(node->context->device);
@@ -171,7 +174,7 @@ static unsigned int invalidation_flag(const struct node *node)
 	return strcmp(device, "rxe0") ? IBV_WC_WITH_INV : 1 << 2;
 }
 
-/* UC can invalidate too. It then drops a write through that key, and tells nobody. */
+/* Send with invalidate works on UC too. A later write through that key is dropped silently. */
 SCENARIO(send_with_invalidate_on_uc)
 {
 	struct pair pair = pair_connect(node, settings_for(IBV_QPT_UC));
@@ -197,7 +200,10 @@ SCENARIO(send_with_invalidate_on_uc)
 	pair_destroy(&pair);
 }
 
-/* As storage protocols do: write through the peer's key, and revoke it with the answer. */
+/*
+ * Does as storage protocols do: writes through the peer's key, and invalidates the key with the
+ * response.
+ */
 SCENARIO(send_with_invalidate)
 {
 	static const size_t lengths[] = { 0, 100, 5000 };

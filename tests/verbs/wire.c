@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* What the path's attributes do to packets. */
+/* How a path's attributes show in its packets. */
 #include <arpa/inet.h>
 #include <linux/if_packet.h>
 #include <net/ethernet.h>
@@ -14,7 +14,10 @@
 #define BTH_LENGTH 12
 #define ICRC_LENGTH 4
 
-/* Sees what arrives on the netdev of the node's GID. On a VLAN that is only what has its tag. */
+/*
+ * Opens a packet socket on the netdev of the node's GID. On a VLAN, it sees only frames with that
+ * VLAN's tag.
+ */
 static int open_tap(const struct node *node)
 {
 	int tap = socket(AF_PACKET, SOCK_DGRAM, 0);
@@ -32,7 +35,10 @@ static int open_tap(const struct node *node)
 	return tap;
 }
 
-/* Checks the IP header of the next RoCE packet, and returns the length behind its BTH. */
+/*
+ * Checks the IP header of the next RoCE packet, and returns the length between its BTH and its
+ * ICRC.
+ */
 static size_t next_packet(const struct node *node, int tap)
 {
 	union {
@@ -56,12 +62,18 @@ static size_t next_packet(const struct node *node, int tap)
 			 6 << 28 | traffic_class << 20 | node->flow_label);
 		CHECK_EQ(seen.v6.ip.ip6_hlim, ROUTE_HOP_LIMIT);
 	}
-	/* IPv4 has no flow label, so switches hash this. */
+	/*
+	 * The UDP source port must follow from the flow label. IPv4 has no flow label, so switches
+	 * hash the port instead.
+	 */
 	CHECK_EQ(ntohs(udp->source), ibv_flow_label_to_udp_sport(node->flow_label));
 	return ntohs(udp->len) - sizeof(*udp) - BTH_LENGTH - ICRC_LENGTH;
 }
 
-/* The responder must be Soft-RoCE, since its packets pass through the netdev and ours do not. */
+/*
+ * The responder must be Soft-RoCE. Its packets pass through the netdev, where a packet socket sees
+ * them; CnuasNIC's do not.
+ */
 SCENARIO(packets_as_the_path_says)
 {
 	struct settings settings = defaults;

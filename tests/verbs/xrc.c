@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* XRC: one connection reaches each shared receive queue of a domain. Each of these runs alone. */
+/*
+ * XRC: one connection can reach every shared receive queue of a domain. Each scenario runs alone.
+ */
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -56,7 +58,10 @@ SCENARIO(every_operation_reaches_its_queue)
 	MUST(ibv_close_xrcd(domain));
 }
 
-/* A target serves another context that has opened its domain's file, and no other domain. */
+/*
+ * An XRC target serves any context that has opened its domain's file, but no queue in another
+ * domain.
+ */
 SCENARIO(domains_join_and_divide)
 {
 	FILE *file = MADE(tmpfile());

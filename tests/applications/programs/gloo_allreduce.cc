@@ -20,14 +20,16 @@
 constexpr int COUNT = 1 << 17;
 constexpr int ROUNDS = 10;
 
-// Differs with each argument, so that data from another rank, place or round cannot pass.
+// A value that depends on all three arguments, so that data from the wrong rank, index or round
+// fails the check.
 static uint64_t element(uint64_t from, uint64_t index, uint64_t round)
 {
 	return (from << 56 | round << 40 | index) * 0x9e3779b97f4a7c15;
 }
 
-// Gloo aborts if a buffer goes while a send from it is incomplete, and neither its algorithms nor
-// its barriers wait for their last sends. Sends complete in order, so wait for one more.
+// Waits until all of this rank's sends have completed. Gloo aborts if a buffer is destroyed while a
+// send from it is incomplete, and neither its algorithms nor its barriers wait for their last
+// sends. Sends complete in order, so it is enough to wait for one more to each peer.
 static void take_leave(gloo::Context &context)
 {
 	const int slot = context.nextSlot();

@@ -18,7 +18,10 @@
 static int rank, ranks;
 static uint64_t *input, *output;
 
-/* Differs with each argument, so that data from another rank, place or round cannot pass. */
+/*
+ * A value that depends on all three arguments, so that data from the wrong rank, index or round
+ * fails the check.
+ */
 static uint64_t element(uint64_t from, uint64_t index, uint64_t round)
 {
 	return (from << 56 | round << 40 | index) * 0x9e3779b97f4a7c15;

@@ -2,8 +2,9 @@
 /*
  * mpirun --host vm-a,vm-b mpi_one_sided
  *
- * Uses a window of each kind for puts, gets and accumulates, and checks every element. A lost
- * update or a value out of turn shows that calls which MPI orders have passed each other.
+ * Runs puts, gets and accumulates on a window from MPI_Win_create and one from MPI_Win_allocate,
+ * and checks every element. A lost update or a value out of turn shows that calls which MPI
+ * promises to order have overtaken each other.
  */
 #include <err.h>
 #include <inttypes.h>
@@ -32,7 +33,7 @@ static void fill(uint64_t *values, uint64_t first, int step)
 		values[i] = first + i * step;
 }
 
-/* Each rank puts a pattern to the next, and gets it back from there. */
+/* Each rank puts a pattern into the next rank's window, and gets it back from there. */
 static void put_and_get(MPI_Win window, const uint64_t *memory)
 {
 	fill(input, 1000 * rank, 1);
@@ -45,7 +46,7 @@ static void put_and_get(MPI_Win window, const uint64_t *memory)
 	check("get", output, COUNT, 1000 * rank, 1);
 }
 
-/* MPI orders one rank's accumulates, with no flush between them. */
+/* MPI promises to apply one rank's accumulates in order, even with no flush between them. */
 static void accumulate_in_order(MPI_Win window)
 {
 	static const uint64_t last = 7;
@@ -67,7 +68,10 @@ static void accumulate_in_order(MPI_Win window)
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
-/* All ranks add to rank 0's elements at once, which hold 10 but for the last. */
+/*
+ * All ranks add to rank 0's elements at once. The elements start at 10, except for the last, which
+ * starts at 7 and serves as a ticket counter.
+ */
 static void accumulate_together(MPI_Win window)
 {
 	uint64_t one = 1, ticket, tickets = 0, total = ROUNDS * ranks;

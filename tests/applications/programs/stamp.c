@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /*
- * Runs through 4 MiB of code, each page of which holds the number STAMP, and fails if a page acts
- * as if it held another. Two builds differ in nothing else. So this tells whether an emulator runs
- * what it translated from the other build, before a device wrote this one into the same memory.
+ * Detects an emulator that runs stale translated code.
+ *
+ * The program runs through 4 MiB of code. Each page compares its own copy of the number STAMP with
+ * the expected one. Two builds differ only in that number. So the program fails if a device has
+ * written this build over the other one's pages, and the emulator still runs what it translated
+ * from the other.
  */
 #include <err.h>
 #include <stdio.h>

@@ -2,11 +2,12 @@
 /*
  * mpirun --host vm-a,vm-b ucx_fence
  *
- * Tries ucp_worker_fence() between each two kinds of one-sided call, and prints for each pair
- * whether the values show that order. MPI only starts the two ranks and introduces them.
+ * Puts ucp_worker_fence() between each pair of one-sided calls (put, get, atomic), and prints for
+ * each pair whether the calls took effect in order. MPI only starts the two ranks and exchanges
+ * their addresses.
  *
- * The first call is long and ends at the last word of rank 1's memory. The second touches only that
- * word, so it would get there first if it could overtake.
+ * The first call is long, and ends at the last word of rank 1's memory. The second touches only
+ * that word, so it would get there first if it could overtake.
  */
 #include <err.h>
 #include <mpi.h>
@@ -18,7 +19,10 @@
 #define COUNT (1 << 18)
 #define ROUNDS 3
 
-/* What the word holds at first, what the two calls store, and what an atomic adds. */
+/*
+ * The word's initial value, what the first and the second call store if they are puts, and what an
+ * atomic adds.
+ */
 enum { INITIAL = 1000, FIRST = 2000, SECOND = 3000, ADDEND = 1 };
 
 enum call { PUT, GET, ATOMIC, CALLS };
@@ -48,7 +52,7 @@ static void await(ucs_status_ptr_t request)
 	ucp_request_free(request);
 }
 
-/* UCX carries out atomics on the target's CPU, so a rank that waits must still make progress. */
+/* A barrier that keeps UCX's worker running, because UCX executes atomics on the target's CPU. */
 static void barrier(void)
 {
 	MPI_Request request;
@@ -58,7 +62,10 @@ static void barrier(void)
 		ucp_worker_progress(worker);
 }
 
-/* Starts a call on the last count words of the peer's memory. A get or an atomic fills words. */
+/*
+ * Starts a call on the last `count` words of the peer's memory. A put takes its data from `words`;
+ * a get or an atomic leaves its result there.
+ */
 static ucs_status_ptr_t start(enum call call, uint64_t *words, size_t count)
 {
 	static const uint64_t addend = ADDEND;
@@ -123,7 +130,10 @@ static void try_each_pair(void)
 		}
 }
 
-/* Gives the other rank these bytes, and returns the other rank's until the next call. */
+/*
+ * Sends these bytes to the other rank, and returns that rank's bytes, which stay valid until the
+ * next call.
+ */
 static void *exchange(int rank, const void *ours, size_t length)
 {
 	static char theirs[4096];

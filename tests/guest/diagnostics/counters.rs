@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! `perfquery` and sysfs, against the switch's own count of frames and bytes.
+//! Compares `perfquery` and sysfs with the switch's own counts of frames and bytes.
 //!
-//! Managers and IPoIB talk at any time. So each counter must have seen at least what the switch saw
-//! of the test's traffic, and at most what it saw between the reset and the reading.
+//! Subnet managers and IPoIB may send at any time, so the counts cannot match exactly. Each counter
+//! must be at least what the switch counted during the test's traffic, and at most what the switch
+//! counted between the counter's reset and its reading.
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{Lab, Listens};
 use serde_json::{json, Value};
 
-use super::subnet::{Port, Subnet};
+use super::subnet::{NodePort, Subnet};
 use super::Script;
 use crate::checks::{growth, row_like};
 
-/// `vm-a` sends this many bytes and gets few, so that the directions cannot be confused.
+/// `vm-a` sends this many bytes and receives few, so that a mix-up of the directions would show.
 const PAYLOAD: u64 = 50 * 65536;
 const TRAFFIC: &str = "ib_send_bw --events --size 65536 --iters 50 --CPU-freq";
 const ALL_PORTS: u64 = 255;
@@ -27,9 +28,9 @@ pub fn check(lab: &Lab, subnet: &Subnet) -> Result<()> {
         row_like(&ports, &json!({ "port": switch.number - 1 })).cloned()
     };
     let on_the_way = subnet.path(a, b);
-    let query = |options: &str, ports: &[Port]| {
+    let query = |options: &str, ports: &[NodePort]| {
         let mut script = Script::default();
-        for Port { node, number } in ports {
+        for NodePort { node, number } in ports {
             for width in ["", "-x"] {
                 let command = format!("perfquery {width} {options} {} {number}", node.lid);
                 script.expect(command, None::<&str>);
@@ -79,7 +80,9 @@ pub fn check(lab: &Lab, subnet: &Subnet) -> Result<()> {
     Ok(())
 }
 
-/// Compares one direction of a reading with the growth of the switch's `rx` or `tx` counters.
+/// Checks one direction (`Xmit` or `Rcv`) of a `perfquery` reading against the switch's counters
+/// for `way` (`rx` or `tx`). The reading must lie between their growth over the `inner` pair of
+/// snapshots and their growth over the `outer` pair.
 fn lies_between(
     reading: &str,
     direction: &str,
@@ -100,7 +103,8 @@ fn lies_between(
     Ok(())
 }
 
-/// The bytes of the frames that a reading has counted.
+/// The bytes of whole frames in a reading. InfiniBand's data counters count words of four bytes,
+/// and leave out each frame's VCRC.
 fn bytes(reading: &str, direction: &str) -> Result<u64> {
     let count = |what| field(reading, &format!("Port{direction}{what}"));
     Ok(4 * count("Data")? + VCRC_LEN * count("Pkts")?)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! InfiniBand's diagnostic tools, against what the host knows of the subnet.
+//! Compares InfiniBand's diagnostic tools with what the host knows of the subnet.
 
 mod counters;
 mod subnet;
@@ -27,7 +27,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(racks, slow::tools_agree_across_two_switches);
 }
 
-/// Runs every tool in `vm-a`, in a lab whose guests' ports are all active, under any manager.
+/// Runs every tool in `vm-a`. All guests' ports must be active; any subnet manager will do.
 pub fn tools_agree_with_the_fabric(lab: &Lab) -> Result<()> {
     let subnet = Subnet::of(lab)?;
     topology::check(lab, &subnet)?;
@@ -94,12 +94,13 @@ mod slow {
     }
 }
 
-/// Commands for one visit to a guest, each with the phrases that it must print.
+/// Commands to run in a guest with a single `vm exec`, each with the phrases that it must print.
 #[derive(Default)]
 struct Script(Vec<(String, Vec<String>)>);
 
 impl Script {
-    /// In the phrases, one space stands for any white space, and for the dots after a field's name.
+    /// Adds a command. A space in a phrase matches any white space, and also the row of dots that
+    /// these tools print after a field's name.
     fn expect<P: ToString>(
         &mut self,
         command: impl ToString,
@@ -109,7 +110,8 @@ impl Script {
         self.0.push((command.to_string(), phrases));
     }
 
-    /// Returns what each command printed, without those dots.
+    /// Runs the commands and checks their phrases. Returns each one's output, without the rows of
+    /// dots.
     fn run(&self, guest: Guest) -> Result<Vec<String>> {
         let lines = self
             .0

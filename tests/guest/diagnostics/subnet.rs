@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! The subnet as the host's `cnuas` command knows it, without any management packet.
+//! The subnet as the host's `cnuas` command reports it. No management packet is involved, so the
+//! tools can be checked against it.
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{Guest, Lab};
@@ -10,17 +11,17 @@ use crate::checks::count;
 #[derive(Debug, PartialEq)]
 pub struct Node {
     pub name: String,
-    /// As `0x` and 16 digits.
+    /// `0x` and 16 hexadecimal digits.
     pub guid: String,
     pub lid: u64,
     pub is_switch: bool,
-    /// The highest port's number.
+    /// The number of the node's highest port.
     pub ports: u64,
 }
 
-/// A port, by InfiniBand's number.
+/// A port of a node. `number` is InfiniBand's: on a switch, one more than in `cnuas switch ports`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Port<'a> {
+pub struct NodePort<'a> {
     pub node: &'a Node,
     pub number: u64,
 }
@@ -32,8 +33,8 @@ pub struct Subnet {
 }
 
 impl Node {
-    pub fn port(&self, number: u64) -> Port<'_> {
-        Port { node: self, number }
+    pub fn port(&self, number: u64) -> NodePort<'_> {
+        NodePort { node: self, number }
     }
 
     pub fn description(&self) -> String {
@@ -41,7 +42,7 @@ impl Node {
         format!("{}{device}", self.name)
     }
 
-    /// One of the listings of `cnuas switch` for this switch.
+    /// Runs the listing `cnuas switch WHAT` for this switch.
     pub fn list(&self, lab: &Lab, what: &str) -> Result<Vec<Value>> {
         lab.host()
             .list(&format!("switch {what} --switch {}", self.name))
@@ -49,7 +50,7 @@ impl Node {
 }
 
 impl Subnet {
-    /// The subnet of a lab with one switch, or with two and one uplink.
+    /// Reads the subnet of a lab that has one switch, or two switches joined by one uplink.
     pub fn of(lab: &Lab) -> Result<Self> {
         let text = |part: &Value, key: &str| {
             let text = part[key].as_str().map(str::to_owned);
@@ -90,7 +91,7 @@ impl Subnet {
     }
 
     /// Each cable, once in each direction.
-    pub fn links(&self) -> impl Iterator<Item = [Port<'_>; 2]> {
+    pub fn links(&self) -> impl Iterator<Item = [NodePort<'_>; 2]> {
         let port = |(name, number): &(String, u64)| Some(self.named(name)?.port(*number));
         let cables = self.cables.iter();
         let cables = cables.filter_map(move |[a, b]| port(a).zip(port(b)));
@@ -98,23 +99,23 @@ impl Subnet {
     }
 
     /// The switch's port that an adapter is plugged into.
-    pub fn peer(&self, adapter: &Node) -> Result<Port<'_>> {
+    pub fn peer(&self, adapter: &Node) -> Result<NodePort<'_>> {
         let link = self.links().find(|[near, _]| near.node == adapter);
         Ok(link.context("the adapter has no cable")?[1])
     }
 
     /// The links that lead from one node to another.
-    pub fn path(&self, from: &Node, to: &Node) -> Vec<[Port<'_>; 2]> {
+    pub fn path(&self, from: &Node, to: &Node) -> Vec<[NodePort<'_>; 2]> {
         self.search(from, to, from).unwrap_or_default()
     }
 
-    fn search(&self, from: &Node, to: &Node, previous: &Node) -> Option<Vec<[Port<'_>; 2]>> {
+    fn search(&self, from: &Node, to: &Node, previous: &Node) -> Option<Vec<[NodePort<'_>; 2]>> {
         if from == to {
             return Some(Vec::new());
         }
-        let leads_on = |[near, far]: &[Port; 2]| near.node == from && far.node != previous;
+        let leads_on = |[near, far]: &[NodePort; 2]| near.node == from && far.node != previous;
         let follow = |[near, far]: [_; 2]| {
-            let Port { node, .. } = far;
+            let NodePort { node, .. } = far;
             Some([vec![[near, far]], self.search(node, to, from)?].concat())
         };
         self.links().filter(leads_on).find_map(follow)

@@ -5,7 +5,7 @@ use anyhow::{ensure, Context, Result};
 use cnuas_tests::Lab;
 use serde_json::json;
 
-use super::subnet::{Node, Port, Subnet};
+use super::subnet::{Node, NodePort, Subnet};
 use super::Script;
 use crate::checks::{row_like, shows};
 
@@ -51,7 +51,8 @@ pub fn check(lab: &Lab, subnet: &Subnet) -> Result<()> {
     ping(lab, subnet.guest(lab.b())?)
 }
 
-/// The node that `vm-a` takes for the master: the switch whose manager says so, or else a guest.
+/// The node at the LID that `vm-a` has for its master subnet manager. Also checks that a switch's
+/// built-in manager reports itself as master exactly if that switch is this node.
 fn master<'a>(lab: &Lab, subnet: &'a Subnet) -> Result<&'a Node> {
     let lid = lab.a().port_attribute("sm_lid")?;
     let mut nodes = subnet.nodes.iter();
@@ -65,9 +66,9 @@ fn master<'a>(lab: &Lab, subnet: &'a Subnet) -> Result<&'a Node> {
     Ok(master)
 }
 
-/// The four tools that list the whole subnet.
+/// Adds the four tools that list the whole subnet.
 fn discovery(script: &mut Script, subnet: &Subnet) {
-    let end = |Port { node, number }: Port| {
+    let end = |NodePort { node, number }: NodePort| {
         let kind = if node.is_switch { "SW" } else { "CA" };
         format!("{kind} {} {number} {}", node.lid, node.guid)
     };
@@ -79,7 +80,7 @@ fn discovery(script: &mut Script, subnet: &Subnet) {
     });
     script.expect("ibnetdiscover --ports", links);
 
-    let end = |Port { node, number }: Port| format!("{} {number}[ ]", node.lid);
+    let end = |NodePort { node, number }: NodePort| format!("{} {number}[ ]", node.lid);
     let links = subnet.links().map(|[near, far]| {
         let link = "==( 4X 25.78125 Gbps Active/ LinkUp)==>";
         format!("{} {link} {} {}", end(near), far.node.guid, end(far))
@@ -108,8 +109,9 @@ fn discovery(script: &mut Script, subnet: &Subnet) {
     script.expect("saquery NodeRecord", records);
 }
 
-/// Asks one node about itself, by LID and along `path`, and asks the administrator about it.
-fn queries(script: &mut Script, node: &Node, path: &[[Port; 2]], master: &Node) {
+/// Adds queries about one node: to the node itself, by LID and by the directed route `path`, and to
+/// the subnet administrator.
+fn queries(script: &mut Script, node: &Node, path: &[[NodePort; 2]], master: &Node) {
     let Node {
         guid, lid, ports, ..
     } = node;
@@ -145,7 +147,7 @@ fn queries(script: &mut Script, node: &Node, path: &[[Port; 2]], master: &Node) 
     );
 }
 
-/// A switch's table must lead along the cables, as `ibroute` and as `cnuas switch lft` show it.
+/// A switch's forwarding table must follow the cables, both in `ibroute` and in `cnuas switch lft`.
 fn routes(script: &mut Script, lab: &Lab, subnet: &Subnet, switch: &Node) -> Result<()> {
     let table = switch.list(lab, "lft")?;
     let mut lines = vec![format!(" {} valid lids dumped", subnet.nodes.len())];
@@ -165,8 +167,8 @@ fn routes(script: &mut Script, lab: &Lab, subnet: &Subnet, switch: &Node) -> Res
     Ok(())
 }
 
-fn trace(script: &mut Script, from: &Node, to: &Node, path: &[[Port; 2]]) {
-    let hop = |[near, far]: &[Port; 2]| {
+fn trace(script: &mut Script, from: &Node, to: &Node, path: &[[NodePort; 2]]) {
+    let hop = |[near, far]: &[NodePort; 2]| {
         let Node {
             guid,
             lid,

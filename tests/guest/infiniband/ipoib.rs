@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! IP over InfiniBand, in both of its modes.
+//! IP over InfiniBand, in datagram mode and in connected mode.
 
 use anyhow::{ensure, Result};
 use cnuas_tests::{Lab, Listens};
@@ -16,7 +16,7 @@ pub fn add_checks(checks: &mut Checks) {
 
 fn datagram_mode(lab: &Lab) -> Result<()> {
     shows(&lab.a().run("cat /sys/class/net/ib0/mode")?, &["datagram"])?;
-    // With IPv6 headers this fits the MTU of 2,044 that OpenSM gives.
+    // 1,900 bytes and the IPv6 headers fit into the MTU of 2,044 that OpenSM gives.
     carries_ping_and_iperf3(lab, 1900)
 }
 
@@ -30,7 +30,7 @@ pub fn connect(lab: &Lab) -> Result<()> {
 
 fn connected_mode(lab: &Lab) -> Result<()> {
     connect(lab)?;
-    // No datagram could hold this unfragmented.
+    // In datagram mode, a ping of this size would have to be fragmented.
     carries_ping_and_iperf3(lab, 60_000)?;
     disconnect(lab)
 }
@@ -46,7 +46,7 @@ fn set_mode(lab: &Lab, script: &str) -> Result<()> {
         // IPoIB warns of this whenever connected mode is turned on.
         guest.excuse_faults("will cause multicast packet drops")?;
     }
-    // The mode is part of the hardware address.
+    // The mode is part of IPoIB's hardware address, so the cached neighbours are now stale.
     lab.guests()
         .try_for_each(|guest| guest.run("ip neighbour flush dev ib0").map(drop))
 }
@@ -67,7 +67,8 @@ fn carries_ping_and_iperf3(lab: &Lab, ping_size: u32) -> Result<()> {
         "/end/sum_received/bytes",
     )?;
     let carried = growth(&before, &statistics()?, "/0/stats64/rx/bytes")?;
-    // iperf3 stops counting while the last of its data is still in the sender's socket.
+    // iperf3 stops counting while the last data is still in the sender's socket, so it reports less
+    // than the 8 MiB.
     ensure!(
         received >= MIB && carried >= received,
         "ib0 carried {carried} of {received} bytes"

@@ -15,7 +15,8 @@ use crate::suite::{Setup, Suite};
 
 type Check = Box<dyn Fn(&Lab) -> Result<()> + Send>;
 
-/// What must work on any subnet of two guests, whoever manages it. Each leaves the lab as it was.
+/// Checks that must pass on any subnet of two guests, under any subnet manager. Each leaves the lab
+/// as it found it.
 #[derive(Default)]
 struct Checks(Vec<(String, Check)>);
 

@@ -37,7 +37,8 @@ pub fn to_ethernet(lab: &Lab) -> Result<()> {
         guest.wait_for_port("state", "ACTIVE")?;
     }
     lab.a().run("test ! -e /sys/class/net/ib0")?;
-    // A ping is lost if it waits on a neighbour lookup that began before the other end was ready.
+    // Retry the ping. It is lost if it waits for a neighbour lookup that began before the other end
+    // was ready.
     lab.a().wait_until("ping -c 1 -W 1 -I eth0 vm-b")?;
     rping(lab.a(), lab.b(), &lab.b().ipv4())
 }
@@ -46,7 +47,8 @@ fn turns_devices_to_ethernet_and_back(lab: &Lab) -> Result<()> {
     let mut watcher = watch(lab.a())?;
     lab.a().run("insmod /share/last_query.ko")?;
     to_ethernet(lab)?;
-    // Had the query been sent, so would IPoIB's, and the removal would have waited for their timeouts.
+    // The module made an SA query as the device was removed, which must have been refused. If that
+    // query could be sent, so could IPoIB's, and the removal would wait for their timeouts.
     let refusal = lab
         .a()
         .run("cat /sys/module/last_query/parameters/refusal; rmmod last_query")?;
@@ -56,7 +58,7 @@ fn turns_devices_to_ethernet_and_back(lab: &Lab) -> Result<()> {
     );
     watcher.wait_for("IBV_EVENT_DEVICE_FATAL")?;
     lab.a().run("pkill ibv_asyncwatch")?;
-    // An event of the port would have set IPoIB to work while its device was being removed.
+    // No port event may be raised: it would start work in IPoIB while its device is being removed.
     let events = watcher.finish()?.text();
     ensure!(!events.contains("port 1"), "{events}");
     to_infiniband(lab)
@@ -66,7 +68,8 @@ mod slow {
     use super::*;
     use crate::stock_programs::by_ipv4;
 
-    /// The programs lose their device, and end. The next ones find the new device.
+    /// A change of mode ends the running programs, which lose their device. Programs that start
+    /// afterwards find the new device.
     pub fn under_traffic() -> Result<()> {
         Setup::Plain.boot()?.watch(|lab| {
             let options = [by_ipv4(lab.a())?, by_ipv4(lab.b())?];
@@ -95,7 +98,8 @@ mod slow {
         shows(&a.run("rdma resource")?, &["mr 0 ctx 0"])
     }
 
-    /// Whatever the order, the guest ends with one device of the port's mode.
+    /// Changes of mode race with unloading and unbinding. In any order, the guest must end up with
+    /// one RDMA device, whose link layer matches the port's mode.
     pub fn races_with_unloading_and_unbinding() -> Result<()> {
         const CHURN: &str = "function=$(basename /sys/bus/pci/drivers/cnuas_net/0*)
             for round in 1 2 3 4 5; do
@@ -115,7 +119,7 @@ mod slow {
             }
             churn.succeed()?;
             a.wait_for_port("link_layer", "InfiniBand")?;
-            // The last change of mode may yet replace that device.
+            // Retry, because the last change of mode may still be about to replace this device.
             a.wait_until("cnuas-load")?;
             let links = a.run("rdma link")?;
             ensure!(links.lines().count() == 1, "{links}");

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the driver shows of an InfiniBand port, and the events that tell of its changes.
+//! What the driver reports about an InfiniBand port, and the events that it raises when the port
+//! changes.
 
 use anyhow::{ensure, Result};
 use cnuas_tests::{Guest, Lab, Process};
@@ -51,7 +52,8 @@ fn is_described(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// The kernel gets them from the performance agent, which counts data in words of four bytes.
+/// The kernel reads these counters from the performance agent, which counts data in words of four
+/// bytes.
 fn counters_in_sysfs(lab: &Lab) -> Result<()> {
     let read = || -> Result<[u64; 2]> {
         let sent = lab.a().port_attribute("counters/port_xmit_data")?;
@@ -97,7 +99,7 @@ mod slow {
         ensure!(held.contains("IsSM\n"), "{held}");
         let released = a.run(query)?;
         ensure!(!released.contains("IsSM\n"), "{released}");
-        // The kernel's connection manager has set this one.
+        // The capability that the kernel's connection manager has set must still be there.
         shows(&released, &["IsCommunicatonManagementSupported"])
     }
 
@@ -116,19 +118,21 @@ mod slow {
     pub fn modules_reload(lab: &Lab) -> Result<()> {
         for modules in ["cnuas_ib", "cnuas_net"] {
             lab.a().run(&format!("rmmod {modules}; cnuas-load"))?;
-            // IPoIB's hardware address holds the number of its queue pair.
+            // IPoIB's hardware address contains its queue pair number, which the reload can change.
             lab.b().run("ip neighbour flush dev ib0")?;
             verbs::across("traffic", lab)?;
         }
         Ok(())
     }
 
-    /// OpenSM gives the port everything anew.
+    /// OpenSM configures the port from scratch, which must raise an event for each attribute that
+    /// changes.
     pub fn a_subnet_manager_raises_events() -> Result<()> {
         let lab = Setup::With(2, &["--link", "ib", "--no-subnet-manager"]).boot()?;
         lab.watch(|lab| {
             let a = lab.a();
-            // IPoIB would still be joining its groups as OpenSM ends, and log what fails.
+            // Unload IPoIB. It would still be joining its multicast groups when OpenSM exits, and
+            // would log the failures.
             for guest in lab.guests() {
                 guest.run("rmmod ib_ipoib")?;
             }
@@ -147,7 +151,8 @@ mod slow {
             ] {
                 watcher.wait_for(&format!("IBV_EVENT_{event}"))?;
             }
-            // The core tells no consumer of a new InfiniBand GID, but sysfs shows its cache.
+            // The RDMA core passes no event for a new InfiniBand GID to programs, so look at the
+            // core's cache in sysfs.
             a.wait_for_port("gids/0", "fec0:0000:0000:0007:")?;
             a.wait_for_port("pkeys/*", "0x9234")
         })

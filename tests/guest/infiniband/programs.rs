@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The verbs by LID and with a GRH, from stock programs and from the scenarios of `tests/verbs`.
+//! The verbs on InfiniBand, addressed by LID and with a GRH, in stock programs and in the scenarios
+//! of `tests/verbs`.
 
 use anyhow::Result;
 use cnuas_tests::perftest::Column;
@@ -34,7 +35,7 @@ const ACROSS: &[&str] = &[
     "joins_through_rdma_cm",
 ];
 
-/// Scenarios with one, whose packets the adapter loops back.
+/// Scenarios with one end. The adapter loops their packets back.
 const ALONE: &[&str] = &[
     "queue_pairs_share_receives",
     "every_operation_reaches_its_queue",
@@ -70,7 +71,7 @@ pub fn add_checks(checks: &mut Checks) {
     );
 }
 
-/// The scenarios use a GRH if their control connection is IPv6.
+/// `end` chooses the addressing: the scenarios use a GRH if their control connection is IPv6.
 fn data<'a>(lab: &'a Lab, end: fn(Guest<'a>) -> End<'a>) -> Result<()> {
     let mut scenarios = ["traffic", "datagram_sizes", "infiniband_addresses"].iter();
     scenarios.try_for_each(|scenario| verbs::between(scenario, &end(lab.a()), &end(lab.b())))
@@ -90,7 +91,7 @@ fn add_pingpongs(checks: &mut Checks) {
     }
 }
 
-/// perftest goes by LID unless `-x` names a GID.
+/// perftest addresses by LID, unless `-x` names a GID.
 fn add_perftest(checks: &mut Checks) {
     let mut add = |command: &'static str, test: fn(&Lab, &str) -> Result<()>| {
         let name = format!("slow::{}", command.replace(" -", "_"));

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The RDMA device is removed while IPoIB's connections hold sends that no peer will answer.
+//! Removes the RDMA device while IPoIB's connections have sends outstanding that no peer will
+//! acknowledge.
 //!
-//! IPoIB warns, and leaks a CQ, unless those sends have completed when it stops polling.
+//! Those sends must complete before IPoIB stops polling. Otherwise IPoIB warns, and leaks a CQ.
 
 use anyhow::Result;
 use cnuas_tests::{Lab, Listens};
@@ -31,7 +32,8 @@ fn under_iperf3(lab: &Lab, remove: impl FnOnce() -> Result<()>) -> Result<()> {
         .try_for_each(|guest| guest.wait_until("! pidof iperf3"))
 }
 
-/// Brings `vm-b` back to datagram mode too, once `vm-a` has a new device.
+/// Waits for `vm-a`'s new device, which starts in datagram mode, and puts `vm-b` back in that mode
+/// too.
 fn restore(lab: &Lab) -> Result<()> {
     lab.a().wait_for_infiniband()?;
     ipoib::disconnect(lab)?;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* uverbs commands and mappings that no provider would ask for. */
+/* The intruder sends uverbs commands and asks for mappings that no provider would. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -15,7 +15,7 @@
 static uint64_t response[128];
 #define RESPONSE .response = (uintptr_t)response
 
-/* Nothing that the kernel answers may be its uninitialised memory, or one of its addresses. */
+/* A response must hold neither uninitialised kernel memory nor a kernel address. */
 static void check_response(void)
 {
 	const uint8_t poison[] = { SLAB_POISON, SLAB_POISON, SLAB_POISON };
@@ -25,7 +25,7 @@ static void check_response(void)
 		CHECK(*word >> 48 != 0xffff || *word >> 32 == UINT32_MAX);
 }
 
-/* Sends a command, with `tail` behind its core part. */
+/* Sends a command that consists of `core` followed by `tail`, and checks its response for leaks. */
 static int send_with(struct node *node, uint32_t opcode, const void *core, size_t size,
 		     const void *tail, size_t tail_size)
 {
@@ -48,7 +48,10 @@ static int send_with(struct node *node, uint32_t opcode, const void *core, size_
 	((struct ib_uverbs_##name##_resp *)memcpy(&(struct ib_uverbs_##name##_resp){}, response, \
 						  sizeof(struct ib_uverbs_##name##_resp)))
 
-/* A handle counts only in its own context, and this one has none. */
+/*
+ * A handle is valid only in its own context. This context has no objects, so every handle must be
+ * refused.
+ */
 static void try_handle(struct node *node, uint32_t handle)
 {
 	CHECK_EQ(SEND(DEALLOC_PD, dealloc_pd, handle), ENOENT);
@@ -69,7 +72,10 @@ static void try_handle(struct node *node, uint32_t handle)
 		      .recv_cq_handle = handle, .qp_type = IBV_QPT_RC), ENOENT);
 }
 
-/* The kernel's way to post takes inline data from kernel addresses, so it is closed to users. */
+/*
+ * Users must not be able to post or poll through the kernel, whose posting code reads inline data
+ * from kernel addresses.
+ */
 static void try_the_kernels_data_path(struct node *node)
 {
 	struct queues queues = queues_create(node, defaults);
@@ -93,7 +99,7 @@ static void try_the_kernels_data_path(struct node *node)
 	CHECK_EQ(SEND_WITH(POST_RECV, own, receive), EOPNOTSUPP);
 	CHECK_EQ(SEND_WITH(POST_SRQ_RECV, shared, receive), EOPNOTSUPP);
 	CHECK_EQ(SEND(POLL_CQ, poll_cq, RESPONSE, queues.send_cq->handle, 1), EOPNOTSUPP);
-	/* The types of QP0 and QP1. */
+	/* The types below RC are those of QP0 and QP1, which users may not make. */
 	for (uint8_t type = 0; type < IBV_QPT_RC; type++)
 		CHECK_EQ(SEND(CREATE_QP, create_qp, RESPONSE, .pd_handle = node->pd->handle,
 			      .send_cq_handle = queues.send_cq->handle,
@@ -112,8 +118,9 @@ INTRUSION(forged_handles)
 }
 
 /*
- * Sends a command whose driver part is `driver`: with each of the last `reserved` words of that set,
- * with a word too many, and then as it is.
+ * Sends a command with the driver part `driver` in several forms. A non-zero word after its end
+ * must give EOPNOTSUPP. Setting any of its last `reserved` words must give EINVAL. The unchanged
+ * command must succeed.
  */
 #define TRY_FIELDS(OPCODE, core, driver, reserved) ({				\
 	uint64_t tail[sizeof(driver) / 8 + 1] = {};				\
@@ -131,7 +138,7 @@ INTRUSION(forged_handles)
 #define TRY_EXCESS(OPCODE, name, ...) \
 	TRY_FIELDS(OPCODE, ((struct ib_uverbs_##name){ __VA_ARGS__ }), (struct {}){}, 0)
 
-/* From `start` on, the room for the response has been cleared. */
+/* Checks that the kernel has zeroed the response buffer from `start` to its end. */
 static void check_cleared(size_t start)
 {
 	for (size_t i = start; i < sizeof(response); i++)
@@ -191,7 +198,7 @@ static void try_queues(struct node *node)
 	MUST(SEND(QUERY_QP, query_qp, RESPONSE, pair.requester.qp->handle, UINT32_MAX));
 }
 
-/* Also looks at the response of each command that has one. */
+/* Reserved fields must be refused. Each response is also checked for leaked kernel memory. */
 INTRUSION(reserved_command_fields)
 {
 	struct ibv_context bare = { .cmd_fd = open("/dev/infiniband/uverbs0", O_RDWR) };
@@ -228,7 +235,10 @@ static void *map_device(struct node *node, int protection, off_t offset)
 	return mmap(NULL, PAGE, protection, MAP_SHARED, node->context->cmd_fd, offset);
 }
 
-/* The doorbell pages of all contexts are neighbours in one BAR. */
+/*
+ * The doorbell pages of all contexts are neighbours in one BAR, so a mapping must not reach beyond
+ * the intruder's own page.
+ */
 INTRUSION(forged_mappings)
 {
 	struct cnuas_status_page *status = map_device(node, PROT_READ, STATUS_OFFSET);

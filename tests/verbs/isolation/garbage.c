@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The intruder writes what it likes into its rings, their control words and its doorbell page. */
+/* The intruder writes random values into its rings, their control words and its doorbell page. */
 #include <stdio.h>
 
 #include "victim.h"
@@ -17,7 +17,10 @@ static uint32_t below(uint32_t limit)
 	return lrand48() % limit;
 }
 
-/* Two queue pairs, with a shared receive queue at one and an exposed CQ at the other. */
+/*
+ * What the intruder damages: two queue pairs. The responder has a shared receive queue, and the
+ * requester has a send CQ whose ring is exposed.
+ */
 struct wreck {
 	struct pair pair;
 	struct ibv_srq *srq;
@@ -46,14 +49,17 @@ static void wreck_destroy(struct wreck *wreck)
 {
 	set_state(&wreck->pair.requester, IBV_QPS_RESET);
 	set_state(&wreck->pair.responder, IBV_QPS_RESET);
-	/* Whatever the CQ's ring claims to hold, a poll gets to its end. */
+	/* Polling must come to an end, whatever the CQ's ring claims to hold. */
 	while (ibv_poll_cq(wreck->pair.requester.send_cq, 1, &(struct ibv_wc){}))
 		;
 	pair_destroy(&wreck->pair);
 	MUST(ibv_destroy_srq(wreck->srq));
 }
 
-/* Random bits alone would hardly get past the first check. */
+/*
+ * Picks a plausible value, such as a real key or queue pair number. Random bits would rarely get
+ * past the device's first check.
+ */
 static uint64_t tempting_value(const struct wreck *wreck)
 {
 	const struct ibv_sge *own = wreck->pair.sink.message.pieces;
@@ -68,7 +74,10 @@ static uint64_t tempting_value(const struct wreck *wreck)
 	return values[below(ARRAY_SIZE(values))];
 }
 
-/* Stores or loads 1, 2, 4 or 8 bytes. Registers take each size differently. */
+/*
+ * Stores `value`, or loads if that is NULL, with a size of 1, 2, 4 or 8 bytes. The device's
+ * registers treat each size differently.
+ */
 static uint64_t touch(void *place, size_t size, const uint64_t *value)
 {
 #define TOUCH(type) (value ? *(volatile type *)place = *value : *(volatile type *)place)
@@ -113,7 +122,7 @@ static void do_harm(struct wreck *wreck, unsigned int posted)
 			      below(2) ? CNUAS_DOORBELL_SEND : CNUAS_DOORBELL_RECEIVE, value);
 		break;
 	case 10:
-		/* Only the clock can be read there. */
+		/* Apart from the clock, the doorbell page must read as zero. */
 		if (offset / 16 != CNUAS_DOORBELL_CLOCK / 16 &&
 		    (offset + 7) / 16 != CNUAS_DOORBELL_CLOCK / 16)
 			CHECK_EQ(touch(wreck->doorbell + offset, size, NULL), 0);
@@ -162,7 +171,10 @@ INTRUSION(garbage)
 		struct queues *queues = &wreck.pair.requester;
 		unsigned int posted = 1 + below(8), before = below(FAULTS_IN_A_SEED);
 
-		/* Some of the harm is done before the device looks, and the rest while it does. */
+		/*
+		 * Do some of the harm while the send queue is stopped, and the rest while the
+		 * device is reading it.
+		 */
 		set_state(queues, IBV_QPS_SQD);
 		post_honest_work(&wreck, ah, posted);
 		for (unsigned int i = 0; i < FAULTS_IN_A_SEED; i++) {
@@ -181,7 +193,7 @@ INTRUSION(garbage)
 	CHECK(failed > SEEDS / 10 && failed < SEEDS);
 }
 
-/* An index that no ring can have fails the queue that it belongs to. */
+/* A ring index that is out of range fails the queue that it belongs to. */
 INTRUSION(impossible_indexes)
 {
 	const uint32_t index = defaults.depth + 1;

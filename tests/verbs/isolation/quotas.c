@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The limit on locked memory and the rdma cgroup hold, and get back what they have lent. */
+/* RLIMIT_MEMLOCK and the rdma cgroup are enforced, and destroying an object refunds its charge. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -65,7 +65,7 @@ static const struct kind {
 	const char *name;
 	void *(*make)(struct node *node);
 	int (*destroy)(void *object);
-	/* How many pages one of them pins. */
+	/* How many pages one such object pins. */
 	int pages;
 } kinds[] = {
 #define ROW(name, pages) { #name, make_##name, destroy_##name, pages }
@@ -73,7 +73,10 @@ static const struct kind {
 	ROW(mr, 1), ROW(cq, 1), ROW(srq, 1), ROW(qp, 2),
 };
 
-/* Just so many can be made, and the next gives `error`. */
+/*
+ * Checks that exactly `count` objects can be made, and that one more gives `error`. Then destroys
+ * them.
+ */
 static void fill_and_empty(struct node *node, const struct kind *kind, int count, int error)
 {
 	void *objects[count];
@@ -97,7 +100,10 @@ USER_SCENARIO(locked_memory)
 
 	memory = map(2 * room, 0);
 	limit_locked_pages(LOCKED_PAGES);
-	/* An odd number of pages is left, so the last queue pair gets one of its two rings. */
+	/*
+	 * This CQ leaves an odd number of pages, so the queue pair that is refused fails after
+	 * pinning one of its two rings.
+	 */
 	any_cq = MADE(make_cq(node));
 	FOR_EACH(kind, kinds) {
 		if (kind->pages)
@@ -141,7 +147,7 @@ static long charged(const char *resource)
 
 static void use_up_cgroup(struct node *node)
 {
-	/* With the node's PD, these are three. */
+	/* These two objects and the node's PD use three of the cgroup's OBJECTS. */
 	any_cq = MADE(make_cq(node));
 	any_domain = MADE(make_xrcd(node));
 	memory = map(PAGE, 0);
@@ -177,7 +183,10 @@ SCENARIO(rdma_cgroup)
 	CHECK_EQ(charged("hca_handle="), 0);
 	CHECK_EQ(charged("hca_object="), 0);
 
-	/* If a cgroup goes with a limit set, Linux 6.19 writes to it when the device is removed. */
+	/*
+	 * Lift the limits first. If a cgroup is removed with a limit set, Linux 6.19 writes to the
+	 * freed cgroup when the device is removed.
+	 */
 	snprintf(limits, sizeof(limits), "%s hca_handle=max hca_object=max", device);
 	write_to(CGROUP "rdma.max", limits);
 	MUST(rmdir(CGROUP));

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Work requests that no provider would write: the intruder changes them in the ring. */
+/* Work requests that no provider would write. The intruder edits them in the ring. */
 #include "../../../uapi/cnuas-hw.h"
 #include "victim.h"
 
-/* Guest memory is there, and the kernel's own at that. */
+/* A guest-physical address that is in RAM, and in the kernel's own image. */
 #define BUS_ADDRESS 0x1000000
 
 struct forge {
@@ -11,7 +11,7 @@ struct forge {
 	/* The first entry of the requester's send queue, and of the responder's receive queue. */
 	struct send_entry *send;
 	struct receive_entry *receive;
-	/* What each forgery starts from. It succeeds if it is left alone. */
+	/* The request that each forgery starts from. Unchanged, it succeeds. */
 	struct ibv_send_wr honest;
 };
 
@@ -24,7 +24,10 @@ static struct forge forge_create(struct node *node, enum ibv_qp_type type)
 	return forge;
 }
 
-/* Posts the honest request to a send queue that is stopped. */
+/*
+ * Stops the send queue and posts the honest request, so that the entry can be edited before the
+ * device reads it.
+ */
 static void forge_begin(struct forge *forge)
 {
 	set_state(&forge->pair.requester, IBV_QPS_SQD);
@@ -52,7 +55,10 @@ static void forge_end(struct forge *forge, bool has_failed)
 	message_check(&pair->source.message, 1);
 }
 
-/* `change` works on `wqe`, on `send` as a whole, or on `receive`. */
+/*
+ * Runs one forgery and expects `status`. The statement `change` edits the send entry, through `wqe`
+ * or `send`, or the receive entry, through `receive`.
+ */
 #define FORGERY(change, status, afterwards) ({					\
 	__attribute__((unused)) struct send_entry *send = forge.send;		\
 	__attribute__((unused)) struct cnuas_send_wqe *wqe = &send->wqe;	\
@@ -67,7 +73,7 @@ static void forge_end(struct forge *forge, bool has_failed)
 })
 
 #define FORGE(change, status) FORGERY(change, status, )
-/* For a send whose receive fails. */
+/* A forgery in the receive entry. The receive fails with `status`, and the send with REM_OP_ERR. */
 #define FORGE_RECEIVE(change, status) \
 	FORGERY(change, REM_OP_ERR, await(forge.pair.responder.recv_cq, 0, IBV_WC_##status))
 
@@ -129,7 +135,10 @@ INTRUSION(reserved_request_fields)
 	FORGE(become_flush(send, IBV_FLUSH_GLOBAL, IBV_FLUSH_MR + 1), LOC_QP_OP_ERR);
 }
 
-/* The responder's queue pair has no receive in use, so it reports the refusal by an event. */
+/*
+ * A forgery that the responder refuses. The request consumes no receive, so the responder reports
+ * the refusal by an asynchronous event.
+ */
 #define FORGE_ACCESS(change) FORGERY(change, REM_ACCESS_ERR,			\
 	await_async(node, IBV_EVENT_QP_ACCESS_ERR, forge.pair.responder.qp))
 
@@ -161,7 +170,10 @@ INTRUSION(forged_keys)
 		CNUAS_WR_ATOMIC_WRITE,
 	};
 
-	/* The sink is both ends' memory, so that a request that succeeds can be told by it alone. */
+	/*
+	 * Use the sink as the memory of both ends, so that the sink alone shows whether a request
+	 * has taken effect.
+	 */
 	forge.honest = request(IBV_WR_SEND, &forge.pair.sink.message,
 			       (struct target){ own.addr, own.lkey });
 	FOR_EACH(opcode, accesses)
@@ -201,7 +213,7 @@ static void forge_datagrams(struct node *node)
 {
 	const uint32_t gsi_qkey = 0x80010000;
 	const uint8_t performance_class = 4;
-	/* As a management datagram: version 1, routed by LID, Set(PortInfo) with the state Down. */
+	/* A management datagram: version 1, routed by LID, Set(PortInfo) with the state Down. */
 	const uint8_t take_port_down[256] = { 1, 1, 1, 2, [17] = 0x15, [64 + 32] = 1 };
 	struct forge forge = forge_create(node, IBV_QPT_UD);
 	struct queues *responder = &forge.pair.responder;
@@ -221,10 +233,13 @@ static void forge_datagrams(struct node *node)
 	step("a privileged Q_Key cannot be had");
 	CHECK_EQ(ibv_modify_qp(responder->qp, &(struct ibv_qp_attr){ .qkey = gsi_qkey }, IBV_QP_QKEY),
 		 EPERM);
-	/* In a request it stands for the sender's own, which the responder has and QP1 has not. */
+	/*
+	 * In a request, a privileged Q_Key stands for the sender's own Q_Key. The responder has
+	 * that Q_Key and accepts the datagram; QP1 does not.
+	 */
 	FORGERY(wqe->remote_qkey = gsi_qkey, SUCCESS, await(responder->recv_cq, 0, IBV_WC_SUCCESS));
 	violations = qkey_violations(node);
-	/* QP1 looks at the Q_Key only if the class is one of its own. */
+	/* QP1 checks the Q_Key only of a datagram whose class it serves. */
 	((uint8_t *)mad.message.pieces[0].addr)[1] = performance_class;
 	FORGE((wqe->remote_qkey = gsi_qkey, wqe->remote_qpn = 1), SUCCESS);
 	CHECK_EQ(qkey_violations(node), violations + 1);

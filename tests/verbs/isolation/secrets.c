@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* What the kernel and the device write to a user's memory holds nothing but the answer. */
+/* What the kernel and the device write into a user's memory contains no stale or private data. */
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
@@ -14,7 +14,10 @@ static void check_zero(const void *start, size_t length)
 		CHECK_EQ(((const uint8_t *)start)[i], 0);
 }
 
-/* Leaves the free pages dirty, for a kernel that does not clear what it allocates. */
+/*
+ * Fills free pages with a pattern, which a kernel that does not clear new pages will hand out
+ * again.
+ */
 SCENARIO(soiling_free_memory)
 {
 	struct sysinfo memory;
@@ -39,7 +42,10 @@ USER_SCENARIO(clean_pages)
 		CHECK_EQ(doorbell[i], 0);
 }
 
-/* Each length ends in another number of pad bytes, which the guards would show. */
+/*
+ * Each length needs a different number of pad bytes. The guards would show any pad byte that
+ * reached memory.
+ */
 USER_SCENARIO(clean_completions)
 {
 	struct node exposed = node_exposed(node);

@@ -26,7 +26,8 @@ static struct cnuas_send_wqe adding(struct node *node, struct ring ring, uint64_
 
 /*
  * Starts a queue pair that raises completion events for ever, with no help from a CPU. Its atomics
- * consume its completions, arm its CQ and post its requests again. Returns the CQ's ring.
+ * act on its own control words: they consume its completions, arm its CQ and post its requests
+ * again. Returns the CQ's ring.
  */
 static struct ring start_perpetual_motion(struct node *node, uint8_t *doorbell)
 {
@@ -37,7 +38,7 @@ static struct ring start_perpetual_motion(struct node *node, uint8_t *doorbell)
 
 	struct queues queues = queues_create(node, settings);
 	struct ring cq = recent_ring(2), sends = recent_ring(1);
-	/* The word that holds driver_index has arm_next in its upper half. */
+	/* driver_index and arm_next share a 64-bit word, so one addition raises both. */
 	struct cnuas_send_wqe consume_and_arm = adding(node, cq, 1 + (UINT64_C(1) << 32));
 	struct cnuas_send_wqe post_again = adding(node, sends, DEPTH / 8);
 	struct send_entry *entries = entries_of(sends);
@@ -50,7 +51,10 @@ static struct ring start_perpetual_motion(struct node *node, uint8_t *doorbell)
 							 result.region->lkey };
 	}
 	queues_start(&queues);
-	/* Each completion is consumed before it is made, so this starts behind. */
+	/*
+	 * Start the CQ's index behind, because each atomic consumes a completion before its own is
+	 * written.
+	 */
 	cq.control->driver_index = -DEPTH / 2;
 	sends.control->driver_index = DEPTH / 2;
 	doorbell_ring(doorbell, CNUAS_DOORBELL_SEND, queues.qp->qp_num);
@@ -85,7 +89,7 @@ INTRUSION(completion_storm)
 	check_no_async(node);
 }
 
-/* None of the events is lost, not even the intruder's. */
+/* Many queue pairs fail at once. No event may be lost, not even the intruder's. */
 INTRUSION(failure_storm)
 {
 	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, 1, NULL, NULL, 0));

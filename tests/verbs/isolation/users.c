@@ -13,7 +13,10 @@
 static struct ring rings[8];
 static unsigned int rings_made;
 
-/* A user must not inherit root's doorbell page. */
+/*
+ * Keeps the device's pages from child processes, so that a user does not inherit root's doorbell
+ * page.
+ */
 static void withhold_device_pages(void)
 {
 	FILE *maps = MADE(fopen("/proc/self/maps", "r"));
@@ -33,7 +36,7 @@ pid_t user_start(uid_t user, struct node *node, void (*work)(struct node *node))
 
 	CHECK(process >= 0);
 	if (process) {
-		/* The user's own steps have deadlines. */
+		/* Cancel this process's deadline. The child's steps have their own. */
 		alarm(0);
 		return process;
 	}

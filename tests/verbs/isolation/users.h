@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* Users without privileges, and the rings that such a user can write to. */
+/* Unprivileged users, and access to the rings that such a user can write to. */
 #ifndef USERS_H
 #define USERS_H
 
@@ -21,12 +21,14 @@
 	for (uint32_t item##s_[] = { __VA_ARGS__ }, *item = item##s_;		\
 	     item < item##s_ + ARRAY_SIZE(item##s_); item++)
 
-/* Runs `work` in a process of that user's, on a context of its own with the same peer. */
+/* Runs `work` in a new process as that user, with a new context and the same peer. */
 pid_t user_start(uid_t user, struct node *node, void (*work)(struct node *node));
-/* Waits for a process that user_start() has made, which must succeed. -1 stands for any. */
+/*
+ * Waits for a process from user_start(), which must succeed, and returns its id. -1 waits for any.
+ */
 pid_t user_await(pid_t process);
 
-/* Defines a scenario that runs alone, as a user. */
+/* Defines a scenario that runs alone, as an unprivileged user. */
 #define USER_SCENARIO(name)							\
 	static void as_user_##name(struct node *node);				\
 	SCENARIO(name)								\
@@ -37,18 +39,24 @@ pid_t user_await(pid_t process);
 
 struct ring {
 	volatile struct cnuas_ring_control *control;
-	/* Of all its memory. */
+	/* The size of the ring's whole memory, including the control block. */
 	size_t length;
 };
 
-/* Like node_alone(), in a parent domain that shows the program each ring that is made in it. */
+/*
+ * Like node_alone(), but in a parent domain whose allocator records each ring that the provider
+ * makes. recent_ring() then exposes those rings to the scenario.
+ */
 struct node node_exposed(const struct node *node);
-/* The ring made `age` rings before the latest. A send queue's precedes its receive queue's. */
+/*
+ * The ring that was made `age` rings before the latest. A queue pair's send ring is made before its
+ * receive ring.
+ */
 struct ring recent_ring(unsigned int age);
-/* A CQ whose ring is made in the node's domain too. */
+/* Makes a CQ in the node's parent domain, so that its ring is exposed too. */
 struct ibv_cq *exposed_cq(struct node *node, uint32_t entries);
 
-/* The entries of what queues_create() makes. */
+/* The layout of the ring entries in a queue pair from queues_create(). */
 struct send_entry {
 	struct cnuas_send_wqe wqe;
 	union {
@@ -65,7 +73,7 @@ struct receive_entry {
 
 void *entries_of(struct ring ring);
 
-/* The doorbell page of the node's context. */
+/* Maps the doorbell page of the node's context. */
 uint8_t *doorbell_map(struct node *node);
 void doorbell_ring(uint8_t *page, size_t offset, uint32_t qpn);
 

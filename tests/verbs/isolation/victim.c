@@ -8,15 +8,15 @@
 
 #define LENGTH 9001
 #define SECRET_QKEY 0x5ec2e7
-/* More than settle() takes and gives back. */
+/* More handles than settle() uses temporarily. */
 #define SPARE_HANDLES 16
 #define WATCHED_SEED 7
 #define WINDOW_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
-/* What the processes of one end share. */
+/* Memory that the victim's and the intruder's processes share. */
 static struct {
 	struct victim victim;
-	/* Posted after each round. */
+	/* The victim posts this semaphore after each round. */
 	sem_t rounds;
 	_Atomic bool is_over;
 } *shared;
@@ -32,7 +32,7 @@ struct idle {
 	struct queues datagrams;
 	struct ibv_ah *ah;
 	struct mailbox mailbox;
-	/* For the receive that waits in each shared queue. */
+	/* The buffers of the receives that wait in the two shared receive queues. */
 	struct buffer inboxes[2];
 };
 
@@ -55,7 +55,10 @@ static void bind_windows(struct idle *idle)
 	complete(queues, second);
 }
 
-/* Leaves a write in the ring, while the device waits for a doorbell. */
+/*
+ * Puts a write into the ring without ringing the doorbell. It must stay there until the victim
+ * itself rings.
+ */
 static void make_dormant(struct idle *idle)
 {
 	struct pair *pair = &idle->dormant;
@@ -101,7 +104,10 @@ static void idle_create(struct idle *idle, struct node *own)
 	queues_start(&idle->datagrams);
 	MUST(ibv_modify_qp(idle->datagrams.qp, &(struct ibv_qp_attr){ .qkey = SECRET_QKEY },
 			   IBV_QP_QKEY));
-	/* It is dropped, and leaves the index of the address handle in the ring. */
+	/*
+	 * This datagram is dropped. Its purpose is to leave the address handle's index in the ring,
+	 * where it can be read.
+	 */
 	send_datagram(idle, QKEY);
 	shared->victim = (struct victim){
 		.address = idle->watched.message.pieces[0].addr,
@@ -139,7 +145,9 @@ static void idle_check(struct idle *idle)
 	doorbell_ring(doorbell_map(&idle->node), CNUAS_DOORBELL_SEND, victim->dormant_qpn);
 	settle(&idle->node);
 	pair_check_arrival(pair);
-	/* The provider has to catch up with the ring. */
+	/*
+	 * Restart the pair, because make_dormant() has changed the ring behind the provider's back.
+	 */
 	pair_restart(pair);
 	FOR_VALUES(key, victim->region_key, victim->window1_key, victim->window2_key) {
 		complete(&pair->requester, request(IBV_WR_RDMA_READ, &pair->sink.message,
@@ -198,7 +206,9 @@ static void be_victim(struct node *node)
 		idle_check(&idle);
 		printf("the victim made %d rounds\n", round);
 	} else {
-		/* The other end's steps have deadlines. */
+		/*
+		 * Cancel the deadline while this end only waits. The other end's steps have theirs.
+		 */
 		alarm(0);
 	}
 	exchange(node, &round, &round, sizeof(round));

@@ -6,7 +6,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* Below the harness's deadline, which could not say where the program was. */
+/*
+ * The deadline of one step. It is shorter than the harness's deadline, because only this one can
+ * report which step hung.
+ */
 #define STEP_SECONDS (60 * SLOWNESS)
 
 static char current_step[200] = "starting";

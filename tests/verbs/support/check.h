@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* Checks that end the program with the place, the reason and the step that it had reached. */
+/*
+ * Checks for the scenarios. A failure prints its line, its reason and the current step, and ends
+ * the program.
+ */
 #ifndef CHECK_H
 #define CHECK_H
 
@@ -10,7 +13,10 @@
 #define FOR_EACH(item, array) \
 	for (__typeof__(&(array)[0]) item = (array); item < (array) + ARRAY_SIZE(array); item++)
 
-/* Names what the program does next. If that never ends, the program fails with this name. */
+/*
+ * Names what the program does next, for failure messages, and restarts the deadline. A step that
+ * hangs fails with this name.
+ */
 __attribute__((format(printf, 1, 2))) void step(const char *format, ...);
 
 __attribute__((format(printf, 3, 4), noreturn))
@@ -26,14 +32,14 @@ void fail_at(const char *file, int line, const char *format, ...);
 		FAIL("%s is %lld, not %lld (%s)", #actual, actual_, expected_, #expected); \
 })
 
-/* For a call that returns zero, or else an error number or -1. */
+/* Fails unless the call returns zero. Use it for calls that return an error number or -1. */
 #define MUST(call) ({								\
 	int result_ = (call);							\
 	if (result_)								\
 		FAIL("%s returned %d (errno: %m)", #call, result_);		\
 })
 
-/* For a call that returns an object, or else NULL. */
+/* Returns the object that the call has made, and fails if that is NULL. */
 #define MADE(call) ((call) ?: (FAIL("%s: %m", #call), NULL))
 #define CHECK_REFUSED(call, error) (errno = 0, CHECK(!(call)), CHECK_EQ(errno, error))
 

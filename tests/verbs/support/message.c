@@ -8,7 +8,7 @@
 #include "check.h"
 
 #define PAGE 4096
-/* Even, while all bytes of a pattern are odd. */
+/* The guard values are even and all bytes of a pattern are odd, so the two cannot be confused. */
 #define BLANK_GUARD 0x5a
 #define SOURCE_GUARD 0xc6
 #define ODD_BYTES 0x0101010101010101
@@ -19,7 +19,7 @@ static uint64_t scramble(uint64_t number)
 	return number ^ number >> 29;
 }
 
-/* Up to PAGE bytes of a pattern, from any position. They last until the next call. */
+/* Up to PAGE bytes of the seed's pattern, from any position. They are valid until the next call. */
 static const uint8_t *pattern(unsigned int seed, size_t position, size_t length)
 {
 	static uint64_t words[PAGE / 8 + 1];
@@ -93,7 +93,7 @@ void message_blank(struct message *message)
 	paint(message, BLANK_GUARD);
 }
 
-/* Calls visit() for each stretch of the message, with the bytes that belong there. */
+/* Calls visit() for each stretch of the message, with the pattern's bytes that belong there. */
 static void walk(const struct message *message, unsigned int seed,
 		 void (*visit)(uint8_t *bytes, const uint8_t *wanted, size_t length, size_t at))
 {

@@ -8,7 +8,7 @@
 
 #include "check.h"
 
-/* An address as RoCEv2 writes it in a GID: IPv6, or IPv4 mapped into it. */
+/* Parses an address into the form of a RoCEv2 GID: IPv6, or IPv4 mapped into IPv6. */
 static struct in6_addr parse_address(const char *text)
 {
 	struct in6_addr address = { .s6_addr = { [10] = 0xff, [11] = 0xff } };

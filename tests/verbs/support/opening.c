@@ -10,7 +10,10 @@
 
 static __thread bool hides_ioctls;
 
-/* Takes the C library's place. libibverbs uses write() on a kernel that seems to have no ioctls. */
+/*
+ * Overrides the C library's ioctl(). While ioctls fail with ENOTTY, libibverbs falls back on
+ * write() for its commands.
+ */
 int ioctl(int file, unsigned long request, ...)
 {
 	va_list arguments;

@@ -75,7 +75,10 @@ void pair_fail(struct pair *pair, struct ibv_send_wr request, enum ibv_wc_status
 	pair_restart(pair);
 }
 
-/* Queue pairs take turns, so one that joins later and needs many turns finishes later. */
+/*
+ * The adapter serves queue pairs in turn. So once a new queue pair has had several turns, the short
+ * requests that were posted earlier are done.
+ */
 void settle(struct node *node)
 {
 	struct pair pair = pair_connect(node, defaults);

@@ -50,7 +50,7 @@ struct queues queues_create(struct node *node, struct settings settings)
 	};
 }
 
-/* The attributes that the specification asks for on the way to a state. */
+/* The attributes that the specification requires for the transition to `state`. */
 static int required(enum ibv_qp_type type, enum ibv_qp_state state)
 {
 	bool is_connected = type != IBV_QPT_UD;
@@ -115,7 +115,10 @@ struct queues queues_connect(struct node *node, struct settings settings)
 
 void queues_destroy(struct queues *queues)
 {
-	/* Until the other end is done too, it may need an acknowledgement again. */
+	/*
+	 * Wait for the other end. Until it is done, it may retransmit and need another
+	 * acknowledgement.
+	 */
 	if (queues->node->control >= 0)
 		barrier(queues->node);
 	check_empty(queues->send_cq);

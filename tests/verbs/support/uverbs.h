@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* Commands for the kernel that go past libibverbs and the provider. */
+/* Raw uverbs commands, which bypass libibverbs and the provider. */
 #ifndef UVERBS_H
 #define UVERBS_H
 
@@ -8,9 +8,12 @@
 
 #define PAGE CNUAS_PAGE_SIZE
 
-/* Private, zeroed memory. */
+/* Maps private, zeroed memory. */
 uint8_t *map(size_t length, int flags);
-/* Sends a uverbs command, which starts with its header. Returns the error number. */
+/*
+ * Sends a uverbs command, after filling in the header at the start of `request`. `room` is the size
+ * of the response buffer. Returns the error number.
+ */
 int command(struct node *node, uint32_t opcode, void *request, size_t size, size_t room);
 
 struct create_cq {
@@ -34,7 +37,10 @@ struct create_srq {
 	uint64_t excess;
 };
 
-/* Sends a copy of `good` with one change. What it makes goes when the context is closed. */
+/*
+ * Sends a copy of the request `good` with one change, and expects `error`. An object that it makes
+ * lives until the context is closed.
+ */
 #define WITH(opcode, change, error) ({						\
 	__typeof__(good) request = good;					\
 										\

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* Registered 64-bit words: the targets of atomics, and the places of their results. */
+/* Registered 64-bit words, for the targets and the results of atomics. */
 #ifndef WORDS_H
 #define WORDS_H
 
@@ -8,11 +8,13 @@
 struct words {
 	uint64_t *values;
 	struct ibv_mr *region;
-	/* That of the latest request, which must be posted before the next is made. */
+	/*
+	 * The scatter/gather entry of the latest request. Post that request before making the next.
+	 */
 	struct ibv_sge piece;
 };
 
-/* They start as zero. */
+/* Makes `count` words that are all zero. */
 struct words words_create(struct node *node, size_t count);
 void words_destroy(struct words *words);
 
