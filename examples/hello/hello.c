@@ -3,7 +3,7 @@
  * hello               waits for one message, and prints it
  * hello HOST TEXT     sends it
  *
- * Nothing here is particular to CnuasNIC, and it runs on RoCE and InfiniBand alike.
+ * The program uses nothing specific to CnuasNIC, and runs on RoCE and InfiniBand alike.
  */
 #include <err.h>
 #include <rdma/rdma_verbs.h>
@@ -43,7 +43,7 @@ int main(int argc, char **argv)
 		MUST(rdma_post_send(id, NULL, text, strlen(text), region, 0));
 		MUST(rdma_get_send_comp(id, &done));
 	} else {
-		/* The receive must be there before the peer can send. */
+		/* Post the receive before accepting, because the peer may send at once. */
 		MUST(rdma_post_recv(id, NULL, text, sizeof(text) - 1, region));
 		MUST(rdma_accept(id, NULL));
 		MUST(rdma_get_recv_comp(id, &done));

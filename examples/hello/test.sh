@@ -1,7 +1,7 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 #
-# Runs in vm-a, and fails unless vm-b prints what it was sent.
+# Runs in vm-a: sends a message to vm-b, and fails unless vm-b prints it.
 set -eu
 hello=$(dirname "$0")/hello
 
