@@ -4,8 +4,9 @@
  * docs/hardware.md gives the protocols that use these layouts.
  *
  * Integers are little-endian unless they say otherwise. Reserved fields must
- * be zero. A constant that has a twin in <infiniband/verbs.h> has its value.
- * A feature that names a capability exists only where that bit is set.
+ * be zero. Where <infiniband/verbs.h> has a constant of the same meaning, the
+ * one here has the same value. A feature that is marked with a CNUAS_CAP_* name
+ * exists only if the context reports that bit.
  */
 #ifndef CNUAS_ABI_H
 #define CNUAS_ABI_H
@@ -17,7 +18,7 @@
 #define CNUAS_PCI_VENDOR		0x1af4
 #define CNUAS_PCI_DEVICE		0x10f8
 
-/* Capabilities. RC with send, write and read, and UD, need none. */
+/* Capabilities. UD needs none, and neither do sends, writes and reads on RC. */
 #define CNUAS_CAP_SRQ			(1 << 0)
 #define CNUAS_CAP_ATOMIC		(1 << 1)
 #define CNUAS_CAP_UC			(1 << 2)
@@ -39,11 +40,11 @@
  */
 struct cnuas_ring_control {
 	__u32 driver_index;	/* entries that the driver has produced or consumed */
-	__u32 arm_next;		/* CQ: changed to ask for an event at any completion */
-	__u32 arm_solicited;	/* CQ: changed to ask for one at a solicited completion */
+	__u32 arm_next;		/* CQ: the driver changes it to arm for any completion */
+	__u32 arm_solicited;	/* CQ: the same, for a solicited completion */
 	__u32 driver_reserved[13];
 	__u32 device_index;	/* entries that the device has produced */
-	__u32 ring_me;		/* changed to ask for one doorbell */
+	__u32 ring_me;		/* the device changes it to ask for one doorbell */
 	__u32 device_reserved[14];
 };
 
@@ -61,7 +62,7 @@ struct cnuas_user_ring {
 
 #define CNUAS_PAGE_SIZE			4096
 
-/* Offsets in the doorbell page. Each takes a queue's number in a 32-bit write. */
+/* Offsets in the doorbell page. To ring, write the queue pair's number as 32 bits. */
 #define CNUAS_DOORBELL_SEND		0x800
 #define CNUAS_DOORBELL_RECEIVE		0x808
 /* CNUAS_CAP_TIMESTAMP: a 64-bit read of the doorbell page here gives the device's clock. */
@@ -87,7 +88,7 @@ struct cnuas_status_page {
 #define CNUAS_WR_SEND_WITH_INV		9	/* CNUAS_CAP_INVALIDATE */
 #define CNUAS_WR_FLUSH			14	/* CNUAS_CAP_FLUSH */
 #define CNUAS_WR_ATOMIC_WRITE		15	/* CNUAS_CAP_ATOMIC_WRITE: stores swap_add */
-/* Opcodes from here up belong to privileged queue pairs, and to cnuas-hw.h. */
+/* Only privileged queue pairs take opcodes from here up. cnuas-hw.h defines them. */
 #define CNUAS_WR_PRIVILEGED		0x80
 
 #define CNUAS_SEND_FENCE		(1 << 0)
@@ -137,7 +138,7 @@ struct cnuas_send_wqe {
 struct cnuas_bind_segment {
 	__aligned_u64 address;
 	__aligned_u64 length;
-	__u32 window_key;	/* as it is now */
+	__u32 window_key;	/* the window's key before this bind */
 	__u32 new_key;
 	__u32 region_key;
 	__u32 access;		/* CNUAS_ACCESS_* */
@@ -168,7 +169,7 @@ struct cnuas_receive_wqe {
 #define CNUAS_WC_LOCAL_INV		6
 #define CNUAS_WC_FLUSH			8
 #define CNUAS_WC_ATOMIC_WRITE		9
-/* This bit is set in exactly the completions of receive queues, failed ones too. */
+/* Every completion of a receive queue has this bit, even a failed one, and no other has. */
 #define CNUAS_WC_RECV			0x80
 #define CNUAS_WC_RECV_RDMA_WITH_IMM	0x81
 
@@ -191,9 +192,9 @@ struct cnuas_receive_wqe {
 #define CNUAS_CQE_GRH			(1 << 0)
 #define CNUAS_CQE_WITH_IMM		(1 << 1)
 #define CNUAS_CQE_WITH_INV		(1 << 3)
-#define CNUAS_CQE_SRQ			(1 << 16)	/* the tag is one of srqn's */
-#define CNUAS_CQE_IPV4			(1 << 17)	/* UD over RoCE: what the GRH holds; */
-#define CNUAS_CQE_IPV6			(1 << 18)	/* with either, source_mac is valid */
+#define CNUAS_CQE_SRQ			(1 << 16)	/* the tag belongs to the shared queue srqn */
+#define CNUAS_CQE_IPV4			(1 << 17)	/* UD over RoCE: the GRH holds an IPv4 header */
+#define CNUAS_CQE_IPV6			(1 << 18)	/* or an IPv6 one; with either, source_mac is valid */
 #define CNUAS_CQE_VLAN			(1 << 19)
 
 struct cnuas_cqe {
@@ -218,12 +219,12 @@ struct cnuas_cqe {
 };
 
 /*
- * The driver's part of uverbs commands. These structures grow only at the end:
- * what a shorter one lacks counts as zero, and a longer request is refused
- * unless its excess is zero.
+ * The driver's part of uverbs commands. These structures grow only at the end.
+ * If a structure is shorter than expected, the missing bytes count as zero. If
+ * a request is longer, it is refused unless the extra bytes are zero.
  */
 
-/* Also answers a query of the device, since importing a context carries no driver data. */
+/* A query of the device returns this too, since importing a context carries no driver data. */
 struct cnuas_alloc_context_response {
 	__aligned_u64 capabilities;	/* CNUAS_CAP_* */
 	__aligned_u64 doorbell_offset;	/* for mmap of one page */
@@ -235,7 +236,7 @@ struct cnuas_alloc_context_response {
 	__aligned_u64 reserved[3];
 };
 
-/* Also for resizing. The ring's entries are the CQ's capacity. */
+/* Resizing uses this too. The CQ holds as many completions as the ring has entries. */
 struct cnuas_create_cq_request {
 	struct cnuas_user_ring ring;
 	__aligned_u64 reserved[2];
@@ -246,7 +247,7 @@ struct cnuas_create_cq_response {
 	__u32 reserved;
 };
 
-/* A queue that the queue pair does not have is all zero. */
+/* If the queue pair lacks one of the queues, that ring is all zeroes. */
 struct cnuas_create_qp_request {
 	struct cnuas_user_ring send;
 	struct cnuas_user_ring receive;

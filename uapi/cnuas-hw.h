@@ -31,7 +31,7 @@
 
 #define CNUAS_HEALTHY			0x4f4b4159
 
-/* MSI-X vectors. The driver chooses those of the queues. */
+/* MSI-X vectors. Only that of commands is fixed; the driver assigns the others to queues. */
 #define CNUAS_VECTORS			8
 #define CNUAS_VECTOR_COMMAND		0
 
@@ -45,9 +45,9 @@ struct cnuas_command_queue {
 	__u32 submitted;	/* the driver changes this last */
 	__u32 opcode;		/* CNUAS_CMD_* */
 	__u32 request_length;
-	__u32 reply_length;	/* the device fills exactly this much */
+	__u32 reply_length;	/* the device writes exactly this many bytes of reply */
 	__u32 driver_reserved[12];
-	__u32 completed;	/* the device sets this to submitted, last */
+	__u32 completed;	/* the device copies submitted here, as its last step */
 	__u32 status;		/* CNUAS_STATUS_* */
 	__u32 device_reserved[14];
 	__u8 reply[CNUAS_MAX_REPLY];
@@ -63,9 +63,9 @@ struct cnuas_command_queue {
 #define CNUAS_STATUS_BAD_ADDRESS	6	/* EFAULT */
 
 /*
- * Commands, with request -> reply. Both grow only at the end: what a shorter
- * one lacks counts as zero, and a longer request is refused unless its excess
- * is zero.
+ * Commands, with request -> reply. Both structures grow only at the end. If one
+ * is shorter than expected, the missing bytes count as zero. If a request is
+ * longer, it is refused unless the extra bytes are zero.
  */
 #define CNUAS_CMD_QUERY_DEVICE		0x01	/* -> cnuas_device_info */
 #define CNUAS_CMD_QUERY_PORT		0x02	/* -> cnuas_port_info */
@@ -114,7 +114,7 @@ struct cnuas_object {
 	__u32 reserved;
 };
 
-/* Each max_ of an object is the size of its table: numbers run from zero to below it. */
+/* A limit on objects is the size of their table: with max_qp 100, numbers run from 0 to 99. */
 struct cnuas_device_info {
 	__aligned_u64 capabilities;	/* CNUAS_CAP_* */
 	__aligned_u64 max_pages;	/* in all page lists together */
@@ -159,14 +159,14 @@ struct cnuas_port_info {
 	__u32 speed;			/* in Mbit/s: the shaped rate, or else a nominal one */
 	__u32 link_losses;		/* changes whenever the link has gone down; wraps */
 	__aligned_u64 bad_pkeys;	/* packets dropped for their P_Key */
-	__aligned_u64 bad_qkeys;	/* and for their Q_Key */
+	__aligned_u64 bad_qkeys;	/* packets dropped for their Q_Key */
 	__u32 mode_changes;		/* changes with each change of mode; wraps */
 	__u32 reserved_common;
 	/* The rest is zero on Ethernet. Values are coded as in the PortInfo attribute. */
 	__aligned_u64 subnet_prefix;
 	__aligned_u64 guid;		/* of the port, the node and the system image */
 	__u32 capability_mask;
-	__u32 reregistrations;		/* changes whenever the manager asks for one; wraps */
+	__u32 reregistrations;		/* counts requests to re-register; wraps */
 	__u16 lid;
 	__u16 sm_lid;
 	__u8 state;			/* CNUAS_PORT_DOWN and so on */
@@ -189,8 +189,10 @@ struct cnuas_port_info {
 /*
  * Appends to a page list, or starts one if list is zero, and replies with its
  * number. It is followed by count page addresses of 64 bits. If it fails, the
- * list is dropped. So is a list that any other command names, whether or not
- * that succeeds: the object made takes the pages over.
+ * list is dropped.
+ *
+ * Any other command that names a list consumes it, whether or not it succeeds.
+ * If it succeeds, the new object takes the pages over.
  */
 struct cnuas_load_pages {
 	__u32 list;
@@ -199,7 +201,7 @@ struct cnuas_load_pages {
 	__u32 reserved;
 };
 
-/* A ring at the start of a page list, which the driver has zeroed. */
+/* A ring that starts at the first byte of a page list. The driver has zeroed its memory. */
 struct cnuas_ring {
 	__u32 list;
 	__u32 entries;			/* a power of two */
@@ -209,7 +211,7 @@ struct cnuas_ring {
 
 /* Events */
 
-/* The port's events go here, and so do those of all objects but completions. */
+/* Every event but CNUAS_EVENT_COMPLETION goes to this queue. */
 #define CNUAS_EQ_ASYNC			0
 
 struct cnuas_create_eq {
@@ -233,12 +235,12 @@ struct cnuas_create_eq {
 struct cnuas_eqe {
 	__u32 event;			/* CNUAS_EVENT_* */
 	__u32 object;
-	__aligned_u64 cookie;		/* the object's, which tells it from a successor */
+	__aligned_u64 cookie;		/* given at creation; tells apart users of one number */
 };
 
 /* Ethernet */
 
-/* Applies to RDMA too. */
+/* The address and the MTU apply to RoCE too. */
 struct cnuas_eth_port {
 	__u8 mac[6];
 	__u16 mtu;			/* of the payload, as the netdev's */
@@ -263,7 +265,7 @@ struct cnuas_start_eth {
 	__u32 reserved;
 };
 
-/* A piece of what is sent, or room for a frame. */
+/* A piece of a frame to send, or a buffer for a frame to be received. */
 struct cnuas_eth_buffer {
 	__aligned_u64 address;
 	__u32 length;
@@ -271,19 +273,19 @@ struct cnuas_eth_buffer {
 };
 
 #define CNUAS_ETH_MAX_BUFFERS		48
-#define CNUAS_ETH_MAX_SEND		(1 << 17)	/* bytes, if they are cut into segments */
+#define CNUAS_ETH_MAX_SEND		(1 << 17)	/* most bytes in an entry that is cut into segments */
 
-#define CNUAS_ETH_SEND_CHECKSUM		(1 << 0)	/* its field holds the pseudo-header's sum */
-#define CNUAS_ETH_SEND_SEGMENTS		(1 << 1)	/* of TCP; needs the flag above */
+#define CNUAS_ETH_SEND_CHECKSUM		(1 << 0)	/* the field starts as the pseudo-header's sum */
+#define CNUAS_ETH_SEND_SEGMENTS		(1 << 1)	/* cut into TCP segments; needs the flag above */
 
 /* A frame to send. Its buffers follow in the same entry, and positions count from its first byte. */
 struct cnuas_eth_send {
 	__u16 flags;			/* CNUAS_ETH_SEND_* */
 	__u16 num_buffers;
-	__u16 transport_start;		/* CHECKSUM: it covers all from here on */
-	__u16 checksum_offset;		/* CHECKSUM: its field, from transport_start */
+	__u16 transport_start;		/* CHECKSUM: the sum covers all bytes from here on */
+	__u16 checksum_offset;		/* CHECKSUM: where to store it, from transport_start */
 	__u16 network_start;		/* SEGMENTS: the IPv4 or IPv6 header */
-	__u16 payload_start;		/* SEGMENTS: all before this is repeated */
+	__u16 payload_start;		/* SEGMENTS: each one repeats the bytes before this */
 	__u16 segment_size;		/* SEGMENTS: the payload of each but the last */
 	__u16 reserved;
 };
@@ -291,11 +293,11 @@ struct cnuas_eth_send {
 #define CNUAS_ETH_CQE_RECEIVE		(1 << 0)	/* or else transmit */
 #define CNUAS_ETH_CQE_ERROR		(1 << 1)	/* the entry was bad, or the frame too long */
 
-/* Returns the oldest entry of its queue. */
+/* Completes the oldest entry of the transmit or the receive ring. */
 struct cnuas_eth_cqe {
 	__u32 flags;			/* CNUAS_ETH_CQE_* */
 	__u32 length;			/* of the frame */
-	__u8 sum[2];			/* received: ones' complement, of all behind byte 14 */
+	__u8 sum[2];			/* received: ones' complement sum from byte 14 on */
 	__u8 reserved[6];
 };
 
@@ -322,14 +324,14 @@ struct cnuas_pfc {
 	__aligned_u64 indications[CNUAS_PRIORITIES];	/* pauses received; only in replies */
 };
 
-#define CNUAS_ETS_STRICT		0	/* before all that share, the highest class first */
+#define CNUAS_ETS_STRICT		0	/* goes before shared classes; higher classes first */
 #define CNUAS_ETS_SHARED		2
 
 /* By default each priority has its own class, and all share alike. */
 struct cnuas_ets {
 	__u8 priority_class[CNUAS_PRIORITIES];
 	__u8 algorithm[CNUAS_PRIORITIES];	/* by class: CNUAS_ETS_* */
-	__u8 bandwidth[CNUAS_PRIORITIES];	/* by class: 100 in all, or 0 if none shares */
+	__u8 bandwidth[CNUAS_PRIORITIES];	/* by class: percent; sums to 100, or 0 if all are strict */
 };
 
 /* InfiniBand management. These commands need no CNUAS_CMD_START_RDMA. */
@@ -356,7 +358,7 @@ struct cnuas_mad_answer {
 
 #define CNUAS_PORT_RESET_BAD_QKEYS	(1 << 0)
 
-/* Changes those bits of PortInfo's capability mask that tell of software, and ignores the others. */
+/* Changes the bits of PortInfo's capability mask that software owns. Other bits are ignored. */
 struct cnuas_modify_port {
 	__u32 set_capabilities;
 	__u32 clear_capabilities;
@@ -459,9 +461,9 @@ struct cnuas_rdma_counters {
 	__aligned_u64 cnps_received;
 };
 
-/* A key is an index above a tag. No region has index zero. */
+/* A key is (index << CNUAS_KEY_TAG_BITS) | tag. No region has index zero. */
 #define CNUAS_KEY_TAG_BITS		8
-/* As an lkey on a privileged queue pair: the address is a bus address. */
+/* On a privileged queue pair, this lkey says that the address is a bus address. */
 #define CNUAS_DMA_KEY			0x000000ff
 
 struct cnuas_create_mr {
@@ -474,9 +476,9 @@ struct cnuas_create_mr {
 	__aligned_u64 length;
 };
 
-#define CNUAS_MR_TRANSLATION		(1 << 0)	/* list, offset, iova and length count */
+#define CNUAS_MR_TRANSLATION		(1 << 0)	/* also change list, offset, iova and length */
 
-/* Gives the region with that key the PD and the rights named. No window may be bound to it. */
+/* Changes the PD and the rights of the region region.key. No window may be bound to it. */
 struct cnuas_modify_mr {
 	__u32 flags;			/* CNUAS_MR_* */
 	__u32 reserved;
@@ -527,7 +529,7 @@ struct cnuas_resize_cq {
 	struct cnuas_ring ring;
 };
 
-#define CNUAS_SRQ_XRC			(1 << 0)	/* xrcd and cqn count */
+#define CNUAS_SRQ_XRC			(1 << 0)	/* xrcd and cqn are used */
 
 struct cnuas_create_srq {
 	__u32 srqn;
@@ -540,7 +542,7 @@ struct cnuas_create_srq {
 	struct cnuas_ring ring;
 };
 
-/* When a receive is taken and fewer than limit are left, there is one event, and limit becomes 0. */
+/* Once fewer than limit receives are left, the device raises one event and sets limit to 0. */
 struct cnuas_srq_limit {
 	__u32 srqn;
 	__u32 limit;
@@ -552,19 +554,19 @@ struct cnuas_srq_limit {
 #define CNUAS_QP_UC			3
 #define CNUAS_QP_UD			4
 #define CNUAS_QP_XRC_INITIATOR		9	/* has only a send queue */
-#define CNUAS_QP_XRC_TARGET		10	/* has no queue and no PD; xrcd counts */
+#define CNUAS_QP_XRC_TARGET		10	/* has no queue and no PD; xrcd is used */
 
 #define CNUAS_QP_PRIVILEGED		(1 << 0)
 #define CNUAS_QP_SIGNAL_ALL		(1 << 1)
-#define CNUAS_QP_SRQ			(1 << 2)	/* srqn takes the receive ring's place */
+#define CNUAS_QP_SRQ			(1 << 2)	/* receives come from srqn, not from a ring */
 
-/* The device ignores what the service does not have, and a ring that it lacks is all zero. */
+/* Fields that do not apply to the service are ignored. A ring that it lacks is all zeroes. */
 struct cnuas_create_qp {
 	__u32 qpn;
 	__u32 service;			/* CNUAS_QP_RC and so on */
 	__u32 flags;			/* CNUAS_QP_PRIVILEGED and so on */
 	__u32 pd;
-	__u32 context;			/* whose doorbell page moves it */
+	__u32 context;			/* only this context's doorbell page can ring for it */
 	__u32 send_cqn;
 	__u32 receive_cqn;
 	__u32 reserved;
@@ -608,7 +610,7 @@ struct cnuas_qp_attributes {
 	__u32 access;			/* CNUAS_ACCESS_* */
 	__u32 qkey;
 	__u32 path_mtu;			/* in bytes */
-	__u32 dest_qpn;			/* of this and the PSNs, the low 24 bits count */
+	__u32 dest_qpn;			/* only the low 24 bits are used, as of the PSNs */
 	__u32 rq_psn;
 	__u32 sq_psn;
 	__u16 pkey_index;
@@ -627,7 +629,7 @@ struct cnuas_qp_attributes {
 
 struct cnuas_modify_qp {
 	__u32 qpn;
-	__u32 mask;			/* CNUAS_ATTR_*: which attributes count */
+	__u32 mask;			/* CNUAS_ATTR_*: which attributes to change */
 	struct cnuas_qp_attributes attributes;
 };
 

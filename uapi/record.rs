@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Holds the generated view of `cnuas-abi.h` to its record: what differs does not compile.
+//! Checks the kernel's bindings of `cnuas-abi.h` against the record of ABI 1. Any difference fails
+//! the build.
 //!
-//! The kernel modules include this file beside their module `abi`. User space has `src/layout.rs`.
+//! Each kernel module includes this file beside its module `abi`. `src/layout.rs` does the same
+//! check for user space.
 
 use super::abi;
 use core::mem::{offset_of, size_of};

@@ -11,7 +11,7 @@
 static char *fault = "";
 module_param(fault, charp, 0);
 
-/* Several, because a stale copy of a pointer may hide one. */
+/* Leaks several objects, because a stale copy of a pointer may hide any one from kmemleak. */
 static void leak(void)
 {
 	for (int i = 0; i < 16; i++)
@@ -64,7 +64,7 @@ static const struct {
 	{ "dma_size", dma_size },
 };
 
-/* It is not __init, so that a report can still name it. */
+/* Not __init, so that a later report can still name this function. */
 static int drill_init(void)
 {
 	for (int i = 0; i < ARRAY_SIZE(faults); i++) {
@@ -77,7 +77,7 @@ static int drill_init(void)
 }
 module_init(drill_init);
 
-/* Without it the module could not be removed. */
+/* A module with no exit function cannot be removed. */
 static void __exit drill_exit(void)
 {
 }

@@ -8,9 +8,9 @@ use core::marker::PhantomData;
 /// Which completions an armed queue reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arm {
-    /// The next one.
+    /// The next completion of any kind.
     Next,
-    /// The next one that is solicited or has failed.
+    /// The next completion that is solicited or has failed.
     Solicited,
 }
 
@@ -45,7 +45,8 @@ impl<M: Memory, T: Plain> Consumer<M, T> {
         self.geometry
     }
 
-    /// How many entries wait. A device that claims more than fit is not believed.
+    /// How many entries are waiting. If the device claims more than the ring holds, the answer is
+    /// zero.
     #[inline]
     pub fn pending(&self) -> u32 {
         let pending = self
@@ -70,14 +71,16 @@ impl<M: Memory, T: Plain> Consumer<M, T> {
         Some(entry)
     }
 
-    /// Calls `doorbell` if the device holds events back for want of the room that `pop` has made.
+    /// Call this after popping events. If the device has held events back because the ring was
+    /// full, this calls `doorbell`.
     pub fn resume(&mut self, doorbell: impl FnOnce()) {
         if self.wakeups.publish(&mut self.memory, self.tail) {
             doorbell();
         }
     }
 
-    /// Asks for one event. Returns whether entries wait already, for which none may come.
+    /// Asks for one event. Returns whether entries are waiting already, since the device may raise
+    /// no event for those.
     pub fn arm(&mut self, arm: Arm) -> bool {
         let word = match arm {
             Arm::Next => control::ARM_NEXT,
@@ -89,9 +92,10 @@ impl<M: Memory, T: Plain> Consumer<M, T> {
         self.pending() != 0
     }
 
-    /// Removes the waiting entries that `keep` refuses; the others stay in order.
+    /// Removes the waiting entries for which `keep` returns false. The others stay in order.
     ///
-    /// The device may add entries meanwhile, so the gaps are closed towards the newest.
+    /// The device may append entries meanwhile, so the newest entries cannot move. Instead, older
+    /// entries move forward to close the gaps.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         let mut removed = 0u32;
         for age in (0..self.pending()).rev() {
@@ -107,13 +111,15 @@ impl<M: Memory, T: Plain> Consumer<M, T> {
         self.advance(removed);
     }
 
-    /// Empties the ring and zeroes its control words, once the device has forgotten it.
+    /// Empties the ring and zeroes its control words. Call it only after the device has forgotten
+    /// the ring.
     pub fn reset(&mut self) {
         self.memory.write(0, &abi::cnuas_ring_control::default());
         (self.tail, self.wakeups) = (0, Wakeups::default());
     }
 
-    /// Goes on as if `index` entries and doorbells had passed.
+    /// Acts as if `index` entries and doorbells had passed already, so that tests can reach the
+    /// wrap-around.
     #[cfg(test)]
     pub fn skip_to(&mut self, index: u32) {
         self.wakeups.answered = index;

@@ -17,7 +17,7 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// Checks a shape that somebody else chose.
+    /// Checks a shape that comes from outside, such as from a program.
     pub fn new(entries: u32, entry_size: u32) -> Option<Self> {
         let valid = entries.is_power_of_two()
             && (1..=abi::CNUAS_MAX_ENTRY_SIZE).contains(&entry_size)
@@ -86,13 +86,13 @@ impl Geometry {
         u32::try_from(SGE).map_or(0, |sge| self.max_inline::<H>() / sge)
     }
 
-    /// Which entry a free-running index names.
+    /// The slot of the ring that a free-running index refers to.
     #[inline]
     pub fn slot(self, index: u32) -> usize {
         (index & (self.entries - 1)) as usize
     }
 
-    /// Where that entry is in the ring's memory.
+    /// The byte offset of the entry `index` in the ring's memory.
     #[inline]
     pub fn offset(self, index: u32) -> usize {
         control::SIZE + self.slot(index) * self.entry_size as usize

@@ -2,9 +2,10 @@
 
 //! The driver's side of the rings, shared by both kernel modules and the provider.
 //!
-//! Kbuild has no Cargo, so this module needs only `core` and is included with `#[path]`. Its parent
-//! supplies `abi`, the bindings of `cnuas-abi.h`, and `Plain`, a trait for types without padding
-//! for which any bytes are a value. Nothing here locks: a ring has one user at a time.
+//! Kbuild has no Cargo, so this module needs only `core`, and is included with `#[path]`. Its
+//! parent module must supply two names: `abi`, the bindings of `cnuas-abi.h`; and `Plain`, a trait
+//! for types that have no padding and for which any bytes are valid. Nothing here takes a lock, so
+//! a ring must have one user at a time.
 //!
 //! `docs/hardware.md` explains the wake-up protocols and why each fence is where it is.
 
@@ -31,22 +32,23 @@ pub mod control {
 
     /// How many entries the driver has produced or consumed.
     pub const DRIVER_INDEX: usize = offset_of!(Control, driver_index);
-    /// Changes to ask for an event at the next completion.
+    /// The driver changes this word to ask for an event at the next completion.
     pub const ARM_NEXT: usize = offset_of!(Control, arm_next);
-    /// Changes to ask for an event at the next solicited completion.
+    /// The driver changes this word to ask for an event at the next solicited completion.
     pub const ARM_SOLICITED: usize = offset_of!(Control, arm_solicited);
     /// How many entries the device has produced.
     pub const DEVICE_INDEX: usize = offset_of!(Control, device_index);
-    /// Changes to ask for a doorbell.
+    /// The device changes this word to ask for a doorbell.
     pub const RING_ME: usize = offset_of!(Control, ring_me);
-    /// The size of them all, and so the offset of the first entry.
+    /// The size of all control words together, and so the offset of the first entry.
     pub const SIZE: usize = core::mem::size_of::<Control>();
 }
 
 /// The memory of one ring, which the device reads and writes at any time.
 ///
-/// It starts out zeroed and is at least [`Geometry::bytes`] long. Offsets are aligned for their
-/// type. Should one be out of range all the same, a write does nothing and a read gives zeroes.
+/// The memory starts out zeroed, and is at least [`Geometry::bytes`] long. Callers pass offsets
+/// that are in range and aligned for their type. If an offset is out of range all the same, a write
+/// does nothing and a read gives zeroes.
 pub trait Memory {
     /// Reads a control word, before all later reads.
     fn load(&self, offset: usize) -> u32;
@@ -65,12 +67,14 @@ pub trait Memory {
 
     /// Orders earlier writes before later reads, as the device sees them.
     ///
-    /// On x86 this must be a literal `mfence`: with one vCPU, QEMU's emulation drops the barrier
-    /// from locked instructions, and so from `smp_mb()` and from a sequentially consistent fence.
+    /// On x86 this must be a literal `mfence`. With one vCPU, QEMU's emulation drops the barrier
+    /// from locked instructions, which is how `smp_mb()` and Rust's sequentially consistent fence
+    /// may be implemented.
     fn fence(&self);
 }
 
-/// Follows a ring's "ring me" word, so that each request of the device gets one doorbell.
+/// Remembers the last value of a ring's `ring_me` word, so that the driver rings once for each time
+/// that the device asks.
 #[derive(Default)]
 struct Wakeups {
     answered: u32,

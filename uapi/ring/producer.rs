@@ -11,7 +11,8 @@ use core::mem::size_of;
 pub struct Producer<M> {
     memory: M,
     geometry: Geometry,
-    /// The entries from `tail` up to `head` are outstanding; they are never more than fit.
+    /// The entries from `tail` up to `head` are outstanding. There are never more than the ring
+    /// holds.
     head: u32,
     tail: u32,
     wakeups: Wakeups,
@@ -83,13 +84,14 @@ impl<M: Memory> Producer<M> {
         outstanding
     }
 
-    /// Forgets all entries, once the device has reset the queue.
+    /// Forgets all entries. Call it only after the device has reset the queue.
     pub fn reset(&mut self) {
         (self.head, self.tail) = (0, 0);
         self.memory.store(control::DRIVER_INDEX, 0);
     }
 
-    /// Goes on as if `index` entries and doorbells had passed.
+    /// Acts as if `index` entries and doorbells had passed already, so that tests can reach the
+    /// wrap-around.
     #[cfg(test)]
     pub fn skip_to(&mut self, index: u32) {
         (self.head, self.tail, self.wakeups.answered) = (index, index, index);
@@ -97,7 +99,7 @@ impl<M: Memory> Producer<M> {
     }
 }
 
-/// An entry that is being written. No write reaches beyond it.
+/// An entry that is being written. A write that would reach beyond the entry is refused.
 pub struct Entry<'a, M> {
     ring: &'a mut Producer<M>,
 }

@@ -18,14 +18,14 @@ pub enum Side {
 /// Names a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId {
-    /// The number of its queue pair, or of the shared receive queue.
+    /// The number of the queue pair, or of the shared receive queue.
     pub number: u32,
-    /// Its kind.
+    /// The kind of queue.
     pub side: Side,
 }
 
 impl QueueId {
-    /// The queue whose tag `cqe` claims to carry.
+    /// The queue that `cqe` says its tag belongs to.
     #[inline]
     pub fn of(cqe: &cnuas_cqe) -> Self {
         let (number, side) = if cqe.opcode & abi::CNUAS_WC_RECV == 0 {
@@ -38,7 +38,8 @@ impl QueueId {
         Self { number, side }
     }
 
-    /// The completion that software gives a queue pair's request in place of a dead device.
+    /// The flush error with which software completes a request of this queue once the device is
+    /// dead.
     pub fn flushed(self) -> cnuas_cqe {
         cnuas_cqe {
             qpn: self.number,

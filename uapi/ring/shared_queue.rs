@@ -6,7 +6,7 @@ use super::abi::cnuas_sge;
 use super::{work_queue::write_receive, Geometry, Memory, PostError, Producer};
 use core::ops::DerefMut;
 
-/// What a tag of a [`SharedQueue`] stands for.
+/// The state of one tag of a [`SharedQueue`]: free, or standing for a posted request.
 #[derive(Clone, Copy, Debug)]
 pub struct Tag(State);
 
@@ -22,12 +22,12 @@ impl Default for Tag {
     }
 }
 
-/// Receive requests that the device takes in order and completes in any, so that an index in the
-/// ring cannot be their tag.
+/// A shared receive queue. The device takes requests in order, but completes them in any order. So
+/// a request's tag cannot be its index in the ring, and comes from a free list instead.
 pub struct SharedQueue<M, S> {
     ring: Producer<M>,
     tags: S,
-    /// The head of the free list, which is as long as the ring has room.
+    /// The first tag of the free list. The list has one tag for each free entry of the ring.
     free: u32,
 }
 
@@ -71,7 +71,8 @@ impl<M: Memory, S: DerefMut<Target = [Tag]>> SharedQueue<M, S> {
         Ok(())
     }
 
-    /// Retires the request that a completion names, also one that is being discarded.
+    /// Retires the request that a completion names. Call it for a discarded completion too, or the
+    /// tag is lost.
     ///
     /// Returns its `wr_id`, or `None` if no outstanding request has that tag.
     #[inline]
@@ -81,7 +82,8 @@ impl<M: Memory, S: DerefMut<Target = [Tag]>> SharedQueue<M, S> {
             return None;
         };
         (*state, self.free) = (State::Free { next: self.free }, tag);
-        // Whichever request this was, the device has taken the oldest by now.
+        // Free the ring's oldest entry. It may belong to another request, but the device reads
+        // entries in order, and so has read that one by now.
         self.ring.retire(self.ring.oldest()?).then_some(wr_id)
     }
 }

@@ -11,7 +11,7 @@ use core::{mem::size_of, ops::DerefMut};
 pub enum PostError {
     /// As many requests are outstanding as the queue holds.
     Full,
-    /// Its scatter list or its inline data does not fit in an entry.
+    /// The request's scatter list or inline data does not fit in an entry.
     TooLarge,
 }
 
@@ -114,17 +114,19 @@ impl<M: Memory, S: DerefMut<Target = [u64]>> WorkQueue<M, S> {
         self.ring.retire(tag).then_some(wr_id)
     }
 
-    /// Retires the oldest request in place of a dead device, and returns its `wr_id`.
+    /// Retires the oldest request, which a dead device will never complete, and returns its
+    /// `wr_id`.
     pub fn flush(&mut self) -> Option<u64> {
         self.complete(self.ring.oldest()?)
     }
 
-    /// Forgets all requests, once the device has reset the queue pair.
+    /// Forgets all requests. Call it only after the device has reset the queue pair.
     pub fn reset(&mut self) {
         self.ring.reset();
     }
 
-    /// Goes on as if `index` requests and doorbells had passed.
+    /// Acts as if `index` requests and doorbells had passed already, so that tests can reach the
+    /// wrap-around.
     #[cfg(test)]
     pub fn skip_to(&mut self, index: u32) {
         self.ring.skip_to(index);
@@ -166,7 +168,7 @@ pub(super) fn write_receive(
     )
 }
 
-/// Writes a scatter list behind the header `H`, and counts it.
+/// Writes a scatter list after the header `H`, and returns its number of entries.
 #[inline]
 fn write_sges<H>(
     entry: &mut Entry<'_, impl Memory>,

@@ -42,14 +42,15 @@ bitflags! {
         const SIGNALED = CNUAS_SEND_SIGNALED;
         /// Set the solicited event bit.
         const SOLICITED = CNUAS_SEND_SOLICITED;
-        /// The data is in the entry.
+        /// The data is in the ring entry itself.
         const INLINE = CNUAS_SEND_INLINE;
     }
 
-    /// The rights that a window's bind may name. Regions and queue pairs have those of flushing too.
+    /// The rights that the bind of a window may name. Regions and queue pairs can also have the
+    /// rights to flush, which are not listed here.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Access: u32 {
-        /// Receives and read responses may land in it.
+        /// The device may write received data and read responses to the memory.
         const LOCAL_WRITE = CNUAS_ACCESS_LOCAL_WRITE;
         /// A peer may write.
         const REMOTE_WRITE = CNUAS_ACCESS_REMOTE_WRITE;
@@ -57,9 +58,9 @@ bitflags! {
         const REMOTE_READ = CNUAS_ACCESS_REMOTE_READ;
         /// A peer may use atomics.
         const REMOTE_ATOMIC = CNUAS_ACCESS_REMOTE_ATOMIC;
-        /// Windows may be bound to it.
+        /// Windows may be bound to the region.
         const MW_BIND = CNUAS_ACCESS_MW_BIND;
-        /// Addresses are offsets from its start.
+        /// Addresses count from the start of the region or window.
         const ZERO_BASED = CNUAS_ACCESS_ZERO_BASED;
     }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Pins user space's view of `cnuas-abi.h` to the record of ABI 1: what differs does not compile.
+//! Checks user space's bindings of `cnuas-abi.h` against the record of ABI 1. Any difference fails
+//! the build.
 //!
 //! The kernel can use no crates, so `uapi/record.rs` does the same for its bindings.
 

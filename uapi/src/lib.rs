@@ -19,7 +19,8 @@ pub mod abi {
     include!(concat!(env!("OUT_DIR"), "/abi.rs"));
 }
 
-/// A type without padding for which any bytes are a value, so it may cross shared memory.
+/// A type that can be copied to and from shared memory: it has no padding, and any bytes are a
+/// valid value.
 pub trait Plain: FromBytes + IntoBytes + Immutable + Copy {}
 
 impl<T: FromBytes + IntoBytes + Immutable + Copy> Plain for T {}

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Holds `cnuas-abi.h`, as a C compiler reads it, to the record of ABI 1.
+//! Checks `cnuas-abi.h`, as a C compiler reads it, against the record of ABI 1.
 
 #![cfg(test)]
 
@@ -16,7 +16,7 @@ macro_rules! record {
     ) => {
         const CONSTANTS: &[&str] = &[$(stringify!($constant)),*];
         const STRUCTURES: &[&str] = &[$(stringify!($name)),*];
-        /// In C.
+        /// The assertions, written in C.
         const FACTS: &[&str] = &[
             $(stringify!($constant == $value),)*
             $(
@@ -33,7 +33,7 @@ macro_rules! record {
 
 include!("../abi-1.record");
 
-/// What the compiler says against the record, given `header`.
+/// The errors that the C compiler reports when it checks `header` against the record.
 fn objections(header: &str, word_size: &str) -> String {
     let mut compiler = Command::new("cc")
         .args([word_size, "-fsyntax-only", "-xc", "-"])
@@ -74,7 +74,7 @@ fn a_change_of_any_kind_is_noticed() {
     }
 }
 
-/// No field can be missing, since the recorded ones fill their structure.
+/// Fields need no such check: the recorded ones fill their structure, so none can be missing.
 #[test]
 fn the_record_names_all_that_the_header_has() {
     let names = |keyword| {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The shared ring code against a device that the tests play.
+//! Tests of the shared ring code, in which the test plays the device.
 
 #![cfg(test)]
 

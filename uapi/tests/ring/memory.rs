@@ -25,7 +25,8 @@ impl Shared {
         }
     }
 
-    /// A handle on the same memory, between whose accesses `device` runs.
+    /// Returns another handle on the same memory. `device` runs before each access through that
+    /// handle.
     pub fn racing(&self, device: impl Fn(&mut Self) + 'static) -> Self {
         Self {
             bytes: self.bytes.clone(),
