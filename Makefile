@@ -52,6 +52,7 @@ test: test-host test-guest ## Run the tests, except the slowest and those of oth
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
 	$(MAKE) test-guest ONLY=$(SLOW)
+	$(MAKE) test-debug
 	$(MAKE) test-foreign-host test-packages
 
 test-needs:
