@@ -4,6 +4,8 @@
 
 use std::mem;
 
+use zerocopy::{Immutable, IntoBytes};
+
 /// The bytes that are still to be read.
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
@@ -42,6 +44,13 @@ impl Reader<'_> {
 pub(crate) struct Writer<'a>(pub &'a mut [u8]);
 
 impl Writer<'_> {
+    /// Writes a struct that has its layout on the wire, such as a UDP header.
+    #[inline]
+    pub fn header<T: Immutable + IntoBytes>(&mut self, header: &T) -> Option<()> {
+        let field = self.0.split_off_mut(..size_of::<T>())?;
+        header.write_to(field).ok()
+    }
+
     #[inline]
     pub fn array<const N: usize>(&mut self, value: [u8; N]) -> Option<()> {
         let (field, rest) = mem::take(&mut self.0).split_first_chunk_mut()?;

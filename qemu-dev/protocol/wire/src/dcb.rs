@@ -3,7 +3,11 @@
 //! What data centre bridging reads from Ethernet frames and writes into them: priorities, pauses
 //! and congestion marks.
 
+use zerocopy::FromBytes;
+
 use crate::bytes::{Reader, Writer};
+use crate::checksum::fold;
+use crate::internet::{Ipv4Header, Ipv6Header};
 use crate::{
     EtherType, EthernetHeader, Frame, MacAddr, PerPriority, Priorities, Priority, VlanTag,
 };
@@ -39,23 +43,31 @@ pub fn mark_congestion(frame: &mut [u8]) -> bool {
     let Some((header, _)) = EthernetHeader::parse(frame) else {
         return false;
     };
-    match (header.ether_type, frame.get_mut(header.wire_len()..)) {
-        (EtherType::IPV4, Some([_, class, _, _, _, _, _, _, _, _, high, low, ..]))
-            if *class & ECN_MASK != 0 =>
-        {
-            // Adjusted as in RFC 1624, so that a wrong checksum stays wrong.
-            let added = u16::from(ECN_MARKED - (*class & ECN_MASK));
-            let (sum, carry) = (!u16::from_be_bytes([*high, *low])).overflowing_add(added);
-            [*high, *low] = (!(sum + u16::from(carry))).to_be_bytes();
-            *class |= ECN_MARKED;
-            true
-        }
-        (EtherType::IPV6, Some([_, low, ..])) if (*low >> 4) & ECN_MASK != 0 => {
-            *low |= ECN_MARKED << 4;
-            true
-        }
+    let packet = frame.get_mut(header.wire_len()..).unwrap_or_default();
+    match header.ether_type {
+        EtherType::IPV4 => Ipv4Header::mut_from_prefix(packet).is_ok_and(|(ip, _)| mark_ipv4(ip)),
+        EtherType::IPV6 => Ipv6Header::mut_from_prefix(packet).is_ok_and(|(ip, _)| mark_ipv6(ip)),
         _ => false,
     }
+}
+
+fn mark_ipv4(ip: &mut Ipv4Header) -> bool {
+    let ecn = ip.traffic_class & ECN_MASK;
+    if ecn != 0 {
+        ip.traffic_class |= ECN_MARKED;
+        // Adjusted as in RFC 1624, so that a wrong checksum stays wrong.
+        let sum = u64::from(!ip.checksum.get()) + u64::from(ECN_MARKED - ecn);
+        ip.checksum.set(!fold(sum));
+    }
+    ecn != 0
+}
+
+fn mark_ipv6(ip: &mut Ipv6Header) -> bool {
+    let is_capable = ip.traffic_class() & ECN_MASK != 0;
+    if is_capable {
+        ip.version_class_and_flow |= u32::from(ECN_MARKED) << Ipv6Header::CLASS_SHIFT;
+    }
+    is_capable
 }
 
 /// A frame of priority-based flow control.

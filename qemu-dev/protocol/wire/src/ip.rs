@@ -3,10 +3,13 @@
 //! The IPv4 and IPv6 headers of a UDP datagram, in the plain forms that RoCEv2 allows, and the
 //! global route header, which has the layout of IPv6's.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
-use crate::bytes::{Reader, Writer};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::bytes::Writer;
 use crate::checksum::sum;
+use crate::internet::{Ipv4Header, Ipv6Header};
 use crate::{EtherType, Gid};
 
 const UDP: u8 = 17;
@@ -71,27 +74,29 @@ impl IpHeader {
     #[inline]
     pub(crate) fn parse(network: IpVersion, bytes: &[u8]) -> Option<(Self, u16)> {
         match network {
-            IpVersion::Ipv4 => Self::parse_v4(bytes.first_chunk()?),
+            IpVersion::Ipv4 => Self::parse_v4(bytes),
             IpVersion::Ipv6 => Self::parse_v6(bytes),
         }
     }
 
     #[inline]
-    fn parse_v4(bytes: &[u8; 20]) -> Option<(Self, u16)> {
-        let mut reader = Reader(bytes);
-        let [version, traffic_class] = reader.array()?;
-        let udp_len = reader.u16()?.checked_sub(IpVersion::Ipv4.header_len())?;
-        let _identification = reader.u16()?;
-        let is_whole = reader.u16()? & FRAGMENT_MASK == 0;
-        let [hop_limit, protocol, _, _] = reader.array()?;
+    fn parse_v4(bytes: &[u8]) -> Option<(Self, u16)> {
+        let (ip, _) = Ipv4Header::ref_from_prefix(bytes).ok()?;
+        let udp_len = ip
+            .total_len
+            .get()
+            .checked_sub(IpVersion::Ipv4.header_len())?;
         let header = Self {
-            source: IpAddr::from(Ipv4Addr::from(reader.u32()?)).into(),
-            destination: IpAddr::from(Ipv4Addr::from(reader.u32()?)).into(),
-            traffic_class,
+            source: IpAddr::from(ip.source).into(),
+            destination: IpAddr::from(ip.destination).into(),
+            traffic_class: ip.traffic_class,
             flow_label: 0,
-            hop_limit,
+            hop_limit: ip.time_to_live,
         };
-        let is_valid = version == VERSION_4 && is_whole && protocol == UDP && sum(bytes) == !0;
+        let is_valid = ip.version_and_len == VERSION_4
+            && ip.flags_and_fragment_offset.get() & FRAGMENT_MASK == 0
+            && ip.protocol == UDP
+            && sum(ip.as_bytes()) == !0;
         is_valid.then_some((header, udp_len))
     }
 
@@ -105,18 +110,16 @@ impl IpHeader {
     /// Reads a header in IPv6's layout that precedes `next`, and the length of what follows it.
     #[inline]
     pub(crate) fn parse_global(bytes: &[u8], next: u8) -> Option<(Self, u16)> {
-        let mut reader = Reader(bytes);
-        let first_word = reader.u32()?;
-        let payload_len = reader.u16()?;
-        let [next_header, hop_limit] = reader.array()?;
+        let (ip, _) = Ipv6Header::ref_from_prefix(bytes).ok()?;
+        let first_word = ip.version_class_and_flow.get();
         let header = Self {
-            source: Gid(reader.array()?),
-            destination: Gid(reader.array()?),
-            traffic_class: ((first_word >> 20) & 0xff) as u8,
+            source: Gid(ip.source),
+            destination: Gid(ip.destination),
+            traffic_class: ip.traffic_class(),
             flow_label: first_word & FLOW_LABEL_MASK,
-            hop_limit,
+            hop_limit: ip.hop_limit,
         };
-        (first_word >> 28 == 6 && next_header == next).then_some((header, payload_len))
+        (first_word >> 28 == 6 && ip.next_header == next).then_some((header, ip.payload_len.get()))
     }
 
     /// Writes the header of a UDP datagram, unless the addresses are of different versions.
@@ -124,17 +127,20 @@ impl IpHeader {
     pub(crate) fn write(&self, writer: &mut Writer, udp_len: u16) -> Option<()> {
         match (self.source.ip(), self.destination.ip()) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
-                let mut bytes = [0; 20];
-                let mut fields = Writer(&mut bytes);
-                fields.array([VERSION_4, self.traffic_class])?;
-                fields.u16(udp_len.checked_add(IpVersion::Ipv4.header_len())?)?;
-                fields.u16(0)?;
-                fields.u16(DONT_FRAGMENT)?;
-                fields.array([self.hop_limit, UDP, 0, 0])?;
-                fields.array(source.octets())?;
-                fields.array(destination.octets())?;
-                [bytes[10], bytes[11]] = (!sum(&bytes)).to_be_bytes();
-                writer.array(bytes)
+                let mut ip = Ipv4Header {
+                    version_and_len: VERSION_4,
+                    traffic_class: self.traffic_class,
+                    total_len: udp_len.checked_add(IpVersion::Ipv4.header_len())?.into(),
+                    identification: 0.into(),
+                    flags_and_fragment_offset: DONT_FRAGMENT.into(),
+                    time_to_live: self.hop_limit,
+                    protocol: UDP,
+                    checksum: 0.into(),
+                    source: source.octets(),
+                    destination: destination.octets(),
+                };
+                ip.checksum = (!sum(ip.as_bytes())).into();
+                writer.header(&ip)
             }
             (IpAddr::V6(_), IpAddr::V6(_)) => self.write_global(writer, UDP, udp_len),
             _ => None,
@@ -149,11 +155,15 @@ impl IpHeader {
         next: u8,
         payload_len: u16,
     ) -> Option<()> {
-        let traffic_class = u32::from(self.traffic_class) << 20;
-        writer.u32((6 << 28) | traffic_class | (self.flow_label & FLOW_LABEL_MASK))?;
-        writer.u16(payload_len)?;
-        writer.array([next, self.hop_limit])?;
-        writer.array(self.source.0)?;
-        writer.array(self.destination.0)
+        let traffic_class = u32::from(self.traffic_class) << Ipv6Header::CLASS_SHIFT;
+        let first_word = (6 << 28) | traffic_class | (self.flow_label & FLOW_LABEL_MASK);
+        writer.header(&Ipv6Header {
+            version_class_and_flow: first_word.into(),
+            payload_len: payload_len.into(),
+            next_header: next,
+            hop_limit: self.hop_limit,
+            source: self.source.0,
+            destination: self.destination.0,
+        })
     }
 }

@@ -20,6 +20,7 @@ mod ethernet;
 mod frame;
 mod icrc;
 pub mod infiniband;
+mod internet;
 mod ip;
 mod long_crc;
 mod numbers;

@@ -2,10 +2,13 @@
 
 //! RoCEv2: a transport packet in UDP, IP and Ethernet, closed by the ICRC.
 
-use crate::bytes::{Reader, Writer};
+use zerocopy::FromBytes;
+
+use crate::bytes::Writer;
 pub use crate::draft::{Damage, Draft};
 use crate::icrc::{self, ICRC_LEN};
 pub use crate::infiniband::GRH_LEN;
+use crate::internet::UdpHeader;
 pub use crate::ip::{IpHeader, IpVersion};
 use crate::packet::{Headers, Packet};
 use crate::{EtherType, EthernetHeader, Frame, MacAddr, VlanTag};
@@ -15,7 +18,7 @@ pub const UDP_PORT: u16 = 4791;
 /// The length of a CNP's payload, which is all zero.
 pub const CNP_PAYLOAD_LEN: u16 = 16;
 
-const UDP_LEN: usize = 8;
+const UDP_LEN: usize = size_of::<UdpHeader>();
 
 /// All that takes a packet from one port to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +55,13 @@ impl Draft {
 
         let mut writer = Writer(ethernet.write(&mut frame)?);
         route.ip.write(&mut writer, udp_len)?;
-        writer.u16(route.source_port)?;
-        writer.u16(UDP_PORT)?;
-        writer.u16(udp_len)?;
-        // The ICRC protects the packet, so RoCEv2 sends no UDP checksum.
-        writer.u16(0)?;
+        writer.header(&UdpHeader {
+            source_port: route.source_port.into(),
+            destination_port: UDP_PORT.into(),
+            len: udp_len.into(),
+            // The ICRC protects the packet, so RoCEv2 sends no UDP checksum.
+            checksum: 0.into(),
+        })?;
         let len = headers.write(writer.0, payload_len)?.len();
         let covered = ip_start..frame.len() - ICRC_LEN;
         Some(Self::of(frame, network.into(), covered, len))
@@ -86,19 +91,19 @@ impl<'a> Envelope<'a> {
             _ => return None,
         };
         let (ip, udp_len) = IpHeader::parse(network, bytes)?;
-        let mut udp = Reader(bytes.get(network.header_len().into()..)?);
-        let source_port = udp.u16()?;
-        (udp.u16()? == UDP_PORT).then(|| Self {
+        let (udp, _) =
+            UdpHeader::ref_from_prefix(bytes.get(network.header_len().into()..)?).ok()?;
+        (udp.destination_port.get() == UDP_PORT).then(|| Self {
             route: Route {
                 source_mac: ethernet.source,
                 destination_mac: ethernet.destination,
                 vlan: ethernet.vlan,
                 ip,
-                source_port,
+                source_port: udp.source_port.get(),
             },
             network,
             bytes,
-            udp_len: udp.u16().filter(|&len| len == udp_len),
+            udp_len: (udp.len.get() == udp_len).then_some(udp_len),
         })
     }
 

@@ -2,26 +2,22 @@
 
 //! Segmentation offload: one long TCP segment, cut into frames that fit a link.
 
-use crate::bytes::{Reader, Writer};
+use std::mem::offset_of;
+
+use zerocopy::{FromBytes, IntoBytes};
+
 use crate::checksum::{self, fold, sum};
+use crate::internet::{Ipv4Header, Ipv6Header, TcpHeader};
 use crate::ip::IpVersion;
 use crate::{Frame, MAX_FRAME};
 
 /// Where the checksum is in a TCP header.
-pub const CHECKSUM: usize = 16;
-const SEQUENCE: usize = 4;
-const FLAGS: usize = 13;
-const MIN_HEADER_LEN: usize = 20;
+pub const CHECKSUM: usize = offset_of!(TcpHeader, checksum);
 
 /// FIN and PSH, which only the last piece keeps.
 const CLOSING_FLAGS: u8 = 0x01 | 0x08;
 /// CWR, which only the first keeps.
 const OPENING_FLAGS: u8 = 0x80;
-
-const IPV4_LENGTH: usize = 2;
-const IPV4_IDENTIFICATION: usize = 4;
-const IPV4_CHECKSUM: usize = 10;
-const IPV6_LENGTH: usize = 4;
 
 /// Where a long segment's headers begin in its frame, and how it is to be cut.
 #[derive(Clone, Copy)]
@@ -55,7 +51,7 @@ impl Segmenter {
             0x60..=0x6f if ip.len() >= IpVersion::Ipv6.header_len().into() => IpVersion::Ipv6,
             _ => return None,
         };
-        let is_valid = headers.len() >= cut.transport_start + MIN_HEADER_LEN
+        let is_valid = headers.len() >= cut.transport_start + size_of::<TcpHeader>()
             && (1..=MAX_FRAME - headers.len()).contains(&cut.segment_size)
             && cut.payload_len != 0;
         is_valid.then_some(Self {
@@ -87,40 +83,63 @@ impl Segmenter {
     fn mend_ip(&self, packet: &mut [u8]) -> Option<()> {
         let len = u16::try_from(packet.len()).ok()?;
         if self.network == IpVersion::Ipv6 {
-            return change(packet, IPV6_LENGTH, |_| len - IpVersion::Ipv6.header_len());
+            let (ip, _) = Ipv6Header::mut_from_prefix(packet).ok()?;
+            ip.payload_len.set(len - IpVersion::Ipv6.header_len());
+            return Some(());
         }
         let header = packet.get_mut(..self.cut.transport_start - self.cut.network_start)?;
+        let (ip, options) = Ipv4Header::mut_from_prefix(header).ok()?;
         let serial = u16::try_from((self.done / self.cut.segment_size) & 0xffff).ok()?;
-        change(header, IPV4_LENGTH, |_| len)?;
-        change(header, IPV4_IDENTIFICATION, |it| it.wrapping_add(serial))?;
-        change(header, IPV4_CHECKSUM, |_| 0)?;
-        let checksum = !sum(header);
-        change(header, IPV4_CHECKSUM, |_| checksum)
+        ip.total_len.set(len);
+        ip.identification = ip.identification.get().wrapping_add(serial).into();
+        ip.checksum.set(0);
+        let total = u64::from(sum(ip.as_bytes())) + u64::from(sum(options));
+        ip.checksum.set(!fold(total));
+        Some(())
     }
 
     fn mend_tcp(&self, segment: &mut [u8], payload_len: usize) -> Option<()> {
-        let sequence = Reader(segment.get(SEQUENCE..)?).u32()?;
-        let sequence = sequence.wrapping_add(self.done.try_into().ok()?);
-        Writer(segment.get_mut(SEQUENCE..)?).u32(sequence)?;
-
-        let flags = segment.get_mut(FLAGS)?;
+        let (tcp, _) = TcpHeader::mut_from_prefix(segment).ok()?;
+        let offset = u32::try_from(self.done).ok()?;
+        tcp.sequence = tcp.sequence.get().wrapping_add(offset).into();
         if self.done != 0 {
-            *flags &= !OPENING_FLAGS;
+            tcp.flags &= !OPENING_FLAGS;
         }
         if self.done + payload_len != self.cut.payload_len {
-            *flags &= !CLOSING_FLAGS;
+            tcp.flags &= !CLOSING_FLAGS;
         }
 
         // The pseudo-header counts the length, which is now this much less.
         let less = fold((self.cut.payload_len - payload_len) as u64);
-        change(segment, CHECKSUM, |it| {
-            fold(u64::from(it) + u64::from(!less))
-        })?;
+        tcp.checksum = fold(u64::from(tcp.checksum.get()) + u64::from(!less)).into();
         checksum::complete(segment, CHECKSUM)
     }
 }
 
-fn change(bytes: &mut [u8], field: usize, new: impl FnOnce(u16) -> u16) -> Option<()> {
-    let old = Reader(bytes.get(field..)?).u16()?;
-    Writer(bytes.get_mut(field..)?).u16(new(old))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ipv4_checksum_of_each_frame_covers_the_options() {
+        let mut headers = [0x11; 24 + 20];
+        headers[0] = 0x46;
+        let cut = Segmentation {
+            network_start: 0,
+            transport_start: 24,
+            payload_len: 15,
+            segment_size: 10,
+        };
+        let mut segmenter = Segmenter::new(Frame::from_slice(&headers).unwrap(), cut).unwrap();
+        for (total_len, identification) in [(54, 0x11), (49, 0x12)] {
+            let fill = |payload: &mut [u8]| {
+                payload.fill(7);
+                Some(())
+            };
+            let frame = segmenter.next_frame(fill).unwrap();
+            assert_eq!(frame[2..6], [0, total_len, 0x11, identification]);
+            assert_eq!(sum(&frame[..24]), !0);
+        }
+        assert!(segmenter.is_done());
+    }
 }
