@@ -23,7 +23,7 @@ const WORTH_TELLING: u16 = BUFFER / 4;
 
 /// Counts of blocks. Those with the specification's names wrap.
 #[derive(Clone, Copy, Debug, Default)]
-struct Lane {
+struct LaneCredits {
     /// FCTBS.
     total_sent: u16,
     /// The other end's FCCL.
@@ -36,7 +36,7 @@ struct Lane {
     told: u16,
 }
 
-impl Lane {
+impl LaneCredits {
     fn credit_limit(&self) -> u16 {
         self.total_received.wrapping_add(BUFFER - self.held)
     }
@@ -50,7 +50,7 @@ impl Lane {
 /// One port's credits, for both directions.
 #[derive(Clone, Debug)]
 pub struct Credits {
-    lanes: PerPriority<Lane>,
+    lanes: PerPriority<LaneCredits>,
     open: Priorities,
     /// The lanes for which a flow control packet is to be sent.
     due: Priorities,

@@ -36,7 +36,7 @@ const SOFTWARE_CAPABILITIES: u32 = Capabilities::IS_SM.0
 
 /// What a manager tells an end port about the subnet.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Address {
+pub(crate) struct PortAddress {
     pub lid: Lid,
     /// Below 8.
     pub lmc: u8,
@@ -54,7 +54,7 @@ pub struct Agent {
     pub(crate) guid: Guid,
     pub(crate) description: NodeDescription,
     pub(crate) software_capabilities: u32,
-    pub(crate) address: Address,
+    pub(crate) address: PortAddress,
     pub(crate) m_key: MKey,
     pub(crate) p_key_violations: u16,
     pub(crate) q_key_violations: u16,
@@ -78,7 +78,7 @@ impl Agent {
             guid,
             description: NodeDescription::new(ADAPTER_DESCRIPTION),
             software_capabilities: 0,
-            address: Address {
+            address: PortAddress {
                 lid: Lid(0),
                 lmc: 0,
                 prefix: Gid::DEFAULT_PREFIX,

@@ -16,21 +16,21 @@ pub(crate) const ARBITRATION_CAP: u8 = 8;
 /// As VLHighLimit: the lanes of high priority never give way.
 const UNLIMITED: u8 = u8::MAX;
 
-type Turns = [VlWeight; ARBITRATION_CAP as usize];
+type ArbitrationEntries = [VlWeight; ARBITRATION_CAP as usize];
 
 #[derive(Clone, Debug)]
-pub(crate) struct Lanes {
+pub(crate) struct VirtualLanes {
     /// OperationalVLs, from 1 to [`VL_CAP`].
     pub operational: u8,
     /// VLHighLimit: how many times 4,096 bytes of high priority may pass before one other packet.
     pub high_limit: u8,
     /// A table for each port that packets can come from.
     pub maps: Vec<SlToVlTable>,
-    low: Turns,
-    high: Turns,
+    low: ArbitrationEntries,
+    high: ArbitrationEntries,
 }
 
-impl Lanes {
+impl VirtualLanes {
     /// Service level n takes lane n modulo 8, and the lanes share the link equally.
     pub fn new(inputs: usize) -> Self {
         let vl = |index: usize| Vl(u8::try_from(index % 8).unwrap_or_default());
@@ -40,7 +40,7 @@ impl Lanes {
             high_limit: 0,
             maps: vec![SlToVlTable { lanes }; inputs],
             low: array::from_fn(vl).map(|vl| VlWeight { vl, weight: 64 }),
-            high: Turns::default(),
+            high: ArbitrationEntries::default(),
         }
     }
 
@@ -85,7 +85,7 @@ impl Lanes {
 }
 
 /// Each lane's part of a table's weight, in 255ths, rounded up.
-fn fractions(turns: &Turns) -> PerPriority<u16> {
+fn fractions(turns: &ArbitrationEntries) -> PerPriority<u16> {
     let mut weights = PerPriority([0_u32; 8]);
     for turn in turns {
         if let Some(lane) = turn.vl.data() {

@@ -23,7 +23,7 @@ pub(crate) struct MKey {
 
 /// What a request may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
+pub(crate) enum MKeyAccess {
     Full,
     /// It may read all but the key.
     KeyHidden,
@@ -31,24 +31,24 @@ pub(crate) enum Access {
 }
 
 impl MKey {
-    pub fn check(&mut self, offered: u64, method: Method, now: Time) -> Access {
+    pub fn check(&mut self, offered: u64, method: Method, now: Time) -> MKeyAccess {
         if self.lease_end.take_if(|end| *end <= now).is_some() {
             self.protect = 0;
         }
         if self.key == 0 || offered == self.key {
             self.lease_end = None;
-            return Access::Full;
+            return MKeyAccess::Full;
         }
         match (method, self.protect) {
-            (Method::GET, 0) => Access::Full,
-            (Method::GET, 1) => Access::KeyHidden,
+            (Method::GET, 0) => MKeyAccess::Full,
+            (Method::GET, 1) => MKeyAccess::KeyHidden,
             _ => {
                 self.violations = self.violations.saturating_add(1);
                 if self.lease_period != 0 {
                     let period = Duration::from_secs(self.lease_period.into());
                     self.lease_end.get_or_insert(now + period);
                 }
-                Access::Denied
+                MKeyAccess::Denied
             }
         }
     }

@@ -58,7 +58,7 @@ const EXTENDED: &[(u8, Counter)] = &[
 ];
 
 /// Chooses a port's totals at the last reset of one attribute.
-type Zero = fn(&mut ManagedPort) -> &mut Counters;
+type SelectBaseline = fn(&mut ManagedPort) -> &mut Counters;
 
 impl Agent {
     pub(crate) fn manage_performance(&mut self, mad: &Mad) -> Verdict {
@@ -90,7 +90,9 @@ impl Agent {
     fn basic(&mut self, asked: PortCounters, is_set: bool) -> Option<PortCounters> {
         let select = u32::from(asked.counter_select) | (u32::from(asked.counter_select2) << 16);
         let reset = if is_set { select } else { 0 };
-        let sums = self.read(asked.port_select, BASIC, reset, |port| &mut port.basic_zero)?;
+        let sums = self.read(asked.port_select, BASIC, reset, |port| {
+            &mut port.basic_baseline
+        })?;
         let byte = |counter| u8::try_from(sums[counter]).unwrap_or(u8::MAX);
         let half = |counter| u16::try_from(sums[counter]).unwrap_or(u16::MAX);
         let word = |counter| u32::try_from(sums[counter]).unwrap_or(u32::MAX);
@@ -122,8 +124,8 @@ impl Agent {
     ) -> Option<PortCountersExtended> {
         let select = u32::from(asked.counter_select) | (asked.counter_select2 << 16);
         let reset = if is_set { select } else { 0 };
-        let zero: Zero = |port| &mut port.extended_zero;
-        let sums = self.read(asked.port_select, EXTENDED, reset, zero)?;
+        let baseline: SelectBaseline = |port| &mut port.extended_baseline;
+        let sums = self.read(asked.port_select, EXTENDED, reset, baseline)?;
         Some(PortCountersExtended {
             port_select: asked.port_select,
             counter_select: asked.counter_select,
@@ -156,7 +158,7 @@ impl Agent {
         port_select: u8,
         counters: &[(u8, Counter)],
         reset: u32,
-        zero: Zero,
+        baseline: SelectBaseline,
     ) -> Option<Counters> {
         let chosen = match port_select {
             ALL_PORTS => 0..=u8::MAX,
@@ -164,12 +166,12 @@ impl Agent {
         };
         let mut sums = Counters::default();
         for (_, port) in self.ports_mut().filter(|(it, _)| chosen.contains(it)) {
-            let (totals, zero) = (port.counters, zero(port));
+            let (totals, baseline) = (port.counters, baseline(port));
             for &(bit, counter) in counters {
                 if (reset >> bit) & 1 != 0 {
-                    zero[counter] = totals[counter];
+                    baseline[counter] = totals[counter];
                 }
-                let since = totals[counter].saturating_sub(zero[counter]);
+                let since = totals[counter].saturating_sub(baseline[counter]);
                 sums[counter] = sums[counter].saturating_add(since);
             }
         }

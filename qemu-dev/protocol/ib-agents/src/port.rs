@@ -9,7 +9,7 @@ use cnuas_flow_control::Shares;
 use cnuas_ib_mad::{PhysicalState, PkeyTable, PortInfo, PortState};
 use cnuas_wire::{Mtu, Pkey};
 
-use crate::lanes::Lanes;
+use crate::lanes::VirtualLanes;
 use crate::port_info::duration;
 use crate::{Counter, Counters};
 
@@ -44,14 +44,14 @@ pub struct ManagedPort {
     /// The totals since the node started. A reset by a management packet leaves them as they are.
     pub counters: Counters,
     /// The totals when PortCounters was last reset.
-    pub(crate) basic_zero: Counters,
+    pub(crate) basic_baseline: Counters,
     /// The totals when PortCountersExtended was last reset.
-    pub(crate) extended_zero: Counters,
+    pub(crate) extended_baseline: Counters,
     pub(crate) changes: PortChanges,
     pub(crate) pkeys: PkeyTable,
     pub(crate) enforces_inbound: bool,
     pub(crate) enforces_outbound: bool,
-    pub(crate) lanes: Lanes,
+    pub(crate) lanes: VirtualLanes,
     pub(crate) mtu: Mtu,
     /// The last Set, for the fields that need no checking.
     pub(crate) written: PortInfo,
@@ -68,13 +68,13 @@ impl ManagedPort {
         pkeys.pkeys[0] = Pkey::DEFAULT;
         Self {
             counters: Counters::default(),
-            basic_zero: Counters::default(),
-            extended_zero: Counters::default(),
+            basic_baseline: Counters::default(),
+            extended_baseline: Counters::default(),
             changes: PortChanges::empty(),
             pkeys,
             enforces_inbound: false,
             enforces_outbound: false,
-            lanes: Lanes::new(inputs),
+            lanes: VirtualLanes::new(inputs),
             mtu: Mtu::B4096,
             written: PortInfo {
                 hoq_life: 31,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cnuas_ib_mad::{PhysicalState, PortInfo};
 use cnuas_wire::{Lid, Mtu};
 
-use crate::agent::Address;
+use crate::agent::PortAddress;
 use crate::lanes::{ARBITRATION_CAP, VL_CAP};
 use crate::{Agent, ManagedPort, PortChanges};
 
@@ -108,7 +108,7 @@ impl Agent {
                 self.end.changes |= change;
             }
         }
-        self.address = Address {
+        self.address = PortAddress {
             lid: new.lid,
             lmc: new.lmc,
             prefix: new.gid_prefix,

@@ -14,7 +14,7 @@ use cnuas_wire::{Lid, Time};
 
 use crate::dispatch::refuse;
 use crate::forwarding::{LINEAR_CAP, MULTICAST_CAP};
-use crate::m_key::Access;
+use crate::m_key::MKeyAccess;
 use crate::{Agent, DropReason, ManagedPort, PortChanges, Verdict};
 
 /// The adapter's PCI identity. A switch is no PCI device, and has only the vendor.
@@ -32,7 +32,7 @@ impl Agent {
             _ => return refuse(&Mad::from(*smp), Status::UNSUPPORTED_METHOD),
         }
         let access = self.m_key.check(smp.m_key, smp.method, now);
-        if access == Access::Denied {
+        if access == MKeyAccess::Denied {
             self.report_bad_m_key(source, smp);
             return Verdict::Dropped(DropReason::MKey);
         }
@@ -44,7 +44,7 @@ impl Agent {
         }
     }
 
-    fn answer(&mut self, via: u8, smp: &Smp, access: Access) -> Smp {
+    fn answer(&mut self, via: u8, smp: &Smp, access: MKeyAccess) -> Smp {
         let (is_get, is_switch) = (smp.method == Method::GET, self.is_switch());
         self.may_have_changes |= !is_get;
         let (modifier, last) = (smp.modifier, self.last_number());
@@ -60,7 +60,7 @@ impl Agent {
                 let info = self.access_port_info(modifier, new)?;
                 Some(PortInfo {
                     local_port: via,
-                    m_key: if access == Access::Full {
+                    m_key: if access == MKeyAccess::Full {
                         info.m_key
                     } else {
                         0

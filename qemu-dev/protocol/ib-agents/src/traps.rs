@@ -20,7 +20,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
-struct Pending {
+struct PendingTrap {
     notice: Notice,
     transaction: u64,
     due: Time,
@@ -29,7 +29,7 @@ struct Pending {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Traps {
     /// At most one of each number.
-    pending: Vec<Pending>,
+    pending: Vec<PendingTrap>,
     last_transaction: u64,
     /// Anyone can cause violations at the speed of the link, so the next one's trap waits for this.
     quiet_until: Time,
@@ -40,7 +40,7 @@ fn is_violation(trap: Trap) -> bool {
 }
 
 impl Traps {
-    fn find(&self, trap: Trap) -> Option<&Pending> {
+    fn find(&self, trap: Trap) -> Option<&PendingTrap> {
         self.pending.iter().find(|it| it.notice.trap == trap)
     }
 
@@ -163,7 +163,7 @@ impl Agent {
         // A new number, so that a late repression of the trap before it does not end this one.
         traps.last_transaction += 1;
         traps.pending.retain(|it| it.notice.trap != trap);
-        traps.pending.push(Pending {
+        traps.pending.push(PendingTrap {
             notice,
             transaction: traps.last_transaction,
             due,

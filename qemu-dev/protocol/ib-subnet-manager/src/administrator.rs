@@ -15,14 +15,14 @@ use cnuas_ib_mad::{Attribute, ClassPortInfo, Datagram, Mad, Method, Status};
 use cnuas_wire::Time;
 
 use self::format::{status, McMemberRecord, PathRecord, SaMad, CLASS_VERSION};
-use self::query::{Query, Table};
-use self::rmpp::Transfers;
+use self::query::{Query, RecordTable};
+use self::rmpp::RmppSender;
 use crate::election::SM_KEY;
-use crate::groups::Groups;
+use crate::groups::MulticastGroups;
 use crate::topology::Subnet;
 
 /// What became of a datagram.
-pub enum Outcome {
+pub enum SaOutcome {
     Dropped,
     /// It steered a transfer. If it broke the protocol, this is the abort.
     Control(Option<Datagram>),
@@ -33,7 +33,7 @@ pub enum Outcome {
 
 #[derive(Default)]
 pub struct Administrator {
-    pub transfers: Transfers,
+    pub transfers: RmppSender,
 }
 
 impl Administrator {
@@ -41,13 +41,13 @@ impl Administrator {
         &mut self,
         datagram: &Datagram,
         subnet: &Subnet,
-        groups: &mut Groups,
+        groups: &mut MulticastGroups,
         now: Time,
-    ) -> Outcome {
+    ) -> SaOutcome {
         let request = SaMad::from(datagram.mad);
         let requester = subnet.by_lid(datagram.route.source);
         let Some(requester) = requester.filter(|_| request.method.expects_response()) else {
-            return Outcome::Dropped;
+            return SaOutcome::Dropped;
         };
         let reply = |mad: SaMad| {
             let mut reply = datagram.reply(mad);
@@ -57,7 +57,7 @@ impl Administrator {
         };
         if request.is_rmpp_active {
             let abort = self.transfers.steer(&reply(request), now);
-            return Outcome::Control(abort.map(reply));
+            return SaOutcome::Control(abort.map(reply));
         }
 
         let query = Query {
@@ -71,13 +71,13 @@ impl Administrator {
             response.attribute_offset = table.attribute_offset();
             if request.method == Method::GET_TABLE {
                 self.transfers.start(reply(response), table.bytes, now)?;
-                return Ok(Outcome::Transfer);
+                return Ok(SaOutcome::Transfer);
             }
             response.set_data(table.only_record()?);
-            Ok(Outcome::Answer(reply(response)))
+            Ok(SaOutcome::Answer(reply(response)))
         });
         result.unwrap_or_else(|status| {
-            Outcome::Answer(reply(SaMad {
+            SaOutcome::Answer(reply(SaMad {
                 status,
                 data: request.data,
                 ..request.response()
@@ -86,7 +86,7 @@ impl Administrator {
     }
 }
 
-fn answer(query: &Query<'_>, groups: &mut Groups) -> Result<Table, Status> {
+fn answer(query: &Query<'_>, groups: &mut MulticastGroups) -> Result<RecordTable, Status> {
     let request = query.request;
     if (request.base_version, request.class_version) != (Mad::VERSION, CLASS_VERSION) {
         return Err(Status::BAD_VERSION);
@@ -95,12 +95,12 @@ fn answer(query: &Query<'_>, groups: &mut Groups) -> Result<Table, Status> {
         return Err(status::REQUEST_DENIED);
     }
     match (request.method, request.attribute) {
-        (Method::GET, ClassPortInfo::ID) => Table::of([class_port_info()]),
+        (Method::GET, ClassPortInfo::ID) => RecordTable::of([class_port_info()]),
         (Method::GET | Method::GET_TABLE, PathRecord::ID) => paths::find(query, groups),
         (Method::GET | Method::GET_TABLE, McMemberRecord::ID) => members::find(query, groups),
         (Method::GET | Method::GET_TABLE, _) => records::find(query),
-        (Method::SET, McMemberRecord::ID) => Table::of([members::join(query, groups)?]),
-        (Method::DELETE, McMemberRecord::ID) => Table::of([members::leave(query, groups)?]),
+        (Method::SET, McMemberRecord::ID) => RecordTable::of([members::join(query, groups)?]),
+        (Method::DELETE, McMemberRecord::ID) => RecordTable::of([members::leave(query, groups)?]),
         (Method::SET | Method::DELETE, _) => Err(Status::UNSUPPORTED_ATTRIBUTE),
         _ => Err(Status::UNSUPPORTED_METHOD),
     }

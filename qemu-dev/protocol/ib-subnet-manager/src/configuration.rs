@@ -14,9 +14,9 @@ use cnuas_switch_settings::{Partition, PartitionKey, Text};
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{Gid, Lid, Pkey};
 
-use crate::groups::Groups;
-use crate::requests::{Purpose, Requests};
-use crate::routing::{self, Tree};
+use crate::groups::MulticastGroups;
+use crate::requests::{SmpPurpose, SmpQueue};
+use crate::routing::{self, SpanningTree};
 use crate::topology::{Node, Subnet};
 
 /// 4.096 µs times 2 to this power, about a second, is more than any packet needs.
@@ -28,30 +28,30 @@ const LIDS_PER_MULTICAST_BLOCK: u16 = 32;
 const PORTS_PER_MASK: u8 = 16;
 
 /// Sets a block of a table, unless the node has it already.
-fn write<A: Attribute>(requests: &mut Requests, node: &mut Node, modifier: u32, value: &A) {
+fn write<A: Attribute>(requests: &mut SmpQueue, node: &mut Node, modifier: u32, value: &A) {
     if !node.is_silent && node.keep(modifier, value) {
         let smp = Smp::set(modifier, value);
         // Joins change this table at any rate that the ports like.
         if A::ID == MulticastForwardingTable::ID {
             requests.supersede(node.guid(), &smp);
         }
-        requests.push(Purpose::Configure, node, smp);
+        requests.push(SmpPurpose::Configure, node, smp);
     }
 }
 
 /// Changes a PortInfo. The copy is replaced by the answer, which has the port's new state.
-fn write_port(requests: &mut Requests, node: &Node, port: u8, change: impl FnOnce(&mut PortInfo)) {
+fn write_port(requests: &mut SmpQueue, node: &Node, port: u8, change: impl FnOnce(&mut PortInfo)) {
     let present = node.port(port).unchanged();
     let mut wanted = present;
     change(&mut wanted);
     if !node.is_silent && wanted != present {
-        requests.push(Purpose::Configure, node, Smp::set(port.into(), &wanted));
+        requests.push(SmpPurpose::Configure, node, Smp::set(port.into(), &wanted));
     }
 }
 
 /// Gives each end port its P_Keys. Switches are in every partition, so that any port can reach
 /// their agents and the administrator with the key at its index 0.
-pub fn set_partitions(subnet: &mut Subnet, partitions: &[Partition], requests: &mut Requests) {
+pub fn set_partitions(subnet: &mut Subnet, partitions: &[Partition], requests: &mut SmpQueue) {
     let default = PartitionKey::DEFAULT;
     for node in subnet.nodes.values_mut() {
         let mut keys = Vec::new();
@@ -82,7 +82,7 @@ pub fn set_partitions(subnet: &mut Subnet, partitions: &[Partition], requests: &
 }
 
 /// Fills the linear forwarding tables.
-pub fn set_routes(subnet: &mut Subnet, requests: &mut Requests) {
+pub fn set_routes(subnet: &mut Subnet, requests: &mut SmpQueue) {
     let lids = subnet.nodes.values().map(|node| node.lid);
     let top = lids.max().unwrap_or_default();
     for (guid, routes) in routing::unicast(subnet) {
@@ -107,13 +107,13 @@ pub fn set_routes(subnet: &mut Subnet, requests: &mut Requests) {
 /// Writes the blocks of the multicast forwarding tables that hold `mlids`.
 pub fn set_multicast_routes(
     subnet: &mut Subnet,
-    groups: &Groups,
+    groups: &MulticastGroups,
     mlids: impl IntoIterator<Item = Lid>,
-    requests: &mut Requests,
+    requests: &mut SmpQueue,
 ) {
     let block_of = |mlid: Lid| (mlid.0 - Lid::FIRST_MULTICAST.0) / LIDS_PER_MULTICAST_BLOCK;
     let blocks: BTreeSet<_> = mlids.into_iter().map(block_of).collect();
-    let tree = Tree::new(subnet);
+    let tree = SpanningTree::new(subnet);
     for block in blocks {
         let first = Lid::FIRST_MULTICAST.0 + block * LIDS_PER_MULTICAST_BLOCK;
         let mlids = (first..first + LIDS_PER_MULTICAST_BLOCK).map(Lid);
@@ -136,7 +136,7 @@ pub fn set_multicast_routes(
 
 /// Gives each end port its addresses, and each link the MTU and the lanes that both ends have.
 /// Partitions are left to the end ports to enforce, where a violation is counted for its victim.
-pub fn set_ports(subnet: &mut Subnet, requests: &mut Requests) {
+pub fn set_ports(subnet: &mut Subnet, requests: &mut SmpQueue) {
     let master = subnet.own_lid();
     let mut lanes = Vec::new();
     for node in subnet.nodes.values().filter(|node| node.lid.is_unicast()) {
@@ -167,7 +167,7 @@ pub fn set_ports(subnet: &mut Subnet, requests: &mut Requests) {
 }
 
 /// Deals the service levels out to a port's lanes, and gives each lane an equal turn.
-fn set_lanes(node: &mut Node, port: u8, lanes: u8, requests: &mut Requests) {
+fn set_lanes(node: &mut Node, port: u8, lanes: u8, requests: &mut SmpQueue) {
     let mut map = SlToVlTable::default();
     for (vl, lane) in map.lanes.iter_mut().zip((0..lanes).cycle()) {
         *vl = Vl(lane);
@@ -210,7 +210,7 @@ pub fn usable_ports(subnet: &Subnet) -> impl Iterator<Item = (&Node, u8)> {
 }
 
 /// Lets each port receive data, so that none is lost when its peer begins to send.
-pub fn arm(subnet: &Subnet, requests: &mut Requests) {
+pub fn arm(subnet: &Subnet, requests: &mut SmpQueue) {
     for (node, port) in usable_ports(subnet) {
         if node.port(port).state == PortState::INIT {
             write_port(requests, node, port, |info| info.state = PortState::ARMED);
@@ -219,7 +219,7 @@ pub fn arm(subnet: &Subnet, requests: &mut Requests) {
 }
 
 /// Lets each port send data, and has new ones tell the administrator of their groups.
-pub fn activate(subnet: &Subnet, requests: &mut Requests) {
+pub fn activate(subnet: &Subnet, requests: &mut SmpQueue) {
     for (node, port) in usable_ports(subnet) {
         write_port(requests, node, port, |info| {
             if node.port(port).state == PortState::ARMED {

@@ -11,8 +11,8 @@ use cnuas_ib_mad::{
 };
 use cnuas_wire::Guid;
 
-use crate::requests::{Purpose, Request, Requests};
-use crate::topology::{End, Node, Subnet};
+use crate::requests::{SmpPurpose, SmpQueue, SmpRequest};
+use crate::topology::{LinkEnd, Node, Subnet};
 
 /// Nodes that would take the subnet past this many ports are left out.
 const MAX_PORTS: usize = 4096;
@@ -27,8 +27,8 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn start(is_master: bool, requests: &mut Requests) -> Self {
-        requests.push_along(Purpose::Discover, Guid(0), &[], Smp::get::<NodeInfo>(0));
+    pub fn start(is_master: bool, requests: &mut SmpQueue) -> Self {
+        requests.push_along(SmpPurpose::Discover, Guid(0), &[], Smp::get::<NodeInfo>(0));
         Self {
             subnet: Subnet::default(),
             is_complete: true,
@@ -38,7 +38,7 @@ impl Discovery {
     }
 
     /// Takes the outcome of a request: a good answer, or none.
-    pub fn learn(&mut self, request: &Request, answer: Option<&Smp>, requests: &mut Requests) {
+    pub fn learn(&mut self, request: &SmpRequest, answer: Option<&Smp>, requests: &mut SmpQueue) {
         match (request.smp.attribute, answer) {
             (NodeInfo::ID, Some(answer)) => self.meet(request, answer.data(), requests),
             (_, Some(answer)) => self.read(request, answer, requests),
@@ -48,7 +48,7 @@ impl Discovery {
         }
     }
 
-    fn meet(&mut self, request: &Request, info: NodeInfo, requests: &mut Requests) {
+    fn meet(&mut self, request: &SmpRequest, info: NodeInfo, requests: &mut SmpQueue) {
         let (guid, path) = (info.port_guid, request.smp.path());
         if let Entry::Vacant(entry) = self.subnet.nodes.entry(guid) {
             let ports = self.ports + usize::from(info.ports.max(1));
@@ -57,7 +57,7 @@ impl Discovery {
             }
             self.ports = ports;
             let node = Node::new(info, path);
-            let ask = |smp| requests.push(Purpose::Discover, &node, smp);
+            let ask = |smp| requests.push(SmpPurpose::Discover, &node, smp);
             let first = if node.is_switch() {
                 Smp::get::<SwitchInfo>(0)
             } else {
@@ -67,7 +67,7 @@ impl Discovery {
             names.into_iter().chain([first]).for_each(ask);
             entry.insert(node);
         }
-        let end = |node, port| End { node, port };
+        let end = |node, port| LinkEnd { node, port };
         match path.last() {
             Some(&port) => self.link(end(request.node, port), end(guid, info.local_port)),
             None => self.subnet.root = guid,
@@ -76,8 +76,8 @@ impl Discovery {
 
     /// A port that has a link already cannot have another: a second node has taken its GUID, and is
     /// left out.
-    fn link(&mut self, near: End, far: End) {
-        let is_free = |end: End| {
+    fn link(&mut self, near: LinkEnd, far: LinkEnd) {
+        let is_free = |end: LinkEnd| {
             self.subnet.nodes.get(&end.node).is_some_and(|node| {
                 let exists = node.is_switch() && (1..=node.info.ports).contains(&end.port);
                 (exists || end.port == node.info.local_port) && !node.links.contains_key(&end.port)
@@ -92,7 +92,7 @@ impl Discovery {
         }
     }
 
-    fn read(&mut self, request: &Request, answer: &Smp, requests: &mut Requests) {
+    fn read(&mut self, request: &SmpRequest, answer: &Smp, requests: &mut SmpQueue) {
         let Some(node) = self.subnet.nodes.get_mut(&request.node) else {
             return;
         };
@@ -103,7 +103,7 @@ impl Discovery {
             ..
         } = request.smp;
         node.attributes.insert((attribute, modifier), answer.data);
-        let mut ask = |smp| requests.push(Purpose::Discover, node, smp);
+        let mut ask = |smp| requests.push(SmpPurpose::Discover, node, smp);
         match (attribute, u8::try_from(modifier)) {
             (SwitchInfo::ID, _) => {
                 // The flag is cleared before the ports are read, so that no change goes unseen.
@@ -124,17 +124,17 @@ impl Discovery {
             {
                 let path = [node.path.as_slice(), &[port]].concat();
                 let smp = Smp::get::<NodeInfo>(0);
-                requests.push_along(Purpose::Discover, node.guid(), &path, smp);
+                requests.push_along(SmpPurpose::Discover, node.guid(), &path, smp);
             }
             _ => {}
         }
     }
 
     /// Leaves out all that was reached by way of `path`.
-    fn abandon(&mut self, path: &[u8], requests: &mut Requests) {
+    fn abandon(&mut self, path: &[u8], requests: &mut SmpQueue) {
         self.is_complete = false;
         requests.cancel(|request| {
-            request.purpose == Purpose::Discover && request.smp.path().starts_with(path)
+            request.purpose == SmpPurpose::Discover && request.smp.path().starts_with(path)
         });
         let nodes = &mut self.subnet.nodes;
         nodes.retain(|_, node| !node.path.starts_with(path));

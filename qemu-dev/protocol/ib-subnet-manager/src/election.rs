@@ -13,9 +13,9 @@ use cnuas_ib_mad::{
 };
 use cnuas_wire::{Guid, Time};
 
-use crate::groups::Groups;
-use crate::requests::{Purpose, Request};
-use crate::sweep::{Step, POLL_INTERVAL};
+use crate::groups::MulticastGroups;
+use crate::requests::{SmpPurpose, SmpRequest};
+use crate::sweep::{SweepStep, POLL_INTERVAL};
 use crate::topology::Node;
 use crate::{ElectionState, SubnetManager};
 
@@ -46,11 +46,11 @@ impl SubnetManager {
     /// Changes state, and drops all that the old one was doing and had set.
     pub(crate) fn enter(&mut self, state: ElectionState) {
         self.state = state;
-        self.step = Step::Idle;
+        self.step = SweepStep::Idle;
         self.next_sweep = Some(Time::ZERO);
         self.next_look = None;
         self.requests.cancel(|_| true);
-        self.groups = Groups::default();
+        self.groups = MulticastGroups::default();
         for node in self.subnet.nodes.values_mut() {
             node.is_new = true;
         }
@@ -99,8 +99,8 @@ impl SubnetManager {
         let successor = successor.map(Node::guid);
         if let Some(node) = successor.and_then(|guid| self.subnet.nodes.get(&guid)) {
             let smp = Smp::set(SmControl::HANDOVER.0, &info);
-            self.requests.push(Purpose::HandOver, node, smp);
-            self.step = Step::HandingOver;
+            self.requests.push(SmpPurpose::HandOver, node, smp);
+            self.step = SweepStep::HandingOver;
             return;
         }
         let predecessor = self.predecessor.take();
@@ -108,13 +108,13 @@ impl SubnetManager {
             // An acknowledgement is a standby's last act, and is refused in any other's name.
             info.state = SmState::STANDBY;
             let smp = Smp::set(SmControl::ACKNOWLEDGE.0, &info);
-            self.requests.push(Purpose::Acknowledge, node, smp);
+            self.requests.push(SmpPurpose::Acknowledge, node, smp);
         }
         self.configure_subnet();
     }
 
     /// Takes the outcome of a handover.
-    pub(crate) fn end_handover(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+    pub(crate) fn end_handover(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         if answer.is_some() {
             self.stand_by(request.node, now);
         } else {
@@ -132,7 +132,7 @@ impl SubnetManager {
     /// Asks whether the master lives, and asks its own port what LIDs the master has set.
     pub(crate) fn poll(&mut self, now: Time) {
         self.next_look = Some(now + POLL_INTERVAL);
-        if self.requests.has(Purpose::Poll) {
+        if self.requests.has(SmpPurpose::Poll) {
             return;
         }
         for (guid, smp) in [
@@ -140,13 +140,13 @@ impl SubnetManager {
             (self.leader, Smp::get::<SmInfo>(0)),
         ] {
             if let Some(node) = self.subnet.nodes.get(&guid) {
-                self.requests.push(Purpose::Poll, node, smp);
+                self.requests.push(SmpPurpose::Poll, node, smp);
             }
         }
     }
 
     /// Takes the outcome of a poll.
-    pub(crate) fn end_poll(&mut self, request: &Request, answer: Option<&Smp>) {
+    pub(crate) fn end_poll(&mut self, request: &SmpRequest, answer: Option<&Smp>) {
         let (Some(answer), Some(node)) = (answer, self.subnet.nodes.get_mut(&request.node)) else {
             return self.enter(ElectionState::Discovering);
         };
@@ -194,7 +194,7 @@ impl SubnetManager {
     fn obey(&mut self, control: SmControl, sender: &SmInfo, now: Time) -> bool {
         if control == SmControl::ACKNOWLEDGE {
             // It may overtake the answer to the handover, or stand in for a lost one.
-            let is_awaited = matches!(self.step, Step::HandingOver);
+            let is_awaited = matches!(self.step, SweepStep::HandingOver);
             if is_awaited && self.subnet.nodes.contains_key(&sender.guid) {
                 self.stand_by(sender.guid, now);
             }

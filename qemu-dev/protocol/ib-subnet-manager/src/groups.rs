@@ -10,7 +10,7 @@ use cnuas_switch_settings::{Partition, PartitionKey};
 use cnuas_wire::{Gid, Guid, Lid, Pkey, Qkey};
 
 use crate::administrator::format::{JoinState, McMemberRecord};
-use crate::administrator::quality::Quality;
+use crate::administrator::quality::PathParameters;
 use crate::topology::Subnet;
 use crate::GroupReport;
 
@@ -24,7 +24,7 @@ const IPOIB_QKEY: Qkey = Qkey(0x0b1b);
 /// As an MGID's scope: this subnet.
 pub const LINK_LOCAL: u8 = 2;
 
-pub struct Group {
+pub struct MulticastGroup {
     /// What all members share. It has no port and no join state.
     pub record: McMemberRecord,
     pub members: BTreeMap<Guid, JoinState>,
@@ -32,15 +32,15 @@ pub struct Group {
     is_permanent: bool,
 }
 
-impl Group {
+impl MulticastGroup {
     fn is_alive(&self) -> bool {
         self.is_permanent || self.members.values().any(|state| state.is_full())
     }
 }
 
 #[derive(Default)]
-pub struct Groups {
-    groups: BTreeMap<Lid, Group>,
+pub struct MulticastGroups {
+    groups: BTreeMap<Lid, MulticastGroup>,
     /// How many every switch has room for.
     capacity: u16,
     /// The group that was last joined or left, until its routes are set.
@@ -52,7 +52,7 @@ fn broadcast_mgid(pkey: Pkey) -> Gid {
     Gid(Ipv6Addr::new(0xff12, 0x401b, pkey.0, 0, 0, 0, 0xffff, 0xffff).octets())
 }
 
-impl Groups {
+impl MulticastGroups {
     /// Drops what a sweep has outdated, and makes the broadcast groups that are missing.
     pub fn follow(&mut self, subnet: &Subnet, partitions: &[Partition]) {
         let switches = subnet.switches().filter_map(|node| node.get(0));
@@ -80,7 +80,7 @@ impl Groups {
                 scope: LINK_LOCAL,
                 ..McMemberRecord::default()
             };
-            record.set_quality(Quality::of(subnet));
+            record.set_quality(PathParameters::of(subnet));
             if let (None, Some(mlid)) = (self.find(record.mgid), self.free_mlid()) {
                 self.create(McMemberRecord { mlid, ..record }).is_permanent = true;
             }
@@ -96,11 +96,11 @@ impl Groups {
         self.mlids().find(|mlid| !self.groups.contains_key(mlid))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Group> {
+    pub fn iter(&self) -> impl Iterator<Item = &MulticastGroup> {
         self.groups.values()
     }
 
-    pub fn find(&self, mgid: Gid) -> Option<&Group> {
+    pub fn find(&self, mgid: Gid) -> Option<&MulticastGroup> {
         self.iter().find(|group| group.record.mgid == mgid)
     }
 
@@ -113,8 +113,8 @@ impl Groups {
     }
 
     /// Returns the group with the record's LID, which is made if there is none.
-    fn create(&mut self, record: McMemberRecord) -> &mut Group {
-        self.groups.entry(record.mlid).or_insert(Group {
+    fn create(&mut self, record: McMemberRecord) -> &mut MulticastGroup {
+        self.groups.entry(record.mlid).or_insert(MulticastGroup {
             record,
             members: BTreeMap::new(),
             is_permanent: false,
@@ -159,7 +159,7 @@ impl Groups {
     }
 
     pub fn report(&self) -> Vec<GroupReport> {
-        let report = |group: &Group| GroupReport {
+        let report = |group: &MulticastGroup| GroupReport {
             mgid: group.record.mgid,
             mlid: group.record.mlid,
             pkey: group.record.pkey,

@@ -11,9 +11,9 @@ use crate::topology::{Node, Subnet};
 
 /// Who last had each LID. A port that goes away keeps its claim until no other LID is left.
 #[derive(Default)]
-pub struct Lids(BTreeMap<Lid, Guid>);
+pub struct LidAllocator(BTreeMap<Lid, Guid>);
 
-impl Lids {
+impl LidAllocator {
     /// Sets each node's `lid`: the one that it has if that is usable, so that a change of master
     /// breaks no connection; or else the one that it had; or else the lowest that nobody has had.
     pub fn assign(&mut self, subnet: &mut Subnet) {

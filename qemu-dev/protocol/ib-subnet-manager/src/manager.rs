@@ -10,12 +10,12 @@ use cnuas_ib_mad::{Attribute, Class, Datagram, Mad, Method, Notice, SmInfo, Smp,
 use cnuas_switch_settings::ManagerSettings;
 use cnuas_wire::{Guid, Time};
 
-use crate::administrator::{Administrator, Outcome};
+use crate::administrator::{Administrator, SaOutcome};
 use crate::configuration;
-use crate::groups::Groups;
-use crate::lids::Lids;
-use crate::requests::{Purpose, Request, Requests};
-use crate::sweep::Step;
+use crate::groups::MulticastGroups;
+use crate::lids::LidAllocator;
+use crate::requests::{SmpPurpose, SmpQueue, SmpRequest};
+use crate::sweep::SweepStep;
 use crate::topology::Subnet;
 use crate::{ElectionState, ManagerCounters};
 
@@ -31,7 +31,7 @@ pub struct SubnetManager {
     /// The manager whose handover is yet to be acknowledged.
     pub(crate) predecessor: Option<Guid>,
 
-    pub(crate) step: Step,
+    pub(crate) step: SweepStep,
     pub(crate) next_sweep: Option<Time>,
     /// No sweep begins before this.
     pub(crate) rested: Time,
@@ -45,10 +45,10 @@ pub struct SubnetManager {
 
     /// What the last discovery found.
     pub(crate) subnet: Subnet,
-    pub(crate) lids: Lids,
-    pub(crate) groups: Groups,
+    pub(crate) lids: LidAllocator,
+    pub(crate) groups: MulticastGroups,
 
-    pub(crate) requests: Requests,
+    pub(crate) requests: SmpQueue,
     administrator: Administrator,
     unsent: VecDeque<Datagram>,
 
@@ -65,7 +65,7 @@ impl SubnetManager {
             state: ElectionState::Off,
             leader: Guid(0),
             predecessor: None,
-            step: Step::Idle,
+            step: SweepStep::Idle,
             next_sweep: None,
             rested: Time::ZERO,
             backoff: Duration::ZERO,
@@ -73,9 +73,9 @@ impl SubnetManager {
             next_look: None,
             deadline: None,
             subnet: Subnet::default(),
-            lids: Lids::default(),
-            groups: Groups::default(),
-            requests: Requests::default(),
+            lids: LidAllocator::default(),
+            groups: MulticastGroups::default(),
+            requests: SmpQueue::default(),
             administrator: Administrator::default(),
             unsent: VecDeque::new(),
             counters: ManagerCounters::default(),
@@ -230,19 +230,19 @@ impl SubnetManager {
     }
 
     /// Passes on the answer to one of its own requests, or the lack of one.
-    fn conclude(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+    fn conclude(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         let good = answer.filter(|answer| answer.status == Status::OK);
         match request.purpose {
-            Purpose::Discover => {
-                if let Step::Discovering(discovery) = &mut self.step {
+            SmpPurpose::Discover => {
+                if let SweepStep::Discovering(discovery) = &mut self.step {
                     discovery.learn(request, good, &mut self.requests);
                 }
             }
-            Purpose::Configure => self.confirm(request, answer, now),
-            Purpose::Check => self.compare(request, good, now),
-            Purpose::Poll => self.end_poll(request, good),
-            Purpose::HandOver => self.end_handover(request, good, now),
-            Purpose::Acknowledge => {}
+            SmpPurpose::Configure => self.confirm(request, answer, now),
+            SmpPurpose::Check => self.compare(request, good, now),
+            SmpPurpose::Poll => self.end_poll(request, good),
+            SmpPurpose::HandOver => self.end_handover(request, good, now),
+            SmpPurpose::Acknowledge => {}
         }
     }
 
@@ -254,11 +254,11 @@ impl SubnetManager {
             configuration::set_multicast_routes(subnet, groups, [mlid], &mut self.requests);
         }
         match outcome {
-            Outcome::Dropped => return false,
-            Outcome::Control(None) => {}
-            Outcome::Control(Some(abort)) => self.send(abort),
-            Outcome::Transfer => self.counters.queries += 1,
-            Outcome::Answer(answer) => {
+            SaOutcome::Dropped => return false,
+            SaOutcome::Control(None) => {}
+            SaOutcome::Control(Some(abort)) => self.send(abort),
+            SaOutcome::Transfer => self.counters.queries += 1,
+            SaOutcome::Answer(answer) => {
                 self.counters.queries += 1;
                 self.counters.refused += u64::from(answer.mad.status != Status::OK);
                 self.send(answer);

@@ -7,7 +7,7 @@ use std::fmt;
 use cnuas_ib_mad::{NodeDescription, PortState, SmInfo};
 use cnuas_wire::{Gid, Guid, Lid, Pkey, Time};
 
-use crate::sweep::Step;
+use crate::sweep::SweepStep;
 use crate::topology::Node;
 use crate::SubnetManager;
 
@@ -136,7 +136,7 @@ impl SubnetManager {
             priority: self.settings.priority,
             master: self.master(),
             sweeps: self.sweeps,
-            is_sweeping: is_wanted || !matches!(self.step, Step::Idle),
+            is_sweeping: is_wanted || !matches!(self.step, SweepStep::Idle),
             ports,
             groups: self.groups.report(),
             counters: self.counters,

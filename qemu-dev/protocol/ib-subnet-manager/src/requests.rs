@@ -18,7 +18,7 @@ const TRIES: u8 = 8;
 
 /// What the manager does with the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum SmpPurpose {
     /// It adds to the subnet that is being discovered.
     Discover,
     /// It confirms a step of the configuration.
@@ -34,14 +34,14 @@ pub enum Purpose {
 }
 
 #[derive(Clone, Copy)]
-pub struct Request {
-    pub purpose: Purpose,
+pub struct SmpRequest {
+    pub purpose: SmpPurpose,
     /// The last node on the route that the manager knows.
     pub node: Guid,
     pub smp: Smp,
 }
 
-impl Request {
+impl SmpRequest {
     /// Whether the order of the two matters.
     fn overlaps(&self, other: &Self) -> bool {
         let target = |Self { node, smp, .. }: &Self| (*node, smp.attribute, smp.modifier);
@@ -49,8 +49,8 @@ impl Request {
     }
 }
 
-struct Outstanding {
-    request: Request,
+struct OutstandingSmp {
+    request: SmpRequest,
     tries: u8,
     deadline: Time,
     is_unsent: bool,
@@ -58,21 +58,21 @@ struct Outstanding {
 
 /// The size of the subnet bounds how many can wait.
 #[derive(Default)]
-pub struct Requests {
-    waiting: VecDeque<Request>,
-    outstanding: Vec<Outstanding>,
+pub struct SmpQueue {
+    waiting: VecDeque<SmpRequest>,
+    outstanding: Vec<OutstandingSmp>,
     transaction: u32,
 }
 
-impl Requests {
+impl SmpQueue {
     /// Queues `smp` for `node`.
-    pub fn push(&mut self, purpose: Purpose, node: &Node, smp: Smp) {
+    pub fn push(&mut self, purpose: SmpPurpose, node: &Node, smp: Smp) {
         self.push_along(purpose, node.guid(), &node.path, smp);
     }
 
     /// Queues `smp` for the end of `path`, unless no directed route is that long.
-    pub fn push_along(&mut self, purpose: Purpose, node: Guid, path: &[u8], smp: Smp) {
-        let request = smp.along(path).map(|smp| Request { purpose, node, smp });
+    pub fn push_along(&mut self, purpose: SmpPurpose, node: Guid, path: &[u8], smp: Smp) {
+        let request = smp.along(path).map(|smp| SmpRequest { purpose, node, smp });
         self.waiting.extend(request);
     }
 
@@ -80,16 +80,16 @@ impl Requests {
     pub fn supersede(&mut self, node: Guid, smp: &Smp) {
         let target = (node, smp.attribute, smp.modifier);
         self.waiting
-            .retain(|Request { node, smp, .. }| (*node, smp.attribute, smp.modifier) != target);
+            .retain(|SmpRequest { node, smp, .. }| (*node, smp.attribute, smp.modifier) != target);
     }
 
     /// Forgets requests, whether they were sent or not.
-    pub fn cancel(&mut self, is_void: impl Fn(&Request) -> bool) {
+    pub fn cancel(&mut self, is_void: impl Fn(&SmpRequest) -> bool) {
         self.waiting.retain(|request| !is_void(request));
         self.outstanding.retain(|sent| !is_void(&sent.request));
     }
 
-    pub fn has(&self, purpose: Purpose) -> bool {
+    pub fn has(&self, purpose: SmpPurpose) -> bool {
         let sent = self.outstanding.iter().map(|sent| &sent.request);
         sent.chain(&self.waiting)
             .any(|request| request.purpose == purpose)
@@ -99,7 +99,7 @@ impl Requests {
     pub fn launch(&mut self, now: Time, counters: &mut ManagerCounters) {
         while self.outstanding.len() < WINDOW {
             // A repeat of an older Set must not undo a newer one.
-            let is_free = |request: &Request| {
+            let is_free = |request: &SmpRequest| {
                 let mut sent = self.outstanding.iter();
                 !sent.any(|sent| sent.request.overlaps(request))
             };
@@ -110,7 +110,7 @@ impl Requests {
             self.transaction = self.transaction.wrapping_add(1);
             request.smp.transaction = self.transaction.into();
             counters.smps_sent += 1;
-            self.outstanding.push(Outstanding {
+            self.outstanding.push(OutstandingSmp {
                 request,
                 tries: 1,
                 deadline: now + TIMEOUT,
@@ -121,7 +121,7 @@ impl Requests {
 
     /// Takes the request that `response` answers. Repeats keep their transaction ID, so an answer
     /// counts however late it is.
-    pub fn answer(&mut self, response: &Smp) -> Option<Request> {
+    pub fn answer(&mut self, response: &Smp) -> Option<SmpRequest> {
         let name = |smp: &Smp| (smp.transaction, smp.attribute);
         let mut sent = self.outstanding.iter();
         let index = sent.position(|sent| name(&sent.request.smp) == name(response))?;
@@ -129,7 +129,7 @@ impl Requests {
     }
 
     /// Repeats what is overdue, and takes one request that has had all of its tries.
-    pub fn expire(&mut self, now: Time, counters: &mut ManagerCounters) -> Option<Request> {
+    pub fn expire(&mut self, now: Time, counters: &mut ManagerCounters) -> Option<SmpRequest> {
         for sent in &mut self.outstanding {
             if sent.deadline <= now && sent.tries < TRIES {
                 sent.tries += 1;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use cnuas_wire::{Guid, Lid};
 
-use crate::topology::{End, Node, Subnet};
+use crate::topology::{LinkEnd, Node, Subnet};
 
 /// How many links lie between `start` and each node.
 fn distances(subnet: &Subnet, start: Guid) -> BTreeMap<Guid, usize> {
@@ -59,13 +59,13 @@ pub fn unicast(subnet: &Subnet) -> BTreeMap<Guid, BTreeMap<Lid, u8>> {
 }
 
 /// One tree that spans the subnet, so that no multicast packet can circle.
-pub struct Tree {
+pub struct SpanningTree {
     /// For each node but the root, its port towards the root and the other end of that link.
-    uplinks: BTreeMap<Guid, (u8, End)>,
+    uplinks: BTreeMap<Guid, (u8, LinkEnd)>,
     switches: Vec<Guid>,
 }
 
-impl Tree {
+impl SpanningTree {
     pub fn new(subnet: &Subnet) -> Self {
         let distances = distances(subnet, subnet.root);
         let uplinks = subnet.nodes.values().filter_map(|node| {

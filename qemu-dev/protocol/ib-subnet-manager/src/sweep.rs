@@ -12,7 +12,7 @@ use cnuas_wire::Time;
 
 use crate::configuration;
 use crate::discovery::Discovery;
-use crate::requests::{Purpose, Request};
+use crate::requests::{SmpPurpose, SmpRequest};
 use crate::topology::{Node, Subnet};
 use crate::{ElectionState, SubnetManager};
 
@@ -23,7 +23,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How often a manager looks at what it expects to change.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub enum Step {
+pub enum SweepStep {
     Idle,
     Discovering(Discovery),
     HandingOver,
@@ -53,7 +53,7 @@ impl SubnetManager {
             ElectionState::Discovering | ElectionState::Master
         );
         let next = self.next_sweep.map(|next| next.max(self.rested));
-        next.filter(|_| can_sweep && matches!(self.step, Step::Idle))
+        next.filter(|_| can_sweep && matches!(self.step, SweepStep::Idle))
     }
 
     /// Takes each step that is due.
@@ -62,26 +62,26 @@ impl SubnetManager {
             (self.next_sweep, self.rested) = (None, now + REST);
             let discovery =
                 Discovery::start(self.state == ElectionState::Master, &mut self.requests);
-            self.step = Step::Discovering(discovery);
+            self.step = SweepStep::Discovering(discovery);
         }
         loop {
             let awaited = match self.step {
-                Step::Idle | Step::HandingOver => return,
-                Step::Discovering(_) => Purpose::Discover,
-                _ => Purpose::Configure,
+                SweepStep::Idle | SweepStep::HandingOver => return,
+                SweepStep::Discovering(_) => SmpPurpose::Discover,
+                _ => SmpPurpose::Configure,
             };
             if self.requests.has(awaited) {
                 return;
             }
-            match mem::replace(&mut self.step, Step::Idle) {
-                Step::Discovering(discovery) => self.end_discovery(discovery, now),
-                Step::Configuring => {
+            match mem::replace(&mut self.step, SweepStep::Idle) {
+                SweepStep::Discovering(discovery) => self.end_discovery(discovery, now),
+                SweepStep::Configuring => {
                     configuration::arm(&self.subnet, &mut self.requests);
-                    self.step = Step::Arming;
+                    self.step = SweepStep::Arming;
                 }
-                Step::Arming => {
+                SweepStep::Arming => {
                     configuration::activate(&self.subnet, &mut self.requests);
-                    self.step = Step::Activating;
+                    self.step = SweepStep::Activating;
                 }
                 _ => self.end_sweep(now),
             }
@@ -104,8 +104,10 @@ impl SubnetManager {
     fn adopt(&mut self, mut subnet: Subnet) {
         // These went by the old routes, and what they were to set is in doubt.
         let requests = &mut self.requests;
-        let keeps_tables = !mem::take(&mut self.is_thorough) && !requests.has(Purpose::Configure);
-        requests.cancel(|request| matches!(request.purpose, Purpose::Configure | Purpose::Check));
+        let keeps_tables =
+            !mem::take(&mut self.is_thorough) && !requests.has(SmpPurpose::Configure);
+        requests
+            .cancel(|request| matches!(request.purpose, SmpPurpose::Configure | SmpPurpose::Check));
 
         let master = self.subnet.own_lid();
         for (guid, old) in mem::take(&mut self.subnet.nodes) {
@@ -139,11 +141,11 @@ impl SubnetManager {
         configuration::set_routes(subnet, requests);
         configuration::set_multicast_routes(subnet, &self.groups, self.groups.mlids(), requests);
         configuration::set_ports(subnet, requests);
-        self.step = Step::Configuring;
+        self.step = SweepStep::Configuring;
     }
 
     /// Takes the outcome of a request of the configuration.
-    pub(crate) fn confirm(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+    pub(crate) fn confirm(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         let Some(node) = self.subnet.nodes.get_mut(&request.node) else {
             return;
         };
@@ -156,7 +158,7 @@ impl SubnetManager {
             None => {
                 node.is_silent = true;
                 self.requests.cancel(|other| {
-                    other.purpose == Purpose::Configure && other.node == request.node
+                    other.purpose == SmpPurpose::Configure && other.node == request.node
                 });
                 self.sweep_later(now);
             }
@@ -167,7 +169,7 @@ impl SubnetManager {
             // A change of state is refused when it is a repeat whose first answer was lost.
             Some(_) if request.smp.method == Method::SET => {
                 let smp = Smp::get::<PortInfo>(modifier);
-                self.requests.push(Purpose::Configure, node, smp);
+                self.requests.push(SmpPurpose::Configure, node, smp);
             }
             Some(_) => {}
         }
@@ -192,13 +194,13 @@ impl SubnetManager {
 
     /// Asks each switch whether a link has changed, and each other manager for its state.
     pub(crate) fn check(&mut self, now: Time) {
-        if !self.requests.has(Purpose::Check) {
+        if !self.requests.has(SmpPurpose::Check) {
             let switches = self.subnet.switches();
             let switches = switches.map(|node| (node, Smp::get::<SwitchInfo>(0)));
             let managers = self.subnet.managers();
             let managers = managers.map(|node| (node, Smp::get::<SmInfo>(0)));
             for (node, smp) in switches.chain(managers) {
-                self.requests.push(Purpose::Check, node, smp);
+                self.requests.push(SmpPurpose::Check, node, smp);
             }
         }
         let interval = if self.is_election_settled() {
@@ -210,7 +212,7 @@ impl SubnetManager {
     }
 
     /// Takes the outcome of a check.
-    pub(crate) fn compare(&mut self, request: &Request, answer: Option<&Smp>, now: Time) {
+    pub(crate) fn compare(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         let has_changed = if request.smp.attribute == SwitchInfo::ID {
             answer.is_none_or(|answer| answer.data::<SwitchInfo>().port_state_change)
         } else {

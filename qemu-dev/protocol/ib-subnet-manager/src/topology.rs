@@ -11,7 +11,7 @@ use cnuas_wire::{Gid, Guid, Lid, Pkey};
 
 /// One end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct End {
+pub struct LinkEnd {
     pub node: Guid,
     pub port: u8,
 }
@@ -22,7 +22,7 @@ pub struct Node {
     /// The directed route from the manager.
     pub path: Vec<u8>,
     /// The other end of each port's link.
-    pub links: BTreeMap<u8, End>,
+    pub links: BTreeMap<u8, LinkEnd>,
     /// What was last read or written, by attribute and modifier.
     pub attributes: BTreeMap<(AttributeId, u32), [u8; 64]>,
     /// The LID that it has, or is about to get. Zero if none is left.

@@ -86,9 +86,9 @@ fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
 
 /// Reads the packet to drop from a table of its fields, or from the text that `--drop` takes.
 fn table_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DropNth>, D::Error> {
-    struct Either;
+    struct DropNthVisitor;
 
-    impl<'de> de::Visitor<'de> for Either {
+    impl<'de> de::Visitor<'de> for DropNthVisitor {
         type Value = Option<DropNth>;
 
         fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -112,7 +112,7 @@ fn table_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dr
         }
     }
 
-    deserializer.deserialize_any(Either)
+    deserializer.deserialize_any(DropNthVisitor)
 }
 
 /// Which of a link's frames, as the switch sees them.

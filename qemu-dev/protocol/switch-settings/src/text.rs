@@ -84,7 +84,7 @@ impl<T: Display> Serialize for Text<T> {
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let parser = Parser { from_items: None };
+        let parser = TextVisitor { from_items: None };
         deserializer.deserialize_any(parser).map(Self)
     }
 }
@@ -98,15 +98,15 @@ pub(crate) fn text_or_array<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>
     from_items: FromItems<T>,
 ) -> Result<T, D::Error> {
     let from_items = Some(from_items);
-    deserializer.deserialize_any(Parser { from_items })
+    deserializer.deserialize_any(TextVisitor { from_items })
 }
 
-struct Parser<T> {
+struct TextVisitor<T> {
     /// Present if `T` is a list.
     from_items: Option<FromItems<T>>,
 }
 
-impl<'de, T: FromStr<Err: Display>> de::Visitor<'de> for Parser<T> {
+impl<'de, T: FromStr<Err: Display>> de::Visitor<'de> for TextVisitor<T> {
     type Value = T;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

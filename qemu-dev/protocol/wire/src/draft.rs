@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use crate::bytes::Writer;
-use crate::icrc::{icrc, icrc_and_vcrc, Routing};
+use crate::icrc::{icrc, icrc_and_vcrc, RoutingHeaders};
 use crate::{Frame, Kind};
 
 /// Why a frame that is addressed like a packet holds none.
@@ -20,7 +20,7 @@ pub enum Damage {
 /// A frame whose headers are written, and whose payload and CRCs are not.
 pub struct Draft {
     frame: Frame,
-    routing: Routing,
+    routing: RoutingHeaders,
     /// What the ICRC covers. It ends with the payload and its pad, and the ICRC follows.
     covered: Range<usize>,
     payload_len: usize,
@@ -30,7 +30,7 @@ impl Draft {
     #[inline]
     pub(crate) fn of(
         frame: Frame,
-        routing: Routing,
+        routing: RoutingHeaders,
         covered: Range<usize>,
         payload_len: usize,
     ) -> Self {

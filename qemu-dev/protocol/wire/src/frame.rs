@@ -17,7 +17,7 @@ thread_local! {
     static SPARE: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
     /// What a build with debug assertions fills the next frame with. It changes each time, so a
     /// byte that nobody writes differs between two runs of a simulation.
-    static SOIL: Cell<u8> = const { Cell::new(0) };
+    static POISON: Cell<u8> = const { Cell::new(0) };
 }
 
 /// A link layer.
@@ -115,7 +115,7 @@ impl Frame {
         (buffer.len, buffer.kind) = (len, Kind::Ethernet);
         let mut frame = Self(Some(buffer));
         if cfg!(debug_assertions) {
-            frame.fill(SOIL.replace(SOIL.get().wrapping_add(1)));
+            frame.fill(POISON.replace(POISON.get().wrapping_add(1)));
         }
         frame
     }

@@ -18,7 +18,7 @@ const LONG: usize = 2048;
 
 /// The headers that precede the BTH, as far as the ICRC covers them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Routing {
+pub(crate) enum RoutingHeaders {
     /// IPv4 and UDP.
     Ipv4,
     /// IPv6 and UDP.
@@ -29,7 +29,7 @@ pub(crate) enum Routing {
     Global,
 }
 
-impl From<IpVersion> for Routing {
+impl From<IpVersion> for RoutingHeaders {
     #[inline]
     fn from(network: IpVersion) -> Self {
         match network {
@@ -77,7 +77,7 @@ const GLOBAL_MASK: [u8; 60] = [
 
 /// Returns the ICRC of the bytes from the LRH or IP header to the pad, unless they lack a BTH.
 #[inline]
-pub(crate) fn icrc(routing: Routing, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
+pub(crate) fn icrc(routing: RoutingHeaders, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
     let (mut crc, _, rest) = begin(routing, bytes)?;
     if rest.len() < LONG {
         crc.update(rest);
@@ -89,7 +89,10 @@ pub(crate) fn icrc(routing: Routing, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
 
 /// Returns the same, and the VCRC as far as the ICRC's field.
 #[inline]
-pub(crate) fn icrc_and_vcrc(routing: Routing, bytes: &[u8]) -> Option<([u8; ICRC_LEN], Vcrc)> {
+pub(crate) fn icrc_and_vcrc(
+    routing: RoutingHeaders,
+    bytes: &[u8],
+) -> Option<([u8; ICRC_LEN], Vcrc)> {
     let (crc, headers, rest) = begin(routing, bytes)?;
     let (vcrc, icrc) = Vcrc::START.after(headers).alongside(crc, rest);
     Some((icrc.to_le_bytes(), vcrc))
@@ -97,7 +100,11 @@ pub(crate) fn icrc_and_vcrc(routing: Routing, bytes: &[u8]) -> Option<([u8; ICRC
 
 /// Checks the ICRC at the end of `bytes`, and parses the packet whose BTH is at `start`.
 #[inline]
-pub(crate) fn open(routing: Routing, bytes: &[u8], start: usize) -> Result<Packet<'_>, Damage> {
+pub(crate) fn open(
+    routing: RoutingHeaders,
+    bytes: &[u8],
+    start: usize,
+) -> Result<Packet<'_>, Damage> {
     let (covered, found) = bytes.split_last_chunk().ok_or(Damage::Malformed)?;
     let icrc = icrc(routing, covered).ok_or(Damage::Malformed)?;
     parse_if(icrc == *found, covered, start)
@@ -113,13 +120,13 @@ pub(crate) fn parse_if(is_right: bool, covered: &[u8], start: usize) -> Result<P
 
 /// Takes in the headers that have variant bits. Returns the CRC, those headers, and the rest.
 #[inline]
-fn begin(routing: Routing, bytes: &[u8]) -> Option<(Hasher, &[u8], &[u8])> {
+fn begin(routing: RoutingHeaders, bytes: &[u8]) -> Option<(Hasher, &[u8], &[u8])> {
     match routing {
         // RoCE has no local route header, and counts ones in its place.
-        Routing::Ipv4 => begin_masked(LRH_LEN, &IPV4_MASK, bytes),
-        Routing::Ipv6 => begin_masked(LRH_LEN, &IPV6_MASK, bytes),
-        Routing::Local => begin_masked(0, &LOCAL_MASK, bytes),
-        Routing::Global => begin_masked(0, &GLOBAL_MASK, bytes),
+        RoutingHeaders::Ipv4 => begin_masked(LRH_LEN, &IPV4_MASK, bytes),
+        RoutingHeaders::Ipv6 => begin_masked(LRH_LEN, &IPV6_MASK, bytes),
+        RoutingHeaders::Local => begin_masked(0, &LOCAL_MASK, bytes),
+        RoutingHeaders::Global => begin_masked(0, &GLOBAL_MASK, bytes),
     }
 }
 
@@ -150,10 +157,14 @@ mod tests {
     fn both_libraries_give_the_same_icrc() {
         let bytes: Vec<u8> = (0..2200_u16).flat_map(u16::to_le_bytes).collect();
         for len in (LONG..LONG + 200).chain([4136]) {
-            let (mut crc, _, rest) = begin(Routing::Ipv4, &bytes[..len]).unwrap();
+            let (mut crc, _, rest) = begin(RoutingHeaders::Ipv4, &bytes[..len]).unwrap();
             crc.update(rest);
             let expected = crc.finalize().to_le_bytes();
-            assert_eq!(icrc(Routing::Ipv4, &bytes[..len]), Some(expected), "{len}");
+            assert_eq!(
+                icrc(RoutingHeaders::Ipv4, &bytes[..len]),
+                Some(expected),
+                "{len}"
+            );
         }
     }
 
@@ -165,10 +176,10 @@ mod tests {
             000000000000011700000000000000960a2024870087b1b3000dec2a01710a1c015d4002\
             38f27a050000000ebb884d85fd5cfba4728bc0690ed40000b67d1ed1";
         let packet = hex::decode(packet).unwrap();
-        assert!(open(Routing::Global, &packet, 48).is_ok());
+        assert!(open(RoutingHeaders::Global, &packet, 48).is_ok());
         assert_eq!(vcrc(&packet), [0xb1, 0x48]);
         let (covered, found) = packet.split_last_chunk().unwrap();
-        let (icrc, vcrc) = icrc_and_vcrc(Routing::Global, covered).unwrap();
+        let (icrc, vcrc) = icrc_and_vcrc(RoutingHeaders::Global, covered).unwrap();
         assert_eq!((&icrc, vcrc.after(found).finish()), (found, [0xb1, 0x48]));
     }
 }

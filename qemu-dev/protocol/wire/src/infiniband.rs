@@ -4,7 +4,7 @@
 //! flow control packets that grant it room.
 
 use crate::bytes::{Reader, Writer};
-use crate::icrc::{self, Routing, ICRC_LEN};
+use crate::icrc::{self, RoutingHeaders, ICRC_LEN};
 pub use crate::ip::IpHeader as Grh;
 use crate::packet::{Headers, Packet};
 use crate::vcrc::vcrc;
@@ -92,10 +92,10 @@ impl Route {
 
     /// Which headers these are, and where the BTH follows them.
     #[inline]
-    fn layout(&self) -> (Routing, usize) {
+    fn layout(&self) -> (RoutingHeaders, usize) {
         match self.global {
-            Some(_) => (Routing::Global, LRH_LEN + GRH_LEN),
-            None => (Routing::Local, LRH_LEN),
+            Some(_) => (RoutingHeaders::Global, LRH_LEN + GRH_LEN),
+            None => (RoutingHeaders::Local, LRH_LEN),
         }
     }
 }

@@ -152,22 +152,22 @@ const XRC: u8 = 0xa0;
 
 /// All that follows from [`TABLE`] for each opcode, worked out by the compiler.
 #[expect(clippy::indexing_slicing, reason = "a bad index here fails the build")]
-static DECODED: [(Meaning, Layout); 256] = {
+static DECODED: [(Meaning, ExtensionHeaders); 256] = {
     use {Extra::Immediate, Operation::Send, Operation::Write, Position::Only};
-    let mut decoded = [(UNKNOWN, Layout::of(Service::Other, UNKNOWN)); 256];
+    let mut decoded = [(UNKNOWN, ExtensionHeaders::of(Service::Other, UNKNOWN)); 256];
     let mut code = 0;
     while code < TABLE.len() {
         let meaning = TABLE[code];
-        decoded[RC as usize | code] = (meaning, Layout::of(Service::Rc, meaning));
+        decoded[RC as usize | code] = (meaning, ExtensionHeaders::of(Service::Rc, meaning));
         if !matches!(meaning.0, Operation::Unknown) {
-            decoded[XRC as usize | code] = (meaning, Layout::of(Service::Xrc, meaning));
+            decoded[XRC as usize | code] = (meaning, ExtensionHeaders::of(Service::Xrc, meaning));
         }
         // The verbs allow a send with invalidate on UC, so UC gets those two opcodes as well.
         if matches!(meaning.0, Send | Write) {
-            decoded[UC as usize | code] = (meaning, Layout::of(Service::Uc, meaning));
+            decoded[UC as usize | code] = (meaning, ExtensionHeaders::of(Service::Uc, meaning));
         }
         if matches!(meaning, (Send, Only, Extra::None | Immediate)) {
-            decoded[UD as usize | code] = (meaning, Layout::of(Service::Ud, meaning));
+            decoded[UD as usize | code] = (meaning, ExtensionHeaders::of(Service::Ud, meaning));
         }
         code += 1;
     }
@@ -229,20 +229,20 @@ impl Opcode {
 
     /// Which extension headers follow the BTH.
     #[inline]
-    pub(crate) fn layout(self) -> &'static Layout {
+    pub(crate) fn layout(self) -> &'static ExtensionHeaders {
         &self.decoded().1
     }
 
     #[inline]
     #[expect(clippy::indexing_slicing, reason = "every byte has an entry")]
-    fn decoded(self) -> &'static (Meaning, Layout) {
+    fn decoded(self) -> &'static (Meaning, ExtensionHeaders) {
         &DECODED[usize::from(self.0)]
     }
 }
 
 /// The extension headers of a packet, in their order on the wire.
 #[derive(Clone, Copy)]
-pub(crate) struct Layout {
+pub(crate) struct ExtensionHeaders {
     pub deth: bool,
     pub xrceth: bool,
     pub feth: bool,
@@ -254,7 +254,7 @@ pub(crate) struct Layout {
     pub ieth: bool,
 }
 
-impl Layout {
+impl ExtensionHeaders {
     const fn of(service: Service, (operation, position, extra): Meaning) -> Self {
         use Operation::*;
         Self {

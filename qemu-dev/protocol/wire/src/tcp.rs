@@ -74,13 +74,13 @@ impl Segmenter {
         let (headers, payload) = frame.split_at_mut_checked(self.headers.len())?;
         headers.copy_from_slice(&self.headers);
         fill(payload)?;
-        self.mend_ip(frame.get_mut(self.cut.network_start..)?)?;
-        self.mend_tcp(frame.get_mut(self.cut.transport_start..)?, len)?;
+        self.update_ip(frame.get_mut(self.cut.network_start..)?)?;
+        self.update_tcp(frame.get_mut(self.cut.transport_start..)?, len)?;
         self.done += len;
         Some(frame)
     }
 
-    fn mend_ip(&self, packet: &mut [u8]) -> Option<()> {
+    fn update_ip(&self, packet: &mut [u8]) -> Option<()> {
         let len = u16::try_from(packet.len()).ok()?;
         if self.network == IpVersion::Ipv6 {
             let (ip, _) = Ipv6Header::mut_from_prefix(packet).ok()?;
@@ -98,7 +98,7 @@ impl Segmenter {
         Some(())
     }
 
-    fn mend_tcp(&self, segment: &mut [u8], payload_len: usize) -> Option<()> {
+    fn update_tcp(&self, segment: &mut [u8], payload_len: usize) -> Option<()> {
         let (tcp, _) = TcpHeader::mut_from_prefix(segment).ok()?;
         let offset = u32::try_from(self.done).ok()?;
         tcp.sequence = tcp.sequence.get().wrapping_add(offset).into();

@@ -13,10 +13,10 @@ use crc32fast::Hasher;
 use crate::long_crc::CRC_64;
 
 /// The multiple of the ICRC's polynomial that leaves x¹⁶ when divided by the VCRC's.
-const BLIND_SPOT: u64 = 0xa722_0441_1d4a_u64.reverse_bits();
+const VCRC_ONLY_TERM: u64 = 0xa722_0441_1d4a_u64.reverse_bits();
 
 /// Fewer bytes than this are quicker without the CRC-64.
-const WORTH_BOILING: usize = 96;
+const MIN_LEN_FOR_CRC_64: usize = 96;
 
 /// A VCRC under way: the content of its shift register.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ impl Vcrc {
     #[inline]
     pub(crate) fn alongside(self, mut icrc: Hasher, bytes: &[u8]) -> (Self, u32) {
         match bytes.split_last_chunk() {
-            Some((bulk, last)) if bulk.len() >= WORTH_BOILING => {
+            Some((bulk, last)) if bulk.len() >= MIN_LEN_FOR_CRC_64 => {
                 let register = self.joined_with(!icrc.finalize());
                 let residue = CRC_64.shift(register, bulk) ^ u64::from_le_bytes(*last);
                 // A `Hasher` inverts its register at both ends, and needs tables for under 16 bytes.
@@ -84,7 +84,7 @@ impl Vcrc {
     #[inline]
     fn joined_with(self, icrc: u32) -> u64 {
         let Self(lacking) = self.shift(icrc.into(), 32);
-        let term = |bit: u32| u64::from((lacking >> bit) & 1) * (BLIND_SPOT >> (15 - bit));
+        let term = |bit: u32| u64::from((lacking >> bit) & 1) * (VCRC_ONLY_TERM >> (15 - bit));
         (0..16).map(term).fold(icrc.into(), |sum, term| sum ^ term)
     }
 }
@@ -92,7 +92,7 @@ impl Vcrc {
 /// Returns the VCRC of `bytes`, as it goes on the wire.
 #[inline]
 pub(crate) fn vcrc(bytes: &[u8]) -> [u8; 2] {
-    if bytes.len() < WORTH_BOILING {
+    if bytes.len() < MIN_LEN_FOR_CRC_64 {
         return Vcrc::START.after(bytes).finish();
     }
     Vcrc::START.alongside(Hasher::new(), bytes).0.finish()

@@ -101,7 +101,7 @@ layout! {
     }
 
     /// An MTU, a rate or a packet lifetime.
-    pub struct Selected[1] {
+    pub struct SelectorAndValue[1] {
         selector: Selector = (0, 2),
         value: u8 = (2, 6),
     }
@@ -121,9 +121,9 @@ layout! {
         pkey: Pkey = (400, 16),
         qos_class: u16 = (416, 12),
         sl: Sl = (428, 4),
-        mtu: Selected = (432, 8),
-        rate: Selected = (440, 8),
-        packet_life: Selected = (448, 8),
+        mtu: SelectorAndValue = (432, 8),
+        rate: SelectorAndValue = (440, 8),
+        packet_life: SelectorAndValue = (448, 8),
     }
 
     /// A multicast group, and one port's part in it.
@@ -132,11 +132,11 @@ layout! {
         port_gid: Gid = (128, 128),
         qkey: Qkey = (256, 32),
         mlid: Lid = (288, 16),
-        mtu: Selected = (304, 8),
+        mtu: SelectorAndValue = (304, 8),
         traffic_class: u8 = (312, 8),
         pkey: Pkey = (320, 16),
-        rate: Selected = (336, 8),
-        packet_life: Selected = (344, 8),
+        rate: SelectorAndValue = (336, 8),
+        packet_life: SelectorAndValue = (344, 8),
         sl: Sl = (352, 4),
         flow_label: u32 = (356, 20),
         hop_limit: u8 = (376, 8),

@@ -8,9 +8,9 @@ use cnuas_ib_mad::Status;
 use cnuas_wire::Gid;
 
 use super::format::{status, JoinState, McMemberRecord};
-use super::quality::{Quality, Wishes};
-use super::query::{bytes_of, Query, Table};
-use crate::groups::{Group, Groups, LINK_LOCAL};
+use super::quality::{Constraints, PathParameters};
+use super::query::{bytes_of, Query, RecordTable};
+use crate::groups::{MulticastGroup, MulticastGroups, LINK_LOCAL};
 
 const WIDTHS: &[usize] = &[128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4];
 
@@ -32,7 +32,7 @@ const SELECTORS: u64 = MTU_SELECTOR | RATE_SELECTOR | PACKET_LIFE_SELECTOR;
 /// What a port must give to make a group.
 const CREATION: u64 = QKEY | PKEY | SL | FLOW_LABEL | TRAFFIC_CLASS;
 
-fn wishes(query: &Query<'_>) -> Wishes {
+fn wishes(query: &Query<'_>) -> Constraints {
     let example: McMemberRecord = query.example();
     [
         query.wish(MTU_SELECTOR, example.mtu),
@@ -52,13 +52,13 @@ fn fits(query: &Query<'_>, group: &McMemberRecord) -> bool {
 
 /// Lists each group once, or for a trusted requester once for each member. A port's own memberships
 /// are no secret from it.
-pub fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Status> {
+pub fn find(query: &Query<'_>, groups: &MulticastGroups) -> Result<RecordTable, Status> {
     let example: McMemberRecord = query.example();
     let port = query.given(PORT_GID, example.port_gid);
     let state = query.given(JOIN_STATE, example.join_state);
     let shows_members = query.is_trusted || port == Some(query.requester.gid());
 
-    let records_of = |group: &Group| {
+    let records_of = |group: &MulticastGroup| {
         let members = group.members.iter().filter(|_| shows_members);
         let members = members.map(|(&guid, &join_state)| McMemberRecord {
             port_gid: Gid::new(Gid::DEFAULT_PREFIX, guid),
@@ -69,10 +69,10 @@ pub fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Status> {
         records.extend(records.is_empty().then_some(group.record));
         records
     };
-    let groups = groups.iter().filter(|Group { record, .. }| {
+    let groups = groups.iter().filter(|MulticastGroup { record, .. }| {
         (query.is_trusted || query.requester.is_in_partition(record.pkey)) && fits(query, record)
     });
-    Table::of(groups.flat_map(records_of).filter(|record| {
+    RecordTable::of(groups.flat_map(records_of).filter(|record| {
         port.is_none_or(|port| port == record.port_gid)
             && state.is_none_or(|state| record.join_state.0 & state.0 == state.0)
     }))
@@ -95,7 +95,7 @@ fn membership(query: &Query<'_>) -> Result<McMemberRecord, Status> {
     }
 }
 
-pub fn join(query: &Query<'_>, groups: &mut Groups) -> Result<McMemberRecord, Status> {
+pub fn join(query: &Query<'_>, groups: &mut MulticastGroups) -> Result<McMemberRecord, Status> {
     let wanted = membership(query)?;
     let group = match groups.find(wanted.mgid) {
         Some(group) if fits(query, &group.record) => group.record,
@@ -116,7 +116,7 @@ pub fn join(query: &Query<'_>, groups: &mut Groups) -> Result<McMemberRecord, St
 fn new_group(
     query: &Query<'_>,
     wanted: &McMemberRecord,
-    groups: &Groups,
+    groups: &MulticastGroups,
 ) -> Result<McMemberRecord, Status> {
     if !wanted.join_state.is_full() {
         return Err(status::REQUEST_INVALID);
@@ -158,12 +158,12 @@ fn new_group(
         join_state: JoinState::default(),
         ..*wanted
     };
-    let quality = Quality::of(query.subnet).lowered_to(wishes(query));
+    let quality = PathParameters::of(query.subnet).lowered_to(wishes(query));
     group.set_quality(quality.ok_or(status::REQUEST_INVALID)?);
     Ok(group)
 }
 
-pub fn leave(query: &Query<'_>, groups: &mut Groups) -> Result<McMemberRecord, Status> {
+pub fn leave(query: &Query<'_>, groups: &mut MulticastGroups) -> Result<McMemberRecord, Status> {
     let wanted = membership(query)?;
     let group = groups.find(wanted.mgid).map(|group| group.record);
     let group = group.ok_or(status::REQUEST_INVALID)?;

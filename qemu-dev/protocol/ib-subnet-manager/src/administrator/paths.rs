@@ -6,9 +6,9 @@ use cnuas_ib_mad::{Layout, Status};
 use cnuas_wire::{Gid, Lid, Pkey};
 
 use super::format::{status, PathRecord};
-use super::quality::{Quality, Wishes};
-use super::query::{Query, Table, MAX_TABLE};
-use crate::groups::{Group, Groups};
+use super::quality::{Constraints, PathParameters};
+use super::query::{Query, RecordTable, MAX_TABLE};
+use crate::groups::{MulticastGroup, MulticastGroups};
 use crate::topology::Node;
 
 const SERVICE_ID: u64 = 0b11;
@@ -27,7 +27,7 @@ const MTU_SELECTOR: u64 = 1 << 16;
 const RATE_SELECTOR: u64 = 1 << 18;
 const PACKET_LIFE_SELECTOR: u64 = 1 << 20;
 
-pub fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Status> {
+pub fn find(query: &Query<'_>, groups: &MulticastGroups) -> Result<RecordTable, Status> {
     let example: PathRecord = query.example();
     let (dgid, dlid) = (
         query.given(DGID, example.dgid),
@@ -39,7 +39,7 @@ pub fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Status> {
         query.given(SLID, example.slid),
     )?;
     if query.has(RAW_TRAFFIC) && example.is_raw {
-        return Ok(Table::default());
+        return Ok(RecordTable::default());
     }
     let wishes = [
         query.wish(MTU_SELECTOR, example.mtu),
@@ -48,21 +48,21 @@ pub fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Status> {
     ];
 
     if dgid.is_some_and(|gid| gid.0[0] == 0xff) || dlid.is_some_and(Lid::is_multicast) {
-        let group = groups.iter().find(|Group { record, .. }| {
+        let group = groups.iter().find(|MulticastGroup { record, .. }| {
             dgid.is_none_or(|gid| gid == record.mgid) && dlid.is_none_or(|lid| lid == record.mlid)
         });
         let path = |source| to_group(query, source, group?, wishes);
-        return Table::of(sources.into_iter().filter_map(path));
+        return RecordTable::of(sources.into_iter().filter_map(path));
     }
 
     let destinations = ends(query, dgid, dlid)?;
     if sources.len() * destinations.len() > MAX_TABLE / PathRecord::LEN {
         return Err(status::NO_RESOURCES);
     }
-    let quality = Quality::of(query.subnet).lowered_to(wishes);
+    let quality = PathParameters::of(query.subnet).lowered_to(wishes);
     let pairs = sources.iter();
     let pairs = pairs.flat_map(|source| destinations.iter().map(move |end| (source, end)));
-    Table::of(pairs.filter_map(|(source, destination)| {
+    RecordTable::of(pairs.filter_map(|(source, destination)| {
         let pkey = choose_pkey(query, source.pkeys_towards(destination))?;
         Some(PathRecord {
             dgid: destination.gid(),
@@ -97,7 +97,7 @@ fn choose_pkey(query: &Query<'_>, mut usable: impl Iterator<Item = Pkey>) -> Opt
 }
 
 /// A path without its destination. It has the requester's choice of all that routing ignores.
-fn path_from(query: &Query<'_>, source: &Node, pkey: Pkey, quality: Quality) -> PathRecord {
+fn path_from(query: &Query<'_>, source: &Node, pkey: Pkey, quality: PathParameters) -> PathRecord {
     let example: PathRecord = query.example();
     PathRecord {
         service_id: query.given(SERVICE_ID, example.service_id).unwrap_or(0),
@@ -116,7 +116,12 @@ fn path_from(query: &Query<'_>, source: &Node, pkey: Pkey, quality: Quality) -> 
     }
 }
 
-fn to_group(query: &Query<'_>, source: &Node, group: &Group, wishes: Wishes) -> Option<PathRecord> {
+fn to_group(
+    query: &Query<'_>,
+    source: &Node,
+    group: &MulticastGroup,
+    wishes: Constraints,
+) -> Option<PathRecord> {
     let group = group.record;
     let usable = Some(group.pkey).filter(|&pkey| source.is_in_partition(pkey));
     let pkey = choose_pkey(query, usable.into_iter())?;

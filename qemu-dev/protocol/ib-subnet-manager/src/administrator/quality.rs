@@ -5,7 +5,7 @@
 use cnuas_ib_mad::PortInfo;
 use cnuas_wire::Mtu;
 
-use super::format::{McMemberRecord, Selected, Selector};
+use super::format::{McMemberRecord, Selector, SelectorAndValue};
 use crate::topology::Subnet;
 
 /// 4.096 µs times 2 to this power, 268 ms. Connection managers derive their timeouts from it.
@@ -66,11 +66,11 @@ fn link_speed(port: &PortInfo) -> u16 {
 
 /// The first of `offers` that meets `wish`, with `size` to put codes in order.
 fn select(
-    wish: Option<Selected>,
+    wish: Option<SelectorAndValue>,
     mut offers: impl Iterator<Item = u8>,
     size: impl Fn(u8) -> Option<u16>,
-) -> Option<Selected> {
-    let meets = |offer: u8, wish: Selected| match (wish.selector, size(wish.value)) {
+) -> Option<SelectorAndValue> {
+    let meets = |offer: u8, wish: SelectorAndValue| match (wish.selector, size(wish.value)) {
         (Selector::GREATER, Some(wanted)) => size(offer) > Some(wanted),
         (Selector::LESS, Some(wanted)) => size(offer) < Some(wanted),
         (Selector::EXACTLY, Some(wanted)) => size(offer) == Some(wanted),
@@ -82,9 +82,9 @@ fn select(
     Some(exactly(value))
 }
 
-fn exactly(value: u8) -> Selected {
+fn exactly(value: u8) -> SelectorAndValue {
     let selector = Selector::EXACTLY;
-    Selected { selector, value }
+    SelectorAndValue { selector, value }
 }
 
 fn plain(code: u8) -> Option<u16> {
@@ -92,16 +92,16 @@ fn plain(code: u8) -> Option<u16> {
 }
 
 /// What a request asks of the MTU, the rate and the packet lifetime.
-pub type Wishes = [Option<Selected>; 3];
+pub type Constraints = [Option<SelectorAndValue>; 3];
 
 #[derive(Clone, Copy)]
-pub struct Quality {
-    pub mtu: Selected,
-    pub rate: Selected,
-    pub packet_life: Selected,
+pub struct PathParameters {
+    pub mtu: SelectorAndValue,
+    pub rate: SelectorAndValue,
+    pub packet_life: SelectorAndValue,
 }
 
-impl Quality {
+impl PathParameters {
     /// What every link of the subnet can carry.
     pub fn of(subnet: &Subnet) -> Self {
         let nodes = subnet.nodes.values();
@@ -121,7 +121,7 @@ impl Quality {
     }
 
     /// The best that meets the wishes and is no better than this.
-    pub fn lowered_to(self, [mtu, rate, packet_life]: Wishes) -> Option<Self> {
+    pub fn lowered_to(self, [mtu, rate, packet_life]: Constraints) -> Option<Self> {
         let rates = RATES.into_iter().rev().map(|(code, _)| code);
         let rates = rates.skip_while(|&code| code != self.rate.value);
         Some(Self {
@@ -132,8 +132,8 @@ impl Quality {
     }
 
     /// Whether this meets the wishes as it is.
-    pub fn meets(self, [mtu, rate, packet_life]: Wishes) -> bool {
-        let only = |offer: Selected| std::iter::once(offer.value);
+    pub fn meets(self, [mtu, rate, packet_life]: Constraints) -> bool {
+        let only = |offer: SelectorAndValue| std::iter::once(offer.value);
         select(mtu, only(self.mtu), plain).is_some()
             && select(rate, only(self.rate), speed_of).is_some()
             && select(packet_life, only(self.packet_life), plain).is_some()
@@ -141,15 +141,15 @@ impl Quality {
 }
 
 impl McMemberRecord {
-    pub fn quality(&self) -> Quality {
-        Quality {
+    pub fn quality(&self) -> PathParameters {
+        PathParameters {
             mtu: self.mtu,
             rate: self.rate,
             packet_life: self.packet_life,
         }
     }
 
-    pub fn set_quality(&mut self, quality: Quality) {
+    pub fn set_quality(&mut self, quality: PathParameters) {
         (self.mtu, self.rate, self.packet_life) = (quality.mtu, quality.rate, quality.packet_life);
     }
 }

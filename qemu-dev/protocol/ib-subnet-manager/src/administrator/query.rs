@@ -4,7 +4,7 @@
 
 use cnuas_ib_mad::{Field, Layout, Status};
 
-use super::format::{status, SaMad, Selected, Selector, DATA_LEN};
+use super::format::{status, SaMad, Selector, SelectorAndValue, DATA_LEN};
 use crate::topology::{Node, Subnet};
 
 /// The longest answer: 8,192 paths.
@@ -35,8 +35,8 @@ impl<'a> Query<'a> {
     }
 
     /// What the request asks of the value whose component follows that of its `selector`.
-    pub fn wish(&self, selector: u64, wish: Selected) -> Option<Selected> {
-        let wish = Selected {
+    pub fn wish(&self, selector: u64, wish: SelectorAndValue) -> Option<SelectorAndValue> {
+        let wish = SelectorAndValue {
             selector: (self.given(selector, wish.selector)).unwrap_or(Selector::EXACTLY),
             ..wish
         };
@@ -75,7 +75,7 @@ impl<'a> Query<'a> {
 
 /// Records of one kind, each padded to a multiple of 8 bytes.
 #[derive(Default)]
-pub struct Table {
+pub struct RecordTable {
     stride: usize,
     pub bytes: Vec<u8>,
 }
@@ -86,7 +86,7 @@ pub fn bytes_of<R: Layout>(record: &R) -> Vec<u8> {
     bytes.take(R::LEN).collect()
 }
 
-impl Table {
+impl RecordTable {
     pub fn of<R: Layout>(records: impl IntoIterator<Item = R>) -> Result<Self, Status> {
         Self::of_bytes(records.into_iter().map(|record| bytes_of(&record)))
     }

@@ -10,7 +10,7 @@ use cnuas_ib_mad::{
 };
 
 use super::format::LinkRecord;
-use super::query::{bytes_of, Query, Table};
+use super::query::{bytes_of, Query, RecordTable};
 use crate::topology::Node;
 
 const NODE: AttributeId = AttributeId(0x11);
@@ -34,7 +34,7 @@ const PORT_INFO_WIDTHS: &[usize] = &[
 const SWITCH_INFO_WIDTHS: &[usize] = &[16, 16, 16, 16, 16, 16, 8, 8, 8, 5, 1, 2, 16, 16];
 const GUID_INFO_WIDTHS: &[usize] = &[16, 8, 8, 32, 64, 64, 64, 64, 64, 64, 64, 64];
 
-pub fn find(query: &Query<'_>) -> Result<Table, Status> {
+pub fn find(query: &Query<'_>) -> Result<RecordTable, Status> {
     match query.request.attribute {
         NODE => table(query, NODE_WIDTHS, node_record),
         LinkRecord::ID => table(query, &[16, 8, 8, 16], |node| link_records(query, node)),
@@ -68,7 +68,7 @@ pub fn find(query: &Query<'_>) -> Result<Table, Status> {
             })
         }),
         // No port can register a service or subscribe to notices, so there are none.
-        SERVICE | INFORM_INFO => Ok(Table::default()),
+        SERVICE | INFORM_INFO => Ok(RecordTable::default()),
         _ => Err(Status::UNSUPPORTED_ATTRIBUTE),
     }
 }
@@ -78,9 +78,9 @@ fn table(
     query: &Query<'_>,
     widths: &[usize],
     records_of: impl Fn(&Node) -> Vec<Vec<u8>>,
-) -> Result<Table, Status> {
+) -> Result<RecordTable, Status> {
     let records = query.visible_nodes().into_iter().flat_map(records_of);
-    Table::of_bytes(records.filter(|record| query.matches(widths, 0, record)))
+    RecordTable::of_bytes(records.filter(|record| query.matches(widths, 0, record)))
 }
 
 /// A record for each copy of `A`. `identify` turns the modifier into the bytes that follow the LID.
@@ -115,7 +115,7 @@ fn link_records(query: &Query<'_>, node: &Node) -> Vec<Vec<u8>> {
 }
 
 /// With the modifier's top bit, a port matches if it has at least the request's capabilities.
-fn port_info_records(query: &Query<'_>) -> Result<Table, Status> {
+fn port_info_records(query: &Query<'_>) -> Result<RecordTable, Status> {
     let (options, capability_mask) = (1 << 2, 1 << 7);
     let capabilities = |record: &[u8]| PortInfo::get(record, 32, 0).capabilities;
     let at_least = query.given(capability_mask, capabilities(&query.request.data));
@@ -124,7 +124,7 @@ fn port_info_records(query: &Query<'_>) -> Result<Table, Status> {
 
     let nodes = query.visible_nodes().into_iter();
     let records = nodes.flat_map(|node| copies::<PortInfo, 2>(node, |[.., port]| [port, 0]));
-    Table::of_bytes(records.filter(|record| {
+    RecordTable::of_bytes(records.filter(|record| {
         query.matches(PORT_INFO_WIDTHS, ignored, record)
             && at_least.is_none_or(|wanted| capabilities(record).contains(wanted))
     }))

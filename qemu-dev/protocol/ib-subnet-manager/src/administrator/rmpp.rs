@@ -39,7 +39,7 @@ fn abort(mad: SaMad, rmpp_status: RmppStatus) -> SaMad {
     }
 }
 
-struct Transfer {
+struct RmppTransfer {
     /// The headers of every segment.
     headers: Datagram,
     table: Vec<u8>,
@@ -51,7 +51,7 @@ struct Transfer {
     deadline: Time,
 }
 
-impl Transfer {
+impl RmppTransfer {
     /// An empty table takes one.
     fn segments(&self) -> usize {
         self.table.len().div_ceil(DATA_LEN).max(1)
@@ -110,9 +110,9 @@ impl Transfer {
 }
 
 #[derive(Default)]
-pub struct Transfers(Vec<Transfer>);
+pub struct RmppSender(Vec<RmppTransfer>);
 
-impl Transfers {
+impl RmppSender {
     /// Begins to send `table`. A request that is repeated begins again.
     pub fn start(&mut self, headers: Datagram, table: Vec<u8>, now: Time) -> Result<(), Status> {
         self.0
@@ -122,7 +122,7 @@ impl Transfers {
         if self.0.len() >= MAX_TRANSFERS || to_port >= MAX_TRANSFERS_TO_PORT {
             return Err(status::NO_RESOURCES);
         }
-        self.0.push(Transfer {
+        self.0.push(RmppTransfer {
             headers,
             table,
             acknowledged: 0,
@@ -138,7 +138,7 @@ impl Transfers {
     /// the protocol. No request is long enough to need RMPP, so data does too.
     pub fn steer(&mut self, datagram: &Datagram, now: Time) -> Option<SaMad> {
         let mad = SaMad::from(datagram.mad);
-        let is_named = |transfer: &Transfer| name(&transfer.headers) == name(datagram);
+        let is_named = |transfer: &RmppTransfer| name(&transfer.headers) == name(datagram);
         let goes_on = match mad.rmpp_type {
             RmppType::STOP | RmppType::ABORT => Ok(false),
             _ if mad.rmpp_version != VERSION => Err(RmppStatus::UNSUPPORTED_VERSION),
@@ -168,14 +168,14 @@ impl Transfers {
     }
 
     pub fn has_datagrams(&self) -> bool {
-        self.0.iter().any(Transfer::has_datagram)
+        self.0.iter().any(RmppTransfer::has_datagram)
     }
 
     /// Takes a segment from each transfer in turn.
     pub fn transmit(&mut self) -> Option<Datagram> {
         let mut transfer = self
             .0
-            .remove(self.0.iter().position(Transfer::has_datagram)?);
+            .remove(self.0.iter().position(RmppTransfer::has_datagram)?);
         let headers = transfer.headers;
         let mad = if transfer.has_failed() {
             abort(headers.mad.into(), RmppStatus::TOO_MANY_RETRIES)

@@ -8,7 +8,7 @@ use cnuas_wire::{Lid, Pkey};
 
 use super::client::{mgid, request, request_like, NODE_RECORD};
 use super::network::{gid, guid, partitioned, priority, Network};
-use crate::administrator::format::{status, LinkRecord, PathRecord, SaMad, Selected};
+use crate::administrator::format::{status, LinkRecord, PathRecord, SaMad, SelectorAndValue};
 
 const GIDS: u64 = 0b1100;
 const PKEY: u64 = 1 << 13;
@@ -45,8 +45,8 @@ fn selectors_lower_a_path_but_cannot_raise_it() {
     let mut network = Network::star(2, priority(1));
     let mut ask = |mtu: u8, rate: u8| {
         let example = PathRecord {
-            mtu: Selected::read(&[mtu]),
-            rate: Selected::read(&[rate]),
+            mtu: SelectorAndValue::read(&[mtu]),
+            rate: SelectorAndValue::read(&[rate]),
             ..between(1, 2)
         };
         let path = network.ask(1, Method::GET, GIDS | 0xf_0000, &example);
