@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which of the lanes that are ready gets the link: enhanced transmission selection on Ethernet,
-//! and virtual lane arbitration on InfiniBand.
+//! Chooses which lane sends next when several are ready. This implements both enhanced transmission
+//! selection (ETS) on Ethernet and virtual lane arbitration on InfiniBand.
 
 use cnuas_wire::{PerPriority, Priorities, Priority};
 
-/// What a byte costs a lane of weight 1.
+/// The cost of sending one byte on a lane of weight 1. A lane of weight `w` pays `BYTE / w`, and
+/// the large scale keeps that division precise.
 const BYTE: u64 = 1 << 16;
 
-/// How lanes share a link that has more to send than it can.
+/// How the lanes share a link when they have more to send than it can carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shares {
-    /// These go before all others, the highest first.
+    /// The strict-priority lanes. They go before all others, and the highest of them goes first.
     pub strict: Priorities,
-    /// The others divide the bytes in these proportions. Weight 0 gets only what nobody wants.
+    /// The other lanes share the link's bytes in proportion to these weights. A lane of weight 0
+    /// sends only when no lane with a weight is ready.
     pub weights: PerPriority<u16>,
 }
 
@@ -26,17 +28,19 @@ impl Default for Shares {
     }
 }
 
-/// Start-time fair queueing.
+/// A scheduler that divides a link by its [`Shares`], using start-time fair queueing: the lane that
+/// has had the least service for its weight goes next.
 #[derive(Clone, Debug, Default)]
 pub struct Arbiter {
-    /// They may be changed at any time.
+    /// The shares to apply. The owner may change them at any time.
     pub shares: Shares,
-    /// The weighted bytes by which each lane is ahead of the one that sent last.
+    /// Each lane's virtual start time: the cost of what it has sent, relative to the start of the
+    /// last frame on the link. The ready lane with the lowest value goes next.
     ahead: PerPriority<u64>,
 }
 
 impl Arbiter {
-    /// Chooses among the lanes that have a frame and may send it.
+    /// Chooses the next lane from `ready`: the lanes that have a frame and may send it.
     #[inline]
     pub fn choose(&self, ready: Priorities) -> Option<Priority> {
         if ready.0.is_power_of_two() || ready.is_empty() {
@@ -47,13 +51,14 @@ impl Arbiter {
         strict.or_else(|| ready.iter().rev().min_by_key(turn))
     }
 
-    /// Notes that `lane` has sent `bytes`.
+    /// Records that `lane` has sent `bytes`. Call this after each frame.
     #[inline]
     pub fn charge(&mut self, lane: Priority, bytes: usize) {
         if self.shares.strict.contains(lane) {
             return;
         }
-        // An idle lane stops at zero, so it saves up nothing.
+        // Advance virtual time to this frame's start. The subtraction saturates at zero, so an idle
+        // lane cannot save up a claim on the link.
         let start = self.ahead[lane];
         for ahead in &mut self.ahead.0 {
             *ahead = ahead.saturating_sub(start);

@@ -1,38 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! InfiniBand's flow control: a port sends on a data lane only what the other end has room for.
+//! InfiniBand's credit-based flow control: on each data lane, a port sends only what the other end
+//! has buffer space for.
 //!
-//! Hardware repeats its flow control packets all the time. We send one only when it has news, so
-//! that an idle link costs nothing. They must therefore arrive, and in order with the data packets.
-//! Data packets may be lost: a sender that runs out of credit says how much it has sent, and the
-//! receiver gives back what never came.
+//! Each end counts the 64-byte blocks that it has sent. A flow control packet carries that total,
+//! and a credit limit: the total up to which the other end may send.
+//!
+//! Hardware repeats its flow control packets constantly. We send one only when there is something
+//! new to report, so that an idle link costs nothing. The link must therefore never lose a flow
+//! control packet, nor reorder it with data packets.
+//!
+//! Data packets may be lost. A sender that runs out of credit reports its total, and the receiver
+//! then returns the credit for the blocks that never arrived.
 
 use cnuas_wire::infiniband::{FlowControl, MAX_PACKET};
 use cnuas_wire::{Frame, PerPriority, Priorities, Priority};
 
+/// The unit of credit, in bytes.
 const BLOCK: usize = 64;
-/// The most blocks that 12 bits can grant.
+/// Each lane's receive buffer, in blocks. This is half the range of the 12-bit counters, and so the
+/// most that they can grant.
 const BUFFER: u16 = 2048;
-/// The room of each lane at the receiver, in bytes.
+/// Each lane's receive buffer, in bytes.
 pub const LANE_BUFFER: usize = BUFFER as usize * BLOCK;
-/// A lane is open while it has credit for this, since its next packet may not be built yet.
+/// The blocks in the longest packet. A lane counts as open only while it has this much credit,
+/// because its next packet may not be built yet, and so has no known length.
 const LONGEST: u16 = 66;
 const _: () = assert!(LONGEST as usize == MAX_PACKET.div_ceil(BLOCK));
-/// Less new room than this is not worth a packet, unless the sender is waiting for it.
+/// The receiver announces freed space once this many blocks have built up. It announces less only
+/// if the sender is blocked.
 const WORTH_TELLING: u16 = BUFFER / 4;
 
-/// Counts of blocks. Those with the specification's names wrap.
+/// The block counts of one lane, for both directions. All but `held` wrap around.
 #[derive(Clone, Copy, Debug, Default)]
 struct LaneCredits {
-    /// FCTBS.
+    /// The blocks that we have sent. The specification calls this FCTBS.
     total_sent: u16,
-    /// The other end's FCCL.
+    /// The credit limit (FCCL) that the other end has granted us.
     may_send_up_to: u16,
-    /// ABR.
+    /// The blocks that we have received. The specification calls this ABR.
     total_received: u16,
-    /// Received, and not yet freed.
+    /// The blocks in our buffer: received, and not yet freed.
     held: u16,
-    /// Our FCCL, as the other end knows it.
+    /// The credit limit that we last announced to the other end.
     told: u16,
 }
 
@@ -41,6 +51,8 @@ impl LaneCredits {
         self.total_received.wrapping_add(BUFFER - self.held)
     }
 
+    /// Whether to announce a new credit limit: either much space has been freed, or the sender is
+    /// blocked and the free space would unblock it.
     fn has_news(&self) -> bool {
         let (room, known) = (BUFFER - self.held, credit(self.told, self.total_received));
         room >= known + WORTH_TELLING || (known < LONGEST && room >= LONGEST)
@@ -52,14 +64,15 @@ impl LaneCredits {
 pub struct Credits {
     lanes: PerPriority<LaneCredits>,
     open: Priorities,
-    /// The lanes for which a flow control packet is to be sent.
+    /// The lanes that need to send a flow control packet.
     due: Priorities,
-    /// Those of them for which it is the first.
+    /// The lanes that have not yet sent their first flow control packet, which has the `init` flag.
     starting: Priorities,
 }
 
 impl Default for Credits {
-    /// The state when the link comes up: nothing may be sent until the other end has spoken.
+    /// The state of a link that has just come up. No data may be sent until the other end grants
+    /// credit.
     fn default() -> Self {
         Self {
             lanes: PerPriority::default(),
@@ -71,7 +84,7 @@ impl Default for Credits {
 }
 
 impl Credits {
-    /// The lanes that have credit for any packet.
+    /// The lanes that have enough credit for a packet of any length.
     #[inline]
     pub fn open(&self) -> Priorities {
         self.open
@@ -88,8 +101,10 @@ impl Credits {
         }
     }
 
-    /// Takes room for a packet that has arrived, until [`Self::freed`]. Returns `false`, and takes
-    /// none, if the sender had no credit for it: that is a buffer overrun.
+    /// Reserves buffer space for a packet that has arrived, until [`Self::freed`] releases it.
+    ///
+    /// Returns `false`, and reserves nothing, if the packet does not fit. That is a buffer overrun:
+    /// the sender had no credit for it.
     #[inline]
     #[must_use]
     pub fn received(&mut self, vl: Priority, len: usize) -> bool {
@@ -103,7 +118,7 @@ impl Credits {
         fits
     }
 
-    /// Gives back the room of a packet that has been consumed, forwarded or dropped.
+    /// Releases the buffer space of a packet that has been consumed, forwarded or dropped.
     #[inline]
     pub fn freed(&mut self, vl: Priority, len: usize) {
         let lane = &mut self.lanes[vl];
@@ -111,7 +126,7 @@ impl Credits {
         self.note_news(vl);
     }
 
-    /// Takes the other end's flow control packet.
+    /// Handles a flow control packet from the other end.
     pub fn hear(&mut self, packet: &FlowControl) {
         let Some(vl) = packet.vl.data() else {
             return;
@@ -122,21 +137,24 @@ impl Credits {
         lane.may_send_up_to = packet.credit_limit;
         let is_open = credit(lane.may_send_up_to, lane.total_sent) >= LONGEST;
         self.open.set(vl, is_open);
-        // The other end may have come up after our own first packet went by.
-        // And if it grants more than it has, it has counted a packet twice and must hear our total.
+        // Answer with our own packet in three cases:
+        // - `init`: the other end has just come up, and may have missed our first packet.
+        // - `was_wrong`: its total differed from what we received, so our credit limit has moved.
+        // - `is_too_much`: it grants more than its whole buffer. So it has counted a duplicated
+        //   packet twice, and needs our total to correct that.
         let is_too_much = lane.may_send_up_to.wrapping_sub(lane.total_sent) & 0xfff > BUFFER;
         if packet.init || was_wrong || is_too_much {
             self.due.set(vl, true);
         }
     }
 
-    /// Whether [`Self::next_packet`] has one.
+    /// Whether [`Self::next_packet`] has a packet to send.
     #[inline]
     pub fn has_packet(&self) -> bool {
         !self.due.is_empty()
     }
 
-    /// The flow control packet to send now, before any data packet.
+    /// Returns the next flow control packet that is due. Send it before any data packet.
     #[inline]
     pub fn next_packet(&mut self) -> Option<Frame> {
         let vl = self.due.highest()?;
@@ -166,7 +184,8 @@ fn blocks(len: usize) -> u16 {
     len.div_ceil(BLOCK).try_into().unwrap_or(u16::MAX)
 }
 
-/// The blocks from `total` up to `limit`, or none if `total` is past it.
+/// Returns the credit that is left: the blocks from `total` up to `limit`, or 0 if `total` is
+/// already past `limit`.
 #[inline]
 fn credit(limit: u16, total: u16) -> u16 {
     let blocks = limit.wrapping_sub(total) & 0xfff;

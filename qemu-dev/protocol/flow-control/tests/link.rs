@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Credits, pauses and arbitration, each between two ends in virtual time.
+//! Tests of credits, pauses and arbitration, with both ends of a link in virtual time.
 
 #![cfg(test)]
 
@@ -132,7 +132,8 @@ fn a_pause_lasts_until_it_runs_out_or_is_ended() {
     assert_eq!(pauses.open(), Priorities::ALL);
 }
 
-/// The percentage of the bytes that each lane gets, when lane n sends frames of 100(n + 1) bytes.
+/// Returns the percentage of the bytes that each lane gets while the lanes in the bit mask `ready`
+/// always have a frame. Lane n sends frames of 100 × (n + 1) bytes.
 fn percentages(arbiter: &mut Arbiter, ready: u8) -> [usize; 8] {
     let mut bytes = PerPriority([0; 8]);
     for _ in 0..5000 {

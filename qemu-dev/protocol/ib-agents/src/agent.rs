@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A node as its manager sees it, and as its data plane and its software read it.
+//! [`Agent`]: a node's managed state, and the methods through which the node's data plane and
+//! software use it.
 
 use std::{iter, mem};
 
@@ -16,7 +17,7 @@ use crate::{ForwardingTables, ManagedPort, PortChanges};
 pub const ADAPTER_PORT: u8 = 1;
 const ADAPTER_DESCRIPTION: &str = "CnuasNIC";
 
-/// What the agents can do.
+/// The CapabilityMask bits that the agents themselves implement. They are always set.
 const OWN_CAPABILITIES: u32 = Capabilities::TRAP.0
     | Capabilities::SL_MAPPING.0
     | Capabilities::SYSTEM_IMAGE_GUID.0
@@ -25,7 +26,7 @@ const OWN_CAPABILITIES: u32 = Capabilities::TRAP.0
     | Capabilities::CLIENT_REREGISTRATION.0
     | Capabilities::OTHER_LOCAL_CHANGES_NOTICE.0;
 
-/// What the node's software may say that it does.
+/// The CapabilityMask bits that the node's software may set and clear.
 const SOFTWARE_CAPABILITIES: u32 = Capabilities::IS_SM.0
     | Capabilities::SM_DISABLED.0
     | Capabilities::COMMUNICATION_MANAGEMENT.0
@@ -34,20 +35,23 @@ const SOFTWARE_CAPABILITIES: u32 = Capabilities::IS_SM.0
     | Capabilities::VENDOR_CLASS.0
     | Capabilities::BOOT_MANAGEMENT.0;
 
-/// What a manager tells an end port about the subnet.
+/// The addresses that a subnet manager gives an end port, and how to reach that manager.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PortAddress {
     pub lid: Lid,
-    /// Below 8.
+    /// The LID mask control, from 0 to 7: the port has 2^`lmc` LIDs.
     pub lmc: u8,
+    /// The subnet prefix: the upper half of the port's GID.
     pub prefix: u64,
+    /// The LID of the master subnet manager, to which traps go.
     pub master: Lid,
     pub master_sl: Sl,
-    /// Below 32.
+    /// PortInfo's SubnetTimeout code, from 0 to 31.
     pub subnet_timeout: u8,
 }
 
-/// The subnet and performance management agents of one node, and all that they manage.
+/// The subnet management agent and the performance management agent of one node, with all the state
+/// that they manage.
 #[derive(Clone, Debug)]
 pub struct Agent {
     pub(crate) node_type: NodeType,
@@ -58,15 +62,18 @@ pub struct Agent {
     pub(crate) m_key: MKey,
     pub(crate) p_key_violations: u16,
     pub(crate) q_key_violations: u16,
+    /// The end port: an adapter's port 1, or a switch's port 0.
     pub(crate) end: ManagedPort,
-    /// A switch's ports from 1.
+    /// A switch's external ports, starting with port 1. An adapter has none.
     pub(crate) external: Vec<ManagedPort>,
     pub(crate) forwarding: ForwardingTables,
-    /// The last Set, for the fields that are only to be read back.
+    /// The SwitchInfo that a manager last set. Some of its fields have no effect here, and are kept
+    /// only so that a Get returns them.
     pub(crate) switch_info: SwitchInfo,
+    /// Whether a link has gone up or down since a manager last cleared this flag.
     pub(crate) port_state_change: bool,
     pub(crate) traps: Traps,
-    /// False only if no port has [`PortChanges`].
+    /// A hint that lets [`Self::take_changes`] skip its scan. If it is false, no port has changes.
     pub(crate) may_have_changes: bool,
 }
 
@@ -99,8 +106,8 @@ impl Agent {
         }
     }
 
-    /// Returns the agents of a switch with up to 254 external `ports`, which are down. Its port 0 is
-    /// in Init.
+    /// Returns the agents of a switch. It has `ports` external ports, at most 254, which start in
+    /// the Down state. Port 0 starts in Init.
     pub fn switch(guid: Guid, name: &str, ports: u8) -> Self {
         let ports = usize::from(ports.min(MAX_PORTS));
         let port = ManagedPort::new(ports + 1);
@@ -133,26 +140,26 @@ impl Agent {
         self.address.lid
     }
 
-    /// The end port has 2 to this power LIDs. It is below 8.
+    /// The LID mask control (LMC), from 0 to 7. The end port has 2^LMC consecutive LIDs.
     #[inline]
     pub fn lmc(&self) -> u8 {
         self.address.lmc
     }
 
-    /// Whether `lid` is one of the end port's.
+    /// Whether `lid` is one of the end port's LIDs.
     #[inline]
     pub fn owns(&self, lid: Lid) -> bool {
         let base = self.address.lid;
         (lid.0 ^ base.0) >> self.address.lmc == 0 && base.is_unicast()
     }
 
-    /// The port that has the node's address.
+    /// The end port, which has the node's address.
     #[inline]
     pub fn end_port(&self) -> &ManagedPort {
         &self.end
     }
 
-    /// The port that has the node's address, to count on.
+    /// The end port, for updating its counters.
     #[inline]
     pub fn end_port_mut(&mut self) -> &mut ManagedPort {
         &mut self.end
@@ -167,7 +174,7 @@ impl Agent {
         }
     }
 
-    /// The port `number`, to count on.
+    /// The port `number`, for updating its counters.
     #[inline]
     pub fn port_mut(&mut self, number: u8) -> Option<&mut ManagedPort> {
         match number.checked_sub(self.end_number())? {
@@ -176,8 +183,11 @@ impl Agent {
         }
     }
 
-    /// The lane on which a packet from port `input` leaves port `output`, or `None` if it is to be
-    /// discarded. What the node sends itself comes from port 0, in an adapter too.
+    /// Looks up the SL-to-VL table: returns the lane on which a packet with service level `sl`
+    /// leaves port `output`, having arrived by port `input`. `None` means that the packet must be
+    /// discarded.
+    ///
+    /// For a packet that the node itself sends, `input` is 0, even on an adapter.
     #[inline]
     pub fn lane(&self, input: u8, output: u8, sl: Sl) -> Option<Priority> {
         self.port(output)?.lanes.lane(input, sl)
@@ -189,8 +199,9 @@ impl Agent {
         &self.forwarding
     }
 
-    /// Says whether a working InfiniBand peer is at the other end of the cable in `port`. The link
-    /// is up while there is one and the port [is enabled](ManagedPort::is_enabled).
+    /// Tells the agents whether a working InfiniBand peer is at the other end of the cable in
+    /// `port`. The link is up while there is a peer and the port [is
+    /// enabled](ManagedPort::is_enabled).
     pub fn set_link(&mut self, port: u8, has_peer: bool) {
         let cabled = self.port_mut(port).filter(|_| port != 0);
         if cabled.is_some_and(|port| port.set_peer(has_peer)) {
@@ -199,7 +210,9 @@ impl Agent {
         }
     }
 
-    /// Returns a port that has changed, and forgets its changes. With none, it costs one branch.
+    /// Returns the number of a port that has changed, with its changes, and clears them. Call this
+    /// until it returns `None`. When nothing has changed it costs one branch, so the data path can
+    /// afford it.
     #[inline]
     pub fn take_changes(&mut self) -> Option<(u8, PortChanges)> {
         if !self.may_have_changes {
@@ -216,8 +229,9 @@ impl Agent {
         Capabilities(OWN_CAPABILITIES | self.software_capabilities)
     }
 
-    /// Sets and then clears those of these capabilities that are the software's, such as
-    /// [`Capabilities::IS_SM`], and tells the master.
+    /// Sets the capability bits in `set`, and then clears those in `clear`. Only the bits that
+    /// belong to the node's software can change, such as [`Capabilities::IS_SM`]. If any does, a
+    /// trap tells the master subnet manager.
     pub fn change_capabilities(&mut self, set: Capabilities, clear: Capabilities) {
         let new = (self.software_capabilities | set.0) & !clear.0 & SOFTWARE_CAPABILITIES;
         if mem::replace(&mut self.software_capabilities, new) != new {
@@ -225,19 +239,20 @@ impl Agent {
         }
     }
 
-    /// The node's name for people.
+    /// The node's human-readable name.
     pub fn description(&self) -> NodeDescription {
         self.description
     }
 
-    /// Renames the node, and tells the master.
+    /// Renames the node. If the name changes, a trap tells the master subnet manager.
     pub fn set_description(&mut self, description: NodeDescription) {
         if mem::replace(&mut self.description, description) != description {
             self.report_local_change(true);
         }
     }
 
-    /// Forgets what an adapter's driver has set: its capabilities and the description.
+    /// Resets what an adapter's driver has set: the software's capability bits, and the
+    /// description.
     pub fn forget_software(&mut self) {
         self.change_capabilities(Capabilities(0), Capabilities(u32::MAX));
         self.set_description(NodeDescription::new(ADAPTER_DESCRIPTION));
@@ -248,17 +263,19 @@ impl Agent {
         self.node_type == NodeType::SWITCH
     }
 
+    /// The end port's number: 0 on a switch, and 1 on an adapter.
     #[inline]
     pub(crate) fn end_number(&self) -> u8 {
         u8::from(!self.is_switch())
     }
 
-    /// The highest port's number.
+    /// The highest port number.
     pub(crate) fn last_number(&self) -> u8 {
         self.end_number() + u8::try_from(self.external.len()).unwrap_or(MAX_PORTS)
     }
 
-    /// The port that a management packet means by `number`: to an adapter, 0 is its port too.
+    /// Turns a port number from a management packet into one of this node's, or `None` if there is
+    /// no such port. On an adapter, both 0 and 1 mean its only port.
     pub(crate) fn select(&self, number: u32) -> Option<u8> {
         let number = u8::try_from(number).ok()?.max(self.end_number());
         (number <= self.last_number()).then_some(number)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a port counts.
+//! A port's performance counters.
 
 use std::ops::{Index, IndexMut};
 
@@ -11,37 +11,39 @@ use cnuas_wire::Lid;
 pub enum Counter {
     /// Times that the link has gone down.
     LinkDowned,
-    /// Packets that came malformed or with a wrong CRC.
+    /// Packets that arrived malformed or with a wrong CRC.
     RcvErrors,
-    /// Packets that a switch could not forward: no route, no lane, or back where they came from.
+    /// Packets that a switch could not forward: they had no route or no lane, or their route led
+    /// back out of the port that they arrived by.
     RcvSwitchRelayErrors,
-    /// Packets that could not leave: the port was not active, or they were too long or too late.
+    /// Packets that could not be sent: the port was not active, they exceeded the MTU, or they
+    /// waited too long.
     XmitDiscards,
-    /// Packets that a switch did not send, for their partition.
+    /// Packets that a switch refused to send because of their P_Key.
     XmitConstraintErrors,
-    /// Packets that a switch did not take, for their partition.
+    /// Packets that a switch refused to receive because of their P_Key.
     RcvConstraintErrors,
-    /// Packets that came without credit.
+    /// Packets that arrived without flow control credit.
     ExcessiveBufferOverruns,
-    /// Packets of subnet management that were dropped.
+    /// Subnet management packets that were dropped.
     Vl15Dropped,
     /// Other management packets that were dropped.
     Qp1Dropped,
-    /// Words of 4 bytes sent.
+    /// Data sent, in 4-byte words.
     XmitData,
-    /// Words of 4 bytes received.
+    /// Data received, in 4-byte words.
     RcvData,
     /// Packets sent.
     XmitPackets,
     /// Packets received.
     RcvPackets,
-    /// Packets sent to one port.
+    /// Unicast packets sent.
     UnicastXmitPackets,
-    /// Packets received for one port.
+    /// Unicast packets received.
     UnicastRcvPackets,
-    /// Packets sent to a group.
+    /// Multicast packets sent.
     MulticastXmitPackets,
-    /// Packets received for a group.
+    /// Multicast packets received.
     MulticastRcvPackets,
 }
 
@@ -56,7 +58,8 @@ impl Counters {
         self[counter] += 1;
     }
 
-    /// Counts a packet that left, in a frame of `len` bytes. Flow control packets do not count.
+    /// Counts a sent packet whose frame is `len` bytes long. Do not call this for flow control
+    /// packets.
     #[inline]
     pub fn count_sent(&mut self, len: usize, destination: Lid) {
         self[Counter::XmitData] += words(len);
@@ -68,7 +71,8 @@ impl Counters {
         });
     }
 
-    /// Counts a packet that came, in a frame of `len` bytes. Flow control packets do not count.
+    /// Counts a received packet whose frame is `len` bytes long. Do not call this for flow control
+    /// packets.
     #[inline]
     pub fn count_received(&mut self, len: usize, destination: Lid) {
         self[Counter::RcvData] += words(len);
@@ -81,7 +85,8 @@ impl Counters {
     }
 }
 
-/// Rounding down leaves out the VCRC, which does not count.
+/// Returns a packet's length in 4-byte words. The counters exclude the 2-byte VCRC, and rounding
+/// down removes it.
 #[inline]
 fn words(frame_len: usize) -> u64 {
     frame_len as u64 / 4

@@ -1,47 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Directed routes, by which a manager reaches nodes that have no address yet.
+//! Directed routes, which let a subnet manager reach nodes that have no LID yet.
+//!
+//! A directed-route SMP lists the output port for each hop in `initial_path`. Each node advances
+//! the hop pointer, and records the input port in `return_path`. The SMP may also travel by LID
+//! before the directed part, after it, or both:
 //!
 //! ```text
 //! requester ──by LID──▶ switch ──initial_path──▶ switch ──by LID──▶ responder
 //!  DrSLID               pointer 0 → 1 … count → count + 1            DrDLID
 //! ```
 //!
-//! Either part that goes by LID is left out if its address is permissive. The response retraces the
-//! route, and takes the hop pointer back to 0.
+//! The first part is absent if DrSLID is the permissive LID, and the last part if DrDLID is. The
+//! response follows `return_path`, and counts the hop pointer back down to 0.
 
 use cnuas_ib_mad::{Smp, MAX_HOPS};
 use cnuas_wire::Lid;
 
-/// Where a packet goes next.
+/// Where a directed-route packet goes next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hop {
-    /// Out of this port.
+    /// Out of the given port.
     Port(u8),
-    /// On by LID.
+    /// To the given LID, by ordinary forwarding.
     Lid(Lid),
-    /// It has arrived.
+    /// Nowhere: this node is the destination.
     Here,
 }
 
-/// How a packet came to the node.
+/// How a directed-route packet reached this node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arrival {
-    /// The node made it.
+    /// This node is the packet's sender.
     Own,
-    /// Addressed to the node's LID.
+    /// The packet was forwarded to this node's LID.
     ByLid,
-    /// Over one link, at this port.
+    /// The packet crossed a link of its directed route, and arrived by the given port.
     Directed(u8),
 }
 
-/// Moves the hop pointer of `smp` past this node. Returns `None` if the route is invalid.
+/// Advances the hop pointer of `smp` past this node, and returns where the packet goes next.
+/// Returns `None` if the route is invalid, which includes a route that passes through an adapter.
 pub(crate) fn step(smp: &mut Smp, arrival: Arrival, is_switch: bool) -> Option<Hop> {
     let (pointer, count) = (smp.hop_pointer, smp.hop_count);
     if count > MAX_HOPS || pointer > count + 1 {
         return None;
     }
-    // The pointer names a link exactly while the packet crosses one of the directed part.
+    // The pointer is between 1 and `count` exactly while the packet is crossing a link of the
+    // directed part. That must agree with how the packet arrived.
     let is_on_link = (1..=count).contains(&pointer);
     match arrival {
         Arrival::Directed(port) if is_on_link && !smp.returning => {

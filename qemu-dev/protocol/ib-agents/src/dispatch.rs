@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The way of a management packet through a node: to an agent, to the software, or onwards.
+//! Decides where a management packet goes: to one of the agents, to the node's software, or on to
+//! the next node of its directed route.
 
 use cnuas_ib_mad::{Capabilities, Class, Datagram, Mad, Smp, Status, Trap};
 use cnuas_wire::infiniband::{Route, Vl};
@@ -11,11 +12,14 @@ use crate::directed::{step, Arrival, Hop};
 use crate::{Agent, Counter, DropReason, Outcome, Verdict};
 
 impl Agent {
-    /// Takes a packet that came by `port` for this node: one with its LID or the permissive one,
-    /// and on VL15 or for QP0 or QP1. It checks all but the CRCs and the port's state.
+    /// Handles a management packet that arrived by `port`.
     ///
-    /// An adapter's software gets a directed-route packet as it came, since Linux moves the hop
-    /// pointer itself.
+    /// The caller passes the packets that are addressed to this node's LID or to the permissive
+    /// LID, and that are on VL15 or for QP0 or QP1. The caller checks the CRCs and the port's
+    /// state, and this function checks the rest.
+    ///
+    /// A directed-route packet for an adapter's software is returned unchanged, because Linux
+    /// advances the hop pointer itself.
     pub fn receive(&mut self, port: u8, route: Route, packet: &Packet<'_>, now: Time) -> Outcome {
         match Datagram::from_packet(route, packet) {
             Some(datagram) => self.receive_datagram(port, &datagram, now),
@@ -23,7 +27,7 @@ impl Agent {
         }
     }
 
-    /// Does the same as [`Self::receive`], for a packet that is already parsed.
+    /// Like [`Self::receive`], for a packet that is already parsed.
     pub fn receive_datagram(&mut self, port: u8, datagram: &Datagram, now: Time) -> Outcome {
         let is_smp = datagram.route.vl == Vl::MANAGEMENT;
         let outcome = if is_smp != datagram.mad.class.is_subnet_management() {
@@ -36,8 +40,9 @@ impl Agent {
         outcome.unwrap_or_else(|reason| self.discard(port, is_smp, reason))
     }
 
-    /// Takes a datagram from a switch's manager, and starts it on its way. An adapter's software
-    /// does this for itself.
+    /// Sends a datagram for the subnet manager that runs on this switch, taking the first step of a
+    /// directed route if it has one. Adapters do not need this, because their software takes that
+    /// step itself.
     pub fn send(&mut self, datagram: &Datagram, now: Time) -> Outcome {
         let (port, smp) = (self.end_number(), datagram.smp());
         if smp.is_directed() && starts_directed(&smp) {
@@ -48,8 +53,9 @@ impl Agent {
         }
     }
 
-    /// Offers the agents a datagram from `source` that an adapter's software has in hand, as Linux's
-    /// `process_mad` does. The route is the software's concern.
+    /// Lets an adapter's driver pass a MAD straight to the agents, as Linux's `process_mad`
+    /// operation does. `source` is the sender's LID. The agents ignore the route here, because the
+    /// caller handles it.
     pub fn process(&mut self, mad: &Mad, source: Lid, now: Time) -> Verdict {
         let port = self.end_number();
         let verdict = self.judge(port, mad, source, now);
@@ -59,8 +65,9 @@ impl Agent {
         verdict
     }
 
-    /// Counts a packet for QP0 (`is_smp`) or QP1 that came by `port` and is dropped, such as an
-    /// [`Outcome::Software`] that the software has no room for.
+    /// Counts a dropped management packet that arrived by `port`: for QP0 if `is_smp`, and
+    /// otherwise for QP1. The node calls this when, for example, its software has no room for an
+    /// [`Outcome::Software`].
     pub fn count_drop(&mut self, port: u8, is_smp: bool) {
         if let Some(port) = self.port_mut(port) {
             port.counters.count(if is_smp {
@@ -96,6 +103,8 @@ impl Agent {
         }
     }
 
+    /// Handles a MAD for QP1, the general services interface. Unlike QP0, it checks P_Key and
+    /// Q_Key.
     fn receive_general(
         &mut self,
         port: u8,
@@ -121,7 +130,8 @@ impl Agent {
         Ok(outcome)
     }
 
-    /// Takes a directed-route packet one step further.
+    /// Moves a directed-route packet one step along its route, and delivers it if the route ends
+    /// here.
     fn follow(
         &mut self,
         port: u8,
@@ -130,8 +140,8 @@ impl Agent {
         now: Time,
     ) -> Result<Outcome, DropReason> {
         let mut smp = datagram.smp();
-        // Only a request goes out, and only what answers one comes back. So an answer is never
-        // answered, and this function calls itself at most once.
+        // A packet on the return path must not ask for a response. So a response is never answered
+        // in turn, which limits the recursion below to one level.
         if smp.returning && smp.method.expects_response() {
             return Err(DropReason::BadRoute);
         }
@@ -158,7 +168,7 @@ impl Agent {
         }
     }
 
-    /// Handles a datagram at the end of its route.
+    /// Handles a datagram that has reached its destination.
     fn deliver(&mut self, port: u8, datagram: &Datagram, now: Time) -> Result<Outcome, DropReason> {
         match self.judge(port, &datagram.mad, datagram.route.source, now) {
             Verdict::Reply(response) => Ok(Outcome::Route(datagram.reply(response))),
@@ -168,8 +178,9 @@ impl Agent {
         }
     }
 
+    /// Decides whether an agent answers `mad`, the node's software gets it, or it is refused.
     fn judge(&mut self, port: u8, mad: &Mad, source: Lid, now: Time) -> Verdict {
-        // A switch has no software but its manager.
+        // The only software on a switch is its subnet manager, if that is running.
         let has_software = !self.is_switch() || self.is_manager();
         let is_smp = mad.class.is_subnet_management();
         if mad.base_version != Mad::VERSION {
@@ -194,7 +205,8 @@ impl Agent {
     }
 }
 
-/// Whether a packet that a node makes has no first part that goes by LID.
+/// Whether a packet that this node originates starts on its directed route at once, and does not
+/// first travel by LID.
 fn starts_directed(smp: &Smp) -> bool {
     Lid::PERMISSIVE
         == if smp.returning {
@@ -204,7 +216,7 @@ fn starts_directed(smp: &Smp) -> bool {
         }
 }
 
-/// Answers `mad` with an error, if its sender waits for an answer.
+/// Answers `mad` with an error status, or drops it if its sender expects no response.
 pub(crate) fn refuse(mad: &Mad, status: Status) -> Verdict {
     if mad.method.expects_response() {
         Verdict::Reply(mad.response(status))

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A switch's forwarding tables. They take memory only for the blocks that a manager has set.
+//! A switch's unicast (linear) and multicast forwarding tables. Each grows only as far as the
+//! highest block that a manager has set.
 
 use std::array;
 
 use cnuas_ib_mad::{LinearForwardingTable, MulticastForwardingTable};
 use cnuas_wire::Lid;
 
-/// Every unicast LID has an entry.
+/// The capacity of the linear table: an entry for every unicast LID.
 pub(crate) const LINEAR_CAP: u16 = Lid::FIRST_MULTICAST.0;
 pub(crate) const MULTICAST_CAP: u16 = 1024;
 
@@ -15,7 +16,7 @@ const LINEAR_BLOCK: usize = 64;
 const MULTICAST_BLOCK: usize = 32;
 const NO_ROUTES: [u8; LINEAR_BLOCK] = [LinearForwardingTable::NO_PORT; LINEAR_BLOCK];
 
-/// Some of a switch's ports. As an iterator, it yields them from the lowest.
+/// A set of a switch's ports. As an iterator, it yields their numbers from the lowest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortSet([u16; 16]);
 
@@ -32,17 +33,18 @@ impl Iterator for PortSet {
     }
 }
 
-/// Where a switch sends each LID.
+/// The tables that give a switch the output ports for each destination LID.
 #[derive(Clone, Debug, Default)]
 pub struct ForwardingTables {
-    /// LinearFDBTop.
+    /// The highest unicast LID that is routed (LinearFDBTop).
     pub(crate) top: Lid,
     linear: Vec<[u8; LINEAR_BLOCK]>,
     multicast: Vec<[PortSet; MULTICAST_BLOCK]>,
 }
 
 impl ForwardingTables {
-    /// The port for a unicast LID. A manager may have named one that the switch lacks.
+    /// Returns the output port for a unicast LID, if the LID has a route. The caller must check
+    /// that the port exists, because a manager can write any number.
     #[inline]
     pub fn port(&self, lid: Lid) -> Option<u8> {
         let port = *self.linear.as_flattened().get(usize::from(lid.0))?;
@@ -50,7 +52,7 @@ impl ForwardingTables {
         (is_routed && port != LinearForwardingTable::NO_PORT).then_some(port)
     }
 
-    /// The ports for a multicast LID.
+    /// Returns the output ports for a multicast LID.
     #[inline]
     pub fn ports(&self, lid: Lid) -> PortSet {
         let index = lid.0.checked_sub(Lid::FIRST_MULTICAST.0);
@@ -58,20 +60,21 @@ impl ForwardingTables {
         entry.copied().unwrap_or_default()
     }
 
-    /// Each unicast LID that has a port.
+    /// Lists each unicast LID that has a route, with its output port.
     pub fn routes(&self) -> impl Iterator<Item = (Lid, u8)> + '_ {
         let lids = (1..=self.top.0).map(Lid);
         lids.filter_map(|lid| Some((lid, self.port(lid)?)))
     }
 
-    /// Each multicast LID that has any port.
+    /// Lists each multicast LID that has output ports, with those ports.
     pub fn groups(&self) -> impl Iterator<Item = (Lid, PortSet)> + '_ {
         let lids = (Lid::FIRST_MULTICAST.0..Lid::PERMISSIVE.0).map(Lid);
         let entries = lids.zip(self.multicast.as_flattened().iter().copied());
         entries.filter(|(_, ports)| *ports != PortSet::default())
     }
 
-    /// Returns a block of the linear table, after setting it to `new`.
+    /// Handles a Get or Set of one block of the linear table: stores `new` if it is given, and
+    /// returns the block. Returns `None` if `modifier` is out of range.
     pub(crate) fn linear_block(
         &mut self,
         modifier: u32,
@@ -88,8 +91,10 @@ impl ForwardingTables {
         Some(LinearForwardingTable { ports })
     }
 
-    /// Returns a block of the multicast table of a switch whose highest port is `last`, after
-    /// setting it to `new`.
+    /// Handles a Get or Set of one block of the multicast table: stores `new` if it is given, and
+    /// returns the block. Returns `None` if `modifier` is out of range.
+    ///
+    /// `last` is the switch's highest port number. Bits for higher ports are dropped.
     pub(crate) fn multicast_block(
         &mut self,
         modifier: u32,

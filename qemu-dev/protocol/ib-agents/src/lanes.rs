@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which virtual lane a port's packets take, and how the lanes share its link.
+//! A port's virtual lanes: the SL-to-VL tables, which choose each packet's lane, and the
+//! arbitration tables, which divide the link among the lanes.
 
 use std::array;
 
@@ -9,29 +10,31 @@ use cnuas_ib_mad::{SlToVlTable, VlArbitrationTable, VlWeight};
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{PerPriority, Priorities, Priority};
 
-/// VL0 to VL7, as PortInfo codes it.
+/// PortInfo's code for eight data lanes, VL0 to VL7.
 pub(crate) const VL_CAP: u8 = 4;
-/// The length of each arbitration table.
+/// The number of entries in each of the two arbitration tables.
 pub(crate) const ARBITRATION_CAP: u8 = 8;
-/// As VLHighLimit: the lanes of high priority never give way.
+/// The value of VLHighLimit that means no limit: high-priority lanes never give way.
 const UNLIMITED: u8 = u8::MAX;
 
 type ArbitrationEntries = [VlWeight; ARBITRATION_CAP as usize];
 
 #[derive(Clone, Debug)]
 pub(crate) struct VirtualLanes {
-    /// OperationalVLs, from 1 to [`VL_CAP`].
+    /// The code for the number of lanes in use (OperationalVLs), from 1 to [`VL_CAP`].
     pub operational: u8,
-    /// VLHighLimit: how many times 4,096 bytes of high priority may pass before one other packet.
+    /// How much high-priority data may pass before one low-priority packet gets a turn, in units of
+    /// 4,096 bytes (VLHighLimit).
     pub high_limit: u8,
-    /// A table for each port that packets can come from.
+    /// An SL-to-VL table for each input port.
     pub maps: Vec<SlToVlTable>,
     low: ArbitrationEntries,
     high: ArbitrationEntries,
 }
 
 impl VirtualLanes {
-    /// Service level n takes lane n modulo 8, and the lanes share the link equally.
+    /// Returns the defaults: service level n uses lane n modulo 8, and the lanes share the link
+    /// equally.
     pub fn new(inputs: usize) -> Self {
         let vl = |index: usize| Vl(u8::try_from(index % 8).unwrap_or_default());
         let lanes = array::from_fn(vl);
@@ -51,7 +54,8 @@ impl VirtualLanes {
         (lane.get() < 1 << (self.operational - 1)).then_some(lane)
     }
 
-    /// Returns a block of an arbitration table, after setting it to `new`.
+    /// Handles a Get or Set of an arbitration table: stores `new` if it is given, and returns the
+    /// block. Returns `None` if there is no such block.
     pub fn arbitration_block(
         &mut self,
         block: u32,
@@ -69,7 +73,9 @@ impl VirtualLanes {
         Some(VlArbitrationTable { entries })
     }
 
-    /// The proportions in which the tables divide a link that all lanes fill with long packets.
+    /// Converts the arbitration tables to [`Shares`]. The arbiter does not step through the tables
+    /// as hardware does. It uses the proportions that they would give if every lane always had
+    /// full-size packets to send.
     pub fn shares(&self) -> Shares {
         let (mut weights, high) = (fractions(&self.low), fractions(&self.high));
         let high_lanes = Priorities::ALL.iter().filter(|&lane| high[lane] != 0);
@@ -84,7 +90,7 @@ impl VirtualLanes {
     }
 }
 
-/// Each lane's part of a table's weight, in 255ths, rounded up.
+/// Returns each lane's share of a table's total weight, in 255ths, rounded up.
 fn fractions(turns: &ArbitrationEntries) -> PerPriority<u16> {
     let mut weights = PerPriority([0_u32; 8]);
     for turn in turns {

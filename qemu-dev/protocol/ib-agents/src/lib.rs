@@ -1,17 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The management agents of an InfiniBand node, be it an adapter or a switch.
+//! The management agents of an InfiniBand node, for both adapters and switches. The subnet
+//! management agent (SMA) lets a subnet manager read and configure the node. The performance
+//! management agent (PMA) reports the ports' counters.
 //!
-//! An [`Agent`] owns all that a subnet manager sets, and the counters. The node's data plane reads
-//! the first and adds to the second. It hands each packet for the node's QP0 or QP1 to
-//! [`Agent::receive`] and acts on the [`Outcome`]. After any call that takes `&mut self`, there may
-//! be [`Agent::take_changes`] to pass on, and an [`Agent::deadline`] at which to send a trap.
+//! Start with [`Agent`], which holds both agents, everything that a manager sets, and the counters.
+//! The node's data plane uses it like this:
 //!
-//! Ports have InfiniBand's numbers. An adapter has port 1. A switch has its own port 0, and
-//! external ports from 1. The *end port* is the one with the node's address.
+//! 1. It reads the settings, such as LIDs and forwarding tables, and adds to the counters.
+//! 2. It passes each packet for the node's QP0 or QP1 to [`Agent::receive`], and acts on the
+//!    [`Outcome`].
+//! 3. After any call that takes `&mut self`, it asks [`Agent::take_changes`] what has changed, and
+//!    [`Agent::deadline`] when to send the next trap.
 //!
-//! A packet passes [`dispatch`](Agent::receive), the rules of `directed` routes and the `m_key`
-//! check, and then reaches the subnet management agent, `sma`, or that of performance, `pma`.
+//! Ports have InfiniBand's numbers. An adapter has only port 1. A switch has an internal port 0,
+//! and external ports from 1. The *end port* is the one that has the node's address: an adapter's
+//! port 1, or a switch's port 0.
+//!
+//! To follow a packet, read `dispatch.rs`. It follows directed routes with `directed.rs`, and hands
+//! requests to `sma.rs`, which first checks the key in `m_key.rs`, or to `pma.rs`.
 
 mod agent;
 mod counters;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The key with which a manager keeps others from a node.
+//! The management key (M_Key), with which a subnet manager stops others from reconfiguring a node.
 
 use std::time::Duration;
 
@@ -9,23 +9,25 @@ use cnuas_wire::Time;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct MKey {
-    /// 0 lets everyone in.
+    /// The key that SMPs must carry. 0 turns the check off.
     pub key: u64,
-    /// M_KeyProtectBits.
+    /// What a Get without the key may read (M_KeyProtectBits): everything at 0, all but the key at
+    /// 1, and nothing at 2 or 3.
     pub protect: u8,
-    /// In seconds; 0 is for ever.
+    /// The length of the lease in seconds. 0 means that the lease never ends.
     pub lease_period: u16,
     pub violations: u16,
-    /// When the key becomes readable, unless its holder shows up. So a new manager can take over a
-    /// subnet whose master has died with the key.
+    /// The end of the lease, which a violation starts and an SMP with the right key cancels. When
+    /// the lease ends, anyone may read the key. That lets a new manager take over a subnet whose
+    /// master has died and taken the key with it.
     lease_end: Option<Time>,
 }
 
-/// What a request may do.
+/// The result of checking an SMP's M_Key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MKeyAccess {
     Full,
-    /// It may read all but the key.
+    /// The request may read everything except the M_Key.
     KeyHidden,
     Denied,
 }

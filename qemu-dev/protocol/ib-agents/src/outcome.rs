@@ -1,54 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What becomes of a management packet.
+//! The results of handing a management packet to the agents.
 
 use cnuas_ib_mad::{Datagram, Mad};
 
-/// What the node is to do next.
+/// What the node must do after the agents have handled a packet, including where to send the
+/// result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Outcome {
-    /// Send this directed-route packet out of this port, whose link is up.
+    /// Send this directed-route packet out of the given port. That port's link is up.
     Transmit(u8, Datagram),
-    /// Send this from the end port to its DLID, which may be the node's own. Unless it is on VL15,
-    /// its lane is still to be chosen by [`Agent::lane`](crate::Agent::lane).
+    /// Send this datagram from the end port to its destination LID, which may be the node's own.
+    /// Unless it is on VL15, the node must first choose its lane with
+    /// [`Agent::lane`](crate::Agent::lane).
     Route(Datagram),
-    /// Give this to the node's software: a guest's QP0 or QP1, or a switch's manager.
+    /// Give this datagram to the node's software: the guest's QP0 or QP1 on an adapter, or the
+    /// subnet manager on a switch.
     Software(Datagram),
-    /// Nothing: the packet has done its work.
+    /// Do nothing. The agents have acted on the packet, and it needs no response.
     Consumed,
-    /// Nothing: the packet is dropped, and counted on its port.
+    /// Do nothing. The agents have dropped the packet, and counted the drop on its port.
     Dropped(DropReason),
 }
 
-/// What the agents make of a datagram that has reached their node.
+/// The agents' decision on a MAD that has reached its destination. Unlike an [`Outcome`], it says
+/// nothing about routing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 #[expect(clippy::large_enum_variant, reason = "most datagrams get a reply")]
 pub enum Verdict {
-    /// This is the response.
+    /// The agents answer with this response.
     Reply(Mad),
-    /// It is for the node's software.
+    /// The MAD is for the node's software.
     Pass,
-    /// It needs no response.
+    /// The agents have acted on the MAD, and it needs no response.
     Consumed,
-    /// It is dropped, and counted.
+    /// The agents have dropped the MAD, and counted the drop.
     Dropped(DropReason),
 }
 
 /// Why a management packet was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropReason {
-    /// It is not a datagram of 256 bytes, or its class, queue pair and lane do not belong together.
+    /// The packet is not a 256-byte datagram, or its class, queue pair and lane do not belong
+    /// together. An SMP outside VL15 is one example.
     Malformed,
-    /// Its directed route is invalid, or leads over a link that is down.
+    /// The directed route is invalid, or leads over a link that is down.
     BadRoute,
-    /// It lacks the port's M_Key.
+    /// The SMP's M_Key is not the port's.
     MKey,
-    /// The port is not in its partition.
+    /// The packet's P_Key matches none of the port's.
     PKey,
-    /// It lacks the Q_Key of QP1.
+    /// The packet's Q_Key is not the one that QP1 requires.
     QKey,
-    /// Nothing here waits for it, and its method has no response that could say so.
+    /// The node has no use for the packet, and cannot say so because its method takes no response.
+    /// A response that nobody asked for is one example.
     Unexpected,
 }

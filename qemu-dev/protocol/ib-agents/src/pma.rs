@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The performance management agent. Each of its two attributes shows the ports' totals since its
-//! own last reset.
+//! The performance management agent (PMA), which reports and resets the ports' counters.
+//!
+//! PortCounters and PortCountersExtended show the same totals, but are reset independently. A reset
+//! records the current total as that attribute's baseline, and a read returns the total minus the
+//! baseline.
 
 use cnuas_ib_mad::{
     Attribute, ClassPortInfo, Mad, Method, PortCounters, PortCountersExtended, Status, ALL_PORTS,
@@ -12,14 +15,16 @@ use crate::port_info::RESPONSE_TIME;
 use crate::Counter::{self, *};
 use crate::{Agent, Counters, ManagedPort, Verdict};
 
-/// The sum over all ports, PortCountersExtended in full, and QP1Dropped.
+/// The agent's CapabilityMask. Bit 8: it can sum over all ports. Bit 9: it has all of
+/// PortCountersExtended. Bit 15: it has the QP1Dropped counter.
 const CAPABILITIES: u16 = (1 << 8) | (1 << 9) | (1 << 15);
-/// The errors in PortCountersExtended too. Only there does `perfquery` show QP1Dropped: in
-/// PortCounters it prints VL15Dropped under that name.
+/// The agent's CapabilityMask2. Bit 1: PortCountersExtended has the error counters too. `perfquery`
+/// needs this to show QP1Dropped, because for PortCounters it prints VL15Dropped under that name.
 const CAPABILITIES2: u32 = 1 << 1;
 
-/// Each counter's bit in PortCounters' CounterSelect, with CounterSelect2 above it. The counters
-/// that are missing stay zero: these links have no symbols to get wrong.
+/// The select bit of each counter in PortCounters. Bits 0 to 15 are CounterSelect, and
+/// CounterSelect2 starts at bit 16. Counters that are not listed, such as symbol errors, are always
+/// zero on our links.
 const BASIC: &[(u8, Counter)] = &[
     (2, LinkDowned),
     (3, RcvErrors),
@@ -36,7 +41,7 @@ const BASIC: &[(u8, Counter)] = &[
     (17, Qp1Dropped),
 ];
 
-/// Each counter's bit in PortCountersExtended's CounterSelect, with CounterSelect2 above it.
+/// The select bit of each counter in PortCountersExtended, numbered as in [`BASIC`].
 const EXTENDED: &[(u8, Counter)] = &[
     (0, XmitData),
     (1, RcvData),
@@ -57,7 +62,7 @@ const EXTENDED: &[(u8, Counter)] = &[
     (29, Qp1Dropped),
 ];
 
-/// Chooses a port's totals at the last reset of one attribute.
+/// A function that picks one of a port's two baselines.
 type SelectBaseline = fn(&mut ManagedPort) -> &mut Counters;
 
 impl Agent {
@@ -151,8 +156,9 @@ impl Agent {
         })
     }
 
-    /// Resets those of `counters` whose bits are in `reset`, and sums all of them over the ports that
-    /// `port_select` means, if it means any.
+    /// Resets the `counters` whose select bits are set in `reset`. Then returns each counter's
+    /// value since its last reset, summed over the ports that `port_select` names. Returns `None`
+    /// if there is no such port.
     fn read(
         &mut self,
         port_select: u8,

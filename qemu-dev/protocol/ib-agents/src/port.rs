@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What each port has: its state, partitions, lanes and counters.
+//! The managed state of one port: its link state, partitions, virtual lanes and counters.
 
 use std::time::Duration;
 
@@ -14,38 +14,42 @@ use crate::port_info::duration;
 use crate::{Counter, Counters};
 
 bitflags! {
-    /// What has happened to a port since its owner last asked.
+    /// What has changed on a port since the last
+    /// [`Agent::take_changes`](crate::Agent::take_changes).
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct PortChanges: u16 {
-        /// [`ManagedPort::state`].
+        /// [`ManagedPort::state`] has changed.
         const STATE = 1 << 0;
-        /// [`ManagedPort::is_enabled`]. The link's other end is to learn of it.
+        /// [`ManagedPort::is_enabled`] has changed. The node must tell the other end of the link.
         const ENABLED = 1 << 1;
-        /// A manager has reset the link, which is in Init again. Its other end is to see a flap.
+        /// A manager has reset the link, which is in Init again. The node must make the other end
+        /// see the link go down and come up.
         const RETRAINED = 1 << 2;
-        /// The LID or the LMC.
+        /// The LID or the LMC has changed.
         const LID = 1 << 3;
-        /// The subnet prefix, and with it the GID.
+        /// The subnet prefix has changed, and with it the GID.
         const GID = 1 << 4;
-        /// The master's LID or service level, or the subnet timeout.
+        /// The master subnet manager's LID or service level has changed, or the subnet timeout has.
         const MANAGER = 1 << 5;
-        /// [`ManagedPort::pkeys`].
+        /// [`ManagedPort::pkeys`] has changed.
         const PKEYS = 1 << 6;
-        /// The manager wants the port's software to join its groups again.
+        /// The manager asks the port's software to join its multicast groups again.
         const REREGISTER = 1 << 7;
-        /// [`ManagedPort::shares`], [`ManagedPort::mtu`] or [`Agent::lane`](crate::Agent::lane).
+        /// [`ManagedPort::shares`], [`ManagedPort::mtu`] or [`Agent::lane`](crate::Agent::lane) may
+        /// have changed.
         const LANES = 1 << 8;
     }
 }
 
-/// A port of either kind of node.
+/// A port of an adapter or a switch, as InfiniBand management sees it.
 #[derive(Clone, Debug)]
 pub struct ManagedPort {
-    /// The totals since the node started. A reset by a management packet leaves them as they are.
+    /// The totals since the node started. They never go back: when a management packet resets a
+    /// counter, the agent records a baseline instead.
     pub counters: Counters,
-    /// The totals when PortCounters was last reset.
+    /// Each counter's total when it was last reset through PortCounters.
     pub(crate) basic_baseline: Counters,
-    /// The totals when PortCountersExtended was last reset.
+    /// Each counter's total when it was last reset through PortCountersExtended.
     pub(crate) extended_baseline: Counters,
     pub(crate) changes: PortChanges,
     pub(crate) pkeys: PkeyTable,
@@ -53,16 +57,16 @@ pub struct ManagedPort {
     pub(crate) enforces_outbound: bool,
     pub(crate) lanes: VirtualLanes,
     pub(crate) mtu: Mtu,
-    /// The last Set, for the fields that need no checking.
+    /// The PortInfo that a manager last set. Fields that accept any value are read from here.
     pub(crate) written: PortInfo,
-    /// Down exactly when the port lacks a peer or is disabled.
+    /// The link state. It is Down exactly when the port has no peer or is disabled.
     state: PortState,
     has_peer: bool,
     is_enabled: bool,
 }
 
 impl ManagedPort {
-    /// Returns a port that is down, and can send packets from `inputs` ports.
+    /// Returns a port in the Down state, with an SL-to-VL table for each of `inputs` input ports.
     pub(crate) fn new(inputs: usize) -> Self {
         let mut pkeys = PkeyTable::default();
         pkeys.pkeys[0] = Pkey::DEFAULT;
@@ -86,13 +90,13 @@ impl ManagedPort {
         }
     }
 
-    /// Down, Init, Armed or Active.
+    /// The link state: Down, Init, Armed or Active.
     #[inline]
     pub fn state(&self) -> PortState {
         self.state
     }
 
-    /// Disabled, Polling or LinkUp.
+    /// The physical state: Disabled, Polling or LinkUp.
     pub fn physical_state(&self) -> PhysicalState {
         match (self.is_enabled, self.has_peer) {
             (false, _) => PhysicalState::DISABLED,
@@ -101,43 +105,45 @@ impl ManagedPort {
         }
     }
 
-    /// Whether no manager has disabled the port.
+    /// Whether the port is enabled, as it is until a manager disables it.
     pub fn is_enabled(&self) -> bool {
         self.is_enabled
     }
 
-    /// Whether packets may come and go on VL15.
+    /// Whether the link is up, so that subnet management packets can pass on VL15.
     #[inline]
     pub fn is_up(&self) -> bool {
         self.state != PortState::DOWN
     }
 
-    /// Whether packets may come on the data lanes.
+    /// Whether the port may receive on the data lanes: it is Armed or Active.
     #[inline]
     pub fn receives_data(&self) -> bool {
         self.state >= PortState::ARMED
     }
 
-    /// Whether packets may leave on the data lanes.
+    /// Whether the port may send on the data lanes: it is Active.
     #[inline]
     pub fn sends_data(&self) -> bool {
         self.state == PortState::ACTIVE
     }
 
-    /// NeighborMTU: the most payload that a packet may leave with.
+    /// The link's MTU (NeighborMTU): the largest payload that the port may send.
     #[inline]
     pub fn mtu(&self) -> Mtu {
         self.mtu
     }
 
-    /// HOQLife: how long a packet may wait at the head of a switch's queue, if not for ever.
+    /// How long a packet may wait at the head of a switch's queue before it is discarded (HOQLife).
+    /// `None` means no limit.
     #[inline]
     pub fn hoq_life(&self) -> Option<Duration> {
         let code = self.written.hoq_life;
         (code < 20).then(|| duration(code))
     }
 
-    /// What the arbitration tables amount to. Ask again only after [`PortChanges::LANES`].
+    /// The port's VL arbitration tables, converted to shares of the link. The result changes only
+    /// with [`PortChanges::LANES`], so the caller can keep it until then.
     pub fn shares(&self) -> Shares {
         self.lanes.shares()
     }
@@ -148,15 +154,20 @@ impl ManagedPort {
         &self.pkeys.pkeys
     }
 
-    /// The index and the value of the first entry that may talk to a holder of `pkey`.
+    /// Returns the index and value of the first P_Key in the table that [matches](Pkey::matches)
+    /// `pkey`.
     #[inline]
     pub fn matching_pkey(&self, pkey: Pkey) -> Option<(u16, Pkey)> {
         let mut entries = (0..).zip(self.pkeys.pkeys);
         entries.find(|(_, entry)| entry.matches(pkey))
     }
 
-    /// Whether a switch takes a data packet that came by this port: a limited member may not pose as
-    /// a full one. `pkey` is asked only if the port enforces partitions. A refusal is counted.
+    /// Inbound partition enforcement: whether a switch accepts a data packet that arrived by this
+    /// port. A refusal is counted.
+    ///
+    /// The packet's P_Key must be in the port's table. A full member may send a limited key, but a
+    /// limited member may not send a full one. `pkey` returns the packet's P_Key, and is called
+    /// only if enforcement is on.
     #[inline]
     pub fn admit_inbound(&mut self, pkey: impl FnOnce() -> Pkey) -> bool {
         let is_held = |pkey: Pkey| {
@@ -167,8 +178,10 @@ impl ManagedPort {
         self.count_unless(is_admitted, Counter::RcvConstraintErrors)
     }
 
-    /// Whether a switch sends a data packet by this port. `pkey` is asked only if the port enforces
-    /// partitions. A refusal is counted.
+    /// Outbound partition enforcement: whether a switch may send a data packet by this port. A
+    /// refusal is counted.
+    ///
+    /// `pkey` returns the packet's P_Key, and is called only if enforcement is on.
     #[inline]
     pub fn admit_outbound(&mut self, pkey: impl FnOnce() -> Pkey) -> bool {
         let is_admitted = !self.enforces_outbound || self.matching_pkey(pkey()).is_some();
@@ -183,13 +196,15 @@ impl ManagedPort {
         is_admitted
     }
 
-    /// Returns whether the link has come or gone.
+    /// Records whether a peer is present. Returns whether the link has gone up or down as a result.
     pub(crate) fn set_peer(&mut self, has_peer: bool) -> bool {
         self.has_peer = has_peer;
         self.train()
     }
 
-    /// Whether a manager may ask for these states.
+    /// Whether a Set of PortInfo may ask for this link state and physical state. Armed must come
+    /// from Init or Armed, and Active from Armed or Active. Neither can be combined with a change
+    /// of the physical state.
     pub(crate) fn can_enter(&self, state: PortState, physical: PhysicalState) -> bool {
         let stays_up = match physical {
             PhysicalState::NO_CHANGE => true,
@@ -204,7 +219,8 @@ impl ManagedPort {
         }
     }
 
-    /// Enters states that [`Self::can_enter`] allows. Returns whether the link has come or gone.
+    /// Applies a link state and a physical state that [`Self::can_enter`] has allowed. Returns
+    /// whether the link has gone up or down.
     pub(crate) fn enter(&mut self, state: PortState, physical: PhysicalState) -> bool {
         let is_enabled = match physical {
             PhysicalState::NO_CHANGE => self.is_enabled,
@@ -226,7 +242,8 @@ impl ManagedPort {
         false
     }
 
-    /// Brings the link up or down, as its two ends allow. Returns whether that changed anything.
+    /// Brings the link up to Init if the port is enabled and has a peer, and otherwise takes it
+    /// down. Returns whether the state changed.
     fn train(&mut self) -> bool {
         match (self.is_up(), self.has_peer && self.is_enabled) {
             (false, true) => self.set_state(PortState::INIT),

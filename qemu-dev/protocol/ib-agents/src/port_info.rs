@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! PortInfo, the attribute that gives a port its address and its state.
+//! Handles Gets and Sets of PortInfo, the attribute that gives a port its address and its state.
 
 use std::time::Duration;
 
@@ -11,17 +11,18 @@ use crate::agent::PortAddress;
 use crate::lanes::{ARBITRATION_CAP, VL_CAP};
 use crate::{Agent, ManagedPort, PortChanges};
 
-/// About a second, as PortInfo codes it: a busy host can keep the agents waiting that long.
+/// The response time that the agents advertise, as a code for [`duration`]. It is about a second,
+/// because a busy host can delay the agents that long.
 pub(crate) const RESPONSE_TIME: u8 = 18;
 
-/// The time that one of PortInfo's 5-bit codes stands for.
+/// Decodes one of PortInfo's 5-bit time codes: 4.096 µs × 2^`code`.
 #[inline]
 pub(crate) fn duration(code: u8) -> Duration {
     Duration::from_nanos(4096 << (code & 0x1f))
 }
 
 impl Agent {
-    /// The end port as a manager sees it, M_Key included.
+    /// Returns the end port's PortInfo, including the M_Key.
     pub fn port_info(&self) -> PortInfo {
         let address = &self.address;
         PortInfo {
@@ -45,7 +46,8 @@ impl Agent {
         }
     }
 
-    /// Returns a port's PortInfo after setting it to `new`, or `None` if anything is invalid.
+    /// Handles a Get or Set of PortInfo: applies `new` if it is given, and returns the port's
+    /// PortInfo. Returns `None`, and changes nothing, if the modifier or any field is invalid.
     pub(crate) fn access_port_info(
         &mut self,
         modifier: u32,
@@ -73,7 +75,7 @@ impl Agent {
         let is_lid = |new: Lid, old| new.is_unicast() || new == old;
         let has_lids =
             is_lid(new.lid, self.lid()) && is_lid(new.master_sm_lid, self.address.master);
-        // Nothing could enable a switch's own port again.
+        // Refuse to disable a switch's port 0: no SMP could then reach the switch to enable it.
         let is_lockout = number == 0 && new.physical_state == PhysicalState::DISABLED;
         let port = self.port_mut(number)?;
         if !port.accepts(new) || is_end && !has_lids || is_lockout {
@@ -119,7 +121,8 @@ impl Agent {
         self.m_key.key = new.m_key;
         self.m_key.protect = new.m_key_protect;
         self.m_key.lease_period = new.m_key_lease_period;
-        // A manager that writes back what it read loses no violation that came in between.
+        // Only writing 0 changes a violation counter. A manager that writes back the value that it
+        // read therefore erases no violation that happened in between.
         for (written, violations) in [
             (new.m_key_violations, &mut self.m_key.violations),
             (new.p_key_violations, &mut self.p_key_violations),
@@ -133,7 +136,7 @@ impl Agent {
 }
 
 impl ManagedPort {
-    /// The fields that every port has.
+    /// Returns the PortInfo fields that every port has, whether or not it is an end port.
     fn link_info(&self) -> PortInfo {
         PortInfo {
             link_width_enabled: PortInfo::WIDTH_4X,
@@ -165,8 +168,8 @@ impl ManagedPort {
         }
     }
 
-    /// In each of these fields, 0 changes nothing. A link has one width and one speed, so what is
-    /// enabled must include them.
+    /// Whether the link fields of a Set are valid. In each of them, 0 means "no change". Our links
+    /// support only one width and one speed, so a Set must keep those enabled.
     fn accepts(&self, new: &PortInfo) -> bool {
         let keeps = |enabled: u8, only: u8| enabled == 0 || enabled & only != 0;
         let disables_extended_speeds = new.link_speed_ext_enabled == 30;

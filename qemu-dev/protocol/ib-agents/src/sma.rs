@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The subnet management agent: an attribute at a time.
+//! The subnet management agent (SMA), which answers Gets and Sets of the node's attributes.
 //!
-//! Each attribute's function takes the new value if the request is a Set, and returns the value as
-//! it then is. It returns `None`, having changed nothing, if the modifier or the value is invalid.
+//! Each attribute that can be set has an access function. The function takes `Some(value)` for a
+//! Set and `None` for a Get, and returns the attribute's value afterwards. If the modifier or the
+//! value is invalid, it changes nothing and returns `None`.
 
 use cnuas_ib_mad::{
     Attribute, GuidInfo, Layout, LinearForwardingTable, Mad, Method, MulticastForwardingTable,
@@ -17,14 +18,15 @@ use crate::forwarding::{LINEAR_CAP, MULTICAST_CAP};
 use crate::m_key::MKeyAccess;
 use crate::{Agent, DropReason, ManagedPort, PortChanges, Verdict};
 
-/// The adapter's PCI identity. A switch is no PCI device, and has only the vendor.
+/// The adapter's PCI vendor and device IDs, which NodeInfo reports. A switch is not a PCI device,
+/// so it reports the same vendor with device 0.
 const VENDOR_ID: u32 = 0x1af4;
 const ADAPTER_DEVICE_ID: u16 = 0x10f8;
-/// Every port's P_Key table is one block.
+/// The number of entries in every port's P_Key table: exactly one block.
 const PKEYS: u16 = 32;
 
 impl Agent {
-    /// Handles a request that came by port `via`.
+    /// Handles an SMP that arrived by port `via` from the LID `source`.
     pub(crate) fn manage_subnet(&mut self, via: u8, smp: &Smp, source: Lid, now: Time) -> Verdict {
         match smp.method {
             Method::GET | Method::SET | Method::TRAP_REPRESS => {}
@@ -82,7 +84,7 @@ impl Agent {
         }
     }
 
-    /// The node, as a request that came by port `via` sees it.
+    /// Returns the NodeInfo for a request that arrived by port `via`.
     pub fn node_info(&self, via: u8) -> NodeInfo {
         NodeInfo {
             base_version: Mad::VERSION,
@@ -104,14 +106,15 @@ impl Agent {
         }
     }
 
-    /// The first GUID is read-only, and there is no other.
+    /// The port has a single GUID, which is read-only. So a Set of GuidInfo changes nothing.
     fn guid_info(&self) -> GuidInfo {
         let mut info = GuidInfo::default();
         info.guids[0] = self.guid;
         info
     }
 
-    /// The port that part of a table's modifier names. An adapter ignores that part.
+    /// Returns the port that `number`, taken from a table's modifier, selects. An adapter ignores
+    /// the number, and uses its only port.
     fn table_port(&mut self, number: u32) -> Option<&mut ManagedPort> {
         let number = self.select(if self.is_switch() { number } else { 0 })?;
         self.port_mut(number)
@@ -179,7 +182,8 @@ impl Agent {
     }
 }
 
-/// Answers a Get or a Set with an attribute's function. A refused Set gets the value that stays.
+/// Builds the response to a Get or a Set by calling the attribute's `access` function. If a Set is
+/// refused, the response carries the unchanged value.
 fn respond<A: Layout>(smp: &Smp, mut access: impl FnMut(Option<A>) -> Option<A>) -> Smp {
     let new = (smp.method == Method::SET).then(|| smp.data());
     match access(new) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a node tells its master unasked, again and again until the master represses it.
+//! Traps: the notices that a node sends to the master subnet manager without being asked. The node
+//! repeats each trap until the master confirms it with a TrapRepress.
 
 use std::time::Duration;
 
@@ -15,10 +16,11 @@ use cnuas_wire::{Lid, Qpn, Time};
 use crate::port_info::duration;
 use crate::Agent;
 
-/// Bounds on the time between two sendings of a trap, which is otherwise the subnet timeout.
+/// A trap is repeated once in each subnet timeout, but with the interval kept between these bounds.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A trap that the master has not yet repressed.
 #[derive(Clone, Copy, Debug)]
 struct PendingTrap {
     notice: Notice,
@@ -28,10 +30,11 @@ struct PendingTrap {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Traps {
-    /// At most one of each number.
+    /// The traps that are not yet repressed, with at most one for each trap number.
     pending: Vec<PendingTrap>,
     last_transaction: u64,
-    /// Anyone can cause violations at the speed of the link, so the next one's trap waits for this.
+    /// The earliest time for the trap of a new key violation. Any port can cause violations at the
+    /// speed of its link, so without this limit it could flood the master with traps.
     quiet_until: Time,
 }
 
@@ -44,7 +47,8 @@ impl Traps {
         self.pending.iter().find(|it| it.notice.trap == trap)
     }
 
-    /// Returns whether a trap was waiting for this TrapRepress.
+    /// Handles a TrapRepress: stops repeating the trap with this transaction ID. Returns whether
+    /// there was one.
     pub fn repress(&mut self, transaction: u64) -> bool {
         let before = self.pending.len();
         self.pending.retain(|it| it.transaction != transaction);
@@ -53,14 +57,15 @@ impl Traps {
 }
 
 impl Agent {
-    /// When [`Self::next_trap`] has one. That may be in the past.
+    /// When [`Self::next_trap`] will have a trap to send. The time may be in the past.
     #[inline]
     pub fn deadline(&self) -> Option<Time> {
         let first = self.traps.pending.iter().map(|it| it.due).min();
         first.filter(|_| self.end.is_up())
     }
 
-    /// Returns a trap that is due, to be sent as an [`Outcome::Route`](crate::Outcome::Route) is.
+    /// Returns a trap that is due. The node sends it as it would an
+    /// [`Outcome::Route`](crate::Outcome::Route).
     pub fn next_trap(&mut self, now: Time) -> Option<Datagram> {
         self.deadline().filter(|&due| due <= now)?;
         let timeout = duration(self.address.subnet_timeout);
@@ -78,7 +83,7 @@ impl Agent {
         Some(datagram)
     }
 
-    /// Counts a packet that the end port has dropped for its P_Key, and tells the master.
+    /// Counts a packet that the end port has dropped because of its P_Key, and raises a trap.
     pub fn report_bad_pkey(&mut self, route: &Route, headers: &Headers) {
         let queue_pairs = (headers.deth.source, headers.bth.destination);
         self.report_bad_key(
@@ -89,7 +94,7 @@ impl Agent {
         );
     }
 
-    /// Counts a datagram that the end port has dropped for its Q_Key, and tells the master.
+    /// Counts a datagram that the end port has dropped because of its Q_Key, and raises a trap.
     pub fn report_bad_qkey(&mut self, route: &Route, headers: &Headers) {
         let queue_pairs = (headers.deth.source, headers.bth.destination);
         self.report_bad_key(Trap::BAD_Q_KEY, headers.deth.qkey.0, route, queue_pairs);
@@ -125,7 +130,8 @@ impl Agent {
         self.raise(Trap::BAD_M_KEY, &details);
     }
 
-    /// An adapter has no need to: the switch at the other end of its link does.
+    /// On a switch, raises the trap for a link that has gone up or down. An adapter raises none,
+    /// because the switch at the other end of its link reports the change.
     pub(crate) fn report_link_change(&mut self) {
         if self.is_switch() {
             self.port_state_change = true;
@@ -134,7 +140,8 @@ impl Agent {
     }
 
     pub(crate) fn report_local_change(&mut self, description_changed: bool) {
-        // This trap replaces the one before it, which the master may not have seen.
+        // The new trap replaces any pending one, which the master may not have seen. So carry over
+        // that trap's flag for a changed description.
         let earlier = self.traps.find(Trap::LOCAL_CHANGE);
         let earlier = earlier.map(|it| CapabilityChange::read(&it.notice.details));
         let description_changed =
@@ -148,8 +155,11 @@ impl Agent {
         self.raise(Trap::LOCAL_CHANGE, &details);
     }
 
+    /// Queues a trap. A new link or capability trap replaces a pending trap of the same number,
+    /// while a new key violation is not reported if one of its kind is pending.
     fn raise(&mut self, trap: Trap, details: &impl Layout) {
-        // A manager that has yet to find the node will see how things are when it does.
+        // Without LIDs, the node cannot send a trap. None is needed either: the manager reads the
+        // current state when it discovers the node.
         if !self.address.master.is_unicast() || !self.lid().is_unicast() {
             return;
         }
@@ -160,7 +170,8 @@ impl Agent {
         };
         let notice = Notice::new(trap, self.node_type, self.lid(), details);
         let traps = &mut self.traps;
-        // A new number, so that a late repression of the trap before it does not end this one.
+        // Use a new transaction ID, so that a late TrapRepress for the replaced trap cannot cancel
+        // this one.
         traps.last_transaction += 1;
         traps.pending.retain(|it| it.notice.trap != trap);
         traps.pending.push(PendingTrap {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A management datagram with the headers that take it to its queue pair.
+//! A MAD together with the link and transport headers that deliver it.
 
 use cnuas_wire::infiniband::{Envelope, Grh, Route, Sl, Vl};
 use cnuas_wire::packet::{Bth, Deth, Headers, Packet};
@@ -8,29 +8,29 @@ use cnuas_wire::{Frame, Lid, Opcode, Pkey, Qkey, Qpn};
 
 use crate::{Layout, Mad, Smp, MAD_LEN};
 
-/// UD SEND Only.
+/// The opcode of every MAD: an unreliable datagram's SEND Only.
 const OPCODE: Opcode = Opcode(0x64);
 
 /// A [`Mad`] and its addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Datagram {
-    /// The LRH and the GRH.
+    /// The addresses in the LRH and the GRH.
     pub route: Route,
-    /// The queue pair that sends it.
+    /// The sending queue pair.
     pub source: Qpn,
-    /// The queue pair that is to get it.
+    /// The receiving queue pair.
     pub destination: Qpn,
-    /// The sender's partition. QP0 ignores it.
+    /// The sender's P_Key, which QP0 ignores.
     pub pkey: Pkey,
-    /// QP1 takes only [`Qkey::GSI`]. QP0 ignores it.
+    /// The Q_Key. QP1 accepts only [`Qkey::GSI`], and QP0 ignores the field.
     pub qkey: Qkey,
     /// The payload.
     pub mad: Mad,
 }
 
 impl Datagram {
-    /// Addresses `mad` from QP0 to QP0 on VL15 if it is of subnet management, and otherwise from
-    /// QP1 to QP1, in the default partition and at service level 0.
+    /// Addresses `mad` from the LID `source` to the LID `destination`, in the default partition and
+    /// at service level 0. An SMP goes between QP0s on VL15, and any other MAD between QP1s on VL0.
     pub fn new(source: Lid, destination: Lid, mad: impl Into<Mad>) -> Self {
         let mad = mad.into();
         let (vl, qp, qkey) = if mad.class.is_subnet_management() {
@@ -54,12 +54,12 @@ impl Datagram {
         }
     }
 
-    /// Addresses a packet whose route is directed from its start.
+    /// Addresses an SMP that follows its directed route from the first hop.
     pub fn directed(smp: Smp) -> Self {
         Self::new(Lid::PERMISSIVE, Lid::PERMISSIVE, smp)
     }
 
-    /// Addresses `mad` to the sender of this datagram.
+    /// Returns a datagram that carries `mad` back to the sender of this one.
     pub fn reply(&self, mad: impl Into<Mad>) -> Self {
         let global = self.route.global.map(|grh| Grh {
             source: grh.destination,
@@ -81,12 +81,13 @@ impl Datagram {
         }
     }
 
-    /// The payload, read as a packet of subnet management.
+    /// The payload, read as an SMP.
     pub fn smp(&self) -> Smp {
         self.mad.into()
     }
 
-    /// Returns `None` unless `packet` is a datagram of exactly [`MAD_LEN`] bytes.
+    /// Returns `None` unless `packet` is an unreliable datagram with exactly [`MAD_LEN`] bytes of
+    /// payload.
     pub fn from_packet(route: Route, packet: &Packet<'_>) -> Option<Self> {
         let Headers { bth, deth, .. } = packet.headers;
         (bth.opcode == OPCODE && packet.payload.len() == MAD_LEN).then(|| Self {
@@ -99,7 +100,8 @@ impl Datagram {
         })
     }
 
-    /// Returns `None` unless `frame` holds such a packet, with the right ICRC.
+    /// Returns `None` unless `frame` is an InfiniBand packet that holds a MAD and has a correct
+    /// ICRC.
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let envelope = Envelope::parse(frame)?;
         Self::from_packet(envelope.route, &envelope.open().ok()?)

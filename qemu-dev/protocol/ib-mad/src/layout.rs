@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Structs that mirror the specification's tables, in which a field is an offset and a length in
-//! bits, from the most significant bit of the first byte.
+//! Macros and traits that turn the specification's tables into structs. As in those tables, a field
+//! has an offset and a length in bits, counted from the most significant bit of the first byte.
 
 use std::array;
 use std::io::Write;
@@ -9,21 +9,21 @@ use std::io::Write;
 use cnuas_wire::infiniband::{Sl, Vl};
 use cnuas_wire::{Gid, Guid, Lid, Pkey, Qkey, Qpn};
 
-/// A value that can be part of a [`Layout`]. Bits beyond the end of `bytes` read as zero, and are
-/// not written.
+/// A type that can be a field of a [`Layout`]. Bits beyond the end of `bytes` read as zero, and
+/// writes to them are dropped.
 pub trait Field: Sized {
     /// Reads the `len` bits at `offset`.
     fn get(bytes: &[u8], offset: usize, len: usize) -> Self;
 
-    /// Writes the low `len` bits at `offset`.
+    /// Writes the low `len` bits of this value at `offset`.
     fn put(&self, bytes: &mut [u8], offset: usize, len: usize);
 
-    /// Reads an array whose elements have `each` bits.
+    /// Reads an array whose elements are `each` bits long.
     fn get_all<const N: usize>(bytes: &[u8], offset: usize, each: usize) -> [Self; N] {
         array::from_fn(|index| Self::get(bytes, offset + index * each, each))
     }
 
-    /// Writes an array whose elements have `each` bits.
+    /// Writes an array whose elements are `each` bits long.
     fn put_all(all: &[Self], bytes: &mut [u8], offset: usize, each: usize) {
         for (index, element) in all.iter().enumerate() {
             element.put(bytes, offset + index * each, each);
@@ -31,22 +31,23 @@ pub trait Field: Sized {
     }
 }
 
-/// A format of a fixed length. Its reserved bits are ignored, and left as they are.
+/// A wire format of a fixed length. Reading ignores its reserved bits, and writing leaves them
+/// unchanged.
 pub trait Layout: Field {
     /// The length in bytes.
     const LEN: usize;
 
-    /// Reads the start of `bytes`.
+    /// Reads a value from the start of `bytes`.
     fn read(bytes: &[u8]) -> Self {
         Self::get(bytes, 0, 8 * Self::LEN)
     }
 
-    /// Writes to the start of `bytes`.
+    /// Writes this value to the start of `bytes`.
     fn write(&self, bytes: &mut [u8]) {
         self.put(bytes, 0, 8 * Self::LEN);
     }
 
-    /// Returns the first `N` bytes, with zeros after the end.
+    /// Returns this value's bytes, cut or padded with zeros to the length `N`.
     fn padded<const N: usize>(&self) -> [u8; N] {
         let mut bytes = [0; N];
         self.write(&mut bytes);
@@ -54,7 +55,8 @@ pub trait Layout: Field {
     }
 }
 
-/// The 128 bits from the byte in which a field starts, and the field's mask and shift in them.
+/// Loads 128 bits, from the byte in which a field starts. Returns them with the field's mask and
+/// shift within them.
 #[inline]
 fn window(bytes: &[u8], offset: usize, len: usize) -> (u128, u128, usize) {
     let window = u128::from_be_bytes(u8::get_all(bytes, offset - offset % 8, 8));
@@ -77,7 +79,8 @@ impl Field for u64 {
     }
 }
 
-/// Most of a datagram is arrays of bytes, so these are copied. They must consist of whole bytes.
+/// Most of a datagram consists of byte arrays, so these are copied whole for speed. Such an array
+/// must start on a byte boundary, and use all 8 bits of each element.
 impl Field for u8 {
     #[inline]
     fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
@@ -101,12 +104,12 @@ impl Field for u8 {
     fn put_all(all: &[Self], bytes: &mut [u8], offset: usize, each: usize) {
         debug_assert_eq!((offset % 8, each), (0, 8));
         let mut room = bytes.get_mut(offset / 8..).unwrap_or_default();
-        // A slice takes what fits, and never fails.
+        // Writing to a slice copies as much as fits, and never fails.
         let _ = room.write(all);
     }
 }
 
-/// The elements share the field's length equally.
+/// An array's elements divide the field's length equally.
 impl<T: Field, const N: usize> Field for [T; N] {
     fn get(bytes: &[u8], offset: usize, len: usize) -> Self {
         T::get_all(bytes, offset, len / N)
@@ -117,7 +120,11 @@ impl<T: Field, const N: usize> Field for [T; N] {
     }
 }
 
-/// Makes a type a [`Field`] by way of another: `Type as Other: wrap, unwrap;`.
+/// Implements [`Field`] for a type by converting it to and from a type that already has it.
+///
+/// ```text
+/// Type as Inner: function from Inner to Type, function from Type to Inner;
+/// ```
 #[macro_export]
 macro_rules! field {
     ($($name:ty as $inner:ty: $wrap:expr, $unwrap:expr;)*) => {$(
@@ -151,8 +158,8 @@ field! {
     Vl as u8: Vl, |vl| vl.0;
 }
 
-/// Declares structs that are [`Layout`]s, and with `= ID` also [`Attribute`](crate::Attribute)s.
-/// Their default is all zeros.
+/// Declares structs that implement [`Layout`], and whose default is all zeros. With the optional `=
+/// ID`, a struct also implements [`Attribute`](crate::Attribute).
 ///
 /// ```text
 /// struct Name[length in bytes] = ID { field: Type = (offset in bits, length in bits), … }
@@ -210,7 +217,8 @@ macro_rules! layout {
     )*};
 }
 
-/// Declares [`Field`]s whose values have names. They are not enums, since the wire may hold others.
+/// Declares [`Field`] types with named values. They are structs with constants, and not enums,
+/// because a packet may hold a value that has no name.
 ///
 /// ```text
 /// struct Name(u8) { CONSTANT = 1, … }

@@ -1,15 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Management datagrams: the 256 bytes by which a subnet is discovered, configured and watched.
+//! The formats of InfiniBand's management datagrams (MADs): the 256-byte messages that discover,
+//! configure and monitor a subnet. `cnuas-ib-agents` answers them, and `cnuas-ib-subnet-manager`
+//! sends them.
+//!
+//! A MAD applies a *method*, such as Get or Set, to an *attribute*, such as [`PortInfo`]. Its
+//! *class* says which agent handles it. A MAD of the subnet management class is called a subnet
+//! management packet (SMP).
 //!
 //! ```text
 //! | LRH | BTH | DETH | common header | class header | attribute | paths | ICRC | VCRC |
 //! |<-- Datagram ---->|<------------------ Mad, or Smp ----------------->|
 //! ```
 //!
-//! Each format is a plain struct, declared by [`layout!`] with the bit offsets of the
-//! specification's tables. Any bytes can be read as any format; what the values mean is for the
-//! reader to check.
+//! Start with [`Mad`], and then read [`Smp`] and [`Datagram`]. Most other types are attributes.
+//!
+//! Each format is a plain struct, which [`layout!`] declares with the bit offsets from the
+//! specification's tables. Parsing never fails: any bytes can be read as any format, and the caller
+//! must check the values.
 
 mod attributes;
 mod datagram;

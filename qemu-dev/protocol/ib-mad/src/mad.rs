@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What all classes of management have in common.
+//! The common MAD header, and the codes that every management class shares.
 
 use cnuas_wire::infiniband::Sl;
 use cnuas_wire::{Gid, Lid, Pkey, Qkey, Qpn};
@@ -10,11 +10,12 @@ use crate::{codes, layout, Layout};
 /// The length of every management datagram.
 pub const MAD_LEN: usize = 256;
 
-/// Where in the body the attribute is, in subnet and in performance management.
+/// The byte offset of the attribute in [`Mad::body`], for subnet management and performance
+/// management.
 const DATA: usize = 40;
 
 codes! {
-    /// A class of management.
+    /// A management class, which says which agent or manager a MAD is for.
     pub struct Class(u8) {
         SUBNET = 0x01,
         SUBNET_DIRECTED = 0x81,
@@ -22,7 +23,7 @@ codes! {
         PERFORMANCE = 0x04,
     }
 
-    /// What a datagram asks for, with the bit that marks a response.
+    /// The operation that a MAD asks for. Bit 7 is set in a response.
     pub struct Method(u8) {
         GET = 0x01,
         SET = 0x02,
@@ -34,7 +35,7 @@ codes! {
         GET_RESPONSE = 0x81,
     }
 
-    /// How a request went. The high byte is for each class to define.
+    /// The status in a response. Each class defines its own codes in the high byte.
     pub struct Status(u16) {
         OK = 0,
         BUSY = 0x01,
@@ -47,19 +48,20 @@ codes! {
         INVALID_VALUE = 0x1c,
     }
 
-    /// Which of its class's attributes a datagram holds.
+    /// The number of the attribute that a MAD holds. Each class has its own numbering.
     pub struct AttributeId(u16) {}
 }
 
 impl Class {
-    /// Whether this is subnet management, which has QP0 and VL15 to itself.
+    /// Whether this is one of the two subnet management classes, routed by LID or directed. Only
+    /// they use QP0 and VL15.
     pub const fn is_subnet_management(self) -> bool {
         matches!(self, Self::SUBNET | Self::SUBNET_DIRECTED)
     }
 }
 
 impl Method {
-    /// Whether the bit that marks a response is set.
+    /// Whether this is a response's method.
     pub const fn is_response(self) -> bool {
         self.0 & 0x80 != 0
     }
@@ -79,9 +81,9 @@ impl Method {
     }
 }
 
-/// What a datagram reads or sets.
+/// An attribute: a structure that a MAD reads or sets.
 pub trait Attribute: Layout {
-    /// Its number within its class.
+    /// The attribute's number within its class.
     const ID: AttributeId;
 }
 
@@ -92,25 +94,26 @@ layout! {
         class: Class = (8, 8),
         class_version: u8 = (16, 8),
         method: Method = (24, 8),
-        /// On a directed route, its top bit is the direction: see [`Smp`](crate::Smp).
+        /// In a directed-route packet, the top bit is the direction: see [`Smp`](crate::Smp).
         status: Status = (32, 16),
         class_specific: u16 = (48, 16),
-        /// Chosen by the requester, and repeated in the response.
+        /// The transaction ID. The requester chooses it, and the response repeats it.
         transaction: u64 = (64, 64),
         attribute: AttributeId = (128, 16),
-        /// Which port or block of the attribute is meant.
+        /// The attribute modifier, which selects an instance of the attribute, such as a port or a
+        /// block of a table.
         modifier: u32 = (160, 32),
-        /// All that follows the common header.
+        /// Everything after the common header.
         body: [u8; 232] = (192, 1856),
     }
 
-    /// What the agent of a class can do, and where it is.
+    /// The capabilities of a class's agent, and the address to which it redirects requests.
     pub struct ClassPortInfo[72] = 0x0001 {
         base_version: u8 = (0, 8),
         class_version: u8 = (8, 8),
         capabilities: u16 = (16, 16),
         capabilities2: u32 = (32, 27),
-        /// It answers within 4.096 µs times 2 to this power.
+        /// The agent answers within 4.096 µs × 2^`response_time`.
         response_time: u8 = (59, 5),
         redirect_gid: Gid = (64, 128),
         redirect_sl: Sl = (200, 4),
@@ -137,8 +140,9 @@ impl Mad {
         }
     }
 
-    /// Returns the response to this request, with the same body. Its base version is ours, since a
-    /// requester's kernel drops any other.
+    /// Returns a response to this request, with the same body. The response always has our base
+    /// version, even if the request had another, because the requester's kernel would drop any
+    /// other.
     pub fn response(&self, status: Status) -> Self {
         let direction = u16::from(self.class == Class::SUBNET_DIRECTED) << 15;
         Self {
@@ -149,12 +153,12 @@ impl Mad {
         }
     }
 
-    /// Reads the attribute of a datagram of subnet or performance management.
+    /// Reads the attribute of a subnet management or performance management MAD.
     pub fn data<A: Layout>(&self) -> A {
         A::get(&self.body, 8 * DATA, 8 * A::LEN)
     }
 
-    /// Replaces what [`Self::data`] reads.
+    /// Returns this MAD with `data` as its attribute.
     pub fn with_data<A: Layout>(mut self, data: &A) -> Self {
         let area = self.body.iter_mut().skip(DATA).take(A::LEN);
         area.for_each(|byte| *byte = 0);
@@ -162,7 +166,7 @@ impl Mad {
         self
     }
 
-    /// Returns the bytes as they travel. [`Layout::read`] is the reverse.
+    /// Returns the MAD's bytes on the wire. [`Layout::read`] is the reverse.
     pub fn to_bytes(&self) -> [u8; MAD_LEN] {
         self.padded()
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What an agent tells its manager unasked.
+//! Notices, which describe events. An agent sends one to its subnet manager in a trap, without
+//! being asked.
 
 use cnuas_wire::infiniband::Sl;
 use cnuas_wire::{Gid, Lid, Qpn};
@@ -8,34 +9,36 @@ use cnuas_wire::{Gid, Lid, Qpn};
 use crate::{codes, layout, AttributeId, Capabilities, Layout, Method, NodeType};
 
 codes! {
-    /// The number of a generic notice.
+    /// A trap number: the event that a notice reports. These are the generic ones, which the
+    /// specification defines for all vendors.
     pub struct Trap(u16) {
-        /// A link of a switch has come or gone: [`StateChange`].
+        /// One of a switch's links has gone up or down. The details are a [`StateChange`].
         LINK_STATE = 128,
+        /// A node's capabilities or description have changed. The details are a
         /// [`CapabilityChange`].
         LOCAL_CHANGE = 144,
-        /// [`MKeyViolation`].
+        /// An SMP had the wrong M_Key. The details are an [`MKeyViolation`].
         BAD_M_KEY = 256,
-        /// [`KeyViolation`].
+        /// A packet had the wrong P_Key. The details are a [`KeyViolation`].
         BAD_P_KEY = 257,
-        /// [`KeyViolation`].
+        /// A packet had the wrong Q_Key. The details are a [`KeyViolation`].
         BAD_Q_KEY = 258,
     }
 }
 
 layout! {
-    /// The attribute of a trap or a report.
+    /// The attribute that a Trap or a Report carries.
     pub struct Notice[80] = 0x0002 {
         is_generic: bool = (0, 1),
         severity: u8 = (1, 7),
-        /// A [`NodeType`], or 4 for a manager.
+        /// What sent the notice: a [`NodeType`], or 4 for a manager.
         producer: u32 = (8, 24),
         trap: Trap = (32, 16),
         issuer_lid: Lid = (48, 16),
         toggle: bool = (64, 1),
         count: u16 = (65, 15),
         details: [u8; 54] = (80, 432),
-        /// An SMP has no room for it.
+        /// Missing from an SMP, whose attribute has only 64 bytes.
         issuer_gid: Gid = (512, 128),
     }
 
@@ -47,7 +50,7 @@ layout! {
     /// The details of [`Trap::LOCAL_CHANGE`].
     pub struct CapabilityChange[12] {
         lid: Lid = (16, 16),
-        /// One of the flags at the end is set.
+        /// Set if one of the change flags is, such as `description_changed`.
         other_local_changes: bool = (47, 1),
         capabilities: Capabilities = (48, 32),
         description_changed: bool = (95, 1),

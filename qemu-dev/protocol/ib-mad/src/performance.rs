@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The attributes of performance management. Their counters stop at the highest value, and a Set
-//! clears those that it selects.
+//! The attributes of performance management: a port's counters. A counter stops at its maximum
+//! instead of wrapping. A Set clears the counters whose select bits are set.
 
 use crate::layout;
 
-/// As `port_select`: the sum over all of a node's ports.
+/// The value of `port_select` that asks for the sum over all of a node's ports.
 pub const ALL_PORTS: u8 = 0xff;
 
 layout! {
-    /// A port's errors, and its traffic in 32 bits.
+    /// A port's error counters, and its traffic counters in 32 bits.
     pub struct PortCounters[44] = 0x0012 {
         port_select: u8 = (8, 8),
-        /// A bit for each counter, in their order, from `symbol_errors` to `rcv_packets`.
+        /// Selects the counters that a Set clears. Bit 0 is `symbol_errors`, and the others follow
+        /// in order, up to bit 15 for `rcv_packets`.
         counter_select: u16 = (16, 16),
         symbol_errors: u16 = (32, 16),
         link_error_recoveries: u8 = (48, 8),
@@ -23,13 +24,13 @@ layout! {
         xmit_discards: u16 = (112, 16),
         xmit_constraint_errors: u8 = (128, 8),
         rcv_constraint_errors: u8 = (136, 8),
-        /// Bit 0 is for `xmit_wait`, and bit 1 for `qp1_dropped`.
+        /// Selects more counters: bit 0 is `xmit_wait`, and bit 1 is `qp1_dropped`.
         counter_select2: u8 = (144, 8),
         local_link_integrity_errors: u8 = (152, 4),
         excessive_buffer_overruns: u8 = (156, 4),
         qp1_dropped: u16 = (160, 16),
         vl15_dropped: u16 = (176, 16),
-        /// In words of 4 bytes, from the LRH to the ICRC.
+        /// The data sent, in 4-byte words. Each packet counts from its LRH to its ICRC.
         xmit_data: u32 = (192, 32),
         rcv_data: u32 = (224, 32),
         xmit_packets: u32 = (256, 32),
@@ -37,14 +38,15 @@ layout! {
         xmit_wait: u32 = (320, 32),
     }
 
-    /// A port's traffic and errors in 64 bits.
+    /// A port's traffic and error counters, all in 64 bits.
     pub struct PortCountersExtended[184] = 0x001d {
         port_select: u8 = (8, 8),
-        /// A bit for each counter of traffic, in their order.
+        /// Selects the traffic counters that a Set clears. Bit 0 is `xmit_data`, and the others
+        /// follow in order.
         counter_select: u16 = (16, 16),
-        /// The same for those from `symbol_errors` on.
+        /// Selects the error counters that a Set clears, in order from `symbol_errors`.
         counter_select2: u32 = (32, 32),
-        /// In words of 4 bytes, from the LRH to the ICRC.
+        /// The data sent, in 4-byte words. Each packet counts from its LRH to its ICRC.
         xmit_data: u64 = (64, 64),
         rcv_data: u64 = (128, 64),
         xmit_packets: u64 = (192, 64),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The attribute by which a manager gives a port its address and brings it up.
+//! PortInfo: the attribute through which a subnet manager gives a port its address and brings it
+//! up.
 
 use std::fmt;
 
@@ -12,29 +13,30 @@ use crate::{codes, layout};
 codes! {
     /// The state of a port's link layer.
     pub struct PortState(u8) {
-        /// In a Set.
+        /// In a Set, leaves the state as it is.
         NO_CHANGE = 0,
         DOWN = 1,
-        /// The link is up, and carries only subnet management.
+        /// The link is up, and carries only subnet management packets.
         INIT = 2,
-        /// It receives data too.
+        /// The port also receives data packets.
         ARMED = 3,
-        /// It sends data too.
+        /// The port both receives and sends data packets.
         ACTIVE = 4,
     }
 
     /// The state of a port's physical layer.
     pub struct PhysicalState(u8) {
-        /// In a Set.
+        /// In a Set, leaves the state as it is.
         NO_CHANGE = 0,
         SLEEP = 1,
-        /// It looks for a peer.
+        /// The port is looking for a peer at the other end of the cable.
         POLLING = 2,
         DISABLED = 3,
         LINK_UP = 5,
     }
 
-    /// The bits of an end port's CapabilityMask.
+    /// The bits of an end port's CapabilityMask, which lists the optional features that the port
+    /// supports.
     pub struct Capabilities(u32) {
         IS_SM = 1 << 1,
         TRAP = 1 << 3,
@@ -54,7 +56,7 @@ codes! {
 }
 
 impl Capabilities {
-    /// Whether all of `other` are set.
+    /// Whether every bit of `other` is set.
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
@@ -73,8 +75,13 @@ impl fmt::Display for PortState {
 }
 
 layout! {
-    /// A port. The modifier is its number; to an adapter, 0 means the port that was asked. Addresses,
-    /// keys and capabilities belong to end ports: an adapter's, and a switch's port 0.
+    /// A port's addresses, state and link settings.
+    ///
+    /// The modifier is the port's number. On an adapter, 0 means the port that received the
+    /// request.
+    ///
+    /// Only *end ports* have addresses, keys and capabilities. An end port is one that can be a
+    /// packet's destination: an adapter's port, or a switch's port 0.
     pub struct PortInfo[64] = 0x0015 {
         m_key: u64 = (0, 64),
         gid_prefix: u64 = (64, 64),
@@ -82,7 +89,8 @@ layout! {
         master_sm_lid: Lid = (144, 16),
         capabilities: Capabilities = (160, 32),
         diagnostic_code: u16 = (192, 16),
-        /// In seconds; 0 is for ever.
+        /// How many seconds the M_Key's protection lasts after a violation, unless the key's holder
+        /// sends an SMP. 0 means for ever.
         m_key_lease_period: u16 = (208, 16),
         /// The port by which the request came in.
         local_port: u8 = (224, 8),
@@ -93,16 +101,17 @@ layout! {
         state: PortState = (260, 4),
         physical_state: PhysicalState = (264, 4),
         link_down_default_state: PhysicalState = (268, 4),
-        /// A Get with the wrong M_Key: 0 sees the key, 1 sees zero, 2 and 3 get no answer.
+        /// What a Get with the wrong M_Key receives. At 0: the answer, with the key. At 1: the
+        /// answer, with zero in place of the key. At 2 and 3: no answer.
         m_key_protect: u8 = (272, 2),
-        /// The port answers to 2 to this power LIDs.
+        /// The LID mask control: the port has 2^`lmc` consecutive LIDs.
         lmc: u8 = (277, 3),
         link_speed_active: u8 = (280, 4),
         link_speed_enabled: u8 = (284, 4),
         /// The link's MTU, as [`Mtu::code`](cnuas_wire::Mtu::code).
         neighbor_mtu: u8 = (288, 4),
         master_sm_sl: Sl = (292, 4),
-        /// 1 to 5 mean 1, 2, 4, 8 and 15 data lanes.
+        /// How many data lanes the port supports. The codes 1 to 5 mean 1, 2, 4, 8 and 15 lanes.
         vl_cap: u8 = (296, 4),
         init_type: u8 = (300, 4),
         vl_high_limit: u8 = (304, 8),
@@ -112,7 +121,7 @@ layout! {
         mtu_cap: u8 = (332, 4),
         vl_stall_count: u8 = (336, 3),
         hoq_life: u8 = (339, 5),
-        /// Coded as `vl_cap` is.
+        /// How many data lanes are in use, with the same codes as `vl_cap`.
         operational_vls: u8 = (344, 4),
         partition_enforcement_inbound: bool = (348, 1),
         partition_enforcement_outbound: bool = (349, 1),
@@ -122,11 +131,11 @@ layout! {
         p_key_violations: u16 = (368, 16),
         q_key_violations: u16 = (384, 16),
         guid_cap: u8 = (400, 8),
-        /// In a Set: the port's software is to join its groups again.
+        /// In a Set, asks the port's software to join its multicast groups again.
         client_reregister: bool = (408, 1),
-        /// A packet crosses the subnet within 4.096 µs times 2 to this power.
+        /// A packet crosses the subnet within 4.096 µs × 2^`subnet_timeout`.
         subnet_timeout: u8 = (411, 5),
-        /// The agent answers within 4.096 µs times 2 to this power.
+        /// The agent answers within 4.096 µs × 2^`response_time`.
         response_time: u8 = (419, 5),
         local_phy_errors: u8 = (424, 4),
         overrun_errors: u8 = (428, 4),
@@ -140,16 +149,18 @@ layout! {
 }
 
 impl PortInfo {
-    /// In the modifier: the manager knows the extended speeds, and a Set may change them.
+    /// A bit of the modifier. It says that the manager knows about extended link speeds, and so
+    /// lets a Set change them.
     pub const EXTENDED_SPEEDS: u32 = 1 << 31;
-    /// As a link width: four lanes.
+    /// The link width code for 4X: four physical lanes.
     pub const WIDTH_4X: u8 = 2;
-    /// As a link speed: 10 Gbit/s a lane.
+    /// The link speed code for QDR: 10 Gbit/s on each physical lane.
     pub const SPEED_QDR: u8 = 4;
-    /// As an extended link speed: 25 Gbit/s a lane.
+    /// The extended link speed code for EDR: 25 Gbit/s on each physical lane.
     pub const SPEED_EDR: u8 = 2;
 
-    /// Returns these values as a Set that would change neither state.
+    /// Returns a copy that is safe to write back with a Set: it changes neither the link state nor
+    /// the physical state, and asks for no reregistration.
     pub fn unchanged(self) -> Self {
         Self {
             state: PortState::NO_CHANGE,

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The subnet administrator: a database of records that ports query by example. A request holds a
-//! record, and a mask of the components in which the answers must equal it.
+//! The subnet administrator (SA): a database of records about the subnet, which ports can query.
+//!
+//! Queries work by example. A request holds one record and a *component mask*, with a bit for each
+//! of the record's fields. The answer holds the records that match the example in every field whose
+//! bit is set. A Get returns exactly one record. A GetTable returns any number, by the reliable
+//! multi-packet protocol (RMPP).
 
 pub mod format;
 mod members;
@@ -21,13 +25,15 @@ use crate::election::SM_KEY;
 use crate::groups::MulticastGroups;
 use crate::topology::Subnet;
 
-/// What became of a datagram.
+/// What the administrator did with a datagram.
 pub enum SaOutcome {
     Dropped,
-    /// It steered a transfer. If it broke the protocol, this is the abort.
+    /// The datagram was RMPP control, such as an ACK. If it broke the protocol, the variant holds
+    /// the abort to send.
     Control(Option<Datagram>),
+    /// The datagram was a request, and the variant holds the response to send.
     Answer(Datagram),
-    /// Its answer has begun to go by RMPP.
+    /// The datagram was a GetTable, and the RMPP transfer of its answer has started.
     Transfer,
 }
 
@@ -51,7 +57,8 @@ impl Administrator {
         };
         let reply = |mad: SaMad| {
             let mut reply = datagram.reply(mad);
-            // The requester may be a limited member, which hears only full ones.
+            // Reply with a full member's P_Key. The requester may be a limited member, which
+            // accepts packets only from full members.
             reply.pkey = reply.pkey.full();
             reply
         };

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a master sets in each node. Only what differs from the manager's copy is sent, so a sweep
-//! that finds no change sets nothing.
+//! Writes the master's configuration to the nodes: partitions, routes, addresses, lanes and port
+//! states.
+//!
+//! The manager keeps a copy of each node's attributes, and sends a Set only where the wanted value
+//! differs from the copy. So a sweep that finds no change writes nothing.
 
 use std::array;
 use std::collections::BTreeSet;
@@ -19,19 +22,21 @@ use crate::requests::{SmpPurpose, SmpQueue};
 use crate::routing::{self, SpanningTree};
 use crate::topology::{Node, Subnet};
 
-/// 4.096 µs times 2 to this power, about a second, is more than any packet needs.
+/// The SubnetTimeout that ports get: 4.096 µs × 2¹⁸, or about a second, which is more than any
+/// packet needs.
 const SUBNET_TIMEOUT: u8 = 18;
-/// Each lane's turn is long enough for a full packet.
+/// Each lane's arbitration weight, in units of 64 bytes: enough for a payload of 4,096 bytes.
 const LANE_WEIGHT: u8 = 64;
 const LIDS_PER_LINEAR_BLOCK: u16 = 64;
 const LIDS_PER_MULTICAST_BLOCK: u16 = 32;
 const PORTS_PER_MASK: u8 = 16;
 
-/// Sets a block of a table, unless the node has it already.
+/// Queues a Set of an attribute, unless the manager's copy shows that the node already has `value`.
 fn write<A: Attribute>(requests: &mut SmpQueue, node: &mut Node, modifier: u32, value: &A) {
     if !node.is_silent && node.keep(modifier, value) {
         let smp = Smp::set(modifier, value);
-        // Joins change this table at any rate that the ports like.
+        // Ports can join and leave groups at any rate, and each time this table changes. Drop older
+        // Sets of the same block, so that the queue stays bounded.
         if A::ID == MulticastForwardingTable::ID {
             requests.supersede(node.guid(), &smp);
         }
@@ -39,7 +44,8 @@ fn write<A: Attribute>(requests: &mut SmpQueue, node: &mut Node, modifier: u32, 
     }
 }
 
-/// Changes a PortInfo. The copy is replaced by the answer, which has the port's new state.
+/// Queues a Set of a port's PortInfo, if `change` alters it. The manager's copy is updated only
+/// when the answer arrives, because the answer has the port's resulting state.
 fn write_port(requests: &mut SmpQueue, node: &Node, port: u8, change: impl FnOnce(&mut PortInfo)) {
     let present = node.port(port).unchanged();
     let mut wanted = present;
@@ -49,8 +55,10 @@ fn write_port(requests: &mut SmpQueue, node: &Node, port: u8, change: impl FnOnc
     }
 }
 
-/// Gives each end port its P_Keys. Switches are in every partition, so that any port can reach
-/// their agents and the administrator with the key at its index 0.
+/// Writes each end port's P_Key table.
+///
+/// Switches are full members of every partition. So any port can reach a switch's agents and the
+/// administrator with the P_Key at index 0 of its table.
 pub fn set_partitions(subnet: &mut Subnet, partitions: &[Partition], requests: &mut SmpQueue) {
     let default = PartitionKey::DEFAULT;
     for node in subnet.nodes.values_mut() {
@@ -81,7 +89,7 @@ pub fn set_partitions(subnet: &mut Subnet, partitions: &[Partition], requests: &
     }
 }
 
-/// Fills the linear forwarding tables.
+/// Writes each switch's linear (unicast) forwarding table.
 pub fn set_routes(subnet: &mut Subnet, requests: &mut SmpQueue) {
     let lids = subnet.nodes.values().map(|node| node.lid);
     let top = lids.max().unwrap_or_default();
@@ -134,8 +142,11 @@ pub fn set_multicast_routes(
     }
 }
 
-/// Gives each end port its addresses, and each link the MTU and the lanes that both ends have.
-/// Partitions are left to the end ports to enforce, where a violation is counted for its victim.
+/// Gives each end port its addresses, and each link the largest MTU and number of lanes that both
+/// ends support.
+///
+/// Partition enforcement in the switches stays off. The receiving end port enforces partitions
+/// instead, so a violation is counted at the port that the packet was aimed at.
 pub fn set_ports(subnet: &mut Subnet, requests: &mut SmpQueue) {
     let master = subnet.own_lid();
     let mut lanes = Vec::new();
@@ -166,7 +177,7 @@ pub fn set_ports(subnet: &mut Subnet, requests: &mut SmpQueue) {
     }
 }
 
-/// Deals the service levels out to a port's lanes, and gives each lane an equal turn.
+/// Maps service level n to lane n modulo `lanes`, and gives every lane the same weight.
 fn set_lanes(node: &mut Node, port: u8, lanes: u8, requests: &mut SmpQueue) {
     let mut map = SlToVlTable::default();
     for (vl, lane) in map.lanes.iter_mut().zip((0..lanes).cycle()) {
@@ -197,7 +208,8 @@ fn set_lanes(node: &mut Node, port: u8, lanes: u8, requests: &mut SmpQueue) {
     }
 }
 
-/// The ports that should carry data: both ends of their link have what they need.
+/// Returns the ports that should carry data: the nodes at both ends of their link have a LID, and
+/// have answered every Set.
 pub fn usable_ports(subnet: &Subnet) -> impl Iterator<Item = (&Node, u8)> {
     let is_ready = |node: &Node| node.lid.is_unicast() && !node.is_silent;
     let nodes = subnet.nodes.values().filter(move |node| is_ready(node));
@@ -209,7 +221,8 @@ pub fn usable_ports(subnet: &Subnet) -> impl Iterator<Item = (&Node, u8)> {
     })
 }
 
-/// Lets each port receive data, so that none is lost when its peer begins to send.
+/// Moves each usable port from Init to Armed, in which it receives data. All ports are armed before
+/// any is activated, so that no packet is lost when a peer starts to send.
 pub fn arm(subnet: &Subnet, requests: &mut SmpQueue) {
     for (node, port) in usable_ports(subnet) {
         if node.port(port).state == PortState::INIT {
@@ -218,7 +231,8 @@ pub fn arm(subnet: &Subnet, requests: &mut SmpQueue) {
     }
 }
 
-/// Lets each port send data, and has new ones tell the administrator of their groups.
+/// Moves each usable port from Armed to Active, in which it sends data. Also asks new adapters to
+/// join their multicast groups again.
 pub fn activate(subnet: &Subnet, requests: &mut SmpQueue) {
     for (node, port) in usable_ports(subnet) {
         write_port(requests, node, port, |info| {

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Finding the subnet. Each answer leads to the next questions: a NodeInfo to the node's ports, and
-//! a port whose link is up to the NodeInfo beyond it.
+//! Discovers the subnet with directed routes, starting from the manager's own switch.
+//!
+//! Each answer leads to the next requests. A NodeInfo reveals a node, whose ports are then read. A
+//! PortInfo that shows a link up leads to a request for the NodeInfo at the link's far end.
 
 use std::collections::btree_map::Entry;
 
@@ -19,9 +21,9 @@ const MAX_PORTS: usize = 4096;
 
 pub struct Discovery {
     pub subnet: Subnet,
-    /// Nothing has been left out for want of an answer.
+    /// False if part of the subnet was left out because a node did not answer.
     pub is_complete: bool,
-    /// Only a master may change anything.
+    /// Whether this manager is master. Only a master may clear a switch's PortStateChange flag.
     is_master: bool,
     ports: usize,
 }
@@ -37,17 +39,20 @@ impl Discovery {
         }
     }
 
-    /// Takes the outcome of a request: a good answer, or none.
+    /// Handles the result of a discovery request. `answer` is `None` if the request timed out or
+    /// was refused.
     pub fn learn(&mut self, request: &SmpRequest, answer: Option<&Smp>, requests: &mut SmpQueue) {
         match (request.smp.attribute, answer) {
             (NodeInfo::ID, Some(answer)) => self.meet(request, answer.data(), requests),
             (_, Some(answer)) => self.read(request, answer, requests),
-            // A port may claim a manager that does not run.
+            // A port can advertise a subnet manager that is not running. Keep the node all the
+            // same.
             (SmInfo::ID, None) => {}
             (_, None) => self.abandon(request.smp.path(), requests),
         }
     }
 
+    /// Handles a NodeInfo: adds the node if it is new, and records the link that led to it.
     fn meet(&mut self, request: &SmpRequest, info: NodeInfo, requests: &mut SmpQueue) {
         let (guid, path) = (info.port_guid, request.smp.path());
         if let Entry::Vacant(entry) = self.subnet.nodes.entry(guid) {
@@ -74,8 +79,8 @@ impl Discovery {
         }
     }
 
-    /// A port that has a link already cannot have another: a second node has taken its GUID, and is
-    /// left out.
+    /// Records a link, unless one of its ports does not exist or already has a link. A second link
+    /// on one port means that two nodes share a GUID, and the second node is left out.
     fn link(&mut self, near: LinkEnd, far: LinkEnd) {
         let is_free = |end: LinkEnd| {
             self.subnet.nodes.get(&end.node).is_some_and(|node| {
@@ -92,6 +97,7 @@ impl Discovery {
         }
     }
 
+    /// Stores any attribute but NodeInfo, and queues the requests that follow from it.
     fn read(&mut self, request: &SmpRequest, answer: &Smp, requests: &mut SmpQueue) {
         let Some(node) = self.subnet.nodes.get_mut(&request.node) else {
             return;
@@ -106,7 +112,8 @@ impl Discovery {
         let mut ask = |smp| requests.push(SmpPurpose::Discover, node, smp);
         match (attribute, u8::try_from(modifier)) {
             (SwitchInfo::ID, _) => {
-                // The flag is cleared before the ports are read, so that no change goes unseen.
+                // Clear PortStateChange before reading the ports. A link that changes after its
+                // port was read then sets the flag again, and the next check sees it.
                 let info: SwitchInfo = answer.data();
                 if info.port_state_change && self.is_master && method == Method::GET {
                     ask(Smp::set(0, &info));
@@ -130,7 +137,7 @@ impl Discovery {
         }
     }
 
-    /// Leaves out all that was reached by way of `path`.
+    /// Gives up on the node at the end of `path`, and on every node that was reached through it.
     fn abandon(&mut self, path: &[u8], requests: &mut SmpQueue) {
         self.is_complete = false;
         requests.cancel(|request| {

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which of a subnet's managers is master: the state machine of SMInfo.
+//! Elects the master among a subnet's managers, by the specification's state machine for SMInfo.
 //!
-//! A manager that finds a master stands by and polls it. It is the master that gives way, when it
-//! finds one of higher rank, so that there is never a time without one.
+//! The manager with the highest priority should be master, and among equals the one with the lowest
+//! GUID. But a manager that finds a master always goes to standby and polls it, whatever their
+//! ranks. It is the master that hands over, once it finds a manager of higher rank. That way the
+//! subnet is never left without a master.
 
 use std::cmp::Reverse;
 
@@ -19,7 +21,8 @@ use crate::sweep::{SweepStep, POLL_INTERVAL};
 use crate::topology::Node;
 use crate::{ElectionState, SubnetManager};
 
-/// OpenSM's default, and no secret. OpenSM ignores a manager with another key, or with none.
+/// The SM_Key, by which managers recognise each other. We use OpenSM's default, which is no secret,
+/// because OpenSM ignores a manager that has another key or none.
 pub const SM_KEY: u64 = 1;
 
 fn rank(info: &SmInfo) -> (u8, Reverse<Guid>) {
@@ -43,7 +46,8 @@ impl SubnetManager {
         }
     }
 
-    /// Changes state, and drops all that the old one was doing and had set.
+    /// Switches to `state` and starts afresh: abandons the current sweep and all requests, forgets
+    /// the multicast groups, and marks every node as new.
     pub(crate) fn enter(&mut self, state: ElectionState) {
         self.state = state;
         self.step = SweepStep::Idle;
@@ -60,19 +64,21 @@ impl SubnetManager {
         rank(other) > rank(&self.sm_info())
     }
 
-    /// Whether `other` is master, or will be.
+    /// Whether this manager should defer to `other`: either `other` is master, or it is still
+    /// discovering and has a higher rank.
     fn is_led_by(&self, other: &SmInfo) -> bool {
         let is_rising = other.state == SmState::DISCOVERING && self.is_outranked_by(other);
         other.state == SmState::MASTER || is_rising
     }
 
-    /// The highest of the other managers that are `wanted`.
+    /// Returns the node of the highest-ranking other manager whose SMInfo satisfies `wanted`.
     fn best_manager(&self, wanted: impl Fn(&SmInfo) -> bool) -> Option<&Node> {
         let managers = self.subnet.managers();
         let answers = managers.filter_map(|node| Some((node, node.get(0).filter(&wanted)?)));
         Some(answers.max_by_key(|(_, info)| rank(info))?.0)
     }
 
+    /// Whether every other manager is known to be in standby or not active.
     pub(crate) fn is_election_settled(&self) -> bool {
         let is_settled =
             |info: SmInfo| matches!(info.state, SmState::STANDBY | SmState::NOT_ACTIVE);
@@ -80,13 +86,15 @@ impl SubnetManager {
         managers.all(|node| node.get(0).is_some_and(is_settled))
     }
 
-    /// Decides what follows a discovery.
+    /// Decides what to do after a discovery: go to standby, hand over to a manager of higher rank,
+    /// or configure the subnet as master.
     pub(crate) fn elect(&mut self, now: Time) {
         if self.state == ElectionState::Discovering {
             if let Some(leader) = self.best_manager(|other| self.is_led_by(other)) {
                 return self.stand_by(leader.guid(), now);
             }
-            // Alone, it would hand out LIDs that the subnet which it joins later has used.
+            // Do not become master without a link. The manager would give its switch a LID that may
+            // already be in use in the subnet that it joins later.
             if !self.subnet.has_link() {
                 return;
             }
@@ -105,7 +113,8 @@ impl SubnetManager {
         }
         let predecessor = self.predecessor.take();
         if let Some(node) = predecessor.and_then(|guid| self.subnet.nodes.get(&guid)) {
-            // An acknowledgement is a standby's last act, and is refused in any other's name.
+            // The old master may refuse an acknowledgement that does not come from a standby. So
+            // report that state, although this manager is master already.
             info.state = SmState::STANDBY;
             let smp = Smp::set(SmControl::ACKNOWLEDGE.0, &info);
             self.requests.push(SmpPurpose::Acknowledge, node, smp);
@@ -113,7 +122,8 @@ impl SubnetManager {
         self.configure_subnet();
     }
 
-    /// Takes the outcome of a handover.
+    /// Handles the answer to our handover. If the other manager refused or did not answer, this one
+    /// stays master, and tries again in a later sweep.
     pub(crate) fn end_handover(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         if answer.is_some() {
             self.stand_by(request.node, now);
@@ -129,7 +139,8 @@ impl SubnetManager {
         self.next_look = Some(now + POLL_INTERVAL / 4);
     }
 
-    /// Asks whether the master lives, and asks its own port what LIDs the master has set.
+    /// In standby, reads the master's SMInfo to see that it is alive. Also reads our own port's
+    /// PortInfo, to learn our LID and the master's.
     pub(crate) fn poll(&mut self, now: Time) {
         self.next_look = Some(now + POLL_INTERVAL);
         if self.requests.has(SmpPurpose::Poll) {
@@ -145,7 +156,8 @@ impl SubnetManager {
         }
     }
 
-    /// Takes the outcome of a poll.
+    /// Handles the answer to a poll. If the master is silent or has stepped down, this manager goes
+    /// back to discovering.
     pub(crate) fn end_poll(&mut self, request: &SmpRequest, answer: Option<&Smp>) {
         let (Some(answer), Some(node)) = (answer, self.subnet.nodes.get_mut(&request.node)) else {
             return self.enter(ElectionState::Discovering);
@@ -161,7 +173,8 @@ impl SubnetManager {
         }
     }
 
-    /// Sends the trap that has the master look at this manager again.
+    /// Sends the master a trap that makes it sweep. The sweep then finds that this manager has the
+    /// higher rank, and hands over.
     fn claim_mastership(&mut self) {
         let own = self.subnet.own().map(Node::end_port_info);
         let Some(own) = own.filter(|own| own.lid.is_unicast()) else {
@@ -177,7 +190,7 @@ impl SubnetManager {
         self.send(Datagram::new(own.lid, own.master_sm_lid, trap));
     }
 
-    /// Answers a Get or a Set of SMInfo.
+    /// Answers a Get or a Set of SMInfo. A Set carries a command from another manager.
     pub(crate) fn answer_manager(&mut self, request: &Smp, now: Time) -> Smp {
         self.polls_answered += 1;
         let is_valid = request.method == Method::GET
@@ -190,10 +203,12 @@ impl SubnetManager {
         request.response(status).with_data(&self.sm_info())
     }
 
-    /// Returns whether `sender` may ask this of a manager in this state.
+    /// Carries out the command `control` from the manager `sender`. Returns `false` if the states
+    /// of the two managers do not allow it.
     fn obey(&mut self, control: SmControl, sender: &SmInfo, now: Time) -> bool {
         if control == SmControl::ACKNOWLEDGE {
-            // It may overtake the answer to the handover, or stand in for a lost one.
+            // The acknowledgement can arrive before the response to our handover, or that response
+            // can be lost. Either way, it shows that the handover has succeeded.
             let is_awaited = matches!(self.step, SweepStep::HandingOver);
             if is_awaited && self.subnet.nodes.contains_key(&sender.guid) {
                 self.stand_by(sender.guid, now);
@@ -208,7 +223,8 @@ impl SubnetManager {
             (SmState::MASTER, SmControl::DISABLE, ElectionState::Standby) => {
                 self.enter(ElectionState::NotActive)
             }
-            // A discovery finds the route to the master, and so ends in standby.
+            // Standby needs a route to the master, so discover first. The discovery finds the
+            // master, and so ends in standby.
             (SmState::MASTER, SmControl::DISCOVER, ElectionState::Standby)
             | (SmState::MASTER, SmControl::STANDBY, ElectionState::NotActive) => {
                 self.enter(ElectionState::Discovering);

@@ -16,19 +16,20 @@ use crate::GroupReport;
 
 /// The most groups in a subnet, if its switches have room for them.
 const MAX_GROUPS: u16 = 1024;
-/// The most groups that one port can be in, so that it cannot take them all.
+/// The most groups that one port can be in, so that a single port cannot use up all groups.
 const MAX_GROUPS_OF_PORT: usize = 256;
 
-/// The Q_Key that IPoIB uses by custom.
+/// The Q_Key that IP over InfiniBand (IPoIB) conventionally uses.
 const IPOIB_QKEY: Qkey = Qkey(0x0b1b);
-/// As an MGID's scope: this subnet.
+/// The scope of a multicast GID (MGID) that is valid only within this subnet.
 pub const LINK_LOCAL: u8 = 2;
 
 pub struct MulticastGroup {
-    /// What all members share. It has no port and no join state.
+    /// The group's parameters. The fields that describe one member, `port_gid` and `join_state`,
+    /// are zero.
     pub record: McMemberRecord,
     pub members: BTreeMap<Guid, JoinState>,
-    /// It is a partition's broadcast group, and lasts without members.
+    /// Whether this is a partition's IPoIB broadcast group, which exists even without members.
     is_permanent: bool,
 }
 
@@ -41,19 +42,22 @@ impl MulticastGroup {
 #[derive(Default)]
 pub struct MulticastGroups {
     groups: BTreeMap<Lid, MulticastGroup>,
-    /// How many every switch has room for.
+    /// The most groups that can exist, which the switch with the smallest multicast table may
+    /// lower.
     capacity: u16,
-    /// The group that was last joined or left, until its routes are set.
+    /// The LID of a group that has just been joined or left, and whose routes need updating.
     change: Option<Lid>,
 }
 
-/// RFC 4391's name for the IPv4 broadcast group of a partition.
+/// Returns the GID of a partition's IPv4 broadcast group, as RFC 4391 defines it.
 fn broadcast_mgid(pkey: Pkey) -> Gid {
     Gid(Ipv6Addr::new(0xff12, 0x401b, pkey.0, 0, 0, 0, 0xffff, 0xffff).octets())
 }
 
 impl MulticastGroups {
-    /// Drops what a sweep has outdated, and makes the broadcast groups that are missing.
+    /// Updates the groups after a discovery. Removes the members that have left the subnet or the
+    /// partition, or that count as new and so must join again. Then removes the groups that have no
+    /// full member left, and creates any missing broadcast groups.
     pub fn follow(&mut self, subnet: &Subnet, partitions: &[Partition]) {
         let switches = subnet.switches().filter_map(|node| node.get(0));
         let capacities = switches.map(|info: SwitchInfo| info.multicast_fdb_cap);
@@ -87,7 +91,7 @@ impl MulticastGroups {
         }
     }
 
-    /// Each LID that a group can have.
+    /// Lists every LID that a group can have.
     pub fn mlids(&self) -> impl Iterator<Item = Lid> {
         (Lid::FIRST_MULTICAST.0..Lid::FIRST_MULTICAST.0 + self.capacity).map(Lid)
     }
@@ -104,7 +108,7 @@ impl MulticastGroups {
         self.iter().find(|group| group.record.mgid == mgid)
     }
 
-    /// The ports that get the packets for `mlid`.
+    /// The members that receive the packets sent to `mlid`. Send-only members are not among them.
     pub fn receivers(&self, mlid: Lid) -> Vec<Guid> {
         let members = self.groups.get(&mlid).into_iter();
         let members = members.flat_map(|group| &group.members);
@@ -112,7 +116,7 @@ impl MulticastGroups {
         receivers.map(|(&port, _)| port).collect()
     }
 
-    /// Returns the group with the record's LID, which is made if there is none.
+    /// Returns the group that has the LID in `record`, and first creates it if there is none.
     fn create(&mut self, record: McMemberRecord) -> &mut MulticastGroup {
         self.groups.entry(record.mlid).or_insert(MulticastGroup {
             record,
@@ -121,7 +125,8 @@ impl MulticastGroups {
         })
     }
 
-    /// Adds `state` to a port's membership, and returns the sum, unless it has too many groups.
+    /// Adds the bits of `state` to the membership of `port`, creating the group if necessary.
+    /// Returns the resulting membership, or `None` if the port is already in too many groups.
     pub fn join(
         &mut self,
         group: McMemberRecord,
@@ -139,8 +144,9 @@ impl MulticastGroups {
         Some(*membership)
     }
 
-    /// Takes `state` from a port's membership, and returns the part that it had, if any. A group
-    /// ends with its last full member.
+    /// Removes the bits of `state` from the membership of `port`. Returns the bits that were
+    /// removed, or `None` if the port had none of them. When the last full member leaves, the group
+    /// is deleted, unless it is a broadcast group.
     pub fn leave(&mut self, mlid: Lid, port: Guid, state: JoinState) -> Option<JoinState> {
         let group = self.groups.get_mut(&mlid)?;
         let membership = group.members.get_mut(&port)?;

@@ -1,15 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The subnet manager and subnet administrator that run on a switch's port 0.
+//! The built-in InfiniBand subnet manager (SM) and subnet administrator (SA), which run behind a
+//! switch's port 0. The manager finds the subnet's nodes, gives them addresses and routes, and
+//! brings their ports up. The administrator answers the ports' queries for paths, and lets them
+//! join multicast groups.
 //!
-//! A [`SubnetManager`] knows the subnet, its own switch too, only through management datagrams. One sweep
-//! passes through these modules:
+//! Start with [`SubnetManager`] in `manager.rs`. It does no I/O and reads no clock. All that it
+//! knows of the subnet, even of its own switch, comes from management datagrams.
 //!
-//! 1. `discovery` follows each link with directed routes, and builds a `topology`.
-//! 2. `election` decides whether this manager or another is master.
-//! 3. `lids` and `routing` work out what each node should hold, and `configuration` sets it.
+//! One pass over the subnet is called a *sweep*. `sweep.rs` runs its steps:
 //!
-//! The `administrator` then answers the ports' questions from that topology.
+//! 1. `discovery` follows every link with directed routes, and builds a `topology`.
+//! 2. `election` decides whether this manager or another is the master.
+//! 3. `lids` and `routing` work out each node's address and tables, and `configuration` writes
+//!    them.
+//!
+//! Every step sends its subnet management packets (SMPs) through `requests`, which retries them.
+//! The `administrator` answers queries from the topology of the last sweep, and keeps the multicast
+//! `groups`.
 
 mod administrator;
 mod configuration;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which port gets which LID.
+//! Assigns LIDs to end ports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,13 +9,19 @@ use cnuas_wire::{Guid, Lid};
 
 use crate::topology::{Node, Subnet};
 
-/// Who last had each LID. A port that goes away keeps its claim until no other LID is left.
+/// Remembers which port last had each LID. When a port leaves the subnet, its LID stays reserved
+/// for it until no other LID is free.
 #[derive(Default)]
 pub struct LidAllocator(BTreeMap<Lid, Guid>);
 
 impl LidAllocator {
-    /// Sets each node's `lid`: the one that it has if that is usable, so that a change of master
-    /// breaks no connection; or else the one that it had; or else the lowest that nobody has had.
+    /// Sets each node's `lid` to the first of these that is usable and free:
+    ///
+    /// 1. The LID that the port has now, so that a change of master breaks no connection. If two
+    ///    ports have the same LID, the one that this manager knew with it keeps it.
+    /// 2. The LID that the port last had.
+    /// 3. The lowest LID that no port has had.
+    /// 4. The lowest LID of a port that has left.
     pub fn assign(&mut self, subnet: &mut Subnet) {
         let capacities = subnet.switches().filter_map(|node| node.get(0));
         let capacities = capacities.map(|info: SwitchInfo| info.linear_fdb_cap);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The manager as its switch sees it: datagrams and the time go in; datagrams and a deadline come
-//! out.
+//! [`SubnetManager`] and the interface through which its owner drives it. The owner passes in
+//! received datagrams and the time. It takes out the datagrams to send, and the deadline for its
+//! next call.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,31 +20,34 @@ use crate::sweep::SweepStep;
 use crate::topology::Subnet;
 use crate::{ElectionState, ManagerCounters};
 
-/// Answers beyond this many are dropped, and their requesters try again.
+/// The most responses that may wait to be sent. Further ones are dropped, and their requesters
+/// retry.
 const MAX_UNSENT: usize = 256;
 
 /// A subnet manager with its subnet administrator.
 pub struct SubnetManager {
     pub(crate) settings: ManagerSettings,
     pub(crate) state: ElectionState,
-    /// In standby, the manager that this one polls.
+    /// In standby: the GUID of the manager that this one polls, which is master or about to be.
     pub(crate) leader: Guid,
-    /// The manager whose handover is yet to be acknowledged.
+    /// The former master that has handed over to this manager, and still awaits an acknowledgement.
     pub(crate) predecessor: Option<Guid>,
 
     pub(crate) step: SweepStep,
+    /// When the next sweep should start, if one is wanted.
     pub(crate) next_sweep: Option<Time>,
-    /// No sweep begins before this.
+    /// The earliest time at which another sweep may start. This limits the rate of sweeps.
     pub(crate) rested: Time,
-    /// How long it last waited after a sweep that failed.
+    /// The last delay before retrying a failed sweep. It doubles while sweeps keep failing.
     pub(crate) backoff: Duration,
-    /// The next sweep writes each table, whatever the manager believes it to hold.
+    /// Whether the next sweep must write every table, even those that the manager believes to be
+    /// right.
     pub(crate) is_thorough: bool,
     /// When a master next checks the subnet, or a standby polls the master.
     pub(crate) next_look: Option<Time>,
     deadline: Option<Time>,
 
-    /// What the last discovery found.
+    /// The topology that the last discovery found.
     pub(crate) subnet: Subnet,
     pub(crate) lids: LidAllocator,
     pub(crate) groups: MulticastGroups,
@@ -58,7 +62,8 @@ pub struct SubnetManager {
 }
 
 impl SubnetManager {
-    /// Returns a manager that begins at the first [`Self::service`], if it is enabled.
+    /// Returns a manager. If `settings` enable it, its first sweep starts at the first call of
+    /// [`Self::service`].
     pub fn new(settings: ManagerSettings) -> Self {
         let mut manager = Self {
             settings: ManagerSettings::default(),
@@ -86,8 +91,10 @@ impl SubnetManager {
         manager
     }
 
-    /// Takes new settings, which have passed their check. A manager that is turned off leaves the
-    /// subnet as it is, and remembers only who had which LID.
+    /// Applies new settings, which must have passed [`ManagerSettings::check`].
+    ///
+    /// A manager that is turned off leaves the subnet configured as it is. It forgets its multicast
+    /// groups, but remembers which port had which LID.
     pub fn configure(&mut self, settings: ManagerSettings) {
         if !settings.enabled {
             self.enter(ElectionState::Off);
@@ -100,30 +107,31 @@ impl SubnetManager {
         self.link_changed();
     }
 
-    /// How it is set.
+    /// The current settings.
     pub fn settings(&self) -> &ManagerSettings {
         &self.settings
     }
 
-    /// Whether it is turned on.
+    /// Whether the settings enable this manager.
     #[inline]
     pub fn is_running(&self) -> bool {
         self.settings.enabled
     }
 
-    /// Has a master discover the subnet again, and write every table.
+    /// Asks for a sweep that discovers the subnet again and rewrites every table. Only a master
+    /// writes anything.
     pub fn sweep(&mut self) {
         self.is_thorough = true;
         self.link_changed();
     }
 
-    /// Wakes it: a link of its own switch has come or gone.
+    /// Tells the manager that a link of its own switch has gone up or down, which starts a sweep.
     pub fn link_changed(&mut self) {
         self.sweep_by(Time::ZERO);
         self.update_deadline();
     }
 
-    /// Takes a datagram that port 0's agents have left to software.
+    /// Handles a datagram that the agents of port 0 have passed on to software.
     pub fn receive(&mut self, datagram: &Datagram, now: Time) {
         let is_used = match datagram.mad.class {
             _ if !self.is_running() => false,
@@ -137,7 +145,8 @@ impl SubnetManager {
         self.proceed(now);
     }
 
-    /// Does what is due.
+    /// Does the work that is due at `now`: retries, polls, checks and sweeps. Call this at
+    /// [`Self::deadline`].
     pub fn service(&mut self, now: Time) {
         if self.deadline.is_none_or(|deadline| now < deadline) {
             return;
@@ -155,22 +164,24 @@ impl SubnetManager {
         self.proceed(now);
     }
 
-    /// When [`Self::service`] next has work. There is none while its switch has no link.
+    /// When [`Self::service`] next has work to do. An idle manager whose switch has no link has no
+    /// deadline.
     #[inline]
     pub fn deadline(&self) -> Option<Time> {
         self.deadline
     }
 
-    /// Whether [`Self::transmit`] has anything.
+    /// Whether [`Self::transmit`] has a datagram to send.
     pub fn has_datagrams(&self) -> bool {
         !self.unsent.is_empty()
             || self.requests.has_datagrams()
             || self.administrator.transfers.has_datagrams()
     }
 
-    /// Takes the next datagram to send from port 0.
+    /// Returns the next datagram to send from port 0.
     pub fn transmit(&mut self) -> Option<Datagram> {
-        // The Set that a join causes leaves before the answer that lets its port send.
+        // Send SMPs before responses. After a multicast join, the Set that updates the forwarding
+        // table must leave before the response that lets the new member start sending.
         let datagram = self.requests.transmit().or_else(|| self.unsent.pop_front());
         datagram.or_else(|| self.administrator.transfers.transmit())
     }
@@ -199,7 +210,8 @@ impl SubnetManager {
         }
     }
 
-    /// Returns whether it had a use for the packet.
+    /// Handles an SMP: a response to one of our requests, a trap, or another manager's request.
+    /// Returns `false` if the SMP is dropped.
     fn receive_smp(&mut self, datagram: &Datagram, now: Time) -> bool {
         let smp = datagram.smp();
         let is_known = (smp.base_version, smp.class_version) == (Mad::VERSION, Mad::VERSION);
@@ -229,7 +241,8 @@ impl SubnetManager {
         true
     }
 
-    /// Passes on the answer to one of its own requests, or the lack of one.
+    /// Passes the result of one of our requests to the code that made it. `answer` is `None` if
+    /// every try timed out.
     fn conclude(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         let good = answer.filter(|answer| answer.status == Status::OK);
         match request.purpose {
@@ -246,7 +259,8 @@ impl SubnetManager {
         }
     }
 
-    /// Returns whether it had a use for the datagram.
+    /// Passes a datagram to the subnet administrator, and updates the multicast routes if a group
+    /// has changed. Returns `false` if the datagram is dropped.
     fn administer(&mut self, datagram: &Datagram, now: Time) -> bool {
         let (subnet, groups) = (&mut self.subnet, &mut self.groups);
         let outcome = self.administrator.receive(datagram, subnet, groups, now);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a manager tells its owner.
+//! A snapshot of a subnet manager's state, which `cnuas switch manager` shows.
 
 use std::fmt;
 
@@ -11,19 +11,19 @@ use crate::sweep::SweepStep;
 use crate::topology::Node;
 use crate::SubnetManager;
 
-/// A manager's part in its subnet.
+/// A subnet manager's role in its subnet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ElectionState {
-    /// Its settings turn it off.
+    /// The manager's settings disable it.
     #[default]
     Off,
-    /// It looks for other managers, or waits for a link.
+    /// The manager is looking for other managers, or waiting for a link to come up.
     Discovering,
-    /// Another is master, and this one watches it.
+    /// Another manager is master. This one polls it, ready to take over.
     Standby,
-    /// It runs the subnet.
+    /// The manager configures the subnet.
     Master,
-    /// The master has told it to stay out.
+    /// The master has disabled this manager, which takes no part in elections.
     NotActive,
 }
 
@@ -39,91 +39,92 @@ impl fmt::Display for ElectionState {
     }
 }
 
-/// A manager and its subnet.
+/// A snapshot of a subnet manager and its subnet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SubnetReport {
-    /// Its part.
+    /// The manager's role.
     pub state: ElectionState,
-    /// The GUID of its port, once it has asked for it.
+    /// The GUID of the manager's port. It is 0 until the first discovery has read it.
     pub guid: Guid,
-    /// Its priority.
+    /// The manager's priority.
     pub priority: u8,
     /// The master, which may be this manager.
     pub master: Option<MasterReport>,
-    /// How many sweeps it has finished.
+    /// How many sweeps the manager has finished.
     pub sweeps: u64,
-    /// Whether one is under way, or has been asked for.
+    /// Whether a sweep is running, or has been asked for.
     pub is_sweeping: bool,
-    /// The end ports, by LID. Only a master knows them.
+    /// The subnet's end ports, sorted by LID. The list is empty unless this manager is master.
     pub ports: Vec<PortReport>,
-    /// The multicast groups, by LID. Only a master has any.
+    /// The multicast groups, sorted by LID. The list is empty unless this manager is master.
     pub groups: Vec<GroupReport>,
-    /// What it has done since it was made.
+    /// The manager's counters since it was created.
     pub counters: ManagerCounters,
 }
 
-/// The manager that runs a subnet.
+/// The master subnet manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MasterReport {
-    /// Its port's GUID.
+    /// The GUID of the master's port.
     pub guid: Guid,
-    /// Its port's LID.
+    /// The LID of the master's port.
     pub lid: Lid,
-    /// Its priority.
+    /// The master's priority.
     pub priority: u8,
 }
 
-/// An adapter's port, or a switch's port 0.
+/// An end port: an adapter's port, or a switch's port 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortReport {
-    /// Its GUID.
+    /// The port's GUID.
     pub guid: Guid,
-    /// Its LID.
+    /// The port's LID.
     pub lid: Lid,
-    /// Its node's description.
+    /// The description of the port's node.
     pub description: String,
-    /// Whether that node is a switch.
+    /// Whether the node is a switch.
     pub is_switch: bool,
-    /// Whether it carries data.
+    /// Whether the port is in the Active state.
     pub is_active: bool,
-    /// Its partitions, from index 0.
+    /// The port's P_Keys, in the order of its table.
     pub pkeys: Vec<Pkey>,
 }
 
 /// A multicast group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupReport {
-    /// Its name.
+    /// The group's GID.
     pub mgid: Gid,
-    /// Its address.
+    /// The group's LID.
     pub mlid: Lid,
-    /// Its partition.
+    /// The group's P_Key.
     pub pkey: Pkey,
-    /// The ports that have joined, in any way.
+    /// The ports that have joined, with any kind of membership.
     pub members: Vec<Guid>,
 }
 
-/// Counts of datagrams.
+/// Counts of the datagrams that a manager has sent and received.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ManagerCounters {
-    /// Requests of subnet management.
+    /// SMP requests sent, not counting retries.
     pub smps_sent: u64,
-    /// Repeats of those.
+    /// Retries of SMP requests.
     pub smps_resent: u64,
-    /// Those that it gave up on.
+    /// SMP requests that were still unanswered after their last try.
     pub smps_unanswered: u64,
-    /// Traps that it took.
+    /// Traps received and handled.
     pub traps: u64,
-    /// Requests to the administrator.
+    /// Requests to the subnet administrator.
     pub queries: u64,
-    /// Requests of either kind that it answered with an error.
+    /// Requests to the manager or the administrator that were answered with an error.
     pub refused: u64,
-    /// Datagrams that it had no use or no room for.
+    /// Datagrams dropped: unexpected ones that arrived, and responses that did not fit in the
+    /// queue.
     pub dropped: u64,
 }
 
 impl SubnetManager {
-    /// Describes it and its subnet.
+    /// Returns a snapshot of this manager and its subnet.
     pub fn report(&self) -> SubnetReport {
         let is_master = self.state == ElectionState::Master;
         let nodes = self.subnet.nodes.values().filter(|_| is_master);

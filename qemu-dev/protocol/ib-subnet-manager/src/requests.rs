@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The manager's own SMPs. VL15 has no flow control and no acknowledgements, so only a few are
-//! under way at a time, and each is repeated until it is answered.
+//! Sends the manager's SMP requests, and matches their responses.
+//!
+//! SMPs travel on VL15, which has no flow control and may drop them. So only a few are outstanding
+//! at a time, and each is retried until it is answered or runs out of tries.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,43 +14,47 @@ use cnuas_wire::{Guid, Time};
 use crate::topology::Node;
 use crate::ManagerCounters;
 
+/// The most requests that may be outstanding at once.
 const WINDOW: usize = 4;
 const TIMEOUT: Duration = Duration::from_millis(200);
 const TRIES: u8 = 8;
 
-/// What the manager does with the answer.
+/// Why the manager sent a request, which decides where the answer goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SmpPurpose {
-    /// It adds to the subnet that is being discovered.
+    /// To discover part of the subnet.
     Discover,
-    /// It confirms a step of the configuration.
+    /// To configure a node.
     Configure,
-    /// It shows whether a sweep is needed.
+    /// To find out whether a sweep is needed.
     Check,
-    /// It shows whether the master lives.
+    /// To find out, in standby, whether the master is alive.
     Poll,
-    /// It says whether another manager takes over.
+    /// To ask another manager to take over as master.
     HandOver,
-    /// Nothing.
+    /// To acknowledge a handover. The answer is ignored.
     Acknowledge,
 }
 
 #[derive(Clone, Copy)]
 pub struct SmpRequest {
     pub purpose: SmpPurpose,
-    /// The last node on the route that the manager knows.
+    /// The node that the request is for. When discovery probes an unknown node, this is the last
+    /// known node on the route.
     pub node: Guid,
     pub smp: Smp,
 }
 
 impl SmpRequest {
-    /// Whether the order of the two matters.
+    /// Whether both requests address the same attribute of the same node, so that their order
+    /// matters.
     fn overlaps(&self, other: &Self) -> bool {
         let target = |Self { node, smp, .. }: &Self| (*node, smp.attribute, smp.modifier);
         target(self) == target(other) && self.smp.path() == other.smp.path()
     }
 }
 
+/// A request that has a transaction ID, and awaits its response.
 struct OutstandingSmp {
     request: SmpRequest,
     tries: u8,
@@ -56,7 +62,8 @@ struct OutstandingSmp {
     is_unsent: bool,
 }
 
-/// The size of the subnet bounds how many can wait.
+/// The requests that wait to be sent, and those that await a response. The queue needs no limit of
+/// its own, because the size of the subnet bounds the number of requests.
 #[derive(Default)]
 pub struct SmpQueue {
     waiting: VecDeque<SmpRequest>,
@@ -70,20 +77,21 @@ impl SmpQueue {
         self.push_along(purpose, node.guid(), &node.path, smp);
     }
 
-    /// Queues `smp` for the end of `path`, unless no directed route is that long.
+    /// Queues `smp` for the node at the end of the directed route `path`. Does nothing if `path` is
+    /// too long for a directed route.
     pub fn push_along(&mut self, purpose: SmpPurpose, node: Guid, path: &[u8], smp: Smp) {
         let request = smp.along(path).map(|smp| SmpRequest { purpose, node, smp });
         self.waiting.extend(request);
     }
 
-    /// Forgets the waiting Sets that `smp` would overwrite.
+    /// Drops the waiting Sets whose value `smp` would overwrite.
     pub fn supersede(&mut self, node: Guid, smp: &Smp) {
         let target = (node, smp.attribute, smp.modifier);
         self.waiting
             .retain(|SmpRequest { node, smp, .. }| (*node, smp.attribute, smp.modifier) != target);
     }
 
-    /// Forgets requests, whether they were sent or not.
+    /// Drops the requests for which `is_void` is true, whether or not they have been sent.
     pub fn cancel(&mut self, is_void: impl Fn(&SmpRequest) -> bool) {
         self.waiting.retain(|request| !is_void(request));
         self.outstanding.retain(|sent| !is_void(&sent.request));
@@ -95,10 +103,11 @@ impl SmpQueue {
             .any(|request| request.purpose == purpose)
     }
 
-    /// Fills the window.
+    /// Starts waiting requests until [`WINDOW`] of them are outstanding.
     pub fn launch(&mut self, now: Time, counters: &mut ManagerCounters) {
         while self.outstanding.len() < WINDOW {
-            // A repeat of an older Set must not undo a newer one.
+            // Hold back a request while another for the same attribute is outstanding. Otherwise a
+            // retry of the older Set could undo the newer one.
             let is_free = |request: &SmpRequest| {
                 let mut sent = self.outstanding.iter();
                 !sent.any(|sent| sent.request.overlaps(request))
@@ -119,8 +128,8 @@ impl SmpQueue {
         }
     }
 
-    /// Takes the request that `response` answers. Repeats keep their transaction ID, so an answer
-    /// counts however late it is.
+    /// Removes and returns the outstanding request that `response` answers. Retries keep their
+    /// transaction ID, so a late answer to an earlier try counts too.
     pub fn answer(&mut self, response: &Smp) -> Option<SmpRequest> {
         let name = |smp: &Smp| (smp.transaction, smp.attribute);
         let mut sent = self.outstanding.iter();
@@ -128,7 +137,8 @@ impl SmpQueue {
         Some(self.outstanding.remove(index).request)
     }
 
-    /// Repeats what is overdue, and takes one request that has had all of its tries.
+    /// Schedules a retry of each overdue request. Removes and returns one request whose last try
+    /// has timed out, if there is one. Call this until it returns `None`.
     pub fn expire(&mut self, now: Time, counters: &mut ManagerCounters) -> Option<SmpRequest> {
         for sent in &mut self.outstanding {
             if sent.deadline <= now && sent.tries < TRIES {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! By which ports switches send packets on.
+//! Computes the switches' routes: shortest paths for unicast, and one spanning tree for multicast.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,7 +9,7 @@ use cnuas_wire::{Guid, Lid};
 
 use crate::topology::{LinkEnd, Node, Subnet};
 
-/// How many links lie between `start` and each node.
+/// Returns the number of hops from `start` to each node.
 fn distances(subnet: &Subnet, start: Guid) -> BTreeMap<Guid, usize> {
     let mut distances = BTreeMap::from([(start, 0)]);
     let mut frontier = VecDeque::from([(start, 0)]);
@@ -24,7 +24,8 @@ fn distances(subnet: &Subnet, start: Guid) -> BTreeMap<Guid, usize> {
     distances
 }
 
-/// The ports of `node` that lead one link closer to where `distances` were measured from.
+/// Returns the ports of `node` that lead one hop closer to the node from which `distances` were
+/// measured.
 fn ports_towards(node: &Node, distances: &BTreeMap<Guid, usize>) -> Vec<u8> {
     let here = distances.get(&node.guid());
     let links = node.links.iter();
@@ -32,8 +33,10 @@ fn ports_towards(node: &Node, distances: &BTreeMap<Guid, usize>) -> Vec<u8> {
     closer.map(|(&port, _)| port).collect()
 }
 
-/// Each switch's port for each LID, on a shortest path. The LID picks among equals, which spreads
-/// the load and moves no route when another port comes or goes.
+/// Returns, for each switch, the output port for each LID, on a shortest path.
+///
+/// Where several ports are equally good, the LID modulo their number picks one. That spreads the
+/// load, and an adapter that joins or leaves moves no other route.
 pub fn unicast(subnet: &Subnet) -> BTreeMap<Guid, BTreeMap<Lid, u8>> {
     let mut tables: BTreeMap<Guid, BTreeMap<Lid, u8>> = BTreeMap::new();
     for last in subnet.switches() {
@@ -58,9 +61,10 @@ pub fn unicast(subnet: &Subnet) -> BTreeMap<Guid, BTreeMap<Lid, u8>> {
     tables
 }
 
-/// One tree that spans the subnet, so that no multicast packet can circle.
+/// A spanning tree of the subnet, rooted at the manager's switch. All multicast follows this tree,
+/// so no packet can loop.
 pub struct SpanningTree {
-    /// For each node but the root, its port towards the root and the other end of that link.
+    /// For each node but the root: its port towards the root, and the far end of that port's link.
     uplinks: BTreeMap<Guid, (u8, LinkEnd)>,
     switches: Vec<Guid>,
 }
@@ -78,8 +82,10 @@ impl SpanningTree {
         }
     }
 
-    /// The ports of each switch that have one of `receivers` behind them. Since every switch knows
-    /// the way, a port that only sends needs no entry.
+    /// Returns, for each switch, the ports of the tree that lead to at least one of `receivers`.
+    ///
+    /// Every switch gets its entry, even one with no member nearby. So a port that only sends to
+    /// the group needs no entry of its own.
     pub fn ports_to(&self, receivers: &[Guid]) -> BTreeMap<Guid, BTreeSet<u8>> {
         let mut ports: BTreeMap<Guid, BTreeSet<u8>> = BTreeMap::new();
         let mut below: BTreeMap<Guid, usize> = BTreeMap::new();

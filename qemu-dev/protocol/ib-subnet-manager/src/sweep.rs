@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The steps of a sweep, and the checks between sweeps. A step begins when all requests of the one
-//! before it are done.
+//! Runs a sweep step by step, and checks between sweeps whether another is needed.
+//!
+//! A sweep discovers the subnet, holds the election, configures the nodes, and then moves their
+//! ports to Armed and to Active. Each step starts once every request of the step before it has been
+//! answered or has timed out.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -18,14 +21,17 @@ use crate::{ElectionState, SubnetManager};
 
 /// The least time between the starts of two sweeps, however many traps come.
 const REST: Duration = Duration::from_millis(50);
-/// How often a master looks for changes that no trap has told it of.
+/// How often a master checks for changes whose traps it has missed.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// How often a manager looks at what it expects to change.
+/// How often a standby polls the master, and how often a master checks while an election is
+/// unsettled.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How far the current sweep has come.
 pub enum SweepStep {
     Idle,
     Discovering(Discovery),
+    /// A manager of higher rank has been asked to take over, and has not yet answered.
     HandingOver,
     Configuring,
     Arming,
@@ -33,12 +39,14 @@ pub enum SweepStep {
 }
 
 impl SubnetManager {
-    /// Has a sweep begin at `time`, or after the one that is then under way.
+    /// Schedules a sweep for `time` at the latest. If a sweep is running then, the new one follows
+    /// it.
     pub(crate) fn sweep_by(&mut self, time: Time) {
         self.next_sweep = Some(self.next_sweep.map_or(time, |next| next.min(time)));
     }
 
-    /// Sweeps again after a failure, and less often while failures go on.
+    /// Schedules another sweep after a failure, unless one is scheduled already. The delay doubles
+    /// while failures continue.
     pub(crate) fn sweep_later(&mut self, now: Time) {
         if self.next_sweep.is_none() {
             self.backoff = (2 * self.backoff).clamp(POLL_INTERVAL / 4, CHECK_INTERVAL / 2);
@@ -46,7 +54,8 @@ impl SubnetManager {
         }
     }
 
-    /// When the next sweep can begin.
+    /// When the next sweep will start. Returns `None` if none is wanted, if one is running, or if
+    /// the manager is in a state that does not sweep.
     pub(crate) fn sweep_deadline(&self) -> Option<Time> {
         let can_sweep = matches!(
             self.state,
@@ -56,7 +65,7 @@ impl SubnetManager {
         next.filter(|_| can_sweep && matches!(self.step, SweepStep::Idle))
     }
 
-    /// Takes each step that is due.
+    /// Starts a sweep if one is due, and moves on from each step whose requests have finished.
     pub(crate) fn advance(&mut self, now: Time) {
         if self.sweep_deadline().is_some_and(|next| next <= now) {
             (self.next_sweep, self.rested) = (None, now + REST);
@@ -92,17 +101,21 @@ impl SubnetManager {
         if !discovery.is_complete {
             self.sweep_later(now);
         }
-        // Without its own switch it has learned nothing.
+        // If even the manager's own switch did not answer, the discovery found nothing to use.
         if discovery.subnet.own().is_some() {
             self.adopt(discovery.subnet);
             self.elect(now);
         }
     }
 
-    /// Replaces the subnet. A node that has stayed as this master left it keeps its tables and its
-    /// groups.
+    /// Replaces the known topology with a newly discovered one.
+    ///
+    /// A node that is still Active, with the LIDs that this master gave it, is trusted to be
+    /// unchanged. The manager keeps its copies of that node's tables, and the node stays in its
+    /// multicast groups. Any other node counts as new.
     fn adopt(&mut self, mut subnet: Subnet) {
-        // These went by the old routes, and what they were to set is in doubt.
+        // Pending Sets and checks use the old topology's directed routes, so cancel them. If a Set
+        // was pending, our copies of the tables may be wrong, and must not be kept.
         let requests = &mut self.requests;
         let keeps_tables =
             !mem::take(&mut self.is_thorough) && !requests.has(SmpPurpose::Configure);
@@ -128,7 +141,8 @@ impl SubnetManager {
         self.subnet = subnet;
     }
 
-    /// Begins to set what the subnet needs.
+    /// Starts the Configuring step: assigns LIDs, and queues the Sets for partitions, routes and
+    /// ports.
     pub(crate) fn configure_subnet(&mut self) {
         let info = self.sm_info();
         let (subnet, requests) = (&mut self.subnet, &mut self.requests);
@@ -144,7 +158,7 @@ impl SubnetManager {
         self.step = SweepStep::Configuring;
     }
 
-    /// Takes the outcome of a request of the configuration.
+    /// Handles the answer to a configuration request, or its timeout if `answer` is `None`.
     pub(crate) fn confirm(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         let Some(node) = self.subnet.nodes.get_mut(&request.node) else {
             return;
@@ -166,7 +180,8 @@ impl SubnetManager {
             Some(answer) if answer.status == Status::OK => {
                 node.attributes.insert((attribute, modifier), answer.data);
             }
-            // A change of state is refused when it is a repeat whose first answer was lost.
+            // The Set may have been a retry whose first try worked but lost its answer, in which
+            // case the port can refuse the repeated change. Read the port to learn its real state.
             Some(_) if request.smp.method == Method::SET => {
                 let smp = Smp::get::<PortInfo>(modifier);
                 self.requests.push(SmpPurpose::Configure, node, smp);
@@ -188,11 +203,13 @@ impl SubnetManager {
         for (guid, node) in &mut self.subnet.nodes {
             node.is_new &= !served.contains(guid);
         }
-        // A switch could send no trap before it knew its master.
+        // Check at once: a switch cannot send traps until it knows its master's LID, so a link may
+        // have changed unreported during this sweep.
         self.check(now);
     }
 
-    /// Asks each switch whether a link has changed, and each other manager for its state.
+    /// Asks each switch whether a link has changed, and each other manager for its state. Then
+    /// schedules the next check.
     pub(crate) fn check(&mut self, now: Time) {
         if !self.requests.has(SmpPurpose::Check) {
             let switches = self.subnet.switches();
@@ -211,7 +228,8 @@ impl SubnetManager {
         self.next_look = self.subnet.has_link().then_some(now + interval);
     }
 
-    /// Takes the outcome of a check.
+    /// Handles the answer to a check. A sweep follows if a switch reports a changed link or does
+    /// not answer, or if another manager's state or priority has changed.
     pub(crate) fn compare(&mut self, request: &SmpRequest, answer: Option<&Smp>, now: Time) {
         let has_changed = if request.smp.attribute == SwitchInfo::ID {
             answer.is_none_or(|answer| answer.data::<SwitchInfo>().port_state_change)

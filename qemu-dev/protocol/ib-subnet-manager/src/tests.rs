@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Managers among real agents, in virtual time.
+//! Tests that run subnet managers against the real agents, in virtual time. `network.rs` builds the
+//! subnets, and `client.rs` plays an adapter's software.
 
 mod bad_input;
 mod client;

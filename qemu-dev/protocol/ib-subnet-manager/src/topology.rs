@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The subnet as the manager knows it: nodes, their links, and copies of their attributes.
+//! The manager's model of the subnet: the nodes, their links, and copies of their attributes.
 
 use std::collections::BTreeMap;
 
@@ -16,20 +16,22 @@ pub struct LinkEnd {
     pub port: u8,
 }
 
-/// A switch, or one port of an adapter. Either has one end port, whose GUID names it.
+/// A switch, or one port of an adapter. Either way the node has exactly one end port, and that
+/// port's GUID identifies it.
 pub struct Node {
     pub info: NodeInfo,
-    /// The directed route from the manager.
+    /// The directed route from the manager to this node.
     pub path: Vec<u8>,
-    /// The other end of each port's link.
+    /// The far end of each link, by the number of the local port.
     pub links: BTreeMap<u8, LinkEnd>,
-    /// What was last read or written, by attribute and modifier.
+    /// Copies of the attributes as last read or written, by attribute ID and modifier.
     pub attributes: BTreeMap<(AttributeId, u32), [u8; 64]>,
-    /// The LID that it has, or is about to get. Zero if none is left.
+    /// The LID that the node has, or is about to get. It is 0 if the subnet has run out of LIDs.
     pub lid: Lid,
-    /// It may hold what this master has not set, and has yet to tell it of its groups.
+    /// This master has not yet finished configuring the node. So the node may hold another
+    /// manager's settings, and must be asked to join its multicast groups again.
     pub is_new: bool,
-    /// It has missed a Set, so `attributes` may be wrong.
+    /// The node has failed to answer a Set, so `attributes` may be wrong.
     pub is_silent: bool,
 }
 
@@ -58,7 +60,7 @@ impl Node {
         self.info.node_type == NodeType::SWITCH
     }
 
-    /// The number of the port that has the LID.
+    /// The number of the end port, which has the node's LID.
     pub fn end_port(&self) -> u8 {
         if self.is_switch() {
             0
@@ -67,7 +69,7 @@ impl Node {
         }
     }
 
-    /// The end port, and each other that has a link.
+    /// The end port, and every other port that has a link.
     pub fn ports_in_use(&self) -> impl Iterator<Item = u8> + '_ {
         let own = self.is_switch().then_some(0);
         own.into_iter().chain(self.links.keys().copied())
@@ -78,13 +80,14 @@ impl Node {
         Some(A::read(bytes))
     }
 
-    /// Keeps a copy, and returns whether it differs from the last.
+    /// Stores `value` as the manager's copy of an attribute. Returns whether it differs from the
+    /// previous copy.
     pub fn keep<A: Attribute>(&mut self, modifier: u32, value: &A) -> bool {
         let bytes = value.padded();
         self.attributes.insert((A::ID, modifier), bytes) != Some(bytes)
     }
 
-    /// Each copy of an attribute, with its modifier.
+    /// Lists the copies of the attribute `id`, each with its modifier.
     pub fn copies(&self, id: AttributeId) -> impl Iterator<Item = (u32, &[u8; 64])> {
         let copies = self.attributes.range((id, 0)..=(id, u32::MAX));
         copies.map(|(&(_, modifier), bytes)| (modifier, bytes))
@@ -103,7 +106,7 @@ impl Node {
         capabilities.contains(Capabilities::IS_SM)
     }
 
-    /// The end port's P_Keys, from index 0.
+    /// The end port's valid P_Keys, in the order of its table.
     pub fn pkeys(&self) -> impl Iterator<Item = Pkey> {
         let table: PkeyTable = self.get(0).unwrap_or_default();
         table.pkeys.into_iter().filter(|key| key.partition() != 0)
@@ -113,7 +116,8 @@ impl Node {
         self.pkeys().any(|key| key.partition() == pkey.partition())
     }
 
-    /// The P_Keys with which this port can talk to `other`. It can always reach itself.
+    /// The P_Keys of this port that match one of `other`. If `other` is this same port, all of its
+    /// keys count, because a port can always reach itself.
     pub fn pkeys_towards<'a>(&self, other: &'a Self) -> impl Iterator<Item = Pkey> + 'a {
         let (ours, is_loopback) = (
             self.pkeys().collect::<Vec<_>>(),
@@ -128,7 +132,7 @@ impl Node {
 
 #[derive(Default)]
 pub struct Subnet {
-    /// The manager's own switch.
+    /// The GUID of the manager's own switch.
     pub root: Guid,
     pub nodes: BTreeMap<Guid, Node>,
 }
@@ -153,7 +157,7 @@ impl Subnet {
         self.nodes.values().filter(|node| node.is_switch())
     }
 
-    /// The other nodes that say that they run a manager.
+    /// The other nodes whose capabilities say that they run a subnet manager.
     pub fn managers(&self) -> impl Iterator<Item = &Node> {
         let others = self.nodes.values().filter(|node| node.guid() != self.root);
         others.filter(|node| node.has_manager())

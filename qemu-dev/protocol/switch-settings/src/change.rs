@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Changes to single values, which leave all other settings as they are.
+//! Requests that change individual values, and leave all other settings as they are.
 //!
-//! A client sends the change, and the daemon applies it to what it holds at that moment. So two
-//! clients never undo each other's work, as they would if each read, changed and wrote a group.
+//! A client sends only the change, and the daemon applies it to its current settings. If clients
+//! instead read a group of settings, edited it and wrote it back, two of them could undo each
+//! other's work.
 
 mod groups;
 mod manager;
@@ -22,24 +23,24 @@ use crate::{Invalid, PortSettings};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PortChange {
-    /// The port's number; all ports, if not given.
+    /// The port to change, or `None` for all ports.
     pub port: Option<u8>,
-    /// The group goes back to its defaults first.
+    /// Whether to reset the group to its defaults before setting the values.
     #[serde(default)]
     pub clear: bool,
     /// The group, and the values to set in it.
     pub set: GroupChange,
 }
 
-/// What a user should know about a change that has been made.
+/// The reply to a change that has been applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changed {
-    /// Sentences about settings that have no effect on a port's link layer.
+    /// Warnings for the user, about settings that have no effect on a port's link layer.
     pub notes: Vec<String>,
 }
 
 impl Changed {
-    /// Notes which of a port's `settings`, if any, have no effect on `layer`.
+    /// Adds a note if any of a port's `settings` have no effect on `layer`.
     pub fn note_idle(&mut self, port: u8, settings: &PortSettings, layer: Layer) {
         let idle = settings.without_effect_on(layer).join(", ");
         self.notes.extend((!idle.is_empty()).then(|| {
@@ -49,10 +50,13 @@ impl Changed {
 }
 
 impl PortChange {
-    /// Works out the new group of each of `ports`, given their numbers, layers and settings.
+    /// Computes the result of this change without applying it. `ports` gives each port's number,
+    /// link layer and current settings. The result has the changed group of each port, and notes
+    /// for the user.
     ///
-    /// If the values do not fit together on any port, the whole change is refused. A port is left
-    /// out if the change would turn on what its layer lacks, and the change is refused if all are.
+    /// If the new values conflict on any port, the whole change is refused. A port is skipped if
+    /// the change turns on something that its link layer lacks, such as PFC on InfiniBand. If every
+    /// port is skipped, the change is refused.
     pub fn plan(
         &self,
         ports: impl IntoIterator<Item = (u8, Layer, PortSettings)>,
@@ -67,7 +71,9 @@ impl PortChange {
             };
             let new = self.set.apply(base)?;
             new.check()?;
-            // A buffer that the port already has must not block a change of its rate.
+            // Judge only the values that this change sets. For example, an InfiniBand port may
+            // still have a buffer size from its time as Ethernet, and that must not block a change
+            // of its rate.
             let asked = self.set.apply(&PortSettings::default()).unwrap_or_default();
             let idle = asked.without_effect_on(layer);
             if !idle.is_empty() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What goes wrong on a link.
+//! The faults that a user can inject on a link.
 
 use std::fmt::{self, Display};
 use std::num::NonZeroU64;
@@ -15,38 +15,38 @@ use crate::Chance;
 
 stored_as_text!(Direction);
 
-/// A link's faults. Setting them starts their random numbers and counts afresh, so the same frames
-/// then meet the same fates.
+/// A link's faults. Setting them restarts the random number generator and the count for `drop`, so
+/// the same sequence of frames suffers the same faults again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Faults {
-    /// The cable is pulled.
+    /// Whether the link is down, as if its cable were pulled.
     pub down: bool,
-    /// A frame is lost.
+    /// The chance that a frame is lost.
     pub loss: Chance,
-    /// A frame arrives twice.
+    /// The chance that a frame arrives twice.
     pub duplicate: Chance,
-    /// A frame is overtaken.
+    /// The chance that a later frame overtakes a frame.
     pub reorder: Chance,
-    /// A bit of a frame is flipped.
+    /// The chance that one bit of a frame is flipped.
     pub corrupt: Chance,
-    /// One chosen packet is lost.
+    /// One particular packet to lose.
     #[serde(deserialize_with = "table_or_text")]
     pub drop: Option<DropNth>,
-    /// Which frames are at risk.
+    /// The direction of the frames that the faults apply to.
     pub direction: Direction,
-    /// The start of the random numbers.
+    /// The seed of the random number generator.
     #[serde(deserialize_with = "number_or_text")]
     pub seed: u64,
 }
 
-/// The loss of one packet.
+/// Picks one packet to lose: the nth that has a given opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DropNth {
     /// Only packets with this opcode are counted.
     pub opcode: Text<Opcode>,
-    /// Which of them, from 1.
+    /// Which of those packets to lose, counting from 1.
     #[serde(default = "first", deserialize_with = "number_or_text")]
     pub nth: NonZeroU64,
 }
@@ -64,7 +64,8 @@ impl Display for DropNth {
 impl FromStr for DropNth {
     type Err = Invalid;
 
-    /// Reads `RC_SEND_ONLY #3`, or just an opcode for its first packet.
+    /// Parses text such as `RC_SEND_ONLY #3`. An opcode without a number means the first such
+    /// packet.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let (opcode, nth) = text.split_once('#').unwrap_or((text, "1"));
         let opcode = opcode.parse().map(Text);
@@ -115,15 +116,15 @@ fn table_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dr
     deserializer.deserialize_any(DropNthVisitor)
 }
 
-/// Which of a link's frames, as the switch sees them.
+/// A direction on a link, from the switch's point of view.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
-    /// All.
+    /// Both directions.
     #[default]
     Both,
-    /// Those that enter the switch.
+    /// The frames that enter the switch.
     In,
-    /// Those that leave it.
+    /// The frames that leave the switch.
     Out,
 }
 

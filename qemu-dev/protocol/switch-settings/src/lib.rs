@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What users may set on a switch. Lab files, the management socket and the switch itself share
-//! these types, so a setting has one spelling and one set of limits.
+//! The settings that users can give a switch: each port's link layer, shaping, VLANs, priorities
+//! and faults, and the subnet manager's priority and partitions. The command line, lab files, the
+//! management socket and the switch all use these types, so each setting has one spelling and one
+//! set of limits.
 //!
-//! A value with a unit is text, such as `"10Gbit"`, `"2ms"`, `"256KiB"` or `"1%"`, and parses the same
-//! on a command line. What one value cannot know about another is left to a `check` method.
+//! Start with [`PortSettings`] and [`ManagerSettings`], which hold the settings. [`PortChange`] and
+//! [`ManagerChange`] are requests to change some of them.
+//!
+//! A value with a unit is text, such as `"10Gbit"`, `"2ms"`, `"256KiB"` or `"1%"`, in files and on
+//! the command line alike. Parsing checks each value's own limits. The `check` methods then test
+//! the rules that involve several values, such as that weights add up to 100.
 
 mod change;
 mod fault;

@@ -20,12 +20,13 @@ const PRIORITIES: RangeInclusive<u16> = 0..=7;
 const VLANS: RangeInclusive<u16> = 1..=4094;
 const A_VLAN: &str = "a VLAN from 1 to 4094";
 
-/// A list that is made from the texts of its items.
+/// A list type that can be built from the text of each item.
 trait List: Sized {
     fn from_items(items: &[&str]) -> Result<Self, Invalid>;
 }
 
-/// Cuts a typed list into its items. It may stand in brackets, as JSON prints it.
+/// Splits a list that a user typed into its items. The list may be in square brackets, as JSON
+/// prints it.
 fn items(text: &str) -> Result<Vec<&str>, Invalid> {
     let inner = text.trim().strip_prefix('[');
     let inner = inner.and_then(|rest| rest.strip_suffix(']'));
@@ -34,14 +35,16 @@ fn items(text: &str) -> Result<Vec<&str>, Invalid> {
         .split(|c: char| c == ',' || c.is_whitespace());
     let items: Vec<_> = items.filter(|item| !item.is_empty()).collect();
     match items[..] {
-        // An empty word is more often an unset variable of a script than a wish.
+        // Refuse empty text. It is more likely to be a script's unset variable than a request for
+        // an empty list.
         [] if inner.is_none() => Err(not(text, "a list; for an empty one, write none")),
         [only] if is_none(only) => Ok(Vec::new()),
         _ => Ok(items),
     }
 }
 
-/// The numbers that `items` name, each as a number, a range or `all`, within `limits`.
+/// Returns the numbers that `items` name. Each item is a number, a range such as `3-5`, or `all`,
+/// and must lie within `limits`. `expected` describes a valid item for the error message.
 fn numbers(
     items: &[&str],
     limits: RangeInclusive<u16>,
@@ -58,7 +61,8 @@ fn numbers(
     let ranges = items
         .iter()
         .map(|item| range(item).ok_or_else(|| not(item, expected)));
-    // In order, so that ranges which overlap cost no more than the numbers that they hold.
+    // Go through the ranges in order, and skip the numbers that are already covered. Many
+    // overlapping ranges then cost no more than the numbers in the result.
     let (mut all, mut next) = (BTreeSet::new(), 0);
     for (first, last) in ranges.collect::<Result<BTreeSet<_>, _>>()? {
         all.extend(first.max(next)..=last);
@@ -88,12 +92,13 @@ fn write_list(out: &mut fmt::Formatter<'_>, items: impl Iterator<Item: Display>)
     }
 }
 
-/// Some of the eight priorities.
+/// A set of the eight Ethernet priorities.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PrioritySet(pub Priorities);
 
 impl PrioritySet {
-    /// Whether a list has a 0 or a 1 for each priority, as `mlnx_qos --pfc` takes them.
+    /// Whether `items` are eight zeros and ones, one flag for each priority, as `mlnx_qos --pfc`
+    /// takes them. Such a list would otherwise be misread as naming priorities 0 and 1.
     pub fn looks_like_flags(items: &[impl AsRef<str>]) -> bool {
         items.len() == 8 && items.iter().all(|it| ["0", "1"].contains(&it.as_ref()))
     }
@@ -136,7 +141,7 @@ impl Serialize for PrioritySet {
     }
 }
 
-/// A VLAN, from 1 to 4094.
+/// A VLAN ID, from 1 to 4094.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct VlanId(u16);
 
@@ -161,12 +166,12 @@ impl Display for VlanId {
     }
 }
 
-/// Some VLANs. It is stored as an array, or as `"all"`.
+/// A set of VLAN IDs. It is serialised as an array, or as `"all"` if it holds every ID.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct VlanSet(BTreeSet<u16>);
 
 impl VlanSet {
-    /// Their numbers, in order.
+    /// Iterates over the IDs in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u16> + '_ {
         self.0.iter().copied()
     }
@@ -214,7 +219,7 @@ impl Serialize for VlanSet {
     }
 }
 
-/// Percentages for priority 0, 1 and so on.
+/// Each priority's percentage of a link's bandwidth, starting with priority 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Weights(pub Vec<u8>);
 
@@ -232,7 +237,8 @@ impl FromStr for Weights {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // A weight's place gives its priority, so a gap would move all later ones.
+        // Refuse an empty item, as in `70,,30`. A weight's position gives its priority, so skipping
+        // the gap would move all later weights to the wrong priorities.
         let mut places = text.trim().trim_end_matches(',').split(',');
         if places.any(|place| place.trim().is_empty()) {
             return Err(not(

@@ -14,8 +14,10 @@ use crate::{Chance, Delay, Faults, PrioritySet, Rate, Size, VlanId, VlanSet, Wei
 
 stored_as_text!(Mode);
 
-/// A port's settings, in groups. As a change, each group that is present replaces the port's own,
-/// and the default of a group turns it off. As a report, all are present.
+/// A port's settings, divided into groups.
+///
+/// In a request, each group that is present replaces the port's current group, and a group's
+/// default value turns that feature off. In a report, every group is present.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PortSettings {
@@ -25,25 +27,27 @@ pub struct PortSettings {
     pub shaping: Option<Shaping>,
     /// Ethernet: which VLANs the port carries.
     pub vlans: Option<Vlans>,
-    /// Ethernet: the priorities for which the port sends and honours pauses.
+    /// Ethernet: the priorities that use priority flow control (PFC), for which the port sends and
+    /// honours pauses.
     pub pfc: Option<PrioritySet>,
     /// Ethernet: how priorities share the link.
     pub ets: Option<Ets>,
-    /// Ethernet: when frames that leave by the port are marked.
+    /// Ethernet: when the port marks outgoing frames as congested.
     pub ecn: Option<Ecn>,
-    /// What goes wrong on the link.
+    /// The faults to inject on the link.
     pub fault: Option<Faults>,
 }
 
 impl PortSettings {
-    /// Refuses groups whose values do not fit together.
+    /// Checks the rules that involve several values of a group.
     pub fn check(&self) -> Result<(), Invalid> {
         self.shaping.iter().try_for_each(Shaping::check)?;
         self.ets.iter().try_for_each(Ets::check)?;
         self.ecn.iter().try_for_each(Ecn::check)
     }
 
-    /// The names of the settings that are turned on here, and have no effect on `layer`.
+    /// Returns the names of the settings that are turned on but have no effect on `layer`, such as
+    /// `pfc` on InfiniBand.
     pub fn without_effect_on(&self, layer: Layer) -> Vec<&'static str> {
         fn is_set<T: Default + PartialEq>(group: &Option<T>) -> bool {
             group.as_ref().is_some_and(|it| *it != T::default())
@@ -74,13 +78,13 @@ pub enum Mode {
     StrictEth,
     /// InfiniBand only.
     StrictIb,
-    /// What the peer announces, and else Ethernet.
+    /// The link layer that the peer announces, or Ethernet if it announces none.
     #[default]
     Auto,
 }
 
 impl Mode {
-    /// The layer that the mode insists on.
+    /// The link layer that this mode forces, or `None` for `Auto`.
     pub const fn layer(self) -> Option<Layer> {
         match self {
             Self::StrictEth => Some(Layer::Ethernet),
@@ -113,24 +117,25 @@ impl FromStr for Mode {
     }
 }
 
-/// What makes a link finite.
+/// A link's rate, delay and buffer. By default a link is as fast as the host, adds no delay and
+/// drops nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shaping {
-    /// In each direction.
+    /// The link's rate, which applies to each direction separately.
     #[serde(deserialize_with = "optional")]
     pub rate: Option<Rate>,
-    /// In each direction.
+    /// The delay that the link adds in each direction.
     #[serde(deserialize_with = "optional")]
     pub delay: Option<Delay>,
-    /// Ethernet: the room of each priority's queue towards the link. A full queue then drops frames,
-    /// where it would otherwise hold their senders back.
+    /// Ethernet: the size of each priority's output queue. With this set, a full queue drops
+    /// frames. Without it, a full queue makes the senders wait.
     #[serde(deserialize_with = "optional")]
     pub buffer: Option<Size>,
 }
 
 impl Shaping {
-    /// Refuses a buffer that some frames could never enter.
+    /// Refuses a buffer that is too small for the longest frame.
     pub fn check(&self) -> Result<(), Invalid> {
         let fits = self.buffer.is_none_or(|size| size.bytes() >= MAX_FRAME);
         require(fits, "a buffer must hold the longest frame, which is 9KiB")
@@ -141,25 +146,30 @@ impl Shaping {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Vlans {
-    /// The VLAN of the port's untagged frames. Without one, they belong to no VLAN.
+    /// The VLAN to which the port's untagged frames belong. If it is not set, they belong to no
+    /// VLAN.
     #[serde(deserialize_with = "optional")]
     pub untagged: Option<VlanId>,
-    /// The VLANs that it carries with tags. If not given: all, unless `untagged` is.
+    /// The VLANs that the port carries with tags. If this is not set, the port carries all VLANs
+    /// when `untagged` is not set either, and otherwise no tagged ones.
     pub tagged: Option<VlanSet>,
 }
 
-/// Enhanced transmission selection. By default all priorities share the link equally.
+/// Enhanced transmission selection (ETS): how the priorities share a busy link. By default they
+/// share it equally.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ets {
-    /// Percentages for priority 0, 1 and so on. One without gets what the others leave.
+    /// Each priority's percentage of the bandwidth, starting with priority 0. A priority without a
+    /// weight gets only the bandwidth that the others leave unused.
     pub weights: Weights,
-    /// These go before all others, the highest first.
+    /// The strict priorities. They go before all others, and the highest of them goes first.
     pub strict: PrioritySet,
 }
 
 impl Ets {
-    /// Refuses weights that are not the shares of eight priorities.
+    /// Checks that there are at most eight weights, that they add up to 100 if there are any, and
+    /// that no strict priority has one.
     pub fn check(&self) -> Result<(), Invalid> {
         let Weights(weights) = &self.weights;
         let count = weights.len();
@@ -182,18 +192,20 @@ impl Ets {
     }
 }
 
-/// Explicit congestion notification: the chance of a mark rises from nothing with a queue of `min`
-/// to `probability` at `max`, and beyond that is certain.
+/// Explicit congestion notification (ECN): when a port marks frames, by the length of their queue.
+///
+/// Below `min`, no frame is marked. From `min` to `max`, the chance of a mark rises from 0 to
+/// `probability`. Above `max`, every frame is marked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ecn {
-    /// The queues that mark; none by default.
+    /// The priorities whose queues mark frames. By default there are none.
     pub priorities: PrioritySet,
-    /// Where marking starts.
+    /// The queue length at which marking starts.
     pub min: Size,
-    /// Where it becomes certain.
+    /// The queue length above which every frame is marked.
     pub max: Size,
-    /// The chance just below `max`.
+    /// The chance of a mark when the queue is just below `max`.
     pub probability: Chance,
 }
 
@@ -209,7 +221,7 @@ impl Default for Ecn {
 }
 
 impl Ecn {
-    /// Refuses thresholds in the wrong order.
+    /// Refuses a `min` that is above `max`.
     pub fn check(&self) -> Result<(), Invalid> {
         let Self { min, max, .. } = self;
         require(

@@ -14,24 +14,30 @@ use crate::units::not;
 
 stored_as_text!(PartitionKey);
 
-/// With the default partition, this many fill a port's table of 32 P_Keys.
+/// The most partitions that can be configured. With the default partition, this many fill a port's
+/// table of 32 P_Keys.
 pub const MAX_PARTITIONS: usize = 31;
 
-/// How a switch's subnet manager behaves.
+/// The settings of a switch's subnet manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ManagerSettings {
-    /// Whether it runs.
+    /// Whether the manager runs.
     pub enabled: bool,
-    /// From 0 to 15. The manager with the highest is master; among equals, that with the lowest GUID.
+    /// The manager's priority, from 0 to 15. The manager with the highest priority becomes master,
+    /// and the lowest GUID breaks a tie.
     pub priority: u8,
-    /// A port gets the keys of the partitions that name it, in this order from index 0, and then
-    /// limited membership of the default partition. A port that none names is a full member of that.
+    /// The partitions. Their order is also the order of the keys in each port's P_Key table.
+    ///
+    /// A port that some partitions name gets their keys, followed by limited membership of the
+    /// default partition, unless that names the port too. A port that no partition names is a full
+    /// member of the default partition.
     pub partitions: Vec<Partition>,
 }
 
 impl Default for ManagerSettings {
-    /// Above OpenSM's default priority, so that starting it takes nothing over unasked.
+    /// The default priority is 1, which is above OpenSM's default of 0. So merely starting OpenSM
+    /// does not make it master.
     fn default() -> Self {
         Self {
             enabled: true,
@@ -42,7 +48,8 @@ impl Default for ManagerSettings {
 }
 
 impl ManagerSettings {
-    /// Refuses what no port's tables could hold.
+    /// Refuses a priority above 15, too many partitions, a partition that is listed twice, and a
+    /// port that is both a full and a limited member of one partition.
     pub fn check(&self) -> Result<(), Invalid> {
         require(
             self.priority <= 15,
@@ -72,29 +79,31 @@ impl ManagerSettings {
     }
 }
 
-/// Ports that may talk to each other. Each partition has an IPoIB broadcast group.
+/// A partition: a set of ports that may talk to each other. Each partition has its own broadcast
+/// group for IP over InfiniBand.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Partition {
-    /// Its number.
+    /// The partition's number.
     pub pkey: PartitionKey,
-    /// The ports that may talk to any member.
+    /// The full members, which may talk to any member.
     #[serde(default)]
     pub full: Members,
-    /// The ports that may talk only to full members.
+    /// The limited members, which may talk only to full members.
     #[serde(default)]
     pub limited: Members,
 }
 
-/// The GUIDs of some ports.
+/// A set of ports, by GUID.
 pub type Members = BTreeSet<Text<Guid>>;
 
-/// A partition's number, from 1 to 0x7fff. It may be typed with a full member's bit, as in 0x8001.
+/// A partition's number, from 1 to 0x7fff. Parsing ignores the full-membership bit, so `0x8001`
+/// means partition 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PartitionKey(u16);
 
 impl PartitionKey {
-    /// The partition in which every port can reach the subnet administrator.
+    /// The default partition, 0x7fff, through which every port can reach the subnet administrator.
     pub const DEFAULT: Self = Self(Pkey::DEFAULT.partition());
 
     /// The P_Key of a full member.

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Values that are stored as the text that people type.
+//! Serde helpers for values that are serialised as the same text that users type on the command
+//! line.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
 
-/// Why a value is refused, in words for its user.
+/// An invalid setting, with a message for the user that says why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid(pub String);
 
@@ -19,20 +20,21 @@ impl Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// Refuses with `reason` unless `holds`.
+/// Returns `reason` as an error if `holds` is false.
 pub(crate) fn require(holds: bool, reason: impl Display) -> Result<(), Invalid> {
     holds
         .then_some(())
         .ok_or_else(|| Invalid(reason.to_string()))
 }
 
-/// Whether `text` turns a value off. Tables print `-` for that, and JSON `null`.
+/// Whether `text` is a word that turns a setting off: `none`, `off`, `-` or `null`. The last two
+/// are accepted because tables and JSON print an unset value that way.
 pub fn is_none(text: &str) -> bool {
     let words = ["none", "off", "-", "null"];
     words.iter().any(|it| text.trim().eq_ignore_ascii_case(it))
 }
 
-/// A value that can be turned off, which is spelled `none`.
+/// A value that the user can turn off by writing `none`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OrNone<T>(pub Option<T>);
 
@@ -65,14 +67,15 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for OrNone<T> {
     }
 }
 
-/// Reads an optional field that may also say `"none"`, since TOML has no null.
+/// Deserialises an optional field, and accepts `"none"` as well as null, because TOML has no null.
 pub(crate) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     Ok(Option::<OrNone<T>>::deserialize(deserializer)?.and_then(|it| it.0))
 }
 
-/// Stores a `T` as its text. A bare number counts as its digits.
+/// Serialises a `T` as a string, through `Display` and `FromStr`. A bare number in the input is
+/// parsed as if it were in quotes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<T>(pub T);
 
@@ -89,10 +92,10 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
     }
 }
 
-/// Makes a list from the texts of its items.
+/// A function that builds a list from the text of each item.
 type FromItems<T> = fn(&[&str]) -> Result<T, Invalid>;
 
-/// Reads a list from its text, or from an array of its items.
+/// Deserialises a list from either a string, such as `"3,4"`, or an array, such as `[3, 4]`.
 pub(crate) fn text_or_array<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     deserializer: D,
     from_items: FromItems<T>,
@@ -102,7 +105,7 @@ pub(crate) fn text_or_array<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>
 }
 
 struct TextVisitor<T> {
-    /// Present if `T` is a list.
+    /// Set if `T` is a list, which may then be given as an array too.
     from_items: Option<FromItems<T>>,
 }
 
@@ -142,7 +145,7 @@ impl<'de, T: FromStr<Err: Display>> de::Visitor<'de> for TextVisitor<T> {
     }
 }
 
-/// Makes these types serialise as [`Text`].
+/// Implements `Serialize` and `Deserialize` for the given types, by way of [`Text`].
 macro_rules! stored_as_text {
     ($($name:ty),*) => {$(
         impl serde::Serialize for $name {

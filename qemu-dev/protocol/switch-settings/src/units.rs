@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Quantities, each within its limits by construction.
+//! Rates, delays, sizes and probabilities. Parsing enforces each type's limits, so every value that
+//! exists is valid.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -17,7 +18,7 @@ stored_as_text!(Rate, Delay, Size, Chance);
 pub struct Rate(u64);
 
 impl Rate {
-    /// In bits per second.
+    /// The rate in bits per second.
     pub const fn bits_per_second(self) -> u64 {
         self.0
     }
@@ -32,7 +33,7 @@ impl FromStr for Rate {
         let number = without_suffix(amount, &["bits", "bit", "bytes", "byte", "be", "b"]);
         let unit = amount.get(number.len()..).unwrap_or_default();
         let bits = Config::new().with_decimal().parse_size(number).ok();
-        // The parser of sizes would take a second "b" for bytes.
+        // Refuse a second "b", as in `1GBb`. `parse_size` would accept it as the unit of bytes.
         let bits = bits.filter(|_| !number.trim_end().ends_with(['b', 'B']));
         let names_bytes = unit == "B" || unit.to_lowercase().starts_with("byte");
         if let (true, Some(count)) = (names_bytes, bits) {
@@ -51,7 +52,7 @@ impl FromStr for Rate {
     }
 }
 
-/// `text` without the first of `suffixes` that it ends with, in either case.
+/// Strips the first of `suffixes` that `text` ends with, ignoring case.
 fn without_suffix<'a>(text: &'a str, suffixes: &[&str]) -> &'a str {
     let strip = |suffix: &&str| {
         let (rest, end) = text.split_at_checked(text.len().checked_sub(suffix.len())?)?;
@@ -71,7 +72,7 @@ impl Display for Rate {
 pub struct Delay(Duration);
 
 impl Delay {
-    /// As a duration.
+    /// The delay as a `Duration`.
     pub const fn get(self) -> Duration {
         self.0
     }
@@ -81,7 +82,8 @@ impl FromStr for Delay {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // humantime panics on a sum of exactly 2^64 seconds, which takes more than this to write.
+        // Limit the length, because humantime panics if the parts of a duration add up to exactly
+        // 2^64 seconds. Writing such a duration takes more than 24 bytes.
         let short = Some(text.trim().to_lowercase()).filter(|text| text.len() <= 24);
         // Keyboards give either the micro sign or the Greek letter mu.
         let short = short.map(|text| text.replace(['\u{b5}', '\u{3bc}'], "u"));
@@ -100,7 +102,7 @@ impl Display for Delay {
     }
 }
 
-/// An amount of buffer, up to 16 MiB. Its units are powers of 1,024.
+/// A buffer size, up to 16 MiB. Its units are powers of 1,024, so `1k` is 1,024 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(usize);
 
@@ -109,7 +111,7 @@ impl Size {
         Self(kib << 10)
     }
 
-    /// In bytes.
+    /// The size in bytes.
     pub const fn bytes(self) -> usize {
         self.0
     }
@@ -139,14 +141,14 @@ impl Display for Size {
 pub struct Chance(u32);
 
 impl Chance {
-    /// The [`Self::millionths`] of a certainty.
+    /// The value of [`Self::millionths`] for a probability of 100%.
     pub const CERTAIN: u32 = 1_000_000;
 
     pub(crate) const fn from_percent(percent: u32) -> Self {
         Self(percent * (Self::CERTAIN / 100))
     }
 
-    /// How often in a million.
+    /// The probability in millionths.
     pub const fn millionths(self) -> u32 {
         self.0
     }
@@ -155,7 +157,7 @@ impl Chance {
 impl FromStr for Chance {
     type Err = Invalid;
 
-    /// Any chance but zero needs its percent sign, or 1 could mean either 1% or always.
+    /// Every value but zero needs a percent sign, because a bare `1` could mean either 1% or 100%.
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
@@ -183,12 +185,13 @@ impl Display for Chance {
     }
 }
 
-/// Says that `text` is not what was `expected`.
+/// Returns the error `"text" is not EXPECTED`.
 pub(crate) fn not(text: &str, expected: &str) -> Invalid {
     Invalid(format!("{text:?} is not {expected}"))
 }
 
-/// Writes `amount` in the largest of `units` that divides it, so that it reads back the same.
+/// Writes `amount` in the largest of `units` that divides it exactly, so that parsing the text
+/// gives the same value. Each unit is `step` times the one before it.
 fn in_whole_units(
     out: &mut fmt::Formatter<'_>,
     mut amount: u64,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Settings as people type them, and as JSON.
+//! Tests of parsing and printing settings, as typed text and as JSON.
 
 #![cfg(test)]
 
@@ -13,7 +13,8 @@ use cnuas_switch_settings::{
 };
 use serde_json::{from_value, json, to_value, Value};
 
-/// Each of `good` reads as `clean`, which reads as itself, and each of `bad` is quoted in an error.
+/// Asserts that `clean` and every text in `good` parse to a value that prints as `clean`, and that
+/// every text in `bad` gives an error that quotes it.
 fn assert_reads<T>(clean: &str, good: &[&str], bad: &[&str])
 where
     T: FromStr<Err: Display + Debug> + Display + Debug,
@@ -119,7 +120,8 @@ fn a_rate_in_bytes_is_refused_with_both_readings() {
     );
 }
 
-/// Whatever `T` makes of `text`, it prints in a form that it reads as the same value.
+/// If `text` parses as a `T`, asserts that printing the value and parsing it again gives the same
+/// value. Returns 1 if `text` parsed, and otherwise 0.
 fn reads_what_it_prints<T: FromStr<Err: Debug> + Display + Debug + PartialEq>(text: &str) -> usize {
     let Ok(value) = text.parse::<T>() else {
         return 0;

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The limit of any adapter like ours: prints the MiB/s of one thread that does nothing for each
-//! 4 KiB of a message but copy it out, compute its CRC at both ends, and copy it in.
+//! Measures an upper bound on the throughput of a software adapter on this host, and prints it in
+//! MiB/s.
+//!
+//! For each 4 KiB of a message, one thread does only the work that no such adapter can avoid: it
+//! copies the data into a frame, computes the CRC once as the sender and once as the receiver, and
+//! copies the data to its destination.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

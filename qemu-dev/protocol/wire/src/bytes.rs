@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Cursors over big-endian fields. Running out of bytes gives `None`.
+//! Cursors that read and write big-endian fields one after another. Each method returns `None` if
+//! the buffer is too short for the field.
 
 use std::mem;
 
@@ -32,7 +33,7 @@ impl Reader<'_> {
         self.array().map(u64::from_be_bytes)
     }
 
-    /// Reads a word that holds one byte and then a number of 24 bits.
+    /// Reads a 32-bit word as an 8-bit field followed by a 24-bit field, such as flags and a PSN.
     #[inline]
     pub fn u8_u24(&mut self) -> Option<(u8, u32)> {
         let [byte, high, middle, low] = self.array()?;
@@ -74,7 +75,7 @@ impl Writer<'_> {
         self.array(value.to_be_bytes())
     }
 
-    /// Writes a word that holds one byte and then a number of 24 bits.
+    /// Writes a 32-bit word made of `byte` followed by the 24-bit `number`.
     #[inline]
     pub fn u8_u24(&mut self, byte: u8, number: u32) -> Option<()> {
         self.u32((u32::from(byte) << 24) | number)

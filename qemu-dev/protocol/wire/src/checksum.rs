@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The Internet checksum.
+//! The Internet checksum (RFC 1071), which IPv4, TCP and UDP use.
 
 use crate::bytes::Writer;
 
-/// The ones' complement sum of `bytes` as big-endian words. It is all ones over a header or a
-/// segment that holds the right checksum.
+/// Returns the ones' complement sum of `bytes`, read as big-endian 16-bit words. A header or
+/// segment that holds a correct checksum sums to `0xffff`.
 #[inline]
 pub fn sum(bytes: &[u8]) -> u16 {
-    // Swapping the bytes of the sum does as well as swapping those of each word.
+    // For speed, add little-endian words and swap the two bytes of the result. That gives the same
+    // sum as swapping every word (RFC 1071, section 2).
     let word = |bytes: &[u8]| {
         let mut word = [0; 4];
         word.iter_mut()
@@ -20,9 +21,12 @@ pub fn sum(bytes: &[u8]) -> u16 {
     fold(word(words.remainder()) + words.map(word).sum::<u64>()).swap_bytes()
 }
 
-/// Turns the pseudo-header's sum, at `field` in a TCP or UDP `datagram`, into the checksum.
+/// Finishes the checksum of a TCP or UDP `datagram`, as transmit checksum offload does.
+///
+/// `field` is the offset of the checksum field, where the sender has left the sum of the
+/// pseudo-header. Returns `None` if the field lies outside the datagram.
 pub fn complete(datagram: &mut [u8], field: usize) -> Option<()> {
-    // To UDP, zero means that there is no checksum.
+    // In UDP a checksum of 0 means "no checksum", so send the equivalent `0xffff` instead.
     let checksum = match !sum(datagram) {
         0 => u16::MAX,
         other => other,
@@ -30,7 +34,7 @@ pub fn complete(datagram: &mut [u8], field: usize) -> Option<()> {
     Writer(datagram.get_mut(field..)?).u16(checksum)
 }
 
-/// Adds the carries back in.
+/// Reduces a wide sum to a 16-bit ones' complement sum, by adding the carries back in.
 #[inline]
 pub(crate) fn fold(sum: u64) -> u16 {
     let once = |sum: u64| (sum & 0xffff) + (sum >> 16);

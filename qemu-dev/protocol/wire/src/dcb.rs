@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What data centre bridging reads from Ethernet frames and writes into them: priorities, pauses
-//! and congestion marks.
+//! The parts of an Ethernet frame that data centre bridging (DCB) and congestion control use: the
+//! frame's priority, explicit congestion notification (ECN) marks, and the pause frames of
+//! priority-based flow control (PFC).
 
 use zerocopy::FromBytes;
 
@@ -12,19 +13,20 @@ use crate::{
     EtherType, EthernetHeader, Frame, MacAddr, PerPriority, Priorities, Priority, VlanTag,
 };
 
-/// The ECN field: the low two bits of a traffic class. Zero means that the sender ignores marks.
+/// The ECN field: the low two bits of the IP traffic class. Zero means that the sender does not
+/// support ECN.
 pub const ECN_MASK: u8 = 0b11;
-/// In the ECN field: the sender reacts to marks.
+/// The ECN value ECT(0): the sender reacts to congestion marks.
 pub const ECN_CAPABLE: u8 = 0b10;
-/// In the ECN field: a switch has found congestion.
+/// The ECN value CE (congestion experienced), which a congested switch sets.
 pub const ECN_MARKED: u8 = 0b11;
 
-/// The MAC control opcode of IEEE 802.1Qbb.
+/// The MAC control opcode of a PFC pause (IEEE 802.1Qbb).
 const PRIORITY_PAUSE: u16 = 0x0101;
 /// The shortest Ethernet frame, without its FCS.
 const MIN_FRAME: usize = 60;
 
-/// The priority of an Ethernet frame, by [`Priority::classify`].
+/// Returns the priority of an Ethernet frame, by the rule of [`Priority::classify`].
 #[inline]
 pub fn priority_of(frame: &[u8]) -> Priority {
     let Some((header, payload)) = EthernetHeader::parse(frame) else {
@@ -38,7 +40,8 @@ pub fn priority_of(frame: &[u8]) -> Priority {
     Priority::classify(header.vlan.map_or(0, VlanTag::priority), traffic_class)
 }
 
-/// Marks an IP packet whose sender reacts to marks, and says whether it was one.
+/// Sets the ECN field to "congestion experienced", if `frame` holds an IP packet whose sender
+/// supports ECN. Returns whether it does.
 pub fn mark_congestion(frame: &mut [u8]) -> bool {
     let Some((header, _)) = EthernetHeader::parse(frame) else {
         return false;
@@ -55,7 +58,8 @@ fn mark_ipv4(ip: &mut Ipv4Header) -> bool {
     let ecn = ip.traffic_class & ECN_MASK;
     if ecn != 0 {
         ip.traffic_class |= ECN_MARKED;
-        // Adjusted as in RFC 1624, so that a wrong checksum stays wrong.
+        // Update the checksum incrementally (RFC 1624). Recomputing it would repair the checksum of
+        // a damaged header.
         let sum = u64::from(!ip.checksum.get()) + u64::from(ECN_MARKED - ecn);
         ip.checksum.set(!fold(sum));
     }
@@ -70,20 +74,20 @@ fn mark_ipv6(ip: &mut Ipv6Header) -> bool {
     is_capable
 }
 
-/// A frame of priority-based flow control.
+/// A PFC pause frame, which asks the other end of the link to stop sending some priorities.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pause {
-    /// The priorities that it is about.
+    /// The priorities that the frame applies to.
     pub priorities: Priorities,
-    /// For how long each is to pause. Zero ends a pause.
+    /// How long to pause each priority, in quanta of 512 bit times. Zero ends a pause.
     pub quanta: PerPriority<u16>,
 }
 
 impl Pause {
-    /// The address of every pause, which no bridge forwards.
+    /// The destination address of every pause frame. Bridges do not forward frames sent to it.
     pub const DESTINATION: MacAddr = MacAddr([0x01, 0x80, 0xc2, 0, 0, 1]);
 
-    /// Returns `None` unless `frame` is a pause.
+    /// Returns `None` unless `frame` is a PFC pause frame.
     #[inline]
     pub fn parse(frame: &[u8]) -> Option<Self> {
         frame.starts_with(&Self::DESTINATION.0).then_some(())?;
@@ -103,7 +107,7 @@ impl Pause {
         })
     }
 
-    /// Returns the pause as a frame from the port `source`.
+    /// Builds the pause frame, with `source` as its source address.
     pub fn frame(&self, source: MacAddr) -> Option<Frame> {
         let mut frame = Frame::from_slice(&[0; MIN_FRAME])?;
         let header = EthernetHeader {

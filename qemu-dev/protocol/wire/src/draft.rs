@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A packet on its way out, whichever link layer has begun it.
+//! The last steps of building a packet, which RoCEv2 and InfiniBand share: filling in the payload
+//! and adding the CRCs.
 
 use std::ops::Range;
 
@@ -8,20 +9,25 @@ use crate::bytes::Writer;
 use crate::icrc::{icrc, icrc_and_vcrc, RoutingHeaders};
 use crate::{Frame, Kind};
 
-/// Why a frame that is addressed like a packet holds none.
+/// Why a frame with valid route headers holds no usable transport packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
-    /// Its lengths disagree, or its transport headers cannot be read.
+    /// The length fields disagree with each other or with the frame, or the transport headers
+    /// cannot be parsed.
     Malformed,
-    /// Its ICRC is wrong.
+    /// The ICRC is wrong.
     Icrc,
 }
 
-/// A frame whose headers are written, and whose payload and CRCs are not.
+/// An outgoing frame that has its headers, and still needs its payload and CRCs.
+///
+/// [`Draft::new`] starts one for RoCEv2, and [`Route::draft`](crate::infiniband::Route::draft) for
+/// InfiniBand.
 pub struct Draft {
     frame: Frame,
     routing: RoutingHeaders,
-    /// What the ICRC covers. It ends with the payload and its pad, and the ICRC follows.
+    /// The bytes of `frame` that the ICRC covers. They end with the payload and its pad, and the
+    /// ICRC comes right after them.
     covered: Range<usize>,
     payload_len: usize,
 }
@@ -42,7 +48,8 @@ impl Draft {
         }
     }
 
-    /// The payload, every byte of which the caller must write.
+    /// Returns the room for the payload. The caller must write every byte, because the buffer still
+    /// holds an earlier frame's data.
     #[inline]
     pub fn payload(&mut self) -> &mut [u8] {
         let start = self.covered.end - self.payload_len.next_multiple_of(4);
@@ -50,7 +57,7 @@ impl Draft {
         payload.unwrap_or_default()
     }
 
-    /// Adds the ICRC, and on InfiniBand the VCRC.
+    /// Adds the ICRC, and on InfiniBand the VCRC, and returns the finished frame.
     #[inline]
     pub fn seal(mut self) -> Frame {
         self.write_crcs();

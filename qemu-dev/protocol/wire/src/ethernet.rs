@@ -12,10 +12,10 @@ use crate::bytes::{Reader, Writer};
 pub struct MacAddr(pub [u8; 6]);
 
 impl MacAddr {
-    /// The address of all stations.
+    /// The broadcast address.
     pub const BROADCAST: Self = Self([0xff; 6]);
 
-    /// Whether this names a group, as the broadcast address does too.
+    /// Whether this is a group address. The broadcast address counts as one.
     pub const fn is_multicast(self) -> bool {
         self.0[0] & 1 != 0
     }
@@ -25,7 +25,7 @@ impl MacAddr {
         self == Self::BROADCAST
     }
 
-    /// Whether a station can have this address: it is neither a group's nor zero.
+    /// Whether an interface can have this address: it is neither a group address nor all zeros.
     pub fn is_unicast(self) -> bool {
         !self.is_multicast() && self != Self::default()
     }
@@ -95,7 +95,7 @@ impl VlanTag {
         Self(((priority as u16) << 13) | (id & 0xfff))
     }
 
-    /// The VLAN. It is 0 in a tag that only carries a priority.
+    /// The VLAN ID. It is 0 in a tag that only carries a priority.
     pub const fn id(self) -> u16 {
         self.0 & 0xfff
     }
@@ -113,7 +113,7 @@ pub struct EthernetHeader {
     pub destination: MacAddr,
     /// The sender.
     pub source: MacAddr,
-    /// The outermost tag.
+    /// The VLAN tag, or the outermost one if the frame has several.
     pub vlan: Option<VlanTag>,
     /// The protocol of what follows the header and its tag.
     pub ether_type: EtherType,
@@ -125,7 +125,8 @@ impl EthernetHeader {
     /// The length of a header with a tag.
     pub const TAGGED_LEN: usize = 18;
 
-    /// Splits a frame into header and payload, unless it is too short for the header.
+    /// Splits `frame` into its header and payload. Returns `None` if the frame is too short for the
+    /// header.
     #[inline]
     pub fn parse(frame: &[u8]) -> Option<(Self, &[u8])> {
         let mut reader = Reader(frame);
@@ -142,7 +143,7 @@ impl EthernetHeader {
         Some((header, reader.0))
     }
 
-    /// The bytes that this header takes in a frame.
+    /// The length of this header in a frame.
     pub const fn wire_len(&self) -> usize {
         match self.vlan {
             Some(_) => Self::TAGGED_LEN,
@@ -150,7 +151,8 @@ impl EthernetHeader {
         }
     }
 
-    /// Writes the header at the start of `frame` and returns the rest, unless it does not fit.
+    /// Writes the header at the start of `frame`, and returns the rest of the frame. Returns `None`
+    /// if the header does not fit.
     #[inline]
     pub fn write<'a>(&self, frame: &'a mut [u8]) -> Option<&'a mut [u8]> {
         let mut writer = Writer(frame);

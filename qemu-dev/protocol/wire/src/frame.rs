@@ -9,14 +9,15 @@ use std::ops::{Deref, DerefMut};
 /// The length of the longest frame, from its destination address to the end of its payload.
 pub const MAX_FRAME: usize = 9216;
 
-/// How many buffers a thread keeps for reuse: 4.5 MiB.
+/// How many free buffers a thread keeps for reuse. They take 4.5 MiB.
 const MAX_SPARE: usize = 512;
 
 thread_local! {
-    /// A stack, so that the next frame gets the buffer most likely to be in the cache.
+    /// This thread's free buffers. They form a stack, so that the next frame gets the buffer that
+    /// is most likely to be in the CPU's cache.
     static SPARE: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
-    /// What a build with debug assertions fills the next frame with. It changes each time, so a
-    /// byte that nobody writes differs between two runs of a simulation.
+    /// With debug assertions, each new frame is filled with this byte, which then changes. If some
+    /// code forgets to write a byte, two runs of one simulation differ, which exposes the bug.
     static POISON: Cell<u8> = const { Cell::new(0) };
 }
 
@@ -30,7 +31,8 @@ pub enum Layer {
     InfiniBand,
 }
 
-/// What a frame holds. A cable would tell by its signals; the bytes do not.
+/// The kind of a frame. The bytes do not reveal it, so it travels beside them. On a real cable, the
+/// physical signalling would tell the kinds apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     /// An Ethernet frame without its FCS.
@@ -43,7 +45,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The link layer that has such frames.
+    /// The link layer that carries frames of this kind.
     pub const fn layer(self) -> Layer {
         match self {
             Self::Ethernet => Layer::Ethernet,
@@ -52,15 +54,18 @@ impl Kind {
     }
 }
 
-/// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it recycles its buffer.
+/// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it returns its buffer to the thread's
+/// pool.
 ///
-/// A dozen calls hand each frame on, so it is one pointer, which stays in a register.
+/// A frame passes through about a dozen function calls on its way, so the type is a single pointer,
+/// which moves in a register.
 pub struct Frame(
-    /// Absent only while it is dropped.
+    /// `None` only during `drop`, which moves the buffer to the pool.
     Option<Box<Buffer>>,
 );
 
-/// The bytes begin at 10, which puts the payload of most RoCE packets, at 54, on a cache line.
+/// A frame's storage. `bytes` starts at offset 10, and most RoCE packets have 54 bytes of headers,
+/// so their payload starts at offset 64, on a cache line.
 #[repr(C, align(64))]
 struct Buffer {
     len: usize,
@@ -70,9 +75,10 @@ struct Buffer {
 }
 
 impl Frame {
-    /// Returns an Ethernet frame of `len` bytes to fill, unless that is more than [`MAX_FRAME`].
+    /// Returns an Ethernet frame of `len` bytes, or `None` if `len` is more than [`MAX_FRAME`].
     ///
-    /// It holds what an earlier frame left, perhaps another guest's: write every byte.
+    /// The caller must write every byte. The buffer is not cleared, so it may still hold an earlier
+    /// frame's data, even another guest's.
     #[inline]
     pub fn unfilled(len: usize) -> Option<Self> {
         (len <= MAX_FRAME).then(|| Self::recycled(len))
@@ -94,7 +100,7 @@ impl Frame {
         self
     }
 
-    /// What the frame holds.
+    /// The frame's kind.
     #[inline]
     pub fn kind(&self) -> Kind {
         self.0.as_ref().map_or(Kind::Ethernet, |it| it.kind)
@@ -136,7 +142,7 @@ impl Buffer {
 impl Drop for Frame {
     #[inline]
     fn drop(&mut self) {
-        // This fails only while the thread exits, and then the buffer is simply freed.
+        // `try_with` fails only while the thread exits. The buffer is then simply freed.
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
             if let Some(buffer) = self.0.take_if(|_| spare.len() < MAX_SPARE) {

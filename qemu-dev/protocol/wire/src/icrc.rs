@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The invariant CRC: a CRC-32 of the packet with ones in place of all that a router may change.
+//! The invariant CRC (ICRC): a CRC-32 that protects a packet from end to end.
+//!
+//! Switches and routers may change some header fields on the way, such as the hop limit. The ICRC
+//! treats those variant fields as all ones, so it stays valid when they change.
 
 use crc32fast::Hasher;
 
@@ -13,19 +16,19 @@ use crate::vcrc::Vcrc;
 
 pub(crate) const ICRC_LEN: usize = 4;
 
-/// From this many bytes on, [`CRC_32`] is the quicker.
+/// From this length on, [`CRC_32`] is faster than `crc32fast`.
 const LONG: usize = 2048;
 
-/// The headers that precede the BTH, as far as the ICRC covers them.
+/// Which headers come before the BTH. Each combination has its own variant fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RoutingHeaders {
     /// IPv4 and UDP.
     Ipv4,
     /// IPv6 and UDP.
     Ipv6,
-    /// An LRH.
+    /// An InfiniBand LRH alone.
     Local,
-    /// An LRH and a GRH.
+    /// An InfiniBand LRH and GRH.
     Global,
 }
 
@@ -39,7 +42,7 @@ impl From<IpVersion> for RoutingHeaders {
     }
 }
 
-/// The variant bits from the IPv4 header to the end of the BTH.
+/// A one for each variant bit, from the IPv4 header to the end of the BTH.
 #[rustfmt::skip]
 const IPV4_MASK: [u8; 40] = [
     0, 0xff, 0, 0,  0, 0, 0, 0,  0xff, 0, 0xff, 0xff, // type of service, time to live, checksum
@@ -48,7 +51,7 @@ const IPV4_MASK: [u8; 40] = [
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
-/// The same for IPv6.
+/// The variant bits from the IPv6 header to the end of the BTH.
 #[rustfmt::skip]
 const IPV6_MASK: [u8; 60] = [
     0x0f, 0xff, 0xff, 0xff,  0, 0, 0, 0xff,           // traffic class, flow label, hop limit
@@ -58,14 +61,14 @@ const IPV6_MASK: [u8; 60] = [
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
-/// The same for a packet that stays in its subnet.
+/// The variant bits of an InfiniBand packet without a GRH, which stays in its subnet.
 #[rustfmt::skip]
 const LOCAL_MASK: [u8; 20] = [
     0xf0, 0, 0, 0,  0, 0, 0, 0,                       // virtual lane
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
-/// And for one that may leave it.
+/// The variant bits of an InfiniBand packet with a GRH. A router replaces the whole LRH.
 #[rustfmt::skip]
 const GLOBAL_MASK: [u8; 60] = [
     0xff, 0xff, 0xff, 0xff,  0xff, 0xff, 0xff, 0xff,  // the whole LRH
@@ -75,7 +78,8 @@ const GLOBAL_MASK: [u8; 60] = [
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
-/// Returns the ICRC of the bytes from the LRH or IP header to the pad, unless they lack a BTH.
+/// Returns the ICRC of `bytes`, which run from the LRH or IP header to the end of the pad. Returns
+/// `None` if they end before the BTH does.
 #[inline]
 pub(crate) fn icrc(routing: RoutingHeaders, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
     let (mut crc, _, rest) = begin(routing, bytes)?;
@@ -87,7 +91,8 @@ pub(crate) fn icrc(routing: RoutingHeaders, bytes: &[u8]) -> Option<[u8; ICRC_LE
     (!register).to_le_bytes().first_chunk().copied()
 }
 
-/// Returns the same, and the VCRC as far as the ICRC's field.
+/// Computes the ICRC and the VCRC of `bytes` in one pass. The VCRC also covers the ICRC field, so
+/// the caller must still add that field to it.
 #[inline]
 pub(crate) fn icrc_and_vcrc(
     routing: RoutingHeaders,
@@ -110,7 +115,8 @@ pub(crate) fn open(
     parse_if(icrc == *found, covered, start)
 }
 
-/// Parses the packet whose BTH is at `start`, if its ICRC `is_right`.
+/// Parses the packet whose BTH is at offset `start`. If `is_right` is false, the caller has found
+/// the ICRC wrong, and the result is [`Damage::Icrc`].
 #[inline]
 pub(crate) fn parse_if(is_right: bool, covered: &[u8], start: usize) -> Result<Packet<'_>, Damage> {
     let covered = is_right.then_some(covered).ok_or(Damage::Icrc)?;
@@ -118,11 +124,12 @@ pub(crate) fn parse_if(is_right: bool, covered: &[u8], start: usize) -> Result<P
     packet.and_then(Packet::parse).ok_or(Damage::Malformed)
 }
 
-/// Takes in the headers that have variant bits. Returns the CRC, those headers, and the rest.
+/// Starts an ICRC over the headers up to the end of the BTH, with their variant bits masked.
+/// Returns the running CRC, those headers unmasked, and the bytes after them.
 #[inline]
 fn begin(routing: RoutingHeaders, bytes: &[u8]) -> Option<(Hasher, &[u8], &[u8])> {
     match routing {
-        // RoCE has no local route header, and counts ones in its place.
+        // RoCE has no LRH. Its ICRC starts with 8 bytes of ones in the LRH's place.
         RoutingHeaders::Ipv4 => begin_masked(LRH_LEN, &IPV4_MASK, bytes),
         RoutingHeaders::Ipv6 => begin_masked(LRH_LEN, &IPV6_MASK, bytes),
         RoutingHeaders::Local => begin_masked(0, &LOCAL_MASK, bytes),
@@ -168,8 +175,9 @@ mod tests {
         }
     }
 
-    /// The example in section 7.8.4 of the InfiniBand Architecture Specification, volume 1. Its
-    /// next header is not a BTH's, so it passes for no packet.
+    /// The example in section 7.8.4 of the InfiniBand Architecture Specification, volume 1. The
+    /// "next header" field of its GRH does not name a BTH, so `Envelope::parse` would refuse the
+    /// packet, and this test calls the CRC functions directly.
     #[test]
     fn the_specifications_global_packet_has_its_crcs() {
         let packet = "7013375c001817d2600000000030001000000000000001250000000000000026\

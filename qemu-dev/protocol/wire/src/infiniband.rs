@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The InfiniBand link layer: a transport packet behind route headers and before two CRCs, and the
-//! flow control packets that grant it room.
+//! The InfiniBand link layer, which has two kinds of packet.
+//!
+//! A data packet wraps a transport packet: route headers come before it, and the ICRC and VCRC
+//! after it. A [`FlowControl`] packet tells the other end of the link how much it may send.
 
 use crate::bytes::{Reader, Writer};
 use crate::icrc::{self, RoutingHeaders, ICRC_LEN};
@@ -10,31 +12,34 @@ use crate::packet::{Headers, Packet};
 use crate::vcrc::vcrc;
 use crate::{Damage, Draft, Frame, Kind, Lid, Priority};
 
-/// The length of a local route header.
+/// The length of a local route header (LRH).
 pub const LRH_LEN: usize = 8;
-/// The length of a global route header. Each datagram's receive buffer starts with room for one.
+/// The length of a global route header (GRH). The receive buffer of every unreliable datagram
+/// starts with this much room for one.
 pub const GRH_LEN: usize = 40;
-/// The length of the longest packet: 4,096 bytes, and 126 of headers and CRCs.
+/// The length of the longest packet: 4,096 bytes of payload, and 126 of headers and CRCs.
 pub const MAX_PACKET: usize = 4222;
 
 const VCRC_LEN: usize = 2;
-/// As the LRH's next header: a BTH.
+/// The value of the LRH's "next header" field when a BTH follows.
 const LOCAL: u8 = 2;
-/// As the LRH's next header: a GRH.
+/// The value of the LRH's "next header" field when a GRH follows.
 const GLOBAL: u8 = 3;
-/// As the GRH's next header: a BTH.
+/// The value of the GRH's "next header" field when a BTH follows.
 const TRANSPORT: u8 = 0x1b;
+/// The bits of the LRH's packet length, which counts 4-byte words and excludes the VCRC.
 const LENGTH_MASK: u16 = 0x7ff;
 
-/// A virtual lane, of 4 bits.
+/// A virtual lane (VL), from 0 to 15. Each lane of a link has its own buffers and flow control.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Vl(pub u8);
 
 impl Vl {
-    /// The lane of subnet management, which has no flow control.
+    /// VL15, which carries only subnet management packets, and has no flow control.
     pub const MANAGEMENT: Self = Self(15);
 
-    /// Which of our eight data lanes this is, if it is one.
+    /// Returns the data lane for VL0 to VL7, and `None` for the others. Our ports have eight data
+    /// lanes.
     #[inline]
     pub const fn data(self) -> Option<Priority> {
         Priority::new(self.0)
@@ -48,27 +53,29 @@ impl From<Priority> for Vl {
     }
 }
 
-/// A service level, of 4 bits. Each port's table turns it into a virtual lane.
+/// A service level (SL), from 0 to 15: a packet's class of traffic. On each link, the sending
+/// port's SL-to-VL table maps the service level to a virtual lane.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sl(pub u8);
 
-/// All that takes a packet from one port to another: the LRH, and the GRH if there is one.
+/// The fields that address an InfiniBand packet: those of the LRH, and the GRH if there is one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    /// The lane on this link.
+    /// The virtual lane, which can differ from one link to the next.
     pub vl: Vl,
     /// The service level, which stays the same on every link.
     pub sl: Sl,
-    /// The SLID.
+    /// The sender's LID (SLID).
     pub source: Lid,
-    /// The DLID.
+    /// The receiver's LID (DLID).
     pub destination: Lid,
-    /// The GRH.
+    /// The global route header, if the packet has one.
     pub global: Option<Grh>,
 }
 
 impl Route {
-    /// Starts a packet with room for `payload_len` bytes, unless it would be too long.
+    /// Starts a packet: writes all headers, and leaves room for `payload_len` bytes. Returns `None`
+    /// if the packet would be longer than [`MAX_PACKET`].
     #[inline]
     pub fn draft(&self, headers: &Headers, payload_len: u16) -> Option<Draft> {
         let (routing, start) = self.layout();
@@ -90,7 +97,7 @@ impl Route {
         Some(Draft::of(frame, routing, 0..end, payload_len))
     }
 
-    /// Which headers these are, and where the BTH follows them.
+    /// Returns which route headers the packet has, and the offset of the BTH after them.
     #[inline]
     fn layout(&self) -> (RoutingHeaders, usize) {
         match self.global {
@@ -100,18 +107,21 @@ impl Route {
     }
 }
 
-/// A packet whose route is known, and whose contents are not yet checked.
+/// A received InfiniBand packet. The route headers are parsed, but the transport packet inside is
+/// unchecked until [`Self::open`].
 pub struct Envelope<'a> {
-    /// How it came.
+    /// The packet's addresses.
     pub route: Route,
-    /// From the LRH to the ICRC.
+    /// The bytes from the LRH to the end of the ICRC.
     bytes: &'a [u8],
     vcrc: [u8; VCRC_LEN],
 }
 
 impl<'a> Envelope<'a> {
-    /// Returns `None` unless `frame` is of link version 0, holds a transport packet, and is as long
-    /// as its route headers say and no longer than [`MAX_PACKET`]. It does not check the VCRC.
+    /// Parses the route headers of `frame`, without checking either CRC.
+    ///
+    /// Returns `None` unless the link version is 0, the headers announce a transport packet, and
+    /// the frame's length matches the headers and is at most [`MAX_PACKET`].
     #[inline]
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (bytes, &vcrc) = frame.split_last_chunk::<VCRC_LEN>()?;
@@ -139,14 +149,15 @@ impl<'a> Envelope<'a> {
         is_valid.then_some(Self { route, bytes, vcrc })
     }
 
-    /// Checks the ICRC, and parses the packet inside.
+    /// Checks the ICRC, and parses the transport packet.
     #[inline]
     pub fn open(&self) -> Result<Packet<'a>, Damage> {
         let (routing, start) = self.route.layout();
         icrc::open(routing, self.bytes, start)
     }
 
-    /// Does the same, unless the VCRC is wrong. Both checks together cost little more than one.
+    /// Like [`Self::open`], but also checks the VCRC, and returns `None` if that is wrong. One pass
+    /// computes both CRCs, so the second check costs little.
     #[inline]
     pub fn open_if_vcrc_is_valid(&self) -> Option<Result<Packet<'a>, Damage>> {
         let (routing, start) = self.route.layout();
@@ -158,7 +169,8 @@ impl<'a> Envelope<'a> {
         is_valid.then(|| icrc::parse_if(icrc == *found, covered, start))
     }
 
-    /// Parses the packet inside as a switch may, without checking it.
+    /// Parses the transport packet without checking the ICRC. A switch uses this to see a packet's
+    /// opcode or P_Key.
     pub fn peek(&self) -> Option<Packet<'a>> {
         let (covered, _icrc) = self.bytes.split_last_chunk::<ICRC_LEN>()?;
         Packet::parse(covered.get(self.route.layout().1..)?)
@@ -171,14 +183,16 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// Whether a frame of either InfiniBand kind ends with the CRC of all that precedes it.
+/// Whether the last two bytes of `frame` are the CRC of the rest. This works for both data packets
+/// and flow control packets.
 #[inline]
 pub fn has_valid_vcrc(frame: &[u8]) -> bool {
     let parts = frame.split_last_chunk();
     parts.is_some_and(|(covered, found)| vcrc(covered) == *found)
 }
 
-/// Moves a packet to another lane. Its VCRC stays as right, or as wrong, as it was.
+/// Changes the packet's virtual lane, and updates the VCRC to match. A VCRC that was wrong stays
+/// wrong, so that forwarding does not hide damage.
 pub fn set_vl(frame: &mut [u8], vl: Vl) {
     let Some((covered, field)) = frame.split_last_chunk_mut() else {
         return;
@@ -190,21 +204,24 @@ pub fn set_vl(frame: &mut [u8], vl: Vl) {
     *field = (error ^ u16::from_le_bytes(vcrc(covered))).to_le_bytes();
 }
 
-/// A flow control packet. Its counts are of 64-byte blocks, and wrap at 12 bits.
+/// A flow control packet, which grants credit for one virtual lane. Its counts are of 64-byte
+/// blocks, and wrap at 12 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlowControl {
     /// The sender's link has just come up.
     pub init: bool,
     /// The lane that the counts are for.
     pub vl: Vl,
-    /// FCTBS: how many the sender has sent.
+    /// FCTBS (flow control total blocks sent): how many blocks this packet's sender has sent on the
+    /// lane.
     pub total_sent: u16,
-    /// FCCL: up to which total it has room to receive.
+    /// FCCL (flow control credit limit): the other end may send until its own total reaches this
+    /// value.
     pub credit_limit: u16,
 }
 
 impl FlowControl {
-    /// Returns `None` unless `frame` is such a packet, with the right CRC.
+    /// Returns `None` unless `frame` is a flow control packet with a correct CRC.
     pub fn parse(frame: &[u8]) -> Option<Self> {
         let mut reader = Reader(frame);
         let (first, second) = (reader.u16()?, reader.u16()?);

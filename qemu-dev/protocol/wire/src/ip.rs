@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The IPv4 and IPv6 headers of a UDP datagram, in the plain forms that RoCEv2 allows, and the
-//! global route header, which has the layout of IPv6's.
+//! Reads and writes the IP header of a RoCEv2 packet, and InfiniBand's global route header (GRH),
+//! which has the layout of an IPv6 header.
+//!
+//! Only the plain forms that RoCEv2 allows are accepted: no IPv4 options, no fragments and no IPv6
+//! extension headers.
 
 use std::net::IpAddr;
 
@@ -13,7 +16,7 @@ use crate::internet::{Ipv4Header, Ipv6Header};
 use crate::{EtherType, Gid};
 
 const UDP: u8 = 17;
-/// Version 4, and five words of header: no options.
+/// The first byte of an IPv4 header without options: version 4, and a length of five words.
 const VERSION_4: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 /// The "more fragments" flag and the fragment offset.
@@ -30,7 +33,7 @@ pub enum IpVersion {
 }
 
 impl IpVersion {
-    /// Returns the version that carries packets to or from `gid`.
+    /// Returns IPv4 if `gid` is an IPv4-mapped address, and otherwise IPv6.
     #[inline]
     pub fn of(gid: Gid) -> Self {
         match gid.ip() {
@@ -54,23 +57,25 @@ impl IpVersion {
     }
 }
 
-/// The fields of an IP header, or of a GRH, that a sender chooses.
+/// The fields that a sender chooses in an IPv4 header, an IPv6 header or a GRH.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IpHeader {
-    /// The sender.
+    /// The sender's address.
     pub source: Gid,
-    /// The receiver.
+    /// The receiver's address.
     pub destination: Gid,
     /// The DSCP and ECN bits.
     pub traffic_class: u8,
-    /// 20 bits, which only IPv6 carries.
+    /// The 20-bit flow label. IPv4 has none, so it reads as 0 there.
     pub flow_label: u32,
-    /// IPv4's time to live.
+    /// The hop limit, which IPv4 calls the time to live.
     pub hop_limit: u8,
 }
 
 impl IpHeader {
-    /// Reads the header of a whole UDP datagram, and returns it with the datagram's length.
+    /// Parses the IP header at the start of `bytes`, and returns it with the length of the UDP
+    /// datagram that follows. Returns `None` if the header is invalid, if the packet is a fragment,
+    /// or if it does not carry UDP.
     #[inline]
     pub(crate) fn parse(network: IpVersion, bytes: &[u8]) -> Option<(Self, u16)> {
         match network {
@@ -102,12 +107,14 @@ impl IpHeader {
 
     #[inline]
     fn parse_v6(bytes: &[u8]) -> Option<(Self, u16)> {
-        // A mapped address would let an IPv6 packet pass for one from an IPv4 peer.
+        // Refuse IPv4-mapped addresses. They give the same GID as the IPv4 address itself, so an
+        // IPv6 packet could pose as coming from an IPv4 peer.
         Self::parse_global(bytes, UDP)
             .filter(|(header, _)| header.source.ip().is_ipv6() && header.destination.ip().is_ipv6())
     }
 
-    /// Reads a header in IPv6's layout that precedes `next`, and the length of what follows it.
+    /// Parses an IPv6 header or a GRH, and returns it with its payload length. Returns `None`
+    /// unless the version is 6 and the next header is `next`.
     #[inline]
     pub(crate) fn parse_global(bytes: &[u8], next: u8) -> Option<(Self, u16)> {
         let (ip, _) = Ipv6Header::ref_from_prefix(bytes).ok()?;
@@ -122,7 +129,8 @@ impl IpHeader {
         (first_word >> 28 == 6 && ip.next_header == next).then_some((header, ip.payload_len.get()))
     }
 
-    /// Writes the header of a UDP datagram, unless the addresses are of different versions.
+    /// Writes the IP header for a UDP datagram of `udp_len` bytes. Returns `None` if one address is
+    /// IPv4 and the other IPv6.
     #[inline]
     pub(crate) fn write(&self, writer: &mut Writer, udp_len: u16) -> Option<()> {
         match (self.source.ip(), self.destination.ip()) {
@@ -147,7 +155,7 @@ impl IpHeader {
         }
     }
 
-    /// Writes a header in IPv6's layout for `payload_len` bytes of the protocol `next`.
+    /// Writes an IPv6 header or a GRH, for `payload_len` bytes of the protocol `next`.
     #[inline]
     pub(crate) fn write_global(
         &self,

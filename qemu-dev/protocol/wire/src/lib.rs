@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What travels on a link, and the time at which it does.
+//! Packet formats: this crate builds and parses the frames that adapters and switches exchange. It
+//! also defines the small types that the other crates share, such as [`Lid`], [`Psn`] and [`Time`].
 //!
-//! Both link layers carry the same transport packet, and this crate keeps the layers apart:
+//! RoCEv2 and InfiniBand carry the same transport packet, and wrap it differently. Each layer has a
+//! module:
 //!
 //! ```text
 //! | Ethernet | IPv4 or IPv6 | UDP | BTH | extension headers | payload | pad | ICRC |
@@ -11,6 +13,20 @@
 //! |       LRH | optional GRH      | BTH | extension headers | payload | pad | ICRC | VCRC |
 //! |<------- infiniband ---------->|<-------------- packet ----------------->|
 //! ```
+//!
+//! The LRH and GRH are InfiniBand's local and global route headers, and the BTH is the base
+//! transport header. The invariant CRC (ICRC) protects a packet from end to end. The variant CRC
+//! (VCRC) protects it on one link.
+//!
+//! Start with [`Frame`], the buffer that holds every packet, and then read [`roce`]:
+//!
+//! - To send, [`Draft::new`] writes the headers, the caller fills [`Draft::payload`], and
+//!   [`Draft::seal`] adds the CRCs.
+//! - To receive, [`roce::Envelope::parse`] reads the addresses, and [`roce::Envelope::open`] checks
+//!   the ICRC and returns the [`packet::Packet`].
+//!
+//! [`infiniband`] has the same steps. [`dcb`] handles Ethernet's priorities, pauses and congestion
+//! marks. [`checksum`] and [`tcp`] implement the adapter's offloads for ordinary IP traffic.
 
 mod bytes;
 pub mod checksum;
@@ -42,5 +58,6 @@ pub use opcode_names::ParseOpcodeError;
 pub use priority::{PerPriority, Priorities, Priority};
 pub use time::Time;
 
-/// InfiniBand numbers a switch's ports from 1, and 255 means "no port" in a forwarding table.
+/// The most ports that a switch can have. An InfiniBand port number is one byte, in which 0 is the
+/// switch itself and 255 means "no port" in a forwarding table.
 pub const MAX_PORTS: u8 = 254;

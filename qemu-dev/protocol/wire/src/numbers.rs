@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The numbers that packets carry, each with a type of its own.
+//! The addresses, keys and sequence numbers that packets carry. Each has its own type, so that they
+//! cannot be mixed up.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -38,11 +39,12 @@ number_of_24_bits! {
 }
 
 impl Qpn {
-    /// The queue pair of the subnet management interface.
+    /// QP0, the subnet management interface.
     pub const SMI: Self = Self(0);
-    /// The queue pair of the general services interface, which carries connection management.
+    /// QP1, the general services interface. It carries all other management, such as setting up
+    /// connections.
     pub const GSI: Self = Self(1);
-    /// The destination of a datagram for a multicast group.
+    /// The destination queue pair of every multicast datagram.
     pub const MULTICAST: Self = Self(LOW_24_BITS);
 }
 
@@ -52,7 +54,8 @@ number_of_24_bits! {
 }
 
 number_of_24_bits! {
-    /// A packet sequence number. It wraps, so PSNs have distances and no total order.
+    /// A packet sequence number. PSNs wrap at 24 bits, so the type is not `Ord`: compare two of
+    /// them with [`Psn::since`] or [`Psn::precedes`].
     Psn
 }
 
@@ -60,12 +63,12 @@ impl Psn {
     /// Half of the sequence space: the most PSNs that may be outstanding.
     pub const HALF: u32 = 1 << 23;
 
-    /// How many steps forward lead from `earlier` to this PSN.
+    /// Returns `self - earlier`, modulo 2²⁴.
     pub const fn since(self, earlier: Self) -> u32 {
         self.0.wrapping_sub(earlier.0) & LOW_24_BITS
     }
 
-    /// Whether this PSN is one of the [`Self::HALF`] before `other`.
+    /// Whether this PSN comes before `other`, by at most [`Self::HALF`].
     pub const fn precedes(self, other: Self) -> bool {
         matches!(other.since(self), 1..=Self::HALF)
     }
@@ -97,11 +100,12 @@ impl Msn {
     }
 }
 
-/// An L_Key or R_Key: the name of a memory region.
+/// A local key (L_Key) or remote key (R_Key), which names registered memory and grants access to
+/// it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key(pub u32);
 
-/// A Q_Key, which a datagram must share with the queue pair that receives it.
+/// A Q_Key. A queue pair accepts a datagram only if the datagram's Q_Key equals its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Qkey(pub u32);
 
@@ -109,13 +113,14 @@ impl Qkey {
     /// The Q_Key of every [`Qpn::GSI`].
     pub const GSI: Self = Self(0x8001_0000);
 
-    /// Whether only privileged software may choose this key.
+    /// Whether the top bit is set. Only privileged software may choose such a key.
     pub const fn is_controlled(self) -> bool {
         self.0 >> 31 != 0
     }
 }
 
-/// A P_Key: 15 bits that name a partition, below one that marks a full member.
+/// A partition key (P_Key). Bits 0 to 14 are the partition's number. Bit 15 is set for a full
+/// member, and clear for a limited member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pkey(pub u16);
 
@@ -123,7 +128,7 @@ impl Pkey {
     /// Full membership of the default partition.
     pub const DEFAULT: Self = Self(0xffff);
 
-    /// The partition, without the membership.
+    /// The partition's number, without the membership bit.
     pub const fn partition(self) -> u16 {
         self.0 & 0x7fff
     }
@@ -138,21 +143,23 @@ impl Pkey {
         Self(self.0 | 0x8000)
     }
 
-    /// Whether both keys name the same valid partition, and one is a full member's.
+    /// Whether holders of the two keys may talk to each other: both name the same partition, that
+    /// partition is not 0, and at least one is a full member.
     pub const fn matches(self, other: Self) -> bool {
         let partition = self.partition();
         partition != 0 && partition == other.partition() && (self.is_full() || other.is_full())
     }
 }
 
-/// A local identifier: the address of a port, or of a multicast group, in its subnet.
+/// A local identifier (LID): the address of a port, or of a multicast group, within its subnet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lid(pub u16);
 
 impl Lid {
     /// The lowest LID of a multicast group.
     pub const FIRST_MULTICAST: Self = Self(0xc000);
-    /// The address of whichever port gets a directed-route packet.
+    /// The permissive LID, which every port accepts. Directed-route packets use it, because they
+    /// must reach ports that have no LID yet.
     pub const PERMISSIVE: Self = Self(0xffff);
 
     /// Whether a port can have this LID.
@@ -160,7 +167,7 @@ impl Lid {
         self.0 != 0 && self.0 < Self::FIRST_MULTICAST.0
     }
 
-    /// Whether a group can have this LID.
+    /// Whether a multicast group can have this LID.
     pub const fn is_multicast(self) -> bool {
         self.0 >= Self::FIRST_MULTICAST.0 && self.0 != Self::PERMISSIVE.0
     }
@@ -171,7 +178,8 @@ impl Lid {
 pub struct Guid(pub u64);
 
 impl From<MacAddr> for Guid {
-    /// The same identifier that IPv6 derives.
+    /// Derives the modified EUI-64, as IPv6 does: inserts `ff:fe` in the middle, and flips the
+    /// universal/local bit.
     fn from(MacAddr([a, b, c, d, e, f]): MacAddr) -> Self {
         Self(u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]))
     }
@@ -193,13 +201,13 @@ impl fmt::Display for Guid {
     }
 }
 
-/// A global identifier: a subnet's prefix and a GUID. In RoCEv2 it is an IPv6 address, or an IPv4
-/// address mapped into one.
+/// A global identifier (GID). On InfiniBand, it is a 64-bit subnet prefix followed by a port's
+/// GUID. On RoCEv2, it is an IPv6 address or an IPv4-mapped IPv6 address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
-    /// The prefix of a subnet that no router reaches.
+    /// The link-local prefix `fe80::`, for a subnet that no router reaches.
     pub const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 
     /// Returns the GID of the port `guid` in the subnet `prefix`.
@@ -207,12 +215,12 @@ impl Gid {
         Self((((prefix as u128) << 64) | guid.0 as u128).to_be_bytes())
     }
 
-    /// The upper half.
+    /// The subnet prefix: the upper 64 bits.
     pub const fn prefix(self) -> u64 {
         (u128::from_be_bytes(self.0) >> 64) as u64
     }
 
-    /// The lower half.
+    /// The port's GUID: the lower 64 bits.
     pub const fn guid(self) -> Guid {
         let [.., a, b, c, d, e, f, g, h] = self.0;
         Guid(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
@@ -221,7 +229,8 @@ impl Gid {
     /// Returns the IP address that this GID stands for.
     #[inline]
     pub fn ip(self) -> IpAddr {
-        // `Ipv6Addr::to_canonical` compares byte by byte, and each packet asks this several times.
+        // `Ipv6Addr::to_canonical` gives the same result, but compares byte by byte. That is too
+        // slow for a function that runs several times for each packet.
         let [prefix @ .., a, b, c, d] = self.0;
         if prefix == [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff] {
             IpAddr::from([a, b, c, d])
@@ -230,7 +239,8 @@ impl Gid {
         }
     }
 
-    /// Returns the Ethernet address of the multicast group that this GID names, if it names one.
+    /// Returns the Ethernet multicast address for this GID, or `None` if the GID is not an IP
+    /// multicast address.
     #[inline]
     pub fn group_mac(self) -> Option<MacAddr> {
         let ([.., a, b, c, d], ip) = (self.0, self.ip());
@@ -251,7 +261,7 @@ impl From<IpAddr> for Gid {
     }
 }
 
-/// The most payload that one packet may carry.
+/// An InfiniBand MTU: the most payload that one packet may carry, not counting headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mtu {
     /// 256 bytes.
@@ -277,12 +287,13 @@ impl Mtu {
         Self::B4096,
     ];
 
-    /// Decodes the specification's numbering, 1 to 5, which is also that of the verbs.
+    /// Decodes an MTU code, from 1 for 256 bytes to 5 for 4,096. The specification and the verbs
+    /// API use the same codes.
     pub fn from_code(code: u8) -> Option<Self> {
         Self::ALL.into_iter().find(|mtu| mtu.code() == code)
     }
 
-    /// The specification's number for this MTU.
+    /// The code of this MTU, from 1 to 5.
     pub const fn code(self) -> u8 {
         self as u8
     }

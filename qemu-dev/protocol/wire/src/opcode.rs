@@ -14,7 +14,7 @@ pub enum Service {
     Ud = UD,
     /// Extended reliable connection: each request names a shared receive queue.
     Xrc = XRC,
-    /// One whose packets this crate does not interpret.
+    /// Any other service. This crate does not interpret its packets.
     Other = 0xe0,
 }
 
@@ -37,9 +37,9 @@ pub enum Operation {
     CompareSwap,
     /// An atomic fetch-and-add.
     FetchAdd,
-    /// A request to place earlier writes.
+    /// A request to make earlier writes globally visible or persistent.
     Flush,
-    /// A write of one word, which nobody sees in part.
+    /// A write of 8 bytes that takes effect all at once.
     AtomicWrite,
     /// An opcode that is not in the table.
     Unknown,
@@ -57,18 +57,19 @@ impl Operation {
 /// A packet's place in its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
-    /// The first of several.
+    /// The first packet of a message that has several.
     First,
     /// Neither the first nor the last.
     Middle,
-    /// The last of several.
+    /// The last packet of a message that has several.
     Last,
-    /// The whole message.
+    /// The only packet of its message.
     Only,
 }
 
 impl Position {
-    /// Returns the place of a packet that does or does not start and end its message.
+    /// Returns the position of a packet, given whether it `starts` its message and whether it
+    /// `ends` it.
     pub const fn new(starts: bool, ends: bool) -> Self {
         match (starts, ends) {
             (true, false) => Self::First,
@@ -78,12 +79,12 @@ impl Position {
         }
     }
 
-    /// Whether the message starts here.
+    /// Whether this packet starts its message.
     pub const fn starts(self) -> bool {
         matches!(self, Self::First | Self::Only)
     }
 
-    /// Whether the message ends here.
+    /// Whether this packet ends its message.
     pub const fn ends(self) -> bool {
         matches!(self, Self::Last | Self::Only)
     }
@@ -94,7 +95,7 @@ impl Position {
 pub enum Extra {
     /// Nothing.
     None,
-    /// Four bytes for the receiver's completion.
+    /// Four bytes of immediate data, which appear in the receiver's completion.
     Immediate,
     /// An R_Key for the receiver to invalidate.
     Invalidate,
@@ -106,7 +107,8 @@ pub struct Opcode(pub u8);
 
 type Meaning = (Operation, Position, Extra);
 
-/// What each RC opcode means, from 0. The other services use the same low five bits.
+/// The meaning of each reliable connection (RC) opcode, indexed by opcode. The other services use
+/// the same low five bits for the same meaning.
 const TABLE: [Meaning; 30] = {
     use {Extra::*, Operation::*, Position::*};
     [
@@ -150,7 +152,8 @@ const UC: u8 = 0x20;
 const UD: u8 = 0x60;
 const XRC: u8 = 0xa0;
 
-/// All that follows from [`TABLE`] for each opcode, worked out by the compiler.
+/// The meaning and the extension headers of all 256 opcodes, derived from [`TABLE`] at compile
+/// time.
 #[expect(clippy::indexing_slicing, reason = "a bad index here fails the build")]
 static DECODED: [(Meaning, ExtensionHeaders); 256] = {
     use {Extra::Immediate, Operation::Send, Operation::Write, Position::Only};
@@ -162,7 +165,8 @@ static DECODED: [(Meaning, ExtensionHeaders); 256] = {
         if !matches!(meaning.0, Operation::Unknown) {
             decoded[XRC as usize | code] = (meaning, ExtensionHeaders::of(Service::Xrc, meaning));
         }
-        // The verbs allow a send with invalidate on UC, so UC gets those two opcodes as well.
+        // UC has the sends and the writes. That includes the two opcodes of send with invalidate,
+        // because the verbs API allows that operation on UC.
         if matches!(meaning.0, Send | Write) {
             decoded[UC as usize | code] = (meaning, ExtensionHeaders::of(Service::Uc, meaning));
         }
@@ -240,7 +244,7 @@ impl Opcode {
     }
 }
 
-/// The extension headers of a packet, in their order on the wire.
+/// Which extension headers a packet has. The fields are in their order on the wire.
 #[derive(Clone, Copy)]
 pub(crate) struct ExtensionHeaders {
     pub deth: bool,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Opcodes as people name them, and as a switch finds them in a frame.
+//! Prints and parses the names of opcodes, and finds the opcode in a frame. The switch needs both
+//! to drop a packet that a user has chosen by its opcode.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,13 +9,13 @@ use std::str::FromStr;
 use crate::{infiniband, roce, Extra, Frame, Kind, Opcode, Operation, Position, Service};
 
 impl Opcode {
-    /// Every opcode that has a meaning here.
+    /// Every opcode that this crate knows.
     pub fn known() -> impl Iterator<Item = Self> {
         let all = (0..=u8::MAX).map(Self);
         all.filter(|&opcode| opcode == Self::CNP || opcode.operation() != Operation::Unknown)
     }
 
-    /// The opcode of the RDMA packet that `frame` holds, whatever its CRCs say.
+    /// Returns the opcode of the RDMA packet in `frame`, if there is one. The CRCs are not checked.
     pub fn of(frame: &Frame) -> Option<Self> {
         let packet = match frame.kind() {
             Kind::Ethernet => roce::Envelope::parse(frame)?.peek(),
@@ -25,7 +26,7 @@ impl Opcode {
     }
 }
 
-/// A name such as `RC_RDMA_WRITE_LAST_WITH_IMMEDIATE`, or the number if there is none.
+/// Prints a name such as `RC_RDMA_WRITE_LAST_WITH_IMMEDIATE`, or the number of an unknown opcode.
 impl fmt::Display for Opcode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (operation, has_positions) = match self.operation() {

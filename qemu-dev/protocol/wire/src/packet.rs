@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The InfiniBand transport's part of a packet: from the base transport header to the pad.
+//! The transport packet, which is the same on RoCEv2 and InfiniBand: the base transport header
+//! (BTH), the extension headers that its opcode calls for, the payload, and a pad to a multiple of
+//! 4 bytes.
 
 use crate::bytes::{Reader, Writer};
 use crate::{Key, Msn, Opcode, Pkey, Psn, Qkey, Qpn, Srqn};
@@ -8,102 +10,106 @@ use crate::{Key, Msn, Opcode, Pkey, Psn, Qkey, Qpn, Srqn};
 const BTH_LEN: usize = 12;
 
 const SOLICITED: u8 = 0x80;
-/// MigReq, which a queue pair sets while it has no alternate path armed. A CNP never has it.
+/// The MigReq bit. A queue pair sets it while it has no alternate path armed, so we set it in every
+/// packet but a congestion notification (CNP).
 const MIGRATED: u8 = 0x40;
 const PAD_SHIFT: u8 = 4;
 const VERSION_MASK: u8 = 0x0f;
 const ACK_REQUEST: u8 = 0x80;
-/// Backward explicit congestion notification, which only a CNP has.
+/// The backward explicit congestion notification bit, which we set only in a CNP.
 const BECN: u8 = 0x40;
 
-/// The base transport header. Its pad count follows from the payload's length.
+/// The base transport header (BTH). The pad count has no field here, because it follows from the
+/// payload's length.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bth {
-    /// What the packet is.
+    /// The packet's service and operation.
     pub opcode: Opcode,
-    /// The receiver's completion is to raise an event.
+    /// Asks for a solicited event when the receiver completes this message.
     pub solicited: bool,
-    /// The sender's partition.
+    /// The sender's partition key.
     pub pkey: Pkey,
-    /// The queue pair that is to get the packet.
+    /// The receiving queue pair.
     pub destination: Qpn,
-    /// The responder is to acknowledge this packet.
+    /// Asks the responder to acknowledge this packet.
     pub ack_request: bool,
-    /// The packet's sequence number; in a response, that of the request.
+    /// The packet sequence number. A response carries the PSN of the request that it answers.
     pub psn: Psn,
 }
 
-/// The datagram extended transport header.
+/// The datagram extended transport header (DETH).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Deth {
-    /// The key that the receiving queue pair must have.
+    /// The Q_Key, which must equal that of the receiving queue pair.
     pub qkey: Qkey,
     /// The sending queue pair.
     pub source: Qpn,
 }
 
-/// The RDMA extended transport header: a range of the responder's memory.
+/// The RDMA extended transport header (RETH), which names a range of the responder's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reth {
-    /// Where the range starts.
+    /// The virtual address at which the range starts.
     pub address: u64,
-    /// The region that holds it.
+    /// The R_Key of the memory that holds the range.
     pub key: Key,
-    /// Its length in bytes.
+    /// The length of the range in bytes.
     pub length: u32,
 }
 
-/// The flush extended transport header. Its fields hold what the wire does, valid or not.
+/// The flush extended transport header (FETH). Parsing does not validate these fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Feth {
-    /// Four bits: where the data must be by the time of the response.
+    /// The placement type, of 4 bits: where the flushed data must be before the responder answers.
     pub placement: u8,
-    /// Two bits: how much of the region is meant.
+    /// The selectivity level, of 2 bits: how much of the memory region to flush.
     pub selectivity: u8,
 }
 
 impl Feth {
-    /// In `placement`: visible to all who read the responder's memory.
+    /// A bit of `placement`: the data must be visible to every reader of the responder's memory.
     pub const GLOBAL: u8 = 1 << 0;
-    /// In `placement`: in memory that outlasts a loss of power.
+    /// A bit of `placement`: the data must be in memory that survives a power failure.
     pub const PERSISTENT: u8 = 1 << 1;
-    /// As `selectivity`: the RETH's range.
+    /// A value of `selectivity`: flush the range that the RETH names.
     pub const RANGE: u8 = 0;
-    /// As `selectivity`: the RETH's whole region.
+    /// A value of `selectivity`: flush the whole region that the RETH's key names.
     pub const REGION: u8 = 1;
 }
 
-/// The atomic extended transport header.
+/// The atomic extended transport header (AtomicETH).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AtomicEth {
     /// The address of the 64-bit word.
     pub address: u64,
-    /// The region that holds it.
+    /// The R_Key of the memory that holds the word.
     pub key: Key,
-    /// The value to store or to add.
+    /// The value that a compare-and-swap stores, or that a fetch-and-add adds.
     pub swap_or_add: u64,
-    /// The value to compare with.
+    /// The value that a compare-and-swap expects to find.
     pub compare: u64,
 }
 
-/// The ACK extended transport header.
+/// The ACK extended transport header (AETH).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Aeth {
-    /// The responder's verdict.
+    /// Whether the response is an ACK or a NAK, and which NAK.
     pub syndrome: Syndrome,
-    /// How many messages it has completed.
+    /// How many messages the responder has completed.
     pub msn: Msn,
 }
 
-/// A responder's verdict on a request.
+/// The AETH's syndrome: an ACK, or the reason for a NAK.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syndrome {
-    /// Done. It is sent without end-to-end credits, and those of a peer are not kept.
+    /// The request succeeded. We do not use end-to-end credits: our ACKs say that they carry none,
+    /// and a peer's credit count is ignored.
     #[default]
     Ack,
-    /// Receiver not ready: try again after the time with this 5-bit code.
+    /// Receiver not ready. The requester should retry after the time that this 5-bit code stands
+    /// for.
     RnrNak(u8),
-    /// A packet is missing.
+    /// The responder expected an earlier PSN, so a packet is missing.
     SequenceError,
     /// The request is malformed or not supported.
     InvalidRequest,
@@ -111,7 +117,7 @@ pub enum Syndrome {
     RemoteAccessError,
     /// The responder failed through no fault of the request.
     RemoteOperationalError,
-    /// An encoding without a meaning.
+    /// A value that the specification reserves.
     Reserved,
 }
 
@@ -143,39 +149,42 @@ impl Syndrome {
     }
 }
 
-/// All transport headers. The opcode says which of them are on the wire; the rest stay default.
+/// Every transport header that a packet can have. The opcode says which of them are on the wire.
+/// Writing ignores the others, and parsing leaves them at their defaults.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Headers {
-    /// In every packet.
+    /// The BTH, in every packet.
     pub bth: Bth,
-    /// In a datagram.
+    /// The DETH, in an unreliable datagram.
     pub deth: Deth,
-    /// The XRCETH, in every XRC request: the shared receive queue that it is for.
+    /// The XRCETH, in every XRC request: the shared receive queue that the request is for.
     pub srq: Srqn,
-    /// In a flush.
+    /// The FETH, in a flush.
     pub feth: Feth,
-    /// In a read request, a flush, an atomic write, and the first packet of a write.
+    /// The RETH, in a read request, a flush, an atomic write, and the first packet of a write.
     pub reth: Reth,
-    /// In an atomic request.
+    /// The AtomicETH, in a compare-and-swap or a fetch-and-add.
     pub atomic_eth: AtomicEth,
-    /// In every response but the middle packets of a read.
+    /// The AETH, in every response except the middle packets of a read response.
     pub aeth: Aeth,
     /// The AtomicAckETH: what the word held before an atomic operation.
     pub original_value: u64,
-    /// The ImmDt header.
+    /// The ImmDt header: immediate data for the receiver's completion.
     pub immediate: [u8; 4],
     /// The IETH: the key to invalidate.
     pub invalidate: Key,
 }
 
 impl Headers {
-    /// The length of these headers with a payload of `payload_len` bytes and its pad.
+    /// Returns the length of a packet with these headers, `payload_len` bytes of payload, and its
+    /// pad.
     #[inline]
     pub fn packet_len(&self, payload_len: u16) -> usize {
         BTH_LEN + self.bth.opcode.layout().len() + usize::from(payload_len).next_multiple_of(4)
     }
 
-    /// Writes headers and pad into `packet`, and returns the payload's place between them.
+    /// Writes the headers and the pad into `packet`, and returns the room for the payload between
+    /// them.
     ///
     /// Returns `None` if `packet` is shorter than [`Self::packet_len`].
     #[inline]
@@ -246,10 +255,10 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    /// Parses the bytes from the BTH to the pad.
+    /// Parses `bytes`, which run from the BTH to the end of the pad.
     ///
-    /// Returns `None` if they are of another transport version, are not whole words, or are too
-    /// few for the opcode's headers and the pad.
+    /// Returns `None` if the transport version is not 0, if the length is not a multiple of 4, or
+    /// if `bytes` is too short for the opcode's headers and the pad.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);

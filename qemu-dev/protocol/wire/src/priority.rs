@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The eight lanes of a link, each with queues and flow control of its own: Ethernet's priorities,
-//! and InfiniBand's data virtual lanes.
+//! Priorities, sets of priorities, and arrays indexed by priority.
+//!
+//! A link has eight lanes, each with its own queues and flow control. Ethernet calls them
+//! priorities, and InfiniBand calls them data virtual lanes. These types serve for both.
 
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Index, IndexMut, Not};
@@ -21,8 +23,11 @@ impl Priority {
         }
     }
 
-    /// The priority of an Ethernet frame: the priority code point of its tag, or where that is 0 or
-    /// missing, the top three bits of the DSCP in its traffic class.
+    /// Chooses the priority of an Ethernet frame.
+    ///
+    /// `code_point` is the priority in the frame's VLAN tag, or 0 if it has no tag. A code point
+    /// other than 0 wins. Otherwise the priority is the top three bits of the DSCP in
+    /// `traffic_class`: DSCP 26, for example, gives priority 3.
     #[inline]
     pub const fn classify(code_point: u8, traffic_class: u8) -> Self {
         match code_point & 7 {
@@ -31,7 +36,7 @@ impl Priority {
         }
     }
 
-    /// Its number, from 0 to 7.
+    /// The priority's number, from 0 to 7.
     #[inline]
     pub const fn get(self) -> u8 {
         self.0
@@ -78,7 +83,7 @@ impl Priorities {
         Some(Priority((self.0.checked_ilog2()? & 7) as u8))
     }
 
-    /// The members, from the lowest.
+    /// Iterates over the members, from the lowest to the highest.
     #[inline]
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Priority> {
         (0..8).map(Priority).filter(move |&it| self.contains(it))

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! RoCEv2: a transport packet in UDP, IP and Ethernet, closed by the ICRC.
+//! RoCEv2: an InfiniBand transport packet inside UDP, IP and Ethernet, followed by the ICRC.
 
 use zerocopy::FromBytes;
 
@@ -15,30 +15,30 @@ use crate::{EtherType, EthernetHeader, Frame, MacAddr, VlanTag};
 
 /// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
-/// The length of a CNP's payload, which is all zero.
+/// The length of the all-zero payload of a congestion notification packet (CNP).
 pub const CNP_PAYLOAD_LEN: u16 = 16;
 
 const UDP_LEN: usize = size_of::<UdpHeader>();
 
-/// All that takes a packet from one port to another.
+/// The Ethernet, IP and UDP fields that address a RoCEv2 packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// The sending port.
+    /// The MAC address of the sending port.
     pub source_mac: MacAddr,
-    /// The next hop.
+    /// The MAC address of the next hop.
     pub destination_mac: MacAddr,
-    /// The VLAN and priority.
+    /// The VLAN and priority, if the frame is tagged.
     pub vlan: Option<VlanTag>,
-    /// The addresses and what else IP carries.
+    /// The IP addresses, traffic class, flow label and hop limit.
     pub ip: IpHeader,
-    /// The UDP source port, which only spreads flows over paths.
+    /// The UDP source port. Its only use is to let a network spread flows over several paths.
     pub source_port: u16,
 }
 
 impl Draft {
-    /// Starts a RoCEv2 frame with room for `payload_len` bytes.
+    /// Starts a RoCEv2 frame: writes all headers, and leaves room for `payload_len` bytes.
     ///
-    /// Returns `None` if it would be too long, or the route mixes IPv4 and IPv6.
+    /// Returns `None` if the frame would be too long, or if `route` mixes IPv4 and IPv6.
     #[inline]
     pub fn new(route: &Route, headers: &Headers, payload_len: u16) -> Option<Self> {
         let network = IpVersion::of(route.ip.destination);
@@ -68,13 +68,14 @@ impl Draft {
     }
 }
 
-/// A frame for the RoCEv2 port. Its addresses are known, and its contents not yet checked.
+/// A received frame that is addressed to RoCEv2's UDP port. The headers up to UDP are parsed, but
+/// the transport packet inside is unchecked until [`Self::open`].
 pub struct Envelope<'a> {
-    /// How it came.
+    /// The frame's addresses.
     pub route: Route,
-    /// Its IP version.
+    /// The frame's IP version.
     pub network: IpVersion,
-    /// From the IP header to the end of the frame.
+    /// The bytes from the IP header to the end of the frame.
     bytes: &'a [u8],
     /// The UDP datagram's length, if the IP and UDP headers agree on it.
     udp_len: Option<u16>,
@@ -107,21 +108,22 @@ impl<'a> Envelope<'a> {
         })
     }
 
-    /// Checks lengths and ICRC, and parses the packet inside.
+    /// Checks the lengths and the ICRC, and parses the transport packet.
     #[inline]
     pub fn open(&self) -> Result<Packet<'a>, Damage> {
         let (bytes, start) = self.extent().ok_or(Damage::Malformed)?;
         icrc::open(self.network.into(), bytes, start)
     }
 
-    /// Parses the packet inside as a switch may, without checking it.
+    /// Parses the transport packet without checking the ICRC. A switch uses this to see a packet's
+    /// opcode.
     pub fn peek(&self) -> Option<Packet<'a>> {
         let (bytes, start) = self.extent()?;
         Packet::parse(bytes.split_last_chunk::<ICRC_LEN>()?.0.get(start..)?)
     }
 
-    /// The bytes from the IP header to the ICRC, and where the BTH is in them. Ethernet may have
-    /// padded the frame, so only the headers say where the packet ends.
+    /// Returns the bytes from the IP header to the end of the ICRC, and the offset of the BTH in
+    /// them. The end comes from the UDP length, because Ethernet may have padded the frame.
     #[inline]
     fn extent(&self) -> Option<(&'a [u8], usize)> {
         let header_len = usize::from(self.network.header_len());
@@ -129,7 +131,8 @@ impl<'a> Envelope<'a> {
         Some((bytes, header_len + UDP_LEN))
     }
 
-    /// The IP header as a datagram's receiver sees it: IPv4 fills only the last 20 bytes.
+    /// Returns the 40 bytes that the receiver of an unreliable datagram finds in place of a GRH at
+    /// the start of its buffer: the IPv6 header, or 20 zeros and then the IPv4 header.
     pub fn grh(&self) -> [u8; GRH_LEN] {
         let mut grh = [0; GRH_LEN];
         let unused = GRH_LEN - usize::from(self.network.header_len());

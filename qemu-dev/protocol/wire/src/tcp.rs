@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Segmentation offload: one long TCP segment, cut into frames that fit a link.
+//! TCP segmentation offload: cuts one long TCP segment into frames that fit the link.
+//!
+//! Each frame gets a copy of the long segment's headers, with its own lengths, IPv4 identification,
+//! sequence number, flags and checksums.
 
 use std::mem::offset_of;
 
@@ -11,39 +14,42 @@ use crate::internet::{Ipv4Header, Ipv6Header, TcpHeader};
 use crate::ip::IpVersion;
 use crate::{Frame, MAX_FRAME};
 
-/// Where the checksum is in a TCP header.
+/// The offset of the checksum field in a TCP header.
 pub const CHECKSUM: usize = offset_of!(TcpHeader, checksum);
 
-/// FIN and PSH, which only the last piece keeps.
+/// FIN and PSH, which only the last frame keeps.
 const CLOSING_FLAGS: u8 = 0x01 | 0x08;
-/// CWR, which only the first keeps.
+/// CWR (congestion window reduced), which only the first frame keeps.
 const OPENING_FLAGS: u8 = 0x80;
 
-/// Where a long segment's headers begin in its frame, and how it is to be cut.
+/// Where the headers of a long TCP segment are, and how to cut its payload.
 #[derive(Clone, Copy)]
 pub struct Segmentation {
-    /// The IP header.
+    /// The offset of the IP header in the frame.
     pub network_start: usize,
-    /// The TCP header.
+    /// The offset of the TCP header in the frame.
     pub transport_start: usize,
     /// The length of the whole payload.
     pub payload_len: usize,
-    /// That of each piece but the last.
+    /// The length of the payload in each frame but the last: TCP's maximum segment size.
     pub segment_size: usize,
 }
 
-/// Makes the frames one at a time, so that only the headers are kept.
+/// Produces the frames of one long segment on demand. It stores only the headers, and the caller
+/// supplies each frame's payload.
 pub struct Segmenter {
-    /// From the Ethernet header to the end of TCP's, whose checksum is the pseudo-header's sum.
+    /// The long segment's Ethernet, IP and TCP headers. The TCP checksum field holds the sum of the
+    /// pseudo-header.
     headers: Frame,
     network: IpVersion,
     cut: Segmentation,
-    /// How much of the payload has gone.
+    /// How many bytes of the payload are in the frames made so far.
     done: usize,
 }
 
 impl Segmenter {
-    /// Returns `None` unless the headers are as `cut` says, and there are pieces that fit a frame.
+    /// Returns `None` if `headers` has no IP header or no TCP header where `cut` says, if the
+    /// payload is empty, or if the segment size is 0 or too large for a frame.
     pub fn new(headers: Frame, cut: Segmentation) -> Option<Self> {
         let ip = headers.get(cut.network_start..cut.transport_start)?;
         let network = match *ip.first()? {
@@ -67,7 +73,8 @@ impl Segmenter {
         self.done == self.cut.payload_len
     }
 
-    /// Makes the next frame. `fill` writes every byte of its payload, or fails.
+    /// Makes the next frame. `fill` must write every byte of the payload, or return `None`, in
+    /// which case this function returns `None` too.
     pub fn next_frame(&mut self, fill: impl FnOnce(&mut [u8]) -> Option<()>) -> Option<Frame> {
         let len = self.cut.segment_size.min(self.cut.payload_len - self.done);
         let mut frame = Frame::unfilled(self.headers.len() + len)?;
@@ -109,7 +116,8 @@ impl Segmenter {
             tcp.flags &= !CLOSING_FLAGS;
         }
 
-        // The pseudo-header counts the length, which is now this much less.
+        // The checksum field holds the pseudo-header's sum, which includes the long segment's
+        // length. This frame is shorter by `less`, so subtract that, by adding its complement.
         let less = fold((self.cut.payload_len - payload_len) as u64);
         tcp.checksum = fold(u64::from(tcp.checksum.get()) + u64::from(!less)).into();
         checksum::complete(segment, CHECKSUM)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The time that the daemon, or a simulation, hands to code that reads no clock.
+//! Points in time. Protocol code reads no clock: its caller passes the time in, so the same code
+//! runs in the daemon on real time and in simulations on virtual time.
 
 use std::ops::{Add, AddAssign, Sub};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 pub struct Time(u64);
 
 impl Time {
-    /// The start.
+    /// The arbitrary start from which times are measured.
     pub const ZERO: Self = Self(0);
 
     /// Returns the time `nanos` nanoseconds after the start.

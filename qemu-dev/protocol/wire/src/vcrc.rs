@@ -1,31 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The variant CRC: a CRC-16 of the whole InfiniBand packet, which holds for one link.
+//! The variant CRC (VCRC): a CRC-16 of a whole InfiniBand packet, which protects it on one link.
 //!
-//! A pass of its own over the payload would cost as much again as the ICRC's. But a CRC is a
-//! remainder, and the remainder by a multiple of both polynomials contains both. So one CRC-64 boils
-//! the payload down to eight bytes that either CRC takes for the whole of it.
+//! Computing the VCRC separately would take a second pass over the payload, as costly as the
+//! ICRC's. This module gets both from one pass. A CRC is the remainder of the message after
+//! division by a polynomial. If we first divide by a common multiple of the ICRC's and the VCRC's
+//! polynomials, the remainder still gives both CRCs. So one CRC-64 with such a multiple reduces the
+//! payload to eight bytes, and each real CRC then runs over only those eight.
 //!
-//! Registers and words hold the highest power of x in their lowest bit.
+//! All values here are bit-reflected: the lowest bit holds the highest power of x.
 
 use crc32fast::Hasher;
 
 use crate::long_crc::CRC_64;
 
-/// The multiple of the ICRC's polynomial that leaves x¹⁶ when divided by the VCRC's.
+/// A multiple of the ICRC's polynomial whose remainder by the VCRC's polynomial is x¹⁶. Adding it
+/// to a CRC-64 register changes the VCRC, and leaves the ICRC as it is.
 const VCRC_ONLY_TERM: u64 = 0xa722_0441_1d4a_u64.reverse_bits();
 
-/// Fewer bytes than this are quicker without the CRC-64.
+/// Below this length, computing the two CRCs separately is faster than the CRC-64.
 const MIN_LEN_FOR_CRC_64: usize = 96;
 
-/// A VCRC under way: the content of its shift register.
+/// A running VCRC: the contents of its shift register.
 #[derive(Clone, Copy)]
 pub(crate) struct Vcrc(u16);
 
 impl Vcrc {
     pub(crate) const START: Self = Self(!0);
 
-    /// Takes in a few bytes.
+    /// Returns the running VCRC after `bytes`. This is meant for short inputs, such as headers.
     #[inline]
     pub(crate) fn after(mut self, mut bytes: &[u8]) -> Self {
         while let Some((word, rest)) = bytes.split_first_chunk() {
@@ -38,14 +41,17 @@ impl Vcrc {
         bytes.iter().fold(self, shift)
     }
 
-    /// Takes in `bytes` along with an ICRC under way, and returns both.
+    /// Feeds `bytes` to both this VCRC and the running `icrc`, in one pass. Returns the running
+    /// VCRC and the finished ICRC.
     #[inline]
     pub(crate) fn alongside(self, mut icrc: Hasher, bytes: &[u8]) -> (Self, u32) {
         match bytes.split_last_chunk() {
             Some((bulk, last)) if bulk.len() >= MIN_LEN_FOR_CRC_64 => {
                 let register = self.joined_with(!icrc.finalize());
                 let residue = CRC_64.shift(register, bulk) ^ u64::from_le_bytes(*last);
-                // A `Hasher` inverts its register at both ends, and needs tables for under 16 bytes.
+                // A `Hasher` inverts its register at the start and the end, so `!0` starts it at
+                // zero. Eight leading zero bytes leave that register as it is, and bring the input
+                // to 16 bytes: below that, `crc32fast` uses lookup tables.
                 let mut icrc = Hasher::new_with_initial(!0);
                 icrc.update(&(u128::from(residue) << 64).to_le_bytes());
                 (Self(0).shift(residue, 64), icrc.finalize())
@@ -57,16 +63,19 @@ impl Vcrc {
         }
     }
 
-    /// As it goes on the wire.
+    /// Returns the finished VCRC, in its byte order on the wire.
     #[inline]
     pub(crate) fn finish(self) -> [u8; 2] {
         (!self.0).to_le_bytes()
     }
 
-    /// Takes in a word of so many `bits`. Tables would not stay in the cache between two payloads.
+    /// Returns the running VCRC after the low `bits` bits of `word`. It uses shifts, because each
+    /// payload would push lookup tables out of the CPU's cache.
     ///
-    /// Dividing by x¹⁶ + x¹² + x³ + x + 1 is multiplying by 1 / (1 + a), where a shifts by 4, 13, 15
-    /// and 16. That is (1 + a)(1 + a²)(1 + a⁴)(1 + a⁸), and squaring only doubles the shifts.
+    /// In reflected form, dividing by x¹⁶ + x¹² + x³ + x + 1 is multiplying by 1 / (1 + a), where
+    /// `a` is the sum of the shifts by 4, 13, 15 and 16. Within 64 bits, 1 / (1 + a) equals (1 +
+    /// a)(1 + a²)(1 + a⁴)(1 + a⁸). Squaring `a` just doubles each shift, which gives the four steps
+    /// that compute the quotient `q`.
     #[inline]
     fn shift(self, word: u64, bits: u32) -> Self {
         let sum = word ^ u64::from(self.0);
@@ -79,8 +88,10 @@ impl Vcrc {
         Self(((remainder ^ sum.checked_shr(bits).unwrap_or(0)) & 0xffff) as u16)
     }
 
-    /// The CRC-64's register that stands for both this one and the ICRC's. It is the ICRC's, plus
-    /// what the VCRC then still lacks, in a form that the ICRC cannot see.
+    /// Returns a CRC-64 register that represents both this VCRC and the ICRC register `icrc`.
+    ///
+    /// The result starts as `icrc`, which is right for the ICRC and wrong for the VCRC by
+    /// `lacking`. Multiples of [`VCRC_ONLY_TERM`] then correct the VCRC without affecting the ICRC.
     #[inline]
     fn joined_with(self, icrc: u32) -> u64 {
         let Self(lacking) = self.shift(icrc.into(), 32);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! InfiniBand's packets, and what data centre bridging does to Ethernet's.
+//! Tests of InfiniBand's link layer, and of Ethernet's priorities, ECN marks and pauses.
 
 #![cfg(test)]
 
@@ -120,7 +120,8 @@ fn both_checks_at_once_agree_with_each_alone() {
             assert_eq!(check(&frame), None, "byte {at}");
         }
 
-        // The VCRC's polynomial, added to the ICRC, is damage that only the ICRC sees.
+        // XOR the VCRC's polynomial into the ICRC field. The VCRC cannot detect that error, so only
+        // the ICRC check fails.
         let mut frame = whole.clone();
         for (byte, error) in frame[whole.len() - 5..].iter_mut().zip([0x11, 0xa0, 0x01]) {
             *byte ^= error;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Our frames against frames that scapy 2.8.0 built, with ICRCs from its `contrib.roce` layer.
+//! Compares our RoCEv2 frames with frames that scapy 2.8.0 built. The reference ICRCs come from
+//! scapy's `contrib.roce` layer.
 
 #![cfg(test)]
 
@@ -191,7 +192,8 @@ fn only_what_a_router_may_change_escapes_the_checks() {
             .filter(escapes)
             .collect()
     };
-    // IPv4's own checksum guards its variant fields.
+    // IPv4's variant fields are missing from this list, because the IPv4 header checksum covers
+    // them.
     assert_eq!(escaping(IPV4_WRITE, 14), [26, 27, 32]);
     assert_eq!(escaping(IPV6_DATAGRAM, 18), [0, 1, 2, 3, 7, 46, 47, 52]);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The other attributes of subnet management, and what the data plane reads of them.
+//! Tests of NodeInfo, the forwarding tables and the lane tables, and of what the data plane reads
+//! from them.
 
 use cnuas_flow_control::Shares;
 use cnuas_wire::{PerPriority, Priorities, Priority};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! M_Keys, P_Keys and Q_Keys.
+//! Tests of the checks of M_Keys, P_Keys and Q_Keys.
 
 use cnuas_wire::Qkey;
 
@@ -16,7 +16,8 @@ fn locked(protect: u8, lease_period: u16) -> Agent {
     agent
 }
 
-/// The M_Key that a Get with `m_key` sees, if it is answered.
+/// Sends a Get of PortInfo with `m_key`. Returns the M_Key in the answer, or `None` if there is no
+/// answer.
 fn seen(agent: &mut Agent, m_key: u64, now: Time) -> Option<u64> {
     match offer(
         agent,

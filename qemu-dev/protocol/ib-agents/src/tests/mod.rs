@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The agents as a manager sees them.
+//! Tests that drive the agents with management packets, as a subnet manager would. This file holds
+//! their helpers.
 
 mod attributes;
 mod keys;
@@ -46,7 +47,7 @@ fn addressed(mut agent: Agent, lid: Lid) -> Agent {
     agent
 }
 
-/// Sends `mad` from the master, through port 1.
+/// Delivers `mad` to the agent, as if it came from the master through port 1.
 fn offer(agent: &mut Agent, mad: impl Into<Mad>, now: Time) -> Outcome {
     agent.receive_datagram(1, &Datagram::new(MASTER, OWN, mad), now)
 }

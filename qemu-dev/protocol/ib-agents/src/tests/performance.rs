@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The counters.
+//! Tests of reading and resetting the performance counters.
 
 use super::*;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Malformed and unknown packets.
+//! Tests that malformed and unsupported packets get an error status, or are dropped and counted.
 
 use cnuas_wire::packet::{Headers, Packet};
 use cnuas_wire::Qpn;
@@ -145,7 +145,8 @@ fn what_cannot_be_answered_is_counted() {
     assert_eq!(count(&agent, 1, Counter::Qp1Dropped), 6);
 }
 
-/// A request that is valid in its headers and random in its data, with a few bytes then changed.
+/// Returns a request with valid headers and random data, in which a few bytes are then changed at
+/// random.
 fn mutant(random: &mut fastrand::Rng, agent: &Agent) -> Datagram {
     let method = [Method::GET, Method::SET][random.usize(..2)];
     let class = [Class::SUBNET, Class::PERFORMANCE][usize::from(random.u8(..4) == 0)];

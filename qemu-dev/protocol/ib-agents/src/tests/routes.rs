@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Directed routes through two switches.
+//! Tests of directed routes, in a subnet of two switches and two adapters.
 
 use super::*;
 
-/// Node n has LID and GUID n + 1. The cables join switch 0, switch 1 and the adapters 2 and 3.
+/// The test subnet's cables, each as a pair of (node, port). Nodes 0 and 1 are switches, and 2 and
+/// 3 are adapters. Node n has n + 1 as its LID and its GUID.
 const CABLES: [[(usize, u8); 2]; 3] = [[(0, 3), (1, 4)], [(1, 1), (2, 1)], [(0, 1), (3, 1)]];
 
 struct Subnet(Vec<Agent>);
@@ -23,7 +24,8 @@ impl Subnet {
         Self(nodes)
     }
 
-    /// Carries on from `outcome` at `node`, and returns where and how the packet ends.
+    /// Acts on `outcome` at `node`, and forwards the packet from node to node until it stops.
+    /// Returns the last node and its outcome.
     fn carry(&mut self, mut node: usize, mut outcome: Outcome) -> (usize, Outcome) {
         loop {
             let (port, datagram);
@@ -44,7 +46,7 @@ impl Subnet {
         self.carry(node, outcome)
     }
 
-    /// What comes back to the manager on switch 0.
+    /// Sends `request` from the manager on switch 0, and returns the response.
     fn response(&mut self, request: &Datagram) -> Smp {
         match self.send(0, request) {
             (0, Outcome::Software(datagram)) => datagram.smp(),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! PortInfo.
+//! Tests of PortInfo and the port's state machine.
 
 use super::*;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Traps, and their repression.
+//! Tests that traps are sent, and repeated until the master represses them.
 
 use cnuas_wire::infiniband::Route;
 use cnuas_wire::packet::Headers;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The datagram of subnet administration, and the records that are not copies of an SMP's attribute.
+//! The wire formats of subnet administration: the MAD, and the records that have a layout of their
+//! own. The other records wrap an SMP's attribute, and `records.rs` builds them.
 
 use cnuas_ib_mad::{codes, layout, AttributeId, Class, Layout, Mad, Method, Status, MAD_LEN};
 use cnuas_wire::infiniband::Sl;
@@ -10,7 +11,7 @@ pub const CLASS_VERSION: u8 = 2;
 /// How many bytes of records one datagram holds.
 pub const DATA_LEN: usize = 200;
 
-/// The statuses of this class.
+/// The status codes that are specific to subnet administration.
 pub mod status {
     use cnuas_ib_mad::Status;
 
@@ -24,7 +25,7 @@ pub mod status {
 }
 
 codes! {
-    /// What a datagram is to the reliable multi-packet protocol.
+    /// The type of a packet of the reliable multi-packet protocol (RMPP).
     pub struct RmppType(u8) {
         DATA = 1,
         ACK = 2,
@@ -44,14 +45,16 @@ codes! {
         UNSPECIFIED = 127,
     }
 
-    /// How a value in an answer is to compare with that in the request.
+    /// How a value in the answer must compare with the value in the request.
     pub struct Selector(u8) {
         GREATER = 0,
         LESS = 1,
         EXACTLY = 2,
     }
 
-    /// The ways in which a port is in a group, a bit for each.
+    /// A port's membership of a multicast group, with a bit for each kind. A full member sends and
+    /// receives, and keeps the group alive. A "non-member" sends and receives too, but does not
+    /// keep it alive. A send-only full member keeps it alive, but receives nothing.
     pub struct JoinState(u8) {
         FULL = 1,
         NON_MEMBER = 2,
@@ -60,7 +63,7 @@ codes! {
 }
 
 impl JoinState {
-    /// Whether such a member can make a group, and keeps it alive.
+    /// Whether this membership can create a group, and keeps the group alive.
     pub fn is_full(self) -> bool {
         self.0 & (Self::FULL.0 | Self::SEND_ONLY_FULL.0) != 0
     }
@@ -71,7 +74,8 @@ impl JoinState {
 }
 
 layout! {
-    /// The common header, RMPP's, the administrator's, and the records.
+    /// A MAD of subnet administration: the common header, the RMPP header, the SA header, and the
+    /// records.
     pub struct SaMad[MAD_LEN] {
         base_version: u8 = (0, 8),
         class: Class = (8, 8),
@@ -88,25 +92,28 @@ layout! {
         is_first: bool = (214, 1),
         is_rmpp_active: bool = (215, 1),
         rmpp_status: RmppStatus = (216, 8),
-        /// From 1.
+        /// The segment's number, counted from 1.
         segment: u32 = (224, 32),
-        /// In data, PayloadLength. In an ACK, the last segment that the receiver has room for.
+        /// In a data segment, the payload's length. In an ACK, the last segment that the receiver
+        /// has room for.
         length_or_window: u32 = (256, 32),
         sm_key: u64 = (288, 64),
-        /// From one record to the next, in words of 8 bytes.
+        /// The distance from one record to the next, in 8-byte words.
         attribute_offset: u16 = (352, 16),
-        /// Bit N stands for the record's Nth field, reserved ones included.
+        /// The fields of the record that the request gives. Bit n stands for field n, and reserved
+        /// fields count too.
         component_mask: u64 = (384, 64),
         data: [u8; 200] = (448, 1600),
     }
 
-    /// An MTU, a rate or a packet lifetime.
+    /// The code of an MTU, a rate or a packet lifetime, with the selector that says how to compare
+    /// it.
     pub struct SelectorAndValue[1] {
         selector: Selector = (0, 2),
         value: u8 = (2, 6),
     }
 
-    /// All that one port needs to send to another.
+    /// A path: the addresses and parameters that one port needs in order to send to another.
     pub struct PathRecord[64] = 0x0035 {
         service_id: u64 = (0, 64),
         dgid: Gid = (64, 128),
@@ -126,7 +133,7 @@ layout! {
         packet_life: SelectorAndValue = (448, 8),
     }
 
-    /// A multicast group, and one port's part in it.
+    /// A multicast group's parameters, and one port's membership of it.
     pub struct McMemberRecord[52] = 0x0038 {
         mgid: Gid = (0, 128),
         port_gid: Gid = (128, 128),
@@ -154,7 +161,7 @@ layout! {
 }
 
 impl SaMad {
-    /// Returns a good response to this request, with no records.
+    /// Returns a response to this request, with a status of success and no records.
     pub fn response(&self) -> Self {
         Self {
             base_version: self.base_version,
@@ -169,7 +176,7 @@ impl SaMad {
         }
     }
 
-    /// Fills the data with the start of `bytes`, and then zeros.
+    /// Copies as much of `bytes` as fits into the data field, and fills the rest with zeros.
     pub fn set_data(&mut self, bytes: &[u8]) {
         self.data = std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! MCMemberRecords, by which ports list, make, join and leave multicast groups.
+//! Handles MCMemberRecords, with which ports list, create, join and leave multicast groups.
 
 use std::net::Ipv6Addr;
 
@@ -12,8 +12,10 @@ use super::quality::{Constraints, PathParameters};
 use super::query::{bytes_of, Query, RecordTable};
 use crate::groups::{MulticastGroup, MulticastGroups, LINK_LOCAL};
 
+/// The width in bits of each component of an MCMemberRecord.
 const WIDTHS: &[usize] = &[128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4, 4];
 
+// The bits of an MCMemberRecord's component mask.
 const MGID: u64 = 1 << 0;
 const PORT_GID: u64 = 1 << 1;
 const QKEY: u64 = 1 << 2;
@@ -29,7 +31,7 @@ const SCOPE: u64 = 1 << 15;
 const JOIN_STATE: u64 = 1 << 16;
 
 const SELECTORS: u64 = MTU_SELECTOR | RATE_SELECTOR | PACKET_LIFE_SELECTOR;
-/// What a port must give to make a group.
+/// The components that a request must give in order to create a group.
 const CREATION: u64 = QKEY | PKEY | SL | FLOW_LABEL | TRAFFIC_CLASS;
 
 fn wishes(query: &Query<'_>) -> Constraints {
@@ -41,7 +43,8 @@ fn wishes(query: &Query<'_>) -> Constraints {
     ]
 }
 
-/// Whether a group is as the request describes it, whoever its members are.
+/// Whether a group's parameters match the request. The components that describe a member are
+/// ignored.
 fn fits(query: &Query<'_>, group: &McMemberRecord) -> bool {
     let pkey = query.given(PKEY, query.example::<McMemberRecord>().pkey);
     let ignored = PORT_GID | JOIN_STATE | PKEY | SELECTORS | (SELECTORS << 1);
@@ -50,8 +53,9 @@ fn fits(query: &Query<'_>, group: &McMemberRecord) -> bool {
         && group.quality().meets(wishes(query))
 }
 
-/// Lists each group once, or for a trusted requester once for each member. A port's own memberships
-/// are no secret from it.
+/// Answers a Get or a GetTable. An ordinary requester gets one record for each group, with no
+/// member in it. A trusted requester gets one record for each member. Any port may ask for its own
+/// memberships, by giving its own GID.
 pub fn find(query: &Query<'_>, groups: &MulticastGroups) -> Result<RecordTable, Status> {
     let example: McMemberRecord = query.example();
     let port = query.given(PORT_GID, example.port_gid);
@@ -78,7 +82,8 @@ pub fn find(query: &Query<'_>, groups: &MulticastGroups) -> Result<RecordTable, 
     }))
 }
 
-/// The record of a join or a leave. A port speaks only for itself, and a switch joins nothing.
+/// Checks a join or a leave, and returns its record. A port may join or leave only for itself, and
+/// a switch may not join at all.
 fn membership(query: &Query<'_>) -> Result<McMemberRecord, Status> {
     let example: McMemberRecord = query.example();
     if !query.has(PORT_GID | JOIN_STATE) {
@@ -126,7 +131,8 @@ fn new_group(
     }
     let mlid = groups.free_mlid().ok_or(status::NO_RESOURCES)?;
     let mgid = if wanted.mgid == Gid::default() {
-        // The specification's form for a name that the administrator picks.
+        // The request leaves the group's GID to the administrator. Build one in the form that the
+        // specification sets aside for that.
         let scope = query.given(SCOPE, wanted.scope).unwrap_or(LINK_LOCAL);
         Gid(Ipv6Addr::new(
             0xff10 | u16::from(scope),

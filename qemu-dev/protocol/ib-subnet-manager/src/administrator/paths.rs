@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! PathRecords. There is one path from each port to each that shares a partition with it.
+//! Answers queries for PathRecords. There is one path from each port to every port with which it
+//! shares a partition.
 
 use cnuas_ib_mad::{Layout, Status};
 use cnuas_wire::{Gid, Lid, Pkey};
@@ -11,6 +12,7 @@ use super::query::{Query, RecordTable, MAX_TABLE};
 use crate::groups::{MulticastGroup, MulticastGroups};
 use crate::topology::Node;
 
+// The bits of a PathRecord's component mask.
 const SERVICE_ID: u64 = 0b11;
 const DGID: u64 = 1 << 2;
 const SGID: u64 = 1 << 3;
@@ -73,7 +75,8 @@ pub fn find(query: &Query<'_>, groups: &MulticastGroups) -> Result<RecordTable, 
     }))
 }
 
-/// The ports that have this GID and this LID, where they are given.
+/// Returns the candidates for one end of a path: the port with the given GID, LID or both, or all
+/// ports if neither is given. Ports that the requester may not see are left out.
 fn ends<'a>(
     query: &Query<'a>,
     gid: Option<Gid>,
@@ -88,7 +91,8 @@ fn ends<'a>(
     Ok(named.into_iter().filter(is_wanted).collect())
 }
 
-/// The P_Key of the request if it is of one of the `usable` partitions; without one, the first.
+/// Chooses a path's P_Key. If the request names one, returns it provided that its partition is
+/// among `usable`. Otherwise returns the first of `usable`.
 fn choose_pkey(query: &Query<'_>, mut usable: impl Iterator<Item = Pkey>) -> Option<Pkey> {
     match query.given(PKEY, query.example::<PathRecord>().pkey) {
         Some(wanted) => (usable.any(|key| key.partition() == wanted.partition())).then_some(wanted),
@@ -96,7 +100,8 @@ fn choose_pkey(query: &Query<'_>, mut usable: impl Iterator<Item = Pkey>) -> Opt
     }
 }
 
-/// A path without its destination. It has the requester's choice of all that routing ignores.
+/// Returns a PathRecord with every field but the destination filled in. Fields that do not affect
+/// our routing, such as the service level and flow label, get the values that the request asks for.
 fn path_from(query: &Query<'_>, source: &Node, pkey: Pkey, quality: PathParameters) -> PathRecord {
     let example: PathRecord = query.example();
     PathRecord {
@@ -116,6 +121,8 @@ fn path_from(query: &Query<'_>, source: &Node, pkey: Pkey, quality: PathParamete
     }
 }
 
+/// Returns the path from `source` to a multicast group, if the port is in the group's partition and
+/// the group meets the request's constraints.
 fn to_group(
     query: &Query<'_>,
     source: &Node,

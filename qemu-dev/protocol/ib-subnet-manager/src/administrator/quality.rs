@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The MTU, rate and packet lifetime of a path or a group.
+//! Chooses the MTU, rate and packet lifetime of a path or a multicast group.
 
 use cnuas_ib_mad::PortInfo;
 use cnuas_wire::Mtu;
@@ -8,11 +8,13 @@ use cnuas_wire::Mtu;
 use super::format::{McMemberRecord, Selector, SelectorAndValue};
 use crate::topology::Subnet;
 
-/// 4.096 µs times 2 to this power, 268 ms. Connection managers derive their timeouts from it.
+/// The packet lifetime that we report: 4.096 µs × 2¹⁶, or 268 ms. Connection managers derive their
+/// timeouts from it.
 pub const PACKET_LIFE: u8 = 16;
 const MAX_PACKET_LIFE: u8 = 63;
 
-/// The codes of the rates, with their Gbit/s rounded down, from the slowest.
+/// Each rate's code, with its speed in Gbit/s rounded down, from the slowest to the fastest. The
+/// codes themselves are not in order of speed.
 const RATES: [(u8, u16); 22] = [
     (2, 2),
     (5, 5),
@@ -64,7 +66,8 @@ fn link_speed(port: &PortInfo) -> u16 {
     lanes * tenths / 10
 }
 
-/// The first of `offers` that meets `wish`, with `size` to put codes in order.
+/// Returns the first of `offers` that satisfies the constraint `wish`. `size` maps a code to a
+/// number that can be compared, or to `None` if the code is invalid.
 fn select(
     wish: Option<SelectorAndValue>,
     mut offers: impl Iterator<Item = u8>,
@@ -75,7 +78,7 @@ fn select(
         (Selector::LESS, Some(wanted)) => size(offer) < Some(wanted),
         (Selector::EXACTLY, Some(wanted)) => size(offer) == Some(wanted),
         (Selector::GREATER | Selector::LESS | Selector::EXACTLY, None) => false,
-        // The best there is.
+        // Selector 3 asks for the best value available, which is the first offer.
         _ => true,
     };
     let value = offers.find(|&offer| wish.is_none_or(|wish| meets(offer, wish)))?;
@@ -91,9 +94,10 @@ fn plain(code: u8) -> Option<u16> {
     Some(code.into())
 }
 
-/// What a request asks of the MTU, the rate and the packet lifetime.
+/// A request's constraints on the MTU, the rate and the packet lifetime, in that order.
 pub type Constraints = [Option<SelectorAndValue>; 3];
 
+/// The MTU, rate and packet lifetime of a path or a multicast group.
 #[derive(Clone, Copy)]
 pub struct PathParameters {
     pub mtu: SelectorAndValue,
@@ -102,7 +106,7 @@ pub struct PathParameters {
 }
 
 impl PathParameters {
-    /// What every link of the subnet can carry.
+    /// Returns the largest MTU and the highest rate that every link of the subnet supports.
     pub fn of(subnet: &Subnet) -> Self {
         let nodes = subnet.nodes.values();
         let ports = nodes.flat_map(|node| node.links.keys().map(|&port| node.port(port)));
@@ -120,7 +124,8 @@ impl PathParameters {
         }
     }
 
-    /// The best that meets the wishes and is no better than this.
+    /// Returns the best parameters that satisfy the constraints, or `None` if there are none. The
+    /// MTU and the rate can only go down from these values, and the lifetime can only go up.
     pub fn lowered_to(self, [mtu, rate, packet_life]: Constraints) -> Option<Self> {
         let rates = RATES.into_iter().rev().map(|(code, _)| code);
         let rates = rates.skip_while(|&code| code != self.rate.value);
@@ -131,7 +136,7 @@ impl PathParameters {
         })
     }
 
-    /// Whether this meets the wishes as it is.
+    /// Whether these parameters satisfy the constraints without any change.
     pub fn meets(self, [mtu, rate, packet_life]: Constraints) -> bool {
         let only = |offer: SelectorAndValue| std::iter::once(offer.value);
         select(mtu, only(self.mtu), plain).is_some()

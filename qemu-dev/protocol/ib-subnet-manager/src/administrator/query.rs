@@ -1,40 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A question to the administrator, and the table that answers it.
+//! A query to the subnet administrator, and the table of records that answers it.
 
 use cnuas_ib_mad::{Field, Layout, Status};
 
 use super::format::{status, SaMad, Selector, SelectorAndValue, DATA_LEN};
 use crate::topology::{Node, Subnet};
 
-/// The longest answer: 8,192 paths.
+/// The size of the longest answer in bytes, which is enough for 8,192 PathRecords.
 pub const MAX_TABLE: usize = 512 * 1024;
 
 pub struct Query<'a> {
     pub subnet: &'a Subnet,
     pub requester: &'a Node,
-    /// It has given the SM_Key, and so sees all partitions and each group's members.
+    /// Whether the request carries the SM_Key. A trusted requester sees all partitions, and the
+    /// members of each group.
     pub is_trusted: bool,
     pub request: &'a SaMad,
 }
 
 impl<'a> Query<'a> {
-    /// The record in the request.
+    /// The record in the request, which the answers must match.
     pub fn example<R: Layout>(&self) -> R {
         R::read(&self.request.data)
     }
 
-    /// Whether the request gives all of these components.
+    /// Whether all the bits of `components` are set in the request's component mask.
     pub fn has(&self, components: u64) -> bool {
         self.request.component_mask & components == components
     }
 
-    /// Returns `value` if the request gives `component`.
+    /// Returns `value` if the bit `component` is set in the request's component mask.
     pub fn given<T>(&self, component: u64, value: T) -> Option<T> {
         self.has(component).then_some(value)
     }
 
-    /// What the request asks of the value whose component follows that of its `selector`.
+    /// Returns the request's constraint on an MTU, a rate or a lifetime, if it has one. `selector`
+    /// is the selector's bit in the component mask, and the value's bit is the next one. A value
+    /// that is given without a selector must match exactly.
     pub fn wish(&self, selector: u64, wish: SelectorAndValue) -> Option<SelectorAndValue> {
         let wish = SelectorAndValue {
             selector: (self.given(selector, wish.selector)).unwrap_or(Selector::EXACTLY),
@@ -43,7 +46,8 @@ impl<'a> Query<'a> {
         self.given(selector << 1, wish)
     }
 
-    /// A port learns nothing of ports that it cannot talk to.
+    /// Whether the requester may learn about `node`. Unless it is trusted, it sees only the ports
+    /// that its partitions let it talk to.
     pub fn can_see(&self, node: &Node) -> bool {
         let shares_partition = || self.requester.pkeys_towards(node).next().is_some();
         node.lid.is_unicast() && (self.is_trusted || shares_partition())
@@ -56,8 +60,8 @@ impl<'a> Query<'a> {
         nodes
     }
 
-    /// Whether `record` equals the request's in each given component but the `ignored`. The
-    /// components have these `widths` in bits.
+    /// Whether `record` equals the request's record in every component that the request gives,
+    /// apart from those in the mask `ignored`. `widths` has the width of each component in bits.
     pub fn matches(&self, widths: &[usize], ignored: u64, record: &[u8]) -> bool {
         let mask = self.request.component_mask & !ignored;
         let mut end = 0;
@@ -108,7 +112,8 @@ impl RecordTable {
         u16::try_from(self.stride / 8).unwrap_or_default()
     }
 
-    /// The answer to any method but GetTable.
+    /// Returns the table's only record, or an error status if it has none or several. Every method
+    /// but GetTable answers with exactly one record.
     pub fn only_record(&self) -> Result<&[u8], Status> {
         match self.bytes.len() {
             0 => Err(status::NO_RECORDS),

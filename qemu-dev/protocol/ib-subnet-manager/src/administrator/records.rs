@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The records that describe the topology. Most are the manager's copy of an SMP's attribute, behind
-//! the node's LID and the parts of the attribute's modifier.
+//! Answers queries for the records that describe the topology, such as NodeRecord and LinkRecord.
+//!
+//! Most of these records have three parts: the node's LID, a few bytes that identify the port or
+//! block, and the manager's copy of an SMP's attribute.
 
 use cnuas_ib_mad::{
     Attribute, AttributeId, Field, GuidInfo, LinearForwardingTable, MulticastForwardingTable,
@@ -26,6 +28,7 @@ const PKEY_TABLE: AttributeId = AttributeId(0x33);
 const VL_ARBITRATION: AttributeId = AttributeId(0x36);
 const INFORM_INFO: AttributeId = AttributeId(0xf3);
 
+// The width in bits of each component of a record, in the order of the component mask.
 const NODE_WIDTHS: &[usize] = &[16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512];
 const PORT_INFO_WIDTHS: &[usize] = &[
     16, 8, 8, 64, 64, 16, 16, 32, 16, 16, 8, 8, 8, 8, 4, 4, 4, 4, 2, 3, 3, 4, 4, 4, 4, 4, 4, 8, 8,
@@ -73,7 +76,8 @@ pub fn find(query: &Query<'_>) -> Result<RecordTable, Status> {
     }
 }
 
-/// Those records of the visible nodes that match the request.
+/// Collects the records of every node that the requester may see, and keeps those that match the
+/// request.
 fn table(
     query: &Query<'_>,
     widths: &[usize],
@@ -83,7 +87,8 @@ fn table(
     RecordTable::of_bytes(records.filter(|record| query.matches(widths, 0, record)))
 }
 
-/// A record for each copy of `A`. `identify` turns the modifier into the bytes that follow the LID.
+/// Builds a record from each of the node's copies of the attribute `A`. `identify` turns the copy's
+/// modifier, as big-endian bytes, into the bytes between the LID and the attribute.
 fn copies<A: Attribute, const N: usize>(
     node: &Node,
     identify: impl Fn([u8; 4]) -> [u8; N],
@@ -114,7 +119,8 @@ fn link_records(query: &Query<'_>, node: &Node) -> Vec<Vec<u8>> {
     records.map(|record| bytes_of(&record)).collect()
 }
 
-/// With the modifier's top bit, a port matches if it has at least the request's capabilities.
+/// Answers a query for PortInfoRecords. If the top bit of the modifier is set, a port matches when
+/// it has at least the requested capabilities. Otherwise the capability masks must be equal.
 fn port_info_records(query: &Query<'_>) -> Result<RecordTable, Status> {
     let (options, capability_mask) = (1 << 2, 1 << 7);
     let capabilities = |record: &[u8]| PortInfo::get(record, 32, 0).capabilities;

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The sending side of the reliable multi-packet protocol, which carries each table.
+//! The sending side of the reliable multi-packet protocol (RMPP), which splits the answer to a
+//! GetTable into segments of one MAD each.
 //!
-//! The first segment goes alone. Each ACK then says how many have arrived, and up to which the
-//! receiver has room. After a timeout, all since the last ACK go again.
+//! The first segment is sent alone. Each ACK then gives the last segment that has arrived in order,
+//! and the last segment that the receiver has room for. After a timeout, all unacknowledged
+//! segments are sent again.
 
 use std::time::Duration;
 
@@ -13,9 +15,9 @@ use cnuas_wire::{Lid, Qpn, Time};
 use super::format::{status, RmppStatus, RmppType, SaMad, DATA_LEN};
 
 const VERSION: u8 = 1;
-/// As RRespTime: none is given.
+/// The value of the RRespTime field that means "no response time given".
 const NO_RESPONSE_TIME: u8 = 0x1f;
-/// The administrator's header is in each segment, and counts as payload.
+/// The length of the SA header. Every segment repeats it, and RMPP counts it as payload.
 const SA_HEADER_LEN: usize = 20;
 
 const TIMEOUT: Duration = Duration::from_millis(250);
@@ -23,7 +25,8 @@ const TRIES: u8 = 12;
 const MAX_TRANSFERS: usize = 64;
 const MAX_TRANSFERS_TO_PORT: usize = 16;
 
-/// What tells transfers apart, from a datagram to the receiver.
+/// Returns what identifies a transfer: the receiver's LID and queue pair, and the transaction ID.
+/// `datagram` must be addressed to the receiver.
 fn name(datagram: &Datagram) -> (Lid, Qpn, u64) {
     let lid = datagram.route.destination;
     (lid, datagram.destination, datagram.mad.transaction)
@@ -40,19 +43,19 @@ fn abort(mad: SaMad, rmpp_status: RmppStatus) -> SaMad {
 }
 
 struct RmppTransfer {
-    /// The headers of every segment.
+    /// A template with the addresses and headers that every segment has.
     headers: Datagram,
     table: Vec<u8>,
     acknowledged: usize,
     sent: usize,
-    /// The last segment that may be sent.
+    /// The number of the last segment that the receiver has room for.
     window: usize,
     tries: u8,
     deadline: Time,
 }
 
 impl RmppTransfer {
-    /// An empty table takes one.
+    /// The number of segments. Even an empty table takes one.
     fn segments(&self) -> usize {
         self.table.len().div_ceil(DATA_LEN).max(1)
     }
@@ -89,7 +92,8 @@ impl RmppTransfer {
         Some(segment)
     }
 
-    /// Returns whether the transfer goes on.
+    /// Handles an ACK. Returns whether any segment is still unacknowledged, or the status to abort
+    /// with if the ACK is invalid.
     fn acknowledge(&mut self, ack: &SaMad, now: Time) -> Result<bool, RmppStatus> {
         let number = |field: u32| usize::try_from(field).unwrap_or(usize::MAX);
         let (segment, window) = (number(ack.segment), number(ack.length_or_window));
@@ -113,7 +117,8 @@ impl RmppTransfer {
 pub struct RmppSender(Vec<RmppTransfer>);
 
 impl RmppSender {
-    /// Begins to send `table`. A request that is repeated begins again.
+    /// Starts to send `table`. If the request is a retry, its transfer restarts from the first
+    /// segment.
     pub fn start(&mut self, headers: Datagram, table: Vec<u8>, now: Time) -> Result<(), Status> {
         self.0
             .retain(|other| name(&other.headers) != name(&headers));
@@ -134,8 +139,11 @@ impl RmppSender {
         Ok(())
     }
 
-    /// Takes a receiver's datagram, with its addresses turned round. Returns the abort if it breaks
-    /// the protocol. No request is long enough to need RMPP, so data does too.
+    /// Handles an RMPP packet from a receiver: an ACK, a stop or an abort. The caller has swapped
+    /// the addresses in `datagram`, so that it is addressed to the receiver.
+    ///
+    /// Returns the abort to send if the packet breaks the protocol. A data segment is aborted too,
+    /// because no request that we support is long enough to need RMPP.
     pub fn steer(&mut self, datagram: &Datagram, now: Time) -> Option<SaMad> {
         let mad = SaMad::from(datagram.mad);
         let is_named = |transfer: &RmppTransfer| name(&transfer.headers) == name(datagram);
@@ -158,7 +166,8 @@ impl RmppSender {
         for transfer in self.0.iter_mut().filter(|it| it.deadline <= now) {
             transfer.tries += 1;
             transfer.deadline = now + TIMEOUT;
-            // With the window shut, the last segment goes again, to draw a new ACK.
+            // Go back to the first unacknowledged segment. If the window is closed, resend the last
+            // acknowledged one instead, to prompt an ACK that may open it.
             transfer.sent = transfer.acknowledged.min(transfer.window - 1);
         }
     }
@@ -171,7 +180,8 @@ impl RmppSender {
         self.0.iter().any(RmppTransfer::has_datagram)
     }
 
-    /// Takes a segment from each transfer in turn.
+    /// Returns the next segment to send, or the abort of a transfer that has run out of tries. The
+    /// transfers take turns.
     pub fn transmit(&mut self) -> Option<Datagram> {
         let mut transfer = self
             .0

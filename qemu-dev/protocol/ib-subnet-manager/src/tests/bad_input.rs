@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Requests that are wrong by design, and by chance.
+//! Tests with invalid datagrams: specific mistakes, and random mutations.
 
 use cnuas_ib_agents::Verdict;
 use cnuas_ib_mad::{AttributeId, Datagram, Layout, Mad, Method, Notice, SmInfo, Smp, Status};
@@ -101,7 +101,8 @@ fn mutated_answers_to_a_sweep_cause_no_panic_and_no_lasting_harm() {
         let Some(request) = network.manager(0).transmit() else {
             continue;
         };
-        // Each node is asked directly, and a Set changes nothing.
+        // Skip the network, and ask the node's agent directly. Turn each Set into a Get, so that
+        // the confused manager cannot change the nodes.
         let smp = request.smp();
         let node = smp.path().first().map_or(0, |&port| usize::from(port) % 3);
         let get = Smp {

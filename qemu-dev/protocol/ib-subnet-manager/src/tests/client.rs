@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! An adapter's software, as far as it talks to the administrator.
+//! Test helpers that play an adapter's software in its exchanges with the subnet administrator.
 
 use std::net::Ipv6Addr;
 
@@ -12,9 +12,10 @@ use super::network::{gid, Network};
 use crate::administrator::format::{JoinState, McMemberRecord, RmppType, SaMad, DATA_LEN};
 
 pub const NODE_RECORD: AttributeId = AttributeId(0x11);
-/// MGID, PortGID, P_Key and JoinState, as IPoIB joins its broadcast group.
+/// The component mask with which IPoIB joins its broadcast group: MGID, PortGID, P_Key and
+/// JoinState.
 pub const JOIN: u64 = 0x1_0083;
-/// With Q_Key, TClass, SL and FlowLabel, as rdma_cm makes a group.
+/// The component mask with which rdma_cm creates a group. It adds Q_Key, TClass, SL and FlowLabel.
 pub const CREATE: u64 = JOIN | 0x3044;
 
 /// A change that makes a good datagram bad.
@@ -35,7 +36,7 @@ pub fn request_like<R: Attribute>(method: Method, component_mask: u64, record: &
     request(method, R::ID, component_mask, &record.padded::<DATA_LEN>())
 }
 
-/// The ACK that Linux makes of a segment.
+/// Returns the ACK that Linux would send for `segment`.
 pub fn ack(segment: &SaMad, window: u32) -> SaMad {
     SaMad {
         method: Method(segment.method.0 ^ 0x80),
@@ -64,7 +65,8 @@ pub fn member(node: usize, mgid: Gid, state: u8) -> McMemberRecord {
 }
 
 impl Network {
-    /// Sends to the master with the P_Key at index 0, and returns what comes back at once.
+    /// Sends `mad` from `node` to the master, with the P_Key at index 0. Returns the datagrams that
+    /// come back before any time passes.
     pub fn exchange(&mut self, node: usize, mad: impl Into<Mad>) -> Vec<SaMad> {
         let agent = &self.nodes[node].agent;
         let datagram = Datagram {
@@ -81,7 +83,8 @@ impl Network {
         inbox.map(|datagram| datagram.mad.into()).collect()
     }
 
-    /// Makes a request that one datagram answers.
+    /// Sends a request whose answer is a single datagram, and returns the record or the error
+    /// status.
     pub fn ask<R: Attribute>(
         &mut self,
         node: usize,
@@ -99,8 +102,9 @@ impl Network {
         }
     }
 
-    /// Receives a table as Linux does: with an ACK only for the first segment, for the last of each
-    /// window and for a duplicate, and with its length taken from the last segment.
+    /// Sends a GetTable, and receives its records as Linux does. Linux acknowledges only the first
+    /// segment, the last segment of each window, and duplicates. It takes the table's length from
+    /// the last segment.
     pub fn table(&mut self, node: usize, request: SaMad) -> Vec<Vec<u8>> {
         let (mut segments, mut window) = (Vec::<SaMad>::new(), 1);
         let mut arrivals = self.exchange(node, request);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Several managers in one subnet.
+//! Tests of elections and handovers between several managers in one subnet.
 
 use std::collections::BTreeSet;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Groups, and where their packets go.
+//! Tests of joining and leaving multicast groups, and of the routes that result.
 
 use cnuas_ib_mad::{Method, Status};
 use cnuas_wire::{Gid, Lid, Pkey, Qkey};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Questions about paths and the topology.
+//! Tests of the administrator's answers about paths and the topology.
 
 use cnuas_ib_mad::{AttributeId, Capabilities, ClassPortInfo, Layout, Method, NodeInfo, PortInfo};
 use cnuas_wire::infiniband::Sl;
@@ -30,7 +30,7 @@ fn a_path_has_the_bytes_that_linux_reads() {
         sl: Sl(3),
         ..between(1, 2)
     };
-    // As rdma_cm asks, and with a service level.
+    // The component mask that rdma_cm uses, plus the service level.
     let path = network.ask(1, Method::GET, 0xf80f, &example).unwrap();
     let bytes: [u8; 64] = path.padded();
     assert_eq!(bytes[..40], example.padded::<40>());

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a master makes of a subnet.
+//! Tests of how a master discovers and configures a subnet.
 
 use cnuas_ib_agents::{Agent, PortChanges};
 use cnuas_ib_mad::{NodeDescription, PortState};

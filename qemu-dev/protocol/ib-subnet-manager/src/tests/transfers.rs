@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Long answers.
+//! Tests of the answers that span several datagrams, which RMPP carries.
 
 use cnuas_ib_mad::{Method, Status};
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The values to set in each group of a port's settings.
+//! A change type for each group of a port's settings. A value that is not given stays as it is.
 //!
-//! Each type is both the options of a command, whose help its comments are, and the JSON of a request.
+//! Each type serves both as a command's options and as the JSON of a management request. So the doc
+//! comments on its fields are the `--help` text that users see.
 
 use std::num::NonZeroU64;
 
@@ -28,7 +29,8 @@ pub enum GroupChange {
 }
 
 impl GroupChange {
-    /// Returns this group of `old` with the values set, and no other group.
+    /// Applies the change to its group in `old`. The result holds that group alone, with all other
+    /// groups `None`.
     pub fn apply(&self, old: &PortSettings) -> Result<PortSettings, Invalid> {
         let mut new = PortSettings::default();
         match self {
@@ -68,14 +70,14 @@ impl GroupChange {
     }
 }
 
-/// Sets `value` if the change names it.
+/// Overwrites `value` if the change gives a new one.
 fn set<T: Clone>(value: &mut T, change: &Option<T>) {
     if let Some(new) = change {
         value.clone_from(new);
     }
 }
 
-/// The same for a value that the change may turn off.
+/// Like [`set`], for a value that the change can also turn off.
 fn set_or_unset<T>(value: &mut Option<T>, change: Option<OrNone<T>>) {
     if let Some(OrNone(new)) = change {
         *value = new;
@@ -94,10 +96,10 @@ pub struct ModeChange {
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ShapingChange {
-    /// In each direction, like 1Gbit; or none
+    /// The link's rate in each direction, like 1Gbit; or none
     #[arg(long)]
     pub rate: Option<OrNone<Rate>>,
-    /// In each direction, like 2ms; or none
+    /// The link's delay in each direction, like 2ms; or none
     #[arg(long)]
     pub delay: Option<OrNone<Delay>>,
     /// Ethernet: drop frames when a priority's queue holds this much, like 256KiB; or none
@@ -112,7 +114,7 @@ pub struct VlanChange {
     /// The VLAN of the port's untagged frames; or none
     #[arg(long, value_name = "VLAN")]
     pub untagged: Option<OrNone<VlanId>>,
-    /// The VLANs that it carries with tags, like 6,7 or 10-20; or all, or none
+    /// The VLANs that the port carries with tags, like 6,7 or 10-20; or all, or none
     #[arg(long, value_name = "VLANS")]
     pub tagged: Option<VlanSet>,
 }
@@ -130,7 +132,7 @@ pub struct PfcChange {
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EtsChange {
-    /// Percentages for priority 0, 1 and so on, like 70,0,0,30; or none
+    /// Percentages of the bandwidth for priority 0, 1 and so on, like 70,0,0,30; or none
     #[arg(long)]
     pub weights: Option<Weights>,
     /// The priorities that go before all others, like 7; or none
@@ -142,13 +144,13 @@ pub struct EtsChange {
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EcnChange {
-    /// The priorities whose queues mark, like 3,4; or all, or none
+    /// The priorities whose queues mark frames, like 3,4; or all, or none
     #[arg(long)]
     pub priorities: Option<PrioritySet>,
-    /// The queue at which marking starts, like 16KiB
+    /// The queue length at which marking starts, like 16KiB
     #[arg(long, value_name = "SIZE")]
     pub min: Option<Size>,
-    /// The queue beyond which every frame is marked, like 128KiB
+    /// The queue length above which every frame is marked, like 128KiB
     #[arg(long, value_name = "SIZE")]
     pub max: Option<Size>,
     /// The chance of a mark just below --max, like 20%
@@ -163,31 +165,31 @@ pub struct FaultChange {
     /// Pull the cable
     #[arg(long, conflicts_with = "up")]
     pub down: bool,
-    /// Plug it in again
+    /// Plug the cable in again
     #[arg(long)]
     pub up: bool,
     /// The chance that a frame is lost, like 1%; or none
     #[arg(long, value_name = "P")]
     pub loss: Option<Chance>,
-    /// The chance that it arrives twice
+    /// The chance that a frame arrives twice
     #[arg(long, value_name = "P")]
     pub duplicate: Option<Chance>,
-    /// The chance that it is overtaken
+    /// The chance that a later frame overtakes a frame
     #[arg(long, value_name = "P")]
     pub reorder: Option<Chance>,
-    /// The chance that one of its bits is flipped
+    /// The chance that one bit of a frame is flipped
     #[arg(long, value_name = "P")]
     pub corrupt: Option<Chance>,
     /// Lose one packet with this opcode, given by name or number; or none
     #[arg(long, value_name = "OPCODE")]
     pub drop: Option<OrNone<DropNth>>,
-    /// Which packet with that opcode [default: 1]
+    /// Which packet with the --drop opcode to lose [default: 1]
     #[arg(long, value_name = "N")]
     pub nth: Option<NonZeroU64>,
-    /// Which frames are at risk, as the switch sees them
+    /// Apply the faults to frames that enter the switch, leave it, or both
     #[arg(long, value_name = "in|out|both")]
     pub direction: Option<Direction>,
-    /// The start of the random numbers
+    /// The seed for the random faults
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
 }

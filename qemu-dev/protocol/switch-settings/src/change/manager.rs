@@ -13,16 +13,16 @@ use crate::{Invalid, ManagerSettings, Members, Partition, PartitionKey};
 pub struct ManagerChange {
     /// Whether the manager runs.
     pub enabled: Option<bool>,
-    /// Its priority.
+    /// The manager's priority.
     pub priority: Option<u8>,
-    /// A change to one of its partitions.
+    /// A change to one partition.
     pub partition: Option<PartitionChange>,
-    /// It is to sweep the subnet afterwards.
+    /// Whether to ask for a sweep that rewrites every table.
     pub sweep: bool,
 }
 
 impl ManagerChange {
-    /// Returns `old` with the values set, if they fit together.
+    /// Returns `old` with this change applied, or an error if the result is invalid.
     pub fn apply(&self, old: &ManagerSettings) -> Result<ManagerSettings, Invalid> {
         let mut new = old.clone();
         new.enabled = self.enabled.unwrap_or(old.enabled);
@@ -36,18 +36,19 @@ impl ManagerChange {
     }
 }
 
-/// The members to set in one partition, which is made if need be.
+/// A change to the members of one partition. Naming members of a partition that does not exist
+/// creates it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PartitionChange {
-    /// Its number.
+    /// The partition's number.
     pub pkey: PartitionKey,
-    /// It is removed first.
+    /// Whether to remove the partition before setting any members.
     #[serde(default)]
     pub clear: bool,
-    /// Its full members from now on.
+    /// If given, replaces the full members.
     pub full: Option<Members>,
-    /// Its limited members from now on.
+    /// If given, replaces the limited members.
     pub limited: Option<Members>,
 }
 
@@ -69,7 +70,8 @@ impl PartitionChange {
             });
         }
         if let Some(it) = partitions.iter_mut().find(|it| it.pkey == *pkey) {
-            // A member that is named as one kind stops being the other.
+            // A port that the change names as a full member stops being a limited one, and the
+            // other way round.
             let without =
                 |old: &Members, named: &Option<Members>| old - &named.clone().unwrap_or_default();
             it.full = full.clone().unwrap_or(without(&it.full, limited));
