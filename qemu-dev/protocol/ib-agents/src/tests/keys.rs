@@ -78,19 +78,14 @@ fn qp1_checks_both_keys_and_answers_with_its_own() {
         };
         match agent.receive_datagram(1, &datagram, Time::ZERO) {
             Outcome::Route(reply) => Ok(reply.pkey.0),
-            other => Err(other),
+            Outcome::Dropped(reason) => Err(reason),
+            other => panic!("neither a reply nor a drop: {other:?}"),
         }
     };
     assert_eq!(offer(0xffff, Qkey::GSI), Ok(0x7fff));
     assert_eq!(offer(0x0002, Qkey::GSI), Ok(0x8002));
-    assert_eq!(
-        offer(0x7fff, Qkey::GSI),
-        Err(Outcome::Dropped(DropReason::PKey))
-    );
-    assert_eq!(
-        offer(0xffff, Qkey(1)),
-        Err(Outcome::Dropped(DropReason::QKey))
-    );
+    assert_eq!(offer(0x7fff, Qkey::GSI), Err(DropReason::PKey));
+    assert_eq!(offer(0xffff, Qkey(1)), Err(DropReason::QKey));
     assert_eq!(count(&agent, 1, Counter::Qp1Dropped), 2);
 
     change_port(&mut agent, 1, |it| it.q_key_violations = 0);
