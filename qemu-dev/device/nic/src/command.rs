@@ -2,11 +2,10 @@
 
 //! The command set: which request and which handler each opcode has.
 
-use crate::command_queue::Command;
-use crate::status::{reserved, Refusal, Result};
 use crate::{limits, Bus, Nic};
+use cnuas_pci::command_queue::{run, run_on, Command};
+use cnuas_pci::status::{CommandError, Result};
 use cnuas_uapi::abi::{self, cnuas_load_pages, cnuas_object};
-use cnuas_uapi::Plain;
 
 impl<B: Bus> Nic<B> {
     /// Runs a command to its end, and returns its reply.
@@ -33,9 +32,11 @@ impl<B: Bus> Nic<B> {
                 })
             }
             abi::CNUAS_CMD_DROP_PAGES => run_on(request, |list| lists.take(list).map(drop)),
-            abi::CNUAS_CMD_CREATE_EQ => {
-                run(request, |eq| self.guest.events.create_queue(lists, &eq))
-            }
+            abi::CNUAS_CMD_CREATE_EQ => run(request, |eq| {
+                self.guest.events.create_queue(lists, &eq)?;
+                self.was_abandoned = false;
+                Ok(())
+            }),
             abi::CNUAS_CMD_DESTROY_EQ => run_on(request, |eqn| self.guest.destroy_eq(eqn)),
 
             abi::CNUAS_CMD_SET_ETH_PORT => run(request, |port| {
@@ -92,26 +93,7 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_CMD_DESTROY_SRQ => run_on(request, |srqn| self.destroy_srq(srqn)),
             abi::CNUAS_CMD_MODIFY_SRQ => run(request, |limit| self.modify_srq(&limit)),
             abi::CNUAS_CMD_QUERY_SRQ => run_on(request, |srqn| self.query_srq(srqn)),
-            _ => Err(Refusal::Unsupported),
+            _ => Err(CommandError::Unsupported),
         }
     }
-}
-
-/// Decodes a request, which an older or newer driver may have made shorter or longer, and encodes
-/// what `handler` replies.
-fn run<T: Plain, R: Plain>(bytes: &[u8], handler: impl FnOnce(T) -> Result<R>) -> Result<Vec<u8>> {
-    reserved(bytes.get(size_of::<T>()..).unwrap_or_default())?;
-    let mut request = T::new_zeroed();
-    for (field, byte) in request.as_mut_bytes().iter_mut().zip(bytes) {
-        *field = *byte;
-    }
-    Ok(handler(request)?.as_bytes().to_vec())
-}
-
-/// Like [`run`], for a request that only names an object.
-fn run_on<R: Plain>(bytes: &[u8], handler: impl FnOnce(u32) -> Result<R>) -> Result<Vec<u8>> {
-    run(bytes, |object: cnuas_object| {
-        reserved(&object.reserved)?;
-        handler(object.number)
-    })
 }

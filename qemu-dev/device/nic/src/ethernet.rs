@@ -4,12 +4,13 @@
 
 mod sending;
 
-use crate::bus::Bus;
-use crate::event::{Events, Vector};
+use crate::config::DESCRIPTION;
 use crate::limits;
-use crate::pages::LooseLists;
-use crate::ring::{Broken, Inbound, Outbound};
-use crate::status::{self, require, reserved, Refusal};
+use cnuas_pci::bus::Bus;
+use cnuas_pci::event::{EventQueues, MsixVector};
+use cnuas_pci::pages::LoadedPageLists;
+use cnuas_pci::ring::{BrokenRing, InboundRing, OutboundRing};
+use cnuas_pci::status::{self, require, reserved, CommandError};
 use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_counters, cnuas_eth_cqe, cnuas_eth_send};
 use cnuas_wire::dcb::priority_of;
 use cnuas_wire::{checksum, EthernetHeader, Frame, MacAddr, Priorities, MAX_FRAME};
@@ -18,12 +19,12 @@ use sending::Sending;
 const MTUS: std::ops::RangeInclusive<usize> = 68..=MAX_FRAME - EthernetHeader::TAGGED_LEN;
 
 struct Queues {
-    transmit: Inbound<cnuas_eth_send>,
+    transmit: InboundRing<cnuas_eth_send>,
     /// The entry that has left that ring, and has more frames to come.
     sending: Option<Sending>,
-    receive: Inbound<cnuas_eth_buffer>,
-    completions: Outbound<cnuas_eth_cqe>,
-    vector: Vector,
+    receive: InboundRing<cnuas_eth_buffer>,
+    completions: OutboundRing<cnuas_eth_cqe>,
+    vector: MsixVector,
 }
 
 /// Gives an entry of `queue` back: with the length of its frame, or as bad.
@@ -40,11 +41,11 @@ impl Queues {
     fn complete(
         &mut self,
         bus: &impl Bus,
-        events: &mut Events,
+        events: &mut EventQueues,
         cqe: cnuas_eth_cqe,
-    ) -> Result<(), Broken> {
+    ) -> Result<(), BrokenRing> {
         if !self.completions.push(bus, &cqe)? {
-            return Err(Broken);
+            return Err(BrokenRing);
         }
         if self.completions.disarm(bus, false)? {
             events.raise(self.vector);
@@ -105,7 +106,7 @@ impl Ethernet {
         let groups = filter
             .multicast
             .get(..filter.count as usize)
-            .ok_or(Refusal::Invalid)?;
+            .ok_or(CommandError::Invalid)?;
         self.multicast = groups.iter().copied().map(MacAddr).collect();
         self.filter_flags = filter.flags;
         Ok(())
@@ -113,23 +114,23 @@ impl Ethernet {
 
     pub fn start(
         &mut self,
-        lists: &mut LooseLists,
+        lists: &mut LoadedPageLists,
         start: &abi::cnuas_start_eth,
     ) -> status::Result {
-        let transmit = Inbound::new(lists, &start.transmit, limits::WORK_REQUESTS);
-        let receive = Inbound::new(lists, &start.receive, limits::WORK_REQUESTS);
+        let transmit = InboundRing::new(lists, &start.transmit, limits::WORK_REQUESTS);
+        let receive = InboundRing::new(lists, &start.receive, limits::WORK_REQUESTS);
         let queues = Queues {
-            completions: Outbound::new(lists, &start.completions, limits::CQES)?,
+            completions: OutboundRing::new(lists, &start.completions, limits::CQES)?,
             transmit: transmit?,
             sending: None,
             receive: receive?,
-            vector: Vector::new(start.vector)?,
+            vector: MsixVector::new(start.vector, &DESCRIPTION.msix)?,
         };
         reserved(&start.reserved)?;
         let buffers = queues.transmit.entries() + queues.receive.entries();
         require(queues.completions.entries() >= buffers)?;
         if self.queues.is_some() {
-            return Err(Refusal::InUse);
+            return Err(CommandError::InUse);
         }
         self.queues = Some(queues);
         self.transmitting = true;
@@ -156,7 +157,7 @@ impl Ethernet {
 
     /// Makes a frame of the transmit ring, unless one waits. Only then is its priority known.
     #[inline]
-    pub fn fetch(&mut self, bus: &impl Bus, events: &mut Events) {
+    pub fn fetch(&mut self, bus: &impl Bus, events: &mut EventQueues) {
         if self.wants_fetch() {
             self.transmitting = false;
             let fetched = self.try_transmit(bus, events);
@@ -177,7 +178,7 @@ impl Ethernet {
     }
 
     /// Hands a frame to the driver, or counts why not.
-    pub fn receive(&mut self, bus: &impl Bus, events: &mut Events, frame: &[u8]) {
+    pub fn receive(&mut self, bus: &impl Bus, events: &mut EventQueues, frame: &[u8]) {
         let received = self.try_receive(bus, events, frame);
         self.stop_if_broken(received);
     }
@@ -185,8 +186,8 @@ impl Ethernet {
     fn try_transmit(
         &mut self,
         bus: &impl Bus,
-        events: &mut Events,
-    ) -> Result<Option<Frame>, Broken> {
+        events: &mut EventQueues,
+    ) -> Result<Option<Frame>, BrokenRing> {
         let Some(queues) = &mut self.queues else {
             return Ok(None);
         };
@@ -209,9 +210,9 @@ impl Ethernet {
     fn try_receive(
         &mut self,
         bus: &impl Bus,
-        events: &mut Events,
+        events: &mut EventQueues,
         frame: &[u8],
-    ) -> Result<(), Broken> {
+    ) -> Result<(), BrokenRing> {
         let parsed = EthernetHeader::parse(frame).filter(|(_, payload)| payload.len() <= self.mtu);
         let Some((header, _)) = parsed else {
             self.counters.rx_bad_length += 1;
@@ -252,7 +253,7 @@ impl Ethernet {
                 && (all_multicast || self.multicast.contains(&destination)))
     }
 
-    fn stop_if_broken<T>(&mut self, result: Result<T, Broken>) -> Option<T> {
+    fn stop_if_broken<T>(&mut self, result: Result<T, BrokenRing>) -> Option<T> {
         if result.is_err() {
             self.counters.bad_descriptors += 1;
             self.stop();

@@ -2,15 +2,16 @@
 
 //! The guest as the transport sees it: work requests come from it, completions and data go to it.
 
-use crate::bus::{Bus, BusError};
-use crate::event::Events;
+use crate::config::DESCRIPTION;
 use crate::limits;
-use crate::pages::PageTotal;
 use crate::pending::Held;
 use crate::rdma::{wqe, AddressHandles, CompletionQueue, Queues, RegionPages, Srq};
-use crate::ring::{Broken, Inbound};
-use crate::status::{self, Refusal};
 use crate::table::Table;
+use cnuas_pci::bus::{Bus, BusError};
+use cnuas_pci::event::EventQueues;
+use cnuas_pci::pages::PageCounter;
+use cnuas_pci::ring::{BrokenRing, InboundRing};
+use cnuas_pci::status::{self, CommandError};
 use cnuas_transport::{
     AsyncEvent, BadRequest, Completion, EventKind, Host, MemoryFault, Overrun, PageTable,
     ReceiveRequest, SendRequest, SharedQueue,
@@ -23,8 +24,8 @@ pub struct Guest<B> {
     pub bus: B,
     /// The adapter's clock.
     pub now: Time,
-    pub page_total: PageTotal,
-    pub events: Events,
+    pub page_total: PageCounter,
+    pub events: EventQueues,
     pub cqs: Table<CompletionQueue, { limits::CQS }>,
     pub srqs: Table<Srq, { limits::SRQS }>,
     pub address_handles: Option<AddressHandles>,
@@ -39,8 +40,8 @@ impl<B: Bus> Guest<B> {
         Self {
             bus,
             now: Time::ZERO,
-            page_total: PageTotal::default(),
-            events: Events::default(),
+            page_total: PageCounter::default(),
+            events: EventQueues::new(limits::EVENTS, DESCRIPTION.msix),
             cqs: Table::default(),
             srqs: Table::default(),
             address_handles: None,
@@ -65,7 +66,7 @@ impl<B: Bus> Guest<B> {
 
     pub fn destroy_eq(&mut self, eqn: u32) -> status::Result {
         if self.cqs.iter().any(|cq| cq.eqn == eqn) {
-            return Err(Refusal::InUse);
+            return Err(CommandError::InUse);
         }
         self.events.destroy_queue(eqn)
     }
@@ -75,7 +76,7 @@ impl<B: Bus> Guest<B> {
     fn unless_broken<T>(
         &mut self,
         queues: &mut Queues,
-        entry: Result<Option<T>, Broken>,
+        entry: Result<Option<T>, BrokenRing>,
     ) -> Option<T> {
         if entry.is_err() && !std::mem::replace(&mut queues.broken, true) {
             self.broken.push(queues.qpn);
@@ -160,8 +161,8 @@ impl<B: Bus> Host for Guest<B> {
     }
 
     fn reset(&mut self, queues: &mut Queues) {
-        queues.send.iter_mut().for_each(Inbound::reset);
-        queues.receive.iter_mut().for_each(Inbound::reset);
+        queues.send.iter_mut().for_each(InboundRing::reset);
+        queues.receive.iter_mut().for_each(InboundRing::reset);
         queues.broken = false;
     }
 

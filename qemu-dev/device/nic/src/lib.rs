@@ -6,38 +6,34 @@
 //! register accesses, frames and the time, pulls frames from it, and ends each turn with
 //! [`Nic::service`]. A doorbell only marks work as due.
 
-mod bus;
 mod command;
-mod command_queue;
 mod config;
 mod ethernet;
-mod event;
 mod guest;
 mod limits;
-mod pages;
 mod pending;
 mod port;
 mod rdma;
 mod registers;
 mod report;
-mod ring;
-mod status;
 mod table;
 
-pub use bus::{Bus, BusError};
+pub use cnuas_pci::bus::{Bus, BusError};
+pub use cnuas_pci::config::CONFIG_SIZE;
 pub use cnuas_transport::QpReport;
-pub use config::{BAR_SIZES, CONFIG_SIZE, VECTORS};
+pub use config::BAR_SIZES;
 pub use limits::MEMORY_LIMIT;
 pub use report::{PortState, Summary};
 
+use cnuas_pci::command_queue::CommandQueue;
+use cnuas_pci::config::ConfigSpace;
+use cnuas_pci::event::MsixVector;
+use cnuas_pci::pages::LoadedPageLists;
+use cnuas_pci::Function;
 use cnuas_transport::Transport;
 use cnuas_wire::{Layer, MacAddr, Time};
-use command_queue::CommandQueue;
-use config::ConfigSpace;
 use ethernet::Ethernet;
-use event::Vector;
 use guest::Guest;
-use pages::LooseLists;
 use port::Port;
 
 /// One adapter, plugged into the machine `B`.
@@ -51,8 +47,10 @@ pub struct Nic<B: Bus> {
     pending_resets: u32,
     /// The last turn ended with writes pending, so no frame is taken until they have landed.
     is_draining: bool,
+    /// A reset has destroyed event queues, and no driver has created one since.
+    was_abandoned: bool,
     commands: CommandQueue,
-    lists: LooseLists,
+    lists: LoadedPageLists,
     ethernet: Ethernet,
     guest: Guest<B>,
     /// Present from `START_RDMA` to `STOP_RDMA`.
@@ -71,12 +69,13 @@ impl<B: Bus> Nic<B> {
         Self {
             permanent_mac: mac,
             port: Port::new(mac.into()),
-            config: ConfigSpace::new(),
+            config: ConfigSpace::new(config::DESCRIPTION),
             resets: 0,
             pending_resets: 0,
             is_draining: false,
+            was_abandoned: false,
             commands: CommandQueue::default(),
-            lists: LooseLists::default(),
+            lists: LoadedPageLists::new(limits::LOOSE_LISTS, limits::PAGES),
             ethernet: Ethernet::new(mac),
             guest: Guest::new(bus),
             transport: None,
@@ -105,7 +104,7 @@ impl<B: Bus> Nic<B> {
     pub fn write_config(&mut self, offset: u64, data: &[u8]) {
         self.config.write(offset, data);
         if self.config.wants_reset() {
-            self.config = ConfigSpace::new();
+            self.config.reset();
             self.reset_function();
         }
     }
@@ -118,9 +117,9 @@ impl<B: Bus> Nic<B> {
     /// Returns to the state after power-on. The link stays as it is, and so does all that a
     /// subnet manager has set.
     pub fn reset(&mut self) {
-        self.config = ConfigSpace::new();
+        self.config.reset();
         self.reset_function();
-        self.guest.events.were_abandoned = false;
+        self.was_abandoned = false;
     }
 
     /// Ends a turn: runs the command that waits and the timers that are due, flushes failed queue
@@ -140,7 +139,7 @@ impl<B: Bus> Nic<B> {
                 .complete(&self.guest.bus, ticket, outcome)
                 .is_ok()
             {
-                self.guest.events.raise(Vector::COMMAND);
+                self.guest.events.raise(MsixVector::COMMAND);
             }
         }
         if let Some(transport) = &mut self.transport {
@@ -166,13 +165,42 @@ impl<B: Bus> Nic<B> {
     /// Destroys all that the driver has made, and leaves the configuration space alone.
     fn reset_function(&mut self) {
         self.stop_rdma();
+        self.was_abandoned |= self.guest.events.queue_count() != 0;
         self.guest.events.reset();
         self.ethernet = Ethernet::new(self.permanent_mac);
         self.port.dcb.reset();
-        self.lists = LooseLists::default();
+        self.lists = LoadedPageLists::new(limits::LOOSE_LISTS, limits::PAGES);
         self.commands = CommandQueue::default();
         self.guest.held.clear();
         self.pending_resets = self.pending_resets.wrapping_add(1);
         self.settle();
+    }
+}
+
+impl<B: Bus> Function for Nic<B> {
+    type Bus = B;
+
+    fn bus_mut(&mut self) -> &mut B {
+        Nic::bus_mut(self)
+    }
+
+    fn config(&self) -> &ConfigSpace {
+        &self.config
+    }
+
+    fn write_config(&mut self, offset: u64, data: &[u8]) {
+        Nic::write_config(self, offset, data);
+    }
+
+    fn read_bar(&mut self, bar: usize, offset: u64, data: &mut [u8]) {
+        Nic::read_bar(self, bar, offset, data);
+    }
+
+    fn write_bar(&mut self, bar: usize, offset: u64, data: &[u8]) {
+        Nic::write_bar(self, bar, offset, data);
+    }
+
+    fn reset(&mut self) {
+        Nic::reset(self);
     }
 }

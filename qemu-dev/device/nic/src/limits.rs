@@ -2,6 +2,7 @@
 
 //! How much of each thing the adapter has. Together they bound what a guest can make it allocate.
 
+use cnuas_pci::event::EventLimits;
 use cnuas_uapi::abi::cnuas_device_info;
 use cnuas_wire::{MacAddr, MAX_FRAME};
 
@@ -15,7 +16,10 @@ pub const MEMORY_LIMIT: usize = 512 << 20;
 const KERNEL_SHARE: u32 = 64;
 
 pub const CONTEXTS: u32 = 1024;
-pub const EQS: u32 = 8;
+pub const EVENTS: EventLimits = EventLimits {
+    queues: 8,
+    entries: CQES,
+};
 pub const PDS: u32 = 16_384 + KERNEL_SHARE;
 pub const REGIONS: u32 = 65_536 + KERNEL_SHARE;
 pub const CQS: u32 = 16_384 + KERNEL_SHARE;
@@ -51,7 +55,7 @@ pub fn device_info(mac: MacAddr) -> cnuas_device_info {
         mac: mac.0,
         max_frame: word(MAX_FRAME),
         max_contexts: CONTEXTS,
-        max_eq: EQS,
+        max_eq: EVENTS.queues,
         max_pd: PDS,
         max_mr: REGIONS,
         max_cq: CQS,

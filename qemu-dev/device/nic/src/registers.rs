@@ -4,8 +4,8 @@
 //!
 //! The clock has 64 bits and all else 32. Other reads give zeroes, and other writes are ignored.
 
-use crate::ring::Inbound;
 use crate::{Bus, Nic};
+use cnuas_pci::ring::InboundRing;
 use cnuas_uapi::abi;
 use cnuas_wire::Qpn;
 
@@ -55,9 +55,9 @@ impl<B: Bus> Nic<B> {
         match register {
             abi::CNUAS_REG_RESET => self.reset_function(),
             abi::CNUAS_REG_EMULATED => self.guest.bus.expect_emulation(),
-            abi::CNUAS_REG_COMMAND_LOW => self.commands.address[0] = value,
-            abi::CNUAS_REG_COMMAND_HIGH => self.commands.address[1] = value,
-            abi::CNUAS_REG_COMMAND_DOORBELL => self.commands.doorbell = true,
+            abi::CNUAS_REG_COMMAND_LOW => self.commands.set_address_low(value),
+            abi::CNUAS_REG_COMMAND_HIGH => self.commands.set_address_high(value),
+            abi::CNUAS_REG_COMMAND_DOORBELL => self.commands.doorbell(),
             abi::CNUAS_REG_EQ_DOORBELL => self.guest.events.doorbell(value),
             abi::CNUAS_REG_ETH_DOORBELL => self.ethernet.doorbell(),
             _ => {}
@@ -79,11 +79,11 @@ impl<B: Bus> Nic<B> {
         };
         match doorbell {
             abi::CNUAS_DOORBELL_SEND => {
-                queues.send.iter_mut().for_each(Inbound::doorbell);
+                queues.send.iter_mut().for_each(InboundRing::doorbell);
                 transport.ring_send(qpn);
             }
             abi::CNUAS_DOORBELL_RECEIVE => {
-                queues.receive.iter_mut().for_each(Inbound::doorbell);
+                queues.receive.iter_mut().for_each(InboundRing::doorbell);
                 transport.ring_receive(qpn);
             }
             _ => {}

@@ -76,8 +76,8 @@ impl<B: Bus> Nic<B> {
     /// A driver that gives up resets the adapter, or at least turns bus mastering off. One that is
     /// unbound destroys its event queues first.
     pub fn is_dead(&self) -> bool {
-        let events = &self.guest.events;
-        events.were_abandoned || (events.queue_count() != 0 && !self.config.is_bus_master())
+        let has_queues = self.guest.events.queue_count() != 0;
+        self.was_abandoned || (has_queues && !self.config.is_bus_master())
     }
 
     /// Counts what the driver has made and not destroyed, apart from queue pairs.

@@ -2,7 +2,8 @@
 
 //! Objects under numbers that the driver chooses.
 
-use crate::status::{Refusal, Result};
+use crate::rdma::refusal;
+use cnuas_pci::status::{CommandError, Result};
 
 /// The transport's kind of table, with a fixed `LIMIT` and with refusals for errors.
 pub struct Table<T, const LIMIT: u32>(cnuas_transport::Table<T>);
@@ -15,23 +16,19 @@ impl<T, const LIMIT: u32> Default for Table<T, LIMIT> {
 
 impl<T, const LIMIT: u32> Table<T, LIMIT> {
     pub fn insert(&mut self, number: u32, object: T) -> Result {
-        Ok(self.0.insert(number, object)?)
+        self.0.insert(number, object).map_err(refusal)
     }
 
     #[inline]
     pub fn get(&mut self, number: u32) -> Result<&mut T> {
-        self.0.get_mut(number).ok_or(Refusal::NoObject)
+        self.0.get_mut(number).ok_or(CommandError::NoObject)
     }
 
     pub fn remove(&mut self, number: u32) -> Result<T> {
-        self.0.remove(number).ok_or(Refusal::NoObject)
+        self.0.remove(number).ok_or(CommandError::NoObject)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.0.values()
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.values_mut()
     }
 }

@@ -3,27 +3,32 @@
 //! The command queue: how a command gets in, and its reply out.
 
 use crate::bus::{Bus, BusResult};
-use crate::status::{require, Result};
-use cnuas_uapi::abi::{self, cnuas_command_queue};
+use crate::status::{require, reserved, Result};
+use cnuas_uapi::abi::{self, cnuas_command_queue, cnuas_object};
+use cnuas_uapi::Plain;
 use std::mem::{offset_of, take};
 
 /// A command, copied out of guest memory.
 pub struct Command {
+    /// Which command this is.
     pub opcode: u32,
+    /// The bytes of the request. Nothing has checked them yet.
     pub request: Vec<u8>,
 }
 
 /// What the reply to a command needs from its header.
-pub struct Ticket {
+pub struct CommandTicket {
     submitted: u32,
     reply_length: u32,
 }
 
+/// The device's side of a command queue, which holds one command at a time.
 #[derive(Default)]
 pub struct CommandQueue {
     /// The two address registers, low and high.
-    pub address: [u32; 2],
-    pub doorbell: bool,
+    address: [u32; 2],
+    /// The doorbell has rung since the last fetch.
+    doorbell: bool,
 }
 
 /// The bus address of a field of the queue.
@@ -36,9 +41,24 @@ macro_rules! field {
 }
 
 impl CommandQueue {
+    /// Writes the register that holds the low half of the queue's bus address.
+    pub fn set_address_low(&mut self, value: u32) {
+        self.address[0] = value;
+    }
+
+    /// Writes the register that holds the high half of the queue's bus address.
+    pub fn set_address_high(&mut self, value: u32) {
+        self.address[1] = value;
+    }
+
+    /// Notes that the driver has submitted a command.
+    pub fn doorbell(&mut self) {
+        self.doorbell = true;
+    }
+
     /// Takes the command that the doorbell has announced, if there is one that can be answered.
     #[inline]
-    pub fn fetch(&mut self, bus: &impl Bus) -> Option<(Ticket, Result<Command>)> {
+    pub fn fetch(&mut self, bus: &impl Bus) -> Option<(CommandTicket, Result<Command>)> {
         if !take(&mut self.doorbell) || self.base() == 0 {
             return None;
         }
@@ -49,7 +69,7 @@ impl CommandQueue {
         let reply_length = bus.load(field!(self, reply_length)).ok()?;
         let command = require(reply_length <= abi::CNUAS_MAX_REPLY).and_then(|()| self.read(bus));
         Some((
-            Ticket {
+            CommandTicket {
                 submitted,
                 reply_length,
             },
@@ -58,7 +78,12 @@ impl CommandQueue {
     }
 
     /// Writes the outcome. The reply is cut or filled with zeroes to the length asked for.
-    pub fn complete(&self, bus: &impl Bus, ticket: Ticket, outcome: Result<Vec<u8>>) -> BusResult {
+    pub fn complete(
+        &self,
+        bus: &impl Bus,
+        ticket: CommandTicket,
+        outcome: Result<Vec<u8>>,
+    ) -> BusResult {
         let status = match outcome {
             Ok(mut reply) => {
                 reply.resize(ticket.reply_length as usize, 0);
@@ -80,7 +105,30 @@ impl CommandQueue {
         Ok(Command { opcode, request })
     }
 
+    #[inline]
     fn base(&self) -> u64 {
         (u64::from(self.address[1]) << 32) | u64::from(self.address[0])
     }
+}
+
+/// Decodes a request, which an older or newer driver may have made shorter or longer, and encodes
+/// what `handler` replies.
+pub fn run<T: Plain, R: Plain>(
+    bytes: &[u8],
+    handler: impl FnOnce(T) -> Result<R>,
+) -> Result<Vec<u8>> {
+    reserved(bytes.get(size_of::<T>()..).unwrap_or_default())?;
+    let mut request = T::new_zeroed();
+    for (field, byte) in request.as_mut_bytes().iter_mut().zip(bytes) {
+        *field = *byte;
+    }
+    Ok(handler(request)?.as_bytes().to_vec())
+}
+
+/// Like [`run`], for a request that only names an object.
+pub fn run_on<R: Plain>(bytes: &[u8], handler: impl FnOnce(u32) -> Result<R>) -> Result<Vec<u8>> {
+    run(bytes, |object: cnuas_object| {
+        reserved(&object.reserved)?;
+        handler(object.number)
+    })
 }

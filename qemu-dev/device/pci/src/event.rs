@@ -3,33 +3,40 @@
 //! How the adapter gets its driver's attention: event queues and interrupts.
 
 use crate::bus::Bus;
-use crate::config::VECTORS;
-use crate::limits;
-use crate::pages::LooseLists;
-use crate::ring::Outbound;
-use crate::status::{Refusal, Result};
-use crate::table::Table;
+use crate::config::Msix;
+use crate::pages::LoadedPageLists;
+use crate::ring::OutboundRing;
+use crate::status::{require, CommandError, Result};
 use cnuas_uapi::abi::{self, cnuas_create_eq, cnuas_eqe};
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
 /// An MSI-X vector that exists.
 #[derive(Clone, Copy)]
-pub struct Vector(u32);
+pub struct MsixVector(u32);
 
-impl Vector {
+impl MsixVector {
+    /// The vector that announces the completion of a command.
     pub const COMMAND: Self = Self(abi::CNUAS_VECTOR_COMMAND);
 
-    pub fn new(number: u32) -> Result<Self> {
-        (number < VECTORS.into())
-            .then_some(Self(number))
-            .ok_or(Refusal::Invalid)
+    /// Checks a vector number that a command names against the function's `msix` capability.
+    pub fn new(number: u32, msix: &Msix) -> Result<Self> {
+        require(number < u32::BITS.min(msix.vectors.into())).map(|()| Self(number))
     }
 }
 
+/// How many event queues a driver may create, and how large.
+#[derive(Clone, Copy, Debug)]
+pub struct EventLimits {
+    /// Event queue numbers are below this.
+    pub queues: u32,
+    /// The most entries in one queue's ring.
+    pub entries: u32,
+}
+
 struct EventQueue {
-    ring: Outbound<cnuas_eqe>,
-    vector: Vector,
+    ring: OutboundRing<cnuas_eqe>,
+    vector: MsixVector,
     /// The events and objects that wait for room in the ring, oldest first.
     held: VecDeque<(u32, u32)>,
     /// The cookie of each. A newer one replaces it, since its own object is gone then, and so no
@@ -68,53 +75,81 @@ impl EventQueue {
     }
 }
 
-#[derive(Default)]
-pub struct Events {
-    queues: Table<EventQueue, { limits::EQS }>,
+/// A function's event queues, and the interrupts that it has yet to raise.
+pub struct EventQueues {
+    /// Indexed by queue number.
+    queues: Vec<Option<EventQueue>>,
+    max_entries: u32,
+    msix: Msix,
     /// A bit for each vector to raise when the turn ends.
     due: u32,
     /// A doorbell has announced room for held events.
     has_room: bool,
-    /// A reset has destroyed queues, and no driver has made one since.
-    pub were_abandoned: bool,
 }
 
-impl Events {
-    /// Destroys all queues.
+impl EventQueues {
+    /// Starts with no queue.
+    pub fn new(limits: EventLimits, msix: Msix) -> Self {
+        Self {
+            queues: (0..limits.queues).map(|_| None).collect(),
+            max_entries: limits.entries,
+            msix,
+            due: 0,
+            has_room: false,
+        }
+    }
+
+    /// Destroys all queues, and forgets the interrupts that were due.
     pub fn reset(&mut self) {
-        *self = Self {
-            were_abandoned: self.were_abandoned || self.queue_count() != 0,
-            ..Self::default()
-        };
+        self.queues.fill_with(|| None);
+        (self.due, self.has_room) = (0, false);
     }
 
+    /// The number of queues that exist.
     pub fn queue_count(&self) -> usize {
-        self.queues.iter().count()
+        self.queues.iter().flatten().count()
     }
 
-    pub fn create_queue(&mut self, lists: &mut LooseLists, request: &cnuas_create_eq) -> Result {
+    /// Runs `CREATE_EQ`.
+    pub fn create_queue(
+        &mut self,
+        lists: &mut LoadedPageLists,
+        request: &cnuas_create_eq,
+    ) -> Result {
         let queue = EventQueue {
-            ring: Outbound::new(lists, &request.ring, limits::CQES)?,
-            vector: Vector::new(request.vector)?,
+            ring: OutboundRing::new(lists, &request.ring, self.max_entries)?,
+            vector: MsixVector::new(request.vector, &self.msix)?,
             held: VecDeque::new(),
             cookies: BTreeMap::new(),
         };
-        self.queues.insert(request.eqn, queue)?;
-        self.were_abandoned = false;
+        match self.queues.get_mut(request.eqn as usize) {
+            None => return Err(CommandError::Invalid),
+            Some(Some(_)) => return Err(CommandError::InUse),
+            Some(slot) => *slot = Some(queue),
+        }
         Ok(())
     }
 
+    /// Runs `DESTROY_EQ`. The caller checks that none of its objects still uses the queue.
     pub fn destroy_queue(&mut self, eqn: u32) -> Result {
-        self.queues.remove(eqn).map(drop)
+        let queue = self.queues.get_mut(eqn as usize).and_then(Option::take);
+        queue.map(drop).ok_or(CommandError::NoObject)
     }
 
+    /// Fails unless the queue `eqn` exists.
     pub fn check_queue(&mut self, eqn: u32) -> Result {
-        self.queues.get(eqn).map(drop)
+        self.queue(eqn).map(drop)
+    }
+
+    #[inline]
+    fn queue(&mut self, eqn: u32) -> Result<&mut EventQueue> {
+        let queue = self.queues.get_mut(eqn as usize).and_then(Option::as_mut);
+        queue.ok_or(CommandError::NoObject)
     }
 
     /// Reports an event, if the driver has made the queue `eqn`.
     pub fn report(&mut self, bus: &impl Bus, eqn: u32, eqe: cnuas_eqe) {
-        let Ok(queue) = self.queues.get(eqn) else {
+        let Ok(queue) = self.queue(eqn) else {
             return;
         };
         let vector = queue.vector;
@@ -131,7 +166,7 @@ impl Events {
 
     /// The driver has made room in the queue `eqn`.
     pub fn doorbell(&mut self, eqn: u32) {
-        if let Ok(queue) = self.queues.get(eqn) {
+        if let Ok(queue) = self.queue(eqn) {
             queue.ring.doorbell();
             self.has_room = true;
         }
@@ -139,7 +174,7 @@ impl Events {
 
     /// Raises `vector` when the turn ends, once for all that happened in it.
     #[inline]
-    pub fn raise(&mut self, vector: Vector) {
+    pub fn raise(&mut self, vector: MsixVector) {
         self.due |= 1 << vector.0;
     }
 
@@ -148,12 +183,16 @@ impl Events {
     pub fn end_turn(&mut self, bus: &impl Bus) {
         let mut due = take(&mut self.due);
         if take(&mut self.has_room) {
-            for queue in self.queues.iter_mut() {
+            for queue in self.queues.iter_mut().flatten() {
                 due |= u32::from(queue.deliver(bus)) << queue.vector.0;
             }
         }
-        for vector in (0..VECTORS).filter(|vector| due & (1 << vector) != 0) {
-            bus.interrupt(vector);
+        let mut vector = 0;
+        while due != 0 {
+            if due & 1 != 0 {
+                bus.interrupt(vector);
+            }
+            (due, vector) = (due >> 1, vector + 1);
         }
     }
 }

@@ -3,8 +3,7 @@
 //! Page lists: scattered guest memory that reads and writes as one range.
 
 use crate::bus::{Bus, BusError, BusResult};
-use crate::limits;
-use crate::status::{require, reserved, Refusal, Result};
+use crate::status::{require, reserved, CommandError, Result};
 use cnuas_uapi::{abi::cnuas_load_pages, Plain};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,14 +15,15 @@ use zerocopy::IntoBytes;
 pub struct PageList {
     addresses: Vec<u64>,
     shift: u32,
-    total: PageTotal,
+    total: PageCounter,
 }
 
 /// How many pages an adapter's lists hold together. Clones count as one.
 #[derive(Clone, Default)]
-pub struct PageTotal(Arc<AtomicUsize>);
+pub struct PageCounter(Arc<AtomicUsize>);
 
-impl PageTotal {
+impl PageCounter {
+    /// The number of pages.
     pub fn get(&self) -> usize {
         self.0.load(Relaxed)
     }
@@ -31,7 +31,7 @@ impl PageTotal {
 
 impl PageList {
     /// Starts an empty list of pages of `1 << shift` bytes.
-    pub fn new(shift: u32, total: &PageTotal) -> Result<Self> {
+    pub fn new(shift: u32, total: &PageCounter) -> Result<Self> {
         require((12..=30).contains(&shift))?;
         Ok(Self {
             addresses: Vec::new(),
@@ -40,6 +40,8 @@ impl PageList {
         })
     }
 
+    /// The size of each page in bytes.
+    #[inline]
     pub fn page_size(&self) -> u64 {
         1 << self.shift
     }
@@ -57,6 +59,7 @@ impl PageList {
         Ok(page | (offset & (self.page_size() - 1)))
     }
 
+    /// Fills `data` with the bytes from `offset` on.
     #[inline]
     pub fn read(&self, bus: &impl Bus, offset: u64, data: &mut [u8]) -> BusResult {
         self.for_each_piece(offset, data.len(), |address, piece| {
@@ -82,12 +85,12 @@ impl PageList {
 
     /// Cuts `length` bytes from `offset` on at the page boundaries.
     #[inline]
-    pub fn for_each_piece(
+    pub fn for_each_piece<E: From<BusError>>(
         &self,
         offset: u64,
         length: usize,
-        mut access: impl FnMut(u64, Range<usize>) -> BusResult,
-    ) -> BusResult {
+        mut access: impl FnMut(u64, Range<usize>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
         let mut done = 0;
         while done < length {
             let address = self.address(offset.checked_add(done as u64).ok_or(BusError)?)?;
@@ -107,7 +110,7 @@ impl PageList {
                 .all(|address| address % self.page_size() == 0),
         )?;
         if self.total.get() + addresses.len() > limit {
-            return Err(Refusal::NoResources);
+            return Err(CommandError::NoResources);
         }
         self.total.0.fetch_add(addresses.len(), Relaxed);
         // Only the pages count, so the room to spare must stay a small part of them.
@@ -127,13 +130,26 @@ impl Drop for PageList {
 }
 
 /// The lists that the driver has loaded and no object has taken yet.
-#[derive(Default)]
-pub struct LooseLists {
+pub struct LoadedPageLists {
     lists: BTreeMap<u32, PageList>,
     last_number: u32,
+    max_lists: usize,
+    max_pages: usize,
 }
 
-impl LooseLists {
+impl LoadedPageLists {
+    /// Allows `max_lists` lists to wait here. Loading fails once all of the function's lists,
+    /// including those that objects have taken, would hold more than `max_pages` pages.
+    pub fn new(max_lists: usize, max_pages: usize) -> Self {
+        Self {
+            lists: BTreeMap::new(),
+            last_number: 0,
+            max_lists,
+            max_pages,
+        }
+    }
+
+    /// The number of lists that no object has taken yet.
     pub fn count(&self) -> usize {
         self.lists.len()
     }
@@ -143,24 +159,27 @@ impl LooseLists {
         &mut self,
         request: &cnuas_load_pages,
         addresses: &[u8],
-        total: &PageTotal,
+        total: &PageCounter,
     ) -> Result<u32> {
         let (number, mut list) = match request.list {
             0 => (
                 self.free_number()?,
                 PageList::new(request.page_shift, total)?,
             ),
-            number => (number, self.lists.remove(&number).ok_or(Refusal::NoObject)?),
+            number => (
+                number,
+                self.lists.remove(&number).ok_or(CommandError::NoObject)?,
+            ),
         };
         reserved(&request.reserved)?;
         require(request.page_shift == list.shift && request.count != 0)?;
         let (addresses, excess) = addresses
             .split_at_checked(request.count as usize * size_of::<u64>())
-            .ok_or(Refusal::Invalid)?;
+            .ok_or(CommandError::Invalid)?;
         reserved(excess)?;
         let mut aligned = vec![0u64; request.count as usize];
         aligned.as_mut_bytes().copy_from_slice(addresses);
-        list.append(&aligned, limits::PAGES)?;
+        list.append(&aligned, self.max_pages)?;
         self.lists.insert(number, list);
         Ok(number)
     }
@@ -168,14 +187,14 @@ impl LooseLists {
     /// Hands a list over. A command takes all its lists before it looks at anything else, so that
     /// none is left behind when it fails.
     pub fn take(&mut self, number: u32) -> Result<PageList> {
-        let mut list = self.lists.remove(&number).ok_or(Refusal::NoObject)?;
+        let mut list = self.lists.remove(&number).ok_or(CommandError::NoObject)?;
         list.addresses.shrink_to_fit();
         Ok(list)
     }
 
     fn free_number(&mut self) -> Result<u32> {
-        if self.lists.len() >= limits::LOOSE_LISTS {
-            return Err(Refusal::NoResources);
+        if self.lists.len() >= self.max_lists {
+            return Err(CommandError::NoResources);
         }
         loop {
             self.last_number = self.last_number.checked_add(1).unwrap_or(1);

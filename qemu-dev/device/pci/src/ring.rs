@@ -3,17 +3,17 @@
 //! The device's side of the rings. The driver's side is [`cnuas_uapi::ring`].
 
 use crate::bus::{Bus, BusError, BusResult};
-use crate::pages::{LooseLists, PageList};
-use crate::status::{self, require, reserved, Refusal};
+use crate::pages::{LoadedPageLists, PageList};
+use crate::status::{self, require, reserved, CommandError};
 use cnuas_uapi::ring::{control, Geometry};
 use cnuas_uapi::{abi::cnuas_ring, Plain};
 use std::marker::PhantomData;
 
 /// A ring cannot be used any more: its memory is gone, or its index is impossible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Broken;
+pub struct BrokenRing;
 
-impl From<BusError> for Broken {
+impl From<BusError> for BrokenRing {
     fn from(BusError: BusError) -> Self {
         Self
     }
@@ -31,10 +31,10 @@ struct Ring {
 }
 
 impl Ring {
-    fn new<T>(lists: &mut LooseLists, ring: &cnuas_ring, limit: u32) -> status::Result<Self> {
+    fn new<T>(lists: &mut LoadedPageLists, ring: &cnuas_ring, limit: u32) -> status::Result<Self> {
         let pages = lists.take(ring.list)?;
         reserved(&ring.reserved)?;
-        let geometry = Geometry::new(ring.entries, ring.entry_size).ok_or(Refusal::Invalid)?;
+        let geometry = Geometry::new(ring.entries, ring.entry_size).ok_or(CommandError::Invalid)?;
         require(geometry.entries() <= limit && geometry.holds::<T>())?;
         require(geometry.bytes() as u64 <= pages.size())?;
         Ok(Self {
@@ -67,7 +67,7 @@ impl Ring {
 }
 
 /// A ring that the driver fills with entries that start with a `T`.
-pub struct Inbound<T> {
+pub struct InboundRing<T> {
     ring: Ring,
     next: u32,
     /// The driver's index when it was last read.
@@ -75,9 +75,9 @@ pub struct Inbound<T> {
     entry: PhantomData<T>,
 }
 
-impl<T: Plain> Inbound<T> {
+impl<T: Plain> InboundRing<T> {
     /// Takes the ring's page list, and checks that it has at most `limit` entries.
-    pub fn new(lists: &mut LooseLists, ring: &cnuas_ring, limit: u32) -> status::Result<Self> {
+    pub fn new(lists: &mut LoadedPageLists, ring: &cnuas_ring, limit: u32) -> status::Result<Self> {
         let ring = Ring::new::<T>(lists, ring, limit)?;
         Ok(Self {
             ring,
@@ -87,17 +87,19 @@ impl<T: Plain> Inbound<T> {
         })
     }
 
+    /// The number of entries that the ring can hold.
+    #[inline]
     pub fn entries(&self) -> u32 {
         self.ring.geometry.entries()
     }
 
     /// Reads the driver's index, and returns how many entries wait.
     #[inline]
-    pub fn waiting(&mut self, bus: &impl Bus) -> Result<u32, Broken> {
+    pub fn waiting(&mut self, bus: &impl Bus) -> Result<u32, BrokenRing> {
         let end = self.ring.load(bus, control::DRIVER_INDEX)?;
         let waiting = end.wrapping_sub(self.next);
         if waiting > self.entries() {
-            return Err(Broken);
+            return Err(BrokenRing);
         }
         self.end = end;
         Ok(waiting)
@@ -105,7 +107,7 @@ impl<T: Plain> Inbound<T> {
 
     /// Takes the next entry, and returns its index and a copy of its start.
     #[inline]
-    pub fn pop(&mut self, bus: &impl Bus) -> Result<Option<(u32, T)>, Broken> {
+    pub fn pop(&mut self, bus: &impl Bus) -> Result<Option<(u32, T)>, BrokenRing> {
         if self.next == self.end && self.waiting(bus)? == 0 {
             return Ok(None);
         }
@@ -120,7 +122,7 @@ impl<T: Plain> Inbound<T> {
 
     /// Like [`Self::pop`], but after `None` a doorbell will announce the next entry.
     #[inline]
-    pub fn pop_or_ask(&mut self, bus: &impl Bus) -> Result<Option<(u32, T)>, Broken> {
+    pub fn pop_or_ask(&mut self, bus: &impl Bus) -> Result<Option<(u32, T)>, BrokenRing> {
         match self.pop(bus)? {
             None if self.ring.ask_for_doorbell(bus)? => self.pop(bus),
             entry => Ok(entry),
@@ -141,10 +143,15 @@ impl<T: Plain> Inbound<T> {
     /// Writes an entry that was taken and never completed into the slot that was taken last, so
     /// that it is the next to be taken. The driver does not use that slot meanwhile: it frees one
     /// slot for each completion, and has had fewer of those than entries were taken.
-    pub fn put_back(&mut self, bus: &impl Bus, entry: &T, payload: &[u8]) -> Result<(), Broken> {
+    pub fn put_back(
+        &mut self,
+        bus: &impl Bus,
+        entry: &T,
+        payload: &[u8],
+    ) -> Result<(), BrokenRing> {
         let (index, ring) = (self.next.wrapping_sub(1), &self.ring);
         if payload.len() > ring.geometry.max_inline::<T>() as usize {
-            return Err(Broken);
+            return Err(BrokenRing);
         }
         let offset = ring.geometry.offset(index) as u64;
         let bytes = [entry.as_bytes(), payload].concat();
@@ -166,7 +173,7 @@ impl<T: Plain> Inbound<T> {
 }
 
 /// A ring that the device fills with entries of `T`.
-pub struct Outbound<T> {
+pub struct OutboundRing<T> {
     ring: Ring,
     next: u32,
     /// The driver's index when it was last read.
@@ -176,9 +183,9 @@ pub struct Outbound<T> {
     entry: PhantomData<T>,
 }
 
-impl<T: Plain> Outbound<T> {
+impl<T: Plain> OutboundRing<T> {
     /// Takes the ring's page list, and checks that it has at most `limit` entries.
-    pub fn new(lists: &mut LooseLists, ring: &cnuas_ring, limit: u32) -> status::Result<Self> {
+    pub fn new(lists: &mut LoadedPageLists, ring: &cnuas_ring, limit: u32) -> status::Result<Self> {
         let ring = Ring::new::<T>(lists, ring, limit)?;
         Ok(Self {
             ring,
@@ -189,6 +196,8 @@ impl<T: Plain> Outbound<T> {
         })
     }
 
+    /// The number of entries that the ring can hold.
+    #[inline]
     pub fn entries(&self) -> u32 {
         self.ring.geometry.entries()
     }

@@ -5,6 +5,8 @@
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
+use cnuas_pci::config::{ConfigSpace, CONFIG_SIZE};
+use cnuas_pci::Function;
 use rustix::io::{Errno, Result};
 use rustix::mm::ProtFlags;
 use vfio_bindings::bindings::vfio::{
@@ -21,7 +23,7 @@ use crate::protocol::{
     self, DeviceInfo, DmaMap, DmaUnmap, IrqInfo, RegionAccess, RegionInfo, SetIrqs, Version,
     MAX_FDS, MAX_MAPS, MAX_TRANSFER,
 };
-use crate::{Device, Memory};
+use crate::{GuestBus, GuestMemory};
 
 /// Maps start on such a boundary, so that an address is aligned for the host as for the guest.
 const PAGE_SIZE: u64 = 4096;
@@ -45,8 +47,8 @@ pub fn version(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
 }
 
 /// Carries out any other command, and appends the body of its reply to `reply`.
-pub fn execute<D: Device>(
-    device: &mut D,
+pub fn execute(
+    device: &mut impl Function<Bus = GuestBus>,
     command: u16,
     body: &[u8],
     fds: Vec<OwnedFd>,
@@ -55,11 +57,13 @@ pub fn execute<D: Device>(
     match command {
         protocol::REGION_WRITE => put(reply, &write_region(device, body)?),
         protocol::REGION_READ => read_region(device, parse(body)?, reply)?,
-        protocol::DMA_MAP => map(&mut device.guest().memory, parse(body)?, fds)?,
-        protocol::DMA_UNMAP => put(reply, &unmap(&mut device.guest().memory, parse(body)?)?),
+        protocol::DMA_MAP => map(&mut device.bus_mut().memory, parse(body)?, fds)?,
+        protocol::DMA_UNMAP => put(reply, &unmap(&mut device.bus_mut().memory, parse(body)?)?),
         protocol::DEVICE_GET_INFO => put(reply, &device_info(parse(body)?)?),
-        protocol::DEVICE_GET_REGION_INFO => put(reply, &region_info::<D>(parse(body)?)?),
-        protocol::DEVICE_GET_IRQ_INFO => put(reply, &irq_info::<D>(parse(body)?)?),
+        protocol::DEVICE_GET_REGION_INFO => {
+            put(reply, &region_info(device.config(), parse(body)?)?)
+        }
+        protocol::DEVICE_GET_IRQ_INFO => put(reply, &irq_info(device.config(), parse(body)?)?),
         protocol::DEVICE_SET_IRQS => set_irqs(device, parse(body)?, fds)?,
         protocol::DEVICE_RESET => device.reset(),
         _ => return Err(Errno::NOTSUP),
@@ -67,9 +71,9 @@ pub fn execute<D: Device>(
     Ok(())
 }
 
-fn write_region<D: Device>(device: &mut D, body: &[u8]) -> Result<RegionAccess> {
+fn write_region(device: &mut impl Function<Bus = GuestBus>, body: &[u8]) -> Result<RegionAccess> {
     let (access, data) = split::<RegionAccess>(body)?;
-    require(access_len::<D>(&access)? == data.len())?;
+    require(access_len(device.config(), &access)? == data.len())?;
     match access.region {
         VFIO_PCI_CONFIG_REGION_INDEX => device.write_config(access.offset, data),
         bar => device.write_bar(bar as usize, access.offset, data),
@@ -77,10 +81,14 @@ fn write_region<D: Device>(device: &mut D, body: &[u8]) -> Result<RegionAccess> 
     Ok(access)
 }
 
-fn read_region<D: Device>(device: &mut D, access: RegionAccess, reply: &mut Vec<u8>) -> Result<()> {
-    let mut data = vec![0; access_len::<D>(&access)?];
+fn read_region(
+    device: &mut impl Function<Bus = GuestBus>,
+    access: RegionAccess,
+    reply: &mut Vec<u8>,
+) -> Result<()> {
+    let mut data = vec![0; access_len(device.config(), &access)?];
     match access.region {
-        VFIO_PCI_CONFIG_REGION_INDEX => device.read_config(access.offset, &mut data),
+        VFIO_PCI_CONFIG_REGION_INDEX => device.config().read(access.offset, &mut data),
         bar => device.read_bar(bar as usize, access.offset, &mut data),
     }
     put(reply, &access);
@@ -88,21 +96,21 @@ fn read_region<D: Device>(device: &mut D, access: RegionAccess, reply: &mut Vec<
     Ok(())
 }
 
-fn access_len<D: Device>(access: &RegionAccess) -> Result<usize> {
+fn access_len(config: &ConfigSpace, access: &RegionAccess) -> Result<usize> {
     let len = access.count as usize;
     let end = span(access.offset, access.count.into())?.end;
-    require(len <= MAX_TRANSFER && end <= region_size::<D>(access.region))?;
+    require(len <= MAX_TRANSFER && end <= region_size(config, access.region))?;
     Ok(len)
 }
 
-fn region_size<D: Device>(index: u32) -> u64 {
+fn region_size(config: &ConfigSpace, index: u32) -> u64 {
     match index {
-        VFIO_PCI_CONFIG_REGION_INDEX => D::CONFIG_SIZE as u64,
-        bar => D::BAR_SIZES.get(bar as usize).copied().unwrap_or(0),
+        VFIO_PCI_CONFIG_REGION_INDEX => CONFIG_SIZE as u64,
+        bar => config.description().bar_size(bar as usize),
     }
 }
 
-fn map(memory: &mut Memory, request: DmaMap, mut fds: Vec<OwnedFd>) -> Result<()> {
+fn map(memory: &mut GuestMemory, request: DmaMap, mut fds: Vec<OwnedFd>) -> Result<()> {
     let addresses = span(request.address, request.size)?;
     require(request.flags & !(VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE) == 0)?;
     require(request.address.is_multiple_of(PAGE_SIZE) && fds.len() <= 1)?;
@@ -117,7 +125,7 @@ fn map(memory: &mut Memory, request: DmaMap, mut fds: Vec<OwnedFd>) -> Result<()
     Ok(())
 }
 
-fn unmap(memory: &mut Memory, request: DmaUnmap) -> Result<DmaUnmap> {
+fn unmap(memory: &mut GuestMemory, request: DmaUnmap) -> Result<DmaUnmap> {
     memory.unmap(match request.flags {
         0 => span(request.address, request.size)?,
         VFIO_DMA_UNMAP_FLAG_ALL => 0..u64::MAX,
@@ -135,9 +143,9 @@ fn device_info(request: DeviceInfo) -> Result<DeviceInfo> {
     })
 }
 
-fn region_info<D: Device>(request: RegionInfo) -> Result<RegionInfo> {
+fn region_info(config: &ConfigSpace, request: RegionInfo) -> Result<RegionInfo> {
     require(request.index < VFIO_PCI_NUM_REGIONS)?;
-    let size = region_size::<D>(request.index);
+    let size = region_size(config, request.index);
     Ok(RegionInfo {
         argsz: reply_size::<RegionInfo>(request.argsz)?,
         flags: match size {
@@ -153,18 +161,18 @@ fn region_info<D: Device>(request: RegionInfo) -> Result<RegionInfo> {
 
 /// Without the `NORESIZE` flag QEMU adds vectors one by one. With it, it would disable them all for
 /// a moment, and interrupts would be lost.
-fn irq_info<D: Device>(request: IrqInfo) -> Result<IrqInfo> {
+fn irq_info(config: &ConfigSpace, request: IrqInfo) -> Result<IrqInfo> {
     Ok(IrqInfo {
         argsz: reply_size::<IrqInfo>(request.argsz)?,
         flags: VFIO_IRQ_INFO_EVENTFD,
         index: request.index,
-        count: irq_count::<D>(request.index)?,
+        count: irq_count(config, request.index)?,
     })
 }
 
-fn irq_count<D: Device>(index: u32) -> Result<u32> {
+fn irq_count(config: &ConfigSpace, index: u32) -> Result<u32> {
     match index {
-        VFIO_PCI_MSIX_IRQ_INDEX => Ok(D::VECTORS.into()),
+        VFIO_PCI_MSIX_IRQ_INDEX => Ok(config.description().msix.vectors.into()),
         // Without a way to be told of bus errors QEMU warns, though none can happen here.
         VFIO_PCI_ERR_IRQ_INDEX => Ok(1),
         VFIO_PCI_NUM_IRQS.. => Err(Errno::INVAL),
@@ -172,11 +180,15 @@ fn irq_count<D: Device>(index: u32) -> Result<u32> {
     }
 }
 
-fn set_irqs<D: Device>(device: &mut D, request: SetIrqs, fds: Vec<OwnedFd>) -> Result<()> {
+fn set_irqs(
+    device: &mut impl Function<Bus = GuestBus>,
+    request: SetIrqs,
+    fds: Vec<OwnedFd>,
+) -> Result<()> {
     const DISABLE: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_NONE;
     const ASSIGN: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_EVENTFD;
 
-    let limit = irq_count::<D>(request.index)?;
+    let limit = irq_count(device.config(), request.index)?;
     // An assignment without descriptors disables its vectors.
     require(fds.is_empty() || fds.len() == request.count as usize)?;
     let vectors = match (request.flags, request.count) {
@@ -186,7 +198,7 @@ fn set_irqs<D: Device>(device: &mut D, request: SetIrqs, fds: Vec<OwnedFd>) -> R
     };
     require(vectors.end <= limit)?;
     match request.index {
-        VFIO_PCI_MSIX_IRQ_INDEX => device.guest().interrupts.set(vectors, fds),
+        VFIO_PCI_MSIX_IRQ_INDEX => device.bus_mut().interrupts.set(vectors, fds),
         _ => Ok(()),
     }
 }

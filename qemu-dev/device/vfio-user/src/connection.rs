@@ -6,13 +6,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use cnuas_pci::Function;
 use rustix::io::Errno;
 use rustix::net::{recv, send, shutdown, RecvFlags, SendFlags, Shutdown};
 use zerocopy::IntoBytes;
 
 use crate::inbox::{Inbox, Message};
 use crate::protocol::{self, Header};
-use crate::{commands, Device, Guest};
+use crate::{commands, GuestBus};
 
 /// Why a connection ended. Any other bad message only earns an error reply.
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +67,7 @@ impl Connection {
     }
 
     /// Reads at most once and handles what came. More may be waiting, so poll level-triggered.
-    pub fn serve(&mut self, device: &mut impl Device) -> Result<(), Disconnect> {
+    pub fn serve(&mut self, device: &mut impl Function<Bus = GuestBus>) -> Result<(), Disconnect> {
         if self.is_blocked() {
             self.flush()?;
         } else {
@@ -79,13 +80,13 @@ impl Connection {
             handle(message, device, &mut self.negotiated, &mut self.outbox);
             self.flush()?;
         }
-        self.send_writes(device.guest())
+        self.send_writes(device.bus_mut())
     }
 
     /// Sends the writes that the device has left for the client to make. The others follow from
     /// [`Self::serve`] if the socket fills up.
     #[inline]
-    pub fn send_writes(&mut self, guest: &mut Guest) -> Result<(), Disconnect> {
+    pub fn send_writes(&mut self, guest: &mut GuestBus) -> Result<(), Disconnect> {
         while !self.is_blocked() && guest.payloads.next_request(&mut self.outbox) {
             self.flush()?;
         }
@@ -129,12 +130,17 @@ impl AsFd for Connection {
 }
 
 /// Carries out `message`, and leaves its reply, if it wants one, in the empty `reply`.
-fn handle(message: Message, device: &mut impl Device, negotiated: &mut bool, reply: &mut Vec<u8>) {
+fn handle(
+    message: Message,
+    device: &mut impl Function<Bus = GuestBus>,
+    negotiated: &mut bool,
+    reply: &mut Vec<u8>,
+) {
     let Message { header, body, fds } = message;
     match header.flags & Header::TYPE {
         Header::TYPE_COMMAND => {}
         Header::TYPE_REPLY => {
-            let guest = device.guest();
+            let guest = device.bus_mut();
             return guest.payloads.hear_reply(&guest.memory, &header);
         }
         _ => return,

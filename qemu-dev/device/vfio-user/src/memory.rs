@@ -12,17 +12,12 @@ use std::sync::atomic::Ordering;
 use std::sync::Arc;
 
 use cnuas_code_map::{keeps_its_pages, CodeMap};
+use cnuas_pci::bus::{BusError, BusResult};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
 use crate::protocol::MAX_MAPS;
-
-/// An access was misaligned, outside the guest's shared memory, or against a map's rights.
-/// It changed nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the device cannot reach this guest memory")]
-pub struct DmaError;
 
 #[derive(Debug)]
 struct Map {
@@ -38,7 +33,7 @@ struct Map {
 
 /// The guest memory that a device can reach.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct GuestMemory {
     /// Disjoint, and ordered by address. A guest without an IOMMU has a handful.
     maps: Vec<Map>,
     code_maps: Vec<Arc<CodeMap>>,
@@ -46,7 +41,7 @@ pub struct Memory {
     seen_private_ram: bool,
 }
 
-impl Memory {
+impl GuestMemory {
     /// Makes the memory of a guest whose QEMU keeps these code maps. Nothing is mapped yet.
     pub fn with_code_maps(code_maps: Vec<CodeMap>) -> Self {
         Self {
@@ -57,7 +52,7 @@ impl Memory {
 
     /// Copies guest memory into `data`.
     #[inline]
-    pub fn read(&self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
+    pub fn read(&self, address: u64, data: &mut [u8]) -> BusResult {
         self.for_pieces(address, data.len(), ProtFlags::READ, |piece, range| {
             piece.copy_to(data.get_mut(range)?);
             Some(())
@@ -66,7 +61,7 @@ impl Memory {
 
     /// Copies `data` into guest memory. Whoever sees its last byte sees all the others.
     #[inline]
-    pub fn write(&self, address: u64, data: &[u8]) -> Result<(), DmaError> {
+    pub fn write(&self, address: u64, data: &[u8]) -> BusResult {
         self.for_pieces(address, data.len(), ProtFlags::WRITE, |piece, range| {
             let end = address.wrapping_add(range.end as u64);
             write_in_order(piece, data.get(range)?, end)
@@ -75,18 +70,18 @@ impl Memory {
 
     /// Reads an aligned little-endian word atomically, with acquire ordering.
     #[inline]
-    pub fn load(&self, address: u64) -> Result<u32, DmaError> {
+    pub fn load(&self, address: u64) -> BusResult<u32> {
         let word = self.piece(address, size_of::<u32>(), ProtFlags::READ)?;
-        let value = word.load(0, Ordering::Acquire).map_err(|_| DmaError)?;
+        let value = word.load(0, Ordering::Acquire).map_err(|_| BusError)?;
         Ok(u32::from_le(value))
     }
 
     /// Writes an aligned little-endian word atomically, with release ordering.
     #[inline]
-    pub fn store(&self, address: u64, value: u32) -> Result<(), DmaError> {
+    pub fn store(&self, address: u64, value: u32) -> BusResult {
         let word = self.piece(address, size_of::<u32>(), ProtFlags::WRITE)?;
         word.store(value.to_le(), 0, Ordering::Release)
-            .map_err(|_| DmaError)
+            .map_err(|_| BusError)
     }
 
     /// Whether the guest has RAM and none of it could be mapped. Its device is then of no use.
@@ -105,7 +100,7 @@ impl Memory {
 
     /// Whether QEMU may have translated any of these bytes. Fails unless all can be written.
     #[inline]
-    pub(crate) fn may_hold_code(&self, address: u64, len: usize) -> Result<bool, DmaError> {
+    pub(crate) fn may_hold_code(&self, address: u64, len: usize) -> BusResult<bool> {
         let mut found = false;
         self.for_code_maps(address, len, |code, offsets| {
             found |= code.is_none_or(|code| code.contains_code(offsets));
@@ -120,8 +115,8 @@ impl Memory {
         mut address: u64,
         len: usize,
         mut visit: impl FnMut(Option<&CodeMap>, Range<u64>),
-    ) -> Result<(), DmaError> {
-        let end = address.checked_add(len as u64).ok_or(DmaError)?;
+    ) -> BusResult {
+        let end = address.checked_add(len as u64).ok_or(BusError)?;
         while address < end {
             let (map, offset) = self.find(address, ProtFlags::WRITE)?;
             let (start, size) = (map.offset + offset, end.min(map.addresses.end) - address);
@@ -133,26 +128,21 @@ impl Memory {
 
     /// Returns as much of the `len` bytes at `address` as lies in one map.
     #[inline]
-    fn piece(
-        &self,
-        address: u64,
-        len: usize,
-        need: ProtFlags,
-    ) -> Result<VolatileSlice<'_>, DmaError> {
+    fn piece(&self, address: u64, len: usize, need: ProtFlags) -> BusResult<VolatileSlice<'_>> {
         let (map, offset) = self.find(address, need)?;
-        let offset = usize::try_from(offset).map_err(|_| DmaError)?;
+        let offset = usize::try_from(offset).map_err(|_| BusError)?;
         let len = len.min(map.region.size() - offset);
-        map.region.get_slice(offset, len).map_err(|_| DmaError)
+        map.region.get_slice(offset, len).map_err(|_| BusError)
     }
 
     /// Returns the map that holds `address`, and the offset of that address in the map.
     #[inline]
-    fn find(&self, address: u64, need: ProtFlags) -> Result<(&Map, u64), DmaError> {
+    fn find(&self, address: u64, need: ProtFlags) -> BusResult<(&Map, u64)> {
         let map = self.maps.get(self.first_ending_after(address));
         let map = map
             .filter(|map| map.rights.contains(need))
-            .ok_or(DmaError)?;
-        let offset = address.checked_sub(map.addresses.start).ok_or(DmaError)?;
+            .ok_or(BusError)?;
+        let offset = address.checked_sub(map.addresses.start).ok_or(BusError)?;
         Ok((map, offset))
     }
 
@@ -171,17 +161,17 @@ impl Memory {
         len: usize,
         need: ProtFlags,
         mut access: impl FnMut(VolatileSlice, Range<usize>) -> Option<()>,
-    ) -> Result<(), DmaError> {
+    ) -> BusResult {
         if len == 0 {
             return Ok(());
         }
         let first = self.piece(address, len, need)?;
         if first.len() == len {
-            return access(first, 0..len).ok_or(DmaError);
+            return access(first, 0..len).ok_or(BusError);
         }
         self.split(address, len, need)?
             .into_iter()
-            .try_for_each(|(piece, range)| access(piece, range).ok_or(DmaError))
+            .try_for_each(|(piece, range)| access(piece, range).ok_or(BusError))
     }
 
     #[cold]
@@ -190,7 +180,7 @@ impl Memory {
         address: u64,
         len: usize,
         need: ProtFlags,
-    ) -> Result<Vec<(VolatileSlice<'_>, Range<usize>)>, DmaError> {
+    ) -> BusResult<Vec<(VolatileSlice<'_>, Range<usize>)>> {
         let mut pieces = Vec::new();
         let mut done = 0;
         while done < len {
@@ -327,9 +317,9 @@ mod tests {
     }
 
     /// Two writable pages from 0x1000, in separate maps; then a read-only one; then nothing.
-    fn three_pages() -> (Memory, File) {
+    fn three_pages() -> (GuestMemory, File) {
         let file = ram(0x3000);
-        let mut memory = Memory::default();
+        let mut memory = GuestMemory::default();
         for (offset, rights) in [(0x2000, ProtFlags::READ), (0, RW), (0x1000, RW)] {
             let addresses = offset + 0x1000..offset + 0x2000;
             let file = file.try_clone().unwrap();
@@ -361,13 +351,13 @@ mod tests {
     fn a_refused_write_changes_nothing() {
         let (memory, _) = three_pages();
         for address in [0, 0xffc, 0x2ffc, 0x3000, 0x4000, u64::MAX - 3] {
-            assert_eq!(memory.write(address, &[1; 8]), Err(DmaError));
+            assert_eq!(memory.write(address, &[1; 8]), Err(BusError));
         }
-        assert_eq!(memory.store(0x3000, 1), Err(DmaError));
+        assert_eq!(memory.store(0x3000, 1), Err(BusError));
         let mut all = vec![1; 0x3000];
         memory.read(0x1000, &mut all).unwrap();
         assert!(all.iter().all(|&byte| byte == 0));
-        assert_eq!(memory.read(0x1001, &mut all), Err(DmaError));
+        assert_eq!(memory.read(0x1001, &mut all), Err(BusError));
     }
 
     #[test]
@@ -376,8 +366,8 @@ mod tests {
         memory.store(0x1ffc, 0x0403_0201).unwrap();
         assert_eq!(memory.load(0x1ffc), Ok(0x0403_0201));
         for address in [0x1001, 0x1ffe] {
-            assert_eq!(memory.load(address), Err(DmaError));
-            assert_eq!(memory.store(address, 0), Err(DmaError));
+            assert_eq!(memory.load(address), Err(BusError));
+            assert_eq!(memory.store(address, 0), Err(BusError));
         }
     }
 
@@ -404,9 +394,9 @@ mod tests {
             memfd(SIZE, MemfdFlags::empty(), SealFlags::GROW | SealFlags::SEAL),
             memfd(SIZE, MemfdFlags::HUGETLB, SealFlags::SHRINK),
         ] {
-            let mut memory = Memory::default();
+            let mut memory = GuestMemory::default();
             assert_eq!(memory.map(0..SIZE, RW, file, 0), Err(Errno::PERM));
-            assert_eq!(memory.load(0), Err(DmaError));
+            assert_eq!(memory.load(0), Err(BusError));
             assert!(memory.is_private());
         }
     }
@@ -434,7 +424,7 @@ mod tests {
 
     #[test]
     fn only_a_guest_that_shares_no_ram_is_private() {
-        let mut memory = Memory::default();
+        let mut memory = GuestMemory::default();
         memory.note_private(ProtFlags::READ);
         assert!(!memory.is_private());
         memory.note_private(RW);

@@ -9,10 +9,11 @@
 
 use std::collections::VecDeque;
 
+use cnuas_pci::bus::BusResult;
 use zerocopy::IntoBytes;
 
 use crate::protocol::{self, DmaWrite, Header, MAX_TRANSFER};
-use crate::{DmaError, Memory};
+use crate::GuestMemory;
 
 /// Before 11.1, QEMU reads only the low half of a request's count, and takes the high half for
 /// data. A request with this count and no data tells the two apart, and writes nothing: an old
@@ -67,7 +68,7 @@ impl Payloads {
     }
 
     /// How payloads reach `memory`.
-    pub fn route(&self, memory: &Memory) -> PayloadRoute {
+    pub fn route(&self, memory: &GuestMemory) -> PayloadRoute {
         match self.emulator {
             Emulator::Absent | Emulator::Probing => PayloadRoute::Direct,
             Emulator::Present if memory.has_code_maps() => PayloadRoute::CodeThroughQemu,
@@ -82,9 +83,9 @@ impl Payloads {
         self.requests.len()
     }
 
-    /// Like [`Memory::write`], but the write may be left pending. Writes land in order.
+    /// Like [`GuestMemory::write`], but the write may be left pending. Writes land in order.
     #[inline]
-    pub fn write(&mut self, memory: &Memory, address: u64, data: &[u8]) -> Result<(), DmaError> {
+    pub fn write(&mut self, memory: &GuestMemory, address: u64, data: &[u8]) -> BusResult {
         if self.emulator == Emulator::Present
             && (memory.may_hold_code(address, data.len())? || !self.requests.is_empty())
         {
@@ -93,9 +94,9 @@ impl Payloads {
         memory.write(address, data)
     }
 
-    /// Like [`Memory::read`], but sees the writes that are pending.
+    /// Like [`GuestMemory::read`], but sees the writes that are pending.
     #[inline]
-    pub fn read(&self, memory: &Memory, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
+    pub fn read(&self, memory: &GuestMemory, address: u64, data: &mut [u8]) -> BusResult {
         memory.read(address, data)?;
         for request in &self.requests {
             if let Request::Write {
@@ -115,12 +116,7 @@ impl Payloads {
     /// drops translations only afterwards. So the last word has a request of its own, and the
     /// request before that writes the word's old value, which drops its translation in time.
     #[cold]
-    fn leave_to_qemu(
-        &mut self,
-        memory: &Memory,
-        address: u64,
-        data: &[u8],
-    ) -> Result<(), DmaError> {
+    fn leave_to_qemu(&mut self, memory: &GuestMemory, address: u64, data: &[u8]) -> BusResult {
         let (body, last_word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
         let last_address = address + body.len() as u64;
         let mut old_word = last_word.to_vec();
@@ -170,7 +166,7 @@ impl Payloads {
     }
 
     /// Retires the oldest request. A reply that answers nothing is ignored.
-    pub(crate) fn hear_reply(&mut self, memory: &Memory, reply: &Header) {
+    pub(crate) fn hear_reply(&mut self, memory: &GuestMemory, reply: &Header) {
         if reply.command != protocol::DMA_WRITE || self.sent == 0 {
             return;
         }

@@ -7,108 +7,21 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
 use cnuas_code_map::Mailbox;
-use cnuas_nic::{Bus, BusError, Nic};
+use cnuas_nic::Nic;
 use cnuas_switch::PortId;
-use cnuas_vfio_user::{Connection, Device, Disconnect, Guest, Memory, PayloadRoute};
+pub use cnuas_vfio_user::GuestBus;
+use cnuas_vfio_user::{Connection, Disconnect, GuestMemory, PayloadRoute};
 use cnuas_wire::{Layer, MacAddr, Time};
 use rustix::event::epoll::EventFlags;
 
 use crate::keeper;
 use crate::poller::{Poller, Source};
 
-/// The guest, as the adapter reaches it.
-#[derive(Default)]
-pub struct GuestBus(Guest);
-
-impl Bus for GuestBus {
-    #[inline]
-    fn read(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
-        self.0.memory.read(address, data).map_err(|_| BusError)
-    }
-
-    #[inline]
-    fn write(&self, address: u64, data: &[u8]) -> Result<(), BusError> {
-        self.0.memory.write(address, data).map_err(|_| BusError)
-    }
-
-    #[inline]
-    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
-        let Guest {
-            memory, payloads, ..
-        } = &mut self.0;
-        payloads.write(memory, address, data).map_err(|_| BusError)
-    }
-
-    #[inline]
-    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
-        let Guest {
-            memory, payloads, ..
-        } = &self.0;
-        payloads.read(memory, address, data).map_err(|_| BusError)
-    }
-
-    #[inline]
-    fn pending_writes(&self) -> usize {
-        self.0.payloads.pending()
-    }
-
-    fn expect_emulation(&mut self) {
-        self.0.payloads.expect_emulation();
-    }
-
-    #[inline]
-    fn load(&self, address: u64) -> Result<u32, BusError> {
-        self.0.memory.load(address).map_err(|_| BusError)
-    }
-
-    #[inline]
-    fn store(&self, address: u64, value: u32) -> Result<(), BusError> {
-        self.0.memory.store(address, value).map_err(|_| BusError)
-    }
-
-    fn interrupt(&self, vector: u16) {
-        self.0.interrupts.raise(vector);
-    }
-}
-
-/// The adapter, as QEMU reaches it.
-struct Function(Nic<GuestBus>);
-
-impl Device for Function {
-    const CONFIG_SIZE: usize = cnuas_nic::CONFIG_SIZE;
-    const BAR_SIZES: [u64; 6] = cnuas_nic::BAR_SIZES;
-    const VECTORS: u16 = cnuas_nic::VECTORS;
-
-    fn guest(&mut self) -> &mut Guest {
-        &mut self.0.bus_mut().0
-    }
-
-    fn read_config(&mut self, offset: u64, data: &mut [u8]) {
-        self.0.read_config(offset, data);
-    }
-
-    fn write_config(&mut self, offset: u64, data: &[u8]) {
-        self.0.write_config(offset, data);
-    }
-
-    fn read_bar(&mut self, bar: usize, offset: u64, data: &mut [u8]) {
-        self.0.read_bar(bar, offset, data);
-    }
-
-    fn write_bar(&mut self, bar: usize, offset: u64, data: &[u8]) {
-        self.0.write_bar(bar, offset, data);
-    }
-
-    fn reset(&mut self) {
-        self.0.reset();
-    }
-}
-
 /// The adapter lives as long as the connection, so each virtual machine finds it as new.
 pub struct Vm {
     port: PortId,
     connection: Connection,
-    function: Function,
+    nic: Nic<GuestBus>,
     /// Whether the poller waits for room in the socket, and not for input.
     awaits_room: bool,
 }
@@ -125,16 +38,16 @@ impl Vm {
         let warn = |error: &_| log::warn!("{port}: cannot use a code map: {error}");
         let code_maps = mailbox.into_iter().flat_map(Mailbox::take);
         let code_maps = code_maps.filter_map(|map| map.inspect_err(warn).ok());
-        let guest = Guest {
-            memory: Memory::with_code_maps(code_maps.collect()),
-            ..Guest::default()
+        let bus = GuestBus {
+            memory: GuestMemory::with_code_maps(code_maps.collect()),
+            ..GuestBus::default()
         };
         poller.watch(&socket, Source::Peer(port), EventFlags::IN)?;
         keeper::keep(socket.as_fd());
         Ok(Self {
             port,
             connection: Connection::new(socket.into()),
-            function: Function(Nic::new(GuestBus(guest), mac)),
+            nic: Nic::new(bus, mac),
             awaits_room: false,
         })
     }
@@ -142,7 +55,7 @@ impl Vm {
     /// Handles QEMU's messages. A doorbell only marks its queue; the next turn does the work.
     pub fn serve(&mut self, poller: &Poller, now: Time) -> Result<(), Disconnect> {
         self.nic_mut().set_time(now);
-        self.connection.serve(&mut self.function)?;
+        self.connection.serve(&mut self.nic)?;
         self.rewatch(poller)
     }
 
@@ -150,7 +63,7 @@ impl Vm {
     #[inline]
     pub fn end_turn(&mut self, poller: &Poller, now: Time) -> Result<(), Disconnect> {
         self.nic_mut().service(now);
-        self.connection.send_writes(self.function.guest())?;
+        self.connection.send_writes(self.nic.bus_mut())?;
         self.rewatch(poller)
     }
 
@@ -183,20 +96,20 @@ impl Vm {
     }
 
     pub fn nic(&self) -> &Nic<GuestBus> {
-        &self.function.0
+        &self.nic
     }
 
     pub fn nic_mut(&mut self) -> &mut Nic<GuestBus> {
-        &mut self.function.0
+        &mut self.nic
     }
 
     pub fn payload_route(&self) -> PayloadRoute {
-        let guest = &self.nic().bus().0;
+        let guest = self.nic.bus();
         guest.payloads.route(&guest.memory)
     }
 
     pub fn has_private_ram(&self) -> bool {
-        self.nic().bus().0.memory.is_private()
+        self.nic.bus().memory.is_private()
     }
 }
 

@@ -2,8 +2,8 @@
 
 //! An entry of the transmit ring, while it becomes frames.
 
-use crate::bus::Bus;
-use crate::ring::Inbound;
+use cnuas_pci::bus::Bus;
+use cnuas_pci::ring::InboundRing;
 use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_send};
 use cnuas_wire::tcp::{self, Segmentation, Segmenter};
 use cnuas_wire::{checksum, EthernetHeader, Frame};
@@ -56,7 +56,7 @@ impl Sending {
     /// Starts on entry `index` of `ring`, which begins with `send`. Returns `None` if it is bad.
     pub fn new(
         bus: &impl Bus,
-        ring: &Inbound<cnuas_eth_send>,
+        ring: &InboundRing<cnuas_eth_send>,
         index: u32,
         send: &cnuas_eth_send,
     ) -> Option<Self> {

@@ -3,8 +3,8 @@
 //! The adapter's side of data centre bridging: the pauses that it obeys, and how its priorities
 //! share the link.
 
-use crate::status::{require, reserved, Refusal, Result};
 use cnuas_flow_control::{Arbiter, Pauses, Shares};
+use cnuas_pci::status::{require, reserved, CommandError, Result};
 use cnuas_uapi::abi::{self, cnuas_ets, cnuas_pfc};
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{PerPriority, Priorities, Priority, Time};
@@ -103,11 +103,11 @@ impl Ets {
         let (mut class_of, mut strict) = (PerPriority::default(), Priorities::NONE);
         for index in Priorities::ALL.iter() {
             let class = Priority::new(PerPriority(settings.priority_class)[index]);
-            class_of[index] = class.ok_or(Refusal::Invalid)?;
+            class_of[index] = class.ok_or(CommandError::Invalid)?;
             match PerPriority(settings.algorithm)[index] {
                 STRICT => strict.set(index, true),
                 SHARED => {}
-                _ => return Err(Refusal::Unsupported),
+                _ => return Err(CommandError::Unsupported),
             }
         }
         let weights = PerPriority(settings.bandwidth.map(u16::from));

@@ -4,10 +4,10 @@
 //! a manager has changed the port.
 
 use super::infiniband::InfiniBand;
-use crate::status::{require, reserved, Result};
 use crate::{Bus, Nic};
 use cnuas_ib_agents::{Counter, Outcome, PortChanges, Verdict, ADAPTER_PORT};
 use cnuas_ib_mad::{Capabilities, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN};
+use cnuas_pci::status::{require, reserved, Result};
 use cnuas_transport::Subnet;
 use cnuas_uapi::abi::{self, cnuas_port_info};
 use cnuas_wire::infiniband::{Envelope, Sl, Vl};

@@ -2,10 +2,10 @@
 
 //! Addresses: the port's GIDs and groups, address vectors, and the kernel's table of address handles.
 
-use super::qp::decode_qpn;
-use crate::pages::{LooseLists, PageList};
-use crate::status::{require, reserved, Refusal, Result};
+use super::{qp::decode_qpn, refusal};
 use crate::{limits, Bus, Nic};
+use cnuas_pci::pages::{LoadedPageLists, PageList};
+use cnuas_pci::status::{require, reserved, CommandError, Result};
 use cnuas_transport::{AddressVector, GidEntry, Group, Pd};
 use cnuas_uapi::abi::{
     self, cnuas_address_vector, cnuas_ah, cnuas_multicast, cnuas_set_gid, cnuas_start_rdma,
@@ -20,7 +20,7 @@ pub struct AddressHandles {
 }
 
 impl AddressHandles {
-    pub fn new(lists: &mut LooseLists, start: &cnuas_start_rdma) -> Result<Self> {
+    pub fn new(lists: &mut LoadedPageLists, start: &cnuas_start_rdma) -> Result<Self> {
         let (table, entries) = (lists.take(start.ah_list)?, start.ah_entries);
         require(entries <= limits::AHS && u64::from(entries) * AH_SIZE <= table.size())?;
         Ok(Self { table, entries })
@@ -84,23 +84,29 @@ impl<B: Bus> Nic<B> {
             mac: MacAddr(request.mac),
             vlan,
         };
-        Ok(self
-            .transport()?
-            .set_gid(gid_index(request.index)?, entry)?)
+        self.transport()?
+            .set_gid(gid_index(request.index)?, entry)
+            .map_err(refusal)
     }
 
     pub(crate) fn clear_gid(&mut self, index: u32) -> Result {
-        Ok(self.transport()?.clear_gid(gid_index(index)?)?)
+        self.transport()?
+            .clear_gid(gid_index(index)?)
+            .map_err(refusal)
     }
 
     pub(crate) fn attach_multicast(&mut self, member: &cnuas_multicast) -> Result {
         let (qpn, group) = self.decode_member(member)?;
-        Ok(self.transport()?.attach_multicast(qpn, group)?)
+        self.transport()?
+            .attach_multicast(qpn, group)
+            .map_err(refusal)
     }
 
     pub(crate) fn detach_multicast(&mut self, member: &cnuas_multicast) -> Result {
         let (qpn, group) = self.decode_member(member)?;
-        Ok(self.transport()?.detach_multicast(qpn, group)?)
+        self.transport()?
+            .detach_multicast(qpn, group)
+            .map_err(refusal)
     }
 
     fn decode_member(&self, member: &cnuas_multicast) -> Result<(Qpn, Group)> {
@@ -115,5 +121,5 @@ impl<B: Bus> Nic<B> {
 }
 
 fn gid_index(index: u32) -> Result<u16> {
-    index.try_into().map_err(|_| Refusal::Invalid)
+    index.try_into().map_err(|_| CommandError::Invalid)
 }

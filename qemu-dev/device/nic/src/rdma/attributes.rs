@@ -4,7 +4,7 @@
 
 use super::address::{decode_vector, encode_vector};
 use super::region::decode_access;
-use crate::status::{reserved, Refusal, Result};
+use cnuas_pci::status::{reserved, CommandError, Result};
 use cnuas_transport::{QpAttributes, QpChanges, QpState};
 use cnuas_uapi::abi::{self, cnuas_qp_attributes};
 use cnuas_wire::{Mtu, Psn, Qkey, Qpn};
@@ -86,7 +86,7 @@ fn decode_mtu(bytes: u32) -> Result<Mtu> {
     Mtu::ALL
         .into_iter()
         .find(|mtu| mtu.bytes() == bytes)
-        .ok_or(Refusal::Invalid)
+        .ok_or(CommandError::Invalid)
 }
 
 fn decode_state(state: u32) -> Result<QpState> {
@@ -98,7 +98,7 @@ fn decode_state(state: u32) -> Result<QpState> {
         abi::CNUAS_QPS_SQD => QpState::SendQueueDrain,
         abi::CNUAS_QPS_SQE => QpState::SendQueueError,
         abi::CNUAS_QPS_ERROR => QpState::Error,
-        _ => return Err(Refusal::Invalid),
+        _ => return Err(CommandError::Invalid),
     })
 }
 

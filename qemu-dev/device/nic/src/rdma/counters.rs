@@ -2,8 +2,8 @@
 
 //! The transport's counters, as the driver reads them.
 
-use crate::status::Result;
 use crate::{Bus, Nic};
+use cnuas_pci::status::Result;
 use cnuas_uapi::abi::cnuas_rdma_counters;
 
 impl<B: Bus> Nic<B> {

@@ -2,17 +2,17 @@
 
 //! Completion queues.
 
-use crate::event::Events;
-use crate::ring::Outbound;
-use crate::status::{self, Refusal};
 use crate::{limits, Bus, Nic};
+use cnuas_pci::event::EventQueues;
+use cnuas_pci::ring::OutboundRing;
+use cnuas_pci::status::{self, CommandError};
 use cnuas_transport::{Completion, CompletionOpcode, Origin, Overrun, Status};
 use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
 use cnuas_uapi::CqeFlags;
 use cnuas_wire::{roce::IpVersion, Time};
 
 pub struct CompletionQueue {
-    ring: Outbound<cnuas_cqe>,
+    ring: OutboundRing<cnuas_cqe>,
     cqn: u32,
     cookie: u64,
     pub eqn: u32,
@@ -27,7 +27,7 @@ impl CompletionQueue {
     pub fn complete(
         &mut self,
         bus: &impl Bus,
-        events: &mut Events,
+        events: &mut EventQueues,
         completion: &Completion,
         now: Time,
     ) -> Result<(), Overrun> {
@@ -62,7 +62,7 @@ impl CompletionQueue {
 impl<B: Bus> Nic<B> {
     pub(crate) fn create_cq(&mut self, request: &cnuas_create_cq) -> status::Result {
         let cq = CompletionQueue {
-            ring: Outbound::new(&mut self.lists, &request.ring, limits::CQES)?,
+            ring: OutboundRing::new(&mut self.lists, &request.ring, limits::CQES)?,
             cqn: request.cqn,
             cookie: request.cookie,
             eqn: request.eqn,
@@ -75,7 +75,7 @@ impl<B: Bus> Nic<B> {
     }
 
     pub(crate) fn resize_cq(&mut self, request: &abi::cnuas_resize_cq) -> status::Result {
-        let ring = Outbound::new(&mut self.lists, &request.ring, limits::CQES)?;
+        let ring = OutboundRing::new(&mut self.lists, &request.ring, limits::CQES)?;
         status::reserved(&request.reserved)?;
         self.guest
             .cqs
@@ -86,7 +86,7 @@ impl<B: Bus> Nic<B> {
 
     pub(crate) fn destroy_cq(&mut self, cqn: u32) -> status::Result {
         if self.guest.cqs.get(cqn)?.users != 0 {
-            return Err(Refusal::InUse);
+            return Err(CommandError::InUse);
         }
         self.guest.cqs.remove(cqn).map(drop)
     }

@@ -19,9 +19,9 @@ pub use region::RegionPages;
 pub use srq::Srq;
 
 use crate::guest::Guest;
-use crate::status::{require, reserved, Refusal, Result};
 use crate::table::Table;
 use crate::{limits, Bus, Nic};
+use cnuas_pci::status::{require, reserved, CommandError, Result};
 use cnuas_transport::{Error, Limits, Transport};
 use cnuas_uapi::abi::{self, cnuas_object, cnuas_start_rdma};
 use cnuas_wire::{Key, Layer, Mtu};
@@ -29,14 +29,13 @@ use cnuas_wire::{Key, Layer, Mtu};
 /// What Linux takes off a netdev's MTU for headers and ICRC to get the port's, so that both agree.
 const HEADERS: usize = 96;
 
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Invalid => Self::Invalid,
-            Error::InUse => Self::InUse,
-            Error::NotFound => Self::NoObject,
-            Error::NoResources => Self::NoResources,
-        }
+/// The command status for one of the transport's errors.
+pub fn refusal(error: Error) -> CommandError {
+    match error {
+        Error::Invalid => CommandError::Invalid,
+        Error::InUse => CommandError::InUse,
+        Error::NotFound => CommandError::NoObject,
+        Error::NoResources => CommandError::NoResources,
     }
 }
 
@@ -47,7 +46,7 @@ impl<B: Bus> Nic<B> {
         reserved(&start.reserved)?;
         require(start.mode == self.port.mode())?;
         if self.transport.is_some() {
-            return Err(Refusal::InUse);
+            return Err(CommandError::InUse);
         }
         self.guest.address_handles = Some(address_handles);
         self.transport = Some(Transport::new(Limits {
@@ -97,6 +96,6 @@ impl<B: Bus> Nic<B> {
 
     /// The transport, for a command that needs RDMA to have been started.
     fn transport(&mut self) -> Result<&mut Transport<Guest<B>>> {
-        self.transport.as_mut().ok_or(Refusal::NoObject)
+        self.transport.as_mut().ok_or(CommandError::NoObject)
     }
 }

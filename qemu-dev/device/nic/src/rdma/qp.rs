@@ -2,11 +2,11 @@
 
 //! The life of a queue pair.
 
-use super::{attributes, region::decode_pd, srq::decode_xrcd};
-use crate::pages::LooseLists;
-use crate::ring::Inbound;
-use crate::status::{require, reserved, Refusal, Result};
+use super::{attributes, refusal, region::decode_pd, srq::decode_xrcd};
 use crate::{limits, Bus, Nic};
+use cnuas_pci::pages::LoadedPageLists;
+use cnuas_pci::ring::InboundRing;
+use cnuas_pci::status::{require, reserved, CommandError, Result};
 use cnuas_transport::{QpConfig, QpKind, QpState};
 use cnuas_uapi::abi::{self, cnuas_create_qp, cnuas_modify_qp, cnuas_qp_attributes, cnuas_ring};
 use cnuas_uapi::Plain;
@@ -19,8 +19,8 @@ pub struct Queues {
     /// The context whose doorbell page moves it.
     pub context: u32,
     pub cookie: u64,
-    pub send: Option<Inbound<abi::cnuas_send_wqe>>,
-    pub receive: Option<Inbound<abi::cnuas_receive_wqe>>,
+    pub send: Option<InboundRing<abi::cnuas_send_wqe>>,
+    pub receive: Option<InboundRing<abi::cnuas_receive_wqe>>,
     pub send_cqn: Option<u32>,
     pub receive_cqn: Option<u32>,
     pub srq: Option<Srqn>,
@@ -66,14 +66,16 @@ impl<B: Bus> Nic<B> {
         };
         let uses = queues.uses();
         self.count_users(uses, |_| {})?;
-        self.transport()?.create_qp(queues.qpn, config, queues)?;
+        self.transport()?
+            .create_qp(queues.qpn, config, queues)
+            .map_err(refusal)?;
         self.count_users(uses, |users| *users += 1)
     }
 
     pub(crate) fn destroy_qp(&mut self, qpn: u32) -> Result {
         let (transport, qpn) = (self.transport()?, decode_qpn(qpn)?);
         let held = transport.held_shared_receive(qpn);
-        let queues = transport.destroy_qp(qpn)?;
+        let queues = transport.destroy_qp(qpn).map_err(refusal)?;
         self.return_shared_receive(held);
         self.count_users(queues.uses(), |users| *users -= 1)
     }
@@ -97,9 +99,11 @@ impl<B: Bus> Nic<B> {
         if request.mask & abi::CNUAS_ATTR_CURRENT_STATE != 0 {
             require(request.attributes.current_state == self.query_qp(request.qpn)?.state)?;
         }
-        let transport = self.transport.as_mut().ok_or(Refusal::NoObject)?;
+        let transport = self.transport.as_mut().ok_or(CommandError::NoObject)?;
         let held = transport.held_shared_receive(qpn);
-        transport.modify_qp(&mut self.guest, qpn, &changes)?;
+        transport
+            .modify_qp(&mut self.guest, qpn, &changes)
+            .map_err(refusal)?;
         if changes.state == Some(QpState::Reset) {
             self.return_shared_receive(held);
         }
@@ -107,9 +111,8 @@ impl<B: Bus> Nic<B> {
     }
 
     pub(crate) fn query_qp(&mut self, qpn: u32) -> Result<cnuas_qp_attributes> {
-        Ok(attributes::encode(
-            &self.transport()?.query_qp(decode_qpn(qpn)?)?,
-        ))
+        let found = self.transport()?.query_qp(decode_qpn(qpn)?);
+        Ok(attributes::encode(&found.map_err(refusal)?))
     }
 
     /// Moves the queue pairs whose rings have broken to the error state. That cannot be done as it
@@ -127,12 +130,12 @@ impl<B: Bus> Nic<B> {
 
 /// A work queue, unless the request leaves it out.
 fn optional_ring<T: Plain>(
-    lists: &mut LooseLists,
+    lists: &mut LoadedPageLists,
     ring: &cnuas_ring,
-) -> Result<Option<Inbound<T>>> {
+) -> Result<Option<InboundRing<T>>> {
     let is_given = *ring != cnuas_ring::default();
     is_given
-        .then(|| Inbound::new(lists, ring, limits::WORK_REQUESTS))
+        .then(|| InboundRing::new(lists, ring, limits::WORK_REQUESTS))
         .transpose()
 }
 
@@ -153,7 +156,7 @@ fn decode_config(qp: &cnuas_create_qp) -> Result<QpConfig> {
         abi::CNUAS_QP_UD => QpKind::Ud,
         abi::CNUAS_QP_XRC_INITIATOR => QpKind::XrcInitiator,
         abi::CNUAS_QP_XRC_TARGET => QpKind::XrcTarget,
-        _ => return Err(Refusal::Unsupported),
+        _ => return Err(CommandError::Unsupported),
     };
     let is_target = kind == QpKind::XrcTarget;
     Ok(QpConfig {

@@ -2,9 +2,10 @@
 
 //! Memory regions and windows.
 
-use crate::pages::{LooseLists, PageList, PageTotal};
-use crate::status::{require, reserved, Refusal, Result};
+use super::refusal;
 use crate::{limits, Bus, Nic};
+use cnuas_pci::pages::{LoadedPageLists, PageCounter, PageList};
+use cnuas_pci::status::{require, reserved, CommandError, Result};
 use cnuas_transport::{Access, KeyKind, PageTable, Pd, Region, Translation};
 use cnuas_uapi::abi::{self, cnuas_create_mr};
 use cnuas_wire::Key;
@@ -23,7 +24,7 @@ const _: () = assert!(
 );
 
 pub fn decode_access(bits: u32) -> Result<Access> {
-    Access::from_bits(bits).ok_or(Refusal::Unsupported)
+    Access::from_bits(bits).ok_or(CommandError::Unsupported)
 }
 
 pub fn decode_pd(pd: u32) -> Result<Pd> {
@@ -46,13 +47,18 @@ impl RegionPages {
     }
 
     /// Takes the list that a command names.
-    fn take(lists: &mut LooseLists, mr: &cnuas_create_mr) -> Result<Self> {
+    fn take(lists: &mut LoadedPageLists, mr: &cnuas_create_mr) -> Result<Self> {
         let list = (mr.list != 0).then(|| lists.take(mr.list)).transpose()?;
         Self::new(list, mr.offset, mr.length)
     }
 
     /// Copies the pages of a fast registration.
-    pub fn load(bus: &impl Bus, total: &PageTotal, table: &PageTable, length: u64) -> Result<Self> {
+    pub fn load(
+        bus: &impl Bus,
+        total: &PageCounter,
+        table: &PageTable,
+        length: u64,
+    ) -> Result<Self> {
         require(table.count <= limits::FAST_REG_PAGES)?;
         let mut addresses = vec![0u64; table.count as usize];
         bus.read(table.address, addresses.as_mut_bytes())?;
@@ -77,7 +83,9 @@ impl<B: Bus> Nic<B> {
             iova: mr.iova,
             length: mr.length,
         };
-        Ok(self.transport()?.register(new_key(mr.key)?, region)?)
+        self.transport()?
+            .register(new_key(mr.key)?, region)
+            .map_err(refusal)
     }
 
     pub(crate) fn modify_mr(&mut self, request: &abi::cnuas_modify_mr) -> Result {
@@ -93,9 +101,9 @@ impl<B: Bus> Nic<B> {
             }),
         };
         let (pd, access) = (decode_pd(mr.pd)?, decode_access(mr.access)?);
-        Ok(self
-            .transport()?
-            .modify_region(Key(mr.key), pd, access, translation)?)
+        self.transport()?
+            .modify_region(Key(mr.key), pd, access, translation)
+            .map_err(refusal)
     }
 
     pub(crate) fn create_key(&mut self, request: &abi::cnuas_create_key) -> Result {
@@ -104,20 +112,20 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_KEY_FAST_REGION => KeyKind::FastRegion,
             abi::CNUAS_KEY_WINDOW_1 => KeyKind::Window1,
             abi::CNUAS_KEY_WINDOW_2 => KeyKind::Window2,
-            _ => return Err(Refusal::Unsupported),
+            _ => return Err(CommandError::Unsupported),
         };
-        Ok(self
-            .transport()?
-            .create_key(new_key(request.key)?, decode_pd(request.pd)?, kind)?)
+        self.transport()?
+            .create_key(new_key(request.key)?, decode_pd(request.pd)?, kind)
+            .map_err(refusal)
     }
 
     pub(crate) fn destroy_mr(&mut self, key: u32) -> Result {
-        Ok(self.transport()?.deregister(Key(key))?)
+        self.transport()?.deregister(Key(key)).map_err(refusal)
     }
 
     pub(crate) fn revoke_mr(&mut self, key: u32) -> Result {
         match self.destroy_mr(key) {
-            Err(Refusal::InUse) => self.transport()?.unbind_windows(Key(key)),
+            Err(CommandError::InUse) => self.transport()?.unbind_windows(Key(key)),
             outcome => return outcome,
         }
         self.destroy_mr(key)

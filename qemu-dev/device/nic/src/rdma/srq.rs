@@ -3,17 +3,17 @@
 //! Shared receive queues, for the queue pairs that name them or for a whole XRC domain.
 
 use super::{region::decode_pd, wqe};
-use crate::event::Events;
-use crate::ring::{Broken, Inbound};
-use crate::status::{self, require, reserved, Refusal};
 use crate::{limits, Bus, Nic};
+use cnuas_pci::event::EventQueues;
+use cnuas_pci::ring::{BrokenRing, InboundRing};
+use cnuas_pci::status::{self, require, reserved, CommandError};
 use cnuas_transport::{BadRequest, ReceiveRequest, SharedQueue, Xrcd};
 use cnuas_uapi::abi::{self, cnuas_create_srq, cnuas_eqe, cnuas_receive_wqe, cnuas_srq_limit};
 use cnuas_wire::Srqn;
 use zerocopy::IntoBytes;
 
 pub struct Srq {
-    ring: Inbound<cnuas_receive_wqe>,
+    ring: InboundRing<cnuas_receive_wqe>,
     srqn: u32,
     cookie: u64,
     pub domains: SharedQueue,
@@ -32,12 +32,12 @@ impl Srq {
     pub fn next_receive(
         &mut self,
         bus: &impl Bus,
-        events: &mut Events,
+        events: &mut EventQueues,
     ) -> Option<Result<ReceiveRequest, BadRequest>> {
         if self.failed {
             return None;
         }
-        let entry = self.ring.pop(bus).unwrap_or_else(|Broken| {
+        let entry = self.ring.pop(bus).unwrap_or_else(|BrokenRing| {
             self.fail(bus, events);
             None
         });
@@ -49,13 +49,13 @@ impl Srq {
         Some(wqe::receive_request(bus, &self.ring, index, &wqe))
     }
 
-    fn fail(&mut self, bus: &impl Bus, events: &mut Events) {
+    fn fail(&mut self, bus: &impl Bus, events: &mut EventQueues) {
         if !std::mem::replace(&mut self.failed, true) {
             self.report(bus, events, abi::CNUAS_EVENT_SRQ_ERROR);
         }
     }
 
-    fn report(&self, bus: &impl Bus, events: &mut Events, event: u32) {
+    fn report(&self, bus: &impl Bus, events: &mut EventQueues, event: u32) {
         let eqe = cnuas_eqe {
             event,
             object: self.srqn,
@@ -74,7 +74,7 @@ impl<B: Bus> Nic<B> {
         let is_xrc = request.flags & abi::CNUAS_SRQ_XRC != 0;
         let cqn = is_xrc.then_some(request.cqn);
         let srq = Srq {
-            ring: Inbound::new(&mut self.lists, &request.ring, limits::WORK_REQUESTS)?,
+            ring: InboundRing::new(&mut self.lists, &request.ring, limits::WORK_REQUESTS)?,
             srqn: request.srqn,
             cookie: request.cookie,
             domains: SharedQueue {
@@ -98,7 +98,7 @@ impl<B: Bus> Nic<B> {
 
     pub(crate) fn destroy_srq(&mut self, srqn: u32) -> status::Result {
         if self.guest.srqs.get(srqn)?.users != 0 {
-            return Err(Refusal::InUse);
+            return Err(CommandError::InUse);
         }
         if let Some(cqn) = self.guest.srqs.remove(srqn)?.cqn {
             self.guest.cqs.get(cqn)?.users -= 1;

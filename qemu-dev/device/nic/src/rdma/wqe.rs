@@ -3,8 +3,8 @@
 //! Work requests: each part of an entry is copied once, and the copy is checked.
 
 use crate::guest::Guest;
-use crate::ring::Inbound;
 use crate::Bus;
+use cnuas_pci::ring::InboundRing;
 use cnuas_transport::{
     Access, BadRequest, Bind, Data, Destination, FastRegistration, InlineData, KeyOperation,
     PageTable, QpKind, ReceiveRequest, Remote, SendFlags, SendOpcode, SendRequest, Sge, SgeList,
@@ -20,7 +20,7 @@ use zerocopy::IntoBytes;
 pub fn send_request(
     guest: &Guest<impl Bus>,
     kind: QpKind,
-    ring: &Inbound<cnuas_send_wqe>,
+    ring: &InboundRing<cnuas_send_wqe>,
     index: u32,
     wqe: &cnuas_send_wqe,
 ) -> Result<SendRequest, BadRequest> {
@@ -36,7 +36,7 @@ pub fn send_request(
 #[inline]
 pub fn receive_request(
     bus: &impl Bus,
-    ring: &Inbound<cnuas_receive_wqe>,
+    ring: &InboundRing<cnuas_receive_wqe>,
     index: u32,
     wqe: &cnuas_receive_wqe,
 ) -> Result<ReceiveRequest, BadRequest> {
@@ -72,7 +72,7 @@ fn malformed(tag: u32) -> BadRequest {
 /// What follows the header `H` of an entry.
 struct Payload<'a, B, H> {
     bus: &'a B,
-    ring: &'a Inbound<H>,
+    ring: &'a InboundRing<H>,
     index: u32,
 }
 

@@ -42,6 +42,44 @@ fn it_is_an_express_ethernet_function_with_msix() {
     assert_eq!(driver.read_register(CNUAS_REG_HEALTH), CNUAS_HEALTHY);
 }
 
+/// Guests' drivers and `lspci` see these values, so no change to the shared code may alter them.
+#[test]
+fn every_register_has_its_recorded_reset_value_and_writable_bits() {
+    let recorded = [
+        (0x00, 0x10f8_1af4, 0),
+        (0x04, 0x0010_0000, 0x0406),
+        (0x08, 0x0200_0001, 0),
+        (0x0c, 0, 0xff),
+        (0x10, 4, 0xffff_c000),
+        (0x14, 0, !0),
+        (0x18, 4, 0xffc0_0000),
+        (0x1c, 0, !0),
+        (0x2c, 0x10f8_1af4, 0),
+        (0x34, 0x40, 0),
+        (0x3c, 0, 0xff),
+        (0x40, 0x0002_8010, 0),
+        (0x44, 0x1000_8000, 0),
+        (0x48, 0x2810, 0x7fff),
+        (0x4c, 0x105, 0),
+        (0x50, 0x0105_0000, 0xc3),
+        (0x6c, 0x3e, 0),
+        (0x80, 0x0007_0011, 0xc000_0000),
+        (0x84, 0x1000, 0),
+        (0x88, 0x2000, 0),
+    ];
+    let mut driver = Driver::probe(1);
+    driver.nic.reset();
+    let registers = (0..4096).step_by(4).map(|offset| {
+        let value = config(&driver, offset);
+        // Bit 15 of device control would reset the function.
+        let flipped = value ^ if offset == 0x48 { !0x8000 } else { !0 };
+        driver.nic.write_config(offset, &flipped.to_le_bytes());
+        (offset, value, value ^ config(&driver, offset))
+    });
+    let in_use = registers.filter(|&(_, value, writable)| value | writable != 0);
+    assert_eq!(in_use.collect::<Vec<_>>(), recorded);
+}
+
 #[test]
 fn bars_give_their_sizes() {
     let mut driver = Driver::probe(1);

@@ -14,9 +14,9 @@
 #[allow(dead_code, unused_imports)]
 mod driver;
 
-use super::{Broken, Inbound, Outbound, Ring};
+use super::{BrokenRing, InboundRing, OutboundRing, Ring};
 use crate::bus::{Bus, BusResult};
-use crate::pages::{PageList, PageTotal};
+use crate::pages::{PageCounter, PageList};
 use cnuas_uapi::{abi, Plain};
 use driver::{control, Arm, Consumer, Geometry, Memory, PostError, WorkQueue};
 use std::{cell::RefCell, iter, marker::PhantomData, rc::Rc};
@@ -90,7 +90,7 @@ fn geometry() -> Geometry {
 
 /// A ring that has asked for `ring_me` doorbells.
 fn ring(ring_me: u32) -> Ring {
-    let mut pages = PageList::new(12, &PageTotal::default()).unwrap();
+    let mut pages = PageList::new(12, &PageCounter::default()).unwrap();
     pages.append(&[0], 1).unwrap();
     Ring {
         pages,
@@ -102,11 +102,11 @@ fn ring(ring_me: u32) -> Ring {
 }
 
 /// Both sides of a ring through which `start` entries, doorbells and events have passed.
-fn outbound(page: &Page, start: u32) -> (Outbound<u32>, Consumer<Page, u32>) {
+fn outbound(page: &Page, start: u32) -> (OutboundRing<u32>, Consumer<Page, u32>) {
     for word in [control::DEVICE_INDEX, control::ARM_NEXT] {
         Bus::store(page, word as u64, start).unwrap();
     }
-    let device = Outbound {
+    let device = OutboundRing {
         ring: ring(start),
         next: start,
         consumed: start,
@@ -124,7 +124,7 @@ fn requests_keep_their_order_their_ids_and_their_doorbells() {
         let page = page();
         let mut driver = WorkQueue::new(page.clone(), geometry(), vec![0; ENTRIES as usize]);
         driver.skip_to(start);
-        let mut device = Inbound::<abi::cnuas_receive_wqe> {
+        let mut device = InboundRing::<abi::cnuas_receive_wqe> {
             ring: ring(start),
             next: start,
             end: start,
@@ -153,7 +153,7 @@ fn requests_keep_their_order_their_ids_and_their_doorbells() {
 fn an_impossible_index_is_noticed() {
     for start in starts() {
         let page = page();
-        let mut device = Inbound::<u32> {
+        let mut device = InboundRing::<u32> {
             ring: ring(0),
             next: start,
             end: start,
@@ -161,7 +161,7 @@ fn an_impossible_index_is_noticed() {
         };
         for index in [start - 1, start.wrapping_add(ENTRIES + 1)] {
             Bus::store(&page, control::DRIVER_INDEX as u64, index).unwrap();
-            assert_eq!(device.pop(&page), Err(Broken));
+            assert_eq!(device.pop(&page), Err(BrokenRing));
         }
     }
 }

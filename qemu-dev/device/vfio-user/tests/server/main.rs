@@ -10,14 +10,41 @@ mod peer;
 
 use std::fs::File;
 
-use cnuas_vfio_user::{Device, Guest};
+use cnuas_pci::config::{Bar, ConfigSpace, ExpressLink, FunctionDescription, Msix};
+use cnuas_pci::Function;
+use cnuas_vfio_user::GuestBus;
 use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};
+
+const DESCRIPTION: FunctionDescription = FunctionDescription {
+    vendor: 0x1af4,
+    device: 0x10ff,
+    class: 0xff_00_00,
+    revision: 0,
+    bars: [
+        None,
+        Some(Bar {
+            size: 8192,
+            is_prefetchable: false,
+        }),
+        None,
+    ],
+    msix: Msix {
+        vectors: 4,
+        bar: 2,
+        table_offset: 0,
+        pending_offset: 64,
+    },
+    link: ExpressLink {
+        generation: 1,
+        lanes: 1,
+    },
+};
 
 /// Registers that keep what is written. A write to BAR 2 also raises the vector that it names and
 /// lands in guest memory at the same offset.
 struct Echo {
-    guest: Guest,
-    config: [u8; 256],
+    guest: GuestBus,
+    config: ConfigSpace,
     bar: [u8; 8192],
     writes: usize,
 }
@@ -25,8 +52,8 @@ struct Echo {
 impl Echo {
     fn new() -> Self {
         Self {
-            guest: Guest::default(),
-            config: [0; 256],
+            guest: GuestBus::default(),
+            config: ConfigSpace::new(DESCRIPTION),
             bar: [0; 8192],
             writes: 0,
         }
@@ -37,21 +64,19 @@ fn at(registers: &mut [u8], offset: u64, len: usize) -> &mut [u8] {
     &mut registers[usize::try_from(offset).unwrap()..][..len]
 }
 
-impl Device for Echo {
-    const CONFIG_SIZE: usize = 256;
-    const BAR_SIZES: [u64; 6] = [0, 0, 8192, 0, 0, 0];
-    const VECTORS: u16 = 4;
+impl Function for Echo {
+    type Bus = GuestBus;
 
-    fn guest(&mut self) -> &mut Guest {
+    fn bus_mut(&mut self) -> &mut GuestBus {
         &mut self.guest
     }
 
-    fn read_config(&mut self, offset: u64, data: &mut [u8]) {
-        data.copy_from_slice(at(&mut self.config, offset, data.len()));
+    fn config(&self) -> &ConfigSpace {
+        &self.config
     }
 
     fn write_config(&mut self, offset: u64, data: &[u8]) {
-        at(&mut self.config, offset, data.len()).copy_from_slice(data);
+        self.config.write(offset, data);
     }
 
     fn read_bar(&mut self, bar: usize, offset: u64, data: &mut [u8]) {
@@ -69,6 +94,7 @@ impl Device for Echo {
 
     fn reset(&mut self) {
         self.bar.fill(0);
+        self.config.reset();
     }
 }
 

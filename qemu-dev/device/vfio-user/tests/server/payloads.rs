@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cnuas_code_map::CodeMap;
-use cnuas_vfio_user::{Guest, Memory, PayloadRoute};
+use cnuas_vfio_user::{GuestBus, GuestMemory, PayloadRoute};
 use zerocopy::IntoBytes;
 
 use crate::bad_input::{message, Bench, MAP};
@@ -34,7 +34,8 @@ impl Qemu {
         let metadata = ram.metadata().unwrap();
         let (code, file) = CodeMap::create(metadata.ino(), metadata.len()).unwrap();
         if has_plugin {
-            bench.device.guest.memory = Memory::with_code_maps(vec![CodeMap::open(file).unwrap()]);
+            bench.device.guest.memory =
+                GuestMemory::with_code_maps(vec![CodeMap::open(file).unwrap()]);
         }
         let map = message(MAP, 0, &[32, 3, 0x1000, 0, 0x10_0000, 0, SIZE, 0]);
         bench.send(&map, &[ram.as_fd()]);
@@ -45,7 +46,7 @@ impl Qemu {
         qemu
     }
 
-    fn guest(&mut self) -> &mut Guest {
+    fn guest(&mut self) -> &mut GuestBus {
         &mut self.bench.device.guest
     }
 

@@ -37,7 +37,7 @@ fn regions_are_trapped_and_there_is_neither_intx_nor_msi() {
     with_client(|client| {
         let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| client.region(index).unwrap());
         let sizes: Vec<u64> = regions.clone().map(|region| region.size).collect();
-        assert_eq!(sizes, [0, 0, 8192, 0, 0, 0, 0, 256, 0]);
+        assert_eq!(sizes, [0, 0, 8192, 0, 0, 0, 0, 4096, 0]);
         for region in regions {
             assert_eq!(region.flags & VFIO_REGION_INFO_FLAG_MMAP, 0);
         }
@@ -50,7 +50,8 @@ fn regions_are_trapped_and_there_is_neither_intx_nor_msi() {
 fn registers_keep_values_until_a_reset() {
     with_client(|client| {
         let mut read = [0; 4];
-        for (region, offset) in [(VFIO_PCI_CONFIG_REGION_INDEX, 252), (2, 8188)] {
+        // All bits of the upper half of BAR 2 are writable.
+        for (region, offset) in [(VFIO_PCI_CONFIG_REGION_INDEX, 0x1c), (2, 8188)] {
             client.region_write(region, offset, b"abcd").unwrap();
             client.region_read(region, offset, &mut read).unwrap();
             assert_eq!(&read, b"abcd");
