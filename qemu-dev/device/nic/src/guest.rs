@@ -7,7 +7,7 @@ use crate::limits;
 use crate::pending::Held;
 use crate::rdma::{wqe, AddressHandles, CompletionQueue, Queues, RegionPages, Srq};
 use crate::table::Table;
-use cnuas_pci::bus::{Bus, BusError};
+use cnuas_pci::bus::{Bus, BusError, TranslationFault};
 use cnuas_pci::event::EventQueues;
 use cnuas_pci::pages::PageCounter;
 use cnuas_pci::ring::{BrokenRing, InboundRing};
@@ -188,7 +188,7 @@ impl<B: Bus> Host for Guest<B> {
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<(), MemoryFault> {
-        let (list, offset) = pages.locate(offset).ok_or(MemoryFault)?;
+        let (list, offset) = pages.locate(offset).ok_or(MemoryFault::Denied)?;
         let length = buffer.len();
         let read = |address, piece| {
             let piece = buffer.get_mut(piece).ok_or(BusError)?;
@@ -199,7 +199,7 @@ impl<B: Bus> Host for Guest<B> {
 
     #[inline]
     fn write(&mut self, pages: &RegionPages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
-        let (list, offset) = pages.locate(offset).ok_or(MemoryFault)?;
+        let (list, offset) = pages.locate(offset).ok_or(MemoryFault::Denied)?;
         let write = |address, piece| {
             let piece = data.get(piece).ok_or(BusError)?;
             self.bus.write_payload(address, piece)
@@ -209,7 +209,8 @@ impl<B: Bus> Host for Guest<B> {
     }
 
     fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<RegionPages, MemoryFault> {
-        RegionPages::load(&self.bus, &self.page_total, table, length).map_err(|_| MemoryFault)
+        RegionPages::load(&self.bus, &self.page_total, table, length)
+            .map_err(|_| MemoryFault::Denied)
     }
 
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
@@ -221,6 +222,10 @@ impl<B: Bus> Host for Guest<B> {
     }
 }
 
-fn fault(BusError: BusError) -> MemoryFault {
-    MemoryFault
+#[inline]
+fn fault(fault: TranslationFault) -> MemoryFault {
+    match fault {
+        TranslationFault::NotPresent => MemoryFault::NotPresent,
+        TranslationFault::Denied => MemoryFault::Denied,
+    }
 }

@@ -18,7 +18,7 @@ mod registers;
 mod report;
 mod table;
 
-pub use cnuas_pci::bus::{Bus, BusError};
+pub use cnuas_pci::bus::{Bus, BusError, TranslationFault};
 pub use cnuas_pci::config::CONFIG_SIZE;
 pub use cnuas_transport::QpReport;
 pub use config::BAR_SIZES;
@@ -120,6 +120,14 @@ impl<B: Bus> Nic<B> {
         self.config.reset();
         self.reset_function();
         self.was_abandoned = false;
+    }
+
+    /// Tells the adapter that the machine has resolved a [`TranslationFault::NotPresent`], so that
+    /// the queue pairs which wait for pages try again.
+    pub fn pages_arrived(&mut self) {
+        if let Some(transport) = &mut self.transport {
+            transport.resume_parked();
+        }
     }
 
     /// Ends a turn: runs the command that waits and the timers that are due, flushes failed queue

@@ -2,7 +2,7 @@
 
 //! The bus of a PCI function that is attached to QEMU.
 
-use cnuas_pci::bus::{Bus, BusResult};
+use cnuas_pci::bus::{Bus, BusResult, TranslationFault};
 
 use crate::{GuestMemory, Interrupts, Payloads};
 
@@ -29,13 +29,13 @@ impl Bus for GuestBus {
     }
 
     #[inline]
-    fn write_payload(&mut self, address: u64, data: &[u8]) -> BusResult {
-        self.payloads.write(&self.memory, address, data)
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), TranslationFault> {
+        Ok(self.payloads.write(&self.memory, address, data)?)
     }
 
     #[inline]
-    fn read_payload(&self, address: u64, data: &mut [u8]) -> BusResult {
-        self.payloads.read(&self.memory, address, data)
+    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), TranslationFault> {
+        Ok(self.payloads.read(&self.memory, address, data)?)
     }
 
     #[inline]

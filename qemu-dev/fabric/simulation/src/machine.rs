@@ -2,7 +2,7 @@
 
 //! A machine's memory and interrupts.
 
-use cnuas_nic::{Bus, BusError};
+use cnuas_nic::{Bus, BusError, TranslationFault};
 use cnuas_uapi::ring::{control, Memory};
 use cnuas_uapi::Plain;
 use std::cell::{OnceCell, RefCell};
@@ -41,6 +41,8 @@ pub struct Machine {
     interrupts: Rc<RefCell<Vec<u16>>>,
     /// The writes of payloads that are pending, while those are delayed.
     delayed: Rc<RefCell<Option<Vec<Payload>>>>,
+    /// The pages that payloads find not present.
+    absent: Rc<RefCell<Vec<u64>>>,
     /// The first page of a ring, and what has its control words.
     diverted: Rc<OnceCell<(u64, Box<dyn ControlWords>)>>,
 }
@@ -88,6 +90,20 @@ impl Machine {
     pub fn land_payloads(&self) {
         for (address, data) in self.delayed.take().unwrap_or_default() {
             self.write(address, &data).unwrap();
+        }
+    }
+
+    /// Makes these pages not present for payloads, and all other pages present.
+    pub fn set_absent_pages(&self, pages: &[u64]) {
+        self.absent.replace(pages.to_vec());
+    }
+
+    fn check_present(&self, address: u64, length: usize) -> Result<(), TranslationFault> {
+        let end = address.saturating_add(length as u64);
+        let is_hit = |&page: &u64| page < end && address < page + PAGE as u64;
+        match self.absent.borrow().iter().any(is_hit) {
+            true => Err(TranslationFault::NotPresent),
+            false => Ok(()),
         }
     }
 
@@ -147,7 +163,13 @@ impl Bus for Machine {
         Ok(())
     }
 
-    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
+    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), TranslationFault> {
+        self.check_present(address, data.len())?;
+        Ok(self.read(address, data)?)
+    }
+
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), TranslationFault> {
+        self.check_present(address, data.len())?;
         match &mut *self.delayed.borrow_mut() {
             Some(pending) => pending.push((address, data.to_vec())),
             None => self.write(address, data)?,

@@ -2,6 +2,7 @@
 
 //! All that a queue pair's protocol code can see and touch during one step.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fmt;
 
@@ -92,6 +93,7 @@ pub(crate) struct Context<'a, H: Host> {
     pub port: &'a Port,
     pub counters: &'a mut Counters,
     pub windows: &'a mut Windows,
+    pub parked: &'a mut BTreeSet<Qpn>,
     pub now: Time,
     pub qpn: Qpn,
     pub config: &'a QpConfig,
@@ -123,6 +125,12 @@ impl<H: Host> Context<'_, H> {
             Some(srqn) => self.host.next_shared_receive(srqn),
         };
         request.map(|request| Receive { request, srq, pd })
+    }
+
+    /// Lists the queue pair as waiting for pages, so that the transport will resume it.
+    #[cold]
+    pub fn park(&mut self) {
+        self.parked.insert(self.qpn);
     }
 
     /// Notes what has gone wrong, for people to read.

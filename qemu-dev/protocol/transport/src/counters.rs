@@ -102,6 +102,9 @@ pub struct Drops {
     pub stale_response: u64,
     /// A datagram or a UC message found no receive posted.
     pub no_receive: u64,
+    /// A datagram or a UC message was for a page that is not present. A guest's pages are all
+    /// pinned, so guests have no such counter, and [`Counters::named`] leaves it out.
+    pub not_present: u64,
     /// A datagram, coming or going, was longer than the port's MTU.
     pub too_long: u64,
     /// A packet could not leave, because its source GID is gone or of the other IP version, or its

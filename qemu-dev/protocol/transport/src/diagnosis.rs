@@ -144,7 +144,7 @@ pub(crate) fn note_refusal(
 ) {
     let (bth, attributes) = (request.headers.bth, cx.attributes);
     let needs = right_for(bth.opcode.operation()).unwrap_or_default();
-    let cause = match (fault, inbound.receive()) {
+    let cause = match (fault, &inbound.receive) {
         (Fault::Key, _) => remote_denial(cx, inbound, request),
         (Fault::Overflow | Fault::Local(_), Some(it)) => of_receive(cx, it, fault.status()),
         (Fault::Overflow | Fault::Local(_), None) => {

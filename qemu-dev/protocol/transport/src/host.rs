@@ -104,9 +104,18 @@ pub struct PageTable {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Overrun;
 
-/// There is no memory at an address.
+/// Why the host could not access memory. The bytes before the fault may have been transferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryFault;
+pub enum MemoryFault {
+    /// A page is not present now, but may be later. The queue pair waits or drops the packet.
+    ///
+    /// Once the page is present, or is known to stay absent, the host must call
+    /// [`Transport::resume_parked`](crate::Transport::resume_parked). Until then, a peer's retries
+    /// can make the transport try the same page again.
+    NotPresent,
+    /// There is no memory at the address, or it does not allow the access. The request fails.
+    Denied,
+}
 
 /// An affiliated asynchronous event or error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

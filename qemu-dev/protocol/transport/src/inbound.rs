@@ -12,12 +12,15 @@ use crate::completion::Status;
 use crate::context::{payload_length, Context, Failed, Receive};
 use crate::host::{EventKind, Host, MemoryFault, Overrun};
 use crate::keys::{Access, Pd};
+use crate::memory::TransferError;
 use crate::work::{Sge, MAX_MESSAGE};
 
 /// Why a request with the expected PSN was not executed.
 pub(crate) enum Refusal {
     /// It needs a receive request, and none is posted.
-    NotReady,
+    NoReceive,
+    /// A page of its memory is not present. Executing the same packet again later is harmless.
+    NotPresent,
     Fatal(Fault),
 }
 
@@ -81,6 +84,21 @@ impl From<Fault> for Refusal {
     }
 }
 
+impl From<MemoryFault> for Refusal {
+    fn from(fault: MemoryFault) -> Self {
+        TransferError::from(fault).into()
+    }
+}
+
+impl From<TransferError> for Refusal {
+    fn from(error: TransferError) -> Self {
+        match error {
+            TransferError::NotPresent => Self::NotPresent,
+            TransferError::Failed(status) => Self::Fatal(Fault::Local(status)),
+        }
+    }
+}
+
 /// The right that an operation needs, if it is a request.
 #[inline]
 pub(crate) fn right_for(operation: Operation) -> Option<Access> {
@@ -126,7 +144,7 @@ pub(crate) struct Inbound {
     /// The bytes of it that have been stored.
     length: u32,
     /// The receive request that it uses, or that a dropped UC message has left for the next.
-    receive: Option<Receive>,
+    pub receive: Option<Receive>,
     /// For a send, the room in that request.
     capacity: u32,
     /// For a write, its whole range.
@@ -146,11 +164,6 @@ impl Inbound {
     /// The whole range of the write that is arriving.
     pub fn target(&self) -> Sge {
         self.target
-    }
-
-    /// The receive request in use.
-    pub fn receive(&self) -> Option<&Receive> {
-        self.receive.as_ref()
     }
 
     pub fn is_between_messages(&self) -> bool {
@@ -226,8 +239,7 @@ impl Inbound {
         if payload_length(packet) > self.capacity - self.length {
             return Err(Fault::Overflow.into());
         }
-        let stored = memory.scatter(cx.host, sges, self.length, packet.payload);
-        stored.map_err(Fault::Local)?;
+        memory.scatter(cx.host, sges, self.length, packet.payload)?;
         // This comes last, since the message's own buffer may be under that key.
         if opcode.extra() == Extra::Invalidate {
             let key = packet.headers.invalidate;
@@ -256,8 +268,7 @@ impl Inbound {
         // The key must allow all the rest, so a write that cannot end does not begin.
         let memory = cx.memory.in_pd(self.scope.pd);
         let place = memory.remote(rest, Access::REMOTE_WRITE);
-        let written = place.ok_or(Fault::Key)?.write(cx.host, packet.payload);
-        written.map_err(|MemoryFault| Fault::DEVICE.into())
+        Ok(place.ok_or(Fault::Key)?.write(cx.host, packet.payload)?)
     }
 
     #[inline]
@@ -265,26 +276,16 @@ impl Inbound {
         if self.receive.is_none() {
             self.receive = cx.next_receive(self.scope.srq);
         }
-        let receive = self.receive.as_ref().ok_or(Refusal::NotReady)?;
+        let receive = self.receive.as_ref().ok_or(Refusal::NoReceive)?;
         receive.sges().map_err(Fault::Local)?;
         Ok(())
     }
 
     /// Fails the queue pair: with the receive request in use, or else with an event.
     pub fn fail(&mut self, cx: &mut Context<impl Host>, fault: Fault) -> Failed {
-        match self.abandon() {
+        match self.receive.take() {
             Some(receive) => cx.fail_receive(&receive, fault.status()),
             None => cx.fail(fault.event()),
         }
-    }
-
-    /// Gives up the receive request in use, for the caller to complete.
-    pub fn abandon(&mut self) -> Option<Receive> {
-        self.receive.take()
-    }
-
-    /// Drops the receive request in use if it came from `srqn`. The rest of its message is a fault.
-    pub fn forget(&mut self, srqn: Srqn) {
-        self.receive.take_if(|receive| receive.srq == Some(srqn));
     }
 }

@@ -11,6 +11,30 @@ use crate::host::{Host, MemoryFault};
 use crate::keys::{Access, KeyOperation, KeyTable, Pd, Side, User};
 use crate::work::{Data, Sge};
 
+/// Why a packet's payload was not copied from or to the memory that a work request names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TransferError {
+    /// A page is not present. Copying the same payload again later is harmless.
+    NotPresent,
+    /// The work request must complete with this status.
+    Failed(Status),
+}
+
+impl From<Status> for TransferError {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+impl From<MemoryFault> for TransferError {
+    fn from(fault: MemoryFault) -> Self {
+        match fault {
+            MemoryFault::NotPresent => Self::NotPresent,
+            MemoryFault::Denied => Self::Failed(Status::LocalProtection),
+        }
+    }
+}
+
 /// Memory that has passed the checks. It borrows the key table, so it cannot outlive its region.
 pub(crate) enum Place<'a, P> {
     Region {
@@ -131,7 +155,7 @@ impl<P> Memory<'_, P> {
         data: &Data,
         offset: u32,
         buffer: &mut [u8],
-    ) -> Result<(), Status> {
+    ) -> Result<(), TransferError> {
         match data {
             Data::Inline(bytes) => {
                 let rest = bytes.get(offset as usize..);
@@ -142,7 +166,7 @@ impl<P> Memory<'_, P> {
             Data::Sges(sges) => {
                 let len = buffer.len();
                 self.walk(sges, Access::empty(), offset, len, |place, part| {
-                    place.read(host, buffer.get_mut(part).ok_or(MemoryFault)?)
+                    place.read(host, buffer.get_mut(part).ok_or(MemoryFault::Denied)?)
                 })
             }
         }
@@ -155,10 +179,10 @@ impl<P> Memory<'_, P> {
         sges: &[Sge],
         offset: u32,
         data: &[u8],
-    ) -> Result<(), Status> {
+    ) -> Result<(), TransferError> {
         let len = data.len();
         self.walk(sges, Access::LOCAL_WRITE, offset, len, |place, part| {
-            place.write(host, data.get(part).ok_or(MemoryFault)?)
+            place.write(host, data.get(part).ok_or(MemoryFault::Denied)?)
         })
     }
 
@@ -172,7 +196,7 @@ impl<P> Memory<'_, P> {
         mut offset: u32,
         len: usize,
         mut visit: impl FnMut(Place<'_, P>, Range<usize>) -> Result<(), MemoryFault>,
-    ) -> Result<(), Status> {
+    ) -> Result<(), TransferError> {
         let mut sges = sges.iter();
         let mut done = 0;
         while done < len {
@@ -183,7 +207,7 @@ impl<P> Memory<'_, P> {
             }
             let rest = sge.after(offset);
             let end = len.min(done + rest.length as usize);
-            visit(self.local(rest, access)?, done..end).map_err(|_| Status::LocalProtection)?;
+            visit(self.local(rest, access)?, done..end)?;
             (done, offset) = (end, 0);
         }
         Ok(())

@@ -6,26 +6,24 @@ use cnuas_wire::packet::{Bth, Packet};
 use cnuas_wire::{Opcode, Operation, Psn, Service, Time};
 
 use crate::attributes::{QpKind, QpState};
-use crate::context::{Context, Failed};
+use crate::context::{Context, Failed, Receive};
 use crate::host::Host;
-use crate::inbound::Inbound;
 use crate::port::Arrival;
 use crate::rc::{Requester, Responder};
 use crate::scheduler::Duty;
 use crate::{dcqcn, uc, ud};
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum Protocol {
     /// RC, and both ends of XRC.
     Rc(Requester, Responder),
     Uc(uc::Sender, uc::Receiver),
-    Ud(ud::Sender),
+    Ud(ud::Sender, ud::Receiver),
 }
 
 impl Protocol {
     pub fn new(kind: QpKind) -> Self {
         match kind.service() {
-            Service::Ud => Self::Ud(ud::Sender::default()),
+            Service::Ud => Self::Ud(ud::Sender::default(), ud::Receiver::default()),
             Service::Uc => Self::Uc(uc::Sender::default(), uc::Receiver::default()),
             _ => Self::Rc(Requester::default(), Responder::default()),
         }
@@ -35,7 +33,7 @@ impl Protocol {
         match self {
             Self::Rc(_, responder) => responder.start(first),
             Self::Uc(_, receiver) => receiver.expected = first,
-            Self::Ud(_) => {}
+            Self::Ud(..) => {}
         }
     }
 
@@ -43,7 +41,7 @@ impl Protocol {
         match self {
             Self::Rc(requester, _) => requester.start(first),
             Self::Uc(sender, _) => sender.start(first),
-            Self::Ud(sender) => sender.next_psn = first,
+            Self::Ud(sender, _) => sender.next_psn = first,
         }
     }
 
@@ -52,7 +50,7 @@ impl Protocol {
         match self {
             Self::Rc(requester, responder) => (requester.next_psn(), responder.expected_psn()),
             Self::Uc(sender, receiver) => (sender.next_psn(), receiver.expected),
-            Self::Ud(sender) => (sender.next_psn, Psn::default()),
+            Self::Ud(sender, _) => (sender.next_psn, Psn::default()),
         }
     }
 
@@ -61,7 +59,7 @@ impl Protocol {
         match self {
             Self::Rc(requester, _) => requester.is_idle(),
             Self::Uc(sender, _) => sender.is_idle(),
-            Self::Ud(sender) => sender.is_idle(),
+            Self::Ud(sender, _) => sender.is_idle(),
         }
     }
 
@@ -75,7 +73,7 @@ impl Protocol {
             (Self::Rc(requester, _), Duty::Request) => requester.transmit(cx),
             (Self::Rc(_, responder), _) => responder.transmit(cx),
             (Self::Uc(sender, _), _) => sender.transmit(cx),
-            (Self::Ud(sender), _) => sender.transmit(cx),
+            (Self::Ud(sender, _), _) => sender.transmit(cx),
         };
         if let (Some(frame), Duty::Request | Duty::ReadResponse) = (&cx.outgoing, duty) {
             cx.dcqcn.sent(frame.len(), cx.now);
@@ -94,8 +92,8 @@ impl Protocol {
         let Some(pkey_index) = admit(cx, arrival, bth) else {
             return Ok(());
         };
-        if let Self::Ud(_) = self {
-            return ud::receive(cx, arrival, packet, pkey_index);
+        if let Self::Ud(_, receiver) = self {
+            return receiver.receive(cx, arrival, packet, pkey_index);
         }
         if bth.opcode == Opcode::CNP {
             cx.counters.cnps_received += 1;
@@ -110,7 +108,7 @@ impl Protocol {
             Self::Rc(requester, _) if bth.opcode.is_response() => requester.receive(cx, packet)?,
             Self::Rc(_, responder) => responder.receive(cx, packet),
             Self::Uc(_, receiver) => receiver.receive(cx, packet)?,
-            Self::Ud(_) => {}
+            Self::Ud(..) => {}
         }
         Ok(())
     }
@@ -130,7 +128,7 @@ impl Protocol {
     pub fn expire<H: Host>(&mut self, cx: &mut Context<H>) -> Result<(), Failed> {
         match self {
             Self::Rc(requester, _) => requester.expire(cx),
-            Self::Uc(..) | Self::Ud(_) => Ok(()),
+            Self::Uc(..) | Self::Ud(..) => Ok(()),
         }
     }
 
@@ -139,16 +137,28 @@ impl Protocol {
         match self {
             Self::Rc(requester, _) => requester.abandon(),
             Self::Uc(sender, _) => sender.abandon(),
-            Self::Ud(sender) => sender.abandon(),
+            Self::Ud(sender, _) => sender.abandon(),
         }
     }
 
-    /// The message that is arriving on a connection.
-    pub fn inbound(&mut self) -> Option<&mut Inbound> {
+    /// The receive request that has left its queue and has not completed, if there is one.
+    pub fn held_receive(&mut self) -> &mut Option<Receive> {
         match self {
-            Self::Rc(_, responder) => Some(&mut responder.inbound),
-            Self::Uc(_, receiver) => Some(&mut receiver.inbound),
-            Self::Ud(_) => None,
+            Self::Rc(_, responder) => &mut responder.inbound.receive,
+            Self::Uc(_, receiver) => &mut receiver.inbound.receive,
+            Self::Ud(_, receiver) => &mut receiver.held,
+        }
+    }
+
+    /// Ends every wait for a page that was not present.
+    pub fn resume(&mut self) {
+        match self {
+            Self::Rc(requester, responder) => {
+                requester.resume();
+                responder.resume();
+            }
+            Self::Uc(sender, _) => sender.is_parked = false,
+            Self::Ud(sender, _) => sender.is_parked = false,
         }
     }
 }

@@ -10,7 +10,6 @@ use crate::context::{Failed, WorkQueues};
 use crate::dcqcn::Dcqcn;
 use crate::diagnosis::LastError;
 use crate::host::{AsyncEvent, EventKind, Host, Overrun};
-use crate::inbound::Inbound;
 use crate::keys::{Serial, User};
 use crate::port::Port;
 use crate::protocol::Protocol;
@@ -140,7 +139,8 @@ impl<Q> Qp<Q> {
                 requester.is_ready(&self.attributes, may_fetch),
                 responder.duty(),
             ),
-            (_, protocol) => (may_fetch || !protocol.is_drained(), None),
+            (_, Protocol::Uc(sender, _)) => (sender.is_ready(may_fetch), None),
+            (_, Protocol::Ud(sender, _)) => (sender.is_ready(may_fetch), None),
         };
         let may_send = self.dcqcn.paced_until().is_none();
         [
@@ -190,7 +190,7 @@ impl<Q> Qp<Q> {
     }
 
     fn flush_receive(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) -> Option<Completion> {
-        if let Some(receive) = self.protocol.inbound().and_then(Inbound::abandon) {
+        if let Some(receive) = self.protocol.held_receive().take() {
             return Some(receive.ended(qpn, Status::Flushed));
         }
         if self.config.uses_shared_queues() {

@@ -13,6 +13,7 @@ use crate::context::{payload_length, Context, Failed};
 use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::Access;
+use crate::memory::TransferError;
 use crate::work::{
     BadRequest, Data, Remote, SendFlags, SendOpcode, SendRequest, SgeList, ATOMIC_LENGTH,
 };
@@ -120,7 +121,7 @@ impl Request {
         cx: &mut Context<impl Host>,
         sequence: Sequence,
         ack_request: bool,
-    ) -> Result<(), Status> {
+    ) -> Result<(), TransferError> {
         let operation = self
             .work
             .opcode
@@ -151,7 +152,7 @@ impl Request {
             return cx.send(address, &headers, ATOMIC_LENGTH, |_, _, mut payload| {
                 payload
                     .write_all(&value.to_le_bytes())
-                    .map_err(|_| Status::LocalLength)
+                    .map_err(|_| Status::LocalLength.into())
             });
         }
         cx.send(address, &headers, length, |host, memory, payload| {
@@ -200,7 +201,7 @@ impl Request {
         cx: &mut Context<impl Host>,
         sequence: Sequence,
         response: &Packet,
-    ) -> Result<(), Status> {
+    ) -> Result<(), TransferError> {
         let opcode = response.headers.bth.opcode;
         let is_atomic = opcode.operation() == Operation::AtomicAcknowledge;
         let is_expected = match self.work.opcode {
@@ -213,12 +214,12 @@ impl Request {
                 let is_empty = !is_atomic
                     && opcode.position() == Position::Only
                     && response.payload.is_empty();
-                return is_empty.then_some(()).ok_or(Status::BadResponse);
+                return is_empty.then_some(()).ok_or(Status::BadResponse.into());
             }
             _ => self.fetches() && is_atomic && response.payload.is_empty(),
         };
         let (true, Data::Sges(sges)) = (is_expected, &self.work.data) else {
-            return Err(Status::BadResponse);
+            return Err(Status::BadResponse.into());
         };
         if sequence == self.first {
             // Check the whole list now, so that a request with a bad entry changes no memory.
@@ -232,7 +233,7 @@ impl Request {
         if payload_length(response) != length
             || opcode.position().ends() != (sequence + 1 == self.end)
         {
-            return Err(Status::LocalLength);
+            return Err(Status::LocalLength.into());
         }
         cx.memory.scatter(cx.host, sges, offset, response.payload)
     }

@@ -2,7 +2,8 @@
 
 //! The data path's entry points: doorbells, frames and time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
 
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{infiniband, roce, Damage, Frame, Key, Priorities, Qpn, Time};
@@ -51,6 +52,8 @@ pub struct Transport<H: Host> {
     pub(crate) groups: Groups,
     pub(crate) alarms: Alarms,
     pub(crate) windows: Windows,
+    /// The queue pairs that have met a page that is not present, and have not been resumed.
+    pub(crate) parked: BTreeSet<Qpn>,
     /// The latest queue pairs that were destroyed after an error, newest first.
     pub(crate) remembered: VecDeque<QpReport>,
     scheduler: Scheduler,
@@ -68,6 +71,7 @@ impl<H: Host> Transport<H> {
             groups: Groups::new(limits.multicast_groups, limits.multicast_qps),
             alarms: Alarms::default(),
             windows: Windows::default(),
+            parked: BTreeSet::new(),
             remembered: VecDeque::new(),
             scheduler: Scheduler::default(),
             counters: Counters::default(),
@@ -86,6 +90,20 @@ impl<H: Host> Transport<H> {
     pub fn ring_receive(&mut self, qpn: Qpn) {
         if let Some(qp) = self.qps.get_mut(qpn.get()) {
             qp.queues.may_hold_receives |= qp.config.has_receive_queue();
+            self.schedule(qpn);
+        }
+    }
+
+    /// Lets every queue pair that waits for a page try again. Call it when the host has resolved a
+    /// [`MemoryFault::NotPresent`](crate::MemoryFault::NotPresent).
+    ///
+    /// A queue pair whose page is still absent faults and parks again, and sends nothing extra
+    /// beyond one RNR NAK or one repeat of its unanswered requests.
+    pub fn resume_parked(&mut self) {
+        for qpn in mem::take(&mut self.parked) {
+            if let Some(qp) = self.qps.get_mut(qpn.get()) {
+                qp.protocol.resume();
+            }
             self.schedule(qpn);
         }
     }
@@ -300,6 +318,7 @@ impl<H: Host> Transport<H> {
             port: &self.port,
             counters: &mut self.counters,
             windows: &mut self.windows,
+            parked: &mut self.parked,
             now,
             qpn,
             config: &qp.config,

@@ -11,6 +11,7 @@ use crate::context::{Context, Failed};
 use crate::diagnosis;
 use crate::host::Host;
 use crate::inbound::{Fault, Inbound, Refusal, Scope};
+use crate::memory::TransferError;
 use crate::request::{psn, Request, Sequence};
 
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub(crate) struct Sender {
     /// The request that has left the send queue, and has packets to go.
     current: Option<Request>,
     next: Sequence,
+    /// The packet `next` waits for a page that is not present.
+    pub is_parked: bool,
 }
 
 impl Sender {
@@ -33,6 +36,12 @@ impl Sender {
         self.current.is_none()
     }
 
+    /// Whether there is a packet to send, or a request to fetch.
+    #[inline]
+    pub fn is_ready(&self, may_fetch: bool) -> bool {
+        (may_fetch || !self.is_idle()) && !self.is_parked
+    }
+
     /// Sends the next packet. A request completes when its last has left.
     pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
         if self.current.is_none() {
@@ -45,8 +54,14 @@ impl Sender {
         if request.is_local() {
             request.execute(cx);
         } else if request.error.is_none() {
-            request.error = request.send(cx, self.next, false).err();
-            self.next += Sequence::from(request.error.is_none());
+            match request.send(cx, self.next, false) {
+                Ok(()) => self.next += 1,
+                Err(TransferError::Failed(status)) => request.error = Some(status),
+                Err(TransferError::NotPresent) => {
+                    self.is_parked = true;
+                    cx.park();
+                }
+            }
         }
         let outcome = match request.error {
             Some(status) => Err(request.fail(cx, status, self.next)),
@@ -85,9 +100,13 @@ impl Receiver {
 
         match self.execute(cx, packet) {
             Ok(()) => return Ok(()),
-            Err(Refusal::NotReady) => {
+            Err(Refusal::NoReceive) => {
                 cx.counters.drops.no_receive += 1;
                 cx.note(format_args!("dropped a message: no receive was posted"));
+            }
+            Err(Refusal::NotPresent) => {
+                cx.counters.drops.not_present += 1;
+                cx.note(format_args!("dropped a message: a page was not present"));
             }
             Err(Refusal::Fatal(fault)) => {
                 diagnosis::note_refusal(cx, &self.inbound, packet, fault);

@@ -12,6 +12,7 @@ use crate::context::{payload_length, Context, Failed, Receive};
 use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::Access;
+use crate::memory::TransferError;
 use crate::port::Arrival;
 use crate::scheduler::Lane;
 use crate::work::{AddressVector, SendFlags, SendOpcode, SendRequest};
@@ -24,13 +25,22 @@ const GRH_LENGTH: u32 = GRH_LEN as u32;
 #[derive(Default)]
 pub(crate) struct Sender {
     pub next_psn: Psn,
-    /// The request that has left the send queue, and waits for another lane than it was read in.
+    /// The request that has left the send queue and has not been sent. It waits for a page, or for
+    /// a turn on its own lane if it was fetched during the turn of another lane.
     held: Option<SendRequest>,
+    /// The held request waits for a page that is not present.
+    pub is_parked: bool,
 }
 
 impl Sender {
     pub fn is_idle(&self) -> bool {
         self.held.is_none()
+    }
+
+    /// Whether there is a packet to send, or a request to fetch.
+    #[inline]
+    pub fn is_ready(&self, may_fetch: bool) -> bool {
+        (may_fetch || !self.is_idle()) && !self.is_parked
     }
 
     /// Gives up the request of a failed queue pair, and returns its tag.
@@ -61,21 +71,30 @@ impl Sender {
         }
         match self.send(cx, &request) {
             Ok(length) => cx.complete_send(&request, length),
-            Err(status) => {
+            Err(TransferError::NotPresent) => {
+                (self.held, self.is_parked) = (Some(request), true);
+                cx.park();
+                Ok(())
+            }
+            Err(TransferError::Failed(status)) => {
                 diagnosis::note_request(cx, &request, status, self.next_psn);
                 Err(cx.fail_send(request.tag, CompletionOpcode::Send, status))
             }
         }
     }
 
-    fn send(&mut self, cx: &mut Context<impl Host>, request: &SendRequest) -> Result<u32, Status> {
+    fn send(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        request: &SendRequest,
+    ) -> Result<u32, TransferError> {
         let to = match (request.opcode, &request.destination) {
             (SendOpcode::Send(_), Some(to)) if to.pd == cx.config.pd => to,
-            _ => return Err(Status::LocalQpOperation),
+            _ => return Err(Status::LocalQpOperation.into()),
         };
         let length = cx.memory.check_source(&request.data)?;
         if length > cx.port.active_mtu.bytes() {
-            return Err(Status::LocalLength);
+            return Err(Status::LocalLength.into());
         }
 
         let (extra, immediate) = request.opcode.extra();
@@ -108,71 +127,88 @@ impl Sender {
     }
 }
 
-/// Delivers a datagram or drops it. Nothing that a sender can choose fails the queue pair.
-pub(crate) fn receive(
-    cx: &mut Context<impl Host>,
-    arrival: Arrival,
-    packet: &Packet,
-    pkey_index: u16,
-) -> Result<(), Failed> {
-    let (shortest, longest) = match cx.config.kind {
-        // Linux takes the whole buffer for the MAD, and may send its stale rest back in an answer.
-        QpKind::Smi | QpKind::Gsi => (MAD_LENGTH, MAD_LENGTH),
-        _ => (0, cx.port.active_mtu.bytes()),
-    };
-    let (Qkey(theirs), Qkey(ours)) = (packet.headers.deth.qkey, own_qkey(cx));
-    if packet.headers.bth.opcode.operation() != Operation::Send {
-        cx.counters.drops.malformed += 1;
-    } else if theirs != ours && cx.config.kind != QpKind::Smi {
-        cx.counters.drops.wrong_qkey += 1;
-        cx.note(format_args!(
-            "dropped a datagram: its Q_Key {theirs:#x} is not {ours:#x}"
-        ));
-    } else if payload_length(packet) > longest {
-        cx.counters.drops.too_long += 1;
-        let length = payload_length(packet);
-        cx.note(format_args!(
-            "dropped a datagram: its {length} bytes are more than {longest}"
-        ));
-    } else if payload_length(packet) < shortest {
-        cx.counters.drops.malformed += 1;
-    } else {
-        deliver(cx, arrival, packet, pkey_index)?;
-    }
-    Ok(())
+#[derive(Default)]
+pub(crate) struct Receiver {
+    /// A receive request whose page was not present. Its datagram was dropped, and the next
+    /// datagram uses the request.
+    pub held: Option<Receive>,
 }
 
-fn deliver(
-    cx: &mut Context<impl Host>,
-    arrival: Arrival,
-    packet: &Packet,
-    pkey_index: u16,
-) -> Result<(), Failed> {
-    let Some(receive) = cx.next_receive(cx.config.srq) else {
-        cx.counters.drops.no_receive += 1;
-        cx.note(format_args!("dropped a datagram: no receive was posted"));
-        return Ok(());
-    };
-    let stored = store(cx, &receive, arrival, packet);
-    if let Err(status) = stored {
-        let cause = diagnosis::of_receive(cx, &receive, status);
-        cx.note(format_args!("a datagram was not stored: {cause}"));
-    }
-    let completion = match stored {
-        Ok(length) => Completion {
-            source: Some(Source {
-                qpn: packet.headers.deth.source,
-                pkey_index,
-                origin: cx.port.origin(arrival),
-            }),
-            ..receive.filled(cx.qpn, length, packet)
-        },
-        Err(status @ Status::LocalLength) if receive.sges().is_ok() => {
-            receive.ended(cx.qpn, status)
+impl Receiver {
+    /// Delivers a datagram or drops it. Nothing that a sender can choose fails the queue pair.
+    pub fn receive(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        arrival: Arrival,
+        packet: &Packet,
+        pkey_index: u16,
+    ) -> Result<(), Failed> {
+        let (shortest, longest) = match cx.config.kind {
+            // Linux takes the whole buffer for the MAD, and may send its stale rest back in an answer.
+            QpKind::Smi | QpKind::Gsi => (MAD_LENGTH, MAD_LENGTH),
+            _ => (0, cx.port.active_mtu.bytes()),
+        };
+        let (Qkey(theirs), Qkey(ours)) = (packet.headers.deth.qkey, own_qkey(cx));
+        if packet.headers.bth.opcode.operation() != Operation::Send {
+            cx.counters.drops.malformed += 1;
+        } else if theirs != ours && cx.config.kind != QpKind::Smi {
+            cx.counters.drops.wrong_qkey += 1;
+            cx.note(format_args!(
+                "dropped a datagram: its Q_Key {theirs:#x} is not {ours:#x}"
+            ));
+        } else if payload_length(packet) > longest {
+            cx.counters.drops.too_long += 1;
+            let length = payload_length(packet);
+            cx.note(format_args!(
+                "dropped a datagram: its {length} bytes are more than {longest}"
+            ));
+        } else if payload_length(packet) < shortest {
+            cx.counters.drops.malformed += 1;
+        } else {
+            self.deliver(cx, arrival, packet, pkey_index)?;
         }
-        Err(status) => return Err(cx.fail_receive(&receive, status)),
-    };
-    cx.complete_or_fail(completion)
+        Ok(())
+    }
+
+    fn deliver(
+        &mut self,
+        cx: &mut Context<impl Host>,
+        arrival: Arrival,
+        packet: &Packet,
+        pkey_index: u16,
+    ) -> Result<(), Failed> {
+        let Some(receive) = self.held.take().or_else(|| cx.next_receive(cx.config.srq)) else {
+            cx.counters.drops.no_receive += 1;
+            cx.note(format_args!("dropped a datagram: no receive was posted"));
+            return Ok(());
+        };
+        let stored = store(cx, &receive, arrival, packet);
+        if let Err(TransferError::Failed(status)) = stored {
+            let cause = diagnosis::of_receive(cx, &receive, status);
+            cx.note(format_args!("a datagram was not stored: {cause}"));
+        }
+        let completion = match stored {
+            Ok(length) => Completion {
+                source: Some(Source {
+                    qpn: packet.headers.deth.source,
+                    pkey_index,
+                    origin: cx.port.origin(arrival),
+                }),
+                ..receive.filled(cx.qpn, length, packet)
+            },
+            Err(TransferError::NotPresent) => {
+                self.held = Some(receive);
+                cx.counters.drops.not_present += 1;
+                cx.note(format_args!("dropped a datagram: a page was not present"));
+                return Ok(());
+            }
+            Err(TransferError::Failed(status @ Status::LocalLength)) if receive.sges().is_ok() => {
+                receive.ended(cx.qpn, status)
+            }
+            Err(TransferError::Failed(status)) => return Err(cx.fail_receive(&receive, status)),
+        };
+        cx.complete_or_fail(completion)
+    }
 }
 
 /// Stores the payload behind the room for a GRH if both fit, and returns their length.
@@ -181,11 +217,11 @@ fn store(
     receive: &Receive,
     arrival: Arrival,
     packet: &Packet,
-) -> Result<u32, Status> {
+) -> Result<u32, TransferError> {
     let length = GRH_LENGTH + payload_length(packet);
     let (memory, sges) = (cx.memory.in_pd(receive.pd), receive.sges()?);
     if memory.check(sges, Access::LOCAL_WRITE)? < length.into() {
-        return Err(Status::LocalLength);
+        return Err(Status::LocalLength.into());
     }
     if let Some(grh) = arrival.grh() {
         memory.scatter(cx.host, sges, 0, &grh)?;

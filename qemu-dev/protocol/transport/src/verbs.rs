@@ -87,6 +87,7 @@ impl<H: Host> Transport<H> {
     pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<H::Queues, Error> {
         let mut qp = self.qps.remove(qpn.get()).ok_or(Error::NotFound)?;
         self.alarms.cancel(qpn, &mut qp.alarm);
+        self.parked.remove(&qpn);
         self.remember(qpn, &qp);
         self.windows.shrink();
         if qp.config.kind == QpKind::Ud {
@@ -99,8 +100,8 @@ impl<H: Host> Transport<H> {
     ///
     /// A reset or a destroy drops that request, so the host then puts it back in its queue.
     pub fn held_shared_receive(&mut self, qpn: Qpn) -> Option<(Srqn, ReceiveRequest)> {
-        let inbound = self.qps.get_mut(qpn.get())?.protocol.inbound()?;
-        inbound.receive()?.shared()
+        let qp = self.qps.get_mut(qpn.get())?;
+        qp.protocol.held_receive().as_ref()?.shared()
     }
 
     /// What the host keeps with a queue pair, to change it.
@@ -128,14 +129,20 @@ impl<H: Host> Transport<H> {
         access: Access,
         translation: Option<Translation<H::Pages>>,
     ) -> Result<(), Error> {
-        self.keys.modify(key, pd, access, translation)
+        self.keys.modify(key, pd, access, translation)?;
+        // The pages that a queue pair waits for may no longer be the region's.
+        self.resume_parked();
+        Ok(())
     }
 
     /// Removes a key of any kind, whatever its present tag. Requests that still need it fail.
     ///
     /// No window may be bound to it.
     pub fn deregister(&mut self, key: Key) -> Result<(), Error> {
-        self.keys.deregister(key)
+        self.keys.deregister(key)?;
+        // A queue pair that waits for the region's pages would otherwise wait for ever.
+        self.resume_parked();
+        Ok(())
     }
 
     /// Unbinds each window that is bound to the region at a key's index.
@@ -147,8 +154,11 @@ impl<H: Host> Transport<H> {
     ///
     /// An XRC target does not keep a queue alive, and may be in the middle of a message for it.
     pub fn forget_shared_queue(&mut self, srqn: Srqn) {
-        let inbounds = self.qps.values_mut().filter_map(|qp| qp.protocol.inbound());
-        inbounds.for_each(|inbound| inbound.forget(srqn));
+        for qp in self.qps.values_mut() {
+            // The next packet of that message then finds no receive, and is refused.
+            let held = qp.protocol.held_receive();
+            held.take_if(|receive| receive.srq == Some(srqn));
+        }
     }
 
     /// Makes a UD queue pair a member of a multicast group, unless it is one already.

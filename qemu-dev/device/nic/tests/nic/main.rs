@@ -17,6 +17,7 @@ mod infiniband;
 mod keys;
 mod management;
 mod offloads;
+mod paging;
 mod pci;
 mod pending;
 mod rdma;

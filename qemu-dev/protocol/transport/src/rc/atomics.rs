@@ -11,8 +11,8 @@ use cnuas_wire::{Operation, Psn};
 
 use crate::attributes::MAX_RD_ATOMIC;
 use crate::context::Context;
-use crate::host::{Host, MemoryFault};
-use crate::inbound::Fault;
+use crate::host::Host;
+use crate::inbound::{Fault, Refusal};
 use crate::keys::{Access, Pd};
 use crate::work::{Sge, ATOMIC_LENGTH};
 
@@ -27,13 +27,13 @@ impl Atomics {
         cx: &mut Context<impl Host>,
         pd: Pd,
         request: &Packet,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, Refusal> {
         let (bth, operands) = (request.headers.bth, request.headers.atomic_eth);
         if !request.payload.is_empty() {
-            return Err(Fault::Length);
+            return Err(Fault::Length.into());
         }
         if operands.address % u64::from(ATOMIC_LENGTH) != 0 {
-            return Err(Fault::Misaligned);
+            return Err(Fault::Misaligned.into());
         }
         let range = Sge {
             address: operands.address,
@@ -46,9 +46,7 @@ impl Atomics {
             .ok_or(Fault::Key)?;
 
         let mut word = [0; ATOMIC_LENGTH as usize];
-        place
-            .read(cx.host, &mut word)
-            .map_err(|MemoryFault| Fault::DEVICE)?;
+        place.read(cx.host, &mut word)?;
         let original = u64::from_le_bytes(word);
         let new = match bth.opcode.operation() {
             Operation::FetchAdd => original.wrapping_add(operands.swap_or_add),
@@ -56,10 +54,13 @@ impl Atomics {
             _ => original,
         };
         // Writing the same value back could undo a store of the guest's, such as an unlock.
-        if new != original {
-            place
-                .write(cx.host, &new.to_le_bytes())
-                .map_err(|MemoryFault| Fault::DEVICE)?;
+        if new != original
+            && let Err(fault) = place.write(cx.host, &new.to_le_bytes())
+        {
+            // In a zero-based region a word can span two pages, and only the first may have been
+            // written. Restore that part, or the retry would start from a half-changed word.
+            let _ = place.write(cx.host, &word);
+            return Err(fault.into());
         }
 
         self.0.truncate(usize::from(MAX_RD_ATOMIC) - 1);

@@ -5,8 +5,8 @@
 use cnuas_wire::packet::{Feth, Packet};
 
 use crate::context::{payload_length, Context};
-use crate::host::{Host, MemoryFault};
-use crate::inbound::Fault;
+use crate::host::Host;
+use crate::inbound::{Fault, Refusal};
 use crate::keys::{Access, Pd};
 use crate::work::ATOMIC_LENGTH;
 
@@ -15,18 +15,17 @@ pub(super) fn write_word(
     cx: &mut Context<impl Host>,
     pd: Pd,
     request: &Packet,
-) -> Result<(), Fault> {
+) -> Result<(), Refusal> {
     let reth = request.headers.reth;
     if payload_length(request) != ATOMIC_LENGTH || reth.length != ATOMIC_LENGTH {
-        return Err(Fault::Length);
+        return Err(Fault::Length.into());
     }
     if !reth.address.is_multiple_of(u64::from(ATOMIC_LENGTH)) {
-        return Err(Fault::Misaligned);
+        return Err(Fault::Misaligned.into());
     }
     let memory = cx.memory.in_pd(pd);
     let place = memory.remote(reth.into(), Access::REMOTE_WRITE);
-    let written = place.ok_or(Fault::Key)?.write(cx.host, request.payload);
-    written.map_err(|MemoryFault| Fault::DEVICE)
+    Ok(place.ok_or(Fault::Key)?.write(cx.host, request.payload)?)
 }
 
 /// Executes a flush. Each earlier write was stored as it arrived, so only the checks are left.

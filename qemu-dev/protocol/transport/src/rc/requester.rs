@@ -21,6 +21,7 @@ use crate::attributes::QpAttributes;
 use crate::context::{Context, Failed};
 use crate::host::Host;
 use crate::keys::KeyOperation;
+use crate::memory::TransferError;
 use crate::request::{psn, Request, Sequence};
 use crate::work::{SendFlags, SendOpcode};
 
@@ -69,6 +70,9 @@ pub(crate) struct Requester {
     rnr_retries: u8,
     timer: Timer,
     recovery: Recovery,
+    /// The packet that needs a page which is not present. Sending stops when `next` reaches this
+    /// packet, but earlier packets can still be retried and completed.
+    parked_at: Option<Sequence>,
 }
 
 impl Requester {
@@ -116,7 +120,7 @@ impl Requester {
         } else {
             self.next - self.unacked < MAX_PACKETS
         };
-        has_room && !is_fenced && request.error.is_none()
+        has_room && !is_fenced && request.error.is_none() && self.parked_at != Some(self.next)
     }
 
     /// Sends the next packet, after fetching its request if that is new.
@@ -148,8 +152,20 @@ impl Requester {
         let ack_request = is_last || starts_a_retry || after % ACK_INTERVAL == 0;
         match request.send(cx, self.next, ack_request) {
             Ok(()) => self.sent(cx, after, is_last, ack_request),
-            Err(status) => request.error = Some(status),
+            Err(TransferError::NotPresent) => self.park(cx),
+            Err(TransferError::Failed(status)) => request.error = Some(status),
         }
+    }
+
+    /// Holds back the packet `next`, and all behind it, until [`Self::resume`].
+    fn park(&mut self, cx: &mut Context<impl Host>) {
+        self.parked_at = Some(self.next);
+        cx.park();
+    }
+
+    /// Ends the wait for a page.
+    pub fn resume(&mut self) {
+        self.parked_at = None;
     }
 
     fn fetch(&mut self, cx: &mut Context<impl Host>) {

@@ -52,10 +52,15 @@ impl Responder {
     /// The duty of the next answer, if one is due.
     pub fn duty(&self) -> Option<Duty> {
         if !self.responses.is_empty() {
-            return Some(Duty::ReadResponse);
+            return (!self.responses.is_parked).then_some(Duty::ReadResponse);
         }
         let is_due = self.is_ack_due || matches!(self.nak, Nak::Due(_)) || self.fault.is_some();
         is_due.then_some(Duty::Acknowledge)
+    }
+
+    /// Tries again to send a read response that has waited for a page.
+    pub fn resume(&mut self) {
+        self.responses.is_parked = false;
     }
 
     pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
@@ -67,7 +72,7 @@ impl Responder {
             self.nak = Nak::None;
             match self.execute(cx, packet) {
                 Ok(()) => {}
-                Err(Refusal::NotReady) => {
+                Err(Refusal::NoReceive | Refusal::NotPresent) => {
                     self.nak = Nak::Due(Syndrome::RnrNak(cx.attributes.min_rnr_timer));
                 }
                 Err(Refusal::Fatal(fault)) => {
@@ -77,6 +82,8 @@ impl Responder {
             }
         } else if psn.precedes(self.expected) {
             cx.counters.duplicates += 1;
+            // The requester is retrying, so it needs the data or another RNR NAK.
+            self.resume();
             self.answer_again(cx, packet);
         } else {
             cx.counters.drops.out_of_sequence += 1;

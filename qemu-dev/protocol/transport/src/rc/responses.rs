@@ -14,8 +14,8 @@ use super::atomics::Atomics;
 use super::placement;
 use crate::attributes::MAX_RD_ATOMIC;
 use crate::context::Context;
-use crate::host::{Host, MemoryFault};
-use crate::inbound::{Fault, Scope};
+use crate::host::Host;
+use crate::inbound::{Fault, Refusal, Scope};
 use crate::keys::{Access, Pd};
 use crate::work::{Sge, MAX_MESSAGE};
 
@@ -68,7 +68,7 @@ impl Response {
         Ok(Self::new(request, packets, content, msn))
     }
 
-    fn send_next(&mut self, cx: &mut Context<impl Host>) -> Result<(), Fault> {
+    fn send_next(&mut self, cx: &mut Context<impl Host>) -> Result<(), Refusal> {
         let (operation, starts) = match self.content {
             Content::Data { has_started, .. } => (Operation::ReadResponse, !has_started),
             Content::Original(_) => (Operation::AtomicAcknowledge, true),
@@ -97,7 +97,7 @@ impl Response {
                     let memory = memory.in_pd(*pd);
                     let place = memory.remote(*rest, Access::REMOTE_READ);
                     let read = place.ok_or(Fault::Key)?.read(host, payload);
-                    read.map_err(|MemoryFault| Fault::DEVICE)
+                    read.map_err(Refusal::from)
                 })?;
                 (*rest, *has_started) = (rest.after(length), true);
             }
@@ -107,8 +107,8 @@ impl Response {
     }
 
     /// Sends a NAK in place of all that is left.
-    fn refuse(&mut self, cx: &mut Context<impl Host>, fault: Fault) {
-        cx.send_acknowledge(self.next, fault.syndrome(), self.msn);
+    fn refuse(&mut self, cx: &mut Context<impl Host>, syndrome: Syndrome) {
+        cx.send_acknowledge(self.next, syndrome, self.msn);
         self.next = self.end;
     }
 }
@@ -120,6 +120,8 @@ pub(super) struct Responses {
     atomics: Atomics,
     /// The R_Keys of as many of the latest reads as a requester can be waiting for.
     read_keys: VecDeque<Key>,
+    /// The first response waits for a page, and so do all the answers behind it.
+    pub is_parked: bool,
 }
 
 impl Responses {
@@ -134,9 +136,9 @@ impl Responses {
         pd: Pd,
         request: &Packet,
         msn: Msn,
-    ) -> Result<Psn, Fault> {
+    ) -> Result<Psn, Refusal> {
         if self.due.len() - self.repeats() >= cx.attributes.max_dest_rd_atomic.into() {
-            return Err(Fault::TooManyReads);
+            return Err(Fault::TooManyReads.into());
         }
         let single = |content| Response::new(request, 1, content, msn);
         let response = match request.headers.bth.opcode.operation() {
@@ -225,11 +227,27 @@ impl Responses {
         let outcome = match response.send_next(cx) {
             // The read may have long completed, and its key be gone by right. Only the requester
             // knows, and it ignores a NAK that it does not wait for.
-            Err(fault @ Fault::Key) if response.is_repeat => {
-                response.refuse(cx, fault);
+            Err(Refusal::Fatal(fault @ Fault::Key)) if response.is_repeat => {
+                response.refuse(cx, fault.syndrome());
                 Ok(())
             }
-            outcome => outcome,
+            Err(Refusal::Fatal(fault)) => Err(fault),
+            Err(Refusal::NotPresent | Refusal::NoReceive) => {
+                // The RNR NAK keeps the requester from timing out, however long the page takes.
+                let syndrome = Syndrome::RnrNak(cx.attributes.min_rnr_timer);
+                cx.counters.rnr_naks_sent += 1;
+                if response.is_repeat {
+                    // The requester may not need this repeat, which must then delay nothing else.
+                    // A requester that does need it asks again after its RNR wait.
+                    response.refuse(cx, syndrome);
+                } else {
+                    cx.send_acknowledge(psn, syndrome, response.msn);
+                    self.is_parked = true;
+                    cx.park();
+                }
+                Ok(())
+            }
+            Ok(()) => Ok(()),
         };
         if response.next == response.end {
             self.due.pop_front();

@@ -14,6 +14,7 @@ mod errors;
 mod loss;
 mod messages;
 mod multicast;
+mod paging;
 mod placement;
 mod properties;
 mod reads;

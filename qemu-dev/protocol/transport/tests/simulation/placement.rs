@@ -8,7 +8,7 @@ use crate::harness::Operation::ReadResponse;
 use crate::harness::Status::*;
 use crate::harness::*;
 
-fn atomic_write(word: Sge, value: u64) -> SendRequest {
+pub fn atomic_write(word: Sge, value: u64) -> SendRequest {
     let remote = remote(word);
     request(SendOpcode::AtomicWrite { remote, value }, &[])
 }

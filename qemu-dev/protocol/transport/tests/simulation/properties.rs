@@ -3,6 +3,7 @@
 //! Seeded random runs. A failure prints its seed.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
 
@@ -157,40 +158,82 @@ fn post_random(rng: &mut Rng, qpn: Qpn, (node, own): Side, (peer, theirs): Side)
     }
 }
 
+/// Runs random requests in both directions on a faulty link, and checks all their effects.
+///
+/// `disturb` runs after each random step.
+fn random_traffic(rng: &mut Rng, mut disturb: impl FnMut(&mut Rng, &mut Sim)) {
+    let mut sim = Sim::new();
+    let qpns: Vec<_> = (2..rng.u32(3..6)).map(Qpn::new).collect();
+    for &qpn in &qpns {
+        sim.connect(qpn, &random_path(rng));
+    }
+    sim.rate = rng.usize(1..10);
+    sim.set_fate(faulty_link(rng.fork()));
+    let (mut at_a, mut at_b) = (Expected::default(), Expected::default());
+    for _ in 0..80 {
+        let qpn = qpns[rng.usize(..qpns.len())];
+        let (a, b) = ((&mut sim.a, &mut at_a), (&mut sim.b, &mut at_b));
+        match rng.u8(0..12) {
+            0..4 => post_random(rng, qpn, a, b),
+            4..8 => post_random(rng, qpn, b, a),
+            8 => at_a.post_receives(&mut sim.a),
+            9 => at_b.post_receives(&mut sim.b),
+            _ => drop(sim.run_for(rng.u32(0..30) * LATENCY)),
+        }
+        disturb(rng, &mut sim);
+    }
+    at_a.post_receives(&mut sim.a);
+    at_b.post_receives(&mut sim.b);
+    sim.a.page_in();
+    sim.b.page_in();
+    sim.run();
+    at_a.check(&mut sim.a);
+    at_b.check(&mut sim.b);
+}
+
 #[test]
 fn random_traffic_on_a_faulty_link_arrives_once_and_in_order() {
-    for_each_seed(100, |rng| {
-        let mut sim = Sim::new();
-        let qpns: Vec<_> = (2..rng.u32(3..6)).map(Qpn::new).collect();
-        for &qpn in &qpns {
-            sim.connect(qpn, &random_path(rng));
-        }
-        sim.rate = rng.usize(1..10);
-        sim.set_fate(faulty_link(rng.fork()));
-        let (mut at_a, mut at_b) = (Expected::default(), Expected::default());
-        for _ in 0..80 {
-            let qpn = qpns[rng.usize(..qpns.len())];
-            let (a, b) = ((&mut sim.a, &mut at_a), (&mut sim.b, &mut at_b));
-            match rng.u8(0..12) {
-                0..4 => post_random(rng, qpn, a, b),
-                4..8 => post_random(rng, qpn, b, a),
-                8 => at_a.post_receives(&mut sim.a),
-                9 => at_b.post_receives(&mut sim.b),
-                _ => drop(sim.run_for(rng.u32(0..30) * LATENCY)),
-            }
-        }
-        at_a.post_receives(&mut sim.a);
-        at_b.post_receives(&mut sim.b);
-        sim.run();
-        at_a.check(&mut sim.a);
-        at_b.check(&mut sim.b);
+    for_each_seed(100, |rng| random_traffic(rng, |_, _| {}));
+}
+
+/// Takes pages away, brings them back, or waits for longer than all retries would take.
+fn page_at_random(rng: &mut Rng, sim: &mut Sim) {
+    let node = if rng.bool() { &mut sim.a } else { &mut sim.b };
+    match rng.u8(0..60) {
+        0..40 => (0..3).for_each(|_| node.page_out_at_random(rng)),
+        40..44 => node.page_in(),
+        44..47 => node.transport.resume_parked(),
+        47 => drop(sim.run_for(9 * TIMEOUT)),
+        _ => {}
+    }
+}
+
+#[test]
+fn random_traffic_survives_pages_that_come_and_go() {
+    static FAULTS: AtomicUsize = AtomicUsize::new(0);
+    for_each_seed(60, |rng| {
+        let mut faults = 0;
+        random_traffic(rng, |rng, sim| {
+            page_at_random(rng, sim);
+            faults = sim.a.guest.page_faults + sim.b.guest.page_faults;
+        });
+        FAULTS.fetch_add(faults, Relaxed);
     });
+    assert!(
+        FAULTS.load(Relaxed) > 1000,
+        "few accesses met an absent page"
+    );
 }
 
 /// Sends numbered messages from `a` on each queue pair, to receives in `b`'s [`SRQ`].
 ///
 /// Checks that each that arrived is whole, and returns their numbers for each queue pair.
-fn exchange(rng: &mut Rng, adjust: fn(&mut Path), count: u8) -> [Vec<u8>; 3] {
+fn exchange(
+    rng: &mut Rng,
+    adjust: fn(&mut Path),
+    count: u8,
+    disturb: fn(&mut Rng, &mut Sim),
+) -> [Vec<u8>; 3] {
     let (mut sim, qpns) = (Sim::new(), [2, 3, 4].map(Qpn::new));
     for qpn in qpns {
         let mut path = random_path(rng);
@@ -211,7 +254,10 @@ fn exchange(rng: &mut Rng, adjust: fn(&mut Path), count: u8) -> [Vec<u8>; 3] {
         sim.run_for(rng.u32(0..3) * LATENCY);
         let to = sim.b.zeroed(1500);
         buffers.insert(sim.b.post_shared_receive(SRQ, &split(rng, to)), to);
+        disturb(rng, &mut sim);
     }
+    sim.a.page_in();
+    sim.b.page_in();
     sim.run();
     assert_eq!(sim.a.statuses(), vec![Status::Success; messages.len()]);
     let received = sim.b.poll();
@@ -240,7 +286,7 @@ fn connections_that_share_a_queue_on_a_faulty_link_lose_and_mix_nothing() {
     for_each_seed(60, |rng| {
         let adjust =
             [Path::use_xrc, |path: &mut Path| path.config.srq = Some(SRQ)][rng.usize(0..2)];
-        for numbers in exchange(rng, adjust, 15) {
+        for numbers in exchange(rng, adjust, 15, |_, _| {}) {
             assert_eq!(numbers, Vec::from_iter(0..15));
         }
     });
@@ -253,9 +299,24 @@ fn uc_on_a_faulty_link_delivers_whole_messages_or_nothing() {
             path.use_uc();
             path.config.srq = Some(SRQ);
         };
-        assert!(exchange(rng, adjust, 15)
+        assert!(exchange(rng, adjust, 15, |_, _| {})
             .iter()
             .all(|numbers| !numbers.is_empty()));
+    });
+}
+
+#[test]
+fn shared_queues_and_uc_mix_nothing_while_pages_come_and_go() {
+    for_each_seed(15, |rng| {
+        for numbers in exchange(rng, Path::use_xrc, 15, page_at_random) {
+            assert_eq!(numbers, Vec::from_iter(0..15));
+        }
+        let uc = |path: &mut Path| {
+            path.use_uc();
+            path.config.srq = Some(SRQ);
+        };
+        let arrived = exchange(rng, uc, 15, page_at_random);
+        assert!(arrived.iter().any(|numbers| !numbers.is_empty()));
     });
 }
 

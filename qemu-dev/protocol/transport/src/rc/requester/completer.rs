@@ -12,6 +12,7 @@ use crate::attributes::QpAttributes;
 use crate::completion::Status;
 use crate::context::{Context, Failed};
 use crate::host::Host;
+use crate::memory::TransferError;
 use crate::request::{psn, Sequence};
 
 /// The value of `rnr_retry` that never gives up.
@@ -99,9 +100,26 @@ impl Requester {
         let oldest = self.window.front();
         match oldest.map(|oldest| oldest.store(cx, self.unacked, packet)) {
             Some(Ok(())) => self.advance(cx, self.unacked + 1),
-            Some(Err(status)) => self.fail_oldest(cx, status),
+            Some(Err(TransferError::Failed(status))) => self.fail_oldest(cx, status),
+            Some(Err(TransferError::NotPresent)) => {
+                self.ask_again_when_present(cx);
+                Ok(())
+            }
             None => Ok(()),
         }
+    }
+
+    /// Drops a response whose page is not present, and repeats its request after the wait.
+    ///
+    /// The responder reads the rest of a read again, and has kept the result of an atomic. No
+    /// packet was lost, so the wait runs no timer and uses up no retry.
+    #[cold]
+    fn ask_again_when_present(&mut self, cx: &mut Context<impl Host>) {
+        self.rewind();
+        // The responses that follow this one look like signs of loss, and must be ignored.
+        self.recovery = Recovery::Resending;
+        self.retries = 0;
+        self.park(cx);
     }
 
     /// Makes progress within the oldest request, or to its end.

@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 
 use cnuas_transport::*;
@@ -31,11 +32,34 @@ pub struct Guest {
     pub is_cq_full: bool,
     pub bus: Pages,
     pub shared_queues: HashMap<Srqn, (SharedQueue, VecDeque<ReceiveRequest>)>,
+    /// The bytes of regions that are not present.
+    pub absent: Vec<(Pages, Range<u64>)>,
+    /// The same, but only for writing, as with pages that are shared copy-on-write.
+    pub write_protected: Vec<(Pages, Range<u64>)>,
+    /// How many accesses have met such bytes.
+    pub page_faults: usize,
+}
+
+impl Guest {
+    /// How many of `len` bytes come before the first that is not present.
+    fn present(&self, pages: &Pages, offset: u64, len: usize, is_write: bool) -> usize {
+        let protected = self.write_protected.iter().filter(|_| is_write);
+        let holes = self.absent.iter().chain(protected);
+        let ahead = holes.filter(|(of, hole)| Rc::ptr_eq(of, pages) && hole.end > offset);
+        let distances = ahead.map(|(_, hole)| hole.start.saturating_sub(offset));
+        distances.fold(len as u64, u64::min).try_into().unwrap()
+    }
+
+    fn fault_unless(&mut self, is_present: bool) -> Result<(), MemoryFault> {
+        self.page_faults += usize::from(!is_present);
+        is_present.then_some(()).ok_or(MemoryFault::NotPresent)
+    }
 }
 
 fn span(bytes: &mut [u8], offset: u64, len: usize) -> Result<&mut [u8], MemoryFault> {
     let rest = bytes.get_mut(usize::try_from(offset).unwrap()..);
-    rest.and_then(|rest| rest.get_mut(..len)).ok_or(MemoryFault)
+    rest.and_then(|rest| rest.get_mut(..len))
+        .ok_or(MemoryFault::Denied)
 }
 
 impl Host for Guest {
@@ -88,13 +112,16 @@ impl Host for Guest {
     }
 
     fn read(&mut self, pages: &Pages, offset: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
+        self.fault_unless(self.present(pages, offset, buffer.len(), false) == buffer.len())?;
         buffer.copy_from_slice(span(&mut pages.borrow_mut(), offset, buffer.len())?);
         Ok(())
     }
 
     fn write(&mut self, pages: &Pages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
-        span(&mut pages.borrow_mut(), offset, data.len())?.copy_from_slice(data);
-        Ok(())
+        // As in the adapter, the bytes before the fault are written.
+        let present = self.present(pages, offset, data.len(), true);
+        span(&mut pages.borrow_mut(), offset, present)?.copy_from_slice(&data[..present]);
+        self.fault_unless(present == data.len())
     }
 
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {

@@ -259,6 +259,32 @@ impl Node {
         pages[offset..][..buffer.length as usize].to_vec()
     }
 
+    /// Makes the bytes of `buffer` not present.
+    pub fn page_out(&mut self, buffer: Sge) {
+        let start = buffer.address - IOVA;
+        let hole = start..start + u64::from(buffer.length);
+        self.guest.absent.push((self.pages(buffer).clone(), hole));
+    }
+
+    /// Makes all memory present, and tells the transport.
+    pub fn page_in(&mut self) {
+        self.guest.absent.clear();
+        self.guest.write_protected.clear();
+        self.transport.resume_parked();
+    }
+
+    /// Makes a few bytes of one of the latest regions not present.
+    pub fn page_out_at_random(&mut self, rng: &mut fastrand::Rng) {
+        if let Some(pages) = rng.choice(self.regions.iter().rev().take(6)) {
+            let start = rng.u64(..=pages.borrow().len() as u64);
+            let holes = match rng.u8(0..4) {
+                0 => &mut self.guest.write_protected,
+                _ => &mut self.guest.absent,
+            };
+            holes.push((pages.clone(), start..start + 8));
+        }
+    }
+
     pub fn is_untouched(&self, buffer: Sge) -> bool {
         self.bytes(buffer).iter().all(|&byte| byte == 0)
     }
