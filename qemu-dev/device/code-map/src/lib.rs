@@ -26,7 +26,8 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::Arc;
 
 use rustix::fs::{self, FsWord, MemfdFlags, SealFlags};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory};
@@ -43,6 +44,35 @@ pub struct CodeMap {
     words: MmapRegion,
     ram_inode: u64,
     ram_size: u64,
+    /// The number of [`CodeWrite`]s that this process has begun on this map, and not finished.
+    writes_in_flight: AtomicUsize,
+}
+
+/// A write over translated code that QEMU has been asked to make, and whose marks are cleared.
+///
+/// Dropping it without calling [`Self::finish`] restores the marks, because QEMU may never have
+/// made the write, and so may still have the old translation.
+#[derive(Debug)]
+pub struct CodeWrite {
+    map: Arc<CodeMap>,
+    /// The bytes to mark again on drop.
+    unwritten: Option<Range<u64>>,
+}
+
+impl CodeWrite {
+    /// Notes that QEMU has made the write.
+    pub fn finish(mut self) {
+        self.unwritten = None;
+    }
+}
+
+impl Drop for CodeWrite {
+    fn drop(&mut self) {
+        if let Some(bytes) = self.unwritten.take() {
+            self.map.mark(bytes);
+        }
+        self.map.writes_in_flight.fetch_sub(1, SeqCst);
+    }
 }
 
 impl CodeMap {
@@ -81,6 +111,7 @@ impl CodeMap {
             words: words.map_err(io::Error::other)?,
             ram_inode,
             ram_size,
+            writes_in_flight: AtomicUsize::new(0),
         })
     }
 
@@ -99,22 +130,44 @@ impl CodeMap {
         }
     }
 
-    /// Notes that QEMU is about to write these bytes, which drops their translation.
-    pub fn clear(&self, bytes: Range<u64>) {
-        if self.contains_code(bytes.clone()) {
-            for (word, mask) in self.byte_bits(bytes) {
-                word.fetch_and(!mask, SeqCst);
-            }
+    /// Clears the marks of bytes that QEMU is about to write, which will drop their translation.
+    /// Returns `None` if none of the bytes was marked.
+    ///
+    /// The marks must be cleared before QEMU writes. Clearing them afterwards could wipe out the
+    /// marks of the new code, which the guest may have run by then.
+    pub fn begin_write(self: &Arc<Self>, bytes: Range<u64>) -> Option<CodeWrite> {
+        if !self.has_held_code(&bytes) || !self.byte_bits(bytes.clone()).any(is_set) {
+            return None;
         }
+        self.writes_in_flight.fetch_add(1, SeqCst);
+        for (word, mask) in self.byte_bits(bytes.clone()) {
+            word.fetch_and(!mask, SeqCst);
+        }
+        Some(CodeWrite {
+            map: self.clone(),
+            unwritten: Some(bytes),
+        })
     }
 
-    /// Whether any of these bytes is marked. Bytes past the RAM's end count as marked.
+    /// Whether QEMU may have a translation of any of these bytes.
+    ///
+    /// Bytes past the RAM's end count as translated. While a [`CodeWrite`] is in flight, so does
+    /// every page that has ever held code: another adapter of the same guest must not take the
+    /// cleared marks to mean that the translation is already gone.
     #[inline]
     pub fn contains_code(&self, bytes: Range<u64>) -> bool {
-        let is_set = |(word, mask): (&AtomicU64, u64)| word.load(SeqCst) & mask != 0;
+        let is_writing = || self.writes_in_flight.load(SeqCst) != 0;
         bytes.end > self.ram_size
-            || (self.bits(PAGE_BITMAP, pages_of(&bytes)).any(is_set)
-                && self.byte_bits(bytes).any(is_set))
+            || (self.has_held_code(&bytes)
+                // Another thread may begin or abandon a write while the marks are being read, so
+                // the count is read both before and after them.
+                && (is_writing() || self.byte_bits(bytes).any(is_set) || is_writing()))
+    }
+
+    /// Whether any byte in the pages of `bytes` has ever been marked.
+    #[inline]
+    fn has_held_code(&self, bytes: &Range<u64>) -> bool {
+        self.bits(PAGE_BITMAP, pages_of(bytes)).any(is_set)
     }
 
     fn byte_bits(&self, bytes: Range<u64>) -> impl Iterator<Item = (&AtomicU64, u64)> {
@@ -132,6 +185,11 @@ impl CodeMap {
             Some((word, (u64::MAX << below) & (u64::MAX >> above)))
         })
     }
+}
+
+#[inline]
+fn is_set((word, mask): (&AtomicU64, u64)) -> bool {
+    word.load(SeqCst) & mask != 0
 }
 
 #[inline]

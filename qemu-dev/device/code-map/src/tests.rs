@@ -2,13 +2,19 @@
 
 use super::*;
 
+fn overwrite(map: &Arc<CodeMap>, bytes: Range<u64>) {
+    if let Some(write) = map.begin_write(bytes) {
+        write.finish();
+    }
+}
+
 #[test]
 fn a_second_mapping_agrees_with_a_plain_array() {
     const SIZE: usize = 70 * 4096 + 100;
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (qemu, file) = CodeMap::create(7, SIZE as u64).unwrap();
-        let adapter = CodeMap::open(file).unwrap();
+        let adapter = Arc::new(CodeMap::open(file).unwrap());
         let mut marked = vec![false; SIZE];
         for _ in 0..1000 {
             let start = random.usize(..SIZE);
@@ -21,7 +27,7 @@ fn a_second_mapping_agrees_with_a_plain_array() {
             expected.fill(is_marking);
             match is_marking {
                 true => qemu.mark(bytes),
-                false => adapter.clear(bytes),
+                false => overwrite(&adapter, bytes),
             }
         }
     }
@@ -29,12 +35,24 @@ fn a_second_mapping_agrees_with_a_plain_array() {
 
 #[test]
 fn a_mark_covers_its_bytes_and_no_neighbour() {
-    let (map, _) = CodeMap::create(7, 8192).unwrap();
+    let map = Arc::new(CodeMap::create(7, 8192).unwrap().0);
     map.mark(4090..4100);
-    map.clear(4092..4098);
+    overwrite(&map, 4092..4098);
     let marked = (0..8192).filter(|&byte| map.contains_code(byte..byte + 1));
     assert_eq!(marked.collect::<Vec<_>>(), [4090, 4091, 4098, 4099]);
     assert!(map.contains_code(8191..8193));
+}
+
+#[test]
+fn bytes_count_as_code_until_their_write_has_finished() {
+    let map = Arc::new(CodeMap::create(7, 8192).unwrap().0);
+    map.mark(10..20);
+    let write = map.begin_write(0..30).unwrap();
+    assert!(map.contains_code(10..11) && !map.contains_code(4096..8192));
+    drop(write);
+    assert!(map.contains_code(10..11) && !map.contains_code(30..8192));
+    overwrite(&map, 0..30);
+    assert!(!map.contains_code(0..8192) && map.begin_write(0..30).is_none());
 }
 
 #[test]

@@ -65,7 +65,10 @@ pub fn execute(
         }
         protocol::DEVICE_GET_IRQ_INFO => put(reply, &irq_info(device.config(), parse(body)?)?),
         protocol::DEVICE_SET_IRQS => set_irqs(device, parse(body)?, fds)?,
-        protocol::DEVICE_RESET => device.reset(),
+        protocol::DEVICE_RESET => {
+            device.reset();
+            follow_bars(device);
+        }
         _ => return Err(Errno::NOTSUP),
     }
     Ok(())
@@ -75,10 +78,27 @@ fn write_region(device: &mut impl Function<Bus = GuestBus>, body: &[u8]) -> Resu
     let (access, data) = split::<RegionAccess>(body)?;
     require(access_len(device.config(), &access)? == data.len())?;
     match access.region {
-        VFIO_PCI_CONFIG_REGION_INDEX => device.write_config(access.offset, data),
+        VFIO_PCI_CONFIG_REGION_INDEX => {
+            device.write_config(access.offset, data);
+            follow_bars(device);
+        }
         bar => device.write_bar(bar as usize, access.offset, data),
     }
     Ok(access)
+}
+
+/// Tells the machine where the function's BARs are now. This comes before the reply to QEMU, so the
+/// guest's write to configuration space is a DMA fence for the old addresses.
+fn follow_bars(device: &mut impl Function<Bus = GuestBus>) {
+    let config = device.config();
+    let addresses = std::array::from_fn(|slot| {
+        span(
+            config.bar_address(slot)?,
+            config.description().bar_size(slot),
+        )
+        .ok()
+    });
+    device.bus_mut().memory.follow_bars(addresses);
 }
 
 fn read_region(

@@ -7,18 +7,25 @@
 //! which it reaches memory and raises interrupts. The connection updates that bus when QEMU maps
 //! memory or assigns interrupts.
 //!
+//! The functions of one guest find each other without the event loop's help, and can then reach
+//! each other's [`BarMemory`] by peer-to-peer DMA. `machine.rs` explains how.
+//!
 //! No BAR is offered for mapping, because one mappable region makes QEMU wait for a reply to every
 //! write, doorbells included.
 
+mod address_map;
+mod bar_memory;
 mod bus;
 mod commands;
 mod connection;
 mod inbox;
 mod interrupts;
+mod machine;
 mod memory;
 mod payload;
 mod protocol;
 
+pub use bar_memory::BarMemory;
 pub use bus::GuestBus;
 pub use connection::{hang_up, Connection, Disconnect};
 pub use interrupts::Interrupts;

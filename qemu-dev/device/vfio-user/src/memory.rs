@@ -1,43 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Guest RAM, as the files that QEMU shares, mapped at their bus addresses.
+//! A guest's address space, as one PCI function sees it.
 //!
-//! The guest changes this memory at any time, so nothing here hands out a reference into it, and no
-//! pointer outlives a call: once an unmap is answered, the device has made its last access.
+//! An address is guest RAM, or memory behind a BAR of a function of the same guest, or nothing.
+//! QEMU maps RAM on each function's own connection, so each function has its own table of RAM, and
+//! reads that table without a lock. Only an address that is not RAM is looked up in the
+//! [machine](crate::machine) that the functions share.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::Ordering;
 use std::sync::Arc;
 
 use cnuas_code_map::{keeps_its_pages, CodeMap};
 use cnuas_pci::bus::{BusError, BusResult};
+use cnuas_pci::config::BAR_SLOTS;
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
-use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
+use vm_memory::{FileOffset, MmapRegion};
 
+use crate::address_map::{AddressMap, Mapping};
+use crate::machine::{BarMap, Membership};
 use crate::protocol::MAX_MAPS;
+use crate::BarMemory;
 
+/// A part of one of QEMU's RAM files, mapped into this process.
 #[derive(Debug)]
-struct Map {
-    addresses: Range<u64>,
-    rights: ProtFlags,
-    /// As long as `addresses`.
+struct RamRegion {
     region: MmapRegion,
-    /// Where the map starts in its file.
+    /// Where the region starts in its file.
     offset: u64,
-    /// Which bytes of that file QEMU has translated. Without this, any of them may be.
+    /// Which bytes of that file QEMU has translated. Without a code map, any byte may be code.
     code: Option<Arc<CodeMap>>,
 }
 
-/// The guest memory that a device can reach.
+impl AsRef<MmapRegion> for RamRegion {
+    #[inline]
+    fn as_ref(&self) -> &MmapRegion {
+        &self.region
+    }
+}
+
+/// Memory that this function has behind one of its own BARs.
+#[derive(Debug)]
+struct OfferedBar {
+    slot: usize,
+    memory: BarMemory,
+    /// Where the guest has put the BAR, while it is enabled.
+    address: Option<u64>,
+}
+
+/// The guest memory that a function can reach. An access that fails has changed nothing.
 #[derive(Debug, Default)]
 pub struct GuestMemory {
-    /// Disjoint, and ordered by address. A guest without an IOMMU has a handful.
-    maps: Vec<Map>,
+    ram: AddressMap<RamRegion>,
+    /// Present once QEMU has shared writable RAM, which tells which machine this is.
+    membership: Option<Membership>,
+    offered_bars: Vec<OfferedBar>,
+    /// The code maps that QEMU's plugin has sent to this function.
     code_maps: Vec<Arc<CodeMap>>,
-    seen_shared_ram: bool,
     seen_private_ram: bool,
 }
 
@@ -53,52 +74,91 @@ impl GuestMemory {
     /// Copies guest memory into `data`.
     #[inline]
     pub fn read(&self, address: u64, data: &mut [u8]) -> BusResult {
-        self.for_pieces(address, data.len(), ProtFlags::READ, |piece, range| {
-            piece.copy_to(data.get_mut(range)?);
-            Some(())
-        })
+        let outcome = self.ram.read(address, data);
+        outcome.or_else(|BusError| self.with_bars(|bars| bars.read(address, data)))
     }
 
-    /// Copies `data` into guest memory. Whoever sees its last byte sees all the others.
+    /// Copies `data` into guest memory. A reader that sees the last byte sees all the others.
     #[inline]
     pub fn write(&self, address: u64, data: &[u8]) -> BusResult {
-        self.for_pieces(address, data.len(), ProtFlags::WRITE, |piece, range| {
-            let end = address.wrapping_add(range.end as u64);
-            write_in_order(piece, data.get(range)?, end)
-        })
+        let outcome = self.ram.write(address, data);
+        outcome.or_else(|BusError| self.with_bars(|bars| bars.write(address, data)))
     }
 
     /// Reads an aligned little-endian word atomically, with acquire ordering.
     #[inline]
     pub fn load(&self, address: u64) -> BusResult<u32> {
-        let word = self.piece(address, size_of::<u32>(), ProtFlags::READ)?;
-        let value = word.load(0, Ordering::Acquire).map_err(|_| BusError)?;
-        Ok(u32::from_le(value))
+        let outcome = self.ram.load(address);
+        outcome.or_else(|BusError| self.with_bars(|bars| bars.load(address)))
     }
 
     /// Writes an aligned little-endian word atomically, with release ordering.
     #[inline]
     pub fn store(&self, address: u64, value: u32) -> BusResult {
-        let word = self.piece(address, size_of::<u32>(), ProtFlags::WRITE)?;
-        word.store(value.to_le(), 0, Ordering::Release)
-            .map_err(|_| BusError)
+        let outcome = self.ram.store(address, value);
+        outcome.or_else(|BusError| self.with_bars(|bars| bars.store(address, value)))
     }
 
-    /// Whether the guest has RAM and none of it could be mapped. Its device is then of no use.
+    /// Makes an access to the BAR memory of the machine's functions.
+    ///
+    /// This stays out of line, so that accesses to RAM carry none of its code.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn with_bars<T>(
+        &self,
+        access: impl FnOnce(&BarMap) -> BusResult<T>,
+    ) -> BusResult<T> {
+        self.membership.as_ref().ok_or(BusError)?.with_bars(access)
+    }
+
+    /// Lets the guest's functions reach `memory` by DMA, wherever the guest puts the BAR in `slot`.
+    ///
+    /// Call this before the function is served. `memory` starts at the BAR's first byte. It cannot
+    /// be reached if it is larger than the BAR.
+    pub fn offer_bar(&mut self, slot: usize, memory: BarMemory) {
+        self.offered_bars.push(OfferedBar {
+            slot,
+            memory,
+            address: None,
+        });
+    }
+
+    /// Moves the offered memory to the BARs' present `addresses`, after a config write or a reset.
+    ///
+    /// When this returns, no function accesses that memory through an old address any more.
+    pub(crate) fn follow_bars(&mut self, addresses: [Option<Range<u64>>; BAR_SLOTS]) {
+        let mut has_moved = false;
+        for bar in &mut self.offered_bars {
+            let range = addresses.get(bar.slot).and_then(Option::as_ref);
+            let range = range.filter(|range| bar.memory.size() <= range.end - range.start);
+            let address = range.map(|range| range.start);
+            has_moved |= std::mem::replace(&mut bar.address, address) != address;
+        }
+        if has_moved {
+            self.publish_bars();
+        }
+    }
+
+    fn publish_bars(&self) {
+        if let Some(membership) = &self.membership {
+            let bars = self.offered_bars.iter();
+            membership.set_bars(bars.filter_map(|bar| bar.memory.at(bar.address?)));
+        }
+    }
+
+    /// Whether the guest has RAM and none of it could be mapped. The function cannot work then.
     pub fn is_private(&self) -> bool {
-        self.seen_private_ram && !self.seen_shared_ram
+        self.seen_private_ram && self.membership.is_none()
     }
 
-    /// Whether QEMU tells where the translated code is in all writable memory.
+    /// Whether all writable RAM has a code map.
     pub(crate) fn has_code_maps(&self) -> bool {
-        let is_writable = |map: &&Map| map.rights.contains(ProtFlags::WRITE);
-        self.maps
-            .iter()
-            .filter(is_writable)
-            .all(|map| map.code.is_some())
+        let maps = self.ram.mappings().iter();
+        let mut writable = maps.filter(|map| map.rights.contains(ProtFlags::WRITE));
+        writable.all(|map| map.memory.code.is_some())
     }
 
-    /// Whether QEMU may have translated any of these bytes. Fails unless all can be written.
+    /// Whether QEMU may have translated any of these bytes. Fails unless all are writable RAM.
     #[inline]
     pub(crate) fn may_hold_code(&self, address: u64, len: usize) -> BusResult<bool> {
         let mut found = false;
@@ -114,82 +174,19 @@ impl GuestMemory {
         &self,
         mut address: u64,
         len: usize,
-        mut visit: impl FnMut(Option<&CodeMap>, Range<u64>),
+        mut visit: impl FnMut(Option<&Arc<CodeMap>>, Range<u64>),
     ) -> BusResult {
         let end = address.checked_add(len as u64).ok_or(BusError)?;
         while address < end {
-            let (map, offset) = self.find(address, ProtFlags::WRITE)?;
-            let (start, size) = (map.offset + offset, end.min(map.addresses.end) - address);
-            visit(map.code.as_deref(), start..start + size);
+            let (map, offset) = self.ram.find(address, ProtFlags::WRITE)?;
+            let (start, size) = (
+                map.memory.offset + offset,
+                end.min(map.addresses.end) - address,
+            );
+            visit(map.memory.code.as_ref(), start..start + size);
             address += size;
         }
         Ok(())
-    }
-
-    /// Returns as much of the `len` bytes at `address` as lies in one map.
-    #[inline]
-    fn piece(&self, address: u64, len: usize, need: ProtFlags) -> BusResult<VolatileSlice<'_>> {
-        let (map, offset) = self.find(address, need)?;
-        let offset = usize::try_from(offset).map_err(|_| BusError)?;
-        let len = len.min(map.region.size() - offset);
-        map.region.get_slice(offset, len).map_err(|_| BusError)
-    }
-
-    /// Returns the map that holds `address`, and the offset of that address in the map.
-    #[inline]
-    fn find(&self, address: u64, need: ProtFlags) -> BusResult<(&Map, u64)> {
-        let map = self.maps.get(self.first_ending_after(address));
-        let map = map
-            .filter(|map| map.rights.contains(need))
-            .ok_or(BusError)?;
-        let offset = address.checked_sub(map.addresses.start).ok_or(BusError)?;
-        Ok((map, offset))
-    }
-
-    #[inline]
-    fn first_ending_after(&self, address: u64) -> usize {
-        self.maps
-            .partition_point(|map| map.addresses.end <= address)
-    }
-
-    /// Calls `access` with each map's piece of `len` bytes and its place among them, in order, but
-    /// only if all of them can be reached.
-    #[inline]
-    fn for_pieces(
-        &self,
-        address: u64,
-        len: usize,
-        need: ProtFlags,
-        mut access: impl FnMut(VolatileSlice, Range<usize>) -> Option<()>,
-    ) -> BusResult {
-        if len == 0 {
-            return Ok(());
-        }
-        let first = self.piece(address, len, need)?;
-        if first.len() == len {
-            return access(first, 0..len).ok_or(BusError);
-        }
-        self.split(address, len, need)?
-            .into_iter()
-            .try_for_each(|(piece, range)| access(piece, range).ok_or(BusError))
-    }
-
-    #[cold]
-    fn split(
-        &self,
-        address: u64,
-        len: usize,
-        need: ProtFlags,
-    ) -> BusResult<Vec<(VolatileSlice<'_>, Range<usize>)>> {
-        let mut pieces = Vec::new();
-        let mut done = 0;
-        while done < len {
-            // The sum is `address` or the end of a map, so it cannot overflow.
-            let piece = self.piece(address + done as u64, len - done, need)?;
-            pieces.push((piece, done..done + piece.len()));
-            done += piece.len();
-        }
-        Ok(pieces)
     }
 
     /// Makes `file`, from `offset` on, reachable at `addresses`.
@@ -200,12 +197,10 @@ impl GuestMemory {
         file: File,
         offset: u64,
     ) -> Result<(), Errno> {
-        let index = self.first_ending_after(addresses.start);
-        let next = self.maps.get(index);
-        if next.is_some_and(|next| next.addresses.start < addresses.end) {
+        if !self.ram.is_free(&addresses) {
             return Err(Errno::EXIST);
         }
-        if self.maps.len() == MAX_MAPS {
+        if self.ram.mappings().len() == MAX_MAPS {
             return Err(Errno::NOSPC);
         }
         if !keeps_its_pages(&file) {
@@ -232,18 +227,27 @@ impl GuestMemory {
             log::warn!("cannot map guest memory at {addresses:#x?}: {error}");
             Errno::INVAL
         })?;
-        self.seen_shared_ram |= rights.contains(ProtFlags::WRITE);
-        let mut code_maps = self.code_maps.iter();
-        let code = code_maps.find(|code| code.ram_inode() == metadata.ino());
-        let map = Map {
+        if rights.contains(ProtFlags::WRITE) && self.membership.is_none() {
+            self.membership = Some(Membership::join(metadata.ino()));
+            self.publish_bars();
+        }
+        let code = self.code_map(metadata.ino());
+        self.ram.insert(Mapping {
             addresses,
             rights,
-            region,
-            offset,
-            code: code.cloned(),
-        };
-        self.maps.insert(index, map);
+            memory: RamRegion {
+                region,
+                offset,
+                code,
+            },
+        });
         Ok(())
+    }
+
+    /// The code map for a file of RAM. All functions of a machine use the same one.
+    fn code_map(&self, inode: u64) -> Option<Arc<CodeMap>> {
+        let own = self.code_maps.iter().find(|code| code.ram_inode() == inode);
+        self.membership.as_ref()?.share_code_map(inode, own)
     }
 
     /// Notes memory that came without a file to map. That is usual for ROM and for video memory.
@@ -253,43 +257,8 @@ impl GuestMemory {
 
     /// Removes the maps within `addresses`, which must not cut one in two.
     pub(crate) fn unmap(&mut self, addresses: Range<u64>) -> Result<(), Errno> {
-        let cuts = |edge| {
-            let map = self.maps.get(self.first_ending_after(edge));
-            map.is_some_and(|map| map.addresses.start < edge)
-        };
-        if cuts(addresses.start) || cuts(addresses.end) {
-            return Err(Errno::INVAL);
-        }
-        self.maps
-            .retain(|map| !addresses.contains(&map.addresses.start));
-        Ok(())
+        self.ram.remove(addresses).map_err(|BusError| Errno::INVAL)
     }
-}
-
-/// Fills `piece`, which ends at the address `end`, with `data`.
-///
-/// Programs learn of a message by polling its last byte or word, and `memcpy` stores in any order.
-/// So the last word, as wide as its alignment allows, has a release store of its own.
-#[inline]
-fn write_in_order(piece: VolatileSlice, data: &[u8], end: u64) -> Option<()> {
-    macro_rules! end_with {
-        ($word:ty) => {
-            if let (0, Some((body, last))) = (
-                end % size_of::<$word>() as u64,
-                data.split_last_chunk::<{ size_of::<$word>() }>(),
-            ) {
-                piece.copy_from(body);
-                let last = <$word>::from_ne_bytes(*last);
-                return piece.store(last, body.len(), Ordering::Release).ok();
-            }
-        };
-    }
-    end_with!(u64);
-    end_with!(u32);
-    end_with!(u16);
-    let (last, body) = data.split_last()?;
-    piece.copy_from(body);
-    piece.store(*last, body.len(), Ordering::Release).ok()
 }
 
 #[cfg(test)]

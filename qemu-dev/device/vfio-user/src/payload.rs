@@ -9,7 +9,8 @@
 
 use std::collections::VecDeque;
 
-use cnuas_pci::bus::BusResult;
+use cnuas_code_map::CodeWrite;
+use cnuas_pci::bus::{BusError, BusResult};
 use zerocopy::IntoBytes;
 
 use crate::protocol::{self, DmaWrite, Header, MAX_TRANSFER};
@@ -45,7 +46,19 @@ enum Emulator {
 #[derive(Debug)]
 enum Request {
     Probe,
-    Write { address: u64, data: Vec<u8> },
+    /// A write to RAM, which QEMU makes.
+    Write {
+        address: u64,
+        data: Vec<u8>,
+        /// The last request of a payload holds the marks that the payload has cleared.
+        code_writes: Vec<CodeWrite>,
+    },
+    /// A write to a BAR's memory. We make it ourselves, once the requests before it are answered,
+    /// so it is never the first in the queue and is never sent.
+    PeerWrite {
+        address: u64,
+        data: Vec<u8>,
+    },
 }
 
 /// The way into a guest's RAM for data that it may run as code.
@@ -86,12 +99,27 @@ impl Payloads {
     /// Like [`GuestMemory::write`], but the write may be left pending. Writes land in order.
     #[inline]
     pub fn write(&mut self, memory: &GuestMemory, address: u64, data: &[u8]) -> BusResult {
-        if self.emulator == Emulator::Present
-            && (memory.may_hold_code(address, data.len())? || !self.requests.is_empty())
-        {
-            return self.leave_to_qemu(memory, address, data);
+        if self.emulator == Emulator::Present {
+            match (
+                memory.may_hold_code(address, data.len()),
+                self.requests.is_empty(),
+            ) {
+                (Ok(false) | Err(BusError), true) => {}
+                (Ok(_), _) => return self.leave_to_qemu(memory, address, data),
+                (Err(BusError), false) => return self.delay_peer_write(memory, address, data),
+            }
         }
         memory.write(address, data)
+    }
+
+    /// Queues a write that is not to RAM, so that it does not overtake the pending ones.
+    #[cold]
+    fn delay_peer_write(&mut self, memory: &GuestMemory, address: u64, data: &[u8]) -> BusResult {
+        memory.with_bars(|bars| bars.check_writable(address, data.len()))?;
+        let data = data.to_vec();
+        self.requests
+            .push_back(Request::PeerWrite { address, data });
+        Ok(())
     }
 
     /// Like [`GuestMemory::read`], but sees the writes that are pending.
@@ -100,6 +128,11 @@ impl Payloads {
         memory.read(address, data)?;
         for request in &self.requests {
             if let Request::Write {
+                address: at,
+                data: written,
+                ..
+            }
+            | Request::PeerWrite {
                 address: at,
                 data: written,
             } = request
@@ -122,19 +155,26 @@ impl Payloads {
         let mut old_word = last_word.to_vec();
         self.read(memory, last_address, &mut old_word)?;
         // Code that QEMU translates from now on is marked anew.
+        let mut cleared = Vec::new();
         memory.for_code_maps(address, data.len(), |code, offsets| {
-            code.inspect(|code| code.clear(offsets));
+            cleared.extend(code.and_then(|code| code.begin_write(offsets)));
         })?;
         self.push(address, &[body, &old_word].concat());
         self.push(last_address, last_word);
+        if let Some(Request::Write { code_writes, .. }) = self.requests.back_mut() {
+            code_writes.append(&mut cleared);
+        }
         Ok(())
     }
 
     fn push(&mut self, address: u64, data: &[u8]) {
         let addresses = (address..).step_by(MAX_TRANSFER);
         for (data, address) in data.chunks(MAX_TRANSFER).zip(addresses) {
-            let data = data.to_vec();
-            self.requests.push_back(Request::Write { address, data });
+            self.requests.push_back(Request::Write {
+                address,
+                data: data.to_vec(),
+                code_writes: Vec::new(),
+            });
         }
     }
 
@@ -142,9 +182,9 @@ impl Payloads {
     #[inline]
     pub(crate) fn next_request(&mut self, message: &mut Vec<u8>) -> bool {
         let (address, count, data) = match self.requests.get(self.sent) {
-            None => return false,
+            None | Some(Request::PeerWrite { .. }) => return false,
             Some(Request::Probe) => (0, PROBE_COUNT, &[][..]),
-            Some(Request::Write { address, data }) => (*address, data.len() as u64, &data[..]),
+            Some(Request::Write { address, data, .. }) => (*address, data.len() as u64, &data[..]),
         };
         let size = size_of::<Header>() + size_of::<DmaWrite>() + data.len();
         let header = Header {
@@ -175,12 +215,20 @@ impl Payloads {
             (Some(Request::Probe), true) => self.emulator = Emulator::Present,
             (Some(Request::Probe), false) => self.emulator = Emulator::TooOld,
             // The guest has turned bus mastering off, so the old bytes keep their translation.
-            (Some(Request::Write { address, data }), true) => {
+            (Some(Request::Write { address, data, .. }), true) => {
                 let _ = memory.for_code_maps(address, data.len(), |code, offsets| {
                     code.inspect(|code| code.mark(offsets));
                 });
             }
+            (Some(Request::Write { code_writes, .. }), false) => {
+                code_writes.into_iter().for_each(CodeWrite::finish);
+            }
             _ => {}
+        }
+        while let Some(Request::PeerWrite { address, data }) = self.requests.front() {
+            // If the BAR has gone meanwhile, the write is lost, as a posted write is on PCI.
+            let _ = memory.write(*address, data);
+            self.requests.pop_front();
         }
     }
 }

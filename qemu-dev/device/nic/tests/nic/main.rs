@@ -19,6 +19,7 @@ mod management;
 mod offloads;
 mod paging;
 mod pci;
+mod peer_to_peer;
 mod pending;
 mod rdma;
 mod shared;

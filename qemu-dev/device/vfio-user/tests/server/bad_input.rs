@@ -19,7 +19,7 @@ pub const MAP: u32 = 2;
 const UNMAP: u32 = 3;
 const SET_IRQS: u32 = 8;
 const READ: u32 = 9;
-const WRITE: u32 = 10;
+pub const WRITE: u32 = 10;
 const NO_REPLY: u32 = 0x10;
 
 pub fn message(command: u32, flags: u32, body: &[u32]) -> Vec<u8> {
@@ -89,7 +89,7 @@ impl Bench {
         }
     }
 
-    fn call(&mut self, command: u32, body: &[u32]) -> Result<Vec<u8>, Errno> {
+    pub fn call(&mut self, command: u32, body: &[u32]) -> Result<Vec<u8>, Errno> {
         self.send(&message(command, 0, body), &[]);
         self.reply()
     }

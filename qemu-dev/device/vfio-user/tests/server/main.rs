@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod bad_input;
+mod machine;
 mod payloads;
 mod peer;
 

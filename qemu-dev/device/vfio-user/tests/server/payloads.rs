@@ -8,10 +8,12 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cnuas_code_map::CodeMap;
+use cnuas_pci::bus::{Bus, TranslationFault};
 use cnuas_vfio_user::{GuestBus, GuestMemory, PayloadRoute};
 use zerocopy::IntoBytes;
 
 use crate::bad_input::{message, Bench, MAP};
+use crate::machine::{owner, word, HERE};
 use crate::ram;
 
 const DMA_WRITE: u32 = 12;
@@ -26,21 +28,38 @@ struct Qemu {
     bench: Bench,
     ram: File,
     code: CodeMap,
+    code_file: File,
 }
 
 impl Qemu {
     fn new(has_plugin: bool, answer_to_probe: u32) -> Self {
-        let (mut bench, ram) = (Bench::new(), ram(OFFSET + u64::from(SIZE)));
+        let ram = ram(OFFSET + u64::from(SIZE));
         let metadata = ram.metadata().unwrap();
-        let (code, file) = CodeMap::create(metadata.ino(), metadata.len()).unwrap();
+        let (_, code_file) = CodeMap::create(metadata.ino(), metadata.len()).unwrap();
+        Self::connect(ram, code_file, has_plugin, answer_to_probe)
+    }
+
+    /// The connection of another adapter of the same guest.
+    fn sibling(&self, is_named_to_plugin: bool) -> Self {
+        let [ram, code_file] = [&self.ram, &self.code_file].map(|file| file.try_clone().unwrap());
+        Self::connect(ram, code_file, is_named_to_plugin, REFUSED)
+    }
+
+    fn connect(ram: File, code_file: File, has_plugin: bool, answer_to_probe: u32) -> Self {
+        let mut bench = Bench::new();
+        let open = || CodeMap::open(code_file.try_clone().unwrap()).unwrap();
         if has_plugin {
-            bench.device.guest.memory =
-                GuestMemory::with_code_maps(vec![CodeMap::open(file).unwrap()]);
+            bench.device.guest.memory = GuestMemory::with_code_maps(vec![open()]);
         }
         let map = message(MAP, 0, &[32, 3, 0x1000, 0, 0x10_0000, 0, SIZE, 0]);
         bench.send(&map, &[ram.as_fd()]);
         bench.reply().unwrap();
-        let mut qemu = Self { bench, ram, code };
+        let mut qemu = Self {
+            bench,
+            ram,
+            code: open(),
+            code_file,
+        };
         qemu.guest().payloads.expect_emulation();
         assert_eq!(qemu.answer(answer_to_probe), (0, vec![]));
         qemu
@@ -122,6 +141,64 @@ fn a_refused_write_leaves_its_bytes_marked() {
     qemu.answer(REFUSED);
     qemu.answer(REFUSED);
     assert!(qemu.write(0, b"x"));
+}
+
+#[test]
+fn each_of_eight_adapters_sends_code_through_qemu_until_one_has_overwritten_it() {
+    let first = Qemu::new(true, REFUSED);
+    let mut adapters: Vec<_> = (1..8).map(|index| first.sibling(index != 3)).collect();
+    adapters.push(first);
+    for writer in 0..8 {
+        adapters[0].code.mark(OFFSET..OFFSET + 1);
+        assert_eq!(adapters[writer].route(), PayloadRoute::CodeThroughQemu);
+        assert!(adapters[writer].write(0, b"x"));
+        adapters[writer].answer(DONE);
+        adapters[writer].answer(DONE);
+        assert!(adapters.iter_mut().all(|adapter| !adapter.write(0, b"y")));
+    }
+}
+
+#[test]
+fn a_second_adapter_does_not_overwrite_code_whose_translation_qemu_has_yet_to_drop() {
+    let mut first = Qemu::new(true, REFUSED);
+    let mut second = first.sibling(true);
+    first.code.mark(OFFSET..OFFSET + 1);
+    assert!(first.write(0, b"x"));
+    assert!(!second.write(0x1000, b"a page that never held code"));
+    assert!(second.write(0, b"x"));
+}
+
+#[test]
+fn code_stays_marked_if_its_adapter_is_unplugged_before_qemu_has_written() {
+    let mut first = Qemu::new(true, REFUSED);
+    let mut second = first.sibling(true);
+    first.code.mark(OFFSET..OFFSET + 1);
+    assert!(first.write(0, b"x"));
+    drop(first);
+    assert!(!second.write(1, b"data") && second.write(0, b"x"));
+}
+
+#[test]
+fn a_write_to_a_peers_bar_bypasses_qemu_but_keeps_its_place_among_pending_writes() {
+    let mut qemu = Qemu::new(false, REFUSED);
+    let (_owner, memory) = owner(&qemu.ram);
+    qemu.guest().write_payload(HERE, &[1]).unwrap();
+    assert_eq!((word(&memory, 0), qemu.guest().pending_writes()), (1, 0));
+
+    qemu.write(0, b"x");
+    qemu.guest().write_payload(HERE, &[2]).unwrap();
+    qemu.write(1, b"y");
+    let (nowhere, mut read) = (qemu.guest().write_payload(HERE - 1, &[2]), [0]);
+    qemu.guest().read_payload(HERE, &mut read).unwrap();
+    assert_eq!((nowhere, read), (Err(TranslationFault::Denied), [2]));
+    for expected in [1, 2, 2, 2] {
+        qemu.answer(DONE);
+        assert_eq!(word(&memory, 0), expected);
+    }
+    assert_eq!(
+        (qemu.bytes(0, 2), qemu.guest().pending_writes()),
+        (b"xy".to_vec(), 0)
+    );
 }
 
 #[test]
