@@ -14,14 +14,14 @@ use cnuas_pci::status::{self, require, reserved, CommandError};
 use cnuas_uapi::abi::{self, cnuas_eth_buffer, cnuas_eth_counters, cnuas_eth_cqe, cnuas_eth_send};
 use cnuas_wire::dcb::priority_of;
 use cnuas_wire::{checksum, EthernetHeader, Frame, MacAddr, Priorities, MAX_FRAME};
-use sending::Sending;
+use sending::TransmitEntry;
 
 const MTUS: std::ops::RangeInclusive<usize> = 68..=MAX_FRAME - EthernetHeader::TAGGED_LEN;
 
-struct Queues {
+struct EthernetRings {
     transmit: InboundRing<cnuas_eth_send>,
     /// The entry that has left that ring, and has more frames to come.
-    sending: Option<Sending>,
+    sending: Option<TransmitEntry>,
     receive: InboundRing<cnuas_eth_buffer>,
     completions: OutboundRing<cnuas_eth_cqe>,
     vector: MsixVector,
@@ -37,7 +37,7 @@ fn completion(queue: u32, length: Option<usize>) -> cnuas_eth_cqe {
     }
 }
 
-impl Queues {
+impl EthernetRings {
     fn complete(
         &mut self,
         bus: &impl Bus,
@@ -54,13 +54,13 @@ impl Queues {
     }
 }
 
-pub struct Ethernet {
+pub struct NetdevState {
     mac: MacAddr,
     mtu: usize,
     filter_flags: u32,
     multicast: Vec<MacAddr>,
     /// `None` while stopped. A broken ring stops all three.
-    queues: Option<Queues>,
+    queues: Option<EthernetRings>,
     /// The transmit ring may hold frames, and no doorbell will say so.
     transmitting: bool,
     /// The frame that has left that ring, and waits for its priority's turn.
@@ -70,7 +70,7 @@ pub struct Ethernet {
     pub counters: cnuas_eth_counters,
 }
 
-impl Ethernet {
+impl NetdevState {
     pub fn new(mac: MacAddr) -> Self {
         Self {
             mac,
@@ -119,7 +119,7 @@ impl Ethernet {
     ) -> status::Result {
         let transmit = InboundRing::new(lists, &start.transmit, limits::WORK_REQUESTS);
         let receive = InboundRing::new(lists, &start.receive, limits::WORK_REQUESTS);
-        let queues = Queues {
+        let queues = EthernetRings {
             completions: OutboundRing::new(lists, &start.completions, limits::CQES)?,
             transmit: transmit?,
             sending: None,
@@ -195,10 +195,10 @@ impl Ethernet {
             let Some((index, send)) = queues.transmit.pop_or_ask(bus)? else {
                 return Ok(None);
             };
-            queues.sending = Sending::new(bus, &queues.transmit, index, &send);
+            queues.sending = TransmitEntry::new(bus, &queues.transmit, index, &send);
         }
         let frame = queues.sending.as_mut().and_then(|it| it.next_frame(bus));
-        if frame.is_none() || queues.sending.as_ref().is_some_and(Sending::is_done) {
+        if frame.is_none() || queues.sending.as_ref().is_some_and(TransmitEntry::is_done) {
             let sent = queues.sending.take().filter(|_| frame.is_some());
             self.counters.bad_descriptors += u64::from(frame.is_none());
             queues.complete(bus, events, completion(0, sent.map(|it| it.length)))?;

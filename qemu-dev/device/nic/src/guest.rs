@@ -4,8 +4,8 @@
 
 use crate::config::DESCRIPTION;
 use crate::limits;
-use crate::pending::Held;
-use crate::rdma::{wqe, AddressHandles, CompletionQueue, Queues, RegionPages, Srq};
+use crate::pending::HeldNotice;
+use crate::rdma::{wqe, AddressHandles, CompletionQueue, QpRings, RegionPages, Srq};
 use crate::table::Table;
 use cnuas_pci::bus::{Bus, BusError, TranslationFault};
 use cnuas_pci::event::EventQueues;
@@ -13,14 +13,14 @@ use cnuas_pci::pages::PageCounter;
 use cnuas_pci::ring::{BrokenRing, InboundRing};
 use cnuas_pci::status::{self, CommandError};
 use cnuas_transport::{
-    AsyncEvent, BadRequest, Completion, EventKind, Host, MemoryFault, Overrun, PageTable,
+    AsyncEvent, BadRequest, Completion, CqOverrun, EventKind, Host, MemoryFault, PageTable,
     ReceiveRequest, SendRequest, SharedQueue,
 };
 use cnuas_uapi::abi::{self, cnuas_eqe};
 use cnuas_wire::{Qpn, Srqn, Time};
 
 /// The machine, and the objects in its memory that queue pairs share.
-pub struct Guest<B> {
+pub struct GuestResources<B> {
     pub bus: B,
     /// The adapter's clock.
     pub now: Time,
@@ -32,10 +32,10 @@ pub struct Guest<B> {
     /// The queue pairs on which a ring has broken in this turn, and which have yet to fail.
     pub broken: Vec<Qpn>,
     /// What waits for the pending writes of payloads, oldest first.
-    pub held: Vec<Held>,
+    pub held: Vec<HeldNotice>,
 }
 
-impl<B: Bus> Guest<B> {
+impl<B: Bus> GuestResources<B> {
     pub fn new(bus: B) -> Self {
         Self {
             bus,
@@ -53,14 +53,14 @@ impl<B: Bus> Guest<B> {
     /// Reports an asynchronous event.
     pub fn report(&mut self, eqe: cnuas_eqe) {
         match self.must_hold() {
-            true => self.held.push(Held::Event(eqe)),
+            true => self.held.push(HeldNotice::Event(eqe)),
             false => self.events.report(&self.bus, abi::CNUAS_EQ_ASYNC, eqe),
         }
     }
 
     #[inline]
-    pub fn add_completion(&mut self, cqn: u32, completion: &Completion) -> Result<(), Overrun> {
-        let cq = self.cqs.get(cqn).map_err(|_| Overrun)?;
+    pub fn add_completion(&mut self, cqn: u32, completion: &Completion) -> Result<(), CqOverrun> {
+        let cq = self.cqs.get(cqn).map_err(|_| CqOverrun)?;
         cq.complete(&self.bus, &mut self.events, completion, self.now)
     }
 
@@ -75,7 +75,7 @@ impl<B: Bus> Guest<B> {
     #[inline]
     fn unless_broken<T>(
         &mut self,
-        queues: &mut Queues,
+        queues: &mut QpRings,
         entry: Result<Option<T>, BrokenRing>,
     ) -> Option<T> {
         if entry.is_err() && !std::mem::replace(&mut queues.broken, true) {
@@ -92,12 +92,12 @@ impl<B: Bus> Guest<B> {
     }
 }
 
-impl<B: Bus> Host for Guest<B> {
-    type Queues = Queues;
+impl<B: Bus> Host for GuestResources<B> {
+    type Queues = QpRings;
     type Pages = RegionPages;
 
     #[inline]
-    fn next_send(&mut self, queues: &mut Queues) -> Option<Result<SendRequest, BadRequest>> {
+    fn next_send(&mut self, queues: &mut QpRings) -> Option<Result<SendRequest, BadRequest>> {
         let entry = queues.send.as_mut()?.pop_or_ask(&self.bus);
         let (index, wqe) = self.unless_broken(queues, entry)?;
         Some(wqe::send_request(
@@ -110,7 +110,7 @@ impl<B: Bus> Host for Guest<B> {
     }
 
     #[inline]
-    fn next_receive(&mut self, queues: &mut Queues) -> Option<Result<ReceiveRequest, BadRequest>> {
+    fn next_receive(&mut self, queues: &mut QpRings) -> Option<Result<ReceiveRequest, BadRequest>> {
         let entry = queues.receive.as_mut()?.pop(&self.bus);
         let (index, wqe) = self.unless_broken(queues, entry)?;
         Some(wqe::receive_request(
@@ -134,13 +134,13 @@ impl<B: Bus> Host for Guest<B> {
             .next_receive(&self.bus, &mut self.events)
     }
 
-    fn next_receive_to_flush(&mut self, queues: &mut Queues) -> Option<u32> {
+    fn next_receive_to_flush(&mut self, queues: &mut QpRings) -> Option<u32> {
         let entry = queues.receive.as_mut()?.pop_or_ask(&self.bus);
         self.unless_broken(queues, entry).map(|(_, wqe)| wqe.tag)
     }
 
     #[inline]
-    fn complete(&mut self, queues: &mut Queues, completion: Completion) -> Result<(), Overrun> {
+    fn complete(&mut self, queues: &mut QpRings, completion: Completion) -> Result<(), CqOverrun> {
         let cqn = match completion.srq {
             _ if !completion.opcode.is_receive() => queues.send_cqn,
             Some(srqn) if queues.receive_cqn.is_none() => {
@@ -148,9 +148,9 @@ impl<B: Bus> Host for Guest<B> {
             }
             _ => queues.receive_cqn,
         };
-        let cqn = cqn.ok_or(Overrun)?;
+        let cqn = cqn.ok_or(CqOverrun)?;
         if self.must_hold() {
-            self.held.push(Held::Completion {
+            self.held.push(HeldNotice::Completion {
                 cqn,
                 qp_cookie: queues.cookie,
                 completion,
@@ -160,13 +160,13 @@ impl<B: Bus> Host for Guest<B> {
         self.add_completion(cqn, &completion)
     }
 
-    fn reset(&mut self, queues: &mut Queues) {
+    fn reset(&mut self, queues: &mut QpRings) {
         queues.send.iter_mut().for_each(InboundRing::reset);
         queues.receive.iter_mut().for_each(InboundRing::reset);
         queues.broken = false;
     }
 
-    fn event(&mut self, queues: &Queues, event: AsyncEvent) {
+    fn event(&mut self, queues: &QpRings, event: AsyncEvent) {
         self.report(cnuas_eqe {
             event: match event.kind {
                 EventKind::CommunicationEstablished => abi::CNUAS_EVENT_COMM_ESTABLISHED,

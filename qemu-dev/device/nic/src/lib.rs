@@ -23,7 +23,7 @@ pub use cnuas_pci::config::CONFIG_SIZE;
 pub use cnuas_transport::QpReport;
 pub use config::BAR_SIZES;
 pub use limits::MEMORY_LIMIT;
-pub use report::{PortState, Summary};
+pub use report::{AdapterSummary, PortState};
 
 use cnuas_pci::command_queue::CommandQueue;
 use cnuas_pci::config::ConfigSpace;
@@ -32,14 +32,14 @@ use cnuas_pci::pages::LoadedPageLists;
 use cnuas_pci::Function;
 use cnuas_transport::Transport;
 use cnuas_wire::{Layer, MacAddr, Time};
-use ethernet::Ethernet;
-use guest::Guest;
-use port::Port;
+use ethernet::NetdevState;
+use guest::GuestResources;
+use port::AdapterPort;
 
 /// One adapter, plugged into the machine `B`.
 pub struct Nic<B: Bus> {
     permanent_mac: MacAddr,
-    port: Port,
+    port: AdapterPort,
     config: ConfigSpace,
     /// How many resets have completed.
     resets: u32,
@@ -51,10 +51,10 @@ pub struct Nic<B: Bus> {
     was_abandoned: bool,
     commands: CommandQueue,
     lists: LoadedPageLists,
-    ethernet: Ethernet,
-    guest: Guest<B>,
+    ethernet: NetdevState,
+    guest: GuestResources<B>,
     /// Present from `START_RDMA` to `STOP_RDMA`.
-    transport: Option<Transport<Guest<B>>>,
+    transport: Option<Transport<GuestResources<B>>>,
     /// How often RDMA has been started.
     rdma_starts: u32,
     /// The mode in which RDMA was started. In the other, the transport has no link.
@@ -68,16 +68,16 @@ impl<B: Bus> Nic<B> {
     pub fn new(bus: B, mac: MacAddr) -> Self {
         Self {
             permanent_mac: mac,
-            port: Port::new(mac.into()),
+            port: AdapterPort::new(mac.into()),
             config: ConfigSpace::new(config::DESCRIPTION),
             resets: 0,
             pending_resets: 0,
             is_draining: false,
             was_abandoned: false,
             commands: CommandQueue::default(),
-            lists: LoadedPageLists::new(limits::LOOSE_LISTS, limits::PAGES),
-            ethernet: Ethernet::new(mac),
-            guest: Guest::new(bus),
+            lists: LoadedPageLists::new(limits::UNCLAIMED_PAGE_LISTS, limits::PAGES),
+            ethernet: NetdevState::new(mac),
+            guest: GuestResources::new(bus),
             transport: None,
             rdma_starts: 0,
             rdma_layer: Layer::Ethernet,
@@ -175,9 +175,9 @@ impl<B: Bus> Nic<B> {
         self.stop_rdma();
         self.was_abandoned |= self.guest.events.queue_count() != 0;
         self.guest.events.reset();
-        self.ethernet = Ethernet::new(self.permanent_mac);
+        self.ethernet = NetdevState::new(self.permanent_mac);
         self.port.dcb.reset();
-        self.lists = LoadedPageLists::new(limits::LOOSE_LISTS, limits::PAGES);
+        self.lists = LoadedPageLists::new(limits::UNCLAIMED_PAGE_LISTS, limits::PAGES);
         self.commands = CommandQueue::default();
         self.guest.held.clear();
         self.pending_resets = self.pending_resets.wrapping_add(1);

@@ -38,7 +38,7 @@ pub const PAGES: usize = 1 << 24;
 /// not fail the I/O of the kernel's running connections.
 pub const FAST_REG_RESERVE: usize = 1 << 20;
 /// Page lists that are loaded and that no object has taken yet.
-pub const LOOSE_LISTS: usize = 4096;
+pub const UNCLAIMED_PAGE_LISTS: usize = 4096;
 
 /// The reply to `QUERY_DEVICE`.
 pub fn device_info(mac: MacAddr) -> cnuas_device_info {

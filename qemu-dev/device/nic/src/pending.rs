@@ -12,14 +12,14 @@ use std::mem::take;
 use cnuas_transport::Completion;
 use cnuas_uapi::abi::{self, cnuas_eqe};
 
-use crate::guest::Guest;
+use crate::guest::GuestResources;
 use crate::{Bus, Nic};
 
 /// With this many writes pending, the adapter takes no more frames.
 const MAX_PENDING_WRITES: usize = 128;
 
 /// Something for the guest that must not pass a pending write.
-pub enum Held {
+pub enum HeldNotice {
     Completion {
         cqn: u32,
         qp_cookie: u64,
@@ -28,7 +28,7 @@ pub enum Held {
     Event(cnuas_eqe),
 }
 
-impl<B: Bus> Guest<B> {
+impl<B: Bus> GuestResources<B> {
     /// Whether a new completion or event has to wait its turn.
     #[inline]
     pub fn must_hold(&self) -> bool {
@@ -40,8 +40,8 @@ impl<B: Bus> Guest<B> {
     fn release_held(&mut self) {
         for held in take(&mut self.held) {
             match held {
-                Held::Event(eqe) => self.report(eqe),
-                Held::Completion {
+                HeldNotice::Event(eqe) => self.report(eqe),
+                HeldNotice::Completion {
                     cqn,
                     qp_cookie,
                     completion,

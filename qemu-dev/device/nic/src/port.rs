@@ -13,7 +13,7 @@ use cnuas_transport::{Lane, NOMINAL_RATE};
 use cnuas_uapi::abi::{self, cnuas_eqe, cnuas_port_info};
 use cnuas_wire::{Frame, Guid, Kind, Layer, Priorities, Priority, Time};
 use dcb::Dcb;
-use infiniband::InfiniBand;
+use infiniband::InfiniBandPort;
 use std::mem::replace;
 
 /// The most frames that one call builds in search of one for the link. The others have looped back
@@ -23,7 +23,7 @@ const FRAMES_PER_CALL: usize = 16;
 const EMPTY_TURN: usize = 4096;
 
 /// All that outlasts a reset of the function.
-pub struct Port {
+pub struct AdapterPort {
     pub layer: Layer,
     /// Someone is at the other end.
     pub has_link: bool,
@@ -32,10 +32,10 @@ pub struct Port {
     link_losses: u32,
     mode_changes: u32,
     pub dcb: Dcb,
-    pub infiniband: InfiniBand,
+    pub infiniband: InfiniBandPort,
 }
 
-impl Port {
+impl AdapterPort {
     pub fn new(guid: Guid) -> Self {
         Self {
             layer: Layer::Ethernet,
@@ -44,7 +44,7 @@ impl Port {
             link_losses: 0,
             mode_changes: 0,
             dcb: Dcb::default(),
-            infiniband: InfiniBand::new(Agent::adapter(guid)),
+            infiniband: InfiniBandPort::new(Agent::adapter(guid)),
         }
     }
 

@@ -28,7 +28,7 @@ impl fmt::Display for PortState {
 
 /// The adapter at a glance.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Summary {
+pub struct AdapterSummary {
     /// The port's mode.
     pub layer: Layer,
     /// The port's present Ethernet address.
@@ -49,10 +49,10 @@ pub struct Summary {
 
 impl<B: Bus> Nic<B> {
     /// Describes the adapter.
-    pub fn summary(&self) -> Summary {
+    pub fn summary(&self) -> AdapterSummary {
         let counters = self.transport.as_ref().map(Transport::counters);
         let (port, agent) = (&self.port, &self.port.infiniband.agent);
-        Summary {
+        AdapterSummary {
             layer: port.layer,
             mac: self.ethernet.mac(),
             guid: agent.guid(),

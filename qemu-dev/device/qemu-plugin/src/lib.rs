@@ -34,13 +34,13 @@ struct Instruction {
 }
 
 /// A file of guest RAM, where QEMU has mapped it.
-struct Ram {
+struct RamFile {
     host_addresses: Range<u64>,
     code: CodeMap,
 }
 
 struct Plugin {
-    ram: Vec<Ram>,
+    ram: Vec<RamFile>,
     /// Host address minus physical address, for each stretch of RAM in which that has been seen.
     ram_bases: Mutex<BTreeSet<u64>>,
 }
@@ -69,7 +69,7 @@ impl Plugin {
                 }
             }
             let host_addresses = start..end;
-            ram.push(Ram {
+            ram.push(RamFile {
                 host_addresses,
                 code,
             });

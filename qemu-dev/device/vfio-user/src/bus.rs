@@ -4,7 +4,7 @@
 
 use cnuas_pci::bus::{Bus, BusResult, TranslationFault};
 
-use crate::{GuestMemory, Interrupts, Payloads};
+use crate::{GuestMemory, Interrupts, PayloadWriter};
 
 /// What one PCI function can reach of its virtual machine. At first, that is nothing.
 #[derive(Debug, Default)]
@@ -14,7 +14,7 @@ pub struct GuestBus {
     /// The function's MSI-X vectors.
     pub interrupts: Interrupts,
     /// The writes of data that the guest may run as code.
-    pub payloads: Payloads,
+    pub payloads: PayloadWriter,
 }
 
 impl Bus for GuestBus {

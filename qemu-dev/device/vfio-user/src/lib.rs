@@ -30,4 +30,4 @@ pub use bus::GuestBus;
 pub use connection::{hang_up, Connection, Disconnect};
 pub use interrupts::Interrupts;
 pub use memory::GuestMemory;
-pub use payload::{PayloadRoute, Payloads};
+pub use payload::{PayloadRoute, PayloadWriter};

@@ -35,7 +35,7 @@ pub enum PayloadRoute {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Emulator {
+enum EmulatorState {
     #[default]
     Absent,
     Probing,
@@ -44,7 +44,7 @@ enum Emulator {
 }
 
 #[derive(Debug)]
-enum Request {
+enum PendingRequest {
     Probe,
     /// A write to RAM, which QEMU makes.
     Write {
@@ -63,30 +63,30 @@ enum Request {
 
 /// The way into a guest's RAM for data that it may run as code.
 #[derive(Debug, Default)]
-pub struct Payloads {
-    emulator: Emulator,
+pub struct PayloadWriter {
+    emulator: EmulatorState,
     /// What QEMU has not answered, oldest first. It answers in order.
-    requests: VecDeque<Request>,
+    requests: VecDeque<PendingRequest>,
     /// How many of those have been sent.
     sent: usize,
 }
 
-impl Payloads {
+impl PayloadWriter {
     /// Notes that QEMU translates the guest's code. The first call leaves a request pending.
     pub fn expect_emulation(&mut self) {
-        if self.emulator == Emulator::Absent {
-            self.emulator = Emulator::Probing;
-            self.requests.push_back(Request::Probe);
+        if self.emulator == EmulatorState::Absent {
+            self.emulator = EmulatorState::Probing;
+            self.requests.push_back(PendingRequest::Probe);
         }
     }
 
     /// How payloads reach `memory`.
     pub fn route(&self, memory: &GuestMemory) -> PayloadRoute {
         match self.emulator {
-            Emulator::Absent | Emulator::Probing => PayloadRoute::Direct,
-            Emulator::Present if memory.has_code_maps() => PayloadRoute::CodeThroughQemu,
-            Emulator::Present => PayloadRoute::AllThroughQemu,
-            Emulator::TooOld => PayloadRoute::QemuTooOld,
+            EmulatorState::Absent | EmulatorState::Probing => PayloadRoute::Direct,
+            EmulatorState::Present if memory.has_code_maps() => PayloadRoute::CodeThroughQemu,
+            EmulatorState::Present => PayloadRoute::AllThroughQemu,
+            EmulatorState::TooOld => PayloadRoute::QemuTooOld,
         }
     }
 
@@ -99,7 +99,7 @@ impl Payloads {
     /// Like [`GuestMemory::write`], but the write may be left pending. Writes land in order.
     #[inline]
     pub fn write(&mut self, memory: &GuestMemory, address: u64, data: &[u8]) -> BusResult {
-        if self.emulator == Emulator::Present {
+        if self.emulator == EmulatorState::Present {
             match (
                 memory.may_hold_code(address, data.len()),
                 self.requests.is_empty(),
@@ -118,7 +118,7 @@ impl Payloads {
         memory.with_bars(|bars| bars.check_writable(address, data.len()))?;
         let data = data.to_vec();
         self.requests
-            .push_back(Request::PeerWrite { address, data });
+            .push_back(PendingRequest::PeerWrite { address, data });
         Ok(())
     }
 
@@ -127,12 +127,12 @@ impl Payloads {
     pub fn read(&self, memory: &GuestMemory, address: u64, data: &mut [u8]) -> BusResult {
         memory.read(address, data)?;
         for request in &self.requests {
-            if let Request::Write {
+            if let PendingRequest::Write {
                 address: at,
                 data: written,
                 ..
             }
-            | Request::PeerWrite {
+            | PendingRequest::PeerWrite {
                 address: at,
                 data: written,
             } = request
@@ -161,7 +161,7 @@ impl Payloads {
         })?;
         self.push(address, &[body, &old_word].concat());
         self.push(last_address, last_word);
-        if let Some(Request::Write { code_writes, .. }) = self.requests.back_mut() {
+        if let Some(PendingRequest::Write { code_writes, .. }) = self.requests.back_mut() {
             code_writes.append(&mut cleared);
         }
         Ok(())
@@ -170,7 +170,7 @@ impl Payloads {
     fn push(&mut self, address: u64, data: &[u8]) {
         let addresses = (address..).step_by(MAX_TRANSFER);
         for (data, address) in data.chunks(MAX_TRANSFER).zip(addresses) {
-            self.requests.push_back(Request::Write {
+            self.requests.push_back(PendingRequest::Write {
                 address,
                 data: data.to_vec(),
                 code_writes: Vec::new(),
@@ -182,9 +182,11 @@ impl Payloads {
     #[inline]
     pub(crate) fn next_request(&mut self, message: &mut Vec<u8>) -> bool {
         let (address, count, data) = match self.requests.get(self.sent) {
-            None | Some(Request::PeerWrite { .. }) => return false,
-            Some(Request::Probe) => (0, PROBE_COUNT, &[][..]),
-            Some(Request::Write { address, data, .. }) => (*address, data.len() as u64, &data[..]),
+            None | Some(PendingRequest::PeerWrite { .. }) => return false,
+            Some(PendingRequest::Probe) => (0, PROBE_COUNT, &[][..]),
+            Some(PendingRequest::Write { address, data, .. }) => {
+                (*address, data.len() as u64, &data[..])
+            }
         };
         let size = size_of::<Header>() + size_of::<DmaWrite>() + data.len();
         let header = Header {
@@ -212,20 +214,20 @@ impl Payloads {
         }
         self.sent -= 1;
         match (self.requests.pop_front(), reply.flags & Header::ERROR != 0) {
-            (Some(Request::Probe), true) => self.emulator = Emulator::Present,
-            (Some(Request::Probe), false) => self.emulator = Emulator::TooOld,
+            (Some(PendingRequest::Probe), true) => self.emulator = EmulatorState::Present,
+            (Some(PendingRequest::Probe), false) => self.emulator = EmulatorState::TooOld,
             // The guest has turned bus mastering off, so the old bytes keep their translation.
-            (Some(Request::Write { address, data, .. }), true) => {
+            (Some(PendingRequest::Write { address, data, .. }), true) => {
                 let _ = memory.for_code_maps(address, data.len(), |code, offsets| {
                     code.inspect(|code| code.mark(offsets));
                 });
             }
-            (Some(Request::Write { code_writes, .. }), false) => {
+            (Some(PendingRequest::Write { code_writes, .. }), false) => {
                 code_writes.into_iter().for_each(CodeWrite::finish);
             }
             _ => {}
         }
-        while let Some(Request::PeerWrite { address, data }) = self.requests.front() {
+        while let Some(PendingRequest::PeerWrite { address, data }) = self.requests.front() {
             // If the BAR has gone meanwhile, the write is lost, as a posted write is on PCI.
             let _ = memory.write(*address, data);
             self.requests.pop_front();

@@ -11,9 +11,9 @@ use cnuas_wire::{Qpn, Time};
 /// Every ACK pushes a deadline back. An alarm does not follow: it rings early, finds the timer
 /// still running, and is set again. So a busy queue pair comes here once per timeout.
 #[derive(Default)]
-pub(crate) struct Alarms(BTreeSet<(Time, Qpn)>);
+pub(crate) struct QpAlarms(BTreeSet<(Time, Qpn)>);
 
-impl Alarms {
+impl QpAlarms {
     /// Makes sure that `alarm`, which belongs to `qpn`, rings no later than `deadline`.
     pub fn set(&mut self, qpn: Qpn, alarm: &mut Option<Time>, deadline: Time) {
         if alarm.is_none_or(|time| deadline < time) {

@@ -126,13 +126,13 @@ macro_rules! attributes {
             $($(#[$doc])* pub $field: Option<$type>,)*
         }
 
-        enum Bit {
+        enum AttributeBit {
             $($flag,)*
         }
 
         impl QpChanges {
-            fn given(&self) -> Mask {
-                0 $(| Mask::from(self.$field.is_some()) << Bit::$flag as u32)*
+            fn given(&self) -> AttributeMask {
+                0 $(| AttributeMask::from(self.$field.is_some()) << AttributeBit::$flag as u32)*
             }
 
             fn applied_to(&self, old: &QpAttributes) -> QpAttributes {
@@ -181,20 +181,20 @@ attributes! {
     sqd_notify: bool = SqdNotify,
 }
 
-/// A set of attributes, one [`Bit`] each.
-type Mask = u32;
+/// A set of attributes, one [`AttributeBit`] each.
+type AttributeMask = u32;
 
 macro_rules! mask {
-    ($($flag:ident),*) => { 0 $(| 1 << Bit::$flag as u32)* };
+    ($($flag:ident),*) => { 0 $(| 1 << AttributeBit::$flag as u32)* };
 }
 
 /// Returns the required and the optional attributes of a transition, if a verb may make it.
-fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
+fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask, AttributeMask)> {
     use {QpKind::*, QpState as S};
 
-    const PATH: Mask = mask!(Address, PathMtu, DestQpn, RqPsn);
-    const REQUESTER: Mask = mask!(Timeout, RetryCount, RnrRetry, MaxRdAtomic);
-    const RESPONDER: Mask = mask!(MaxDestRdAtomic, MinRnrTimer);
+    const PATH: AttributeMask = mask!(Address, PathMtu, DestQpn, RqPsn);
+    const REQUESTER: AttributeMask = mask!(Timeout, RetryCount, RnrRetry, MaxRdAtomic);
+    const RESPONDER: AttributeMask = mask!(MaxDestRdAtomic, MinRnrTimer);
     let (to_receive, to_send, while_sending) = match kind {
         Rc => (PATH | RESPONDER, REQUESTER, mask!(Access, MinRnrTimer)),
         XrcInitiator => (PATH, REQUESTER, mask!(Access)),

@@ -76,18 +76,18 @@ impl CompletionOpcode {
 
 /// The sender of a datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct DatagramSource {
     /// Its queue pair.
     pub qpn: Qpn,
     /// The entry of our P_Key table that has admitted it.
     pub pkey_index: u16,
     /// Its port.
-    pub origin: Origin,
+    pub origin: DatagramOrigin,
 }
 
 /// The way by which a datagram has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum DatagramOrigin {
     /// Over Ethernet.
     Roce {
         /// The last hop.
@@ -132,7 +132,7 @@ pub struct Completion {
     /// The sender of a received message asked for an event.
     pub solicited: bool,
     /// The sender of a received datagram.
-    pub source: Option<Source>,
+    pub source: Option<DatagramSource>,
 }
 
 impl Completion {

@@ -14,30 +14,30 @@ use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::counters::Counters;
 use crate::dcqcn::Dcqcn;
 use crate::diagnosis::LastError;
-use crate::host::{AsyncEvent, EventKind, Host, Overrun};
+use crate::host::{AsyncEvent, CqOverrun, EventKind, Host};
 use crate::keys::Pd;
-use crate::memory::Memory;
-use crate::port::Port;
-use crate::rc::Windows;
+use crate::memory::QpMemory;
+use crate::port::LocalPort;
+use crate::rc::WindowPool;
 use crate::scheduler::Lane;
 use crate::work::{AddressVector, BadRequest, ReceiveRequest, SendFlags, SendRequest, Sge};
 
 /// What must enter its error state. A completion or an event has already said why.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Failed {
+pub(crate) enum FailedPart {
     QueuePair,
     SendQueue,
 }
 
 /// A request that has left a receive queue, shared or not.
-pub(crate) struct Receive {
+pub(crate) struct TakenReceive {
     request: Result<ReceiveRequest, BadRequest>,
     pub srq: Option<Srqn>,
     /// The protection domain of its queue.
     pub pd: Pd,
 }
 
-impl Receive {
+impl TakenReceive {
     /// The place for the message, or why the request is unusable.
     pub fn sges(&self) -> Result<&[Sge], Status> {
         match &self.request {
@@ -87,12 +87,12 @@ pub(crate) struct WorkQueues<Q> {
     pub may_hold_receives: bool,
 }
 
-pub(crate) struct Context<'a, H: Host> {
+pub(crate) struct QpContext<'a, H: Host> {
     pub host: &'a mut H,
-    pub memory: Memory<'a, H::Pages>,
-    pub port: &'a Port,
+    pub memory: QpMemory<'a, H::Pages>,
+    pub port: &'a LocalPort,
     pub counters: &'a mut Counters,
-    pub windows: &'a mut Windows,
+    pub windows: &'a mut WindowPool,
     pub parked: &'a mut BTreeSet<Qpn>,
     pub now: Time,
     pub qpn: Qpn,
@@ -106,7 +106,7 @@ pub(crate) struct Context<'a, H: Host> {
     pub outgoing: Option<Frame>,
 }
 
-impl<H: Host> Context<'_, H> {
+impl<H: Host> QpContext<'_, H> {
     pub fn next_send(&mut self) -> Option<Result<SendRequest, BadRequest>> {
         let request = self.host.next_send(&mut self.queues.rings);
         self.queues.may_hold_sends = request.is_some();
@@ -115,7 +115,7 @@ impl<H: Host> Context<'_, H> {
 
     /// Takes the next request from `srq`, or else from the queue pair's own receive queue.
     #[inline]
-    pub fn next_receive(&mut self, srq: Option<Srqn>) -> Option<Receive> {
+    pub fn next_receive(&mut self, srq: Option<Srqn>) -> Option<TakenReceive> {
         let pd = match srq {
             None => self.config.pd,
             Some(srqn) => self.host.shared_queue(srqn)?.pd,
@@ -124,7 +124,7 @@ impl<H: Host> Context<'_, H> {
             None => self.host.next_receive(&mut self.queues.rings),
             Some(srqn) => self.host.next_shared_receive(srqn),
         };
-        request.map(|request| Receive { request, srq, pd })
+        request.map(|request| TakenReceive { request, srq, pd })
     }
 
     /// Lists the queue pair as waiting for pages, so that the transport will resume it.
@@ -146,40 +146,40 @@ impl<H: Host> Context<'_, H> {
     }
 
     /// Fails the queue pair with an event, for want of a request to blame.
-    pub fn fail(&mut self, kind: EventKind) -> Failed {
+    pub fn fail(&mut self, kind: EventKind) -> FailedPart {
         self.raise(kind);
-        Failed::QueuePair
+        FailedPart::QueuePair
     }
 
     /// Fails the queue pair with a send request's completion. Of UD and UC, only the send queue.
-    pub fn fail_send(&mut self, tag: u32, opcode: CompletionOpcode, status: Status) -> Failed {
+    pub fn fail_send(&mut self, tag: u32, opcode: CompletionOpcode, status: Status) -> FailedPart {
         let what = match self.config.kind.service() {
-            Service::Uc | Service::Ud => Failed::SendQueue,
-            _ => Failed::QueuePair,
+            Service::Uc | Service::Ud => FailedPart::SendQueue,
+            _ => FailedPart::QueuePair,
         };
         let completion = Completion::bare(self.qpn, tag, opcode, status);
         self.complete_or_fail(completion).err().unwrap_or(what)
     }
 
     /// Fails the queue pair with a receive request's completion.
-    pub fn fail_receive(&mut self, receive: &Receive, status: Status) -> Failed {
+    pub fn fail_receive(&mut self, receive: &TakenReceive, status: Status) -> FailedPart {
         let outcome = self.complete_or_fail(receive.ended(self.qpn, status));
-        outcome.err().unwrap_or(Failed::QueuePair)
+        outcome.err().unwrap_or(FailedPart::QueuePair)
     }
 
-    pub fn complete_or_fail(&mut self, completion: Completion) -> Result<(), Failed> {
-        self.complete(completion).map_err(|Overrun| {
+    pub fn complete_or_fail(&mut self, completion: Completion) -> Result<(), FailedPart> {
+        self.complete(completion).map_err(|CqOverrun| {
             self.note(format_args!("the completion queue has overrun"));
             self.fail(EventKind::Fatal)
         })
     }
 
-    pub fn complete(&mut self, completion: Completion) -> Result<(), Overrun> {
+    pub fn complete(&mut self, completion: Completion) -> Result<(), CqOverrun> {
         self.host.complete(&mut self.queues.rings, completion)
     }
 
     /// Ends a send request that has succeeded, with a completion if one is wanted.
-    pub fn complete_send(&mut self, request: &SendRequest, length: u32) -> Result<(), Failed> {
+    pub fn complete_send(&mut self, request: &SendRequest, length: u32) -> Result<(), FailedPart> {
         if !self.config.signal_all && !request.flags.contains(SendFlags::SIGNALED) {
             return Ok(());
         }
@@ -222,7 +222,7 @@ impl<H: Host> Context<'_, H> {
         address: &AddressVector,
         headers: &Headers,
         length: u32,
-        fill: impl FnOnce(&mut H, &mut Memory<H::Pages>, &mut [u8]) -> Result<(), E>,
+        fill: impl FnOnce(&mut H, &mut QpMemory<H::Pages>, &mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let length = u16::try_from(length).ok();
         let draft = length.and_then(|length| self.port.draft(address, self.qpn, headers, length));
@@ -247,7 +247,7 @@ impl<H: Host> Context<'_, H> {
 
     /// Sends a packet without payload to the connected peer.
     pub fn send_headers(&mut self, headers: &Headers) {
-        let nothing = |_: &mut H, _: &mut Memory<_>, _: &mut [u8]| Ok::<(), Infallible>(());
+        let nothing = |_: &mut H, _: &mut QpMemory<_>, _: &mut [u8]| Ok::<(), Infallible>(());
         let Ok(()) = self.send(&self.attributes.address, headers, 0, nothing);
     }
 }

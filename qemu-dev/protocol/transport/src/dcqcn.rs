@@ -10,8 +10,8 @@ use std::convert::Infallible;
 use cnuas_wire::roce::CNP_PAYLOAD_LEN;
 use cnuas_wire::{Extra, Opcode, Operation, Position, Psn, Time};
 
-use self::limiter::Limiter;
-use crate::context::Context;
+use self::limiter::RateLimiter;
+use crate::context::QpContext;
 use crate::host::Host;
 
 /// A connection's part in it, as a receiver and as a sender.
@@ -19,7 +19,7 @@ use crate::host::Host;
 pub(crate) struct Dcqcn {
     owes_cnp: bool,
     /// Present from a CNP until the rate is the link's again.
-    limiter: Option<Box<Limiter>>,
+    limiter: Option<Box<RateLimiter>>,
     paced_until: Option<Time>,
 }
 
@@ -36,7 +36,7 @@ impl Dcqcn {
 
     /// Notes that a CNP has come.
     pub fn notified(&mut self, now: Time, line_rate: u64) {
-        let new = || Box::new(Limiter::new(now, line_rate));
+        let new = || Box::new(RateLimiter::new(now, line_rate));
         self.limiter.get_or_insert_with(new).cut(now);
     }
 
@@ -63,12 +63,12 @@ impl Dcqcn {
 
     /// The rate to which the connection is held, in bit/s.
     pub fn rate(&self) -> Option<u64> {
-        self.limiter.as_deref().map(Limiter::rate)
+        self.limiter.as_deref().map(RateLimiter::rate)
     }
 }
 
 /// Sends the CNP that a connection owes.
-pub(crate) fn send_cnp(cx: &mut Context<impl Host>) {
+pub(crate) fn send_cnp(cx: &mut QpContext<impl Host>) {
     let mut headers = cx.headers(
         Operation::Unknown,
         Position::Only,

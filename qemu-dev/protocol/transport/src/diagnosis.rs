@@ -11,11 +11,11 @@ use cnuas_wire::packet::Packet;
 use cnuas_wire::{Operation, Psn, Service};
 
 use crate::completion::Status;
-use crate::context::{Context, Receive};
+use crate::context::{QpContext, TakenReceive};
 use crate::host::Host;
-use crate::inbound::{right_for, Fault, Inbound, Scope};
-use crate::keys::{Access, KeyOperation, Side};
-use crate::work::{Data, Remote, SendOpcode, SendRequest, Sge, ATOMIC_LENGTH};
+use crate::inbound::{right_for, InboundMessage, RequestScope, ResponderFault};
+use crate::keys::{Access, KeyOperation, KeySide};
+use crate::work::{RemoteAddress, SendData, SendOpcode, SendRequest, Sge, ATOMIC_LENGTH};
 
 /// The cause when the host could not read a send request.
 pub(crate) const MALFORMED: &str =
@@ -44,7 +44,7 @@ impl LastError {
 /// Notes why one of the queue pair's own requests has failed, at its packet `psn`.
 #[cold]
 pub(crate) fn note_request(
-    cx: &mut Context<impl Host>,
+    cx: &mut QpContext<impl Host>,
     request: &SendRequest,
     status: Status,
     psn: Psn,
@@ -87,7 +87,9 @@ pub(crate) fn note_request(
 }
 
 fn name(opcode: SendOpcode) -> String {
-    let at = |what, Remote { address, key }| format!("{what} at {address:#x}, R_Key {:#x}", key.0);
+    let at = |what, RemoteAddress { address, key }| {
+        format!("{what} at {address:#x}, R_Key {:#x}", key.0)
+    };
     match opcode {
         SendOpcode::Send(_) => "a send".to_owned(),
         SendOpcode::SendInvalidate(key) => format!("a send that invalidates {:#x}", key.0),
@@ -105,21 +107,25 @@ fn name(opcode: SendOpcode) -> String {
 }
 
 /// Says why the memory of a send request could not be used.
-fn denial(cx: &Context<impl Host>, request: &SendRequest) -> String {
+fn denial(cx: &QpContext<impl Host>, request: &SendRequest) -> String {
     let access = match request.opcode.operation() {
         Some(Operation::Send | Operation::Write) => Access::empty(),
         _ => Access::LOCAL_WRITE,
     };
     let denial = match &request.data {
-        Data::Sges(sges) => cx.memory.denial(sges, access),
-        Data::Inline(_) => None,
+        SendData::Sges(sges) => cx.memory.denial(sges, access),
+        SendData::Inline(_) => None,
     };
     denial.unwrap_or_else(|| "a region's memory is gone".to_owned())
 }
 
 /// Says why a receive request has ended with `status`.
 #[cold]
-pub(crate) fn of_receive(cx: &mut Context<impl Host>, receive: &Receive, status: Status) -> String {
+pub(crate) fn of_receive(
+    cx: &mut QpContext<impl Host>,
+    receive: &TakenReceive,
+    status: Status,
+) -> String {
     let Ok(sges) = receive.sges() else {
         return "the receive request is malformed".to_owned();
     };
@@ -137,31 +143,35 @@ pub(crate) fn of_receive(cx: &mut Context<impl Host>, receive: &Receive, status:
 /// Notes why the responder has refused the peer's `request`.
 #[cold]
 pub(crate) fn note_refusal(
-    cx: &mut Context<impl Host>,
-    inbound: &Inbound,
+    cx: &mut QpContext<impl Host>,
+    inbound: &InboundMessage,
     request: &Packet,
-    fault: Fault,
+    fault: ResponderFault,
 ) {
     let (bth, attributes) = (request.headers.bth, cx.attributes);
     let needs = right_for(bth.opcode.operation()).unwrap_or_default();
     let cause = match (fault, &inbound.receive) {
-        (Fault::Key, _) => remote_denial(cx, inbound, request),
-        (Fault::Overflow | Fault::Local(_), Some(it)) => of_receive(cx, it, fault.status()),
-        (Fault::Overflow | Fault::Local(_), None) => {
+        (ResponderFault::Key, _) => remote_denial(cx, inbound, request),
+        (ResponderFault::Overflow | ResponderFault::Local(_), Some(it)) => {
+            of_receive(cx, it, fault.status())
+        }
+        (ResponderFault::Overflow | ResponderFault::Local(_), None) => {
             "a region's memory is gone, or the completion queue has overrun".to_owned()
         }
-        (Fault::Opcode, _) if !attributes.access.contains(needs) => {
+        (ResponderFault::Opcode, _) if !attributes.access.contains(needs) => {
             format!("the queue pair does not allow {}", needs.in_words())
         }
-        (Fault::Opcode, _) => "it is not supported, or not in its place in a message".to_owned(),
-        (Fault::SharedQueue, _) => "its shared receive queue is not one to use".to_owned(),
-        (Fault::Length, _) => format!(
+        (ResponderFault::Opcode, _) => {
+            "it is not supported, or not in its place in a message".to_owned()
+        }
+        (ResponderFault::SharedQueue, _) => "its shared receive queue is not one to use".to_owned(),
+        (ResponderFault::Length, _) => format!(
             "its {} bytes do not fit its headers or the path MTU of {}",
             request.payload.len(),
             attributes.path_mtu.bytes()
         ),
-        (Fault::Misaligned, _) => "its address is not a multiple of 8".to_owned(),
-        (Fault::TooManyReads, _) => format!(
+        (ResponderFault::Misaligned, _) => "its address is not a multiple of 8".to_owned(),
+        (ResponderFault::TooManyReads, _) => format!(
             "max_dest_rd_atomic allows only {} reads and atomics at once",
             attributes.max_dest_rd_atomic
         ),
@@ -171,7 +181,11 @@ pub(crate) fn note_refusal(
 }
 
 /// Says why the R_Key of the peer's `request` has not allowed it.
-fn remote_denial(cx: &mut Context<impl Host>, inbound: &Inbound, request: &Packet) -> String {
+fn remote_denial(
+    cx: &mut QpContext<impl Host>,
+    inbound: &InboundMessage,
+    request: &Packet,
+) -> String {
     let headers = &request.headers;
     let operation = headers.bth.opcode.operation();
     let range = match operation {
@@ -191,7 +205,9 @@ fn remote_denial(cx: &mut Context<impl Host>, inbound: &Inbound, request: &Packe
     };
     let needs = right_for(operation).filter(|needs| !needs.is_empty());
     let needs = needs.unwrap_or(Access::FLUSH_GLOBAL);
-    let pd = Scope::of(cx, request).map_or(cx.config.pd, |scope| scope.pd);
+    let pd = RequestScope::of(cx, request).map_or(cx.config.pd, |scope| scope.pd);
     let memory = cx.memory.in_pd(pd);
-    memory.keys.denial(memory.user, Side::Remote, range, needs)
+    memory
+        .keys
+        .denial(memory.user, KeySide::Remote, range, needs)
 }

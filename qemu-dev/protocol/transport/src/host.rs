@@ -47,7 +47,7 @@ pub trait Host {
         &mut self,
         queues: &mut Self::Queues,
         completion: Completion,
-    ) -> Result<(), Overrun>;
+    ) -> Result<(), CqOverrun>;
 
     /// Empties both queues, as their queue pair has gone to the reset state.
     fn reset(&mut self, queues: &mut Self::Queues);
@@ -102,7 +102,7 @@ pub struct PageTable {
 
 /// The CQ could not take a completion. The queue pair fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Overrun;
+pub struct CqOverrun;
 
 /// Why the host could not access memory. The bytes before the fault may have been transferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

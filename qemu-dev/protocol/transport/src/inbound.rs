@@ -9,24 +9,24 @@ use cnuas_wire::{Extra, Opcode, Operation, Srqn};
 
 use crate::attributes::QpState;
 use crate::completion::Status;
-use crate::context::{payload_length, Context, Failed, Receive};
-use crate::host::{EventKind, Host, MemoryFault, Overrun};
+use crate::context::{payload_length, FailedPart, QpContext, TakenReceive};
+use crate::host::{CqOverrun, EventKind, Host, MemoryFault};
 use crate::keys::{Access, Pd};
 use crate::memory::TransferError;
 use crate::work::{Sge, MAX_MESSAGE};
 
 /// Why a request with the expected PSN was not executed.
-pub(crate) enum Refusal {
+pub(crate) enum RequestRefusal {
     /// It needs a receive request, and none is posted.
     NoReceive,
     /// A page of its memory is not present. Executing the same packet again later is harmless.
     NotPresent,
-    Fatal(Fault),
+    Fatal(ResponderFault),
 }
 
 /// An error that fails a reliable responder's queue pair.
 #[derive(Clone, Copy)]
-pub(crate) enum Fault {
+pub(crate) enum ResponderFault {
     /// The opcode is unsupported, not enabled, or out of sequence.
     Opcode,
     /// The XRCETH names no queue of the target's domain, or another than its message began with.
@@ -45,7 +45,7 @@ pub(crate) enum Fault {
     Local(Status),
 }
 
-impl Fault {
+impl ResponderFault {
     /// A region's memory or a CQ has failed.
     pub const DEVICE: Self = Self::Local(Status::LocalProtection);
 
@@ -78,23 +78,23 @@ impl Fault {
     }
 }
 
-impl From<Fault> for Refusal {
-    fn from(fault: Fault) -> Self {
+impl From<ResponderFault> for RequestRefusal {
+    fn from(fault: ResponderFault) -> Self {
         Self::Fatal(fault)
     }
 }
 
-impl From<MemoryFault> for Refusal {
+impl From<MemoryFault> for RequestRefusal {
     fn from(fault: MemoryFault) -> Self {
         TransferError::from(fault).into()
     }
 }
 
-impl From<TransferError> for Refusal {
+impl From<TransferError> for RequestRefusal {
     fn from(error: TransferError) -> Self {
         match error {
             TransferError::NotPresent => Self::NotPresent,
-            TransferError::Failed(status) => Self::Fatal(Fault::Local(status)),
+            TransferError::Failed(status) => Self::Fatal(ResponderFault::Local(status)),
         }
     }
 }
@@ -114,14 +114,14 @@ pub(crate) fn right_for(operation: Operation) -> Option<Access> {
 
 /// Where a request finds its receive, and in which protection domain its R_Keys count.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Scope {
+pub(crate) struct RequestScope {
     srq: Option<Srqn>,
     pub pd: Pd,
 }
 
-impl Scope {
+impl RequestScope {
     /// Returns the queue pair's own, or on an XRC target that of the queue which `request` names.
-    pub fn of(cx: &mut Context<impl Host>, request: &Packet) -> Result<Self, Fault> {
+    pub fn of(cx: &mut QpContext<impl Host>, request: &Packet) -> Result<Self, ResponderFault> {
         let (srq, pd) = if cx.config.xrcd.is_none() {
             (cx.config.srq, cx.config.pd)
         } else {
@@ -129,7 +129,7 @@ impl Scope {
             let queue = queue.filter(|queue| queue.xrcd == cx.config.xrcd);
             (
                 Some(request.headers.srq),
-                queue.ok_or(Fault::SharedQueue)?.pd,
+                queue.ok_or(ResponderFault::SharedQueue)?.pd,
             )
         };
         Ok(Self { srq, pd })
@@ -137,14 +137,14 @@ impl Scope {
 }
 
 #[derive(Default)]
-pub(crate) struct Inbound {
+pub(crate) struct InboundMessage {
     /// The operation whose first packet has come, and whose last has not.
     operation: Option<Operation>,
-    scope: Scope,
+    scope: RequestScope,
     /// The bytes of it that have been stored.
     length: u32,
     /// The receive request that it uses, or that a dropped UC message has left for the next.
-    pub receive: Option<Receive>,
+    pub receive: Option<TakenReceive>,
     /// For a send, the room in that request.
     capacity: u32,
     /// For a write, its whole range.
@@ -152,9 +152,9 @@ pub(crate) struct Inbound {
     has_heard_peer: bool,
 }
 
-impl Inbound {
+impl InboundMessage {
     /// Notes that a request has come, and reports the first if the program may be waiting for it.
-    pub fn notice_peer(&mut self, cx: &mut Context<impl Host>) {
+    pub fn notice_peer(&mut self, cx: &mut QpContext<impl Host>) {
         let is_first = !mem::replace(&mut self.has_heard_peer, true);
         if is_first && cx.attributes.state == QpState::ReadyToReceive {
             cx.raise(EventKind::CommunicationEstablished);
@@ -176,20 +176,24 @@ impl Inbound {
     }
 
     /// Checks that a request may come now, and that this queue pair serves its kind.
-    pub fn check_opcode(&self, cx: &Context<impl Host>, opcode: Opcode) -> Result<(), Fault> {
+    pub fn check_opcode(
+        &self,
+        cx: &QpContext<impl Host>,
+        opcode: Opcode,
+    ) -> Result<(), ResponderFault> {
         let continues = (!opcode.position().starts()).then_some(opcode.operation());
-        let needs = right_for(opcode.operation()).ok_or(Fault::Opcode)?;
+        let needs = right_for(opcode.operation()).ok_or(ResponderFault::Opcode)?;
         let is_valid = cx.attributes.access.contains(needs) && continues == self.operation;
-        is_valid.then_some(()).ok_or(Fault::Opcode)
+        is_valid.then_some(()).ok_or(ResponderFault::Opcode)
     }
 
     /// Executes a packet of a send or a write.
     pub fn store(
         &mut self,
-        cx: &mut Context<impl Host>,
-        scope: Scope,
+        cx: &mut QpContext<impl Host>,
+        scope: RequestScope,
         packet: &Packet,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestRefusal> {
         let opcode = packet.headers.bth.opcode;
         let (operation, position) = (opcode.operation(), opcode.position());
         let (length, mtu) = (payload_length(packet), cx.attributes.path_mtu.bytes());
@@ -198,12 +202,12 @@ impl Inbound {
             false => mtu,
         };
         if !(shortest..=mtu).contains(&length) {
-            return Err(Fault::Length.into());
+            return Err(ResponderFault::Length.into());
         }
         if position.starts() {
             (self.scope, self.length) = (scope, 0);
         } else if scope != self.scope {
-            return Err(Fault::SharedQueue.into());
+            return Err(ResponderFault::SharedQueue.into());
         }
 
         if operation == Operation::Send {
@@ -218,38 +222,47 @@ impl Inbound {
         if let (true, Some(receive)) = (position.ends() && uses_receive, &self.receive) {
             let completion = receive.filled(cx.qpn, self.length, packet);
             self.receive = None;
-            cx.complete(completion).map_err(|Overrun| Fault::DEVICE)?;
+            cx.complete(completion)
+                .map_err(|CqOverrun| ResponderFault::DEVICE)?;
         }
         Ok(())
     }
 
-    fn store_send(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+    fn store_send(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), RequestRefusal> {
         let opcode = packet.headers.bth.opcode;
         if opcode.position().starts() {
             self.take_receive(cx)?;
         }
-        let receive = self.receive.as_ref().ok_or(Fault::SharedQueue)?;
-        let sges = receive.sges().map_err(Fault::Local)?;
+        let receive = self.receive.as_ref().ok_or(ResponderFault::SharedQueue)?;
+        let sges = receive.sges().map_err(ResponderFault::Local)?;
         let memory = cx.memory.in_pd(receive.pd);
         if opcode.position().starts() {
             let capacity = memory.check(sges, Access::LOCAL_WRITE);
-            let capacity = u32::try_from(capacity.map_err(Fault::Local)?);
+            let capacity = u32::try_from(capacity.map_err(ResponderFault::Local)?);
             self.capacity = capacity.unwrap_or(u32::MAX).min(MAX_MESSAGE);
         }
         if payload_length(packet) > self.capacity - self.length {
-            return Err(Fault::Overflow.into());
+            return Err(ResponderFault::Overflow.into());
         }
         memory.scatter(cx.host, sges, self.length, packet.payload)?;
         // This comes last, since the message's own buffer may be under that key.
         if opcode.extra() == Extra::Invalidate {
             let key = packet.headers.invalidate;
             let done = cx.memory.in_pd(self.scope.pd).invalidate_for_peer(key);
-            done.ok_or(Fault::Key)?;
+            done.ok_or(ResponderFault::Key)?;
         }
         Ok(())
     }
 
-    fn store_write(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+    fn store_write(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), RequestRefusal> {
         let opcode = packet.headers.bth.opcode;
         if opcode.position().starts() {
             self.target = packet.headers.reth.into();
@@ -263,26 +276,28 @@ impl Inbound {
             false => payload_length(packet) < rest.length,
         };
         if !fits || self.target.length > MAX_MESSAGE {
-            return Err(Fault::Length.into());
+            return Err(ResponderFault::Length.into());
         }
         // The key must allow all the rest, so a write that cannot end does not begin.
         let memory = cx.memory.in_pd(self.scope.pd);
         let place = memory.remote(rest, Access::REMOTE_WRITE);
-        Ok(place.ok_or(Fault::Key)?.write(cx.host, packet.payload)?)
+        Ok(place
+            .ok_or(ResponderFault::Key)?
+            .write(cx.host, packet.payload)?)
     }
 
     #[inline]
-    fn take_receive(&mut self, cx: &mut Context<impl Host>) -> Result<(), Refusal> {
+    fn take_receive(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), RequestRefusal> {
         if self.receive.is_none() {
             self.receive = cx.next_receive(self.scope.srq);
         }
-        let receive = self.receive.as_ref().ok_or(Refusal::NoReceive)?;
-        receive.sges().map_err(Fault::Local)?;
+        let receive = self.receive.as_ref().ok_or(RequestRefusal::NoReceive)?;
+        receive.sges().map_err(ResponderFault::Local)?;
         Ok(())
     }
 
     /// Fails the queue pair: with the receive request in use, or else with an event.
-    pub fn fail(&mut self, cx: &mut Context<impl Host>, fault: Fault) -> Failed {
+    pub fn fail(&mut self, cx: &mut QpContext<impl Host>, fault: ResponderFault) -> FailedPart {
         match self.receive.take() {
             Some(receive) => cx.fail_receive(&receive, fault.status()),
             None => cx.fail(fault.event()),

@@ -66,7 +66,7 @@ pub struct Region<P> {
 
 /// The addresses of a region, and the memory behind them.
 #[derive(Debug)]
-pub struct Translation<P> {
+pub struct RegionTranslation<P> {
     /// The address by which requests name its first byte.
     pub iova: u64,
     /// Its length in bytes.
@@ -88,32 +88,32 @@ pub enum KeyKind {
 
 /// Tells a queue pair from all others, even from an earlier one with the same number.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Serial(pub u64);
+pub(crate) struct QpSerial(pub u64);
 
 /// On whose behalf a key is used.
 #[derive(Clone, Copy)]
-pub(crate) struct User {
+pub(crate) struct KeyUser {
     pub pd: Pd,
-    pub qp: Serial,
+    pub qp: QpSerial,
     pub privileged: bool,
 }
 
 /// Who has named a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
+pub(crate) enum KeySide {
     Local,
     Remote,
 }
 
 /// The addresses that a key covers, and what it allows there.
 #[derive(Clone, Copy, Default)]
-struct Grant {
+struct KeyGrant {
     access: Access,
     start: u64,
     length: u64,
 }
 
-impl Grant {
+impl KeyGrant {
     fn new(access: Access, iova: u64, length: u64) -> Self {
         let is_zero_based = access.contains(Access::ZERO_BASED);
         Self {
@@ -138,7 +138,7 @@ impl Grant {
 }
 
 /// What a key leads to.
-enum Target<P> {
+enum KeyTarget<P> {
     /// Nothing: the key is free.
     Free,
     /// Memory. It stays as it is while any windows are bound to it.
@@ -147,11 +147,11 @@ enum Target<P> {
     Window {
         region: Key,
         offset: u64,
-        only_for: Option<Serial>,
+        only_for: Option<QpSerial>,
     },
 }
 
-impl<P> Target<P> {
+impl<P> KeyTarget<P> {
     fn pages(pages: P) -> Self {
         Self::Pages { pages, windows: 0 }
     }
@@ -161,19 +161,19 @@ impl<P> Target<P> {
     }
 }
 
-struct Entry<P> {
+struct KeyEntry<P> {
     /// With its present tag.
     key: Key,
     pd: Pd,
     /// `None` for a region that a verb has registered.
     kind: Option<KeyKind>,
-    grant: Grant,
-    target: Target<P>,
+    grant: KeyGrant,
+    target: KeyTarget<P>,
 }
 
 /// The regions and windows, by key: 24 bits of index above 8 of tag.
 pub(crate) struct KeyTable<P> {
-    entries: Table<Entry<P>>,
+    entries: Table<KeyEntry<P>>,
     pub dma_key: Key,
 }
 
@@ -196,27 +196,27 @@ impl<P> KeyTable<P> {
     }
 
     pub fn register(&mut self, key: Key, region: Region<P>) -> Result<(), Error> {
-        let grant = Grant::of_region(region.access, region.iova, region.length);
-        self.insert(Entry {
+        let grant = KeyGrant::of_region(region.access, region.iova, region.length);
+        self.insert(KeyEntry {
             key,
             pd: region.pd,
             kind: None,
             grant: grant.ok_or(Error::Invalid)?,
-            target: Target::pages(region.pages),
+            target: KeyTarget::pages(region.pages),
         })
     }
 
     pub fn create(&mut self, key: Key, pd: Pd, kind: KeyKind) -> Result<(), Error> {
-        self.insert(Entry {
+        self.insert(KeyEntry {
             key,
             pd,
             kind: Some(kind),
-            grant: Grant::default(),
-            target: Target::Free,
+            grant: KeyGrant::default(),
+            target: KeyTarget::Free,
         })
     }
 
-    fn insert(&mut self, entry: Entry<P>) -> Result<(), Error> {
+    fn insert(&mut self, entry: KeyEntry<P>) -> Result<(), Error> {
         // Tags change, so the DMA key's whole index is reserved.
         if index(entry.key) == index(self.dma_key) {
             return Err(Error::Invalid);
@@ -229,7 +229,7 @@ impl<P> KeyTable<P> {
         key: Key,
         pd: Pd,
         access: Access,
-        translation: Option<Translation<P>>,
+        translation: Option<RegionTranslation<P>>,
     ) -> Result<(), Error> {
         let entry = self.entries.get_mut(index(key));
         let entry = entry.filter(|it| it.key == key).ok_or(Error::NotFound)?;
@@ -239,14 +239,14 @@ impl<P> KeyTable<P> {
         let old = entry.grant;
         let grant = match &translation {
             _ if entry.kind.is_some() => None,
-            Some(new) => Grant::of_region(access, new.iova, new.length),
+            Some(new) => KeyGrant::of_region(access, new.iova, new.length),
             // A zero-based region has no iova to go back to.
             None if (old.access - access).contains(Access::ZERO_BASED) => None,
-            None => Grant::of_region(access, old.start, old.length),
+            None => KeyGrant::of_region(access, old.start, old.length),
         };
         (entry.pd, entry.grant) = (pd, grant.ok_or(Error::Invalid)?);
         if let Some(new) = translation {
-            entry.target = Target::pages(new.pages);
+            entry.target = KeyTarget::pages(new.pages);
         }
         Ok(())
     }
@@ -256,36 +256,42 @@ impl<P> KeyTable<P> {
         if entry.target.has_windows() {
             return Err(Error::InUse);
         }
-        self.retarget(key, Grant::default(), Target::Free);
+        self.retarget(key, KeyGrant::default(), KeyTarget::Free);
         self.entries.remove(index(key));
         Ok(())
     }
 
     pub fn unbind_windows(&mut self, key: Key) {
-        let is_bound = |entry: &&Entry<P>| match entry.target {
-            Target::Window { region, .. } => index(region) == index(key),
+        let is_bound = |entry: &&KeyEntry<P>| match entry.target {
+            KeyTarget::Window { region, .. } => index(region) == index(key),
             _ => false,
         };
         let windows = self.entries.values().filter(is_bound);
         for window in windows.map(|entry| entry.key).collect::<Vec<_>>() {
-            self.retarget(window, Grant::default(), Target::Free);
+            self.retarget(window, KeyGrant::default(), KeyTarget::Free);
         }
     }
 
     /// Returns the memory of a range and its offset there, if its key allows `access` to all of it.
-    pub fn find(&self, user: User, side: Side, range: Sge, access: Access) -> Option<(&P, u64)> {
+    pub fn find(
+        &self,
+        user: KeyUser,
+        side: KeySide,
+        range: Sge,
+        access: Access,
+    ) -> Option<(&P, u64)> {
         let entry = self.owned(user, range.key)?;
         let grant = (entry.key == range.key).then_some(&entry.grant)?;
         let within = grant.offset_of(range.address, range.length.into(), access)?;
         match entry.target {
-            Target::Pages { ref pages, .. } => Some((pages, within)),
-            Target::Window {
+            KeyTarget::Pages { ref pages, .. } => Some((pages, within)),
+            KeyTarget::Window {
                 region,
                 offset,
                 only_for,
-            } if side == Side::Remote && only_for.is_none_or(|qp| qp == user.qp) => {
+            } if side == KeySide::Remote && only_for.is_none_or(|qp| qp == user.qp) => {
                 match &self.entries.get(index(region))?.target {
-                    Target::Pages { pages, .. } => Some((pages, offset + within)),
+                    KeyTarget::Pages { pages, .. } => Some((pages, offset + within)),
                     _ => None,
                 }
             }
@@ -294,24 +300,24 @@ impl<P> KeyTable<P> {
     }
 
     /// Whether a key that a peer has named allows `access` to all that it covers.
-    pub fn allows(&self, user: User, key: Key, access: Access) -> bool {
+    pub fn allows(&self, user: KeyUser, key: Key, access: Access) -> bool {
         self.owned(user, key).is_some_and(|entry| {
             let range = Sge {
                 address: entry.grant.start,
                 length: 0,
                 key,
             };
-            self.find(user, Side::Remote, range, access).is_some()
+            self.find(user, KeySide::Remote, range, access).is_some()
         })
     }
 
     /// Returns the entry at a key's index, whatever its tag, if it is in the user's domain.
-    fn owned(&self, user: User, key: Key) -> Option<&Entry<P>> {
+    fn owned(&self, user: KeyUser, key: Key) -> Option<&KeyEntry<P>> {
         self.entries.get(index(key)).filter(|it| it.pd == user.pd)
     }
 
     /// Gives the entry at a key's index that tag and a new meaning, and keeps count of windows.
-    fn retarget(&mut self, key: Key, grant: Grant, target: Target<P>) {
+    fn retarget(&mut self, key: Key, grant: KeyGrant, target: KeyTarget<P>) {
         if let Some(windows) = self.windows_beside(&target) {
             *windows += 1;
         }
@@ -325,12 +331,12 @@ impl<P> KeyTable<P> {
     }
 
     /// If `target` is a window's, the number of windows on its region.
-    fn windows_beside(&mut self, target: &Target<P>) -> Option<&mut u32> {
-        let Target::Window { region, .. } = target else {
+    fn windows_beside(&mut self, target: &KeyTarget<P>) -> Option<&mut u32> {
+        let KeyTarget::Window { region, .. } = target else {
             return None;
         };
         match &mut self.entries.get_mut(index(*region))?.target {
-            Target::Pages { windows, .. } => Some(windows),
+            KeyTarget::Pages { windows, .. } => Some(windows),
             _ => None,
         }
     }

@@ -45,18 +45,20 @@ mod verbs;
 mod work;
 
 pub use attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState, Xrcd, MAX_RD_ATOMIC};
-pub use completion::{Completion, CompletionOpcode, Origin, Source, Status};
+pub use completion::{Completion, CompletionOpcode, DatagramOrigin, DatagramSource, Status};
 pub use counters::{Counters, Drops};
-pub use host::{AsyncEvent, EventKind, Host, MemoryFault, Overrun, PageTable, SharedQueue};
-pub use keys::{Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, Translation};
-pub use multicast::Group;
+pub use host::{AsyncEvent, CqOverrun, EventKind, Host, MemoryFault, PageTable, SharedQueue};
+pub use keys::{
+    Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, RegionTranslation,
+};
+pub use multicast::MulticastGroup;
 pub use port::{GidEntry, Subnet, NOMINAL_RATE, PKEYS};
 pub use report::{Peer, PeerAddress, QpReport};
 pub use scheduler::Lane;
 pub use table::Table;
-pub use transport::{Limits, Transport};
+pub use transport::{Transport, TransportLimits};
 pub use verbs::Error;
 pub use work::{
-    AddressVector, BadRequest, Data, Destination, Immediate, InlineData, ReceiveRequest, Remote,
-    SendFlags, SendOpcode, SendRequest, Sge, SgeList, MAX_INLINE, MAX_MESSAGE, MAX_SGES,
+    AddressVector, BadRequest, Destination, Immediate, InlineData, ReceiveRequest, RemoteAddress,
+    SendData, SendFlags, SendOpcode, SendRequest, Sge, SgeList, MAX_INLINE, MAX_MESSAGE, MAX_SGES,
 };

@@ -8,8 +8,8 @@ use cnuas_wire::Key;
 
 use crate::completion::Status;
 use crate::host::{Host, MemoryFault};
-use crate::keys::{Access, KeyOperation, KeyTable, Pd, Side, User};
-use crate::work::{Data, Sge};
+use crate::keys::{Access, KeyOperation, KeySide, KeyTable, KeyUser, Pd};
+use crate::work::{SendData, Sge};
 
 /// Why a packet's payload was not copied from or to the memory that a work request names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl From<MemoryFault> for TransferError {
 }
 
 /// Memory that has passed the checks. It borrows the key table, so it cannot outlive its region.
-pub(crate) enum Place<'a, P> {
+pub(crate) enum CheckedMemory<'a, P> {
     Region {
         pages: &'a P,
         offset: u64,
@@ -46,7 +46,7 @@ pub(crate) enum Place<'a, P> {
     Nowhere,
 }
 
-impl<P> Place<'_, P> {
+impl<P> CheckedMemory<'_, P> {
     pub fn read(
         &self,
         host: &mut impl Host<Pages = P>,
@@ -69,23 +69,23 @@ impl<P> Place<'_, P> {
 }
 
 /// The memory that one queue pair can reach.
-pub(crate) struct Memory<'a, P> {
+pub(crate) struct QpMemory<'a, P> {
     pub keys: &'a mut KeyTable<P>,
-    pub user: User,
+    pub user: KeyUser,
 }
 
-impl<P> Memory<'_, P> {
+impl<P> QpMemory<'_, P> {
     /// What the queue pair can reach on behalf of a shared receive queue in `pd`.
-    pub fn in_pd(&mut self, pd: Pd) -> Memory<'_, P> {
-        Memory {
+    pub fn in_pd(&mut self, pd: Pd) -> QpMemory<'_, P> {
+        QpMemory {
             keys: self.keys,
-            user: User { pd, ..self.user },
+            user: KeyUser { pd, ..self.user },
         }
     }
 
     /// Finds a range that a peer has named, if its key allows `access` to all of it.
-    pub fn remote(&self, range: Sge, access: Access) -> Option<Place<'_, P>> {
-        self.find(Side::Remote, range, access)
+    pub fn remote(&self, range: Sge, access: Access) -> Option<CheckedMemory<'_, P>> {
+        self.find(KeySide::Remote, range, access)
     }
 
     /// Whether a key that a peer has named allows `access` to its whole region.
@@ -94,22 +94,22 @@ impl<P> Memory<'_, P> {
     }
 
     /// Finds a range that a work request has named. Only here does the DMA key count.
-    fn local(&self, range: Sge, access: Access) -> Result<Place<'_, P>, Status> {
+    fn local(&self, range: Sge, access: Access) -> Result<CheckedMemory<'_, P>, Status> {
         let place = if self.user.privileged && range.key == self.keys.dma_key {
             let end = range.address.checked_add(range.length.into());
-            end.map(|_| Place::Bus(range.address))
+            end.map(|_| CheckedMemory::Bus(range.address))
         } else {
-            self.find(Side::Local, range, access)
+            self.find(KeySide::Local, range, access)
         };
         place.ok_or(Status::LocalProtection)
     }
 
-    fn find(&self, side: Side, range: Sge, access: Access) -> Option<Place<'_, P>> {
+    fn find(&self, side: KeySide, range: Sge, access: Access) -> Option<CheckedMemory<'_, P>> {
         if range.length == 0 {
-            return Some(Place::Nowhere);
+            return Some(CheckedMemory::Nowhere);
         }
         let (pages, offset) = self.keys.find(self.user, side, range, access)?;
-        Some(Place::Region { pages, offset })
+        Some(CheckedMemory::Region { pages, offset })
     }
 
     /// Carries out a work request that changes a key.
@@ -123,7 +123,7 @@ impl<P> Memory<'_, P> {
 
     /// Invalidates a key that a peer has named, if it may.
     pub fn invalidate_for_peer(&mut self, key: Key) -> Option<()> {
-        self.keys.invalidate(self.user, Side::Remote, key)
+        self.keys.invalidate(self.user, KeySide::Remote, key)
     }
 
     /// Checks every entry of a list, and returns their total length.
@@ -137,12 +137,12 @@ impl<P> Memory<'_, P> {
     /// Says why an entry of a list fails [`Self::check`], if one does.
     pub fn denial(&self, sges: &[Sge], access: Access) -> Option<String> {
         let bad = sges.iter().find(|&&sge| self.local(sge, access).is_err())?;
-        Some(self.keys.denial(self.user, Side::Local, *bad, access))
+        Some(self.keys.denial(self.user, KeySide::Local, *bad, access))
     }
 
     /// Checks the memory that a send or a write takes its data from, and returns the data's length.
-    pub fn check_source(&self, data: &Data) -> Result<u32, Status> {
-        if let Data::Sges(sges) = data {
+    pub fn check_source(&self, data: &SendData) -> Result<u32, Status> {
+        if let SendData::Sges(sges) = data {
             self.check(sges, Access::empty())?;
         }
         data.message_length()
@@ -152,18 +152,18 @@ impl<P> Memory<'_, P> {
     pub fn gather(
         &self,
         host: &mut impl Host<Pages = P>,
-        data: &Data,
+        data: &SendData,
         offset: u32,
         buffer: &mut [u8],
     ) -> Result<(), TransferError> {
         match data {
-            Data::Inline(bytes) => {
+            SendData::Inline(bytes) => {
                 let rest = bytes.get(offset as usize..);
                 let part = rest.and_then(|rest| rest.get(..buffer.len()));
                 buffer.copy_from_slice(part.ok_or(Status::LocalLength)?);
                 Ok(())
             }
-            Data::Sges(sges) => {
+            SendData::Sges(sges) => {
                 let len = buffer.len();
                 self.walk(sges, Access::empty(), offset, len, |place, part| {
                     place.read(host, buffer.get_mut(part).ok_or(MemoryFault::Denied)?)
@@ -195,7 +195,7 @@ impl<P> Memory<'_, P> {
         access: Access,
         mut offset: u32,
         len: usize,
-        mut visit: impl FnMut(Place<'_, P>, Range<usize>) -> Result<(), MemoryFault>,
+        mut visit: impl FnMut(CheckedMemory<'_, P>, Range<usize>) -> Result<(), MemoryFault>,
     ) -> Result<(), TransferError> {
         let mut sges = sges.iter();
         let mut done = 0;

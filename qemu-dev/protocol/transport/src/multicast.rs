@@ -10,28 +10,28 @@ use crate::Error;
 
 /// The addresses of a multicast group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Group {
+pub struct MulticastGroup {
     /// The MGID, or on RoCE an IP multicast address.
     pub gid: Gid,
     /// The MLID. It is zero on RoCE.
     pub lid: Lid,
 }
 
-impl From<Gid> for Group {
+impl From<Gid> for MulticastGroup {
     /// Names a group of RoCE.
     fn from(gid: Gid) -> Self {
         Self { gid, lid: Lid(0) }
     }
 }
 
-pub(crate) struct Groups {
+pub(crate) struct MulticastGroups {
     /// No list is empty.
-    members: HashMap<Group, Vec<Qpn>>,
+    members: HashMap<MulticastGroup, Vec<Qpn>>,
     max_groups: usize,
     max_members: usize,
 }
 
-impl Groups {
+impl MulticastGroups {
     pub fn new(max_groups: u32, max_members: u32) -> Self {
         Self {
             members: HashMap::new(),
@@ -44,7 +44,7 @@ impl Groups {
         self.members.len()
     }
 
-    pub fn attach(&mut self, qpn: Qpn, group: Group) -> Result<(), Error> {
+    pub fn attach(&mut self, qpn: Qpn, group: MulticastGroup) -> Result<(), Error> {
         let members = self.members.get(&group).map_or(&[][..], Vec::as_slice);
         if members.contains(&qpn) {
             return Ok(());
@@ -57,7 +57,7 @@ impl Groups {
         Ok(())
     }
 
-    pub fn detach(&mut self, qpn: Qpn, group: Group) -> Result<(), Error> {
+    pub fn detach(&mut self, qpn: Qpn, group: MulticastGroup) -> Result<(), Error> {
         let members = self.members.get_mut(&group).ok_or(Error::NotFound)?;
         let index = members.iter().position(|&member| member == qpn);
         members.remove(index.ok_or(Error::NotFound)?);
@@ -75,7 +75,7 @@ impl Groups {
     }
 
     /// The members of a group, if it has any.
-    pub fn members(&self, group: Group) -> Option<&[Qpn]> {
+    pub fn members(&self, group: MulticastGroup) -> Option<&[Qpn]> {
         self.members.get(&group).map(Vec::as_slice)
     }
 }

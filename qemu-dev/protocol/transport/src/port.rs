@@ -12,8 +12,8 @@ use cnuas_wire::{Draft, Mtu, Pkey, Priority, Qpn, Service};
 
 pub use self::infiniband::{Subnet, PKEYS};
 pub use self::roce::GidEntry;
-use self::roce::Gids;
-use crate::completion::Origin;
+use self::roce::GidTable;
+use crate::completion::DatagramOrigin;
 use crate::work::AddressVector;
 
 /// The rate of a link that nothing shapes, in bit/s. Nothing holds it to that.
@@ -21,12 +21,12 @@ pub const NOMINAL_RATE: u64 = 100_000_000_000;
 
 /// The headers by which a packet came.
 #[derive(Clone, Copy)]
-pub(crate) enum Arrival<'a> {
+pub(crate) enum ArrivalHeaders<'a> {
     Roce(&'a cnuas_wire::roce::Envelope<'a>),
     InfiniBand(&'a cnuas_wire::infiniband::Envelope<'a>),
 }
 
-impl Arrival<'_> {
+impl ArrivalHeaders<'_> {
     /// Whether a switch on the way has found congestion.
     #[inline]
     pub fn is_marked(self) -> bool {
@@ -42,8 +42,8 @@ impl Arrival<'_> {
     }
 }
 
-pub(crate) struct Port {
-    pub gids: Gids,
+pub(crate) struct LocalPort {
+    pub gids: GidTable,
     /// Present on InfiniBand, where `gids` stays empty.
     pub subnet: Option<Subnet>,
     pub active_mtu: Mtu,
@@ -51,10 +51,10 @@ pub(crate) struct Port {
     pub line_rate: u64,
 }
 
-impl Port {
+impl LocalPort {
     pub fn new(gids: u16) -> Self {
         Self {
-            gids: Gids::new(gids),
+            gids: GidTable::new(gids),
             subnet: None,
             active_mtu: Mtu::B1024,
             line_rate: NOMINAL_RATE,
@@ -90,25 +90,27 @@ impl Port {
 
     /// Whether a packet has come from the far end of a connection's `address`.
     #[inline]
-    pub fn is_from_peer(&self, arrival: Arrival, address: &AddressVector) -> bool {
+    pub fn is_from_peer(&self, arrival: ArrivalHeaders, address: &AddressVector) -> bool {
         match (arrival, &self.subnet) {
-            (Arrival::Roce(it), _) => self.gids.is_from_peer(&it.route, address),
-            (Arrival::InfiniBand(it), Some(subnet)) => subnet.is_from_peer(&it.route, address),
-            (Arrival::InfiniBand(_), None) => false,
+            (ArrivalHeaders::Roce(it), _) => self.gids.is_from_peer(&it.route, address),
+            (ArrivalHeaders::InfiniBand(it), Some(subnet)) => {
+                subnet.is_from_peer(&it.route, address)
+            }
+            (ArrivalHeaders::InfiniBand(_), None) => false,
         }
     }
 
     /// What a datagram's completion tells of its way.
-    pub fn origin(&self, arrival: Arrival) -> Origin {
+    pub fn origin(&self, arrival: ArrivalHeaders) -> DatagramOrigin {
         match arrival {
-            Arrival::Roce(envelope) => Origin::Roce {
+            ArrivalHeaders::Roce(envelope) => DatagramOrigin::Roce {
                 mac: envelope.route.source_mac,
                 vlan: envelope.route.vlan.filter(|tag| tag.id() != 0),
                 network: envelope.network,
             },
-            Arrival::InfiniBand(envelope) => {
+            ArrivalHeaders::InfiniBand(envelope) => {
                 let (route, subnet) = (&envelope.route, self.subnet.as_ref());
-                Origin::InfiniBand {
+                DatagramOrigin::InfiniBand {
                     lid: route.source,
                     service_level: route.sl.0,
                     path_bits: subnet.map_or(0, |it| it.path_bits(route.destination)),

@@ -6,21 +6,21 @@ use cnuas_wire::packet::{Bth, Packet};
 use cnuas_wire::{Opcode, Operation, Psn, Service, Time};
 
 use crate::attributes::{QpKind, QpState};
-use crate::context::{Context, Failed, Receive};
+use crate::context::{FailedPart, QpContext, TakenReceive};
 use crate::host::Host;
-use crate::port::Arrival;
+use crate::port::ArrivalHeaders;
 use crate::rc::{Requester, Responder};
-use crate::scheduler::Duty;
+use crate::scheduler::WorkKind;
 use crate::{dcqcn, uc, ud};
 
-pub(crate) enum Protocol {
+pub(crate) enum ServiceState {
     /// RC, and both ends of XRC.
     Rc(Requester, Responder),
     Uc(uc::Sender, uc::Receiver),
     Ud(ud::Sender, ud::Receiver),
 }
 
-impl Protocol {
+impl ServiceState {
     pub fn new(kind: QpKind) -> Self {
         match kind.service() {
             Service::Ud => Self::Ud(ud::Sender::default(), ud::Receiver::default()),
@@ -63,19 +63,23 @@ impl Protocol {
         }
     }
 
-    /// Takes a step of a duty that the queue pair has.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>, duty: Duty) -> Result<(), Failed> {
-        if duty == Duty::Acknowledge && cx.dcqcn.owes_cnp() {
+    /// Takes a step of a work that the queue pair has.
+    pub fn transmit(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        work: WorkKind,
+    ) -> Result<(), FailedPart> {
+        if work == WorkKind::Acknowledge && cx.dcqcn.owes_cnp() {
             dcqcn::send_cnp(cx);
             return Ok(());
         }
-        let outcome = match (self, duty) {
-            (Self::Rc(requester, _), Duty::Request) => requester.transmit(cx),
+        let outcome = match (self, work) {
+            (Self::Rc(requester, _), WorkKind::Request) => requester.transmit(cx),
             (Self::Rc(_, responder), _) => responder.transmit(cx),
             (Self::Uc(sender, _), _) => sender.transmit(cx),
             (Self::Ud(sender, _), _) => sender.transmit(cx),
         };
-        if let (Some(frame), Duty::Request | Duty::ReadResponse) = (&cx.outgoing, duty) {
+        if let (Some(frame), WorkKind::Request | WorkKind::ReadResponse) = (&cx.outgoing, work) {
             cx.dcqcn.sent(frame.len(), cx.now);
         }
         outcome
@@ -84,10 +88,10 @@ impl Protocol {
     /// Hands a packet to the service, unless it is one to drop silently.
     pub fn receive(
         &mut self,
-        cx: &mut Context<impl Host>,
-        arrival: Arrival,
+        cx: &mut QpContext<impl Host>,
+        arrival: ArrivalHeaders,
         packet: &Packet,
-    ) -> Result<(), Failed> {
+    ) -> Result<(), FailedPart> {
         let bth = &packet.headers.bth;
         let Some(pkey_index) = admit(cx, arrival, bth) else {
             return Ok(());
@@ -125,7 +129,7 @@ impl Protocol {
     }
 
     /// Acts on a timer that has run out.
-    pub fn expire<H: Host>(&mut self, cx: &mut Context<H>) -> Result<(), Failed> {
+    pub fn expire<H: Host>(&mut self, cx: &mut QpContext<H>) -> Result<(), FailedPart> {
         match self {
             Self::Rc(requester, _) => requester.expire(cx),
             Self::Uc(..) | Self::Ud(..) => Ok(()),
@@ -142,7 +146,7 @@ impl Protocol {
     }
 
     /// The receive request that has left its queue and has not completed, if there is one.
-    pub fn held_receive(&mut self) -> &mut Option<Receive> {
+    pub fn held_receive(&mut self) -> &mut Option<TakenReceive> {
         match self {
             Self::Rc(_, responder) => &mut responder.inbound.receive,
             Self::Uc(_, receiver) => &mut receiver.inbound.receive,
@@ -167,7 +171,7 @@ impl Protocol {
 ///
 /// Returns the index of the P_Key that has admitted it.
 #[inline]
-fn admit(cx: &mut Context<impl Host>, arrival: Arrival, bth: &Bth) -> Option<u16> {
+fn admit(cx: &mut QpContext<impl Host>, arrival: ArrivalHeaders, bth: &Bth) -> Option<u16> {
     let (kind, state, opcode) = (cx.config.kind, cx.attributes.state, bth.opcode);
     let is_connected = kind.service() != Service::Ud;
     let is_ready = match state {

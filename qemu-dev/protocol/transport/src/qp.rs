@@ -6,24 +6,24 @@ use cnuas_wire::{Qpn, Service, Time};
 
 use crate::attributes::{QpAttributes, QpConfig, QpKind, QpState};
 use crate::completion::{Completion, CompletionOpcode, Status};
-use crate::context::{Failed, WorkQueues};
+use crate::context::{FailedPart, WorkQueues};
 use crate::dcqcn::Dcqcn;
 use crate::diagnosis::LastError;
-use crate::host::{AsyncEvent, EventKind, Host, Overrun};
-use crate::keys::{Serial, User};
-use crate::port::Port;
-use crate::protocol::Protocol;
-use crate::scheduler::{Duty, Lane};
+use crate::host::{AsyncEvent, CqOverrun, EventKind, Host};
+use crate::keys::{KeyUser, QpSerial};
+use crate::port::LocalPort;
+use crate::protocol::ServiceState;
+use crate::scheduler::{Lane, WorkKind};
 
 /// The most requests that a verb flushes: the longest send queue, unless its guest keeps posting.
 const MAX_FLUSHED_BY_VERB: usize = 1 << 14;
 
 pub(crate) struct Qp<Q> {
     pub config: QpConfig,
-    pub user: User,
+    pub user: KeyUser,
     pub attributes: QpAttributes,
     pub queues: WorkQueues<Q>,
-    pub protocol: Protocol,
+    pub protocol: ServiceState,
     /// Where it lines up for the link.
     pub lane: Lane,
     pub dcqcn: Dcqcn,
@@ -33,10 +33,10 @@ pub(crate) struct Qp<Q> {
 }
 
 impl<Q> Qp<Q> {
-    pub fn new(config: QpConfig, serial: Serial, rings: Q) -> Self {
+    pub fn new(config: QpConfig, serial: QpSerial, rings: Q) -> Self {
         Self {
             config,
-            user: User {
+            user: KeyUser {
                 pd: config.pd,
                 qp: serial,
                 // Whoever made an XRC target, its receives may be any program's.
@@ -48,7 +48,7 @@ impl<Q> Qp<Q> {
                 may_hold_sends: false,
                 may_hold_receives: false,
             },
-            protocol: Protocol::new(config.kind),
+            protocol: ServiceState::new(config.kind),
             lane: Lane::Free,
             dcqcn: Dcqcn::default(),
             last_error: LastError::default(),
@@ -60,17 +60,17 @@ impl<Q> Qp<Q> {
     pub fn modify(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn, new: QpAttributes) {
         match (self.attributes.state, new.state) {
             (_, QpState::Reset) => {
-                self.protocol = Protocol::new(self.config.kind);
+                self.protocol = ServiceState::new(self.config.kind);
                 self.dcqcn = Dcqcn::default();
                 host.reset(&mut self.queues.rings);
             }
-            (_, QpState::Error) => self.fail(Failed::QueuePair),
+            (_, QpState::Error) => self.fail(FailedPart::QueuePair),
             (_, QpState::ReadyToReceive) => self.protocol.start_receiving(new.rq_psn),
             (QpState::ReadyToReceive, _) => self.protocol.start_sending(new.sq_psn),
             (QpState::SendQueueError, _) => {
                 // What was posted behind the failed request must not be sent after all.
                 for _ in 0..MAX_FLUSHED_BY_VERB {
-                    if !self.wants(Duty::Flush) {
+                    if !self.wants(WorkKind::Flush) {
                         break;
                     }
                     self.flush_one(host, qpn);
@@ -87,7 +87,7 @@ impl<Q> Qp<Q> {
     }
 
     /// Finds the lane of a connection, after its address or the port's tables have changed.
-    pub fn choose_lane(&mut self, port: &Port) {
+    pub fn choose_lane(&mut self, port: &LocalPort) {
         if self.config.kind.service() != Service::Ud {
             self.lane = Lane::Data(port.priority(&self.attributes.address));
         }
@@ -103,14 +103,14 @@ impl<Q> Qp<Q> {
     }
 
     /// Enters the error state, or SQE.
-    pub fn fail(&mut self, what: Failed) {
+    pub fn fail(&mut self, what: FailedPart) {
         // The receive side is flushed once for each failure, as that may end with an event.
         self.queues.may_hold_receives |= self.attributes.state != QpState::Error;
         self.queues.may_hold_sends = self.config.kind.has_send_queue();
         self.attributes.sq_draining = false;
         self.attributes.state = match what {
-            Failed::QueuePair => QpState::Error,
-            Failed::SendQueue => QpState::SendQueueError,
+            FailedPart::QueuePair => QpState::Error,
+            FailedPart::SendQueue => QpState::SendQueueError,
         };
     }
 
@@ -126,34 +126,34 @@ impl<Q> Qp<Q> {
 
     /// The duties that it can take a step of: for its own queues, for its peer, and for a CNP.
     #[inline(always)]
-    pub fn duties(&self) -> [Option<Duty>; 3] {
+    pub fn pending_work(&self) -> [Option<WorkKind>; 3] {
         let (state, sends) = (self.attributes.state, self.queues.may_hold_sends);
         let may_fetch = sends && state == QpState::ReadyToSend;
         let (has_request, answer) = match (state, &self.protocol) {
             (QpState::Error | QpState::SendQueueError, _) => {
                 let receives = self.queues.may_hold_receives && state == QpState::Error;
-                return [(sends || receives).then_some(Duty::Flush), None, None];
+                return [(sends || receives).then_some(WorkKind::Flush), None, None];
             }
             // A protocol has nothing of its own to do before its state has let it begin.
-            (_, Protocol::Rc(requester, responder)) => (
+            (_, ServiceState::Rc(requester, responder)) => (
                 requester.is_ready(&self.attributes, may_fetch),
-                responder.duty(),
+                responder.pending_answer(),
             ),
-            (_, Protocol::Uc(sender, _)) => (sender.is_ready(may_fetch), None),
-            (_, Protocol::Ud(sender, _)) => (sender.is_ready(may_fetch), None),
+            (_, ServiceState::Uc(sender, _)) => (sender.is_ready(may_fetch), None),
+            (_, ServiceState::Ud(sender, _)) => (sender.is_ready(may_fetch), None),
         };
         let may_send = self.dcqcn.paced_until().is_none();
         [
-            (has_request && may_send).then_some(Duty::Request),
-            answer.filter(|&duty| may_send || duty == Duty::Acknowledge),
-            self.dcqcn.owes_cnp().then_some(Duty::Acknowledge),
+            (has_request && may_send).then_some(WorkKind::Request),
+            answer.filter(|&work| may_send || work == WorkKind::Acknowledge),
+            self.dcqcn.owes_cnp().then_some(WorkKind::Acknowledge),
         ]
     }
 
     #[inline]
-    pub fn wants(&self, duty: Duty) -> bool {
-        let [own, answer, cnp] = self.duties();
-        own == Some(duty) || answer == Some(duty) || cnp == Some(duty)
+    pub fn wants(&self, work: WorkKind) -> bool {
+        let [own, answer, cnp] = self.pending_work();
+        own == Some(work) || answer == Some(work) || cnp == Some(work)
     }
 
     /// When its timer runs out or it may send again, whichever is first.
@@ -168,15 +168,15 @@ impl<Q> Qp<Q> {
 
     /// Completes the oldest request of one failed queue, or finds the queue empty.
     pub fn flush_one(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) {
-        let completion = match self.wants(Duty::Flush) {
+        let completion = match self.wants(WorkKind::Flush) {
             false => None,
             true if self.queues.may_hold_sends => self.flush_send(host, qpn),
             true => self.flush_receive(host, qpn),
         };
         let outcome = completion.map(|it| host.complete(&mut self.queues.rings, it));
-        if outcome == Some(Err(Overrun)) && self.attributes.state != QpState::Error {
+        if outcome == Some(Err(CqOverrun)) && self.attributes.state != QpState::Error {
             self.raise(host, qpn, EventKind::Fatal);
-            self.fail(Failed::QueuePair);
+            self.fail(FailedPart::QueuePair);
         }
     }
 

@@ -15,4 +15,4 @@ mod window;
 
 pub(crate) use requester::Requester;
 pub(crate) use responder::Responder;
-pub(crate) use window::Windows;
+pub(crate) use window::WindowPool;

@@ -8,7 +8,7 @@ use cnuas_wire::{Gid, Lid, Priority, Psn, Qpn};
 
 use crate::attributes::{QpKind, QpState};
 use crate::host::Host;
-use crate::protocol::Protocol;
+use crate::protocol::ServiceState;
 use crate::qp::Qp;
 use crate::scheduler::Lane;
 use crate::transport::Transport;
@@ -93,7 +93,7 @@ impl<H: Host> Transport<H> {
         let attributes = qp.query();
         let address = attributes.address;
         let (retries_left, rnr_retries_left) = match &qp.protocol {
-            Protocol::Rc(requester, _) => requester.retries_left(&attributes),
+            ServiceState::Rc(requester, _) => requester.retries_left(&attributes),
             _ => (0, 0),
         };
         QpReport {

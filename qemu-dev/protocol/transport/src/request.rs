@@ -9,13 +9,13 @@ use cnuas_wire::{Extra, Operation, Position, Psn, Srqn};
 
 use crate::attributes::QpKind;
 use crate::completion::Status;
-use crate::context::{payload_length, Context, Failed};
+use crate::context::{payload_length, FailedPart, QpContext};
 use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::Access;
 use crate::memory::TransferError;
 use crate::work::{
-    BadRequest, Data, Remote, SendFlags, SendOpcode, SendRequest, SgeList, ATOMIC_LENGTH,
+    BadRequest, RemoteAddress, SendData, SendFlags, SendOpcode, SendRequest, SgeList, ATOMIC_LENGTH,
 };
 
 /// A PSN that never wraps, so that the requester can compare packets as plain numbers.
@@ -25,7 +25,7 @@ pub(crate) fn psn(sequence: Sequence) -> Psn {
     Psn::new((sequence & 0xff_ffff) as u32)
 }
 
-pub(crate) struct Request {
+pub(crate) struct ActiveRequest {
     pub work: SendRequest,
     pub length: u32,
     /// The request's packets are `first..end`. For a read they are those of the response.
@@ -42,11 +42,11 @@ pub(crate) struct Request {
     is_malformed: bool,
 }
 
-impl Request {
+impl ActiveRequest {
     /// Checks a request from the send queue, whose first packet will be `first`.
     #[inline]
     pub fn new(
-        cx: &Context<impl Host>,
+        cx: &QpContext<impl Host>,
         work: Result<SendRequest, BadRequest>,
         first: Sequence,
         earlier_reads: u64,
@@ -77,7 +77,7 @@ impl Request {
 
     /// Whether it is a read, an atomic or a flush, which only its own response completes.
     #[inline]
-    pub fn fetches(&self) -> bool {
+    pub fn is_read_or_atomic(&self) -> bool {
         use SendOpcode::{AtomicWrite, CompareSwap, FetchAdd, Flush, Read};
         matches!(
             self.work.opcode,
@@ -90,7 +90,7 @@ impl Request {
     }
 
     /// Carries out a local request, unless that has been done.
-    pub fn execute(&mut self, cx: &mut Context<impl Host>) {
+    pub fn execute(&mut self, cx: &mut QpContext<impl Host>) {
         if let (true, SendOpcode::Local(operation)) = (self.is_pending, &self.work.opcode) {
             self.error = cx.memory.execute(cx.host, operation).err();
             self.is_pending = false;
@@ -98,7 +98,12 @@ impl Request {
     }
 
     /// Completes the request with an error that its packet `sequence` has met.
-    pub fn fail(&self, cx: &mut Context<impl Host>, status: Status, sequence: Sequence) -> Failed {
+    pub fn fail(
+        &self,
+        cx: &mut QpContext<impl Host>,
+        status: Status,
+        sequence: Sequence,
+    ) -> FailedPart {
         match self.is_malformed {
             true => cx.note(format_args!("{}", diagnosis::MALFORMED)),
             false => diagnosis::note_request(cx, &self.work, status, psn(sequence)),
@@ -108,7 +113,7 @@ impl Request {
 
     /// The sequence that follows once the packet `sequence` has been sent.
     pub fn after(&self, sequence: Sequence) -> Sequence {
-        if self.fetches() {
+        if self.is_read_or_atomic() {
             self.end
         } else {
             sequence + 1
@@ -118,7 +123,7 @@ impl Request {
     /// Sends the packet `sequence`. For a read, that asks for all the data from there on.
     pub fn send(
         &self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         sequence: Sequence,
         ack_request: bool,
     ) -> Result<(), TransferError> {
@@ -128,7 +133,7 @@ impl Request {
             .operation()
             .ok_or(Status::LocalQpOperation)?;
         let (offset, length) = self.part(cx, sequence);
-        let (position, length) = match self.fetches() {
+        let (position, length) = match self.is_read_or_atomic() {
             true => (Position::Only, 0),
             false => (
                 Position::new(sequence == self.first, sequence + 1 == self.end),
@@ -162,12 +167,12 @@ impl Request {
 
     /// Fills in the header that holds an R_Key, for the packet at `offset` into the message.
     fn name_remote_memory(&self, headers: &mut Headers, offset: u32) {
-        let range = |Remote { address, key }, length| Reth {
+        let range = |RemoteAddress { address, key }, length| Reth {
             address: address.wrapping_add(offset.into()),
             key,
             length,
         };
-        let atomic = |Remote { address, key }, swap_or_add, compare| AtomicEth {
+        let atomic = |RemoteAddress { address, key }, swap_or_add, compare| AtomicEth {
             address,
             key,
             swap_or_add,
@@ -198,7 +203,7 @@ impl Request {
     /// Stores the data of the response to the packet `sequence`, if it is what the request awaits.
     pub fn store(
         &self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         sequence: Sequence,
         response: &Packet,
     ) -> Result<(), TransferError> {
@@ -216,9 +221,9 @@ impl Request {
                     && response.payload.is_empty();
                 return is_empty.then_some(()).ok_or(Status::BadResponse.into());
             }
-            _ => self.fetches() && is_atomic && response.payload.is_empty(),
+            _ => self.is_read_or_atomic() && is_atomic && response.payload.is_empty(),
         };
-        let (true, Data::Sges(sges)) = (is_expected, &self.work.data) else {
+        let (true, SendData::Sges(sges)) = (is_expected, &self.work.data) else {
             return Err(Status::BadResponse.into());
         };
         if sequence == self.first {
@@ -239,7 +244,7 @@ impl Request {
     }
 
     /// The offset and length of the part of the message that belongs to the packet `sequence`.
-    fn part(&self, cx: &Context<impl Host>, sequence: Sequence) -> (u32, u32) {
+    fn part(&self, cx: &QpContext<impl Host>, sequence: Sequence) -> (u32, u32) {
         let mtu = cx.attributes.path_mtu.bytes();
         let offset = psn(sequence).since(psn(self.first)) * mtu;
         (offset, mtu.min(self.length - offset))
@@ -248,10 +253,10 @@ impl Request {
 
 /// Returns the message's length, if the request can be carried out.
 ///
-/// The L_Keys of a read or an atomic are left to [`Request::store`]. Hardware first uses them when
+/// The L_Keys of a read or an atomic are left to [`ActiveRequest::store`]. Hardware first uses them when
 /// the response arrives, so the remote operation happens, and a remote error is reported first.
-fn check(cx: &Context<impl Host>, work: &SendRequest) -> Result<u32, Status> {
-    let may_fetch = cx.config.kind != QpKind::Uc && matches!(work.data, Data::Sges(_));
+fn check(cx: &QpContext<impl Host>, work: &SendRequest) -> Result<u32, Status> {
+    let may_fetch = cx.config.kind != QpKind::Uc && matches!(work.data, SendData::Sges(_));
     match work.opcode {
         SendOpcode::Send(_) | SendOpcode::SendInvalidate(_) | SendOpcode::Write(..) => {
             cx.memory.check_source(&work.data)
@@ -276,7 +281,7 @@ fn empty_send(tag: u32) -> SendRequest {
         tag,
         opcode: SendOpcode::Send(None),
         flags: SendFlags::empty(),
-        data: Data::Sges(SgeList::new()),
+        data: SendData::Sges(SgeList::new()),
         destination: None,
         remote_srq: Srqn::default(),
     }

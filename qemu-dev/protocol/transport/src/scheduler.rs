@@ -19,7 +19,7 @@ pub enum Lane {
 
 /// A kind of work. Each has its own line of queue pairs, so that none can starve another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Duty {
+pub(crate) enum WorkKind {
     /// An ACK, a NAK or a CNP. These never queue behind other queue pairs' data: a timer awaits each.
     Acknowledge,
     /// A packet of the response to a read or an atomic.
@@ -30,8 +30,8 @@ pub(crate) enum Duty {
     Flush,
 }
 
-impl Duty {
-    /// The steps that a queue pair takes before the next with this duty has a turn.
+impl WorkKind {
+    /// The steps that a queue pair takes before the next with this work has a turn.
     fn steps_per_turn(self) -> u8 {
         match self {
             // The peer's timers run while these wait, so a round must be as short as it can be.
@@ -40,7 +40,7 @@ impl Duty {
         }
     }
 
-    /// The duty that gets the link after this one.
+    /// The work that gets the link after this one.
     fn following(self) -> Self {
         match self {
             Self::Acknowledge => Self::ReadResponse,
@@ -52,7 +52,7 @@ impl Duty {
 
 /// Queue pairs that take turns. One that has lost its work, or is gone, leaves at its next step.
 #[derive(Default)]
-struct Line {
+struct RoundRobin {
     waiting: VecDeque<Qpn>,
     /// A bit for each number. It outlives a queue pair, so that a reused number is not in the
     /// line twice.
@@ -61,7 +61,7 @@ struct Line {
     steps: u8,
 }
 
-impl Line {
+impl RoundRobin {
     fn join(&mut self, qpn: Qpn) {
         if !self.mark(qpn, true) {
             self.waiting.push_back(qpn);
@@ -102,21 +102,21 @@ impl Line {
 
 /// The queue pairs that wait for one lane.
 #[derive(Default)]
-struct Lines {
-    acknowledges: Line,
-    read_responses: Line,
-    requests: Line,
-    /// The duty that had the lane last.
-    served: Duty,
+struct LaneQueues {
+    acknowledges: RoundRobin,
+    read_responses: RoundRobin,
+    requests: RoundRobin,
+    /// The work that had the lane last.
+    served: WorkKind,
 }
 
-impl Lines {
+impl LaneQueues {
     #[inline]
-    fn line(&mut self, duty: Duty) -> &mut Line {
-        match duty {
-            Duty::Acknowledge => &mut self.acknowledges,
-            Duty::ReadResponse => &mut self.read_responses,
-            Duty::Request | Duty::Flush => &mut self.requests,
+    fn line(&mut self, work: WorkKind) -> &mut RoundRobin {
+        match work {
+            WorkKind::Acknowledge => &mut self.acknowledges,
+            WorkKind::ReadResponse => &mut self.read_responses,
+            WorkKind::Request | WorkKind::Flush => &mut self.requests,
         }
     }
 
@@ -129,29 +129,29 @@ impl Lines {
 
 #[derive(Default)]
 pub(crate) struct Scheduler {
-    free: Lines,
-    data: PerPriority<Lines>,
+    free: LaneQueues,
+    data: PerPriority<LaneQueues>,
     /// The data lanes whose lines are not empty.
     busy: Priorities,
-    flushes: Line,
+    flushes: RoundRobin,
 }
 
 impl Scheduler {
     /// Puts a queue pair in line, unless it is there already. Flushing needs no lane.
     #[inline]
-    pub fn join(&mut self, lane: Lane, duty: Duty, qpn: Qpn) {
-        if duty == Duty::Flush {
+    pub fn join(&mut self, lane: Lane, work: WorkKind, qpn: Qpn) {
+        if work == WorkKind::Flush {
             return self.flushes.join(qpn);
         }
-        self.lines(lane).line(duty).join(qpn);
+        self.lines(lane).line(work).join(qpn);
         if let Lane::Data(priority) = lane {
             self.busy.set(priority, true);
         }
     }
 
-    /// Gives `lane` to the next duty that wants it.
+    /// Gives `lane` to the next work that wants it.
     #[inline]
-    pub fn next_in(&mut self, lane: Lane) -> Option<(Duty, Qpn)> {
+    pub fn next_in(&mut self, lane: Lane) -> Option<(WorkKind, Qpn)> {
         let lines = self.lines(lane);
         let last = lines.served;
         loop {
@@ -166,9 +166,9 @@ impl Scheduler {
 
     /// Notes that the first in a line has taken a step, and whether it has more to do there.
     #[inline]
-    pub fn stepped(&mut self, lane: Lane, duty: Duty, has_more: bool) {
+    pub fn stepped(&mut self, lane: Lane, work: WorkKind, has_more: bool) {
         let lines = self.lines(lane);
-        lines.line(duty).stepped(has_more, duty.steps_per_turn());
+        lines.line(work).stepped(has_more, work.steps_per_turn());
         if let (Lane::Data(priority), true) = (lane, !has_more && lines.is_empty()) {
             self.busy.set(priority, false);
         }
@@ -180,7 +180,8 @@ impl Scheduler {
 
     /// Like [`Self::stepped`], for the first that had something to flush.
     pub fn flushed(&mut self, has_more: bool) {
-        self.flushes.stepped(has_more, Duty::Flush.steps_per_turn());
+        self.flushes
+            .stepped(has_more, WorkKind::Flush.steps_per_turn());
     }
 
     #[inline]
@@ -194,7 +195,7 @@ impl Scheduler {
     }
 
     #[inline]
-    fn lines(&mut self, lane: Lane) -> &mut Lines {
+    fn lines(&mut self, lane: Lane) -> &mut LaneQueues {
         match lane {
             Lane::Free => &mut self.free,
             Lane::Data(priority) => &mut self.data[priority],

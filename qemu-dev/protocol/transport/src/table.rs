@@ -6,14 +6,14 @@ use crate::Error;
 
 const PAGE_SLOTS: usize = 64;
 
-type Page<T> = Box<[Option<T>; PAGE_SLOTS]>;
+type TablePage<T> = Box<[Option<T>; PAGE_SLOTS]>;
 
 /// A map from the numbers below a limit.
 ///
 /// A driver goes through all numbers before it uses one again. So the slots come in pages, and a
 /// page takes room only while one of its numbers is in use.
 pub struct Table<T> {
-    pages: Vec<Option<Page<T>>>,
+    pages: Vec<Option<TablePage<T>>>,
     limit: u32,
 }
 

@@ -8,19 +8,19 @@ use std::mem;
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{infiniband, roce, Damage, Frame, Key, Priorities, Qpn, Time};
 
-use crate::alarms::Alarms;
-use crate::context::{Context, Failed};
+use crate::alarms::QpAlarms;
+use crate::context::{FailedPart, QpContext};
 use crate::counters::Counters;
 use crate::host::Host;
 use crate::keys::KeyTable;
-use crate::memory::Memory;
-use crate::multicast::{Group, Groups};
-use crate::port::{Arrival, Port};
-use crate::protocol::Protocol;
+use crate::memory::QpMemory;
+use crate::multicast::{MulticastGroup, MulticastGroups};
+use crate::port::{ArrivalHeaders, LocalPort};
+use crate::protocol::ServiceState;
 use crate::qp::Qp;
-use crate::rc::Windows;
+use crate::rc::WindowPool;
 use crate::report::QpReport;
-use crate::scheduler::{Duty, Lane, Scheduler};
+use crate::scheduler::{Lane, Scheduler, WorkKind};
 use crate::table::Table;
 
 /// The most steps that one call takes, so that no guest can hold the caller.
@@ -28,7 +28,7 @@ const STEPS_PER_CALL: usize = 64;
 
 /// The sizes of a transport's tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct TransportLimits {
     /// Queue pair numbers are below this.
     pub queue_pairs: u32,
     /// A key's index, its upper 24 bits, is below this.
@@ -48,10 +48,10 @@ pub struct Transport<H: Host> {
     pub(crate) qps: Table<Box<Qp<H::Queues>>>,
     pub(crate) qps_created: u64,
     pub(crate) keys: KeyTable<H::Pages>,
-    pub(crate) port: Port,
-    pub(crate) groups: Groups,
-    pub(crate) alarms: Alarms,
-    pub(crate) windows: Windows,
+    pub(crate) port: LocalPort,
+    pub(crate) groups: MulticastGroups,
+    pub(crate) alarms: QpAlarms,
+    pub(crate) windows: WindowPool,
     /// The queue pairs that have met a page that is not present, and have not been resumed.
     pub(crate) parked: BTreeSet<Qpn>,
     /// The latest queue pairs that were destroyed after an error, newest first.
@@ -62,15 +62,15 @@ pub struct Transport<H: Host> {
 
 impl<H: Host> Transport<H> {
     /// Returns a RoCE transport with empty tables, and an active MTU of 1,024 bytes.
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: TransportLimits) -> Self {
         Self {
             qps: Table::new(limits.queue_pairs),
             qps_created: 0,
             keys: KeyTable::new(limits.regions, limits.dma_key),
-            port: Port::new(limits.gids),
-            groups: Groups::new(limits.multicast_groups, limits.multicast_qps),
-            alarms: Alarms::default(),
-            windows: Windows::default(),
+            port: LocalPort::new(limits.gids),
+            groups: MulticastGroups::new(limits.multicast_groups, limits.multicast_qps),
+            alarms: QpAlarms::default(),
+            windows: WindowPool::default(),
             parked: BTreeSet::new(),
             remembered: VecDeque::new(),
             scheduler: Scheduler::default(),
@@ -131,13 +131,13 @@ impl<H: Host> Transport<H> {
     /// The work of a call is bounded, so the lane may still be busy after `None`.
     pub fn transmit(&mut self, host: &mut H, lane: Lane, now: Time) -> Option<Frame> {
         for _ in 0..STEPS_PER_CALL {
-            let (duty, qpn) = self.scheduler.next_in(lane)?;
+            let (work, qpn) = self.scheduler.next_in(lane)?;
             let mut frame = None;
-            if self.wants(qpn, lane, duty) {
-                frame = self.step(host, qpn, now, |protocol, cx| protocol.transmit(cx, duty));
+            if self.wants(qpn, lane, work) {
+                frame = self.step(host, qpn, now, |protocol, cx| protocol.transmit(cx, work));
             }
             self.scheduler
-                .stepped(lane, duty, self.wants(qpn, lane, duty));
+                .stepped(lane, work, self.wants(qpn, lane, work));
             if frame.is_some() {
                 return frame;
             }
@@ -154,7 +154,7 @@ impl<H: Host> Transport<H> {
             };
             let has_more = self.qps.get_mut(qpn.get()).is_some_and(|qp| {
                 qp.flush_one(host, qpn);
-                qp.wants(Duty::Flush)
+                qp.wants(WorkKind::Flush)
             });
             self.scheduler.flushed(has_more);
         }
@@ -166,8 +166,9 @@ impl<H: Host> Transport<H> {
             return false;
         };
         let (route, gids) = (&envelope.route, &self.port.gids);
-        let group = (!gids.is_destination_of(route)).then(|| Group::from(route.ip.destination));
-        let is_joined = |group: Group| {
+        let group =
+            (!gids.is_destination_of(route)).then(|| MulticastGroup::from(route.ip.destination));
+        let is_joined = |group: MulticastGroup| {
             group.gid.group_mac() == Some(route.destination_mac)
                 && self.groups.members(group).is_some()
                 && gids.is_on_vlan_of(route)
@@ -175,7 +176,7 @@ impl<H: Host> Transport<H> {
         if !group.is_none_or(is_joined) {
             return false;
         }
-        let arrival = Arrival::Roce(&envelope);
+        let arrival = ArrivalHeaders::Roce(&envelope);
         self.counters.marks_received += u64::from(arrival.is_marked());
         if let Some(packet) = self.counted(frame.len(), &envelope.open()) {
             self.dispatch(host, group, arrival, packet, now);
@@ -202,7 +203,7 @@ impl<H: Host> Transport<H> {
                 .is_some_and(|it| it.is_destination_of(route)),
         );
         let group = route.global.filter(|_| lid.is_multicast());
-        let group = group.map(|grh| Group {
+        let group = group.map(|grh| MulticastGroup {
             gid: grh.destination,
             lid,
         });
@@ -211,7 +212,13 @@ impl<H: Host> Transport<H> {
         }
         match self.counted(length, opened) {
             Some(packet) if is_ours || group.is_some() => {
-                self.dispatch(host, group, Arrival::InfiniBand(envelope), packet, now);
+                self.dispatch(
+                    host,
+                    group,
+                    ArrivalHeaders::InfiniBand(envelope),
+                    packet,
+                    now,
+                );
             }
             Some(_) => self.counters.drops.wrong_address += 1,
             None => {}
@@ -240,8 +247,8 @@ impl<H: Host> Transport<H> {
     fn dispatch(
         &mut self,
         host: &mut H,
-        group: Option<Group>,
-        arrival: Arrival,
+        group: Option<MulticastGroup>,
+        arrival: ArrivalHeaders,
         packet: &Packet,
         now: Time,
     ) {
@@ -258,7 +265,14 @@ impl<H: Host> Transport<H> {
     }
 
     #[inline]
-    fn deliver(&mut self, host: &mut H, qpn: Qpn, arrival: Arrival, packet: &Packet, now: Time) {
+    fn deliver(
+        &mut self,
+        host: &mut H,
+        qpn: Qpn,
+        arrival: ArrivalHeaders,
+        packet: &Packet,
+        now: Time,
+    ) {
         self.counters.drops.unknown_qp += u64::from(self.qps.get(qpn.get()).is_none());
         self.step(host, qpn, now, |protocol, cx| {
             protocol.receive(cx, arrival, packet)
@@ -277,7 +291,7 @@ impl<H: Host> Transport<H> {
                 qp.alarm = None;
                 qp.dcqcn.expire(now);
                 if qp.deadline().is_some_and(|deadline| deadline <= now) {
-                    self.step(host, qpn, now, Protocol::expire);
+                    self.step(host, qpn, now, ServiceState::expire);
                 } else {
                     self.schedule(qpn);
                 }
@@ -306,12 +320,12 @@ impl<H: Host> Transport<H> {
         host: &mut H,
         qpn: Qpn,
         now: Time,
-        step: impl FnOnce(&mut Protocol, &mut Context<H>) -> Result<(), Failed>,
+        step: impl FnOnce(&mut ServiceState, &mut QpContext<H>) -> Result<(), FailedPart>,
     ) -> Option<Frame> {
         let qp = &mut **self.qps.get_mut(qpn.get())?;
-        let mut cx = Context {
+        let mut cx = QpContext {
             host,
-            memory: Memory {
+            memory: QpMemory {
                 keys: &mut self.keys,
                 user: qp.user,
             },
@@ -347,8 +361,8 @@ impl<H: Host> Transport<H> {
         let Some(qp) = self.qps.get_mut(qpn.get()) else {
             return;
         };
-        for duty in qp.duties().into_iter().flatten() {
-            self.scheduler.join(qp.lane, duty, qpn);
+        for work in qp.pending_work().into_iter().flatten() {
+            self.scheduler.join(qp.lane, work, qpn);
         }
         if let Some(deadline) = qp.deadline() {
             self.alarms.set(qpn, &mut qp.alarm, deadline);
@@ -356,8 +370,8 @@ impl<H: Host> Transport<H> {
     }
 
     #[inline]
-    fn wants(&self, qpn: Qpn, lane: Lane, duty: Duty) -> bool {
+    fn wants(&self, qpn: Qpn, lane: Lane, work: WorkKind) -> bool {
         let qp = self.qps.get(qpn.get());
-        qp.is_some_and(|qp| qp.lane == lane && qp.wants(duty))
+        qp.is_some_and(|qp| qp.lane == lane && qp.wants(work))
     }
 }

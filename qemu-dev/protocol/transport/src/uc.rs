@@ -7,17 +7,17 @@
 use cnuas_wire::packet::Packet;
 use cnuas_wire::Psn;
 
-use crate::context::{Context, Failed};
+use crate::context::{FailedPart, QpContext};
 use crate::diagnosis;
 use crate::host::Host;
-use crate::inbound::{Fault, Inbound, Refusal, Scope};
+use crate::inbound::{InboundMessage, RequestRefusal, RequestScope, ResponderFault};
 use crate::memory::TransferError;
-use crate::request::{psn, Request, Sequence};
+use crate::request::{psn, ActiveRequest, Sequence};
 
 #[derive(Default)]
 pub(crate) struct Sender {
     /// The request that has left the send queue, and has packets to go.
-    current: Option<Request>,
+    current: Option<ActiveRequest>,
     next: Sequence,
     /// The packet `next` waits for a page that is not present.
     pub is_parked: bool,
@@ -43,10 +43,10 @@ impl Sender {
     }
 
     /// Sends the next packet. A request completes when its last has left.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if self.current.is_none() {
             let work = cx.next_send();
-            self.current = work.map(|work| Request::new(cx, work, self.next, 0));
+            self.current = work.map(|work| ActiveRequest::new(cx, work, self.next, 0));
         }
         let Some(request) = &mut self.current else {
             return Ok(());
@@ -82,11 +82,15 @@ impl Sender {
 pub(crate) struct Receiver {
     /// The ePSN. It binds only within a message: a first packet may have any PSN.
     pub expected: Psn,
-    pub inbound: Inbound,
+    pub inbound: InboundMessage,
 }
 
 impl Receiver {
-    pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Failed> {
+    pub fn receive(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), FailedPart> {
         self.inbound.notice_peer(cx);
         let bth = &packet.headers.bth;
         if bth.opcode.position().starts() {
@@ -100,17 +104,17 @@ impl Receiver {
 
         match self.execute(cx, packet) {
             Ok(()) => return Ok(()),
-            Err(Refusal::NoReceive) => {
+            Err(RequestRefusal::NoReceive) => {
                 cx.counters.drops.no_receive += 1;
                 cx.note(format_args!("dropped a message: no receive was posted"));
             }
-            Err(Refusal::NotPresent) => {
+            Err(RequestRefusal::NotPresent) => {
                 cx.counters.drops.not_present += 1;
                 cx.note(format_args!("dropped a message: a page was not present"));
             }
-            Err(Refusal::Fatal(fault)) => {
+            Err(RequestRefusal::Fatal(fault)) => {
                 diagnosis::note_refusal(cx, &self.inbound, packet, fault);
-                if let Fault::Local(_) = fault {
+                if let ResponderFault::Local(_) = fault {
                     return Err(self.inbound.fail(cx, fault));
                 }
                 cx.counters.drops.refused += 1;
@@ -120,9 +124,13 @@ impl Receiver {
         Ok(())
     }
 
-    fn execute(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+    fn execute(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), RequestRefusal> {
         self.inbound.check_opcode(cx, packet.headers.bth.opcode)?;
-        let scope = Scope::of(cx, packet)?;
+        let scope = RequestScope::of(cx, packet)?;
         self.inbound.store(cx, scope, packet)
     }
 }

@@ -7,13 +7,13 @@ use cnuas_wire::packet::{Deth, Packet};
 use cnuas_wire::{Operation, Pkey, Position, Psn, Qkey};
 
 use crate::attributes::QpKind;
-use crate::completion::{Completion, CompletionOpcode, Source, Status};
-use crate::context::{payload_length, Context, Failed, Receive};
+use crate::completion::{Completion, CompletionOpcode, DatagramSource, Status};
+use crate::context::{payload_length, FailedPart, QpContext, TakenReceive};
 use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::Access;
 use crate::memory::TransferError;
-use crate::port::Arrival;
+use crate::port::ArrivalHeaders;
 use crate::scheduler::Lane;
 use crate::work::{AddressVector, SendFlags, SendOpcode, SendRequest};
 
@@ -49,7 +49,7 @@ impl Sender {
     }
 
     /// Sends and completes the next request, or moves to the lane that it needs.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         let request = match self.held.take().map(Ok).or_else(|| cx.next_send()) {
             None => {
                 *cx.lane = Lane::Free;
@@ -85,7 +85,7 @@ impl Sender {
 
     fn send(
         &mut self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         request: &SendRequest,
     ) -> Result<u32, TransferError> {
         let to = match (request.opcode, &request.destination) {
@@ -131,18 +131,18 @@ impl Sender {
 pub(crate) struct Receiver {
     /// A receive request whose page was not present. Its datagram was dropped, and the next
     /// datagram uses the request.
-    pub held: Option<Receive>,
+    pub held: Option<TakenReceive>,
 }
 
 impl Receiver {
     /// Delivers a datagram or drops it. Nothing that a sender can choose fails the queue pair.
     pub fn receive(
         &mut self,
-        cx: &mut Context<impl Host>,
-        arrival: Arrival,
+        cx: &mut QpContext<impl Host>,
+        arrival: ArrivalHeaders,
         packet: &Packet,
         pkey_index: u16,
-    ) -> Result<(), Failed> {
+    ) -> Result<(), FailedPart> {
         let (shortest, longest) = match cx.config.kind {
             // Linux takes the whole buffer for the MAD, and may send its stale rest back in an answer.
             QpKind::Smi | QpKind::Gsi => (MAD_LENGTH, MAD_LENGTH),
@@ -172,11 +172,11 @@ impl Receiver {
 
     fn deliver(
         &mut self,
-        cx: &mut Context<impl Host>,
-        arrival: Arrival,
+        cx: &mut QpContext<impl Host>,
+        arrival: ArrivalHeaders,
         packet: &Packet,
         pkey_index: u16,
-    ) -> Result<(), Failed> {
+    ) -> Result<(), FailedPart> {
         let Some(receive) = self.held.take().or_else(|| cx.next_receive(cx.config.srq)) else {
             cx.counters.drops.no_receive += 1;
             cx.note(format_args!("dropped a datagram: no receive was posted"));
@@ -189,7 +189,7 @@ impl Receiver {
         }
         let completion = match stored {
             Ok(length) => Completion {
-                source: Some(Source {
+                source: Some(DatagramSource {
                     qpn: packet.headers.deth.source,
                     pkey_index,
                     origin: cx.port.origin(arrival),
@@ -213,9 +213,9 @@ impl Receiver {
 
 /// Stores the payload behind the room for a GRH if both fit, and returns their length.
 fn store(
-    cx: &mut Context<impl Host>,
-    receive: &Receive,
-    arrival: Arrival,
+    cx: &mut QpContext<impl Host>,
+    receive: &TakenReceive,
+    arrival: ArrivalHeaders,
     packet: &Packet,
 ) -> Result<u32, TransferError> {
     let length = GRH_LENGTH + payload_length(packet);
@@ -230,7 +230,7 @@ fn store(
     Ok(length)
 }
 
-fn own_qkey(cx: &Context<impl Host>) -> Qkey {
+fn own_qkey(cx: &QpContext<impl Host>) -> Qkey {
     match cx.config.kind {
         QpKind::Gsi => Qkey::GSI,
         _ => cx.attributes.qkey,

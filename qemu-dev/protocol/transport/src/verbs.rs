@@ -8,10 +8,10 @@
 use cnuas_wire::{Key, Lid, Mtu, Qpn, Srqn};
 
 use crate::attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState};
-use crate::context::Failed;
+use crate::context::FailedPart;
 use crate::host::Host;
-use crate::keys::{Access, KeyKind, Pd, Region, Serial, Translation};
-use crate::multicast::Group;
+use crate::keys::{Access, KeyKind, Pd, QpSerial, Region, RegionTranslation};
+use crate::multicast::MulticastGroup;
 use crate::port::{GidEntry, Subnet};
 use crate::qp::Qp;
 use crate::transport::Transport;
@@ -42,7 +42,7 @@ impl<H: Host> Transport<H> {
             return Err(Error::Invalid);
         }
         self.qps_created += 1;
-        let qp = Box::new(Qp::new(config, Serial(self.qps_created), queues));
+        let qp = Box::new(Qp::new(config, QpSerial(self.qps_created), queues));
         self.qps.insert(qpn.get(), qp)?;
         self.remembered.retain(|report| report.qpn != qpn);
         Ok(())
@@ -72,7 +72,7 @@ impl<H: Host> Transport<H> {
         if let Some(qp) = qp.filter(|qp| qp.attributes.state != QpState::Reset) {
             qp.last_error.set(format_args!("{cause}"));
             qp.last_error.was_fatal = true;
-            qp.fail(Failed::QueuePair);
+            qp.fail(FailedPart::QueuePair);
             self.schedule(qpn);
         }
     }
@@ -127,7 +127,7 @@ impl<H: Host> Transport<H> {
         key: Key,
         pd: Pd,
         access: Access,
-        translation: Option<Translation<H::Pages>>,
+        translation: Option<RegionTranslation<H::Pages>>,
     ) -> Result<(), Error> {
         self.keys.modify(key, pd, access, translation)?;
         // The pages that a queue pair waits for may no longer be the region's.
@@ -162,7 +162,11 @@ impl<H: Host> Transport<H> {
     }
 
     /// Makes a UD queue pair a member of a multicast group, unless it is one already.
-    pub fn attach_multicast(&mut self, qpn: Qpn, group: impl Into<Group>) -> Result<(), Error> {
+    pub fn attach_multicast(
+        &mut self,
+        qpn: Qpn,
+        group: impl Into<MulticastGroup>,
+    ) -> Result<(), Error> {
         let group = group.into();
         let is_valid = match self.port.subnet {
             None => group.gid.group_mac().is_some() && group.lid == Lid(0),
@@ -175,7 +179,11 @@ impl<H: Host> Transport<H> {
     }
 
     /// Takes a queue pair out of a multicast group.
-    pub fn detach_multicast(&mut self, qpn: Qpn, group: impl Into<Group>) -> Result<(), Error> {
+    pub fn detach_multicast(
+        &mut self,
+        qpn: Qpn,
+        group: impl Into<MulticastGroup>,
+    ) -> Result<(), Error> {
         self.groups.detach(qpn, group.into())
     }
 

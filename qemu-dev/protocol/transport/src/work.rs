@@ -60,14 +60,14 @@ pub type Immediate = [u8; 4];
 
 /// The local side of a send request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Data {
+pub enum SendData {
     /// Registered memory.
     Sges(SgeList),
     /// Bytes that came with the request.
     Inline(InlineData),
 }
 
-impl Data {
+impl SendData {
     /// The sum of its parts, in bytes.
     pub(crate) fn length(&self) -> u64 {
         match self {
@@ -87,7 +87,7 @@ impl Data {
 
 /// A place in the peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Remote {
+pub struct RemoteAddress {
     /// The address of the first byte.
     pub address: u64,
     /// The region that holds it.
@@ -102,13 +102,13 @@ pub enum SendOpcode {
     /// Sends a message, and invalidates one of the peer's keys.
     SendInvalidate(Key),
     /// Writes the peer's memory. With immediate data it also completes a receive there.
-    Write(Remote, Option<Immediate>),
+    Write(RemoteAddress, Option<Immediate>),
     /// Reads the peer's memory.
-    Read(Remote),
+    Read(RemoteAddress),
     /// Fetches a word of the peer's memory, and replaces it if it has a given value.
     CompareSwap {
         /// The word.
-        remote: Remote,
+        remote: RemoteAddress,
         /// The value that it must have.
         compare: u64,
         /// The value that it then gets.
@@ -117,21 +117,21 @@ pub enum SendOpcode {
     /// Fetches a word of the peer's memory, and adds to it.
     FetchAdd {
         /// The word.
-        remote: Remote,
+        remote: RemoteAddress,
         /// What to add. The sum wraps.
         add: u64,
     },
     /// Stores a word in the peer's memory in one piece. It ignores the request's data.
     AtomicWrite {
         /// The word.
-        remote: Remote,
+        remote: RemoteAddress,
         /// Its new value.
         value: u64,
     },
     /// Completes once the peer has placed all earlier writes. It ignores the request's data.
     Flush {
         /// The start of the range.
-        remote: Remote,
+        remote: RemoteAddress,
         /// Its length in bytes.
         length: u32,
         /// What is asked for.
@@ -248,7 +248,7 @@ pub struct SendRequest {
     /// How to do it.
     pub flags: SendFlags,
     /// The bytes to send, or the place for those that a read or an atomic fetches.
-    pub data: Data,
+    pub data: SendData,
     /// Needed on a datagram queue pair, and ignored on a connected one.
     pub destination: Option<Destination>,
     /// The peer's shared receive queue. Only an XRC initiator uses it.

@@ -13,12 +13,12 @@ const CHECKSUM: u32 = abi::CNUAS_ETH_SEND_CHECKSUM;
 const SEGMENTS: u32 = abi::CNUAS_ETH_SEND_CHECKSUM | abi::CNUAS_ETH_SEND_SEGMENTS;
 
 /// What is still to be read of an entry's buffers.
-struct Source {
+struct GatherList {
     buffers: [cnuas_eth_buffer; abi::CNUAS_ETH_MAX_BUFFERS as usize],
     current: usize,
 }
 
-impl Source {
+impl GatherList {
     fn read(&mut self, bus: &impl Bus, mut data: &mut [u8]) -> Option<()> {
         while !data.is_empty() {
             let buffer = self.buffers.get_mut(self.current)?;
@@ -40,19 +40,19 @@ impl Source {
     }
 }
 
-enum Frames {
+enum PendingFrames {
     One(Option<Frame>),
     Segments(Segmenter),
 }
 
-pub struct Sending {
-    source: Source,
-    frames: Frames,
+pub struct TransmitEntry {
+    source: GatherList,
+    frames: PendingFrames,
     /// The length of all buffers together.
     pub length: usize,
 }
 
-impl Sending {
+impl TransmitEntry {
     /// Starts on entry `index` of `ring`, which begins with `send`. Returns `None` if it is bad.
     pub fn new(
         bus: &impl Bus,
@@ -60,7 +60,7 @@ impl Sending {
         index: u32,
         send: &cnuas_eth_send,
     ) -> Option<Self> {
-        let mut source = Source {
+        let mut source = GatherList {
             buffers: FromZeros::new_zeroed(),
             current: 0,
         };
@@ -74,11 +74,11 @@ impl Sending {
 
         let (transport_start, field) = (send.transport_start.into(), send.checksum_offset.into());
         let frames = match u32::from(send.flags) {
-            0 => Frames::One(Some(source.read_frame(bus, length)?)),
+            0 => PendingFrames::One(Some(source.read_frame(bus, length)?)),
             CHECKSUM => {
                 let mut frame = source.read_frame(bus, length)?;
                 checksum::complete(frame.get_mut(transport_start..)?, field)?;
-                Frames::One(Some(frame))
+                PendingFrames::One(Some(frame))
             }
             SEGMENTS if field == tcp::CHECKSUM => {
                 let cut = Segmentation {
@@ -88,7 +88,7 @@ impl Sending {
                     segment_size: send.segment_size.into(),
                 };
                 let headers = source.read_frame(bus, send.payload_start.into())?;
-                Frames::Segments(Segmenter::new(headers, cut)?)
+                PendingFrames::Segments(Segmenter::new(headers, cut)?)
             }
             _ => return None,
         };
@@ -102,16 +102,18 @@ impl Sending {
     /// Returns `None` if a buffer turns out to be bad.
     pub fn next_frame(&mut self, bus: &impl Bus) -> Option<Frame> {
         match &mut self.frames {
-            Frames::One(frame) => frame.take(),
-            Frames::Segments(all) => all.next_frame(|payload| self.source.read(bus, payload)),
+            PendingFrames::One(frame) => frame.take(),
+            PendingFrames::Segments(all) => {
+                all.next_frame(|payload| self.source.read(bus, payload))
+            }
         }
     }
 
     /// Whether the last frame has been made.
     pub fn is_done(&self) -> bool {
         match &self.frames {
-            Frames::One(frame) => frame.is_none(),
-            Frames::Segments(all) => all.is_done(),
+            PendingFrames::One(frame) => frame.is_none(),
+            PendingFrames::Segments(all) => all.is_done(),
         }
     }
 }

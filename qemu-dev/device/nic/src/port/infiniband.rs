@@ -16,9 +16,9 @@ use std::collections::VecDeque;
 const WAITING: usize = 64;
 
 /// What was found inside an envelope.
-type Opened<'a> = Result<Packet<'a>, Damage>;
+type OpenedPacket<'a> = Result<Packet<'a>, Damage>;
 
-pub struct InfiniBand {
+pub struct InfiniBandPort {
     pub agent: Agent,
     /// Present while there is a link in this mode.
     credits: Option<Credits>,
@@ -28,7 +28,7 @@ pub struct InfiniBand {
     pub reregistrations: u32,
 }
 
-impl InfiniBand {
+impl InfiniBandPort {
     pub fn new(agent: Agent) -> Self {
         Self {
             agent,
@@ -116,7 +116,7 @@ impl InfiniBand {
 
     /// Counts a packet from the link, and returns it if it is whole and the port's state admits it.
     #[inline]
-    fn admit<'a>(&mut self, frame: &'a Frame) -> Option<(Envelope<'a>, Opened<'a>)> {
+    fn admit<'a>(&mut self, frame: &'a Frame) -> Option<(Envelope<'a>, OpenedPacket<'a>)> {
         let (credits, port) = (self.credits.as_mut()?, self.agent.end_port_mut());
         // A packet is consumed at once, damaged or not, so its room is free again.
         if let Some(vl) = Vl(frame.first()? >> 4).data()
@@ -166,7 +166,7 @@ impl<B: Bus> Nic<B> {
     pub(super) fn consume(
         &mut self,
         envelope: &Envelope,
-        opened: &Opened,
+        opened: &OpenedPacket,
         length: usize,
         now: Time,
     ) {
@@ -188,7 +188,7 @@ impl<B: Bus> Nic<B> {
     pub(super) fn pass_to_transport(
         &mut self,
         envelope: &Envelope,
-        opened: &Opened,
+        opened: &OpenedPacket,
         length: usize,
         now: Time,
     ) {

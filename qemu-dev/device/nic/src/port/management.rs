@@ -3,7 +3,7 @@
 //! The adapter's management agents: the packets and commands that reach them, and what follows when
 //! a manager has changed the port.
 
-use super::infiniband::InfiniBand;
+use super::infiniband::InfiniBandPort;
 use crate::{Bus, Nic};
 use cnuas_ib_agents::{Counter, Outcome, PortChanges, Verdict, ADAPTER_PORT};
 use cnuas_ib_mad::{Capabilities, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN};
@@ -17,7 +17,7 @@ use cnuas_wire::{Layer, Lid, Time};
 /// EDR, as the verbs code it.
 const EDR: u8 = 32;
 
-impl InfiniBand {
+impl InfiniBandPort {
     /// What the transport needs of the port.
     pub fn subnet(&self) -> Subnet {
         let agent = &self.agent;

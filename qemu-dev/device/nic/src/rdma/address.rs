@@ -6,7 +6,7 @@ use super::{qp::decode_qpn, refusal};
 use crate::{limits, Bus, Nic};
 use cnuas_pci::pages::{LoadedPageLists, PageList};
 use cnuas_pci::status::{require, reserved, CommandError, Result};
-use cnuas_transport::{AddressVector, GidEntry, Group, Pd};
+use cnuas_transport::{AddressVector, GidEntry, MulticastGroup, Pd};
 use cnuas_uapi::abi::{
     self, cnuas_address_vector, cnuas_ah, cnuas_multicast, cnuas_set_gid, cnuas_start_rdma,
 };
@@ -109,12 +109,12 @@ impl<B: Bus> Nic<B> {
             .map_err(refusal)
     }
 
-    fn decode_member(&self, member: &cnuas_multicast) -> Result<(Qpn, Group)> {
+    fn decode_member(&self, member: &cnuas_multicast) -> Result<(Qpn, MulticastGroup)> {
         reserved(&member.reserved)?;
         let (gid, lid) = (Gid(member.gid), Lid(member.lid));
         let group = match self.rdma_layer {
             Layer::Ethernet => gid.into(),
-            Layer::InfiniBand => Group { gid, lid },
+            Layer::InfiniBand => MulticastGroup { gid, lid },
         };
         Ok((decode_qpn(member.qpn)?, group))
     }

@@ -10,9 +10,9 @@ use cnuas_uapi::abi::{self, cnuas_qp_attributes};
 use cnuas_wire::{Mtu, Psn, Qkey, Qpn};
 
 /// The attributes of a request that have not been looked at yet.
-struct Mask(u32);
+struct AttributeMask(u32);
 
-impl Mask {
+impl AttributeMask {
     /// Returns `value` if the request names its attribute.
     fn take<T>(&mut self, attribute: u32, value: T) -> Option<T> {
         let named = self.0 & attribute != 0;
@@ -23,7 +23,7 @@ impl Mask {
 
 /// The changes that `mask` names. The caller checks `CNUAS_ATTR_CURRENT_STATE`.
 pub fn decode(mask: u32, new: &cnuas_qp_attributes) -> Result<QpChanges> {
-    let mut mask = Mask(mask & !abi::CNUAS_ATTR_CURRENT_STATE);
+    let mut mask = AttributeMask(mask & !abi::CNUAS_ATTR_CURRENT_STATE);
     let changes = QpChanges {
         state: mask
             .take(abi::CNUAS_ATTR_STATE, decode_state(new.state))

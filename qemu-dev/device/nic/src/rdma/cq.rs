@@ -6,7 +6,7 @@ use crate::{limits, Bus, Nic};
 use cnuas_pci::event::EventQueues;
 use cnuas_pci::ring::OutboundRing;
 use cnuas_pci::status::{self, CommandError};
-use cnuas_transport::{Completion, CompletionOpcode, Origin, Overrun, Status};
+use cnuas_transport::{Completion, CompletionOpcode, CqOverrun, DatagramOrigin, Status};
 use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
 use cnuas_uapi::CqeFlags;
 use cnuas_wire::{roce::IpVersion, Time};
@@ -30,9 +30,9 @@ impl CompletionQueue {
         events: &mut EventQueues,
         completion: &Completion,
         now: Time,
-    ) -> Result<(), Overrun> {
+    ) -> Result<(), CqOverrun> {
         if self.failed {
-            return Err(Overrun);
+            return Err(CqOverrun);
         }
         if self.ring.push(bus, &encode(completion, now)) != Ok(true) {
             self.failed = true;
@@ -41,7 +41,7 @@ impl CompletionQueue {
                 abi::CNUAS_EQ_ASYNC,
                 self.eqe(abi::CNUAS_EVENT_CQ_ERROR),
             );
-            return Err(Overrun);
+            return Err(CqOverrun);
         }
         let solicited = completion.solicited || completion.status != Status::Success;
         if self.ring.disarm(bus, solicited) == Ok(true) {
@@ -127,10 +127,10 @@ fn encode(completion: &Completion, now: Time) -> cnuas_cqe {
 }
 
 /// Fills in the way by which a datagram has come, and returns the flags for it.
-fn encode_origin(origin: Origin, cqe: &mut cnuas_cqe) -> CqeFlags {
+fn encode_origin(origin: DatagramOrigin, cqe: &mut cnuas_cqe) -> CqeFlags {
     let mut flags = CqeFlags::GRH;
     match origin {
-        Origin::Roce { mac, vlan, network } => {
+        DatagramOrigin::Roce { mac, vlan, network } => {
             cqe.source_mac = mac.0;
             flags |= match network {
                 IpVersion::Ipv4 => CqeFlags::IPV4,
@@ -141,7 +141,7 @@ fn encode_origin(origin: Origin, cqe: &mut cnuas_cqe) -> CqeFlags {
                 (cqe.vlan_id, cqe.sl) = (tag.id(), tag.priority());
             }
         }
-        Origin::InfiniBand {
+        DatagramOrigin::InfiniBand {
             lid,
             service_level,
             path_bits,

@@ -14,15 +14,15 @@ pub mod wqe;
 
 pub use address::AddressHandles;
 pub use cq::CompletionQueue;
-pub use qp::Queues;
+pub use qp::QpRings;
 pub use region::RegionPages;
 pub use srq::Srq;
 
-use crate::guest::Guest;
+use crate::guest::GuestResources;
 use crate::table::Table;
 use crate::{limits, Bus, Nic};
 use cnuas_pci::status::{require, reserved, CommandError, Result};
-use cnuas_transport::{Error, Limits, Transport};
+use cnuas_transport::{Error, Transport, TransportLimits};
 use cnuas_uapi::abi::{self, cnuas_object, cnuas_start_rdma};
 use cnuas_wire::{Key, Layer, Mtu};
 
@@ -49,7 +49,7 @@ impl<B: Bus> Nic<B> {
             return Err(CommandError::InUse);
         }
         self.guest.address_handles = Some(address_handles);
-        self.transport = Some(Transport::new(Limits {
+        self.transport = Some(Transport::new(TransportLimits {
             queue_pairs: limits::QPS,
             regions: limits::REGIONS,
             gids: limits::GIDS,
@@ -95,7 +95,7 @@ impl<B: Bus> Nic<B> {
     }
 
     /// The transport, for a command that needs RDMA to have been started.
-    fn transport(&mut self) -> Result<&mut Transport<Guest<B>>> {
+    fn transport(&mut self) -> Result<&mut Transport<GuestResources<B>>> {
         self.transport.as_mut().ok_or(CommandError::NoObject)
     }
 }

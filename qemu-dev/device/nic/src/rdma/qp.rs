@@ -13,7 +13,7 @@ use cnuas_uapi::Plain;
 use cnuas_wire::{Qpn, Srqn};
 
 /// The adapter's part of a queue pair. The transport has the rest.
-pub struct Queues {
+pub struct QpRings {
     pub qpn: Qpn,
     pub kind: QpKind,
     /// The context whose doorbell page moves it.
@@ -30,14 +30,14 @@ pub struct Queues {
 
 /// The objects that must outlive a queue pair.
 #[derive(Clone, Copy)]
-struct Uses {
+struct QpDependencies {
     cqns: [Option<u32>; 2],
     srq: Option<Srqn>,
 }
 
-impl Queues {
-    fn uses(&self) -> Uses {
-        Uses {
+impl QpRings {
+    fn uses(&self) -> QpDependencies {
+        QpDependencies {
             cqns: [self.send_cqn, self.receive_cqn],
             srq: self.srq,
         }
@@ -52,7 +52,7 @@ impl<B: Bus> Nic<B> {
         require(send.is_some() == config.kind.has_send_queue())?;
         require(receive.is_some() == config.has_receive_queue())?;
         require(qp.context < limits::CONTEXTS)?;
-        let queues = Queues {
+        let queues = QpRings {
             qpn: decode_qpn(qp.qpn)?,
             kind: config.kind,
             context: qp.context,
@@ -81,7 +81,7 @@ impl<B: Bus> Nic<B> {
     }
 
     /// Calls `count` for each object that a queue pair uses. Fails if one is missing or unfit.
-    fn count_users(&mut self, uses: Uses, count: impl Fn(&mut u32)) -> Result {
+    fn count_users(&mut self, uses: QpDependencies, count: impl Fn(&mut u32)) -> Result {
         for cqn in uses.cqns.into_iter().flatten() {
             count(&mut self.guest.cqs.get(cqn)?.users);
         }

@@ -6,7 +6,7 @@ use super::refusal;
 use crate::{limits, Bus, Nic};
 use cnuas_pci::pages::{LoadedPageLists, PageCounter, PageList};
 use cnuas_pci::status::{require, reserved, CommandError, Result};
-use cnuas_transport::{Access, KeyKind, PageTable, Pd, Region, Translation};
+use cnuas_transport::{Access, KeyKind, PageTable, Pd, Region, RegionTranslation};
 use cnuas_uapi::abi::{self, cnuas_create_mr};
 use cnuas_wire::Key;
 use zerocopy::IntoBytes;
@@ -94,7 +94,7 @@ impl<B: Bus> Nic<B> {
         reserved(&[request.reserved, request.flags & !abi::CNUAS_MR_TRANSLATION])?;
         let translation = match request.flags & abi::CNUAS_MR_TRANSLATION {
             0 => None,
-            _ => Some(Translation {
+            _ => Some(RegionTranslation {
                 iova: mr.iova,
                 length: mr.length,
                 pages: pages?,

@@ -2,13 +2,13 @@
 
 //! Work requests: each part of an entry is copied once, and the copy is checked.
 
-use crate::guest::Guest;
+use crate::guest::GuestResources;
 use crate::Bus;
 use cnuas_pci::ring::InboundRing;
 use cnuas_transport::{
-    Access, BadRequest, Bind, Data, Destination, FastRegistration, InlineData, KeyOperation,
-    PageTable, QpKind, ReceiveRequest, Remote, SendFlags, SendOpcode, SendRequest, Sge, SgeList,
-    Status, MAX_INLINE, MAX_SGES,
+    Access, BadRequest, Bind, Destination, FastRegistration, InlineData, KeyOperation, PageTable,
+    QpKind, ReceiveRequest, RemoteAddress, SendData, SendFlags, SendOpcode, SendRequest, Sge,
+    SgeList, Status, MAX_INLINE, MAX_SGES,
 };
 use cnuas_uapi::abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_sge};
 use cnuas_uapi::{Plain, SendFlags as WqeFlags};
@@ -18,13 +18,13 @@ use zerocopy::IntoBytes;
 /// Reads the rest of a send queue's entry `index`, which starts with `wqe`.
 #[inline]
 pub fn send_request(
-    guest: &Guest<impl Bus>,
+    guest: &GuestResources<impl Bus>,
     kind: QpKind,
     ring: &InboundRing<cnuas_send_wqe>,
     index: u32,
     wqe: &cnuas_send_wqe,
 ) -> Result<SendRequest, BadRequest> {
-    let payload = Payload {
+    let payload = WqeBody {
         bus: &guest.bus,
         ring,
         index,
@@ -40,7 +40,7 @@ pub fn receive_request(
     index: u32,
     wqe: &cnuas_receive_wqe,
 ) -> Result<ReceiveRequest, BadRequest> {
-    let sges = Payload { bus, ring, index }.sges(wqe.num_sge);
+    let sges = WqeBody { bus, ring, index }.sges(wqe.num_sge);
     let sges = sges
         .filter(|_| wqe.reserved == [0; 5])
         .ok_or(malformed(wqe.tag))?;
@@ -70,13 +70,13 @@ fn malformed(tag: u32) -> BadRequest {
 }
 
 /// What follows the header `H` of an entry.
-struct Payload<'a, B, H> {
+struct WqeBody<'a, B, H> {
     bus: &'a B,
     ring: &'a InboundRing<H>,
     index: u32,
 }
 
-impl<B: Bus, H: Plain> Payload<'_, B, H> {
+impl<B: Bus, H: Plain> WqeBody<'_, B, H> {
     #[inline]
     fn sges(&self, count: u16) -> Option<SgeList> {
         let mut sges = [cnuas_sge::default(); MAX_SGES];
@@ -111,9 +111,9 @@ impl<B: Bus, H: Plain> Payload<'_, B, H> {
 
 #[inline]
 fn decode_send<B: Bus>(
-    guest: &Guest<B>,
+    guest: &GuestResources<B>,
     kind: QpKind,
-    payload: &Payload<B, cnuas_send_wqe>,
+    payload: &WqeBody<B, cnuas_send_wqe>,
     wqe: &cnuas_send_wqe,
 ) -> Option<SendRequest> {
     let given = WqeFlags::from_bits(wqe.flags).filter(|_| wqe.reserved == [0; 3])?;
@@ -126,9 +126,9 @@ fn decode_send<B: Bus>(
         opcode: decode_opcode(payload, wqe)?,
         flags,
         data: if given.contains(WqeFlags::INLINE) {
-            Data::Inline(payload.inline(wqe.inline_length)?)
+            SendData::Inline(payload.inline(wqe.inline_length)?)
         } else {
-            Data::Sges(payload.sges(wqe.num_sge)?)
+            SendData::Sges(payload.sges(wqe.num_sge)?)
         },
         destination: match kind {
             QpKind::Ud | QpKind::Smi | QpKind::Gsi => Some(read_destination(guest, wqe)?),
@@ -140,10 +140,10 @@ fn decode_send<B: Bus>(
 
 #[inline]
 fn decode_opcode(
-    payload: &Payload<impl Bus, cnuas_send_wqe>,
+    payload: &WqeBody<impl Bus, cnuas_send_wqe>,
     wqe: &cnuas_send_wqe,
 ) -> Option<SendOpcode> {
-    let remote = Remote {
+    let remote = RemoteAddress {
         address: wqe.remote_address,
         key: Key(wqe.rkey),
     };
@@ -176,7 +176,7 @@ fn decode_opcode(
     })
 }
 
-fn decode_flush(remote: Remote, segment: &abi::cnuas_flush_segment) -> Option<SendOpcode> {
+fn decode_flush(remote: RemoteAddress, segment: &abi::cnuas_flush_segment) -> Option<SendOpcode> {
     let feth = Feth {
         placement: u8::try_from(segment.placement)
             .ok()
@@ -206,7 +206,10 @@ fn decode_bind(segment: &abi::cnuas_bind_segment) -> Option<KeyOperation> {
     }))
 }
 
-fn decode_fast_reg(start: Remote, segment: &abi::cnuas_fast_reg_segment) -> Option<KeyOperation> {
+fn decode_fast_reg(
+    start: RemoteAddress,
+    segment: &abi::cnuas_fast_reg_segment,
+) -> Option<KeyOperation> {
     Some(KeyOperation::FastRegister(FastRegistration {
         key: start.key,
         access: Access::from_bits(segment.access)?,
@@ -221,7 +224,7 @@ fn decode_fast_reg(start: Remote, segment: &abi::cnuas_fast_reg_segment) -> Opti
     }))
 }
 
-fn read_destination(guest: &Guest<impl Bus>, wqe: &cnuas_send_wqe) -> Option<Destination> {
+fn read_destination(guest: &GuestResources<impl Bus>, wqe: &cnuas_send_wqe) -> Option<Destination> {
     let (address, pd) = guest.address_handles.as_ref()?.get(&guest.bus, wqe.ah)?;
     Some(Destination {
         address,

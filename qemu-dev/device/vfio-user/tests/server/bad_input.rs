@@ -12,7 +12,7 @@ use rustix::io::{ioctl_fionread, Errno};
 use rustix::net::{sendmsg, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use zerocopy::IntoBytes;
 
-use crate::{ram, Echo};
+use crate::{ram, EchoFunction};
 
 const VERSION: u32 = 1;
 pub const MAP: u32 = 2;
@@ -35,20 +35,20 @@ fn map_page(address: u32, flags: u32) -> Vec<u8> {
     message(MAP, 0, &[32, flags, 0, 0, address, 0, 0x1000, 0])
 }
 
-pub struct Bench {
+pub struct TestClient {
     pub client: UnixStream,
     connection: Connection,
-    pub device: Echo,
+    pub device: EchoFunction,
 }
 
-impl Bench {
+impl TestClient {
     fn before_version() -> Self {
         let (client, server) = UnixStream::pair().unwrap();
         client.set_nonblocking(true).unwrap();
         Self {
             client,
             connection: Connection::new(server),
-            device: Echo::new(),
+            device: EchoFunction::new(),
         }
     }
 
@@ -103,7 +103,7 @@ impl Bench {
 
 #[test]
 fn the_version_comes_first_and_once() {
-    let mut bench = Bench::before_version();
+    let mut bench = TestClient::before_version();
     assert_eq!(bench.call(READ, &[0, 0, 7, 4]), Err(Errno::PROTO));
     assert_eq!(bench.call(VERSION, &[1]), Err(Errno::NOTSUP));
     assert!(bench.call(VERSION, &[0; 40]).unwrap().ends_with(b"}}\0"));
@@ -112,7 +112,7 @@ fn the_version_comes_first_and_once() {
 
 #[test]
 fn bad_commands_get_an_error_and_reach_no_register() {
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     let invalid: [(u32, &[u32]); 12] = [
         (READ, &[0, 0]),
         (READ, &[0, 0, 2, 0]),
@@ -138,7 +138,7 @@ fn bad_commands_get_an_error_and_reach_no_register() {
 
 #[test]
 fn replies_and_posted_messages_are_never_answered() {
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     bench.send(&message(WRITE, 1, &[0, 0, 2, 4, 1]), &[]);
     bench.send(&message(99, NO_REPLY, &[]), &[]);
     bench.send(&message(WRITE, NO_REPLY, &[0; 2000]), &[]);
@@ -148,7 +148,7 @@ fn replies_and_posted_messages_are_never_answered() {
 
 #[test]
 fn one_read_takes_a_batch_of_doorbells() {
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     (0..100).for_each(|_| bench.send(&doorbell(), &[]));
     bench.connection.serve(&mut bench.device).unwrap();
     assert_eq!(bench.device.writes, 100);
@@ -158,7 +158,7 @@ fn one_read_takes_a_batch_of_doorbells() {
 fn a_file_goes_to_its_own_message_however_the_stream_is_cut() {
     let ram = ram(0x1000);
     for cut in 1..48 {
-        let mut bench = Bench::new();
+        let mut bench = TestClient::new();
         let shared = map_page(0x1000, 3);
         bench.send(&map_page(0, 3), &[]);
         bench.send(&shared[..cut], &[ram.as_fd()]);
@@ -181,7 +181,7 @@ fn a_file_goes_to_its_own_message_however_the_stream_is_cut() {
 
 #[test]
 fn stray_files_do_not_reach_a_later_message() {
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     let ram = ram(0x1000);
     bench.send(&doorbell(), &[ram.as_fd()]);
     bench.send(&message(WRITE, NO_REPLY, &[0; 2000]), &[ram.as_fd()]);
@@ -194,7 +194,7 @@ fn stray_files_do_not_reach_a_later_message() {
 
 #[test]
 fn a_client_that_reads_late_gets_every_reply() {
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     bench.send(&message(READ, 0, &[0, 0, 2, 4096]).repeat(1000), &[]);
     bench.serve().unwrap();
     assert!(bench.connection.is_blocked());
@@ -204,11 +204,11 @@ fn a_client_that_reads_late_gets_every_reply() {
 
 #[test]
 fn what_cannot_be_survived_ends_the_connection() {
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     bench.send([READ << 16, 15, 0, 0].as_bytes(), &[]);
     assert!(matches!(bench.serve(), Err(Disconnect::BadSize(15))));
 
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     let ram = ram(0);
     (0..4).for_each(|_| bench.send(&[0], &[ram.as_fd(); 16]));
     assert!(matches!(bench.serve(), Err(Disconnect::TooManyFiles)));
@@ -217,7 +217,7 @@ fn what_cannot_be_survived_ends_the_connection() {
 #[test]
 fn random_messages_keep_the_server_in_step() {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut bench = Bench::new();
+    let mut bench = TestClient::new();
     let ram = ram(0x2000);
     let words = [0, 0, 0, 0, 1, 2, 3, 4, 7, 0x24, 0x1000, 0x2000, !0xfff, !0];
     for _ in 0..10_000 {

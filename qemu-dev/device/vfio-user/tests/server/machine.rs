@@ -11,7 +11,7 @@ use std::thread;
 use cnuas_pci::bus::{Bus, BusError};
 use cnuas_vfio_user::BarMemory;
 
-use crate::bad_input::{message, Bench, MAP, WRITE};
+use crate::bad_input::{message, TestClient, MAP, WRITE};
 use crate::ram;
 
 const RESET: u32 = 13;
@@ -23,7 +23,7 @@ const BAR_SIZE: u64 = 8192;
 pub const HERE: u64 = 0x80_0000_0000;
 const THERE: u64 = 0xc000_0000;
 
-impl Bench {
+impl TestClient {
     /// A function that has the first page of `ram` at address 0.
     fn in_machine(ram: &File) -> Self {
         let mut bench = Self::new();
@@ -64,8 +64,8 @@ impl Bench {
 }
 
 /// A function of the machine that has `ram`, with memory behind a BAR at [`HERE`].
-pub fn owner(ram: &File) -> (Bench, BarMemory) {
-    let mut owner = Bench::in_machine(ram);
+pub fn owner(ram: &File) -> (TestClient, BarMemory) {
+    let mut owner = TestClient::in_machine(ram);
     let memory = owner.offer(BAR_SIZE, HERE);
     (owner, memory)
 }
@@ -79,7 +79,7 @@ pub fn word(memory: &BarMemory, offset: u64) -> u32 {
 #[test]
 fn every_kind_of_access_reaches_a_peers_bar_up_to_its_edges() {
     let ram = ram(0x1000);
-    let ((_owner, memory), peer) = (owner(&ram), Bench::in_machine(&ram));
+    let ((_owner, memory), peer) = (owner(&ram), TestClient::in_machine(&ram));
     let (bus, mut read) = (&peer.device.guest, [0; 4]);
     bus.write(HERE + BAR_SIZE - 4, &[1, 0, 0, 0]).unwrap();
     bus.store(HERE, 2).unwrap();
@@ -95,21 +95,21 @@ fn every_kind_of_access_reaches_a_peers_bar_up_to_its_edges() {
 #[test]
 fn another_guest_does_not_reach_the_bar() {
     let (_owner, _) = owner(&ram(0x1000));
-    assert!(!Bench::in_machine(&ram(0x1000)).reaches(HERE));
-    assert!(!Bench::new().reaches(HERE));
+    assert!(!TestClient::in_machine(&ram(0x1000)).reaches(HERE));
+    assert!(!TestClient::new().reaches(HERE));
 }
 
 #[test]
 fn a_bar_that_was_enabled_before_ram_was_mapped_is_reached_too() {
-    let (ram, mut owner) = (ram(0x1000), Bench::new());
+    let (ram, mut owner) = (ram(0x1000), TestClient::new());
     owner.offer(BAR_SIZE, HERE);
     owner.map_first_page(&ram);
-    assert!(Bench::in_machine(&ram).reaches(HERE));
+    assert!(TestClient::in_machine(&ram).reaches(HERE));
 }
 
 #[test]
 fn a_bar_is_gone_after_it_is_disabled_reset_or_unplugged() {
-    let endings: [fn(Bench) -> Option<Bench>; 4] = [
+    let endings: [fn(TestClient) -> Option<TestClient>; 4] = [
         |mut owner| {
             owner.configure(COMMAND, 0);
             Some(owner)
@@ -123,7 +123,7 @@ fn a_bar_is_gone_after_it_is_disabled_reset_or_unplugged() {
     ];
     for end in endings {
         let ram = ram(0x1000);
-        let ((owner, _), peer) = (owner(&ram), Bench::in_machine(&ram));
+        let ((owner, _), peer) = (owner(&ram), TestClient::in_machine(&ram));
         assert!(peer.reaches(HERE));
         let _owner = end(owner);
         assert!(!peer.reaches(HERE) && peer.reaches(0));
@@ -139,7 +139,7 @@ fn bars_that_the_guest_has_misplaced_are_not_reached() {
     assert!(first.reaches(HERE) && first.reaches(THERE));
     first.move_bar(u64::MAX);
     assert!(!second.reaches(u64::MAX - 3), "the BAR is being sized");
-    let (mut third, elsewhere) = (Bench::in_machine(&ram), 2 * HERE);
+    let (mut third, elsewhere) = (TestClient::in_machine(&ram), 2 * HERE);
     third.offer(2 * BAR_SIZE, elsewhere);
     assert!(
         !second.reaches(elsewhere),
@@ -150,7 +150,7 @@ fn bars_that_the_guest_has_misplaced_are_not_reached() {
 #[test]
 fn moving_a_bar_is_a_fence_for_a_function_on_another_thread() {
     let ram = ram(0x1000);
-    let ((mut owner, memory), peer) = (owner(&ram), Bench::in_machine(&ram));
+    let ((mut owner, memory), peer) = (owner(&ram), TestClient::in_machine(&ram));
     let (bus, attempts) = (&peer.device.guest, AtomicU32::new(0));
     let await_attempts = || {
         let goal = attempts.load(SeqCst) + 2;

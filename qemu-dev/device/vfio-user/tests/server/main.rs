@@ -43,14 +43,14 @@ const DESCRIPTION: FunctionDescription = FunctionDescription {
 
 /// Registers that keep what is written. A write to BAR 2 also raises the vector that it names and
 /// lands in guest memory at the same offset.
-struct Echo {
+struct EchoFunction {
     guest: GuestBus,
     config: ConfigSpace,
     bar: [u8; 8192],
     writes: usize,
 }
 
-impl Echo {
+impl EchoFunction {
     fn new() -> Self {
         Self {
             guest: GuestBus::default(),
@@ -65,7 +65,7 @@ fn at(registers: &mut [u8], offset: u64, len: usize) -> &mut [u8] {
     &mut registers[usize::try_from(offset).unwrap()..][..len]
 }
 
-impl Function for Echo {
+impl Function for EchoFunction {
     type Bus = GuestBus;
 
     fn bus_mut(&mut self) -> &mut GuestBus {

@@ -12,7 +12,7 @@ use cnuas_pci::bus::{Bus, TranslationFault};
 use cnuas_vfio_user::{GuestBus, GuestMemory, PayloadRoute};
 use zerocopy::IntoBytes;
 
-use crate::bad_input::{message, Bench, MAP};
+use crate::bad_input::{message, TestClient, MAP};
 use crate::machine::{owner, word, HERE};
 use crate::ram;
 
@@ -25,7 +25,7 @@ const BASE: u64 = 0x10_0000;
 const OFFSET: u64 = 0x1000;
 
 struct Qemu {
-    bench: Bench,
+    bench: TestClient,
     ram: File,
     code: CodeMap,
     code_file: File,
@@ -46,7 +46,7 @@ impl Qemu {
     }
 
     fn connect(ram: File, code_file: File, has_plugin: bool, answer_to_probe: u32) -> Self {
-        let mut bench = Bench::new();
+        let mut bench = TestClient::new();
         let open = || CodeMap::open(code_file.try_clone().unwrap()).unwrap();
         if has_plugin {
             bench.device.guest.memory = GuestMemory::with_code_maps(vec![open()]);

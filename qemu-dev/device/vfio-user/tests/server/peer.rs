@@ -12,7 +12,7 @@ use rustix::event::{eventfd, poll, EventfdFlags, PollFd, PollFlags};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::Client;
 
-use crate::{ram, Echo};
+use crate::{ram, EchoFunction};
 
 fn with_client(test: impl FnOnce(&mut Client)) {
     let folder = tempfile::tempdir().unwrap();
@@ -20,7 +20,7 @@ fn with_client(test: impl FnOnce(&mut Client)) {
     let listener = UnixListener::bind(&path).unwrap();
     let server = thread::spawn(move || {
         let mut connection = Connection::new(listener.accept().unwrap().0);
-        let mut device = Echo::new();
+        let mut device = EchoFunction::new();
         loop {
             poll(&mut [PollFd::new(&connection, PollFlags::IN)], None).unwrap();
             if let Err(end) = connection.serve(&mut device) {

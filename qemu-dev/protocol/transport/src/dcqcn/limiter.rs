@@ -37,14 +37,14 @@ const BURST: Duration = Duration::from_micros(100);
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// How often something has happened lately: over the last 16 times or so.
-struct Frequency {
+struct EventRate {
     /// Both fade, and are in 256ths.
     events: u64,
     nanos: u64,
     last: Time,
 }
 
-impl Frequency {
+impl EventRate {
     fn since(now: Time) -> Self {
         Self {
             events: 0,
@@ -72,7 +72,7 @@ impl Frequency {
     }
 }
 
-pub(super) struct Limiter {
+pub(super) struct RateLimiter {
     /// These three are in bit/s, and at least [`MIN_RATE`].
     rate: u64,
     target: u64,
@@ -85,11 +85,11 @@ pub(super) struct Limiter {
     next_packet: Time,
     /// The average size of a packet.
     packet_bits: u64,
-    packets: Frequency,
-    cnps: Frequency,
+    packets: EventRate,
+    cnps: EventRate,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub fn new(now: Time, line_rate: u64) -> Self {
         let line_rate = line_rate.max(MIN_RATE);
         Self {
@@ -101,8 +101,8 @@ impl Limiter {
             period_start: now,
             next_packet: now,
             packet_bits: 8 * 4096,
-            packets: Frequency::since(now),
-            cnps: Frequency::since(now),
+            packets: EventRate::since(now),
+            cnps: EventRate::since(now),
         }
     }
 

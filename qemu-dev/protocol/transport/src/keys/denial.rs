@@ -2,7 +2,7 @@
 
 //! Why a key has not allowed something, in words.
 
-use super::{index, Access, KeyTable, Side, Target, User};
+use super::{index, Access, KeySide, KeyTable, KeyTarget, KeyUser};
 use crate::work::Sge;
 
 impl Access {
@@ -20,12 +20,12 @@ impl Access {
 
 impl<P> KeyTable<P> {
     /// Says why [`Self::find`] has refused.
-    pub fn denial(&self, user: User, side: Side, range: Sge, access: Access) -> String {
+    pub fn denial(&self, user: KeyUser, side: KeySide, range: Sge, access: Access) -> String {
         let entry = self.entries.get(index(range.key));
         let fault = match entry.filter(|entry| entry.key == range.key) {
             None => "names no region".to_owned(),
             Some(entry) if entry.pd != user.pd => "is of another protection domain".to_owned(),
-            Some(entry) if matches!(entry.target, Target::Free) => "is not valid now".to_owned(),
+            Some(entry) if matches!(entry.target, KeyTarget::Free) => "is not valid now".to_owned(),
             Some(entry) if !entry.grant.access.contains(access) => {
                 format!("does not allow {}", access.in_words())
             }
@@ -37,13 +37,13 @@ impl<P> KeyTable<P> {
                     "covers {} bytes at {:#x}, not {} at {:#x}",
                     entry.grant.length, entry.grant.start, range.length, range.address
                 ),
-                Some(_) if side == Side::Local => "is a window's".to_owned(),
+                Some(_) if side == KeySide::Local => "is a window's".to_owned(),
                 Some(_) => "does not serve this request".to_owned(),
             },
         };
         let name = match side {
-            Side::Local => "L_Key",
-            Side::Remote => "R_Key",
+            KeySide::Local => "L_Key",
+            KeySide::Remote => "R_Key",
         };
         format!("the {name} {:#x} {fault}", range.key.0)
     }

@@ -4,7 +4,7 @@
 
 use cnuas_wire::Key;
 
-use super::{index, Access, Grant, KeyKind, KeyTable, Side, Target, User, TAG_BITS};
+use super::{index, Access, KeyGrant, KeyKind, KeySide, KeyTable, KeyTarget, KeyUser, TAG_BITS};
 use crate::completion::Status;
 use crate::host::{Host, PageTable};
 
@@ -55,12 +55,12 @@ impl<P> KeyTable<P> {
     pub fn execute(
         &mut self,
         host: &mut impl Host<Pages = P>,
-        user: User,
+        user: KeyUser,
         operation: &KeyOperation,
     ) -> Result<(), Status> {
         let done = match operation {
             KeyOperation::Bind(bind) => self.bind(user, bind),
-            KeyOperation::Invalidate(key) => self.invalidate(user, Side::Local, *key),
+            KeyOperation::Invalidate(key) => self.invalidate(user, KeySide::Local, *key),
             KeyOperation::FastRegister(_) if !user.privileged => {
                 return Err(Status::LocalQpOperation);
             }
@@ -69,34 +69,34 @@ impl<P> KeyTable<P> {
         done.ok_or(Status::MemoryManagement)
     }
 
-    fn bind(&mut self, user: User, bind: &Bind) -> Option<()> {
+    fn bind(&mut self, user: KeyUser, bind: &Bind) -> Option<()> {
         let window = self.owned(user, bind.window)?;
         let is_zero_based = bind.access.contains(Access::ZERO_BASED);
         let only_for = match (window.kind?, &window.target) {
             (KeyKind::Window1, _) if window.key == bind.window && !is_zero_based => None,
-            (KeyKind::Window2, Target::Free) if bind.length != 0 => Some(user.qp),
+            (KeyKind::Window2, KeyTarget::Free) if bind.length != 0 => Some(user.qp),
             _ => return None,
         };
         let target = match bind.length {
-            0 => Target::Free,
-            _ => Target::Window {
+            0 => KeyTarget::Free,
+            _ => KeyTarget::Window {
                 region: bind.region,
                 offset: self.offset_in_region(user, bind)?,
                 only_for,
             },
         };
         let key = Key((index(bind.window) << TAG_BITS) | (bind.new_key.0 % (1 << TAG_BITS)));
-        let grant = Grant::new(bind.access, bind.address, bind.length);
+        let grant = KeyGrant::new(bind.access, bind.address, bind.length);
         self.retarget(key, grant, target);
         Some(())
     }
 
     /// Returns where a window would start in its region, if the region allows it.
-    fn offset_in_region(&self, user: User, bind: &Bind) -> Option<u64> {
+    fn offset_in_region(&self, user: KeyUser, bind: &Bind) -> Option<u64> {
         let region = self.owned(user, bind.region)?;
         let grant = region.grant;
         let is_allowed = region.key == bind.region
-            && matches!(region.target, Target::Pages { .. })
+            && matches!(region.target, KeyTarget::Pages { .. })
             && grant.access.allows_writes_of(bind.access)
             && !grant.access.contains(Access::ZERO_BASED);
         let offset = grant.offset_of(bind.address, bind.length, Access::MW_BIND);
@@ -104,32 +104,32 @@ impl<P> KeyTable<P> {
     }
 
     /// Frees a key, if `side` may. One that is free already stays so.
-    pub fn invalidate(&mut self, user: User, side: Side, key: Key) -> Option<()> {
+    pub fn invalidate(&mut self, user: KeyUser, side: KeySide, key: Key) -> Option<()> {
         let entry = self.owned(user, key).filter(|it| it.key == key)?;
         let peer_may = match entry.target {
-            Target::Free => true,
-            Target::Pages { .. } => entry.grant.access.intersects(Access::REMOTE),
-            Target::Window { only_for, .. } => only_for == Some(user.qp),
+            KeyTarget::Free => true,
+            KeyTarget::Pages { .. } => entry.grant.access.intersects(Access::REMOTE),
+            KeyTarget::Window { only_for, .. } => only_for == Some(user.qp),
         };
         let is_allowed = matches!(entry.kind?, KeyKind::FastRegion | KeyKind::Window2)
             && !entry.target.has_windows()
-            && (side == Side::Local || peer_may);
-        is_allowed.then(|| self.retarget(key, Grant::default(), Target::Free))
+            && (side == KeySide::Local || peer_may);
+        is_allowed.then(|| self.retarget(key, KeyGrant::default(), KeyTarget::Free))
     }
 
     fn fast_register(
         &mut self,
         host: &mut impl Host<Pages = P>,
-        user: User,
+        user: KeyUser,
         request: &FastRegistration,
     ) -> Option<()> {
         let entry = self.owned(user, request.key)?;
-        let (KeyKind::FastRegion, Target::Free) = (entry.kind?, &entry.target) else {
+        let (KeyKind::FastRegion, KeyTarget::Free) = (entry.kind?, &entry.target) else {
             return None;
         };
-        let grant = Grant::of_region(request.access, request.iova, request.length)?;
+        let grant = KeyGrant::of_region(request.access, request.iova, request.length)?;
         let pages = host.load_pages(&request.pages, request.length).ok()?;
-        self.retarget(request.key, grant, Target::pages(pages));
+        self.retarget(request.key, grant, KeyTarget::pages(pages));
         Some(())
     }
 }

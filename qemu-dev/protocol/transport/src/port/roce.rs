@@ -33,11 +33,11 @@ impl GidEntry {
     }
 }
 
-pub(crate) struct Gids {
+pub(crate) struct GidTable {
     gids: Table<GidEntry>,
 }
 
-impl Gids {
+impl GidTable {
     pub fn new(gids: u16) -> Self {
         Self {
             gids: Table::new(gids.into()),

@@ -10,30 +10,30 @@ use cnuas_wire::packet::Packet;
 use cnuas_wire::{Operation, Psn};
 
 use crate::attributes::MAX_RD_ATOMIC;
-use crate::context::Context;
+use crate::context::QpContext;
 use crate::host::Host;
-use crate::inbound::{Fault, Refusal};
+use crate::inbound::{RequestRefusal, ResponderFault};
 use crate::keys::{Access, Pd};
 use crate::work::{Sge, ATOMIC_LENGTH};
 
 /// The PSNs and results of as many of the latest operations as a requester can be waiting for.
 #[derive(Default)]
-pub(super) struct Atomics(VecDeque<(Psn, u64)>);
+pub(super) struct AtomicResults(VecDeque<(Psn, u64)>);
 
-impl Atomics {
+impl AtomicResults {
     /// Executes a new request, and returns what the word held before.
     pub fn execute(
         &mut self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         pd: Pd,
         request: &Packet,
-    ) -> Result<u64, Refusal> {
+    ) -> Result<u64, RequestRefusal> {
         let (bth, operands) = (request.headers.bth, request.headers.atomic_eth);
         if !request.payload.is_empty() {
-            return Err(Fault::Length.into());
+            return Err(ResponderFault::Length.into());
         }
         if operands.address % u64::from(ATOMIC_LENGTH) != 0 {
-            return Err(Fault::Misaligned.into());
+            return Err(ResponderFault::Misaligned.into());
         }
         let range = Sge {
             address: operands.address,
@@ -43,7 +43,7 @@ impl Atomics {
         let memory = cx.memory.in_pd(pd);
         let place = memory
             .remote(range, Access::REMOTE_ATOMIC)
-            .ok_or(Fault::Key)?;
+            .ok_or(ResponderFault::Key)?;
 
         let mut word = [0; ATOMIC_LENGTH as usize];
         place.read(cx.host, &mut word)?;

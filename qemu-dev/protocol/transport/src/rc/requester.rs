@@ -16,13 +16,13 @@ use std::time::Duration;
 
 use cnuas_wire::{Psn, Time};
 
-use super::window::Window;
+use super::window::RequestWindow;
 use crate::attributes::QpAttributes;
-use crate::context::{Context, Failed};
+use crate::context::{FailedPart, QpContext};
 use crate::host::Host;
 use crate::keys::KeyOperation;
 use crate::memory::TransferError;
-use crate::request::{psn, Request, Sequence};
+use crate::request::{psn, ActiveRequest, Sequence};
 use crate::work::{SendFlags, SendOpcode};
 
 /// The most unacknowledged packets of sends and writes, and so the most that one loss costs.
@@ -31,7 +31,7 @@ const MAX_PACKETS: Sequence = 256;
 const ACK_INTERVAL: Sequence = MAX_PACKETS / 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Timer {
+enum RequesterTimer {
     #[default]
     Stopped,
     /// The transport timer: a response is due by then.
@@ -54,7 +54,7 @@ enum Recovery {
 #[derive(Default)]
 pub(crate) struct Requester {
     /// The requests that have left the send queue and not completed. The first holds `unacked`.
-    window: Window,
+    window: RequestWindow,
     /// The index of the request that holds `next`; past the end if all have been sent.
     cursor: usize,
     unacked: Sequence,
@@ -68,7 +68,7 @@ pub(crate) struct Requester {
     /// Retries since the last progress.
     retries: u8,
     rnr_retries: u8,
-    timer: Timer,
+    timer: RequesterTimer,
     recovery: Recovery,
     /// The packet that needs a page which is not present. Sending stops when `next` reaches this
     /// packet, but earlier packets can still be retried and completed.
@@ -91,8 +91,8 @@ impl Requester {
 
     pub fn deadline(&self) -> Option<Time> {
         match self.timer {
-            Timer::Stopped => None,
-            Timer::Response(time) | Timer::Rnr(time) => Some(time),
+            RequesterTimer::Stopped => None,
+            RequesterTimer::Response(time) | RequesterTimer::Rnr(time) => Some(time),
         }
     }
 
@@ -106,15 +106,15 @@ impl Requester {
         }
     }
 
-    fn may_send(&self, request: &Request, attributes: &QpAttributes) -> bool {
+    fn may_send(&self, request: &ActiveRequest, attributes: &QpAttributes) -> bool {
         let reads_ahead = request.earlier_reads - self.reads_completed;
         let is_fenced = request.work.flags.contains(SendFlags::FENCE) && reads_ahead > 0;
         let has_room = if self.recovery == Recovery::Probing {
-            self.next == self.unacked && !matches!(self.timer, Timer::Rnr(_))
+            self.next == self.unacked && !matches!(self.timer, RequesterTimer::Rnr(_))
         } else if let SendOpcode::Local(operation) = &request.work.opcode {
             // An earlier request may have to be sent again, and need the key for that.
             !matches!(operation, KeyOperation::Invalidate(_)) || self.cursor == 0
-        } else if request.fetches() {
+        } else if request.is_read_or_atomic() {
             reads_ahead < attributes.max_rd_atomic.into()
                 && request.end - self.unacked <= Psn::HALF.into()
         } else {
@@ -124,7 +124,7 @@ impl Requester {
     }
 
     /// Sends the next packet, after fetching its request if that is new.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if self.cursor == self.window.len() {
             self.fetch(cx);
         }
@@ -137,7 +137,7 @@ impl Requester {
     }
 
     /// Takes the next step of the request at the cursor.
-    fn proceed(&mut self, cx: &mut Context<impl Host>) {
+    fn proceed(&mut self, cx: &mut QpContext<impl Host>) {
         let Some(request) = self.window.get_mut(self.cursor) else {
             return;
         };
@@ -158,7 +158,7 @@ impl Requester {
     }
 
     /// Holds back the packet `next`, and all behind it, until [`Self::resume`].
-    fn park(&mut self, cx: &mut Context<impl Host>) {
+    fn park(&mut self, cx: &mut QpContext<impl Host>) {
         self.parked_at = Some(self.next);
         cx.park();
     }
@@ -168,10 +168,10 @@ impl Requester {
         self.parked_at = None;
     }
 
-    fn fetch(&mut self, cx: &mut Context<impl Host>) {
+    fn fetch(&mut self, cx: &mut QpContext<impl Host>) {
         if let Some(work) = cx.next_send() {
-            let request = Request::new(cx, work, self.next, self.reads_begun);
-            self.reads_begun += u64::from(request.fetches());
+            let request = ActiveRequest::new(cx, work, self.next, self.reads_begun);
+            self.reads_begun += u64::from(request.is_read_or_atomic());
             cx.windows.widen(&mut self.window);
             self.window.push_back(request);
         }
@@ -180,7 +180,7 @@ impl Requester {
     /// Notes that the packet `next` has left.
     fn sent(
         &mut self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         after: Sequence,
         is_last: bool,
         ack_request: bool,
@@ -191,18 +191,18 @@ impl Requester {
         self.cursor += usize::from(is_last);
         if ack_request {
             self.owed = after;
-            if self.timer == Timer::Stopped {
+            if self.timer == RequesterTimer::Stopped {
                 self.restart_timer(cx);
             }
         }
     }
 
-    fn restart_timer(&mut self, cx: &Context<impl Host>) {
+    fn restart_timer(&mut self, cx: &QpContext<impl Host>) {
         let timeout = cx.attributes.timeout;
         self.timer = if timeout != 0 && self.unacked < self.owed {
-            Timer::Response(cx.now + Duration::from_nanos(4096 << timeout))
+            RequesterTimer::Response(cx.now + Duration::from_nanos(4096 << timeout))
         } else {
-            Timer::Stopped
+            RequesterTimer::Stopped
         };
     }
 
@@ -211,7 +211,7 @@ impl Requester {
         let oldest = self.window.pop_front();
         if oldest.is_none() {
             // It may stay failed for long, and others can use a wide window.
-            self.window = Window::default();
+            self.window = RequestWindow::default();
         }
         oldest.map(|request| request.work.tag)
     }

@@ -8,16 +8,16 @@
 use cnuas_wire::packet::{Packet, Syndrome};
 use cnuas_wire::{Msn, Operation, Psn};
 
-use super::responses::Responses;
-use crate::context::{Context, Failed};
+use super::responses::ResponseQueue;
+use crate::context::{FailedPart, QpContext};
 use crate::diagnosis;
 use crate::host::Host;
-use crate::inbound::{Fault, Inbound, Refusal, Scope};
-use crate::scheduler::Duty;
+use crate::inbound::{InboundMessage, RequestRefusal, RequestScope, ResponderFault};
+use crate::scheduler::WorkKind;
 
 /// Whether the requester has been told to go back to the expected PSN.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Nak {
+enum NakState {
     #[default]
     None,
     Due(Syndrome),
@@ -33,11 +33,11 @@ pub(crate) struct Responder {
     /// The latest executed packet of a send or write, which is what an ACK names.
     executed: Psn,
     is_ack_due: bool,
-    nak: Nak,
+    nak: NakState,
     /// The expected packet was fatal. The queue pair fails once all before it are answered.
-    fault: Option<Fault>,
-    pub inbound: Inbound,
-    responses: Responses,
+    fault: Option<ResponderFault>,
+    pub inbound: InboundMessage,
+    responses: ResponseQueue,
 }
 
 impl Responder {
@@ -49,13 +49,14 @@ impl Responder {
         self.expected
     }
 
-    /// The duty of the next answer, if one is due.
-    pub fn duty(&self) -> Option<Duty> {
+    /// The work of the next answer, if one is due.
+    pub fn pending_answer(&self) -> Option<WorkKind> {
         if !self.responses.is_empty() {
-            return (!self.responses.is_parked).then_some(Duty::ReadResponse);
+            return (!self.responses.is_parked).then_some(WorkKind::ReadResponse);
         }
-        let is_due = self.is_ack_due || matches!(self.nak, Nak::Due(_)) || self.fault.is_some();
-        is_due.then_some(Duty::Acknowledge)
+        let is_due =
+            self.is_ack_due || matches!(self.nak, NakState::Due(_)) || self.fault.is_some();
+        is_due.then_some(WorkKind::Acknowledge)
     }
 
     /// Tries again to send a read response that has waited for a page.
@@ -63,19 +64,19 @@ impl Responder {
         self.responses.is_parked = false;
     }
 
-    pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
+    pub fn receive(&mut self, cx: &mut QpContext<impl Host>, packet: &Packet) {
         self.inbound.notice_peer(cx);
         let psn = packet.headers.bth.psn;
         if self.fault.is_some() {
             cx.counters.drops.wrong_state += 1;
         } else if psn == self.expected {
-            self.nak = Nak::None;
+            self.nak = NakState::None;
             match self.execute(cx, packet) {
                 Ok(()) => {}
-                Err(Refusal::NoReceive | Refusal::NotPresent) => {
-                    self.nak = Nak::Due(Syndrome::RnrNak(cx.attributes.min_rnr_timer));
+                Err(RequestRefusal::NoReceive | RequestRefusal::NotPresent) => {
+                    self.nak = NakState::Due(Syndrome::RnrNak(cx.attributes.min_rnr_timer));
                 }
-                Err(Refusal::Fatal(fault)) => {
+                Err(RequestRefusal::Fatal(fault)) => {
                     diagnosis::note_refusal(cx, &self.inbound, packet, fault);
                     self.fault = Some(fault);
                 }
@@ -87,16 +88,20 @@ impl Responder {
             self.answer_again(cx, packet);
         } else {
             cx.counters.drops.out_of_sequence += 1;
-            if self.nak == Nak::None {
-                self.nak = Nak::Due(Syndrome::SequenceError);
+            if self.nak == NakState::None {
+                self.nak = NakState::Due(Syndrome::SequenceError);
             }
         }
     }
 
-    fn execute(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Refusal> {
+    fn execute(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), RequestRefusal> {
         let bth = &packet.headers.bth;
         self.inbound.check_opcode(cx, bth.opcode)?;
-        let scope = Scope::of(cx, packet)?;
+        let scope = RequestScope::of(cx, packet)?;
         if let Operation::Send | Operation::Write = bth.opcode.operation() {
             self.inbound.store(cx, scope, packet)?;
             (self.executed, self.expected) = (bth.psn, bth.psn + 1);
@@ -113,7 +118,7 @@ impl Responder {
     }
 
     /// Answers a duplicate, whose first answer may have been lost. Only a read is executed again.
-    fn answer_again(&mut self, cx: &mut Context<impl Host>, packet: &Packet) {
+    fn answer_again(&mut self, cx: &mut QpContext<impl Host>, packet: &Packet) {
         match packet.headers.bth.opcode.operation() {
             Operation::Send | Operation::Write => self.is_ack_due = true,
             Operation::Read
@@ -128,7 +133,7 @@ impl Responder {
     }
 
     /// Sends the due answer with the earliest PSN.
-    pub fn transmit(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if let Some((psn, outcome)) = self.responses.respond(cx) {
             // A response acknowledges all before it.
             self.is_ack_due &= !self.executed.precedes(psn);
@@ -145,8 +150,8 @@ impl Responder {
             self.acknowledge(cx, self.expected, fault.syndrome());
             return Err(self.inbound.fail(cx, fault));
         }
-        if let Nak::Due(syndrome) = self.nak {
-            self.nak = Nak::Sent;
+        if let NakState::Due(syndrome) = self.nak {
+            self.nak = NakState::Sent;
             match syndrome {
                 Syndrome::RnrNak(_) => cx.counters.rnr_naks_sent += 1,
                 _ => cx.counters.sequence_naks_sent += 1,
@@ -159,7 +164,7 @@ impl Responder {
     }
 
     /// Sends an ACK or a NAK. Either acknowledges all that has been executed.
-    fn acknowledge(&mut self, cx: &mut Context<impl Host>, psn: Psn, syndrome: Syndrome) {
+    fn acknowledge(&mut self, cx: &mut QpContext<impl Host>, psn: Psn, syndrome: Syndrome) {
         cx.send_acknowledge(psn, syndrome, self.msn);
         self.is_ack_due = false;
     }

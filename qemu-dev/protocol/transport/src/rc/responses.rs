@@ -10,16 +10,16 @@ use std::collections::VecDeque;
 use cnuas_wire::packet::{Aeth, Packet, Syndrome};
 use cnuas_wire::{Extra, Key, Msn, Operation, Position, Psn};
 
-use super::atomics::Atomics;
+use super::atomics::AtomicResults;
 use super::placement;
 use crate::attributes::MAX_RD_ATOMIC;
-use crate::context::Context;
+use crate::context::QpContext;
 use crate::host::Host;
-use crate::inbound::{Fault, Refusal, Scope};
+use crate::inbound::{RequestRefusal, RequestScope, ResponderFault};
 use crate::keys::{Access, Pd};
 use crate::work::{Sge, MAX_MESSAGE};
 
-enum Content {
+enum ResponseContent {
     /// What is left of a read's range.
     Data {
         rest: Sge,
@@ -36,14 +36,14 @@ struct Response {
     /// The packets still to send are `next..end`.
     next: Psn,
     end: Psn,
-    content: Content,
+    content: ResponseContent,
     msn: Msn,
     /// It has been answered in full before, so the requester may no longer count it.
     is_repeat: bool,
 }
 
 impl Response {
-    fn new(request: &Packet, packets: u32, content: Content, msn: Msn) -> Self {
+    fn new(request: &Packet, packets: u32, content: ResponseContent, msn: Msn) -> Self {
         let psn = request.headers.bth.psn;
         Self {
             next: psn,
@@ -54,12 +54,17 @@ impl Response {
         }
     }
 
-    fn to_read(cx: &Context<impl Host>, pd: Pd, request: &Packet, msn: Msn) -> Result<Self, Fault> {
+    fn to_read(
+        cx: &QpContext<impl Host>,
+        pd: Pd,
+        request: &Packet,
+        msn: Msn,
+    ) -> Result<Self, ResponderFault> {
         let reth = request.headers.reth;
         if !request.payload.is_empty() || reth.length > MAX_MESSAGE {
-            return Err(Fault::Length);
+            return Err(ResponderFault::Length);
         }
-        let content = Content::Data {
+        let content = ResponseContent::Data {
             rest: reth.into(),
             pd,
             has_started: false,
@@ -68,11 +73,11 @@ impl Response {
         Ok(Self::new(request, packets, content, msn))
     }
 
-    fn send_next(&mut self, cx: &mut Context<impl Host>) -> Result<(), Refusal> {
+    fn send_next(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), RequestRefusal> {
         let (operation, starts) = match self.content {
-            Content::Data { has_started, .. } => (Operation::ReadResponse, !has_started),
-            Content::Original(_) => (Operation::AtomicAcknowledge, true),
-            Content::Nothing => (Operation::ReadResponse, true),
+            ResponseContent::Data { has_started, .. } => (Operation::ReadResponse, !has_started),
+            ResponseContent::Original(_) => (Operation::AtomicAcknowledge, true),
+            ResponseContent::Nothing => (Operation::ReadResponse, true),
         };
         let position = Position::new(starts, self.next + 1 == self.end);
         let mut headers = cx.headers(operation, position, Extra::None, self.next);
@@ -81,12 +86,12 @@ impl Response {
             msn: self.msn,
         };
         match &mut self.content {
-            Content::Nothing => cx.send_headers(&headers),
-            Content::Original(value) => {
+            ResponseContent::Nothing => cx.send_headers(&headers),
+            ResponseContent::Original(value) => {
                 headers.original_value = *value;
                 cx.send_headers(&headers);
             }
-            Content::Data {
+            ResponseContent::Data {
                 rest,
                 pd,
                 has_started,
@@ -96,8 +101,8 @@ impl Response {
                 cx.send(address, &headers, length, |host, memory, payload| {
                     let memory = memory.in_pd(*pd);
                     let place = memory.remote(*rest, Access::REMOTE_READ);
-                    let read = place.ok_or(Fault::Key)?.read(host, payload);
-                    read.map_err(Refusal::from)
+                    let read = place.ok_or(ResponderFault::Key)?.read(host, payload);
+                    read.map_err(RequestRefusal::from)
                 })?;
                 (*rest, *has_started) = (rest.after(length), true);
             }
@@ -107,24 +112,24 @@ impl Response {
     }
 
     /// Sends a NAK in place of all that is left.
-    fn refuse(&mut self, cx: &mut Context<impl Host>, syndrome: Syndrome) {
+    fn refuse(&mut self, cx: &mut QpContext<impl Host>, syndrome: Syndrome) {
         cx.send_acknowledge(self.next, syndrome, self.msn);
         self.next = self.end;
     }
 }
 
 #[derive(Default)]
-pub(super) struct Responses {
+pub(super) struct ResponseQueue {
     /// In the order of their PSNs: up to `max_dest_rd_atomic` new ones, and as many repeats.
     due: VecDeque<Response>,
-    atomics: Atomics,
+    atomics: AtomicResults,
     /// The R_Keys of as many of the latest reads as a requester can be waiting for.
     read_keys: VecDeque<Key>,
     /// The first response waits for a page, and so do all the answers behind it.
     pub is_parked: bool,
 }
 
-impl Responses {
+impl ResponseQueue {
     pub fn is_empty(&self) -> bool {
         self.due.is_empty()
     }
@@ -132,13 +137,13 @@ impl Responses {
     /// Accepts a new read or executes any other request, and returns the PSN after its response.
     pub fn begin(
         &mut self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         pd: Pd,
         request: &Packet,
         msn: Msn,
-    ) -> Result<Psn, Refusal> {
+    ) -> Result<Psn, RequestRefusal> {
         if self.due.len() - self.repeats() >= cx.attributes.max_dest_rd_atomic.into() {
-            return Err(Fault::TooManyReads.into());
+            return Err(ResponderFault::TooManyReads.into());
         }
         let single = |content| Response::new(request, 1, content, msn);
         let response = match request.headers.bth.opcode.operation() {
@@ -147,18 +152,20 @@ impl Responses {
                 let (memory, range) = (cx.memory.in_pd(pd), request.headers.reth.into());
                 memory
                     .remote(range, Access::REMOTE_READ)
-                    .ok_or(Fault::Key)?;
+                    .ok_or(ResponderFault::Key)?;
                 self.read_keys.truncate(usize::from(MAX_RD_ATOMIC) - 1);
                 self.read_keys.push_front(request.headers.reth.key);
                 response
             }
             Operation::AtomicWrite => {
-                placement::write_word(cx, pd, request).map(|()| single(Content::Nothing))?
+                placement::write_word(cx, pd, request).map(|()| single(ResponseContent::Nothing))?
             }
             Operation::Flush => {
-                placement::flush(cx, pd, request).map(|()| single(Content::Nothing))?
+                placement::flush(cx, pd, request).map(|()| single(ResponseContent::Nothing))?
             }
-            _ => single(Content::Original(self.atomics.execute(cx, pd, request)?)),
+            _ => single(ResponseContent::Original(
+                self.atomics.execute(cx, pd, request)?,
+            )),
         };
         let end = response.end;
         self.due.push_back(response);
@@ -171,7 +178,7 @@ impl Responses {
     /// recent read: a refused duplicate fails nothing, and so must not serve to guess keys.
     pub fn repeat(
         &mut self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         request: &Packet,
         expected: Psn,
         msn: Msn,
@@ -179,16 +186,17 @@ impl Responses {
         let bth = &request.headers.bth;
         if bth.opcode.operation() != Operation::Read {
             let content = match bth.opcode.operation() {
-                Operation::AtomicWrite | Operation::Flush => Some(Content::Nothing),
+                Operation::AtomicWrite | Operation::Flush => Some(ResponseContent::Nothing),
                 // If its result is gone, the requester has had it, and this copy was only slow.
-                _ => self.atomics.saved(bth.psn).map(Content::Original),
+                _ => self.atomics.saved(bth.psn).map(ResponseContent::Original),
             };
             if let Some(content) = content {
                 self.insert_repeat(cx, Response::new(request, 1, content, msn), expected);
             }
             return;
         }
-        let read = Scope::of(cx, request).and_then(|it| Response::to_read(cx, it.pd, request, msn));
+        let read =
+            RequestScope::of(cx, request).and_then(|it| Response::to_read(cx, it.pd, request, msn));
         let is_recent = self.read_keys.contains(&request.headers.reth.key);
         match read {
             Ok(read)
@@ -203,7 +211,7 @@ impl Responses {
         }
     }
 
-    fn insert_repeat(&mut self, cx: &Context<impl Host>, mut new: Response, expected: Psn) {
+    fn insert_repeat(&mut self, cx: &QpContext<impl Host>, mut new: Response, expected: Psn) {
         let age = |response: &Response| expected.since(response.end);
         let index = self.due.partition_point(|other| age(other) > age(&new));
         if let Some(same) = self.due.get_mut(index).filter(|other| other.end == new.end) {
@@ -221,18 +229,21 @@ impl Responses {
     }
 
     /// Sends the next packet, if there is one, and returns its PSN and whether it could be made.
-    pub fn respond(&mut self, cx: &mut Context<impl Host>) -> Option<(Psn, Result<(), Fault>)> {
+    pub fn respond(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+    ) -> Option<(Psn, Result<(), ResponderFault>)> {
         let response = self.due.front_mut()?;
         let psn = response.next;
         let outcome = match response.send_next(cx) {
             // The read may have long completed, and its key be gone by right. Only the requester
             // knows, and it ignores a NAK that it does not wait for.
-            Err(Refusal::Fatal(fault @ Fault::Key)) if response.is_repeat => {
+            Err(RequestRefusal::Fatal(fault @ ResponderFault::Key)) if response.is_repeat => {
                 response.refuse(cx, fault.syndrome());
                 Ok(())
             }
-            Err(Refusal::Fatal(fault)) => Err(fault),
-            Err(Refusal::NotPresent | Refusal::NoReceive) => {
+            Err(RequestRefusal::Fatal(fault)) => Err(fault),
+            Err(RequestRefusal::NotPresent | RequestRefusal::NoReceive) => {
                 // The RNR NAK keeps the requester from timing out, however long the page takes.
                 let syndrome = Syndrome::RnrNak(cx.attributes.min_rnr_timer);
                 cx.counters.rnr_naks_sent += 1;

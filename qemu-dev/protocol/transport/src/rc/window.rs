@@ -11,7 +11,7 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use crate::request::Request;
+use crate::request::ActiveRequest;
 
 /// The requests in a wide window.
 const WIDE: usize = 64;
@@ -21,13 +21,13 @@ const NARROW: usize = 4;
 const MAX_WIDE_WINDOWS: usize = 2048;
 
 #[derive(Default)]
-pub(crate) struct Window {
-    requests: VecDeque<Request>,
+pub(crate) struct RequestWindow {
+    requests: VecDeque<ActiveRequest>,
     /// A wide window has one, so that it stops counting wherever it is dropped.
     token: Option<Arc<()>>,
 }
 
-impl Window {
+impl RequestWindow {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.len() < if self.is_wide() { WIDE } else { NARROW }
@@ -39,8 +39,8 @@ impl Window {
     }
 }
 
-impl Deref for Window {
-    type Target = VecDeque<Request>;
+impl Deref for RequestWindow {
+    type Target = VecDeque<ActiveRequest>;
 
     #[inline]
     fn deref(&self) -> &Self::Target {
@@ -48,7 +48,7 @@ impl Deref for Window {
     }
 }
 
-impl DerefMut for Window {
+impl DerefMut for RequestWindow {
     #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.requests
@@ -57,17 +57,17 @@ impl DerefMut for Window {
 
 /// A port's wide windows.
 #[derive(Default)]
-pub(crate) struct Windows {
+pub(crate) struct WindowPool {
     /// Those that are not on loan. Lending them again keeps allocation out of the data path.
-    spare: Vec<Window>,
+    spare: Vec<RequestWindow>,
     /// Each wide window holds a clone.
     token: Arc<()>,
 }
 
-impl Windows {
+impl WindowPool {
     /// Makes `window` a wide one, if one is to be had.
     #[inline]
-    pub fn widen(&mut self, window: &mut Window) {
+    pub fn widen(&mut self, window: &mut RequestWindow) {
         if window.is_wide() {
             return;
         }
@@ -79,7 +79,7 @@ impl Windows {
 
     /// Takes `window` back, if it is wide and empty.
     #[inline]
-    pub fn reclaim(&mut self, window: &mut Window) {
+    pub fn reclaim(&mut self, window: &mut RequestWindow) {
         if window.is_empty() && window.is_wide() {
             // Its next user starts at the front again, which is in the cache.
             window.clear();
@@ -92,8 +92,8 @@ impl Windows {
         self.spare.pop();
     }
 
-    fn make(&self) -> Option<Window> {
-        (Arc::strong_count(&self.token) <= MAX_WIDE_WINDOWS).then(|| Window {
+    fn make(&self) -> Option<RequestWindow> {
+        (Arc::strong_count(&self.token) <= MAX_WIDE_WINDOWS).then(|| RequestWindow {
             requests: VecDeque::with_capacity(WIDE),
             token: Some(self.token.clone()),
         })

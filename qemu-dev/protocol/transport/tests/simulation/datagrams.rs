@@ -84,10 +84,10 @@ fn a_datagram_arrives_behind_its_ip_header_and_names_its_sender() {
         let (qpn, mac) = (QP, own.mac);
         assert_eq!(
             done.source,
-            Some(Source {
+            Some(DatagramSource {
                 qpn,
                 pkey_index: 0,
-                origin: Origin::Roce { mac, vlan, network }
+                origin: DatagramOrigin::Roce { mac, vlan, network }
             })
         );
         assert_eq!((done.length, sim.b.bytes(data)), (1064, pattern(1024)));

@@ -206,7 +206,7 @@ fn requests_beyond_the_limits_fail_locally() {
 
     let mut sim = Sim::connected();
     let mut inline_read = read(Sge::default(), Sge::default());
-    inline_read.data = Data::Inline(InlineData::new());
+    inline_read.data = SendData::Inline(InlineData::new());
     sim.a.post(inline_read);
     sim.run();
     assert_eq!(sim.a.statuses(), [LocalQpOperation]);

@@ -41,8 +41,8 @@ pub fn slice(buffer: Sge, offset: u32, length: u32) -> Sge {
     }
 }
 
-pub fn remote(buffer: Sge) -> Remote {
-    Remote {
+pub fn remote(buffer: Sge) -> RemoteAddress {
+    RemoteAddress {
         address: buffer.address,
         key: buffer.key,
     }
@@ -62,7 +62,7 @@ pub fn request(opcode: SendOpcode, sges: &[Sge]) -> SendRequest {
         tag: 0,
         opcode,
         flags: SendFlags::SIGNALED,
-        data: Data::Sges(sges.try_into().unwrap()),
+        data: SendData::Sges(sges.try_into().unwrap()),
         destination: None,
         remote_srq: SRQ,
     }

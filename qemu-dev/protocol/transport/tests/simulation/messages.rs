@@ -72,7 +72,7 @@ fn lists_are_gathered_and_scattered_across_packets() {
 fn inline_data_needs_no_region() {
     let mut sim = Sim::connected();
     let to = sim.receive(256);
-    let data = Data::Inline(pattern(256).into_iter().collect());
+    let data = SendData::Inline(pattern(256).into_iter().collect());
     sim.a.post(SendRequest { data, ..send(&[]) });
     sim.run();
     assert_eq!(sim.b.bytes(to), pattern(256));

@@ -276,7 +276,7 @@ fn a_datagram_waits_for_its_source_page() {
     let mut sim = datagrams::pair();
     let to = [sim.receive(100), sim.receive(100)];
     let [first, second] = [7, 9].map(|length| datagram(&mut sim, length, |_| {}));
-    let Data::Sges(sges) = &first.data else {
+    let SendData::Sges(sges) = &first.data else {
         panic!()
     };
     sim.a.page_out(sges[0]);

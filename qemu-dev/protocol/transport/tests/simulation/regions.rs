@@ -258,7 +258,7 @@ fn a_region_takes_other_memory_at_another_address() {
             sim.b.zeroed(4),
             Pages::new(vec![0; 8].into()),
         );
-        let translation = Translation {
+        let translation = RegionTranslation {
             iova: 0x1000,
             length: 8,
             pages: pages.clone(),

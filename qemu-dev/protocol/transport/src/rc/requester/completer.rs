@@ -7,10 +7,10 @@ use std::time::Duration;
 use cnuas_wire::packet::{Packet, Syndrome};
 use cnuas_wire::Operation;
 
-use super::{Recovery, Requester, Timer};
+use super::{Recovery, Requester, RequesterTimer};
 use crate::attributes::QpAttributes;
 use crate::completion::Status;
-use crate::context::{Context, Failed};
+use crate::context::{FailedPart, QpContext};
 use crate::host::Host;
 use crate::memory::TransferError;
 use crate::request::{psn, Sequence};
@@ -27,7 +27,11 @@ impl Requester {
         )
     }
 
-    pub fn receive(&mut self, cx: &mut Context<impl Host>, packet: &Packet) -> Result<(), Failed> {
+    pub fn receive(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        packet: &Packet,
+    ) -> Result<(), FailedPart> {
         let bth = &packet.headers.bth;
         let sequence = self.unacked + Sequence::from(bth.psn.since(psn(self.unacked)));
         if sequence >= self.fresh {
@@ -72,8 +76,8 @@ impl Requester {
     }
 
     /// Acts on the timer, which has run out.
-    pub fn expire(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
-        if let Timer::Response(_) = std::mem::take(&mut self.timer) {
+    pub fn expire(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
+        if let RequesterTimer::Response(_) = std::mem::take(&mut self.timer) {
             cx.counters.timeouts += 1;
             self.retry(cx)?;
         }
@@ -81,9 +85,13 @@ impl Requester {
     }
 
     /// Takes the packets before `end` as done, up to the first that only its own data answers.
-    fn acknowledge(&mut self, cx: &mut Context<impl Host>, end: Sequence) -> Result<(), Failed> {
+    fn acknowledge(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        end: Sequence,
+    ) -> Result<(), FailedPart> {
         while let Some(oldest) = self.window.front() {
-            if self.unacked >= end || oldest.fetches() {
+            if self.unacked >= end || oldest.is_read_or_atomic() {
                 break;
             }
             self.advance(cx, end.min(oldest.end))?;
@@ -94,9 +102,9 @@ impl Requester {
     /// Takes a response that carries data for the packet `unacked`.
     fn store_response(
         &mut self,
-        cx: &mut Context<impl Host>,
+        cx: &mut QpContext<impl Host>,
         packet: &Packet,
-    ) -> Result<(), Failed> {
+    ) -> Result<(), FailedPart> {
         let oldest = self.window.front();
         match oldest.map(|oldest| oldest.store(cx, self.unacked, packet)) {
             Some(Ok(())) => self.advance(cx, self.unacked + 1),
@@ -114,7 +122,7 @@ impl Requester {
     /// The responder reads the rest of a read again, and has kept the result of an atomic. No
     /// packet was lost, so the wait runs no timer and uses up no retry.
     #[cold]
-    fn ask_again_when_present(&mut self, cx: &mut Context<impl Host>) {
+    fn ask_again_when_present(&mut self, cx: &mut QpContext<impl Host>) {
         self.rewind();
         // The responses that follow this one look like signs of loss, and must be ignored.
         self.recovery = Recovery::Resending;
@@ -123,7 +131,11 @@ impl Requester {
     }
 
     /// Makes progress within the oldest request, or to its end.
-    fn advance(&mut self, cx: &mut Context<impl Host>, unacked: Sequence) -> Result<(), Failed> {
+    fn advance(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        unacked: Sequence,
+    ) -> Result<(), FailedPart> {
         self.unacked = unacked;
         if self.next < unacked {
             // The answer to an earlier try has overtaken this one.
@@ -136,7 +148,7 @@ impl Requester {
     }
 
     /// Completes the oldest requests that have ended, well or badly.
-    pub(super) fn retire(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    pub(super) fn retire(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         while let Some(oldest) = self.window.front() {
             if let Some(status) = oldest.error {
                 return self.fail_oldest(cx, status);
@@ -145,7 +157,7 @@ impl Requester {
                 break;
             }
             let outcome = cx.complete_send(&oldest.work, oldest.length);
-            self.reads_completed += u64::from(oldest.fetches());
+            self.reads_completed += u64::from(oldest.is_read_or_atomic());
             self.window.pop_front();
             self.cursor = self.cursor.saturating_sub(1);
             outcome?;
@@ -154,13 +166,17 @@ impl Requester {
         Ok(())
     }
 
-    fn fail_oldest(&mut self, cx: &mut Context<impl Host>, status: Status) -> Result<(), Failed> {
+    fn fail_oldest(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        status: Status,
+    ) -> Result<(), FailedPart> {
         let oldest = self.window.pop_front();
         oldest.map_or(Ok(()), |oldest| Err(oldest.fail(cx, status, self.unacked)))
     }
 
     /// Retries after a sign of loss, unless that loss is already being repaired.
-    fn retry_once(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    fn retry_once(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if self.recovery != Recovery::None {
             return Ok(());
         }
@@ -168,7 +184,7 @@ impl Requester {
         self.retry(cx)
     }
 
-    fn retry(&mut self, cx: &mut Context<impl Host>) -> Result<(), Failed> {
+    fn retry(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if self.retries >= cx.attributes.retry_count {
             return self.fail_oldest(cx, Status::RetryExceeded);
         }
@@ -177,7 +193,11 @@ impl Requester {
         Ok(())
     }
 
-    fn wait_for_receiver(&mut self, cx: &mut Context<impl Host>, code: u8) -> Result<(), Failed> {
+    fn wait_for_receiver(
+        &mut self,
+        cx: &mut QpContext<impl Host>,
+        code: u8,
+    ) -> Result<(), FailedPart> {
         if self.recovery == Recovery::Probing && self.next == self.unacked {
             // Nothing has been sent since the last RNR NAK, so this is a copy of it.
             return Ok(());
@@ -192,14 +212,14 @@ impl Requester {
         self.retries = 0;
         self.rewind();
         self.recovery = Recovery::Probing;
-        self.timer = Timer::Rnr(cx.now + rnr_wait(code));
+        self.timer = RequesterTimer::Rnr(cx.now + rnr_wait(code));
         Ok(())
     }
 
     /// Goes back to the oldest unacknowledged packet. No timer runs until that has left again.
     fn rewind(&mut self) {
         (self.next, self.owed, self.cursor) = (self.unacked, self.unacked, 0);
-        self.timer = Timer::Stopped;
+        self.timer = RequesterTimer::Stopped;
     }
 }
 

@@ -93,9 +93,9 @@ impl Host for Guest {
         Some(request.map_or_else(|bad| bad.tag, |request| request.tag))
     }
 
-    fn complete(&mut self, _: &mut Queues, completion: Completion) -> Result<(), Overrun> {
+    fn complete(&mut self, _: &mut Queues, completion: Completion) -> Result<(), CqOverrun> {
         if self.is_cq_full {
-            return Err(Overrun);
+            return Err(CqOverrun);
         }
         self.completions.push(completion);
         Ok(())

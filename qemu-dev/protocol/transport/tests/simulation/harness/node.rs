@@ -12,7 +12,7 @@ use super::*;
 
 pub const PD: Pd = Pd(3);
 pub const DMA_KEY: Key = Key(0xff);
-pub const LIMITS: Limits = Limits {
+pub const LIMITS: TransportLimits = TransportLimits {
     queue_pairs: 16_384,
     regions: 65_536,
     gids: 8,
