@@ -2,10 +2,11 @@
 
 //! Which bytes of a guest's RAM QEMU has translated as code.
 //!
-//! Without KVM, QEMU translates a guest's code and keeps the translation until it sees those bytes
-//! written. It does not see the adapter's process write to the shared RAM, so the adapter must ask
-//! QEMU to write such bytes. That is slow, and a [`CodeMap`] limits it to the bytes that need it:
-//! a plugin in QEMU marks each byte that is translated, and the adapter tests and clears the marks.
+//! Without KVM, QEMU translates a guest's code, and keeps the translation until it sees those bytes
+//! written. QEMU does not see the adapter's process write to the shared RAM, so the adapter must
+//! ask QEMU to make any write that overwrites code. That is slow, so a [`CodeMap`] tells which
+//! bytes need it. A plugin in QEMU marks each byte that is translated, and the adapter tests and
+//! clears the marks.
 //!
 //! The map is a sparse memfd of 64-bit words, which both processes have mapped:
 //!
@@ -38,7 +39,8 @@ const WORD_BITS: u64 = 64;
 /// The first word of the page bitmap.
 const PAGE_BITMAP: u64 = 2;
 
-/// The marks for one file of guest RAM. Its ranges are offsets in that file.
+/// The marks for one file of guest RAM. Every byte range in this interface is a range of offsets in
+/// that file.
 #[derive(Debug)]
 pub struct CodeMap {
     words: MmapRegion,
@@ -91,7 +93,8 @@ impl CodeMap {
         Ok((Self::open(file.try_clone()?)?, file))
     }
 
-    /// Maps a file that [`Self::create`] has made. Any other file is refused or harmless.
+    /// Maps a file that [`Self::create`] has made. Any other file is either refused, or gives wrong
+    /// marks but cannot crash this process.
     pub fn open(file: File) -> io::Result<Self> {
         let mut header = [[0; 8]; 2];
         if !keeps_its_pages(&file) {
@@ -174,7 +177,8 @@ impl CodeMap {
         self.bits(byte_bitmap(self.ram_size), bytes)
     }
 
-    /// The words that hold `bits` of the bitmap at word `first`, each with the mask of those bits.
+    /// Yields the words that hold the range `bits` of the bitmap that starts at word `first`. Each
+    /// word comes with a mask of the bits that are in the range.
     #[inline]
     fn bits(&self, first: u64, bits: Range<u64>) -> impl Iterator<Item = (&AtomicU64, u64)> {
         (bits.start / WORD_BITS..bits.end.div_ceil(WORD_BITS)).map_while(move |index| {
@@ -206,8 +210,11 @@ fn file_size(ram_size: u64) -> u64 {
     (byte_bitmap(ram_size) + ram_size.div_ceil(WORD_BITS)) * WORD_SIZE
 }
 
-/// Whether each page that `file` has now can be touched for good. A page that is cut off, or for
-/// which a disk or the pool of huge pages has no room, would kill the process with SIGBUS.
+/// Whether every page of `file` will always be safe to access, which holds for a memfd that is
+/// sealed against shrinking.
+///
+/// With any other file, an access could kill the process with SIGBUS: the file could be truncated,
+/// or a disk or the pool of huge pages could be full.
 pub fn keeps_its_pages(file: &File) -> bool {
     const TMPFS_MAGIC: FsWord = 0x0102_1994;
     fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))

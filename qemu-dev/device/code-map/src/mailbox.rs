@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How a map's file gets from QEMU to the adapter: as a datagram, to a socket beside the adapter's.
+//! Passes a code map's file from QEMU to the adapter. The plugin sends it in a datagram, to a
+//! socket next to the adapter's vfio-user socket.
 //!
 //! QEMU loads its plugins before it connects its devices. So when a virtual machine connects, its
-//! maps already wait in the mailbox, and neither side ever waits for the other.
+//! maps are already in the mailbox, and neither side has to wait for the other.
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
@@ -36,14 +37,14 @@ pub fn send(adapter: &Path, map: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// An adapter's socket for maps. Dropping it removes its file.
+/// The socket on which an adapter receives code maps. Dropping it removes the socket's file.
 pub struct Mailbox {
     socket: UnixDatagram,
     path: PathBuf,
 }
 
 impl Mailbox {
-    /// Where the mailbox is of the adapter whose vfio-user socket is `adapter`.
+    /// The path of the mailbox that belongs to the vfio-user socket `adapter`.
     pub fn path(adapter: &Path) -> PathBuf {
         adapter.with_extension("code")
     }
@@ -55,7 +56,7 @@ impl Mailbox {
         Ok(Self { socket, path })
     }
 
-    /// Takes the maps that wait, or for each the reason why it cannot be used.
+    /// Takes the maps that have been sent. A map that cannot be used yields an error that says why.
     pub fn take(&self) -> impl Iterator<Item = io::Result<CodeMap>> {
         iter::from_fn(|| self.take_one()).take(MAX_MAPS)
     }

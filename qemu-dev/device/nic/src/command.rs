@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The command set: which request and which handler each opcode has.
+//! Maps each command's opcode to its handler.
 
 use crate::{limits, Bus, Nic};
 use cnuas_pci::command_queue::{run, run_on, Command};

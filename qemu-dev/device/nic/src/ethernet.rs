@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The netdev's half of the adapter: its address, its filter and its queues.
+//! The part of the adapter that serves the guest's netdev: its MAC address, its receive filter and
+//! its rings.
 
 mod sending;
 
@@ -20,14 +21,15 @@ const MTUS: std::ops::RangeInclusive<usize> = 68..=MAX_FRAME - EthernetHeader::T
 
 struct EthernetRings {
     transmit: InboundRing<cnuas_eth_send>,
-    /// The entry that has left that ring, and has more frames to come.
+    /// The entry that has been taken from the transmit ring, and still has frames to send.
     sending: Option<TransmitEntry>,
     receive: InboundRing<cnuas_eth_buffer>,
     completions: OutboundRing<cnuas_eth_cqe>,
     vector: MsixVector,
 }
 
-/// Gives an entry of `queue` back: with the length of its frame, or as bad.
+/// Builds the completion for an entry of the ring that the flag `queue` names. A `length` of `None`
+/// reports the entry as bad.
 fn completion(queue: u32, length: Option<usize>) -> cnuas_eth_cqe {
     let length = length.and_then(|length| u32::try_from(length).ok());
     cnuas_eth_cqe {
@@ -59,13 +61,13 @@ pub struct NetdevState {
     mtu: usize,
     filter_flags: u32,
     multicast: Vec<MacAddr>,
-    /// `None` while stopped. A broken ring stops all three.
+    /// `None` while the netdev is stopped. If one ring breaks, all three are stopped.
     queues: Option<EthernetRings>,
-    /// The transmit ring may hold frames, and no doorbell will say so.
+    /// The transmit ring may hold more entries, for which the driver will ring no doorbell.
     transmitting: bool,
-    /// The frame that has left that ring, and waits for its priority's turn.
+    /// The next frame to send, which waits for its priority's turn on the link.
     next: Option<Frame>,
-    /// That priority, or none.
+    /// The priority of `next`, as a set that is empty if there is no such frame.
     waiting: Priorities,
     pub counters: cnuas_eth_counters,
 }
@@ -155,7 +157,8 @@ impl NetdevState {
         self.transmitting && self.next.is_none()
     }
 
-    /// Makes a frame of the transmit ring, unless one waits. Only then is its priority known.
+    /// Builds the next frame from the transmit ring, unless one is waiting already. A frame must be
+    /// built before its turn, because its headers tell its priority.
     #[inline]
     pub fn fetch(&mut self, bus: &impl Bus, events: &mut EventQueues) {
         if self.wants_fetch() {
@@ -177,7 +180,7 @@ impl NetdevState {
         self.next.take()
     }
 
-    /// Hands a frame to the driver, or counts why not.
+    /// Hands a received frame to the driver, or drops the frame and counts the reason.
     pub fn receive(&mut self, bus: &impl Bus, events: &mut EventQueues, frame: &[u8]) {
         let received = self.try_receive(bus, events, frame);
         self.stop_if_broken(received);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The guest as the transport sees it: work requests come from it, completions and data go to it.
+//! The transport's [`Host`]: fetches work requests from the guest, and writes completions and data
+//! to it.
 
 use crate::config::DESCRIPTION;
 use crate::limits;
@@ -19,7 +20,7 @@ use cnuas_transport::{
 use cnuas_uapi::abi::{self, cnuas_eqe};
 use cnuas_wire::{Qpn, Srqn, Time};
 
-/// The machine, and the objects in its memory that queue pairs share.
+/// The bus, and the objects in guest memory that queue pairs share.
 pub struct GuestResources<B> {
     pub bus: B,
     /// The adapter's clock.
@@ -29,9 +30,10 @@ pub struct GuestResources<B> {
     pub cqs: Table<CompletionQueue, { limits::CQS }>,
     pub srqs: Table<Srq, { limits::SRQS }>,
     pub address_handles: Option<AddressHandles>,
-    /// The queue pairs on which a ring has broken in this turn, and which have yet to fail.
+    /// The queue pairs with a ring that broke during this turn. They have yet to be moved to the
+    /// error state.
     pub broken: Vec<Qpn>,
-    /// What waits for the pending writes of payloads, oldest first.
+    /// The completions and events that wait for pending payload writes, oldest first.
     pub held: Vec<HeldNotice>,
 }
 
@@ -71,7 +73,8 @@ impl<B: Bus> GuestResources<B> {
         self.events.destroy_queue(eqn)
     }
 
-    /// Treats a broken ring as an empty one, and sees to it that its queue pair fails.
+    /// Treats a broken ring as empty. The first time, also raises `QP_FATAL` and lists the queue
+    /// pair in `broken`.
     #[inline]
     fn unless_broken<T>(
         &mut self,

@@ -2,9 +2,9 @@
 
 //! The adapter as a guest sees it: a PCI function with registers, commands and rings.
 //!
-//! `docs/hardware.md` is its specification. It does no I/O and reads no clock: its owner hands it
-//! register accesses, frames and the time, pulls frames from it, and ends each turn with
-//! [`Nic::service`]. A doorbell only marks work as due.
+//! `docs/hardware.md` is the specification. This crate does no I/O and reads no clock. The
+//! adapter's owner hands it register accesses, frames and the time, pulls frames from it, and ends
+//! each turn with [`Nic::service`]. A doorbell does no work itself, and only marks work as due.
 
 mod command;
 mod config;
@@ -43,9 +43,10 @@ pub struct Nic<B: Bus> {
     config: ConfigSpace,
     /// How many resets have completed.
     resets: u32,
-    /// How many more will have completed when the pending writes of payloads have landed.
+    /// The resets that will count as completed once the pending payload writes have landed.
     pending_resets: u32,
-    /// The last turn ended with writes pending, so no frame is taken until they have landed.
+    /// The last turn ended with payload writes pending. The adapter takes no frames until they have
+    /// landed.
     is_draining: bool,
     /// A reset has destroyed event queues, and no driver has created one since.
     was_abandoned: bool,
@@ -57,9 +58,10 @@ pub struct Nic<B: Bus> {
     transport: Option<Transport<GuestResources<B>>>,
     /// How often RDMA has been started.
     rdma_starts: u32,
-    /// The mode in which RDMA was started. In the other, the transport has no link.
+    /// The port's mode when RDMA was started. While the port is in the other mode, the transport
+    /// has no link.
     rdma_layer: Layer,
-    /// The netdev and RDMA take turns in a priority that both use.
+    /// Whether the netdev or RDMA sends next, when both have frames for the same priority.
     netdev_is_next: bool,
 }
 
@@ -85,12 +87,12 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// The machine.
+    /// The adapter's bus.
     pub fn bus(&self) -> &B {
         &self.guest.bus
     }
 
-    /// The machine, to change its memory map or its interrupts.
+    /// The adapter's bus, to change its memory map or its interrupts.
     pub fn bus_mut(&mut self) -> &mut B {
         &mut self.guest.bus
     }
@@ -109,13 +111,14 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Sets the clock that the guest can read. Every other call that is given the time does so too.
+    /// Sets the clock that the guest can read. Every other method that takes the time also sets
+    /// this clock.
     pub fn set_time(&mut self, now: Time) {
         self.guest.now = now;
     }
 
-    /// Returns to the state after power-on. The link stays as it is, and so does all that a
-    /// subnet manager has set.
+    /// Returns the adapter to its power-on state. The link and the subnet manager's settings are
+    /// kept.
     pub fn reset(&mut self) {
         self.config.reset();
         self.reset_function();
@@ -138,7 +141,8 @@ impl<B: Bus> Nic<B> {
         if !self.settle() || !self.config.is_bus_master() {
             return;
         }
-        // Before a command can give their numbers to other queue pairs.
+        // Do this before running a command, which could give one of their numbers to a new queue
+        // pair.
         self.fail_broken_queue_pairs();
         if let Some((ticket, command)) = self.commands.fetch(&self.guest.bus) {
             let outcome = command.and_then(|command| self.execute(&command));
@@ -170,7 +174,7 @@ impl<B: Bus> Nic<B> {
         timers.into_iter().chain(self.port.deadline()).min()
     }
 
-    /// Destroys all that the driver has made, and leaves the configuration space alone.
+    /// Destroys every object that the driver has created. Configuration space is unchanged.
     fn reset_function(&mut self) {
         self.stop_rdma();
         self.was_abandoned |= self.guest.events.queue_count() != 0;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How much of each thing the adapter has. Together they bound what a guest can make it allocate.
+//! The adapter's resource limits. Together they bound the host memory that a guest can make the
+//! adapter allocate.
 
 use cnuas_pci::event::EventLimits;
 use cnuas_uapi::abi::cnuas_device_info;
@@ -8,11 +9,11 @@ use cnuas_wire::{MacAddr, MAX_FRAME};
 
 /// The most bytes that an adapter allocates, with every limit below reached at once.
 ///
-/// Nothing else that a guest or the wire can make grow is without a bound of its own.
-/// `docs/hardware.md` has the sum, and the simulation's greedy driver checks it.
+/// Everything else that a guest or the wire can make grow has its own bound. `docs/hardware.md`
+/// lists the bounds, and the simulation's greedy driver checks the total.
 pub const MEMORY_LIMIT: usize = 512 << 20;
 
-/// What the kernel may take for itself without lowering the round number that users get.
+/// Extra objects for the kernel's own use, so that programs still get the round number.
 const KERNEL_SHARE: u32 = 64;
 
 pub const CONTEXTS: u32 = 1024;
@@ -34,8 +35,8 @@ pub const FAST_REG_PAGES: u32 = 512;
 pub const WORK_REQUESTS: u32 = 16_384;
 pub const CQES: u32 = 262_144;
 pub const PAGES: usize = 1 << 24;
-/// So many more are kept for fast registrations. A program may take all the others, and that must
-/// not fail the I/O of the kernel's running connections.
+/// Extra pages that only fast registrations can use. A program may take all of [`PAGES`], and the
+/// I/O of the kernel's connections must not fail because of that.
 pub const FAST_REG_RESERVE: usize = 1 << 20;
 /// Page lists that are loaded and that no object has taken yet.
 pub const UNCLAIMED_PAGE_LISTS: usize = 4096;

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the adapter does while the machine has [writes of payloads pending](Bus::write_payload).
+//! What the adapter does while [payload writes are pending](Bus::write_payload).
 //!
-//! Until they have landed, nobody may learn of that data or be told that its memory is free. So the
-//! adapter holds back completions and events, sends nothing (an ACK least of all), runs no command
-//! and completes no reset. It goes on receiving until the end of the turn, so that one wait serves
-//! many packets, and then takes no more frames, so that the wait ends.
+//! Until those writes have landed, nobody may be told that the data has arrived, or that its memory
+//! is free. So the adapter holds back completions and events, sends no packet (above all no ACK),
+//! runs no command, and completes no reset.
+//!
+//! The adapter goes on receiving until the end of the turn, so that one wait covers many packets.
+//! After that it takes no more frames, so that the wait comes to an end.
 
 use std::mem::take;
 
@@ -18,7 +20,7 @@ use crate::{Bus, Nic};
 /// With this many writes pending, the adapter takes no more frames.
 const MAX_PENDING_WRITES: usize = 128;
 
-/// Something for the guest that must not pass a pending write.
+/// A completion or an event that must not overtake a pending write.
 pub enum HeldNotice {
     Completion {
         cqn: u32,
@@ -29,13 +31,15 @@ pub enum HeldNotice {
 }
 
 impl<B: Bus> GuestResources<B> {
-    /// Whether a new completion or event has to wait its turn.
+    /// Whether a new completion or event must be held, behind pending writes or behind earlier held
+    /// ones.
     #[inline]
     pub fn must_hold(&self) -> bool {
         self.bus.pending_writes() != 0 || !self.held.is_empty()
     }
 
-    /// Delivers all that is held. A queue pair whose CQ overruns only now fails only now.
+    /// Delivers the held completions and events. If a completion overruns its CQ, its queue pair
+    /// fails now.
     #[cold]
     fn release_held(&mut self) {
         for held in take(&mut self.held) {
@@ -62,8 +66,8 @@ impl<B: Bus> GuestResources<B> {
 }
 
 impl<B: Bus> Nic<B> {
-    /// Whether [`Self::receive`] may be called. If not, the machine's writes must land and
-    /// [`Self::service`] must run first.
+    /// Whether [`Self::receive`] may be called. If not, the pending writes must land, and
+    /// [`Self::service`] must then run.
     #[inline]
     pub fn can_receive(&self) -> bool {
         !self.is_draining && self.guest.bus.pending_writes() < MAX_PENDING_WRITES
@@ -75,7 +79,8 @@ impl<B: Bus> Nic<B> {
         self.guest.bus.pending_writes() == 0
     }
 
-    /// Finishes what has waited for pending writes, if they have landed. Returns whether they have.
+    /// If no write is pending, completes the resets and delivers the notices that have waited.
+    /// Returns whether no write is pending.
     #[inline]
     pub(crate) fn settle(&mut self) -> bool {
         self.is_draining = !self.is_settled();

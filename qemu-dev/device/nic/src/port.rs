@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The adapter's port: its mode, its link, and which of the frames that wait goes next.
+//! The adapter's port: its mode, its link, and the choice of the next frame to send.
 
 mod dcb;
 mod ethernet;
@@ -16,18 +16,18 @@ use dcb::Dcb;
 use infiniband::InfiniBandPort;
 use std::mem::replace;
 
-/// The most frames that one call builds in search of one for the link. The others have looped back
-/// or been lost.
+/// The most frames that one call to `transmit` builds. It builds more than one when frames loop
+/// back or are dropped, and so never reach the link.
 const FRAMES_PER_CALL: usize = 16;
-/// What a lane is charged for a turn in which its queue pairs have worked and sent nothing.
+/// The bytes that a lane is charged for a turn in which its queue pairs did work but sent nothing.
 const EMPTY_TURN: usize = 4096;
 
-/// All that outlasts a reset of the function.
+/// The port's state. It survives a reset of the function, apart from the driver's DCB settings.
 pub struct AdapterPort {
     pub layer: Layer,
-    /// Someone is at the other end.
+    /// The link is up.
     pub has_link: bool,
-    /// In bit/s.
+    /// The link's rate in bit/s.
     pub rate: u64,
     link_losses: u32,
     mode_changes: u32,
@@ -48,7 +48,7 @@ impl AdapterPort {
         }
     }
 
-    /// The mode as commands code it.
+    /// The port's mode, as the hardware interface encodes it.
     pub fn mode(&self) -> u32 {
         match self.layer {
             Layer::Ethernet => abi::CNUAS_PORT_ETHERNET,
@@ -56,7 +56,7 @@ impl AdapterPort {
         }
     }
 
-    /// When a pause ends or a trap is due.
+    /// The time when the next pause ends or the next trap is due.
     #[inline]
     pub fn deadline(&self) -> Option<Time> {
         match self.layer {
@@ -65,8 +65,8 @@ impl AdapterPort {
         }
     }
 
-    /// The lanes that flow control does not hold back. Without a link that is all of them, so that
-    /// their packets are lost and their timers run.
+    /// The lanes that flow control allows to send. Without a link all lanes are open, so that
+    /// packets are built and lost, and retry timers run.
     #[inline]
     fn open_lanes(&self) -> Priorities {
         match self.layer {
@@ -128,21 +128,21 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Takes a frame from the link, if [`Self::can_receive`]. The adapter never waits for its guest:
-    /// it consumes the frame, answers it with a NAK, or drops and counts it.
+    /// Takes a frame from the link. Call it only if [`Self::can_receive`]. The adapter never queues
+    /// a frame for its guest: it consumes the frame, answers it with a NAK, or drops and counts it.
     pub fn receive(&mut self, frame: &Frame, now: Time) {
         self.set_time(now);
         match (self.port.layer, frame.kind()) {
             (Layer::Ethernet, Kind::Ethernet) => self.receive_ethernet(frame, now),
             (Layer::InfiniBand, Kind::InfiniBand) => self.receive_infiniband(frame, now),
             (Layer::InfiniBand, Kind::FlowControl) => self.port.infiniband.hear(frame),
-            // It was on its way when the mode changed.
+            // A frame of the other link layer, which was on its way when the mode changed.
             _ => self.ethernet.counters.rx_filtered += 1,
         }
     }
 
-    /// Whether [`Self::transmit`] has work to do. What is paused, out of credit or paced does not
-    /// count: a frame from the link or [`Self::deadline`] will bring it back.
+    /// Whether [`Self::transmit`] has work to do. Work that is paused, paced or out of credit does
+    /// not count. It becomes ready again after a frame from the link, or at [`Self::deadline`].
     #[inline]
     pub fn has_frames(&self) -> bool {
         let transport = self.transport.as_ref();
@@ -153,8 +153,9 @@ impl<B: Bus> Nic<B> {
             || self.port.infiniband.has_own_frame()
     }
 
-    /// Makes the next frame. Call it only when the link has room, so that a packet that is held back
-    /// runs no timer. It does a bounded amount of work, so `None` need not mean that all is sent.
+    /// Builds the next frame. Call this only when the link has room, because a packet's retry timer
+    /// starts when the packet is built. Each call does a bounded amount of work, so there may be
+    /// more to send even after `None`.
     pub fn transmit(&mut self, now: Time) -> Option<Frame> {
         self.set_time(now);
         if self.port.infiniband.has_own_frame() {
@@ -191,7 +192,8 @@ impl<B: Bus> Nic<B> {
         (rdma.unwrap_or_default() | self.ethernet.waiting()) & self.port.open_lanes()
     }
 
-    /// Gives a turn to a lane, if one is ready, and returns the frame that it has for the link.
+    /// Gives a turn to one ready lane. Returns `None` if no lane is ready, and `Some(None)` if the
+    /// turn produced no frame for the link.
     #[inline]
     fn serve_a_lane(&mut self, now: Time) -> Option<Option<Frame>> {
         let ready = self.ready_lanes();
@@ -204,7 +206,8 @@ impl<B: Bus> Nic<B> {
         Some(frame)
     }
 
-    /// Builds a frame for `lane`. Returns its length, and the frame unless it has stayed here.
+    /// Builds a frame for `lane`. Returns the bytes to charge to the lane, and the frame unless it
+    /// looped back or was dropped.
     #[inline]
     fn take_turn(&mut self, lane: Lane, now: Time) -> (usize, Option<Frame>) {
         if let Some(frame) = self.next_of_netdev(lane) {
@@ -220,7 +223,8 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// The netdev's frame, if it waits for `lane`. It takes turns there with RDMA.
+    /// The netdev's frame, if it waits for `lane` and it is the netdev's turn. The netdev and RDMA
+    /// alternate on a lane that both use.
     #[inline]
     fn next_of_netdev(&mut self, lane: Lane) -> Option<Frame> {
         let Lane::Data(priority) = lane else {

@@ -2,7 +2,8 @@
 
 //! The BARs: registers and doorbells.
 //!
-//! The clock has 64 bits and all else 32. Other reads give zeroes, and other writes are ignored.
+//! The clock is 64 bits wide, and every other register is 32. A read of another size or address
+//! gives zeroes, and such a write is ignored.
 
 use crate::{Bus, Nic};
 use cnuas_pci::ring::InboundRing;
@@ -64,7 +65,8 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// A context's page moves only that context's queue pairs.
+    /// Handles a write to a doorbell page. It is ignored unless the queue pair belongs to that
+    /// page's context.
     fn ring_doorbell(&mut self, offset: u32, number: u32) {
         let (context, doorbell) = (offset / abi::CNUAS_PAGE_SIZE, offset % abi::CNUAS_PAGE_SIZE);
         let qpn = Qpn::new(number);

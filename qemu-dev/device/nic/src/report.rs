@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the adapter tells its owner, for people to read.
+//! The adapter's status and counters, for the management commands to show.
 
 use crate::{Bus, Nic};
 use cnuas_transport::{Counters, QpReport, Transport};
@@ -10,13 +10,13 @@ use std::fmt;
 /// The state of the port. An Ethernet port is only ever down or active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortState {
-    /// It has no link.
+    /// The port has no link.
     Down,
-    /// It has a link, and waits for a subnet manager.
+    /// The port has a link, and waits for a subnet manager.
     Init,
-    /// It is configured, and receives.
+    /// The port is configured. It receives data, but does not send any.
     Armed,
-    /// It sends and receives.
+    /// The port sends and receives.
     Active,
 }
 
@@ -26,24 +26,24 @@ impl fmt::Display for PortState {
     }
 }
 
-/// The adapter at a glance.
+/// A summary of the adapter's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AdapterSummary {
     /// The port's mode.
     pub layer: Layer,
     /// The port's present Ethernet address.
     pub mac: MacAddr,
-    /// The GUID of its node and its port.
+    /// The node GUID, which is also the port GUID.
     pub guid: Guid,
-    /// Its LID, once a subnet manager has given it one.
+    /// The port's LID, once a subnet manager has assigned one.
     pub lid: Option<Lid>,
     /// The port's state.
     pub state: PortState,
     /// The guest's driver has started RDMA.
     pub driver_started: bool,
-    /// What the transport has done since then.
+    /// The transport's counters, since RDMA was started.
     pub counters: Counters,
-    /// How many pause frames have asked it to hold each priority back.
+    /// For each priority, the number of pause frames that have asked to stop it.
     pub pauses: PerPriority<u64>,
 }
 
@@ -73,8 +73,8 @@ impl<B: Bus> Nic<B> {
 
     /// Whether the adapter was stopped under a running driver, and has not been started since.
     ///
-    /// A driver that gives up resets the adapter, or at least turns bus mastering off. One that is
-    /// unbound destroys its event queues first.
+    /// A driver that gives up on the adapter resets it or turns bus mastering off, and leaves its
+    /// event queues in place. A driver that is unbound normally destroys its event queues first.
     pub fn is_dead(&self) -> bool {
         let has_queues = self.guest.events.queue_count() != 0;
         self.was_abandoned || (has_queues && !self.config.is_bus_master())

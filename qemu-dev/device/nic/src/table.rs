@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Objects under numbers that the driver chooses.
+//! A table of objects, indexed by numbers that the driver chooses.
 
 use crate::rdma::refusal;
 use cnuas_pci::status::{CommandError, Result};
 
-/// The transport's kind of table, with a fixed `LIMIT` and with refusals for errors.
+/// Wraps the transport's table, with a constant `LIMIT` and with command statuses as errors.
 pub struct Table<T, const LIMIT: u32>(cnuas_transport::Table<T>);
 
 impl<T, const LIMIT: u32> Default for Table<T, LIMIT> {

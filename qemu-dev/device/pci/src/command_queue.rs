@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The command queue: how a command gets in, and its reply out.
+//! The command queue, through which a driver submits a command and gets its reply.
 
 use crate::bus::{Bus, BusResult};
 use crate::status::{require, reserved, Result};
@@ -16,7 +16,7 @@ pub struct Command {
     pub request: Vec<u8>,
 }
 
-/// What the reply to a command needs from its header.
+/// The fields of a command's header that are needed to answer it.
 pub struct CommandTicket {
     submitted: u32,
     reply_length: u32,
@@ -56,7 +56,8 @@ impl CommandQueue {
         self.doorbell = true;
     }
 
-    /// Takes the command that the doorbell has announced, if there is one that can be answered.
+    /// Takes the command that the doorbell has announced. Returns `None` if there is no new
+    /// command, or if the queue's header cannot be read.
     #[inline]
     pub fn fetch(&mut self, bus: &impl Bus) -> Option<(CommandTicket, Result<Command>)> {
         if !take(&mut self.doorbell) || self.base() == 0 {
@@ -77,7 +78,8 @@ impl CommandQueue {
         ))
     }
 
-    /// Writes the outcome. The reply is cut or filled with zeroes to the length asked for.
+    /// Writes a command's status and reply. The reply is cut or padded with zeroes to the length
+    /// that the driver asked for.
     pub fn complete(
         &self,
         bus: &impl Bus,
@@ -111,8 +113,10 @@ impl CommandQueue {
     }
 }
 
-/// Decodes a request, which an older or newer driver may have made shorter or longer, and encodes
-/// what `handler` replies.
+/// Decodes a request, calls `handler`, and encodes its reply.
+///
+/// An older driver may send a shorter request, which is padded with zeroes. A newer driver may send
+/// a longer one, which is refused unless the extra bytes are zero.
 pub fn run<T: Plain, R: Plain>(
     bytes: &[u8],
     handler: impl FnOnce(T) -> Result<R>,

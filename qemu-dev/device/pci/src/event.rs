@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How the adapter gets its driver's attention: event queues and interrupts.
+//! Event queues and interrupts, by which a function gets its driver's attention.
 
 use crate::bus::Bus;
 use crate::config::Msix;
@@ -11,7 +11,7 @@ use cnuas_uapi::abi::{self, cnuas_create_eq, cnuas_eqe};
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
-/// An MSI-X vector that exists.
+/// An MSI-X vector number that has been checked.
 #[derive(Clone, Copy)]
 pub struct MsixVector(u32);
 
@@ -37,10 +37,12 @@ pub struct EventLimits {
 struct EventQueue {
     ring: OutboundRing<cnuas_eqe>,
     vector: MsixVector,
-    /// The events and objects that wait for room in the ring, oldest first.
+    /// The events that wait for room in the ring, as pairs of event kind and object number, oldest
+    /// first.
     held: VecDeque<(u32, u32)>,
-    /// The cookie of each. A newer one replaces it, since its own object is gone then, and so no
-    /// more can wait than there are objects and kinds of event.
+    /// The cookie of each held event. A second event of the same kind for the same object number
+    /// only replaces the cookie: if the cookies differ, the first object has been destroyed. So at
+    /// most one event of each kind is held for each object.
     cookies: BTreeMap<(u32, u32), u64>,
 }
 
@@ -147,7 +149,8 @@ impl EventQueues {
         queue.ok_or(CommandError::NoObject)
     }
 
-    /// Reports an event, if the driver has made the queue `eqn`.
+    /// Adds an event to the queue `eqn`, or holds the event back while that queue is full. Does
+    /// nothing if the queue does not exist.
     pub fn report(&mut self, bus: &impl Bus, eqn: u32, eqe: cnuas_eqe) {
         let Ok(queue) = self.queue(eqn) else {
             return;
@@ -164,7 +167,7 @@ impl EventQueues {
         }
     }
 
-    /// The driver has made room in the queue `eqn`.
+    /// Notes that the driver has made room in the queue `eqn`.
     pub fn doorbell(&mut self, eqn: u32) {
         if let Ok(queue) = self.queue(eqn) {
             queue.ring.doorbell();
@@ -172,7 +175,8 @@ impl EventQueues {
         }
     }
 
-    /// Raises `vector` when the turn ends, once for all that happened in it.
+    /// Marks `vector` to be raised by [`Self::end_turn`]. All the events of one turn share one
+    /// interrupt.
     #[inline]
     pub fn raise(&mut self, vector: MsixVector) {
         self.due |= 1 << vector.0;

@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::Arc;
 use zerocopy::IntoBytes;
 
-/// Pages of one size, each aligned to it.
+/// A list of guest pages. All have the same size, and each is aligned to that size.
 pub struct PageList {
     addresses: Vec<u64>,
     shift: u32,
     total: PageCounter,
 }
 
-/// How many pages an adapter's lists hold together. Clones count as one.
+/// Counts the pages in all of one function's lists. Clones share the count.
 #[derive(Clone, Default)]
 pub struct PageCounter(Arc<AtomicUsize>);
 
@@ -83,7 +83,8 @@ impl PageList {
         Ok(value)
     }
 
-    /// Cuts `length` bytes from `offset` on at the page boundaries.
+    /// Splits the `length` bytes at `offset` at the page boundaries. Calls `access` for each piece,
+    /// with its bus address and its position within `0..length`.
     #[inline]
     pub fn for_each_piece<E: From<BusError>>(
         &self,
@@ -102,7 +103,7 @@ impl PageList {
         Ok(())
     }
 
-    /// Adds pages, unless the adapter's lists would then hold more than `limit`.
+    /// Adds pages, unless the function's lists would then hold more than `limit` pages together.
     pub fn append(&mut self, addresses: &[u64], limit: usize) -> Result {
         require(
             addresses
@@ -113,7 +114,8 @@ impl PageList {
             return Err(CommandError::NoResources);
         }
         self.total.0.fetch_add(addresses.len(), Relaxed);
-        // Only the pages count, so the room to spare must stay a small part of them.
+        // The limit counts pages and not the vector's capacity. So grow by an eighth, and not by
+        // doubling, to keep the memory close to what is counted.
         if self.addresses.spare_capacity_mut().len() < addresses.len() {
             let spare = self.addresses.len() / 8;
             self.addresses.reserve_exact(addresses.len().max(spare));
@@ -184,8 +186,8 @@ impl LoadedPageLists {
         Ok(number)
     }
 
-    /// Hands a list over. A command takes all its lists before it looks at anything else, so that
-    /// none is left behind when it fails.
+    /// Removes a list, for the object that will own it. A command must take all the lists that it
+    /// names before any other check, so that none is left behind if the command fails.
     pub fn take(&mut self, number: u32) -> Result<PageList> {
         let mut list = self.lists.remove(&number).ok_or(CommandError::NoObject)?;
         list.addresses.shrink_to_fit();

@@ -19,14 +19,14 @@ impl From<BusError> for BrokenRing {
     }
 }
 
-/// What both kinds of ring have: memory that is long enough for its geometry.
+/// The part that both kinds of ring share. `pages` is known to be long enough for `geometry`.
 struct Ring {
     pages: PageList,
     geometry: Geometry,
     /// The bus address of the control words.
     control: u64,
     ring_me: u32,
-    /// The driver has yet to answer the last change of `ring_me`.
+    /// We have changed `ring_me`, and the driver has not rung the doorbell since.
     asked: bool,
 }
 
@@ -51,8 +51,9 @@ impl Ring {
         bus.load(self.control + word as u64)
     }
 
-    /// Asks for a doorbell unless one is due already. If this returns true, the caller must read
-    /// the driver's index once more: the driver may have moved it just before.
+    /// Asks the driver for a doorbell, unless that has been asked already. If this returns true,
+    /// the caller must read the driver's index again, because the driver may have moved it before
+    /// seeing the request.
     #[inline]
     fn ask_for_doorbell(&mut self, bus: &impl Bus) -> BusResult<bool> {
         if self.asked {
@@ -120,7 +121,8 @@ impl<T: Plain> InboundRing<T> {
         Ok(Some((index, entry)))
     }
 
-    /// Like [`Self::pop`], but after `None` a doorbell will announce the next entry.
+    /// Like [`Self::pop`], but if the ring is empty, asks the driver to ring the doorbell for the
+    /// next entry.
     #[inline]
     pub fn pop_or_ask(&mut self, bus: &impl Bus) -> Result<Option<(u32, T)>, BrokenRing> {
         match self.pop(bus)? {
@@ -129,7 +131,8 @@ impl<T: Plain> InboundRing<T> {
         }
     }
 
-    /// Copies what follows the `T` of entry `index`, unless that is more than the entry holds.
+    /// Copies the bytes that follow the `T` of entry `index`. Fails if `payload` is longer than the
+    /// rest of the entry.
     #[inline]
     pub fn read_payload(&self, bus: &impl Bus, index: u32, payload: &mut [u8]) -> Option<()> {
         let geometry = self.ring.geometry;
@@ -140,9 +143,11 @@ impl<T: Plain> InboundRing<T> {
         self.ring.pages.read(bus, offset as u64, payload).ok()
     }
 
-    /// Writes an entry that was taken and never completed into the slot that was taken last, so
-    /// that it is the next to be taken. The driver does not use that slot meanwhile: it frees one
-    /// slot for each completion, and has had fewer of those than entries were taken.
+    /// Returns an entry that was taken and never completed, so that it is the next to be taken.
+    ///
+    /// The entry is written into the slot that was taken last. The driver cannot be using that
+    /// slot: it frees one slot for each completion, and there have been fewer completions than
+    /// entries taken.
     pub fn put_back(
         &mut self,
         bus: &impl Bus,
@@ -178,7 +183,8 @@ pub struct OutboundRing<T> {
     next: u32,
     /// The driver's index when it was last read.
     consumed: u32,
-    /// The two arm words when they were last answered.
+    /// The values of the two arm words when the last event was raised. A word that differs now has
+    /// been armed since.
     answered: [u32; 2],
     entry: PhantomData<T>,
 }
@@ -220,7 +226,8 @@ impl<T: Plain> OutboundRing<T> {
         Ok(true)
     }
 
-    /// Like [`Self::push`], but after false a doorbell will announce room.
+    /// Like [`Self::push`], but if the ring is full, asks the driver to ring the doorbell when
+    /// there is room.
     pub fn push_or_ask(&mut self, bus: &impl Bus, entry: &T) -> BusResult<bool> {
         Ok(
             self.push(bus, entry)?
@@ -233,7 +240,8 @@ impl<T: Plain> OutboundRing<T> {
         self.ring.asked = false;
     }
 
-    /// Whether the entry just pushed is due an event. If so, the ring is no longer armed.
+    /// Whether the driver has armed the ring for the entry just pushed. If so, the ring is
+    /// disarmed, and the caller must raise an event.
     #[inline]
     pub fn disarm(&mut self, bus: &impl Bus, solicited: bool) -> BusResult<bool> {
         bus.fence();
@@ -245,7 +253,7 @@ impl<T: Plain> OutboundRing<T> {
         Ok(armed)
     }
 
-    /// Continues in `new`: moves the entries that wait there, and arms it as this ring is armed.
+    /// Resizes the ring: copies the unconsumed entries to `new`, and replaces this ring by `new`.
     pub fn move_to(&mut self, bus: &impl Bus, mut new: Self) -> status::Result {
         let consumed = self.ring.load(bus, control::DRIVER_INDEX)?;
         let waiting = self.next.wrapping_sub(consumed);
@@ -254,7 +262,8 @@ impl<T: Plain> OutboundRing<T> {
             let offset = self.ring.geometry.offset(index);
             new.push(bus, &self.ring.pages.fetch(bus, offset as u64)?)?;
         }
-        // The new ring's words start at zero and only rise, so they differ from this at once.
+        // Keep the ring armed across the resize. The new ring's arm words start at 0 and only rise,
+        // so recording `u32::MAX` as answered makes them look freshly armed.
         let carry = |word, answered| if word == answered { 0 } else { u32::MAX };
         let [next, solicited] = self.arm_words(bus)?;
         new.answered = [

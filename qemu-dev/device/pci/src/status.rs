@@ -38,8 +38,8 @@ pub fn require(condition: bool) -> Result {
     condition.then_some(()).ok_or(CommandError::Invalid)
 }
 
-/// Refuses a command whose reserved field is not zero: it asks for something that a later device
-/// may have.
+/// Refuses a command as unsupported if a reserved field is not zero. Such a command may ask for a
+/// feature of a later device.
 pub fn reserved(field: &(impl IntoBytes + Immutable + ?Sized)) -> Result {
     let zero = field.as_bytes().iter().all(|&byte| byte == 0);
     zero.then_some(()).ok_or(CommandError::Unsupported)

@@ -3,8 +3,9 @@
 //! The QEMU plugin that tells an adapter where its guest's translated code is.
 //!
 //! `-plugin libcnuas_qemu_plugin.so,adapter=SOCKET` makes a [`CodeMap`] for each file of guest RAM,
-//! and sends it to each adapter that is named. The plugin runs only when QEMU translates code, and
-//! adds nothing to the translation. Under KVM it never runs.
+//! and sends it to that adapter. Repeat `adapter=` for each adapter of the guest. The plugin runs
+//! only when QEMU translates code, and adds nothing to the translated code. Under KVM it never
+//! runs.
 
 #[allow(unsafe_code)]
 mod qemu;
@@ -18,7 +19,7 @@ use std::sync::{Mutex, PoisonError};
 use cnuas_code_map::CodeMap;
 use procfs::process::{MMPermissions, MMapPath, Process};
 
-/// How the names of the memfds of QEMU's `memory-backend-memfd` start.
+/// The start of the path that `/proc/self/maps` shows for QEMU's `memory-backend-memfd`.
 const RAM_NAME: &str = "/memfd:memory-backend-memfd";
 
 const PAGE_SIZE: u64 = 4096;
@@ -28,12 +29,12 @@ const MAX_RAM_BASES: usize = 256;
 /// An instruction that QEMU is translating.
 struct Instruction {
     virtual_address: u64,
-    /// Where QEMU has mapped its first byte.
+    /// The address of its first byte in QEMU's own address space.
     host_address: u64,
     size: u64,
 }
 
-/// A file of guest RAM, where QEMU has mapped it.
+/// A file of guest RAM, and where it is in QEMU's address space.
 struct RamFile {
     host_addresses: Range<u64>,
     code: CodeMap,
@@ -41,12 +42,14 @@ struct RamFile {
 
 struct Plugin {
     ram: Vec<RamFile>,
-    /// Host address minus physical address, for each stretch of RAM in which that has been seen.
+    /// The offsets from guest physical address to host address that have been seen. Each contiguous
+    /// range of RAM, such as the one below 4 GiB, has its own.
     ram_bases: Mutex<BTreeSet<u64>>,
 }
 
 impl Plugin {
-    /// QEMU has mapped the guest's RAM by now, and has translated nothing.
+    /// Creates and sends the code maps. When QEMU calls this, it has mapped the guest's RAM, and
+    /// has not translated anything yet.
     fn install(arguments: &[String]) -> Result<Self, Box<dyn Error>> {
         let adapter = |argument: &String| {
             let socket = argument.strip_prefix("adapter=").map(PathBuf::from);
@@ -63,7 +66,8 @@ impl Plugin {
             let (start, end) = mapping.address;
             let (code, file) = CodeMap::create(mapping.inode, end - start)?;
             for adapter in &adapters {
-                // An adapter without the map is only slower, and QEMU reports one that is missing.
+                // This is not fatal. An adapter without the map is only slower, and if the adapter
+                // does not exist, QEMU will report that itself.
                 if let Err(error) = cnuas_code_map::send(adapter, &file) {
                     qemu::report(format_args!("cannot reach {}: {error}", adapter.display()));
                 }
@@ -80,8 +84,9 @@ impl Plugin {
 
     /// Marks the bytes of an instruction. `physical_address` walks the guest's page tables.
     ///
-    /// An instruction can run over into another page, for which QEMU tells only the physical
-    /// address. Those bytes are marked in each stretch of RAM, since a mark too many is harmless.
+    /// An instruction can cross into another page. QEMU tells only the physical address of that
+    /// second page, and not its host address. So those bytes are marked at every offset in
+    /// `ram_bases`. An extra mark is harmless.
     fn mark_instruction(&self, code: &Instruction, physical_address: impl Fn(u64) -> Option<u64>) {
         let head = code.size.min(PAGE_SIZE - code.virtual_address % PAGE_SIZE);
         self.mark(code.host_address, head);
@@ -103,7 +108,8 @@ impl Plugin {
         }
     }
 
-    /// Marks bytes of one page, unless that is in ROM or in other memory that no adapter reaches.
+    /// Marks bytes within one page. Does nothing if the page is not in shared RAM, such as a page
+    /// of ROM, because no adapter can write it.
     fn mark(&self, host_address: u64, size: u64) {
         let mut files = self.ram.iter();
         if let Some(ram) = files.find(|ram| ram.host_addresses.contains(&host_address)) {

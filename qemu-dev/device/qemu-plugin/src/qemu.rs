@@ -66,7 +66,8 @@ unsafe extern "C" fn qemu_plugin_install(
 ///
 /// QEMU is translating `block` on this thread, and `plugin` points to a [`Plugin`].
 unsafe extern "C" fn on_translation(block: RawBlock, plugin: *mut c_void) {
-    // SAFETY: The caller promises it. Several vCPUs share it, and its marks are atomic.
+    // SAFETY: The caller promises that `plugin` points to a `Plugin`. Several vCPUs share the
+    // `Plugin`, which is safe because its marks are atomic.
     let plugin = unsafe { &*plugin.cast::<Plugin>() };
     let physical_address = |address| {
         let mut physical = 0;
@@ -75,7 +76,8 @@ unsafe extern "C" fn on_translation(block: RawBlock, plugin: *mut c_void) {
     };
     // SAFETY: The block is valid until this function returns.
     for index in 0..unsafe { qemu_plugin_tb_n_insns(block) } {
-        // SAFETY: So are the block's instructions, and the index is in range.
+        // SAFETY: The block's instructions are valid as long as the block, and the index is in
+        // range.
         let instruction = unsafe {
             let raw = qemu_plugin_tb_get_insn(block, index);
             Instruction {

@@ -132,8 +132,9 @@ impl<M: AsRef<MmapRegion>> AddressMap<M> {
             .partition_point(|map| map.addresses.end <= address)
     }
 
-    /// Calls `access` with each map's piece of `len` bytes and its place among them, in order, but
-    /// only if all of them can be reached.
+    /// Calls `access` for each mapping's piece of the `len` bytes at `address`, in order, with the
+    /// piece's position within `0..len`. If any piece cannot be reached, fails before the first
+    /// call.
     #[inline]
     fn for_pieces(
         &self,
@@ -175,8 +176,9 @@ impl<M: AsRef<MmapRegion>> AddressMap<M> {
 
 /// Fills `piece`, which ends at the address `end`, with `data`.
 ///
-/// Programs learn of a message by polling its last byte or word, and `memcpy` stores in any order.
-/// So the last word, as wide as its alignment allows, has a release store of its own.
+/// Some programs detect a message by polling its last byte or word, but `memcpy` stores in any
+/// order. So the last word is written separately, with a release store that is as wide as its
+/// alignment allows.
 #[inline]
 fn write_in_order(piece: VolatileSlice, data: &[u8], end: u64) -> Option<()> {
     macro_rules! end_with {

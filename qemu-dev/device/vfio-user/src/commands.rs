@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What each command does. All checks precede any effect.
+//! The handlers of the vfio-user commands. Each finishes all its checks before it has any effect.
 
 use std::ops::Range;
 use std::os::fd::OwnedFd;
@@ -25,10 +25,12 @@ use crate::protocol::{
 };
 use crate::{GuestBus, GuestMemory};
 
-/// Maps start on such a boundary, so that an address is aligned for the host as for the guest.
+/// A map must start on such a boundary, so that an address that is aligned for the guest is also
+/// aligned for the host.
 const PAGE_SIZE: u64 = 4096;
 
-/// Agrees on version 0.0. The client's capabilities do not matter: we send it at most a page at once.
+/// Agrees on protocol version 0.0. The client's capabilities are ignored, because we never send it
+/// more than a page at once.
 pub fn version(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
     let (request, theirs) = split::<Version>(body)?;
     if request.major != 0 {
@@ -39,7 +41,8 @@ pub fn version(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
         "{{\"capabilities\":{{\"max_msg_fds\":{MAX_FDS},\"max_data_xfer_size\":{MAX_TRANSFER},\
          \"max_dma_maps\":{MAX_MAPS}}}}}\0"
     );
-    // QEMU receives the reply into the buffer of its request. Capabilities are optional.
+    // QEMU receives the reply into the buffer of its request, so the reply must not be longer.
+    // Capabilities are optional, so leave ours out if they do not fit.
     if ours.len() <= theirs.len() {
         put(reply, ours.as_bytes());
     }
@@ -179,8 +182,8 @@ fn region_info(config: &ConfigSpace, request: RegionInfo) -> Result<RegionInfo> 
     })
 }
 
-/// Without the `NORESIZE` flag QEMU adds vectors one by one. With it, it would disable them all for
-/// a moment, and interrupts would be lost.
+/// Leaves out the `NORESIZE` flag, so that QEMU adds vectors one by one. With that flag, QEMU would
+/// disable all vectors for a moment whenever it adds one, and interrupts would be lost.
 fn irq_info(config: &ConfigSpace, request: IrqInfo) -> Result<IrqInfo> {
     Ok(IrqInfo {
         argsz: reply_size::<IrqInfo>(request.argsz)?,
@@ -193,7 +196,7 @@ fn irq_info(config: &ConfigSpace, request: IrqInfo) -> Result<IrqInfo> {
 fn irq_count(config: &ConfigSpace, index: u32) -> Result<u32> {
     match index {
         VFIO_PCI_MSIX_IRQ_INDEX => Ok(config.description().msix.vectors.into()),
-        // Without a way to be told of bus errors QEMU warns, though none can happen here.
+        // QEMU warns if a device has no error interrupt, so offer one. It is never raised.
         VFIO_PCI_ERR_IRQ_INDEX => Ok(1),
         VFIO_PCI_NUM_IRQS.. => Err(Errno::INVAL),
         _ => Ok(0),
@@ -233,7 +236,7 @@ fn span(start: u64, size: u64) -> Result<Range<u64>> {
     Ok(start..start.checked_add(size).ok_or(Errno::INVAL)?)
 }
 
-/// The size of a `T`, if the client has `room` for it.
+/// The size of a `T`, if that fits in the `room` that the client has for the reply.
 fn reply_size<T>(room: u32) -> Result<u32> {
     let size = u32::try_from(size_of::<T>()).ok();
     size.filter(|&size| size <= room).ok_or(Errno::INVAL)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One client's socket: messages in, replies out, and never a wait.
+//! One client's connection: reads its messages and writes the replies, and never blocks.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,13 +15,13 @@ use crate::inbox::{Inbox, Message};
 use crate::protocol::{self, Header};
 use crate::{commands, GuestBus};
 
-/// Why a connection ended. Any other bad message only earns an error reply.
+/// Why a connection ended. A bad message that is not listed here only gets an error reply.
 #[derive(Debug, thiserror::Error)]
 pub enum Disconnect {
     /// The client went away.
     #[error("the client closed the connection")]
     Closed,
-    /// There is no telling where the next message starts.
+    /// A message has an impossible size, so the start of the next message cannot be found.
     #[error("a message claims to be {0} bytes long, which is less than its header")]
     BadSize(u32),
     /// The client would use up our file descriptors.
@@ -45,13 +45,14 @@ impl From<Errno> for Disconnect {
 pub struct Connection {
     socket: UnixStream,
     inbox: Inbox,
-    /// A message that the socket has not taken yet. No other message is handled before it has.
+    /// The part of an outgoing message that the socket has not accepted yet. No incoming message is
+    /// handled until this is empty.
     outbox: Vec<u8>,
     negotiated: bool,
 }
 
 impl Connection {
-    /// Serves an accepted socket, be it in blocking mode or not.
+    /// Serves an accepted socket. The socket need not be in non-blocking mode.
     pub fn new(socket: UnixStream) -> Self {
         Self {
             socket,
@@ -61,12 +62,14 @@ impl Connection {
         }
     }
 
-    /// Whether to wait until the socket is writable, rather than readable, before [`Self::serve`].
+    /// Whether the socket was full. If so, wait until it is writable, rather than readable, before
+    /// calling [`Self::serve`].
     pub fn is_blocked(&self) -> bool {
         !self.outbox.is_empty()
     }
 
-    /// Reads at most once and handles what came. More may be waiting, so poll level-triggered.
+    /// Reads from the socket at most once, and handles the messages that came. More may be waiting,
+    /// so the socket must be polled level-triggered.
     pub fn serve(&mut self, device: &mut impl Function<Bus = GuestBus>) -> Result<(), Disconnect> {
         if self.is_blocked() {
             self.flush()?;
@@ -83,8 +86,8 @@ impl Connection {
         self.send_writes(device.bus_mut())
     }
 
-    /// Sends the writes that the device has left for the client to make. The others follow from
-    /// [`Self::serve`] if the socket fills up.
+    /// Sends QEMU the payload writes that the function has left to it. If the socket fills up,
+    /// [`Self::serve`] sends the rest later.
     #[inline]
     pub fn send_writes(&mut self, guest: &mut GuestBus) -> Result<(), Disconnect> {
         while !self.is_blocked() && guest.payloads.next_request(&mut self.outbox) {
@@ -93,8 +96,8 @@ impl Connection {
         Ok(())
     }
 
-    /// QEMU gives up on a header that arrives in parts, so each message has a call of its own, which
-    /// Linux takes whole or not at all at these sizes.
+    /// Sends the outbox. QEMU fails if a header arrives in parts, so each message has its own
+    /// `send`. At these sizes Linux accepts a message whole or not at all.
     fn flush(&mut self) -> Result<(), Disconnect> {
         if self.is_blocked() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
@@ -129,7 +132,8 @@ impl AsFd for Connection {
     }
 }
 
-/// Carries out `message`, and leaves its reply, if it wants one, in the empty `reply`.
+/// Carries out `message`. `reply` must be empty, and is left holding the reply if the message wants
+/// one.
 fn handle(
     message: Message,
     device: &mut impl Function<Bus = GuestBus>,

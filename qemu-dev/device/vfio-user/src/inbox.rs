@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Cuts the socket's bytes and file descriptors into messages, many to a system call.
+//! Splits the socket's stream of bytes and file descriptors into messages. One system call can
+//! bring many messages.
 
 use std::collections::VecDeque;
 use std::io::IoSliceMut;
@@ -21,7 +22,8 @@ const _: () = assert!(CAPACITY > MAX_MESSAGE);
 
 pub struct Message<'a> {
     pub header: Header,
-    /// What follows the header, unless that was too long or some of its files were lost.
+    /// The bytes after the header, or an error if the message was too long or some of its file
+    /// descriptors were lost.
     pub body: Result<&'a [u8], Errno>,
     pub fds: Vec<OwnedFd>,
 }
@@ -35,8 +37,9 @@ pub struct Inbox {
     position: u64,
     /// What is still to be skipped of a message that was too long.
     skip: usize,
-    /// Descriptors, or `None` for a loss of some, each with the position at which its read ended.
-    /// Linux ends a read with the message that brought them, so that tells whose they are.
+    /// The received file descriptors, each with the stream position at which its read ended. `None`
+    /// records that some were lost. Linux ends a read at the message that carried descriptors, so
+    /// the position tells which message they belong to.
     fds: VecDeque<(u64, Option<OwnedFd>)>,
 }
 
@@ -52,7 +55,8 @@ impl Inbox {
         }
     }
 
-    /// Reads once. All whole messages must have been taken, so that there is room.
+    /// Reads from the socket once. The caller must have taken all complete messages, so that the
+    /// buffer has room.
     pub fn fill(&mut self, socket: &UnixStream) -> Result<(), Disconnect> {
         if self.fds.len() > 2 * MAX_FDS {
             return Err(Disconnect::TooManyFiles);
@@ -115,7 +119,8 @@ impl Inbox {
         Ok(Some(Message { header, body, fds }))
     }
 
-    /// Passes `len` bytes. Returns the descriptors that came with them, unless some were lost.
+    /// Consumes `len` bytes. Returns the file descriptors that came with them, or `None` if some
+    /// were lost.
     fn advance(&mut self, len: usize) -> Option<Vec<OwnedFd>> {
         self.start += len;
         self.position += len as u64;

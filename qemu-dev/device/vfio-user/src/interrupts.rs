@@ -23,7 +23,8 @@ impl Interrupts {
         }
     }
 
-    /// Gives `vectors` the `eventfds`, in order, and disables those that are left without one.
+    /// Assigns the `eventfds` to `vectors`, in order. A vector that is left without an eventfd is
+    /// disabled.
     pub(crate) fn set(&mut self, vectors: Range<u32>, eventfds: Vec<OwnedFd>) -> Result<(), Errno> {
         for eventfd in &eventfds {
             io::ioctl_fionbio(eventfd, true)?;

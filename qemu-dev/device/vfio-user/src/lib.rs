@@ -10,8 +10,8 @@
 //! The functions of one guest find each other without the event loop's help, and can then reach
 //! each other's [`BarMemory`] by peer-to-peer DMA. `machine.rs` explains how.
 //!
-//! No BAR is offered for mapping, because one mappable region makes QEMU wait for a reply to every
-//! write, doorbells included.
+//! No BAR is offered to QEMU for mapping. One mappable region would make QEMU wait for a reply to
+//! every write to that function, including doorbells.
 
 mod address_map;
 mod bar_memory;

@@ -250,12 +250,13 @@ impl GuestMemory {
         self.membership.as_ref()?.share_code_map(inode, own)
     }
 
-    /// Notes memory that came without a file to map. That is usual for ROM and for video memory.
+    /// Notes memory that QEMU announced without a file to map. That is normal for ROM and for video
+    /// memory.
     pub(crate) fn note_private(&mut self, rights: ProtFlags) {
         self.seen_private_ram |= rights.contains(ProtFlags::WRITE);
     }
 
-    /// Removes the maps within `addresses`, which must not cut one in two.
+    /// Removes the RAM within `addresses`. Fails if that range would cut a map in two.
     pub(crate) fn unmap(&mut self, addresses: Range<u64>) -> Result<(), Errno> {
         self.ram.remove(addresses).map_err(|BusError| Errno::INVAL)
     }

@@ -2,10 +2,10 @@
 
 //! Writes of data that the guest may run as code.
 //!
-//! An emulating QEMU drops its translation of a guest's code only when it sees those bytes written,
-//! and it does not see stores into the shared memfd. So a write to translated bytes becomes a
-//! `VFIO_USER_DMA_WRITE` request, and is pending until QEMU has replied. The server cannot wait for
-//! that reply, because QEMU sends none while a vCPU waits for the server.
+//! When QEMU emulates the CPU, it drops its translation of a guest's code only if it sees those
+//! bytes written. It does not see our stores into the shared memfd. So a write to translated bytes
+//! becomes a `VFIO_USER_DMA_WRITE` request, and is pending until QEMU has replied. The server must
+//! not block for that reply, because QEMU sends none while a vCPU is waiting for the server.
 
 use std::collections::VecDeque;
 
@@ -16,21 +16,23 @@ use zerocopy::IntoBytes;
 use crate::protocol::{self, DmaWrite, Header, MAX_TRANSFER};
 use crate::GuestMemory;
 
-/// Before 11.1, QEMU reads only the low half of a request's count, and takes the high half for
-/// data. A request with this count and no data tells the two apart, and writes nothing: an old
-/// QEMU accepts it as empty, and a correct one refuses it.
+/// The count of a request that tells old QEMUs from new ones. Before 11.1, QEMU reads only the low
+/// 32 bits of a request's count, and takes the high 32 bits for data. A request with this count and
+/// no data writes nothing in either case: an old QEMU accepts it as empty, and a correct QEMU
+/// refuses it.
 const PROBE_COUNT: u64 = 1 << 32;
 
 /// How payloads reach a guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PayloadRoute {
-    /// The device stores them, because the guest is not emulated.
+    /// The function stores all payloads itself, because the guest is not emulated.
     Direct,
     /// QEMU writes the bytes that its code maps have marked, and the device stores the others.
     CodeThroughQemu,
-    /// QEMU writes them all, because it keeps no code map.
+    /// QEMU writes all payloads, because it keeps no code map.
     AllThroughQemu,
-    /// The device stores them although the guest is emulated, because QEMU would garble them.
+    /// The function stores all payloads itself although the guest is emulated, because this QEMU
+    /// would garble them.
     QemuTooOld,
 }
 
@@ -61,18 +63,19 @@ enum PendingRequest {
     },
 }
 
-/// The way into a guest's RAM for data that it may run as code.
+/// Writes payloads, directly or through QEMU, and keeps those that are pending.
 #[derive(Debug, Default)]
 pub struct PayloadWriter {
     emulator: EmulatorState,
-    /// What QEMU has not answered, oldest first. It answers in order.
+    /// The requests that have not finished, oldest first. QEMU answers in order.
     requests: VecDeque<PendingRequest>,
-    /// How many of those have been sent.
+    /// How many of those requests have been sent to QEMU.
     sent: usize,
 }
 
 impl PayloadWriter {
-    /// Notes that QEMU translates the guest's code. The first call leaves a request pending.
+    /// Notes that QEMU translates the guest's code. The first call queues a request that probes
+    /// QEMU's version.
     pub fn expect_emulation(&mut self) {
         if self.emulator == EmulatorState::Absent {
             self.emulator = EmulatorState::Probing;
@@ -145,16 +148,19 @@ impl PayloadWriter {
         Ok(())
     }
 
-    /// Programs learn of a message by polling its last byte or word. QEMU copies in any order, and
-    /// drops translations only afterwards. So the last word has a request of its own, and the
-    /// request before that writes the word's old value, which drops its translation in time.
+    /// Queues a payload for QEMU to write, as two requests.
+    ///
+    /// Some programs detect a message by polling its last byte or word. QEMU copies a request's
+    /// bytes in any order, and drops translations only after copying. So the first request writes
+    /// the whole range, but with the old value in the last word, which drops all the translations.
+    /// The second request then writes the last word.
     #[cold]
     fn leave_to_qemu(&mut self, memory: &GuestMemory, address: u64, data: &[u8]) -> BusResult {
         let (body, last_word) = data.split_at(data.len().saturating_sub(size_of::<u64>()));
         let last_address = address + body.len() as u64;
         let mut old_word = last_word.to_vec();
         self.read(memory, last_address, &mut old_word)?;
-        // Code that QEMU translates from now on is marked anew.
+        // Clear the marks now. If QEMU translates these bytes again, the plugin marks them again.
         let mut cleared = Vec::new();
         memory.for_code_maps(address, data.len(), |code, offsets| {
             cleared.extend(code.and_then(|code| code.begin_write(offsets)));
@@ -207,7 +213,8 @@ impl PayloadWriter {
         true
     }
 
-    /// Retires the oldest request. A reply that answers nothing is ignored.
+    /// Finishes the oldest request, which `reply` answers. A reply is ignored if no request has
+    /// been sent.
     pub(crate) fn hear_reply(&mut self, memory: &GuestMemory, reply: &Header) {
         if reply.command != protocol::DMA_WRITE || self.sent == 0 {
             return;
@@ -216,7 +223,8 @@ impl PayloadWriter {
         match (self.requests.pop_front(), reply.flags & Header::ERROR != 0) {
             (Some(PendingRequest::Probe), true) => self.emulator = EmulatorState::Present,
             (Some(PendingRequest::Probe), false) => self.emulator = EmulatorState::TooOld,
-            // The guest has turned bus mastering off, so the old bytes keep their translation.
+            // QEMU refused the write, because the guest has turned bus mastering off. The old bytes
+            // keep their translation, so mark them again.
             (Some(PendingRequest::Write { address, data, .. }), true) => {
                 let _ = memory.for_code_maps(address, data.len(), |code, offsets| {
                     code.inspect(|code| code.mark(offsets));

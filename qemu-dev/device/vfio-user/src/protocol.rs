@@ -30,7 +30,7 @@ pub const DEVICE_RESET: u16 = 13;
 pub struct Header {
     pub id: u16,
     pub command: u16,
-    /// Of the whole message.
+    /// The size of the whole message, including this header.
     pub size: u32,
     pub flags: u32,
     pub errno: u32,
@@ -44,7 +44,7 @@ impl Header {
     pub const ERROR: u32 = 1 << 5;
 }
 
-/// Capabilities may follow, as JSON with a final NUL.
+/// A list of capabilities may follow this structure, as JSON with a final NUL.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Version {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A virtual machine's connection, joined to the adapter that it sees.
+//! A virtual machine's vfio-user connection, and the adapter that it serves.
 
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -17,12 +17,13 @@ use rustix::event::epoll::EventFlags;
 use crate::keeper;
 use crate::poller::{Poller, Source};
 
-/// The adapter lives as long as the connection, so each virtual machine finds it as new.
+/// One adapter of a virtual machine. The adapter lives only as long as the connection, so the next
+/// virtual machine gets a new one.
 pub struct Vm {
     port: PortId,
     connection: Connection,
     nic: Nic<GuestBus>,
-    /// Whether the poller waits for room in the socket, and not for input.
+    /// The poller is waiting for the socket to become writable, rather than readable.
     awaits_room: bool,
 }
 
@@ -79,14 +80,15 @@ impl Vm {
         outcome.map_err(Disconnect::Io)
     }
 
-    /// Ends the connection. The keeper's copy of the socket must not wake us.
+    /// Ends the connection. The socket is first removed from the poller: another process holds a
+    /// copy, so closing ours would not remove it.
     pub fn close(self, poller: &Poller) {
         if let Err(error) = poller.unwatch(&self) {
             log::error!("{}: cannot stop watching a socket: {error}", self.port);
         }
     }
 
-    /// Tells the adapter what its link is like.
+    /// Tells the adapter its link's state, mode and rate.
     pub fn set_link(&mut self, up: bool, layer: Layer, rate: Option<u64>, now: Time) {
         let nic = self.nic_mut();
         nic.set_time(now);

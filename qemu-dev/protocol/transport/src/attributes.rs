@@ -11,7 +11,7 @@ use crate::Error;
 /// The most reads and atomics that a queue pair can have in flight, in each direction.
 pub const MAX_RD_ATOMIC: u8 = 16;
 
-/// The service that a queue pair gives.
+/// The type of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QpKind {
     /// Reliable connection.
@@ -20,13 +20,14 @@ pub enum QpKind {
     Uc,
     /// Unreliable datagram.
     Ud,
-    /// The datagram queue pair of the subnet management interface. It alone has the number 0.
+    /// QP0, the datagram queue pair of the subnet management interface.
     Smi,
-    /// The datagram queue pair of the general services interface. It alone has the number 1.
+    /// QP1, the datagram queue pair of the general services interface.
     Gsi,
     /// The requesting end of an extended reliable connection. It has only a send queue.
     XrcInitiator,
-    /// The responding end. It has no queue: each request names a shared receive queue.
+    /// The responding end of an extended reliable connection. It has no queue of its own, because
+    /// each request names a shared receive queue.
     XrcTarget,
 }
 
@@ -46,24 +47,26 @@ impl QpKind {
     }
 }
 
-/// An XRC domain. A target reaches only the shared receive queues of its own.
+/// An XRC domain. An XRC target can use only the shared receive queues in its own domain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Xrcd(pub u32);
 
-/// What is fixed when a queue pair is created.
+/// The settings that are fixed when a queue pair is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QpConfig {
-    /// Its service.
+    /// The type of queue pair.
     pub kind: QpKind,
-    /// The protection domain of the regions and address handles that it may use.
+    /// The protection domain. The queue pair can use only regions and address handles in that
+    /// domain.
     pub pd: Pd,
     /// Every send request gets a completion, signalled or not.
     pub signal_all: bool,
-    /// It may use the DMA key and fast registration. An XRC target never may.
+    /// The queue pair may use the DMA key and fast registration. This is ignored for an XRC target.
     pub privileged: bool,
-    /// The shared queue that takes the place of its receive queue. XRC has none.
+    /// The shared receive queue to use in place of its own receive queue. XRC queue pairs have
+    /// none.
     pub srq: Option<Srqn>,
-    /// The domain of an XRC target. No other kind has one.
+    /// The XRC domain, which an XRC target must have and no other type may have.
     pub xrcd: Option<Xrcd>,
 }
 
@@ -88,32 +91,34 @@ impl QpConfig {
 /// The state of a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum QpState {
-    /// As created.
+    /// The state of a new queue pair.
     #[default]
     Reset,
-    /// Receives may be posted, and no packet is accepted.
+    /// Receives may be posted, but no packet is accepted yet.
     Init,
-    /// RTR: the responder works.
+    /// RTR: the queue pair receives and answers requests.
     ReadyToReceive,
-    /// RTS: the requester works too.
+    /// RTS: the queue pair also sends requests.
     ReadyToSend,
-    /// SQD: the send requests that have begun go on, and the others wait.
+    /// SQD: send requests that have already begun continue, and the others wait.
     SendQueueDrain,
-    /// SQE: a UD or UC send request has failed. The others are flushed, and receiving goes on.
+    /// SQE: a UD or UC send request has failed. The other send requests are flushed, but receiving
+    /// continues.
     SendQueueError,
     /// Every request is flushed.
     Error,
 }
 
-/// Declares each attribute once, for reading it, for changing it and for the transition table.
+/// Declares each attribute once, and generates from that list `QpAttributes`, `QpChanges` and the
+/// bits for the transition table.
 macro_rules! attributes {
     ($($(#[$doc:meta])* $field:ident: $type:ty = $flag:ident,)*) => {
         /// The present settings of a queue pair.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub struct QpAttributes {
-            /// Its state.
+            /// The state.
             pub state: QpState,
-            /// It is in the SQD state, and requests are still in flight.
+            /// The state is SQD, and some send requests are still in flight.
             pub sq_draining: bool,
             $($(#[$doc])* pub $field: $type,)*
         }
@@ -121,7 +126,7 @@ macro_rules! attributes {
         /// The settings to change. The transition decides which are required and which allowed.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub struct QpChanges {
-            /// The next state, if it is not the present one.
+            /// The state to move to. `None` keeps the present state.
             pub state: Option<QpState>,
             $($(#[$doc])* pub $field: Option<$type>,)*
         }
@@ -151,11 +156,11 @@ attributes! {
     access: Access = Access,
     /// The partition, as an index into the port's P_Key table.
     pkey_index: u16 = PkeyIndex,
-    /// The port. There is one, with the number 1.
+    /// The port number. The adapter has one port, so this must be 1.
     port: u8 = Port,
     /// The key that incoming datagrams must carry.
     qkey: Qkey = Qkey,
-    /// The way to the peer.
+    /// The peer's address.
     address: AddressVector = Address,
     /// The size at which messages are cut into packets.
     path_mtu: Mtu = PathMtu,
@@ -171,13 +176,14 @@ attributes! {
     max_dest_rd_atomic: u8 = MaxDestRdAtomic,
     /// The 5-bit code of the wait that the responder's RNR NAKs ask for.
     min_rnr_timer: u8 = MinRnrTimer,
-    /// The requester waits 4.096 µs × 2^`timeout` for a response, up to 31; 0 waits for ever.
+    /// The requester waits 4.096 µs × 2^`timeout` for a response. The largest value is 31, and 0
+    /// means for ever.
     timeout: u8 = Timeout,
     /// How often the requester tries again after a loss, up to 7.
     retry_count: u8 = RetryCount,
-    /// How often it tries again after an RNR NAK, up to 6; 7 tries for ever.
+    /// How often the requester tries again after an RNR NAK, up to 6. The value 7 means for ever.
     rnr_retry: u8 = RnrRetry,
-    /// The drain that this change begins is to end with an event.
+    /// Raise an event when the drain that this change starts has finished.
     sqd_notify: bool = SqdNotify,
 }
 
@@ -188,7 +194,8 @@ macro_rules! mask {
     ($($flag:ident),*) => { 0 $(| 1 << AttributeBit::$flag as u32)* };
 }
 
-/// Returns the required and the optional attributes of a transition, if a verb may make it.
+/// Returns the required and the optional attributes of a state transition, or `None` if `modify_qp`
+/// may not make that transition.
 fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask, AttributeMask)> {
     use {QpKind::*, QpState as S};
 

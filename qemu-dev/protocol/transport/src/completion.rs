@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How requests end.
+//! Completions: how work requests end.
 
 use cnuas_wire::roce::IpVersion;
 use cnuas_wire::{Key, Lid, MacAddr, Qpn, Srqn, VlanTag};
@@ -12,7 +12,7 @@ use crate::work::Immediate;
 pub enum Status {
     /// `SUCCESS`.
     Success,
-    /// `LOC_LEN_ERR`: the message is too long, for its buffer or for any.
+    /// `LOC_LEN_ERR`: the message is too long for its buffer, or is over the size limit.
     LocalLength,
     /// `LOC_QP_OP_ERR`: the request does not suit its queue pair.
     LocalQpOperation,
@@ -34,11 +34,13 @@ pub enum Status {
     RemoteOperation,
     /// `RETRY_EXC_ERR`: the responder did not answer.
     RetryExceeded,
-    /// `RNR_RETRY_EXC_ERR`: the responder had no receive posted.
+    /// `RNR_RETRY_EXC_ERR`: the responder stayed not ready. It had no receive posted, or a page was
+    /// not present.
     RnrRetryExceeded,
 }
 
-/// What has completed. After a failure it only tells the two queues apart.
+/// The kind of request that has completed. In a failed completion, the opcode only tells a send
+/// request from a receive request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompletionOpcode {
     /// A send.
@@ -77,20 +79,20 @@ impl CompletionOpcode {
 /// The sender of a datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DatagramSource {
-    /// Its queue pair.
+    /// The sender's queue pair.
     pub qpn: Qpn,
-    /// The entry of our P_Key table that has admitted it.
+    /// The index of the entry in our P_Key table that matched the datagram.
     pub pkey_index: u16,
-    /// Its port.
+    /// The sender's address.
     pub origin: DatagramOrigin,
 }
 
-/// The way by which a datagram has come.
+/// The link-level details of a received datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DatagramOrigin {
     /// Over Ethernet.
     Roce {
-        /// The last hop.
+        /// The source MAC address, which is a router's if the datagram was routed.
         mac: MacAddr,
         /// The VLAN and priority, unless the frame was on no VLAN.
         vlan: Option<VlanTag>,
@@ -103,14 +105,15 @@ pub enum DatagramOrigin {
         lid: Lid,
         /// The service level.
         service_level: u8,
-        /// Which of our LIDs it was sent to.
+        /// Which of our LIDs the datagram was sent to.
         path_bits: u8,
-        /// The buffer's first 40 bytes are a GRH. If not, they are untouched.
+        /// The datagram had a GRH, which is in the buffer's first 40 bytes. Otherwise those bytes
+        /// are untouched.
         is_global: bool,
     },
 }
 
-/// The end of a request.
+/// The result of a work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
     /// The request's queue pair.
@@ -119,9 +122,9 @@ pub struct Completion {
     pub srq: Option<Srqn>,
     /// The request's tag.
     pub tag: u32,
-    /// How it ended.
+    /// Success, or the kind of failure.
     pub status: Status,
-    /// What it was.
+    /// The kind of request.
     pub opcode: CompletionOpcode,
     /// The message's length, which for a received datagram includes the GRH.
     pub length: u32,
@@ -136,7 +139,7 @@ pub struct Completion {
 }
 
 impl Completion {
-    /// Returns a completion that tells nothing but the status.
+    /// Returns a completion with a length of zero and no optional field.
     pub(crate) fn bare(qpn: Qpn, tag: u32, opcode: CompletionOpcode, status: Status) -> Self {
         Self {
             qpn,

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! All that a queue pair's protocol code can see and touch during one step.
+//! Everything that a queue pair's protocol code can use during one step.
+//!
+//! A step handles one received packet, one chance to send, or one timeout.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -22,23 +24,24 @@ use crate::rc::WindowPool;
 use crate::scheduler::Lane;
 use crate::work::{AddressVector, BadRequest, ReceiveRequest, SendFlags, SendRequest, Sge};
 
-/// What must enter its error state. A completion or an event has already said why.
+/// The part of a queue pair that must enter its error state. A completion or an event has already
+/// reported the cause.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FailedPart {
     QueuePair,
     SendQueue,
 }
 
-/// A request that has left a receive queue, shared or not.
+/// A receive request that has been taken from a receive queue or from a shared receive queue.
 pub(crate) struct TakenReceive {
     request: Result<ReceiveRequest, BadRequest>,
     pub srq: Option<Srqn>,
-    /// The protection domain of its queue.
+    /// The protection domain of the queue that the request came from.
     pub pd: Pd,
 }
 
 impl TakenReceive {
-    /// The place for the message, or why the request is unusable.
+    /// The buffers for the message, or the status to complete with if the request is malformed.
     pub fn sges(&self) -> Result<&[Sge], Status> {
         match &self.request {
             Ok(request) => Ok(&request.sges),
@@ -46,12 +49,13 @@ impl TakenReceive {
         }
     }
 
-    /// The request and its queue, if it is a sound one from a shared receive queue.
+    /// The request and its queue's number, if the request is valid and came from a shared receive
+    /// queue.
     pub fn shared(&self) -> Option<(Srqn, ReceiveRequest)> {
         Some((self.srq?, self.request.clone().ok()?))
     }
 
-    /// Returns a completion that tells nothing but the status.
+    /// Returns a completion for this request, with `status` and no message.
     pub fn ended(&self, qpn: Qpn, status: Status) -> Completion {
         let (Ok(ReceiveRequest { tag, .. }) | Err(BadRequest { tag, .. })) = self.request;
         Completion {
@@ -60,7 +64,8 @@ impl TakenReceive {
         }
     }
 
-    /// Returns the completion for a message of `length` bytes that has ended with `last`.
+    /// Returns the successful completion for a message of `length` bytes whose last packet was
+    /// `last`.
     pub fn filled(&self, qpn: Qpn, length: u32, last: &Packet) -> Completion {
         let headers = &last.headers;
         let opcode = headers.bth.opcode;
@@ -81,9 +86,9 @@ impl TakenReceive {
 /// A queue pair's two work queues.
 pub(crate) struct WorkQueues<Q> {
     pub rings: Q,
-    /// The send queue has not been found empty since its last doorbell.
+    /// The send queue may hold requests: it has not been found empty since its last doorbell.
     pub may_hold_sends: bool,
-    /// The same for the receive side, which matters only for flushing.
+    /// The receive queue may hold requests. Only flushing looks at this.
     pub may_hold_receives: bool,
 }
 
@@ -102,7 +107,7 @@ pub(crate) struct QpContext<'a, H: Host> {
     pub lane: &'a mut Lane,
     pub dcqcn: &'a mut Dcqcn,
     pub last_error: &'a mut LastError,
-    /// The step's packet. A step sends at most one.
+    /// The packet that this step has built. A step sends at most one.
     pub outgoing: Option<Frame>,
 }
 
@@ -113,7 +118,8 @@ impl<H: Host> QpContext<'_, H> {
         request
     }
 
-    /// Takes the next request from `srq`, or else from the queue pair's own receive queue.
+    /// Takes the next request from `srq`, or from the queue pair's own receive queue if that is
+    /// `None`.
     #[inline]
     pub fn next_receive(&mut self, srq: Option<Srqn>) -> Option<TakenReceive> {
         let pd = match srq {
@@ -133,7 +139,7 @@ impl<H: Host> QpContext<'_, H> {
         self.parked.insert(self.qpn);
     }
 
-    /// Notes what has gone wrong, for people to read.
+    /// Records why something failed or was dropped. `cnuas switch qps` shows the text.
     #[cold]
     pub fn note(&mut self, cause: fmt::Arguments) {
         self.last_error.set(cause);
@@ -145,13 +151,15 @@ impl<H: Host> QpContext<'_, H> {
             .event(&self.queues.rings, AsyncEvent { qpn, kind });
     }
 
-    /// Fails the queue pair with an event, for want of a request to blame.
+    /// Fails the queue pair with an asynchronous event, for an error that belongs to no work
+    /// request.
     pub fn fail(&mut self, kind: EventKind) -> FailedPart {
         self.raise(kind);
         FailedPart::QueuePair
     }
 
-    /// Fails the queue pair with a send request's completion. Of UD and UC, only the send queue.
+    /// Completes a send request with an error. That fails an RC or XRC queue pair as a whole, but
+    /// only the send queue of a UD or UC one.
     pub fn fail_send(&mut self, tag: u32, opcode: CompletionOpcode, status: Status) -> FailedPart {
         let what = match self.config.kind.service() {
             Service::Uc | Service::Ud => FailedPart::SendQueue,
@@ -161,7 +169,7 @@ impl<H: Host> QpContext<'_, H> {
         self.complete_or_fail(completion).err().unwrap_or(what)
     }
 
-    /// Fails the queue pair with a receive request's completion.
+    /// Completes a receive request with an error, which fails the queue pair.
     pub fn fail_receive(&mut self, receive: &TakenReceive, status: Status) -> FailedPart {
         let outcome = self.complete_or_fail(receive.ended(self.qpn, status));
         outcome.err().unwrap_or(FailedPart::QueuePair)
@@ -178,7 +186,7 @@ impl<H: Host> QpContext<'_, H> {
         self.host.complete(&mut self.queues.rings, completion)
     }
 
-    /// Ends a send request that has succeeded, with a completion if one is wanted.
+    /// Ends a send request that has succeeded. Only a signalled request gets a completion.
     pub fn complete_send(&mut self, request: &SendRequest, length: u32) -> Result<(), FailedPart> {
         if !self.config.signal_all && !request.flags.contains(SendFlags::SIGNALED) {
             return Ok(());
@@ -214,9 +222,11 @@ impl<H: Host> QpContext<'_, H> {
         }
     }
 
-    /// Sends a packet whose `length` bytes of payload `fill` writes, unless that fails.
+    /// Sends a packet, calling `fill` to write its `length` bytes of payload. If `fill` fails,
+    /// nothing is sent.
     ///
-    /// A packet without a route is lost, as it might be further on its way.
+    /// A packet without a route is counted and dropped. To the caller it looks like a packet lost
+    /// in the network.
     pub fn send<E>(
         &mut self,
         address: &AddressVector,
@@ -252,7 +262,7 @@ impl<H: Host> QpContext<'_, H> {
     }
 }
 
-/// The length of a packet's payload. It came in a frame, so it is below 64 KiB.
+/// The length of a packet's payload. The packet came in one frame, so this is below 64 KiB.
 pub(crate) fn payload_length(packet: &Packet) -> u32 {
     packet.payload.len().try_into().unwrap_or(u32::MAX)
 }

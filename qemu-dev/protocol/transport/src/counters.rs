@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a port has done since it was created.
+//! The transport's packet and error counters.
 
-/// The counters of a port. Bytes are those of whole frames.
+/// The counters of a port. The byte counts include each frame's headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     /// Packets sent.
@@ -11,11 +11,11 @@ pub struct Counters {
     pub bytes_sent: u64,
     /// Packets that arrived for one of the port's addresses or groups, dropped ones included.
     pub packets_received: u64,
-    /// Their bytes.
+    /// The bytes of the received packets.
     pub bytes_received: u64,
     /// Request packets sent again.
     pub retransmissions: u64,
-    /// Waits for a response that ran out.
+    /// The times that the requester's timer ran out before a response came.
     pub timeouts: u64,
     /// RNR NAKs sent.
     pub rnr_naks_sent: u64,
@@ -25,15 +25,15 @@ pub struct Counters {
     pub sequence_naks_sent: u64,
     /// Sequence error NAKs received.
     pub sequence_naks_received: u64,
-    /// Retries because a response showed that earlier read data was lost.
+    /// Retries because a later response showed that the data of a read or an atomic was lost.
     pub implied_naks: u64,
-    /// Request packets that arrived again.
+    /// Duplicate request packets received.
     pub duplicates: u64,
     /// Packets dropped for a wrong ICRC.
     pub icrc_errors: u64,
     /// Packets that a switch had marked as congested.
     pub marks_received: u64,
-    /// Congestion notifications sent for them.
+    /// Congestion notifications sent in answer to marked packets.
     pub cnps_sent: u64,
     /// Congestion notifications received.
     pub cnps_received: u64,
@@ -86,7 +86,7 @@ pub struct Drops {
     pub malformed: u64,
     /// No queue pair had that number.
     pub unknown_qp: u64,
-    /// The queue pair gives another service.
+    /// The packet was for another service than the queue pair's, such as UD for an RC queue pair.
     pub wrong_service: u64,
     /// The queue pair was not ready, or had failed.
     pub wrong_state: u64,
@@ -96,7 +96,7 @@ pub struct Drops {
     pub wrong_pkey: u64,
     /// The Q_Key did not match.
     pub wrong_qkey: u64,
-    /// A request came after a gap.
+    /// A request came after a gap in the PSNs.
     pub out_of_sequence: u64,
     /// A response answered no outstanding request.
     pub stale_response: u64,
@@ -105,10 +105,10 @@ pub struct Drops {
     /// A datagram or a UC message was for a page that is not present. A guest's pages are all
     /// pinned, so guests have no such counter, and [`Counters::named`] leaves it out.
     pub not_present: u64,
-    /// A datagram, coming or going, was longer than the port's MTU.
+    /// A received datagram was longer than the port's MTU.
     pub too_long: u64,
-    /// A packet could not leave, because its source GID is gone or of the other IP version, or its
-    /// service level has no virtual lane.
+    /// A packet could not be sent. On RoCE, its source GID was gone or was of the other IP version.
+    /// On InfiniBand, its service level had no virtual lane.
     pub no_route: u64,
     /// A UC request broke a rule for which RC would have failed the connection.
     pub refused: u64,

@@ -14,17 +14,18 @@ use self::limiter::RateLimiter;
 use crate::context::QpContext;
 use crate::host::Host;
 
-/// A connection's part in it, as a receiver and as a sender.
+/// A connection's DCQCN state, both as a receiver and as a sender.
 #[derive(Default)]
 pub(crate) struct Dcqcn {
     owes_cnp: bool,
-    /// Present from a CNP until the rate is the link's again.
+    /// Present from the first CNP until the rate has recovered to the link's rate.
     limiter: Option<Box<RateLimiter>>,
     paced_until: Option<Time>,
 }
 
 impl Dcqcn {
-    /// Notes that a marked packet has come. One CNP answers all that come before it has left.
+    /// Notes that a packet has arrived with a congestion mark. One CNP answers all the marks that
+    /// arrive before it is sent.
     pub fn marked(&mut self) {
         self.owes_cnp = true;
     }
@@ -51,7 +52,8 @@ impl Dcqcn {
         }
     }
 
-    /// The time before which no more may leave, until [`Self::expire`] has seen it pass.
+    /// The time until which the connection must not send. It stays set until [`Self::expire`] is
+    /// called at or after that time.
     #[inline]
     pub fn paced_until(&self) -> Option<Time> {
         self.paced_until

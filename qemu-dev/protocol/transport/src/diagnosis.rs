@@ -2,8 +2,8 @@
 
 //! Why a request has failed or a packet was dropped, in words.
 //!
-//! A completion's status tells a program little, and a drop tells it nothing. The adapter knows
-//! more at that moment, so each queue pair keeps a sentence for people to read.
+//! A completion's status tells a program little, and a dropped packet tells it nothing. The adapter
+//! knows the cause at that moment, so each queue pair keeps a sentence about its last error.
 
 use std::fmt::{self, Write};
 
@@ -29,7 +29,8 @@ pub(crate) struct LastError {
 }
 
 impl LastError {
-    /// Reuses the room of the last cause, since a peer can bring about one with each packet.
+    /// Replaces the cause. The string's buffer is reused, because a peer can cause an error with
+    /// every packet.
     pub fn set(&mut self, cause: fmt::Arguments) {
         self.cause.clear();
         // Writing to a string cannot fail.
@@ -119,7 +120,7 @@ fn denial(cx: &QpContext<impl Host>, request: &SendRequest) -> String {
     denial.unwrap_or_else(|| "a region's memory is gone".to_owned())
 }
 
-/// Says why a receive request has ended with `status`.
+/// Says why a receive request has failed with `status`.
 #[cold]
 pub(crate) fn of_receive(
     cx: &mut QpContext<impl Host>,
@@ -180,7 +181,7 @@ pub(crate) fn note_refusal(
     cx.note(format_args!("refused {opcode} with PSN {psn}: {cause}"));
 }
 
-/// Says why the R_Key of the peer's `request` has not allowed it.
+/// Says why the R_Key in the peer's `request` did not allow the access.
 fn remote_denial(
     cx: &mut QpContext<impl Host>,
     inbound: &InboundMessage,

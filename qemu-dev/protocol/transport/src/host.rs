@@ -9,9 +9,9 @@ use crate::completion::Completion;
 use crate::keys::Pd;
 use crate::work::{BadRequest, ReceiveRequest, SendRequest};
 
-/// The adapter: it owns the rings, and reaches the guest's memory.
+/// The adapter around the transport. It owns the rings, and accesses the guest's memory.
 ///
-/// It is never asked for a request from a queue that the queue pair lacks.
+/// The transport never asks for a request from a queue that the queue pair does not have.
 pub trait Host {
     /// What the adapter keeps for each queue pair, such as its rings and its CQs' numbers.
     type Queues;
@@ -20,7 +20,7 @@ pub trait Host {
 
     /// Takes the next request from the send queue.
     ///
-    /// After `None` the transport may not ask again until `ring_send`.
+    /// After `None`, the transport might not ask again until the host calls `ring_send`.
     fn next_send(&mut self, queues: &mut Self::Queues) -> Option<Result<SendRequest, BadRequest>>;
 
     /// Takes the next request from the receive queue, for a message that has arrived.
@@ -31,31 +31,32 @@ pub trait Host {
 
     /// Takes the next request from the receive queue of a failed queue pair, and returns its tag.
     ///
-    /// After `None` the transport may not ask again until `ring_receive`.
+    /// After `None`, the transport might not ask again until the host calls `ring_receive`.
     fn next_receive_to_flush(&mut self, queues: &mut Self::Queues) -> Option<u32>;
 
-    /// Describes a shared receive queue, if there is one with that number, which a peer may choose.
+    /// Describes a shared receive queue, if it exists. With XRC, `srqn` comes unchecked from a
+    /// peer.
     fn shared_queue(&mut self, srqn: Srqn) -> Option<SharedQueue>;
 
     /// Takes the next request from a shared receive queue, for a message that has arrived.
     fn next_shared_receive(&mut self, srqn: Srqn) -> Option<Result<ReceiveRequest, BadRequest>>;
 
-    /// Adds a completion to the CQ that its opcode's side of the queue pair uses.
+    /// Adds a completion to the queue pair's send CQ or receive CQ, as the opcode says.
     ///
-    /// An XRC target has none, and uses that of the completion's shared receive queue.
+    /// An XRC target has no CQ, and uses the CQ of the completion's shared receive queue.
     fn complete(
         &mut self,
         queues: &mut Self::Queues,
         completion: Completion,
     ) -> Result<(), CqOverrun>;
 
-    /// Empties both queues, as their queue pair has gone to the reset state.
+    /// Empties both work queues, because their queue pair has moved to the reset state.
     fn reset(&mut self, queues: &mut Self::Queues);
 
-    /// Reports something that no completion can.
+    /// Reports an asynchronous event.
     fn event(&mut self, queues: &Self::Queues, event: AsyncEvent);
 
-    /// Fills `buffer` from `offset` bytes past a region's first byte. The range is in the region.
+    /// Fills `buffer` from `offset` bytes into a region. The transport has checked the range.
     fn read(
         &mut self,
         pages: &Self::Pages,
@@ -63,9 +64,9 @@ pub trait Host {
         buffer: &mut [u8],
     ) -> Result<(), MemoryFault>;
 
-    /// Stores `data` at `offset` bytes past a region's first byte. The range is in the region.
+    /// Stores `data` at `offset` bytes into a region. The transport has checked the range.
     ///
-    /// The last bytes must become visible last, and after those of earlier calls.
+    /// The last bytes must become visible last, and after the bytes of all earlier calls.
     fn write(&mut self, pages: &Self::Pages, offset: u64, data: &[u8]) -> Result<(), MemoryFault>;
 
     /// Like [`Self::read`], at a bus address that nobody has checked.
@@ -74,16 +75,18 @@ pub trait Host {
     /// Like [`Self::write`], at a bus address that nobody has checked.
     fn write_bus(&mut self, address: u64, data: &[u8]) -> Result<(), MemoryFault>;
 
-    /// Copies the addresses of a fast registration, if they are sound and cover `length` bytes.
+    /// Copies the page addresses of a fast registration. Fails unless they are valid and cover
+    /// `length` bytes.
     fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<Self::Pages, MemoryFault>;
 }
 
 /// What the transport must know of a shared receive queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SharedQueue {
-    /// The protection domain of its requests' regions, and of the R_Keys of XRC requests for it.
+    /// The protection domain for the L_Keys of its receive requests, and for the R_Keys of XRC
+    /// requests that name this queue.
     pub pd: Pd,
-    /// The domain of the XRC targets that may use it, if it is for XRC.
+    /// For an XRC queue, the domain of the targets that may use it.
     pub xrcd: Option<Xrcd>,
 }
 
@@ -92,9 +95,9 @@ pub struct SharedQueue {
 pub struct PageTable {
     /// The array's bus address.
     pub address: u64,
-    /// How many pages it lists.
+    /// The number of pages in the array.
     pub count: u32,
-    /// The binary logarithm of their size.
+    /// The binary logarithm of the page size.
     pub page_shift: u32,
     /// Where the region starts in the first page.
     pub offset: u32,
@@ -120,25 +123,27 @@ pub enum MemoryFault {
 /// An affiliated asynchronous event or error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent {
-    /// The queue pair that it concerns.
+    /// The queue pair that the event concerns.
     pub qpn: Qpn,
     /// What happened.
     pub kind: EventKind,
 }
 
-/// What happened to a queue pair. The last three put it in the error state.
+/// What happened to a queue pair. The last three kinds also put it in the error state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     /// `COMM_EST`: a request arrived in the ready-to-receive state.
     CommunicationEstablished,
     /// `SQ_DRAINED`: in the SQD state, all requests that had begun have completed.
     SendQueueDrained,
-    /// `QP_LAST_WQE_REACHED`: it has failed, and will complete no more shared receives.
+    /// `QP_LAST_WQE_REACHED`: the queue pair has failed, and will complete no more requests of its
+    /// shared receive queue.
     LastWqeReached,
     /// `QP_FATAL`: a CQ overran, or a region's memory is gone.
     Fatal,
     /// `QP_REQ_ERR`: a request had an opcode that is unsupported or out of sequence.
     InvalidRequest,
-    /// `QP_ACCESS_ERR`: a request broke an R_Key's limits, a length, an alignment or the depth.
+    /// `QP_ACCESS_ERR`: a request was not allowed by its R_Key, had a bad length or alignment, or
+    /// exceeded `max_dest_rd_atomic`.
     AccessViolation,
 }

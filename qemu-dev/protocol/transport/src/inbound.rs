@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The send or write that is arriving. Each packet passes its checks before it changes a byte.
+//! Stores the packets of an incoming send or write. Each packet is fully checked before it changes
+//! any memory.
 
 use std::mem;
 
@@ -17,9 +18,10 @@ use crate::work::{Sge, MAX_MESSAGE};
 
 /// Why a request with the expected PSN was not executed.
 pub(crate) enum RequestRefusal {
-    /// It needs a receive request, and none is posted.
+    /// The request needs a receive request, and none is posted.
     NoReceive,
-    /// A page of its memory is not present. Executing the same packet again later is harmless.
+    /// A page that the request needs is not present. Executing the same packet again later is
+    /// harmless.
     NotPresent,
     Fatal(ResponderFault),
 }
@@ -29,11 +31,12 @@ pub(crate) enum RequestRefusal {
 pub(crate) enum ResponderFault {
     /// The opcode is unsupported, not enabled, or out of sequence.
     Opcode,
-    /// The XRCETH names no queue of the target's domain, or another than its message began with.
+    /// The XRCETH names no shared receive queue in the target's domain, or names a different queue
+    /// than the message's first packet did.
     SharedQueue,
     /// The packet's length does not fit the MTU or the RETH.
     Length,
-    /// The address of an atomic is not that of a word.
+    /// The address of an atomic is not a multiple of 8.
     Misaligned,
     /// The message is longer than its receive buffer.
     Overflow,
@@ -41,15 +44,15 @@ pub(crate) enum ResponderFault {
     TooManyReads,
     /// The R_Key does not allow the request.
     Key,
-    /// The request was sound, and this end could not serve it.
+    /// The request was valid, but the responder failed to carry it out.
     Local(Status),
 }
 
 impl ResponderFault {
-    /// A region's memory or a CQ has failed.
+    /// A region's memory is gone, or a CQ has overrun.
     pub const DEVICE: Self = Self::Local(Status::LocalProtection);
 
-    /// What the requester is told.
+    /// The NAK that the requester gets.
     pub fn syndrome(self) -> Syndrome {
         match self {
             Self::Key => Syndrome::RemoteAccessError,
@@ -58,7 +61,7 @@ impl ResponderFault {
         }
     }
 
-    /// What this end is told, if a receive request was in use.
+    /// The status for the receive request that was in use.
     pub fn status(self) -> Status {
         match self {
             Self::Overflow => Status::LocalLength,
@@ -68,7 +71,7 @@ impl ResponderFault {
         }
     }
 
-    /// What this end is told if none was.
+    /// The event to raise if no receive request was in use.
     pub fn event(self) -> EventKind {
         match self {
             Self::Opcode => EventKind::InvalidRequest,
@@ -99,7 +102,7 @@ impl From<TransferError> for RequestRefusal {
     }
 }
 
-/// The right that an operation needs, if it is a request.
+/// The access right that an operation needs, or `None` if the operation is not a request.
 #[inline]
 pub(crate) fn right_for(operation: Operation) -> Option<Access> {
     Some(match operation {
@@ -112,7 +115,8 @@ pub(crate) fn right_for(operation: Operation) -> Option<Access> {
     })
 }
 
-/// Where a request finds its receive, and in which protection domain its R_Keys count.
+/// The queue from which a request takes its receive, and the protection domain in which its R_Keys
+/// are checked.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct RequestScope {
     srq: Option<Srqn>,
@@ -120,7 +124,8 @@ pub(crate) struct RequestScope {
 }
 
 impl RequestScope {
-    /// Returns the queue pair's own, or on an XRC target that of the queue which `request` names.
+    /// Returns the queue pair's own scope. On an XRC target, returns the scope of the shared
+    /// receive queue that `request` names.
     pub fn of(cx: &mut QpContext<impl Host>, request: &Packet) -> Result<Self, ResponderFault> {
         let (srq, pd) = if cx.config.xrcd.is_none() {
             (cx.config.srq, cx.config.pd)
@@ -141,19 +146,20 @@ pub(crate) struct InboundMessage {
     /// The operation whose first packet has come, and whose last has not.
     operation: Option<Operation>,
     scope: RequestScope,
-    /// The bytes of it that have been stored.
+    /// How many bytes of the message have been stored.
     length: u32,
-    /// The receive request that it uses, or that a dropped UC message has left for the next.
+    /// The receive request that the message uses. If a UC message is dropped, its receive request
+    /// stays here for the next message.
     pub receive: Option<TakenReceive>,
-    /// For a send, the room in that request.
+    /// For a send, the size of that receive request's buffers.
     capacity: u32,
-    /// For a write, its whole range.
+    /// For a write, the whole range that it targets.
     target: Sge,
     has_heard_peer: bool,
 }
 
 impl InboundMessage {
-    /// Notes that a request has come, and reports the first if the program may be waiting for it.
+    /// Notes that a request has arrived. The first one raises `COMM_EST` if the state is RTR.
     pub fn notice_peer(&mut self, cx: &mut QpContext<impl Host>) {
         let is_first = !mem::replace(&mut self.has_heard_peer, true);
         if is_first && cx.attributes.state == QpState::ReadyToReceive {
@@ -170,12 +176,13 @@ impl InboundMessage {
         self.operation.is_none()
     }
 
-    /// Expects no more of the present message. Its receive request stays, for the next.
+    /// Abandons the present message. Its receive request is kept for the next message.
     pub fn drop_message(&mut self) {
         self.operation = None;
     }
 
-    /// Checks that a request may come now, and that this queue pair serves its kind.
+    /// Checks that the opcode fits its place in a message, and that the queue pair allows the
+    /// operation.
     pub fn check_opcode(
         &self,
         cx: &QpContext<impl Host>,
@@ -249,7 +256,7 @@ impl InboundMessage {
             return Err(ResponderFault::Overflow.into());
         }
         memory.scatter(cx.host, sges, self.length, packet.payload)?;
-        // This comes last, since the message's own buffer may be under that key.
+        // Invalidate only after storing, because the message's own buffer may be under that key.
         if opcode.extra() == Extra::Invalidate {
             let key = packet.headers.invalidate;
             let done = cx.memory.in_pd(self.scope.pd).invalidate_for_peer(key);
@@ -278,7 +285,8 @@ impl InboundMessage {
         if !fits || self.target.length > MAX_MESSAGE {
             return Err(ResponderFault::Length.into());
         }
-        // The key must allow all the rest, so a write that cannot end does not begin.
+        // Check the key for the whole rest of the message, so that a write which would fail halfway
+        // stores nothing.
         let memory = cx.memory.in_pd(self.scope.pd);
         let place = memory.remote(rest, Access::REMOTE_WRITE);
         Ok(place
@@ -296,7 +304,8 @@ impl InboundMessage {
         Ok(())
     }
 
-    /// Fails the queue pair: with the receive request in use, or else with an event.
+    /// Fails the queue pair. The error goes to the receive request in use, or to an event if there
+    /// is none.
     pub fn fail(&mut self, cx: &mut QpContext<impl Host>, fault: ResponderFault) -> FailedPart {
         match self.receive.take() {
             Some(receive) => cx.fail_receive(&receive, fault.status()),

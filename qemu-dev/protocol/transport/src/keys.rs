@@ -12,7 +12,7 @@ use crate::table::Table;
 use crate::work::Sge;
 use crate::Error;
 
-/// A protection domain. Objects work together only if theirs is the same.
+/// A protection domain. Objects can be used together only if they are in the same one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pd(pub u32);
 
@@ -20,21 +20,22 @@ bitflags::bitflags! {
     /// What may be done to a region, or through a queue pair. Local reads are always allowed.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Access: u32 {
-        /// Receives and reads may store into it.
+        /// Receives and reads may store into the region.
         const LOCAL_WRITE = 1 << 0;
-        /// A peer may write it.
+        /// A peer may write the memory.
         const REMOTE_WRITE = 1 << 1;
-        /// A peer may read it.
+        /// A peer may read the memory.
         const REMOTE_READ = 1 << 2;
         /// A peer may change its words with atomic operations.
         const REMOTE_ATOMIC = 1 << 3;
-        /// Windows may be bound to it.
+        /// Windows may be bound to the region.
         const MW_BIND = 1 << 4;
-        /// Requests name its bytes by their offsets.
+        /// Requests address the memory by offset from its start, and not by `iova`.
         const ZERO_BASED = 1 << 5;
-        /// A peer may flush it to global visibility.
+        /// A peer may ask for a flush to global visibility.
         const FLUSH_GLOBAL = 1 << 8;
-        /// A peer may ask for a flush to persistence, which no memory here can give.
+        /// A peer may ask for a flush to persistence. Such a flush always fails, because no memory
+        /// here is persistent.
         const FLUSH_PERSISTENT = 1 << 9;
     }
 }
@@ -43,7 +44,8 @@ impl Access {
     const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_CHANGE);
     const REMOTE_CHANGE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC);
 
-    /// Whether a region with these rights may give peers `rights`: none may write what we may not.
+    /// Whether a region with these rights may grant `rights` to peers. Remote writes and atomics
+    /// need `LOCAL_WRITE`.
     fn allows_writes_of(self, rights: Self) -> bool {
         self.contains(Self::LOCAL_WRITE) || !rights.intersects(Self::REMOTE_CHANGE)
     }
@@ -54,9 +56,9 @@ impl Access {
 pub struct Region<P> {
     /// The protection domain of the queue pairs that may use it.
     pub pd: Pd,
-    /// What they may do.
+    /// What those queue pairs and their peers may do.
     pub access: Access,
-    /// The address by which requests name its first byte.
+    /// The address by which requests refer to the region's first byte.
     pub iova: u64,
     /// Its length in bytes.
     pub length: u64,
@@ -67,7 +69,7 @@ pub struct Region<P> {
 /// The addresses of a region, and the memory behind them.
 #[derive(Debug)]
 pub struct RegionTranslation<P> {
-    /// The address by which requests name its first byte.
+    /// The address by which requests refer to the region's first byte.
     pub iova: u64,
     /// Its length in bytes.
     pub length: u64,
@@ -80,17 +82,19 @@ pub struct RegionTranslation<P> {
 pub enum KeyKind {
     /// A region for fast registration.
     FastRegion,
-    /// A window that serves its whole protection domain, until it is bound again.
+    /// A memory window of type 1. Any queue pair in its protection domain can use it, until it is
+    /// bound again.
     Window1,
-    /// A window of type 2B: it serves the queue pair that bound it, until it is invalidated.
+    /// A memory window of type 2B. Only the queue pair that bound it can use it, until it is
+    /// invalidated.
     Window2,
 }
 
-/// Tells a queue pair from all others, even from an earlier one with the same number.
+/// Identifies a queue pair. Unlike a queue pair number, a serial is never reused.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct QpSerial(pub u64);
 
-/// On whose behalf a key is used.
+/// The queue pair on whose behalf a key is used.
 #[derive(Clone, Copy)]
 pub(crate) struct KeyUser {
     pub pd: Pd,
@@ -98,7 +102,7 @@ pub(crate) struct KeyUser {
     pub privileged: bool,
 }
 
-/// Who has named a key.
+/// Whether a key comes from a local work request (an L_Key) or from a peer's packet (an R_Key).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum KeySide {
     Local,
@@ -128,7 +132,8 @@ impl KeyGrant {
         is_valid.then(|| Self::new(access, iova, length))
     }
 
-    /// Returns the offset of a range, if `access` is allowed to all of it.
+    /// Returns a range's offset from the start of the grant, if `access` is allowed to the whole
+    /// range.
     fn offset_of(&self, address: u64, length: u64, access: Access) -> Option<u64> {
         let offset = address.checked_sub(self.start)?;
         let is_allowed =
@@ -141,9 +146,9 @@ impl KeyGrant {
 enum KeyTarget<P> {
     /// Nothing: the key is free.
     Free,
-    /// Memory. It stays as it is while any windows are bound to it.
+    /// A region's memory. It cannot be changed or freed while `windows` is not zero.
     Pages { pages: P, windows: u32 },
-    /// Part of a region, for one queue pair or for all.
+    /// A window onto part of a region. With `only_for`, only that queue pair can use it.
     Window {
         region: Key,
         offset: u64,
@@ -162,16 +167,17 @@ impl<P> KeyTarget<P> {
 }
 
 struct KeyEntry<P> {
-    /// With its present tag.
+    /// The key, including its present tag.
     key: Key,
     pd: Pd,
-    /// `None` for a region that a verb has registered.
+    /// `None` for an ordinary region, which a verb has registered.
     kind: Option<KeyKind>,
     grant: KeyGrant,
     target: KeyTarget<P>,
 }
 
-/// The regions and windows, by key: 24 bits of index above 8 of tag.
+/// The regions and windows, by key. A key's upper 24 bits are its index, and its lower 8 bits are a
+/// tag.
 pub(crate) struct KeyTable<P> {
     entries: Table<KeyEntry<P>>,
     pub dma_key: Key,
@@ -217,7 +223,7 @@ impl<P> KeyTable<P> {
     }
 
     fn insert(&mut self, entry: KeyEntry<P>) -> Result<(), Error> {
-        // Tags change, so the DMA key's whole index is reserved.
+        // A work request can change an entry's tag, so no entry may share the DMA key's index.
         if index(entry.key) == index(self.dma_key) {
             return Err(Error::Invalid);
         }
@@ -240,7 +246,8 @@ impl<P> KeyTable<P> {
         let grant = match &translation {
             _ if entry.kind.is_some() => None,
             Some(new) => KeyGrant::of_region(access, new.iova, new.length),
-            // A zero-based region has no iova to go back to.
+            // The iova of a zero-based region is not kept, so the region cannot stop being
+            // zero-based without a new translation.
             None if (old.access - access).contains(Access::ZERO_BASED) => None,
             None => KeyGrant::of_region(access, old.start, old.length),
         };
@@ -299,7 +306,7 @@ impl<P> KeyTable<P> {
         }
     }
 
-    /// Whether a key that a peer has named allows `access` to all that it covers.
+    /// Whether an R_Key is valid for `user`, and allows `access`.
     pub fn allows(&self, user: KeyUser, key: Key, access: Access) -> bool {
         self.owned(user, key).is_some_and(|entry| {
             let range = Sge {
@@ -316,7 +323,8 @@ impl<P> KeyTable<P> {
         self.entries.get(index(key)).filter(|it| it.pd == user.pd)
     }
 
-    /// Gives the entry at a key's index that tag and a new meaning, and keeps count of windows.
+    /// Gives the entry at `key`'s index the tag of `key`, a new grant and a new target. Keeps each
+    /// region's count of bound windows up to date.
     fn retarget(&mut self, key: Key, grant: KeyGrant, target: KeyTarget<P>) {
         if let Some(windows) = self.windows_beside(&target) {
             *windows += 1;
@@ -330,7 +338,7 @@ impl<P> KeyTable<P> {
         }
     }
 
-    /// If `target` is a window's, the number of windows on its region.
+    /// If `target` is a window, returns the count of windows that are bound to its region.
     fn windows_beside(&mut self, target: &KeyTarget<P>) -> Option<&mut u32> {
         let KeyTarget::Window { region, .. } = target else {
             return None;

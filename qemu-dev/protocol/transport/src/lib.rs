@@ -2,8 +2,9 @@
 
 //! The InfiniBand transport of one port, on either link layer: queue pairs, keys, and the four services.
 //!
-//! It does no I/O and reads no clock. Doorbells, frames and the time go into a [`Transport`];
-//! frames and the next deadline come out; rings and memory are reached through a [`Host`].
+//! This crate does no I/O and reads no clock. The caller hands doorbells, frames and the time to a
+//! [`Transport`], and gets frames and the next deadline back. The transport reaches rings and
+//! memory through a [`Host`].
 //!
 //! An RDMA write passes through these files, in order:
 //!

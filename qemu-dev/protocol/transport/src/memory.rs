@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The checks that stand between a request and the guest's memory.
+//! Checks keys, and copies payloads between packets and the guest's memory.
 
 use std::ops::Range;
 
@@ -35,14 +35,15 @@ impl From<MemoryFault> for TransferError {
     }
 }
 
-/// Memory that has passed the checks. It borrows the key table, so it cannot outlive its region.
+/// Memory that has passed the key checks. It borrows the key table, so it cannot outlive its
+/// region.
 pub(crate) enum CheckedMemory<'a, P> {
     Region {
         pages: &'a P,
         offset: u64,
     },
     Bus(u64),
-    /// The place of an empty range, which needs no key.
+    /// An empty range, which needs no valid key.
     Nowhere,
 }
 
@@ -75,7 +76,7 @@ pub(crate) struct QpMemory<'a, P> {
 }
 
 impl<P> QpMemory<'_, P> {
-    /// What the queue pair can reach on behalf of a shared receive queue in `pd`.
+    /// The same view, but in the protection domain `pd` of a shared receive queue.
     pub fn in_pd(&mut self, pd: Pd) -> QpMemory<'_, P> {
         QpMemory {
             keys: self.keys,
@@ -93,7 +94,7 @@ impl<P> QpMemory<'_, P> {
         self.keys.allows(self.user, key, access)
     }
 
-    /// Finds a range that a work request has named. Only here does the DMA key count.
+    /// Finds a range that a work request has named. Only such a range may use the DMA key.
     fn local(&self, range: Sge, access: Access) -> Result<CheckedMemory<'_, P>, Status> {
         let place = if self.user.privileged && range.key == self.keys.dma_key {
             let end = range.address.checked_add(range.length.into());
@@ -121,7 +122,7 @@ impl<P> QpMemory<'_, P> {
         self.keys.execute(host, self.user, operation)
     }
 
-    /// Invalidates a key that a peer has named, if it may.
+    /// Invalidates a key that a peer has named, if the peer is allowed to.
     pub fn invalidate_for_peer(&mut self, key: Key) -> Option<()> {
         self.keys.invalidate(self.user, KeySide::Remote, key)
     }
@@ -172,7 +173,7 @@ impl<P> QpMemory<'_, P> {
         }
     }
 
-    /// Stores `data` at `offset` bytes into a list.
+    /// Stores `data` at `offset` bytes into a scatter list.
     pub fn scatter(
         &self,
         host: &mut impl Host<Pages = P>,
@@ -186,9 +187,11 @@ impl<P> QpMemory<'_, P> {
         })
     }
 
-    /// Visits the places of `len` bytes at `offset` into a list, each with its part of `0..len`.
+    /// Calls `visit` for each piece of the `len` bytes that start `offset` bytes into a list.
+    /// `visit` gets the piece's memory, and its position within `0..len`.
     ///
-    /// The keys are checked anew, since a region may have gone since the request began.
+    /// The keys are checked again each time, because a region may have been destroyed since the
+    /// request began.
     fn walk(
         &self,
         sges: &[Sge],

@@ -18,14 +18,14 @@ pub struct MulticastGroup {
 }
 
 impl From<Gid> for MulticastGroup {
-    /// Names a group of RoCE.
+    /// The RoCE group with this IP multicast address.
     fn from(gid: Gid) -> Self {
         Self { gid, lid: Lid(0) }
     }
 }
 
 pub(crate) struct MulticastGroups {
-    /// No list is empty.
+    /// The members of each group. A group is removed when its last member leaves.
     members: HashMap<MulticastGroup, Vec<Qpn>>,
     max_groups: usize,
     max_members: usize,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The port under the queue pairs. Only here do the two link layers differ.
+//! The port that the queue pairs use. The differences between RoCE and InfiniBand are handled here.
 
 mod infiniband;
 mod roce;
@@ -16,10 +16,10 @@ use self::roce::GidTable;
 use crate::completion::DatagramOrigin;
 use crate::work::AddressVector;
 
-/// The rate of a link that nothing shapes, in bit/s. Nothing holds it to that.
+/// The rate reported for a link without a shaper, in bit/s. It limits nothing.
 pub const NOMINAL_RATE: u64 = 100_000_000_000;
 
-/// The headers by which a packet came.
+/// The link and network headers of a received packet.
 #[derive(Clone, Copy)]
 pub(crate) enum ArrivalHeaders<'a> {
     Roce(&'a cnuas_wire::roce::Envelope<'a>),
@@ -27,13 +27,13 @@ pub(crate) enum ArrivalHeaders<'a> {
 }
 
 impl ArrivalHeaders<'_> {
-    /// Whether a switch on the way has found congestion.
+    /// Whether a switch has marked the packet as having met congestion.
     #[inline]
     pub fn is_marked(self) -> bool {
         matches!(self, Self::Roce(it) if it.route.ip.traffic_class & ECN_MASK == ECN_MARKED)
     }
 
-    /// What a datagram's receive buffer starts with, if anything.
+    /// The GRH to put at the start of a datagram's receive buffer, if there is one.
     pub fn grh(self) -> Option<[u8; GRH_LEN]> {
         match self {
             Self::Roce(envelope) => Some(envelope.grh()),
@@ -47,7 +47,7 @@ pub(crate) struct LocalPort {
     /// Present on InfiniBand, where `gids` stays empty.
     pub subnet: Option<Subnet>,
     pub active_mtu: Mtu,
-    /// In bit/s.
+    /// The link's rate in bit/s.
     pub line_rate: u64,
 }
 
@@ -61,7 +61,7 @@ impl LocalPort {
         }
     }
 
-    /// An entry of the P_Key table. That of RoCE has only one.
+    /// An entry of the P_Key table. On RoCE the table has only one entry.
     #[inline]
     pub fn pkey(&self, index: u16) -> Option<Pkey> {
         match &self.subnet {
@@ -70,7 +70,7 @@ impl LocalPort {
         }
     }
 
-    /// The index of an entry that admits a packet with `pkey`.
+    /// The index of a P_Key table entry that matches a packet's `pkey`.
     pub fn index_for(&self, pkey: Pkey) -> Option<u16> {
         match &self.subnet {
             None => pkey.matches(Pkey::DEFAULT).then_some(0),
@@ -78,7 +78,7 @@ impl LocalPort {
         }
     }
 
-    /// Whether a connection may have `address`.
+    /// Whether `address` is valid as a connection's destination on this port.
     pub fn can_connect(&self, address: &AddressVector) -> bool {
         match self.subnet {
             None => self.gids.can_connect(address),
@@ -100,7 +100,7 @@ impl LocalPort {
         }
     }
 
-    /// What a datagram's completion tells of its way.
+    /// The details of the sender that go into a datagram's completion.
     pub fn origin(&self, arrival: ArrivalHeaders) -> DatagramOrigin {
         match arrival {
             ArrivalHeaders::Roce(envelope) => DatagramOrigin::Roce {
@@ -120,7 +120,8 @@ impl LocalPort {
         }
     }
 
-    /// The priority or virtual lane that `address` takes. What has none is discarded in lane 0.
+    /// The priority or virtual lane of packets to `address`. If the service level has no virtual
+    /// lane, the packets queue on lane 0 and are discarded when their turn comes.
     pub fn priority(&self, address: &AddressVector) -> Priority {
         match &self.subnet {
             None => self.gids.priority(address),
@@ -128,7 +129,7 @@ impl LocalPort {
         }
     }
 
-    /// Starts a packet of the queue pair `from`, unless it has no route.
+    /// Starts building a packet from the queue pair `from`. Returns `None` if there is no route.
     #[inline]
     pub fn draft(
         &self,
@@ -141,7 +142,7 @@ impl LocalPort {
             return subnet.route(address, from)?.draft(headers, length);
         }
         let mut route = self.gids.route(address, from, headers.bth.destination)?;
-        // Only a connection has a rate to lower, so only its packets invite marks.
+        // Only a connection can lower its rate, so only its packets are ECN-capable.
         if headers.bth.opcode.service() != Service::Ud {
             route.ip.traffic_class = (route.ip.traffic_class & !ECN_MASK) | ECN_CAPABLE;
         }

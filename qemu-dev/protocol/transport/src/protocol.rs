@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The state of a queue pair's service, and which of its parts takes a step.
+//! Passes each step of a queue pair to the code for its service: RC and XRC, UC, or UD.
 
 use cnuas_wire::packet::{Bth, Packet};
 use cnuas_wire::{Opcode, Operation, Psn, Service, Time};
@@ -63,7 +63,7 @@ impl ServiceState {
         }
     }
 
-    /// Takes a step of a work that the queue pair has.
+    /// Takes one step of `work`, which the queue pair must have pending.
     pub fn transmit(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -85,7 +85,7 @@ impl ServiceState {
         outcome
     }
 
-    /// Hands a packet to the service, unless it is one to drop silently.
+    /// Hands a packet to the service, unless [`admit`] drops it.
     pub fn receive(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -117,7 +117,7 @@ impl ServiceState {
         Ok(())
     }
 
-    /// When its timer runs out, if one is running in this state.
+    /// When the requester's timer runs out, if it is running and counts in this state.
     #[inline]
     pub fn deadline(&self, state: QpState) -> Option<Time> {
         match (state, self) {
@@ -136,7 +136,7 @@ impl ServiceState {
         }
     }
 
-    /// Gives up the oldest send request that has left its queue, and returns its tag.
+    /// For flushing: removes the oldest send request that is in flight, and returns its tag.
     pub fn abandon_send(&mut self) -> Option<u32> {
         match self {
             Self::Rc(requester, _) => requester.abandon(),
@@ -167,9 +167,10 @@ impl ServiceState {
     }
 }
 
-/// Checks a packet's state, partition, service and addresses, and counts it if it fails.
+/// Checks a packet against the queue pair's state, partition, service and peer. Counts a packet
+/// that fails as dropped.
 ///
-/// Returns the index of the P_Key that has admitted it.
+/// Returns the index of the P_Key that matched, or `None` to drop the packet.
 #[inline]
 fn admit(cx: &mut QpContext<impl Host>, arrival: ArrivalHeaders, bth: &Bth) -> Option<u16> {
     let (kind, state, opcode) = (cx.config.kind, cx.attributes.state, bth.opcode);
@@ -199,7 +200,8 @@ fn admit(cx: &mut QpContext<impl Host>, arrival: ArrivalHeaders, bth: &Bth) -> O
     };
     if !is_ready {
         cx.counters.drops.wrong_state += 1;
-        // What is still on its way to a failed queue pair must not hide why that has failed.
+        // Packets go on arriving after a queue pair has failed. A note for each would overwrite the
+        // cause of the failure.
         if state == QpState::Init {
             cx.note(format_args!("dropped {opcode}: it came in the state INIT"));
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A queue pair: what its state lets it do, whatever its service.
+//! The part of a queue pair that all services share: state changes, pending work and flushing.
 
 use cnuas_wire::{Qpn, Service, Time};
 
@@ -15,7 +15,8 @@ use crate::port::LocalPort;
 use crate::protocol::ServiceState;
 use crate::scheduler::{Lane, WorkKind};
 
-/// The most requests that a verb flushes: the longest send queue, unless its guest keeps posting.
+/// The most requests that one `modify_qp` flushes. It is the length of the longest send queue, so
+/// only a guest that keeps posting can reach it.
 const MAX_FLUSHED_BY_VERB: usize = 1 << 14;
 
 pub(crate) struct Qp<Q> {
@@ -24,7 +25,7 @@ pub(crate) struct Qp<Q> {
     pub attributes: QpAttributes,
     pub queues: WorkQueues<Q>,
     pub protocol: ServiceState,
-    /// Where it lines up for the link.
+    /// The lane on which the queue pair waits for the link.
     pub lane: Lane,
     pub dcqcn: Dcqcn,
     pub last_error: LastError,
@@ -39,7 +40,8 @@ impl<Q> Qp<Q> {
             user: KeyUser {
                 pd: config.pd,
                 qp: serial,
-                // Whoever made an XRC target, its receives may be any program's.
+                // An XRC target is never privileged, even if the kernel created it, because its
+                // receive requests can come from any program.
                 privileged: config.privileged && config.kind != QpKind::XrcTarget,
             },
             attributes: QpAttributes::default(),
@@ -56,7 +58,7 @@ impl<Q> Qp<Q> {
         }
     }
 
-    /// Takes on attributes that the state machine has allowed.
+    /// Applies attributes that the state machine has already checked.
     pub fn modify(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn, new: QpAttributes) {
         match (self.attributes.state, new.state) {
             (_, QpState::Reset) => {
@@ -68,7 +70,8 @@ impl<Q> Qp<Q> {
             (_, QpState::ReadyToReceive) => self.protocol.start_receiving(new.rq_psn),
             (QpState::ReadyToReceive, _) => self.protocol.start_sending(new.sq_psn),
             (QpState::SendQueueError, _) => {
-                // What was posted behind the failed request must not be sent after all.
+                // Flush what was posted behind the failed request, so that it is not sent once the
+                // state is RTS again.
                 for _ in 0..MAX_FLUSHED_BY_VERB {
                     if !self.wants(WorkKind::Flush) {
                         break;
@@ -104,7 +107,8 @@ impl<Q> Qp<Q> {
 
     /// Enters the error state, or SQE.
     pub fn fail(&mut self, what: FailedPart) {
-        // The receive side is flushed once for each failure, as that may end with an event.
+        // Flush the receive side only on first entering the error state, because that flush can end
+        // with a `LAST_WQE_REACHED` event.
         self.queues.may_hold_receives |= self.attributes.state != QpState::Error;
         self.queues.may_hold_sends = self.config.kind.has_send_queue();
         self.attributes.sq_draining = false;
@@ -124,7 +128,8 @@ impl<Q> Qp<Q> {
         }
     }
 
-    /// The duties that it can take a step of: for its own queues, for its peer, and for a CNP.
+    /// The kinds of work that the queue pair can do now: one for its own work queues, one for
+    /// answers to its peer, and one for a CNP.
     #[inline(always)]
     pub fn pending_work(&self) -> [Option<WorkKind>; 3] {
         let (state, sends) = (self.attributes.state, self.queues.may_hold_sends);
@@ -134,7 +139,8 @@ impl<Q> Qp<Q> {
                 let receives = self.queues.may_hold_receives && state == QpState::Error;
                 return [(sends || receives).then_some(WorkKind::Flush), None, None];
             }
-            // A protocol has nothing of its own to do before its state has let it begin.
+            // No state check is needed here: a requester has no request before RTS, and a responder
+            // has no answer before RTR.
             (_, ServiceState::Rc(requester, responder)) => (
                 requester.is_ready(&self.attributes, may_fetch),
                 responder.pending_answer(),
@@ -156,7 +162,7 @@ impl<Q> Qp<Q> {
         own == Some(work) || answer == Some(work) || cnp == Some(work)
     }
 
-    /// When its timer runs out or it may send again, whichever is first.
+    /// When the requester's timer runs out or DCQCN lets it send again, whichever is first.
     #[inline]
     pub fn deadline(&self) -> Option<Time> {
         let timer = self.protocol.deadline(self.attributes.state);
@@ -166,7 +172,8 @@ impl<Q> Qp<Q> {
         }
     }
 
-    /// Completes the oldest request of one failed queue, or finds the queue empty.
+    /// Flushes one request, from the send queue first and then from the receive queue. If a queue
+    /// is empty, notes that instead.
     pub fn flush_one(&mut self, host: &mut impl Host<Queues = Q>, qpn: Qpn) {
         let completion = match self.wants(WorkKind::Flush) {
             false => None,

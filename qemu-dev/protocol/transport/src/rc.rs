@@ -2,9 +2,10 @@
 
 //! The reliable connection services, RC and XRC.
 //!
-//! An RC queue pair has a requester, which sends its own requests and awaits the responses, and a
-//! responder, which executes the peer's. The two share nothing but their fate. An XRC
-//! initiator uses only the first, and an XRC target only the second.
+//! An RC queue pair has two halves. The requester sends the queue pair's own requests and awaits
+//! the responses. The responder executes the peer's requests. They share no state, but an error in
+//! either fails the whole queue pair. An XRC initiator uses only the requester, and an XRC target
+//! only the responder.
 
 mod atomics;
 mod placement;

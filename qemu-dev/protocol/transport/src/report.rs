@@ -14,7 +14,8 @@ use crate::scheduler::Lane;
 use crate::transport::Transport;
 use crate::work::AddressVector;
 
-/// How many destroyed queue pairs are remembered. A program that fails is soon gone.
+/// How many destroyed queue pairs keep their report. A program that fails usually exits before
+/// anyone can look.
 const REMEMBERED: usize = 16;
 
 /// The port at the other end of a connection.
@@ -29,24 +30,24 @@ pub enum PeerAddress {
 /// The other end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
-    /// Its queue pair.
+    /// The peer's queue pair.
     pub qpn: Qpn,
-    /// Its port.
+    /// The peer's port.
     pub address: PeerAddress,
 }
 
-/// A queue pair at a glance.
+/// A summary of one queue pair.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QpReport {
-    /// Its number.
+    /// The queue pair's number.
     pub qpn: Qpn,
-    /// Its service.
+    /// The type of queue pair.
     pub kind: QpKind,
-    /// Its state.
+    /// The state.
     pub state: QpState,
-    /// It has been destroyed, and is remembered for its error.
+    /// The queue pair has been destroyed, and is listed only because it had failed.
     pub destroyed: bool,
-    /// The other end, once it is connected.
+    /// The other end, once the queue pair is connected.
     pub peer: Option<Peer>,
     /// The PSN of the next new request to send.
     pub send_psn: Psn,
@@ -54,18 +55,19 @@ pub struct QpReport {
     pub receive_psn: Psn,
     /// The Ethernet priority or the virtual lane of its packets.
     pub priority: Priority,
-    /// The rate to which DCQCN holds it, in bit/s.
+    /// The rate to which DCQCN limits the queue pair, in bit/s.
     pub rate: Option<u64>,
-    /// How often it may still go back after a loss or a timeout.
+    /// The retries that are left after a loss or a timeout.
     pub retries_left: u8,
-    /// How often it may still go back after an RNR NAK; 7 is for ever.
+    /// The retries that are left after an RNR NAK. The value 7 means for ever.
     pub rnr_retries_left: u8,
     /// Its latest error, with the cause.
     pub last_error: Option<String>,
 }
 
 impl<H: Host> Transport<H> {
-    /// Describes each queue pair from the number `first` on, in order, with those that are remembered.
+    /// Describes each queue pair from the number `first` on, in order. The latest ones that were
+    /// destroyed after a failure are included.
     pub fn queue_pairs(&self, first: u32) -> impl Iterator<Item = QpReport> + '_ {
         let ends = self.remembered.iter().map(|report| report.qpn.get() + 1);
         let end = ends.fold(self.qps.end(), u32::max);

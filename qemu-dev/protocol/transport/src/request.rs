@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One send request of a connection: its packets, and the data that its responses bring back.
+//! One send request on an RC, XRC or UC queue pair: builds its packets, and stores the data of its
+//! responses.
 
 use std::io::Write;
 
@@ -34,11 +35,11 @@ pub(crate) struct ActiveRequest {
     pub end: Sequence,
     /// How many reads and atomics the queue pair had begun before this request.
     pub earlier_reads: u64,
-    /// It has failed here, and waits for its turn to complete.
+    /// A local error. The request completes with this status once it is the oldest.
     pub error: Option<Status>,
-    /// It is local, and has yet to be executed.
+    /// This is a local request that has not been executed yet.
     pub is_pending: bool,
-    /// The host could not read it, and `work` only holds its place.
+    /// The host could not decode the request, and `work` is only a placeholder with the right tag.
     is_malformed: bool,
 }
 
@@ -75,7 +76,8 @@ impl ActiveRequest {
         }
     }
 
-    /// Whether it is a read, an atomic or a flush, which only its own response completes.
+    /// Whether this is a read, an atomic, an atomic write or a flush. An ACK cannot complete those;
+    /// only their own response can.
     #[inline]
     pub fn is_read_or_atomic(&self) -> bool {
         use SendOpcode::{AtomicWrite, CompareSwap, FetchAdd, Flush, Read};
@@ -97,7 +99,7 @@ impl ActiveRequest {
         }
     }
 
-    /// Completes the request with an error that its packet `sequence` has met.
+    /// Completes the request with an error that happened at its packet `sequence`.
     pub fn fail(
         &self,
         cx: &mut QpContext<impl Host>,
@@ -111,7 +113,8 @@ impl ActiveRequest {
         cx.fail_send(self.work.tag, self.work.opcode.completes_as(), status)
     }
 
-    /// The sequence that follows once the packet `sequence` has been sent.
+    /// The sequence number of the next packet to send after `sequence`. A read uses up the numbers
+    /// of all its response packets.
     pub fn after(&self, sequence: Sequence) -> Sequence {
         if self.is_read_or_atomic() {
             self.end
@@ -120,7 +123,8 @@ impl ActiveRequest {
         }
     }
 
-    /// Sends the packet `sequence`. For a read, that asks for all the data from there on.
+    /// Sends the packet `sequence`. For a read, the packet asks for all the data from that point
+    /// on.
     pub fn send(
         &self,
         cx: &mut QpContext<impl Host>,
@@ -200,7 +204,7 @@ impl ActiveRequest {
         }
     }
 
-    /// Stores the data of the response to the packet `sequence`, if it is what the request awaits.
+    /// Checks that `response` is the right response for the packet `sequence`, and stores its data.
     pub fn store(
         &self,
         cx: &mut QpContext<impl Host>,
@@ -214,7 +218,7 @@ impl ActiveRequest {
             SendOpcode::Read(_) => {
                 !is_atomic && (opcode.position().starts() || sequence != self.first)
             }
-            // These are answered like a read of no bytes.
+            // These two are answered like a read of no bytes.
             SendOpcode::AtomicWrite { .. } | SendOpcode::Flush { .. } => {
                 let is_empty = !is_atomic
                     && opcode.position() == Position::Only
@@ -275,7 +279,7 @@ fn check(cx: &QpContext<impl Host>, work: &SendRequest) -> Result<u32, Status> {
     }
 }
 
-/// Holds the place of a request that the host could not read.
+/// A placeholder for a request that the host could not decode.
 fn empty_send(tag: u32) -> SendRequest {
     SendRequest {
         tag,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which queue pair works next.
+//! Chooses which queue pair sends next.
 
 use std::collections::VecDeque;
 
@@ -9,18 +9,19 @@ use cnuas_wire::{PerPriority, Priorities, Priority, Qpn};
 /// The part of the link for which a queue pair waits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Lane {
-    /// None that flow control can close. It takes the packets of QP0, and a datagram queue pair
-    /// waits here until its next request has told where it belongs.
+    /// A lane that flow control never stops. QP0 sends here. Any other datagram queue pair waits
+    /// here until it has fetched a request, whose address tells its real lane.
     #[default]
     Free,
     /// An Ethernet priority or a data virtual lane.
     Data(Priority),
 }
 
-/// A kind of work. Each has its own line of queue pairs, so that none can starve another.
+/// A kind of work. Each kind has its own queue of queue pairs, so that no kind can starve another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum WorkKind {
-    /// An ACK, a NAK or a CNP. These never queue behind other queue pairs' data: a timer awaits each.
+    /// An ACK, a NAK or a CNP. These never wait behind other queue pairs' data, because the peer's
+    /// timer is running.
     Acknowledge,
     /// A packet of the response to a read or an atomic.
     ReadResponse,
@@ -31,16 +32,18 @@ pub(crate) enum WorkKind {
 }
 
 impl WorkKind {
-    /// The steps that a queue pair takes before the next with this work has a turn.
+    /// How many steps of this work a queue pair takes in a row, before the next queue pair has a
+    /// turn.
     fn steps_per_turn(self) -> u8 {
         match self {
-            // The peer's timers run while these wait, so a round must be as short as it can be.
+            // The peers' timers run while these wait, so each queue pair must get its turn as soon
+            // as possible.
             Self::Acknowledge | Self::ReadResponse => 1,
             Self::Request | Self::Flush => 8,
         }
     }
 
-    /// The work that gets the link after this one.
+    /// The kind of work that gets the link after this one.
     fn following(self) -> Self {
         match self {
             Self::Acknowledge => Self::ReadResponse,
@@ -50,14 +53,15 @@ impl WorkKind {
     }
 }
 
-/// Queue pairs that take turns. One that has lost its work, or is gone, leaves at its next step.
+/// Queue pairs that take turns. A queue pair that has run out of work or has been destroyed stays
+/// in the queue until its turn comes.
 #[derive(Default)]
 struct RoundRobin {
     waiting: VecDeque<Qpn>,
-    /// A bit for each number. It outlives a queue pair, so that a reused number is not in the
-    /// line twice.
+    /// A bit for each queue pair number in `waiting`. The bit is kept here and not in the queue
+    /// pair, so that a reused number is not queued twice.
     is_waiting: Vec<u64>,
-    /// Taken by the first in its present turn.
+    /// The steps that the first queue pair has taken in its present turn.
     steps: u8,
 }
 
@@ -84,7 +88,7 @@ impl RoundRobin {
         }
     }
 
-    /// Records whether `qpn` waits, and returns whether it did.
+    /// Records whether `qpn` is queued, and returns whether it was before.
     fn mark(&mut self, qpn: Qpn, waits: bool) -> bool {
         let (index, bit) = (
             (qpn.get() / u64::BITS) as usize,
@@ -106,7 +110,7 @@ struct LaneQueues {
     acknowledges: RoundRobin,
     read_responses: RoundRobin,
     requests: RoundRobin,
-    /// The work that had the lane last.
+    /// The kind of work that used the lane last.
     served: WorkKind,
 }
 
@@ -131,13 +135,14 @@ impl LaneQueues {
 pub(crate) struct Scheduler {
     free: LaneQueues,
     data: PerPriority<LaneQueues>,
-    /// The data lanes whose lines are not empty.
+    /// The data lanes on which a queue pair waits.
     busy: Priorities,
     flushes: RoundRobin,
 }
 
 impl Scheduler {
-    /// Puts a queue pair in line, unless it is there already. Flushing needs no lane.
+    /// Queues a queue pair for `work` on `lane`, unless it is queued there already. Flushing
+    /// ignores the lane.
     #[inline]
     pub fn join(&mut self, lane: Lane, work: WorkKind, qpn: Qpn) {
         if work == WorkKind::Flush {
@@ -149,7 +154,8 @@ impl Scheduler {
         }
     }
 
-    /// Gives `lane` to the next work that wants it.
+    /// Returns the next kind of work that is waiting for `lane`, and the first queue pair in its
+    /// queue.
     #[inline]
     pub fn next_in(&mut self, lane: Lane) -> Option<(WorkKind, Qpn)> {
         let lines = self.lines(lane);
@@ -164,7 +170,8 @@ impl Scheduler {
         }
     }
 
-    /// Notes that the first in a line has taken a step, and whether it has more to do there.
+    /// Notes that the first queue pair in a queue has taken a step, and whether it has more of that
+    /// work.
     #[inline]
     pub fn stepped(&mut self, lane: Lane, work: WorkKind, has_more: bool) {
         let lines = self.lines(lane);
@@ -178,7 +185,7 @@ impl Scheduler {
         self.flushes.first()
     }
 
-    /// Like [`Self::stepped`], for the first that had something to flush.
+    /// Like [`Self::stepped`], for the queue of queue pairs that have requests to flush.
     pub fn flushed(&mut self, has_more: bool) {
         self.flushes
             .stepped(has_more, WorkKind::Flush.steps_per_turn());

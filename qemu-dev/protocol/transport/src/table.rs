@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Objects that are found by a small number of the caller's choosing.
+//! A table of objects, indexed by small numbers that the caller chooses.
 
 use crate::Error;
 
@@ -10,14 +10,14 @@ type TablePage<T> = Box<[Option<T>; PAGE_SLOTS]>;
 
 /// A map from the numbers below a limit.
 ///
-/// A driver goes through all numbers before it uses one again. So the slots come in pages, and a
-/// page takes room only while one of its numbers is in use.
+/// A driver cycles through all numbers before it reuses one, so few slots are in use at once. The
+/// slots are therefore allocated in pages, and a page is freed when its last number is.
 pub struct Table<T> {
     pages: Vec<Option<TablePage<T>>>,
     limit: u32,
 }
 
-/// A number's page, and its slot there.
+/// The index of a number's page, and of its slot in that page.
 #[inline]
 fn place(number: u32) -> (usize, usize) {
     (number as usize / PAGE_SLOTS, number as usize % PAGE_SLOTS)
@@ -48,7 +48,7 @@ impl<T> Table<T> {
         Ok(())
     }
 
-    /// Frees a number, and returns what it had.
+    /// Frees a number, and returns its value.
     pub fn remove(&mut self, number: u32) -> Option<T> {
         let (page, slot) = place(number);
         let page = self.pages.get_mut(page)?;
@@ -57,14 +57,14 @@ impl<T> Table<T> {
         value
     }
 
-    /// What a number has.
+    /// The value under a number.
     #[inline]
     pub fn get(&self, number: u32) -> Option<&T> {
         let (page, slot) = place(number);
         self.pages.get(page)?.as_ref()?.get(slot)?.as_ref()
     }
 
-    /// The same, to change it.
+    /// The value under a number, mutably.
     #[inline]
     pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
         let (page, slot) = place(number);
@@ -84,7 +84,7 @@ impl<T> Table<T> {
         pages.flat_map(|page| page.iter().flatten())
     }
 
-    /// The same, to change them.
+    /// All values, mutably, in the order of their numbers.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         let pages = self.pages.iter_mut().flatten();
         pages.flat_map(|page| page.iter_mut().flatten())

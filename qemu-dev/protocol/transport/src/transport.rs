@@ -23,7 +23,7 @@ use crate::report::QpReport;
 use crate::scheduler::{Lane, Scheduler, WorkKind};
 use crate::table::Table;
 
-/// The most steps that one call takes, so that no guest can hold the caller.
+/// The most steps that one call takes, so that no guest can keep the caller's thread busy.
 const STEPS_PER_CALL: usize = 64;
 
 /// The sizes of a transport's tables.
@@ -39,7 +39,7 @@ pub struct TransportLimits {
     pub dma_key: Key,
     /// The most multicast groups with members.
     pub multicast_groups: u32,
-    /// The most members of each.
+    /// The most queue pairs in each multicast group.
     pub multicast_qps: u32,
 }
 
@@ -86,7 +86,8 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Notes that requests have been posted to a receive queue. Only flushing needs to know.
+    /// Notes that requests have been posted to a receive queue. This matters only in the error
+    /// state, where they must be flushed.
     pub fn ring_receive(&mut self, qpn: Qpn) {
         if let Some(qp) = self.qps.get_mut(qpn.get()) {
             qp.queues.may_hold_receives |= qp.config.has_receive_queue();
@@ -114,7 +115,7 @@ impl<H: Host> Transport<H> {
         self.scheduler.busy_lanes()
     }
 
-    /// Whether it has work for [`Lane::Free`].
+    /// Whether [`Self::transmit`] has work for [`Lane::Free`].
     #[inline]
     pub fn wants_free_lane(&self) -> bool {
         self.scheduler.wants_free_lane()
@@ -126,7 +127,8 @@ impl<H: Host> Transport<H> {
         self.scheduler.next_to_flush().is_some()
     }
 
-    /// Builds the next frame for `lane`, which must leave at `now`: it may start a timer.
+    /// Builds the next frame for `lane`. The caller must send the frame at `now`, because building
+    /// it may start a timer.
     ///
     /// The work of a call is bounded, so the lane may still be busy after `None`.
     pub fn transmit(&mut self, host: &mut H, lane: Lane, now: Time) -> Option<Frame> {
@@ -145,7 +147,7 @@ impl<H: Host> Transport<H> {
         None
     }
 
-    /// Completes a bounded number of failed queue pairs' requests.
+    /// Flushes a bounded number of the requests of failed queue pairs.
     #[inline]
     pub fn flush(&mut self, host: &mut H) {
         for _ in 0..STEPS_PER_CALL {
@@ -160,7 +162,7 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Consumes a frame if it is RoCEv2 for one of our GIDs or groups, and says whether it was.
+    /// Consumes a frame if it is RoCEv2 for one of our GIDs or groups. Returns whether it was.
     pub fn receive(&mut self, host: &mut H, frame: &[u8], now: Time) -> bool {
         let Some(envelope) = roce::Envelope::parse(frame) else {
             return false;
@@ -184,9 +186,10 @@ impl<H: Host> Transport<H> {
         true
     }
 
-    /// Consumes an InfiniBand packet of `length` bytes that the link layer has let pass.
+    /// Consumes an InfiniBand packet of `length` bytes that has passed the link layer's checks.
     ///
-    /// The caller has opened it, to see whether it is for a management agent.
+    /// The caller passes the parsed packet in `opened`, since it had to parse the packet to see
+    /// whether it is for a management agent.
     pub fn receive_infiniband(
         &mut self,
         host: &mut H,
@@ -284,7 +287,8 @@ impl<H: Host> Transport<H> {
         self.alarms.earliest()
     }
 
-    /// Acts on the timers that have run out. Hand in all waiting frames first: one may be the ACK.
+    /// Acts on the timers that have run out. Call [`Self::receive`] for all waiting frames first,
+    /// because one of them may be the awaited ACK.
     pub fn expire(&mut self, host: &mut H, now: Time) {
         while let Some(qpn) = self.alarms.take_due(now) {
             if let Some(qp) = self.qps.get_mut(qpn.get()) {
@@ -356,7 +360,7 @@ impl<H: Host> Transport<H> {
         frame
     }
 
-    /// Puts a queue pair in line for all that it now wants to do, and sets its alarm.
+    /// Queues a queue pair for each kind of work that it has pending, and sets its alarm.
     pub(crate) fn schedule(&mut self, qpn: Qpn) {
         let Some(qp) = self.qps.get_mut(qpn.get()) else {
             return;

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The unreliable connection service: sends and writes of any length, and no answer.
+//! The unreliable connection service: sends and writes of any length, which are never acknowledged.
 //!
-//! A message that loses a packet or breaks a rule is dropped from there on, and nobody is told.
+//! If a message loses a packet or breaks a rule, the rest of it is dropped. Neither program is
+//! told.
 
 use cnuas_wire::packet::Packet;
 use cnuas_wire::Psn;
@@ -16,7 +17,7 @@ use crate::request::{psn, ActiveRequest, Sequence};
 
 #[derive(Default)]
 pub(crate) struct Sender {
-    /// The request that has left the send queue, and has packets to go.
+    /// The request that has left the send queue, and still has packets to send.
     current: Option<ActiveRequest>,
     next: Sequence,
     /// The packet `next` waits for a page that is not present.
@@ -42,7 +43,7 @@ impl Sender {
         (may_fetch || !self.is_idle()) && !self.is_parked
     }
 
-    /// Sends the next packet. A request completes when its last has left.
+    /// Sends the next packet. A request completes when its last packet has been sent.
     pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if self.current.is_none() {
             let work = cx.next_send();
@@ -72,7 +73,7 @@ impl Sender {
         outcome
     }
 
-    /// Gives up the request of a failed queue pair, and returns its tag.
+    /// For flushing: removes the request in flight, and returns its tag.
     pub fn abandon(&mut self) -> Option<u32> {
         self.current.take().map(|request| request.work.tag)
     }
@@ -80,7 +81,8 @@ impl Sender {
 
 #[derive(Default)]
 pub(crate) struct Receiver {
-    /// The ePSN. It binds only within a message: a first packet may have any PSN.
+    /// The expected PSN. It is checked only within a message; a message's first packet may have any
+    /// PSN.
     pub expected: Psn,
     pub inbound: InboundMessage,
 }

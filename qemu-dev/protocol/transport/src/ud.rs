@@ -43,12 +43,13 @@ impl Sender {
         (may_fetch || !self.is_idle()) && !self.is_parked
     }
 
-    /// Gives up the request of a failed queue pair, and returns its tag.
+    /// For flushing: removes the held request, and returns its tag.
     pub fn abandon(&mut self) -> Option<u32> {
         self.held.take().map(|request| request.tag)
     }
 
-    /// Sends and completes the next request, or moves to the lane that it needs.
+    /// Sends and completes the next request. If that request needs another lane, moves the queue
+    /// pair there instead.
     pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         let request = match self.held.take().map(Ok).or_else(|| cx.next_send()) {
             None => {
@@ -135,7 +136,8 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    /// Delivers a datagram or drops it. Nothing that a sender can choose fails the queue pair.
+    /// Delivers a datagram or drops it. A bad receive request can fail the queue pair, but nothing that
+    /// the sender chooses can.
     pub fn receive(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -144,7 +146,8 @@ impl Receiver {
         pkey_index: u16,
     ) -> Result<(), FailedPart> {
         let (shortest, longest) = match cx.config.kind {
-            // Linux takes the whole buffer for the MAD, and may send its stale rest back in an answer.
+            // Drop a short MAD. Linux treats the whole buffer as the MAD, and could send the stale
+            // bytes behind it back in an answer.
             QpKind::Smi | QpKind::Gsi => (MAD_LENGTH, MAD_LENGTH),
             _ => (0, cx.port.active_mtu.bytes()),
         };
@@ -211,7 +214,8 @@ impl Receiver {
     }
 }
 
-/// Stores the payload behind the room for a GRH if both fit, and returns their length.
+/// Stores the payload after the 40 bytes that are reserved for a GRH, and returns the length of
+/// both together.
 fn store(
     cx: &mut QpContext<impl Host>,
     receive: &TakenReceive,

@@ -2,8 +2,8 @@
 
 //! The control path: making, changing and destroying queue pairs, keys and addresses.
 //!
-//! A verb that returns an error has changed nothing. Once one has destroyed something, the
-//! transport never touches its memory again.
+//! A verb that returns an error has changed nothing. Once a verb has destroyed an object, the
+//! transport never touches that object's memory again.
 
 use cnuas_wire::{Key, Lid, Mtu, Qpn, Srqn};
 
@@ -31,7 +31,7 @@ pub enum Error {
 }
 
 impl<H: Host> Transport<H> {
-    /// Creates a queue pair in the reset state. Only InfiniBand has the number 0.
+    /// Creates a queue pair in the reset state. The number 0 exists only on InfiniBand.
     pub fn create_qp(
         &mut self,
         qpn: Qpn,
@@ -66,7 +66,8 @@ impl<H: Host> Transport<H> {
         Ok(())
     }
 
-    /// Moves a queue pair to the error state for a `cause` that the host has found and reported.
+    /// Moves a queue pair to the error state, for a `cause` that the host has found. The host must
+    /// have raised the event itself.
     pub fn fail_qp(&mut self, qpn: Qpn, cause: &str) {
         let qp = self.qps.get_mut(qpn.get());
         if let Some(qp) = qp.filter(|qp| qp.attributes.state != QpState::Reset) {
@@ -104,7 +105,7 @@ impl<H: Host> Transport<H> {
         qp.protocol.held_receive().as_ref()?.shared()
     }
 
-    /// What the host keeps with a queue pair, to change it.
+    /// The host's own data for a queue pair.
     pub fn queues_mut(&mut self, qpn: Qpn) -> Option<&mut H::Queues> {
         self.qps.get_mut(qpn.get()).map(|qp| &mut qp.queues.rings)
     }
@@ -114,14 +115,15 @@ impl<H: Host> Transport<H> {
         self.keys.register(key, region)
     }
 
-    /// Makes a key for work requests to register or bind.
+    /// Creates a free key, which a work request can then register or bind.
     pub fn create_key(&mut self, key: Key, pd: Pd, kind: KeyKind) -> Result<(), Error> {
         self.keys.create(key, pd, kind)
     }
 
-    /// Gives a registered region another domain, other rights, and perhaps other memory.
+    /// Changes a registered region's protection domain and rights and, with `translation`, its
+    /// memory.
     ///
-    /// No window may be bound to it.
+    /// Fails while a window is bound to the region.
     pub fn modify_region(
         &mut self,
         key: Key,
@@ -137,7 +139,7 @@ impl<H: Host> Transport<H> {
 
     /// Removes a key of any kind, whatever its present tag. Requests that still need it fail.
     ///
-    /// No window may be bound to it.
+    /// Fails while a window is bound to the region.
     pub fn deregister(&mut self, key: Key) -> Result<(), Error> {
         self.keys.deregister(key)?;
         // A queue pair that waits for the region's pages would otherwise wait for ever.
@@ -150,9 +152,11 @@ impl<H: Host> Transport<H> {
         self.keys.unbind_windows(region);
     }
 
-    /// Notes that a shared receive queue is gone, so that none of its requests completes any more.
+    /// Notes that a shared receive queue has been destroyed, so that none of its requests completes
+    /// any more.
     ///
-    /// An XRC target does not keep a queue alive, and may be in the middle of a message for it.
+    /// An XRC target does not keep a queue from being destroyed, and may be in the middle of a
+    /// message for that queue.
     pub fn forget_shared_queue(&mut self, srqn: Srqn) {
         for qp in self.qps.values_mut() {
             // The next packet of that message then finds no receive, and is refused.
@@ -197,7 +201,7 @@ impl<H: Host> Transport<H> {
         Ok(())
     }
 
-    /// Empties an entry of the GID table. Packets that would come from it are lost.
+    /// Empties an entry of the GID table. Packets that would use it as their source are dropped.
     pub fn clear_gid(&mut self, index: u16) -> Result<(), Error> {
         self.port.gids.clear(index)
     }
@@ -212,8 +216,8 @@ impl<H: Host> Transport<H> {
         self.port.line_rate = rate;
     }
 
-    /// Says what the subnet manager has set. The first call, which comes before any other verb,
-    /// makes the port an InfiniBand one.
+    /// Sets the addresses and tables that the subnet manager has assigned. The first call makes the
+    /// port an InfiniBand port, and must come before any other verb.
     pub fn set_subnet(&mut self, subnet: Subnet) {
         let old = self.port.subnet.replace(subnet);
         if old.is_some_and(|old| old.virtual_lanes != subnet.virtual_lanes) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Work requests: private copies, which the guest can no longer change.
+//! Work requests, as copies that the guest can no longer change.
 
 use arrayvec::ArrayVec;
 use cnuas_wire::packet::Feth;
@@ -19,7 +19,8 @@ pub const MAX_MESSAGE: u32 = 1 << 31;
 /// The size and the alignment of the word that an atomic operation changes.
 pub(crate) const ATOMIC_LENGTH: u32 = 8;
 
-/// A scatter or gather entry: a range of a region. An empty one is skipped, whatever its key.
+/// A scatter or gather entry: a range of a region. An entry of length 0 is skipped, and its key is
+/// not checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sge {
     /// Where the range starts.
@@ -68,7 +69,7 @@ pub enum SendData {
 }
 
 impl SendData {
-    /// The sum of its parts, in bytes.
+    /// The total length in bytes.
     pub(crate) fn length(&self) -> u64 {
         match self {
             Self::Sges(sges) => sges.iter().map(|sge| u64::from(sge.length)).sum(),
@@ -85,7 +86,7 @@ impl SendData {
     }
 }
 
-/// A place in the peer's memory.
+/// An address in the peer's memory, with its R_Key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RemoteAddress {
     /// The address of the first byte.
@@ -109,9 +110,9 @@ pub enum SendOpcode {
     CompareSwap {
         /// The word.
         remote: RemoteAddress,
-        /// The value that it must have.
+        /// The value to compare the word with.
         compare: u64,
-        /// The value that it then gets.
+        /// The value to store if they are equal.
         swap: u64,
     },
     /// Fetches a word of the peer's memory, and adds to it.
@@ -121,28 +122,29 @@ pub enum SendOpcode {
         /// What to add. The sum wraps.
         add: u64,
     },
-    /// Stores a word in the peer's memory in one piece. It ignores the request's data.
+    /// Stores a word in the peer's memory atomically. The request's `data` is ignored.
     AtomicWrite {
         /// The word.
         remote: RemoteAddress,
         /// Its new value.
         value: u64,
     },
-    /// Completes once the peer has placed all earlier writes. It ignores the request's data.
+    /// Completes once the peer has placed all earlier writes. The request's `data` is ignored.
     Flush {
         /// The start of the range.
         remote: RemoteAddress,
         /// Its length in bytes.
         length: u32,
-        /// What is asked for.
+        /// The placement type and the selectivity.
         feth: Feth,
     },
-    /// Changes one of our own keys. It sends nothing, and ignores the request's data.
+    /// Changes one of our own keys. Nothing is sent, and the request's `data` is ignored.
     Local(KeyOperation),
 }
 
 impl SendOpcode {
-    /// What the message's last packet carries besides data, and its immediate bytes if so.
+    /// The extra header that the message's last packet carries, and the immediate data if that is
+    /// the header.
     pub(crate) fn extra(self) -> (Extra, Immediate) {
         match self {
             Self::Send(Some(bytes)) | Self::Write(_, Some(bytes)) => (Extra::Immediate, bytes),
@@ -151,7 +153,7 @@ impl SendOpcode {
         }
     }
 
-    /// What its packets ask for, if it has any.
+    /// The operation in the request's packets, or `None` for a local request.
     pub(crate) fn operation(self) -> Option<Operation> {
         Some(match self {
             Self::Send(_) | Self::SendInvalidate(_) => Operation::Send,
@@ -185,21 +187,21 @@ bitflags::bitflags! {
     /// The options of a send request.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct SendFlags: u8 {
-        /// It starts only when all earlier reads and atomics have completed.
+        /// The request starts only when all earlier reads and atomics have completed.
         const FENCE = 1 << 0;
-        /// It gets a completion even if it succeeds.
+        /// The request gets a completion even if it succeeds.
         const SIGNALED = 1 << 1;
         /// The receiver's completion is a solicited one.
         const SOLICITED = 1 << 2;
     }
 }
 
-/// The way to another port.
+/// The addresses and header fields for reaching another port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AddressVector {
-    /// That port's address.
+    /// The destination GID.
     pub dgid: Gid,
-    /// The next hop.
+    /// RoCE: the MAC address of the next hop.
     pub dmac: MacAddr,
     /// The entry of our GID table that gives the source addresses and the VLAN.
     pub sgid_index: u16,
@@ -209,17 +211,17 @@ pub struct AddressVector {
     pub traffic_class: u8,
     /// The IPv6 flow label, in the low 20 bits.
     pub flow_label: u32,
-    /// The UDP source port, or 0 for one that follows from the flow.
+    /// The UDP source port, or 0 to derive one from the flow.
     pub udp_source_port: u16,
     /// The service level, whose low three bits are the priority on a VLAN.
     pub service_level: u8,
-    /// InfiniBand: that port's LID.
+    /// InfiniBand: the destination LID.
     pub dlid: Lid,
     /// InfiniBand: which of our own LIDs is the source.
     pub path_bits: u8,
-    /// InfiniBand: packets have a GRH. Without one, only the LIDs and the service level count.
+    /// InfiniBand: packets have a GRH. Without one, only the LIDs and the service level are used.
     pub is_global: bool,
-    /// The verbs' code of a rate. It is kept for queries, and limits nothing.
+    /// The static rate, as the verbs encode it. It is kept for queries, and limits nothing.
     pub static_rate: u8,
 }
 
@@ -232,22 +234,24 @@ pub struct Destination {
     pub pd: Pd,
     /// The receiving queue pair.
     pub qpn: Qpn,
-    /// Its Q_Key. A controlled one stands for the sending queue pair's own.
+    /// The destination's Q_Key. If its top bit is set (a controlled Q_Key), the sending queue
+    /// pair's own Q_Key is used instead.
     pub qkey: Qkey,
-    /// The partition, if the sender is the GSI queue pair. Any other has its own.
+    /// The P_Key index, if the sender is the GSI queue pair. Any other queue pair uses its own
+    /// attribute.
     pub pkey_index: u16,
 }
 
 /// A request from a send queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SendRequest {
-    /// Comes back in the completion.
+    /// Identifies the request in its completion.
     pub tag: u32,
     /// What to do.
     pub opcode: SendOpcode,
-    /// How to do it.
+    /// The request's options.
     pub flags: SendFlags,
-    /// The bytes to send, or the place for those that a read or an atomic fetches.
+    /// The bytes to send, or the buffers for the result of a read or an atomic.
     pub data: SendData,
     /// Needed on a datagram queue pair, and ignored on a connected one.
     pub destination: Option<Destination>,
@@ -258,16 +262,17 @@ pub struct SendRequest {
 /// A request from a receive queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReceiveRequest {
-    /// Comes back in the completion.
+    /// Identifies the request in its completion.
     pub tag: u32,
-    /// The place for the message.
+    /// The buffers for the message.
     pub sges: SgeList,
 }
 
-/// A request that cannot be carried out. It completes in its turn, and fails its queue pair.
+/// A malformed request. It completes with an error in order with the others, and fails its queue
+/// pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BadRequest {
-    /// Comes back in the completion.
+    /// Identifies the request in its completion.
     pub tag: u32,
     /// The completion's status.
     pub status: Status,

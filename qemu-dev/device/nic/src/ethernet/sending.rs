@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! An entry of the transmit ring, while it becomes frames.
+//! Turns one entry of the transmit ring into frames, with checksum and TCP segmentation offload.
 
 use cnuas_pci::bus::Bus;
 use cnuas_pci::ring::InboundRing;
@@ -12,7 +12,7 @@ use zerocopy::{FromZeros, IntoBytes};
 const CHECKSUM: u32 = abi::CNUAS_ETH_SEND_CHECKSUM;
 const SEGMENTS: u32 = abi::CNUAS_ETH_SEND_CHECKSUM | abi::CNUAS_ETH_SEND_SEGMENTS;
 
-/// What is still to be read of an entry's buffers.
+/// The part of an entry's buffers that has not been read yet.
 struct GatherList {
     buffers: [cnuas_eth_buffer; abi::CNUAS_ETH_MAX_BUFFERS as usize],
     current: usize,
@@ -53,7 +53,8 @@ pub struct TransmitEntry {
 }
 
 impl TransmitEntry {
-    /// Starts on entry `index` of `ring`, which begins with `send`. Returns `None` if it is bad.
+    /// Starts sending entry `index` of `ring`, whose header is `send`. Returns `None` if the entry
+    /// is invalid.
     pub fn new(
         bus: &impl Bus,
         ring: &InboundRing<cnuas_eth_send>,
@@ -99,7 +100,7 @@ impl TransmitEntry {
         })
     }
 
-    /// Returns `None` if a buffer turns out to be bad.
+    /// Builds the next frame. Returns `None` if a buffer cannot be read.
     pub fn next_frame(&mut self, bus: &impl Bus) -> Option<Frame> {
         match &mut self.frames {
             PendingFrames::One(frame) => frame.take(),

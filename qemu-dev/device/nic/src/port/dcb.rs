@@ -10,7 +10,8 @@ use cnuas_wire::dcb::Pause;
 use cnuas_wire::{PerPriority, Priorities, Priority, Time};
 
 pub struct Dcb {
-    /// All that the link's other end has asked for, obeyed or not.
+    /// The pauses that the link partner has asked for, including those on priorities that are not
+    /// obeyed.
     pub pauses: Pauses,
     obeyed: Priorities,
     pub indications: PerPriority<u64>,
@@ -61,13 +62,14 @@ impl Dcb {
     }
 }
 
-/// Enhanced transmission selection: traffic classes share the link, and the priorities of a class
-/// share its part evenly. There are as many classes as priorities, so one type numbers both.
+/// Enhanced transmission selection (ETS). Traffic classes share the link, and the priorities of a
+/// class share that class's part evenly. There are as many classes as priorities, so classes are
+/// also numbered with [`Priority`].
 pub struct Ets {
     settings: cnuas_ets,
     class_of: PerPriority<Priority>,
     classes: Arbiter,
-    /// By class.
+    /// For each class, the arbiter among its priorities.
     members: PerPriority<Arbiter>,
 }
 

@@ -18,8 +18,8 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Passes a RoCE packet on to the link. One for this adapter loops back instead, and one for a
-    /// group goes both ways.
+    /// Returns a RoCE packet for the link. A packet for this adapter loops back instead. A
+    /// multicast packet both loops back and goes to the link.
     #[inline]
     pub(super) fn send_roce(&mut self, frame: Frame, now: Time) -> Option<Frame> {
         let (header, _) = EthernetHeader::parse(&frame)?;
@@ -34,7 +34,7 @@ impl<B: Bus> Nic<B> {
         self.launch_ethernet(frame)
     }
 
-    /// Counts a frame that is to leave, and returns it unless there is no link for it.
+    /// Counts an outgoing frame, and returns it. Drops the frame if there is no Ethernet link.
     #[inline]
     pub(super) fn launch_ethernet(&mut self, frame: Frame) -> Option<Frame> {
         let counters = &mut self.ethernet.counters;

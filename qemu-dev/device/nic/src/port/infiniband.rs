@@ -2,7 +2,7 @@
 
 //! The port in InfiniBand mode: the link layer's checks, credits and counters.
 //!
-//! It works whether or not the guest has a driver, so that a manager can always find the port.
+//! The port works even if the guest has no driver, so that a subnet manager can always find it.
 
 use crate::{Bus, Nic};
 use cnuas_flow_control::{Arbiter, Credits};
@@ -12,10 +12,11 @@ use cnuas_wire::packet::Packet;
 use cnuas_wire::{Damage, Frame, Layer, Priorities, Qpn, Time};
 use std::collections::VecDeque;
 
-/// The most packets of the agents that wait for credit. As many more can wait on VL15.
+/// The most packets from the agents that can wait for the link. A packet on VL15 is accepted up to
+/// twice this number.
 const WAITING: usize = 64;
 
-/// What was found inside an envelope.
+/// The transport packet inside a frame, or why it could not be parsed.
 type OpenedPacket<'a> = Result<Packet<'a>, Damage>;
 
 pub struct InfiniBandPort {
@@ -23,7 +24,7 @@ pub struct InfiniBandPort {
     /// Present while there is a link in this mode.
     credits: Option<Credits>,
     pub arbiter: Arbiter,
-    /// What the agents have to send.
+    /// The agents' packets that wait for the link.
     waiting: VecDeque<(Route, Frame)>,
     pub reregistrations: u32,
 }
@@ -45,7 +46,7 @@ impl InfiniBandPort {
         self.agent.set_link(ADAPTER_PORT, up);
     }
 
-    /// The lanes that have credit, or all if the port discards data anyway.
+    /// The lanes that have credit. If the port's state discards data packets, all lanes are open.
     #[inline]
     pub fn open(&self) -> Priorities {
         match &self.credits {
@@ -63,7 +64,7 @@ impl InfiniBandPort {
         }
     }
 
-    /// Whether a packet of flow control or of the agents can leave.
+    /// Whether a flow control packet, or a packet from the agents, can be sent now.
     #[inline]
     pub fn has_own_frame(&self) -> bool {
         let has_one = |credits: &Credits| credits.has_packet() || self.next_waiting().is_some();
@@ -78,7 +79,8 @@ impl InfiniBandPort {
         self.launch(&route, frame)
     }
 
-    /// Lets a packet of the agents wait for the link, if there is room.
+    /// Queues a packet from the agents. It is discarded and counted if the queue is full or there
+    /// is no link.
     pub fn enqueue(&mut self, route: Route, frame: Frame) {
         let room = WAITING << u8::from(route.vl == Vl::MANAGEMENT);
         if self.waiting.len() < room && self.credits.is_some() {
@@ -98,7 +100,8 @@ impl InfiniBandPort {
         self.waiting.iter().position(|(route, _)| may_leave(route))
     }
 
-    /// Spends credit on a packet and counts it. Returns it unless the port's state discards it.
+    /// Spends credit on an outgoing packet, counts it, and returns it. Returns `None` if the port's
+    /// state discards the packet.
     #[inline]
     fn launch(&mut self, route: &Route, frame: Frame) -> Option<Frame> {
         let port = self.agent.end_port_mut();
@@ -114,11 +117,13 @@ impl InfiniBandPort {
         Some(frame)
     }
 
-    /// Counts a packet from the link, and returns it if it is whole and the port's state admits it.
+    /// Counts a packet from the link, and returns it if it is undamaged and the port's state admits
+    /// it.
     #[inline]
     fn admit<'a>(&mut self, frame: &'a Frame) -> Option<(Envelope<'a>, OpenedPacket<'a>)> {
         let (credits, port) = (self.credits.as_mut()?, self.agent.end_port_mut());
-        // A packet is consumed at once, damaged or not, so its room is free again.
+        // Every packet is consumed at once, even a damaged one, so its credit can be returned at
+        // once.
         if let Some(vl) = Vl(frame.first()? >> 4).data()
             && credits.received(vl, frame.len())
         {
@@ -148,8 +153,8 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Passes one of the transport's packets on to the link. One for this port loops back instead,
-    /// and one for a group goes both ways.
+    /// Returns one of the transport's packets for the link. A packet for this port loops back
+    /// instead. A multicast packet both loops back and goes to the link.
     #[inline]
     pub(super) fn send_infiniband(&mut self, frame: Frame, now: Time) -> Option<Frame> {
         let envelope = Envelope::parse(&frame)?;
@@ -183,7 +188,8 @@ impl<B: Bus> Nic<B> {
         self.pass_to_transport(envelope, opened, length, now);
     }
 
-    /// Hands a packet to the guest's queue pairs, and tells the agents if it had a wrong key.
+    /// Hands a packet to the guest's queue pairs. If it had a wrong P_Key or Q_Key, tells the
+    /// agents, which count it and send a trap.
     #[inline]
     pub(super) fn pass_to_transport(
         &mut self,

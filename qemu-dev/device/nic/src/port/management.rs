@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The adapter's management agents: the packets and commands that reach them, and what follows when
-//! a manager has changed the port.
+//! Connects the adapter to its management agents: passes them packets and commands, and applies the
+//! changes that a subnet manager makes.
 
 use super::infiniband::InfiniBandPort;
 use crate::{Bus, Nic};
@@ -14,11 +14,11 @@ use cnuas_wire::infiniband::{Envelope, Sl, Vl};
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{Layer, Lid, Time};
 
-/// EDR, as the verbs code it.
+/// The link speed EDR, as the verbs encode it.
 const EDR: u8 = 32;
 
 impl InfiniBandPort {
-    /// What the transport needs of the port.
+    /// The port's addresses and tables, in the transport's form.
     pub fn subnet(&self) -> Subnet {
         let agent = &self.agent;
         let mut virtual_lanes = [Vl::MANAGEMENT; 16];
@@ -63,7 +63,8 @@ impl InfiniBandPort {
 }
 
 impl<B: Bus> Nic<B> {
-    /// Takes a packet for QP0 or QP1. The guest gets, unchanged, what the agents do not answer.
+    /// Takes a packet for QP0 or QP1. If the agents do not answer it, it goes to the guest
+    /// unchanged.
     pub(super) fn manage(
         &mut self,
         envelope: &Envelope,
@@ -99,7 +100,8 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Sends an answer or a trap. The agents answer neither, so one that loops back ends there.
+    /// Sends a response or a trap from the agents. The agents never answer either, so a packet that
+    /// loops back cannot start a loop.
     fn send_own(&mut self, mut datagram: Datagram, now: Time) {
         let (port, route) = (&mut self.port.infiniband, &mut datagram.route);
         if route.vl != Vl::MANAGEMENT {
@@ -118,7 +120,7 @@ impl<B: Bus> Nic<B> {
         }
     }
 
-    /// Passes on to the transport and the driver what has changed in the agents.
+    /// Tells the transport and the driver about changes that the agents have made to the port.
     pub(super) fn follow_agents(&mut self) {
         while let Some((_, changes)) = self.port.infiniband.agent.take_changes() {
             let port = &mut self.port;
@@ -169,7 +171,7 @@ impl<B: Bus> Nic<B> {
                 q_key_violations: 0,
                 ..agent.port_info().unchanged()
             };
-            // A port always takes its own values.
+            // This cannot fail, because the other fields keep their present values.
             let _ = self.ask_agents(Smp::set(0, &info).into(), true);
         }
         Ok(())
@@ -180,7 +182,8 @@ impl<B: Bus> Nic<B> {
         self.port.infiniband.agent.set_description(description);
     }
 
-    /// Hands the agents a request of the driver's, with the port's own M_Key if it is `trusted`.
+    /// Hands the agents a request from the driver. A `trusted` request gets the port's own M_Key,
+    /// so that it passes the M_Key check.
     fn ask_agents(&mut self, mut mad: Mad, trusted: bool) -> Verdict {
         let agent = &mut self.port.infiniband.agent;
         if trusted && mad.class.is_subnet_management() {

@@ -26,7 +26,7 @@ impl AddressHandles {
         Ok(Self { table, entries })
     }
 
-    /// The handle at `index` and its PD, if there is one.
+    /// The address and the protection domain of the handle at `index`, if that handle is valid.
     pub fn get(&self, bus: &impl Bus, index: u32) -> Option<(AddressVector, Pd)> {
         if index >= self.entries {
             return None;

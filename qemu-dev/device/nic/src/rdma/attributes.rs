@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A queue pair's attributes, as commands carry them.
+//! Converts a queue pair's attributes between the commands' layout and the transport's types.
 
 use super::address::{decode_vector, encode_vector};
 use super::region::decode_access;
@@ -9,11 +9,11 @@ use cnuas_transport::{QpAttributes, QpChanges, QpState};
 use cnuas_uapi::abi::{self, cnuas_qp_attributes};
 use cnuas_wire::{Mtu, Psn, Qkey, Qpn};
 
-/// The attributes of a request that have not been looked at yet.
+/// The bits of a request's attribute mask that have not been decoded yet.
 struct AttributeMask(u32);
 
 impl AttributeMask {
-    /// Returns `value` if the request names its attribute.
+    /// Returns `value` if the mask has the bit `attribute`, and clears that bit.
     fn take<T>(&mut self, attribute: u32, value: T) -> Option<T> {
         let named = self.0 & attribute != 0;
         self.0 &= !attribute;

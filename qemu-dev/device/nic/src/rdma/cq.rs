@@ -16,9 +16,9 @@ pub struct CompletionQueue {
     cqn: u32,
     cookie: u64,
     pub eqn: u32,
-    /// How many work queues complete here.
+    /// The number of work queues that use this CQ.
     pub users: u32,
-    /// It has overrun, or its memory is gone, and it takes no more entries.
+    /// The CQ has overrun or its memory is gone, and it takes no more entries.
     failed: bool,
 }
 
@@ -126,7 +126,7 @@ fn encode(completion: &Completion, now: Time) -> cnuas_cqe {
     }
 }
 
-/// Fills in the way by which a datagram has come, and returns the flags for it.
+/// Fills in the fields that describe a datagram's sender, and returns the flags that go with them.
 fn encode_origin(origin: DatagramOrigin, cqe: &mut cnuas_cqe) -> CqeFlags {
     let mut flags = CqeFlags::GRH;
     match origin {

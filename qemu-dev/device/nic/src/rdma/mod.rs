@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The RDMA half of the adapter, one file for each object: it turns the layouts of the contracts
-//! into the transport's types and back.
+//! The RDMA commands, with one file for each kind of object. This code converts between the layouts
+//! in `uapi/` and the transport's types.
 
 mod address;
 mod attributes;
@@ -26,7 +26,8 @@ use cnuas_transport::{Error, Transport, TransportLimits};
 use cnuas_uapi::abi::{self, cnuas_object, cnuas_start_rdma};
 use cnuas_wire::{Key, Layer, Mtu};
 
-/// What Linux takes off a netdev's MTU for headers and ICRC to get the port's, so that both agree.
+/// The bytes of headers and ICRC that Linux subtracts from a netdev's MTU to get the RoCE MTU. We
+/// must subtract the same, so that both arrive at the same MTU.
 const HEADERS: usize = 96;
 
 /// The command status for one of the transport's errors.
@@ -40,7 +41,7 @@ pub fn refusal(error: Error) -> CommandError {
 }
 
 impl<B: Bus> Nic<B> {
-    /// Replies with the number of earlier starts, which no reset clears.
+    /// Runs `START_RDMA`. The reply is the number of earlier starts, which a reset does not clear.
     pub(crate) fn start_rdma(&mut self, start: &cnuas_start_rdma) -> Result<cnuas_object> {
         let address_handles = AddressHandles::new(&mut self.lists, start)?;
         reserved(&start.reserved)?;
@@ -76,7 +77,7 @@ impl<B: Bus> Nic<B> {
         self.port.infiniband.agent.forget_software();
     }
 
-    /// Tells the transport what the port is like now.
+    /// Gives the transport the port's present rate, MTU and InfiniBand addresses.
     pub(crate) fn update_transport(&mut self) {
         let Some(transport) = &mut self.transport else {
             return;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The life of a queue pair.
+//! The commands that create, modify, query and destroy queue pairs.
 
 use super::{attributes, refusal, region::decode_pd, srq::decode_xrcd};
 use crate::{limits, Bus, Nic};
@@ -16,7 +16,7 @@ use cnuas_wire::{Qpn, Srqn};
 pub struct QpRings {
     pub qpn: Qpn,
     pub kind: QpKind,
-    /// The context whose doorbell page moves it.
+    /// The context that owns the queue pair. Only doorbells in that context's page count for it.
     pub context: u32,
     pub cookie: u64,
     pub send: Option<InboundRing<abi::cnuas_send_wqe>>,
@@ -80,7 +80,8 @@ impl<B: Bus> Nic<B> {
         self.count_users(queues.uses(), |users| *users -= 1)
     }
 
-    /// Calls `count` for each object that a queue pair uses. Fails if one is missing or unfit.
+    /// Calls `count` with the user count of each CQ and shared receive queue in `uses`. Fails if
+    /// one does not exist, or if the shared receive queue is for XRC.
     fn count_users(&mut self, uses: QpDependencies, count: impl Fn(&mut u32)) -> Result {
         for cqn in uses.cqns.into_iter().flatten() {
             count(&mut self.guest.cqs.get(cqn)?.users);
@@ -115,8 +116,9 @@ impl<B: Bus> Nic<B> {
         Ok(attributes::encode(&found.map_err(refusal)?))
     }
 
-    /// Moves the queue pairs whose rings have broken to the error state. That cannot be done as it
-    /// happens, in the middle of a call from the transport.
+    /// Moves the queue pairs whose rings have broken to the error state. A ring is found broken
+    /// during a call from the transport, when the transport cannot be called back, so this runs
+    /// later.
     #[inline]
     pub(crate) fn fail_broken_queue_pairs(&mut self) {
         while let (Some(transport), Some(qpn)) = (&mut self.transport, self.guest.broken.pop()) {
@@ -128,7 +130,7 @@ impl<B: Bus> Nic<B> {
     }
 }
 
-/// A work queue, unless the request leaves it out.
+/// Creates a work queue, or returns `None` if the request's description of it is all zeroes.
 fn optional_ring<T: Plain>(
     lists: &mut LoadedPageLists,
     ring: &cnuas_ring,

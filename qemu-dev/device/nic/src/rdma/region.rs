@@ -11,7 +11,8 @@ use cnuas_uapi::abi::{self, cnuas_create_mr};
 use cnuas_wire::Key;
 use zerocopy::IntoBytes;
 
-// The transport numbers the rights as the verbs do, and so as ABI 1 does.
+// The transport and ABI 1 both number the access rights as the verbs do, so the bits need no
+// conversion.
 const _: () = assert!(
     Access::LOCAL_WRITE.bits() == abi::CNUAS_ACCESS_LOCAL_WRITE
         && Access::REMOTE_WRITE.bits() == abi::CNUAS_ACCESS_REMOTE_WRITE
@@ -31,7 +32,7 @@ pub fn decode_pd(pd: u32) -> Result<Pd> {
     require(pd < limits::PDS).map(|()| Pd(pd))
 }
 
-/// The memory behind a region. One of no bytes needs no list.
+/// The memory behind a region. A region of length 0 needs no page list.
 pub struct RegionPages {
     list: Option<PageList>,
     start: u64,
@@ -132,7 +133,7 @@ impl<B: Bus> Nic<B> {
     }
 }
 
-/// Index zero is left to the DMA key.
+/// Checks a key for a new region or window. Index 0 is reserved for the DMA key.
 fn new_key(key: u32) -> Result<Key> {
     require(key >> abi::CNUAS_KEY_TAG_BITS != 0).map(|()| Key(key))
 }

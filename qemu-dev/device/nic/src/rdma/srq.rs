@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Shared receive queues, for the queue pairs that name them or for a whole XRC domain.
+//! Shared receive queues. A plain one serves the queue pairs that were created with it, and an XRC
+//! one serves all targets in its XRC domain.
 
 use super::{region::decode_pd, wqe};
 use crate::{limits, Bus, Nic};
@@ -17,13 +18,15 @@ pub struct Srq {
     srqn: u32,
     cookie: u64,
     pub domains: SharedQueue,
-    /// Where an XRC queue's receives complete. Any other's complete where their queue pair says.
+    /// The CQ of an XRC queue. The receives of a plain queue complete on their queue pair's receive
+    /// CQ.
     pub cqn: Option<u32>,
-    /// How many queue pairs name it.
+    /// The number of queue pairs that were created with this queue.
     pub users: u32,
-    /// Zero unless the limit event is armed.
+    /// `SRQ_LIMIT` is raised when fewer requests than this are left. Zero means that the event is
+    /// not armed.
     limit: u32,
-    /// Its ring has broken, and it stays empty.
+    /// The ring has broken, and the queue is treated as empty from now on.
     failed: bool,
 }
 
@@ -107,7 +110,8 @@ impl<B: Bus> Nic<B> {
         Ok(())
     }
 
-    /// Makes a request whose queue pair was reset or destroyed in mid-message its queue's next.
+    /// Puts a receive request back at the head of its queue. Its queue pair had taken it, and was
+    /// reset or destroyed before completing it.
     pub(crate) fn return_shared_receive(&mut self, held: Option<(Srqn, ReceiveRequest)>) {
         let Some((srqn, request)) = held else { return };
         let (bus, events) = (&self.guest.bus, &mut self.guest.events);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Work requests: each part of an entry is copied once, and the copy is checked.
+//! Decodes work queue entries. Each part of an entry is copied out of guest memory once, and only
+//! the copy is checked and used.
 
 use crate::guest::GuestResources;
 use crate::Bus;
@@ -47,7 +48,7 @@ pub fn receive_request(
     Ok(ReceiveRequest { tag: wqe.tag, sges })
 }
 
-/// The entry from which [`receive_request`] gives `request`, and its scatter list.
+/// The inverse of [`receive_request`]: the entry's header and its scatter list.
 pub fn encode_receive(request: &ReceiveRequest) -> (cnuas_receive_wqe, Vec<cnuas_sge>) {
     let wqe = cnuas_receive_wqe {
         tag: request.tag,
@@ -69,7 +70,7 @@ fn malformed(tag: u32) -> BadRequest {
     }
 }
 
-/// What follows the header `H` of an entry.
+/// The part of a work queue entry that follows its header `H`.
 struct WqeBody<'a, B, H> {
     bus: &'a B,
     ring: &'a InboundRing<H>,

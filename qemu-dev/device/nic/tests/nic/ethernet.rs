@@ -49,7 +49,7 @@ impl Netdev {
         self.send_with(cnuas_eth_send::default(), &[buffer(address, length)])
     }
 
-    /// The same for any entry.
+    /// Queues any transmit entry, and returns what the adapter sends.
     pub fn send_with(&mut self, send: cnuas_eth_send, buffers: &[cnuas_eth_buffer]) -> Vec<Frame> {
         let num_buffers = buffers.len().try_into().unwrap();
         let send = cnuas_eth_send {

@@ -209,7 +209,8 @@ fn partitions_keep_queue_pairs_apart_and_count_why() {
     ] {
         let (mut a, mut b) = (active(1), active(2));
         let (mut ours, _) = (a.rc(2, 0, to(8)), b.rc(2, 0, to(4)));
-        // The table changes under the queue pairs, and holds the other's key too.
+        // The P_Key table changes while the queue pairs exist, and then also holds the other queue
+        // pair's key.
         set_pkeys(&mut a.driver, &[own, peer]);
         set_pkeys(&mut b.driver, &[peer, own]);
         a.send(&mut ours, 1, wqe(CNUAS_WR_RDMA_WRITE), &[sge(0, 8)]);

@@ -76,7 +76,7 @@ fn with_bound_window() -> (Verbs, Qp) {
 fn revoking_a_region_unbinds_its_windows() {
     let (mut verbs, mut qp) = with_bound_window();
     assert_eq!(verbs.driver.run_on(CNUAS_CMD_REVOKE_MR, KEY), Ok(()));
-    // A window that was still bound would lead to this successor.
+    // If the window were still bound, it would give access to this new region.
     let successor = cnuas_create_mr {
         key: KEY,
         pd: PD,
@@ -112,7 +112,8 @@ fn a_window_holds_its_region_until_it_is_invalidated() {
     assert_eq!(verbs.driver.run_on(CNUAS_CMD_DESTROY_MR, FRESH), Ok(()));
 }
 
-/// Fast-registers two scattered pages from the first one's last two bytes on.
+/// Fast-registers two scattered pages. The region starts two bytes before the end of the first
+/// page.
 fn fast_register(flags: u32, length: u64, count: u32) -> Option<(Verbs, Qp)> {
     fast_register_on(looped(flags), length, count)
 }

@@ -33,7 +33,7 @@ fn received(verbs: &Verbs) -> Mad {
     Mad::read(&verbs.region.bytes(START + 1040..START + 1296))
 }
 
-/// A directed-route request as it is on its only link.
+/// A directed-route request, as it looks on the only link of its path.
 fn one_hop<A: Attribute + Default>() -> Smp {
     Smp {
         hop_pointer: 1,

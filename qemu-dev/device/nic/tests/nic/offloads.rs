@@ -12,10 +12,10 @@ use etherparse::{IpHeaders, IpNumber, Ipv4Header, PacketBuilder, TcpHeader};
 const CHECKSUM: u16 = 1;
 const SEGMENTS: u16 = 3;
 const NETWORK: u16 = 14;
-/// It wraps within the payload.
+/// The first TCP sequence number, chosen so that it wraps within the payload.
 const FIRST_SEQUENCE: u32 = u32::MAX - 2000;
 
-/// The frame of `payload[start..end]`, as the piece number `serial` of all of it.
+/// The expected frame for `payload[start..end]`, which is segment number `serial`.
 fn segment(is_ipv6: bool, payload: &[u8], start: usize, end: usize, serial: u16) -> Vec<u8> {
     let sequence = FIRST_SEQUENCE.wrapping_add(start.try_into().unwrap());
     let mut tcp = TcpHeader::new(1000, 2000, sequence, 512);
@@ -35,7 +35,8 @@ fn segment(is_ipv6: bool, payload: &[u8], start: usize, end: usize, serial: u16)
     frame
 }
 
-/// All of `payload` as a stack hands it over, and its entry.
+/// The whole `payload` as one frame with an unfinished checksum, as a network stack hands it over,
+/// and its ring entry.
 fn unfinished(is_ipv6: bool, payload: &[u8], flags: u16) -> (Vec<u8>, cnuas_eth_send) {
     let mut frame = segment(is_ipv6, payload, 0, payload.len(), 0);
     let (addresses, transport_start) = if is_ipv6 { (22, 54) } else { (26, 34) };

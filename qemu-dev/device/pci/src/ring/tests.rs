@@ -8,7 +8,8 @@
     clippy::unwrap_used
 )]
 
-/// The driver's side, included as the kernel does it, and so with its means to skip ahead.
+/// The driver's side. It is included by path, as in the kernel, which makes its test-only `skip_to`
+/// available.
 #[clippy::msrv = "1.85"]
 #[path = "../../../../../uapi/ring/mod.rs"]
 #[allow(dead_code, unused_imports)]
@@ -75,7 +76,7 @@ impl Memory for Page {
     fn fence(&self) {}
 }
 
-/// Each start from which the wrap falls into the first two rounds of the ring.
+/// The starting indexes for which the 32-bit wrap comes within two rounds of the ring.
 fn starts() -> impl Iterator<Item = u32> {
     (1..=2 * ENTRIES).map(u32::wrapping_neg)
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Messages made by hand, on one thread: a server that blocked would hang these tests.
+//! Malformed and unusual messages. Client and server share one thread, so a server that blocked
+//! would hang these tests.
 
 use std::io::{IoSlice, Read};
 use std::mem::MaybeUninit;
@@ -94,7 +95,7 @@ impl TestClient {
         self.reply()
     }
 
-    /// The next reply belongs to the next request.
+    /// Checks that the next reply belongs to the next request.
     fn assert_in_step(&mut self) {
         let access = [0x40, 0, 7, 4];
         assert_eq!(&self.call(READ, &access).unwrap()[..16], access.as_bytes());

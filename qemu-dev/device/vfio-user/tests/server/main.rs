@@ -41,8 +41,8 @@ const DESCRIPTION: FunctionDescription = FunctionDescription {
     },
 };
 
-/// Registers that keep what is written. A write to BAR 2 also raises the vector that it names and
-/// lands in guest memory at the same offset.
+/// A function whose registers keep what is written. A write to BAR 2 also raises the vector in its
+/// first byte, and is copied to guest memory at the same offset.
 struct EchoFunction {
     guest: GuestBus,
     config: ConfigSpace,

@@ -20,7 +20,7 @@ const DMA_WRITE: u32 = 12;
 const DONE: u32 = 0x01;
 const REFUSED: u32 = 0x21;
 const SIZE: u32 = 0x4000;
-/// Where the file's second page, and all after it, is mapped.
+/// The bus address at which the RAM file is mapped, from its second page on.
 const BASE: u64 = 0x10_0000;
 const OFFSET: u64 = 0x1000;
 

@@ -2,13 +2,15 @@
 
 //! The sender's side of DCQCN: a rate that each CNP cuts, and that recovers while none comes.
 //!
-//! A CNP makes the present rate the target, and cuts the rate by α/2, where α estimates how often
-//! CNPs come. After each period without one the target rises, ever faster, and the rate goes half
-//! of the way to it. No timer runs: the periods that have passed are made up at the next event.
+//! A CNP makes the present rate the target rate, and then cuts the present rate by α/2, where α
+//! estimates how often CNPs come. After each period without a CNP, the target rises by a growing
+//! step, and the rate moves halfway to the target. No timer runs. Instead, each packet and each CNP
+//! first accounts for the periods that have passed.
 //!
-//! Hardware is tuned to one speed of link. These links differ a thousandfold, and the sender does
-//! not know which is the slowest on its path. So steps are fractions of the rate, periods grow as
-//! it falls, and a cut stays between what is measured to leave and to arrive.
+//! Hardware is tuned for one link speed. Our links differ a thousandfold, and the sender does not
+//! know the slowest one on its path. So each step is a fraction of the rate, and the period grows
+//! as the rate falls. A cut is also bounded by two measurements: the rate at which packets leave,
+//! and the rate at which they arrive.
 
 use std::time::Duration;
 
@@ -16,29 +18,32 @@ use cnuas_wire::Time;
 
 /// The lowest rate, in bit/s.
 const MIN_RATE: u64 = 1_000_000;
-/// The value 1 of α.
+/// α is a fixed-point number, and this stands for 1.
 const ONE: u64 = 1 << 16;
-/// The weight of the latest period or CNP in α is one part in this.
+/// Each period or CNP moves α by 1/`GAIN` of the way to 0 or to 1.
 const GAIN: u64 = 128;
 /// The shortest period.
 const PERIOD: Duration = Duration::from_micros(36);
-/// Below this rate the period grows, with the square root of how far below it is.
+/// Below this rate, in bit/s, the period grows. At a quarter of the rate it is twice as long.
 const FULL_SPEED: u64 = 8_000_000_000;
-/// In the nth period after a cut, the target rises by n parts in this.
+/// In the nth period after a cut, the target rises by n/`STEP` of itself.
 const STEP: u64 = 320;
-/// And by no more than this many.
+/// The largest n for [`STEP`].
 const MOST_STEPS: u64 = 5;
-/// The periods without a CNP after which a sender at the line rate needs no limiter.
+/// After this many periods without a CNP, a sender at the line rate drops its limiter.
 const QUIET: u64 = 64;
-/// After this long without a packet or a CNP, what was known about the path is forgotten.
+/// After this long without a packet or a CNP, the limiter is dropped, because the path may have
+/// changed.
 const MEMORY: Duration = Duration::from_secs(1);
-/// How much lost time a sender may make up with a burst. Timers wake about this late.
+/// A sender that has fallen behind its rate may catch up on this much time in a burst. The host's
+/// timers wake about this late.
 const BURST: Duration = Duration::from_micros(100);
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
-/// How often something has happened lately: over the last 16 times or so.
+/// A moving average of how often an event happens, over about the last 16 events.
 struct EventRate {
-    /// Both fade, and are in 256ths.
+    /// The number of events and the time that they took. Both are scaled by 256, and lose a
+    /// sixteenth at each event.
     events: u64,
     nanos: u64,
     last: Time,
@@ -60,12 +65,12 @@ impl EventRate {
         self.nanos = self.nanos - self.nanos / 16 + 256 * gap;
     }
 
-    /// Whether it has seen so many events that the first no longer count.
+    /// Whether there have been enough events for the average to be meaningful.
     fn is_settled(&self) -> bool {
         self.events > 15 * 256
     }
 
-    /// The rate in bit/s if each event stands for `bits`, which is a packet's worth.
+    /// The rate in bit/s, if each event stands for one packet of `bits`.
     fn rate(&self, bits: u64) -> u64 {
         let bits = bits * self.events * NANOS_PER_SECOND;
         bits.checked_div(self.nanos).unwrap_or(u64::MAX)
@@ -73,7 +78,7 @@ impl EventRate {
 }
 
 pub(super) struct RateLimiter {
-    /// These three are in bit/s, and at least [`MIN_RATE`].
+    /// `rate`, `target` and `line_rate` are in bit/s, and are at least [`MIN_RATE`].
     rate: u64,
     target: u64,
     line_rate: u64,
@@ -106,28 +111,31 @@ impl RateLimiter {
         }
     }
 
-    /// In bit/s.
+    /// The present rate in bit/s.
     pub fn rate(&self) -> u64 {
         self.rate
     }
 
-    /// Whether it has long been without a CNP, and holds nothing back any more.
+    /// Whether the limiter can be dropped: the target is the line rate, and no CNP has come for
+    /// long.
     pub fn has_recovered(&self) -> bool {
         self.target == self.line_rate && self.stage > QUIET
     }
 
-    /// Obeys a CNP.
+    /// Lowers the rate in answer to a CNP.
     pub fn cut(&mut self, now: Time) {
         self.recover(now);
         self.cnps.note(now);
-        // A sender that waits for its window would not notice a cut of a rate far above its own.
+        // A sender that is limited by its window may send far below `rate`, and would not notice a
+        // cut. So the cut starts from at most three times the measured rate.
         let leaving = match self.packets.is_settled() {
             true => self.packets.rate(self.packet_bits),
             false => u64::MAX,
         };
         self.target = self.rate.min(leaving.saturating_mul(3)).max(MIN_RATE);
-        // A long queue marks packets long after their rate has been cut. But each CNP also shows
-        // that a packet has arrived, and somewhat less than what arrives will drain the queue.
+        // A long queue goes on marking packets long after the rate has been cut, which would cut it
+        // too far. Each CNP also shows that a packet has arrived, and sending a little less than
+        // what arrives is enough to drain the queue. So that is the floor.
         let arriving = self.cnps.rate(self.packet_bits);
         let floor = (arriving / 16 * 13).clamp(MIN_RATE, self.target);
         self.rate = (self.target - self.target / ONE * self.alpha / 2).max(floor);
@@ -135,7 +143,8 @@ impl RateLimiter {
         (self.stage, self.period_start) = (0, now);
     }
 
-    /// Notes a packet of `length` bytes, and returns when the next may leave, unless at once.
+    /// Notes that a packet of `length` bytes was sent. Returns when the next may be sent, or `None`
+    /// if it need not wait.
     pub fn sent(&mut self, length: usize, now: Time) -> Option<Time> {
         if now - self.next_packet.max(self.cnps.last) > MEMORY {
             (self.target, self.stage) = (self.line_rate, QUIET + 1);
@@ -151,8 +160,10 @@ impl RateLimiter {
         Some(self.next_packet).filter(|&next| next > now)
     }
 
-    /// Ends the periods that have passed. Of the time in which the sender could have sent and did
-    /// not, only one counts: that no CNP came while the host stalled says nothing about the path.
+    /// Raises the rate for each period that has passed without a CNP.
+    ///
+    /// Time in which the sender could have sent and did not counts as one period at most. If the
+    /// host stalled, for example, the lack of CNPs says nothing about the path.
     fn recover(&mut self, now: Time) {
         let period = self.period();
         let end = now.min(self.next_packet.max(self.period_start) + period);

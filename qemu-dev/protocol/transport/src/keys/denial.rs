@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Why a key has not allowed something, in words.
+//! Explains in words why a key did not allow an access.
 
 use super::{index, Access, KeySide, KeyTable, KeyTarget, KeyUser};
 use crate::work::Sge;
 
 impl Access {
-    /// What these rights allow, as the object of "does not allow".
+    /// Names these rights, to complete the phrase "does not allow".
     pub(crate) fn in_words(self) -> &'static str {
         match self {
             Self::LOCAL_WRITE => "local writes",

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The work requests that change keys. One that fails has changed nothing.
+//! The work requests that change keys: bind, local invalidate and fast registration. A request that
+//! fails changes nothing.
 
 use cnuas_wire::Key;
 
@@ -15,22 +16,23 @@ pub enum KeyOperation {
     Bind(Bind),
     /// Frees a fast region or a window of type 2, once all earlier requests have completed.
     Invalidate(Key),
-    /// Gives memory to a free fast region. Only a privileged queue pair may.
+    /// Gives memory to a free fast region. Only a privileged queue pair may do this.
     FastRegister(FastRegistration),
 }
 
 /// The binding of a window to part of a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bind {
-    /// The window's present key. A window of type 2 must be free, so its tag does not count.
+    /// The window's present key. For type 2 the tag is ignored, because the window must be free
+    /// anyway.
     pub window: Key,
-    /// Its next key, of which only the tag counts.
+    /// The window's next key. Only the tag is used.
     pub new_key: Key,
     /// The region.
     pub region: Key,
-    /// Where the part starts.
+    /// The address at which the window starts.
     pub address: u64,
-    /// Its length in bytes. With 0, a window of type 1 is unbound.
+    /// The window's length in bytes. A length of 0 unbinds a window of type 1.
     pub length: u64,
     /// What peers may do there. Only a window of type 2 can be zero-based.
     pub access: Access,
@@ -41,9 +43,9 @@ pub struct Bind {
 pub struct FastRegistration {
     /// The region's index, with its next tag.
     pub key: Key,
-    /// What may be done to it.
+    /// The region's access rights.
     pub access: Access,
-    /// The address by which requests name its first byte.
+    /// The address by which requests refer to the region's first byte.
     pub iova: u64,
     /// Its length in bytes.
     pub length: u64,
@@ -103,7 +105,8 @@ impl<P> KeyTable<P> {
         offset.filter(|_| is_allowed)
     }
 
-    /// Frees a key, if `side` may. One that is free already stays so.
+    /// Invalidates a key, if `side` is allowed to. Invalidating a key that is already free
+    /// succeeds.
     pub fn invalidate(&mut self, user: KeyUser, side: KeySide, key: Key) -> Option<()> {
         let entry = self.owned(user, key).filter(|it| it.key == key)?;
         let peer_may = match entry.target {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a subnet manager has given an InfiniBand port, and the routes that start from it.
+//! The addresses that a subnet manager has given an InfiniBand port, and the routes from that port.
 
 use cnuas_wire::infiniband::{Grh, Route, Sl, Vl};
 use cnuas_wire::{Gid, Lid, Pkey, Priority, Qpn};
@@ -10,16 +10,16 @@ use crate::work::AddressVector;
 /// The length of the P_Key table.
 pub const PKEYS: usize = 32;
 
-/// The port's place in its subnet.
+/// The port's addresses and tables, as the subnet manager has set them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Subnet {
-    /// The first of its LIDs.
+    /// The port's base LID.
     pub lid: Lid,
-    /// It has 2^`lmc` LIDs, up to 2^7.
+    /// The port has 2^`lmc` LIDs, up to 2^7.
     pub lmc: u8,
-    /// Its one GID.
+    /// The port's only GID.
     pub gid: Gid,
-    /// Its partitions.
+    /// The P_Key table.
     pub pkeys: [Pkey; PKEYS],
     /// The virtual lane of each service level. VL15 discards that level's packets.
     pub virtual_lanes: [Vl; 16],
@@ -32,13 +32,15 @@ impl Subnet {
         lid.is_unicast() && (lid.0 ^ self.lid.0) & !self.path_mask() == 0
     }
 
-    /// Which of the port's LIDs `lid` is. A group's has no path bits.
+    /// The path bits of `lid`, which tell which of the port's LIDs it is. They are 0 for a
+    /// multicast LID.
     pub(crate) fn path_bits(&self, lid: Lid) -> u8 {
         let bits = self.has_lid(lid).then(|| lid.0 & self.path_mask());
         bits.map_or(0, |bits| (bits & 0x7f) as u8)
     }
 
-    /// Whether a packet that came by `route` is for this port. The default prefix is always valid.
+    /// Whether a packet that came by `route` is for this port. A GID with the default prefix is
+    /// accepted as well as one with the subnet's prefix.
     #[inline]
     pub(crate) fn is_destination_of(&self, route: &Route) -> bool {
         let local = Gid::new(Gid::DEFAULT_PREFIX, self.gid.guid());
@@ -54,7 +56,8 @@ impl Subnet {
         route.source == address.dlid && route.global.is_none_or(has_gid)
     }
 
-    /// The index of the first entry that admits a packet with `pkey`, a full member's if there is one.
+    /// The index of the first P_Key table entry that matches `pkey`. Full members come before
+    /// limited ones.
     pub(crate) fn index_for(&self, pkey: Pkey) -> Option<u16> {
         let matches = (0..).zip(self.pkeys).filter(|(_, own)| own.matches(pkey));
         let best = matches.min_by_key(|(_, own)| !own.is_full());

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The addresses of an Ethernet port, and the routes that start from them.
+//! The addresses of an Ethernet port, and the routes from that port.
 
 use cnuas_wire::roce::{IpHeader, IpVersion, Route};
 use cnuas_wire::{Gid, MacAddr, Priority, Qpn, VlanTag};
@@ -73,7 +73,7 @@ impl GidTable {
         route.ip.source == address.dgid && own.is_some_and(|own| own.is_destination_of(route))
     }
 
-    /// Whether `address` leads from one of our GIDs to one other port.
+    /// Whether `address` names one of our GIDs and a unicast destination of the same IP version.
     pub fn can_connect(&self, address: &AddressVector) -> bool {
         let own = self.gids.get(address.sgid_index.into());
         is_unicast(address.dgid)
@@ -88,7 +88,7 @@ impl GidTable {
         Priority::classify(code_point, address.traffic_class)
     }
 
-    /// Returns the route between two queue pairs, unless the source GID is gone.
+    /// Returns the route between two queue pairs, or `None` if the source GID is gone.
     #[inline]
     pub fn route(&self, address: &AddressVector, from: Qpn, to: Qpn) -> Option<Route> {
         let own = self.gids.get(address.sgid_index.into())?;
@@ -116,7 +116,8 @@ fn is_unicast(gid: Gid) -> bool {
     !gid.ip().is_multicast() && !gid.ip().is_unspecified()
 }
 
-/// Numbers the flow of two queue pairs that have no flow label, as Linux does for its adapters.
+/// Computes a flow label from two queue pair numbers, for a connection that was given none. Linux
+/// does the same for its adapters.
 ///
 /// A product is the same in both directions, so requests and responses have one UDP source port.
 fn flow_between(one: Qpn, other: Qpn) -> u32 {
@@ -125,7 +126,7 @@ fn flow_between(one: Qpn, other: Qpn) -> u32 {
     ((folded ^ (folded >> 40)) & 0xf_ffff) as u32
 }
 
-/// Folds a flow's number into the ports from 49,152 up.
+/// Folds a flow label into a UDP port from 49,152 up.
 fn dynamic_port(flow: u32) -> u16 {
     0xc000 | ((flow ^ (flow >> 14)) & 0x3fff) as u16
 }

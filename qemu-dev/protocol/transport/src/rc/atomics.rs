@@ -2,7 +2,8 @@
 
 //! The execution of atomic operations, and the results that are kept for their duplicates.
 //!
-//! One thread runs the adapter, so no queue pair comes between an operation's read and its write.
+//! One thread runs the adapter, so no other queue pair of this adapter can access the word between
+//! an operation's read and its write.
 
 use std::collections::VecDeque;
 
@@ -16,7 +17,8 @@ use crate::inbound::{RequestRefusal, ResponderFault};
 use crate::keys::{Access, Pd};
 use crate::work::{Sge, ATOMIC_LENGTH};
 
-/// The PSNs and results of as many of the latest operations as a requester can be waiting for.
+/// The PSNs and results of the latest [`MAX_RD_ATOMIC`] operations, newest first. A requester
+/// cannot be waiting for an older one.
 #[derive(Default)]
 pub(super) struct AtomicResults(VecDeque<(Psn, u64)>);
 
@@ -53,7 +55,8 @@ impl AtomicResults {
             _ if original == operands.compare => operands.swap_or_add,
             _ => original,
         };
-        // Writing the same value back could undo a store of the guest's, such as an unlock.
+        // If the value is unchanged, do not write it back. That write could undo a store that the
+        // guest has just made, such as an unlock.
         if new != original
             && let Err(fault) = place.write(cx.host, &new.to_le_bytes())
         {

@@ -30,7 +30,7 @@ pub(super) fn write_word(
         .write(cx.host, request.payload)?)
 }
 
-/// Executes a flush. Each earlier write was stored as it arrived, so only the checks are left.
+/// Executes a flush. Earlier writes were stored as they arrived, so only the checks are left to do.
 pub(super) fn flush(
     cx: &mut QpContext<impl Host>,
     pd: Pd,

@@ -7,8 +7,9 @@
 //!                ^ unacked             ^ next                ^ fresh
 //! ```
 //!
-//! A retry moves `next` back to `unacked`, and all from there is built again from memory. A local
-//! request has no packets: it is executed when `next` first reaches it, and completes in its turn.
+//! A retry moves `next` back to `unacked`, and every packet from there on is built again from
+//! memory. A local request, such as a bind, has no packets. It is executed when `next` first
+//! reaches it, and completes in order with the others.
 
 mod completer;
 
@@ -25,44 +26,51 @@ use crate::memory::TransferError;
 use crate::request::{psn, ActiveRequest, Sequence};
 use crate::work::{SendFlags, SendOpcode};
 
-/// The most unacknowledged packets of sends and writes, and so the most that one loss costs.
+/// The most packets of sends and writes that can be unacknowledged. One loss makes the requester
+/// resend at most this many.
 const MAX_PACKETS: Sequence = 256;
-/// A long message asks for an ACK this often, so that the window opens before it is full.
+/// A long message asks for an ACK every this many packets, so that ACKs arrive before
+/// [`MAX_PACKETS`] stops it.
 const ACK_INTERVAL: Sequence = MAX_PACKETS / 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum RequesterTimer {
     #[default]
     Stopped,
-    /// The transport timer: a response is due by then.
+    /// The transport timer: a response must arrive by this time.
     Response(Time),
-    /// Nothing is sent before then. There is one timer, so no timeout can cut this wait short.
+    /// The wait after an RNR NAK: nothing is sent before this time. The transport timer is off
+    /// meanwhile, so a timeout cannot cut the wait short.
     Rnr(Time),
 }
 
-/// What the requester has done about the packet `unacked`. Any progress ends a recovery.
+/// How the requester is recovering the packet `unacked`. Any progress ends the recovery.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Recovery {
     #[default]
     None,
-    /// It has gone back after a NAK. More signs of that same loss are no news.
+    /// The requester has gone back to resend. Further signs of the same loss are ignored.
     Resending,
-    /// It has met an RNR NAK, and sends this packet alone: the responder would drop the rest.
+    /// The requester has had an RNR NAK, and sends only this packet. The responder would drop any
+    /// that followed.
     Probing,
 }
 
 #[derive(Default)]
 pub(crate) struct Requester {
-    /// The requests that have left the send queue and not completed. The first holds `unacked`.
+    /// The requests that have left the send queue and have not completed. The packet `unacked`
+    /// belongs to the first.
     window: RequestWindow,
-    /// The index of the request that holds `next`; past the end if all have been sent.
+    /// The index in `window` of the request that `next` belongs to. It is past the end if all have
+    /// been sent.
     cursor: usize,
     unacked: Sequence,
     next: Sequence,
     fresh: Sequence,
-    /// The responder owes an answer for the packets before this. Only they run the timer.
+    /// The packets before this one have asked for a response. The timer runs only while one of them
+    /// is unacknowledged.
     owed: Sequence,
-    /// Atomics count as reads, here and for fences.
+    /// These counts include atomics. They enforce `max_rd_atomic` and fences.
     reads_begun: u64,
     reads_completed: u64,
     /// Retries since the last progress.
@@ -96,8 +104,8 @@ impl Requester {
         }
     }
 
-    /// Whether there is a packet to send, or a request to fetch. If not, a response, the timer or
-    /// a doorbell will change that.
+    /// Whether there is a packet to send, or a request to fetch. If not, only a response, the
+    /// timer, a doorbell or [`Self::resume`] can change that.
     #[inline]
     pub fn is_ready(&self, attributes: &QpAttributes, may_hold_sends: bool) -> bool {
         match self.window.get(self.cursor) {
@@ -112,7 +120,8 @@ impl Requester {
         let has_room = if self.recovery == Recovery::Probing {
             self.next == self.unacked && !matches!(self.timer, RequesterTimer::Rnr(_))
         } else if let SendOpcode::Local(operation) = &request.work.opcode {
-            // An earlier request may have to be sent again, and need the key for that.
+            // An invalidation waits until it is the oldest request, because an earlier one may need
+            // the key for a retry.
             !matches!(operation, KeyOperation::Invalidate(_)) || self.cursor == 0
         } else if request.is_read_or_atomic() {
             reads_ahead < attributes.max_rd_atomic.into()
@@ -206,11 +215,12 @@ impl Requester {
         };
     }
 
-    /// Gives up the oldest request of a failed queue pair, and returns its tag.
+    /// For flushing: removes the oldest request, and returns its tag.
     pub fn abandon(&mut self) -> Option<u32> {
         let oldest = self.window.pop_front();
         if oldest.is_none() {
-            // It may stay failed for long, and others can use a wide window.
+            // Give up the wide window. The queue pair may stay in the error state for long, and
+            // others can use the window.
             self.window = RequestWindow::default();
         }
         oldest.map(|request| request.work.tag)

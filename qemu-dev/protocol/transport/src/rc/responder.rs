@@ -2,8 +2,8 @@
 
 //! The responder: it executes requests in the order of their PSNs, and answers in that order.
 //!
-//! An answer is state, and becomes a packet when the link has room. So one ACK covers all that has
-//! arrived by then, and receiving never waits.
+//! Receiving a request only records that an answer is due. The answer's packet is built when the
+//! link has room. So receiving never waits, and one ACK covers everything that has arrived by then.
 
 use cnuas_wire::packet::{Packet, Syndrome};
 use cnuas_wire::{Msn, Operation, Psn};
@@ -21,20 +21,22 @@ enum NakState {
     #[default]
     None,
     Due(Syndrome),
-    /// The packets that were on their way are dropped without another word.
+    /// The NAK has been sent. Packets that were already on their way are dropped with no further
+    /// NAK.
     Sent,
 }
 
 #[derive(Default)]
 pub(crate) struct Responder {
-    /// The ePSN.
+    /// The PSN of the next new request (the ePSN).
     expected: Psn,
     msn: Msn,
-    /// The latest executed packet of a send or write, which is what an ACK names.
+    /// The PSN of the latest send or write packet that was executed. An ACK carries this PSN.
     executed: Psn,
     is_ack_due: bool,
     nak: NakState,
-    /// The expected packet was fatal. The queue pair fails once all before it are answered.
+    /// The error that the expected packet has caused. The queue pair fails once all earlier
+    /// requests have been answered.
     fault: Option<ResponderFault>,
     pub inbound: InboundMessage,
     responses: ResponseQueue,
@@ -49,7 +51,7 @@ impl Responder {
         self.expected
     }
 
-    /// The work of the next answer, if one is due.
+    /// The kind of the next answer, if one can be sent.
     pub fn pending_answer(&self) -> Option<WorkKind> {
         if !self.responses.is_empty() {
             return (!self.responses.is_parked).then_some(WorkKind::ReadResponse);
@@ -135,7 +137,7 @@ impl Responder {
     /// Sends the due answer with the earliest PSN.
     pub fn transmit(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         if let Some((psn, outcome)) = self.responses.respond(cx) {
-            // A response acknowledges all before it.
+            // A response acknowledges all earlier packets, so they need no ACK of their own.
             self.is_ack_due &= !self.executed.precedes(psn);
             return outcome.map_err(|fault| {
                 let psn_number = psn.get();
@@ -163,7 +165,7 @@ impl Responder {
         Ok(())
     }
 
-    /// Sends an ACK or a NAK. Either acknowledges all that has been executed.
+    /// Sends an ACK or a NAK. Either one acknowledges every packet that has been executed.
     fn acknowledge(&mut self, cx: &mut QpContext<impl Host>, psn: Psn, syndrome: Syndrome) {
         cx.send_acknowledge(psn, syndrome, self.msn);
         self.is_ack_due = false;

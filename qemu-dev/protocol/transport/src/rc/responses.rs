@@ -2,8 +2,8 @@
 
 //! The reads, atomics and flushes that a responder has accepted and not yet answered in full.
 //!
-//! Memory is read as each response leaves. A later write or atomic may therefore show in the data,
-//! which the specification allows unless the requester fences that request.
+//! Memory is read when each response packet is sent, so the data may show the effect of a later
+//! write or atomic. The specification allows that, unless the requester fences the later request.
 
 use std::collections::VecDeque;
 
@@ -26,9 +26,9 @@ enum ResponseContent {
         pd: Pd,
         has_started: bool,
     },
-    /// What an atomic found.
+    /// The value that an atomic found in its word.
     Original(u64),
-    /// Only that an atomic write or a flush is done.
+    /// No data. The response only says that an atomic write or a flush is done.
     Nothing,
 }
 
@@ -38,7 +38,8 @@ struct Response {
     end: Psn,
     content: ResponseContent,
     msn: Msn,
-    /// It has been answered in full before, so the requester may no longer count it.
+    /// The request has been answered in full before. The requester may have completed it, so it
+    /// does not count against `max_dest_rd_atomic`.
     is_repeat: bool,
 }
 
@@ -111,7 +112,7 @@ impl Response {
         Ok(())
     }
 
-    /// Sends a NAK in place of all that is left.
+    /// Sends a NAK in place of the remaining packets.
     fn refuse(&mut self, cx: &mut QpContext<impl Host>, syndrome: Syndrome) {
         cx.send_acknowledge(self.next, syndrome, self.msn);
         self.next = self.end;
@@ -120,10 +121,12 @@ impl Response {
 
 #[derive(Default)]
 pub(super) struct ResponseQueue {
-    /// In the order of their PSNs: up to `max_dest_rd_atomic` new ones, and as many repeats.
+    /// The responses to send, in the order of their PSNs. There are up to `max_dest_rd_atomic` new
+    /// ones, and as many repeats.
     due: VecDeque<Response>,
     atomics: AtomicResults,
-    /// The R_Keys of as many of the latest reads as a requester can be waiting for.
+    /// The R_Keys of the latest [`MAX_RD_ATOMIC`] reads. A requester cannot be waiting for an older
+    /// one.
     read_keys: VecDeque<Key>,
     /// The first response waits for a page, and so do all the answers behind it.
     pub is_parked: bool,
@@ -134,7 +137,8 @@ impl ResponseQueue {
         self.due.is_empty()
     }
 
-    /// Accepts a new read or executes any other request, and returns the PSN after its response.
+    /// Queues the response to a new request. An atomic, an atomic write or a flush is executed now.
+    /// Returns the PSN that follows the response.
     pub fn begin(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -174,8 +178,9 @@ impl ResponseQueue {
 
     /// Accepts a duplicate, which asks for an earlier response again, or for the rest of one.
     ///
-    /// A read carries its own range, which is checked like any other. Its key must be that of a
-    /// recent read: a refused duplicate fails nothing, and so must not serve to guess keys.
+    /// A duplicate read carries its own range, which is checked as usual. Its key must also be that
+    /// of a recent read. A refused duplicate does not fail the queue pair, so without that rule a
+    /// peer could use duplicates to guess keys.
     pub fn repeat(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -187,7 +192,8 @@ impl ResponseQueue {
         if bth.opcode.operation() != Operation::Read {
             let content = match bth.opcode.operation() {
                 Operation::AtomicWrite | Operation::Flush => Some(ResponseContent::Nothing),
-                // If its result is gone, the requester has had it, and this copy was only slow.
+                // If the result is no longer kept, the requester has already received it, and this
+                // duplicate was only delayed in the network.
                 _ => self.atomics.saved(bth.psn).map(ResponseContent::Original),
             };
             if let Some(content) = content {
@@ -222,13 +228,15 @@ impl ResponseQueue {
         new.is_repeat = true;
         self.due.insert(index, new);
         if self.repeats() > cx.attributes.max_dest_rd_atomic.into() {
-            // The requester awaits no more responses than that, so it has had the oldest.
+            // The requester never waits for more responses than that, so it has already received
+            // the oldest.
             let oldest = self.due.iter().position(|response| response.is_repeat);
             oldest.and_then(|index| self.due.remove(index));
         }
     }
 
-    /// Sends the next packet, if there is one, and returns its PSN and whether it could be made.
+    /// Sends the next response packet, if one is due. Returns its PSN, and the error if the queue
+    /// pair must fail.
     pub fn respond(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -236,8 +244,9 @@ impl ResponseQueue {
         let response = self.due.front_mut()?;
         let psn = response.next;
         let outcome = match response.send_next(cx) {
-            // The read may have long completed, and its key be gone by right. Only the requester
-            // knows, and it ignores a NAK that it does not wait for.
+            // The read may have completed long ago, and its key may have been destroyed
+            // legitimately since. So send a NAK without failing the queue pair. A requester that
+            // has completed the read ignores the NAK.
             Err(RequestRefusal::Fatal(fault @ ResponderFault::Key)) if response.is_repeat => {
                 response.refuse(cx, fault.syndrome());
                 Ok(())

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The room for the requests that a requester has in flight.
+//! The buffers that hold the requests which a requester has in flight.
 //!
-//! A request's copy is large, so a wide window for every queue pair would be most of what a guest
-//! can make us allocate. The port has a limited number, and lends them to busy queue pairs. One
-//! that finds none left works with a narrow window, and the rest of its requests wait in its ring.
+//! A copy of a request is large. If every queue pair had room for many, that would be most of the
+//! memory that a guest can make us allocate. So the port has a limited pool of wide windows, and
+//! lends them to busy queue pairs. A queue pair that finds none left uses a narrow window, and its
+//! other requests wait in its ring.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,17 +14,18 @@ use std::sync::Arc;
 
 use crate::request::ActiveRequest;
 
-/// The requests in a wide window.
+/// The number of requests in a wide window.
 const WIDE: usize = 64;
-/// The requests in a narrow one.
+/// The number of requests in a narrow window.
 const NARROW: usize = 4;
-/// The wide windows of a port.
+/// The most wide windows that a port has.
 const MAX_WIDE_WINDOWS: usize = 2048;
 
 #[derive(Default)]
 pub(crate) struct RequestWindow {
     requests: VecDeque<ActiveRequest>,
-    /// A wide window has one, so that it stops counting wherever it is dropped.
+    /// Present in a wide window. The pool counts these tokens, so a window stops counting wherever
+    /// it is dropped.
     token: Option<Arc<()>>,
 }
 
@@ -58,14 +60,14 @@ impl DerefMut for RequestWindow {
 /// A port's wide windows.
 #[derive(Default)]
 pub(crate) struct WindowPool {
-    /// Those that are not on loan. Lending them again keeps allocation out of the data path.
+    /// The windows that are not on loan. Reusing them keeps allocation out of the data path.
     spare: Vec<RequestWindow>,
-    /// Each wide window holds a clone.
+    /// Each wide window holds a clone, so the reference count tells how many exist.
     token: Arc<()>,
 }
 
 impl WindowPool {
-    /// Makes `window` a wide one, if one is to be had.
+    /// Replaces `window` by a wide one with the same requests, if one is available.
     #[inline]
     pub fn widen(&mut self, window: &mut RequestWindow) {
         if window.is_wide() {
@@ -81,13 +83,15 @@ impl WindowPool {
     #[inline]
     pub fn reclaim(&mut self, window: &mut RequestWindow) {
         if window.is_empty() && window.is_wide() {
-            // Its next user starts at the front again, which is in the cache.
+            // Clearing moves the deque's head back to the start of its buffer, which is likely to
+            // be in the cache.
             window.clear();
             self.spare.push(mem::take(window));
         }
     }
 
-    /// Notes that a queue pair is gone, so that there are never more windows than queue pairs.
+    /// Frees a spare window when a queue pair is destroyed, so that there are never more windows
+    /// than queue pairs.
     pub fn shrink(&mut self) {
         self.spare.pop();
     }

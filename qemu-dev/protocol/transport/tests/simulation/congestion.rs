@@ -10,7 +10,7 @@ fn rate(node: &Node) -> Option<u64> {
     node.transport.queue_pairs(0).next().unwrap().rate
 }
 
-/// A connection whose next packets are marked until `a` has been slowed down.
+/// Returns a connection whose packets were marked until DCQCN had slowed `a` down.
 fn throttled(adjust: fn(&mut Path)) -> Sim {
     let mut sim = Sim::with(adjust);
     sim.a.transport.set_line_rate(LINE_RATE);

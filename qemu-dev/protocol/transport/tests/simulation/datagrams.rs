@@ -45,7 +45,7 @@ pub fn pair() -> Sim {
     sim
 }
 
-/// A datagram for `b`'s [`QP`], after `adjust`.
+/// A request that sends a datagram to `b`'s [`QP`]. `adjust` can change the destination.
 pub fn datagram(sim: &mut Sim, length: u32, adjust: impl FnOnce(&mut Destination)) -> SendRequest {
     let mut destination = Destination {
         address: sim.b.address(0),

@@ -5,7 +5,7 @@
 use crate::harness::Status::*;
 use crate::harness::*;
 
-/// Returns a buffer of 600 zeros, and a name for it that must be refused.
+/// Returns a buffer of 600 zeros, and an entry for that buffer which the key checks must refuse.
 type BadBuffer = fn(&mut Node) -> (Sge, Sge);
 
 const BAD_BUFFERS: [BadBuffer; 8] = [

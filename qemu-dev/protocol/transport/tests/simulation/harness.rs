@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Two nodes, the link between them, and short ways to say what a story needs.
+//! Two nodes, the link between them, and helpers that keep the tests short.
 
 mod guest;
 mod link;
@@ -18,16 +18,16 @@ pub use self::guest::{Pages, Queues};
 pub use self::link::{Fate, Seen, Sim, LATENCY};
 pub use self::node::{trimmed, Node, Path, DMA_KEY, LIMITS, PD};
 
-/// The queue pair of a story that needs one on each node.
+/// The queue pair number for tests that need one queue pair on each node.
 pub const QP: Qpn = Qpn::new(5);
-/// The shared receive queue of a story that needs one.
+/// The queue number for tests that need one shared receive queue.
 pub const SRQ: Srqn = Srqn::new(0x12_3456);
 pub const XRCD: Xrcd = Xrcd(6);
 pub const ALL_RIGHTS: Access = Access::all().difference(Access::ZERO_BASED);
-/// What [`Path`]'s default `timeout` of 10 means.
+/// The duration of [`Path`]'s default `timeout` of 10.
 pub const TIMEOUT: Duration = Duration::from_nanos(4096 << 10);
 
-/// Bytes in which any shift by whole packets shows.
+/// Test data. Its period is prime, so data that is misplaced by whole packets does not match.
 pub fn pattern(length: u32) -> Vec<u8> {
     (1..=251).cycle().take(length as usize).collect()
 }
@@ -97,7 +97,7 @@ pub fn with_flags(flags: SendFlags, request: SendRequest) -> SendRequest {
     SendRequest { flags, ..request }
 }
 
-/// The headers of an RC packet for [`QP`], to send without a transport's help.
+/// The headers of an RC packet for [`QP`], for a test to inject.
 pub fn packet(operation: Operation, position: Position, psn: u32) -> Headers {
     Headers {
         bth: Bth {

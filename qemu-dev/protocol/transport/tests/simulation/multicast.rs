@@ -15,7 +15,8 @@ fn gid(text: &str) -> Gid {
     text.parse::<IpAddr>().unwrap().into()
 }
 
-/// Two nodes, and in `b` the [`MEMBERS`], of no group yet, each with a receive.
+/// Two nodes. `b` has the queue pairs [`MEMBERS`], each with a receive posted and not yet in any
+/// group.
 fn audience() -> Sim {
     let mut sim = datagrams::pair();
     for qpn in MEMBERS {

@@ -49,7 +49,7 @@ struct Expected {
     memory: Vec<(Sge, Vec<u8>)>,
     /// The word that each queue pair's peer adds to, and its sum.
     counters: HashMap<Qpn, (Sge, u64)>,
-    /// The receives that it has yet to post, with their messages' lengths.
+    /// The receives that the node has yet to post, each with the length of its message.
     late: Vec<(Qpn, Vec<Sge>, u32)>,
 }
 
@@ -92,7 +92,8 @@ fn split(rng: &mut Rng, buffer: Sge) -> Vec<Sge> {
 
 type Side<'a> = (&'a mut Node, &'a mut Expected);
 
-/// Posts an addition to the peer's counter, or a bind and an invalidation that cannot run twice.
+/// Posts an addition to the peer's counter, or a bind and perhaps an invalidation. Executing any of
+/// these twice would show.
 fn post_without_payload(rng: &mut Rng, qpn: Qpn, (node, own): Side, (peer, theirs): Side) {
     let buffer = node.zeroed(8);
     if rng.bool() {
@@ -227,7 +228,7 @@ fn random_traffic_survives_pages_that_come_and_go() {
 
 /// Sends numbered messages from `a` on each queue pair, to receives in `b`'s [`SRQ`].
 ///
-/// Checks that each that arrived is whole, and returns their numbers for each queue pair.
+/// Checks that every message that arrived is intact, and returns their numbers for each queue pair.
 fn exchange(
     rng: &mut Rng,
     adjust: fn(&mut Path),

@@ -5,10 +5,10 @@
 use crate::harness::Status::*;
 use crate::harness::*;
 
-/// A fast region of each node's, and its key once it is registered.
+/// The key of the fast region that each node has, before and after it is registered.
 const FREE: Key = Key(0x9900);
 const FAST: Key = Key(0x9901);
-/// All of that region, which holds a pattern.
+/// The whole fast region, which holds a pattern.
 const RANGE: Sge = Sge {
     address: 0x5000,
     length: 600,

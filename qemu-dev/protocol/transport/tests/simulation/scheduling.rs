@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Windows, fairness, and the bounds on work.
+//! Request windows, fairness, and the bounds on the work of one call.
 
 use crate::harness::Status::Success;
 use crate::harness::*;

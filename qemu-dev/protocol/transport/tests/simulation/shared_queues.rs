@@ -6,7 +6,7 @@ use crate::datagrams;
 use crate::harness::Status::*;
 use crate::harness::*;
 
-/// The shared queue's domain, which is not its queue pairs'.
+/// The protection domain of the shared queue. It differs from that of the queue pairs.
 const SHARED_PD: Pd = Pd(8);
 const UC_QP: Qpn = Qpn::new(6);
 const UD_QP: Qpn = Qpn::new(7);

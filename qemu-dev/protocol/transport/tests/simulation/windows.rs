@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory windows. They are `b`'s, and `a` writes through them.
+//! Memory windows. `b` owns the windows, and `a` writes through them.
 
 use crate::harness::KeyKind::{Window1, Window2};
 use crate::harness::Status::*;
@@ -13,9 +13,9 @@ const OTHER_QP: Qpn = Qpn::new(6);
 
 struct Story {
     sim: Sim,
-    /// Peers can reach it only through a window.
+    /// The region, which peers can reach only through a window.
     region: Sge,
-    /// It opens bytes 8 to 16 of the region for writing.
+    /// The bind opens bytes 8 to 16 of the region for writing.
     bind: Bind,
 }
 
@@ -266,7 +266,8 @@ fn a_send_on_uc_invalidates_a_window() {
         assert_eq!((done.status, done.invalidated), (Success, Some(BOUND)));
         assert_eq!(story.sim.b.bytes(to), pattern(length));
 
-        // UC tells the sender nothing, but it drops a write, and a message with a wrong key.
+        // UC reports nothing to the sender. But the receiver drops a write that is not allowed, and
+        // a send that invalidates a wrong key.
         story.write(QP, story.view());
         story.sim.receive(0);
         story.in_a(QP, request(SendOpcode::SendInvalidate(FREE), &[]));

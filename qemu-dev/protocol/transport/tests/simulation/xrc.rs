@@ -5,7 +5,7 @@
 use crate::harness::Status::*;
 use crate::harness::*;
 
-/// Another queue of the target's domain, with a protection domain of its own.
+/// A second shared receive queue in the target's XRC domain, with its own protection domain.
 const SECOND: Srqn = Srqn::new(2);
 const SECOND_PD: Pd = Pd(8);
 

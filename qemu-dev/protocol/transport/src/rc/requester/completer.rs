@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The requester's other half: responses and timeouts, which complete requests or retry them.
+//! The requester's handling of responses and timeouts, which complete requests or retry them.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::request::{psn, Sequence};
 const RETRY_FOR_EVER: u8 = 7;
 
 impl Requester {
-    /// How often it may still go back after a loss, and after an RNR NAK.
+    /// The retries that are left after a loss, and after an RNR NAK.
     pub fn retries_left(&self, attributes: &QpAttributes) -> (u8, u8) {
         (
             attributes.retry_count.saturating_sub(self.retries),
@@ -50,11 +50,13 @@ impl Requester {
             return Ok(());
         }
 
-        // Every response acknowledges the packets before its own, and an ACK its own too.
+        // Every response acknowledges the packets before its own PSN. An ACK also acknowledges that
+        // PSN itself.
         let is_ack = is_acknowledge && syndrome == Syndrome::Ack;
         self.acknowledge(cx, sequence + Sequence::from(is_ack))?;
         if self.unacked < sequence + Sequence::from(is_ack) {
-            // The responder has passed a read or an atomic whose data we lack.
+            // An implied NAK: the responder is past a read or an atomic whose data has not arrived,
+            // so that data was lost.
             cx.counters.implied_naks += u64::from(self.recovery == Recovery::None);
             return self.retry_once(cx);
         }
@@ -84,7 +86,8 @@ impl Requester {
         Ok(())
     }
 
-    /// Takes the packets before `end` as done, up to the first that only its own data answers.
+    /// Treats the packets before `end` as acknowledged. Stops at a read or an atomic, which only
+    /// its own response can complete.
     fn acknowledge(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -99,7 +102,7 @@ impl Requester {
         Ok(())
     }
 
-    /// Takes a response that carries data for the packet `unacked`.
+    /// Stores the data of a response to the packet `unacked`.
     fn store_response(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -130,7 +133,7 @@ impl Requester {
         self.park(cx);
     }
 
-    /// Makes progress within the oldest request, or to its end.
+    /// Moves `unacked` forward, within the oldest request or to its end.
     fn advance(
         &mut self,
         cx: &mut QpContext<impl Host>,
@@ -138,7 +141,8 @@ impl Requester {
     ) -> Result<(), FailedPart> {
         self.unacked = unacked;
         if self.next < unacked {
-            // The answer to an earlier try has overtaken this one.
+            // We had gone back to resend, but the response to the first attempt has arrived after
+            // all.
             (self.next, self.cursor) = (unacked, 0);
         }
         (self.retries, self.rnr_retries) = (0, 0);
@@ -147,7 +151,7 @@ impl Requester {
         self.retire(cx)
     }
 
-    /// Completes the oldest requests that have ended, well or badly.
+    /// Completes the oldest requests that have finished or failed, in order.
     pub(super) fn retire(&mut self, cx: &mut QpContext<impl Host>) -> Result<(), FailedPart> {
         while let Some(oldest) = self.window.front() {
             if let Some(status) = oldest.error {
@@ -199,7 +203,7 @@ impl Requester {
         code: u8,
     ) -> Result<(), FailedPart> {
         if self.recovery == Recovery::Probing && self.next == self.unacked {
-            // Nothing has been sent since the last RNR NAK, so this is a copy of it.
+            // Nothing has been sent since the last RNR NAK, so this NAK is a duplicate.
             return Ok(());
         }
         if cx.attributes.rnr_retry != RETRY_FOR_EVER {
@@ -208,7 +212,8 @@ impl Requester {
             }
             self.rnr_retries += 1;
         }
-        // The responder lives, so losses during a long wait must not add up to a dead path.
+        // The responder has answered, so the path works. Reset the count, or occasional losses
+        // during a long wait would add up to `RETRY_EXC_ERR`.
         self.retries = 0;
         self.rewind();
         self.recovery = Recovery::Probing;
@@ -216,7 +221,8 @@ impl Requester {
         Ok(())
     }
 
-    /// Goes back to the oldest unacknowledged packet. No timer runs until that has left again.
+    /// Goes back to the oldest unacknowledged packet. No timer runs until that packet has been sent
+    /// again.
     fn rewind(&mut self) {
         (self.next, self.owed, self.cursor) = (self.unacked, self.unacked, 0);
         self.timer = RequesterTimer::Stopped;

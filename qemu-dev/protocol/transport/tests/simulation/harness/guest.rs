@@ -10,10 +10,12 @@ use std::rc::Rc;
 use cnuas_transport::*;
 use cnuas_wire::Srqn;
 
-/// A region's bytes. A region that claims to be longer has no memory past them.
+/// A region's bytes. If the region was registered with a greater length, accesses past these bytes
+/// are denied.
 pub type Pages = Rc<RefCell<Vec<u8>>>;
 
-/// Like a real guest, this one rings only when asked, so a lost wake-up stalls the test.
+/// A queue pair's work queues. Like a real guest, the tests ring a doorbell only when the transport
+/// has asked for one, so a lost wake-up stalls the test.
 #[derive(Debug, Default)]
 pub struct Queues {
     pub sends: VecDeque<Result<SendRequest, BadRequest>>,
@@ -34,9 +36,9 @@ pub struct Guest {
     pub shared_queues: HashMap<Srqn, (SharedQueue, VecDeque<ReceiveRequest>)>,
     /// The bytes of regions that are not present.
     pub absent: Vec<(Pages, Range<u64>)>,
-    /// The same, but only for writing, as with pages that are shared copy-on-write.
+    /// The bytes that are present for reading but not for writing, like copy-on-write pages.
     pub write_protected: Vec<(Pages, Range<u64>)>,
-    /// How many accesses have met such bytes.
+    /// How many accesses have met bytes that were not present.
     pub page_faults: usize,
 }
 

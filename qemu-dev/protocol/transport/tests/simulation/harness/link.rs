@@ -37,11 +37,11 @@ pub enum Fate {
     Deliver,
     Drop,
     Delay(Duration),
-    /// Delivers it, and a copy this much later.
+    /// Delivers the packet, and a copy this much later.
     Duplicate(Duration),
     /// Inverts the byte this far before the last.
     Corrupt(usize),
-    /// Delivers it with a mark of congestion, if it can take one.
+    /// Delivers the packet with a congestion mark, if it is ECN-capable.
     Mark,
 }
 
@@ -53,7 +53,7 @@ pub struct Sim {
     /// How many frames a node may send per [`LATENCY`].
     pub rate: usize,
     fate: Box<dyn FnMut(&Seen) -> Fate>,
-    /// By arrival time, and then in the order of sending.
+    /// The frames on the link, ordered by arrival time and then by order of sending.
     in_flight: BTreeMap<(Time, usize), Frame>,
 }
 
@@ -70,7 +70,7 @@ impl Sim {
         }
     }
 
-    /// Two nodes whose [`QP`]s are connected, by the default path after `adjust`.
+    /// Two nodes whose [`QP`]s are connected. `adjust` can change the default settings.
     pub fn with(adjust: impl FnOnce(&mut Path)) -> Self {
         let (mut sim, mut path) = (Self::new(), Path::default());
         adjust(&mut path);
@@ -87,7 +87,8 @@ impl Sim {
         self.connect_by(qpn, path, addresses);
     }
 
-    /// Connects by these ways to `b` and to `a`.
+    /// Connects a queue pair on each node. `addresses` are the vectors that reach `b` and `a`, in
+    /// that order.
     pub fn connect_by(&mut self, qpn: Qpn, path: &Path, addresses: [AddressVector; 2]) {
         let [to_b, to_a] = addresses.map(|address| path.steps(address, qpn));
         for (node, steps, config) in [
@@ -207,7 +208,7 @@ impl Sim {
         }
     }
 
-    /// Hands both nodes a packet that no transport made, and says whether one took it.
+    /// Hands both nodes a packet that the test has built, and returns whether one of them took it.
     pub fn inject(&mut self, route: &Route, headers: &Headers, length: u16) -> bool {
         let mut draft = Draft::new(route, headers, length).unwrap();
         draft.payload().copy_from_slice(&pattern(length.into()));

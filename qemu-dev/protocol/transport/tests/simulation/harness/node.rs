@@ -20,10 +20,10 @@ pub const LIMITS: TransportLimits = TransportLimits {
     multicast_groups: 2,
     multicast_qps: 3,
 };
-/// Every region starts here, which is aligned to nothing.
+/// The address of every region. It is odd, so that no test depends on alignment by accident.
 const IOVA: u64 = 0x7f00_0000_1003;
 
-/// How a connection is set up, alike at both ends unless it says otherwise.
+/// The settings of a connection. Both ends get the same, apart from `config_of_b`.
 #[derive(Clone, Copy)]
 pub struct Path {
     pub config: QpConfig,
@@ -112,7 +112,7 @@ impl Path {
     }
 }
 
-/// One of an RC queue pair's steps, without the attributes that `kind` lacks.
+/// Removes from an RC queue pair's `step` the attributes that `kind` does not have.
 pub fn trimmed(kind: QpKind, mut step: QpChanges) -> QpChanges {
     if let QpKind::Uc | QpKind::XrcInitiator = kind {
         (step.max_dest_rd_atomic, step.min_rnr_timer) = (None, None);
@@ -128,7 +128,7 @@ pub struct Node {
     pub transport: Transport<Guest>,
     pub guest: Guest,
     pub gids: [GidEntry; 3],
-    /// By key index, from 1.
+    /// The memory of each region, by key index. The first has index 1.
     regions: Vec<Pages>,
     next_tag: u32,
 }
@@ -155,7 +155,7 @@ impl Node {
         }
     }
 
-    /// The way to this node.
+    /// The address vector that reaches this node.
     pub fn address(&self, gid_index: u16) -> AddressVector {
         let own = self.gids[usize::from(gid_index)];
         AddressVector {
