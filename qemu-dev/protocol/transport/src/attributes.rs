@@ -239,8 +239,10 @@ fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask
 impl QpChanges {
     /// Rounds both read depths up to a power of two, as hardware that stores their logarithms does.
     ///
-    /// A peer that was told a depth of 3 may therefore send 4 reads. As on a ConnectX, a requester's
-    /// depth of 0 becomes 1, and a responder's depth of 0 still admits no read or atomic.
+    /// A peer that was told a depth of 3 may therefore send 4 reads.
+    ///
+    /// As on a ConnectX, a requester's depth of 0 becomes 1, and a responder's depth of 0 still
+    /// admits no read or atomic.
     fn with_rounded_read_depths(&self) -> Result<Self, Error> {
         let round = |depth: u8| match depth {
             0..=MAX_RD_ATOMIC => Ok(depth.next_power_of_two()),

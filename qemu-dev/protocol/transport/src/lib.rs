@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The InfiniBand transport of one port, on either link layer: queue pairs, keys, and the four services.
+//! The InfiniBand transport of one port, on either link layer: queue pairs, keys, and the RC, XRC,
+//! UC and UD services.
 //!
 //! This crate does no I/O and reads no clock. The caller hands doorbells, frames and the time to a
 //! [`Transport`], and gets frames and the next deadline back. The transport reaches rings and

@@ -257,8 +257,9 @@ impl ActiveRequest {
 
 /// Returns the message's length, if the request can be carried out.
 ///
-/// The L_Keys of a read or an atomic are left to [`ActiveRequest::store`]. Hardware first uses them when
-/// the response arrives, so the remote operation happens, and a remote error is reported first.
+/// The L_Keys of a read or an atomic are checked later, by [`ActiveRequest::store`]. Hardware first
+/// uses them when the response arrives, so the remote operation happens, and a remote error is
+/// reported first.
 fn check(cx: &QpContext<impl Host>, work: &SendRequest) -> Result<u32, Status> {
     let may_fetch = cx.config.kind != QpKind::Uc && matches!(work.data, SendData::Sges(_));
     match work.opcode {

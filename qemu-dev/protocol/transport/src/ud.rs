@@ -136,8 +136,8 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    /// Delivers a datagram or drops it. A bad receive request can fail the queue pair, but nothing that
-    /// the sender chooses can.
+    /// Delivers a datagram or drops it. A bad receive request can fail the queue pair, but no
+    /// choice of the sender's can.
     pub fn receive(
         &mut self,
         cx: &mut QpContext<impl Host>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Addresses: the port's GIDs and groups, address vectors, and the kernel's table of address handles.
+//! The port's GIDs and multicast groups, address vectors, and the table of address handles.
 
 use super::{qp::decode_qpn, refusal};
 use crate::{limits, Bus, Nic};
