@@ -16,6 +16,7 @@
 #[allow(unsafe_code)]
 mod abstractions;
 mod chores;
+#[path = "../cnuas_common/command_queue.rs"]
 mod command_queue;
 #[path = "../cnuas_common/mod.rs"]
 mod common;
