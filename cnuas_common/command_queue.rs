@@ -2,10 +2,10 @@
 
 //! The memory through which one command at a time goes to the device.
 
-use crate::common::{
+use super::{
     abi::{self, cnuas_command_queue as Layout},
-    command::status_to_result,
-    dma::DmaBuffer,
+    dma::{DmaBuffer, DmaPages},
+    error::not_supported,
     ring::Memory,
 };
 use core::mem::offset_of;
@@ -29,11 +29,19 @@ impl CommandQueue {
         })
     }
 
-    pub(crate) fn address(&self) -> Result<DmaAddress> {
-        self.memory.addresses().next().ok_or(ENOMEM)
+    /// The queue's bus address. It goes into a register, since no command can lend this memory.
+    ///
+    /// # Safety
+    ///
+    /// A device that is given the address must be stopped before the queue is dropped.
+    pub(crate) unsafe fn address(&self) -> Result<DmaAddress> {
+        // SAFETY: The caller keeps the queue, and so its pages, for as long as the device runs.
+        unsafe { self.memory.pages().addresses() }
+            .next()
+            .ok_or(ENOMEM)
     }
 
-    /// Writes a command, for which the caller then rings.
+    /// Writes a command into the queue. The caller then rings the command doorbell.
     pub(crate) fn submit(&mut self, opcode: u32, request: &[u8], reply_length: usize) -> Result {
         let request_length = u32::try_from(request.len())?;
         let reply_length = u32::try_from(reply_length)?;
@@ -55,10 +63,24 @@ impl CommandQueue {
         self.memory.load(offset_of!(Layout, completed)) == self.submitted
     }
 
-    /// The outcome of a command that is complete.
+    /// Copies out the reply to a completed command, or returns the device's refusal.
     pub(crate) fn read_reply(&self, reply: &mut [u8]) -> Result {
         status_to_result(self.memory.load(offset_of!(Layout, status)))?;
         self.memory.read_bytes(offset_of!(Layout, reply), reply);
         Ok(())
+    }
+}
+
+/// Turns the status with which the device has finished a command into an errno.
+pub(crate) fn status_to_result(status: u32) -> Result {
+    match status {
+        abi::CNUAS_STATUS_OK => Ok(()),
+        abi::CNUAS_STATUS_UNSUPPORTED => Err(not_supported()),
+        abi::CNUAS_STATUS_INVALID => Err(EINVAL),
+        abi::CNUAS_STATUS_NO_OBJECT => Err(ENOENT),
+        abi::CNUAS_STATUS_IN_USE => Err(EBUSY),
+        abi::CNUAS_STATUS_NO_RESOURCES => Err(ENOMEM),
+        abi::CNUAS_STATUS_BAD_ADDRESS => Err(EFAULT),
+        _ => Err(EIO),
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/completion.h`
 
-use crate::common::bindings;
+use super::bindings;
 use kernel::{prelude::*, time::Jiffies, types::Opaque};
 
 /// Lets an interrupt handler wake a task.
@@ -20,7 +20,7 @@ pub(crate) struct Completion {
 
 // SAFETY: A completion belongs to no thread.
 unsafe impl Send for Completion {}
-// SAFETY: It has a lock of its own.
+// SAFETY: A completion has its own lock.
 unsafe impl Sync for Completion {}
 
 impl Completion {
@@ -37,7 +37,8 @@ impl Completion {
         unsafe { bindings::complete(self.inner.get()) }
     }
 
-    /// Sleeps until [`Self::complete`] or the timeout, whatever signals arrive.
+    /// Sleeps until [`Self::complete`] is called or the timeout expires. Signals do not end the
+    /// wait.
     pub(crate) fn wait(&self, timeout: Jiffies) {
         // SAFETY: By the invariant.
         unsafe { bindings::wait_for_completion_timeout(self.inner.get(), timeout) };

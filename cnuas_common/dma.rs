@@ -1,38 +1,86 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Coherent memory for rings and tables.
+//! Memory that the device can reach.
 
 use super::{bindings, ring::Memory, Plain};
-use core::{ops::Range, ptr};
+use core::{
+    ops::Range,
+    sync::atomic::{compiler_fence, Ordering::SeqCst},
+};
 use kernel::{
     device::{Bound, Device},
     dma::{CoherentAllocation, DmaAddress},
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
+    sync::Arc,
 };
 
-/// Zeroed memory that the device may read and write at any time. It is only ever copied, never
-/// borrowed. Drop it where sleeping is allowed, and only once the device has let go of it.
+/// Pages that are mapped for DMA. A [`PageList`](super::page_list::PageList) lends them to a
+/// device.
+///
+/// # Safety
+///
+/// Each address starts `1 << page_shift()` bytes that stay allocated and mapped until `self` is
+/// dropped, and to which no Rust reference points.
+pub(crate) unsafe trait DmaPages: Send + Sync + 'static {
+    /// Log2 of the size of each page.
+    fn page_shift(&self) -> u32;
+
+    /// The bus address of each page.
+    ///
+    /// # Safety
+    ///
+    /// If the caller gives a device any of the addresses, it must keep `self` until that device has
+    /// stopped using them.
+    unsafe fn addresses(&self) -> impl Iterator<Item = DmaAddress> + '_;
+}
+
+/// The memory of a [`DmaBuffer`].
 ///
 /// # Invariants
 ///
 /// Each chunk is `1 << chunk_shift` bytes long and page-aligned.
-pub struct DmaBuffer {
+pub(crate) struct CoherentPages {
     chunks: KVVec<CoherentAllocation<u8>>,
     chunk_shift: u32,
 }
 
-// SAFETY: A shared reference only copies bytes out, of which any value will do.
-unsafe impl Sync for DmaBuffer {}
+// SAFETY: A shared reference gives out only addresses. The contents are reached through the one
+// `DmaBuffer`, which needs an exclusive reference to write.
+unsafe impl Sync for CoherentPages {}
+
+// SAFETY: By the invariant. `DmaBuffer` copies the contents, and never borrows them.
+unsafe impl DmaPages for CoherentPages {
+    fn page_shift(&self) -> u32 {
+        self.chunk_shift
+    }
+
+    unsafe fn addresses(&self) -> impl Iterator<Item = DmaAddress> + '_ {
+        self.chunks.iter().map(CoherentAllocation::dma_handle)
+    }
+}
+
+/// The CPU's access to coherent memory, for a ring or a table. The memory starts out zeroed.
+///
+/// The device may read and write the memory at any time, so every access is a volatile copy. While
+/// the memory is [on loan](super::loan) it outlives the buffer. Dropping the buffer may sleep.
+pub(crate) struct DmaBuffer(Arc<CoherentPages>);
+
+/// Eight bytes at any address, which a volatile access moves at once.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned(u64);
+
+const WORD: usize = size_of::<Unaligned>();
 
 impl DmaBuffer {
     /// Allocates at least `bytes`, a page at a time.
-    pub fn new(device: &Device<Bound>, bytes: usize) -> Result<Self> {
+    pub(crate) fn new(device: &Device<Bound>, bytes: usize) -> Result<Self> {
         Self::allocate(device, bytes.div_ceil(PAGE_SIZE), PAGE_SHIFT as u32)
     }
 
     /// Allocates at least `bytes` in one piece.
-    pub fn contiguous(device: &Device<Bound>, bytes: usize) -> Result<Self> {
+    pub(crate) fn contiguous(device: &Device<Bound>, bytes: usize) -> Result<Self> {
         let size = bytes.checked_next_power_of_two().ok_or(ENOMEM)?;
         Self::allocate(device, 1, size.max(PAGE_SIZE).ilog2())
     }
@@ -45,46 +93,51 @@ impl DmaBuffer {
             chunks.push(chunk, GFP_KERNEL)?;
         }
         // INVARIANT: Coherent memory is page-aligned.
-        Ok(Self {
+        let pages = CoherentPages {
             chunks,
             chunk_shift,
-        })
+        };
+        Ok(Self(Arc::new(pages, GFP_KERNEL)?))
     }
 
-    /// The size of each piece, as a power of two.
-    pub fn page_shift(&self) -> u32 {
-        self.chunk_shift
+    /// The memory, for lending to the device.
+    pub(crate) fn pages(&self) -> &Arc<CoherentPages> {
+        &self.0
     }
 
-    /// The bus address of each piece.
-    pub fn addresses(&self) -> impl Iterator<Item = DmaAddress> + '_ {
-        self.chunks.iter().map(CoherentAllocation::dma_handle)
-    }
-
-    /// Copies bytes out. Those beyond the buffer's end are left as they are.
+    /// Fills `bytes` from `offset` on. Any part of `bytes` beyond the buffer's end stays unchanged.
+    ///
+    /// If the device writes meanwhile, the copy may mix old and new bytes, so check it before use.
     #[inline]
-    pub fn read_bytes(&self, offset: usize, bytes: &mut [u8]) {
-        self.for_each_piece(offset, bytes.len(), |source, range| {
-            let piece = &mut bytes[range];
-            // SAFETY: `source` is valid for this many bytes, and no reference points there. Should
-            // the device write meanwhile, the copy is still some bytes, which are checked later.
-            unsafe { ptr::copy_nonoverlapping(source, piece.as_mut_ptr(), piece.len()) };
+    pub(crate) fn read_bytes(&self, offset: usize, bytes: &mut [u8]) {
+        self.for_each_piece(offset, bytes.len(), |mut source, range| {
+            let mut words = bytes[range].chunks_exact_mut(WORD);
+            for word in &mut words {
+                // SAFETY: `source` has as many bytes left as the piece, and needs no alignment.
+                let Unaligned(value) = unsafe { source.cast::<Unaligned>().read_volatile() };
+                word.copy_from_slice(&value.to_ne_bytes());
+                source = source.wrapping_add(WORD);
+            }
+            for byte in words.into_remainder() {
+                // SAFETY: `source` has as many bytes left as the piece.
+                *byte = unsafe { source.read_volatile() };
+                source = source.wrapping_add(1);
+            }
         });
-        // The compiler may not go back to the device's memory in place of the copy.
-        core::hint::black_box(bytes);
     }
 
-    /// Where `offset` is, and how many bytes of its chunk start there.
+    /// Returns a pointer to `offset`, and the number of bytes from there to the end of its chunk.
     #[inline]
     fn locate(&self, offset: usize) -> Option<(*mut u8, usize)> {
-        let chunk = self.chunks.get(offset >> self.chunk_shift)?;
-        let size = 1 << self.chunk_shift;
+        let chunk = self.0.chunks.get(offset >> self.0.chunk_shift)?;
+        let size = 1 << self.0.chunk_shift;
         let within = offset & (size - 1);
         let start = chunk.start_ptr().cast_mut().wrapping_add(within);
         Some((start, size - within))
     }
 
-    /// Cuts `length` bytes at `offset` where chunks end, and names each piece's part of `length`.
+    /// Splits the `length` bytes at `offset` where chunks end. `visit` gets a pointer to each
+    /// piece, and the piece's range within `0..length`.
     #[inline]
     fn for_each_piece(
         &self,
@@ -103,42 +156,41 @@ impl DmaBuffer {
         }
     }
 
-    /// The word at `offset`, which is valid and aligned.
+    /// Returns a pointer to the control word at `offset`, if that is in range and aligned.
     #[inline]
-    fn word(&self, offset: usize) -> Option<*mut u32> {
+    fn control_word(&self, offset: usize) -> Option<*mut u32> {
         let (start, _) = self.locate(offset)?;
         (offset % size_of::<u32>() == 0).then_some(start.cast())
     }
 }
 
+// On x86, `dma_rmb()` and `dma_wmb()` restrain only the compiler, so `load` and `store` save the
+// calls to C. Another architecture would need the real barriers.
+static_assert!(cfg!(target_arch = "x86_64"));
+
 impl Memory for DmaBuffer {
     #[inline]
     fn load(&self, offset: usize) -> u32 {
-        self.word(offset).map_or(0, |word| {
-            // SAFETY: `word` is valid and aligned, and a barrier needs nothing.
-            unsafe {
-                let value = word.read_volatile();
-                bindings::dma_rmb();
-                value
-            }
+        self.control_word(offset).map_or(0, |word| {
+            // SAFETY: `word` is valid and aligned.
+            let value = unsafe { word.read_volatile() };
+            compiler_fence(SeqCst);
+            value
         })
     }
 
     #[inline]
     fn store(&mut self, offset: usize, value: u32) {
-        if let Some(word) = self.word(offset) {
-            // SAFETY: `word` is valid and aligned, and a barrier needs nothing.
-            unsafe {
-                bindings::dma_rmb();
-                bindings::dma_wmb();
-                word.write_volatile(value);
-            }
+        if let Some(word) = self.control_word(offset) {
+            compiler_fence(SeqCst);
+            // SAFETY: `word` is valid and aligned.
+            unsafe { word.write_volatile(value) };
         }
     }
 
     #[inline]
     fn read<T: Plain>(&self, offset: usize) -> T {
-        let mut value = T::zeroed();
+        let mut value = T::default();
         self.read_bytes(offset, value.as_bytes_mut());
         value
     }
@@ -150,16 +202,25 @@ impl Memory for DmaBuffer {
 
     #[inline]
     fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
-        self.for_each_piece(offset, bytes.len(), |target, range| {
-            let piece = &bytes[range];
-            // SAFETY: `target` is valid for this many bytes, and no reference points there.
-            unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), target, piece.len()) };
+        self.for_each_piece(offset, bytes.len(), |mut target, range| {
+            let mut rest = &bytes[range];
+            while let Some((word, tail)) = rest.split_first_chunk() {
+                let word = Unaligned(u64::from_ne_bytes(*word));
+                // SAFETY: `target` has as many bytes left as `rest`, and needs no alignment.
+                unsafe { target.cast::<Unaligned>().write_volatile(word) };
+                (target, rest) = (target.wrapping_add(WORD), tail);
+            }
+            for &byte in rest {
+                // SAFETY: `target` has as many bytes left as the piece.
+                unsafe { target.write_volatile(byte) };
+                target = target.wrapping_add(1);
+            }
         });
     }
 
     #[inline]
     fn fence(&self) {
-        // SAFETY: A barrier needs nothing.
+        // SAFETY: A barrier has no requirements.
         unsafe { bindings::mb() }
     }
 }

@@ -1,20 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The error codes that `kernel::error::code` lacks.
+//! The error code that `kernel::error::code` lacks.
 
 use kernel::{bindings, error::Error};
 
-macro_rules! declare_errors {
-    ($($(#[$doc:meta])* $name:ident,)*) => {$(
-        $(#[$doc])*
-        // SAFETY: An `Error` is its negative errno and no more. Its constructors are not `const`.
-        pub const $name: Error = unsafe { core::mem::transmute(-(bindings::$name as i32)) };
-    )*};
-}
-
-declare_errors! {
-    /// Protocol error.
-    EPROTO,
-    /// Operation not supported. Unlike `ENOTSUPP`, user space knows it.
-    EOPNOTSUPP,
+/// Returns `EOPNOTSUPP`. The `kernel` crate has only `ENOTSUPP`, which user space does not know.
+pub(crate) fn not_supported() -> Error {
+    Error::from_errno(-(bindings::EOPNOTSUPP as i32))
 }

@@ -10,16 +10,6 @@ void rust_helper_mb(void)
 	mb();
 }
 
-void rust_helper_dma_rmb(void)
-{
-	dma_rmb();
-}
-
-void rust_helper_dma_wmb(void)
-{
-	dma_wmb();
-}
-
 unsigned long rust_helper_spin_lock_irqsave(void *lock)
 {
 	unsigned long flags;
@@ -38,7 +28,7 @@ void rust_helper_spin_unlock_irqrestore(void *lock, unsigned long flags)
 	spin_unlock_irqrestore(lock, flags);
 }
 
-void *rust_helper_dev_get_platdata(const struct device *dev)
+const char *rust_helper_dev_name(const struct device *dev)
 {
-	return dev_get_platdata(dev);
+	return dev_name(dev);
 }

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 #
-# Builds the module $(cnuas-module) from these files of its folder:
+# The Kbuild rules of a module. Its Kbuild file sets cnuas-module and cnuas-abstractions, and then
+# includes this file. The module is built from these files of its folder:
 #
 #   $(cnuas-module)_main.rs
 #       the crate's root
+#   common.rs
+#       the list of the files of cnuas_common that the module compiles
 #   $(cnuas-abstractions)/helpers.c
 #       the kernel's headers, and wrappers of their inlines and macros
 #   $(cnuas-abstractions)/bindgen_parameters
-#       what else of those headers Rust may see
+#       the other functions, types and constants of those headers that Rust uses
 #
 # As in the kernel's own bindings, rust_helper_NAME and RUST_CONST_HELPER_NAME become NAME.
 
@@ -43,16 +46,17 @@ quiet_cmd_bindgen = BINDGEN $@
 	-- $(bindgen-cflags); sed -Ei $(bindgen-edits) $@
 
 $(obj)/abi_generated.rs: private bindgen-flags = --allowlist-item '(cnuas|CNUAS)_.*'
-# Ends the file with plain!(NAME); for each structure.
+# Implements the traits of kernel::transmute for each structure. plain.rs says why that is sound.
 $(obj)/abi_generated.rs: private bindgen-edits = \
-	'/^pub struct/H; $${p; g; s/pub struct (\w+) \{/plain!(\1);/g}'
+	'/^pub struct/H; $${p; g; s/pub struct (\w+) \{/unsafe impl AsBytes for \1 {} unsafe impl FromBytes for \1 {}/g}'
 $(obj)/abi_generated.rs: $(src)/../uapi/cnuas-hw.h FORCE
 	$(call if_changed_dep,bindgen)
 
 $(obj)/bindings_generated.rs: private bindgen-flags = --no-debug '.*' \
 	--allowlist-function 'rust_helper_.*' --allowlist-var 'RUST_CONST_HELPER_.*' \
 	$(shell grep -hEv '^$(pound)|^$$|MaybeZeroable' \
-		$(srctree)/rust/bindgen_parameters $(src)/$(cnuas-abstractions)/bindgen_parameters)
+		$(srctree)/rust/bindgen_parameters $(src)/../cnuas_common/bindgen_parameters \
+		$(src)/$(cnuas-abstractions)/bindgen_parameters)
 $(obj)/bindings_generated.rs: private bindgen-edits = \
 	's/pub fn rust_helper_(\w+)/$(pound)[link_name = "rust_helper_\1"] pub fn \1/; s/RUST_CONST_HELPER_//'
 $(obj)/bindings_generated.rs: $(src)/$(cnuas-abstractions)/helpers.c FORCE

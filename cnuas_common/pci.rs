@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What `kernel::pci` lacks: shutdown, resets and disabling.
+//! PCI drivers, with what `kernel::pci` lacks: shutdown, resets, and disabling the function.
 //!
 //! C header: `include/linux/pci.h`
 
-use super::on_unbind;
-use crate::common::bindings;
+use super::{bindings, on_unbind};
 use core::{marker::PhantomData, mem, ptr};
 use kernel::{
     bindings::{pci_dev, pci_error_handlers},
     device::{Core, CoreInternal},
     dma::{Device as _, DmaMask},
-    driver::{DriverLayout, RegistrationOps},
+    driver::{self, DriverLayout, RegistrationOps},
     error::to_result,
     pci,
     prelude::*,
@@ -24,25 +23,13 @@ pub(super) fn raw(device: &pci::Device) -> *mut bindings::pci_dev {
     ptr::from_ref(device).cast_mut().cast()
 }
 
-/// Enables the function's BARs until it is unbound, and lets its DMA use all 64 bits.
-pub(crate) fn enable(device: &pci::Device<Core>) -> Result {
-    device.enable_device_mem()?;
-    let owned = ARef::from(device);
-    // SAFETY: The device is valid, and this undoes the call above.
-    on_unbind(device.as_ref(), move || unsafe {
-        bindings::pci_disable_device(raw(&owned));
-    })?;
-    // SAFETY: Bus callbacks are serialised, and probe calls this before it maps any memory.
-    unsafe { device.dma_set_mask_and_coherent(DmaMask::new::<64>()) }
-}
-
-/// Forbids the function to touch memory.
+/// Turns bus mastering off, so that the function cannot touch memory.
 pub(crate) fn clear_master(device: &pci::Device) {
     // SAFETY: The device is valid.
     unsafe { bindings::pci_clear_master(raw(device)) }
 }
 
-/// Allows the function to touch memory.
+/// Turns bus mastering on, so that the function can touch memory.
 pub(crate) fn set_master(device: &pci::Device) {
     // SAFETY: The device is valid.
     unsafe { bindings::pci_set_master(raw(device)) }
@@ -61,14 +48,16 @@ pub(crate) fn restore_configuration(device: &pci::Device) {
     // SAFETY: The device is valid. Linux saves a state for each function as it adds it.
     unsafe {
         bindings::pci_restore_state(raw(device));
-        // Linux saves the state again before a reset, even if the BARs are off by then.
+        // Linux saves the state again just before a reset, when the BARs may be off already. So the
+        // restored state may have them off too.
         bindings::pci_read_config_word(raw(device), COMMAND, &mut command);
         command |= bindings::PCI_COMMAND_MEMORY as u16;
         bindings::pci_write_config_word(raw(device), COMMAND, command);
     }
 }
 
-/// Whether the function's first BAR, of 64 bits, has lost its address, as it does in a reset.
+/// Whether the function's first BAR, which is 64 bits wide, has lost its address. A reset does
+/// that.
 pub(crate) fn has_lost_configuration(device: &pci::Device) -> bool {
     const FLAG_BITS: u32 = 4;
     let [low, high] = [bindings::PCI_BASE_ADDRESS_0, bindings::PCI_BASE_ADDRESS_1].map(|offset| {
@@ -80,8 +69,14 @@ pub(crate) fn has_lost_configuration(device: &pci::Device) -> bool {
     low >> FLAG_BITS == 0 && high == 0
 }
 
-/// The callbacks that [`pci::Driver`] lacks. The driver stays bound in all of them.
-pub(crate) trait Callbacks: pci::Driver {
+/// A driver's data for one PCI function. The function stays bound during all the callbacks.
+pub(crate) trait Driver: Send + Sync + Sized + 'static {
+    /// The functions that the driver binds to.
+    const ID_TABLE: pci::IdTable<()>;
+
+    /// Starts on `function`, whose BARs are enabled and whose DMA may use all 64 address bits.
+    fn probe(function: &pci::Device<Core>) -> Result<Self>;
+
     /// The machine is about to halt, reboot or start another kernel. The device must stop its DMA
     /// and its interrupts.
     fn shutdown(&self);
@@ -89,22 +84,48 @@ pub(crate) trait Callbacks: pci::Driver {
     /// Linux is about to reset the function, or its bus.
     fn reset_prepare(&self);
 
-    /// That reset is over, and Linux has restored the configuration space.
+    /// The announced reset is over, and Linux has restored the configuration space.
     fn reset_done(&self);
 }
 
-/// [`pci::Adapter`], with the [`Callbacks`].
+/// Keeps a [`Driver`] registered with the PCI core.
+pub(crate) type Registration<T> = driver::Registration<Adapter<T>>;
+
+/// A [`Driver`] in the form that `kernel::pci` knows.
+pub(crate) struct DriverData<T>(T);
+
+impl<T: Driver> pci::Driver for DriverData<T> {
+    type IdInfo = ();
+
+    const ID_TABLE: pci::IdTable<()> = T::ID_TABLE;
+
+    fn probe(function: &pci::Device<Core>, (): &()) -> impl PinInit<Self, Error> {
+        let enable = || {
+            function.enable_device_mem()?;
+            let owned = ARef::from(function);
+            // SAFETY: The device is valid, and this undoes the call above.
+            on_unbind(function.as_ref(), move || unsafe {
+                bindings::pci_disable_device(raw(&owned));
+            })?;
+            // SAFETY: `T` has not seen the function yet, so nothing can be mapping memory for it.
+            unsafe { function.dma_set_mask_and_coherent(DmaMask::new::<64>()) }
+        };
+        enable().and_then(|()| T::probe(function)).map(Self)
+    }
+}
+
+/// Adds the callbacks for shutdown and resets to [`pci::Adapter`].
 pub(crate) struct Adapter<T>(PhantomData<T>);
 
-// SAFETY: The layout is that of the adapter which does the work.
-unsafe impl<T: Callbacks + 'static> DriverLayout for Adapter<T> {
+// SAFETY: The layout is that of `pci::Adapter`, which does the registration.
+unsafe impl<T: Driver> DriverLayout for Adapter<T> {
     type DriverType = kernel::bindings::pci_driver;
-    type DriverData = T;
-    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<T>::DEVICE_DRIVER_OFFSET;
+    type DriverData = DriverData<T>;
+    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<DriverData<T>>::DEVICE_DRIVER_OFFSET;
 }
 
 // SAFETY: Both calls are passed on to an adapter that keeps the trait's promises.
-unsafe impl<T: Callbacks + 'static> RegistrationOps for Adapter<T> {
+unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
     unsafe fn register(
         driver: &Opaque<Self::DriverType>,
         name: &'static CStr,
@@ -114,17 +135,17 @@ unsafe impl<T: Callbacks + 'static> RegistrationOps for Adapter<T> {
         unsafe {
             (*driver.get()).shutdown = Some(Self::shutdown);
             (*driver.get()).err_handler = Self::ERROR_HANDLERS;
-            pci::Adapter::<T>::register(driver, name, module)
+            pci::Adapter::<DriverData<T>>::register(driver, name, module)
         }
     }
 
     unsafe fn unregister(driver: &Opaque<Self::DriverType>) {
         // SAFETY: The requirements are the same.
-        unsafe { pci::Adapter::<T>::unregister(driver) }
+        unsafe { pci::Adapter::<DriverData<T>>::unregister(driver) }
     }
 }
 
-impl<T: Callbacks + 'static> Adapter<T> {
+impl<T: Driver> Adapter<T> {
     const ERROR_HANDLERS: &'static pci_error_handlers = &pci_error_handlers {
         reset_prepare: Some(Self::reset_prepare),
         reset_done: Some(Self::reset_done),
@@ -135,11 +156,15 @@ impl<T: Callbacks + 'static> Adapter<T> {
     /// # Safety
     ///
     /// `device` is locked, and bound to this driver, during `'a`.
-    unsafe fn driver<'a>(device: *mut pci_dev) -> Pin<&'a T> {
-        // SAFETY: `pci::Device` is a transparent wrapper, and probe has stored a `T`.
+    unsafe fn driver<'a>(device: *mut pci_dev) -> &'a T {
+        // SAFETY: `pci::Device` is a transparent wrapper, and probe has stored the driver's data.
         unsafe {
             let device = &*device.cast::<pci::Device<CoreInternal>>();
-            device.as_ref().drvdata_borrow::<T>()
+            &device
+                .as_ref()
+                .drvdata_borrow::<DriverData<T>>()
+                .get_ref()
+                .0
         }
     }
 

@@ -5,32 +5,54 @@
 use super::bindings;
 use kernel::{
     prelude::*,
-    sync::lock::{spinlock::SpinLockBackend, Backend, Guard, Lock},
+    sync::{
+        lock::{spinlock::SpinLockBackend, Backend, Lock},
+        LockClassKey,
+    },
 };
 
 /// A spinlock that turns interrupts off while it is held.
 ///
-/// Each guard restores what it found, so nested guards must be dropped innermost first.
-pub type IrqSpinLock<T> = Lock<T, IrqSaveBackend>;
+/// It has no guards. Unlocking restores the interrupt state that locking found, so dropping an
+/// outer guard first would turn interrupts on under the inner lock. Closures can only nest
+/// properly.
+#[pin_data]
+pub(crate) struct IrqSpinLock<T> {
+    #[pin]
+    inner: Lock<T, IrqSaveBackend>,
+}
 
-/// The guard of an [`IrqSpinLock`].
-pub type IrqSpinLockGuard<'a, T> = Guard<'a, T, IrqSaveBackend>;
+impl<T: Unpin> IrqSpinLock<T> {
+    /// Use [`new_irq_spinlock`], which supplies `name` and `key`.
+    pub(crate) fn new(
+        data: T,
+        name: &'static CStr,
+        key: Pin<&'static LockClassKey>,
+    ) -> impl PinInit<Self> {
+        pin_init!(Self { inner <- Lock::new(data, name, key) })
+    }
+
+    /// Calls `work` with the lock held. `work` must not sleep.
+    #[inline]
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        work(&mut self.inner.lock())
+    }
+}
 
 /// Creates an [`IrqSpinLock`] initialiser, with a lockdep class for this place in the source.
-#[allow(unused_macros)]
 macro_rules! new_irq_spinlock {
-    ($inner:expr $(, $name:literal)? $(,)?) => {
+    ($data:expr) => {
         $crate::common::spinlock::IrqSpinLock::new(
-            $inner,
-            ::kernel::optional_name!($($name)?),
+            $data,
+            ::kernel::optional_name!(),
             ::kernel::static_lock_class!(),
         )
     };
 }
 pub(crate) use new_irq_spinlock;
 
-/// `spin_lock_irqsave()` and its kin.
-pub struct IrqSaveBackend;
+/// Locks with `spin_lock_irqsave()`.
+struct IrqSaveBackend;
 
 // SAFETY: A `spinlock_t` excludes other holders, and `relock` is the default one.
 unsafe impl Backend for IrqSaveBackend {

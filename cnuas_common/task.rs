@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/workqueue.h`
 
-use crate::common::bindings;
+use super::bindings;
 use kernel::{
     container_of,
     prelude::*,
@@ -13,10 +13,10 @@ use kernel::{
     types::Opaque,
 };
 
-/// What a task does. It may sleep.
+/// The work that a [`Task`] does. It may sleep.
 pub(crate) type Job = KBox<dyn FnMut() + Send>;
 
-/// Runs a job in process context when asked to, from any context. Without a job it does nothing.
+/// Runs a job on a work queue. Any context may ask for a run. A task with no job does nothing.
 ///
 /// # Invariants
 ///
@@ -45,12 +45,14 @@ impl Task {
         })
     }
 
-    /// Replaces the job, once the old one is not running.
+    /// Replaces the job. If the old job is running, this waits for it to return.
     pub(crate) fn set_job(&self, job: Option<Job>) {
-        *self.job.lock() = job;
+        // The old job is dropped outside the lock, since what it owns may take long to stop.
+        let old = core::mem::replace(&mut *self.job.lock(), job);
+        drop(old);
     }
 
-    /// Runs the job as soon as possible, and again if it is running now.
+    /// Runs the job as soon as possible. If the job is running now, it will run once more.
     pub(crate) fn run_soon(&self) {
         // SAFETY: By the invariant; the work is cancelled before it is freed.
         unsafe { bindings::mod_delayed_work(bindings::system_long_wq, self.work.get(), 0) };
@@ -62,7 +64,7 @@ impl Task {
         unsafe { bindings::queue_delayed_work(bindings::system_long_wq, self.work.get(), delay) };
     }
 
-    /// Waits until a run that has been asked for has ended. The job itself may not call this.
+    /// Waits until the last run that was asked for has ended. The job itself must not call this.
     pub(crate) fn flush(&self) {
         // SAFETY: By the invariant.
         unsafe { bindings::flush_delayed_work(self.work.get()) };

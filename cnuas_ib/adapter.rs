@@ -4,24 +4,26 @@
 
 use crate::{
     ah::{self, Ah},
+    commands::{QueryRdmaCounters, SetDescription, StartRdma, StopRdma},
     common::{
         abi,
-        command::{Channel, QueryRdmaCounters, SetDescription, StartRdma, StopRdma},
+        adapter_handle::{AdapterHandle, Connection},
+        command::Channel,
         dma::DmaBuffer,
-        link::Link,
+        loan::{DeviceObject, Lend},
         page_list::PageList,
         reports::KERNEL_SHARE,
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
-    context::{self, Context, Status},
+    context::{self, Context, StatusPage},
     counters,
     cq::Cq,
     key,
     mr::{self, Mr},
     mw::Mw,
-    numbers::Numbers,
+    numbers::NumberTable,
     pd::Pd,
-    port::{self, Watch},
+    port::{self, PortWatcher},
     qp::{self, Qp},
     rdma::{
         self,
@@ -33,14 +35,15 @@ use crate::{
     srq::Srq,
     xrcd::Xrcd,
 };
-use core::{ops::Deref, sync::atomic::AtomicBool};
+use core::sync::atomic::AtomicBool;
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
-/// 134 ms. The device is a process, which a busy host may leave waiting.
+/// 4.096 µs × 2^15 is 134 ms. The delay is long because the device is a process, which a busy host
+/// may leave waiting.
 const ACK_DELAY: u8 = 15;
 /// The device's clock counts nanoseconds.
 const CLOCK_KHZ: u64 = 1_000_000;
-/// The features that this driver serves. It demands them all of a device.
+/// The features that this driver offers. It refuses a device that lacks any of them.
 pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
     | abi::CNUAS_CAP_ATOMIC
     | abi::CNUAS_CAP_UC
@@ -53,68 +56,65 @@ pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
     | abi::CNUAS_CAP_FLUSH
     | abi::CNUAS_CAP_ATOMIC_WRITE) as u64;
 
+/// An object in the adapter, which the command `D` destroys.
+pub(crate) type AdapterObject<D, T = ()> = DeviceObject<AdapterHandle, D, T>;
+
+/// The state that all RDMA objects of one adapter share.
 pub(crate) struct Adapter {
-    pub(crate) link: Link,
+    pub(crate) hardware: Arc<AdapterHandle>,
+    /// The adapter's RDMA half, which has the table of address handles on loan.
+    _rdma: AdapterObject<StopRdma>,
+    completion_vectors: u32,
     pub(crate) info: abi::cnuas_device_info,
     pub(crate) layer: Layer,
-    pub(crate) port_watch: Pin<KBox<Watch>>,
+    pub(crate) port_watcher: Pin<KBox<PortWatcher>>,
     pub(crate) events: rdma::device::Events,
-    pub(crate) status: Status,
-    pub(crate) contexts: Arc<Numbers>,
-    pub(crate) pds: Arc<Numbers>,
-    pub(crate) xrcds: Arc<Numbers>,
-    pub(crate) ahs: Arc<Numbers>,
-    pub(crate) keys: Arc<Numbers>,
-    pub(crate) cqs: Arc<Numbers<rdma::cq::Events>>,
-    pub(crate) srqs: Arc<Numbers<rdma::srq::Events>>,
-    pub(crate) qps: Arc<Numbers<qp::Listener>>,
+    pub(crate) status: StatusPage,
+    pub(crate) contexts: Arc<NumberTable>,
+    pub(crate) pds: Arc<NumberTable>,
+    pub(crate) xrcds: Arc<NumberTable>,
+    pub(crate) ahs: Arc<NumberTable>,
+    pub(crate) keys: Arc<NumberTable>,
+    pub(crate) cqs: Arc<NumberTable<rdma::cq::Events>>,
+    pub(crate) srqs: Arc<NumberTable<rdma::srq::Events>>,
+    pub(crate) qps: Arc<NumberTable<qp::QpRecord>>,
     pub(crate) ah_table: Pin<KBox<IrqSpinLock<DmaBuffer>>>,
     /// Set by [`qp::fail_connections`], as the device's removal begins.
     pub(crate) is_leaving: AtomicBool,
 }
 
-/// An adapter whose RDMA half runs. Dropping this stops it.
-///
-/// That cannot wait for the adapter's own drop. An object that a consumer has leaked keeps the
-/// adapter for ever, and the device would then refuse to start RDMA for the next probe.
-pub(crate) struct Running(Arc<Adapter>);
-
-impl Deref for Running {
-    type Target = Arc<Adapter>;
-
-    fn deref(&self) -> &Arc<Adapter> {
-        &self.0
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.link.tear_down(StopRdma);
-    }
-}
-
 impl Adapter {
     /// Starts the device's RDMA half for a port in `mode`.
-    pub(crate) fn start(link: &Link, mode: u32) -> Result<Running> {
-        let info = link.info();
+    pub(crate) fn start(connection: &Connection<'_>, mode: u32) -> Result<Arc<Self>> {
+        let (hardware, info) = (connection.handle(), connection.info());
         let missing = CAPABILITIES & !info.capabilities;
         if missing != 0 {
             dev_err!(
-                link.device(),
+                hardware.log(),
                 "the device lacks capabilities {missing:#x}\n"
             );
             return Err(ENODEV);
         }
-        let ah_memory = DmaBuffer::new(link.device(), ah::offset(info.max_ah))?;
-        let ah_list = PageList::of(link, &ah_memory)?;
+        let ah_memory = DmaBuffer::new(connection.function(), ah::offset(info.max_ah))?;
+        let ah_list = PageList::of(&**hardware, &ah_memory)?;
+        let (rdma, earlier_starts) = DeviceObject::create_with_reply(hardware, (), |loan| {
+            StartRdma(abi::cnuas_start_rdma {
+                ah_list: ah_list.lend(loan),
+                ah_entries: info.max_ah,
+                mode,
+                reserved: 0,
+            })
+        })?;
         let adapter = Self {
-            link: link.clone(),
+            hardware: hardware.clone(),
+            _rdma: rdma,
+            completion_vectors: connection.completion_vectors(),
             info,
             layer: port::layer(mode)?,
-            port_watch: KBox::pin_init(Watch::new(), GFP_KERNEL)?,
+            port_watcher: KBox::pin_init(PortWatcher::new(), GFP_KERNEL)?,
             events: rdma::device::Events::new()?,
-            status: Status::alive()?,
-            contexts: Numbers::new(Context::KERNEL + 1..info.max_contexts, info.max_contexts)?,
+            status: StatusPage::alive()?,
+            contexts: NumberTable::new(Context::KERNEL + 1..info.max_contexts, info.max_contexts)?,
             pds: numbers(0, info.max_pd)?,
             xrcds: numbers(0, info.max_xrcd)?,
             ahs: numbers(0, info.max_ah)?,
@@ -125,17 +125,15 @@ impl Adapter {
             ah_table: KBox::pin_init(new_irq_spinlock!(ah_memory), GFP_KERNEL)?,
             is_leaving: AtomicBool::new(false),
         };
-        let adapter = Arc::new(adapter, GFP_KERNEL)?;
-        let earlier_starts = link.run(StartRdma(abi::cnuas_start_rdma {
-            ah_list: ah_list.into_number(),
-            ah_entries: info.max_ah,
-            mode,
-            reserved: 0,
-        }))?;
         adapter.keys.start_by(info.mac, earlier_starts.number);
         adapter.srqs.start_by(info.mac, earlier_starts.number);
         adapter.qps.start_by(info.mac, earlier_starts.number);
-        Ok(Running(adapter))
+        Ok(Arc::new(adapter, GFP_KERNEL)?)
+    }
+
+    /// The number of the event queue behind a completion vector.
+    pub(crate) fn completion_eqn(&self, vector: u32) -> Option<u32> {
+        (vector < self.completion_vectors).then(|| abi::CNUAS_EQ_ASYNC + 1 + vector)
     }
 
     /// The longest region that fits in the device's page lists even if no two pages adjoin.
@@ -144,9 +142,9 @@ impl Adapter {
     }
 }
 
-/// The numbers from `first` on of a table of `size`.
-fn numbers<T: Send + 'static>(first: u32, size: u32) -> Result<Arc<Numbers<T>>> {
-    Numbers::new(first..size, size.saturating_sub(KERNEL_SHARE))
+/// Makes a table that gives out the numbers `first..size`, of which some are kept for the kernel.
+fn numbers<T: Send + 'static>(first: u32, size: u32) -> Result<Arc<NumberTable<T>>> {
+    NumberTable::new(first..size, size.saturating_sub(KERNEL_SHARE))
 }
 
 impl Driver for Adapter {
@@ -186,7 +184,7 @@ impl Driver for Adapter {
                 | flags::FLUSH_GLOBAL
                 | flags::ATOMIC_WRITE,
             local_dma_lkey: abi::CNUAS_DMA_KEY,
-            completion_vectors: self.link.completion_vectors(),
+            completion_vectors: self.completion_vectors,
             page_sizes: mr::PAGE_SIZES,
             max_mr_size: self.max_mr_size(),
             max_pd: self.pds.user_limit(),
@@ -208,7 +206,8 @@ impl Driver for Adapter {
         }
     }
 
-    /// A program that imports a context has no other way to learn what its creator was told.
+    /// Repeats the response to `alloc_context`. A program that imports a context has no other way
+    /// to learn it.
     fn describe(&self, udata: &Udata) -> Result {
         udata.respond(&context::response(&self.info))
     }
@@ -218,7 +217,7 @@ impl Driver for Adapter {
     }
 
     fn read_counters(&self, values: &mut [u64]) -> Result {
-        let fresh = counters::values(self.link.run(QueryRdmaCounters)?);
+        let fresh = counters::values(self.hardware.run(QueryRdmaCounters)?);
         values
             .iter_mut()
             .zip(fresh)
@@ -229,7 +228,7 @@ impl Driver for Adapter {
     fn set_description(&self, description: &Description) -> Result {
         match self.layer {
             Layer::Ethernet => Ok(()),
-            Layer::InfiniBand => self.link.run(SetDescription(abi::cnuas_description {
+            Layer::InfiniBand => self.hardware.run(SetDescription(abi::cnuas_description {
                 text: *description,
             })),
         }

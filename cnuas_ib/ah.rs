@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Address handles: entries of a table that the device reads, so they need no command.
+//! Address handles. They are entries of a table in memory that the device reads, so making one
+//! takes no command and never sleeps.
 
 use crate::{
     adapter::Adapter,
-    common::{abi, command::flag, ring::Memory},
-    numbers::{Number, Owner},
+    commands::flag,
+    common::{abi, ring::Memory},
+    numbers::{ObjectNumber, Owner},
     pd::Pd,
     rdma::{
         ah::{Address, GlobalRoute, Hop, Operations},
@@ -17,25 +19,27 @@ use crate::{
 use core::mem::offset_of;
 use kernel::{prelude::*, sync::Arc};
 
-/// Where an entry is in the table.
+/// The byte offset of an entry in the table.
 pub(crate) fn offset(index: u32) -> usize {
     index as usize * size_of::<abi::cnuas_ah>()
 }
 
 pub(crate) struct Ah {
     adapter: Arc<Adapter>,
-    index: Number,
+    index: ObjectNumber,
 }
 
 impl Ah {
-    /// What work requests call it.
+    /// The index by which work requests name the handle.
     pub(crate) fn index(&self) -> u32 {
         self.index.get()
     }
 
     fn set_valid(&self, valid: bool) {
         let word = offset(self.index()) + offset_of!(abi::cnuas_ah, valid);
-        self.adapter.ah_table.lock().store(word, valid.into());
+        self.adapter
+            .ah_table
+            .with(|table| table.store(word, valid.into()));
     }
 }
 
@@ -59,7 +63,9 @@ impl Operations<Adapter> for Ah {
             pd: pd.number(),
             vector: (*address).into(),
         };
-        adapter.ah_table.lock().write(offset(index.get()), &entry);
+        adapter
+            .ah_table
+            .with(|table| table.write(offset(index.get()), &entry));
         let ah = Self { adapter, index };
         ah.set_valid(true);
         Ok(ah)
@@ -97,7 +103,8 @@ impl From<Address> for abi::cnuas_address_vector {
     }
 }
 
-/// What a queue pair's vector says on this layer: nothing until it has been given one.
+/// Decodes the address vector of a queue pair. Returns `None` if the queue pair has not been given
+/// an address yet.
 pub(crate) fn address(layer: Layer, vector: &abi::cnuas_address_vector) -> Result<Option<Address>> {
     let (hop, is_global) = match layer {
         _ if vector.dgid == [0; 16] && vector.dlid == 0 => return Ok(None),

@@ -2,23 +2,26 @@
 
 //! The RDMA driver of CnuasNIC: an `ib_device` on the auxiliary device of `cnuas_net`.
 //!
-//! Each verbs object has a file, written against the abstractions in [`rdma`]. Programs come here
-//! only to make and change objects; they post and poll through the provider. Kernel consumers use
-//! the same rings through [`work_queue`], [`srq`] and [`cq`].
+//! Each verbs object has a file, written against the abstractions in [`rdma`]. Programs call this
+//! module only to create and change objects; they post and poll through the provider. Kernel
+//! consumers use the same kind of rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Locks, outermost first: a queue pair's state or groups, a user CQ's ring, or the port's watch;
-//! an object's event handlers; a kernel CQ; a kernel work queue, shared or not. The locks of
-//! [`numbers`] and of the address handle table are innermost.
+//! Mutexes are taken in this order: a queue pair's state or groups, a user CQ's ring, or the port
+//! watcher's; then the `AdapterHandle`'s, for each command.
+//!
+//! Spinlocks are taken in this order: an object's event handlers; a kernel CQ; a kernel work queue,
+//! shared or not; a table of [`numbers`] or the table of address handles.
 
 #![deny(unsafe_code)]
 
-#[path = "../cnuas_common/mod.rs"]
 mod common;
 #[allow(unsafe_code)]
 mod rdma;
 
 mod adapter;
 mod ah;
+#[allow(unsafe_code)]
+mod commands;
 mod context;
 mod counters;
 mod cq;
@@ -38,66 +41,94 @@ mod user_ring;
 mod work_queue;
 mod xrcd;
 
-use adapter::{Adapter, Running};
+use adapter::Adapter;
+use commands::QueryPort;
 use common::{
-    client::{self, Client, Driver, Netdev},
-    command::{Channel, QueryPort},
-    link::{Link, Subscription},
+    adapter_handle::Connection,
+    adapter_table::{DEVICE_NAME, MODULE_NAME},
+    command::Channel,
+    on_unbind,
 };
-use kernel::prelude::*;
-use rdma::device::Registration;
+use kernel::{
+    auxiliary,
+    device::{Bound, Core},
+    driver,
+    prelude::*,
+};
+use rdma::port::bond::BondWatcher;
 
-/// One RDMA device. Its parts stop in this order, because consumers wait for completions as they
-/// leave.
-struct Cnuas {
-    _registration: Registration<Adapter>,
-    _events: Subscription<Adapter>,
-    adapter: Running,
+module! {
+    type: Module,
+    name: "cnuas_ib",
+    description: "CnuasNIC RDMA driver",
+    license: "Dual MIT/GPL",
 }
 
-impl Drop for Cnuas {
-    fn drop(&mut self) {
-        qp::fail_connections(&self.adapter);
-    }
+#[pin_data]
+struct Module {
+    #[pin]
+    _bonds: BondWatcher,
+    #[pin]
+    _driver: driver::Registration<auxiliary::Adapter<Driver>>,
 }
 
-impl Client for Cnuas {
-    fn start(link: Link) -> Result<Self> {
-        let port = link.run(QueryPort)?;
-        let adapter =
-            Adapter::start(&link, port.mode).map_err(|error| match link.run(QueryPort) {
-                // It is no fault: `cnuas_net` is about to replace the auxiliary device.
-                Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
-                _ => error,
-            })?;
-        let events = link.subscribe(adapter.clone())?;
-        let registration = Registration::new(
-            &THIS_MODULE,
-            c"cnuas%d",
-            link.device(),
-            Netdev::of(&link),
-            adapter.clone(),
-            adapter.events.clone(),
-        )?;
-        // Consumers would never hear of a death that came before they were there.
-        if !link.is_alive() {
-            return Err(ENODEV);
-        }
-        adapter.port_watch.start(&link, &adapter.events, port)?;
-        Ok(Self {
-            _registration: registration,
-            _events: events,
-            adapter,
+impl kernel::InPlaceModule for Module {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            _bonds <- BondWatcher::new::<Adapter>(),
+            _driver <- driver::Registration::new(c"cnuas_ib", module),
         })
     }
 }
 
-const IDS: kernel::device_id::IdArray<kernel::auxiliary::DeviceId, (), 1> = client::IDS;
-kernel::module_device_table!("auxiliary", MODULE_IDS, IDS);
+kernel::auxiliary_device_table!(
+    AUXILIARY_TABLE,
+    MODULE_AUXILIARY_TABLE,
+    (),
+    [(auxiliary::DeviceId::new(MODULE_NAME, DEVICE_NAME), ())]
+);
 
-kernel::module_auxiliary_driver! {
-    type: Driver<Cnuas>,
-    name: "cnuas_ib",
-    description: "CnuasNIC RDMA driver",
-    license: "Dual MIT/GPL",
+struct Driver;
+
+impl auxiliary::Driver for Driver {
+    type IdInfo = ();
+
+    const ID_TABLE: auxiliary::IdTable<()> = &AUXILIARY_TABLE;
+
+    fn probe(device: &auxiliary::Device<Core>, (): &()) -> impl PinInit<Self, Error> {
+        attach(device).map(|()| Self)
+    }
+}
+
+/// Starts an RDMA device on the adapter behind `device`.
+///
+/// Unbinding undoes these steps backwards. Consumers wait for completions as they leave, so events
+/// still flow while the device is unregistered, and RDMA stops last.
+fn attach(device: &auxiliary::Device<Bound>) -> Result {
+    let connection = Connection::new(device)?;
+    let hardware = connection.handle();
+    let port = hardware.run(QueryPort)?;
+    let adapter =
+        Adapter::start(&connection, port.mode).map_err(|error| match hardware.run(QueryPort) {
+            // The mode has just changed, and `cnuas_net` is about to replace the auxiliary device.
+            // Linux logs no error for `ENODEV`.
+            Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
+            _ => error,
+        })?;
+    connection.subscribe(adapter.clone())?;
+    rdma::device::register(
+        &THIS_MODULE,
+        "cnuas",
+        device,
+        connection.netdev(),
+        adapter.clone(),
+        adapter.events.clone(),
+    )?;
+    let leaving = adapter.clone();
+    on_unbind(device.as_ref(), move || qp::fail_connections(&leaving))?;
+    // Consumers would never be told if the device had died before it was registered.
+    if !hardware.is_alive() {
+        return Err(ENODEV);
+    }
+    adapter.port_watcher.start(hardware, &adapter.events, port)
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! User contexts: a doorbell page of their own, and the status page that all share.
+//! User contexts. Each maps a doorbell page of its own, and the status page that all contexts
+//! share.
 
 use crate::{
     adapter::{Adapter, CAPABILITIES},
     common::abi,
-    numbers::{Number, Owner},
+    numbers::{ObjectNumber, Owner},
     rdma::{
         context::{Mapping, Operations, PublicPage},
         device::Device,
@@ -17,14 +18,14 @@ use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 static_assert!(PAGE_SIZE == abi::CNUAS_PAGE_SIZE as usize);
 
-/// Where the pages are in the device's file.
+/// The `mmap` offsets of the two pages.
 const DOORBELL_OFFSET: u64 = 0;
 const STATUS_OFFSET: u64 = PAGE_SIZE as u64;
 
 /// The page that tells programs, without a system call, whether the device is alive.
-pub(crate) struct Status(PublicPage);
+pub(crate) struct StatusPage(PublicPage);
 
-impl Status {
+impl StatusPage {
     const ALIVE: usize = offset_of!(abi::cnuas_status_page, alive);
 
     pub(crate) fn alive() -> Result<Self> {
@@ -38,7 +39,7 @@ impl Status {
     }
 }
 
-/// What a provider needs to know, which is the same for every context.
+/// The response to `alloc_context`, which is the same for every context.
 pub(crate) fn response(info: &abi::cnuas_device_info) -> abi::cnuas_alloc_context_response {
     abi::cnuas_alloc_context_response {
         capabilities: CAPABILITIES,
@@ -54,7 +55,7 @@ pub(crate) fn response(info: &abi::cnuas_device_info) -> abi::cnuas_alloc_contex
 
 pub(crate) struct Context {
     adapter: Arc<Adapter>,
-    number: Number,
+    number: ObjectNumber,
 }
 
 impl Context {
@@ -69,7 +70,7 @@ impl Context {
 impl Operations<Adapter> for Context {
     fn create(device: &Device<Adapter>, udata: &Udata) -> Result<Self> {
         let adapter = device.data().clone();
-        udata.request::<()>()?;
+        udata.request::<[u8; 0]>()?;
         let number = adapter.contexts.allocate(Owner::User, ())?;
         udata.respond(&response(&adapter.info))?;
         Ok(Self { adapter, number })

@@ -5,7 +5,7 @@
 use crate::{common::abi::cnuas_rdma_counters, rdma::counters::Counter};
 use kernel::c_str;
 
-/// It fails to compile unless it is given every field.
+/// Declares the counters. The list must name every field of the reply, or it does not compile.
 macro_rules! counters {
     ($($name:ident,)*) => {
         pub(crate) const ALL: &[Counter] = &[$(Counter::new(c_str!(stringify!($name)))),*];

@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The device's events, on their way to consumers. The RDMA core raises a RoCE port's itself,
-//! when the netdev's carrier changes.
+//! Passes the device's events on to consumers. The events of a RoCE port do not come this way: they
+//! follow from the netdev's carrier.
 
 use crate::{
     adapter::Adapter,
-    common::{abi, link::Handler},
+    common::{abi, adapter_handle::EventHandler},
     rdma::{qp::Event, srq},
 };
 use kernel::prelude::*;
 
-impl Handler for Adapter {
-    /// An event whose cookie matches no object is for one that has just been destroyed.
+impl EventHandler for Adapter {
+    /// An event that matches no object is for one that has just been destroyed, and is ignored.
     fn event(&self, event: &abi::cnuas_eqe) {
         let cq = || self.cqs.find(event.object, event.cookie);
         let raise = |kind| {
             self.qps
                 .find(event.object, event.cookie)
-                .map(|qp| qp.events.raise(kind))
+                .map(|qp| qp.handle.raise(kind))
         };
         let srq = || self.srqs.find(event.object, event.cookie);
         match event.event {
@@ -36,22 +36,24 @@ impl Handler for Adapter {
     }
 
     fn port_changed(&self) -> Result {
-        self.port_watch.update(&self.link, &self.events)
+        self.port_watcher.update(&self.hardware, &self.events)
     }
 
-    /// From now on polling flushes the work queues in software, so all who wait are woken to poll.
+    /// From now on, polling flushes the work queues in software. So every CQ gets a completion
+    /// event, which wakes the consumers that wait.
     fn died(&self, of_reset: bool) {
         self.status.set_dead();
         self.events.fatal();
         if of_reset {
-            self.port_watch.leave_subnet();
+            self.port_watcher.leave_subnet();
         } else {
-            // It cannot fail: the port of a dead device is down.
+            // This cannot fail, because the port of a dead device simply counts as down.
             let _ = self.port_changed();
         }
         self.cqs.iter().for_each(|(_, cq)| cq.completion());
-        // Consumers wait for this before they destroy a queue pair on a shared receive queue.
+        // Consumers wait for this event before they destroy a queue pair that uses a shared receive
+        // queue.
         let sharers = self.qps.iter().filter(|(_, qp)| qp.has_srq);
-        sharers.for_each(|(_, qp)| qp.events.raise(Event::LastWqeReached));
+        sharers.for_each(|(_, qp)| qp.handle.raise(Event::LastWqeReached));
     }
 }

@@ -3,80 +3,71 @@
 //! The device's key table, which regions and windows share.
 
 use crate::{
-    adapter::Adapter,
+    adapter::{Adapter, AdapterObject},
+    commands::{CreateKey, DestroyMr, ModifyMr, RevokeMr},
     common::{
         abi,
-        command::{object, Channel, CreateKey, DestroyMr, RevokeMr},
+        command::{object, Channel},
+        loan::{DeviceObject, Loan, ObjectCommand},
     },
-    numbers::{Number, Owner},
+    numbers::{ObjectNumber, Owner},
     pd::Pd,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
-/// Index zero is the DMA key's.
+/// Index zero belongs to the DMA key.
 pub(crate) const FIRST_INDEX: u32 = 1;
 
-/// An entry of the table. Drop it before the memory that it leads to. That unbinds its windows.
+/// An entry of the key table, and the memory that it leads to. Dropping it unbinds its windows.
 pub(crate) struct Key {
-    adapter: Arc<Adapter>,
     value: u32,
-    /// `None` once the device has destroyed the entry.
-    index: Option<Number>,
+    entry: AdapterObject<RevokeMr, ObjectNumber>,
 }
 
 impl Key {
-    /// Chooses a key, for which `create` then runs a command.
-    pub(crate) fn new(
-        adapter: &Arc<Adapter>,
+    /// Chooses a key, and runs the command that `build` returns for it.
+    pub(crate) fn new<K: ObjectCommand<Destroy = RevokeMr>>(
+        adapter: &Adapter,
         owner: Owner,
-        create: impl FnOnce(u32) -> Result,
+        build: impl FnOnce(u32, &mut Loan) -> K,
     ) -> Result<Self> {
         let index = adapter.keys.allocate(owner, ())?;
-        // Each use of an index has another tag, so the last region's key does not fit this one.
+        // Each use of an index gets another tag, so that the previous region's key is refused.
         let tag = index.cookie() as u8;
         let value = (index.get() << abi::CNUAS_KEY_TAG_BITS) | u32::from(tag);
-        create(value)?;
-        Ok(Self {
-            adapter: adapter.clone(),
-            value,
-            index: Some(index),
-        })
+        let entry = DeviceObject::create(&adapter.hardware, index, |loan| build(value, loan))?;
+        Ok(Self { value, entry })
     }
 
-    /// Makes a key of one of `CNUAS_KEY_*`, which allows nothing until a work request changes it.
-    pub(crate) fn blank(adapter: &Arc<Adapter>, owner: Owner, pd: &Pd, kind: u32) -> Result<Self> {
-        Self::new(adapter, owner, |key| {
-            adapter.link.run(CreateKey(abi::cnuas_create_key {
-                key,
-                pd: pd.number(),
-                kind,
-                reserved: 0,
-            }))
-        })
-    }
-
-    /// The key with its first tag. Work requests may have changed that since.
+    /// The key with its first tag. Work requests may have changed the tag since.
     pub(crate) fn get(&self) -> u32 {
         self.value
     }
 
-    /// Destroys the entry, unless a window is bound to it: that only the device knows.
-    pub(crate) fn destroy(&mut self) -> Result {
-        let link = &self.adapter.link;
-        match link.run(DestroyMr(object(self.value))) {
+    /// Changes a region by running the command that `build` returns.
+    pub(crate) fn modify(&mut self, build: impl FnOnce(u32, &mut Loan) -> ModifyMr) -> Result {
+        self.entry.modify(|loan| build(self.value, loan))
+    }
+
+    /// Destroys the entry, or fails with `EBUSY` if a window is bound to it. Only the device knows
+    /// about bindings, because programs make them by work request.
+    pub(crate) fn destroy(&mut self, adapter: &Adapter) -> Result {
+        match self.entry.modify(|_| DestroyMr(object(self.value))) {
             Err(EBUSY) => return Err(EBUSY),
-            Err(_) => link.kill(),
+            Err(_) => adapter.hardware.kill(),
             Ok(()) => {}
         }
-        self.index = None;
         Ok(())
     }
 }
 
-impl Drop for Key {
-    fn drop(&mut self) {
-        if self.index.is_some() {
-            self.adapter.link.tear_down(RevokeMr(object(self.value)));
-        }
-    }
+/// Returns the command for a key that allows nothing until a work request changes it. `kind` is one
+/// of `CNUAS_KEY_*`.
+pub(crate) fn blank(key: u32, pd: &Pd, kind: u32) -> CreateKey {
+    CreateKey(abi::cnuas_create_key {
+        key,
+        pd: pd.number(),
+        kind,
+        reserved: 0,
+    })
 }

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The KUnit suites of the numbers that objects get, and of completions. They need no device.
+//! KUnit suites for object numbers, completions and the checks of the port's figures. They need no
+//! device.
 
-// The suite's macro makes a table of C functions.
+// `kunit_tests` makes a table of C functions.
 #![allow(unsafe_code)]
 
 use crate::numbers::{
-    Numbers,
+    NumberTable,
     Owner::{Kernel, User},
 };
 use kernel::{macros::kunit_tests, prelude::*};
@@ -17,7 +18,7 @@ mod tests {
 
     #[test]
     fn a_number_returns_only_after_all_others() -> Result {
-        let numbers = Numbers::new(2..6, 4)?;
+        let numbers = NumberTable::new(2..6, 4)?;
         let held = numbers.allocate(User, ())?;
         for expected in [3, 4, 5, 3] {
             assert_eq!(numbers.allocate(User, ())?.get(), expected);
@@ -30,7 +31,7 @@ mod tests {
     fn neighbours_and_restarts_start_far_apart() -> Result {
         let mut firsts = [0u32; 26];
         for (index, first) in (0..).zip(&mut firsts) {
-            let numbers = Numbers::new(2..2000, 1)?;
+            let numbers = NumberTable::new(2..2000, 1)?;
             numbers.start_by([2, 0x43, 0x4e, 0, 0, 1 + index % 13], (index / 13).into());
             *first = numbers.allocate(User, ())?.get();
         }
@@ -43,7 +44,7 @@ mod tests {
 
     #[test]
     fn programs_cannot_take_the_kernels_share() -> Result {
-        let numbers = Numbers::new(0..2, 1)?;
+        let numbers = NumberTable::new(0..2, 1)?;
         let user = numbers.allocate(User, ())?;
         assert_eq!(numbers.allocate(User, ()).err(), Some(ENOMEM));
         let _kernel = numbers.allocate(Kernel, ())?;
@@ -55,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_fixed_number_has_one_holder() -> Result {
-        let numbers = Numbers::new(2..3, 1)?;
+        let numbers = NumberTable::new(2..3, 1)?;
         let _gsi = numbers.claim(1, ())?;
         assert_eq!(numbers.claim(1, ()).err(), Some(EBUSY));
         assert_eq!(numbers.claim(3, ()).err(), Some(EINVAL));
@@ -64,7 +65,7 @@ mod tests {
 
     #[test]
     fn a_late_event_finds_no_successor() -> Result {
-        let numbers = Numbers::new(0..1, 1)?;
+        let numbers = NumberTable::new(0..1, 1)?;
         let old = numbers.allocate(User, 'a')?.cookie();
         assert_eq!(numbers.find(0, old), None);
         let new = numbers.allocate(User, 'b')?;
@@ -101,8 +102,35 @@ mod completions {
             check(abi::CNUAS_WC_RECV, 101),
             (abi::CNUAS_WC_GENERAL_ERR, 0)
         );
-        // A write's length is not that of the receive request which it uses up.
+        // An RDMA write with immediate data uses up a receive request, but may be longer than that.
         let write = check(abi::CNUAS_WC_RECV_RDMA_WITH_IMM, 101);
         assert_eq!(write, (abi::CNUAS_WC_SUCCESS, 101));
+    }
+}
+
+#[kunit_tests(cnuas_ib_reports)]
+mod reports {
+    use crate::{
+        common::{abi, reports::assert_refused},
+        port::check_port,
+    };
+
+    #[test]
+    fn each_impossible_field_of_a_port_is_named() {
+        let sound = abi::cnuas_port_info {
+            mode: abi::CNUAS_PORT_INFINIBAND,
+            state: 4,
+            physical_state: 5,
+            active_mtu: 5,
+            vl_capability: 4,
+            ..Default::default()
+        };
+        assert_eq!(check_port(&sound), Ok(()));
+        assert_eq!(check_port(&Default::default()), Ok(()));
+        assert_refused! { check_port, sound,
+            mode = [2];
+            state | physical_state | active_mtu | vl_capability = [0, 8];
+            lmc | sm_sl | subnet_timeout = [32];
+        }
     }
 }

@@ -4,16 +4,17 @@
 
 use crate::{
     adapter::Adapter,
+    commands::{CreateMr, ModifyMr},
     common::{
         abi::{self, cnuas_create_mr, cnuas_fast_reg_segment},
-        command::{Channel, CreateMr, ModifyMr},
+        adapter_handle::AdapterHandle,
         dma::DmaBuffer,
-        error::EOPNOTSUPP,
-        link::Link,
+        error::not_supported,
+        loan::{Lend, Loan},
         page_list::PageList,
         ring::Memory,
     },
-    key::Key,
+    key::{self, Key},
     numbers::Owner,
     pd::Pd,
     rdma::{
@@ -22,9 +23,9 @@ use crate::{
         umem::Umem,
     },
 };
-use kernel::{bits::genmask_u64, prelude::*};
+use kernel::{bits::genmask_u64, dma::DmaAddress, prelude::*, sync::Arc};
 
-/// A page list has pages of any one size from 4 KiB to 1 GiB.
+/// The page sizes that a page list can have: a bit for each power of two from 4 KiB to 1 GiB.
 pub(crate) const PAGE_SIZES: u64 = genmask_u64(12..=30);
 /// The rights that the device knows.
 const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
@@ -35,91 +36,73 @@ const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
     | abi::CNUAS_ACCESS_ZERO_BASED
     | abi::CNUAS_ACCESS_FLUSH_GLOBAL;
 
-/// In each variant the key comes first, so that it goes before the memory.
 pub(crate) enum Mr {
     /// The DMA key, which the device always has.
     AllMemory,
     User {
         key: Key,
         access: Access,
-        memory: Pinned,
+        range: Range,
+        /// Whether the pages were pinned for writing.
+        writable: bool,
     },
     /// `table` has room for the addresses of `capacity` pages.
     Fast {
         key: Key,
         table: DmaBuffer,
+        table_address: DmaAddress,
         capacity: u32,
     },
 }
 
-/// A program's memory behind a region.
-pub(crate) struct Pinned {
-    range: Range,
-    writable: bool,
-    /// A region of no bytes pins nothing.
-    _pages: Option<Umem>,
-}
-
-/// Tells the device where a region's memory is.
+/// A program's pinned memory, ready for a command to name it.
 struct Translation<'a> {
     range: Range,
-    list: PageList<'a, Link>,
-    offset: u64,
+    /// The pages, and the offset of the region in the first page. An empty region has none.
+    pages: Option<(PageList<'a, AdapterHandle>, u64)>,
 }
 
-impl Pinned {
-    fn new(
-        device: &Device<Adapter>,
-        range: Range,
-        access: Access,
-    ) -> Result<(Self, Translation<'_>)> {
+impl<'a> Translation<'a> {
+    fn pin(device: &'a Device<Adapter>, range: Range, access: Access) -> Result<Self> {
         let adapter = device.data();
         if range.length > adapter.max_mr_size() || range.iova.checked_add(range.length).is_none() {
             return Err(EINVAL);
         }
-        // Programs probe for dma-buf support with no bytes of a bad descriptor, and expect `EBADF`.
-        let pins = range.length != 0 || range.source != Source::Process;
-        let pin = || Umem::pin(device, range.source, range.address, range.length, access);
-        let mut umem = pins.then(pin).transpose()?;
-        let pages = umem
-            .as_mut()
-            .map(|umem| umem.pages(PAGE_SIZES))
-            .transpose()?;
-        let (shift, offset) = pages
-            .as_ref()
-            .map_or((0, 0), |pages| (pages.shift, pages.offset));
-        let list = PageList::load(&adapter.link, shift, pages.into_iter().flatten())?;
-        let pinned = Self {
-            range,
-            writable: access.may_write(),
-            _pages: umem,
-        };
-        Ok((
-            pinned,
-            Translation {
-                range,
-                list,
-                offset,
-            },
-        ))
+        // An empty dma-buf range is not skipped: programs test for dma-buf support by registering
+        // zero bytes of a bad descriptor, and expect `EBADF`.
+        if range.length == 0 && range.source == Source::Process {
+            return Ok(Self { range, pages: None });
+        }
+        let Range {
+            source,
+            address,
+            length,
+            ..
+        } = range;
+        let umem = Umem::pin(device, source, address, length, access, PAGE_SIZES)?;
+        let umem = Arc::new(umem, GFP_KERNEL)?;
+        let pages = Some((PageList::load(&*adapter.hardware, &umem)?, umem.offset()));
+        Ok(Self { range, pages })
     }
 }
 
-/// What a command that is about to run says of a region.
-fn describe(key: u32, pd: &Pd, access: Access, memory: Option<Translation<'_>>) -> cnuas_create_mr {
+/// Describes a region for `CREATE_MR` or `MODIFY_MR`, and adds its memory to `loan`.
+fn describe(
+    key: u32,
+    pd: &Pd,
+    access: Access,
+    memory: Option<Translation<'_>>,
+    loan: &mut Loan,
+) -> cnuas_create_mr {
     let mut region = cnuas_create_mr {
         key,
         pd: pd.number(),
         access: access.bits(),
         ..Default::default()
     };
-    if let Some(Translation {
-        range,
-        list,
-        offset,
-    }) = memory
-    {
-        (region.list, region.offset) = (list.into_number(), offset);
+    if let Some(Translation { range, pages }) = memory {
+        (region.list, region.offset) =
+            pages.map_or((0, 0), |(list, offset)| (list.lend(loan), offset));
         (region.iova, region.length) = (range.iova, range.length);
     }
     region
@@ -128,21 +111,22 @@ fn describe(key: u32, pd: &Pd, access: Access, memory: Option<Translation<'_>>) 
 fn supported(access: Access) -> Result<Access> {
     (access.bits() & !ACCESS == 0)
         .then_some(access)
-        .ok_or(EOPNOTSUPP)
+        .ok_or_else(not_supported)
 }
 
-/// What follows the work request for `registration`. The device checks its values.
+/// The segment that follows the header of a fast registration request. The device checks its
+/// values.
 pub(crate) fn segment(
     registration: &FastRegistration<'_, Adapter>,
 ) -> Result<cnuas_fast_reg_segment> {
-    let Mr::Fast { table, .. } = registration.region else {
+    let Mr::Fast { table_address, .. } = registration.region else {
         return Err(EINVAL);
     };
     if !registration.page_size.is_power_of_two() {
         return Err(EINVAL);
     }
     Ok(cnuas_fast_reg_segment {
-        pages: table.addresses().next().ok_or(EINVAL)?,
+        pages: *table_address,
         length: registration.length,
         offset: registration.iova as u32 & (registration.page_size - 1),
         count: registration.pages,
@@ -153,24 +137,22 @@ pub(crate) fn segment(
 
 impl Operations<Adapter> for Mr {
     fn register(device: &Device<Adapter>, pd: &Pd, range: Range, access: Access) -> Result<Self> {
-        let adapter = device.data();
-        let (memory, translation) = Pinned::new(device, range, supported(access)?)?;
-        let key = Key::new(adapter, Owner::User, |key| {
-            adapter
-                .link
-                .run(CreateMr(describe(key, pd, access, Some(translation))))
+        let memory = Translation::pin(device, range, supported(access)?)?;
+        let key = Key::new(device.data(), Owner::User, |key, loan| {
+            CreateMr(describe(key, pd, access, Some(memory), loan))
         })?;
         Ok(Self::User {
             key,
             access,
-            memory,
+            range,
+            writable: access.may_write(),
         })
     }
 
     fn all_memory(_: &Device<Adapter>, _: &Pd, access: Access) -> Result<Self> {
         // The device never lets a peer use the DMA key.
         if access.bits() & !abi::CNUAS_ACCESS_LOCAL_WRITE != 0 {
-            return Err(EOPNOTSUPP);
+            return Err(not_supported());
         }
         Ok(Self::AllMemory)
     }
@@ -181,11 +163,17 @@ impl Operations<Adapter> for Mr {
             return Err(EINVAL);
         }
         let bytes = capacity as usize * size_of::<u64>();
-        let table = DmaBuffer::contiguous(adapter.link.device(), bytes)?;
-        let key = Key::blank(adapter, Owner::Kernel, pd, abi::CNUAS_KEY_FAST_REGION)?;
+        let table = DmaBuffer::contiguous(device.parent(), bytes)?;
+        let mut table_address = 0;
+        // Work requests name the table later, and the device may read it as long as the key exists.
+        let key = Key::new(adapter, Owner::Kernel, |key, loan| {
+            table_address = table.lend(loan);
+            key::blank(key, pd, abi::CNUAS_KEY_FAST_REGION)
+        })?;
         Ok(Self::Fast {
             key,
             table,
+            table_address,
             capacity,
         })
     }
@@ -205,35 +193,40 @@ impl Operations<Adapter> for Mr {
         &mut self,
         device: &Device<Adapter>,
         pd: &Pd,
-        range: Option<Range>,
+        new_range: Option<Range>,
         new_access: Option<Access>,
     ) -> Result {
         let Self::User {
             key,
             access,
-            memory,
+            range,
+            writable,
         } = self
         else {
             return Err(EINVAL);
         };
-        // Its descriptor may name something else by now.
-        if memory.range.source != Source::Process {
-            return Err(EOPNOTSUPP);
+        // A dma-buf could not be pinned again, because its descriptor may refer to another file by
+        // now.
+        if range.source != Source::Process {
+            return Err(not_supported());
         }
         let new_access = supported(new_access.unwrap_or(*access))?;
-        // Pages that were pinned for reading may be ones that the program has no right to write.
-        let upgrades = new_access.may_write() && !memory.writable;
-        let range = range.or(upgrades.then_some(memory.range));
-        let pin = |range| Pinned::new(device, range, new_access);
-        let (new_memory, translation) = range.map(pin).transpose()?.unzip();
-        device.data().link.run(ModifyMr(abi::cnuas_modify_mr {
-            flags: range.map_or(0, |_| abi::CNUAS_MR_TRANSLATION),
-            reserved: 0,
-            region: describe(key.get(), pd, new_access, translation),
-        }))?;
+        // Adding write access means pinning again, since the program may have no right to write to
+        // pages that were pinned for reading.
+        let upgrades = new_access.may_write() && !*writable;
+        let new_range = new_range.or(upgrades.then_some(*range));
+        let pin = |range| Translation::pin(device, range, new_access);
+        let memory = new_range.map(pin).transpose()?;
+        key.modify(|key, loan| {
+            ModifyMr(abi::cnuas_modify_mr {
+                flags: new_range.map_or(0, |_| abi::CNUAS_MR_TRANSLATION),
+                reserved: 0,
+                region: describe(key, pd, new_access, memory, loan),
+            })
+        })?;
         *access = new_access;
-        if let Some(new_memory) = new_memory {
-            *memory = new_memory;
+        if let Some(new_range) = new_range {
+            (*range, *writable) = (new_range, new_access.may_write());
         }
         Ok(())
     }
@@ -252,9 +245,9 @@ impl Operations<Adapter> for Mr {
         Ok(())
     }
 
-    fn deregister(&mut self) -> Result {
+    fn deregister(&mut self, device: &Device<Adapter>) -> Result {
         match self {
-            Self::User { key, .. } => key.destroy(),
+            Self::User { key, .. } => key.destroy(device.data()),
             Self::AllMemory | Self::Fast { .. } => Ok(()),
         }
     }

@@ -5,7 +5,7 @@
 use crate::{
     adapter::Adapter,
     common::abi,
-    key::Key,
+    key::{self, Key},
     numbers::Owner,
     pd::Pd,
     rdma::{
@@ -23,7 +23,10 @@ impl Operations<Adapter> for Mw {
             Kind::Type1 => abi::CNUAS_KEY_WINDOW_1,
             Kind::Type2 => abi::CNUAS_KEY_WINDOW_2,
         };
-        Key::blank(device.data(), Owner::User, pd, kind).map(Self)
+        Key::new(device.data(), Owner::User, |key, _| {
+            key::blank(key, pd, kind)
+        })
+        .map(Self)
     }
 
     fn rkey(&self) -> u32 {

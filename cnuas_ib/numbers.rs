@@ -14,7 +14,7 @@ pub(crate) enum Owner {
 }
 
 impl Owner {
-    /// The owner of an object that a program, or else the kernel, asks for.
+    /// `User` if a program has asked for the object, and otherwise `Kernel`.
     pub(crate) fn of<U>(user: &Option<U>) -> Self {
         match user {
             Some(_) => Self::User,
@@ -23,20 +23,21 @@ impl Owner {
     }
 }
 
-/// The numbers of one of the device's tables, with a `T` for each that is in use. It never sleeps.
+/// Gives out the numbers of one of the device's tables, and keeps a `T` for each number in use.
+/// Only [`Self::new`] sleeps.
 ///
-/// Numbers are given out in a cycle, so that a packet or a key that outlives its object is unlikely
-/// to meet a successor.
+/// Numbers are given out in a cycle. So a packet or a key that outlives its object is unlikely to
+/// match a newer object.
 #[pin_data]
-pub(crate) struct Numbers<T = ()> {
+pub(crate) struct NumberTable<T = ()> {
     #[pin]
-    table: IrqSpinLock<Table<T>>,
-    /// The numbers below it have fixed meanings.
+    table: IrqSpinLock<Slots<T>>,
+    /// The numbers that are given out in turn. Lower numbers have fixed meanings.
     cycle: Range<u32>,
     user_limit: u32,
 }
 
-struct Table<T> {
+struct Slots<T> {
     slots: KVVec<Slot<T>>,
     /// Which slots have a value, to find a free one quickly.
     used: BitmapVec,
@@ -50,7 +51,7 @@ struct Slot<T> {
     value: Option<T>,
 }
 
-impl<T: Send + 'static> Numbers<T> {
+impl<T: Send + 'static> NumberTable<T> {
     /// Programs together get at most `user_limit` of the numbers in `cycle`.
     pub(crate) fn new(cycle: Range<u32>, user_limit: u32) -> Result<Arc<Self>> {
         if cycle.is_empty() {
@@ -67,7 +68,7 @@ impl<T: Send + 'static> Numbers<T> {
             )?;
         }
         let used = BitmapVec::new(slots.len(), GFP_KERNEL)?;
-        let table = Table {
+        let table = Slots {
             slots,
             used,
             next: cycle.start,
@@ -77,22 +78,25 @@ impl<T: Send + 'static> Numbers<T> {
         Arc::pin_init(numbers, GFP_KERNEL)
     }
 
-    /// Moves the next number to a point of the cycle that follows from the adapter's address, and
-    /// from how often its RDMA half was started before. Use it for numbers that peers are told.
+    /// Chooses where in the cycle numbering starts, from the adapter's MAC address and from how
+    /// often its RDMA half has been started before. Use this for numbers that peers get to know.
     ///
-    /// If two fresh guests gave out the same numbers, a program that took its own for the peer's
-    /// would work here, and fail on hardware. If a restarted adapter gave out its old ones, a peer
-    /// that still holds an old connection would reject the new one as stale.
+    /// Suppose that two fresh adapters gave out the same numbers. A program that used its own
+    /// number in place of its peer's would then work here, and fail on hardware. And if a restarted
+    /// adapter gave out its old numbers again, a peer that still holds an old connection would
+    /// reject the new one as stale.
     pub(crate) fn start_by(&self, [a, b, c, d, e, f]: [u8; 6], earlier_starts: u32) {
         /// 2^64 over the golden ratio, whose multiples put consecutive seeds far apart.
         const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-        /// More than the guests of a lab, whose addresses are consecutive.
+        /// A restart moves to the point of an address that is this much higher. Adapters with
+        /// nearer addresses, such as neighbours in a lab, therefore stay apart.
         const RESTART_STEP: u64 = 32;
         let address = u64::from_be_bytes([0, 0, a, b, c, d, e, f]);
         let seed = address + u64::from(earlier_starts) * RESTART_STEP;
         let fraction = seed.wrapping_mul(SPREAD) >> 32;
         let offset = (fraction * self.cycle.len() as u64) >> 32;
-        self.table.lock().next = self.cycle.start + offset as u32;
+        self.table
+            .with(|table| table.next = self.cycle.start + offset as u32);
     }
 
     /// How many objects programs can make.
@@ -101,34 +105,36 @@ impl<T: Send + 'static> Numbers<T> {
     }
 
     /// Takes the next free number.
-    pub(crate) fn allocate(self: &Arc<Self>, owner: Owner, value: T) -> Result<Number<T>> {
-        let mut table = self.table.lock();
-        if owner == Owner::User && table.users >= self.user_limit {
-            return Err(ENOMEM);
-        }
-        let free_from = |start: u32| table.used.next_zero_bit(start as usize);
-        let free = free_from(table.next).or_else(|| free_from(self.cycle.start));
-        let number = u32::try_from(free.ok_or(ENOMEM)?)?;
-        table.next = if number + 1 < self.cycle.end {
-            number + 1
-        } else {
-            self.cycle.start
-        };
-        self.take(&mut table, number, owner, value)
+    pub(crate) fn allocate(self: &Arc<Self>, owner: Owner, value: T) -> Result<ObjectNumber<T>> {
+        self.table.with(|table| {
+            if owner == Owner::User && table.users >= self.user_limit {
+                return Err(ENOMEM);
+            }
+            let free_from = |start: u32| table.used.next_zero_bit(start as usize);
+            let free = free_from(table.next).or_else(|| free_from(self.cycle.start));
+            let number = u32::try_from(free.ok_or(ENOMEM)?)?;
+            table.next = if number + 1 < self.cycle.end {
+                number + 1
+            } else {
+                self.cycle.start
+            };
+            self.take(table, number, owner, value)
+        })
     }
 
     /// Takes a number with a fixed meaning, for the kernel.
-    pub(crate) fn claim(self: &Arc<Self>, number: u32, value: T) -> Result<Number<T>> {
-        self.take(&mut self.table.lock(), number, Owner::Kernel, value)
+    pub(crate) fn claim(self: &Arc<Self>, number: u32, value: T) -> Result<ObjectNumber<T>> {
+        self.table
+            .with(|table| self.take(table, number, Owner::Kernel, value))
     }
 
     fn take(
         self: &Arc<Self>,
-        table: &mut Table<T>,
+        table: &mut Slots<T>,
         number: u32,
         owner: Owner,
         value: T,
-    ) -> Result<Number<T>> {
+    ) -> Result<ObjectNumber<T>> {
         let slot = table.slots.get_mut(number as usize).ok_or(EINVAL)?;
         if slot.value.is_some() {
             return Err(EBUSY);
@@ -140,7 +146,7 @@ impl<T: Send + 'static> Numbers<T> {
         };
         table.used.set_bit(number as usize);
         table.users += u32::from(owner == Owner::User);
-        Ok(Number {
+        Ok(ObjectNumber {
             numbers: self.clone(),
             number,
             generation,
@@ -149,51 +155,57 @@ impl<T: Send + 'static> Numbers<T> {
     }
 }
 
-impl<T: Clone> Numbers<T> {
-    /// The value of the object that has `number`, if `cookie` is its [`Number::cookie`].
+impl<T: Clone> NumberTable<T> {
+    /// Returns the value for `number`, if `cookie` is the [`ObjectNumber::cookie`] of its present
+    /// holder.
     pub(crate) fn find(&self, number: u32, cookie: u64) -> Option<T> {
-        let table = self.table.lock();
-        let slot = table.slots.get(number as usize)?;
-        slot.value
-            .clone()
-            .filter(|_| u64::from(slot.generation) == cookie)
+        self.table.with(|table| {
+            let slot = table.slots.get(number as usize)?;
+            slot.value
+                .clone()
+                .filter(|_| u64::from(slot.generation) == cookie)
+        })
     }
 
     /// The number and the value of each object. The lock is not held between them.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, T)> + '_ {
         (0..self.cycle.end).filter_map(|number| {
-            let value = self.table.lock().slots.get(number as usize)?.value.clone();
+            let value = self
+                .table
+                .with(|table| table.slots.get(number as usize)?.value.clone());
             Some((number, value?))
         })
     }
 }
 
 /// A number that is in use until this is dropped.
-pub(crate) struct Number<T = ()> {
-    numbers: Arc<Numbers<T>>,
+pub(crate) struct ObjectNumber<T = ()> {
+    numbers: Arc<NumberTable<T>>,
     number: u32,
     generation: u32,
     owner: Owner,
 }
 
-impl<T> Number<T> {
+impl<T> ObjectNumber<T> {
     pub(crate) fn get(&self) -> u32 {
         self.number
     }
 
-    /// Tells this object from those that had its number before: it is one more than the last one's.
+    /// Tells this object from earlier holders of its number. Each holder's cookie is one more than
+    /// the previous holder's.
     pub(crate) fn cookie(&self) -> u64 {
         self.generation.into()
     }
 }
 
-impl<T> Drop for Number<T> {
+impl<T> Drop for ObjectNumber<T> {
     fn drop(&mut self) {
-        let mut table = self.numbers.table.lock();
-        if let Some(slot) = table.slots.get_mut(self.number as usize) {
-            slot.value = None;
-        }
-        table.used.clear_bit(self.number as usize);
-        table.users -= u32::from(self.owner == Owner::User);
+        self.numbers.table.with(|table| {
+            if let Some(slot) = table.slots.get_mut(self.number as usize) {
+                slot.value = None;
+            }
+            table.used.clear_bit(self.number as usize);
+            table.users -= u32::from(self.owner == Owner::User);
+        });
     }
 }

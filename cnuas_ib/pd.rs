@@ -4,12 +4,12 @@
 
 use crate::{
     adapter::Adapter,
-    numbers::{Number, Owner},
+    numbers::{ObjectNumber, Owner},
     rdma::{device::Device, pd::Operations, udata::User},
 };
 use kernel::prelude::*;
 
-pub(crate) struct Pd(Number);
+pub(crate) struct Pd(ObjectNumber);
 
 impl Pd {
     pub(crate) fn number(&self) -> u32 {

@@ -4,14 +4,14 @@
 
 use crate::{
     adapter::Adapter,
+    commands::flag,
     common::{
         abi::{self, cnuas_cqe, cnuas_send_wqe, cnuas_sge},
-        command::flag,
         ring::PostError,
     },
     rdma::{
         cq::{Completion, RoceSource, Source},
-        qp::Identity,
+        qp::QpHandle,
         wr::{Operation, Remote, Send, Sge, FLUSH_PLACEMENT, FLUSH_SELECTIVITY},
     },
 };
@@ -34,7 +34,7 @@ pub(crate) fn scatter(sges: &[Sge]) -> impl Iterator<Item = cnuas_sge> + '_ {
     })
 }
 
-/// All of a send queue's entry that comes before its data or its segment.
+/// The header of a send queue entry. The request's data or segment follows it.
 pub(crate) fn header(request: &Send<'_, Adapter>) -> cnuas_send_wqe {
     let common = cnuas_send_wqe {
         flags: flag(request.fence, abi::CNUAS_SEND_FENCE)
@@ -105,7 +105,7 @@ pub(crate) fn header(request: &Send<'_, Adapter>) -> cnuas_send_wqe {
     }
 }
 
-/// What follows the header of a flush of `length` bytes.
+/// The segment that follows the header of a flush of `length` bytes.
 pub(crate) fn flush_segment(length: u64) -> abi::cnuas_flush_segment {
     abi::cnuas_flush_segment {
         length,
@@ -116,7 +116,8 @@ pub(crate) fn flush_segment(length: u64) -> abi::cnuas_flush_segment {
 
 /// The size of the largest receive request that a queue has been given.
 ///
-/// Consumers take a completion's length on trust: IPoIB extends its packet by that much.
+/// Consumers trust the length in a completion: IPoIB extends its packet by that much. So a length
+/// from the device must be checked against this size.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LargestReceive(u64);
 
@@ -141,7 +142,7 @@ impl LargestReceive {
     }
 }
 
-pub(crate) fn completion(qp: Identity, wr_id: u64, cqe: &cnuas_cqe) -> Completion {
+pub(crate) fn completion<'a>(qp: &'a QpHandle, wr_id: u64, cqe: &cnuas_cqe) -> Completion<'a> {
     let has = |flag| cqe.flags & flag != 0;
     Completion {
         qp,

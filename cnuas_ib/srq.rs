@@ -3,26 +3,27 @@
 //! Shared receive queues.
 
 use crate::{
-    adapter::Adapter,
+    adapter::{Adapter, AdapterObject},
+    commands::{CreateSrq, DestroySrq, ModifySrq, QuerySrq},
     common::{
         abi::{self, cnuas_cqe, cnuas_receive_wqe},
-        command::{object, Channel, CreateSrq, DestroySrq, ModifySrq, QuerySrq},
+        command::{object, Channel},
         dma::DmaBuffer,
-        error::EOPNOTSUPP,
+        error::not_supported,
+        loan::DeviceObject,
         page_list::PageList,
         ring::{Geometry, QueueId, SharedQueue, Side, Tag},
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
-    cq::{Attachment, Cq, Requests},
-    numbers::{Number, Owner},
+    cq::{CompletionSource, Cq, CqAttachment},
+    numbers::{ObjectNumber, Owner},
     qp::grant_receive,
     rdma::{
         cq::Completion,
         device::Device,
-        qp::Identity,
+        qp::QpHandle,
         srq::{Capacity, Events, Init, Operations},
         udata::User,
-        umem::Umem,
         wr::ReceiveList,
     },
     requests::{completion, scatter, LargestReceive},
@@ -30,9 +31,9 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-type KernelRing = IrqSpinLock<Receives>;
+type KernelRing = IrqSpinLock<SharedReceives>;
 
-struct Receives {
+struct SharedReceives {
     queue: SharedQueue<DmaBuffer, KVVec<Tag>>,
     largest: LargestReceive,
 }
@@ -40,32 +41,26 @@ struct Receives {
 pub(crate) struct Srq {
     adapter: Arc<Adapter>,
     capacity: Capacity,
-    ring: Ring,
-    number: Number<Events>,
-}
-
-enum Ring {
-    User { _memory: Umem },
-    Kernel(Arc<KernelRing>),
+    /// `None` for a program's queue.
+    ring: Option<Arc<KernelRing>>,
+    object: AdapterObject<DestroySrq, ObjectNumber<Events>>,
 }
 
 impl Srq {
-    /// Lets the requests that the kernel's queue pair `qpn` takes complete on `cq`.
-    pub(crate) fn serve(&self, qpn: u32, qp: Identity, cq: &Cq) -> Result<Attachment> {
+    /// Attaches this queue to `cq`, for the receives that the kernel queue pair `qpn` takes from
+    /// it.
+    pub(crate) fn serve(&self, qpn: u32, qp: QpHandle, cq: &Cq) -> Result<CqAttachment> {
         let ring = self.kernel()?.clone();
         let id = QueueId {
             number: qpn,
             side: Side::Shared,
         };
-        Attachment::new(cq, id, Arc::new(Share { ring, qp }, GFP_KERNEL)?)
+        CqAttachment::new(cq, id, Arc::new(SrqCompletions { ring, qp }, GFP_KERNEL)?)
     }
 
     /// Fails for a program's queue, to which only its provider may post.
     fn kernel(&self) -> Result<&Arc<KernelRing>> {
-        match &self.ring {
-            Ring::Kernel(ring) => Ok(ring),
-            Ring::User { .. } => Err(EINVAL),
-        }
+        self.ring.as_ref().ok_or(EINVAL)
     }
 }
 
@@ -76,12 +71,12 @@ impl Operations<Adapter> for Srq {
         user: Option<User<'_, Adapter>>,
     ) -> Result<Self> {
         let adapter = device.data();
-        let (link, info, asked) = (&adapter.link, &adapter.info, init.capacity);
+        let (hardware, info, asked) = (&adapter.hardware, &adapter.info, init.capacity);
         if asked.requests == 0 {
             return Err(EINVAL);
         }
         let number = adapter.srqs.allocate(Owner::of(&user), init.events)?;
-        let srqn = number.get();
+        let (srqn, cookie) = (number.get(), number.cookie());
 
         let (geometry, capacity, ring, list) = if let Some(user) = user {
             let request: abi::cnuas_create_srq_request = user.udata.request()?;
@@ -92,30 +87,25 @@ impl Operations<Adapter> for Srq {
             let capacity = grant_receive(info, asked, ring.geometry)?;
             user.udata
                 .respond(&abi::cnuas_create_srq_response { srqn, reserved: 0 })?;
-            let (memory, list) = ring.pin(device)?;
-            (
-                ring.geometry,
-                capacity,
-                Ring::User { _memory: memory },
-                list,
-            )
+            (ring.geometry, capacity, None, ring.pin(device)?)
         } else if init.xrc.is_some() {
-            // The kernel's completions must name a queue pair of their consumer.
-            return Err(EOPNOTSUPP);
+            // A kernel consumer's completion must point to one of its own queue pairs, and an XRC
+            // target is not one.
+            return Err(not_supported());
         } else {
             let geometry = Geometry::receive_queue(asked.requests, asked.sges).ok_or(EINVAL)?;
             let capacity = grant_receive(info, asked, geometry)?;
-            let memory = DmaBuffer::new(link.device(), geometry.bytes())?;
+            let memory = DmaBuffer::new(device.parent(), geometry.bytes())?;
             let tags = KVVec::from_elem(Tag::default(), geometry.entries() as usize, GFP_KERNEL)?;
-            let list = PageList::of(link, &memory)?;
-            let ring = new_irq_spinlock!(Receives {
+            let list = PageList::of(&**hardware, &memory)?;
+            let ring = new_irq_spinlock!(SharedReceives {
                 queue: SharedQueue::new(memory, geometry, tags),
                 largest: LargestReceive::default(),
             });
             (
                 geometry,
                 capacity,
-                Ring::Kernel(Arc::pin_init(ring, GFP_KERNEL)?),
+                Some(Arc::pin_init(ring, GFP_KERNEL)?),
                 list,
             )
         };
@@ -123,26 +113,28 @@ impl Operations<Adapter> for Srq {
         let (flags, xrcd, cqn) = init.xrc.map_or((0, 0, 0), |xrc| {
             (abi::CNUAS_SRQ_XRC, xrc.domain.number(), xrc.cq.number())
         });
-        link.run(CreateSrq(abi::cnuas_create_srq {
-            srqn,
-            flags,
-            pd: init.pd.number(),
-            xrcd,
-            cqn,
-            reserved: 0,
-            cookie: number.cookie(),
-            ring: list.into_ring(geometry),
-        }))?;
+        let object = DeviceObject::create(hardware, number, |loan| {
+            CreateSrq(abi::cnuas_create_srq {
+                srqn,
+                flags,
+                pd: init.pd.number(),
+                xrcd,
+                cqn,
+                reserved: 0,
+                cookie,
+                ring: list.lend_ring(geometry, loan),
+            })
+        })?;
         Ok(Self {
             adapter: adapter.clone(),
             capacity,
             ring,
-            number,
+            object,
         })
     }
 
     fn number(&self) -> u32 {
-        self.number.get()
+        self.object.get()
     }
 
     fn capacity(&self) -> Capacity {
@@ -152,50 +144,44 @@ impl Operations<Adapter> for Srq {
     fn set_limit(&self, limit: u32) -> Result {
         let srqn = self.number();
         self.adapter
-            .link
+            .hardware
             .run(ModifySrq(abi::cnuas_srq_limit { srqn, limit }))
     }
 
     fn limit(&self) -> Result<u32> {
         Ok(self
             .adapter
-            .link
+            .hardware
             .run(QuerySrq(object(self.number())))?
             .limit)
     }
 
     fn post(&self, requests: &mut ReceiveList<'_>) -> Result {
-        let mut ring = self.kernel()?.lock();
-        requests.post_each(|wr_id, sges| {
-            ring.largest.include(sges);
-            Ok(ring.queue.post_receive(wr_id, scatter(sges))?)
+        self.kernel()?.with(|ring| {
+            requests.post_each(|wr_id, sges| {
+                ring.largest.include(sges);
+                Ok(ring.queue.post_receive(wr_id, scatter(sges))?)
+            })
         })
     }
 }
 
-impl Drop for Srq {
-    fn drop(&mut self) {
-        self.adapter
-            .link
-            .tear_down(DestroySrq(object(self.number())));
-    }
-}
-
-/// A shared receive queue as the CQ of one of its queue pairs sees it.
-struct Share {
+/// A shared receive queue, as the CQ of one of its queue pairs sees it.
+struct SrqCompletions {
     ring: Arc<KernelRing>,
-    qp: Identity,
+    qp: QpHandle,
 }
 
-impl Requests for Share {
-    fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion> {
-        let mut ring = self.ring.lock();
-        let wr_id = ring.queue.complete(cqe.tag)?;
-        Some(completion(self.qp, wr_id, &ring.largest.check(cqe)))
+impl CompletionSource for SrqCompletions {
+    fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion<'_>> {
+        self.ring.with(|ring| {
+            let wr_id = ring.queue.complete(cqe.tag)?;
+            Some(completion(&self.qp, wr_id, &ring.largest.check(cqe)))
+        })
     }
 
     /// Requests that no queue pair has taken are never flushed.
-    fn flush(&self) -> Option<Completion> {
+    fn flush(&self) -> Option<Completion<'_>> {
         None
     }
 

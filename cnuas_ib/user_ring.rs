@@ -4,14 +4,14 @@
 
 use crate::{
     adapter::Adapter,
-    common::{abi, link::Link, page_list::PageList, ring::Geometry},
+    common::{abi, adapter_handle::AdapterHandle, page_list::PageList, ring::Geometry},
     rdma::{
         device::Device,
         mr::{Access, Source},
         umem::Umem,
     },
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// A ring whose place and shape have been checked.
 pub(crate) struct UserRing {
@@ -33,22 +33,23 @@ impl UserRing {
         })
     }
 
-    /// Pins the ring, and shows the device its pages.
+    /// Pins the ring's pages, and loads them into a page list.
     pub(crate) fn pin<'a>(
         &self,
         device: &'a Device<Adapter>,
-    ) -> Result<(Umem, PageList<'a, Link>)> {
+    ) -> Result<PageList<'a, AdapterHandle>> {
         let length = self.geometry.bytes() as u64;
-        let mut memory = Umem::pin(
+        // Only small pages will do. A ring must start where its page list does, and a larger page
+        // could start before the ring.
+        let page_sizes = PAGE_SIZE as u64;
+        let memory = Umem::pin(
             device,
             Source::Process,
             self.address,
             length,
             Access::LOCAL_WRITE,
+            page_sizes,
         )?;
-        // A ring starts where its list does, which larger pages would not promise.
-        let pages = memory.pages(PAGE_SIZE as u64)?;
-        let list = PageList::load(&device.data().link, pages.shift, pages)?;
-        Ok((memory, list))
+        PageList::load(&*device.data().hardware, &Arc::new(memory, GFP_KERNEL)?)
     }
 }

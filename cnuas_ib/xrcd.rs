@@ -4,12 +4,12 @@
 
 use crate::{
     adapter::Adapter,
-    numbers::{Number, Owner},
+    numbers::{ObjectNumber, Owner},
     rdma::{device::Device, xrcd::Operations},
 };
 use kernel::prelude::*;
 
-pub(crate) struct Xrcd(Number);
+pub(crate) struct Xrcd(ObjectNumber);
 
 impl Xrcd {
     pub(crate) fn number(&self) -> u32 {

@@ -3,22 +3,22 @@
 //! The PCI function of a CnuasNIC adapter: its command and event queues, its netdev, and the
 //! auxiliary device that `cnuas_ib` binds to.
 //!
-//! Start at [`Driver::attach`]. Each of its steps arranges to be undone when the function is
+//! Start at [`Driver::probe`]. Each of its steps arranges to be undone when the function is
 //! unbound, so removal takes the same steps backwards.
 //!
-//! Locks, outermost first: the service's job or the one that replaces the auxiliary device, that
-//! device's place, the listener's mutex, the RTNL, the cached counters or the DCB settings, the
-//! command queue, the device's life.
-//! Spinlocks come last: an event queue's, then its slot in the listener, then those of `cnuas_ib`.
+//! Mutexes are taken in this order: the job of a task (the service, or the one that replaces the
+//! auxiliary device); `RdmaClient::device`; `RdmaClient::sleeping`; the RTNL; the cached counters,
+//! the DCB settings or `StartedRings`; `Device::commands`; `Device::state`.
+//!
+//! Spinlocks come after all mutexes: first an event queue's, then that queue's slot in
+//! `RdmaClient`, then those of `cnuas_ib`.
 
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
 mod abstractions;
-mod chores;
-#[path = "../cnuas_common/command_queue.rs"]
-mod command_queue;
-#[path = "../cnuas_common/mod.rs"]
+#[allow(unsafe_code)]
+mod commands;
 mod common;
 mod device;
 mod ethernet;
@@ -26,19 +26,19 @@ mod events;
 mod injection;
 #[cfg(CNUAS_KUNIT)]
 mod kunit;
+mod limits;
 mod registers;
 mod service;
+mod service_requests;
 mod vectors;
 
-use abstractions::{
-    auxiliary::{self, Listener},
-    fault,
-};
-use common::{abi, command::Channel, command::QueryDevice, reports};
+use abstractions::auxiliary::{self, RdmaClient};
+use commands::QueryDevice;
+use common::{abi, command::Channel, fault, irq::Vectors};
 use device::Device;
 use events::EventQueues;
 use kernel::{device::Core, driver, pci, prelude::*, sync::Arc};
-use service::Service;
+use service::DeviceService;
 
 module! {
     type: Module,
@@ -49,16 +49,16 @@ module! {
 
 #[pin_data]
 struct Module {
-    _faults: fault::Controls,
+    _faults: fault::FaultControls,
     #[pin]
-    _driver: driver::Registration<abstractions::pci::Adapter<Driver>>,
+    _driver: common::pci::Registration<Driver>,
 }
 
 impl kernel::InPlaceModule for Module {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            _faults: fault::Controls::new(injection::NAME),
-            _driver <- driver::Registration::new(common::link::MODULE_NAME, module),
+            _faults: fault::FaultControls::new(injection::NAME),
+            _driver <- driver::Registration::new(common::adapter_table::MODULE_NAME, module),
         })
     }
 }
@@ -77,49 +77,41 @@ kernel::pci_device_table!(
 
 struct Driver {
     device: Arc<Device>,
-    listener: Arc<Listener>,
+    client: Arc<RdmaClient>,
 }
 
-impl Driver {
-    fn attach(function: &pci::Device<Core>) -> Result<Self> {
-        abstractions::pci::enable(function)?;
-        vectors::allocate(function)?;
-        let device = Device::start(function)?;
+impl common::pci::Driver for Driver {
+    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
+
+    fn probe(function: &pci::Device<Core>) -> Result<Self> {
+        // Programs choose completion vectors by number, so a guest with one CPU gets all of them
+        // too.
+        let vectors = Vectors::allocate(function, abi::CNUAS_VECTORS)?;
+        let device = Device::start(function, &vectors)?;
         let info = device.run(QueryDevice)?;
         let doorbell_bytes = function.resource_len(abi::CNUAS_BAR_DOORBELLS)?;
         let doorbell_pages = u32::try_from(doorbell_bytes / u64::from(abi::CNUAS_PAGE_SIZE))?;
-        reports::check_device(&info, doorbell_pages).map_err(|figure| figure.log(device.log()))?;
+        limits::check_device(&info, doorbell_pages).map_err(|figure| figure.log(device.log()))?;
 
-        let listener = Arc::pin_init(Listener::new(), GFP_KERNEL)?;
-        let event_queues = EventQueues::start(function, &device, &listener, &info)?;
+        let client = Arc::pin_init(RdmaClient::new(), GFP_KERNEL)?;
+        let event_queues = EventQueues::new(&vectors, &device, &client, &info)?;
         let completion_vectors = event_queues.completion_vectors();
-        let netdev = ethernet::start(function, &device, &info)?;
-        Service::start(function, &device, &listener, event_queues, &netdev)?;
+        let netdev = ethernet::start(&vectors, &device, &info)?;
+        DeviceService::start(function, &device, &client, event_queues, &netdev)?;
         auxiliary::register(
             function,
             device.clone(),
-            listener.clone(),
+            client.clone(),
             netdev,
             info,
             completion_vectors,
         )?;
-        Ok(Self { device, listener })
+        Ok(Self { device, client })
     }
-}
 
-impl pci::Driver for Driver {
-    type IdInfo = ();
-    const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
-
-    fn probe(function: &pci::Device<Core>, (): &()) -> impl PinInit<Self, Error> {
-        Self::attach(function)
-    }
-}
-
-impl abstractions::pci::Callbacks for Driver {
     fn shutdown(&self) {
-        // First, so that nobody takes the silence for a failure.
-        self.device.chores().stop();
+        // Stop the service first, or it would report the retired device as dead.
+        self.device.service().stop();
         self.device.retire();
     }
 
@@ -127,10 +119,10 @@ impl abstractions::pci::Callbacks for Driver {
         self.device.begin_reset();
     }
 
-    /// Whoever has asked for the reset finds the adapter working again when that call returns.
+    /// Waits for the recovery, so that the adapter works again by the time the reset call returns.
     fn reset_done(&self) {
         self.device.end_reset();
-        self.device.chores().task.flush();
-        self.listener.wait_for_restart();
+        self.device.service().task.flush();
+        self.client.wait_for_restart();
     }
 }

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The device's life and death, and the commands that it runs in between.
+//! Starting, stopping and reviving the device, and running its commands.
 
 use crate::{
-    abstractions::{self, auxiliary::Parent, completion::Completion, on_unbind},
-    chores::Chores,
-    command_queue::CommandQueue,
-    common::{abi, command::Channel},
+    abstractions::hypervisor,
+    common::{
+        self, abi, command::Channel, command_queue::CommandQueue, completion::Completion,
+        irq::Vectors, on_unbind,
+    },
     injection,
     registers::Registers,
+    service_requests::ServiceRequests,
     vectors,
 };
 use kernel::{
@@ -23,33 +25,35 @@ use kernel::{
     time::{msecs_to_jiffies, Instant, Monotonic},
 };
 
-/// A command gets this many rounds of waiting. The device is a process on a host that may starve or
-/// stop it, and the guest with it, so a round counts once however long it lasted.
+/// How many rounds a command is waited for. Rounds are counted instead of time, because the host
+/// may starve or stop the device's process together with the guest. A round that lasted a minute
+/// for that reason still counts only once.
 const COMMAND_ROUNDS: u32 = 60;
 const ROUND_MS: u32 = 1000;
 
-/// What has become of the device. It touches memory only while it is running.
+/// The state of the device. The device touches memory only while it is `Running`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Condition {
     Running,
     /// Linux has announced a reset, which is not over yet.
     BeingReset,
-    /// It has been reset, and waits for [`Device::revive`].
+    /// The device has been reset, and waits for [`Device::revive`].
     WasReset,
-    /// It has failed. Only a reset brings it back.
+    /// The device has failed. Only a reset brings it back.
     Dead,
-    /// The driver is done with it.
+    /// The driver is being unbound, or the machine is shutting down.
     Retired,
 }
 
-struct Life {
+struct DeviceState {
     condition: Condition,
-    /// The device's count of resets after the driver's own last one.
+    /// The device's reset count just after the driver last reset it. Any other count means that
+    /// somebody else has reset the device.
     resets: u32,
 }
 
 /// One adapter.
-#[pin_data]
+#[pin_data(PinnedDrop)]
 pub(crate) struct Device {
     function: ARef<pci::Device>,
     #[pin]
@@ -61,18 +65,19 @@ pub(crate) struct Device {
     wakeup: Completion,
     /// Held while the condition is checked or changed.
     #[pin]
-    life: Mutex<Life>,
+    state: Mutex<DeviceState>,
     /// Not zero while the condition is [`Condition::Running`], for code that may not sleep.
     alive: Atomic<u32>,
     #[pin]
-    chores: Chores,
+    service: ServiceRequests,
 }
 
 impl Device {
-    /// Checks and resets the function, and gives it a command queue until it is unbound.
-    pub(crate) fn start(function: &pci::Device<Core>) -> Result<Arc<Self>> {
+    /// Checks the hardware version, resets the device, and gives it a command queue. Unbinding
+    /// stops the device again.
+    pub(crate) fn start(function: &pci::Device<Core>, vectors: &Vectors<'_>) -> Result<Arc<Self>> {
         let commands = CommandQueue::new(function.as_ref())?;
-        let life = Life {
+        let state = DeviceState {
             condition: Condition::WasReset,
             resets: 0,
         };
@@ -82,53 +87,57 @@ impl Device {
                 function: function.into(),
                 commands <- new_mutex!(commands),
                 wakeup <- Completion::new(),
-                life <- new_mutex!(life),
+                state <- new_mutex!(state),
                 alive: Atomic::new(0),
-                chores <- Chores::new(),
+                service <- ServiceRequests::new(),
             }),
             GFP_KERNEL,
         )?;
-        abstractions::pci::save_configuration(function)?;
-        device.take_control(&device.commands.lock(), &mut device.life.lock())?;
+        common::pci::save_configuration(function)?;
+        device.take_control(&device.commands.lock(), &mut device.state.lock())?;
 
         let owned = device.clone();
         on_unbind(function.as_ref(), move || owned.retire())?;
         let owned = device.clone();
         let wake = move || owned.wakeup.complete();
-        abstractions::irq::request_irq(function, vectors::COMMAND, c"command", wake)?;
+        vectors.request(vectors::COMMAND, c"command", wake)?;
         Ok(device)
     }
 
-    /// Makes a device that was reset run again, with no objects.
+    /// Restarts a device that has been reset. The device then has no objects.
     pub(crate) fn revive(&self) -> Result {
-        // This also waits for a command of the device's former life to give up.
+        // Taking the lock also waits for a command from before the reset to give up.
         let commands = self.commands.lock();
-        let mut life = self.life.lock();
-        if life.condition != Condition::WasReset {
+        let mut state = self.state.lock();
+        if state.condition != Condition::WasReset {
             return Err(EAGAIN);
         }
-        abstractions::pci::restore_configuration(&self.function);
-        let outcome = self.take_control(&commands, &mut life);
+        common::pci::restore_configuration(&self.function);
+        let outcome = self.take_control(&commands, &mut state);
         if outcome.is_err() {
             dev_err!(self.log(), "the device is dead: its reset has not helped\n");
-            life.condition = Condition::Dead;
+            state.condition = Condition::Dead;
         }
-        self.chores.run_soon();
+        self.service.run_soon();
         outcome
     }
 
-    fn take_control(&self, commands: &CommandQueue, life: &mut Life) -> Result {
+    fn take_control(&self, commands: &CommandQueue, state: &mut DeviceState) -> Result {
         self.check_version()?;
-        let address = commands.address()?;
-        // An earlier kernel may have left queues behind, so DMA is allowed only afterwards.
-        life.resets = self.registers.reset(self.registers.resets())?;
-        abstractions::pci::set_master(&self.function);
-        if abstractions::hypervisor::is_qemu_tcg() {
-            // The emulator must see the device's writes, or it would go on running the old code.
+        #[allow(unsafe_code)]
+        // SAFETY: The queue belongs to `self`, whose drop stops the device first.
+        let address = unsafe { commands.address() }?;
+        // A kernel that ran before this one may have left queues in the device. So reset first, and
+        // only then allow DMA.
+        state.resets = self.registers.reset(self.registers.resets())?;
+        common::pci::set_master(&self.function);
+        if hypervisor::is_qemu_tcg() {
+            // QEMU must see the device's writes to memory. Otherwise it would go on running its
+            // translation of code that RDMA has overwritten.
             self.registers.set_emulated();
         }
         self.registers.set_command_queue(address);
-        life.condition = Condition::Running;
+        state.condition = Condition::Running;
         self.alive.store(1, Release);
         Ok(())
     }
@@ -152,73 +161,76 @@ impl Device {
         &self.registers
     }
 
-    pub(crate) fn chores(&self) -> &Chores {
-        &self.chores
+    pub(crate) fn service(&self) -> &ServiceRequests {
+        &self.service
     }
 
-    /// Checks a device that is thought to be running, and stops it if it has failed or was reset.
+    /// Returns the device's condition. A running device is checked first, and is stopped if it has
+    /// failed or been reset.
     pub(crate) fn check_health(&self) -> Condition {
-        let mut life = self.life.lock();
-        if life.condition != Condition::Running {
-            return life.condition;
+        let mut state = self.state.lock();
+        if state.condition != Condition::Running {
+            return state.condition;
         }
-        // The count comes first, so that a device which dies between the reads does not look reset.
+        // Read the count first. If it were read second, a device that died between the two reads
+        // would look as if it had been reset.
         let (resets, is_healthy) = (self.registers.resets(), self.registers.is_healthy());
         let was_reset = match is_healthy {
-            true => resets != life.resets,
-            false => abstractions::pci::has_lost_configuration(&self.function),
+            true => resets != state.resets,
+            false => common::pci::has_lost_configuration(&self.function),
         };
         if was_reset {
             dev_warn!(self.log(), "the device was reset without notice\n");
-            self.stop(&mut life, Condition::WasReset);
+            self.stop(&mut state, Condition::WasReset);
         } else if !is_healthy {
             dev_err!(self.log(), "the device is dead: the health check failed\n");
-            self.stop(&mut life, Condition::Dead);
+            self.stop(&mut state, Condition::Dead);
         }
-        life.condition
+        state.condition
     }
 
     /// Stops the device for a reset that Linux has announced.
     pub(crate) fn begin_reset(&self) {
-        self.stop(&mut self.life.lock(), Condition::BeingReset);
+        self.stop(&mut self.state.lock(), Condition::BeingReset);
     }
 
-    /// Has the service bring the device back after that reset.
+    /// Notes that the announced reset is over. The service then revives the device.
     pub(crate) fn end_reset(&self) {
-        self.stop(&mut self.life.lock(), Condition::WasReset);
+        self.stop(&mut self.state.lock(), Condition::WasReset);
     }
 
     /// Stops the device for good.
     pub(crate) fn retire(&self) {
-        self.stop(&mut self.life.lock(), Condition::Retired);
+        self.stop(&mut self.state.lock(), Condition::Retired);
     }
 
     /// Stops a device that has failed, and logs the `reason`.
     pub(crate) fn give_up(&self, reason: fmt::Arguments<'_>) {
-        let mut life = self.life.lock();
-        if life.condition == Condition::Running {
+        let mut state = self.state.lock();
+        if state.condition == Condition::Running {
             dev_err!(self.log(), "the device is dead: {reason}\n");
-            self.stop(&mut life, Condition::Dead);
+            self.stop(&mut state, Condition::Dead);
         }
     }
 
-    /// When this returns, the device has made its last access to memory.
-    fn stop(&self, life: &mut Life, condition: Condition) {
-        match life.condition {
+    /// Stops the device, and enters `condition`. When this returns, the device has made its last
+    /// access to memory.
+    fn stop(&self, state: &mut DeviceState, condition: Condition) {
+        match state.condition {
             Condition::Retired => return,
             Condition::Running => {
-                if self.registers.reset(life.resets) == Err(ETIMEDOUT) {
+                if self.registers.reset(state.resets) == Err(ETIMEDOUT) {
                     dev_err!(self.log(), "the reset timed out\n");
                 }
-                // This also stops a device that the request did not reach.
-                abstractions::pci::clear_master(&self.function);
+                // Turning off bus mastering also stops a device that never got the reset request.
+                common::pci::clear_master(&self.function);
                 self.alive.store(0, Release);
                 self.wakeup.complete();
             }
             Condition::BeingReset | Condition::WasReset | Condition::Dead => {}
         }
-        life.condition = condition;
-        self.chores.run_soon();
+        state.condition = condition;
+        self.service.run_soon();
     }
 
     fn wait_for(&self, opcode: u32, queue: &CommandQueue) -> Result {
@@ -233,7 +245,8 @@ impl Device {
                     break;
                 }
             }
-            // The read also waits for a device that is merely stopped.
+            // If the device's process is merely stopped, reading its registers waits for it to
+            // resume.
             if self.check_health() != Condition::Running {
                 return Err(ENODEV);
             }
@@ -246,7 +259,19 @@ impl Device {
     }
 }
 
-impl Channel for Device {
+#[pinned_drop]
+impl PinnedDrop for Device {
+    /// Stops the device before the command queue is freed, if unbinding has not done so already.
+    fn drop(self: Pin<&mut Self>) {
+        self.retire();
+    }
+}
+
+#[allow(unsafe_code)]
+// SAFETY: `stop` resets the device, which then forgets all objects, before it clears `alive`.
+// `kill` goes through `stop`, and `execute` gives `ENODEV` only afterwards. Its other errors are
+// the device's own refusals, or come before the command is submitted.
+unsafe impl Channel for Device {
     fn execute(&self, opcode: u32, request: &[u8], reply: &mut [u8]) -> Result {
         if self.is_alive() {
             injection::screen(self, opcode, request)?;
@@ -264,9 +289,7 @@ impl Channel for Device {
     fn kill(&self) {
         self.give_up(fmt!("it refused a command that may not fail"));
     }
-}
 
-impl Parent for Device {
     fn is_alive(&self) -> bool {
         self.alive.load(Acquire) != 0
     }

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Commands that are refused on request, as by a device without resources. That takes a kernel with
-//! `CONFIG_FAULT_INJECTION`; see Linux's `Documentation/fault-injection`.
+//! Fault injection for commands, which then fail as if the device had run out of resources. It
+//! needs a kernel with `CONFIG_FAULT_INJECTION`; see Linux's `Documentation/fault-injection`.
 
-use crate::{
-    abstractions::fault,
-    common::{
-        abi::*,
-        command::{object, Channel, DropPages},
-    },
+use crate::common::{
+    abi::*,
+    command::{object, Channel},
+    fault,
+    page_list::DropPages,
 };
 use core::mem::offset_of;
 use kernel::prelude::*;
@@ -16,7 +15,8 @@ use kernel::prelude::*;
 /// The name of the folder in debugfs.
 pub(crate) const NAME: &CStr = c"fail_cnuas_command";
 
-/// Fails in the device's place if that is asked for, and drops the page lists as the device would.
+/// Fails with `ENOMEM` if fault injection asks for that. It then also drops the page lists that the
+/// request names, as the device does when it refuses a command.
 pub(crate) fn screen(channel: &impl Channel, opcode: u32, request: &[u8]) -> Result {
     if !fault::should_fail() {
         return Ok(());
@@ -29,7 +29,7 @@ pub(crate) fn screen(channel: &impl Channel, opcode: u32, request: &[u8]) -> Res
     Err(ENOMEM)
 }
 
-/// Where a request names the page lists that it takes over.
+/// The offsets of the page list numbers in a request with this opcode.
 fn list_offsets(opcode: u32) -> &'static [usize] {
     match opcode {
         CNUAS_CMD_LOAD_PAGES => &[offset_of!(cnuas_load_pages, list)],

@@ -1,46 +1,113 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The KUnit suites of the code that gives the device its commands, and checks its answers. They
-//! need no device.
+//! KUnit suites for page lists, loans of memory, and the checks of the device's limits. They need
+//! no device.
 
-// The suite's macro makes a table of C functions.
+// `kunit_tests` makes a table of C functions, and the fakes implement unsafe traits.
 #![allow(unsafe_code)]
 
 use crate::common::{
-    abi,
-    command::{object, status_to_result, Channel, DropPages},
-    page_list::PageList,
-    Plain,
+    abi::{self, cnuas_ring, CNUAS_CMD_CREATE_CQ, CNUAS_CMD_DESTROY_CQ},
+    command::{commands, object, Channel},
+    command_queue::status_to_result,
+    dma::DmaPages,
+    loan::{DeviceObject, Lend, Loan, ObjectCommand},
+    page_list::{DropPages, PageList},
 };
-use core::cell::Cell;
-use kernel::{macros::kunit_tests, prelude::*};
+use core::{
+    cell::Cell,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
+use kernel::{macros::kunit_tests, prelude::*, sync::Arc, transmute::AsBytes};
 
 const DOORBELL_PAGES: u32 = 1024;
 const LIST: u32 = 7;
 const PAGE_SHIFT: u32 = 12;
 const MOST: u64 = abi::CNUAS_MAX_LOAD_PAGES as u64;
 
-/// A device that takes the pages 0, 1, 2 and so on, and counts what it is asked.
-#[derive(Default)]
-struct Device {
-    /// It refuses all commands from this one on, counted from 1.
+commands! {
+    CNUAS_CMD_CREATE_CQ: Create(cnuas_ring);
+    CNUAS_CMD_DESTROY_CQ: Destroy;
+}
+
+// SAFETY: Only the fake device runs these commands, and it touches no memory.
+unsafe impl ObjectCommand for Create {
+    type Destroy = Destroy;
+
+    fn destroy(&self) -> Destroy {
+        Destroy
+    }
+}
+
+/// Returns a command that lends `list` to the device.
+fn create(list: PageList<'_, FakeDevice>, loan: &mut Loan) -> Create {
+    Create(cnuas_ring {
+        list: list.lend(loan),
+        ..Default::default()
+    })
+}
+
+/// The pages 0, 1, 2 and so on, with no memory behind them.
+struct FakePages {
+    count: u64,
+    /// Counts the `FakePages` that exist.
+    live: Arc<AtomicU32>,
+}
+
+// SAFETY: Only the fake device gets the addresses, and it touches no memory.
+unsafe impl DmaPages for FakePages {
+    fn page_shift(&self) -> u32 {
+        PAGE_SHIFT
+    }
+
+    unsafe fn addresses(&self) -> impl Iterator<Item = u64> + '_ {
+        (0..self.count).map(|page| page << PAGE_SHIFT)
+    }
+}
+
+impl Drop for FakePages {
+    fn drop(&mut self) {
+        self.live.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A device that expects the pages 0, 1, 2 and so on, and counts the commands that it gets.
+struct FakeDevice {
+    /// The device refuses this command, counted from 1, and all later ones.
     refuses_from: Option<u32>,
     commands: Cell<u32>,
     pages: Cell<u64>,
     drops: Cell<u32>,
     is_dead: Cell<bool>,
+    live_pages: Arc<AtomicU32>,
+    /// How many `FakePages` existed when the object was destroyed, or the device was killed.
+    live_pages_at_end: Cell<Option<u32>>,
 }
 
-impl Device {
-    fn refusing_from(command: u32) -> Self {
-        Self {
-            refuses_from: Some(command),
-            ..Self::default()
-        }
+impl FakeDevice {
+    fn new(refuses_from: Option<u32>) -> Result<Arc<Self>> {
+        let device = Self {
+            refuses_from,
+            commands: Cell::new(0),
+            pages: Cell::new(0),
+            drops: Cell::new(0),
+            is_dead: Cell::new(false),
+            live_pages: Arc::new(AtomicU32::new(0), GFP_KERNEL)?,
+            live_pages_at_end: Cell::new(None),
+        };
+        Ok(Arc::new(device, GFP_KERNEL)?)
     }
 
-    fn load(&self, pages: u64) -> Result<PageList<'_, Self>> {
-        PageList::load(self, PAGE_SHIFT, (0..pages).map(|page| page << PAGE_SHIFT))
+    /// Loads `count` new pages, of which the list is the only owner.
+    fn load(&self, count: u64) -> Result<PageList<'_, Self>> {
+        self.pages.set(0);
+        self.live_pages.fetch_add(1, Relaxed);
+        let live = self.live_pages.clone();
+        PageList::load(self, &Arc::new(FakePages { count, live }, GFP_KERNEL)?)
+    }
+
+    fn live_pages(&self) -> u32 {
+        self.live_pages.load(Relaxed)
     }
 
     fn take_pages(&self, request: &[u8]) -> Option<()> {
@@ -61,7 +128,8 @@ impl Device {
     }
 }
 
-impl Channel for Device {
+// SAFETY: The fake device touches no memory.
+unsafe impl Channel for FakeDevice {
     fn execute(&self, opcode: u32, request: &[u8], reply: &mut [u8]) -> Result {
         self.commands.set(self.commands.get() + 1);
         if self
@@ -78,6 +146,8 @@ impl Channel for Device {
             abi::CNUAS_CMD_DROP_PAGES if request == object(LIST).as_bytes() => {
                 self.drops.set(self.drops.get() + 1);
             }
+            CNUAS_CMD_CREATE_CQ if request.starts_with(LIST.as_bytes()) => {}
+            CNUAS_CMD_DESTROY_CQ => self.live_pages_at_end.set(Some(self.live_pages())),
             _ => return Err(EINVAL),
         }
         Ok(())
@@ -85,6 +155,11 @@ impl Channel for Device {
 
     fn kill(&self) {
         self.is_dead.set(true);
+        self.live_pages_at_end.set(Some(self.live_pages()));
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.is_dead.get()
     }
 }
 
@@ -95,17 +170,19 @@ mod tests {
     #[test]
     fn a_list_goes_in_as_few_pieces_as_fit() -> Result {
         for (pages, commands) in [(1, 1), (MOST, 1), (MOST + 1, 2), (3 * MOST, 3)] {
-            let device = Device::default();
-            assert_eq!(device.load(pages)?.into_number(), LIST);
+            let device = FakeDevice::new(None)?;
+            let list = device.load(pages)?;
             assert_eq!(device.pages.get(), pages);
             assert_eq!(device.commands.get(), commands);
+            DeviceObject::create(&device, (), |loan| create(list, loan))?;
+            assert_eq!(device.drops.get(), 0);
         }
         Ok(())
     }
 
     #[test]
     fn no_pages_need_no_command() -> Result {
-        let device = Device::default();
+        let device = FakeDevice::new(None)?;
         drop(device.load(0)?);
         assert_eq!(device.commands.get(), 0);
         Ok(())
@@ -113,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_list_that_nothing_takes_is_dropped() -> Result {
-        let device = Device::default();
+        let device = FakeDevice::new(None)?;
         drop(device.load(5)?);
         assert_eq!(device.drops.get(), 1);
         assert!(!device.is_dead.get());
@@ -121,17 +198,59 @@ mod tests {
     }
 
     #[test]
-    fn a_refused_piece_leaves_the_list_to_the_device() {
-        let device = Device::refusing_from(2);
+    fn a_refused_piece_leaves_the_list_to_the_device() -> Result {
+        let device = FakeDevice::new(Some(2))?;
         assert_eq!(device.load(3 * MOST).err(), Some(ENOMEM));
         assert_eq!(device.commands.get(), 2);
+        Ok(())
     }
 
     #[test]
-    fn a_refused_teardown_kills_the_device() {
-        let device = Device::refusing_from(1);
+    fn a_refused_teardown_kills_the_device() -> Result {
+        let device = FakeDevice::new(Some(1))?;
         device.tear_down(DropPages(object(LIST)));
         assert!(device.is_dead.get());
+        Ok(())
+    }
+
+    #[test]
+    fn lent_pages_outlive_their_object_even_if_the_destroy_is_refused() -> Result {
+        for refuses_from in [None, Some(3)] {
+            let device = FakeDevice::new(refuses_from)?;
+            let list = device.load(5)?;
+            let object = DeviceObject::create(&device, (), |loan| create(list, loan))?;
+            assert_eq!(device.live_pages_at_end.get(), None);
+            drop(object);
+            assert_eq!(device.live_pages_at_end.get(), Some(1));
+            assert_eq!(device.live_pages(), 0);
+            assert_eq!(device.is_dead.get(), refuses_from.is_some());
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_refused_create_frees_its_pages_and_destroys_nothing() -> Result {
+        let device = FakeDevice::new(Some(2))?;
+        let list = device.load(5)?;
+        let object = DeviceObject::create(&device, (), |loan| create(list, loan));
+        assert_eq!(object.err(), Some(ENOMEM));
+        assert_eq!((device.commands.get(), device.live_pages()), (2, 0));
+        Ok(())
+    }
+
+    #[test]
+    fn an_object_keeps_one_set_of_pages_whether_or_not_a_change_succeeds() -> Result {
+        for refuses_from in [None, Some(4)] {
+            let device = FakeDevice::new(refuses_from)?;
+            let list = device.load(5)?;
+            let mut object = DeviceObject::create(&device, (), |loan| create(list, loan))?;
+            let list = device.load(5)?;
+            assert_eq!(device.live_pages(), 2);
+            let result = object.modify(|loan| create(list, loan));
+            assert_eq!(result.is_err(), refuses_from.is_some());
+            assert_eq!(device.live_pages(), 1);
+        }
+        Ok(())
     }
 
     #[test]
@@ -140,7 +259,7 @@ mod tests {
     }
 }
 
-/// The limits of the present device.
+/// Limits that pass the checks.
 fn sound_limits() -> abi::cnuas_device_info {
     const TABLE: u32 = 4160;
     abi::cnuas_device_info {
@@ -168,22 +287,10 @@ fn sound_limits() -> abi::cnuas_device_info {
     }
 }
 
-/// Asserts that `$check` names each field as bad when the field has each of its values.
-macro_rules! assert_refused {
-    ($check:expr, $sound:expr, $($($field:ident)|+ = $values:expr;)*) => {$($(
-        for value in $values {
-            let mut report = $sound;
-            report.$field = value;
-            let name = $check(&report).map_err(|figure| figure.name);
-            assert_eq!(name, Err(stringify!($field)));
-        }
-    )+)*};
-}
-
 #[kunit_tests(cnuas_net_reports)]
 mod reports {
     use super::*;
-    use crate::common::reports::{check_device, check_port};
+    use crate::{common::reports::assert_refused, limits::check_device};
 
     #[test]
     fn each_impossible_limit_is_named() {
@@ -198,25 +305,6 @@ mod reports {
             max_eq = [0, 1];
             max_inline = [abi::CNUAS_MAX_ENTRY_SIZE];
             max_pages = [0, u64::MAX];
-        }
-    }
-
-    #[test]
-    fn each_impossible_field_of_a_port_is_named() {
-        let sound = abi::cnuas_port_info {
-            mode: abi::CNUAS_PORT_INFINIBAND,
-            state: 4,
-            physical_state: 5,
-            active_mtu: 5,
-            vl_capability: 4,
-            ..Default::default()
-        };
-        assert_eq!(check_port(&sound), Ok(()));
-        assert_eq!(check_port(&Default::default()), Ok(()));
-        assert_refused! { check_port, sound,
-            mode = [2];
-            state | physical_state | active_mtu | vl_capability = [0, 8];
-            lmc | sm_sl | subnet_timeout = [32];
         }
     }
 }

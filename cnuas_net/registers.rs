@@ -2,7 +2,7 @@
 
 //! The registers in BAR 0. Writes are cheap and reads are not, so the data path only writes.
 
-use crate::common::{abi, link::MODULE_NAME};
+use crate::common::{abi, adapter_table::MODULE_NAME};
 use kernel::{
     device::Bound,
     devres::Devres,
@@ -13,17 +13,17 @@ use kernel::{
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
-/// What a device that is gone reads as.
+/// The value of every register of a device that is gone.
 const GONE: u32 = u32::MAX;
 
 const RESET_POLL: Delta = Delta::from_millis(1);
 const RESET_TIMEOUT: Delta = Delta::from_secs(10);
-/// A read that fails after this long has timed out. QEMU waits for 5 s unless it is told otherwise.
+/// A read that takes this long to fail has timed out in QEMU, which by default waits for 5 s.
 const SLOW_READ: Delta = Delta::from_secs(1);
-/// What a device that can no longer answer is given to carry out a reset.
+/// How long to wait for a reset that the device can no longer confirm.
 const UNCONFIRMED_RESET: Delta = Delta::from_millis(200);
 
-/// Once the function is unbound, it behaves like a device that is gone.
+/// The mapped registers. After the function is unbound, reads give [`GONE`] and writes do nothing.
 #[pin_data]
 pub(crate) struct Registers {
     #[pin]
@@ -65,10 +65,12 @@ impl Registers {
     /// Resets a device whose count of resets was `before`, and returns the new count. Fails with
     /// `ENODEV` if the device is gone, and with `ETIMEDOUT` if it ignores the request.
     ///
-    /// A read also gives all ones when QEMU has waited too long for the device's process. That
-    /// process may be merely stopped, and would resume its DMA. So the device counts as gone only
-    /// when a read fails at once, which shows that its process has ended or has run again. A
-    /// process that runs finds this request, and gets some time to carry it out.
+    /// A read gives all ones in two cases: the device is gone, or QEMU has timed out waiting for
+    /// the device's process. In the second case the process may only be stopped, and would resume
+    /// its DMA later. So a slow failure is retried, and the device counts as gone only when a read
+    /// fails at once. That shows that the process has either ended or run again. If it has run
+    /// again it will find the reset request, and this function gives it some time to carry that
+    /// out.
     pub(crate) fn reset(&self, before: u32) -> Result<u32> {
         loop {
             self.write::<{ abi::CNUAS_REG_RESET }>(0);

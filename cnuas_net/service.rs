@@ -1,83 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The work that has to sleep: watching the device's health, bringing it back after a reset, and
-//! what interrupts ask for.
+//! The adapter's background task. It checks the device's health, recovers from resets, and does the
+//! work that interrupt handlers ask for because they may not sleep.
 
 use crate::{
-    abstractions::{
-        auxiliary::{Listener, Parent},
-        netdev::Netdev,
-        on_unbind,
-        operations::Rtnl,
-    },
-    chores::Chore,
-    common::{
-        abi::cnuas_port_info,
-        command::{Channel, QueryPort},
-    },
+    abstractions::{auxiliary::RdmaClient, netdev::Netdev, operations::Rtnl},
+    commands::QueryPort,
+    common::{abi::cnuas_port_info, command::Channel, on_unbind},
     device::{Condition, Device},
-    ethernet::Port,
+    ethernet::EthernetPort,
     events::EventQueues,
+    service_requests::ServiceRequest,
 };
 use kernel::{device::Bound, pci, prelude::*, sync::Arc, time::msecs_to_jiffies};
 
 const HEALTH_PERIOD_MS: u32 = 1000;
 
-pub(crate) struct Service {
+pub(crate) struct DeviceService {
     device: Arc<Device>,
-    listener: Arc<Listener>,
+    client: Arc<RdmaClient>,
     event_queues: EventQueues,
-    netdev: Arc<Netdev<Port>>,
+    netdev: Arc<Netdev<EthernetPort>>,
     /// The port as it was last seen.
     port: cnuas_port_info,
-    /// Whether the device's death has been announced.
-    mourned: bool,
+    /// Whether the netdev and the RDMA driver have been told that the device has stopped.
+    death_announced: bool,
 }
 
-impl Service {
+impl DeviceService {
     /// Runs the service until the function is unbound.
     pub(crate) fn start(
         function: &pci::Device<Bound>,
         device: &Arc<Device>,
-        listener: &Arc<Listener>,
+        client: &Arc<RdmaClient>,
         event_queues: EventQueues,
-        netdev: &Arc<Netdev<Port>>,
+        netdev: &Arc<Netdev<EthernetPort>>,
     ) -> Result {
         let mut service = Self {
             device: device.clone(),
-            listener: listener.clone(),
+            client: client.clone(),
             event_queues,
             netdev: netdev.clone(),
             port: device.run(QueryPort)?,
-            mourned: false,
+            death_announced: false,
         };
-        Port::follow(netdev, &service.port);
+        EthernetPort::follow(netdev, &service.port);
         let job = KBox::new(move || service.run(), GFP_KERNEL)?;
-        device.chores().task.set_job(Some(job));
-        device.chores().run_soon();
+        device.service().task.set_job(Some(job));
+        device.service().run_soon();
         let device = device.clone();
-        on_unbind(function.as_ref(), move || device.chores().stop())
+        on_unbind(function.as_ref(), move || device.service().stop())
     }
 
     fn run(&mut self) {
         let device = self.device.clone();
-        let chores = device.chores();
+        let service = device.service();
         let condition = device.check_health();
         if condition == Condition::Running {
-            if chores.take(Chore::Port) {
+            if service.take(ServiceRequest::QueryPort) {
                 let result = self.update_port();
-                self.conclude(Chore::Port, "query the port", result);
+                self.conclude(ServiceRequest::QueryPort, "query the port", result);
             }
-            if chores.take(Chore::Filter) {
+            if service.take(ServiceRequest::SetFilter) {
                 let result = self.netdev.update_filter();
-                self.conclude(Chore::Filter, "set the receive filter", result);
+                self.conclude(ServiceRequest::SetFilter, "set the receive filter", result);
             }
-            chores.task.run_after(msecs_to_jiffies(HEALTH_PERIOD_MS));
+            service.task.run_after(msecs_to_jiffies(HEALTH_PERIOD_MS));
             return;
         }
-        if !core::mem::replace(&mut self.mourned, true) {
-            Port::died(&self.netdev);
-            self.listener.died(condition != Condition::Dead);
+        if !core::mem::replace(&mut self.death_announced, true) {
+            EthernetPort::died(&self.netdev);
+            self.client.died(condition != Condition::Dead);
         }
         if condition == Condition::WasReset {
             match self.recover() {
@@ -87,19 +80,20 @@ impl Service {
         }
     }
 
-    /// Starts a device that has been reset. The netdev stays, with all its settings. The RDMA
-    /// device is removed and added again, because its objects are gone.
+    /// Restarts a device that has been reset. The netdev stays, with all its settings. The RDMA
+    /// device is removed and added again, because the reset has destroyed its objects.
     fn recover(&mut self) -> Result {
-        // With the RDMA driver gone and the RTNL held, nobody is between two commands of which the
-        // device would remember only the second.
-        self.listener.restart_after(|| {
+        // Some operations take several commands, such as loading a page list and then using it.
+        // None may straddle the restart, since the device has forgotten its first half. Removing
+        // the RDMA driver and holding the RTNL rules that out.
+        self.client.restart_after(|| {
             Rtnl::with(&self.netdev, |rtnl| {
                 self.device.revive()?;
-                self.mourned = false;
+                self.death_announced = false;
                 self.event_queues.restart(&self.device)?;
-                Port::restart(&self.netdev, rtnl)?;
+                EthernetPort::restart(&self.netdev, rtnl)?;
                 self.port = self.device.run(QueryPort)?;
-                Port::follow(&self.netdev, &self.port);
+                EthernetPort::follow(&self.netdev, &self.port);
                 Ok(())
             })
         })
@@ -107,25 +101,26 @@ impl Service {
 
     fn update_port(&mut self) -> Result {
         let old = core::mem::replace(&mut self.port, self.device.run(QueryPort)?);
-        // The link may be back already.
+        // Show the stack that the link was lost, even if it is back already.
         if old.link_losses != self.port.link_losses {
             self.netdev.set_carrier(false);
         }
-        Port::follow(&self.netdev, &self.port);
-        let told = self.listener.port_changed();
-        // The RDMA core reads a port's link layer only once.
+        EthernetPort::follow(&self.netdev, &self.port);
+        let told = self.client.port_changed();
+        // The RDMA core reads a port's link layer only once, so a new mode needs a new RDMA device.
         if old.mode_changes != self.port.mode_changes {
-            self.listener.restart();
+            self.client.restart();
         }
         told
     }
 
-    /// Nobody would ask again for a chore that has failed, so it is repeated after a while.
-    fn conclude(&self, chore: Chore, action: &str, result: Result) {
-        // A death has its own message.
+    /// Logs a request that has failed, and keeps it for the next run, since nobody else would
+    /// repeat it.
+    fn conclude(&self, request: ServiceRequest, action: &str, result: Result) {
+        // If the device has died, that has been logged already.
         if let (Err(error), true) = (result, self.device.is_alive()) {
             dev_err!(self.device.log(), "cannot {action}: {error:?}\n");
-            self.device.chores().note(chore);
+            self.device.service().note(request);
         }
     }
 }

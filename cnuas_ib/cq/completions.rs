@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How the entries of a kernel consumer's CQ find their work queues.
+//! Matches the entries of a kernel consumer's CQ with the requests that they complete.
 
 use super::Cq;
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
         ring::{Consumer, QueueId},
         spinlock::{new_irq_spinlock, IrqSpinLock},
     },
-    rdma::cq::{Completion, Events},
+    rdma::cq::{Completion, Completions, Events},
 };
 use kernel::{
     prelude::*,
@@ -18,20 +18,21 @@ use kernel::{
     sync::Arc,
 };
 
-/// A kernel queue pair's requests that complete on one CQ. Nothing here may sleep.
-pub(crate) trait Requests: Send + Sync {
+/// A queue of a kernel queue pair, as its CQ sees it. No method may sleep.
+pub(crate) trait CompletionSource: Send + Sync {
     /// Retires the request that `cqe` names, if that is outstanding.
-    fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion>;
+    fn complete(&self, cqe: &cnuas_cqe) -> Option<Completion<'_>>;
 
-    /// Fails the oldest request, in place of a dead device.
-    fn flush(&self) -> Option<Completion>;
+    /// Completes the oldest request with a flush error, as a dead device no longer can.
+    fn flush(&self) -> Option<Completion<'_>>;
 
     /// Whether there is a request to flush.
     fn has_outstanding(&self) -> bool;
 }
 
-/// Which [`Requests`] a completion is for. A consumer is told the queue pair, so a shared receive
-/// queue goes by the number of that here.
+/// The key of the [`CompletionSource`] that `cqe` is for. A completion must name its queue pair to
+/// the consumer. So a shared receive queue is attached once for each queue pair, under that queue
+/// pair's number.
 fn destination(cqe: &cnuas_cqe) -> QueueId {
     QueueId {
         number: cqe.qpn,
@@ -43,29 +44,33 @@ fn destination(cqe: &cnuas_cqe) -> QueueId {
 #[pin_data]
 pub(super) struct KernelCq {
     #[pin]
-    pub(super) state: IrqSpinLock<State>,
+    pub(super) state: IrqSpinLock<KernelCqState>,
     events: Events,
 }
 
-pub(super) struct State {
+pub(super) struct KernelCqState {
     pub(super) ring: Consumer<DmaBuffer, cnuas_cqe>,
     /// The work queues that complete here.
-    pub(super) queues: RBTree<QueueId, Arc<dyn Requests>>,
+    pub(super) queues: RBTree<QueueId, Arc<dyn CompletionSource>>,
 }
 
-impl State {
-    /// Skips entries that name no outstanding request, but at most a ring of them.
-    pub(super) fn next(&mut self) -> Option<Completion> {
-        (0..self.ring.pending()).find_map(|_| {
-            let cqe = self.ring.pop()?;
-            self.queues.get(&destination(&cqe))?.complete(&cqe)
-        })
+impl KernelCqState {
+    /// Moves completions from the ring to `out`, until the ring is empty or `out` is full.
+    pub(super) fn poll(&mut self, out: &mut Completions<'_>) {
+        let (ring, queues) = (&mut self.ring, &self.queues);
+        // Entries that name no outstanding request are skipped, but at most a ringful at a time.
+        out.fill(|| {
+            (0..ring.pending()).find_map(|_| {
+                let cqe = ring.pop()?;
+                queues.get(&destination(&cqe))?.complete(&cqe)
+            })
+        });
     }
 }
 
 impl KernelCq {
     pub(super) fn new(ring: Consumer<DmaBuffer, cnuas_cqe>, events: Events) -> Result<Arc<Self>> {
-        let state = State {
+        let state = KernelCqState {
             ring,
             queues: RBTree::new(),
         };
@@ -76,45 +81,47 @@ impl KernelCq {
     }
 }
 
-/// Lets requests complete on a CQ. Drop it only once the device has stopped their queue pair, and
-/// where sleeping is allowed.
-pub(crate) struct Attachment {
+/// Attaches a queue to its CQ. Dropping it removes the queue's completions from the CQ, and may
+/// sleep. Drop it after the device has destroyed the queue pair, or more completions could follow.
+pub(crate) struct CqAttachment {
     cq: Arc<KernelCq>,
     id: QueueId,
-    /// Keeps their memory from being freed under the CQ's lock.
-    requests: Arc<dyn Requests>,
+    /// An extra reference, so that the queue's memory is not freed under the CQ's spinlock.
+    requests: Arc<dyn CompletionSource>,
 }
 
-impl Attachment {
-    /// `id` has the queue pair's number.
-    pub(crate) fn new(cq: &Cq, id: QueueId, requests: Arc<dyn Requests>) -> Result<Self> {
+impl CqAttachment {
+    /// `id` must have the queue pair's number, even for a shared receive queue.
+    pub(crate) fn new(cq: &Cq, id: QueueId, requests: Arc<dyn CompletionSource>) -> Result<Self> {
         let cq = cq.kernel()?.clone();
         let node = RBTreeNode::new(id, requests.clone(), GFP_KERNEL)?;
-        cq.state.lock().queues.insert(node);
+        cq.state.with(|state| state.queues.insert(node));
         Ok(Self { cq, id, requests })
     }
 
     /// Removes the completions of a queue pair that the device has stopped. Their requests are
     /// retired, which gives a shared receive queue its tags back.
     pub(crate) fn purge(&self) {
-        self.cq.state.lock().ring.retain(|cqe| {
-            let is_stale = destination(cqe) == self.id;
-            if is_stale {
-                self.requests.complete(cqe);
-            }
-            !is_stale
+        self.cq.state.with(|state| {
+            state.ring.retain(|cqe| {
+                let is_stale = destination(cqe) == self.id;
+                if is_stale {
+                    self.requests.complete(cqe);
+                }
+                !is_stale
+            })
         });
     }
 
-    /// Has the consumer poll soon.
+    /// Calls the consumer's completion handler soon, so that the consumer polls.
     pub(crate) fn wake(&self) {
         self.cq.events.wake();
     }
 }
 
-impl Drop for Attachment {
+impl Drop for CqAttachment {
     fn drop(&mut self) {
         self.purge();
-        self.cq.state.lock().queues.remove(&self.id);
+        self.cq.state.with(|state| state.queues.remove(&self.id));
     }
 }

@@ -4,24 +4,25 @@
 
 mod completions;
 
-pub(crate) use completions::{Attachment, Requests};
+pub(crate) use completions::{CompletionSource, CqAttachment};
 
 use crate::{
-    adapter::Adapter,
+    adapter::{Adapter, AdapterObject},
+    commands::{CreateCq, DestroyCq, ResizeCq},
     common::{
         abi::{self, cnuas_cqe},
-        command::{object, Channel, CreateCq, DestroyCq, ResizeCq},
+        command::Channel,
         dma::DmaBuffer,
-        error::EOPNOTSUPP,
+        error::not_supported,
+        loan::DeviceObject,
         page_list::PageList,
         ring::{Arm, Consumer, Geometry},
     },
-    numbers::{Number, Owner},
+    numbers::{ObjectNumber, Owner},
     rdma::{
         cq::{Completions, Events, Operations},
         device::Device,
         udata::{Udata, User},
-        umem::Umem,
     },
     user_ring::UserRing,
 };
@@ -33,18 +34,23 @@ use kernel::{
 
 pub(crate) struct Cq {
     adapter: Arc<Adapter>,
-    ring: Ring,
+    number: u32,
     events: Events,
-    number: Number<Events>,
+    ring: CqRing,
 }
 
-enum Ring {
+type CqObject = AdapterObject<DestroyCq, ObjectNumber<Events>>;
+
+enum CqRing {
     /// The lock is held while the device moves to another ring.
-    User(Pin<KBox<Mutex<(Umem, Geometry)>>>),
-    Kernel(Arc<KernelCq>),
+    User(Pin<KBox<Mutex<(CqObject, Geometry)>>>),
+    Kernel {
+        cq: Arc<KernelCq>,
+        _object: CqObject,
+    },
 }
 
-/// Checks the ring that a program offers for at least `entries`.
+/// Checks the ring that a program has allocated, which must hold at least `entries`.
 fn user_ring(adapter: &Adapter, entries: u32, udata: &Udata) -> Result<UserRing> {
     let request: abi::cnuas_create_cq_request = udata.request()?;
     let ring = UserRing::check::<cnuas_cqe>(&request.ring, adapter.info.max_cqe)?;
@@ -56,14 +62,14 @@ fn user_ring(adapter: &Adapter, entries: u32, udata: &Udata) -> Result<UserRing>
 
 impl Cq {
     pub(crate) fn number(&self) -> u32 {
-        self.number.get()
+        self.number
     }
 
     /// Fails for a program's queue, which only its provider may poll.
     fn kernel(&self) -> Result<&Arc<KernelCq>> {
         match &self.ring {
-            Ring::Kernel(cq) => Ok(cq),
-            Ring::User(_) => Err(EINVAL),
+            CqRing::Kernel { cq, .. } => Ok(cq),
+            CqRing::User(_) => Err(EINVAL),
         }
     }
 }
@@ -77,104 +83,106 @@ impl Operations<Adapter> for Cq {
         user: Option<User<'_, Adapter>>,
     ) -> Result<Self> {
         let adapter = device.data();
-        let link = &adapter.link;
-        let eqn = link.completion_eqn(vector).ok_or(EINVAL)?;
+        let eqn = adapter.completion_eqn(vector).ok_or(EINVAL)?;
         if !(1..=adapter.info.max_cqe).contains(&entries) {
             return Err(EINVAL);
         }
         let number = adapter.cqs.allocate(Owner::of(&user), events.clone())?;
-
-        let (geometry, ring, list) = if let Some(user) = &user {
-            let ring = user_ring(adapter, entries, user.udata)?;
-            let cqn = number.get();
-            user.udata
-                .respond(&abi::cnuas_create_cq_response { cqn, reserved: 0 })?;
-            let (memory, list) = ring.pin(device)?;
-            let memory = KBox::pin_init(new_mutex!((memory, ring.geometry)), GFP_KERNEL)?;
-            (ring.geometry, Ring::User(memory), list)
-        } else {
-            let geometry = Geometry::of::<cnuas_cqe>(entries).ok_or(EINVAL)?;
-            let memory = DmaBuffer::new(link.device(), geometry.bytes())?;
-            let list = PageList::of(link, &memory)?;
-            let cq = KernelCq::new(Consumer::new(memory, geometry), events.clone())?;
-            (geometry, Ring::Kernel(cq), list)
+        let (cqn, cookie) = (number.get(), number.cookie());
+        let create = |list: PageList<'_, _>, geometry| {
+            DeviceObject::create(&adapter.hardware, number, |loan| {
+                CreateCq(abi::cnuas_create_cq {
+                    cqn,
+                    eqn,
+                    cookie,
+                    ring: list.lend_ring(geometry, loan),
+                })
+            })
         };
 
-        link.run(CreateCq(abi::cnuas_create_cq {
-            cqn: number.get(),
-            eqn,
-            cookie: number.cookie(),
-            ring: list.into_ring(geometry),
-        }))?;
+        let ring = if let Some(user) = &user {
+            let ring = user_ring(adapter, entries, user.udata)?;
+            user.udata
+                .respond(&abi::cnuas_create_cq_response { cqn, reserved: 0 })?;
+            let object = create(ring.pin(device)?, ring.geometry)?;
+            CqRing::User(KBox::pin_init(
+                new_mutex!((object, ring.geometry)),
+                GFP_KERNEL,
+            )?)
+        } else {
+            let geometry = Geometry::of::<cnuas_cqe>(entries).ok_or(EINVAL)?;
+            let memory = DmaBuffer::new(device.parent(), geometry.bytes())?;
+            let list = PageList::of(&*adapter.hardware, &memory)?;
+            CqRing::Kernel {
+                cq: KernelCq::new(Consumer::new(memory, geometry), events.clone())?,
+                _object: create(list, geometry)?,
+            }
+        };
         Ok(Self {
             adapter: adapter.clone(),
-            ring,
+            number: cqn,
             events,
-            number,
+            ring,
         })
     }
 
     fn capacity(&self) -> u32 {
         match &self.ring {
-            Ring::User(ring) => ring.lock().1.entries(),
-            Ring::Kernel(cq) => cq.state.lock().ring.geometry().entries(),
+            CqRing::User(ring) => ring.lock().1.entries(),
+            CqRing::Kernel { cq, .. } => cq.state.with(|state| state.ring.geometry().entries()),
         }
     }
 
     fn resize(&self, device: &Device<Adapter>, entries: u32, udata: &Udata) -> Result {
-        let Ring::User(current) = &self.ring else {
-            return Err(EOPNOTSUPP);
+        let CqRing::User(current) = &self.ring else {
+            return Err(not_supported());
         };
         let ring = user_ring(&self.adapter, entries, udata)?;
-        let (memory, list) = ring.pin(device)?;
-        let mut current = current.lock();
-        self.adapter.link.run(ResizeCq(abi::cnuas_resize_cq {
-            cqn: self.number(),
-            reserved: 0,
-            ring: list.into_ring(ring.geometry),
-        }))?;
-        *current = (memory, ring.geometry);
+        let list = ring.pin(device)?;
+        let (object, geometry) = &mut *current.lock();
+        object.modify(|loan| {
+            ResizeCq(abi::cnuas_resize_cq {
+                cqn: self.number,
+                reserved: 0,
+                ring: list.lend_ring(ring.geometry, loan),
+            })
+        })?;
+        *geometry = ring.geometry;
         Ok(())
     }
 
     fn poll(&self, out: &mut Completions<'_>) -> Result {
-        let mut state = self.kernel()?.state.lock();
-        // Asked first, so that all that the device completed comes before what is flushed.
-        let dead = !self.adapter.link.is_alive();
-        out.fill(|| state.next());
-        if dead {
-            state
-                .queues
-                .values()
-                .for_each(|queue| out.fill(|| queue.flush()));
-        }
+        self.kernel()?.state.with(|state| {
+            // Checked before the ring is read, so that all real completions precede flushed ones.
+            let dead = !self.adapter.hardware.is_alive();
+            state.poll(out);
+            if dead {
+                for queue in state.queues.values() {
+                    out.fill(|| queue.flush());
+                }
+            }
+        });
         Ok(())
     }
 
     fn arm(&self, solicited_only: bool) -> Result<bool> {
-        let Ring::Kernel(cq) = &self.ring else {
-            // A provider arms its own ring. It comes here for the event that a dead device owes to
-            // a request that was posted after its death.
-            if !self.adapter.link.is_alive() {
+        let CqRing::Kernel { cq, .. } = &self.ring else {
+            // The provider arms its own ring. It makes this call only after a post to a dead
+            // device, to get the completion event that the device can no longer raise.
+            if !self.adapter.hardware.is_alive() {
                 self.events.wake();
             }
             return Ok(false);
         };
-        let mut state = cq.state.lock();
-        let waiting = state.ring.arm(if solicited_only {
+        let arm = if solicited_only {
             Arm::Solicited
         } else {
             Arm::Next
-        });
-        let dead = !self.adapter.link.is_alive();
-        Ok(waiting || dead && state.queues.values().any(|queue| queue.has_outstanding()))
-    }
-}
-
-impl Drop for Cq {
-    fn drop(&mut self) {
-        self.adapter
-            .link
-            .tear_down(DestroyCq(object(self.number())));
+        };
+        Ok(cq.state.with(|state| {
+            let waiting = state.ring.arm(arm);
+            let dead = !self.adapter.hardware.is_alive();
+            waiting || dead && state.queues.values().any(|queue| queue.has_outstanding())
+        }))
     }
 }

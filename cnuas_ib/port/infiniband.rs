@@ -4,10 +4,11 @@
 
 use crate::{
     adapter::Adapter,
+    commands::{flag, ModifyPort, ProcessMad},
     common::{
         abi::{self, cnuas_port_info},
-        command::{flag, Channel, ModifyPort, ProcessMad},
-        link::Link,
+        adapter_handle::AdapterHandle,
+        command::Channel,
     },
     rdma::{
         device::{Driver, Events},
@@ -20,10 +21,11 @@ use kernel::{
     sync::{new_mutex, Mutex},
 };
 
-/// The port has one GUID.
+/// The port has one GUID, and so one GID.
 pub(super) const GIDS: u32 = 1;
 
-/// The core and IPoIB complain of a port that lacks a P_Key or a GID, even as it goes.
+/// A port that is gone still reports this P_Key and this prefix. The core and IPoIB would log
+/// warnings if it had none, even while they remove it.
 const DEFAULT_PKEY: u16 = 0xffff;
 const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 /// Values of PortInfo's fields.
@@ -31,11 +33,12 @@ const MTU_4096: u8 = 5;
 const PHYSICAL_STATE_DISABLED: u8 = 3;
 
 /// The port as it is now.
-fn query(link: &Link) -> Result<cnuas_port_info> {
-    super::query(link).map(as_infiniband)
+fn query(hardware: &AdapterHandle) -> Result<cnuas_port_info> {
+    super::query(hardware).map(as_infiniband)
 }
 
-/// The port of a device that is dead, or in another mode by now, is down.
+/// Passes an InfiniBand port through. A port that is in another mode by now, or whose device is
+/// dead, is reported as down.
 fn as_infiniband(port: Option<cnuas_port_info>) -> cnuas_port_info {
     match port {
         Some(port) if port.mode == abi::CNUAS_PORT_INFINIBAND => port,
@@ -52,7 +55,7 @@ fn as_infiniband(port: Option<cnuas_port_info>) -> cnuas_port_info {
 
 impl Operations for Adapter {
     fn status(&self) -> Result<Status> {
-        let port = query(&self.link)?;
+        let port = query(&self.hardware)?;
         Ok(Status {
             state: port.state,
             physical_state: port.physical_state,
@@ -75,18 +78,18 @@ impl Operations for Adapter {
         if index >= GIDS {
             return Err(EINVAL);
         }
-        let prefix = query(&self.link)?.subnet_prefix;
+        let prefix = query(&self.hardware)?.subnet_prefix;
         let guid = u64::from_be_bytes(self.attributes().guid);
         Ok(((u128::from(prefix) << 64) | u128::from(guid)).to_be_bytes())
     }
 
     fn pkey(&self, index: u16) -> Result<u16> {
-        let pkeys = query(&self.link)?.pkeys;
+        let pkeys = query(&self.hardware)?.pkeys;
         pkeys.get(usize::from(index)).copied().ok_or(EINVAL)
     }
 
     fn modify(&self, change: &Change) -> Result {
-        self.link.run(ModifyPort(abi::cnuas_modify_port {
+        self.hardware.run(ModifyPort(abi::cnuas_modify_port {
             set_capabilities: change.set_capabilities,
             clear_capabilities: change.clear_capabilities,
             flags: flag(
@@ -98,7 +101,7 @@ impl Operations for Adapter {
     }
 
     fn process(&self, request: &Request<'_>) -> Result<Outcome> {
-        let answer = self.link.run(ProcessMad(abi::cnuas_local_mad {
+        let answer = self.hardware.run(ProcessMad(abi::cnuas_local_mad {
             flags: flag(request.trusted, abi::CNUAS_MAD_IGNORE_MKEY),
             reserved: 0,
             mad: *request.mad,
@@ -112,16 +115,17 @@ impl Operations for Adapter {
     }
 }
 
-/// Turns the device's one event for the port into those of the verbs.
+/// Turns the device's single `PORT_CHANGE` event into the port events of the verbs.
 #[pin_data]
-pub(crate) struct Watch {
-    /// The port as consumers last heard of it, once there are any.
+pub(crate) struct PortWatcher {
+    /// The port as it was last reported to consumers. It is `None` before [`Self::start`], and on
+    /// RoCE.
     #[pin]
     known: Mutex<Option<cnuas_port_info>>,
     has_left_subnet: AtomicBool,
 }
 
-impl Watch {
+impl PortWatcher {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             known <- new_mutex!(None),
@@ -131,7 +135,7 @@ impl Watch {
 
     /// Notes that the port has no link, and that the device is about to be removed.
     ///
-    /// No event tells of this. IPoIB's answer to one would race with the removal, and could leave
+    /// This raises no event. IPoIB's reaction to one would race with the removal, and could leave
     /// its interface half up.
     pub(crate) fn leave_subnet(&self) {
         self.has_left_subnet.store(true, Relaxed);
@@ -142,15 +146,21 @@ impl Watch {
         self.has_left_subnet.load(Relaxed)
     }
 
-    /// Starts with what has changed since the port was like `port`, if that was on InfiniBand.
-    pub(crate) fn start(&self, link: &Link, events: &Events, port: cnuas_port_info) -> Result {
+    /// Starts watching, if `port` is an InfiniBand port. Changes since `port` was read are reported
+    /// now.
+    pub(crate) fn start(
+        &self,
+        hardware: &AdapterHandle,
+        events: &Events,
+        port: cnuas_port_info,
+    ) -> Result {
         *self.known.lock() = (port.mode == abi::CNUAS_PORT_INFINIBAND).then_some(port);
-        self.update(link, events)
+        self.update(hardware, events)
     }
 
-    pub(crate) fn update(&self, link: &Link, events: &Events) -> Result {
+    pub(crate) fn update(&self, hardware: &AdapterHandle, events: &Events) -> Result {
         if let Some(known) = &mut *self.known.lock() {
-            let port = super::query(link)?;
+            let port = super::query(hardware)?;
             if port.is_some_and(|port| port.mode_changes != known.mode_changes) {
                 self.leave_subnet();
                 return Ok(());
@@ -162,8 +172,8 @@ impl Watch {
     }
 }
 
-/// In an order in which they could have happened. A subnet manager may well have brought a link
-/// back before the driver looks.
+/// The events that lead from `old` to `new`, in an order in which they could have happened. A link
+/// may have gone down and come back in between, which gives both `Error` and `Active`.
 fn changes(old: &cnuas_port_info, new: &cnuas_port_info) -> impl Iterator<Item = Event> {
     let is_active = |port: &cnuas_port_info| u32::from(port.state) == abi::CNUAS_PORT_ACTIVE;
     let stayed_active = is_active(old) && is_active(new) && old.link_losses == new.link_losses;

@@ -4,9 +4,10 @@
 
 use crate::{
     adapter::Adapter,
+    commands::{ClearGid, SetGid},
     common::{
         abi,
-        command::{object, Channel, ClearGid, SetGid},
+        command::{object, Channel},
     },
     rdma::port::{
         roce::{GidEntry, Operations},
@@ -16,15 +17,16 @@ use crate::{
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 
-/// The core makes a GID of every address of the netdev, also of one that only joins a multicast
-/// group. No packet may come from such an address, so its entry in the device stays empty.
+/// Whether `gid` is a multicast address. The core makes a GID of every address of the netdev, even
+/// one that was added only to join a group. No packet may have such a source address, so its entry
+/// in the device stays empty.
 fn is_group(gid: [u8; 16]) -> bool {
     Ipv6Addr::from(gid).to_canonical().is_multicast()
 }
 
 impl Operations for Adapter {
     fn violations(&self) -> Result<Violations> {
-        let port = super::query(&self.link)?;
+        let port = super::query(&self.hardware)?;
         Ok(super::violations(&port.unwrap_or_default()))
     }
 
@@ -32,7 +34,7 @@ impl Operations for Adapter {
         if is_group(entry.gid) {
             return Ok(());
         }
-        self.link.run(SetGid(abi::cnuas_set_gid {
+        self.hardware.run(SetGid(abi::cnuas_set_gid {
             index: entry.index.into(),
             gid: entry.gid,
             mac: entry.mac,
@@ -43,7 +45,7 @@ impl Operations for Adapter {
 
     fn delete_gid(&self, index: u16, gid: [u8; 16]) {
         if !is_group(gid) {
-            self.link.tear_down(ClearGid(object(index.into())));
+            self.hardware.tear_down(ClearGid(object(index.into())));
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     ah,
-    common::{abi, error::EOPNOTSUPP},
+    common::{abi, error::not_supported},
     rdma::{
         port::{self, Layer},
         qp::{Attributes, Transition},
@@ -12,7 +12,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// The attributes that the device has. Their bits are those of the verbs.
+/// The attributes that the device supports. Their bits are the same as in the verbs.
 const KNOWN: u32 = abi::CNUAS_ATTR_STATE
     | abi::CNUAS_ATTR_CURRENT_STATE
     | abi::CNUAS_ATTR_SQD_NOTIFY
@@ -44,7 +44,7 @@ const ACCESS: u32 = abi::CNUAS_ACCESS_LOCAL_WRITE
 pub(super) fn mask(verbs_mask: u32) -> Result<u32> {
     (verbs_mask & !KNOWN == 0)
         .then_some(verbs_mask)
-        .ok_or(EOPNOTSUPP)
+        .ok_or_else(not_supported)
 }
 
 /// The device checks the ranges of the values.

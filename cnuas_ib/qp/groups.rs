@@ -4,10 +4,8 @@
 
 use crate::{
     adapter::Adapter,
-    common::{
-        abi,
-        command::{AttachMulticast, Channel, DetachMulticast},
-    },
+    commands::{AttachMulticast, DetachMulticast},
+    common::{abi, command::Channel},
     rdma::{port::Layer, qp::Group},
 };
 use kernel::{
@@ -15,12 +13,13 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
 };
 
-/// How often each group has been attached. The core tells groups apart by LID on RoCE too, which
-/// ignores it, and the device knows a member only once.
+/// Counts how often each group has been attached. The core treats the same GID with two LIDs as two
+/// groups, even on RoCE, where LIDs mean nothing. The device sees only one group there, so it is
+/// told of the first attach and the last detach.
 #[derive(Default)]
-pub(super) struct Groups(RBTree<Group, u64>);
+pub(super) struct MulticastGroups(RBTree<Group, u64>);
 
-impl Groups {
+impl MulticastGroups {
     pub(super) fn attach(&mut self, adapter: &Adapter, qpn: u32, group: Group) -> Result {
         let group = on_layer(adapter.layer, group);
         if let Some(count) = self.0.get_mut(&group) {
@@ -28,7 +27,7 @@ impl Groups {
             return Ok(());
         }
         let node = RBTreeNode::new(group, 1, GFP_KERNEL)?;
-        adapter.link.run(AttachMulticast(member(qpn, group)))?;
+        adapter.hardware.run(AttachMulticast(member(qpn, group)))?;
         self.0.insert(node);
         Ok(())
     }
@@ -39,7 +38,9 @@ impl Groups {
         *count -= 1;
         if *count == 0 {
             self.0.remove(&group);
-            adapter.link.tear_down(DetachMulticast(member(qpn, group)));
+            adapter
+                .hardware
+                .tear_down(DetachMulticast(member(qpn, group)));
         }
         Ok(())
     }

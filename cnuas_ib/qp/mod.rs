@@ -9,19 +9,21 @@ mod queues;
 pub(crate) use queues::grant_receive;
 
 use crate::{
-    adapter::Adapter,
+    adapter::{Adapter, AdapterObject},
+    commands::{flag, CreateQp, DestroyQp, ModifyQp, QueryQp},
     common::{
         abi,
-        command::{flag, object, Channel, CreateQp, DestroyQp, ModifyQp, QueryQp},
-        error::EOPNOTSUPP,
+        command::{object, Channel},
+        error::not_supported,
+        loan::DeviceObject,
     },
     context::Context,
     cq::Cq,
-    numbers::{Number, Owner},
+    numbers::{ObjectNumber, Owner},
     rdma::{
         device::Device,
         qp::{
-            Attributes, Capabilities, Change, Domain, Events, Group, Init, Operations, Service,
+            Attributes, Capabilities, Change, Domain, Group, Init, Operations, QpHandle, Service,
             State,
         },
         srq::Operations as _,
@@ -30,33 +32,33 @@ use crate::{
     },
 };
 use core::sync::atomic::Ordering::SeqCst;
-use groups::Groups;
+use groups::MulticastGroups;
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
-use queues::{Prepared, Queues, Receives};
+use queues::{lend_ring, NewQueues, Queues, Receives};
 
 const SMI_NUMBER: u32 = 0;
 const GSI_NUMBER: u32 = 1;
-/// The numbers below it belong to the management queue pairs.
+/// Lower numbers belong to the management queue pairs.
 pub(crate) const FIRST_NUMBER: u32 = 2;
 
-/// Where a queue pair's events go.
+/// What the adapter needs to know of each queue pair, to deliver events and to handle removal.
 #[derive(Clone)]
-pub(crate) struct Listener {
-    pub(crate) events: Events,
+pub(crate) struct QpRecord {
+    pub(crate) handle: QpHandle,
     pub(crate) has_srq: bool,
-    /// Its service is RC, UC or XRC.
+    /// Whether its service is RC, UC or XRC.
     is_connected: bool,
 }
 
 /// Moves each connected queue pair to the error state, before the device's consumers are removed.
 ///
-/// A request on a connection may wait for its peer for ever, and consumers expect that nothing is
-/// outstanding for long once they leave. IPoIB stops polling, gives its sends five seconds, and
-/// meanwhile destroys the CQ that they use. Datagram queue pairs go on working, so that consumers
-/// can still disconnect from their peers and leave their multicast groups.
+/// A request on a connection may wait for its peer for ever, but consumers that are leaving expect
+/// their requests to complete soon. IPoIB, for one, stops polling, gives its sends five seconds,
+/// and meanwhile destroys the CQ that they use. Datagram queue pairs go on working, so that
+/// consumers can still disconnect from their peers and leave their multicast groups.
 pub(crate) fn fail_connections(adapter: &Adapter) {
     adapter.is_leaving.store(true, SeqCst);
     let connections = adapter.qps.iter().filter(|(_, qp)| qp.is_connected);
@@ -65,7 +67,7 @@ pub(crate) fn fail_connections(adapter: &Adapter) {
 
 fn fail(adapter: &Adapter, qpn: u32) {
     // If this is refused, the queue pair or the device is gone, and nothing is left to flush.
-    let _ = adapter.link.run(ModifyQp(abi::cnuas_modify_qp {
+    let _ = adapter.hardware.run(ModifyQp(abi::cnuas_modify_qp {
         qpn,
         mask: abi::CNUAS_ATTR_STATE,
         attributes: abi::cnuas_qp_attributes {
@@ -79,13 +81,18 @@ pub(crate) struct Qp {
     adapter: Arc<Adapter>,
     capabilities: Capabilities,
     is_connected: bool,
-    /// The last state known. The device may have failed the queue pair or its send queue since, and
-    /// then it refuses what that state does not allow.
+    /// The state after the last modify. The device may have moved to Error or SQE by itself since
+    /// then, and will refuse any change that its real state does not allow.
     state: Pin<KBox<Mutex<State>>>,
-    groups: Pin<KBox<Mutex<Groups>>>,
-    /// Dropped before the number, by which CQs know these queues.
+    groups: Pin<KBox<Mutex<MulticastGroups>>>,
+    object: AdapterObject<DestroyQp, QpResources>,
+}
+
+/// What a queue pair keeps until the device has destroyed it.
+struct QpResources {
+    /// CQs know these queues by the number, so they come first and leave before it can be reused.
     queues: Queues,
-    number: Number<Listener>,
+    number: ObjectNumber<QpRecord>,
 }
 
 impl Operations<Adapter> for Qp {
@@ -96,32 +103,33 @@ impl Operations<Adapter> for Qp {
     ) -> Result<Self> {
         let adapter = device.data();
         let is_connected = !matches!(init.service, Service::Smi | Service::Gsi | Service::Ud);
-        let listener = Listener {
+        let record = QpRecord {
             is_connected,
-            events: init.events.clone(),
+            handle: init.handle.clone(),
             has_srq: init.srq.is_some(),
         };
         let number = match (init.service, Owner::of(&user)) {
             (Service::Smi | Service::Gsi, Owner::User) => Err(EPERM),
-            (Service::Smi, Owner::Kernel) => adapter.qps.claim(SMI_NUMBER, listener),
-            (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, listener),
+            (Service::Smi, Owner::Kernel) => adapter.qps.claim(SMI_NUMBER, record),
+            (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, record),
             // The kernel's requests cannot name a remote shared receive queue.
-            (Service::XrcInitiator, Owner::Kernel) => Err(EOPNOTSUPP),
-            (Service::XrcTarget, _) => adapter.qps.allocate(Owner::User, listener),
-            (_, owner) => adapter.qps.allocate(owner, listener),
+            (Service::XrcInitiator, Owner::Kernel) => Err(not_supported()),
+            (Service::XrcTarget, _) => adapter.qps.allocate(Owner::User, record),
+            (_, owner) => adapter.qps.allocate(owner, record),
         }?;
         let state = KBox::pin_init(new_mutex!(State::Reset), GFP_KERNEL)?;
-        let groups = KBox::pin_init(new_mutex!(Groups::default()), GFP_KERNEL)?;
+        let groups = KBox::pin_init(new_mutex!(MulticastGroups::default()), GFP_KERNEL)?;
         let (prepared, context, privileged) = match user {
-            // It looks like the kernel's, but serves programs and must never be privileged.
-            _ if init.service == Service::XrcTarget => (Prepared::none(), Context::KERNEL, false),
+            // The core creates an XRC target as if for the kernel. But the target serves programs,
+            // and so must never be privileged.
+            _ if init.service == Service::XrcTarget => (NewQueues::none(), Context::KERNEL, false),
             Some(user) => (
-                Prepared::user(device, &init, user.udata)?,
+                NewQueues::user(device, &init, user.udata)?,
                 user.context.number(),
                 false,
             ),
             None => (
-                Prepared::kernel(adapter, &init, number.get())?,
+                NewQueues::kernel(device, &init, number.get())?,
                 Context::KERNEL,
                 true,
             ),
@@ -130,44 +138,50 @@ impl Operations<Adapter> for Qp {
             Domain::Protection(pd) => (pd.number(), 0),
             Domain::Xrc(xrcd) => (0, xrcd.number()),
         };
-        adapter.link.run(CreateQp(abi::cnuas_create_qp {
-            qpn: number.get(),
-            service: match init.service {
-                Service::Smi => abi::CNUAS_QP_SMI,
-                Service::Gsi => abi::CNUAS_QP_GSI,
-                Service::Rc => abi::CNUAS_QP_RC,
-                Service::Ud => abi::CNUAS_QP_UD,
-                Service::Uc => abi::CNUAS_QP_UC,
-                Service::XrcInitiator => abi::CNUAS_QP_XRC_INITIATOR,
-                Service::XrcTarget => abi::CNUAS_QP_XRC_TARGET,
-            },
-            flags: flag(privileged, abi::CNUAS_QP_PRIVILEGED)
-                | flag(init.signal_all, abi::CNUAS_QP_SIGNAL_ALL)
-                | flag(init.srq.is_some(), abi::CNUAS_QP_SRQ),
-            pd,
-            context,
-            send_cqn: init.send_cq.map_or(0, Cq::number),
-            receive_cqn: init.receive_cq.map_or(0, Cq::number),
-            reserved: 0,
-            cookie: number.cookie(),
-            send: prepared.send,
-            receive: prepared.receive,
-            srqn: init.srq.map_or(0, |srq| srq.number()),
-            xrcd,
-        }))?;
+        let (qpn, cookie) = (number.get(), number.cookie());
+        let resources = QpResources {
+            queues: prepared.queues,
+            number,
+        };
+        let object = DeviceObject::create(&adapter.hardware, resources, |loan| {
+            CreateQp(abi::cnuas_create_qp {
+                qpn,
+                service: match init.service {
+                    Service::Smi => abi::CNUAS_QP_SMI,
+                    Service::Gsi => abi::CNUAS_QP_GSI,
+                    Service::Rc => abi::CNUAS_QP_RC,
+                    Service::Ud => abi::CNUAS_QP_UD,
+                    Service::Uc => abi::CNUAS_QP_UC,
+                    Service::XrcInitiator => abi::CNUAS_QP_XRC_INITIATOR,
+                    Service::XrcTarget => abi::CNUAS_QP_XRC_TARGET,
+                },
+                flags: flag(privileged, abi::CNUAS_QP_PRIVILEGED)
+                    | flag(init.signal_all, abi::CNUAS_QP_SIGNAL_ALL)
+                    | flag(init.srq.is_some(), abi::CNUAS_QP_SRQ),
+                pd,
+                context,
+                send_cqn: init.send_cq.map_or(0, Cq::number),
+                receive_cqn: init.receive_cq.map_or(0, Cq::number),
+                reserved: 0,
+                cookie,
+                send: lend_ring(prepared.send, loan),
+                receive: lend_ring(prepared.receive, loan),
+                srqn: init.srq.map_or(0, |srq| srq.number()),
+                xrcd,
+            })
+        })?;
         Ok(Self {
             adapter: adapter.clone(),
             capabilities: prepared.capabilities,
             is_connected,
             state,
             groups,
-            queues: prepared.queues,
-            number,
+            object,
         })
     }
 
     fn number(&self) -> u32 {
-        self.number.get()
+        self.object.number.get()
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -175,23 +189,24 @@ impl Operations<Adapter> for Qp {
     }
 
     fn modify(&self, change: &Change<'_>) -> Result {
-        let link = &self.adapter.link;
+        let hardware = &self.adapter.hardware;
         let mask = attributes::mask(change.mask())?;
         let mut state = self.state.lock();
         let transition = change.check(*state)?;
         let attributes = attributes::encode(&transition);
-        let result = link.run(ModifyQp(abi::cnuas_modify_qp {
+        let result = hardware.run(ModifyQp(abi::cnuas_modify_qp {
             qpn: self.number(),
             mask,
             attributes,
         }));
-        // Consumers stop a queue pair before they drain and destroy it, also on a dead device.
+        // Consumers move a queue pair to Reset or Error before they drain and destroy it. That must
+        // succeed even if the device is dead.
         let stops = matches!(transition.to.state, State::Reset | State::Error);
-        if !stops || link.is_alive() {
+        if !stops || hardware.is_alive() {
             result?;
         }
         *state = transition.to.state;
-        self.queues.enter(*state);
+        self.object.queues.enter(*state);
         // A connection that comes up during the device's removal must not hold requests either.
         let has_connected = self.is_connected && *state == State::ReadyToSend;
         if has_connected && self.adapter.is_leaving.load(SeqCst) {
@@ -201,7 +216,7 @@ impl Operations<Adapter> for Qp {
     }
 
     fn query(&self) -> Result<Attributes> {
-        match self.adapter.link.run(QueryQp(object(self.number()))) {
+        match self.adapter.hardware.run(QueryQp(object(self.number()))) {
             Err(ENODEV) => Ok(Attributes {
                 state: State::Error,
                 ..Default::default()
@@ -223,32 +238,25 @@ impl Operations<Adapter> for Qp {
     }
 
     fn post_send(&self, requests: &mut SendList<'_, Adapter>) -> Result {
-        // The device's removal would wait 14 s for answers as IPoIB leaves its groups. This error is
-        // the core's own for a port without a subnet manager.
-        if self.number() == GSI_NUMBER && self.adapter.port_watch.has_left_subnet() {
+        // As IPoIB leaves its groups, it would wait 14 s for answers that cannot come, and hold up
+        // the device's removal. `EAGAIN` is what the core itself gives on a port with no subnet
+        // manager.
+        if self.number() == GSI_NUMBER && self.adapter.port_watcher.has_left_subnet() {
             return Err(EAGAIN);
         }
-        match &self.queues {
-            Queues::Kernel { send, .. } => send.post_send(&self.adapter.link, requests),
+        match &self.object.queues {
+            Queues::Kernel { send, .. } => send.post_send(&self.adapter.hardware, requests),
             _ => Err(EINVAL),
         }
     }
 
     fn post_receive(&self, requests: &mut ReceiveList<'_>) -> Result {
-        match &self.queues {
+        match &self.object.queues {
             Queues::Kernel {
                 receive: Receives::Own(receive),
                 ..
-            } => receive.post_receive(&self.adapter.link, requests),
+            } => receive.post_receive(&self.adapter.hardware, requests),
             _ => Err(EINVAL),
         }
-    }
-}
-
-impl Drop for Qp {
-    fn drop(&mut self) {
-        self.adapter
-            .link
-            .tear_down(DestroyQp(object(self.number())));
     }
 }

@@ -1,34 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A queue pair's rings: which it has, who chooses their shapes, and who owns their memory.
+//! A queue pair's rings. The provider allocates those of a program, and this file those of a kernel
+//! consumer.
 
 use crate::{
     adapter::Adapter,
     common::{
         abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_user_ring},
+        adapter_handle::AdapterHandle,
+        loan::Loan,
+        page_list::PageList,
         ring::{Geometry, QueueId, Side},
-        Plain,
     },
-    cq::Attachment,
+    cq::CqAttachment,
     rdma::{
         device::Device,
         qp::{Capabilities, Init, State},
         srq::Capacity,
         udata::Udata,
-        umem::Umem,
     },
     user_ring::UserRing,
     work_queue::WorkQueue,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, transmute::AsBytes};
 
 pub(super) enum Queues {
-    /// An XRC target has none.
+    /// The kernel has no part in them: they are a program's, or an XRC target has none.
     None,
-    User {
-        _send: Umem,
-        _receive: Option<Umem>,
-    },
     Kernel {
         send: WorkQueue,
         receive: Receives,
@@ -38,11 +36,11 @@ pub(super) enum Queues {
 /// Where a kernel queue pair's receive requests come from.
 pub(super) enum Receives {
     Own(WorkQueue),
-    Shared(Attachment),
+    Shared(CqAttachment),
 }
 
 impl Queues {
-    /// Follows the queue pair into a state that the device has entered.
+    /// Updates the queues after the device has moved the queue pair to `state`.
     pub(super) fn enter(&self, state: State) {
         let Self::Kernel { send, receive } = self else {
             return;
@@ -56,34 +54,43 @@ impl Queues {
     }
 }
 
-/// Queues whose page lists wait for `CREATE_QP`, which must be the next thing to happen to them.
-pub(super) struct Prepared {
-    pub(super) queues: Queues,
-    pub(super) capabilities: Capabilities,
-    pub(super) send: abi::cnuas_ring,
-    pub(super) receive: abi::cnuas_ring,
+/// A ring whose pages the device knows.
+type LoadedRing<'a> = (PageList<'a, AdapterHandle>, Geometry);
+
+/// Describes a ring for `CREATE_QP`. All zeroes stand for a ring that the queue pair lacks.
+pub(super) fn lend_ring(ring: Option<LoadedRing<'_>>, loan: &mut Loan) -> abi::cnuas_ring {
+    ring.map(|(list, geometry)| list.lend_ring(geometry, loan))
+        .unwrap_or_default()
 }
 
-impl Prepared {
+/// A queue pair's queues, ready for `CREATE_QP`.
+pub(super) struct NewQueues<'a> {
+    pub(super) queues: Queues,
+    pub(super) capabilities: Capabilities,
+    pub(super) send: Option<LoadedRing<'a>>,
+    pub(super) receive: Option<LoadedRing<'a>>,
+}
+
+impl<'a> NewQueues<'a> {
     pub(super) fn none() -> Self {
         Self {
             queues: Queues::None,
             capabilities: Capabilities::default(),
-            send: abi::cnuas_ring::default(),
-            receive: abi::cnuas_ring::default(),
+            send: None,
+            receive: None,
         }
     }
 
     /// Pins the rings that the provider has made.
     pub(super) fn user(
-        device: &Device<Adapter>,
+        device: &'a Device<Adapter>,
         init: &Init<'_, Adapter>,
         udata: &Udata,
     ) -> Result<Self> {
         let info = &device.data().info;
         let request: abi::cnuas_create_qp_request = udata.request()?;
         let receives = init.receive_cq.is_some() && init.srq.is_none();
-        let offers_ring = request.receive.as_bytes() != cnuas_user_ring::zeroed().as_bytes();
+        let offers_ring = request.receive.as_bytes() != cnuas_user_ring::default().as_bytes();
         if request.reserved != [0; 2] || offers_ring != receives {
             return Err(EINVAL);
         }
@@ -92,45 +99,43 @@ impl Prepared {
         let receive = receives.then(check).transpose()?;
         let geometry = receive.as_ref().map(|ring| ring.geometry);
         let capabilities = grant(info, init.capabilities, send.geometry, geometry)?;
-        let (send_memory, send_list) = send.pin(device)?;
-        let (receive_memory, receive_list) =
-            receive.map(|ring| ring.pin(device)).transpose()?.unzip();
-        let receive = receive_list
-            .zip(geometry)
-            .map(|(list, geometry)| list.into_ring(geometry));
+        let pin = |ring: UserRing| ring.pin(device).map(|list| (list, ring.geometry));
         Ok(Self {
-            queues: Queues::User {
-                _send: send_memory,
-                _receive: receive_memory,
-            },
+            queues: Queues::None,
             capabilities,
-            send: send_list.into_ring(send.geometry),
-            receive: receive.unwrap_or_default(),
+            send: Some(pin(send)?),
+            receive: receive.map(pin).transpose()?,
         })
     }
 
-    /// Makes the smallest rings that will do.
-    pub(super) fn kernel(adapter: &Adapter, init: &Init<'_, Adapter>, qpn: u32) -> Result<Self> {
+    /// Allocates the smallest rings that hold what a kernel consumer has asked for.
+    pub(super) fn kernel(
+        device: &'a Device<Adapter>,
+        init: &Init<'_, Adapter>,
+        qpn: u32,
+    ) -> Result<Self> {
         let asked = init.capabilities;
         let (send_cq, receive_cq) = init.send_cq.zip(init.receive_cq).ok_or(EINVAL)?;
         let send =
             Geometry::send_queue(asked.send_wr, asked.send_sge, asked.inline).ok_or(EINVAL)?;
         let own = || Geometry::receive_queue(asked.receive_wr, asked.receive_sge).ok_or(EINVAL);
         let geometry = init.srq.is_none().then(own).transpose()?;
-        let capabilities = grant(&adapter.info, asked, send, geometry)?;
+        let capabilities = grant(&device.data().info, asked, send, geometry)?;
         let queue = |side, geometry, cq| {
             let id = QueueId { number: qpn, side };
-            WorkQueue::new(&adapter.link, id, init.identity, geometry, cq)
+            WorkQueue::new(device, id, init.handle.clone(), geometry, cq)
         };
         let (send_queue, send_list) = queue(Side::Send, send, send_cq)?;
         let (receives, receive) = match (geometry, init.srq) {
             (Some(geometry), _) => {
                 let (queue, list) = queue(Side::Receive, geometry, receive_cq)?;
-                (Receives::Own(queue), list.into_ring(geometry))
+                (Receives::Own(queue), Some((list, geometry)))
             }
             (None, srq) => {
-                let cq = srq.ok_or(EINVAL)?.serve(qpn, init.identity, receive_cq)?;
-                (Receives::Shared(cq), abi::cnuas_ring::default())
+                let cq = srq
+                    .ok_or(EINVAL)?
+                    .serve(qpn, init.handle.clone(), receive_cq)?;
+                (Receives::Shared(cq), None)
             }
         };
         Ok(Self {
@@ -139,7 +144,7 @@ impl Prepared {
                 receive: receives,
             },
             capabilities,
-            send: send_list.into_ring(send),
+            send: Some((send_list, send)),
             receive,
         })
     }
@@ -171,7 +176,7 @@ fn grant(
     })
 }
 
-/// The same for one receive ring, shared or not.
+/// Like [`grant`], for one receive ring, shared or not.
 pub(crate) fn grant_receive(
     info: &abi::cnuas_device_info,
     asked: Capacity,

@@ -11,9 +11,10 @@ use super::{
 };
 use kernel::{error::from_result, prelude::*};
 
-/// An address handle. Neither making nor dropping one for the kernel may sleep.
+/// An address handle. The kernel's consumers may create and drop one in atomic context, so neither
+/// may sleep.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one for the program that sent `udata`, or for the kernel.
+    /// Creates a handle for the program that sent `udata`, or for the kernel.
     fn create(
         device: &Device<T>,
         pd: &T::Pd,
@@ -26,7 +27,7 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
 #[derive(Clone, Copy)]
 pub(crate) struct Address {
     pub(crate) hop: Hop,
-    /// RoCE always has one.
+    /// Always present on RoCE.
     pub(crate) route: Option<GlobalRoute>,
     pub(crate) sl: u8,
     /// One of `IB_RATE_*`.
@@ -116,7 +117,7 @@ impl Address {
 
 struct Handle<T: Driver> {
     data: T::Ah,
-    /// The core asks for it to match a management packet's response to its request.
+    /// Kept for `query_ah`, which the core calls to match a management response to its request.
     address: Address,
 }
 
@@ -124,7 +125,7 @@ struct Handle<T: Driver> {
 ///
 /// `raw` must be a handle of a device of `T`, and exist for `'a`.
 unsafe fn handle<'a, T: Driver>(raw: *mut bindings::ib_ah) -> &'a Handle<T> {
-    // SAFETY: `create_ah` initialised it as this type.
+    // SAFETY: `create_ah` initialised the data as a `Handle<T>`.
     unsafe { Object::data(raw) }
 }
 

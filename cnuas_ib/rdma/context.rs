@@ -17,8 +17,8 @@ use kernel::{
     prelude::*,
 };
 
-/// A program's use of a device. It outlives all mappings, and all objects that the program makes
-/// but XRC domains and targets.
+/// A program's open device. It outlives the program's mappings and objects, except for XRC domains
+/// and XRC targets, which programs can share.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Opens the device for a program.
     fn create(device: &Device<T>, udata: &Udata) -> Result<Self>;
@@ -27,7 +27,7 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     fn page(&self, offset: u64) -> Option<Mapping<'_>>;
 }
 
-/// A page for a program. When the device is removed, the core revokes it.
+/// A page that a program may map. The core revokes the mapping when the device is removed.
 pub(crate) enum Mapping<'a> {
     /// A page of a BAR of the device's PCI parent. Once revoked, writes go nowhere.
     Registers { bar: u32, page: u32 },
@@ -70,7 +70,7 @@ fn bar_frame(device: &kernel::device::Device, bar: u32, page: u32) -> Result<usi
 ///
 /// `raw` must be a context of a device of `T`, and exist for `'a`.
 pub(super) unsafe fn data<'a, T: Driver>(raw: *mut bindings::ib_ucontext) -> &'a T::Context {
-    // SAFETY: `alloc_ucontext` initialised it as this type.
+    // SAFETY: `alloc_ucontext` initialised the data as a `T::Context`.
     unsafe { Object::data(raw) }
 }
 
@@ -108,7 +108,8 @@ unsafe extern "C" fn dealloc_ucontext<T: Driver>(raw: *mut bindings::ib_ucontext
     drop(unsafe { Object::<_, T::Context>::take(raw) });
 }
 
-/// The core answers for itself, but without this operation no program could import a context.
+/// Does nothing, since the core writes the whole answer. But the operation must exist, or no
+/// program could import a context.
 extern "C" fn query_ucontext(
     _: *mut bindings::ib_ucontext,
     _: *mut bindings::uverbs_attr_bundle,
@@ -116,7 +117,8 @@ extern "C" fn query_ucontext(
     0
 }
 
-/// The core does all the work. Without this operation it would wait for programs to exit instead.
+/// Does nothing, since the core does all the work. But the operation must exist, or removing the
+/// device would wait for programs to exit.
 extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}
 
 /// # Safety
@@ -143,7 +145,7 @@ unsafe extern "C" fn mmap<T: Driver>(
         let (frame, protection) = match mapping.ok_or(EINVAL)? {
             Mapping::Registers { bar, page } => {
                 let frame = bar_frame(device.parent(), bar, page)?;
-                // SAFETY: It only computes.
+                // SAFETY: The function only computes a value.
                 (frame, unsafe { bindings::pgprot_noncached(cached) })
             }
             Mapping::ReadOnly(page) => {

@@ -66,8 +66,8 @@ unsafe extern "C" fn get_hw_stats<T: Driver>(
             core::slice::from_raw_parts_mut(first, T::COUNTERS.len()),
         )
     };
-    // If this fails while the device is being registered, the core leaks the statistics. So the last
-    // values stand, as they do for a netdev.
+    // The error is ignored, and the last values stand, as they do for a netdev. If it were returned
+    // while the device is being registered, the core would leak the statistics.
     let _ = device.data().read_counters(values);
     count::<T>()
 }

@@ -5,14 +5,15 @@
 use super::{
     bindings,
     device::{Device, Driver},
-    event::{new_event, Target},
+    event::{new_event, EventTarget},
     int, port, qp,
     udata::{Udata, User},
     Object,
 };
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
 use core::{
     mem::MaybeUninit,
+    ptr::NonNull,
     sync::atomic::{AtomicBool, AtomicI32, Ordering},
 };
 use kernel::{
@@ -33,23 +34,23 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
         user: Option<User<'_, T>>,
     ) -> Result<Self>;
 
-    /// How many entries it really holds.
+    /// How many entries the queue holds, which is at least what was asked for.
     fn capacity(&self) -> u32;
 
     /// Gives a program's queue room for at least `entries`.
     fn resize(&self, device: &Device<T>, entries: u32, udata: &Udata) -> Result;
 
-    /// Moves completions to `out` until that is full or none is left. It may not sleep.
+    /// Moves completions to `out`, until `out` is full or the queue is empty. It may not sleep.
     fn poll(&self, out: &mut Completions<'_>) -> Result;
 
-    /// Asks for one call of [`Events::completion`], and says whether completions wait already. It
-    /// may not sleep.
+    /// Asks for one call of [`Events::completion`], and returns whether completions are waiting
+    /// already. It may not sleep.
     fn arm(&self, solicited_only: bool) -> Result<bool>;
 }
 
-/// A work completion. Its numbers have their values in the user verbs ABI.
-pub(crate) struct Completion {
-    pub(crate) qp: qp::Identity,
+/// A work completion. The opcode and the status have their values from the user verbs ABI.
+pub(crate) struct Completion<'a> {
+    pub(crate) qp: &'a qp::QpHandle,
     pub(crate) wr_id: u64,
     pub(crate) opcode: u32,
     pub(crate) status: u32,
@@ -70,28 +71,28 @@ pub(crate) struct Source {
     pub(crate) pkey_index: u16,
     pub(crate) sl: u8,
     pub(crate) lid: u16,
-    /// The low bits of the LID that it was sent to.
+    /// The low bits of the LID to which the message was sent.
     pub(crate) dlid_path_bits: u8,
     pub(crate) roce: Option<RoceSource>,
 }
 
-/// What only a datagram that came over Ethernet has.
+/// The details that only a datagram over Ethernet has.
 pub(crate) struct RoceSource {
     pub(crate) mac: [u8; 6],
     pub(crate) vlan_id: Option<u16>,
-    /// Or else the header is IPv6.
+    /// Whether the network header is IPv4, and not IPv6.
     pub(crate) ipv4: bool,
 }
 
-impl Completion {
+impl Completion<'_> {
     /// The opcode of a fast registration, which the user verbs lack.
     pub(crate) const FAST_REGISTRATION: u32 = bindings::IB_WC_REG_MR;
 
-    fn to_raw(&self) -> bindings::ib_wc {
+    fn to_raw(&self, qp: NonNull<bindings::ib_qp>) -> bindings::ib_wc {
         let mut raw = bindings::ib_wc::default();
         let mut flags = 0;
         raw.__bindgen_anon_1.wr_id = self.wr_id;
-        raw.qp = self.qp.as_raw();
+        raw.qp = qp.as_ptr();
         raw.opcode = self.opcode;
         raw.status = self.status;
         raw.vendor_err = self.vendor_error;
@@ -131,34 +132,38 @@ impl Completion {
     }
 }
 
-/// A consumer's room for completions.
+/// The array into which a consumer polls completions.
 pub(crate) struct Completions<'a> {
     room: &'a mut [MaybeUninit<bindings::ib_wc>],
     filled: u32,
 }
 
 impl Completions<'_> {
-    /// Takes completions from `next` while there is room. It never takes one that it cannot keep.
-    pub(crate) fn fill(&mut self, mut next: impl FnMut() -> Option<Completion>) {
-        for slot in self.room.iter_mut().skip(self.filled as usize) {
+    /// Calls `next` for completions until it returns `None` or the array is full. Completions of a
+    /// queue pair that is being destroyed are discarded.
+    pub(crate) fn fill<'a>(&mut self, mut next: impl FnMut() -> Option<Completion<'a>>) {
+        while let Some(slot) = self.room.get_mut(self.filled as usize) {
             let Some(completion) = next() else { break };
-            slot.write(completion.to_raw());
-            self.filled += 1;
+            if let Some(qp) = completion.qp.as_raw() {
+                slot.write(completion.to_raw(qp));
+                self.filled += 1;
+            }
         }
     }
 }
 
-/// Calls a queue's handlers, from any context. It does nothing once the queue is destroyed.
+/// Calls a CQ's handlers, from any context. It does nothing once the CQ is destroyed.
 #[derive(Clone)]
 pub(crate) struct Events(Arc<Handlers>);
 
 #[pin_data]
 struct Handlers {
     #[pin]
-    target: Target<bindings::ib_cq>,
+    target: EventTarget<bindings::ib_cq>,
     #[pin]
     wake: Work<Handlers>,
-    /// A kernel consumer is not ready for its completion handler until it first arms the queue.
+    /// Whether the completion handler may be called. A kernel consumer is not ready for that until
+    /// it first arms the queue.
     listening: AtomicBool,
 }
 
@@ -177,14 +182,15 @@ impl WorkItem for Handlers {
 impl Events {
     fn new(listening: bool) -> Result<Self> {
         let handlers = pin_init!(Handlers {
-            target <- Target::new(),
+            target <- EventTarget::new(),
             wake <- new_work!("rdma::cq::wake"),
             listening: AtomicBool::new(listening),
         });
         Ok(Self(Arc::pin_init(handlers, GFP_KERNEL)?))
     }
 
-    /// Calls the completion handler. The handler may call verbs, so no verb may call this.
+    /// Calls the completion handler now. The handler may call verbs, so calling this from a verb
+    /// could deadlock.
     pub(crate) fn completion(&self) {
         if !self.0.listening.load(Ordering::Acquire) {
             return;
@@ -197,9 +203,9 @@ impl Events {
         });
     }
 
-    /// Has the completion handler called soon. A verb may call this.
+    /// Calls the completion handler soon, from a work queue. A verb may call this.
     pub(crate) fn wake(&self) {
-        // If it is queued already, that run will do.
+        // This fails only if the work is queued already, and then that run will do.
         let _ = workqueue::system().enqueue(self.0.clone());
     }
 
@@ -225,7 +231,7 @@ struct Queue<T: Driver> {
 ///
 /// `raw` must be a queue of a device of `T`, and exist for `'a`.
 unsafe fn queue<'a, T: Driver>(raw: *mut bindings::ib_cq) -> &'a Queue<T> {
-    // SAFETY: `create_cq` initialised it as this type.
+    // SAFETY: `create_cq` initialised the data as a `Queue<T>`.
     unsafe { Object::data(raw) }
 }
 
@@ -269,7 +275,7 @@ unsafe extern "C" fn create_cq<T: Driver>(
     };
     from_result(|| {
         if init.flags & !bindings::IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION != 0 {
-            return Err(EOPNOTSUPP);
+            return Err(not_supported());
         }
         let events = Events::new(user.is_some())?;
         let data = T::Cq::create(device, init.cqe, init.comp_vector, events.clone(), user)?;
@@ -301,9 +307,11 @@ unsafe extern "C" fn resize_cq<T: Driver>(
         )
     };
     from_result(|| {
-        queue
-            .data
-            .resize(device, entries.try_into()?, udata.ok_or(EOPNOTSUPP)?)?;
+        queue.data.resize(
+            device,
+            entries.try_into()?,
+            udata.ok_or_else(not_supported)?,
+        )?;
         // SAFETY: The field is valid and aligned. The core lets two threads resize at once.
         let size = unsafe { AtomicI32::from_ptr(&raw mut (*raw).cqe) };
         size.store(int(queue.data.capacity()), Ordering::Relaxed);
@@ -311,7 +319,8 @@ unsafe extern "C" fn resize_cq<T: Driver>(
     })
 }
 
-/// Silences the queue before `ib_free_cq` stops the poller that its completion handler starts.
+/// Ends the calls of the handlers. `ib_free_cq` calls this before it stops its poller, which the
+/// completion handler would otherwise start again.
 ///
 /// # Safety
 ///
@@ -334,7 +343,8 @@ unsafe extern "C" fn destroy_cq<T: Driver>(
     // SAFETY: The core frees the queue next.
     let Queue::<T> { data, events } = unsafe { Object::take(raw) };
     drop(data);
-    // SAFETY: The work item is initialised. It runs the module's code, so it must not be left.
+    // SAFETY: The work item is initialised. It must be flushed because it runs this module's code,
+    // and the module may be unloaded next.
     unsafe { kernel::bindings::flush_work(Work::raw_get(&events.0.wake)) };
     0
 }

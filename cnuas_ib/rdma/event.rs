@@ -4,31 +4,31 @@
 
 use super::bindings;
 use crate::common::spinlock::{new_irq_spinlock, IrqSpinLock};
-use core::ptr::NonNull;
+use core::{
+    ptr::{self, NonNull},
+    sync::atomic::{AtomicPtr, Ordering},
+};
 use kernel::prelude::*;
 
-/// The object `R` that events are for, as long as it exists.
+/// A revocable pointer to the core's object `R`, such as an `ib_cq`, for which events are meant.
 ///
-/// An interrupt may find an object just as it is destroyed. Handlers run under this lock and the
-/// destroy operation takes it to detach, so a handler never sees a freed object, and no two
-/// handlers of one object run at once.
-#[pin_data]
-pub(super) struct Target<R> {
-    #[pin]
-    object: IrqSpinLock<Attached<R>>,
-}
-
+/// An interrupt may find an object just as it is being destroyed. Handlers run under the lock, and
+/// the destroy operation takes the lock to detach the object. So a handler never sees a freed
+/// object, and no two handlers of one object run at once.
+///
 /// # Invariants
 ///
-/// The pointer is valid.
-struct Attached<R>(Option<NonNull<R>>);
+/// `object` is null or valid. It changes only with `lock` held.
+#[pin_data]
+pub(super) struct EventTarget<R> {
+    object: AtomicPtr<R>,
+    #[pin]
+    lock: IrqSpinLock<()>,
+}
 
-// SAFETY: The core's objects take events on any CPU.
-unsafe impl<R> Send for Attached<R> {}
-
-impl<R> Target<R> {
+impl<R> EventTarget<R> {
     pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { object <- new_irq_spinlock!(Attached(None)) })
+        pin_init!(Self { object: AtomicPtr::default(), lock <- new_irq_spinlock!(()) })
     }
 
     /// # Safety
@@ -36,20 +36,26 @@ impl<R> Target<R> {
     /// `object` must stay valid until [`Self::detach`] returns.
     pub(super) unsafe fn attach(&self, object: *mut R) {
         // INVARIANT: By the caller's promise.
-        self.object.lock().0 = NonNull::new(object);
+        self.lock
+            .with(|()| self.object.store(object, Ordering::Release));
     }
 
-    /// Waits for a running handler, and drops all later events.
+    /// Waits for a running handler to return, and discards all later events.
     pub(super) fn detach(&self) {
-        self.object.lock().0 = None;
+        self.lock
+            .with(|()| self.object.store(ptr::null_mut(), Ordering::Release));
     }
 
-    /// Calls `handler` with the object, which is valid meanwhile, unless it is gone.
+    /// Returns the object, unless it has been detached. Nothing keeps it valid afterwards.
+    #[inline]
+    pub(super) fn peek(&self) -> Option<NonNull<R>> {
+        NonNull::new(self.object.load(Ordering::Acquire))
+    }
+
+    /// Calls `handler` with the object, which stays valid during the call, unless it is detached.
     pub(super) fn deliver(&self, handler: impl FnOnce(*mut R)) {
-        let object = self.object.lock();
-        if let Some(object) = object.0 {
-            handler(object.as_ptr());
-        }
+        self.lock
+            .with(|()| self.peek().map(|object| handler(object.as_ptr())));
     }
 }
 

@@ -103,3 +103,18 @@ void *rust_helper_page_address(struct page *page)
 {
 	return page_address(page);
 }
+
+void *rust_helper_dev_get_platdata(const struct device *dev)
+{
+	return dev_get_platdata(dev);
+}
+
+struct net_device *rust_helper_netdev_notifier_info_to_dev(const void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
+bool rust_helper_netif_is_lag_port(const struct net_device *netdev)
+{
+	return netif_is_lag_port(netdev);
+}

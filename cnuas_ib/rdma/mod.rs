@@ -2,13 +2,13 @@
 
 //! Abstractions for drivers of RDMA devices. Nothing here knows of any one device.
 //!
-//! A driver implements [`device::Driver`], which names a type for each verbs object; each of those
-//! implements its module's `Operations`. The RDMA core allocates an object, `create` returns the
-//! driver's data for it, and the destroy verb drops that data. So destroying cannot fail, except
-//! that a region may first refuse.
+//! A driver implements [`device::Driver`], which names a type for each verbs object. Each such type
+//! implements the `Operations` trait of its module. The RDMA core allocates an object, `create`
+//! returns the driver's data for it, and the destroy verb drops that data. So destroying cannot
+//! fail, except that a memory region may refuse beforehand.
 //!
-//! Each module fills its own part of `struct ib_device_ops`. The core answers `EOPNOTSUPP` for a
-//! verb that none fills.
+//! Each module fills its own part of `struct ib_device_ops`. The core answers `EOPNOTSUPP` for the
+//! remaining verbs.
 //!
 //! C header: `include/rdma/ib_verbs.h`
 

@@ -9,7 +9,7 @@ use super::{
     udata::Udata,
     Object,
 };
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
 use kernel::{error::from_result, prelude::*, types::Opaque};
 
 /// A memory region.
@@ -23,10 +23,11 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Makes a region for a kernel consumer to register by work request, with up to `pages` pages.
     fn for_fast_registration(device: &Device<T>, pd: &T::Pd, pages: u32) -> Result<Self>;
 
-    /// The region's keys, as it was made.
+    /// The keys that the region was created with.
     fn keys(&self) -> Keys;
 
-    /// Moves a program's region to `pd`, and changes what else is given. Its keys stay.
+    /// Moves a program's region to `pd`, and changes its range and its rights if they are given.
+    /// Its keys stay the same.
     fn reregister(
         &mut self,
         device: &Device<T>,
@@ -38,20 +39,22 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Sets a page of the next fast registration, or fails if there is no room. It may not sleep.
     fn set_page(&mut self, index: u32, address: u64) -> Result;
 
-    /// Comes before the region is dropped, and may refuse only while a window is bound to it.
+    /// Is called before the region is dropped. It may refuse only while a window is bound to the
+    /// region.
     ///
-    /// It is skipped when the core undoes a registration, because that may not be refused. So
-    /// dropping must cope with a window that the program has bound to the region in the meantime.
-    fn deregister(&mut self) -> Result;
+    /// The call is skipped when the core undoes a registration that has failed late, because that
+    /// cannot be refused. The program may have bound a window to the region in the meantime, so
+    /// dropping must cope with a bound window.
+    fn deregister(&mut self, device: &Device<T>) -> Result;
 }
 
-/// The memory to register. It comes straight from the program.
+/// The memory to register. The values come from the program, unchecked.
 #[derive(Clone, Copy)]
 pub(crate) struct Range {
     pub(crate) source: Source,
-    /// Of the first byte, in the source.
+    /// The address or offset of the first byte in `source`.
     pub(crate) address: u64,
-    /// Of the first byte, in work requests.
+    /// The address by which work requests name the first byte.
     pub(crate) iova: u64,
     pub(crate) length: u64,
 }
@@ -65,7 +68,7 @@ pub(crate) enum Source {
     DmaBuf { fd: c_int },
 }
 
-/// What work requests call a region.
+/// The keys by which work requests name a region.
 pub(crate) struct Keys {
     pub(crate) lkey: u32,
     pub(crate) rkey: u32,
@@ -91,18 +94,19 @@ impl Access {
 
     /// Whether memory must be pinned for writing to be given these rights.
     pub(crate) fn may_write(self) -> bool {
-        // SAFETY: It only computes.
+        // SAFETY: The function only computes a value.
         unsafe { bindings::ib_access_writable(self.0 as c_int) }
     }
 }
 
-/// What a work request registers: the pages that were last set in a region.
+/// A fast registration request. It registers the pages that [`Operations::set_page`] last set.
 pub(crate) struct FastRegistration<'a, T: Driver> {
     pub(crate) region: &'a T::Mr,
     /// The region's new key.
     pub(crate) key: u32,
     pub(crate) access: Access,
-    /// It has the same offset in a page as the first byte.
+    /// The address by which work requests name the first byte. It has the same offset within a page
+    /// as that byte.
     pub(crate) iova: u64,
     pub(crate) length: u64,
     pub(crate) pages: u32,
@@ -114,7 +118,8 @@ impl<'a, T: Driver> FastRegistration<'a, T> {
     ///
     /// # Safety
     ///
-    /// Its region must be null, or exist and be neither mapped nor changed during `'a`.
+    /// The request's region must be null, or must exist and be neither mapped nor changed during
+    /// `'a`.
     pub(super) unsafe fn from_raw(device: &Device<T>, raw: &bindings::ib_reg_wr) -> Result<Self> {
         // SAFETY: By the caller's promise.
         let mr = unsafe { raw.mr.as_ref() };
@@ -146,7 +151,7 @@ type Allocation<T> = Object<bindings::ib_mr, Region<T>>;
 ///
 /// `raw` must be a region of a device of `T`, which nobody else uses during `'a`.
 unsafe fn region<'a, T: Driver>(raw: *mut bindings::ib_mr) -> &'a mut Region<T> {
-    // SAFETY: It came from `publish`, and is ours alone.
+    // SAFETY: The region came from `publish`, and is ours alone.
     unsafe { &mut (*raw.cast::<Allocation<T>>()).data }
 }
 
@@ -162,6 +167,7 @@ pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
 
 /// Hands the core the region that `make` returns, or an error pointer.
 fn publish<T: Driver>(
+    device: &Device<T>,
     range: Option<Range>,
     make: impl FnOnce() -> Result<T::Mr>,
 ) -> *mut bindings::ib_mr {
@@ -170,6 +176,7 @@ fn publish<T: Driver>(
         let Keys { lkey, rkey } = data.keys();
         let (iova, length) = range.map_or((0, 0), |range| (range.iova, range.length));
         let raw = Opaque::new(bindings::ib_mr {
+            device: device.as_raw(),
             lkey,
             rkey,
             iova,
@@ -194,10 +201,10 @@ unsafe fn register<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain, and its request.
     let ((device, pd), udata) = unsafe { (pd::parts::<T>(pd), Udata::from_raw(udata)) };
-    publish::<T>(Some(range), || {
+    publish(device, Some(range), || {
         Udata::expect_nothing(udata)?;
         if !dma_handle.is_null() {
-            return Err(EOPNOTSUPP);
+            return Err(not_supported());
         }
         T::Mr::register(device, pd, range, Access::required(access))
     })
@@ -263,7 +270,7 @@ unsafe extern "C" fn rereg_user_mr<T: Driver>(
     pd: *mut bindings::ib_pd,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The core has locked the region for us, and passes its domain from now on and its
+    // SAFETY: The core has locked the region for us, and passes the region's new domain and the
     // request.
     let (region, (device, pd), udata) =
         unsafe { (region::<T>(raw), pd::parts::<T>(pd), Udata::from_raw(udata)) };
@@ -289,7 +296,7 @@ unsafe extern "C" fn get_dma_mr<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain.
     let (device, pd) = unsafe { pd::parts::<T>(pd) };
-    publish::<T>(None, || {
+    publish(device, None, || {
         T::Mr::all_memory(device, pd, Access::required(access))
     })
 }
@@ -304,9 +311,9 @@ unsafe extern "C" fn alloc_mr<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain.
     let (device, pd) = unsafe { pd::parts::<T>(pd) };
-    publish::<T>(None, || match kind {
+    publish(device, None, || match kind {
         bindings::IB_MR_TYPE_MEM_REG => T::Mr::for_fast_registration(device, pd, pages),
-        _ => Err(EOPNOTSUPP),
+        _ => Err(not_supported()),
     })
 }
 
@@ -340,8 +347,8 @@ unsafe extern "C" fn set_page<T: Driver>(raw: *mut bindings::ib_mr, address: u64
     })
 }
 
-/// Whether a program's registration has failed after the region was made. The core adds the
-/// region's handle to the program's list only when it has succeeded.
+/// Whether the core is undoing a program's registration that failed after the region was made. The
+/// sign of that is a handle which is on no list: the core lists it only after success.
 ///
 /// # Safety
 ///
@@ -365,10 +372,12 @@ unsafe extern "C" fn dereg_mr<T: Driver>(
     from_result(|| {
         // SAFETY: The core passes a live region.
         if !unsafe { is_aborted(raw) } {
-            // SAFETY: Nobody uses a region that is being deregistered.
-            unsafe { region::<T>(raw) }.data.deregister()?;
+            // SAFETY: `publish` has set the region's device, and nobody else uses a region that is
+            // being deregistered.
+            let (device, region) = unsafe { (Device::from_raw((*raw).device), region::<T>(raw)) };
+            region.data.deregister(device)?;
         }
-        // SAFETY: It came from `publish`, and the core does not use it again.
+        // SAFETY: The region came from `publish`, and the core does not use it again.
         drop(unsafe { KBox::from_raw(raw.cast::<Allocation<T>>()) });
         Ok(0)
     })

@@ -13,18 +13,18 @@ use kernel::{error::from_result, prelude::*};
 
 /// A memory window. Dropping it unbinds it.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one that is not bound.
+    /// Creates a window that is not bound.
     fn create(device: &Device<T>, pd: &T::Pd, kind: Kind) -> Result<Self>;
 
-    /// Its key until it is first bound.
+    /// The window's key until it is first bound.
     fn rkey(&self) -> u32;
 }
 
 /// A window's type.
 pub(crate) enum Kind {
-    /// It serves its whole protection domain.
+    /// Any queue pair of the protection domain may use the window.
     Type1,
-    /// It serves the queue pair that binds it.
+    /// Only the queue pair that binds the window may use it.
     Type2,
 }
 

@@ -12,7 +12,7 @@ use kernel::{error::from_result, prelude::*};
 
 /// A protection domain. It outlives the objects in it.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one for `user`, or for the kernel.
+    /// Creates a domain for `user`, or for the kernel.
     fn create(device: &Device<T>, user: Option<User<'_, T>>) -> Result<Self>;
 }
 
@@ -22,7 +22,7 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
 ///
 /// `raw` must be a domain of a device of `T`, and exist for `'a`.
 pub(super) unsafe fn parts<'a, T: Driver>(raw: *mut bindings::ib_pd) -> (&'a Device<T>, &'a T::Pd) {
-    // SAFETY: `alloc_pd` initialised it as this type, and its device outlives it.
+    // SAFETY: `alloc_pd` initialised the data as a `T::Pd`, and the device outlives the domain.
     unsafe { (Device::from_raw((*raw).device), Object::data(raw)) }
 }
 

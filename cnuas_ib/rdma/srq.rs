@@ -5,24 +5,24 @@
 use super::{
     bindings, cq,
     device::{Device, Driver},
-    event::{new_event, Target},
+    event::{new_event, EventTarget},
     pd,
     udata::{Udata, User},
     wr::ReceiveList,
     xrcd, Object,
 };
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
 /// A shared receive queue, of a size that never changes. It outlives the queue pairs that name it.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one for `user`, or for the kernel.
+    /// Creates a queue for `user`, or for the kernel.
     fn create(device: &Device<T>, init: Init<'_, T>, user: Option<User<'_, T>>) -> Result<Self>;
 
-    /// What XRC initiators call it.
+    /// The number by which XRC initiators name the queue.
     fn number(&self) -> u32;
 
-    /// What it really holds, which is at least what was asked.
+    /// The real size of the queue, which is at least what was asked for.
     fn capacity(&self) -> Capacity;
 
     /// Asks for one [`Event::LimitReached`] when fewer than `limit` requests are left.
@@ -60,18 +60,19 @@ pub(crate) struct Capacity {
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum Event {
-    /// It gives out no more requests.
+    /// The queue has failed, and gives out no more requests.
     Error = bindings::IB_EVENT_SRQ_ERR,
-    /// It has run low.
+    /// Fewer requests are left than the limit.
     LimitReached = bindings::IB_EVENT_SRQ_LIMIT_REACHED,
 }
 
 /// Calls a queue's event handler. It does nothing once the queue is destroyed.
 #[derive(Clone)]
-pub(crate) struct Events(Arc<Target<bindings::ib_srq>>);
+pub(crate) struct Events(Arc<EventTarget<bindings::ib_srq>>);
 
 impl Events {
-    /// Reports `event`, from any context but a verb.
+    /// Calls the consumer's event handler. The handler may call verbs, so a verb must not call
+    /// this.
     pub(crate) fn raise(&self, event: Event) {
         // SAFETY: The queue is valid meanwhile, and its handler takes this context.
         self.0.deliver(|srq| unsafe {
@@ -93,7 +94,7 @@ struct Queue<T: Driver> {
 ///
 /// `raw` must be a queue of a device of `T`, and exist for `'a`.
 unsafe fn queue<'a, T: Driver>(raw: *mut bindings::ib_srq) -> &'a Queue<T> {
-    // SAFETY: `create_srq` initialised it as this type.
+    // SAFETY: `create_srq` initialised the data as a `Queue<T>`.
     unsafe { Object::data(raw) }
 }
 
@@ -147,9 +148,9 @@ unsafe extern "C" fn create_srq<T: Driver>(
                     cq: cq::data(device, extension.cq).ok_or(EINVAL)?,
                 }
             }),
-            _ => return Err(EOPNOTSUPP),
+            _ => return Err(not_supported()),
         };
-        let events = Events(Arc::pin_init(Target::new(), GFP_KERNEL)?);
+        let events = Events(Arc::pin_init(EventTarget::new(), GFP_KERNEL)?);
         let init = Init {
             pd,
             capacity: Capacity {
@@ -204,7 +205,7 @@ unsafe extern "C" fn modify_srq<T: Driver>(
             0 => {}
             // SAFETY: The attributes are valid, and the mask says that this one is initialised.
             bindings::IB_SRQ_LIMIT => queue.data.set_limit(unsafe { (*attributes).srq_limit })?,
-            _ => return Err(EOPNOTSUPP),
+            _ => return Err(not_supported()),
         }
         Ok(0)
     })

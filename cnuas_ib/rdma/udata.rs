@@ -3,7 +3,7 @@
 //! The driver's part of a command from user space.
 
 use super::{bindings, context, device::Driver};
-use crate::common::{error::EOPNOTSUPP, Plain};
+use crate::common::{error::not_supported, Plain};
 use kernel::{error::to_result, prelude::*, types::Opaque, uaccess::UserSlice};
 
 /// A request and the room for its response. Both may be shorter or longer than the driver expects.
@@ -25,9 +25,10 @@ impl Udata {
         unsafe { raw.cast::<Self>().as_ref() }
     }
 
-    /// Refuses a request for a verb that takes none.
+    /// For a verb that takes no request of the driver's: fails if the program has sent one that is
+    /// not all zeroes.
     pub(super) fn expect_nothing(udata: Option<&Self>) -> Result {
-        udata.map_or(Ok(()), Self::request)
+        udata.map_or(Ok(()), |udata| udata.request::<[u8; 0]>().map(drop))
     }
 
     fn raw(&self) -> &bindings::ib_udata {
@@ -35,21 +36,22 @@ impl Udata {
         unsafe { &*self.0.get() }
     }
 
-    /// Copies the request in. What it lacks counts as zero; an excess that is not zero asks for
-    /// something unknown, and is refused.
+    /// Copies the request in. If the program's request is shorter than a `T`, the rest counts as
+    /// zero. If it is longer, the excess must be zero, since anything else asks for an unknown
+    /// feature.
     pub(crate) fn request<T: Plain>(&self) -> Result<T> {
         let (start, length) = (
             UserPtr::from_ptr(self.raw().inbuf.cast_mut()),
             self.raw().inlen,
         );
-        let mut request = T::zeroed();
+        let mut request = T::default();
         let mut reader = UserSlice::new(start, length).reader();
         let known = reader.read_slice_partial(request.as_bytes_mut(), 0)?;
         let excess = start.wrapping_byte_add(known).as_const_ptr();
         // SAFETY: The call checks the address.
         let zeroed = unsafe { bindings::check_zeroed_user(excess, reader.len()) };
         to_result(zeroed)?;
-        (zeroed != 0).then_some(request).ok_or(EOPNOTSUPP)
+        (zeroed != 0).then_some(request).ok_or_else(not_supported)
     }
 
     /// Copies out as much of `response` as there is room for, and zeroes the rest of the room.
@@ -66,7 +68,7 @@ impl Udata {
 
 /// The program that asks for an object.
 pub(crate) struct User<'a, T: Driver> {
-    /// Its request.
+    /// The program's request.
     pub(crate) udata: &'a Udata,
     /// The context that will own the object.
     pub(crate) context: &'a T::Context,

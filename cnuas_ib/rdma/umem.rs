@@ -9,38 +9,40 @@ use super::{
     device::{Device, Driver},
     mr::{Access, Source},
 };
+use crate::common::dma::DmaPages;
 use core::marker::PhantomData;
-use kernel::{error::from_err_ptr, prelude::*, sync::aref::ARef};
+use kernel::{dma::DmaAddress, error::from_err_ptr, prelude::*, sync::aref::ARef};
 
-/// Pinned memory. A process's own counts against its limit on locked memory.
+/// Pinned memory. A process's own pages count against its limit on locked memory.
 ///
 /// # Invariants
 ///
 /// `raw` owns the result of `ib_umem_get` or `ib_umem_dmabuf_get_pinned`, for
-/// the RDMA device that `_device` keeps.
+/// the RDMA device that `_device` keeps. Once `pin` has returned, `page_size` suits the memory.
 pub(crate) struct Umem {
     raw: *mut bindings::ib_umem,
+    page_size: usize,
     _device: ARef<kernel::device::Device>,
 }
 
-// SAFETY: Any thread may release it.
+// SAFETY: Any thread may release a umem.
 unsafe impl Send for Umem {}
-// SAFETY: A shared reference only reads it.
+// SAFETY: A shared reference only reads the umem.
 unsafe impl Sync for Umem {}
 
-// It only points at what may not move.
-impl Unpin for Umem {}
-
 impl Umem {
-    /// Pins `length` bytes of `source`.
+    /// Pins `length` bytes of `source`, and divides them into the largest pages possible.
+    /// `page_sizes` has a bit for each size that is allowed.
     pub(crate) fn pin<T: Driver>(
         device: &Device<T>,
         source: Source,
         address: u64,
         length: u64,
         access: Access,
+        page_sizes: u64,
     ) -> Result<Self> {
         let (address, length) = (address.try_into()?, length.try_into()?);
+        let page_sizes = page_sizes.try_into()?;
         let (ib_device, access) = (device.as_raw(), access.bits() as c_int);
         let raw = match source {
             Source::Process => {
@@ -54,34 +56,42 @@ impl Umem {
                 &raw mut (*from_err_ptr(pinned)?).umem
             },
         };
-        Ok(Self {
+        let mut umem = Self {
             raw,
+            page_size: 0,
             _device: device.hold(),
-        })
+        };
+        let address = umem.address();
+        // SAFETY: `raw` is valid, and nobody else knows it yet, so the call may write to it.
+        umem.page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address) };
+        (umem.page_size != 0).then_some(umem).ok_or(EINVAL)
     }
 
-    /// Cuts the memory into the largest pages possible. `sizes` has a bit for each size allowed.
-    pub(crate) fn pages(&mut self, sizes: u64) -> Result<Pages<'_>> {
-        // SAFETY: By the invariant it is valid, and `&mut self` lets the call note the address.
-        let (address, size) = unsafe {
-            let address = (*self.raw).address;
-            (
-                address,
-                bindings::ib_umem_find_best_pgsz(self.raw, sizes.try_into()?, address),
-            )
-        };
-        if size == 0 {
-            return Err(EINVAL);
-        }
+    /// Where the memory starts in its first page.
+    pub(crate) fn offset(&self) -> u64 {
+        (self.address() & (self.page_size - 1)) as u64
+    }
+
+    fn address(&self) -> usize {
+        // SAFETY: By the invariant, `raw` is valid. The field never changes.
+        unsafe { (*self.raw).address }
+    }
+}
+
+// SAFETY: The pages stay pinned and mapped until the drop, and the kernel never looks into them.
+unsafe impl DmaPages for Umem {
+    fn page_shift(&self) -> u32 {
+        self.page_size.trailing_zeros()
+    }
+
+    unsafe fn addresses(&self) -> impl Iterator<Item = DmaAddress> + '_ {
         let mut blocks = bindings::ib_block_iter::default();
-        // SAFETY: Both are valid, and the size suits the memory.
-        unsafe { bindings::rdma_umem_block_iter_start(&mut blocks, self.raw, size) };
-        Ok(Pages {
+        // SAFETY: Both pointers are valid, and by the invariant the size suits the memory.
+        unsafe { bindings::rdma_umem_block_iter_start(&mut blocks, self.raw, self.page_size) };
+        Pages {
             blocks,
-            shift: size.trailing_zeros(),
-            offset: (address & (size - 1)) as u64,
             umem: PhantomData,
-        })
+        }
     }
 }
 
@@ -97,12 +107,8 @@ impl Drop for Umem {
 /// # Invariants
 ///
 /// `blocks` was started on the borrowed memory.
-pub(crate) struct Pages<'a> {
+struct Pages<'a> {
     blocks: bindings::ib_block_iter,
-    /// The logarithm of the pages' size.
-    pub(crate) shift: u32,
-    /// Where the memory starts in the first page.
-    pub(crate) offset: u64,
     umem: PhantomData<&'a Umem>,
 }
 
@@ -110,7 +116,7 @@ impl Iterator for Pages<'_> {
     type Item = u64;
 
     fn next(&mut self) -> Option<u64> {
-        // The C iterator is not made to be asked again after its end.
+        // The C iterator must not be called again after its end.
         if self.blocks.__sg_numblocks == 0 {
             return None;
         }

@@ -8,7 +8,7 @@ use super::{
     mr::FastRegistration,
     qp::Service,
 };
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
@@ -58,9 +58,9 @@ pub(crate) enum Operation<'a, T: Driver> {
         remote: Remote,
         length: u64,
     },
-    /// It has no data.
+    /// A local operation, with no data.
     Register(FastRegistration<'a, T>),
-    /// It has no data.
+    /// A local operation, with no data.
     Invalidate {
         key: u32,
     },
@@ -88,9 +88,9 @@ pub(crate) struct Remote {
 
 /// A send request's local memory.
 pub(crate) enum Data<'a> {
-    /// The device reads or writes it later.
+    /// Registered memory, which the device reads or writes later.
     Registered(&'a [Sge]),
-    /// It must be copied now.
+    /// Bytes that must be copied before the post returns.
     Inline(Inline<'a>),
 }
 
@@ -144,8 +144,9 @@ unsafe fn scatter_list<'a>(first: *const Sge, count: c_int) -> Result<&'a [Sge]>
 /// `next` is null or starts a list that is valid during `'a`. As the verbs demand, each request is
 /// embedded in the structure that its opcode and `service` call for.
 ///
-/// Linux has no structure for an atomic write or a flush, so both are an `ib_rdma_wr`. The first
-/// carries its 8 bytes inline. The lengths in the second's scatter list add up to its range.
+/// Linux has no structure for an atomic write or a flush, so both are an `ib_rdma_wr`. An atomic
+/// write carries its 8 bytes inline. The range of a flush is as long as the sum of the lengths in
+/// its scatter list.
 pub(crate) struct SendList<'a, T: Driver> {
     device: &'a Device<T>,
     service: Service,
@@ -172,7 +173,8 @@ impl<'a, T: Driver> SendList<'a, T> {
         self.next
     }
 
-    /// Gives `post` each request in turn. The consumer is told the first that fails.
+    /// Calls `post` for each request in turn, until one fails. The consumer is told which one that
+    /// was.
     pub(crate) fn post_each(&mut self, mut post: impl FnMut(Send<'_, T>) -> Result) -> Result {
         // SAFETY: By the invariant.
         while let Some(raw) = unsafe { self.next.as_ref() } {
@@ -199,7 +201,7 @@ impl<'a, T: Driver> SendList<'a, T> {
             _ => unsafe { scatter_list(raw.sg_list, raw.num_sge) }?,
         };
         let mut data = if flag(bindings::IB_SEND_INLINE) {
-            // INVARIANT: That is what the flag means.
+            // INVARIANT: With `IB_SEND_INLINE`, the scatter entries hold kernel addresses.
             Data::Inline(Inline(sges.iter()))
         } else {
             Data::Registered(sges)
@@ -247,7 +249,8 @@ impl<'a, T: Driver> SendList<'a, T> {
         }
     }
 
-    /// The opcode decides before the service does: `ib_drain_sq` posts a write to any queue pair.
+    /// Decodes the operation. The opcode matters before the service does, because `ib_drain_sq`
+    /// posts an RDMA write to a queue pair of any type.
     fn operation(&self, opcode: bindings::ib_wr_opcode) -> Result<Operation<'a, T>> {
         // SAFETY: Only the opcodes of an `ib_rdma_wr` call this.
         let remote = || unsafe { self.remote() };
@@ -290,7 +293,7 @@ impl<'a, T: Driver> SendList<'a, T> {
             bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM => match self.service {
                 Service::Rc | Service::Uc => Operation::Send,
                 // The kernel's requests cannot name a remote shared receive queue.
-                Service::XrcInitiator | Service::XrcTarget => return Err(EOPNOTSUPP),
+                Service::XrcInitiator | Service::XrcTarget => return Err(not_supported()),
                 Service::Ud | Service::Smi | Service::Gsi => {
                     // SAFETY: By the invariant, for a send on these services.
                     let raw = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };
@@ -307,7 +310,7 @@ impl<'a, T: Driver> SendList<'a, T> {
                     })
                 }
             },
-            _ => return Err(EOPNOTSUPP),
+            _ => return Err(not_supported()),
         })
     }
 }
@@ -345,8 +348,8 @@ impl ReceiveList<'_> {
         error.to_errno()
     }
 
-    /// Gives `post` the `wr_id` and scatter list of each request in turn. The first that fails is
-    /// the one that the consumer is told.
+    /// Calls `post` with the `wr_id` and the scatter list of each request in turn, until one fails.
+    /// The consumer is told which one that was.
     pub(crate) fn post_each(&mut self, mut post: impl FnMut(u64, &[Sge]) -> Result) -> Result {
         // SAFETY: By the invariant.
         while let Some(raw) = unsafe { self.next.as_ref() } {

@@ -12,7 +12,7 @@ use kernel::{error::from_result, prelude::*};
 
 /// An XRC domain. It outlives the objects in it, and may outlive the context that made it.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one.
+    /// Creates a domain.
     fn create(device: &Device<T>) -> Result<Self>;
 }
 

@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The auxiliary device, and this module's end of the table in [`crate::common::link`].
+//! The auxiliary device, and this module's end of the table in [`crate::common::adapter_table`].
 //!
 //! C header: `include/linux/auxiliary_bus.h`
 
-use super::{netdev::Netdev, on_unbind, operations::Operations, task::Task};
+use super::{netdev::Netdev, operations::Operations};
 use crate::common::{
-    abi, bindings,
+    abi,
+    adapter_table::{self, AdapterTable, Subscriber, DOORBELL_PAGE},
+    bindings::{self, raw_device},
     command::Channel,
-    link::{self, Subscriber, Table},
-    raw_device,
+    instance::InstanceNumber,
+    on_unbind,
     spinlock::{new_irq_spinlock, IrqSpinLock},
+    task::Task,
 };
 use core::{ptr::NonNull, slice};
 use kernel::{
@@ -21,48 +24,48 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Atomic, Full, Relaxed},
+        atomic::{Atomic, Full},
         new_mutex, Arc, Mutex,
     },
 };
 
-const PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
+/// The device behind the table, whose methods `cnuas_ib` may call from any thread.
+pub(crate) trait Parent: Channel + Send + Sync + 'static {}
 
-/// The device, as the RDMA driver may use it.
-pub(crate) trait Parent: Channel + Send + Sync + 'static {
-    /// False once the device will touch no memory again. It may not sleep.
-    fn is_alive(&self) -> bool;
-}
+impl<P: Channel + Send + Sync + 'static> Parent for P {}
 
-// SAFETY: A subscriber stands for a `Handler`, which is `Send` and `Sync`.
+// SAFETY: A subscriber stands for an `EventHandler`, which is `Send` and `Sync`.
 unsafe impl Send for Subscriber {}
 
-/// The way to the RDMA driver, if there is one.
+/// This module's view of the RDMA driver: the auxiliary device that it binds to, and its
+/// subscription to events, if it has one.
 ///
 /// # Invariants
 ///
-/// A subscriber is valid while it is in any of the slots. Each call is made with its slot locked,
-/// so emptying a slot waits for the call.
+/// A subscriber is valid while it is in `sleeping` or in any slot of `queues`. Each call to it is
+/// made with that slot locked, so emptying a slot waits for the call.
 #[pin_data]
-pub(crate) struct Listener {
-    /// For the calls that may sleep. It is also held while the other slots change.
+pub(crate) struct RdmaClient {
+    /// The subscriber, for the calls that may sleep. This lock is also held while `queues` changes.
     #[pin]
     sleeping: Mutex<Option<Subscriber>>,
-    /// A slot for each event queue, so that they do not wait for each other.
+    /// The subscriber again, once for each event queue, so that the queues do not wait for each
+    /// other.
     #[pin]
     queues: [IrqSpinLock<Option<Subscriber>>; abi::CNUAS_VECTORS as usize],
-    /// The auxiliary device, while the function offers one. It is locked while that comes or goes.
+    /// The auxiliary device, from its registration until the function is unbound. The lock is held
+    /// while the device is added or deleted.
     #[pin]
     device: Mutex<Option<KBox<dyn Replaceable>>>,
     /// Not zero if the auxiliary device is to be replaced.
     stale: Atomic<u32>,
-    /// Replaces it. The RDMA driver's consumers may wait for [`Self::died`] as they leave, so this
-    /// cannot be a chore of whoever calls that.
+    /// Replaces the auxiliary device. The service cannot do that: as the RDMA driver's consumers
+    /// leave, they may wait for [`Self::died`], which the service calls.
     #[pin]
     replacer: Task,
 }
 
-impl Listener {
+impl RdmaClient {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             sleeping <- new_mutex!(None),
@@ -78,13 +81,15 @@ impl Listener {
         let Some(slot) = self.queues.get(eqn as usize) else {
             return;
         };
-        if let Some(subscriber) = &*slot.lock() {
-            // SAFETY: By the invariant.
-            unsafe { (subscriber.event)(subscriber.context, event) };
-        }
+        slot.with(|slot| {
+            if let Some(subscriber) = slot {
+                // SAFETY: By the invariant.
+                unsafe { (subscriber.event)(subscriber.context, event) };
+            }
+        });
     }
 
-    /// Says that the port may have changed. It may sleep.
+    /// Tells the subscriber that the port may have changed. It may sleep.
     pub(crate) fn port_changed(&self) -> Result {
         match &*self.sleeping.lock() {
             // SAFETY: By the invariant.
@@ -93,7 +98,8 @@ impl Listener {
         }
     }
 
-    /// Has the auxiliary device deleted and added again soon, so that its driver starts afresh.
+    /// Asks for the auxiliary device to be deleted and added again, so that its driver starts
+    /// afresh.
     pub(crate) fn restart(&self) {
         self.stale.xchg(1, Full);
         self.replacer.run_soon();
@@ -122,7 +128,8 @@ impl Listener {
         }
     }
 
-    /// Says that the device is dead, and whether a reset is the cause. It may sleep.
+    /// Tells the subscriber that the device is dead, and whether a reset is the cause. It may
+    /// sleep.
     pub(crate) fn died(&self, of_reset: bool) {
         if let Some(subscriber) = &*self.sleeping.lock() {
             // SAFETY: By the invariant.
@@ -132,59 +139,61 @@ impl Listener {
 }
 
 /// What the table's `context` points at.
-struct Context<P> {
+struct TableContext<P> {
     parent: Arc<P>,
-    listener: Arc<Listener>,
+    client: Arc<RdmaClient>,
 }
 
-/// An auxiliary device's place on the bus, with its table and what that points at.
+/// An auxiliary device that can be deleted and added again, with its table and all that the table
+/// points to.
 ///
 /// # Invariants
 ///
 /// `device` came from `auxiliary_device_create`, with `table` as its platform data. `function` is
 /// bound.
-struct Slot<P: Parent, T: Operations> {
+struct AuxiliaryDevice<P: Parent, T: Operations> {
     device: Option<NonNull<bindings::auxiliary_device>>,
-    id: i32,
-    table: Pin<KBox<Table>>,
-    _context: Pin<KBox<Context<P>>>,
+    /// Ends the device's name. It stays the same when the device is replaced.
+    number: InstanceNumber,
+    table: Pin<KBox<AdapterTable>>,
+    _context: Pin<KBox<TableContext<P>>>,
     function: ARef<Device>,
-    _doorbells: Pin<KBox<Devres<pci::Bar<PAGE>>>>,
+    _doorbells: Pin<KBox<Devres<pci::Bar<DOORBELL_PAGE>>>>,
     _netdev: Arc<Netdev<T>>,
 }
 
 // SAFETY: Any thread may add or remove the device, the table is constant, and the rest is `Send`.
-unsafe impl<P: Parent, T: Operations> Send for Slot<P, T> {}
+unsafe impl<P: Parent, T: Operations> Send for AuxiliaryDevice<P, T> {}
 
-/// A [`Slot`], whatever its types.
+/// An [`AuxiliaryDevice`], without its type parameters.
 trait Replaceable: Send {
     /// Deletes the device, if there is one.
     fn empty(&mut self);
 
-    /// Adds a device in place of the one that is there, and logs a failure.
+    /// Deletes the device if there is one, and adds a new one. A failure is logged.
     fn refill(&mut self);
 }
 
-impl<P: Parent, T: Operations> Slot<P, T> {
-    /// Adds a device, in place of the one that is there.
+impl<P: Parent, T: Operations> AuxiliaryDevice<P, T> {
+    /// Deletes the device if there is one, and adds a new one.
     fn fill(&mut self) -> Result {
         self.empty();
         // SAFETY: The names are static. The table and what it points at stay until the device has
         // been destroyed, which unbinds its driver.
         self.device = NonNull::new(unsafe {
             bindings::auxiliary_device_create(
-                self.table.device,
-                link::MODULE_NAME.as_char_ptr(),
-                link::DEVICE_NAME.as_char_ptr(),
+                raw_device(&self.function),
+                adapter_table::MODULE_NAME.as_char_ptr(),
+                adapter_table::DEVICE_NAME.as_char_ptr(),
                 (&raw const *self.table).cast_mut().cast(),
-                self.id,
+                self.number.get(),
             )
         });
         self.device.map(drop).ok_or(ENOMEM)
     }
 }
 
-impl<P: Parent, T: Operations> Replaceable for Slot<P, T> {
+impl<P: Parent, T: Operations> Replaceable for AuxiliaryDevice<P, T> {
     fn refill(&mut self) {
         if self.fill().is_err() {
             dev_err!(self.function, "cannot add the RDMA device again\n");
@@ -199,50 +208,47 @@ impl<P: Parent, T: Operations> Replaceable for Slot<P, T> {
     }
 }
 
-impl<P: Parent, T: Operations> Drop for Slot<P, T> {
+impl<P: Parent, T: Operations> Drop for AuxiliaryDevice<P, T> {
     fn drop(&mut self) {
         self.empty();
     }
 }
 
-/// Adds the device that `cnuas_ib` binds to, until `function` is unbound.
+/// Adds the auxiliary device that `cnuas_ib` binds to. It is deleted when `function` is unbound.
 pub(crate) fn register<P: Parent, T: Operations>(
     function: &pci::Device<Bound>,
     parent: Arc<P>,
-    listener: Arc<Listener>,
+    client: Arc<RdmaClient>,
     netdev: Arc<Netdev<T>>,
     info: abi::cnuas_device_info,
     completion_vectors: u32,
 ) -> Result {
-    static NEXT_ID: Atomic<i32> = Atomic::new(0);
-
     let device = function.as_ref();
-    let doorbells =
-        function.iomap_region_sized::<PAGE>(abi::CNUAS_BAR_DOORBELLS, link::MODULE_NAME);
+    let doorbells = function
+        .iomap_region_sized::<DOORBELL_PAGE>(abi::CNUAS_BAR_DOORBELLS, adapter_table::MODULE_NAME);
     let doorbells = KBox::pin_init(doorbells, GFP_KERNEL)?;
-    let context = Context {
+    let context = TableContext {
         parent,
-        listener: listener.clone(),
+        client: client.clone(),
     };
     let context = KBox::pin(context, GFP_KERNEL)?;
-    let table = Table {
-        version: link::VERSION,
+    let table = AdapterTable {
+        version: adapter_table::VERSION,
         completion_vectors,
-        device: raw_device(device),
         info,
         netdev: netdev.as_raw().cast(),
         doorbell_page: doorbells.access(device)?.addr(),
         context: (&raw const *context).cast(),
-        execute: Context::<P>::execute,
-        kill: Context::<P>::kill,
-        is_alive: Context::<P>::is_alive,
-        subscribe: Context::<P>::subscribe,
-        unsubscribe: Context::<P>::unsubscribe,
+        execute: TableContext::<P>::execute,
+        kill: TableContext::<P>::kill,
+        is_alive: TableContext::<P>::is_alive,
+        subscribe: TableContext::<P>::subscribe,
+        unsubscribe: TableContext::<P>::unsubscribe,
     };
-    // INVARIANT: The listener drops the slot before the function is unbound.
-    let slot = Slot {
+    // INVARIANT: The closure at the end drops `slot` before the function is unbound.
+    let slot = AuxiliaryDevice {
         device: None,
-        id: NEXT_ID.fetch_add(1, Relaxed),
+        number: InstanceNumber::allocate()?,
         table: KBox::pin(table, GFP_KERNEL)?,
         _context: context,
         function: device.into(),
@@ -250,23 +256,23 @@ pub(crate) fn register<P: Parent, T: Operations>(
         _netdev: netdev,
     };
     let mut slot = KBox::new(slot, GFP_KERNEL)?;
-    let owned = listener.clone();
+    let owned = client.clone();
     let job = KBox::new(move || owned.replace_if_stale(), GFP_KERNEL)?;
     {
-        let mut place = listener.device.lock();
+        let mut place = client.device.lock();
         slot.fill()?;
         *place = Some(slot);
     }
-    listener.replacer.set_job(Some(job));
-    // The mode may have changed meanwhile.
-    listener.replacer.run_soon();
+    client.replacer.set_job(Some(job));
+    // A restart may have been asked for before the task had its job.
+    client.replacer.run_soon();
     on_unbind(device, move || {
-        listener.replacer.set_job(None);
-        *listener.device.lock() = None;
+        client.replacer.set_job(None);
+        *client.device.lock() = None;
     })
 }
 
-impl<P: Parent> Context<P> {
+impl<P: Parent> TableContext<P> {
     /// # Safety
     ///
     /// `context` is the table's, and the buffers are valid for their lengths.
@@ -293,7 +299,7 @@ impl<P: Parent> Context<P> {
     ///
     /// `context` is the table's.
     unsafe extern "C" fn kill(context: *const c_void) {
-        // SAFETY: The caller vouches for it.
+        // SAFETY: By the caller's promise, `context` points to a `Self`.
         unsafe { &*context.cast::<Self>() }.parent.kill();
     }
 
@@ -301,7 +307,7 @@ impl<P: Parent> Context<P> {
     ///
     /// `context` is the table's.
     unsafe extern "C" fn is_alive(context: *const c_void) -> bool {
-        // SAFETY: The caller vouches for it.
+        // SAFETY: By the caller's promise, `context` points to a `Self`.
         unsafe { &*context.cast::<Self>() }.parent.is_alive()
     }
 
@@ -309,19 +315,20 @@ impl<P: Parent> Context<P> {
     ///
     /// `context` is the table's. If this succeeds, `subscriber` is valid until `unsubscribe` ends.
     unsafe extern "C" fn subscribe(context: *const c_void, subscriber: Subscriber) -> c_int {
-        // SAFETY: The caller vouches for it.
+        // SAFETY: By the caller's promise, `context` points to a `Self`.
         let this = unsafe { &*context.cast::<Self>() };
-        let mut sleeping = this.listener.sleeping.lock();
+        let mut sleeping = this.client.sleeping.lock();
         if sleeping.is_some() {
             return EBUSY.to_errno();
         }
-        // Under the lock, so that a subscriber is either refused or told of the death.
+        // This check is under the lock, so a subscriber is either refused here or told of the death
+        // later.
         if !this.parent.is_alive() {
             return ENODEV.to_errno();
         }
         *sleeping = Some(subscriber);
-        for slot in &this.listener.queues {
-            *slot.lock() = Some(subscriber);
+        for slot in &this.client.queues {
+            slot.with(|slot| *slot = Some(subscriber));
         }
         0
     }
@@ -330,12 +337,12 @@ impl<P: Parent> Context<P> {
     ///
     /// `context` is the table's.
     unsafe extern "C" fn unsubscribe(context: *const c_void) {
-        // SAFETY: The caller vouches for it.
-        let listener = &unsafe { &*context.cast::<Self>() }.listener;
-        let mut sleeping = listener.sleeping.lock();
+        // SAFETY: By the caller's promise, `context` points to a `Self`.
+        let client = &unsafe { &*context.cast::<Self>() }.client;
+        let mut sleeping = client.sleeping.lock();
         *sleeping = None;
-        for slot in &listener.queues {
-            *slot.lock() = None;
+        for slot in &client.queues {
+            slot.with(|slot| *slot = None);
         }
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Data centre bridging as in IEEE 802.1Q, for a device that the host configures: it runs no DCBX,
-//! and sends no pauses.
+//! Data centre bridging as in IEEE 802.1Q, for a device that the host configures. The device runs
+//! no DCBX, and sends no pauses.
 //!
 //! C header: `include/net/dcbnl.h`
 
 use super::{netdev::Netdev, operations::Operations};
-use crate::common::{bindings, error::EOPNOTSUPP};
+use crate::common::{bindings, error::not_supported};
 use core::{marker::PhantomData, mem};
 use kernel::{error::from_result, prelude::*};
 
@@ -25,7 +25,7 @@ pub(crate) trait Dcb: Operations {
     /// How the priorities share the link.
     fn ets(&self) -> Result<Ets>;
 
-    /// Changes that. Nothing has checked the values.
+    /// Sets how the priorities share the link. Nothing has checked the values.
     fn set_ets(&self, ets: &Ets) -> Result;
 }
 
@@ -33,7 +33,7 @@ pub(crate) trait Dcb: Operations {
 pub(crate) struct Pfc {
     /// A bit for each priority.
     pub(crate) enabled: u8,
-    /// The pauses that each has received.
+    /// How many pauses each priority has received.
     pub(crate) indications: [u64; CLASSES],
 }
 
@@ -90,9 +90,9 @@ impl<T: Dcb> Callbacks<T> {
         // SAFETY: The registration holds the device. The request is whole, but lies in a netlink
         // message, which aligns it to four bytes only.
         let (netdev, pfc) = unsafe { (Netdev::<T>::from_raw(raw), pfc.read_unaligned()) };
-        // Both describe a device that sends pauses.
+        // These two fields matter only to a device that sends pauses.
         if pfc.mbc != 0 || pfc.delay != 0 {
-            return EOPNOTSUPP.to_errno();
+            return not_supported().to_errno();
         }
         from_result(|| netdev.set_pfc(pfc.pfc_en).map(|()| 0))
     }
@@ -125,7 +125,8 @@ impl<T: Dcb> Callbacks<T> {
     ) -> c_int {
         // SAFETY: The registration holds the device, and the request is whole and only bytes.
         let (netdev, ets) = unsafe { (Netdev::<T>::from_raw(raw), &*ets) };
-        // These are for DCBX, or for what the device receives.
+        // These tables are for DCBX or for the receiving direction, and the device supports
+        // neither.
         let tables = [
             ets.tc_rx_bw,
             ets.tc_reco_bw,
@@ -133,7 +134,7 @@ impl<T: Dcb> Callbacks<T> {
             ets.reco_prio_tc,
         ];
         if ets.willing != 0 || tables != [[0; CLASSES]; 4] {
-            return EOPNOTSUPP.to_errno();
+            return not_supported().to_errno();
         }
         let ets = Ets {
             classes: ets.prio_tc,
@@ -143,16 +144,17 @@ impl<T: Dcb> Callbacks<T> {
         from_result(|| netdev.set_ets(&ets).map(|()| 0))
     }
 
-    /// Without this the core would keep a table of applications that the device never sees.
+    /// Refuses every entry. Without this operation, the core would accept entries into a table that
+    /// the device never sees.
     extern "C" fn ieee_setapp(_: *mut bindings::net_device, _: *mut bindings::dcb_app) -> c_int {
-        EOPNOTSUPP.to_errno()
+        not_supported().to_errno()
     }
 
     extern "C" fn getdcbx(_: *mut bindings::net_device) -> u8 {
         DCBX_MODE
     }
 
-    /// Not zero for a refusal.
+    /// Returns nonzero to refuse the mode.
     extern "C" fn setdcbx(_: *mut bindings::net_device, mode: u8) -> u8 {
         (mode != DCBX_MODE).into()
     }

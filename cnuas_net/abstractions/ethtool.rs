@@ -5,7 +5,7 @@
 //! C header: `include/linux/ethtool.h`
 
 use super::{netdev::Netdev, operations::Operations};
-use crate::common::{bindings, error::EOPNOTSUPP};
+use crate::common::{bindings, error::not_supported};
 use core::{marker::PhantomData, mem, slice};
 use kernel::{prelude::*, str::CString};
 
@@ -18,10 +18,11 @@ pub(crate) trait Ethtool: Operations {
     /// Fills in the value of each of [`Ethtool::COUNTERS`].
     fn read_counters(&self, values: &mut [u64]);
 
-    /// For `ethtool -i`.
+    /// The version that `ethtool -i` shows.
     fn firmware_version(&self) -> Result<CString>;
 
-    /// In Mbit/s, while the link is up. The link is full duplex, and negotiates nothing.
+    /// The speed in Mbit/s, or `None` while the link is down. The link is full duplex, and
+    /// negotiates nothing.
     fn speed(&self) -> Option<u32>;
 }
 
@@ -51,7 +52,7 @@ impl<T: Ethtool> Callbacks<T> {
     ) {
         // SAFETY: The registration holds the device, and `info` is ours to fill.
         let (netdev, field) = unsafe { (Netdev::<T>::from_raw(raw), &mut (*info).fw_version) };
-        // The field arrives zeroed, and its last byte stays so.
+        // The core has zeroed the field. Its last byte is left alone, as the terminator.
         if let (Ok(version), [text @ .., _]) = (netdev.firmware_version(), field) {
             for (to, from) in text.iter_mut().zip(version.to_bytes()) {
                 *to = *from;
@@ -83,7 +84,7 @@ impl<T: Ethtool> Callbacks<T> {
         if set == bindings::ethtool_stringset_ETH_SS_STATS as c_int {
             T::COUNTERS.len() as c_int
         } else {
-            EOPNOTSUPP.to_errno()
+            not_supported().to_errno()
         }
     }
 

@@ -4,20 +4,15 @@
 
 #include <asm/cpuid/api.h>
 #include <linux/auxiliary_bus.h>
-#include <linux/completion.h>
-#include <linux/debugfs.h>
 #include <linux/dma-mapping.h>
 #include <linux/etherdevice.h>
 #include <linux/ethtool.h>
-#include <linux/fault-inject.h>
-#include <linux/pci.h>
 #include <linux/rtnetlink.h>
-#include <linux/sched.h>
 #include <linux/tcp.h>
-#include <linux/workqueue.h>
 #include <net/dcbnl.h>
 
 #include "../../cnuas_common/helpers.c"
+#include "../../cnuas_common/pci_helpers.c"
 
 const gfp_t RUST_CONST_HELPER_GFP_ATOMIC_QUIET = GFP_ATOMIC | __GFP_NOWARN;
 const gfp_t RUST_CONST_HELPER_GFP_KERNEL_MAY_FAIL = GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN;
@@ -30,53 +25,9 @@ const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO = NETIF_F_TSO;
 const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO6 = NETIF_F_TSO6;
 const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO_ECN = NETIF_F_TSO_ECN;
 
-void rust_helper_cond_resched(void)
-{
-	cond_resched();
-}
-
 u32 rust_helper_cpuid_base_hypervisor(const char *signature, u32 leaves)
 {
 	return cpuid_base_hypervisor(signature, leaves);
-}
-
-static DECLARE_FAULT_ATTR(fault_point);
-
-bool rust_helper_should_fail(void)
-{
-	return should_fail(&fault_point, 1);
-}
-
-struct dentry *rust_helper_fault_create_debugfs_attr(const char *name)
-{
-	return fault_create_debugfs_attr(name, NULL, &fault_point);
-}
-
-void rust_helper_debugfs_remove(struct dentry *dentry)
-{
-	debugfs_remove(dentry);
-}
-
-void rust_helper_init_completion(struct completion *completion)
-{
-	init_completion(completion);
-}
-
-void rust_helper_INIT_DELAYED_WORK(struct delayed_work *work, work_func_t function)
-{
-	INIT_DELAYED_WORK(work, function);
-}
-
-bool rust_helper_queue_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
-				    unsigned long delay)
-{
-	return queue_delayed_work(queue, work, delay);
-}
-
-bool rust_helper_mod_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
-				  unsigned long delay)
-{
-	return mod_delayed_work(queue, work, delay);
 }
 
 void rust_helper_local_bh_disable(void)

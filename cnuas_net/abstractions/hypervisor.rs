@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What runs this machine.
+//! Detects the hypervisor that runs this machine.
 //!
 //! C header: `arch/x86/include/asm/cpuid/api.h`
 

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/netdevice.h`
 
-use super::{netdev::Netdev, operations::Operations, skb::Frame};
+use super::{netdev::Netdev, operations::Operations, skb::ReceivedFrame};
 use crate::common::bindings;
 use core::cell::{Cell, UnsafeCell};
 use kernel::{
@@ -17,7 +17,8 @@ use kernel::{
 pub(crate) enum Polled {
     /// There is more to do.
     Again,
-    /// This many frames arrived, fewer than the budget, and the next will raise an interrupt.
+    /// This many frames arrived, which is fewer than the budget. The next completion will raise an
+    /// interrupt.
     Idle(u32),
 }
 
@@ -48,7 +49,7 @@ impl<T: Operations> Napi<T> {
     ///
     /// # Safety
     ///
-    /// It is `netdev`'s own, and this is the first call of any of its methods.
+    /// This instance belongs to `netdev`, and none of its methods has been called before.
     pub(super) unsafe fn add(&self, netdev: &Netdev<T>) {
         // SAFETY: The instance is pinned, and `free_netdev` deletes it before it is dropped.
         unsafe { bindings::netif_napi_add(netdev.as_raw(), self.inner.get(), Some(Self::poll)) }
@@ -67,7 +68,7 @@ impl<T: Operations> Napi<T> {
         self.enabled.get()
     }
 
-    /// Starts polling with `poller`, in place of any earlier one, and polls once.
+    /// Enables NAPI with `poller`, in place of any earlier poller, and schedules a first poll.
     ///
     /// # Safety
     ///
@@ -79,14 +80,15 @@ impl<T: Operations> Napi<T> {
             *self.poller.get() = Some(poller);
             self.enabled.set(true);
             bindings::napi_enable(self.inner.get());
-            // In process context, it takes this pair to run the softirq.
+            // In process context, a scheduled softirq runs only when bottom halves are enabled
+            // again.
             bindings::local_bh_disable();
             self.schedule();
             bindings::local_bh_enable();
         }
     }
 
-    /// Waits for the last poll, and returns its state.
+    /// Disables NAPI, waits for the last poll to end, and returns the poller.
     ///
     /// # Safety
     ///
@@ -104,14 +106,15 @@ impl<T: Operations> Napi<T> {
     ///
     /// Only NAPI calls this, for an instance that was added with it.
     unsafe extern "C" fn poll(napi: *mut bindings::napi_struct, budget: c_int) -> c_int {
-        // Netpoll passes zero, from any context, and forbids receiving.
+        // Netpoll calls with a budget of zero, from any context, and then nothing may be received.
         let Ok(frames @ 1..) = u32::try_from(budget) else {
             return 0;
         };
         // SAFETY: The instance belongs to a `Netdev<T>`.
         let netdev = unsafe { Netdev::<T>::from_raw((*napi).dev) };
         let context = PollContext { netdev, napi };
-        // SAFETY: By the invariant. The borrow ends before `napi_complete_done` lets another poll in.
+        // SAFETY: By the invariant. The borrow ends before `napi_complete_done` lets another poll
+        // in.
         let polled = match unsafe { &mut *netdev.napi().poller.get() } {
             Some(poller) => T::poll(netdev, &context, poller, frames),
             None => Polled::Idle(0),
@@ -144,9 +147,9 @@ impl<T: Operations> PollContext<'_, T> {
         unsafe { self.netdev.bound_parent() }
     }
 
-    /// Gives a frame to the stack, through GRO. `sum` is the ones' complement sum of all that
-    /// follows its Ethernet header.
-    pub(crate) fn receive(&self, frame: Frame, sum: [u8; 2]) {
+    /// Gives a frame to the stack, through GRO. `sum` is the ones' complement sum of all bytes
+    /// after the Ethernet header.
+    pub(crate) fn receive(&self, frame: ReceivedFrame, sum: [u8; 2]) {
         let (skb, netdev) = (frame.into_raw(), self.netdev.as_raw());
         // SAFETY: The buffer is ours and starts with an Ethernet header, and this is the poll.
         unsafe {

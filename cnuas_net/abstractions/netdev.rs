@@ -8,10 +8,12 @@ use super::{
     dcb::{self, Dcb},
     ethtool::{self, Ethtool},
     napi::Napi,
-    on_unbind,
     operations::{self, Operations},
 };
-use crate::common::{bindings, raw_device};
+use crate::common::{
+    bindings::{self, raw_device},
+    on_unbind,
+};
 use core::{ops::Deref, ptr::NonNull};
 use kernel::{
     device::{Bound, Device},
@@ -30,8 +32,9 @@ pub(crate) type MacAddress = [u8; 6];
 /// The MTU that a device starts with.
 pub(crate) const DEFAULT_MTU: u32 = bindings::ETH_DATA_LEN;
 
-/// What a device does for the stack, unless `ethtool --features` turns it off: all that an
-/// [`Outgoing`](super::outgoing::Outgoing) frame can ask for, and the sum of each that arrives.
+/// The offloads that a device has, unless `ethtool --features` turns them off: all that a
+/// [`TransmitFrame`](super::transmit_frame::TransmitFrame) can ask for, and the checksum of each
+/// received frame.
 const OFFLOADS: bindings::netdev_features_t = bindings::NETIF_F_SG
     | bindings::NETIF_F_HW_CSUM
     | bindings::NETIF_F_TSO
@@ -126,7 +129,8 @@ impl<T: Ethtool + Dcb> Netdev<T> {
 }
 
 impl<T: Operations> Netdev<T> {
-    /// Shows the device to the stack until its parent is unbound. It works once for each device.
+    /// Registers the device with the stack, until its parent is unbound. A device can be registered
+    /// only once.
     pub(crate) fn register(self: &Arc<Self>, parent: &Device<Bound>) -> Result {
         if raw_device(parent) != raw_device(&self.parent) || self.claimed.xchg(1, Relaxed) != 0 {
             return Err(EINVAL);
@@ -180,13 +184,13 @@ impl<T: Operations> Netdev<T> {
         self.napi.schedule();
     }
 
-    /// Holds frames back in the stack.
+    /// Stops the transmit queue, so that the stack holds frames back.
     pub(crate) fn stop_queue(&self) {
         // SAFETY: The device is valid.
         unsafe { bindings::netif_stop_queue(self.as_raw()) }
     }
 
-    /// Lets frames flow again, if they were held back.
+    /// Restarts the transmit queue, if it was stopped.
     pub(crate) fn wake_queue(&self) {
         // SAFETY: The device is valid.
         unsafe { bindings::netif_wake_queue(self.as_raw()) }

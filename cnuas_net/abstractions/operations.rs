@@ -24,25 +24,26 @@ pub(crate) use bindings::rtnl_link_stats64 as Statistics;
 /// A driver's data for one device, and its `net_device_ops`.
 #[vtable]
 pub(crate) trait Operations: Send + Sync + Sized + 'static {
-    /// The state that only [`Operations::poll`] needs, and so has no lock.
+    /// The state that only [`Operations::poll`] uses, which therefore needs no lock.
     type Poller: Send;
 
-    /// Brings the device up, and ends with [`Rtnl::start_traffic`].
+    /// Brings the device up. Its last step must be [`Rtnl::start_traffic`].
     fn open(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>) -> Result;
 
-    /// Takes the device down, and begins with [`Rtnl::stop_traffic`].
+    /// Takes the device down. Its first step must be [`Rtnl::stop_traffic`].
     fn stop(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>);
 
-    /// Prepares for an MTU within the device's range, which takes effect unless this fails.
+    /// Applies a new MTU, which is within the device's range. If this fails, the old MTU stays.
     fn change_mtu(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>, mtu: u32) -> Result;
 
-    /// Prepares for a valid address, which takes effect unless this fails.
+    /// Applies a new address, which is valid. If this fails, the old address stays.
     fn set_address(netdev: &Netdev<Self>, rtnl: &Rtnl<'_, Self>, address: MacAddress) -> Result;
 
     /// Notes which frames the stack wants. It may not sleep.
     fn set_rx_mode(netdev: &Netdev<Self>, mode: &RxMode<'_>);
 
-    /// Sends or drops a frame. If `more`, another follows unless the queue stops. It may not sleep.
+    /// Sends or drops a frame. If `more` is set, another frame follows unless the queue is stopped,
+    /// so the doorbell can wait. It may not sleep.
     fn transmit(netdev: &Netdev<Self>, parent: &Device<Bound>, skb: SkBuff, more: bool);
 
     /// Handles completions, and receives at most `budget` frames. It may not sleep.
@@ -92,7 +93,7 @@ impl<'a, T: Operations> Rtnl<'a, T> {
         if !unsafe { bindings::netdev_is_registered(netdev.as_raw()) } {
             return Err(ENODEV);
         }
-        // INVARIANT: Both have just been seen to.
+        // INVARIANT: The RTNL has just been taken, and the registration checked.
         work(&mut Rtnl {
             netdev,
             _thread: NotThreadSafe,
@@ -112,7 +113,7 @@ impl<'a, T: Operations> Rtnl<'a, T> {
     }
 
     pub(crate) fn mtu(&self) -> u32 {
-        // SAFETY: The RTNL keeps it still.
+        // SAFETY: The MTU changes only under the RTNL.
         unsafe { (*self.netdev.as_raw()).mtu }
     }
 
@@ -127,9 +128,13 @@ impl<'a, T: Operations> Rtnl<'a, T> {
         unsafe { self.netdev.napi().is_enabled() }
     }
 
-    /// Lets the stack poll and transmit.
+    /// Lets the stack poll and transmit. If the device is down, this only drops `poller`.
     pub(crate) fn start_traffic(&mut self, poller: T::Poller) {
-        // SAFETY: By the invariant; and `Callbacks::stop` disables NAPI.
+        if !self.is_running() {
+            return;
+        }
+        // SAFETY: By the invariant, this thread holds the RTNL. The device is up or coming up, so
+        // NAPI will be disabled by `Callbacks::stop`, or by `Callbacks::open` if that fails.
         unsafe { self.netdev.napi().enable(poller) };
         self.netdev.wake_queue();
     }
@@ -161,17 +166,18 @@ impl RxMode<'_> {
         unsafe { (*self.raw).flags & flag != 0 }
     }
 
-    /// All frames. The stack also asks for this when it needs a second unicast address.
+    /// Whether the stack wants all frames. It also asks for this when it needs a second unicast
+    /// address.
     pub(crate) fn is_promiscuous(&self) -> bool {
         self.has(bindings::net_device_flags_IFF_PROMISC)
     }
 
-    /// Those of all groups.
+    /// Whether the stack wants the frames of all multicast groups.
     pub(crate) fn is_all_multicast(&self) -> bool {
         self.has(bindings::net_device_flags_IFF_ALLMULTI)
     }
 
-    /// Those of these groups.
+    /// The multicast groups whose frames the stack wants.
     pub(crate) fn groups(&self) -> impl Iterator<Item = MacAddress> + '_ {
         // SAFETY: By the invariant.
         let head = unsafe { &raw mut (*self.raw).mc.list };
@@ -210,7 +216,12 @@ impl<T: Operations> Callbacks<T> {
     unsafe extern "C" fn open(raw: *mut bindings::net_device) -> c_int {
         // SAFETY: This operation runs under the RTNL.
         let mut rtnl = unsafe { Rtnl::from_raw(raw) };
-        from_result(|| T::open(rtnl.netdev, &mut rtnl).map(|()| 0))
+        let result = T::open(rtnl.netdev, &mut rtnl);
+        if result.is_err() {
+            // The stack will not call `stop`, and no poll may outlast the registration.
+            rtnl.stop_traffic();
+        }
+        from_result(|| result.map(|()| 0))
     }
 
     /// # Safety

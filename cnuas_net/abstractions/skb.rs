@@ -5,7 +5,7 @@
 //! C headers: `include/linux/skbuff.h`, `include/linux/dma-mapping.h`
 
 use super::{netdev::Netdev, operations::Operations};
-use crate::common::{bindings, raw_device};
+use crate::common::bindings::{self, raw_device};
 use core::{mem::ManuallyDrop, ptr, ptr::NonNull};
 use kernel::{
     device::{Bound, Device},
@@ -45,10 +45,14 @@ impl SkBuff {
     }
 
     /// Allocates an empty, linear buffer with room for `size` bytes.
-    fn allocate<T: Operations>(netdev: &Netdev<T>, size: u32, context: Context) -> Result<Self> {
+    fn allocate<T: Operations>(
+        netdev: &Netdev<T>,
+        size: u32,
+        context: AllocationContext,
+    ) -> Result<Self> {
         let flags = match context {
-            Context::Process => bindings::GFP_KERNEL_MAY_FAIL,
-            Context::Atomic => bindings::GFP_ATOMIC_QUIET,
+            AllocationContext::Process => bindings::GFP_KERNEL_MAY_FAIL,
+            AllocationContext::Atomic => bindings::GFP_ATOMIC_QUIET,
         };
         // SAFETY: The device is valid.
         let skb = unsafe { bindings::__netdev_alloc_skb_ip_align(netdev.as_raw(), size, flags) };
@@ -70,12 +74,12 @@ impl Drop for SkBuff {
 
 /// Whether an allocation may sleep. Either kind fails quietly, and never calls the OOM killer.
 #[derive(Clone, Copy)]
-pub(crate) enum Context {
+pub(crate) enum AllocationContext {
     Process,
     Atomic,
 }
 
-/// Lets the device write the bytes at a buffer's `data`, until it is dropped.
+/// A DMA mapping that lets the device write the bytes at a buffer's `data`.
 ///
 /// # Invariants
 ///
@@ -114,24 +118,24 @@ impl Drop for Mapping {
     }
 }
 
-/// Room for a frame, which the device may write.
+/// An empty buffer that is mapped for the device to write a frame into.
 ///
 /// # Invariants
 ///
 /// `skb` is empty, linear and not shared, and has room for `mapping.length` bytes.
-pub(crate) struct Incoming {
+pub(crate) struct ReceiveBuffer {
     // Dropped first, as `Mapping::new` requires.
     mapping: Mapping,
     skb: SkBuff,
 }
 
-impl Incoming {
+impl ReceiveBuffer {
     /// Allocates and maps room for `size` bytes.
     pub(crate) fn allocate<T: Operations>(
         netdev: &Netdev<T>,
         device: &Device<Bound>,
         size: u32,
-        context: Context,
+        context: AllocationContext,
     ) -> Result<Self> {
         let skb = SkBuff::allocate(netdev, size, context)?;
         // SAFETY: The buffer has this much room, and is dropped last.
@@ -139,7 +143,7 @@ impl Incoming {
         Ok(Self { mapping, skb })
     }
 
-    /// The bus address of its first byte.
+    /// The bus address of the buffer's first byte.
     pub(crate) fn address(&self) -> DmaAddress {
         self.mapping.address
     }
@@ -154,15 +158,16 @@ impl Incoming {
         (bindings::ETH_HLEN..=self.mapping.length).contains(&length)
     }
 
-    /// Takes the buffer back from the device, with the frame in it.
-    pub(crate) fn into_frame(self, length: u32) -> Result<Frame> {
+    /// Unmaps the buffer, and returns the frame of `length` bytes that the device has written into
+    /// it.
+    pub(crate) fn into_frame(self, length: u32) -> Result<ReceivedFrame> {
         if !self.holds(length) {
             return Err(EINVAL);
         }
         drop(self.mapping);
         // SAFETY: By the invariant, there is room.
         unsafe { bindings::skb_put(self.skb.0.as_ptr(), length) };
-        Ok(Frame(self.skb))
+        Ok(ReceivedFrame(self.skb))
     }
 
     /// Copies the frame out, so that the device can have the buffer again. It never sleeps.
@@ -170,11 +175,11 @@ impl Incoming {
         &self,
         netdev: &Netdev<T>,
         length: u32,
-    ) -> Result<Frame> {
+    ) -> Result<ReceivedFrame> {
         if !self.holds(length) {
             return Err(EINVAL);
         }
-        let copy = SkBuff::allocate(netdev, length, Context::Atomic)?;
+        let copy = SkBuff::allocate(netdev, length, AllocationContext::Atomic)?;
         let (device, address) = (raw_device(&self.mapping.device), self.mapping.address);
         // SAFETY: The mapping is live, and both buffers have room for `length` bytes.
         unsafe {
@@ -183,7 +188,7 @@ impl Incoming {
             ptr::copy_nonoverlapping(self.skb.data(), target.cast(), length as usize);
             bindings::dma_sync_single_for_device(device, address, length as usize, FROM_DEVICE);
         }
-        Ok(Frame(copy))
+        Ok(ReceivedFrame(copy))
     }
 }
 
@@ -192,10 +197,10 @@ impl Incoming {
 /// # Invariants
 ///
 /// The buffer is linear and not shared, and starts with a whole Ethernet header.
-pub(crate) struct Frame(SkBuff);
+pub(crate) struct ReceivedFrame(SkBuff);
 
-impl Frame {
-    /// Whether it is for a group other than everybody.
+impl ReceivedFrame {
+    /// Whether the frame is a multicast. A broadcast does not count.
     pub(crate) fn is_multicast(&self) -> bool {
         // SAFETY: By the invariant.
         let destination = unsafe { self.0.data().cast::<[u8; 6]>().read() };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the driver counts, and the names under which `ethtool -S` shows it beside the device's.
+//! The driver's counters, and the names under which `ethtool -S` shows them and the device's.
 
 use crate::{
     abstractions::operations::Statistics,
@@ -26,7 +26,8 @@ impl Counter {
 
 macro_rules! counters {
     (driver: $($driver:ident),*; device: $($device:ident),*; pauses: $($pauses:ident),*;) => {
-        /// They count from probe on, whether the netdev is up or down.
+        /// The driver's counters. They run from the probe on, and taking the netdev down does not
+        /// clear them.
         pub(super) struct Counters {
             $(pub(super) $driver: Counter,)*
         }

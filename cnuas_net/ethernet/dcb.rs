@@ -1,34 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Flow control and transmission selection. The device keeps both, for RoCE and the netdev alike.
+//! Priority-based flow control and transmission selection. The device applies both to RoCE and to
+//! the netdev alike.
 
-use super::Port;
+use super::EthernetPort;
 use crate::{
     abstractions::dcb::{Dcb, Ets, Pfc},
-    common::{
-        abi,
-        command::{Channel, QueryEts, QueryPfc, SetEts, SetPfc},
-    },
+    commands::{QueryEts, QueryPfc, SetEts, SetPfc},
+    common::{abi, command::Channel},
 };
 use kernel::prelude::*;
 
-/// What users have set, which the device forgets in a reset.
+/// The settings that users have made. They are kept here because a reset clears them in the device.
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct DcbSettings {
     pfc: Option<abi::cnuas_pfc>,
     ets: Option<abi::cnuas_ets>,
 }
 
-impl Port {
+impl EthernetPort {
     /// Gives the settings to a device that has been reset.
     pub(super) fn restore_dcb(&self) -> Result {
-        let Settings { pfc, ets } = *self.dcb.lock();
+        let DcbSettings { pfc, ets } = *self.dcb.lock();
         pfc.map_or(Ok(()), |pfc| self.device.run(SetPfc(pfc)))?;
         ets.map_or(Ok(()), |ets| self.device.run(SetEts(ets)))
     }
 }
 
-impl Dcb for Port {
+impl Dcb for EthernetPort {
     fn pfc(&self) -> Result<Pfc> {
         let pfc = self.device.run(QueryPfc)?;
         Ok(Pfc {

@@ -2,14 +2,12 @@
 
 //! Which frames the receive queue takes.
 
-use crate::{
-    abstractions::operations::RxMode,
-    common::{abi, Plain},
-};
+use crate::{abstractions::operations::RxMode, common::abi};
 
-/// Says what `mode` asks for in the device's terms. More groups than it can list mean all groups.
+/// Translates `mode` into the device's filter. If there are more groups than the filter can list,
+/// it takes all groups.
 pub(super) fn fill(filter: &mut abi::cnuas_eth_filter, mode: &RxMode<'_>) {
-    *filter = Plain::zeroed();
+    *filter = Default::default();
     let mut groups = mode.groups();
     for (slot, group) in filter.multicast.iter_mut().zip(&mut groups) {
         *slot = group;

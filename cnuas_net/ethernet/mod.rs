@@ -12,27 +12,26 @@ mod transmit;
 
 use crate::{
     abstractions::{
-        self,
         ethtool::Ethtool,
         napi::{PollContext, Polled},
         netdev::{MacAddress, Netdev, DEFAULT_MTU},
         operations::{Operations, Rtnl, RxMode, Statistics},
         skb::SkBuff,
     },
-    chores::Chore,
+    commands::{QueryEthCounters, QueryPfc, SetEthFilter, SetEthPort},
     common::{
         abi,
-        command::{Channel, QueryEthCounters, QueryPfc, SetEthFilter, SetEthPort},
+        command::Channel,
+        irq::Vectors,
         spinlock::{new_irq_spinlock, IrqSpinLock},
-        Plain,
     },
     device::Device,
+    service_requests::ServiceRequest,
     vectors,
 };
 use counters::Counters;
 use kernel::{
     device::Bound,
-    pci,
     prelude::*,
     str::CString,
     sync::{
@@ -40,61 +39,64 @@ use kernel::{
         new_mutex, Arc, Mutex,
     },
 };
-use queues::{Poller, Queues};
+use queues::{EthernetRings, Poller};
 use transmit::Transmitter;
 
-/// What a frame has beyond its MTU: an Ethernet header and a VLAN tag.
+/// The bytes that a frame may have beyond the MTU: an Ethernet header and a VLAN tag.
 const FRAME_OVERHEAD: u32 = 14 + 4;
 
 /// Registers the netdev without carrier, until the function is unbound.
 pub(crate) fn start(
-    function: &pci::Device<Bound>,
+    vectors: &Vectors<'_>,
     device: &Arc<Device>,
     info: &abi::cnuas_device_info,
-) -> Result<Arc<Netdev<Port>>> {
+) -> Result<Arc<Netdev<EthernetPort>>> {
+    let function = vectors.function();
     let max_mtu = info.max_frame.saturating_sub(FRAME_OVERHEAD);
     let max_mtu = max_mtu.min(u16::MAX.into());
-    let port = try_pin_init!(Port {
+    let port = try_pin_init!(EthernetPort {
         device: device.clone(),
         firmware_version: info.firmware_version,
         speed: Atomic::new(0),
         transmitter <- Transmitter::new(),
-        filter <- new_irq_spinlock!(abi::cnuas_eth_filter::zeroed()),
-        dcb <- new_mutex!(dcb::Settings::default()),
+        filter <- new_irq_spinlock!(abi::cnuas_eth_filter::default()),
+        dcb <- new_mutex!(dcb::DcbSettings::default()),
         counters: Counters::new(),
-        device_counters <- new_mutex!((Plain::zeroed(), Plain::zeroed())),
+        device_counters <- new_mutex!((Default::default(), Default::default())),
     });
     let netdev = Netdev::new(function.as_ref(), info.mac, max_mtu, port)?;
     netdev.configure(info.mac, DEFAULT_MTU)?;
 
     let owned = netdev.clone();
     let poll = move || owned.schedule_poll();
-    abstractions::irq::request_irq(function, vectors::ETHERNET, c"ethernet", poll)?;
+    vectors.request(vectors::ETHERNET, c"ethernet", poll)?;
     netdev.register(function.as_ref())?;
     Ok(netdev)
 }
 
 /// The driver's data for the netdev.
 #[pin_data]
-pub(crate) struct Port {
+pub(crate) struct EthernetPort {
     device: Arc<Device>,
     firmware_version: [u16; 3],
     /// In Mbit/s, and zero while the link is down.
     speed: Atomic<u32>,
     #[pin]
     transmitter: Transmitter,
-    /// What the stack last asked for. It asks where nothing may sleep, so the service passes it on.
+    /// The filter that the stack last asked for. The stack asks in a context that may not sleep, so
+    /// the service passes the filter on to the device.
     #[pin]
     filter: IrqSpinLock<abi::cnuas_eth_filter>,
     #[pin]
-    dcb: Mutex<dcb::Settings>,
+    dcb: Mutex<dcb::DcbSettings>,
     counters: Counters,
-    /// As last read, which is what a dead device goes on showing.
+    /// The device's counters as they were last read. If the device dies, `ethtool` goes on showing
+    /// these.
     #[pin]
     device_counters: Mutex<(abi::cnuas_eth_counters, abi::cnuas_pfc)>,
 }
 
-impl Port {
+impl EthernetPort {
     /// Makes the carrier follow the device's port.
     pub(crate) fn follow(netdev: &Netdev<Self>, port: &abi::cnuas_port_info) {
         let up = port.mode == abi::CNUAS_PORT_ETHERNET && port.link_up != 0;
@@ -103,23 +105,24 @@ impl Port {
 
     /// Gives the device the filter that the stack last asked for.
     pub(crate) fn update_filter(&self) -> Result {
-        let filter = *self.filter.lock();
+        let filter = self.filter.with(|filter| *filter);
         self.device.run(SetEthFilter(filter))
     }
 
-    /// Drops the carrier, and the frames that a dead device will never send: sockets wait for them.
+    /// Turns the carrier off, and frees the frames that the dead device will never send. Sockets
+    /// may be waiting for those to be freed.
     pub(crate) fn died(netdev: &Netdev<Self>) {
         Self::set_link(netdev, None);
         netdev.transmitter.replace_queue(netdev, None);
     }
 
-    /// Tells a device that has been reset all that it knew, and gives it new queues.
+    /// Gives a device that has been reset its settings again, and new rings if the netdev is up.
     pub(crate) fn restart(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>) -> Result {
         netdev.configure(rtnl.address(), rtnl.mtu())?;
         netdev.update_filter()?;
         netdev.restore_dcb()?;
         if rtnl.is_running() {
-            Queues::stop(netdev, rtnl);
+            EthernetRings::stop(netdev, rtnl);
             Self::open(netdev, rtnl)?;
         }
         Ok(())
@@ -138,25 +141,26 @@ impl Port {
 }
 
 #[vtable]
-impl Operations for Port {
+impl Operations for EthernetPort {
     type Poller = Poller;
 
     fn open(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>) -> Result {
-        Queues::allocate(netdev, rtnl.parent(), rtnl.mtu())?.start(rtnl)
+        EthernetRings::allocate(netdev, rtnl.parent(), rtnl.mtu())?.start(rtnl)
     }
 
     fn stop(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>) {
-        Queues::stop(netdev, rtnl);
+        EthernetRings::stop(netdev, rtnl);
     }
 
     fn change_mtu(netdev: &Netdev<Self>, rtnl: &mut Rtnl<'_, Self>, mtu: u32) -> Result {
         if !rtnl.has_traffic() {
             return netdev.configure(rtnl.address(), mtu);
         }
-        // All that may fail comes first, and leaves the old queues running if it does.
-        let queues = Queues::allocate(netdev, rtnl.parent(), mtu)?;
+        // The steps that can be expected to fail come first, so that a failure leaves the old rings
+        // running.
+        let queues = EthernetRings::allocate(netdev, rtnl.parent(), mtu)?;
         netdev.configure(rtnl.address(), mtu)?;
-        Queues::stop(netdev, rtnl);
+        EthernetRings::stop(netdev, rtnl);
         queues.start(rtnl).inspect_err(|_| netdev.device.kill())
     }
 
@@ -165,8 +169,8 @@ impl Operations for Port {
     }
 
     fn set_rx_mode(netdev: &Netdev<Self>, mode: &RxMode<'_>) {
-        filter::fill(&mut netdev.filter.lock(), mode);
-        netdev.device.chores().request(Chore::Filter);
+        netdev.filter.with(|it| filter::fill(it, mode));
+        netdev.device.service().request(ServiceRequest::SetFilter);
     }
 
     fn transmit(
@@ -193,7 +197,7 @@ impl Operations for Port {
 }
 
 #[vtable]
-impl Ethtool for Port {
+impl Ethtool for EthernetPort {
     const COUNTERS: &'static [&'static CStr] = counters::NAMES;
 
     fn read_counters(&self, values: &mut [u64]) {

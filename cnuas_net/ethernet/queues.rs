@@ -2,44 +2,54 @@
 
 //! The three rings of a netdev that is up: how they start, are polled, and stop.
 
-use super::{buffer_queue::BufferQueue, receive, transmit, Port};
+use super::{
+    buffer_queue::{BufferQueue, StartedRings},
+    receive, transmit, EthernetPort,
+};
 use crate::{
     abstractions::{
         napi::{PollContext, Polled},
         netdev::Netdev,
         operations::Rtnl,
-        outgoing::Outgoing,
-        skb::Incoming,
+        skb::ReceiveBuffer,
+        transmit_frame::TransmitFrame,
     },
+    commands::StartEth,
     common::{
         abi::{self, cnuas_eth_cqe},
-        command::{Channel, StartEth, StopEth},
         dma::DmaBuffer,
+        loan::DeviceObject,
         page_list::PageList,
         ring::{Arm, Consumer, Geometry},
     },
     device::Device,
     vectors,
 };
-use kernel::{device::Bound, prelude::*};
+use kernel::{
+    device::Bound,
+    prelude::*,
+    sync::{new_mutex, Arc},
+};
 
-/// Rings with all their memory, which the device does not use yet.
-pub(super) struct Queues<'a> {
-    netdev: &'a Netdev<Port>,
-    /// Those of the transmit, receive and completion rings. They go before the memory does.
+/// A set of rings that has been allocated, and not yet given to the device.
+pub(super) struct EthernetRings<'a> {
+    netdev: &'a Netdev<EthernetPort>,
+    /// The page lists of the transmit, receive and completion rings.
     pages: [PageList<'a, Device>; 3],
-    transmit: BufferQueue<Outgoing>,
+    transmit: BufferQueue<TransmitFrame>,
     poller: Poller,
+    started: StartedRings,
 }
 
-impl<'a> Queues<'a> {
+impl<'a> EthernetRings<'a> {
     pub(super) fn allocate(
-        netdev: &'a Netdev<Port>,
+        netdev: &'a Netdev<EthernetPort>,
         parent: &kernel::device::Device<Bound>,
         mtu: u32,
     ) -> Result<Self> {
-        let transmit = BufferQueue::new(parent, transmit::ENTRIES)?;
-        let receive = receive::allocate(netdev, parent, mtu)?;
+        let started = Arc::pin_init(new_mutex!(None), GFP_KERNEL)?;
+        let transmit = BufferQueue::new(parent, transmit::ENTRIES, started.clone())?;
+        let receive = receive::allocate(netdev, parent, mtu, started.clone())?;
         let geometry =
             Geometry::of::<cnuas_eth_cqe>(transmit::ENTRIES + receive::ENTRIES).ok_or(EINVAL)?;
         let completions = Consumer::new(DmaBuffer::new(parent, geometry.bytes())?, geometry);
@@ -56,19 +66,23 @@ impl<'a> Queues<'a> {
                 receive,
                 completions,
             },
+            started,
         })
     }
 
     /// Gives the rings to the device, and then to the stack.
-    pub(super) fn start(self, rtnl: &mut Rtnl<'_, Port>) -> Result {
+    pub(super) fn start(self, rtnl: &mut Rtnl<'_, EthernetPort>) -> Result {
         let (netdev, [transmit, receive, completions]) = (self.netdev, self.pages);
-        netdev.device.run(StartEth(abi::cnuas_start_eth {
-            transmit: transmit.into_ring(self.transmit.ring().geometry()),
-            receive: receive.into_ring(self.poller.receive.ring().geometry()),
-            completions: completions.into_ring(self.poller.completions.geometry()),
-            vector: vectors::ETHERNET,
-            reserved: 0,
-        }))?;
+        let rings = DeviceObject::create(&netdev.device, (), |loan| {
+            StartEth(abi::cnuas_start_eth {
+                transmit: transmit.lend_ring(self.transmit.ring().geometry(), loan),
+                receive: receive.lend_ring(self.poller.receive.ring().geometry(), loan),
+                completions: completions.lend_ring(self.poller.completions.geometry(), loan),
+                vector: vectors::ETHERNET,
+                reserved: 0,
+            })
+        })?;
+        *self.started.lock() = Some(rings);
         netdev
             .transmitter
             .replace_queue(netdev, Some(self.transmit));
@@ -76,10 +90,10 @@ impl<'a> Queues<'a> {
         Ok(())
     }
 
-    /// Takes the running rings from the stack and then from the device, and frees them.
-    pub(super) fn stop(netdev: &Netdev<Port>, rtnl: &mut Rtnl<'_, Port>) {
+    /// Stops the stack's use of the running rings, and then drops them, which stops the device's
+    /// use.
+    pub(super) fn stop(netdev: &Netdev<EthernetPort>, rtnl: &mut Rtnl<'_, EthernetPort>) {
         let poller = rtnl.stop_traffic();
-        netdev.device.tear_down(StopEth);
         netdev.transmitter.replace_queue(netdev, None);
         drop(poller);
     }
@@ -87,19 +101,20 @@ impl<'a> Queues<'a> {
 
 /// The rings that only NAPI touches.
 pub(crate) struct Poller {
-    receive: BufferQueue<Incoming>,
+    receive: BufferQueue<ReceiveBuffer>,
     completions: Consumer<DmaBuffer, cnuas_eth_cqe>,
 }
 
 impl Poller {
     pub(super) fn poll(
         &mut self,
-        netdev: &Netdev<Port>,
-        context: &PollContext<'_, Port>,
+        netdev: &Netdev<EthernetPort>,
+        context: &PollContext<'_, EthernetPort>,
         budget: u32,
     ) -> Polled {
         let mut received = 0;
-        // Transmit completions cost no budget, so the ring's size bounds them.
+        // Transmit completions do not count against NAPI's budget, so the ring's size limits this
+        // loop.
         for _ in 0..self.completions.geometry().entries() {
             let Some(completion) = self.completions.pop() else {
                 break;

@@ -1,31 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! From the device to the stack.
+//! The receive path, from the device to the stack.
 
 use super::{
-    buffer_queue::{Buffer, BufferQueue},
-    Port, FRAME_OVERHEAD,
+    buffer_queue::{Buffer, BufferQueue, StartedRings},
+    EthernetPort, FRAME_OVERHEAD,
 };
 use crate::{
     abstractions::{
         napi::PollContext,
         netdev::Netdev,
-        skb::{Context, Frame, Incoming},
+        skb::{AllocationContext, ReceiveBuffer, ReceivedFrame},
     },
-    common::{abi::cnuas_eth_buffer, dma::DmaBuffer, reports::ETHERNET_ENTRIES, ring::Entry},
+    common::{abi::cnuas_eth_buffer, dma::DmaBuffer, ring::Entry},
+    limits::ETHERNET_ENTRIES,
 };
 use kernel::{
     device::{Bound, Device},
     prelude::*,
 };
 
-/// A frame that finds no buffer is lost, and a guest may wait a whole time slice for its CPU.
+/// The ring is long because a frame that finds no buffer is lost, and a guest may have to wait a
+/// whole time slice of the host before it can add buffers.
 pub(super) const ENTRIES: u32 = ETHERNET_ENTRIES;
 
 /// Frames up to this long are copied, so that an acknowledgement does not tie up a jumbo buffer.
 const COPY_BREAK: u32 = 256;
 
-impl Buffer for Incoming {
+impl Buffer for ReceiveBuffer {
     type Entry = cnuas_eth_buffer;
 
     fn describe(&self, entry: &mut Entry<'_, DmaBuffer>) -> Option<()> {
@@ -38,28 +40,36 @@ impl Buffer for Incoming {
     }
 }
 
-/// Makes a queue that is full of buffers for `mtu`. It stays full: see [`complete`].
+/// Makes a queue that is full of buffers for `mtu`. [`complete`] keeps it full.
 pub(super) fn allocate(
-    netdev: &Netdev<Port>,
+    netdev: &Netdev<EthernetPort>,
     parent: &Device<Bound>,
     mtu: u32,
-) -> Result<BufferQueue<Incoming>> {
-    let mut queue = BufferQueue::new(parent, ENTRIES)?;
+    started: StartedRings,
+) -> Result<BufferQueue<ReceiveBuffer>> {
+    let mut queue = BufferQueue::new(parent, ENTRIES, started)?;
     while queue.room() != 0 {
-        let buffer = Incoming::allocate(netdev, parent, mtu + FRAME_OVERHEAD, Context::Process)?;
+        let buffer = ReceiveBuffer::allocate(
+            netdev,
+            parent,
+            mtu + FRAME_OVERHEAD,
+            AllocationContext::Process,
+        )?;
         queue.push(buffer).ok_or(ENOSPC)?;
     }
     queue.publish_quietly();
     Ok(queue)
 }
 
-/// Passes on the frame in the oldest buffer, if the device gave a `length`, and adds a buffer.
+/// Gives the stack the frame in the oldest buffer, and adds a buffer in its place. `length` is
+/// `None` if the device has reported an error.
 ///
-/// Without memory the frame is dropped and its buffer used again, so the queue cannot run dry.
+/// If memory has run out, the frame is dropped and its buffer is used again. So the queue never
+/// runs empty.
 pub(super) fn complete(
-    queue: &mut BufferQueue<Incoming>,
-    netdev: &Netdev<Port>,
-    context: &PollContext<'_, Port>,
+    queue: &mut BufferQueue<ReceiveBuffer>,
+    netdev: &Netdev<EthernetPort>,
+    context: &PollContext<'_, EthernetPort>,
     length: Option<u32>,
     sum: [u8; 2],
 ) {
@@ -84,16 +94,17 @@ pub(super) fn complete(
     queue.push(buffer);
 }
 
-/// Takes the frame out of `buffer`, which is ready for another afterwards.
+/// Takes the frame out of `buffer`, and leaves `buffer` ready for another frame.
 fn take_frame(
-    buffer: &mut Incoming,
-    netdev: &Netdev<Port>,
+    buffer: &mut ReceiveBuffer,
+    netdev: &Netdev<EthernetPort>,
     parent: &Device<Bound>,
     length: u32,
-) -> Result<Frame> {
+) -> Result<ReceivedFrame> {
     if length <= COPY_BREAK {
         return buffer.copy_frame(netdev, length);
     }
-    let fresh = Incoming::allocate(netdev, parent, buffer.length(), Context::Atomic)?;
+    let fresh =
+        ReceiveBuffer::allocate(netdev, parent, buffer.length(), AllocationContext::Atomic)?;
     core::mem::replace(buffer, fresh).into_frame(length)
 }

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! From the stack to the device.
+//! The transmit path, from the stack to the device.
 
 use super::{
     buffer_queue::{Buffer, BufferQueue},
-    Port,
+    EthernetPort,
 };
 use crate::{
     abstractions::{
         netdev::Netdev,
-        outgoing::{Outgoing, MAX_PIECES},
         skb::SkBuff,
+        transmit_frame::{TransmitFrame, MAX_PIECES},
     },
     common::{
         abi::{self, cnuas_eth_buffer, cnuas_eth_send},
@@ -26,12 +26,13 @@ use kernel::{
 
 pub(super) const ENTRIES: u32 = 256;
 
-/// A stopped queue wakes with this much room, so that it does not stop again at once.
+/// A stopped queue is woken only when this many entries are free, so that it does not stop again at
+/// once.
 const WAKE_ROOM: u32 = ENTRIES / 4;
 
 static_assert!(MAX_PIECES <= abi::CNUAS_ETH_MAX_BUFFERS as usize);
 
-impl Buffer for Outgoing {
+impl Buffer for TransmitFrame {
     type Entry = (cnuas_eth_send, [cnuas_eth_buffer; MAX_PIECES]);
 
     fn describe(&self, entry: &mut Entry<'_, DmaBuffer>) -> Option<()> {
@@ -63,8 +64,8 @@ impl Buffer for Outgoing {
     }
 }
 
-/// How many frames and bytes `frame` has put on the link.
-fn on_the_link(frame: &Outgoing) -> (u32, u32) {
+/// How many frames and bytes `frame` has put on the link, after segmentation.
+fn on_the_link(frame: &TransmitFrame) -> (u32, u32) {
     let bytes: u32 = frame.pieces().iter().map(|piece| piece.length).sum();
     frame.segments.as_ref().map_or((1, bytes), |segments| {
         let repeats = u32::from(segments.count.saturating_sub(1));
@@ -75,11 +76,12 @@ fn on_the_link(frame: &Outgoing) -> (u32, u32) {
 
 /// The transmit queue, while the netdev is up.
 ///
-/// The stack's queue stops and wakes under the lock, so it cannot stay stopped while there is room.
+/// The stack's queue is stopped and woken only under the lock. So the two cannot race, and leave it
+/// stopped while there is room.
 #[pin_data]
 pub(super) struct Transmitter {
     #[pin]
-    queue: IrqSpinLock<Option<BufferQueue<Outgoing>>>,
+    queue: IrqSpinLock<Option<BufferQueue<TransmitFrame>>>,
 }
 
 impl Transmitter {
@@ -89,9 +91,13 @@ impl Transmitter {
         })
     }
 
-    /// Drops the old queue, which the device has let go of, and the frames in it. It may sleep.
-    pub(super) fn replace_queue(&self, netdev: &Netdev<Port>, new: Option<BufferQueue<Outgoing>>) {
-        let old = core::mem::replace(&mut *self.queue.lock(), new);
+    /// Installs `new`, and drops the old queue and its frames outside the lock. It may sleep.
+    pub(super) fn replace_queue(
+        &self,
+        netdev: &Netdev<EthernetPort>,
+        new: Option<BufferQueue<TransmitFrame>>,
+    ) {
+        let old = self.queue.with(|queue| core::mem::replace(queue, new));
         if let Some(old) = old {
             netdev.counters.tx_dropped.add(old.ring().outstanding());
         }
@@ -99,36 +105,38 @@ impl Transmitter {
 
     pub(super) fn send(
         &self,
-        netdev: &Netdev<Port>,
+        netdev: &Netdev<EthernetPort>,
         parent: &Device<Bound>,
         skb: SkBuff,
         more: bool,
     ) {
         let counters = &netdev.counters;
-        let frame = Outgoing::map(parent, skb).ok();
-        let mut queue = self.queue.lock();
-        let Some(queue) = &mut *queue else {
-            return counters.tx_dropped.add(1);
-        };
-        if frame.and_then(|frame| queue.push(frame)).is_none() {
-            counters.tx_dropped.add(1);
-        }
-        let full = queue.room() == 0;
-        if full {
-            netdev.stop_queue();
-            counters.tx_queue_stops.add(1);
-        }
-        if full || !more {
-            queue.publish(|| {
-                netdev.device.registers().ring_transmit_queue();
-                counters.tx_doorbells.add(1);
-            });
-        }
+        let frame = TransmitFrame::map(parent, skb).ok();
+        self.queue.with(|queue| {
+            let Some(queue) = queue else {
+                return counters.tx_dropped.add(1);
+            };
+            if frame.and_then(|frame| queue.push(frame)).is_none() {
+                counters.tx_dropped.add(1);
+            }
+            let full = queue.room() == 0;
+            if full {
+                netdev.stop_queue();
+                counters.tx_queue_stops.add(1);
+            }
+            if full || !more {
+                queue.publish(|| {
+                    netdev.device.registers().ring_transmit_queue();
+                    counters.tx_doorbells.add(1);
+                });
+            }
+        });
     }
 
     /// Frees the oldest frame, which the device has sent or refused.
-    pub(super) fn complete(&self, netdev: &Netdev<Port>, sent: bool) {
-        let frame = (*self.queue.lock()).as_mut().and_then(|queue| {
+    pub(super) fn complete(&self, netdev: &Netdev<EthernetPort>, sent: bool) {
+        let frame = self.queue.with(|queue| {
+            let queue = queue.as_mut()?;
             let frame = queue.pop()?;
             // Room grows one entry at a time, so a stopped queue passes through this value.
             if queue.room() == WAKE_ROOM {

@@ -5,6 +5,7 @@ use anyhow::{ensure, Result};
 use cnuas_tests::{Lab, Listens};
 
 use crate::checks::shows;
+use crate::infiniband::watch;
 use crate::suite::{Setup, Suite};
 use crate::verbs::{self, End};
 
@@ -16,6 +17,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, rdma_resource_follows_a_program);
     suite.add(Setup::Plain, gids_follow_addresses);
     suite.add(Setup::Plain, port_follows_the_carrier);
+    suite.add(Setup::Plain, a_port_in_a_bond_raises_events);
     suite.add(Setup::Plain, active_mtu_follows_the_netdev);
 }
 
@@ -109,6 +111,24 @@ fn port_follows_the_carrier(lab: &Lab) -> Result<()> {
 
     let up = a.run("cnuas-load; ethtool eth0; ibv_devinfo")?;
     shows(&up, &["Link detected: yes", "PORT_ACTIVE"])?;
+    verbs::across("traffic", lab)
+}
+
+/// The RDMA core leaves the events of such a port to the driver.
+fn a_port_in_a_bond_raises_events(lab: &Lab) -> Result<()> {
+    let a = lab.a();
+    a.run(
+        "modprobe bonding max_bonds=0; ip link add bond0 up type bond mode active-backup
+        ip link set eth0 down; ip link set eth0 master bond0",
+    )?;
+    a.wait_for_port("state", "ACTIVE")?;
+    let mut watcher = watch(a)?;
+    lab.host().run("switch fault vm-a --down")?;
+    watcher.wait_for("IBV_EVENT_PORT_ERR")?;
+    lab.host().run("switch fault vm-a --up")?;
+    watcher.wait_for("IBV_EVENT_PORT_ACTIVE")?;
+    drop(watcher);
+    a.run("ip link delete bond0; cnuas-load")?;
     verbs::across("traffic", lab)
 }
 

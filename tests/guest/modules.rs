@@ -13,6 +13,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, reload_cnuas_ib);
     suite.add(Setup::Plain, reload_both);
     suite.add(Setup::Plain, reload_cnuas_net_under_cnuas_ib);
+    suite.add(Setup::Plain, a_taken_name_gives_the_next_number);
     suite.add(Setup::Plain, provider_refuses_another_abi);
     suite.add(Setup::Plain, symbols_fit_in_a_backtrace);
     suite.add(Setup::TwoCpus, reload_both_on_two_cpus);
@@ -52,6 +53,17 @@ fn reload_cnuas_net_under_cnuas_ib(lab: &Lab) -> Result<()> {
     let links = lab.a().run("rmmod cnuas_net; rdma link")?;
     ensure!(links.is_empty(), "a device is left: {links}");
     lab.a().run("test -e /sys/module/cnuas_ib; cnuas-load")?;
+    carries_traffic(lab)
+}
+
+fn a_taken_name_gives_the_next_number(lab: &Lab) -> Result<()> {
+    let a = lab.a();
+    let listing = a.run(
+        "rmmod cnuas_ib; modprobe rdma_rxe; rdma link add cnuas0 type rxe netdev eth0
+        insmod /usr/lib/cnuas/cnuas_ib.ko; ibv_devinfo -d cnuas1
+        rmmod cnuas_ib; rdma link delete cnuas0; rmmod rdma_rxe; cnuas-load",
+    )?;
+    shows(&listing, &["cnuas1", "0x1af4"])?;
     carries_traffic(lab)
 }
 

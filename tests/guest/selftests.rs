@@ -52,9 +52,10 @@ fn the_kunit_suites_pass(lab: &Lab) -> Result<()> {
     ))?;
     ensure!(kernel_log::faults(&log).is_empty(), "{log}");
     let totals = [
-        "cnuas_net_commands: pass:6 fail:0 skip:0",
+        "cnuas_net_commands: pass:9 fail:0 skip:0",
         "cnuas_ib_numbers: pass:5 fail:0 skip:0",
-        "cnuas_net_reports: pass:2 fail:0 skip:0",
+        "ok 1 each_impossible_limit_is_named",
+        "ok 1 each_impossible_field_of_a_port_is_named",
         "ok 1 a_message_that_no_receive_could_hold_is_a_failure",
     ];
     shows(&log, &totals)

@@ -122,7 +122,7 @@ fn probe_of_cnuas_ib(lab: &Lab) -> Result<()> {
         make() { echo $it >bind; }
         unmake() { echo $it >unbind; }
         is_made() { test -e /sys/class/infiniband/cnuas0; }";
-    walk(lab, functions, "walk 8 385")
+    walk(lab, functions, "walk 11 388")
 }
 
 /// The driver may free a ring only once the device has stopped using it. If the device refuses to

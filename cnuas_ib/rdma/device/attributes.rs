@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a device says of itself.
+//! The attributes that a device reports.
 
 use crate::rdma::{bindings, int};
 use kernel::prelude::*;
@@ -9,25 +9,25 @@ use kernel::prelude::*;
 pub(crate) mod flags {
     use super::{bindings, c_ulong};
 
-    /// It counts packets with a bad P_Key.
+    /// The device counts packets with a bad P_Key.
     pub(crate) const BAD_PKEY_COUNTER: c_ulong = bindings::IB_DEVICE_BAD_PKEY_CNTR;
-    /// It counts packets with a bad Q_Key.
+    /// The device counts packets with a bad Q_Key.
     pub(crate) const BAD_QKEY_COUNTER: c_ulong = bindings::IB_DEVICE_BAD_QKEY_CNTR;
     /// Modifying a queue pair may name its current state.
     pub(crate) const CURRENT_QP_STATE: c_ulong = bindings::IB_DEVICE_CURR_QP_STATE_MOD;
-    /// It answers a send that finds no receive request with an RNR NAK.
+    /// The device sends an RNR NAK when a send finds no receive request.
     pub(crate) const RNR_NAK: c_ulong = bindings::IB_DEVICE_RC_RNR_NAK_GEN;
-    /// It has fast registration, local invalidation and sends that invalidate.
+    /// Fast registration, local invalidation, and sends that invalidate.
     pub(crate) const MEMORY_MANAGEMENT: c_ulong = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS;
-    /// It has memory windows of type 1.
+    /// Memory windows of type 1.
     pub(crate) const WINDOWS: c_ulong = bindings::IB_DEVICE_MEM_WINDOW;
-    /// And of type 2B.
+    /// Memory windows of type 2B.
     pub(crate) const WINDOWS_2B: c_ulong = bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B;
-    /// It has the extended reliable connection service.
+    /// The extended reliable connection service.
     pub(crate) const XRC: c_ulong = bindings::IB_DEVICE_XRC;
-    /// Peers can flush its regions to global visibility.
+    /// Peers can flush a region to global visibility.
     pub(crate) const FLUSH_GLOBAL: c_ulong = bindings::IB_DEVICE_FLUSH_GLOBAL;
-    /// Peers can write a word of its regions in one piece.
+    /// Peers can write 8 bytes of a region atomically.
     pub(crate) const ATOMIC_WRITE: c_ulong = bindings::IB_DEVICE_ATOMIC_WRITE;
 }
 
@@ -57,13 +57,13 @@ pub(crate) struct Attributes {
     pub(crate) max_cqe: u32,
     pub(crate) max_qp: u32,
     pub(crate) max_srq: u32,
-    /// Of any work queue, shared or not.
+    /// The most requests in a work queue, shared or not.
     pub(crate) max_wr: u32,
     pub(crate) max_sge: u32,
     /// Reads and atomics in flight on a queue pair, each way.
     pub(crate) max_rd_atomic: u32,
     pub(crate) max_multicast_groups: u32,
-    /// In each group.
+    /// The most queue pairs in one group.
     pub(crate) max_multicast_qps: u32,
     /// The rate of the 64-bit clock that stamps its completions.
     pub(crate) clock_khz: u64,

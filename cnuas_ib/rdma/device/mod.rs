@@ -10,14 +10,17 @@ use super::{
     ah, bindings, context,
     counters::{self, Counter},
     cq,
-    event::{new_event, Target},
+    event::{new_event, EventTarget},
     int, mr, mw, pd, port, qp, srq,
     udata::Udata,
     xrcd, Object,
 };
-use crate::common::{client::Netdev, error::EOPNOTSUPP, raw_device};
+use crate::common::{
+    adapter_handle::Netdev, bindings::raw_device, error::not_supported, on_unbind,
+};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
+    auxiliary,
     device::{self, Bound},
     error::{from_result, to_result},
     prelude::*,
@@ -26,8 +29,8 @@ use kernel::{
     types::Opaque,
 };
 
-/// The driver of an RDMA device. The type is its data for each device, whose port gets the
-/// operations of one link layer.
+/// The driver of an RDMA device. The implementing type is the driver's data for one device. It has
+/// the port operations of both link layers, and each device uses one set.
 pub(crate) trait Driver:
     port::roce::Operations + port::infiniband::Operations + Send + Sync + Sized + 'static
 {
@@ -63,13 +66,13 @@ pub(crate) trait Driver:
     /// Adds the driver's part to the answer of a program that queries the device.
     fn describe(&self, udata: &Udata) -> Result;
 
-    /// What never changes about its port.
+    /// The properties of the port that never change.
     fn port(&self) -> port::Properties;
 
     /// Reads a value for each of [`Self::COUNTERS`].
     fn read_counters(&self, values: &mut [u64]) -> Result;
 
-    /// Takes note of what the node is called, before sysfs shows it.
+    /// Sets the node's description. If this succeeds, sysfs shows the new description.
     fn set_description(&self, description: &Description) -> Result;
 }
 
@@ -104,27 +107,28 @@ impl<T: Driver> Device<T> {
         unsafe { Object::data(self.as_raw()) }
     }
 
-    /// The device that it is registered under.
-    pub(super) fn parent(&self) -> &device::Device {
-        // SAFETY: Operations only run once the parent is set, and it outlives the registration.
+    /// The device that this one is registered under, which is also the device for DMA.
+    pub(crate) fn parent(&self) -> &device::Device<Bound> {
+        // SAFETY: Operations run only once the parent is set, and `register` ends the registration
+        // before the parent is unbound.
         unsafe { device::Device::from_raw((*self.as_raw()).dma_device.cast()) }
     }
 
-    /// Keeps the structure's memory, though not its registration.
+    /// Returns a reference that keeps the `ib_device` allocated. It does not keep it registered.
     pub(super) fn hold(&self) -> ARef<device::Device> {
         // SAFETY: The embedded device is initialised, and its count is not zero while `self` lives.
         unsafe { device::Device::get_device(bindings::ib_device_dev(self.as_raw()).cast()) }
     }
 }
 
-/// Reports what befalls a device or its port, from any context.
+/// Raises the events of a device and its port, from any context.
 #[derive(Clone)]
-pub(crate) struct Events(Arc<Target<bindings::ib_device>>);
+pub(crate) struct Events(Arc<EventTarget<bindings::ib_device>>);
 
 impl Events {
-    /// Events that go nowhere until they are given to a [`Registration`].
+    /// Events are discarded until the result has been passed to [`register`].
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self(Arc::pin_init(Target::new(), GFP_KERNEL)?))
+        Ok(Self(Arc::pin_init(EventTarget::new(), GFP_KERNEL)?))
     }
 
     /// Tells all consumers that the device is dead.
@@ -159,7 +163,7 @@ impl<T> Allocation<T> {
         let size = Object::<bindings::ib_device, Arc<T>>::SIZE;
         // SAFETY: The size covers a `struct ib_device`.
         let raw = NonNull::new(unsafe { bindings::ib_alloc_device(size) }).ok_or(ENOMEM)?;
-        // SAFETY: It has just been allocated with that size.
+        // SAFETY: The object has just been allocated with that size.
         unsafe { Object::init(raw.as_ptr(), data) };
         Ok(Self(raw, PhantomData))
     }
@@ -177,22 +181,39 @@ impl<T> Drop for Allocation<T> {
 /// A registered device with one port.
 ///
 /// Dropping it destroys every object on the device, those of running programs too.
-pub(crate) struct Registration<T: Driver> {
+struct Registration<T: Driver> {
     device: Allocation<T>,
     events: Events,
 }
 
 // SAFETY: Any thread may unregister a device, and `T` is `Send` and `Sync`.
 unsafe impl<T: Driver> Send for Registration<T> {}
-// SAFETY: A shared reference permits nothing.
-unsafe impl<T: Driver> Sync for Registration<T> {}
+
+/// Registers an RDMA device until `owner` is unbound. The core calls operations before this
+/// returns.
+///
+/// The device is called `prefix` and the number of `owner`, as in `cnuas1`. If another device has
+/// been given that name, the core chooses the lowest free number. The parent of `owner` does the
+/// DMA. `netdev` matters only to a RoCE port.
+pub(crate) fn register<T: Driver>(
+    module: &'static ThisModule,
+    prefix: &str,
+    owner: &auxiliary::Device<Bound>,
+    netdev: &Netdev,
+    data: Arc<T>,
+    events: Events,
+) -> Result {
+    let name = CString::try_from_fmt(fmt!("{prefix}{}", owner.id()))?;
+    let fallback = CString::try_from_fmt(fmt!("{prefix}%d"))?;
+    let names = [&*name, &*fallback];
+    let registration = Registration::new(module, names, owner.parent(), netdev, data, events)?;
+    on_unbind(owner.as_ref(), move || drop(registration))
+}
 
 impl<T: Driver> Registration<T> {
-    /// Registers a device under `parent`, which also does its DMA. The core replaces a `%d` in
-    /// `name`, and calls operations before this returns. Only a RoCE port is tied to `netdev`.
-    pub(crate) fn new(
+    fn new(
         module: &'static ThisModule,
-        name: &CStr,
+        [name, fallback]: [&CStr; 2],
         parent: &device::Device<Bound>,
         netdev: &Netdev,
         data: Arc<T>,
@@ -227,8 +248,16 @@ impl<T: Driver> Registration<T> {
                 bindings::ib_device_set_netdev(raw, netdev.as_raw().cast(), port::NUMBER)
             })?;
         }
-        // SAFETY: The device is filled in, and its operations match the size of its objects.
-        to_result(unsafe { bindings::ib_register_device(raw, name.as_char_ptr(), parent) })?;
+        let register = |name: &CStr| {
+            // SAFETY: The device is filled in, and its operations match the size of its objects.
+            // The core refuses a taken name before it does anything else, so it can be called
+            // again.
+            unsafe { bindings::ib_register_device(raw, name.as_char_ptr(), parent) }
+        };
+        match to_result(register(name)) {
+            Err(ENFILE) => to_result(register(fallback))?,
+            result => result?,
+        }
         // SAFETY: `drop` detaches before it unregisters.
         unsafe { events.0.attach(raw) };
         Ok(Self { device, events })
@@ -238,7 +267,7 @@ impl<T: Driver> Registration<T> {
 impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
         self.events.0.detach();
-        // SAFETY: `new` registered it.
+        // SAFETY: `new` registered the device.
         unsafe { bindings::ib_unregister_device(self.device.0.as_ptr()) };
     }
 }
@@ -305,7 +334,7 @@ unsafe extern "C" fn modify_device<T: Driver>(
     change: *mut bindings::ib_device_modify,
 ) -> c_int {
     if mask as u32 != bindings::IB_DEVICE_MODIFY_NODE_DESC {
-        return EOPNOTSUPP.to_errno();
+        return not_supported().to_errno();
     }
     // SAFETY: The core passes `T`'s device and the change.
     let (device, description) = unsafe { (Device::<T>::from_raw(raw), (*change).node_desc) };

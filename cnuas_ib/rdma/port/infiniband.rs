@@ -6,7 +6,7 @@
 //! and tables, and reads them again when the driver raises an [`Event`].
 
 use super::{describe, Violations};
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
 use crate::rdma::{
     bindings,
     device::{Device, Driver},
@@ -16,7 +16,7 @@ use kernel::{error::from_result, prelude::*};
 /// A management datagram.
 pub(crate) type Mad = [u8; bindings::IB_MGMT_MAD_SIZE as usize];
 
-/// What the core asks of an InfiniBand port. All of it may sleep.
+/// What the core asks of an InfiniBand port. Every method may sleep.
 pub(crate) trait Operations {
     /// The port as it is now.
     fn status(&self) -> Result<Status>;
@@ -27,14 +27,15 @@ pub(crate) trait Operations {
     /// An entry of its P_Key table.
     fn pkey(&self, index: u16) -> Result<u16>;
 
-    /// Changes what software may change about it.
+    /// Changes the few things about the port that software may change.
     fn modify(&self, change: &Change) -> Result;
 
-    /// Gives the port's agents a packet from this very node.
+    /// Gives the port's agents a management packet that comes from this node itself.
     fn process(&self, request: &Request<'_>) -> Result<Outcome>;
 }
 
-/// What a port is like. The fields without a comment are those of the PortInfo attribute.
+/// The state of a port. A field with no comment is the field of that name in the PortInfo
+/// attribute.
 pub(crate) struct Status {
     pub(crate) state: u8,
     pub(crate) physical_state: u8,
@@ -64,19 +65,20 @@ pub(crate) struct Change {
 /// A packet for the port's agents.
 pub(crate) struct Request<'a> {
     pub(crate) mad: &'a Mad,
-    /// It comes from the kernel itself, which needs no M_Key.
+    /// Whether the packet comes from the kernel itself, which needs no M_Key.
     pub(crate) trusted: bool,
 }
 
 /// What the agents have done with a packet.
-// It only passes from one function to its caller, and a box could fail to be allocated.
+// The large variant is not boxed: the value only passes from a function to its caller, and
+// allocating a box could fail.
 #[allow(clippy::large_enum_variant)]
 pub(crate) enum Outcome {
-    /// They have answered it.
+    /// The agents have answered with this packet.
     Reply(Mad),
-    /// They have taken it, and give no answer.
+    /// The agents have taken the packet, and give no answer.
     Consumed,
-    /// It is for software, such as a subnet manager.
+    /// The packet is for software, such as a subnet manager.
     Unhandled,
 }
 
@@ -84,14 +86,14 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum Event {
-    /// It has become Active.
+    /// The port has become Active.
     Active = bindings::IB_EVENT_PORT_ACTIVE,
-    /// It is no longer Active.
+    /// The port is no longer Active.
     Error = bindings::IB_EVENT_PORT_ERR,
     LidChange = bindings::IB_EVENT_LID_CHANGE,
     PkeyChange = bindings::IB_EVENT_PKEY_CHANGE,
     GidChange = bindings::IB_EVENT_GID_CHANGE,
-    /// Its subnet manager is somewhere else.
+    /// The subnet manager has another LID or service level.
     ManagerChange = bindings::IB_EVENT_SM_CHANGE,
     /// The subnet manager may have forgotten what clients have registered, such as their groups.
     ClientReregister = bindings::IB_EVENT_CLIENT_REREGISTER,
@@ -192,7 +194,7 @@ unsafe extern "C" fn modify_port<T: Driver>(
     let (device, change) = unsafe { (Device::<T>::from_raw(device), &*change) };
     from_result(|| {
         if mask as u32 & !bindings::IB_PORT_RESET_QKEY_CNTR != 0 {
-            return Err(EOPNOTSUPP);
+            return Err(not_supported());
         }
         device.data().modify(&Change {
             set_capabilities: change.set_port_cap_mask,
@@ -217,7 +219,8 @@ unsafe extern "C" fn process_mad<T: Driver>(
     _reply_size: *mut usize,
     _reply_pkey_index: *mut u16,
 ) -> c_int {
-    // Only a received packet comes with a GRH's room, and the agents have let that one pass.
+    // Only a packet from the wire comes with `grh`. The device's agents have seen that packet
+    // already, and have passed it on to software.
     if !grh.is_null() {
         return bindings::IB_MAD_RESULT_SUCCESS as c_int;
     }

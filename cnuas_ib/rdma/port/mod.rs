@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A device's one port. The core reads its link layer once, so that lasts as long as the device.
+//! A device's only port. Its link layer cannot change, because the core reads that only once.
 
+pub(crate) mod bond;
 pub(crate) mod infiniband;
 pub(crate) mod roce;
 
@@ -18,7 +19,7 @@ pub(crate) const NUMBER: u32 = 1;
 /// A link layer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Layer {
-    /// With RoCEv2.
+    /// Ethernet, with RoCEv2.
     Ethernet,
     InfiniBand,
 }

@@ -2,8 +2,9 @@
 
 //! A RoCEv2 port.
 //!
-//! Its state, MTU and speed are its netdev's. The core watches that netdev, raises the port's
-//! events, and turns its addresses into GIDs.
+//! The port's state, MTU and speed are those of its netdev. The core watches the netdev, raises the
+//! port's events, and turns the netdev's addresses into GIDs. [`super::bond`] covers a netdev that
+//! is in a bond.
 
 use super::{describe, Violations, NUMBER};
 use crate::rdma::{
@@ -18,7 +19,7 @@ use kernel::{
 /// RoCE has no partitions but the default one.
 pub(crate) const PKEYS: u16 = 1;
 
-/// What the core asks of a RoCE port. All of it may sleep.
+/// What the core asks of a RoCE port. Every method may sleep.
 pub(crate) trait Operations {
     /// How many packets the port has refused.
     fn violations(&self) -> Result<Violations>;
@@ -34,7 +35,7 @@ pub(crate) trait Operations {
 pub(crate) struct GidEntry {
     pub(crate) index: u16,
     pub(crate) gid: [u8; 16],
-    /// Of the netdev that has the address.
+    /// The address of the netdev that has this GID, which may be a VLAN or a bond.
     pub(crate) mac: [u8; 6],
     pub(crate) vlan_id: Option<u16>,
 }
@@ -79,7 +80,7 @@ fn follow_netdev<T: Driver>(device: &Device<T>, attributes: &mut bindings::ib_po
 
     // SAFETY: The device is valid.
     let netdev = unsafe { bindings::ib_device_get_netdev(device.as_raw(), NUMBER) };
-    // The core lets go of the netdev a little before its last queries.
+    // During removal, the core releases the netdev shortly before its last queries.
     if netdev.is_null() {
         return;
     }
@@ -100,8 +101,8 @@ fn follow_netdev<T: Driver>(device: &Device<T>, attributes: &mut bindings::ib_po
         attributes.phys_state = bindings::IB_PORT_PHYS_STATE_POLLING as u8;
     }
     let (speed, width) = (&mut attributes.active_speed, &mut attributes.active_width);
-    // SAFETY: All pointers are valid. It fails only if the netdev has gone since, and then no
-    // speed is the right one.
+    // SAFETY: All pointers are valid. The call fails only if the netdev has gone meanwhile, and
+    // then the speed no longer matters.
     unsafe { bindings::ib_get_eth_speed(device.as_raw(), NUMBER, speed, width) };
 }
 

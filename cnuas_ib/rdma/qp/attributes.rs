@@ -2,7 +2,7 @@
 
 //! What a queue pair is made with, and what modifying it changes.
 
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
 use crate::rdma::{ah::Address, bindings, int, port};
 use kernel::prelude::*;
 
@@ -22,7 +22,8 @@ pub(crate) enum Service {
     Uc = bindings::IB_QPT_UC,
     /// The end of an extended reliable connection that only sends.
     XrcInitiator = bindings::IB_QPT_XRC_INI,
-    /// Its other end, which receives for all shared receive queues of a domain.
+    /// The receiving end of an extended reliable connection. It serves all shared receive queues of
+    /// a domain.
     XrcTarget = bindings::IB_QPT_XRC_TGT,
 }
 
@@ -40,7 +41,7 @@ impl Service {
         .into_iter();
         known
             .find(|service| *service as u32 == raw)
-            .ok_or(EOPNOTSUPP)
+            .ok_or_else(not_supported)
     }
 }
 
@@ -126,7 +127,7 @@ pub(crate) struct Attributes {
     pub(crate) max_dest_rd_atomic: u8,
     /// Asks for an event once the send queue has drained.
     pub(crate) notify_drained: bool,
-    /// The send queue has yet to drain. No change names this.
+    /// Whether the send queue is still draining. Only a query reports this.
     pub(crate) draining: bool,
     pub(crate) address: Option<Address>,
 }
@@ -182,12 +183,13 @@ pub(crate) struct Transition {
 }
 
 impl Change<'_> {
-    /// Which attributes it names, as in the user verbs ABI.
+    /// Which attributes the change names, with the bits of the user verbs ABI.
     pub(crate) fn mask(&self) -> u32 {
         self.mask
     }
 
-    /// Checks the change for a queue pair that is in `state`, unless the change names another.
+    /// Checks the change against the state machine. The queue pair is taken to be in `state`,
+    /// unless the change itself names a current state.
     pub(crate) fn check(&self, state: State) -> Result<Transition> {
         let raw = self.raw;
         let named_state = |bit, raw| self.named(bit, raw).map(State::try_from).transpose();

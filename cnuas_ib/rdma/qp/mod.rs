@@ -9,24 +9,26 @@ pub(crate) use attributes::{Attributes, Capabilities, Change, Service, State, Tr
 use super::{
     bindings, cq,
     device::{Device, Driver},
-    event::{new_event, Target},
+    event::{new_event, EventTarget},
     pd, srq,
     udata::{Udata, User},
     wr::{ReceiveList, SendList},
     xrcd, Object,
 };
-use crate::common::error::EOPNOTSUPP;
+use crate::common::error::not_supported;
+use core::ptr::NonNull;
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
 /// A queue pair. Dropping it must remove its completions from the kernel's CQs.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
-    /// Makes one for `user`, or for the kernel. An XRC target has no `user`, whoever asks for it.
+    /// Creates a queue pair for `user`, or for the kernel. For an XRC target `user` is `None`, even
+    /// though a program has asked for it.
     fn create(device: &Device<T>, init: Init<'_, T>, user: Option<User<'_, T>>) -> Result<Self>;
 
-    /// Its number on the wire.
+    /// The queue pair's number on the wire.
     fn number(&self) -> u32;
 
-    /// What it can really do, which is at least what was asked.
+    /// The real sizes of the queues and requests, which are at least what was asked for.
     fn capabilities(&self) -> Capabilities;
 
     /// Changes its state or attributes.
@@ -35,7 +37,7 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Its state and attributes.
     fn query(&self) -> Result<Attributes>;
 
-    /// Joins a UD queue pair to a multicast group. The core counts each call, also a repeated one.
+    /// Adds a UD queue pair to a multicast group. The core counts every call, even a repeated one.
     fn attach(&self, group: Group) -> Result;
 
     /// Undoes one [`Self::attach`]. Until all are undone, the queue pair cannot be destroyed.
@@ -52,23 +54,22 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
 pub(crate) struct Init<'a, T: Driver> {
     pub(crate) service: Service,
     pub(crate) domain: Domain<'a, T>,
-    /// If the service sends.
+    /// Present if the service sends.
     pub(crate) send_cq: Option<&'a T::Cq>,
-    /// If the service has a receive queue, its own or a shared one.
+    /// Present if the service has a receive queue, its own or a shared one.
     pub(crate) receive_cq: Option<&'a T::Cq>,
     pub(crate) srq: Option<&'a T::Srq>,
     pub(crate) capabilities: Capabilities,
     /// Every send request makes a completion.
     pub(crate) signal_all: bool,
-    pub(crate) identity: Identity,
-    pub(crate) events: Events,
+    pub(crate) handle: QpHandle,
 }
 
 /// A multicast group.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Group {
     pub(crate) gid: [u8; 16],
-    /// The core has checked it on InfiniBand. On RoCE it means nothing.
+    /// The multicast LID. The core has checked it on InfiniBand, and on RoCE it means nothing.
     pub(crate) lid: u16,
 }
 
@@ -79,45 +80,40 @@ pub(crate) enum Domain<'a, T: Driver> {
     Xrc(&'a T::Xrcd),
 }
 
-/// Names a queue pair in its completions.
-#[derive(Clone, Copy)]
-pub(crate) struct Identity(*mut bindings::ib_qp);
-
-// SAFETY: The pointer is only handed back to the queue pair's consumer.
-unsafe impl Send for Identity {}
-// SAFETY: As above.
-unsafe impl Sync for Identity {}
-
-impl Identity {
-    pub(super) fn as_raw(self) -> *mut bindings::ib_qp {
-        self.0
-    }
-}
-
 /// An asynchronous event of a queue pair.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum Event {
-    /// It failed, in a way that no completion can report.
+    /// The queue pair has failed in a way that no completion can report.
     Fatal = bindings::IB_EVENT_QP_FATAL,
-    /// Its responder got an invalid request.
+    /// The responder got an invalid request.
     RequestError = bindings::IB_EVENT_QP_REQ_ERR,
-    /// Its responder refused an access.
+    /// The responder refused an access.
     AccessError = bindings::IB_EVENT_QP_ACCESS_ERR,
-    /// Its first packet came while it was ready to receive only.
+    /// The first packet arrived while the queue pair was in the RTR state.
     CommunicationEstablished = bindings::IB_EVENT_COMM_EST,
-    /// The requests that its send queue had started have completed.
+    /// The requests that the send queue had started have completed.
     SendQueueDrained = bindings::IB_EVENT_SQ_DRAINED,
-    /// It has failed, and will complete no more requests of its shared receive queue.
+    /// The queue pair has failed, and will complete no more requests of its shared receive queue.
     LastWqeReached = bindings::IB_EVENT_QP_LAST_WQE_REACHED,
 }
 
-/// Calls a queue pair's event handler. It does nothing once the queue pair is destroyed.
+/// Refers to a queue pair, in its completions and its events.
+///
+/// Destroying the queue pair revokes the handle. Events and completions that come later are
+/// discarded, so a consumer is never given a pointer to a queue pair that it has destroyed.
 #[derive(Clone)]
-pub(crate) struct Events(Arc<Target<bindings::ib_qp>>);
+pub(crate) struct QpHandle(Arc<EventTarget<bindings::ib_qp>>);
 
-impl Events {
-    /// Reports `event`, from any context but a verb.
+impl QpHandle {
+    /// The pointer for a completion, unless the handle has been revoked.
+    #[inline]
+    pub(super) fn as_raw(&self) -> Option<NonNull<bindings::ib_qp>> {
+        self.0.peek()
+    }
+
+    /// Calls the consumer's event handler. The handler may call verbs, so a verb must not call
+    /// this.
     pub(crate) fn raise(&self, event: Event) {
         // SAFETY: The queue pair is valid meanwhile, and its handler takes this context.
         self.0.deliver(|qp| unsafe {
@@ -134,14 +130,14 @@ struct QueuePair<T: Driver> {
     data: T::Qp,
     service: Service,
     signaling: bindings::ib_sig_type,
-    events: Events,
+    handle: QpHandle,
 }
 
 /// # Safety
 ///
 /// `raw` must be a queue pair of a device of `T`, and exist for `'a`.
 unsafe fn queue_pair<'a, T: Driver>(raw: *mut bindings::ib_qp) -> &'a QueuePair<T> {
-    // SAFETY: `create_qp` initialised it as this type.
+    // SAFETY: `create_qp` initialised the data as a `QueuePair<T>`.
     unsafe { Object::data(raw) }
 }
 
@@ -177,7 +173,7 @@ unsafe extern "C" fn create_qp<T: Driver>(
     from_result(|| {
         let service = Service::from_raw(attributes.qp_type)?;
         if attributes.create_flags != 0 || !attributes.rwq_ind_tbl.is_null() {
-            return Err(EOPNOTSUPP);
+            return Err(not_supported());
         }
         let sends = service != Service::XrcTarget;
         let receives = sends && service != Service::XrcInitiator;
@@ -191,12 +187,12 @@ unsafe extern "C" fn create_qp<T: Driver>(
                 _ => Domain::Protection(pd::parts::<T>((*raw).pd).1),
             }
         };
-        // SAFETY: So do the CQs that it is given.
+        // SAFETY: The CQs that a queue pair is given outlive it.
         let cq = |raw| unsafe { cq::data(device, raw) }.ok_or(EINVAL);
-        // SAFETY: And so does its shared receive queue.
+        // SAFETY: The shared receive queue that a queue pair is given outlives it.
         let srq = || unsafe { srq::data(device, attributes.srq) }.ok_or(EINVAL);
         let signaling = attributes.sq_sig_type;
-        let events = Events(Arc::pin_init(Target::new(), GFP_KERNEL)?);
+        let handle = QpHandle(Arc::pin_init(EventTarget::new(), GFP_KERNEL)?);
         let init = Init {
             service,
             domain,
@@ -205,8 +201,7 @@ unsafe extern "C" fn create_qp<T: Driver>(
             srq: shares.then(srq).transpose()?,
             capabilities: Capabilities::from_raw(&attributes.cap),
             signal_all: signaling == bindings::IB_SIGNAL_ALL_WR,
-            identity: Identity(raw),
-            events: events.clone(),
+            handle: handle.clone(),
         };
         let data = T::Qp::create(device, init, user)?;
         data.capabilities().fill(&mut attributes.cap);
@@ -220,10 +215,10 @@ unsafe extern "C" fn create_qp<T: Driver>(
                     data,
                     service,
                     signaling,
-                    events,
+                    handle,
                 },
             );
-            queue_pair::<T>(raw).events.0.attach(raw);
+            queue_pair::<T>(raw).handle.0.attach(raw);
         }
         Ok(0)
     })
@@ -237,7 +232,7 @@ unsafe extern "C" fn destroy_qp<T: Driver>(
     _: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes a live queue pair, whose handler may use it until it is detached.
-    unsafe { queue_pair::<T>(raw) }.events.0.detach();
+    unsafe { queue_pair::<T>(raw) }.handle.0.detach();
     // SAFETY: The core frees the queue pair next.
     drop(unsafe { Object::<_, QueuePair<T>>::take(raw) });
     0

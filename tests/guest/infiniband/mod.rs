@@ -13,6 +13,8 @@ use cnuas_tests::Lab;
 
 use crate::suite::{Setup, Suite};
 
+pub use port::watch;
+
 type Check = Box<dyn Fn(&Lab) -> Result<()> + Send>;
 
 /// Checks that must pass on any subnet of two guests, under any subnet manager. Each leaves the lab

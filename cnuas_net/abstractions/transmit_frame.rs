@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Frames on their way to a device, and what the stack has left for it to do.
+//! Frames on their way to a device, and the offloads that they ask for.
 //!
 //! C headers: `include/linux/skbuff.h`, `include/linux/dma-mapping.h`
 
 use super::skb::SkBuff;
-use crate::common::{bindings, raw_device};
+use crate::common::bindings::{self, raw_device};
 use kernel::{
     device::{Bound, Device},
     dma::DmaAddress,
@@ -19,35 +19,37 @@ const TO_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction_DMA
 /// The most pieces of a frame: its linear part, and its fragments.
 pub(crate) const MAX_PIECES: usize = 1 + bindings::MAX_SKB_FRAGS as usize;
 
-/// Bytes that the device may read.
+/// A run of bytes that is mapped for the device to read.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Piece {
+pub(crate) struct DmaPiece {
     pub(crate) address: DmaAddress,
     pub(crate) length: u32,
 }
 
 /// # Invariants
 ///
-/// The first `count` pieces are live mappings: one of `dma_map_single`, and the rest of pages.
+/// The first `count` pieces are live mappings. The very first came from `dma_map_single`, and the
+/// others are mappings of pages.
 struct Mappings {
     device: ARef<Device>,
-    pieces: [Piece; MAX_PIECES],
+    pieces: [DmaPiece; MAX_PIECES],
     count: usize,
 }
 
 impl Mappings {
     /// # Safety
     ///
-    /// The arguments are those of a mapping that the invariant allows next, or of a failed one.
+    /// `address` and `length` are those of a failed mapping, or of a live one of the kind that the
+    /// invariant demands for the next piece.
     unsafe fn push(&mut self, address: DmaAddress, length: u32) -> Result {
         // SAFETY: The device is valid.
         to_result(unsafe { bindings::dma_mapping_error(raw_device(&self.device), address) })?;
-        *self.pieces.get_mut(self.count).ok_or(E2BIG)? = Piece { address, length };
+        *self.pieces.get_mut(self.count).ok_or(E2BIG)? = DmaPiece { address, length };
         self.count += 1;
         Ok(())
     }
 
-    fn live(&self) -> &[Piece] {
+    fn live(&self) -> &[DmaPiece] {
         self.pieces.get(..self.count).unwrap_or_default()
     }
 }
@@ -66,7 +68,8 @@ impl Drop for Mappings {
     }
 }
 
-/// A checksum to complete, over all from `start` on. Its field is `offset` behind that.
+/// A checksum that the device must complete. It covers all bytes from `start` on, and is stored at
+/// `start + offset`.
 pub(crate) struct Checksum {
     pub(crate) start: u16,
     pub(crate) offset: u16,
@@ -81,7 +84,7 @@ pub(crate) struct Segments {
 }
 
 /// A frame that the device may read.
-pub(crate) struct Outgoing {
+pub(crate) struct TransmitFrame {
     // Dropped first, since the buffer must outlive its mappings.
     mappings: Mappings,
     skb: SkBuff,
@@ -89,12 +92,12 @@ pub(crate) struct Outgoing {
     pub(crate) segments: Option<Segments>,
 }
 
-impl Outgoing {
+impl TransmitFrame {
     /// Maps a buffer that the stack has given to `ndo_start_xmit`.
     pub(crate) fn map(device: &Device<Bound>, skb: SkBuff) -> Result<Self> {
         let mut mappings = Mappings {
             device: device.into(),
-            pieces: [Piece::default(); MAX_PIECES],
+            pieces: [DmaPiece::default(); MAX_PIECES],
             count: 0,
         };
         let (device, raw) = (raw_device(device), skb.as_raw());
@@ -120,8 +123,8 @@ impl Outgoing {
         })
     }
 
-    /// Its bytes, in order.
-    pub(crate) fn pieces(&self) -> &[Piece] {
+    /// The frame's bytes, in order.
+    pub(crate) fn pieces(&self) -> &[DmaPiece] {
         self.mappings.live()
     }
 
