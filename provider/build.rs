@@ -11,7 +11,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SOURCE_VARIABLE: &str = "RDMA_CORE_SOURCE";
 const DEFAULT_SOURCE: &str = "/usr/src/rdma-core";
-/// Functions that have gained a parameter since rdma-core 56. Its name is a `cfg` where they have it.
+/// Functions that have gained a parameter since rdma-core 56. If the header has the parameter, a
+/// `cfg` of the same name is set.
 const NEWER_PARAMETERS: [(&str, &str); 2] = [
     ("ibv_cmd_get_context", "fd_arr"),
     ("ibv_cmd_create_cq_ex", "prov_attr"),
@@ -45,7 +46,8 @@ fn main() -> Result<()> {
     println!("cargo::rustc-env=IBVERBS_PABI_VERSION={private_abi}");
     println!("cargo::rustc-link-lib=ibverbs");
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libcnuas-rdmav{private_abi}.so");
-    // The header declares functions that the library does not export.
+    // The header declares some functions that the library does not export. Make a use of one fail
+    // at link time.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,defs");
     Ok(())
 }

@@ -7,7 +7,7 @@ use cnuas_uapi::abi::cnuas_create_ah_response;
 /// An entry of the kernel's table of destinations. A request names it by its index.
 #[derive(Clone, Copy)]
 pub struct Ah {
-    /// Where it is in the table.
+    /// The entry's index in the table.
     pub index: u32,
 }
 

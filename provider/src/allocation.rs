@@ -2,8 +2,9 @@
 
 //! The provider's use of Rust's allocator. The verbs objects themselves come from `calloc`.
 //!
-//! The standard library aborts the program when memory runs out, and a verb must give `ENOMEM`.
-//! A verb that makes an object allocates before it asks the kernel, so that it has nothing to undo.
+//! The standard library aborts the program when memory runs out, but a verb must fail with
+//! `ENOMEM`. So all allocation goes through these functions. A verb that creates an object
+//! allocates before it calls the kernel, so that it never has to undo the kernel's part.
 
 use crate::errno::{Errno, Result};
 use cnuas_uapi::ring::Geometry;

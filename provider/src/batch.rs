@@ -2,8 +2,9 @@
 
 //! The requests that a program builds between `ibv_wr_start` and `ibv_wr_complete`.
 //!
-//! They wait here, each checked as it is built, and reach the ring together or not at all. So the
-//! send queue is not locked while the program builds them, and the program may poll meanwhile.
+//! Each request is checked as it is built, and then waits here. The requests reach the ring
+//! together or not at all. So the send queue is not locked while the program builds them, and the
+//! program may poll meanwhile.
 
 use crate::ah::Ah;
 use crate::allocation::reserved;
@@ -15,7 +16,8 @@ use crate::service::{fetches, has_data, is_local, Service};
 use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_flush_segment, cnuas_send_wqe, cnuas_sge};
 use std::ops::Range;
 
-/// Room for a whole send queue of requests. No vector outgrows what `new` reserves.
+/// Room for a whole send queue of requests. `new` reserves all the memory, so building never
+/// allocates.
 pub struct Batch {
     service: Service,
     limits: sys::ibv_qp_cap,
@@ -30,7 +32,7 @@ struct Request {
     wr_id: u64,
     wqe: cnuas_send_wqe,
     payload: Payload,
-    /// Whether the program has yet to say where it goes.
+    /// Whether the program has yet to give the request's address or remote queue.
     lacks_destination: bool,
 }
 
@@ -65,7 +67,7 @@ impl Batch {
         self.outcome = Ok(());
     }
 
-    /// Takes one `step` in building, unless an earlier one has failed.
+    /// Runs one `step` of building, unless an earlier step has failed.
     #[inline]
     pub fn build(&mut self, step: impl FnOnce(&mut Self) -> Result) {
         if self.outcome.is_ok() {
@@ -110,7 +112,7 @@ impl Batch {
             return Err(Errno::INVALID);
         }
         let start = self.sges.len();
-        // `extend` would be a call.
+        // A plain loop, because `extend` would not be inlined.
         for entry in sges {
             self.sges.push(sge(entry));
         }
@@ -118,7 +120,8 @@ impl Batch {
         Ok(())
     }
 
-    /// Gives the newest request a copy of `pieces`, of which none may be missing.
+    /// Gives the newest request a copy of `pieces` as inline data. A piece that is `None` was a
+    /// null pointer, and is refused.
     #[inline]
     pub fn set_inline<'a>(&mut self, pieces: impl Iterator<Item = Option<&'a [u8]>>) -> Result {
         let request = awaiting_data(&mut self.requests)?;
@@ -168,7 +171,8 @@ impl Batch {
         if self.requests.len() > room as usize {
             return Err(Errno::NO_ROOM);
         }
-        // Each was held to the queue's limits as it was built, so none fails from here on.
+        // Each request was checked against the queue's limits as it was built, so none can fail
+        // from here on.
         for &Request {
             wr_id,
             wqe,

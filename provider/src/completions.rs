@@ -8,81 +8,84 @@ use crate::errno::Result;
 use crate::ibverbs::{sys, Pages};
 use crate::lock::lock;
 use crate::queue::Queue;
-use crate::srq::Receives;
+use crate::srq::SharedReceives;
 use cnuas_uapi::abi::{self, cnuas_cqe};
 use cnuas_uapi::ring::{Consumer, QueueId, Side};
 use cnuas_uapi::CqeFlags;
 use std::sync::Mutex;
 
-/// The flags that mean the same in a work completion.
+/// The flags of a ring entry that have the same bits in `ibv_wc`.
 const WC_FLAGS: CqeFlags = CqeFlags::GRH
     .union(CqeFlags::WITH_IMM)
     .union(CqeFlags::WITH_INV);
 
-/// What Mellanox's adapters put in the `sl` of a datagram that came over RoCEv2. UCX relies on it
-/// to find the destination address in the GRH, and drops each datagram whose address it cannot find.
+/// The values that Mellanox's adapters put in `sl` for a datagram that came over RoCEv2. UCX relies
+/// on them to find the destination address in the GRH, and drops any datagram whose address it
+/// cannot find.
 const SL_IPV6: u8 = 1;
 const SL_IPV4: u8 = 2;
 
-/// All that a program may learn of a request that is done.
+/// A completion, with all that a program may ask about it.
 #[derive(Default)]
 pub struct Completion {
     /// What `ibv_poll_cq` gives.
     pub wc: sys::ibv_wc,
-    /// The device's clock when it was done.
+    /// The device's clock when the request completed.
     pub timestamp: u64,
 }
 
-/// What a CQ's lock guards.
+/// The state that a CQ's lock guards.
 pub struct Completions {
-    /// The entries.
+    /// The ring that the device writes completions to.
     pub ring: Consumer<Pages, cnuas_cqe>,
-    members: Members,
-    /// How many attachments exist. `members` has room for them all.
+    members: AttachedQueues,
+    /// How many attachments exist, filled or not. `members` has room for them all, so filling one
+    /// never allocates.
     places: usize,
     /// How many queues were ever attached.
     attached: u64,
 }
 
-/// Where the requests are that complete under one name.
-pub enum Source {
-    /// In a queue pair's own queue.
+/// The queue that holds the requests behind the completions of one [`QueueId`].
+pub enum RequestSource {
+    /// A queue pair's own send or receive queue.
     Own(Arc<Queue>),
-    /// In a shared receive queue. One for XRC goes by its own name; any other goes by the name of
-    /// the receive queue that it replaces, once for each queue pair.
-    Shared(Arc<Receives>),
+    /// A shared receive queue. An XRC queue is attached under its own number. Any other is attached
+    /// once for each queue pair that uses it, as that queue pair's receive queue.
+    Shared(Arc<SharedReceives>),
 }
 
-/// A queue's place in its CQ, which it leaves with its completions when this is dropped.
-pub struct Attachment {
+/// Attaches a queue to its CQ. Dropping this detaches the queue, and removes its completions.
+pub struct CqAttachment {
     completions: Arc<Mutex<Completions>>,
-    /// Its member's name and serial, once the place is filled.
+    /// The attached queue's id and serial number, once [`Self::fill`] has been called.
     member: Option<(QueueId, u64)>,
 }
 
-struct Member {
+struct AttachedQueue {
     id: QueueId,
-    /// Tells it from a successor of the same name.
+    /// Tells this queue from a later one with the same id.
     serial: u64,
-    source: Source,
+    source: RequestSource,
 }
 
-/// The queues that complete on a CQ, sorted by name. Only they can be reached from an entry.
-struct Members(Vec<Member>);
+/// The queues that complete on a CQ, sorted by id. An entry from the device can lead to no other
+/// queue.
+struct AttachedQueues(Vec<AttachedQueue>);
 
 impl Completions {
     /// Takes over the ring of a CQ that no queue uses yet.
     pub fn new(ring: Consumer<Pages, cnuas_cqe>) -> Self {
         Self {
             ring,
-            members: Members(Vec::new()),
+            members: AttachedQueues(Vec::new()),
             places: 0,
             attached: 0,
         }
     }
 
-    /// The device's next completion, past any entry that names no outstanding request. Once there
-    /// are none and the device is not `alive`, the next that it owes.
+    /// Returns the next completion, and skips entries that name no outstanding request. If the ring
+    /// is empty and the device is not `alive`, it flushes an outstanding request instead.
     #[inline(always)]
     pub fn next(&mut self, alive: bool) -> Option<Completion> {
         while let Some(cqe) = self.ring.pop() {
@@ -98,15 +101,16 @@ impl Completions {
         Some(completion(wr_id, &id.flushed()))
     }
 
-    /// A shared receive belongs to no queue pair yet, and so is never flushed.
+    /// Retires one outstanding request of any queue. The requests in a shared receive queue belong
+    /// to no queue pair yet, and so are never flushed.
     #[cold]
     fn flush(&self) -> Option<(QueueId, u64)> {
         self.members
             .0
             .iter()
             .find_map(|member| match &member.source {
-                Source::Own(queue) => Some((member.id, queue.flush()?)),
-                Source::Shared(_) => None,
+                RequestSource::Own(queue) => Some((member.id, queue.flush()?)),
+                RequestSource::Shared(_) => None,
             })
     }
 
@@ -114,8 +118,8 @@ impl Completions {
     #[cold]
     pub fn has_requests_to_flush(&self) -> bool {
         self.members.0.iter().any(|member| match &member.source {
-            Source::Own(queue) => queue.has_outstanding(),
-            Source::Shared(_) => false,
+            RequestSource::Own(queue) => queue.has_outstanding(),
+            RequestSource::Shared(_) => false,
         })
     }
 
@@ -123,7 +127,7 @@ impl Completions {
     fn discard(&mut self, id: QueueId) {
         self.ring.retain(|cqe| {
             let member = self.members.owner(cqe).filter(|member| member.id == id);
-            if let Some(Source::Shared(receives)) = member.map(|member| &member.source) {
+            if let Some(RequestSource::Shared(receives)) = member.map(|member| &member.source) {
                 receives.complete(cqe.tag);
             }
             member.is_none()
@@ -138,8 +142,8 @@ impl Completions {
     }
 }
 
-impl Attachment {
-    /// Makes a place in `cq`, for a queue that has no name yet.
+impl CqAttachment {
+    /// Reserves room in `cq` for a queue whose number the kernel has yet to choose.
     pub fn new(cq: &Cq) -> Result<Self> {
         cq.creator().check()?;
         let mut completions = lock(cq.completions());
@@ -152,16 +156,19 @@ impl Attachment {
         })
     }
 
-    /// Has the CQ take the completions of a new queue.
-    pub fn fill(mut self, id: QueueId, source: Source) -> Self {
+    /// Attaches the new queue `id`, so that the CQ delivers its completions.
+    pub fn fill(mut self, id: QueueId, source: RequestSource) -> Self {
         let mut completions = lock(&self.completions);
-        // The kernel may reuse a number before the thread that destroyed its owner has detached.
+        // An old queue may still be attached under this id: the kernel can reuse a number before
+        // the thread that destroyed the old queue has detached it.
         completions.remove(id);
         let serial = completions.attached;
         completions.attached = serial.wrapping_add(1);
         let members = &mut completions.members;
         if let Err(position) = members.position(id) {
-            members.0.insert(position, Member { id, serial, source });
+            members
+                .0
+                .insert(position, AttachedQueue { id, serial, source });
         }
         drop(completions);
         self.member = Some((id, serial));
@@ -173,13 +180,13 @@ impl Attachment {
         let Some((id, _)) = self.member else { return };
         let mut completions = lock(&self.completions);
         completions.discard(id);
-        if let Some(Source::Own(queue)) = completions.members.get(id).map(|it| &it.source) {
+        if let Some(RequestSource::Own(queue)) = completions.members.get(id).map(|it| &it.source) {
             queue.reset();
         }
     }
 }
 
-impl Drop for Attachment {
+impl Drop for CqAttachment {
     fn drop(&mut self) {
         let mut completions = lock(&self.completions);
         completions.places = completions.places.saturating_sub(1);
@@ -196,20 +203,20 @@ impl Drop for Attachment {
     }
 }
 
-impl Member {
+impl AttachedQueue {
     #[inline(always)]
     fn complete(&self, tag: u32) -> Option<u64> {
         match &self.source {
-            Source::Own(queue) => queue.complete(tag),
-            Source::Shared(receives) => receives.complete(tag),
+            RequestSource::Own(queue) => queue.complete(tag),
+            RequestSource::Shared(receives) => receives.complete(tag),
         }
     }
 }
 
-impl Members {
+impl AttachedQueues {
     /// The queue that `cqe` belongs to.
     #[inline(always)]
-    fn owner(&self, cqe: &cnuas_cqe) -> Option<&Member> {
+    fn owner(&self, cqe: &cnuas_cqe) -> Option<&AttachedQueue> {
         let id = QueueId::of(cqe);
         match self.get(id) {
             None if id.side == Side::Shared => self.get(QueueId {
@@ -226,7 +233,7 @@ impl Members {
     }
 
     #[inline(always)]
-    fn get(&self, id: QueueId) -> Option<&Member> {
+    fn get(&self, id: QueueId) -> Option<&AttachedQueue> {
         self.0.get(self.position(id).ok()?)
     }
 }

@@ -4,10 +4,10 @@
 
 use crate::allocation::{shared, Arc};
 use crate::completions::{Completion, Completions};
-use crate::context::{Context, Status};
+use crate::context::{Context, StatusPage};
 use crate::errno::{Errno, Result};
 use crate::flush_event::FlushEvent;
-use crate::ibverbs::{sys, Creator, Heap, Pages};
+use crate::ibverbs::{sys, CreatorProcess, Pages, RingHeap};
 use crate::lock::lock;
 use crate::queue::describe;
 use cnuas_uapi::abi::{cnuas_cqe, cnuas_create_cq_request, cnuas_ring_control};
@@ -16,28 +16,31 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-/// The bits of [`Cq::current`] that select a ring. All ones selects none.
+/// The bits of [`Cq::current`] that select a ring. The value with all bits set selects no ring.
 const ORDER: u32 = 0x1f;
 
 /// A completion queue.
 pub struct Cq {
-    /// Which of `rings` is in use, under a count of resizes. It changes under the lock.
+    /// Bits 0 to 4: log2 of the active ring's size, or 31 during a resize. Bits 5 to 31: a
+    /// generation count, so that the lock-free poll notices a resize. The word changes only under
+    /// the lock.
     current: AtomicU32,
-    /// A ring of each size that the CQ has had, by the logarithm of its entries. An empty poll
-    /// looks at one without the lock, so none is freed before the CQ; a resize takes it up again.
+    /// Every ring that the CQ has had, indexed by log2 of its size. An empty poll reads a ring
+    /// without the lock, so no ring is freed before the CQ. A resize to an earlier size reuses that
+    /// ring.
     rings: [OnceLock<Pages>; ORDER as usize],
-    status: Status,
+    status: StatusPage,
     completions: Arc<Mutex<Completions>>,
     flush_event: Arc<FlushEvent>,
-    creator: Creator,
-    heap: Heap,
+    creator: CreatorProcess,
+    heap: RingHeap,
 }
 
 impl Cq {
-    /// Makes a ring of at least `entries`, and has `create` hand it to the kernel.
+    /// Allocates a ring of at least `entries`, and calls `create` to hand it to the kernel.
     pub fn new(
         context: &Context,
-        heap: Heap,
+        heap: RingHeap,
         entries: u32,
         create: impl FnOnce(cnuas_create_cq_request) -> Result,
     ) -> Result<Self> {
@@ -54,12 +57,13 @@ impl Cq {
             status: context.status.clone(),
             completions,
             flush_event,
-            creator: Creator::current(),
+            creator: CreatorProcess::current(),
             heap,
         })
     }
 
-    /// Has `resize` move the device, and the entries that wait, to a ring of at least `entries`.
+    /// Prepares a ring of at least `entries`, and calls `resize` to move the device and the waiting
+    /// entries there.
     pub fn resize(
         &self,
         context: &Context,
@@ -72,7 +76,8 @@ impl Cq {
         if ring.geometry() == geometry {
             return Ok(());
         }
-        // Until it is known which ring the device fills, each poll waits for the lock.
+        // Select no ring, so that every poll takes the lock until it is known which ring the device
+        // fills.
         let count = self.current.fetch_or(ORDER, Ordering::SeqCst) | ORDER;
         let outcome = new_ring(&self.rings, &self.heap, geometry, |new, request| {
             resize(request).map(|()| *ring = new)
@@ -88,7 +93,8 @@ impl Cq {
         let current = self.current.load(Ordering::Acquire);
         let ring = self.rings.get((current & ORDER) as usize);
         ring.and_then(OnceLock::get).is_some_and(|ring| {
-            // In this order, equal indexes prove an empty ring even while another thread polls.
+            // Read the driver's index first. Equal indexes then prove that the ring was empty, even
+            // while another thread polls.
             let consumed = ring.load(control::DRIVER_INDEX);
             consumed == ring.load(control::DEVICE_INDEX)
                 && self.status.is_alive()
@@ -96,13 +102,13 @@ impl Cq {
         })
     }
 
-    /// Fills the start of `slots`, and says how many it filled.
+    /// Writes completions to the start of `slots`, and returns how many.
     #[inline]
     pub fn poll(&self, slots: &mut [MaybeUninit<sys::ibv_wc>]) -> usize {
         if self.creator.check().is_err() {
             return 0;
         }
-        // Read first, so that all that a dying device completed comes before what is flushed.
+        // Checked before the ring is read, so that all real completions precede flushed ones.
         let alive = self.status.is_alive();
         let mut completions = lock(&self.completions);
         for (filled, slot) in slots.iter_mut().enumerate() {
@@ -128,21 +134,22 @@ impl Cq {
         self.creator.check()?;
         let mut completions = lock(&self.completions);
         self.flush_event.arm();
-        // A program polls again after arming, so it needs no word of entries that wait already.
+        // Waiting entries need not be reported, because a program polls again after arming.
         completions.ring.arm(arm);
-        // A real device might not have flushed these requests yet, so the program may wait for them.
+        // The program may go to sleep without polling: on real hardware, these requests might be
+        // flushed only later, with an event. So raise that event.
         if !self.status.is_alive() && completions.has_requests_to_flush() {
             self.flush_event.raise();
         }
         Ok(())
     }
 
-    /// The process that can use it.
-    pub fn creator(&self) -> Creator {
+    /// The only process that can use the CQ.
+    pub fn creator(&self) -> CreatorProcess {
         self.creator
     }
 
-    /// What its work queues raise after a post to a dead device.
+    /// The event that the CQ's work queues raise after a post to a dead device.
     pub fn flush_event(&self) -> &Arc<FlushEvent> {
         &self.flush_event
     }
@@ -159,10 +166,11 @@ fn shape(context: &Context, entries: u32) -> Result<Geometry> {
         .ok_or(Errno::INVALID)
 }
 
-/// Clears or allocates the ring of this size, which is not in use, and has `command` hand it over.
+/// Clears or allocates the ring of this size, which must not be the active ring, and calls
+/// `command` to hand it to the kernel.
 fn new_ring<T>(
     rings: &[OnceLock<Pages>; ORDER as usize],
-    heap: &Heap,
+    heap: &RingHeap,
     geometry: Geometry,
     command: impl FnOnce(Consumer<Pages, cnuas_cqe>, cnuas_create_cq_request) -> Result<T>,
 ) -> Result<T> {

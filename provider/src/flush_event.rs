@@ -10,18 +10,18 @@ use crate::ibverbs::KernelCq;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::OnceLock;
 
-/// What a CQ shares with its work queues to raise that event.
+/// The state that a CQ shares with its work queues, so that they can raise the event.
 #[derive(Default)]
 pub struct FlushEvent {
-    /// The CQ has been armed since the last such event. The device's own events do not clear this,
-    /// so a program may get one event that finds the CQ empty.
+    /// Whether the CQ has been armed since the last flush event. The device's own events do not
+    /// clear this flag, so a program may get one event and find the CQ empty.
     armed: AtomicBool,
     /// Unset for a CQ without a completion channel.
     kernel: OnceLock<KernelCq>,
 }
 
 impl FlushEvent {
-    /// Names the kernel's side of the CQ.
+    /// Sets the kernel's CQ, which raises the event.
     pub fn connect(&self, kernel: KernelCq) {
         self.kernel.get_or_init(|| kernel);
     }

@@ -2,12 +2,12 @@
 
 //! The rdma-core provider of CnuasNIC.
 //!
-//! libibverbs loads this library and calls the functions in [`ibverbs`], which hold all the
-//! `unsafe` code and hand safe types to the objects beside it. Objects are made and destroyed
+//! libibverbs loads this library and calls the functions in [`ibverbs`]. That module holds all the
+//! `unsafe` code, and hands safe types to the other modules. Objects are created and destroyed
 //! through the kernel. Posting, polling and arming touch only shared memory and the doorbell.
 //!
-//! A guest emulates each instruction of those three, and pays most for returns and indirect calls.
-//! So each is one function once inlined, which allocates nothing and as a rule calls nothing.
+//! Under emulation, returns and indirect calls cost the most. So posting, polling and arming each
+//! inline into one function, which allocates nothing and normally calls nothing.
 
 #![warn(clippy::arithmetic_side_effects)]
 

@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Takes a lock. None is ever poisoned, as nothing here panics.
 ///
-/// Locks sleep when they are contended: on a guest's one CPU, spinning would keep the holder out.
+/// The locks sleep when they are contended. If they spun, a guest with one CPU could not run the
+/// holder meanwhile.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -4,18 +4,18 @@
 //!
 //! # Lock order
 //!
-//! 1. The sections that a program holds: `ibv_start_poll`'s and `ibv_wr_start`'s.
+//! 1. The locks that a program holds between verbs: those of `ibv_start_poll` and `ibv_wr_start`.
 //! 2. A queue pair's `transition`, held across a command that changes or reads its state.
 //! 3. A CQ's lock. No thread holds two, and only a resize holds one across a command.
 //! 4. A queue's lock. No thread holds two. Posting takes only this one.
 
 use crate::allocation::Arc;
 use crate::batch::Batch;
-use crate::completions::{Attachment, Source};
+use crate::completions::{CqAttachment, RequestSource};
 use crate::context::{Context, Limits};
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, Heap, ReceiveRequest, SendRequest};
+use crate::ibverbs::{sys, ReceiveRequest, RingHeap, SendRequest};
 use crate::lock::lock;
 use crate::queue::{refuse, Queue, Refused};
 use crate::{request, service::Service, srq::Srq};
@@ -25,20 +25,20 @@ use cnuas_uapi::abi::{
 use cnuas_uapi::ring::{Geometry, QueueId, Side};
 use std::sync::Mutex;
 
-/// What a program asks of a new queue pair. What its service does not have is ignored.
+/// What a program asks of a new queue pair. Fields that do not apply to its service are ignored.
 pub struct Attributes<'a> {
     /// The transport.
     pub service: Service,
-    /// The least that its queues must hold.
+    /// The least that the queues must hold.
     pub capabilities: sys::ibv_qp_cap,
     /// Where sends complete, if the program named one of this context's CQs.
     pub send_cq: Option<&'a Cq>,
-    /// Where receives complete, likewise.
+    /// Where receives complete, if the program named one of this context's CQs.
     pub receive_cq: Option<&'a Cq>,
-    /// What takes the place of its own receive queue.
+    /// The shared receive queue to use, in place of a receive queue of its own.
     pub srq: Option<&'a Srq>,
-    /// Where its rings come from.
-    pub heap: Heap,
+    /// Where the memory of the rings comes from.
+    pub heap: RingHeap,
 }
 
 /// A queue pair. It is dropped once the kernel has destroyed it.
@@ -46,23 +46,23 @@ pub struct Qp {
     service: Service,
     send: Option<Arc<Queue>>,
     receive: Option<Arc<Queue>>,
-    attachments: [Option<Attachment>; 2],
+    attachments: [Option<CqAttachment>; 2],
     capabilities: sys::ibv_qp_cap,
     transition: Mutex<()>,
 }
 
-/// A queue pair whose size is settled, and which is not made yet.
-pub struct Plan<'a> {
+/// The sizes of a queue pair that has yet to be created.
+pub struct QpPlan<'a> {
     attributes: &'a Attributes<'a>,
     send: Option<Geometry>,
     receive: Option<Geometry>,
-    /// What its queues will hold.
+    /// What the queues will really hold.
     pub capabilities: sys::ibv_qp_cap,
 }
 
-impl<'a> Plan<'a> {
-    /// The smallest that gives what is asked. Too much is refused and never cut down, because
-    /// programs search for the limits.
+impl<'a> QpPlan<'a> {
+    /// Chooses the smallest rings that hold what was asked for. A request over a limit is refused
+    /// and never cut down, because programs find the limits by trying larger sizes.
     pub fn new(attributes: &'a Attributes<'a>, limits: &Limits) -> Result<Self> {
         let (service, wanted) = (attributes.service, attributes.capabilities);
         let fits = |wr, sge| wr <= limits.max_wr && sge <= limits.max_sge;
@@ -101,7 +101,8 @@ impl<'a> Plan<'a> {
         (!lacks_cq).then_some(plan).ok_or(Errno::INVALID)
     }
 
-    /// Makes the rings, and has `create` hand them to the kernel and return the queue pair's number.
+    /// Allocates the rings, and calls `create` to hand them to the kernel. `create` returns the
+    /// queue pair's number.
     pub fn create(
         self,
         context: &Context,
@@ -116,7 +117,7 @@ impl<'a> Plan<'a> {
         };
         let (send, send_ring) = queue(Side::Send, self.send, it.send_cq)?.unzip();
         let (receive, receive_ring) = queue(Side::Receive, self.receive, it.receive_cq)?.unzip();
-        let place = |cq: Option<_>| cq.map(Attachment::new).transpose();
+        let place = |cq: Option<_>| cq.map(CqAttachment::new).transpose();
         let (send_place, receive_place) = (place(it.send_cq)?, place(it.receive_cq)?);
         let number = create(cnuas_create_qp_request {
             send: send_ring.unwrap_or_default(),
@@ -129,11 +130,11 @@ impl<'a> Plan<'a> {
             .for_each(|queue| queue.set_qpn(number));
         let shared = it.srq.filter(|_| it.service.receives()).map(Srq::source);
         let attachments = [
-            (send_place, Side::Send, send.clone().map(Source::Own)),
+            (send_place, Side::Send, send.clone().map(RequestSource::Own)),
             (
                 receive_place,
                 Side::Receive,
-                receive.clone().map(Source::Own).or(shared),
+                receive.clone().map(RequestSource::Own).or(shared),
             ),
         ]
         .map(|(place, side, source)| Some(place?.fill(QueueId { number, side }, source?)));
@@ -148,7 +149,7 @@ impl<'a> Plan<'a> {
 }
 
 impl Qp {
-    /// The receiving end of XRC.
+    /// Makes the receiving end of an XRC connection, which has no queues.
     pub fn without_queues(service: Service) -> Self {
         Self {
             service,
@@ -165,7 +166,8 @@ impl Qp {
         self.capabilities
     }
 
-    /// Has `modify` change the queue pair in the kernel, and follows it into `state`, if any.
+    /// Calls `modify` to change the queue pair in the kernel. If the change names a new `state`,
+    /// the queues are then updated to match.
     pub fn modify(
         &self,
         state: Option<sys::ibv_qp_state>,
@@ -179,8 +181,9 @@ impl Qp {
         Ok(())
     }
 
-    /// Has `query` ask the kernel, and follows the state that it returns: the device moves a queue
-    /// pair to the error state by itself, and a program that has seen that may post sends to flush.
+    /// Calls `query` to get the state from the kernel. The device enters the error state by itself,
+    /// and a program that has seen that state may post sends in order to have them flushed. So the
+    /// queues are updated to accept those.
     pub fn query(&self, query: impl FnOnce() -> Result<sys::ibv_qp_state>) -> Result {
         let _transition = lock(&self.transition);
         if query()? == sys::IBV_QPS_ERR {
@@ -241,7 +244,7 @@ impl Qp {
             self.attachments
                 .iter()
                 .flatten()
-                .for_each(Attachment::reset);
+                .for_each(CqAttachment::reset);
         }
     }
 }

@@ -3,11 +3,11 @@
 //! A send queue or a receive queue, as a queue pair and its CQ share it.
 
 use crate::allocation::{for_each_entry, shared, Arc};
-use crate::context::{Context, Status};
+use crate::context::{Context, StatusPage};
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
 use crate::flush_event::FlushEvent;
-use crate::ibverbs::{Creator, Heap, Pages};
+use crate::ibverbs::{CreatorProcess, Pages, RingHeap};
 use crate::lock::lock;
 use cnuas_uapi::abi::{self, cnuas_user_ring};
 use cnuas_uapi::ring::{Geometry, Memory, PostError, Side, WorkQueue};
@@ -25,7 +25,7 @@ pub fn describe(pages: &Pages, geometry: Geometry) -> cnuas_user_ring {
     }
 }
 
-/// The first request of a list that was not posted, and why. Those before it were.
+/// The first request of a list that was not posted, and why. All earlier requests were posted.
 pub struct Refused<R> {
     /// What `bad_wr` is to point at.
     pub request: R,
@@ -42,8 +42,8 @@ pub fn refuse<R>(mut list: impl Iterator<Item = R>, errno: Errno) -> Result<(), 
 /// One queue of a queue pair. Its lock is the last in the order that [`crate::qp`] gives.
 pub struct Queue {
     side: Side,
-    creator: Creator,
-    status: Status,
+    creator: CreatorProcess,
+    status: StatusPage,
     flush_event: Arc<FlushEvent>,
     state: Mutex<State>,
 }
@@ -61,7 +61,7 @@ impl Queue {
     pub fn new(
         context: &Context,
         side: Side,
-        heap: &Heap,
+        heap: &RingHeap,
         geometry: Geometry,
         cq: &Cq,
     ) -> Result<(Arc<Self>, cnuas_user_ring)> {
@@ -75,7 +75,7 @@ impl Queue {
         });
         let queue = Self {
             side,
-            creator: Creator::current(),
+            creator: CreatorProcess::current(),
             status: context.status.clone(),
             flush_event: cq.flush_event().clone(),
             state,
@@ -83,13 +83,13 @@ impl Queue {
         Ok((shared(queue)?, ring))
     }
 
-    /// Tells it the number that the kernel has given its queue pair.
+    /// Sets the number that the kernel has given the queue pair.
     pub fn set_qpn(&self, qpn: u32) {
         lock(&self.state).qpn = qpn;
     }
 
-    /// Has `add` write each request of `list` up to the first that fails, and shows the device all
-    /// that were written at once.
+    /// Calls `add` to write each request of `list`, until one fails. Then it shows the device all
+    /// written requests at once.
     #[inline]
     pub fn post_list<R>(
         &self,
@@ -110,7 +110,7 @@ impl Queue {
         outcome
     }
 
-    /// Has `add` write requests, all of them or none, and shows them to the device.
+    /// Calls `add`, which writes either all its requests or none, and shows them to the device.
     #[inline]
     pub fn post(&self, add: impl FnOnce(&mut Requests) -> Result) -> Result {
         self.creator.check()?;
@@ -130,7 +130,8 @@ impl Queue {
             };
             state.doorbell.store(register as usize, state.qpn);
         });
-        // If the device dies after this look, the kernel raises the event instead.
+        // A dead device raises no event for the flush. If it dies after this check, the kernel
+        // raises one.
         if !self.status.is_alive() {
             self.flush_event.raise();
         }
@@ -142,7 +143,8 @@ impl Queue {
         lock(&self.state).requests.complete(tag)
     }
 
-    /// Retires the oldest request in place of a dead device, and gives its `wr_id`.
+    /// Retires the oldest request, which a dead device will never complete, and returns its
+    /// `wr_id`.
     pub fn flush(&self) -> Option<u64> {
         lock(&self.state).requests.flush()
     }
@@ -157,7 +159,7 @@ impl Queue {
         lock(&self.state).open = open;
     }
 
-    /// Forgets all requests, once the device has.
+    /// Forgets all requests. Call it only after the device has reset the queue pair.
     pub fn reset(&self) {
         lock(&self.state).requests.reset();
     }

@@ -2,8 +2,9 @@
 
 //! Which libibverbs this provider may run under.
 //!
-//! The suffix of a provider's name does not promise a layout: many releases share one while their
-//! private structures and commands differ. Only the library's file name tells them apart.
+//! A provider's name ends in the private ABI's version, such as `rdmav34`. But many releases share
+//! one version while their private structures and commands differ. Only the file name of libibverbs
+//! tells those releases apart.
 
 use std::{fmt, path::Path};
 
@@ -14,7 +15,7 @@ pub const BUILT_FOR: &str = env!("RDMA_CORE_RELEASE");
 #[derive(Debug, PartialEq, Eq)]
 pub struct Mismatch<'a>(&'a Path);
 
-/// Accepts `library`, a path without links, or says why not.
+/// Checks that `library`, a path with its links resolved, is from the right release.
 pub fn check(library: &Path) -> Result<(), Mismatch<'_>> {
     let matches = release_of(library) == Some(BUILT_FOR);
     matches.then_some(()).ok_or(Mismatch(library))

@@ -3,7 +3,7 @@
 //! Turns a program's work requests into ring entries.
 //!
 //! ABI 1 gives opcodes and flags the values that they have in the verbs. Keys, ranges and lengths
-//! are the device's to check, and fail in the completion.
+//! are not checked here: the device checks them, and reports errors in the completion.
 
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{sys, ReceiveRequest, SendRequest};
@@ -57,7 +57,8 @@ pub fn add_receive(queue: &mut Requests, request: &ReceiveRequest<'_>) -> Result
     Ok(queue.post_receive(request.id(), sges.iter().map(sge))?)
 }
 
-/// The header of a request in which the program's inline flag has no say.
+/// Builds a header with the inline flag cleared. Only `post_inline` sets that flag, when it really
+/// has copied the data.
 #[inline]
 pub fn header(opcode: sys::ibv_wr_opcode, flags: u32, operands: cnuas_send_wqe) -> cnuas_send_wqe {
     cnuas_send_wqe {

@@ -4,7 +4,7 @@
 
 use crate::errno::{Errno, Result};
 use crate::ibverbs::sys;
-use cnuas_uapi::{Capabilities, SendFlags};
+use cnuas_uapi::SendFlags;
 
 // Sets of opcodes, in which bit N stands for opcode N.
 const SENDS: u32 = sys::IBV_QP_EX_WITH_SEND | sys::IBV_QP_EX_WITH_SEND_WITH_IMM;
@@ -15,60 +15,42 @@ const ATOMICS: u32 =
 const INVALIDATES: u32 = sys::IBV_QP_EX_WITH_LOCAL_INV | sys::IBV_QP_EX_WITH_SEND_WITH_INV;
 const BINDS: u32 = sys::IBV_QP_EX_WITH_BIND_MW;
 const LOCAL: u32 = sys::IBV_QP_EX_WITH_LOCAL_INV | BINDS;
+/// The opcodes that `ibv_post_send` takes on at least one type of queue pair.
+const POSTABLE: u32 = SENDS | WRITES | READS | ATOMICS | INVALIDATES | BINDS;
 const FLUSHES: u32 = 1 << sys::IBV_WR_FLUSH;
 const ATOMIC_WRITES: u32 = 1 << sys::IBV_WR_ATOMIC_WRITE;
-/// Only the `ibv_wr_*` calls have room for the operands of these.
+/// The opcodes that only the `ibv_wr_*` calls can post, because `ibv_send_wr` has no room for their
+/// operands.
 const PLACEMENTS: u32 = FLUSHES | ATOMIC_WRITES;
-/// Their `send_ops_flags` are this many bits below their opcodes.
+/// In `send_ops_flags`, the bits for [`PLACEMENTS`] are this many places lower than their opcodes.
 const PLACEMENT_SHIFT: u32 = sys::IBV_WR_FLUSH - sys::IBV_QP_EX_WITH_FLUSH.ilog2();
 
 /// What one type of queue pair can do on this device.
 #[derive(Clone, Copy)]
 pub struct Service {
-    /// The type.
+    /// The type of queue pair.
     pub qp_type: sys::ibv_qp_type,
-    /// The opcodes that the device has.
-    known: u32,
-    /// Those of them that this type takes.
+    /// The opcodes that `ibv_post_send` takes on this type.
     taken: u32,
-    /// What it takes besides, in a batch.
+    /// The further opcodes that the `ibv_wr_*` calls take on this type.
     placements: u32,
 }
 
 impl Service {
     /// Fails unless the device has queue pairs of this type.
-    pub fn new(qp_type: sys::ibv_qp_type, device: Capabilities) -> Result<Self> {
-        let (needed, opcodes) = match qp_type {
-            sys::IBV_QPT_RC => (Capabilities::empty(), u32::MAX),
-            sys::IBV_QPT_UD => (Capabilities::empty(), SENDS),
-            sys::IBV_QPT_UC => (Capabilities::UC, SENDS | WRITES | INVALIDATES | BINDS),
-            sys::IBV_QPT_XRC_SEND => (Capabilities::XRC, u32::MAX),
-            sys::IBV_QPT_XRC_RECV => (Capabilities::XRC, 0),
+    pub fn new(qp_type: sys::ibv_qp_type) -> Result<Self> {
+        let (taken, placements) = match qp_type {
+            sys::IBV_QPT_RC | sys::IBV_QPT_XRC_SEND => (POSTABLE, PLACEMENTS),
+            sys::IBV_QPT_UC => (SENDS | WRITES | INVALIDATES | BINDS, 0),
+            sys::IBV_QPT_UD => (SENDS, 0),
+            sys::IBV_QPT_XRC_RECV => (0, 0),
             _ => return Err(Errno::UNSUPPORTED),
         };
-        let with = |capability, opcodes| {
-            if device.contains(capability) {
-                opcodes
-            } else {
-                0
-            }
-        };
-        let known = (SENDS | WRITES | READS)
-            | with(Capabilities::ATOMIC, ATOMICS)
-            | with(Capabilities::INVALIDATE, INVALIDATES)
-            | with(Capabilities::MEMORY_WINDOW, BINDS);
-        let service = Self {
+        Ok(Self {
             qp_type,
-            known,
-            taken: known & opcodes,
-            placements: opcodes
-                & (with(Capabilities::FLUSH, FLUSHES)
-                    | with(Capabilities::ATOMIC_WRITE, ATOMIC_WRITES)),
-        };
-        device
-            .contains(needed)
-            .then_some(service)
-            .ok_or(Errno::UNSUPPORTED)
+            taken,
+            placements,
+        })
     }
 
     /// Whether its queue pairs have a send queue.
@@ -81,7 +63,7 @@ impl Service {
         !matches!(self.qp_type, sys::IBV_QPT_XRC_SEND | sys::IBV_QPT_XRC_RECV)
     }
 
-    /// Whether it takes all operations of `ibv_create_qp_ex`'s `send_ops_flags`.
+    /// Whether this type takes all operations in the `send_ops_flags` of `ibv_create_qp_ex`.
     pub fn takes_all(self, operations: u64) -> bool {
         operations & !u64::from(self.taken | (self.placements >> PLACEMENT_SHIFT)) == 0
     }
@@ -94,7 +76,7 @@ impl Service {
         }
     }
 
-    /// Fails unless it takes such a request.
+    /// Fails unless this type takes a request with this opcode and these flags.
     #[inline]
     pub fn check(self, opcode: sys::ibv_wr_opcode, flags: u32) -> Result {
         if holds(self.taken, opcode) && flags & !SendFlags::all().bits() == 0 {
@@ -104,7 +86,8 @@ impl Service {
         }
     }
 
-    /// Tells what the verbs define and this device lacks from what makes no sense.
+    /// Chooses the error: `EOPNOTSUPP` for a feature that the verbs define and this device lacks,
+    /// such as TSO, and `EINVAL` for a request that makes no sense, such as a read on UD.
     #[cold]
     fn refusal(self, opcode: sys::ibv_wr_opcode, flags: u32) -> Errno {
         let defined_opcode = matches!(
@@ -112,7 +95,7 @@ impl Service {
             0..=sys::IBV_WR_DRIVER1 | sys::IBV_WR_FLUSH | sys::IBV_WR_ATOMIC_WRITE
         );
         let defined_flags = SendFlags::all().bits() | sys::IBV_SEND_IP_CSUM;
-        let wrong_type = holds(self.known & !self.taken, opcode);
+        let wrong_type = holds(POSTABLE & !self.taken, opcode);
         if defined_opcode && flags & !defined_flags == 0 && !wrong_type {
             Errno::UNSUPPORTED
         } else {
@@ -145,7 +128,8 @@ pub fn is_rdma(opcode: sys::ibv_wr_opcode) -> bool {
     holds(WRITES | READS, opcode)
 }
 
-/// A test of one bit, where a `match` would jump through a table.
+/// Whether the set `opcodes` holds `opcode`. A bit test is cheaper under emulation than the jump
+/// table of a `match`.
 #[inline]
 fn holds(opcodes: u32, opcode: sys::ibv_wr_opcode) -> bool {
     opcodes

@@ -3,11 +3,11 @@
 //! Shared receive queues.
 
 use crate::allocation::{for_each_entry, shared, Arc};
-use crate::completions::{Attachment, Source};
+use crate::completions::{CqAttachment, RequestSource};
 use crate::context::Context;
 use crate::cq::Cq;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{sys, Creator, Heap, Pages, ReceiveRequest};
+use crate::ibverbs::{sys, CreatorProcess, Pages, ReceiveRequest, RingHeap};
 use crate::lock::lock;
 use crate::queue::{describe, refuse, Refused};
 use crate::request::sge;
@@ -17,23 +17,24 @@ use std::sync::Mutex;
 
 /// A shared receive queue. It is dropped once the kernel has destroyed it.
 pub struct Srq {
-    receives: Arc<Receives>,
+    receives: Arc<SharedReceives>,
     number: u32,
     size: sys::ibv_srq_attr,
-    creator: Creator,
+    creator: CreatorProcess,
     /// Only a queue for XRC has a CQ of its own.
-    attachment: Option<Attachment>,
+    attachment: Option<CqAttachment>,
 }
 
-/// Its requests, which it shares with the CQs that they complete on. The lock is a queue's.
-pub struct Receives(Mutex<SharedQueue<Pages, Vec<Tag>>>);
+/// The requests of a shared receive queue, which the CQs that they complete on also use. In the
+/// lock order, this lock counts as a queue's.
+pub struct SharedReceives(Mutex<SharedQueue<Pages, Vec<Tag>>>);
 
 impl Srq {
-    /// Makes a ring that holds what is `wanted`, and has `create` hand it to the kernel and return
-    /// the queue's number. With a `cq`, the queue is one for XRC.
+    /// Allocates a ring that holds what is `wanted`, and calls `create` to hand it to the kernel.
+    /// `create` returns the queue's number. If there is a `cq`, the queue is for XRC.
     pub fn new(
         context: &Context,
-        heap: &Heap,
+        heap: &RingHeap,
         wanted: sys::ibv_srq_attr,
         cq: Option<&Cq>,
         create: impl FnOnce(cnuas_create_srq_request, sys::ibv_srq_attr) -> Result<u32>,
@@ -46,7 +47,7 @@ impl Srq {
         let size = sys::ibv_srq_attr {
             max_wr: geometry.entries(),
             max_sge: geometry.max_sge::<cnuas_receive_wqe>(),
-            // Only `ibv_modify_srq` sets one.
+            // A new queue has no limit. Only `ibv_modify_srq` sets one.
             srq_limit: 0,
         };
         let pages = heap.zeroed(geometry.bytes())?;
@@ -55,16 +56,16 @@ impl Srq {
             ..Default::default()
         };
         let queue = SharedQueue::new(pages, geometry, for_each_entry(geometry)?);
-        let receives = shared(Receives(Mutex::new(queue)))?;
-        let place = cq.map(Attachment::new).transpose()?;
+        let receives = shared(SharedReceives(Mutex::new(queue)))?;
+        let place = cq.map(CqAttachment::new).transpose()?;
         let (number, side) = (create(request, size)?, Side::Shared);
-        let source = Source::Shared(receives.clone());
+        let source = RequestSource::Shared(receives.clone());
         Ok(Self {
             attachment: place.map(|place| place.fill(QueueId { number, side }, source)),
             receives,
             number,
             size,
-            creator: Creator::current(),
+            creator: CreatorProcess::current(),
         })
     }
 
@@ -73,8 +74,8 @@ impl Srq {
         self.size
     }
 
-    /// The process that can use it.
-    pub fn creator(&self) -> Creator {
+    /// The only process that can use the queue.
+    pub fn creator(&self) -> CreatorProcess {
         self.creator
     }
 
@@ -84,8 +85,8 @@ impl Srq {
     }
 
     /// The queue as the source of a queue pair's receives.
-    pub fn source(&self) -> Source {
-        Source::Shared(self.receives.clone())
+    pub fn source(&self) -> RequestSource {
+        RequestSource::Shared(self.receives.clone())
     }
 
     /// Posts a list of receive requests.
@@ -108,7 +109,7 @@ impl Srq {
     }
 }
 
-impl Receives {
+impl SharedReceives {
     /// Retires the request with this tag and gives its `wr_id`, if it is outstanding.
     #[inline]
     pub fn complete(&self, tag: u32) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 //! Opening, importing, querying and closing a device.
 
-use super::{object::Object, only, operations, pointer, status, sys, Extended, Objects, Pages};
+use super::{object::Object, only, operations, pointer, status, sys, Extended, ObjectList, Pages};
 use crate::allocation::Arc;
 use crate::context::{write_firmware_version, Context};
 use crate::errno::{Errno, Result};
@@ -17,9 +17,6 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.free_context = Some(free_context);
     ops.query_device_ex = Some(query_device_ex);
     ops.query_port = Some(query_port);
-}
-
-pub fn install_clock(ops: &mut sys::verbs_context_ops) {
     ops.query_rt_values = Some(query_rt_values);
 }
 
@@ -33,17 +30,18 @@ pub unsafe fn state<'a>(context: *mut sys::ibv_context) -> &'a Context {
     unsafe { ContextObject::state(container(context)) }
 }
 
-/// The list for a new object of `context`.
+/// The list to which new objects of `context` are added.
 ///
 /// # Safety
 ///
 /// As for [`state`].
-pub unsafe fn objects<'a>(context: *mut sys::ibv_context) -> &'a Arc<Objects> {
+pub unsafe fn objects<'a>(context: *mut sys::ibv_context) -> &'a Arc<ObjectList> {
     // SAFETY: The caller's promise.
     &unsafe { state(context) }.objects
 }
 
-/// Programs point at the last member of libibverbs' structure, which grows at its start.
+/// Returns the `verbs_context` around `context`. Programs point to the last member of that
+/// structure, which grows at its start.
 fn container(context: *mut sys::ibv_context) -> *mut sys::verbs_context {
     let offset = offset_of!(sys::verbs_context, context);
     context.wrapping_byte_sub(offset).cast()
@@ -74,8 +72,8 @@ pub unsafe extern "C" fn alloc_context(
     }
 }
 
-/// The command that queries a context has no part for the driver, so the kernel repeats its answer
-/// to `alloc_context` in the one that queries the device.
+/// Imports a context. The command that queries a context has no part for the driver. So this
+/// queries the device instead, and the kernel adds the same response as for `alloc_context`.
 pub unsafe extern "C" fn import_context(
     device: *mut sys::ibv_device,
     file: c_int,
@@ -126,15 +124,16 @@ unsafe fn new_context(
     // SAFETY: libibverbs has set up `core` in `size` bytes from `calloc`. It copies the operations.
     unsafe {
         match &context {
-            Ok(context) => sys::verbs_set_ops(core, &operations(context.capabilities)),
+            Ok(_) => sys::verbs_set_ops(core, &operations()),
             Err(_) => sys::verbs_uninit_context(core),
         }
         pointer(ContextObject::finish(core, context))
     }
 }
 
-/// The kernel destroys its own objects when the device's file is closed, which also takes the end
-/// of the last mapping of it. Until then the pages of the rings stay pinned, though not mapped.
+/// Frees the context and the rings of its objects. The kernel destroys its own objects only when
+/// the device's file is closed and its last mapping has gone. Until then the pages of the rings
+/// stay pinned, although they are unmapped here.
 unsafe extern "C" fn free_context(context: *mut sys::ibv_context) {
     let core = container(context);
     // SAFETY: The verbs' contract; the program is done with the context.

@@ -2,11 +2,11 @@
 
 //! The verbs of completion queues.
 
-use super::{context, cq_ex, object::Object, pd::PdObject, section::Section};
-use super::{only, pointer, report, status, sys, Extended, Heap};
+use super::{context, cq_ex, held_lock::HeldLock, object::Object, pd::PdObject};
+use super::{only, pointer, report, status, sys, Extended, RingHeap};
 use crate::errno::{Errno, Result};
 use crate::{completions::Completion, cq::Cq};
-use cnuas_uapi::{abi::cnuas_create_cq_response, ring::Arm, Capabilities};
+use cnuas_uapi::{abi::cnuas_create_cq_response, ring::Arm};
 use std::{ffi::c_int, slice};
 
 /// A `verbs_cq` is both an `ibv_cq` and an `ibv_cq_ex`.
@@ -14,8 +14,8 @@ pub type CqObject = Object<sys::verbs_cq, CqState>;
 
 pub struct CqState {
     pub cq: Cq,
-    /// Where `ibv_start_poll` or `ibv_next_poll` has stopped.
-    pub current: Section<Completion>,
+    /// The completion at which `ibv_start_poll` or `ibv_next_poll` has stopped.
+    pub current: HeldLock<Completion>,
 }
 
 impl CqState {
@@ -27,13 +27,13 @@ impl CqState {
     pub unsafe fn new(core: *mut sys::verbs_cq, cq: Cq) -> Self {
         // SAFETY: The caller's promise.
         cq_ex::install(unsafe { &mut *core.cast() });
-        let current = Section::new(Completion::default());
+        let current = HeldLock::new(Completion::default());
         Self { cq, current }
     }
 }
 
-/// The kernel's side of a CQ. It points at no `ibv_cq`, because a program may destroy a CQ before
-/// its queue pairs once the device has been removed.
+/// Names the kernel's CQ. It holds no pointer to the `ibv_cq`, because a program may destroy a CQ
+/// before its queue pairs once the device has been removed.
 ///
 /// # Invariants
 ///
@@ -49,7 +49,8 @@ unsafe impl Send for KernelCq {}
 unsafe impl Sync for KernelCq {}
 
 impl KernelCq {
-    /// Has the kernel raise a completion event at once, which it does only for a dead device.
+    /// Asks the kernel to raise a completion event at once. The kernel does so only for a dead
+    /// device.
     ///
     /// This fails once the device is removed. The channel then wakes its readers with an error.
     pub fn request_event(&self) {
@@ -69,9 +70,6 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.destroy_cq = Some(destroy_cq);
     ops.poll_cq = Some(poll_cq);
     ops.req_notify_cq = Some(req_notify_cq);
-}
-
-pub fn install_resize(ops: &mut sys::verbs_context_ops) {
     ops.resize_cq = Some(resize_cq);
 }
 
@@ -91,7 +89,7 @@ unsafe extern "C" fn create_cq(
     unsafe { create_cq_ex(context, &mut init) }.cast()
 }
 
-/// A negative number becomes one that is past every limit.
+/// Converts a count from the program. A negative count becomes one that exceeds every limit.
 fn count(number: c_int) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
@@ -124,11 +122,7 @@ unsafe fn create(
 ) -> Result<Cq> {
     // SAFETY: The caller's promise.
     let state = unsafe { context::state(context) };
-    let mut fields = cq_ex::STANDARD_FIELDS;
-    if state.capabilities.contains(Capabilities::TIMESTAMP) {
-        fields |= sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
-    }
-    only(init.wc_flags, fields)?;
+    only(init.wc_flags, cq_ex::FIELDS)?;
     only(
         init.comp_mask,
         sys::IBV_CQ_INIT_ATTR_MASK_FLAGS | sys::IBV_CQ_INIT_ATTR_MASK_PD,
@@ -136,7 +130,7 @@ unsafe fn create(
     if init.comp_mask & sys::IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 {
         only(init.flags, sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED)?;
     }
-    let mut heap = Heap::default();
+    let mut heap = RingHeap::default();
     if init.comp_mask & sys::IBV_CQ_INIT_ATTR_MASK_PD != 0 {
         // SAFETY: The caller's promise; the mask says that it is set.
         heap = unsafe { PdObject::required(context, init.parent_domain) }?
@@ -196,8 +190,8 @@ unsafe extern "C" fn poll_cq(cq: *mut sys::ibv_cq, room: c_int, wc: *mut sys::ib
     unsafe { poll_busy_cq(cq, room, wc) }
 }
 
-/// A function of its own, so that an empty poll saves no register. `poll_cq` ends in a jump to it
-/// because both have the same calling convention.
+/// The rest of `poll_cq`. It is a separate function so that an empty poll need not save any
+/// register. Both have the same calling convention, so `poll_cq` can end in a jump to it.
 #[inline(never)]
 unsafe extern "C" fn poll_busy_cq(cq: &Cq, room: c_int, wc: *mut sys::ibv_wc) -> c_int {
     match usize::try_from(room) {

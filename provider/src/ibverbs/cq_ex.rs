@@ -7,14 +7,15 @@ use super::{report, sys};
 use crate::{completions::Completion, errno::Errno};
 use std::ffi::c_int;
 
-/// The optional fields that need no capability.
-pub const STANDARD_FIELDS: u32 = sys::IBV_WC_EX_WITH_BYTE_LEN
+/// The optional fields that a program may ask for.
+pub const FIELDS: u32 = sys::IBV_WC_EX_WITH_BYTE_LEN
     | sys::IBV_WC_EX_WITH_IMM
     | sys::IBV_WC_EX_WITH_QP_NUM
     | sys::IBV_WC_EX_WITH_SRC_QP
     | sys::IBV_WC_EX_WITH_SLID
     | sys::IBV_WC_EX_WITH_SL
-    | sys::IBV_WC_EX_WITH_DLID_PATH_BITS;
+    | sys::IBV_WC_EX_WITH_DLID_PATH_BITS
+    | sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
 
 macro_rules! readers {
     ($cq:ident, $($name:ident: $type:ty = |$it:ident| $value:expr;)*) => {$(
@@ -78,7 +79,8 @@ unsafe extern "C" fn start_poll(
     }
 }
 
-/// A function of its own, so that an empty poll saves no register.
+/// The rest of `start_poll`. It is a separate function so that an empty poll need not save any
+/// register.
 #[inline(never)]
 unsafe extern "C" fn start_busy_poll(cq: *mut sys::ibv_cq_ex) -> c_int {
     // SAFETY: The verbs' contract; an object never moves. No `end_poll` follows a failed start.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How libibverbs comes to know this provider and its devices.
+//! Registers the provider with libibverbs, and tells it which devices the provider drives.
 
 use super::{context, object::Object, pointer, process, sys};
 use crate::{errno::Errno, release};
@@ -48,7 +48,7 @@ static DRIVER: Driver = Driver(sys::verbs_device_ops {
     uninit_device: Some(uninit_device),
 });
 
-/// A rule of the match table. Its kind says which of the ids counts.
+/// Makes an entry of the match table. `kind` says whether the driver id or the PCI id is compared.
 #[expect(clippy::cast_possible_truncation, reason = "C types constants as int")]
 const fn rule(kind: u32) -> sys::verbs_match_ent {
     sys::verbs_match_ent {
@@ -62,7 +62,8 @@ const fn rule(kind: u32) -> sys::verbs_match_ent {
     }
 }
 
-/// Under another release not even the registration's layout is known, so none is made.
+/// Registers the provider, unless libibverbs is from another release. In that case even the layout
+/// of the registration is unknown.
 extern "C" fn register() {
     if let Err(Errno(errno)) = process::count_forks() {
         return drop(writeln!(
@@ -85,7 +86,7 @@ pub fn loaded_library(room: &mut [u8; PATH_MAX]) -> Option<&Path> {
     if unsafe { libc::dladdr(verbs_register_driver as *const c_void, info.as_mut_ptr()) } == 0 {
         return None;
     }
-    // SAFETY: It has filled `info`, whose name lasts as long as the library is loaded, and `room`
+    // SAFETY: `dladdr` has filled `info`, whose name lasts as long as the library is loaded. `room`
     // holds any path.
     if unsafe { libc::realpath(info.assume_init().dli_fname, room.as_mut_ptr().cast()) }.is_null() {
         return None;

@@ -2,25 +2,27 @@
 
 //! Where the memory of rings comes from.
 
-use super::{pages::PAGE_SIZE, sys, Objects, Pages};
+use super::{pages::PAGE_SIZE, sys, ObjectList, Pages};
 use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::CNUAS_DRIVER_ID;
 use std::{ffi::c_void, ptr, ptr::NonNull};
 
-/// What an allocator is told that it serves: the driver above that driver's only kind, a ring.
+/// The `resource_type` that a program's allocator gets. The upper half is the driver id. The lower
+/// half is zero, for this provider's only kind of resource, a ring.
 const RESOURCE_TYPE: u64 = (CNUAS_DRIVER_ID as u64) << 32;
 
 /// `IBV_ALLOCATOR_USE_DEFAULT`, by which an allocator leaves a request to the provider.
 const USE_DEFAULT: usize = usize::MAX;
 
-/// The provider's own mappings, or a parent domain, which is busy while a ring of it lives.
+/// A source of memory for rings: the provider's own mappings, or a parent domain. A parent domain
+/// cannot be freed while a ring from it exists.
 #[derive(Clone, Default)]
-pub struct Heap(Option<Arc<Parent>>);
+pub struct RingHeap(Option<Arc<ParentDomain>>);
 
-struct Parent(Option<Allocator>);
+struct ParentDomain(Option<Allocator>);
 
-/// A program's functions, and their first two arguments.
+/// A program's allocation functions, and the first two arguments to pass them.
 #[derive(Clone)]
 struct Allocator {
     alloc: unsafe extern "C" fn(*mut sys::ibv_pd, *mut c_void, usize, usize, u64) -> *mut c_void,
@@ -28,7 +30,7 @@ struct Allocator {
     pd: *mut sys::ibv_pd,
     context: *mut c_void,
     /// The objects of the domain's verbs context.
-    objects: Arc<Objects>,
+    objects: Arc<ObjectList>,
 }
 
 // SAFETY: The pointers are only handed back to the program, in the thread of its own verb.
@@ -36,14 +38,15 @@ unsafe impl Send for Allocator {}
 // SAFETY: As above.
 unsafe impl Sync for Allocator {}
 
-/// Memory that goes back to its allocator.
-pub(super) struct Loan(Allocator, usize);
+/// Memory from a program's allocator, to which it is returned on drop.
+pub(super) struct ProgramMemory(Allocator, usize);
 
-impl Drop for Loan {
+impl Drop for ProgramMemory {
     fn drop(&mut self) {
         let Self(ref it, address) = *self;
-        // A ring that the program left at close stays with the program. Another process may hold
-        // the device's file open, and the device would then go on writing to the ring.
+        // If the program closes its context with rings left over, they are not returned to its
+        // allocator. Another process may hold the device's file open, and the device would then go
+        // on writing to them.
         if it.objects.is_closed() {
             return;
         }
@@ -52,14 +55,14 @@ impl Drop for Loan {
     }
 }
 
-impl Heap {
+impl RingHeap {
     /// The heap of the parent domain `pd`.
     ///
     /// # Safety
     ///
     /// The attributes are as `ibv_alloc_parent_domain` demands.
     pub(super) unsafe fn of_parent(
-        objects: &Arc<Objects>,
+        objects: &Arc<ObjectList>,
         pd: *mut sys::ibv_pd,
         attributes: &sys::ibv_parent_domain_init_attr,
     ) -> Result<Self> {
@@ -83,15 +86,15 @@ impl Heap {
                 objects: objects.clone(),
             });
         }
-        Ok(Self(Some(shared(Parent(allocator))?)))
+        Ok(Self(Some(shared(ParentDomain(allocator))?)))
     }
 
-    /// Whether it is a parent domain's.
+    /// Whether this is the heap of a parent domain.
     pub(super) fn is_parent(&self) -> bool {
         self.0.is_some()
     }
 
-    /// Whether it is a parent domain's, and another object uses it.
+    /// Whether this is the heap of a parent domain, and another object still uses it.
     pub(super) fn is_busy(&self) -> bool {
         self.0.as_ref().is_some_and(|it| Arc::strong_count(it) > 1)
     }
@@ -118,7 +121,7 @@ impl Allocator {
             return Pages::zeroed(length);
         }
         let start = NonNull::new(start.cast::<u8>()).ok_or(Errno::NO_ROOM)?;
-        let loan = Loan(self, start.as_ptr() as usize);
+        let loan = ProgramMemory(self, start.as_ptr() as usize);
         if loan.1 % PAGE_SIZE != 0 {
             return Err(Errno::INVALID);
         }

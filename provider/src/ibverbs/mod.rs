@@ -2,9 +2,10 @@
 
 //! The boundary with libibverbs and with shared memory, and all the `unsafe` code.
 //!
-//! Each verbs object has a file here with the functions that libibverbs calls and an `install` that
-//! names them. A function turns pointers into safe types, and passes the kernel's command to the
-//! safe object as a closure. What no file installs, libibverbs answers with `EOPNOTSUPP`.
+//! Each verbs object has a file here. The file holds the functions that libibverbs calls, and an
+//! `install` that enters them in the table of operations. Each function turns pointers into safe
+//! types, and passes the kernel's command to the safe object as a closure. libibverbs answers
+//! `EOPNOTSUPP` for the verbs that no file installs.
 //!
 //! # Safety
 //!
@@ -18,6 +19,7 @@ mod cq;
 mod cq_ex;
 mod driver;
 mod heap;
+mod held_lock;
 mod mr;
 mod mw;
 mod object;
@@ -28,21 +30,19 @@ mod process;
 mod qp;
 mod qp_ex;
 mod request;
-mod section;
 mod srq;
 #[cfg(test)]
 pub mod testing;
 mod xrcd;
 
 pub use cq::KernelCq;
-pub use heap::Heap;
-pub use objects::Objects;
+pub use heap::RingHeap;
+pub use objects::ObjectList;
 pub use pages::{Pages, Protection};
-pub use process::Creator;
+pub use process::CreatorProcess;
 pub use request::{ReceiveRequest, SendRequest};
 
 use crate::errno::{Errno, Result};
-use cnuas_uapi::Capabilities;
 use std::{ffi::c_int, ptr};
 
 /// libibverbs' `driver.h` and all that it includes.
@@ -51,29 +51,18 @@ pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/driver.rs"));
 }
 
-/// The verbs that this provider has for a `device`.
-fn operations(device: Capabilities) -> sys::verbs_context_ops {
-    let always = Capabilities::empty();
-    let groups: [(_, fn(&mut _)); 12] = [
-        (always, context::install),
-        (always, pd::install),
-        (always, mr::install),
-        (always, cq::install),
-        (always, qp::install),
-        (always, ah::install),
-        (Capabilities::SRQ, srq::install),
-        (Capabilities::XRC, xrcd::install),
-        (Capabilities::MEMORY_WINDOW, mw::install),
-        (Capabilities::TIMESTAMP, context::install_clock),
-        (Capabilities::RESIZE_CQ, cq::install_resize),
-        (Capabilities::MULTICAST, qp::install_multicast),
-    ];
+/// The table of verbs that libibverbs calls.
+fn operations() -> sys::verbs_context_ops {
     let mut ops = sys::verbs_context_ops::default();
-    for (needed, install) in groups {
-        if device.contains(needed) {
-            install(&mut ops);
-        }
-    }
+    context::install(&mut ops);
+    pd::install(&mut ops);
+    mr::install(&mut ops);
+    mw::install(&mut ops);
+    cq::install(&mut ops);
+    srq::install(&mut ops);
+    qp::install(&mut ops);
+    ah::install(&mut ops);
+    xrcd::install(&mut ops);
     ops
 }
 
@@ -104,7 +93,7 @@ impl<C: Default, D> Extended<C, D> {
         Self { core, driver }
     }
 
-    /// A pointer that is good for both parts, and their size.
+    /// Returns a pointer that is valid for both parts, and their total size.
     fn raw(&mut self) -> (*mut C, usize) {
         (ptr::from_mut(self).cast(), Self::SIZE)
     }

@@ -31,7 +31,7 @@ unsafe extern "C" fn dealloc_mw(mw: *mut sys::ibv_mw) -> c_int {
     unsafe { MwObject::destroy(mw, sys::ibv_cmd_dealloc_mw(mw)) }
 }
 
-/// A window of type 1 gets the next tag at each bind.
+/// Binds a window of type 1. Each bind gives the window's key the next tag.
 unsafe extern "C" fn bind_mw(
     qp: *mut sys::ibv_qp,
     mw: *mut sys::ibv_mw,
@@ -49,7 +49,7 @@ unsafe extern "C" fn bind_mw(
     status(bind())
 }
 
-/// What binds `mw`, which must be of this `kind`, as `range` says.
+/// Builds the segment that binds `mw` as `range` says. Fails unless the window is of this `kind`.
 ///
 /// # Safety
 ///

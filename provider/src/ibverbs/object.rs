@@ -2,21 +2,23 @@
 
 //! The memory of a verbs object.
 
-use super::{status, sys, Objects};
+use super::{status, sys, ObjectList};
 use crate::allocation::Arc;
 use crate::errno::{Errno, Result};
 use std::ffi::c_int;
 
 /// libibverbs' structure `C`, which programs point at, and this provider's `T` behind it.
 ///
-/// It lives in `calloc`'s memory and never moves, because the kernel returns its address in events.
-/// libibverbs and programs write to `C` at any time, so no reference covers that part.
+/// The object lives in memory from `calloc`, and never moves, because the kernel returns its
+/// address in events. libibverbs and programs write to `C` at any time, so no Rust reference may
+/// cover that part.
 #[repr(C)]
 pub struct Object<C, T> {
     core: C,
     state: T,
-    /// The list that it is on, if it has rings. Once that list is closed, `state` has been dropped.
-    list: Option<Arc<Objects>>,
+    /// The context's list, if the object has rings. Once that list is closed, `state` has been
+    /// dropped.
+    list: Option<Arc<ObjectList>>,
 }
 
 impl<C, T: Send + Sync> Object<C, T> {
@@ -28,9 +30,10 @@ impl<C, T: Send + Sync> Object<C, T> {
     )]
     pub const CORE_SIZE: c_int = size_of::<C>() as c_int;
 
-    /// Like [`Self::create`], for an object with rings, which closing the context of `list` frees.
+    /// Like [`Self::create`], for an object with rings. The object is added to `list`, so that
+    /// closing the context frees the rings.
     pub fn create_listed(
-        list: &Arc<Objects>,
+        list: &Arc<ObjectList>,
         make: impl FnOnce(*mut C) -> Result<T>,
     ) -> Result<*mut C> {
         let core = Self::create(|core| {
@@ -83,12 +86,12 @@ impl<C, T: Send + Sync> Object<C, T> {
     /// `core` was made as a `Self`, and is neither freed nor closed with its context during `'a`.
     #[inline]
     pub unsafe fn state<'a>(core: *mut C) -> &'a T {
-        // SAFETY: `finish` wrote it, and nothing takes it mutably before `free`.
+        // SAFETY: `finish` wrote the state, and nothing borrows it mutably before `free`.
         unsafe { &(*core.cast::<Self>()).state }
     }
 
-    /// The provider's part of an object that a program has named, unless it named none. An object
-    /// of another context is refused.
+    /// The provider's part of an object that a program has passed, or `None` for a null pointer. An
+    /// object of another context is refused.
     ///
     /// # Safety
     ///
@@ -105,7 +108,7 @@ impl<C, T: Send + Sync> Object<C, T> {
         }
     }
 
-    /// Like [`Self::of`], where the program must name one.
+    /// Like [`Self::of`], but a null pointer is refused too.
     ///
     /// # Safety
     ///
@@ -139,11 +142,12 @@ impl<C, T: Send + Sync> Object<C, T> {
         unsafe { (&raw mut (*(address as *mut Self)).state).drop_in_place() }
     }
 
-    /// Takes the `outcome` of the command that destroys the kernel's object, frees this one if that
-    /// is gone, and gives the verb's return value.
+    /// Finishes a destroy verb, and returns its result. `outcome` is that of the command that
+    /// destroys the kernel's object. If that object is gone, this one is freed.
     ///
-    /// A kernel that has removed the device has destroyed all its objects, and fails each command.
-    /// libibverbs passes that failure on by default, which would leave no way to free them here.
+    /// Once the kernel has removed the device, it has destroyed all its objects and fails every
+    /// command with `EIO`. That counts as success here, or the program could never free its
+    /// objects.
     ///
     /// # Safety
     ///

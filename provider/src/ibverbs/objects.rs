@@ -2,8 +2,9 @@
 
 //! The list of a context's objects that have rings, so that closing the context frees those rings.
 //!
-//! The objects' own few bytes stay allocated, as with every other provider. Programs do destroy
-//! objects after their context: pyverbs does whenever Python collects a cycle that holds both.
+//! The objects' own small structures stay allocated, as with every other provider. Some programs
+//! destroy objects after closing their context: pyverbs does, whenever Python collects a cycle that
+//! holds both.
 
 use crate::errno::{Errno, Result};
 use crate::lock::lock;
@@ -19,9 +20,9 @@ pub(super) type DropState = unsafe fn(usize);
 /// # Invariants
 ///
 /// Each address is that of an object which is being made, or whose state its function can drop.
-pub struct Objects(Mutex<Option<HashMap<usize, DropState, BuildHasherDefault<DefaultHasher>>>>);
+pub struct ObjectList(Mutex<Option<HashMap<usize, DropState, BuildHasherDefault<DefaultHasher>>>>);
 
-impl Objects {
+impl ObjectList {
     /// An empty list, for a context that is open.
     pub fn new() -> Self {
         Self(Mutex::new(Some(HashMap::default())))
@@ -31,7 +32,8 @@ impl Objects {
     ///
     /// # Safety
     ///
-    /// Until the object is removed, `drop_state` may be called with `address` whenever no verb is running.
+    /// Until the object is removed, `drop_state` may be called with `address` whenever no verb is
+    /// running.
     pub(super) unsafe fn insert(&self, address: usize, drop_state: DropState) -> Result {
         let mut objects = lock(&self.0);
         let objects = objects.as_mut().ok_or(Errno::INVALID)?;
@@ -40,7 +42,7 @@ impl Objects {
         Ok(())
     }
 
-    /// Returns whether the object was listed, which none is after [`Self::close`].
+    /// Removes an object, and returns whether it was listed. After [`Self::close`], no object is.
     pub(super) fn remove(&self, address: usize) -> bool {
         let mut objects = lock(&self.0);
         objects
@@ -53,8 +55,8 @@ impl Objects {
         lock(&self.0).is_none()
     }
 
-    /// Drops the state of all objects. Their order does not matter, because they share state only by counted
-    /// references.
+    /// Drops the state of all objects. Their order does not matter, because they share state only
+    /// by counted references.
     ///
     /// # Safety
     ///

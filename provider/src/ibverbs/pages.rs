@@ -2,7 +2,7 @@
 
 //! Memory that the device or the kernel shares with this process.
 
-use super::heap::{Heap, Loan};
+use super::heap::{ProgramMemory, RingHeap};
 use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::{abi, ring::Memory, Plain};
@@ -26,19 +26,21 @@ pub enum Protection {
 
 /// Whole pages, at least one, that stay mapped until the last clone is dropped.
 ///
-/// Others change them at any time, so each access is atomic or volatile and makes a copy.
+/// The device and the kernel change the pages at any time, so each access is atomic or volatile,
+/// and makes a copy.
 #[derive(Clone)]
 pub struct Pages {
     span: Span,
     _owner: Arc<Owner>,
-    /// The heap that they keep busy. It goes after the owner, which may call its allocator.
-    _heap: Heap,
+    /// Keeps a parent domain busy. It is dropped after `_owner`, which may call that domain's
+    /// allocator.
+    _heap: RingHeap,
 }
 
 /// What keeps a span mapped.
 enum Owner {
     Provider { _mapping: Mapping },
-    Program { _loan: Option<Loan> },
+    Program { _loan: Option<ProgramMemory> },
 }
 
 #[derive(Clone, Copy)]
@@ -61,8 +63,8 @@ impl Drop for Mapping {
     }
 }
 
-/// Eight bytes at any address. Copies go by these: an emulator runs plain moves much faster than a
-/// call of `memcpy` and its vector instructions.
+/// Eight bytes at any address. Copies use this unit, because an emulator runs plain moves much
+/// faster than a call to `memcpy` with its vector instructions.
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 struct Word(u64);
@@ -99,18 +101,18 @@ impl Pages {
     ///
     /// # Safety
     ///
-    /// They are whole pages, and each use of the result comes while they are mapped and while no
-    /// reference points into them. `loan` is dropped after the last.
+    /// The range is whole pages. They must stay mapped, and no reference may point into them,
+    /// whenever the result is used. `loan` is dropped after the last use.
     pub(super) unsafe fn lent(
         start: NonNull<u8>,
         length: usize,
-        loan: Option<Loan>,
+        loan: Option<ProgramMemory>,
     ) -> Result<Self> {
         Self::new(Span { start, length }, Owner::Program { _loan: loan })
     }
 
-    /// The same pages, which keep `heap` busy for as long as they last.
-    pub(super) fn keeping(self, heap: &Heap) -> Self {
+    /// Returns the same pages, which now keep `heap` busy for as long as they exist.
+    pub(super) fn keeping(self, heap: &RingHeap) -> Self {
         let _heap = heap.clone();
         Self { _heap, ..self }
     }
@@ -119,11 +121,11 @@ impl Pages {
         Ok(Self {
             span,
             _owner: shared(owner)?,
-            _heap: Heap::default(),
+            _heap: RingHeap::default(),
         })
     }
 
-    /// Where the first page is.
+    /// The address of the first page.
     pub fn address(&self) -> u64 {
         self.span.start.as_ptr() as u64
     }
@@ -199,7 +201,7 @@ impl Memory for Pages {
         };
         while let Some((word, rest)) = bytes.split_first_chunk() {
             let word = u64::from_ne_bytes(*word);
-            // A volatile write at any alignment would take a detour through the stack.
+            // Assembly, because the compiler routes an unaligned volatile write through the stack.
             // SAFETY: As many bytes as `bytes` holds are mapped at `target`; both move in step.
             unsafe { asm!("mov [{}], {}", in(reg) target, in(reg) word, options(nostack)) };
             (target, bytes) = (target.wrapping_add(size_of::<Word>()), rest);

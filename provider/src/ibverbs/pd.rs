@@ -1,23 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Protection domains, which are the kernel's, and parent and thread domains, which are not.
+//! Protection domains, which exist in the kernel, and parent and thread domains, which exist only
+//! here.
 
-use super::{context, object::Object, only, pointer, report, sys, Extended, Heap};
+use super::{context, object::Object, only, pointer, report, sys, Extended, RingHeap};
 use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use std::ffi::c_int;
 
 pub type PdObject = Object<sys::ibv_pd, Pd>;
 
-/// A thread domain is a promise that would let a provider do without locks. This one keeps them.
+/// With a thread domain, a program promises to use objects from one thread, so that a provider
+/// could skip its locks. This provider keeps its locks.
 type TdObject = Object<sys::ibv_td, Users>;
 
 /// Counts the parent domains that are built on a domain, each of which holds a clone.
 type Users = Arc<()>;
 
-/// A protection domain or a parent domain. The second has the handle of the first.
+/// A protection domain or a parent domain. A parent domain has the kernel handle of the protection
+/// domain that it is built on.
 pub struct Pd {
-    pub heap: Heap,
+    pub heap: RingHeap,
     users: Users,
     _built_on: [Option<Users>; 2],
 }
@@ -25,7 +28,7 @@ pub struct Pd {
 impl Pd {
     fn plain() -> Result<Self> {
         Ok(Self {
-            heap: Heap::default(),
+            heap: RingHeap::default(),
             users: shared(())?,
             _built_on: [None, None],
         })
@@ -72,7 +75,7 @@ unsafe extern "C" fn dealloc_pd(pd: *mut sys::ibv_pd) -> c_int {
     }
 }
 
-/// The kernel judges the handle at its first use.
+/// The handle is not checked here. The kernel checks it when it is first used.
 extern "C" fn import_pd(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_pd {
     pointer(PdObject::create(|pd| {
         // SAFETY: `pd` is new.
@@ -101,7 +104,7 @@ unsafe extern "C" fn alloc_parent_domain(
         let td = TdObject::of(context, attributes.td)?;
         parent.write(*attributes.pd);
         Ok(Pd {
-            heap: Heap::of_parent(context::objects(context), parent, attributes)?,
+            heap: RingHeap::of_parent(context::objects(context), parent, attributes)?,
             users: shared(())?,
             _built_on: [Some(pd.users.clone()), td.cloned()],
         })

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 /// How many forks lie between this process and the one that loaded the provider.
 static FORK_DEPTH: AtomicU32 = AtomicU32::new(0);
 
-/// Has each forked child note that it is one. Call this once, as the provider is loaded.
+/// Makes each forked child increase [`FORK_DEPTH`]. Call this once, as the provider is loaded.
 pub(super) fn count_forks() -> Result {
     extern "C" fn in_child() {
         FORK_DEPTH.fetch_add(1, Relaxed);
@@ -22,9 +22,9 @@ pub(super) fn count_forks() -> Result {
 
 /// The process that made an object. Unlike a process id, checking it needs no system call.
 #[derive(Clone, Copy)]
-pub struct Creator(u32);
+pub struct CreatorProcess(u32);
 
-impl Creator {
+impl CreatorProcess {
     /// The calling process.
     pub fn current() -> Self {
         Self(FORK_DEPTH.load(Relaxed))

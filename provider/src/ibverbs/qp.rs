@@ -2,15 +2,16 @@
 
 //! The verbs of queue pairs.
 
-use super::{context, cq::CqObject, object::Object, pd::PdObject, qp_ex, section::Section};
+use super::{context, cq::CqObject, held_lock::HeldLock, object::Object, pd::PdObject, qp_ex};
 use super::{only, pointer, srq::SrqObject, status, sys, xrcd::XrcdObject};
-use super::{Extended, Heap, ReceiveRequest, SendRequest};
+use super::{Extended, ReceiveRequest, RingHeap, SendRequest};
 use crate::errno::{Errno, Result};
-use crate::qp::{Attributes, Plan, Qp};
+use crate::qp::{Attributes, Qp, QpPlan};
 use crate::{batch::Batch, service::Service};
 use std::{ffi::c_int, ptr};
 
-/// libibverbs takes any `ibv_qp` for the start of a `verbs_qp`, which is also an `ibv_qp_ex`.
+/// libibverbs assumes that every `ibv_qp` is the start of a `verbs_qp`, which is also an
+/// `ibv_qp_ex`.
 pub type QpObject = Object<sys::verbs_qp, QpState>;
 
 const FIELDS: u32 = sys::IBV_QP_INIT_ATTR_PD
@@ -20,8 +21,8 @@ const FIELDS: u32 = sys::IBV_QP_INIT_ATTR_PD
 
 pub struct QpState {
     pub qp: Qp,
-    /// There is one if the program asked for the `ibv_wr_*` calls.
-    pub batch: Option<Section<Batch>>,
+    /// Present if the program asked for the `ibv_wr_*` calls.
+    pub batch: Option<HeldLock<Batch>>,
 }
 
 impl QpState {
@@ -38,13 +39,14 @@ impl QpState {
                 (*core).comp_mask |= sys::VERBS_QP_EX;
             }
         }
-        let batch = batch.map(Section::new);
+        let batch = batch.map(HeldLock::new);
         Self { qp, batch }
     }
 }
 
-/// `query_qp_data_in_order` is left to answer no. The device stores a message's last word last, but
-/// that verb asks about every byte, and those of one packet land in any order.
+/// `query_qp_data_in_order` is not installed, so it answers no. The device stores the last word of
+/// a message last. But that verb asks about every byte, and the bytes of one packet land in any
+/// order.
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.create_qp = Some(create_qp);
     ops.create_qp_ex = Some(create_qp_ex);
@@ -54,9 +56,6 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.destroy_qp = Some(destroy_qp);
     ops.post_send = Some(post_send);
     ops.post_recv = Some(post_recv);
-}
-
-pub fn install_multicast(ops: &mut sys::verbs_context_ops) {
     ops.attach_mcast = Some(sys::ibv_cmd_attach_mcast);
     ops.detach_mcast = Some(sys::ibv_cmd_detach_mcast);
 }
@@ -119,7 +118,7 @@ unsafe fn create(
 ) -> Result<QpState> {
     // SAFETY: The caller's promise.
     let state = unsafe { context::state(context) };
-    let service = Service::new(given.qp_type, state.capabilities)?;
+    let service = Service::new(given.qp_type)?;
     let mut init = applicable(service, given)?;
     // SAFETY: The caller's promise, and what does not apply is null.
     let attributes = unsafe {
@@ -134,10 +133,10 @@ unsafe fn create(
             send_cq: CqObject::of(context, init.send_cq.cast())?.map(|it| &it.cq),
             receive_cq: CqObject::of(context, init.recv_cq.cast())?.map(|it| &it.cq),
             srq: SrqObject::of(context, init.srq.cast())?,
-            heap: pd.map_or_else(Heap::default, |pd| pd.heap.clone()),
+            heap: pd.map_or_else(RingHeap::default, |pd| pd.heap.clone()),
         }
     };
-    let plan = Plan::new(&attributes, &state.limits)?;
+    let plan = QpPlan::new(&attributes, &state.limits)?;
     let extended = given.comp_mask & sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
     let batch = extended
         .then(|| Batch::new(service, plan.capabilities))
@@ -159,7 +158,8 @@ unsafe fn create(
     Ok(unsafe { QpState::new(core, qp, batch) })
 }
 
-/// The attributes that are set and that the service has. A program may leave anything in the rest.
+/// Copies only the attributes that are set and that apply to the service. A program may leave
+/// garbage in the others.
 fn applicable(
     service: Service,
     given: &sys::ibv_qp_init_attr_ex,
@@ -201,7 +201,7 @@ unsafe extern "C" fn open_qp(
     let objects = unsafe { context::objects(context) };
     // SAFETY: The verbs' contract; `qp` is new, and all have the sizes given.
     let qp = QpObject::create_listed(objects, |qp| unsafe {
-        let service = Service::new(sys::IBV_QPT_XRC_RECV, context::state(context).capabilities)?;
+        let service = Service::new(sys::IBV_QPT_XRC_RECV)?;
         let room = QpObject::CORE_SIZE;
         Errno::check(sys::ibv_cmd_open_qp(
             context, qp, room, attributes, command, size, reply, reply_size,
@@ -278,7 +278,7 @@ unsafe extern "C" fn post_recv(
     }
 }
 
-/// The return value of a post. `bad` is pointed at a request that was refused.
+/// Returns the result of a post verb. If a request was refused, `*bad` is set to point to it.
 ///
 /// # Safety
 ///

@@ -2,7 +2,8 @@
 
 //! `ibv_qp_ex`: the `ibv_wr_*` calls, which build a [`Batch`].
 //!
-//! By the verbs' contract, each but `wr_start` is called by the thread that has started a batch.
+//! By the verbs' contract, every call but `wr_start` comes from the thread that has started the
+//! batch.
 
 use super::{ah::AhObject, mw, qp, request::array, status, sys};
 use crate::batch::Batch;
@@ -42,7 +43,7 @@ pub fn install(qp: &mut sys::ibv_qp_ex) {
             => IBV_WR_ATOMIC_CMP_AND_SWP { rkey, remote_address, compare, swap_add }
         wr_atomic_fetch_add(rkey: u32, remote_address: u64, swap_add: u64)
             => IBV_WR_ATOMIC_FETCH_AND_ADD { rkey, remote_address, swap_add }
-        // The device lacks this, so it fails its batch.
+        // The device has no TSO, so this call makes the batch fail.
         wr_send_tso(_: *mut c_void, _: u16, _: u16) => IBV_WR_TSO {}
     }
     qp.wr_atomic_write = Some(wr_atomic_write);
@@ -100,9 +101,9 @@ unsafe fn add(qp: QpEx, opcode: sys::ibv_wr_opcode, operands: Wqe) {
 unsafe extern "C" fn wr_start(qp: QpEx) {
     // SAFETY: The verbs' contract; an object never moves.
     unsafe {
-        if let Some(section) = &qp::state(qp.cast()).batch {
-            section.enter();
-            section.with(Batch::clear);
+        if let Some(held) = &qp::state(qp.cast()).batch {
+            held.enter();
+            held.with(Batch::clear);
         }
     }
 }
@@ -120,8 +121,8 @@ unsafe extern "C" fn wr_complete(qp: QpEx) -> c_int {
 unsafe extern "C" fn wr_abort(qp: QpEx) {
     // SAFETY: The verbs' contract.
     unsafe {
-        if let Some(section) = &qp::state(qp.cast()).batch {
-            section.leave();
+        if let Some(held) = &qp::state(qp.cast()).batch {
+            held.leave();
         }
     }
 }

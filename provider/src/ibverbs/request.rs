@@ -40,22 +40,23 @@ impl<'a> SendRequest<'a> {
         self.wr
     }
 
-    /// The program's name for the request.
+    /// The request's `wr_id`.
     pub fn id(&self) -> u64 {
         self.wr.wr_id
     }
 
-    /// What is to be done.
+    /// The request's opcode.
     pub fn opcode(&self) -> sys::ibv_wr_opcode {
         self.wr.opcode
     }
 
-    /// How it is to be done.
+    /// The request's `send_flags`.
     pub fn flags(&self) -> u32 {
         self.wr.send_flags
     }
 
-    /// The fields that its opcode and its transport use, unless a datagram lacks its address.
+    /// Builds the ring entry's header from the fields that the opcode and the transport use.
+    /// Returns `None` for a datagram with no address handle.
     #[inline(always)]
     pub fn header(&self) -> Option<cnuas_send_wqe> {
         let (wr, opcode) = (self.wr, self.opcode());
@@ -74,7 +75,8 @@ impl<'a> SendRequest<'a> {
                     | sys::IBV_WR_SEND_WITH_INV
                     | sys::IBV_WR_LOCAL_INV
             ) {
-                // The key to invalidate has the same place on both sides.
+                // The key to invalidate shares its place with the immediate data, in both
+                // structures.
                 wqe.immediate = wr.__bindgen_anon_1.imm_data;
             }
             if self.qp_type == sys::IBV_QPT_UD {
@@ -97,7 +99,7 @@ impl<'a> SendRequest<'a> {
         Some(wqe)
     }
 
-    /// What it binds, if it is a bind. Only a window of type 2 is bound this way.
+    /// The bind segment, if the request is a bind. Only a window of type 2 can be bound this way.
     pub fn binding(&self) -> Option<Result<cnuas_bind_segment>> {
         // SAFETY: The opcode selects this member, whose pointers keep the verbs' contract.
         (self.opcode() == sys::IBV_WR_BIND_MW).then(|| unsafe {
@@ -148,7 +150,7 @@ impl<'a> ReceiveRequest<'a> {
         self.0
     }
 
-    /// The program's name for the request.
+    /// The request's `wr_id`.
     pub fn id(&self) -> u64 {
         self.0.wr_id
     }
@@ -161,11 +163,12 @@ impl<'a> ReceiveRequest<'a> {
     }
 }
 
-/// A C array, unless its length is negative or it is missing.
+/// Returns a C array as a slice. Returns `None` if `length` is negative, or is positive and `first`
+/// is null.
 ///
 /// # Safety
 ///
-/// Otherwise `first` points at `length` elements that do not change during `'a`.
+/// In any other case, `first` must point to `length` elements that do not change during `'a`.
 #[inline]
 pub(super) unsafe fn array<'a, T>(first: *const T, length: impl TryInto<isize>) -> Option<&'a [T]> {
     match usize::try_from(length.try_into().ok()?).ok()? {

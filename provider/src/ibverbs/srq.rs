@@ -6,7 +6,7 @@ use super::{context, cq::CqObject, object::Object, pd::PdObject, xrcd::XrcdObjec
 use super::{only, pointer, qp::posted, status, sys, Extended, ReceiveRequest};
 use crate::errno::{Errno, Result};
 use crate::srq::Srq;
-use cnuas_uapi::{abi::cnuas_create_srq_response, Capabilities};
+use cnuas_uapi::abi::cnuas_create_srq_response;
 use std::ffi::c_int;
 
 /// A `verbs_srq` starts with its `ibv_srq`.
@@ -76,7 +76,7 @@ unsafe fn create(
     };
     let cq = match srq_type {
         sys::IBV_SRQT_BASIC => None,
-        sys::IBV_SRQT_XRC if state.capabilities.contains(Capabilities::XRC) => {
+        sys::IBV_SRQT_XRC => {
             if !has(XRC_FIELDS) {
                 return Err(Errno::INVALID);
             }

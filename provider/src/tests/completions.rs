@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a poll makes of the device's entries, and of their absence.
+//! What a poll returns for the device's entries, and when there are none.
 
 use super::*;
 use crate::ibverbs::testing::immediate;
@@ -12,10 +12,10 @@ use std::thread;
 
 #[test]
 fn a_completion_keeps_each_field_and_only_the_verbs_flags() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     qp.receive(u64::MAX).unwrap();
-    bench.cq.push(cnuas_cqe {
+    fixture.cq.push(cnuas_cqe {
         opcode: abi::CNUAS_WC_RECV_RDMA_WITH_IMM,
         status: abi::CNUAS_WC_LOC_LEN_ERR,
         flags: abi::CNUAS_CQE_GRH | abi::CNUAS_CQE_WITH_IMM | abi::CNUAS_CQE_VLAN,
@@ -30,7 +30,7 @@ fn a_completion_keeps_each_field_and_only_the_verbs_flags() {
         ..qp.received(0)
     });
 
-    let wc = bench.cq.poll(1).unwrap()[0];
+    let wc = fixture.cq.poll(1).unwrap()[0];
     assert_eq!((wc.wr_id, wc.qp_num), (u64::MAX, QPN));
     assert_eq!(wc.opcode, sys::IBV_WC_RECV_RDMA_WITH_IMM);
     assert_eq!(wc.status, sys::IBV_WC_LOC_LEN_ERR);
@@ -48,15 +48,15 @@ fn a_completion_keeps_each_field_and_only_the_verbs_flags() {
 #[test]
 fn a_roce_datagram_gives_its_network_in_place_of_a_service_level() {
     for (flags, sl) in [(abi::CNUAS_CQE_IPV4, 2), (abi::CNUAS_CQE_IPV6, 1)] {
-        let bench = Bench::new();
-        let qp = bench.ready(QPN, sys::IBV_QPT_UD);
+        let fixture = TestDevice::new();
+        let qp = fixture.ready(QPN, sys::IBV_QPT_UD);
         qp.receive(0).unwrap();
-        bench.cq.push(cnuas_cqe {
+        fixture.cq.push(cnuas_cqe {
             flags,
             sl: 5,
             ..qp.received(0)
         });
-        let wc = bench.cq.poll(1).unwrap()[0];
+        let wc = fixture.cq.poll(1).unwrap()[0];
         assert_eq!((wc.sl, wc.wc_flags), (sl, 0));
     }
 }
@@ -94,8 +94,8 @@ fn opcodes_and_statuses_have_the_values_of_the_verbs() {
 }
 
 /// Two queue pairs, each with a send and a receive that have completed in turn as 1, 2, 3 and 4.
-fn two_busy_pairs(bench: &Bench) -> (TestQp, TestQp) {
-    let (first, second) = (bench.rc(QPN), bench.rc(QPN - 1));
+fn two_busy_pairs(fixture: &TestDevice) -> (TestQp, TestQp) {
+    let (first, second) = (fixture.rc(QPN), fixture.rc(QPN - 1));
     first.send(1).and(second.send(2)).unwrap();
     first.receive(3).and(second.receive(4)).unwrap();
     for cqe in [
@@ -104,25 +104,25 @@ fn two_busy_pairs(bench: &Bench) -> (TestQp, TestQp) {
         first.received(0),
         second.received(0),
     ] {
-        bench.cq.push(cqe);
+        fixture.cq.push(cqe);
     }
     (first, second)
 }
 
 #[test]
 fn a_poll_takes_no_more_than_it_has_room_for() {
-    let bench = Bench::new();
-    let _pairs = two_busy_pairs(&bench);
-    let count = |room| bench.cq.poll(room).map(|completions| completions.len());
+    let fixture = TestDevice::new();
+    let _pairs = two_busy_pairs(&fixture);
+    let count = |room| fixture.cq.poll(room).map(|completions| completions.len());
     assert_eq!([-1, 0, 1].map(count), [Err(-libc::EINVAL), Ok(0), Ok(1)]);
-    assert_eq!(bench.cq.drain(), [2, 3, 4]);
-    assert!(bench.cq.state().is_idle());
+    assert_eq!(fixture.cq.drain(), [2, 3, 4]);
+    assert!(fixture.cq.state().is_idle());
 }
 
 #[test]
 fn an_entry_that_names_no_outstanding_request_is_passed_over() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     qp.send(1).and(qp.send(2)).unwrap();
     let stranger = cnuas_cqe {
         qpn: u32::MAX,
@@ -136,38 +136,38 @@ fn an_entry_that_names_no_outstanding_request_is_passed_over() {
         qp.sent(u32::MAX),
     ];
     for cqe in strays.into_iter().chain([0, 0, 1].map(|tag| qp.sent(tag))) {
-        bench.cq.push(cqe);
+        fixture.cq.push(cqe);
     }
-    assert_eq!(bench.cq.drain(), [1, 2]);
+    assert_eq!(fixture.cq.drain(), [1, 2]);
 }
 
 #[test]
 fn a_destroyed_queue_pair_takes_its_completions_along() {
-    let bench = Bench::new();
-    let (first, _second) = two_busy_pairs(&bench);
+    let fixture = TestDevice::new();
+    let (first, _second) = two_busy_pairs(&fixture);
     drop(first);
-    assert_eq!(bench.cq.ring.driver_index(), 2, "their room is free");
+    assert_eq!(fixture.cq.ring.driver_index(), 2, "their room is free");
 
-    let successor = bench.rc(QPN);
+    let successor = fixture.rc(QPN);
     successor.send(5).unwrap();
-    assert_eq!(bench.cq.drain(), [2, 4]);
+    assert_eq!(fixture.cq.drain(), [2, 4]);
 }
 
 #[test]
 fn a_successor_may_take_the_number_before_the_destroy_has_returned() {
-    let bench = Bench::new();
-    let (first, _second) = two_busy_pairs(&bench);
-    let successor = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let (first, _second) = two_busy_pairs(&fixture);
+    let successor = fixture.rc(QPN);
     successor.send(5).unwrap();
-    bench.cq.push(successor.sent(0));
+    fixture.cq.push(successor.sent(0));
     drop(first);
-    assert_eq!(bench.cq.drain(), [2, 4, 5]);
+    assert_eq!(fixture.cq.drain(), [2, 4, 5]);
 }
 
 #[test]
 fn a_reset_queue_pair_loses_its_completions_and_starts_at_zero() {
-    let bench = Bench::new();
-    let (first, _second) = two_busy_pairs(&bench);
+    let fixture = TestDevice::new();
+    let (first, _second) = two_busy_pairs(&fixture);
     first.enter(sys::IBV_QPS_RESET);
     assert_eq!(
         [&first.sends, &first.receives].map(Ring::driver_index),
@@ -176,34 +176,34 @@ fn a_reset_queue_pair_loses_its_completions_and_starts_at_zero() {
 
     first.enter(sys::IBV_QPS_RTS);
     first.send(5).and(first.receive(6)).unwrap();
-    bench.cq.push(first.received(0));
-    assert_eq!(bench.cq.drain(), [2, 4, 6]);
+    fixture.cq.push(first.received(0));
+    assert_eq!(fixture.cq.drain(), [2, 4, 6]);
 }
 
 #[test]
 fn arming_changes_one_word() {
-    let bench = Bench::new();
+    let fixture = TestDevice::new();
     let words =
-        || [control::ARM_NEXT, control::ARM_SOLICITED].map(|it| bench.cq.ring.memory.load(it));
-    assert_eq!((bench.cq.notify(false), words()), (0, [1, 0]));
-    assert_eq!((bench.cq.notify(true), words()), (0, [1, 1]));
+        || [control::ARM_NEXT, control::ARM_SOLICITED].map(|it| fixture.cq.ring.memory.load(it));
+    assert_eq!((fixture.cq.notify(false), words()), (0, [1, 0]));
+    assert_eq!((fixture.cq.notify(true), words()), (0, [1, 1]));
 }
 
 #[test]
 fn a_dead_device_is_flushed_after_what_it_completed() {
-    let bench = Bench::new();
-    let receive_cq = TestCq::new(&bench.context, 4).unwrap();
+    let fixture = TestDevice::new();
+    let receive_cq = TestCq::new(&fixture.context, 4).unwrap();
     let attributes = Attributes {
         receive_cq: Some(receive_cq.state()),
-        ..bench.attributes(sys::IBV_QPT_RC, SMALL)
+        ..fixture.attributes(sys::IBV_QPT_RC, SMALL)
     };
-    let qp = TestQp::new(&bench.context, QPN, &attributes).unwrap();
+    let qp = TestQp::new(&fixture.context, QPN, &attributes).unwrap();
     qp.enter(sys::IBV_QPS_RTS);
     qp.post_send(&mut [1, 2, 3].map(send)).unwrap();
     qp.receive(4).unwrap();
     assert_eq!(receive_cq.drain(), []);
-    bench.cq.push(qp.sent(0));
-    bench.kill_device();
+    fixture.cq.push(qp.sent(0));
+    fixture.kill_device();
 
     let poll = |cq: &TestCq| -> Vec<_> {
         let completions = cq.poll(2).unwrap();
@@ -211,25 +211,25 @@ fn a_dead_device_is_flushed_after_what_it_completed() {
         completions.iter().map(|wc| (wc.wr_id, wc.status)).collect()
     };
     let flushed = sys::IBV_WC_WR_FLUSH_ERR;
-    assert_eq!(poll(&bench.cq), [(1, sys::IBV_WC_SUCCESS), (2, flushed)]);
-    assert_eq!(poll(&bench.cq), [(3, flushed)]);
+    assert_eq!(poll(&fixture.cq), [(1, sys::IBV_WC_SUCCESS), (2, flushed)]);
+    assert_eq!(poll(&fixture.cq), [(3, flushed)]);
     assert_eq!(poll(&receive_cq), [(4, flushed)]);
 
     qp.send(5).unwrap();
-    assert_eq!(poll(&bench.cq), [(5, flushed)]);
-    bench.cq.push(qp.sent(1));
-    assert_eq!(poll(&bench.cq), [], "nothing completes twice");
+    assert_eq!(poll(&fixture.cq), [(5, flushed)]);
+    fixture.cq.push(qp.sent(1));
+    assert_eq!(poll(&fixture.cq), [], "nothing completes twice");
 }
 
 #[test]
 fn threads_that_share_a_queue_pair_and_a_cq_see_each_request_once() {
     const THREADS: u64 = 4;
     const REQUESTS: u32 = 4000;
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     let (next, seen) = (AtomicU64::new(0), Mutex::new(Vec::new()));
     let poll = || {
-        let ids = bench.cq.drain();
+        let ids = fixture.cq.drain();
         seen.lock().unwrap().extend(ids);
         thread::yield_now();
     };
@@ -247,10 +247,10 @@ fn threads_that_share_a_queue_pair_and_a_cq_see_each_request_once() {
         for tag in 0..REQUESTS {
             // Other queue pairs come and go on the same CQ meanwhile.
             while qp.sends.driver_index() == tag {
-                drop(bench.rc(QPN - 1));
+                drop(fixture.rc(QPN - 1));
                 thread::yield_now();
             }
-            bench.cq.push(qp.sent(tag));
+            fixture.cq.push(qp.sent(tag));
         }
     });
     poll();

@@ -14,11 +14,11 @@ mod shared;
 use crate::context::Context;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::testing::{Ring, TestCq, TestQp};
-use crate::ibverbs::{sys, Heap, Pages, Protection};
+use crate::ibverbs::{sys, Pages, Protection, RingHeap};
 use crate::{qp::Attributes, service::Service};
 use cnuas_uapi::abi::{self, cnuas_alloc_context_response, cnuas_cqe};
 use cnuas_uapi::ring::{control, Memory};
-use cnuas_uapi::{Capabilities, Plain};
+use cnuas_uapi::Plain;
 
 pub const QPN: u32 = 7;
 pub const SEND_HEADER: usize = size_of::<abi::cnuas_send_wqe>();
@@ -32,20 +32,15 @@ pub const SMALL: sys::ibv_qp_cap = sys::ibv_qp_cap {
 };
 
 /// An open device with one CQ.
-pub struct Bench {
+pub struct TestDevice {
     pub context: Context,
     pub status: Pages,
     pub cq: TestCq,
 }
 
-impl Bench {
+impl TestDevice {
     pub fn new() -> Self {
-        Self::with(Capabilities::all())
-    }
-
-    pub fn with(device: Capabilities) -> Self {
         let response = cnuas_alloc_context_response {
-            capabilities: device.bits(),
             max_wr: 16_384,
             max_cqe: 262_144,
             max_sge: 16,
@@ -69,9 +64,9 @@ impl Bench {
 
     pub fn attributes(&self, qp_type: u32, capabilities: sys::ibv_qp_cap) -> Attributes<'_> {
         Attributes {
-            service: Service::new(qp_type, self.context.capabilities).unwrap(),
+            service: Service::new(qp_type).unwrap(),
             srq: None,
-            heap: Heap::default(),
+            heap: RingHeap::default(),
             capabilities,
             send_cq: Some(self.cq.state()),
             receive_cq: Some(self.cq.state()),
@@ -97,7 +92,7 @@ impl Bench {
         self.status.clone().store(0, 0);
     }
 
-    /// The queue pair that was rung for at `register` since the last look.
+    /// The number that was written to the doorbell `register` since the last call, if any.
     pub fn take_doorbell(&self, register: u32) -> Option<u32> {
         let mut page = self.context.doorbell.clone();
         let qpn = page.load(register as usize);
@@ -131,7 +126,7 @@ impl TestCq {
         memory.store(control::DEVICE_INDEX, index + 1);
     }
 
-    /// The `wr_id`s of all that waits.
+    /// Polls until the CQ is empty, and returns the `wr_id`s.
     pub fn drain(&self) -> Vec<u64> {
         let completions = self.poll(64).unwrap();
         completions.iter().map(|wc| wc.wr_id).collect()
@@ -189,7 +184,7 @@ pub fn receive(wr_id: u64) -> sys::ibv_recv_wr {
     }
 }
 
-/// What binds [`window`] to [`range`] with the next tag, which wraps.
+/// The segment that binds [`window`] to [`range`] with the next tag, which wraps around.
 pub const BINDING: abi::cnuas_bind_segment = abi::cnuas_bind_segment {
     address: 0x1000,
     length: 64,

@@ -4,7 +4,7 @@
 
 use super::*;
 use crate::ibverbs::testing::{destroy_with, loaded_library, PATH_MAX};
-use crate::{context::write_firmware_version, cq::Cq, qp::Plan, release};
+use crate::{context::write_firmware_version, cq::Cq, qp::QpPlan, release};
 use std::{fs, path::Path};
 
 fn capabilities([send_wr, recv_wr, send_sge, recv_sge, inline]: [u32; 5]) -> sys::ibv_qp_cap {
@@ -17,8 +17,8 @@ fn capabilities([send_wr, recv_wr, send_sge, recv_sge, inline]: [u32; 5]) -> sys
     }
 }
 
-fn granted(bench: &Bench, wanted: [u32; 5]) -> Result<[u32; 5]> {
-    let qp = bench.create(QPN, sys::IBV_QPT_RC, capabilities(wanted))?;
+fn granted(fixture: &TestDevice, wanted: [u32; 5]) -> Result<[u32; 5]> {
+    let qp = fixture.create(QPN, sys::IBV_QPT_RC, capabilities(wanted))?;
     let it = qp.state().capabilities();
     Ok([
         it.max_send_wr,
@@ -31,24 +31,27 @@ fn granted(bench: &Bench, wanted: [u32; 5]) -> Result<[u32; 5]> {
 
 #[test]
 fn a_queue_pair_reports_what_its_rings_hold() {
-    let bench = Bench::new();
-    assert_eq!(granted(&bench, [0; 5]), Ok([1, 1, 2, 0, 32]));
-    assert_eq!(granted(&bench, [5, 100, 1, 3, 65]), Ok([8, 128, 5, 3, 80]));
+    let fixture = TestDevice::new();
+    assert_eq!(granted(&fixture, [0; 5]), Ok([1, 1, 2, 0, 32]));
+    assert_eq!(
+        granted(&fixture, [5, 100, 1, 3, 65]),
+        Ok([8, 128, 5, 3, 80])
+    );
 }
 
 #[test]
 fn each_limit_is_reached_and_one_more_is_refused() {
-    let bench = Bench::new();
+    let fixture = TestDevice::new();
     let limits = [16_384, 16_384, 16, 16, 256];
-    assert_eq!(granted(&bench, limits), Ok(limits));
+    assert_eq!(granted(&fixture, limits), Ok(limits));
     for (field, limit) in limits.into_iter().enumerate() {
         for excess in [limit + 1, u32::MAX] {
             let mut wanted = [1; 5];
             wanted[field] = excess;
-            assert_eq!(granted(&bench, wanted), Err(Errno::INVALID));
+            assert_eq!(granted(&fixture, wanted), Err(Errno::INVALID));
         }
     }
-    let entries = |count| TestCq::new(&bench.context, count).map(|cq| cq.ring.geometry.entries());
+    let entries = |count| TestCq::new(&fixture.context, count).map(|cq| cq.ring.geometry.entries());
     let refused = Err(Errno::INVALID);
     assert_eq!(
         [0, 3, 262_144, 262_145].map(entries),
@@ -57,43 +60,34 @@ fn each_limit_is_reached_and_one_more_is_refused() {
 }
 
 #[test]
-fn a_transport_needs_its_capability() {
-    let refusal = |qp_type, device| Service::new(qp_type, device).err();
-    for (qp_type, needed) in [
-        (sys::IBV_QPT_UC, Capabilities::UC),
-        (sys::IBV_QPT_XRC_SEND, Capabilities::XRC),
-        (sys::IBV_QPT_XRC_RECV, Capabilities::XRC),
-    ] {
-        assert_eq!(refusal(qp_type, needed), None);
-        assert_eq!(refusal(qp_type, !needed), Some(Errno::UNSUPPORTED));
-    }
-    let raw = refusal(sys::IBV_QPT_RAW_PACKET, Capabilities::all());
-    assert_eq!(raw, Some(Errno::UNSUPPORTED));
+fn raw_packet_queue_pairs_are_unsupported() {
+    let refusal = Service::new(sys::IBV_QPT_RAW_PACKET).err();
+    assert_eq!(refusal, Some(Errno::UNSUPPORTED));
 }
 
 #[test]
 fn a_queue_pair_needs_a_cq_for_each_queue() {
-    let bench = Bench::new();
+    let fixture = TestDevice::new();
     let attributes = Attributes {
         receive_cq: None,
-        ..bench.attributes(sys::IBV_QPT_RC, SMALL)
+        ..fixture.attributes(sys::IBV_QPT_RC, SMALL)
     };
-    let qp = TestQp::new(&bench.context, QPN, &attributes);
+    let qp = TestQp::new(&fixture.context, QPN, &attributes);
     assert_eq!(qp.err(), Some(Errno::INVALID));
 }
 
 #[test]
 fn the_kernels_refusal_is_passed_on() {
-    let (bench, errno) = (Bench::new(), Errno(libc::EPERM));
-    let attributes = bench.attributes(sys::IBV_QPT_RC, SMALL);
+    let (fixture, errno) = (TestDevice::new(), Errno(libc::EPERM));
+    let attributes = fixture.attributes(sys::IBV_QPT_RC, SMALL);
     assert_eq!(
-        Cq::new(&bench.context, Heap::default(), 1, |_| Err(errno)).err(),
+        Cq::new(&fixture.context, RingHeap::default(), 1, |_| Err(errno)).err(),
         Some(errno)
     );
     assert_eq!(
-        Plan::new(&attributes, &bench.context.limits)
+        QpPlan::new(&attributes, &fixture.context.limits)
             .unwrap()
-            .create(&bench.context, |_| Err(errno))
+            .create(&fixture.context, |_| Err(errno))
             .err(),
         Some(errno)
     );
@@ -108,8 +102,8 @@ fn a_destroy_frees_what_the_kernel_no_longer_has() {
 
 #[test]
 fn a_ring_is_page_aligned_and_wiped_by_fork() {
-    let bench = Bench::new();
-    let address = bench.cq.ring.memory.address();
+    let fixture = TestDevice::new();
+    let address = fixture.cq.ring.memory.address();
     assert_eq!(address % u64::from(abi::CNUAS_PAGE_SIZE), 0);
 
     let holds_ring = |line: &str| {

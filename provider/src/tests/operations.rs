@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The requests that need a capability or another transport.
+//! Atomics, invalidation, binds, and the transports other than RC.
 
 use super::*;
 use cnuas_uapi::abi::{cnuas_bind_segment, cnuas_send_wqe};
@@ -10,7 +10,7 @@ fn request(opcode: u32) -> sys::ibv_send_wr {
 }
 
 fn posted(qp_type: u32, wr: sys::ibv_send_wr) -> Result<cnuas_send_wqe> {
-    let qp = Bench::new().ready(QPN, qp_type);
+    let qp = TestDevice::new().ready(QPN, qp_type);
     qp.post_send(&mut [wr]).map_err(|(_, errno)| errno)?;
     Ok(qp.sends.entry(0, 0))
 }
@@ -76,38 +76,27 @@ fn an_invalidate_carries_its_key_and_a_local_one_has_no_data() {
 }
 
 #[test]
-fn each_opcode_needs_its_capability_and_its_transport() {
-    let (none, invalid) = (Capabilities::empty(), Err(Errno::INVALID));
-    for (opcode, needed, on_uc) in [
-        (sys::IBV_WR_RDMA_WRITE_WITH_IMM, none, Ok(())),
-        (sys::IBV_WR_RDMA_READ, none, invalid),
-        (
-            sys::IBV_WR_ATOMIC_CMP_AND_SWP,
-            Capabilities::ATOMIC,
-            invalid,
-        ),
-        (
-            sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
-            Capabilities::ATOMIC,
-            invalid,
-        ),
-        (sys::IBV_WR_LOCAL_INV, Capabilities::INVALIDATE, Ok(())),
-        (sys::IBV_WR_SEND_WITH_INV, Capabilities::INVALIDATE, Ok(())),
-        (sys::IBV_WR_BIND_MW, Capabilities::MEMORY_WINDOW, Ok(())),
+fn each_opcode_needs_its_transport() {
+    let invalid = Err(Errno::INVALID);
+    for (opcode, on_uc) in [
+        (sys::IBV_WR_RDMA_WRITE_WITH_IMM, Ok(())),
+        (sys::IBV_WR_RDMA_READ, invalid),
+        (sys::IBV_WR_ATOMIC_CMP_AND_SWP, invalid),
+        (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, invalid),
+        (sys::IBV_WR_LOCAL_INV, Ok(())),
+        (sys::IBV_WR_SEND_WITH_INV, Ok(())),
+        (sys::IBV_WR_BIND_MW, Ok(())),
     ] {
-        let check = |qp_type, device| Service::new(qp_type, device)?.check(opcode, 0);
-        assert_eq!(check(sys::IBV_QPT_RC, needed), Ok(()));
-        assert_eq!(check(sys::IBV_QPT_UC, Capabilities::all()), on_uc);
-        assert_eq!(check(sys::IBV_QPT_UD, needed), invalid);
-        if needed != none {
-            assert_eq!(check(sys::IBV_QPT_RC, !needed), Err(Errno::UNSUPPORTED));
-        }
+        let check = |qp_type| Service::new(qp_type)?.check(opcode, 0);
+        assert_eq!(check(sys::IBV_QPT_RC), Ok(()));
+        assert_eq!(check(sys::IBV_QPT_UC), on_uc);
+        assert_eq!(check(sys::IBV_QPT_UD), invalid);
     }
 }
 
 #[test]
 fn a_window_of_type_1_gets_the_next_tag_when_its_bind_is_posted() {
-    let qp = Bench::new().rc(QPN);
+    let qp = TestDevice::new().rc(QPN);
     let (mut mr, mut mw) = (region(), window(sys::IBV_MW_TYPE_1));
     let mut bind = sys::ibv_mw_bind {
         wr_id: 0,
@@ -137,7 +126,7 @@ fn a_window_of_type_1_gets_the_next_tag_when_its_bind_is_posted() {
 
 #[test]
 fn a_posted_bind_needs_a_window_of_type_2_a_region_and_known_rights() {
-    let qp = Bench::new().rc(QPN);
+    let qp = TestDevice::new().rc(QPN);
     let (mut mr, [mut first, mut second]) = (region(), [1, 2].map(window));
     let bind = |mw, range| {
         let mut wr = request(sys::IBV_WR_BIND_MW);

@@ -52,7 +52,7 @@ fn each_opcode_takes_just_its_own_fields() {
         ),
         (sys::IBV_WR_RDMA_READ, abi::CNUAS_WR_RDMA_READ, true, 0),
     ] {
-        let qp = Bench::new().rc(QPN);
+        let qp = TestDevice::new().rc(QPN);
         let mut wr = with_sges(with(verb, 0), &SGES[..2]);
         wr.__bindgen_anon_1.imm_data = 9;
         wr.wr.rdma.remote_addr = 1 << 40;
@@ -81,7 +81,7 @@ fn flags_keep_their_meaning() {
         (sys::IBV_SEND_SOLICITED, abi::CNUAS_SEND_SOLICITED),
         (sys::IBV_SEND_INLINE, abi::CNUAS_SEND_INLINE),
     ] {
-        let qp = Bench::new().rc(QPN);
+        let qp = TestDevice::new().rc(QPN);
         qp.post_send(&mut [with(sys::IBV_WR_SEND, verb)]).unwrap();
         assert_eq!(qp.sends.entry::<cnuas_send_wqe>(0, 0).flags, flag);
     }
@@ -93,7 +93,7 @@ fn inline_data_is_gathered_at_every_length_and_split() {
     let start = data.as_ptr() as u64;
     for length in 0..=33 {
         for split in 0..=length {
-            let qp = Bench::new().rc(QPN);
+            let qp = TestDevice::new().rc(QPN);
             let rest = sge(start + u64::from(split), length - split, 0);
             let pieces = [sge(start, split, 0), sge(0, 0, 0), rest];
             let wr = with_sges(with(sys::IBV_WR_SEND, sys::IBV_SEND_INLINE), &pieces);
@@ -117,7 +117,10 @@ fn inline_data_is_gathered_at_every_length_and_split() {
 
 #[test]
 fn a_datagram_names_its_address_handle_by_index() {
-    let (qp, ah) = (Bench::new().ready(QPN, sys::IBV_QPT_UD), TestAh::new(42));
+    let (qp, ah) = (
+        TestDevice::new().ready(QPN, sys::IBV_QPT_UD),
+        TestAh::new(42),
+    );
     let mut wr = send(0);
     assert_eq!(qp.post_send(&mut [wr]), Err((0, Errno::INVALID)));
 
@@ -136,7 +139,7 @@ fn a_datagram_names_its_address_handle_by_index() {
 
 #[test]
 fn a_receive_carries_its_tag_and_scatter_list() {
-    let qp = Bench::new().rc(QPN);
+    let qp = TestDevice::new().rc(QPN);
     let mut wr = receive(0);
     (wr.sg_list, wr.num_sge) = (SGES.as_ptr().cast_mut(), 2);
     let too_long = sys::ibv_recv_wr { num_sge: 3, ..wr };
@@ -153,8 +156,7 @@ fn a_receive_carries_its_tag_and_scatter_list() {
 fn a_bad_send_ends_its_list_and_those_before_it_go_out() {
     let counted = |num_sge| sys::ibv_send_wr { num_sge, ..send(0) };
     for (bad, errno) in [
-        (with(sys::IBV_WR_ATOMIC_CMP_AND_SWP, 0), Errno::UNSUPPORTED),
-        (with(sys::IBV_WR_SEND_WITH_INV, 0), Errno::UNSUPPORTED),
+        (with(sys::IBV_WR_TSO, 0), Errno::UNSUPPORTED),
         (with(sys::IBV_WR_ATOMIC_WRITE, 0), Errno::UNSUPPORTED),
         (
             with(sys::IBV_WR_SEND, sys::IBV_SEND_IP_CSUM),
@@ -170,26 +172,26 @@ fn a_bad_send_ends_its_list_and_those_before_it_go_out() {
         (counted(-1), Errno::INVALID),
         (counted(1), Errno::INVALID),
     ] {
-        let bench = Bench::with(Capabilities::empty());
-        let qp = bench.rc(QPN);
+        let fixture = TestDevice::new();
+        let qp = fixture.rc(QPN);
         qp.sends.ask_for_doorbell();
         assert_eq!(qp.post_send(&mut [send(1), bad, send(3)]), Err((1, errno)));
         assert_eq!(qp.sends.driver_index(), 1);
-        assert_eq!(bench.take_doorbell(abi::CNUAS_DOORBELL_SEND), Some(QPN));
+        assert_eq!(fixture.take_doorbell(abi::CNUAS_DOORBELL_SEND), Some(QPN));
     }
 }
 
 #[test]
 fn a_full_queue_has_room_again_once_a_completion_is_polled() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     let full = Err((DEPTH as usize, Errno::NO_ROOM));
     assert_eq!(qp.post_send(&mut [0, 1, 2, 3, 4].map(send)), full);
     assert_eq!(qp.post_receive(&mut [0, 1, 2, 3, 4].map(receive)), full);
 
-    bench.cq.push(qp.sent(1));
+    fixture.cq.push(qp.sent(1));
     assert_eq!(qp.send(4), Err(Errno::NO_ROOM));
-    assert_eq!(bench.cq.drain(), [1]);
+    assert_eq!(fixture.cq.drain(), [1]);
     let posted = qp.post_send(&mut [4, 5, 6].map(send));
     assert_eq!(posted, Err((2, Errno::NO_ROOM)));
 }
@@ -200,7 +202,9 @@ fn the_state_decides_what_may_be_posted() {
         max_recv_wr: 8,
         ..SMALL
     };
-    let qp = Bench::new().create(QPN, sys::IBV_QPT_RC, roomy).unwrap();
+    let qp = TestDevice::new()
+        .create(QPN, sys::IBV_QPT_RC, roomy)
+        .unwrap();
     let (open, closed) = (Ok(()), Err(Errno::INVALID));
     assert_eq!((qp.send(0), qp.receive(0)), (closed, closed));
     for (state, expected) in [
@@ -218,7 +222,9 @@ fn the_state_decides_what_may_be_posted() {
 
 #[test]
 fn the_state_follows_the_kernel() {
-    let qp = Bench::new().create(QPN, sys::IBV_QPT_RC, SMALL).unwrap();
+    let qp = TestDevice::new()
+        .create(QPN, sys::IBV_QPT_RC, SMALL)
+        .unwrap();
     let refused = Err(Errno::INVALID);
     assert_eq!(
         qp.state().modify(Some(sys::IBV_QPS_RTS), || refused),
@@ -233,11 +239,11 @@ fn the_state_follows_the_kernel() {
 
 #[test]
 fn each_queue_rings_its_own_doorbell_once_when_asked() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     let post_both = || {
         qp.send(0).and(qp.receive(0)).unwrap();
-        [abi::CNUAS_DOORBELL_SEND, abi::CNUAS_DOORBELL_RECEIVE].map(|it| bench.take_doorbell(it))
+        [abi::CNUAS_DOORBELL_SEND, abi::CNUAS_DOORBELL_RECEIVE].map(|it| fixture.take_doorbell(it))
     };
     qp.sends.ask_for_doorbell();
     assert_eq!(post_both(), [Some(QPN), None]);

@@ -9,7 +9,7 @@ use cnuas_uapi::abi::{cnuas_receive_wqe, cnuas_user_ring};
 /// Numbers of different kinds of object may be equal.
 const SRQN: u32 = QPN;
 
-impl Bench {
+impl TestDevice {
     /// A queue that is full of the receives 0 to 3.
     fn full_srq(&self, xrc: bool) -> TestSrq {
         let cq = xrc.then(|| self.cq.state());
@@ -57,9 +57,9 @@ impl TestSrq {
 
 #[test]
 fn a_shared_queue_reaches_its_limits_and_reports_what_it_holds() {
-    let bench = Bench::new();
+    let fixture = TestDevice::new();
     let granted = |size| {
-        let it = TestSrq::new(&bench.context, SRQN, size, None)?
+        let it = TestSrq::new(&fixture.context, SRQN, size, None)?
             .state()
             .size();
         Ok([it.max_wr, it.max_sge])
@@ -73,9 +73,9 @@ fn a_shared_queue_reaches_its_limits_and_reports_what_it_holds() {
 
 #[test]
 fn a_queue_pair_on_a_shared_queue_has_no_receive_queue() {
-    let bench = Bench::new();
-    let srq = bench.full_srq(false);
-    let qp = bench.on_srq(QPN, &srq);
+    let fixture = TestDevice::new();
+    let srq = fixture.full_srq(false);
+    let qp = fixture.on_srq(QPN, &srq);
     assert_eq!(qp.request.receive, cnuas_user_ring::default());
     assert_eq!(qp.state().capabilities().max_recv_wr, 0);
     assert_eq!((qp.send(0), qp.receive(0)), (Ok(()), Err(Errno::INVALID)));
@@ -84,13 +84,13 @@ fn a_queue_pair_on_a_shared_queue_has_no_receive_queue() {
 
 #[test]
 fn shared_receives_complete_in_any_order_and_once() {
-    let bench = Bench::new();
-    let srq = bench.full_srq(false);
-    let _pairs = [1, 2].map(|qpn| bench.on_srq(qpn, &srq));
+    let fixture = TestDevice::new();
+    let srq = fixture.full_srq(false);
+    let _pairs = [1, 2].map(|qpn| fixture.on_srq(qpn, &srq));
     for (qpn, index) in [(2, 1), (2, 1), (3, 2), (1, 0)] {
-        bench.cq.push(srq.received(qpn, index));
+        fixture.cq.push(srq.received(qpn, index));
     }
-    let done = bench.cq.poll(4).unwrap();
+    let done = fixture.cq.poll(4).unwrap();
     let done: Vec<_> = done.iter().map(|wc| (wc.qp_num, wc.wr_id)).collect();
     assert_eq!(done, [(2, 1), (1, 0)]);
     assert_eq!(srq.fill(4), 2);
@@ -100,11 +100,11 @@ fn shared_receives_complete_in_any_order_and_once() {
 #[test]
 fn discarded_completions_give_their_tags_back() {
     for destroy in [false, true] {
-        let bench = Bench::new();
-        let srq = bench.full_srq(false);
-        let [first, _second] = [1, 2].map(|qpn| bench.on_srq(qpn, &srq));
+        let fixture = TestDevice::new();
+        let srq = fixture.full_srq(false);
+        let [first, _second] = [1, 2].map(|qpn| fixture.on_srq(qpn, &srq));
         for (qpn, index) in [(1, 0), (2, 1), (1, 2)] {
-            bench.cq.push(srq.received(qpn, index));
+            fixture.cq.push(srq.received(qpn, index));
         }
         if destroy {
             drop(first);
@@ -112,56 +112,56 @@ fn discarded_completions_give_their_tags_back() {
             first.enter(sys::IBV_QPS_RESET);
         }
         assert_eq!(srq.fill(4), 2);
-        assert_eq!(bench.cq.drain(), [1]);
+        assert_eq!(fixture.cq.drain(), [1]);
     }
 }
 
 #[test]
 fn a_successor_on_the_same_shared_queue_keeps_its_completions() {
-    let bench = Bench::new();
-    let srq = bench.full_srq(false);
-    let first = bench.on_srq(QPN, &srq);
-    let _successor = bench.on_srq(QPN, &srq);
-    bench.cq.push(srq.received(QPN, 0));
+    let fixture = TestDevice::new();
+    let srq = fixture.full_srq(false);
+    let first = fixture.on_srq(QPN, &srq);
+    let _successor = fixture.on_srq(QPN, &srq);
+    fixture.cq.push(srq.received(QPN, 0));
     drop(first);
-    assert_eq!(bench.cq.drain(), [0]);
+    assert_eq!(fixture.cq.drain(), [0]);
 }
 
 #[test]
 fn a_dead_device_flushes_no_shared_receive() {
-    let bench = Bench::new();
-    let srq = bench.full_srq(false);
-    let qp = bench.on_srq(QPN, &srq);
+    let fixture = TestDevice::new();
+    let srq = fixture.full_srq(false);
+    let qp = fixture.on_srq(QPN, &srq);
     qp.send(9).unwrap();
-    bench.kill_device();
-    assert_eq!(bench.cq.drain(), [9]);
+    fixture.kill_device();
+    assert_eq!(fixture.cq.drain(), [9]);
 }
 
 #[test]
 fn an_xrc_queue_completes_for_any_target_until_it_is_destroyed() {
-    let bench = Bench::new();
-    let srq = bench.full_srq(true);
+    let fixture = TestDevice::new();
+    let srq = fixture.full_srq(true);
     assert_eq!(srq.state().xrc_number(), Some(SRQN));
     // The target that used this number is gone.
-    let successor = bench.rc(QPN);
+    let successor = fixture.rc(QPN);
     successor.receive(9).unwrap();
-    bench.cq.push(srq.received(99, 1));
-    bench.cq.push(srq.received(QPN, 0));
-    assert_eq!(bench.cq.drain(), [1, 0]);
+    fixture.cq.push(srq.received(99, 1));
+    fixture.cq.push(srq.received(QPN, 0));
+    assert_eq!(fixture.cq.drain(), [1, 0]);
 
-    bench.cq.push(srq.received(99, 2));
+    fixture.cq.push(srq.received(99, 2));
     drop(srq);
-    assert!(bench.cq.state().is_idle());
+    assert!(fixture.cq.state().is_idle());
 }
 
 #[test]
 fn each_end_of_xrc_has_only_its_own_queues() {
-    let (bench, refused) = (Bench::new(), Err(Errno::INVALID));
-    let initiator = bench.ready(1, sys::IBV_QPT_XRC_SEND);
+    let (fixture, refused) = (TestDevice::new(), Err(Errno::INVALID));
+    let initiator = fixture.ready(1, sys::IBV_QPT_XRC_SEND);
     assert_eq!(initiator.request.receive, cnuas_user_ring::default());
     assert_eq!((initiator.send(0), initiator.receive(0)), (Ok(()), refused));
 
-    let target = bench.ready(2, sys::IBV_QPT_XRC_RECV);
+    let target = fixture.ready(2, sys::IBV_QPT_XRC_RECV);
     assert_eq!(target.request, Default::default());
     assert_eq!((target.send(0), target.receive(0)), (refused, refused));
 }

@@ -84,7 +84,7 @@ fn each_builder_sets_its_own_fields() {
         ),
     ];
     for (builder, expected) in cases {
-        let qp = Bench::new().rc(QPN);
+        let qp = TestDevice::new().rc(QPN);
         batch(&qp, builder).unwrap();
         assert_eq!(qp.sends.entry::<Wqe>(0, 0), expected);
     }
@@ -92,8 +92,8 @@ fn each_builder_sets_its_own_fields() {
 
 #[test]
 fn a_batch_reaches_the_ring_at_once_with_its_data_as_it_was() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     let (mut data, mut mr, mut mw) = (*b"abcd", region(), window(sys::IBV_MW_TYPE_2));
     qp.sends.ask_for_doorbell();
     let outcome = batch(&qp, |ex| {
@@ -113,7 +113,7 @@ fn a_batch_reaches_the_ring_at_once_with_its_data_as_it_was() {
         assert_eq!(qp.sends.driver_index(), 0);
     });
     assert_eq!((outcome, qp.sends.driver_index()), (Ok(()), 3));
-    assert_eq!(bench.take_doorbell(abi::CNUAS_DOORBELL_SEND), Some(QPN));
+    assert_eq!(fixture.take_doorbell(abi::CNUAS_DOORBELL_SEND), Some(QPN));
 
     let [first, second] = [0, 1].map(|index| qp.sends.entry::<Wqe>(index, 0));
     assert_eq!((first.flags, first.num_sge), (abi::CNUAS_SEND_SIGNALED, 1));
@@ -128,8 +128,8 @@ fn a_batch_reaches_the_ring_at_once_with_its_data_as_it_was() {
         qp.sends.entry::<cnuas_bind_segment>(2, SEND_HEADER),
         BINDING
     );
-    (0..3).for_each(|tag| bench.cq.push(qp.sent(tag)));
-    assert_eq!(bench.cq.drain(), [1, 2, 3]);
+    (0..3).for_each(|tag| fixture.cq.push(qp.sent(tag)));
+    assert_eq!(fixture.cq.drain(), [1, 2, 3]);
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_failure_or_an_abort_posts_nothing() {
             Errno::NO_ROOM,
         ),
     ];
-    let qp = Bench::new().rc(QPN);
+    let qp = TestDevice::new().rc(QPN);
     qp.send(0).unwrap();
     for (fault, errno) in faults {
         let outcome = batch(&qp, |qp| {
@@ -208,7 +208,7 @@ fn a_failure_or_an_abort_posts_nothing() {
 fn ud_and_xrc_need_a_destination() {
     let ah = TestAh::new(1);
     let check = |qp_type, address: &dyn Fn(QpEx), expected| {
-        let qp = Bench::new().ready(QPN, qp_type);
+        let qp = TestDevice::new().ready(QPN, qp_type);
         assert_eq!(batch(&qp, |qp| call!(qp.wr_send())), Err(Errno::INVALID));
         let outcome = batch(&qp, |qp| {
             call!(qp.wr_send());
@@ -234,13 +234,13 @@ fn ud_and_xrc_need_a_destination() {
 
 #[test]
 fn a_program_may_poll_for_room_while_it_builds_a_batch() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     qp.post_send(&mut [0, 1, 2, 3].map(send)).unwrap();
-    bench.cq.push(qp.sent(0));
+    fixture.cq.push(qp.sent(0));
     let outcome = batch(&qp, |qp| {
         call!(qp.wr_send());
-        assert_eq!(bench.cq.drain(), [0]);
+        assert_eq!(fixture.cq.drain(), [0]);
     });
     assert_eq!(outcome, Ok(()));
 }
@@ -251,7 +251,9 @@ fn the_batches_of_several_threads_do_not_mix() {
         max_send_wr: 1024,
         ..SMALL
     };
-    let qp = Bench::new().create(QPN, sys::IBV_QPT_RC, roomy).unwrap();
+    let qp = TestDevice::new()
+        .create(QPN, sys::IBV_QPT_RC, roomy)
+        .unwrap();
     qp.enter(sys::IBV_QPS_RTS);
     let post_pairs = |thread: u32| {
         for _ in 0..128 {

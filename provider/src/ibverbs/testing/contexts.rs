@@ -6,8 +6,8 @@ use super::{operations, Handle};
 use crate::context::Context;
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{object::Object, pd::PdObject, sys};
-use crate::tests::Bench;
-use cnuas_uapi::{abi, ring::Memory, Capabilities};
+use crate::tests::TestDevice;
+use cnuas_uapi::{abi, ring::Memory};
 use std::{cell::RefCell, ffi::c_void, ptr};
 
 /// A context with a PD.
@@ -18,8 +18,8 @@ pub struct Open {
 }
 
 impl Open {
-    pub fn new(bench: Bench) -> Self {
-        let _handle: Handle<sys::verbs_context, _> = Handle::new(bench.context);
+    pub fn new(fixture: TestDevice) -> Self {
+        let _handle: Handle<sys::verbs_context, _> = Handle::new(fixture.context);
         // SAFETY: The handle keeps the object.
         let context = unsafe { &raw mut (*_handle.0).context };
         let pd = verb!(import_pd(context, 5));
@@ -54,7 +54,7 @@ pub fn made<T>(object: *mut T) -> Result<*mut T> {
         .ok_or_else(Errno::last)
 }
 
-/// `init` after each change must be refused with its error.
+/// Applies each change to a copy of `init`, and asserts that creating then fails with `errno`.
 fn assert_refused<I: Copy, T>(
     init: I,
     create: impl Fn(&mut I) -> *mut T,
@@ -69,28 +69,8 @@ fn assert_refused<I: Copy, T>(
 }
 
 #[test]
-fn a_verb_that_needs_a_capability_is_left_to_libibverbs_without_it() {
-    let installed = |device| {
-        let ops = crate::ibverbs::operations(device);
-        [
-            (Capabilities::SRQ, ops.create_srq.is_some()),
-            (Capabilities::XRC, ops.open_xrcd.is_some()),
-            (Capabilities::MEMORY_WINDOW, ops.alloc_mw.is_some()),
-            (Capabilities::TIMESTAMP, ops.query_rt_values.is_some()),
-            (Capabilities::RESIZE_CQ, ops.resize_cq.is_some()),
-            (Capabilities::MULTICAST, ops.attach_mcast.is_some()),
-        ]
-    };
-    for device in Capabilities::all() {
-        for (needed, present) in installed(device) {
-            assert_eq!(present, needed == device, "{needed:?} on {device:?}");
-        }
-    }
-}
-
-#[test]
 fn a_queue_pair_that_asks_for_more_than_the_device_has_is_unsupported() {
-    let open = Open::new(Bench::new());
+    let open = Open::new(TestDevice::new());
     let init = sys::ibv_qp_init_attr_ex {
         qp_type: sys::IBV_QPT_UD,
         comp_mask: sys::IBV_QP_INIT_ATTR_PD
@@ -128,7 +108,7 @@ fn a_queue_pair_that_asks_for_more_than_the_device_has_is_unsupported() {
 
 #[test]
 fn a_cq_that_asks_for_more_than_the_device_has_is_unsupported() {
-    let open = Open::new(Bench::with(!Capabilities::TIMESTAMP));
+    let open = Open::new(TestDevice::new());
     let init = sys::ibv_cq_init_attr_ex {
         cqe: 1,
         comp_mask: sys::IBV_CQ_INIT_ATTR_MASK_FLAGS,
@@ -143,7 +123,7 @@ fn a_cq_that_asks_for_more_than_the_device_has_is_unsupported() {
         &[
             |it| it.comp_mask = 1 << 2,
             |it| it.flags = sys::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
-            |it| it.wc_flags = sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP.into(),
+            |it| it.wc_flags = sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK.into(),
             |it| it.wc_flags = sys::IBV_WC_EX_WITH_FLOW_TAG.into(),
             |it| it.wc_flags = 1 << 40,
         ],
@@ -161,7 +141,7 @@ fn a_cq_that_asks_for_more_than_the_device_has_is_unsupported() {
 
 #[test]
 fn a_shared_queue_that_asks_for_more_than_the_device_has_is_unsupported() {
-    let open = Open::new(Bench::new());
+    let open = Open::new(TestDevice::new());
     let mut init = sys::ibv_srq_init_attr_ex {
         comp_mask: sys::IBV_SRQ_INIT_ATTR_PD | sys::IBV_SRQ_INIT_ATTR_TYPE,
         pd: open.pd,
@@ -188,9 +168,9 @@ fn a_shared_queue_that_asks_for_more_than_the_device_has_is_unsupported() {
 
 #[test]
 fn the_clock_is_read_from_the_doorbell_page_while_the_device_lives() {
-    let bench = Bench::new();
-    let (mut page, mut status) = (bench.context.doorbell.clone(), bench.status.clone());
-    let open = Open::new(bench);
+    let fixture = TestDevice::new();
+    let (mut page, mut status) = (fixture.context.doorbell.clone(), fixture.status.clone());
+    let open = Open::new(fixture);
     let query = |comp_mask| {
         let mut values = sys::ibv_values_ex {
             comp_mask,
@@ -214,7 +194,7 @@ fn the_clock_is_read_from_the_doorbell_page_while_the_device_lives() {
 
 #[test]
 fn a_domain_is_busy_while_something_is_built_on_it() {
-    let open = Open::new(Bench::new());
+    let open = Open::new(TestDevice::new());
     let td = verb!(alloc_td(open.context, &mut Default::default()));
     let parent = open
         .parent(sys::ibv_parent_domain_init_attr {
@@ -235,7 +215,7 @@ fn a_domain_is_busy_while_something_is_built_on_it() {
 
 #[test]
 fn a_parent_domain_needs_a_pd_of_its_context_and_both_functions() {
-    let (open, other) = (Open::new(Bench::new()), Open::new(Bench::new()));
+    let (open, other) = (Open::new(TestDevice::new()), Open::new(TestDevice::new()));
     assert_eq!(open.parent(other.plain_parent()), Err(Errno::INVALID));
     let create = |init: &mut _| verb!(alloc_parent_domain(open.context, init));
     assert_refused(
@@ -291,7 +271,10 @@ unsafe extern "C" fn take_back(
 
 #[test]
 fn a_programs_allocator_lends_rings_or_declines() {
-    let (open, lender) = (Open::new(Bench::new()), RefCell::new(Lender::default()));
+    let (open, lender) = (
+        Open::new(TestDevice::new()),
+        RefCell::new(Lender::default()),
+    );
     let parent = open
         .parent(sys::ibv_parent_domain_init_attr {
             comp_mask: sys::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS
@@ -323,7 +306,7 @@ fn a_programs_allocator_lends_rings_or_declines() {
 #[test]
 fn closing_drops_each_state_once_even_if_its_object_is_destroyed_later() {
     type Witnessed = Object<sys::ibv_pd, std::sync::Arc<()>>;
-    let (objects, witness) = (Bench::new().context.objects, std::sync::Arc::new(()));
+    let (objects, witness) = (TestDevice::new().context.objects, std::sync::Arc::new(()));
     let make =
         |outcome: Result| Witnessed::create_listed(&objects, |_| outcome.map(|()| witness.clone()));
     let [destroyed, destroyed_late, _] = [Ok(()); 3].map(|outcome| make(outcome).unwrap());

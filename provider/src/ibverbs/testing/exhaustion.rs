@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Each allocation fails in turn. One that cannot would abort the tests.
+//! Makes each allocation fail in turn. An allocation that cannot report failure would abort the
+//! tests.
 
 use super::contexts::{made, Open};
 use super::{loaded_library, operations, PATH_MAX};
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{pd::PdObject, sys, Heap, Pages};
-use crate::qp::{Attributes, Plan};
-use crate::tests::{Bench, SMALL};
+use crate::ibverbs::{pd::PdObject, sys, Pages, RingHeap};
+use crate::qp::{Attributes, QpPlan};
+use crate::tests::{TestDevice, SMALL};
 use crate::{batch::Batch, context::Context, cq::Cq, release, srq::Srq};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::{cell::Cell, ptr};
@@ -52,7 +53,7 @@ fn kernel<T>(answer: T) -> Result<T> {
     Ok(answer)
 }
 
-/// Allows `make` one allocation more each time, until that is enough.
+/// Calls `make` repeatedly, allowing one more allocation each time, until it succeeds.
 fn starve<T>(make: impl Fn() -> Result<T>) -> T {
     let attempt = |ration| {
         KERNEL_WAS_ASKED.set(false);
@@ -71,9 +72,9 @@ fn starve<T>(make: impl Fn() -> Result<T>) -> T {
     (0..20).find_map(attempt).unwrap()
 }
 
-fn starve_queues(heap: &Heap) {
-    let bench = Bench::new();
-    let context = &bench.context;
+fn starve_queues(heap: &RingHeap) {
+    let fixture = TestDevice::new();
+    let context = &fixture.context;
     let cq = starve(|| Cq::new(context, heap.clone(), 4, |_| kernel(())));
     starve(|| cq.resize(context, 8, |_| kernel(())));
     let size = sys::ibv_srq_attr {
@@ -89,9 +90,9 @@ fn starve_queues(heap: &Heap) {
         let attributes = Attributes {
             srq: (qpn % 2 == 0).then_some(&srq),
             heap: heap.clone(),
-            ..bench.attributes(sys::IBV_QPT_RC, SMALL)
+            ..fixture.attributes(sys::IBV_QPT_RC, SMALL)
         };
-        let plan = || Plan::new(&attributes, &context.limits);
+        let plan = || QpPlan::new(&attributes, &context.limits);
         starve(|| Batch::new(attributes.service, SMALL));
         queue_pairs.push(starve(|| plan()?.create(context, |_| kernel(qpn))));
     }
@@ -100,13 +101,13 @@ fn starve_queues(heap: &Heap) {
 
 #[test]
 fn queues_give_enomem_before_the_kernel_is_asked() {
-    starve_queues(&Heap::default());
+    starve_queues(&RingHeap::default());
 }
 
 #[test]
 fn contexts_and_domains_give_enomem_and_stay_free() {
     starve(|| Context::new(&Default::default(), |_, _| Pages::zeroed(1)));
-    let open = Open::new(Bench::new());
+    let open = Open::new(TestDevice::new());
     let pd = starve(|| made(verb!(import_pd(open.context, 6))));
     let td = starve(|| made(verb!(alloc_td(open.context, &mut Default::default()))));
     let init = sys::ibv_parent_domain_init_attr {
@@ -119,7 +120,7 @@ fn contexts_and_domains_give_enomem_and_stay_free() {
     assert_eq!(verb!(dealloc_pd(parent)), 0);
     assert_eq!(verb!(dealloc_td(td)), 0);
     verb!(unimport_pd(pd));
-    // With memory this would go on to the kernel.
+    // If memory were left, this call would go on to the kernel.
     let refused = rationed(0, || made(verb!(alloc_pd(open.context))));
     assert_eq!(refused, Err(Errno::NO_ROOM));
 }

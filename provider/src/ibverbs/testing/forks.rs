@@ -6,7 +6,7 @@ use super::{TestCq, TestQp, TestSrq};
 use crate::errno::Errno;
 use crate::ibverbs::sys;
 use crate::qp::Attributes;
-use crate::tests::{receive, Bench, QPN, SMALL};
+use crate::tests::{receive, TestDevice, QPN, SMALL};
 use std::panic::{catch_unwind, AssertUnwindSafe};
 
 /// Runs `test` in a forked child, which must live and pass.
@@ -24,30 +24,30 @@ fn in_child(test: impl FnOnce()) {
 
 #[test]
 fn a_child_finds_an_inherited_cq_empty_and_takes_nothing_from_its_parent() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     qp.send(7).unwrap();
-    bench.cq.push(qp.sent(0));
+    fixture.cq.push(qp.sent(0));
     in_child(|| {
-        assert_eq!(bench.cq.drain(), []);
-        assert!(bench.cq.state().poll_one().is_none());
+        assert_eq!(fixture.cq.drain(), []);
+        assert!(fixture.cq.state().poll_one().is_none());
     });
-    assert_eq!(bench.cq.drain(), [7]);
+    assert_eq!(fixture.cq.drain(), [7]);
 }
 
 #[test]
 fn a_child_is_refused_all_work_on_inherited_queues() {
-    let bench = Bench::new();
-    let (context, inherited) = (&bench.context, Errno::INHERITED);
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let (context, inherited) = (&fixture.context, Errno::INHERITED);
+    let qp = fixture.rc(QPN);
     let srq = TestSrq::new(context, 1, [4, 1], None).unwrap();
     in_child(|| {
         assert_eq!([qp.send(0), qp.receive(0)], [Err(inherited); 2]);
         assert_eq!(srq.post_receive(&mut [receive(0)]), Err((0, inherited)));
-        assert_eq!(bench.cq.notify(false), inherited.0);
-        let resized = bench.cq.state().resize(context, 64, |_| Ok(()));
+        assert_eq!(fixture.cq.notify(false), inherited.0);
+        let resized = fixture.cq.state().resize(context, 64, |_| Ok(()));
         assert_eq!(resized, Err(inherited));
-        let on_inherited_cq = bench.create(8, sys::IBV_QPT_RC, SMALL);
+        let on_inherited_cq = fixture.create(8, sys::IBV_QPT_RC, SMALL);
         assert_eq!(on_inherited_cq.err(), Some(inherited));
 
         let cq = TestCq::new(context, 4).unwrap();
@@ -55,7 +55,7 @@ fn a_child_is_refused_all_work_on_inherited_queues() {
             send_cq: Some(cq.state()),
             receive_cq: Some(cq.state()),
             srq: Some(srq.state()),
-            ..bench.attributes(sys::IBV_QPT_RC, SMALL)
+            ..fixture.attributes(sys::IBV_QPT_RC, SMALL)
         };
         let refusal = TestQp::new(context, 8, &on_inherited_srq).err();
         assert_eq!(refusal, Some(inherited));
@@ -64,11 +64,11 @@ fn a_child_is_refused_all_work_on_inherited_queues() {
 
 #[test]
 fn a_child_can_free_inherited_queues_and_make_its_own() {
-    let bench = Bench::new();
-    let qp = bench.rc(QPN);
+    let fixture = TestDevice::new();
+    let qp = fixture.rc(QPN);
     in_child(|| {
         drop(qp);
-        let own = Bench::new();
+        let own = TestDevice::new();
         let qp = own.rc(QPN);
         qp.send(7).unwrap();
         own.cq.push(qp.sent(0));

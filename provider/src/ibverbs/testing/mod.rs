@@ -30,11 +30,11 @@ mod forks;
 mod polls;
 
 use super::cq::{CqObject, CqState};
-use super::{object::Object, qp::QpState, srq::SrqObject, sys, Heap, Pages};
+use super::{object::Object, qp::QpState, srq::SrqObject, sys, Pages, RingHeap};
 use crate::errno::{Errno, Result};
 use crate::{ah::Ah, batch::Batch, context::Context, cq::Cq, qp, srq::Srq};
 use cnuas_uapi::abi::{cnuas_create_qp_request, cnuas_user_ring};
-use cnuas_uapi::{ring::Geometry, Capabilities};
+use cnuas_uapi::ring::Geometry;
 use std::{ffi::c_int, marker::PhantomData, ptr, ptr::NonNull, sync::Arc};
 
 pub use super::{
@@ -42,9 +42,7 @@ pub use super::{
     driver::{loaded_library, PATH_MAX},
 };
 
-fn operations() -> sys::verbs_context_ops {
-    super::operations(Capabilities::all())
-}
+use super::operations;
 
 /// A ring as the device reaches it, by its address.
 pub struct Ring {
@@ -53,7 +51,7 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// A ring that was not made is one entry that stays zero.
+    /// For a queue that does not exist, this is a dummy ring of one entry that stays zero.
     fn new(ring: cnuas_user_ring) -> Self {
         if ring == cnuas_user_ring::default() {
             let (memory, geometry) = (Pages::zeroed(1).unwrap(), Geometry::of::<u8>(1).unwrap());
@@ -103,8 +101,8 @@ impl TestAh {
     }
 }
 
-/// Whether an object is gone after a destroy to which the kernel answered `errno`, and what the
-/// verb returned.
+/// Destroys an object as if the kernel had answered `errno`. Returns whether the object is gone,
+/// and the verb's result.
 pub fn destroy_with(errno: c_int) -> (bool, c_int) {
     let witness = Arc::new(());
     let handle = Handle::<sys::ibv_pd, _>::new(witness.clone());
@@ -125,7 +123,7 @@ pub struct TestCq {
 impl TestCq {
     pub fn new(context: &Context, entries: u32) -> Result<Self> {
         let mut ring = cnuas_user_ring::default();
-        let cq = Cq::new(context, Heap::default(), entries, |request| {
+        let cq = Cq::new(context, RingHeap::default(), entries, |request| {
             ring = request.ring;
             Ok(())
         })?;
@@ -186,7 +184,7 @@ impl TestSrq {
             max_sge,
             srq_limit: 0,
         };
-        let srq = Srq::new(context, &Heap::default(), wanted, cq, |request, _| {
+        let srq = Srq::new(context, &RingHeap::default(), wanted, cq, |request, _| {
             ring = request.ring;
             Ok(srqn)
         })?;
@@ -220,7 +218,7 @@ pub type Posted = Result<(), (usize, Errno)>;
 
 impl TestQp {
     pub fn new(context: &Context, qpn: u32, attributes: &qp::Attributes<'_>) -> Result<Self> {
-        let plan = qp::Plan::new(attributes, &context.limits)?;
+        let plan = qp::QpPlan::new(attributes, &context.limits)?;
         let batch = Batch::new(attributes.service, plan.capabilities)?;
         let mut request = Default::default();
         let qp = plan.create(context, |rings| {

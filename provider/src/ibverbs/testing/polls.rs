@@ -19,14 +19,14 @@ fn current(cq: CqEx) -> (u64, u32) {
 
 #[test]
 fn a_poll_stops_at_each_completion() {
-    let bench = Bench::new();
-    let (qp, cq): (_, CqEx) = (bench.rc(QPN), bench.cq.handle.0.cast());
+    let fixture = TestDevice::new();
+    let (qp, cq): (_, CqEx) = (fixture.rc(QPN), fixture.cq.handle.0.cast());
     assert_eq!(
         [start(cq, 0), start(cq, 1)],
         [libc::ENOENT, libc::EOPNOTSUPP]
     );
     qp.receive(1).and(qp.send(2)).unwrap();
-    bench.cq.push(cnuas_cqe {
+    fixture.cq.push(cnuas_cqe {
         flags: abi::CNUAS_CQE_WITH_INV,
         byte_length: 3,
         immediate: 4,
@@ -45,12 +45,12 @@ fn a_poll_stops_at_each_completion() {
     assert_eq!(call!(cq.read_completion_ts()), 1 << 40);
     assert_eq!(call!(cq.next_poll()), libc::ENOENT);
     assert_eq!(
-        bench.cq.notify(false),
+        fixture.cq.notify(false),
         0,
         "a program may arm while it polls"
     );
 
-    bench.kill_device();
+    fixture.kill_device();
     assert_eq!(
         (call!(cq.next_poll()), current(cq)),
         (0, (2, sys::IBV_WC_WR_FLUSH_ERR))
@@ -60,12 +60,12 @@ fn a_poll_stops_at_each_completion() {
 
 #[test]
 fn a_start_that_finds_only_a_stray_entry_needs_no_end() {
-    let bench = Bench::new();
-    let (qp, cq): (_, CqEx) = (bench.rc(QPN), bench.cq.handle.0.cast());
-    bench.cq.push(qp.sent(0));
+    let fixture = TestDevice::new();
+    let (qp, cq): (_, CqEx) = (fixture.rc(QPN), fixture.cq.handle.0.cast());
+    fixture.cq.push(qp.sent(0));
     assert_eq!(start(cq, 0), libc::ENOENT);
     qp.send(1).unwrap();
-    bench.cq.push(qp.sent(0));
+    fixture.cq.push(qp.sent(0));
     assert_eq!(start(cq, 0), 0);
     call!(cq.end_poll());
 }

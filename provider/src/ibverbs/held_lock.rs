@@ -1,25 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A lock that a program holds from one verb to another.
+//! A lock that a program holds from one verb to another, such as from `ibv_wr_start` to
+//! `ibv_wr_complete`.
 
 use crate::lock::lock;
 use std::cell::UnsafeCell;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
-/// Guards what the verbs between a start and an end work on.
-pub struct Section<T: 'static> {
-    /// Only the thread that holds `mutex` touches this. It is first, and so is dropped first.
+/// A mutex whose guard is kept inside it, because no stack frame lasts from the first verb to the
+/// last.
+pub struct HeldLock<T: 'static> {
+    /// Only the thread that holds `mutex` touches this field. It comes first so that it is dropped
+    /// before the mutex.
     guard: UnsafeCell<Option<MutexGuard<'static, T>>>,
     mutex: Mutex<T>,
 }
 
 // SAFETY: One thread at a time reaches the guard, and any thread may release a futex.
-unsafe impl<T: Send> Send for Section<T> {}
+unsafe impl<T: Send> Send for HeldLock<T> {}
 // SAFETY: As above.
-unsafe impl<T: Send> Sync for Section<T> {}
+unsafe impl<T: Send> Sync for HeldLock<T> {}
 
-impl<T> Section<T> {
+impl<T> HeldLock<T> {
     pub fn new(value: T) -> Self {
         Self {
             guard: UnsafeCell::new(None),
@@ -27,7 +30,7 @@ impl<T> Section<T> {
         }
     }
 
-    /// Waits until no other thread is inside, and enters.
+    /// Takes the lock, and keeps it until [`Self::leave`].
     ///
     /// # Safety
     ///
@@ -41,18 +44,18 @@ impl<T> Section<T> {
         }
     }
 
-    /// Calls `work` with what is guarded, if this thread is inside.
+    /// Calls `work` with the guarded value, if the lock is held.
     ///
     /// # Safety
     ///
-    /// No other thread is inside or enters meanwhile, and `work` does not use `self`.
+    /// No other thread holds the lock or takes it meanwhile, and `work` does not use `self`.
     #[inline]
     pub unsafe fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         // SAFETY: The caller's promise.
         unsafe { &mut *self.guard.get() }.as_deref_mut().map(work)
     }
 
-    /// Leaves, if this thread is inside.
+    /// Releases the lock, if it is held.
     ///
     /// # Safety
     ///
