@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use cnuas_daemons::switchd;
+use cnuas_daemons::switchd::SwitchDaemon;
 use cnuas_management_protocol::{Reply, Request, RunDir};
 use cnuas_wire::Time;
 use serde_json::Value;
@@ -17,7 +17,7 @@ const PORTS: u8 = 3;
 const MAX_TURNS: usize = 10_000;
 
 pub struct Daemon {
-    switchd: switchd::Daemon,
+    switchd: SwitchDaemon,
     now: Time,
     /// A management client that only ever behaves.
     bystander: UnixStream,
@@ -30,7 +30,7 @@ impl Daemon {
         let folder = tempfile::tempdir().unwrap();
         let dir = RunDir::new(folder.path());
         Self {
-            switchd: switchd::Daemon::new(&dir, PORTS).unwrap(),
+            switchd: SwitchDaemon::new(&dir, PORTS).unwrap(),
             now: Time::ZERO,
             bystander: connect(&dir.management_socket()),
             dir,

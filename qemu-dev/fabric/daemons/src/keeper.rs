@@ -33,9 +33,9 @@ const NAME: &str = "cnuas-keeper";
 static CHANNEL: OnceLock<UnixStream> = OnceLock::new();
 
 /// The keeper's process. Dropping this ends it.
-pub struct Keeper(Child);
+pub struct SocketKeeper(Child);
 
-impl Keeper {
+impl SocketKeeper {
     pub fn start() -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
@@ -47,7 +47,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for SocketKeeper {
     fn drop(&mut self) {
         if CHANNEL
             .get()

@@ -7,7 +7,9 @@
 //! path would wait for a time slice. Here a doorbell costs one wake-up and one read, and the frames
 //! that it causes cross the switch and land in the other guest before the thread sleeps again.
 
-mod adapter;
+mod adapter_node;
+mod adapter_reports;
+mod event_loop;
 mod keeper;
 mod link;
 mod listener;

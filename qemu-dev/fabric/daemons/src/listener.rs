@@ -58,10 +58,6 @@ impl Listener {
         self.mailbox.as_ref()
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Returns a waiting connection, in non-blocking mode.
     pub fn accept(&self) -> Option<OwnedFd> {
         let connection = net::accept_with(&self.socket, FLAGS);

@@ -50,15 +50,17 @@ pub fn status(name: &str, problems: Vec<Problem>, now: Time) -> Status {
     }
 }
 
-pub struct Management {
+pub struct ManagementServer {
+    poller: Poller,
     listener: Listener,
-    clients: BTreeMap<u8, Client>,
+    clients: BTreeMap<u8, ClientConnection>,
 }
 
-impl Management {
+impl ManagementServer {
     pub fn new(poller: &Poller, dir: &RunDir) -> Result<Self> {
         let (source, path) = (Source::ManagementListener, dir.management_socket());
         Ok(Self {
+            poller: poller.clone(),
             listener: Listener::new(poller, source, &path, SocketType::STREAM)?,
             clients: BTreeMap::new(),
         })
@@ -67,27 +69,29 @@ impl Management {
     /// Attends to `source` if it is ours. `execute` gets a request, and the connection that it came by.
     pub fn serve(
         &mut self,
-        poller: &Poller,
         source: Source,
         now: Time,
         execute: impl FnOnce(Request, &UnixStream) -> Result<Answer>,
     ) {
         match source {
-            Source::ManagementListener => self.accept(poller),
-            Source::Client(id) => self.serve_client(poller, id, now, execute),
+            Source::ManagementListener => self.accept(),
+            Source::Client(id) => self.serve_client(id, now, execute),
             _ => {}
         }
     }
 
-    fn accept(&mut self, poller: &Poller) {
+    fn accept(&mut self) {
         while let Some(socket) = self.listener.accept() {
-            let client = Client::new(socket.into());
+            let client = ClientConnection::new(socket.into());
             let mut ids = (0..=u8::MAX).take(MAX_CLIENTS);
             let Some(id) = ids.find(|id| !self.clients.contains_key(id)) else {
                 client.dismiss(format!("the switch already has {MAX_CLIENTS} clients"));
                 continue;
             };
-            match poller.watch(&client.socket, Source::Client(id), EventFlags::IN) {
+            match self
+                .poller
+                .watch(&client.socket, Source::Client(id), EventFlags::IN)
+            {
                 Ok(()) => drop(self.clients.insert(id, client)),
                 Err(error) => client.dismiss(format!("cannot take a client: {error}")),
             }
@@ -96,7 +100,6 @@ impl Management {
 
     fn serve_client(
         &mut self,
-        poller: &Poller,
         id: u8,
         now: Time,
         execute: impl FnOnce(Request, &UnixStream) -> Result<Answer>,
@@ -109,11 +112,12 @@ impl Management {
             let answer = request.and_then(|request| execute(request, socket));
             answer.unwrap_or_else(|error| Answer::Line(refusal(format!("{error:#}"))))
         };
-        let outcome = client
-            .step(now, answer)
-            .and_then(|()| poller.rewatch(&client.socket, Source::Client(id), client.events()));
+        let outcome = client.step(now, answer).and_then(|()| {
+            self.poller
+                .rewatch(&client.socket, Source::Client(id), client.events())
+        });
         if outcome.is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
-            let _ = poller.unwatch(&client.socket);
+            let _ = self.poller.unwatch(&client.socket);
             self.clients.remove(&id);
         }
     }
@@ -139,7 +143,7 @@ impl Management {
     }
 }
 
-struct Client {
+struct ClientConnection {
     socket: UnixStream,
     /// At most `MAX_REQUEST_BYTES`.
     input: Vec<u8>,
@@ -151,7 +155,7 @@ struct Client {
     deadline: Option<Time>,
 }
 
-impl Client {
+impl ClientConnection {
     fn new(socket: UnixStream) -> Self {
         Self {
             socket,
@@ -236,7 +240,7 @@ mod tests {
     #[test]
     fn a_pause_of_the_daemon_is_not_blamed_on_a_client() {
         let (mut script, socket) = UnixStream::pair().unwrap();
-        let mut client = Client::new(socket);
+        let mut client = ClientConnection::new(socket);
         let mut now = Time::ZERO;
         let echo = |line: &[u8], _: &UnixStream| Answer::Line(line.to_vec());
         script.write_all(b"fir").unwrap();

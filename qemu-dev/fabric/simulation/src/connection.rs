@@ -84,8 +84,10 @@ impl Fabric {
     /// Takes two queue pairs from Reset to RTS. One of UD gets the address handle of its number.
     pub fn join(&mut self, hosts: [usize; 2], qps: [&Qp; 2], path: &Path) {
         for (end, other) in [(0, 1), (1, 0)] {
-            let vector = self.hosts[hosts[other]].vector(path.addressing, path.priority);
-            let (verbs, qp) = (&mut self.hosts[hosts[end]], qps[end]);
+            let vector = self
+                .host(hosts[other])
+                .vector(path.addressing, path.priority);
+            let (verbs, qp) = (self.host_mut(hosts[end]), qps[end]);
             let attributes = cnuas_qp_attributes {
                 vector,
                 dest_qpn: qps[other].qpn,

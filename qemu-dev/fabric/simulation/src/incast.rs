@@ -25,7 +25,7 @@ pub enum Remedy {
 /// Starts an incast into a port of `rate` bits per second.
 pub fn start(rate: u64, remedy: Remedy) -> Streams {
     let mut fabric = Fabric::new(Layer::Ethernet, &[4]);
-    let slow = fabric.plugs[0];
+    let slow = fabric.host_ports[0];
     let shaping = json!({ "rate": rate.to_string(), "buffer": "256KiB" });
     fabric.configure(slow, json!({ "shaping": shaping }));
     match remedy {
@@ -40,7 +40,7 @@ pub fn start(rate: u64, remedy: Remedy) -> Streams {
 
 /// The queue in which the three meet.
 pub fn queue(fabric: &Fabric) -> LaneCounters {
-    fabric.counters(fabric.plugs[0]).priorities[Priority::default()].clone()
+    fabric.counters(fabric.host_ports[0]).priorities[Priority::default()].clone()
 }
 
 /// How an incast has gone.
@@ -75,7 +75,10 @@ pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> Ou
     });
     let [least, most] =
         [f64::min, f64::max].map(|pick| rates.iter().copied().reduce(pick).unwrap());
-    let link = streams.fabric.switches[0].link(streams.fabric.plugs[0].port);
+    let link = streams
+        .fabric
+        .switch(0)
+        .link(streams.fabric.host_ports[0].port);
     Outcome {
         utilisation: utilisation(&rates, link.rate.unwrap()),
         fairness: least / most,

@@ -14,6 +14,7 @@ pub mod addressing;
 pub mod connection;
 pub mod driver;
 pub mod fabric;
+pub mod host_node;
 pub mod incast;
 pub mod machine;
 pub mod streams;

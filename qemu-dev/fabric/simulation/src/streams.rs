@@ -55,8 +55,10 @@ impl Streams {
         };
         let [mut qp, _] = self.fabric.connect([from, to], Service::Rc, &path);
         // A switch floods until it has heard the receiver, whose ACK does here what ARP would.
-        self.fabric.hosts[from].send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[]);
-        let is_answered = |fabric: &mut Fabric| fabric.hosts[from].cq.pending() > 0;
+        self.fabric
+            .host_mut(from)
+            .send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[]);
+        let is_answered = |fabric: &mut Fabric| fabric.host(from).cq.pending() > 0;
         assert!(self.fabric.run_until(Duration::from_secs(1), is_answered));
         self.streams.push(Stream {
             host: from,
@@ -87,25 +89,22 @@ impl Streams {
 
     /// How many packets the hosts have sent again.
     pub fn retransmissions(&self) -> u64 {
-        let adapters = self
-            .fabric
-            .hosts
-            .iter()
-            .map(|host| host.driver.nic.summary());
+        let adapters = self.fabric.hosts().map(|host| host.driver.nic.summary());
         adapters.map(|it| it.counters.retransmissions).sum()
     }
 
     /// How many frames the switches have dropped.
     pub fn drops(&self) -> u64 {
-        let ports = self.fabric.all_plugs().into_iter();
-        let lanes = ports.flat_map(|plug| self.fabric.counters(plug).priorities.0);
+        let ports = self.fabric.used_ports().into_iter();
+        let lanes = ports.flat_map(|port| self.fabric.counters(port).priorities.0);
         lanes.map(|lane| lane.dropped).sum()
     }
 }
 
 fn refill(fabric: &mut Fabric, streams: &mut [Stream], message: u32) {
-    for host in &mut fabric.hosts {
-        while let Some(cqe) = host.cq.pop() {
+    for host in 0..fabric.host_ports.len() {
+        while fabric.host(host).cq.pending() > 0 {
+            let cqe = fabric.host_mut(host).cq.pop().unwrap();
             assert_eq!(cqe.status, OK, "a stream has failed");
             let stream = streams.iter_mut().find(|it| it.qp.qpn == cqe.qpn).unwrap();
             stream.completed += stream.qp.send.complete(cqe.tag).unwrap();
@@ -114,7 +113,9 @@ fn refill(fabric: &mut Fabric, streams: &mut [Stream], message: u32) {
     for Stream { host, qp, .. } in streams {
         for _ in qp.send.ring().outstanding()..DEPTH {
             let write = wqe(CNUAS_WR_RDMA_WRITE);
-            fabric.hosts[*host].send(qp, message.into(), write, &[sge(0, message)]);
+            fabric
+                .host_mut(*host)
+                .send(qp, message.into(), write, &[sge(0, message)]);
         }
     }
 }

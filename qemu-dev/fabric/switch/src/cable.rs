@@ -6,19 +6,19 @@ use cnuas_switch_settings::{Faults, Shaping};
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{Frame, Kind, Time};
 
-use crate::faults::{Fate, Injector};
-use crate::line::Line;
-use crate::loops::Probe;
-use crate::pacer::Slot;
+use crate::delay_line::DelayLine;
+use crate::faults::{FaultEffects, FaultInjector};
+use crate::loops::LoopProbe;
+use crate::pacer::TransmitSlot;
 use crate::queues::Lane;
-use crate::{Counters, DropReason, Way};
+use crate::{DropReason, FrameDirection, PortCounters};
 
 #[derive(Default)]
 pub struct Cable {
-    pub inbound: Line,
-    pub outbound: Line,
+    pub inbound: DelayLine,
+    pub outbound: DelayLine,
     is_shaped: bool,
-    injector: Option<Injector>,
+    injector: Option<FaultInjector>,
 }
 
 impl Cable {
@@ -29,13 +29,16 @@ impl Cable {
     }
 
     pub fn set_faults(&mut self, faults: &Faults) {
-        self.injector = Injector::new(faults);
+        self.injector = FaultInjector::new(faults);
     }
 
     /// Whether the port could do without it.
     pub fn is_needless(&self) -> bool {
-        let is_empty = self.inbound.is_empty() && self.outbound.is_empty();
-        is_empty && !self.is_shaped && self.injector.is_none()
+        self.is_empty() && !self.is_shaped && self.injector.is_none()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.inbound.is_empty() && self.outbound.is_empty()
     }
 
     pub fn wake(&mut self, now: Time) {
@@ -44,17 +47,23 @@ impl Cable {
     }
 
     /// Carries a frame that is sent in `slot`, unless a fault strikes it.
-    pub fn carry(&mut self, way: Way, mut frame: Frame, slot: Slot, counters: &mut Counters) {
+    pub fn carry(
+        &mut self,
+        way: FrameDirection,
+        mut frame: Frame,
+        slot: TransmitSlot,
+        counters: &mut PortCounters,
+    ) {
         let line = match way {
-            Way::In => &mut self.inbound,
-            Way::Out => &mut self.outbound,
+            FrameDirection::In => &mut self.inbound,
+            FrameDirection::Out => &mut self.outbound,
         };
         if is_control(&frame) {
             return line.put_in_order(frame, slot);
         }
         let fate = match &mut self.injector {
             Some(injector) => injector.strike(&mut frame, way, counters),
-            None => Some(Fate::default()),
+            None => Some(FaultEffects::default()),
         };
         let Some(fate) = fate else {
             return;
@@ -71,7 +80,7 @@ impl Cable {
     }
 
     /// Loses all that is under way.
-    pub fn cut(&mut self, counters: &mut Counters) {
+    pub fn cut(&mut self, counters: &mut PortCounters) {
         for line in [&mut self.inbound, &mut self.outbound] {
             lose_data(line, DropReason::LinkDown, counters);
             line.retain(|_| false);
@@ -79,7 +88,7 @@ impl Cable {
     }
 
     /// Loses the data that a stalled peer has not taken. It will still need its credits.
-    pub fn give_up(&mut self, counters: &mut Counters) {
+    pub fn give_up(&mut self, counters: &mut PortCounters) {
         lose_data(&mut self.outbound, DropReason::Stalled, counters);
     }
 }
@@ -87,13 +96,13 @@ impl Cable {
 /// Whether `frame` runs the link itself. Such frames meet no faults, and count as no traffic.
 pub fn is_control(frame: &Frame) -> bool {
     match frame.kind() {
-        Kind::Ethernet => Pause::parse(frame).is_some() || Probe::parse(frame).is_some(),
+        Kind::Ethernet => Pause::parse(frame).is_some() || LoopProbe::parse(frame).is_some(),
         Kind::InfiniBand => false,
         Kind::FlowControl => true,
     }
 }
 
-fn lose_data(line: &mut Line, reason: DropReason, counters: &mut Counters) {
+fn lose_data(line: &mut DelayLine, reason: DropReason, counters: &mut PortCounters) {
     line.retain(|frame| {
         let is_kept = is_control(frame);
         if !is_kept {

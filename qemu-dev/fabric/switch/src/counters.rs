@@ -80,9 +80,9 @@ drop_reasons! {
 
 /// Frames dropped, by reason.
 #[derive(Clone, Debug, Default)]
-struct Drops(BTreeMap<DropReason, u64>);
+struct DropCounts(BTreeMap<DropReason, u64>);
 
-impl Drops {
+impl DropCounts {
     fn get(&self, reason: DropReason) -> u64 {
         self.0.get(&reason).copied().unwrap_or(0)
     }
@@ -94,7 +94,7 @@ impl Drops {
 
 /// One port's traffic, apart from pauses, credits and loop probes.
 #[derive(Clone, Debug, Default)]
-pub struct Counters {
+pub struct PortCounters {
     /// Frames that the switch received.
     pub rx_frames: u64,
     /// Their bytes.
@@ -113,10 +113,10 @@ pub struct Counters {
     pub priorities: PerPriority<LaneCounters>,
     /// The part of VL15.
     pub management: LaneCounters,
-    drops: Drops,
+    drops: DropCounts,
 }
 
-impl Counters {
+impl PortCounters {
     /// The frames dropped for `reason`.
     pub fn drops(&self, reason: DropReason) -> u64 {
         self.drops.get(reason)
@@ -183,7 +183,7 @@ pub struct LaneCounters {
     pub marks: u64,
     /// Frames dropped for any reason.
     pub dropped: u64,
-    drops: Drops,
+    drops: DropCounts,
 }
 
 impl LaneCounters {
@@ -195,7 +195,7 @@ impl LaneCounters {
 
 /// What keeps a port from forwarding, if anything does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status {
+pub struct PortStatus {
     /// Its peer has stopped taking frames.
     pub stalled: bool,
     /// It forwards no Ethernet frames, to break a loop.

@@ -7,16 +7,16 @@ use cnuas_wire::{EtherType, EthernetHeader, Frame, Kind, Opcode};
 use fastrand::Rng;
 
 use crate::queues::Lane;
-use crate::{Counters, DropReason, Way};
+use crate::{DropReason, FrameDirection, PortCounters};
 
 /// What becomes of a frame that is not lost.
 #[derive(Default)]
-pub struct Fate {
+pub struct FaultEffects {
     pub is_duplicated: bool,
     pub is_overtaken: bool,
 }
 
-pub struct Injector {
+pub struct FaultInjector {
     faults: Faults,
     /// One for each way, so that the fates of one way do not depend on the other's timing.
     inbound: Rng,
@@ -25,7 +25,7 @@ pub struct Injector {
     counted: u64,
 }
 
-impl Injector {
+impl FaultInjector {
     /// Returns `None` if `faults` harm no frame.
     pub fn new(faults: &Faults) -> Option<Self> {
         let chances = [
@@ -44,16 +44,23 @@ impl Injector {
     }
 
     /// Decides about `frame`, and perhaps damages it. Returns `None` if it is lost.
-    pub fn strike(&mut self, frame: &mut Frame, way: Way, counters: &mut Counters) -> Option<Fate> {
+    pub fn strike(
+        &mut self,
+        frame: &mut Frame,
+        way: FrameDirection,
+        counters: &mut PortCounters,
+    ) -> Option<FaultEffects> {
         let random = match (way, self.faults.direction) {
-            (Way::In, Direction::Out) | (Way::Out, Direction::In) => return Some(Fate::default()),
-            (Way::In, _) => &mut self.inbound,
-            (Way::Out, _) => &mut self.outbound,
+            (FrameDirection::In, Direction::Out) | (FrameDirection::Out, Direction::In) => {
+                return Some(FaultEffects::default())
+            }
+            (FrameDirection::In, _) => &mut self.inbound,
+            (FrameDirection::Out, _) => &mut self.outbound,
         };
         // Each frame draws the same numbers, so one kind of fault does not move the others.
         let mut draw = |chance: Chance| random.u32(..Chance::CERTAIN) < chance.millionths();
         let (is_lost, is_corrupted) = (draw(self.faults.loss), draw(self.faults.corrupt));
-        let fate = Fate {
+        let fate = FaultEffects {
             is_duplicated: draw(self.faults.duplicate),
             is_overtaken: draw(self.faults.reorder),
         };

@@ -5,10 +5,11 @@
 //! Ageing needs no timer, so an idle switch sleeps: an old entry is ignored, and goes when its room
 //! is needed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use cnuas_wire::{MacAddr, Time};
+use foldhash::fast::RandomState;
 
 use crate::PortId;
 
@@ -46,7 +47,8 @@ impl FdbEntry {
 
 #[derive(Default)]
 pub struct Fdb {
-    entries: BTreeMap<u64, FdbEntry>,
+    /// A hash table, so that a look-up takes no longer when there are many idle stations.
+    entries: HashMap<u64, FdbEntry, RandomState>,
     /// How many entries each port has.
     counts: BTreeMap<PortId, usize>,
     next_sweep: Time,
@@ -108,9 +110,10 @@ impl Fdb {
         self.retain(|_| false);
     }
 
+    /// The entries that have not aged, ordered by VLAN and address.
     pub fn entries(&self, now: Time) -> impl Iterator<Item = &FdbEntry> {
-        self.entries
-            .values()
-            .filter(move |entry| entry.is_fresh(now))
+        let mut entries = Vec::from_iter(self.entries.values().filter(|it| it.is_fresh(now)));
+        entries.sort_unstable_by_key(|entry| key(entry.vlan, entry.mac));
+        entries.into_iter()
     }
 }

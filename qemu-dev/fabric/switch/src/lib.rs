@@ -19,18 +19,18 @@
 //! A port's sending never waits for its receiving, and a port that takes nothing for
 //! [`STALL_TIMEOUT`] loses its queue, so nobody is held for good.
 
-mod batch;
 mod cable;
 mod counters;
+mod delay_line;
 mod ecn;
 mod faults;
 mod fdb;
-mod line;
 mod link;
 mod loops;
 mod pacer;
 mod pfc;
 mod port;
+mod port_set;
 mod queues;
 mod switch;
 mod tap;
@@ -39,19 +39,18 @@ mod watchdog;
 
 use std::fmt;
 
-pub use batch::Batch;
 pub use cnuas_ib_mad::PortState;
-pub use counters::{Counters, DropReason, LaneCounters, Status};
+pub use counters::{DropReason, LaneCounters, PortCounters, PortStatus};
+pub use delay_line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};
 pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY};
-pub use line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};
-pub use link::{Link, Peer, PeerKind};
+pub use link::{LinkPeer, LinkState, PeerKind};
 pub use loops::{BLOCK_TIME, PROBE_INTERVAL};
 pub use pacer::CATCH_UP;
 pub use pfc::PAUSE_THRESHOLD;
 pub use port::{INGRESS_FRAMES, STALL_TIMEOUT};
 pub use queues::QUEUE_FRAMES;
-pub use switch::{Identity, Switch};
-pub use tap::{Sighting, Tap, Way};
+pub use switch::{Switch, SwitchIdentity};
+pub use tap::{FrameDirection, Tap, TappedFrame};
 pub use watchdog::LANE_TIMEOUT;
 
 /// The number of a port, from 0. A port that the switch lacks behaves as one whose link is down.
@@ -59,6 +58,10 @@ pub use watchdog::LANE_TIMEOUT;
 pub struct PortId(pub u8);
 
 impl PortId {
+    /// The port inside the switch, which InfiniBand calls port 0. The switch's agents answer there,
+    /// and a subnet manager can be its peer. No external port has this number.
+    pub const MANAGEMENT: Self = Self(u8::MAX);
+
     /// The port's place in a list of all ports.
     pub fn index(self) -> usize {
         self.0.into()

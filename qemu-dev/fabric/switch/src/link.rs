@@ -22,23 +22,30 @@ pub enum PeerKind {
 
 /// The other end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peer {
+pub struct LinkPeer {
     /// What it is.
     pub kind: PeerKind,
     /// The layer that it insists on.
     pub announces: Option<Layer>,
+    /// How many more frames may come from the peer once the switch has given it a pause frame,
+    /// not counting those on a shaped cable. PFC keeps headroom for them. Only the caller, who moves
+    /// the frames, can know this number.
+    pub frames_in_flight: usize,
 }
 
-impl From<PeerKind> for Peer {
+impl From<PeerKind> for LinkPeer {
     fn from(kind: PeerKind) -> Self {
-        let announces = None;
-        Self { kind, announces }
+        Self {
+            kind,
+            announces: None,
+            frames_in_flight: 0,
+        }
     }
 }
 
 /// What a port's peer must be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct LinkState {
     /// Frames can pass.
     pub up: bool,
     /// Neither a fault nor a subnet manager has disabled this end. Another switch is told this and
@@ -52,8 +59,8 @@ pub struct Link {
     pub rate: Option<u64>,
 }
 
-impl Link {
-    pub(crate) fn between(mode: Mode, peer: Option<Peer>, enabled: bool) -> Self {
+impl LinkState {
+    pub(crate) fn between(mode: Mode, peer: Option<LinkPeer>, enabled: bool) -> Self {
         let announced = peer.and_then(|peer| peer.announces);
         let layer = mode.layer().or(announced).unwrap_or_default();
         Self {
@@ -72,7 +79,7 @@ impl Link {
     }
 }
 
-impl Default for Link {
+impl Default for LinkState {
     fn default() -> Self {
         Self::between(Mode::default(), None, true)
     }
@@ -80,21 +87,21 @@ impl Default for Link {
 
 /// What the peer has yet to hear. However often a link flaps meanwhile, that is two changes at most.
 #[derive(Default)]
-pub struct News {
-    told: Link,
-    outage: Option<Link>,
+pub struct LinkChanges {
+    told: LinkState,
+    outage: Option<LinkState>,
 }
 
-impl News {
+impl LinkChanges {
     /// Notes that the link was down, even if it is up again by the time that anybody asks.
-    pub fn note_outage(&mut self, link: Link) {
+    pub fn note_outage(&mut self, link: LinkState) {
         if self.outage.is_none_or(|outage| outage.enabled) {
-            self.outage = Some(Link { up: false, ..link });
+            self.outage = Some(LinkState { up: false, ..link });
         }
     }
 
     /// The next step from what the peer knows towards `link`.
-    pub fn next(&mut self, link: Link) -> Option<Link> {
+    pub fn next(&mut self, link: LinkState) -> Option<LinkState> {
         let mut steps = self.outage.take().into_iter().chain([link]);
         self.told = steps.find(|&step| step != self.told)?;
         Some(self.told)

@@ -36,7 +36,7 @@ const MEMORY: usize = 256;
 /// The payload of a probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Probe {
+pub struct LoopProbe {
     origin: U64,
     /// Tells it from the origin's others.
     serial: U64,
@@ -46,7 +46,7 @@ pub struct Probe {
     hops_left: u8,
 }
 
-impl Probe {
+impl LoopProbe {
     pub fn new(origin: Guid, port: PortId, serial: u64) -> Self {
         Self {
             origin: origin.0.into(),
@@ -105,14 +105,14 @@ impl Probe {
 
 /// What a switch keeps about probes, apart from its blocked ports.
 #[derive(Default)]
-pub struct Prober {
+pub struct LoopProber {
     /// When to probe next. `None` while no loop can pass through this switch.
     pub next_round: Option<Time>,
     serial: u64,
-    seen: VecDeque<Probe>,
+    seen: VecDeque<LoopProbe>,
 }
 
-impl Prober {
+impl LoopProber {
     /// A number for our next probes. It follows the time, so that a switch that restarts is unlikely to
     /// repeat one that others remember.
     pub fn next_serial(&mut self, now: Time) -> u64 {
@@ -121,8 +121,8 @@ impl Prober {
     }
 
     /// Whether `probe` comes for the first time, by whichever path.
-    pub fn is_new(&mut self, probe: Probe) -> bool {
-        let probe = Probe {
+    pub fn is_new(&mut self, probe: LoopProbe) -> bool {
+        let probe = LoopProbe {
             hops_left: 0,
             ..probe
         };

@@ -16,14 +16,14 @@ pub const CATCH_UP: Duration = Duration::from_millis(50);
 
 /// When a frame is on the link.
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub struct TransmitSlot {
     pub start: Time,
     pub end: Time,
     /// How much earlier it would have ended had we been awake.
     pub lag: Duration,
 }
 
-impl Slot {
+impl TransmitSlot {
     /// For a frame that takes no time.
     pub fn instant(time: Time) -> Self {
         Self {
@@ -84,9 +84,9 @@ impl Pacer {
     }
 
     /// Sends `len` bytes that were `ready` at that time.
-    pub fn send(&mut self, len: usize, ready: Time, now: Time) -> Slot {
+    pub fn send(&mut self, len: usize, ready: Time, now: Time) -> TransmitSlot {
         let Some(rate) = self.rate.map(Rate::bits_per_second) else {
-            return Slot::instant(ready);
+            return TransmitSlot::instant(ready);
         };
         let earliest = before(ready, self.credit).max(before(now, CATCH_UP));
         let start = earliest.max(self.free_at);
@@ -102,7 +102,7 @@ impl Pacer {
         self.credit = self.credit.saturating_sub(duration);
         self.free_at = start + duration;
         self.is_busy = self.free_at > now;
-        Slot {
+        TransmitSlot {
             start: start.max(ready),
             end: self.free_at.max(ready),
             lag: ready - self.free_at,

@@ -9,9 +9,9 @@ use cnuas_switch_settings::Shaping;
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{PerPriority, Priorities, Priority, Time, MAX_FRAME};
 
-use crate::line::LINE_FRAMES;
+use crate::delay_line::LINE_FRAMES;
 use crate::pacer::CATCH_UP;
-use crate::PeerKind;
+use crate::{LinkPeer, PeerKind};
 
 /// A priority is paused when this many of the port's bytes wait in the switch, or earlier if they
 /// wait in a finite buffer that is half full.
@@ -20,13 +20,8 @@ pub const PAUSE_THRESHOLD: usize = 128 << 10;
 /// Or when this many of its frames do.
 const PAUSE_FRAMES: usize = 256;
 
-/// A pause is renewed this long before it would run out, in case we wake late.
-const MARGIN: Duration = Duration::from_millis(25);
-
-/// What an adapter of our own may send before it is handed the pause: a turn of the daemon.
-const TURN_FRAMES: usize = 64;
-/// What a socket's buffer adds to that.
-const SOCKET_FRAMES: usize = 1024;
+/// A pause is sent this many times within its own duration, so that a late renewal leaves no gap.
+const RENEWALS: u32 = 4;
 
 /// An amount of traffic. Either measure may be the limit, as a short frame takes a whole buffer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,12 +46,12 @@ pub struct Pfc {
 
 impl Pfc {
     /// Makes room for all that can be under way when a pause is sent, or starts before it arrives.
-    pub fn set_headroom(&mut self, peer: Option<PeerKind>, shaping: &Shaping) {
+    pub fn set_headroom(&mut self, peer: Option<LinkPeer>, shaping: &Shaping) {
         let delay = shaping.delay.map_or(Duration::ZERO, |delay| delay.get());
         let both_ways = 2 * LINE_FRAMES;
         let on_the_link = match shaping.rate {
             // Its end of the link may have a delay that we know nothing of.
-            _ if peer == Some(PeerKind::Switch) => both_ways * MAX_FRAME,
+            _ if peer.is_some_and(|it| it.kind == PeerKind::Switch) => both_ways * MAX_FRAME,
             Some(rate) => {
                 let nanos = (2 * delay + CATCH_UP).as_nanos();
                 let bytes = nanos * u128::from(rate.bits_per_second()) / 8_000_000_000;
@@ -67,10 +62,7 @@ impl Pfc {
             None if delay.is_zero() => 0,
             None => both_ways * MAX_FRAME,
         };
-        let at_the_peer = match peer {
-            Some(PeerKind::BuiltIn) => TURN_FRAMES,
-            _ => TURN_FRAMES + SOCKET_FRAMES,
-        };
+        let at_the_peer = peer.map_or(0, |peer| peer.frames_in_flight);
         self.limit = Backlog {
             bytes: PAUSE_THRESHOLD + on_the_link + at_the_peer * MAX_FRAME,
             frames: PAUSE_FRAMES + both_ways + at_the_peer,
@@ -138,7 +130,7 @@ impl Pfc {
             pause.quanta[priority] = u16::MAX;
         }
         self.told = self.pausing;
-        self.renew_at = now + (LONGEST_PAUSE - MARGIN);
+        self.renew_at = now + LONGEST_PAUSE / RENEWALS;
         Some(pause)
     }
 

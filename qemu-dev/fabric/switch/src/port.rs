@@ -12,13 +12,13 @@ use cnuas_wire::{Frame, Guid, Kind, Layer, MacAddr, Priorities, Priority, Time};
 use fastrand::Rng;
 
 use crate::cable::Cable;
-use crate::link::News;
-use crate::loops::Probe;
+use crate::link::LinkChanges;
+use crate::loops::LoopProbe;
 use crate::pfc::Pfc;
-use crate::queues::{Lane, Queues, Waiting};
-use crate::vlan::Membership;
-use crate::watchdog::Watchdog;
-use crate::{ecn, Counters, DropReason, Link, Peer, PeerKind, PortId};
+use crate::queues::{EgressQueues, Lane, QueuedFrame};
+use crate::vlan::VlanMembership;
+use crate::watchdog::LaneWatchdog;
+use crate::{ecn, DropReason, LinkPeer, LinkState, PeerKind, PortCounters, PortId};
 
 /// A port is held back while this many of its frames, or copies of them, are queued.
 pub const INGRESS_FRAMES: usize = 64;
@@ -32,7 +32,7 @@ const PROBES: usize = 512;
 
 /// What the user has set.
 #[derive(Default)]
-pub struct Settings {
+pub struct StoredSettings {
     pub mode: Mode,
     pub shaping: Shaping,
     pub vlans: Vlans,
@@ -41,21 +41,21 @@ pub struct Settings {
     pub fault: Faults,
 }
 
-pub struct Port {
+pub struct SwitchPort {
     pub id: PortId,
     /// The source of its pauses and probes.
     mac: MacAddr,
-    pub settings: Settings,
-    pub peer: Option<Peer>,
-    pub link: Link,
-    pub news: News,
+    pub settings: StoredSettings,
+    pub peer: Option<LinkPeer>,
+    pub link: LinkState,
+    pub changes: LinkChanges,
     pub cable: Option<Box<Cable>>,
-    pub counters: Counters,
+    pub counters: PortCounters,
 
     /// Empty while the link is down or the port stalled.
-    pub queues: Queues,
+    pub queues: EgressQueues,
     pub arbiter: Arbiter,
-    pub watchdog: Watchdog,
+    pub watchdog: LaneWatchdog,
     /// When the link last had room, or the queues were last empty.
     pub waiting_since: Time,
     /// When a shut lane last opened. No frame is taken to have left before that.
@@ -68,36 +68,36 @@ pub struct Port {
     /// Present while the link carries InfiniBand, unless as bare frames.
     pub credits: Option<Credits>,
 
-    pub vlans: Membership,
+    pub vlans: VlanMembership,
     pub pfc: Pfc,
     pub pauses: Pauses,
     marking: Rng,
-    pub probes: VecDeque<Probe>,
+    pub probes: VecDeque<LoopProbe>,
     /// While this is set, the port forwards nothing, to break a loop.
     pub blocked_until: Option<Time>,
 }
 
-impl Port {
+impl SwitchPort {
     pub fn new(id: PortId, switch: Guid) -> Self {
         let [.., a, b, c, d] = (switch.0 ^ (switch.0 >> 32)).to_be_bytes();
         Self {
             id,
             mac: MacAddr([0x0e, a, b, c, d, id.0]),
-            settings: Settings::default(),
+            settings: StoredSettings::default(),
             peer: None,
-            link: Link::default(),
-            news: News::default(),
+            link: LinkState::default(),
+            changes: LinkChanges::default(),
             cable: None,
-            counters: Counters::default(),
-            queues: Queues::default(),
+            counters: PortCounters::default(),
+            queues: EgressQueues::default(),
             arbiter: Arbiter::default(),
-            watchdog: Watchdog::default(),
+            watchdog: LaneWatchdog::default(),
             waiting_since: Time::ZERO,
             opened: Time::ZERO,
             is_stalled: false,
             held: 0,
             credits: None,
-            vlans: Membership::default(),
+            vlans: VlanMembership::default(),
             pfc: Pfc::default(),
             pauses: Pauses::default(),
             marking: Rng::with_seed(id.0.into()),
@@ -130,7 +130,7 @@ impl Port {
         is_bridge && self.link.carries(Layer::Ethernet)
     }
 
-    pub fn send_probe(&mut self, probe: Probe) {
+    pub fn send_probe(&mut self, probe: LoopProbe) {
         if self.probes.len() == PROBES {
             self.probes.pop_front();
         }
@@ -194,7 +194,7 @@ impl Port {
 
     /// Takes the frame whose turn it is, and accounts for its leaving.
     #[inline]
-    pub fn next_data(&mut self) -> Option<Waiting> {
+    pub fn next_data(&mut self) -> Option<QueuedFrame> {
         let lane = if self.queues.has_management() {
             Lane::Management
         } else {
@@ -238,7 +238,9 @@ impl Port {
     pub fn stall_deadline(&self) -> Option<Time> {
         let since = match self.cable.as_ref().and_then(|it| it.outbound.arrival()) {
             Some(arrival) => arrival.max(self.waiting_since),
-            None => self.has_data().then_some(self.waiting_since)?,
+            None => self
+                .has_data()
+                .then(|| self.waiting_since.max(self.opened))?,
         };
         (!self.is_stalled).then(|| since + STALL_TIMEOUT)
     }
@@ -257,6 +259,15 @@ impl Port {
             deadline = earlier(deadline, self.arrival().filter(|&time| time <= now));
         }
         deadline
+    }
+
+    /// Whether no frame and no timer waits at this port, so that the switch need not visit it.
+    #[inline]
+    pub fn is_idle(&self, now: Time) -> bool {
+        self.queues.is_empty()
+            && self.cable.as_ref().is_none_or(|cable| cable.is_empty())
+            && self.pfc.deadline().is_none()
+            && self.deadline(now).is_none()
     }
 
     /// When the next frame comes off the cable. While the port is held back, it stays there.

@@ -45,7 +45,7 @@ impl Lane {
 }
 
 /// How a waiting frame counts against the port that it came from.
-pub enum Charge {
+pub enum IngressCharge {
     /// It does not. Only the length of its queue limits such frames.
     None,
     /// Towards holding the port back.
@@ -55,39 +55,39 @@ pub enum Charge {
     /// As the credit of a virtual lane.
     Credit(PortId, Priority),
     /// As a multicast packet does, until the last of its copies has left.
-    Shared(Rc<Charge>),
+    Shared(Rc<IngressCharge>),
 }
 
-pub struct Waiting {
+pub struct QueuedFrame {
     pub frame: Frame,
     pub since: Time,
-    pub charge: Charge,
+    pub charge: IngressCharge,
 }
 
 #[derive(Default)]
-pub struct Queue {
-    frames: VecDeque<Waiting>,
+pub struct LaneQueue {
+    frames: VecDeque<QueuedFrame>,
     pub bytes: usize,
     pub peak_bytes: usize,
 }
 
-impl Queue {
+impl LaneQueue {
     pub fn len(&self) -> usize {
         self.frames.len()
     }
 }
 
 #[derive(Default)]
-pub struct Queues {
-    data: PerPriority<Queue>,
-    management: Queue,
+pub struct EgressQueues {
+    data: PerPriority<LaneQueue>,
+    management: LaneQueue,
     /// The data lanes that are not empty.
     occupied: Priorities,
     /// The frames in all lanes.
     len: usize,
 }
 
-impl Queues {
+impl EgressQueues {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -112,7 +112,7 @@ impl Queues {
     }
 
     #[inline]
-    pub fn get(&self, lane: Lane) -> &Queue {
+    pub fn get(&self, lane: Lane) -> &LaneQueue {
         match lane {
             Lane::Data(priority) => &self.data[priority],
             Lane::Management => &self.management,
@@ -120,7 +120,7 @@ impl Queues {
     }
 
     #[inline]
-    pub fn push(&mut self, lane: Lane, waiting: Waiting) {
+    pub fn push(&mut self, lane: Lane, waiting: QueuedFrame) {
         self.len += 1;
         if let Lane::Data(priority) = lane {
             self.occupied.set(priority, true);
@@ -132,7 +132,7 @@ impl Queues {
     }
 
     #[inline]
-    pub fn pop(&mut self, lane: Lane) -> Option<Waiting> {
+    pub fn pop(&mut self, lane: Lane) -> Option<QueuedFrame> {
         let queue = self.get_mut(lane);
         let waiting = queue.frames.pop_front()?;
         queue.bytes -= waiting.frame.len();
@@ -144,7 +144,7 @@ impl Queues {
     }
 
     #[inline]
-    fn get_mut(&mut self, lane: Lane) -> &mut Queue {
+    fn get_mut(&mut self, lane: Lane) -> &mut LaneQueue {
         match lane {
             Lane::Data(priority) => &mut self.data[priority],
             Lane::Management => &mut self.management,

@@ -11,28 +11,31 @@ mod reports;
 mod router;
 mod topology;
 
+use std::mem;
+use std::time::Duration;
+
 use cnuas_ib_agents::Agent;
-use cnuas_ib_subnet_manager::SubnetManager;
-use cnuas_switch_settings::ManagerSettings;
 use cnuas_wire::{Frame, Guid, Kind, Layer, Time};
 
+use self::port_zero::PortZero;
 use crate::fdb::Fdb;
-use crate::loops::Prober;
-use crate::port::{earlier, Port};
+use crate::loops::LoopProber;
+use crate::port::{earlier, SwitchPort};
+use crate::port_set::PortIdSet;
 use crate::queues::Lane;
 use crate::watchdog::LANE_TIMEOUT;
-use crate::{DropReason, PortId, Sighting, Tap, Way};
+use crate::{DropReason, FrameDirection, PortId, Tap, TappedFrame};
 
 /// What tells a switch from the others.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
+pub struct SwitchIdentity {
     /// No other switch or adapter of the fabric may have the same.
     pub guid: Guid,
     /// InfiniBand's node description.
     pub name: String,
 }
 
-impl Default for Identity {
+impl Default for SwitchIdentity {
     /// For a switch that meets no other.
     fn default() -> Self {
         Self {
@@ -44,49 +47,57 @@ impl Default for Identity {
 
 /// The switch.
 pub struct Switch {
-    identity: Identity,
-    ports: Vec<Port>,
+    identity: SwitchIdentity,
+    ports: Vec<SwitchPort>,
     fdb: Fdb,
-    prober: Prober,
+    prober: LoopProber,
     agent: Agent,
-    manager: SubnetManager,
-    /// Whether the manager had more to send than one batch.
-    manager_has_more: bool,
+    port_zero: PortZero,
     tap: Option<Tap>,
-    /// The latest time that we have been told.
+    /// The latest time that the caller has given.
     now: Time,
-    /// Whether a port may have a cable.
-    has_cables: bool,
-    /// Whether a port may have a link change to report.
-    has_news: bool,
+    /// The [`TransmitSlot::lag`](crate::pacer::TransmitSlot::lag) of the frame that is being taken
+    /// off a cable and forwarded. Zero at all other times.
+    lag: Duration,
+
+    // These sets keep idle ports out of every loop that runs for each frame or each turn.
+    /// The ports that [`Self::next_ready_port`] has yet to return.
+    ready: PortIdSet,
+    /// The ports at which a frame or a timer may be waiting. [`Self::service`] removes idle ones.
+    busy: PortIdSet,
+    /// The ports whose link is up.
+    up: PortIdSet,
+    /// The ports that have a cable.
+    cabled: PortIdSet,
+    /// The ports that may have a link change to report.
+    changed: PortIdSet,
 }
 
 impl Switch {
     /// Makes a switch of `ports` ports, with every link down, that will meet no other.
     pub fn new(ports: u8) -> Self {
-        Self::with_identity(ports, Identity::default())
+        Self::with_identity(ports, SwitchIdentity::default())
     }
 
     /// Makes a switch of `ports` ports, with every link down.
-    pub fn with_identity(ports: u8, identity: Identity) -> Self {
-        let new_port = |id| Port::new(PortId(id), identity.guid);
-        let mut switch = Self {
+    pub fn with_identity(ports: u8, identity: SwitchIdentity) -> Self {
+        let new_port = |id| SwitchPort::new(PortId(id), identity.guid);
+        Self {
             ports: (0..ports).map(new_port).collect(),
             agent: Agent::switch(identity.guid, &identity.name, ports),
-            manager: SubnetManager::new(ManagerSettings::default()),
-            manager_has_more: false,
+            port_zero: PortZero::default(),
             identity,
             fdb: Fdb::default(),
-            prober: Prober::default(),
+            prober: LoopProber::default(),
             tap: None,
             now: Time::ZERO,
-            has_cables: false,
-            has_news: false,
-        };
-        // The manager finds that it has no link, and sleeps until there is one.
-        switch.announce_manager();
-        switch.service(Time::ZERO);
-        switch
+            lag: Duration::ZERO,
+            ready: PortIdSet::default(),
+            busy: PortIdSet::default(),
+            up: PortIdSet::default(),
+            cabled: PortIdSet::default(),
+            changed: PortIdSet::default(),
+        }
     }
 
     /// Shows every frame to `tap` from now on.
@@ -94,26 +105,28 @@ impl Switch {
         self.tap = tap;
     }
 
-    /// Whether the port may send a frame now. While its link is down it may, and loses the frame.
+    /// Whether the switch takes a frame from this port now.
+    ///
+    /// A port that has a peer always takes frames while its link is down, and drops them.
     #[inline]
     pub fn can_receive(&self, id: PortId) -> bool {
-        self.port(id).is_some_and(|port| {
-            let has_room = || {
-                let cable = port.cable.as_ref();
-                !port.is_held_back() && cable.is_none_or(|it| it.inbound.is_free(self.now))
-            };
-            if port.link.up {
-                has_room()
-            } else {
-                port.peer.is_some()
-            }
-        })
+        let Some(port) = self.port(id) else {
+            return id == PortId::MANAGEMENT;
+        };
+        if !port.link.up {
+            return port.peer.is_some();
+        }
+        let cable = port.cable.as_ref();
+        !port.is_held_back() && cable.is_none_or(|it| it.inbound.is_free(self.now))
     }
 
-    /// Takes a frame from a port. Nothing is lost only if [`Self::can_receive`] is obeyed.
+    /// Takes a frame from a port. A caller that ignores [`Self::can_receive`] may lose frames.
     pub fn receive(&mut self, ingress: PortId, frame: Frame, now: Time) {
         self.advance(now);
         let Some(port) = self.port(ingress) else {
+            if ingress == PortId::MANAGEMENT {
+                self.receive_from_manager(&frame);
+            }
             return;
         };
         if !port.link.carries(frame.kind().layer()) {
@@ -134,37 +147,55 @@ impl Switch {
         }
     }
 
-    /// Whether [`Self::transmit`] has something to do.
+    /// Whether the switch wants a call of [`Self::transmit`] as soon as the port's link has room.
+    ///
+    /// A stalled port wants one although it has no frame, since that call ends the stall.
     #[inline]
     pub fn has_frames(&self, egress: PortId) -> bool {
-        self.port(egress).is_some_and(|port| match &port.cable {
-            None => port.has_control(self.now) || port.has_data(),
-            Some(cable) => {
-                cable.outbound.has_arrival(self.now)
-                    || (port.has_control(self.now) && !cable.outbound.is_full())
-                    || (port.has_data() && cable.outbound.is_free(self.now))
+        let Some(port) = self.port(egress) else {
+            return egress == PortId::MANAGEMENT && self.port_zero.has_datagrams();
+        };
+        port.is_stalled
+            || match &port.cable {
+                None => port.has_control(self.now) || port.has_data(),
+                Some(cable) => {
+                    cable.outbound.has_arrival(self.now)
+                        || (port.has_control(self.now) && !cable.outbound.is_full())
+                        || (port.has_data() && cable.outbound.is_free(self.now))
+                }
             }
-        })
+    }
+
+    /// Returns a port for which [`Self::has_frames`] or [`Self::can_receive`] may have become true.
+    /// A caller that asks until it gets `None` need not look at any other port.
+    #[inline]
+    pub fn next_ready_port(&mut self) -> Option<PortId> {
+        self.ready.next()
     }
 
     /// Tells the switch that the port's link has room, and returns the frame to send on it.
     #[inline]
     pub fn transmit(&mut self, egress: PortId, now: Time) -> Option<Frame> {
         self.advance(now);
-        let port = self.port_mut(egress)?;
+        let Some(port) = self.ports.get_mut(egress.index()) else {
+            return (egress == PortId::MANAGEMENT).then(|| self.port_zero.next_frame())?;
+        };
         port.is_stalled = false;
         port.waiting_since = now;
         if port.cable.is_some() {
+            self.busy.insert(egress);
             return self.transmit_by_cable(egress, now);
         }
         let frame = if port.has_control(now) {
+            // A pause starts the timer for its renewal.
+            self.busy.insert(egress);
             port.next_control(now)?
         } else if port.queues.is_empty() {
             return None;
         } else {
             self.dequeue(egress)?.0
         };
-        self.show(Some(egress), Way::Out, &frame, now);
+        self.show(Some(egress), FrameDirection::Out, &frame, now);
         Some(frame)
     }
 
@@ -172,22 +203,30 @@ impl Switch {
     /// switch itself is not blamed on its peers.
     pub fn service(&mut self, now: Time) {
         self.advance(now);
-        for index in 0..self.ports.len() {
-            self.watch_port(index, now);
+        for id in self.busy {
+            self.watch_port(id, now);
         }
         self.service_topology(now);
-        if self.has_cables {
+        if !self.cabled.is_empty() {
             self.service_cables(now);
         }
         self.service_port_zero(now);
+        for id in self.busy {
+            let is_idle = self.port(id).is_none_or(|port| port.is_idle(now));
+            self.busy.set(id, !is_idle);
+        }
     }
 
-    /// When a turn is due even if no frame comes.
+    /// When [`Self::service`] is due, even if no frame comes.
     pub fn deadline(&self) -> Option<Time> {
-        let up = self.ports.iter().filter(|port| port.link.up);
-        let ports = up.map(|port| port.deadline(self.now));
-        let own = earlier(self.prober.next_round, self.port_zero_deadline());
+        let ports = (self.busy & self.up).map(|id| self.port(id)?.deadline(self.now));
+        let own = earlier(self.prober.next_round, self.agent.deadline());
         ports.fold(own, earlier)
+    }
+
+    /// How many ports [`Self::service`] and [`Self::deadline`] have to visit.
+    pub fn busy_ports(&self) -> usize {
+        self.busy.count()
     }
 
     /// Counts a frame that was lost on a port's link, outside the switch.
@@ -197,19 +236,31 @@ impl Switch {
         }
     }
 
+    /// Moves the switch's time forward, and with it the frames on its cables. No timeout runs until
+    /// [`Self::service`]. Every other call that takes the time does this first.
     #[inline]
-    fn advance(&mut self, now: Time) {
-        let before = self.now;
-        self.now = now.max(before);
-        if self.has_cables && now > before {
-            self.run_cables(before, now);
+    pub fn advance(&mut self, now: Time) {
+        if now > self.now {
+            let before = mem::replace(&mut self.now, now);
+            self.ready = self.ready | self.busy;
+            if !self.cabled.is_empty() {
+                self.run_cables(before, now);
+            }
         }
+    }
+
+    /// Notes that something has happened at a port, so that the caller and the timers look at it.
+    #[inline]
+    fn touch(&mut self, id: PortId) {
+        self.ready.insert(id);
+        self.busy.insert(id);
     }
 
     /// Takes a frame that has crossed its link at `time`.
     #[inline]
     fn arrive(&mut self, ingress: PortId, frame: Frame, time: Time) {
-        self.show(Some(ingress), Way::In, &frame, time);
+        self.touch(ingress);
+        self.show(Some(ingress), FrameDirection::In, &frame, time);
         match frame.kind().layer() {
             Layer::Ethernet => self.bridge(ingress, frame, time),
             Layer::InfiniBand => self.route(ingress, frame, time),
@@ -218,19 +269,22 @@ impl Switch {
 
     /// Ends a port's pauses when they run out, and gives up on what its peer does not take.
     #[inline]
-    fn watch_port(&mut self, index: usize, now: Time) {
-        let Some(port) = self.ports.get_mut(index).filter(|port| port.link.up) else {
+    fn watch_port(&mut self, id: PortId, now: Time) {
+        let Some(port) = self.ports.get_mut(id.index()).filter(|port| port.link.up) else {
             return;
         };
-        let id = port.id;
         if port.stall_deadline().is_some_and(|time| time <= now) {
             port.is_stalled = true;
+            self.ready.insert(id);
             if let Some(cable) = &mut port.cable {
                 cable.give_up(&mut port.counters);
             }
             return self.purge(id, Lane::all(), DropReason::Stalled);
         }
-        port.change_lanes(now, |port| port.pauses.expire(now));
+        if port.pauses.deadline().is_some_and(|time| time <= now) {
+            port.change_lanes(now, |port| port.pauses.expire(now));
+            self.ready.insert(id);
+        }
         let (shut, occupied) = (!port.open(), port.queues.occupied());
         let limit = || {
             let managed = self.agent.port(id.infiniband()).filter(|it| it.is_up());
@@ -244,9 +298,9 @@ impl Switch {
     }
 
     #[inline]
-    fn show(&mut self, port: Option<PortId>, way: Way, frame: &Frame, time: Time) {
+    fn show(&mut self, port: Option<PortId>, way: FrameDirection, frame: &Frame, time: Time) {
         if let Some(tap) = &mut self.tap {
-            tap(Sighting {
+            tap(TappedFrame {
                 time,
                 port,
                 way,
@@ -256,18 +310,21 @@ impl Switch {
     }
 
     #[inline]
-    fn port(&self, id: PortId) -> Option<&Port> {
+    fn port(&self, id: PortId) -> Option<&SwitchPort> {
         self.ports.get(id.index())
     }
 
     #[inline]
-    fn port_mut(&mut self, id: PortId) -> Option<&mut Port> {
+    fn port_mut(&mut self, id: PortId) -> Option<&mut SwitchPort> {
         self.ports.get_mut(id.index())
     }
 
-    /// The ports that `filter` picks, in a list that leaves the switch free to change.
-    fn select(&self, filter: impl Fn(&Port) -> bool) -> Vec<PortId> {
-        let picked = self.ports.iter().filter(|port| filter(port));
-        picked.map(|port| port.id).collect()
+    /// The ports among `candidates` that `filter` picks.
+    fn select(&self, candidates: PortIdSet, filter: impl Fn(&SwitchPort) -> bool) -> PortIdSet {
+        let mut picked = PortIdSet::default();
+        for id in candidates {
+            picked.set(id, self.port(id).is_some_and(&filter));
+        }
+        picked
     }
 }

@@ -8,13 +8,13 @@ use cnuas_wire::{EthernetHeader, Frame, VlanTag};
 
 /// The VLANs of a port.
 #[derive(Default)]
-pub struct Membership {
+pub struct VlanMembership {
     untagged: u16,
     /// In order. `None` is all.
     tagged: Option<Vec<u16>>,
 }
 
-impl From<&Vlans> for Membership {
+impl From<&Vlans> for VlanMembership {
     fn from(vlans: &Vlans) -> Self {
         let listed = vlans.tagged.iter().flat_map(VlanSet::iter);
         let is_limited = vlans.tagged.is_some() || vlans.untagged.is_some();
@@ -25,7 +25,7 @@ impl From<&Vlans> for Membership {
     }
 }
 
-impl Membership {
+impl VlanMembership {
     #[inline]
     pub fn carries(&self, vlan: u16) -> bool {
         let is_listed = |tagged: &Vec<u16>| tagged.binary_search(&vlan).is_ok();

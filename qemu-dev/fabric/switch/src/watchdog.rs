@@ -12,13 +12,13 @@ use cnuas_wire::{PerPriority, Priorities, Priority, Time};
 pub const LANE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Watchdog {
+pub struct LaneWatchdog {
     watched: Priorities,
     until: PerPriority<Time>,
     abandoned: Priorities,
 }
 
-impl Watchdog {
+impl LaneWatchdog {
     /// Whether frames for `lane` are dropped, as they are from its timeout until it opens.
     #[inline]
     pub fn has_abandoned(&self, lane: Priority) -> bool {

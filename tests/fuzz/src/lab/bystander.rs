@@ -40,7 +40,7 @@ impl Bystander {
         let mut hasher = DefaultHasher::new();
         hasher.write(input);
         let secret = hasher.finish().to_le_bytes();
-        let ends = HOSTS.map(|host| End::new(&mut fabric.hosts[host], &secret.repeat(HALF / 8)));
+        let ends = HOSTS.map(|host| End::new(fabric.host_mut(host), &secret.repeat(HALF / 8)));
         let path = Path::new(Addressing::on(fabric.layer)[0]);
         fabric.join(HOSTS, ends.each_ref().map(|end| &end.qp), &path);
         Self { ends, secret }
@@ -65,7 +65,11 @@ impl Bystander {
                 ..verbs::sge(0, 8)
             };
             end.qp.send.post_send(0, write, [source]).unwrap();
-            let ring = || fabric.hosts[host].doorbell(OWN_CONTEXT, CNUAS_DOORBELL_SEND, Self::QPN);
+            let ring = || {
+                fabric
+                    .host_mut(host)
+                    .doorbell(OWN_CONTEXT, CNUAS_DOORBELL_SEND, Self::QPN)
+            };
             end.qp.send.publish(ring);
         }
         fabric.run_until(Duration::from_secs(1), |_| {

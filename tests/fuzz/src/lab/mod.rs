@@ -23,7 +23,7 @@ use cnuas_simulation::addressing::Addressing;
 use cnuas_simulation::connection::Path;
 use cnuas_simulation::fabric::Fabric;
 use cnuas_simulation::verbs::{Sizes, LENGTH};
-use cnuas_switch::{PortId, Way};
+use cnuas_switch::{FrameDirection, PortId};
 use cnuas_uapi::abi::*;
 use cnuas_wire::{Frame, Layer};
 
@@ -125,7 +125,7 @@ impl Lab {
     pub fn check_user(&mut self, host: usize, guard: &Guard) {
         self.users[host].finish(&mut self.fabric);
         guard.check();
-        let region = &self.fabric.hosts[host].region;
+        let region = &self.fabric.host(host).region;
         self.bystander.check_secret(&region.bytes(0..LENGTH));
     }
 }
@@ -145,10 +145,10 @@ pub fn settle(fabric: &mut Fabric) {
 pub struct Recording(Rc<RefCell<Vec<Frame>>>);
 
 impl Recording {
-    pub fn start(fabric: &mut Fabric, way: Way) -> Self {
+    pub fn start(fabric: &mut Fabric, way: FrameDirection) -> Self {
         let frames = Rc::<RefCell<Vec<Frame>>>::default();
         let recording = Self(Rc::clone(&frames));
-        fabric.switches[0].set_tap(Some(Box::new(move |sighting| {
+        fabric.switch_mut(0).set_tap(Some(Box::new(move |sighting| {
             if (sighting.port, sighting.way) == (Some(PORT), way) {
                 frames.borrow_mut().push(sighting.frame.clone());
             }

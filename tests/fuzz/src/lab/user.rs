@@ -26,7 +26,7 @@ pub struct User {
 
 impl User {
     pub fn new(fabric: &mut Fabric, host: usize, service: u32, flags: u32) -> Self {
-        let verbs = &mut fabric.hosts[host];
+        let verbs = fabric.host_mut(host);
         let (_, list) = verbs.driver.buffer(PAGE);
         let read_only = cnuas_create_mr {
             key: READ_ONLY,
@@ -69,13 +69,13 @@ impl User {
 
     /// The memory of its send queue, its CQ, and its receive queue or its shared one.
     pub fn rings(&self, fabric: &Fabric) -> [Buffer; 3] {
-        let cq = fabric.hosts[self.host].cq.memory();
+        let cq = fabric.host(self.host).cq.memory();
         [self.qp.send.ring().memory(), cq, self.receives().memory()].map(Buffer::clone)
     }
 
     /// Watches all of its machine but its rings, its region, and the driver's own queues.
     pub fn guard(&self, fabric: &Fabric) -> Guard {
-        let (verbs, rings) = (&fabric.hosts[self.host], self.rings(fabric));
+        let (verbs, rings) = (fabric.host(self.host), self.rings(fabric));
         // The table of address handles is the first thing that is allocated after those queues.
         let drivers = PAGE as u64..verbs.ah_table.pages[0];
         Guard::new(&verbs.driver.machine, |page| {
@@ -89,7 +89,9 @@ impl User {
         let (wqe, rest) = (entry.take(), entry.take::<[u8; 48]>());
         let (qpn, send) = (self.qp.qpn, &mut self.qp.send);
         if self.qp.service != CNUAS_QP_XRC_TARGET && send.post_segment(0, wqe, &rest).is_ok() {
-            fabric.hosts[self.host].publish(send, CNUAS_DOORBELL_SEND, qpn);
+            fabric
+                .host_mut(self.host)
+                .publish(send, CNUAS_DOORBELL_SEND, qpn);
         }
     }
 
@@ -110,13 +112,15 @@ impl User {
         }
         if self.srq.is_none() {
             let Qp { qpn, receive, .. } = &mut self.qp;
-            fabric.hosts[self.host].publish(receive, CNUAS_DOORBELL_RECEIVE, *qpn);
+            fabric
+                .host_mut(self.host)
+                .publish(receive, CNUAS_DOORBELL_RECEIVE, *qpn);
         }
     }
 
     /// Asks for a change of state, which may be refused.
     pub fn enter(&mut self, fabric: &mut Fabric, state: u32) {
-        let verbs = &mut fabric.hosts[self.host];
+        let verbs = fabric.host_mut(self.host);
         let _ = verbs.modify(self.qp.qpn, state, 0, cnuas_qp_attributes::default());
     }
 
@@ -125,7 +129,7 @@ impl User {
         if !self.has_sound_rings {
             return;
         }
-        let verbs = &mut fabric.hosts[self.host];
+        let verbs = fabric.host_mut(self.host);
         verbs.driver.events();
         while let Some(cqe) = verbs.cq.pop() {
             let (queue, is_in_order) = match cqe.opcode & CNUAS_WC_RECV {
@@ -156,7 +160,7 @@ impl User {
             let receives = self.qp.receive.ring().outstanding();
             assert_eq!(receives, 0, "a receive has no completion");
         }
-        let region = &fabric.hosts[self.host].region;
+        let region = &fabric.host(self.host).region;
         for edge in [0..START, START + LENGTH..region.pages.len() * PAGE] {
             let is_intact = region.bytes(edge.clone()) == vec![0; edge.len()];
             assert!(
@@ -169,7 +173,9 @@ impl User {
     /// Rings one of the doorbells in its own page, for any queue pair.
     pub fn ring(&self, fabric: &mut Fabric, mut step: Step) {
         let doorbell = step.choose(&[CNUAS_DOORBELL_SEND, CNUAS_DOORBELL_RECEIVE]);
-        fabric.hosts[self.host].doorbell(CONTEXT, doorbell, step.take());
+        fabric
+            .host_mut(self.host)
+            .doorbell(CONTEXT, doorbell, step.take());
     }
 
     fn receives(&self) -> &Producer<Buffer> {

@@ -79,7 +79,7 @@ impl Kernel {
         for user in &mut lab.users {
             (0..2).for_each(|_| user.receive(&mut lab.fabric, Step(&valid_receive())));
         }
-        let machine = &lab.fabric.hosts[0].driver.machine;
+        let machine = &lab.fabric.host(0).driver.machine;
         Self {
             command_queue: machine.allocate(size_of::<cnuas_command_queue>()),
             spare: machine.allocate(SPARE_PAGES * PAGE),
@@ -89,7 +89,7 @@ impl Kernel {
     }
 
     fn driver(&mut self) -> &mut Driver {
-        &mut self.lab.fabric.hosts[0].driver
+        &mut self.lab.fabric.host_mut(0).driver
     }
 
     fn act(&mut self, mut step: Step) {

@@ -9,17 +9,16 @@
 
 mod seeds;
 
-use std::mem::replace;
 use std::time::Duration;
 
 use cnuas_ib_mad::{
     Attribute, Capabilities, Class, Datagram, Layout, Mad, Method, SmInfo, Status, MAD_LEN,
 };
 use cnuas_simulation::fabric::Fabric;
-use cnuas_switch::Way;
+use cnuas_switch::FrameDirection;
 use cnuas_uapi::abi::*;
 use cnuas_wire::infiniband::{Grh, Sl};
-use cnuas_wire::{Gid, Layer, Lid};
+use cnuas_wire::{Frame, Gid, Layer, Lid};
 
 pub use self::seeds::seeds;
 use crate::input::{steps, Step};
@@ -58,7 +57,7 @@ pub fn run(input: &[u8]) -> Tally {
     match host.harm {
         Harm::None => bystander.check(fabric),
         Harm::FalseAnswers => {
-            fabric.switches[0].sweep();
+            fabric.manager_mut(0).sweep();
             lab::settle(fabric);
             fabric.wait_for_ports();
         }
@@ -80,11 +79,11 @@ struct Host {
 impl Host {
     fn new() -> Self {
         let mut fabric = lab::fabric(Layer::InfiniBand);
-        let adapters = fabric.hosts.iter().map(|it| it.driver.nic.summary().lid);
-        let switch = fabric.switches[0].agent().lid();
+        let adapters = fabric.hosts().map(|it| it.driver.nic.summary().lid);
+        let switch = fabric.switch(0).agent().lid();
         Self {
             lids: [switch].into_iter().chain(adapters.flatten()).collect(),
-            arrivals: Recording::start(&mut fabric, Way::Out),
+            arrivals: Recording::start(&mut fabric, FrameDirection::Out),
             fabric,
             harm: Harm::None,
             tally: Tally::default(),
@@ -102,13 +101,13 @@ impl Host {
                     mad: step.take(),
                 };
                 self.foresee(&Mad::read(&request.mad));
-                let driver = &mut self.fabric.hosts[0].driver;
+                let driver = &mut self.fabric.host_mut(0).driver;
                 driver.run(CNUAS_CMD_PROCESS_MAD, request).unwrap();
             }
             Lie => {
                 self.harm = self.harm.max(Harm::FalseAnswers);
                 let (attribute, change) = (step.take::<u8>(), step.take::<[u8; 64]>());
-                self.sweep(None, |answer| {
+                self.sweep(None, move |answer| {
                     let mut smp = answer.smp();
                     if smp.attribute.0 == u16::from(attribute) {
                         (smp.data.iter_mut().zip(change)).for_each(|(byte, bits)| *byte ^= bits);
@@ -118,7 +117,7 @@ impl Host {
             }
             Rival => {
                 self.harm = Harm::Any;
-                let (driver, is_sm) = (&mut self.fabric.hosts[0].driver, Capabilities::IS_SM);
+                let (driver, is_sm) = (&mut self.fabric.host_mut(0).driver, Capabilities::IS_SM);
                 driver.run(CNUAS_CMD_MODIFY_PORT, is_sm.0).unwrap();
                 self.sweep(Some(SmInfo::read(&step.take::<[u8; 64]>())), |_| {});
             }
@@ -145,8 +144,8 @@ impl Host {
         request.pkey.0 ^= pkey;
         request.route.sl = Sl(level % 16);
         request.route.global = (has_grh % 2 == 1).then(|| Grh {
-            source: Gid::new(0xfe80 << 48, self.fabric.hosts[0].driver.nic.summary().guid),
-            destination: Gid::new(0xfe80 << 48, self.fabric.switches[0].identity().guid),
+            source: Gid::new(0xfe80 << 48, self.fabric.host(0).driver.nic.summary().guid),
+            destination: Gid::new(0xfe80 << 48, self.fabric.switch(0).identity().guid),
             traffic_class: 0,
             flow_label: 0,
             hop_limit: 1,
@@ -156,7 +155,7 @@ impl Host {
 
         self.foresee(&mad);
         let now = self.fabric.now();
-        self.fabric.switches[0].receive(PORT, frame, now);
+        self.fabric.switch_mut(0).receive(PORT, frame, now);
         lab::settle(&mut self.fabric);
         let arrivals = self.take_arrivals().map(|it| it.mad);
         let answers = arrivals.filter(|it| it.method.is_response() && !mad.method.is_response());
@@ -198,29 +197,25 @@ impl Host {
 
     /// Runs a sweep in which `change` gets each datagram of the adapter, and `rival` is the answer
     /// to each request for the host's SMInfo.
-    fn sweep(&mut self, rival: Option<SmInfo>, change: impl Fn(&mut Datagram)) {
-        self.fabric.switches[0].sweep();
-        // The adapters now send only as this loop lets them.
-        let rounds = replace(&mut self.fabric.daemon.rounds, 0);
+    fn sweep(&mut self, rival: Option<SmInfo>, change: impl Fn(&mut Datagram) + 'static) {
+        self.fabric.manager_mut(0).sweep();
+        let filter = move |frame: Frame| match Datagram::parse(&frame) {
+            Some(mut answer) => {
+                change(&mut answer);
+                answer.frame().unwrap()
+            }
+            None => frame,
+        };
+        self.fabric.set_filter(0, Some(Box::new(filter)));
         let end = self.fabric.now() + Duration::from_millis(100);
         loop {
             self.fabric.run(Duration::ZERO);
             let (now, requests) = (self.fabric.now(), self.take_arrivals());
-            let switch = &mut self.fabric.switches[0];
             for request in requests.filter(|it| it.mad.attribute == SmInfo::ID) {
                 if let Some(rival) = &rival {
                     let answer = request.smp().response(Status::OK).with_data(rival);
-                    switch.receive(PORT, request.reply(answer).frame().unwrap(), now);
-                }
-            }
-            for (host, plug) in self.fabric.hosts.iter_mut().zip(&self.fabric.plugs) {
-                while let Some(mut frame) = host.driver.nic.transmit(now) {
-                    if let Some(mut answer) = Datagram::parse(&frame).filter(|_| plug.port == PORT)
-                    {
-                        change(&mut answer);
-                        frame = answer.frame().unwrap();
-                    }
-                    switch.receive(plug.port, frame, now);
+                    let frame = request.reply(answer).frame().unwrap();
+                    self.fabric.switch_mut(0).receive(PORT, frame, now);
                 }
             }
             if !self.fabric.has_work() {
@@ -228,6 +223,6 @@ impl Host {
             }
             assert!(now < end, "a sweep does not end");
         }
-        self.fabric.daemon.rounds = rounds;
+        self.fabric.set_filter(0, None);
     }
 }

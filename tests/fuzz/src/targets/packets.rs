@@ -6,7 +6,7 @@
 //! write only its user's rings and region, send nothing of the bystander's, and complete each
 //! request once. What parses must read the same once it is written again.
 
-use cnuas_switch::Way;
+use cnuas_switch::FrameDirection;
 use cnuas_uapi::abi::*;
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::infiniband::{self, FlowControl, Vl, GRH_LEN, LRH_LEN};
@@ -40,10 +40,10 @@ pub fn run(input: &[u8]) -> Tally {
     let (scene, steps) = steps(input);
     let mut lab = Lab::new(scene, 0, input);
     let (far_end, requests) = (lab.users[0].qp.qpn, lab.valid_requests(1));
-    let driver = &mut lab.fabric.hosts[0].driver;
+    let driver = &mut lab.fabric.host_mut(0).driver;
     driver.run_on(CNUAS_CMD_DESTROY_QP, far_end).unwrap();
     let guard = lab.users[1].guard(&lab.fabric);
-    let answers = Recording::start(&mut lab.fabric, Way::Out);
+    let answers = Recording::start(&mut lab.fabric, FrameDirection::Out);
 
     for mut step in steps {
         let (user, fabric) = (&mut lab.users[1], &mut lab.fabric);
@@ -51,8 +51,8 @@ pub fn run(input: &[u8]) -> Tally {
         match step.choose(&[Forward, Deliver, Send, Receive, Wait, Control]) {
             action @ (Forward | Deliver) => match (action, frame(layer, step)) {
                 (_, None) => {}
-                (Forward, Some(frame)) => fabric.switches[0].receive(PORT, frame, now),
-                (_, Some(frame)) => fabric.hosts[1].driver.nic.receive(&frame, now),
+                (Forward, Some(frame)) => fabric.switch_mut(0).receive(PORT, frame, now),
+                (_, Some(frame)) => fabric.host_mut(1).driver.nic.receive(&frame, now),
             },
             Send => {
                 if let Some(request) = requests.get(usize::from(step.take::<u8>())) {
@@ -63,8 +63,8 @@ pub fn run(input: &[u8]) -> Tally {
             Wait => fabric.stall(step.duration()),
             Control => {
                 let frame = control(layer, step);
-                fabric.hosts[0].driver.nic.receive(&frame, now);
-                fabric.switches[0].receive(PORT, frame, now);
+                fabric.host_mut(0).driver.nic.receive(&frame, now);
+                fabric.switch_mut(0).receive(PORT, frame, now);
             }
         }
         lab.settle();
@@ -182,7 +182,7 @@ fn control(layer: Layer, mut step: Step) -> Frame {
 pub fn seeds() -> Vec<Vec<u8>> {
     let seed = |scene: [u8; 3]| {
         let (mut lab, mut script) = (Lab::new(Step(&scene), 0, &[]), Script(scene.into()));
-        let frames = Recording::start(&mut lab.fabric, Way::In);
+        let frames = Recording::start(&mut lab.fabric, FrameDirection::In);
         let requests = [0, 1].map(|host| lab.valid_requests(host));
         for _ in 0..4 {
             script.add(&[&[Receive as u8]]);

@@ -57,16 +57,21 @@ impl Dialer {
         socket.ok()
     }
 
-    /// Why `port` has heard nothing from the other end.
+    /// The problem to report while `port` has heard nothing from the other end.
     pub fn problem(&self, port: u8) -> Problem {
-        let cause = match self.failure {
-            Some(errno) => errno.to_string(),
-            None => "it does not answer, or it has another peer".into(),
-        };
-        Problem {
-            port,
-            message: format!("cannot reach the port at {}: {cause}", self.path.display()),
-            remedy: "start that switch, and leave that port free".into(),
-        }
+        unreachable_port(port, &self.path, self.failure)
+    }
+}
+
+/// The problem of a `port` whose cable leads to `socket`. `failure` is the error of `connect`, if any.
+pub fn unreachable_port(port: u8, socket: &Path, failure: Option<Errno>) -> Problem {
+    let cause = match failure {
+        Some(errno) => errno.to_string(),
+        None => "it does not answer, or it has another peer".into(),
+    };
+    Problem {
+        port,
+        message: format!("cannot reach the port at {}: {cause}", socket.display()),
+        remedy: "start that switch, and leave that port free".into(),
     }
 }

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The link header, and the announcement by which the two ends agree on their link.
+//! The messages on a link's socket: the link header, and the encoding of an announcement.
 
 use std::num::NonZeroU64;
 
+use cnuas_engine::Announcement;
+use cnuas_switch::PeerKind;
 use cnuas_wire::{Frame, Kind, Layer};
 
 pub const VERSION: u8 = 1;
@@ -25,7 +27,7 @@ pub fn header(kind: Kind) -> Header {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Message {
+pub enum LinkMessage {
     Frame(Frame),
     Announcement(Announcement),
     /// Its header, or its announcement, is none of ours.
@@ -33,66 +35,54 @@ pub enum Message {
     TooLong,
 }
 
-impl Message {
+impl LinkMessage {
     pub fn parse(header: Header, body: Frame) -> Self {
         match header {
             ETHERNET => Self::Frame(body),
             INFINIBAND => Self::Frame(body.with_kind(Kind::InfiniBand)),
             FLOW_CONTROL => Self::Frame(body.with_kind(Kind::FlowControl)),
-            ANNOUNCEMENT => Announcement::parse(&body).map_or(Self::Malformed, Self::Announcement),
+            ANNOUNCEMENT => decode(&body).map_or(Self::Malformed, Self::Announcement),
             _ => Self::Malformed,
         }
     }
 }
 
-/// One end's side of the link. It never depends on what the other end has announced, so no exchange
-/// can go on for ever, and only the latest one matters.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Announcement {
-    pub is_switch: bool,
-    /// The layer that this end insists on.
-    pub layer: Option<Layer>,
-    /// Whether this end wants the link up.
-    pub enabled: bool,
-    /// Changes when this end has restarted the link, however briefly it was down.
-    pub restarts: u32,
-    /// The rate to which this end shapes the link, in bit/s.
-    pub rate: Option<NonZeroU64>,
+/// Reads an announcement. Extra bytes are ignored, so that later releases can append fields.
+fn decode(bytes: &[u8]) -> Option<Announcement> {
+    let (&[is_switch, layer, enabled, _], rest) = bytes.split_first_chunk()?;
+    let (&restarts, rest) = rest.split_first_chunk()?;
+    let flag = |byte| (byte <= 1).then_some(byte == 1);
+    let kind = match flag(is_switch)? {
+        true => PeerKind::Switch,
+        false => PeerKind::Adapter,
+    };
+    Some(Announcement {
+        layer: match layer {
+            0 => None,
+            1 => Some(Layer::Ethernet),
+            2 => Some(Layer::InfiniBand),
+            _ => return None,
+        },
+        enabled: flag(enabled)?,
+        restarts: u32::from_be_bytes(restarts),
+        rate: NonZeroU64::new(u64::from_be_bytes(*rest.first_chunk()?)),
+        ..Announcement::new(kind)
+    })
 }
 
-impl Announcement {
-    /// Later releases may append fields.
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let (&[is_switch, layer, enabled, _], rest) = bytes.split_first_chunk()?;
-        let (&restarts, rest) = rest.split_first_chunk()?;
-        let flag = |byte| (byte <= 1).then_some(byte == 1);
-        Some(Self {
-            is_switch: flag(is_switch)?,
-            layer: match layer {
-                0 => None,
-                1 => Some(Layer::Ethernet),
-                2 => Some(Layer::InfiniBand),
-                _ => return None,
-            },
-            enabled: flag(enabled)?,
-            restarts: u32::from_be_bytes(restarts),
-            rate: NonZeroU64::new(u64::from_be_bytes(*rest.first_chunk()?)),
-        })
-    }
-
-    pub fn to_bytes(self) -> Vec<u8> {
-        let layer = match self.layer {
-            None => 0,
-            Some(Layer::Ethernet) => 1,
-            Some(Layer::InfiniBand) => 2,
-        };
-        let parts: [&[u8]; 3] = [
-            &[self.is_switch.into(), layer, self.enabled.into(), 0],
-            &self.restarts.to_be_bytes(),
-            &self.rate.map_or(0, NonZeroU64::get).to_be_bytes(),
-        ];
-        parts.concat()
-    }
+pub fn encode(announcement: Announcement) -> Vec<u8> {
+    let is_switch = announcement.kind == PeerKind::Switch;
+    let layer = match announcement.layer {
+        None => 0,
+        Some(Layer::Ethernet) => 1,
+        Some(Layer::InfiniBand) => 2,
+    };
+    let parts: [&[u8]; 3] = [
+        &[is_switch.into(), layer, announcement.enabled.into(), 0],
+        &announcement.restarts.to_be_bytes(),
+        &announcement.rate.map_or(0, NonZeroU64::get).to_be_bytes(),
+    ];
+    parts.concat()
 }
 
 #[cfg(test)]
@@ -102,21 +92,20 @@ mod tests {
     #[test]
     fn a_mutated_announcement_is_refused_or_reads_back_the_same() {
         let original = Announcement {
-            is_switch: true,
             layer: Some(Layer::InfiniBand),
-            enabled: true,
             restarts: 7,
             rate: NonZeroU64::new(1 << 40),
+            ..Announcement::new(PeerKind::Switch)
         };
-        assert_eq!(Announcement::parse(&original.to_bytes()), Some(original));
+        assert_eq!(decode(&encode(original)), Some(original));
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
-            let mut bytes = original.to_bytes();
+            let mut bytes = encode(original);
             bytes[random.usize(..16)] = random.u8(..) >> random.u8(..8);
             bytes.resize(random.usize(..24), random.u8(..));
-            if let Some(announcement) = Announcement::parse(&bytes) {
+            if let Some(announcement) = decode(&bytes) {
                 bytes[3] = 0;
-                assert_eq!(announcement.to_bytes(), bytes[..16]);
+                assert_eq!(encode(announcement), bytes[..16]);
             }
         }
     }

@@ -1,190 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A link to another process, over a `SOCK_SEQPACKET` socket or a TAP device: a frame per message.
+//! Links to other processes, over a `SOCK_SEQPACKET` socket or a TAP device. Each message is a frame.
 
 mod dialer;
 mod message;
-
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+mod node;
+mod socket;
 
 use cnuas_management_protocol::Problem;
-use cnuas_wire::{Frame, Kind, MAX_FRAME};
-use rustix::event::epoll::EventFlags;
-use rustix::io::{readv, writev, Errno};
 
-pub use self::dialer::Dialer;
-pub use self::message::{Announcement, Message, VERSION};
-use self::message::{Header, ANNOUNCEMENT};
-use crate::poller::{has_hung_up, Poller, Source};
+pub use self::dialer::{unreachable_port, Dialer};
+pub use self::message::VERSION;
+pub use self::node::{PeerOrigin, SocketNode};
+pub use self::socket::Framing;
 
-/// Edge-triggered, so that unread frames keep nobody awake while the switch holds the port back.
-const EVENTS: EventFlags = EventFlags::IN.union(EventFlags::ET);
-
-/// What comes before each frame.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Framing {
-    Header,
-    /// Nothing. What arrives is taken for Ethernet.
-    Bare,
-}
-
-/// Why the link of `port` stays down although both ends are there.
+/// The problem to report when the link of `port` stays down although both ends are there.
 pub fn mismatch(port: u8) -> Problem {
     Problem {
         port,
         message: "one end of the link insists on Ethernet, and the other on InfiniBand".into(),
         remedy: "give both ends the same mode, or one of them AUTO".into(),
-    }
-}
-
-pub struct Link {
-    source: Source,
-    file: OwnedFd,
-    header_len: usize,
-    /// Whether a message may be waiting.
-    readable: bool,
-    /// Whether the last write found no room. Only then is room worth a wake-up.
-    full: bool,
-    /// The frame of that write.
-    unsent: Option<Frame>,
-    /// What we have to say, and whether it has been sent.
-    announcement: Option<(Announcement, bool)>,
-    /// Frames that the other end did not take.
-    lost: u64,
-}
-
-impl Link {
-    /// `file` must not block.
-    pub fn new(
-        poller: &Poller,
-        source: Source,
-        file: OwnedFd,
-        framing: Framing,
-    ) -> io::Result<Self> {
-        poller.watch(&file, source, EVENTS)?;
-        Ok(Self {
-            source,
-            file,
-            header_len: match framing {
-                Framing::Header => size_of::<Header>(),
-                Framing::Bare => 0,
-            },
-            readable: false,
-            full: false,
-            unsent: None,
-            announcement: None,
-            lost: 0,
-        })
-    }
-
-    /// Notes that there is something to read, or room again.
-    pub fn serve(&mut self, poller: &Poller) {
-        self.readable = true;
-        self.flush(poller);
-    }
-
-    pub fn is_readable(&self) -> bool {
-        self.readable
-    }
-
-    /// Whether [`Self::send`] may be called.
-    pub fn has_room(&self) -> bool {
-        !self.full
-    }
-
-    /// Returns a message, if one is waiting. An error ends the link.
-    pub fn receive(&mut self) -> io::Result<Option<Message>> {
-        let mut header = message::header(Kind::Ethernet);
-        let mut frame = Frame::unfilled(MAX_FRAME).ok_or(Errno::NOBUFS)?;
-        let mut excess = [0];
-        let start = header.get_mut(..self.header_len).unwrap_or_default();
-        let parts = &mut [start, &mut frame, &mut excess].map(IoSliceMut::new);
-        let len = match readv(&self.file, parts) {
-            Ok(0) if has_hung_up(&self.file) => {
-                return Err(io::Error::other("the peer closed the connection"))
-            }
-            Ok(len) => len,
-            Err(Errno::AGAIN) => {
-                self.readable = false;
-                return Ok(None);
-            }
-            // The peer left with frames unread. Those that it sent before still follow.
-            Err(Errno::CONNRESET) => return Ok(None),
-            Err(errno) => return Err(errno.into()),
-        };
-        Ok(Some(match len.checked_sub(self.header_len) {
-            None => Message::Malformed,
-            Some(len) if len > MAX_FRAME => Message::TooLong,
-            Some(len) => {
-                frame.truncate(len);
-                Message::parse(header, frame)
-            }
-        }))
-    }
-
-    pub fn send(&mut self, poller: &Poller, frame: Frame) {
-        self.lost += u64::from(self.unsent.replace(frame).is_some());
-        self.flush(poller);
-    }
-
-    /// Tells the other end, unless it knows. This keeps its order with the frames.
-    pub fn announce(&mut self, poller: &Poller, announcement: Announcement) {
-        if self.announcement.map(|(last, _)| last) != Some(announcement) {
-            self.announcement = Some((announcement, false));
-            self.flush(poller);
-        }
-    }
-
-    /// How many frames the other end has refused since the last call.
-    pub fn take_lost(&mut self) -> u64 {
-        mem::take(&mut self.lost)
-    }
-
-    /// Ends the link, and returns how many more frames that loses.
-    pub fn close(self) -> u64 {
-        self.lost + u64::from(self.unsent.is_some())
-    }
-
-    /// Sends what waits, if there is room.
-    pub fn flush(&mut self, poller: &Poller) {
-        let full = self.write_pending().is_none();
-        if mem::replace(&mut self.full, full) != full {
-            let room = if full { EventFlags::OUT } else { EVENTS };
-            if let Err(error) = poller.rewatch(&self.file, self.source, EVENTS | room) {
-                log::error!("cannot watch a link: {error}");
-            }
-        }
-    }
-
-    /// Returns `None` if something must wait for room.
-    fn write_pending(&mut self) -> Option<()> {
-        if let Some(frame) = &self.unsent {
-            let was_taken = self.write(message::header(frame.kind()), frame)?;
-            self.lost += u64::from(!was_taken);
-            self.unsent = None;
-        }
-        if let Some((announcement, false)) = self.announcement {
-            self.write(ANNOUNCEMENT, &announcement.to_bytes())?;
-            self.announcement = Some((announcement, true));
-        }
-        Some(())
-    }
-
-    /// A TAP device that is down takes nothing, nor does a peer that has gone. The link to that one
-    /// ends once its last frames are read.
-    fn write(&self, header: Header, body: &[u8]) -> Option<bool> {
-        let header = header.get(..self.header_len).unwrap_or_default();
-        match writev(&self.file, &[header, body].map(IoSlice::new)) {
-            Err(Errno::AGAIN) => None,
-            outcome => Some(outcome.is_ok()),
-        }
-    }
-}
-
-impl AsFd for Link {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
     }
 }

@@ -10,15 +10,16 @@ use std::mem;
 use std::num::NonZeroU64;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cnuas_capture::{Direction, Writer, MANAGEMENT_PORT};
 use cnuas_management_protocol::{CaptureStatus, Reply, MAX_CAPTURES};
-use cnuas_switch::{Sighting, Switch, Way};
+use cnuas_switch::{FrameDirection, Switch, TappedFrame};
 use cnuas_wire::Time;
 use rustix::event::epoll::EventFlags;
 
+use super::requests::RequestContext;
 use crate::management::to_line;
 use crate::poller::{Poller, Source};
 
@@ -47,6 +48,7 @@ impl Captures {
         client: &UnixStream,
         port: Option<u8>,
         limit: Option<NonZeroU64>,
+        context: RequestContext,
     ) -> Result<()> {
         let mut slots = (0..=u8::MAX).take(MAX_CAPTURES);
         let slot = slots.find(|slot| !self.open.borrow().contains_key(slot));
@@ -64,7 +66,8 @@ impl Captures {
             socket: client.try_clone()?,
             events: EventFlags::IN,
             writer: Writer::new(answer.into(), &switch.identity().name)?,
-            epoch: time_of_day().saturating_sub(poller.now() - Time::ZERO),
+            epoch: context.epoch,
+            latest: context.now,
             limit,
             status,
         };
@@ -72,9 +75,9 @@ impl Captures {
         self.open.borrow_mut().insert(slot, capture);
 
         let open = Rc::clone(&self.open);
-        switch.set_tap(Some(Box::new(move |sighting| {
+        switch.set_tap(Some(Box::new(move |tapped| {
             for capture in open.borrow_mut().values_mut() {
-                if let Err(error) = capture.record(sighting) {
+                if let Err(error) = capture.record(tapped) {
                     log::error!("cannot capture a frame: {error}");
                     capture.stop();
                 }
@@ -90,8 +93,9 @@ impl Captures {
     }
 
     /// Attends to a reader's socket. Of what the reader writes, only the end means something.
-    pub fn serve(&mut self, poller: &Poller, slot: u8) {
+    pub fn serve(&mut self, poller: &Poller, slot: u8, now: Time) {
         if let Some(capture) = self.open.borrow_mut().get_mut(&slot) {
+            capture.latest = capture.latest.max(now);
             match capture.socket.read(&mut [0; 4096]) {
                 Ok(1..) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -101,12 +105,11 @@ impl Captures {
         }
     }
 
-    /// Gives the turn's frames to the readers that have taken all others, and closes the captures
-    /// that are over.
-    #[inline]
-    pub fn end_turn(&mut self, poller: &Poller, switch: &mut Switch) {
+    /// Sends the turn's frames to each reader that has kept up, and closes the captures that are over.
+    /// Returns whether that was the last one, so that the switch's tap must be removed.
+    pub fn end_turn(&mut self, poller: &Poller) -> bool {
         if !self.is_watching {
-            return;
+            return false;
         }
         self.open.borrow_mut().retain(|&slot, capture| {
             if capture.events == EventFlags::IN {
@@ -119,10 +122,8 @@ impl Captures {
             }
             !is_over
         });
-        if self.open.borrow().is_empty() {
-            switch.set_tap(None);
-            self.is_watching = false;
-        }
+        self.is_watching = !self.open.borrow().is_empty();
+        !self.is_watching
     }
 
     pub fn statuses(&self) -> Vec<CaptureStatus> {
@@ -141,26 +142,29 @@ struct Capture {
     writer: Writer<VecDeque<u8>>,
     /// The time of day at [`Time::ZERO`].
     epoch: Duration,
+    /// The latest time that the capture knows of, for its closing statistics.
+    latest: Time,
     limit: Option<NonZeroU64>,
     status: CaptureStatus,
 }
 
 impl Capture {
-    fn record(&mut self, sighting: Sighting) -> io::Result<()> {
-        let port = sighting.port.map_or(MANAGEMENT_PORT, |port| port.0);
+    fn record(&mut self, tapped: TappedFrame) -> io::Result<()> {
+        let port = tapped.port.map_or(MANAGEMENT_PORT, |port| port.0);
         if !self.status.running || self.status.port.is_some_and(|watched| watched != port) {
             return Ok(());
         }
+        self.latest = self.latest.max(tapped.time);
         if self.writer.get_ref().len() > BUFFER_BYTES {
             self.status.missed += 1;
-            return self.writer.miss(port, sighting.frame.kind().layer());
+            return self.writer.miss(port, tapped.frame.kind().layer());
         }
-        let direction = match sighting.way {
-            Way::In => Direction::In,
-            Way::Out => Direction::Out,
+        let direction = match tapped.way {
+            FrameDirection::In => Direction::In,
+            FrameDirection::Out => Direction::Out,
         };
-        let time = self.epoch + (sighting.time - Time::ZERO);
-        self.writer.write(port, direction, sighting.frame, time)?;
+        let time = self.time_of_day(tapped.time);
+        self.writer.write(port, direction, tapped.frame, time)?;
         self.status.frames += 1;
         if self.limit.is_some_and(|it| it.get() == self.status.frames) {
             self.stop();
@@ -168,9 +172,14 @@ impl Capture {
         Ok(())
     }
 
+    fn time_of_day(&self, time: Time) -> Duration {
+        self.epoch + (time - Time::ZERO)
+    }
+
     fn stop(&mut self) {
+        let end = self.time_of_day(self.latest);
         if mem::take(&mut self.status.running)
-            && let Err(error) = self.writer.write_statistics(time_of_day())
+            && let Err(error) = self.writer.write_statistics(end)
         {
             log::error!("cannot end a capture: {error}");
         }
@@ -211,8 +220,4 @@ impl Drop for Capture {
         self.stop();
         let _ = self.write();
     }
-}
-
-fn time_of_day() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

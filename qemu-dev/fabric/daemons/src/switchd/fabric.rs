@@ -1,203 +1,335 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The switch with its ports, and the turn in which frames move between them.
+//! The daemon's switches in one engine, and what is attached to their ports.
+
+use std::mem;
+use std::path::Path;
 
 use anyhow::{ensure, Context, Result};
+use cnuas_engine::{Engine, Handle, ManagedSwitch, NodePort, SwitchNode};
 use cnuas_management_protocol::RunDir;
-use cnuas_switch::{Identity, PortId, Switch};
+use cnuas_switch::{PortId, Switch, SwitchIdentity};
 use cnuas_wire::Time;
+use rustix::net::SocketType;
 
+use super::adapter_thread::AdapterThread;
+use super::attachment::{open_tap, Attachment, PeerNode, PortAddress, DETACHED};
 use super::capture::Captures;
-use super::holding::{open_tap, Holding};
-use super::port::Port;
-use crate::poller::Poller;
+use crate::adapter_node::AdapterNode;
+use crate::event_loop::LoopSettings;
+use crate::link::{Dialer, Framing, PeerOrigin, SocketNode};
+use crate::listener::Listener;
+use crate::poller::{Poller, Source};
 
-/// The most batches that a port sends in a turn. Sockets and interrupts wait for the turn's end.
-const ROUNDS: usize = 16;
-
-/// What is settled when a switch starts.
-#[derive(Default)]
-pub struct Build {
+/// What the command line says about one switch.
+pub struct SwitchConfig {
+    pub dir: RunDir,
     pub ports: u8,
-    pub identity: Identity,
-    /// Whether each built-in adapter gets a thread of its own.
-    pub adapter_threads: bool,
+    pub identity: SwitchIdentity,
 }
 
-impl Build {
-    pub fn with_ports(ports: u8) -> Self {
-        Self {
-            ports,
-            ..Self::default()
-        }
-    }
+/// A port's attachment, and the node that carries it out.
+pub struct AttachedPort {
+    pub attachment: Attachment,
+    pub peer: PeerNode,
 }
 
-pub struct Fabric {
-    dir: RunDir,
-    pub switch: Switch,
+/// A switch with all that the daemon keeps for it.
+pub struct HostedSwitch {
+    pub dir: RunDir,
+    pub poller: Poller,
+    pub nodes: ManagedSwitch,
     pub captures: Captures,
     /// In the order of their numbers.
-    ports: Vec<Port>,
+    ports: Vec<AttachedPort>,
 }
 
-impl Fabric {
-    pub fn new(poller: &Poller, dir: &RunDir, build: Build) -> Result<Self> {
-        let port = |port| Port::new(poller, dir, PortId(port), build.adapter_threads);
-        let ports = (0..build.ports).map(port);
-        Ok(Self {
-            dir: dir.clone(),
-            switch: Switch::with_identity(build.ports, build.identity),
-            captures: Captures::default(),
-            ports: ports.collect::<Result<_>>()?,
-        })
+impl HostedSwitch {
+    pub fn switch(&self) -> &Handle<SwitchNode> {
+        &self.nodes.switch
     }
 
-    pub fn dir(&self) -> &RunDir {
-        &self.dir
+    pub fn ports(&self) -> impl ExactSizeIterator<Item = (PortId, &AttachedPort)> {
+        (0..=u8::MAX).map(PortId).zip(&self.ports)
     }
 
-    pub fn ports(&self) -> &[Port] {
-        &self.ports
-    }
-
-    pub fn port(&self, id: PortId) -> Result<&Port> {
+    pub fn port(&self, id: PortId) -> Result<&AttachedPort> {
         let last = self.ports.len() - 1;
         let port = self.ports.get(id.index());
         port.with_context(|| format!("there is no {id}: the ports are 0 to {last}"))
     }
 
-    pub fn accept(&mut self, poller: &Poller, id: PortId, now: Time) {
-        if let Some(port) = self.ports.get_mut(id.index()) {
-            port.accept(poller, &mut self.switch, now);
+    fn socket_node(&self, id: PortId, origin: PeerOrigin) -> SocketNode {
+        let name = self.poller.name(id).to_string();
+        SocketNode::new(&self.poller, Source::Peer(id), name, origin)
+    }
+
+    /// Makes the node that listens at a port's own socket.
+    fn listening_node(&self, id: PortId, framing: Framing) -> Result<SocketNode> {
+        let (source, path) = (Source::PortListener(id), self.dir.port_socket(id.0));
+        let listener = Listener::new(&self.poller, source, &path, SocketType::SEQPACKET)?;
+        Ok(self.socket_node(id, PeerOrigin::Listener(listener, framing)))
+    }
+}
+
+pub struct Fabric {
+    /// This field comes first so that it is dropped first: that ends the adapters' threads, which
+    /// dropping `switches` waits for.
+    pub engine: Engine,
+    pub switches: Vec<HostedSwitch>,
+    /// The settings for the adapters' threads, if each built-in adapter gets one.
+    thread_settings: Option<LoopSettings>,
+    /// The near ends of the internal cables whose far ends are taken.
+    waiting_cables: Vec<PortAddress>,
+}
+
+impl Fabric {
+    /// Makes the switches, with a listening socket at each port.
+    pub fn new(
+        poller: &Poller,
+        configs: Vec<SwitchConfig>,
+        thread_settings: Option<LoopSettings>,
+    ) -> Result<Self> {
+        let (mut engine, mut switches, now) = (Engine::default(), Vec::new(), Time::ZERO);
+        let is_alone = configs.len() == 1;
+        for (number, config) in (0..).zip(configs) {
+            let log_prefix = match is_alone {
+                true => String::new(),
+                false => format!("{}: ", config.identity.name),
+            };
+            let switch = Switch::with_identity(config.ports, config.identity);
+            let mut hosted = HostedSwitch {
+                dir: config.dir,
+                poller: poller.for_switch(number, &log_prefix),
+                nodes: ManagedSwitch::add(&mut engine, switch, &log_prefix, now),
+                captures: Captures::default(),
+                ports: Vec::new(),
+            };
+            for id in (0..config.ports).map(PortId) {
+                let socket = engine.add(hosted.listening_node(id, Framing::Header)?);
+                engine.connect(hosted.switch().port(id), socket.sole_port(), now);
+                hosted.ports.push(AttachedPort {
+                    attachment: Attachment::DEFAULT,
+                    peer: PeerNode::Socket(socket),
+                });
+            }
+            switches.push(hosted);
+        }
+        Ok(Self {
+            engine,
+            switches,
+            thread_settings,
+            waiting_cables: Vec::new(),
+        })
+    }
+
+    /// Handles a connection that waits at a port's listening socket.
+    pub fn accept(&mut self, at: PortAddress, now: Time) {
+        match find(&mut self.switches, at).map(|(_, port)| &port.peer) {
+            Some(PeerNode::Socket(socket)) => self.engine[socket].accept(now),
+            Some(PeerNode::Adapter(adapter)) => self.engine[adapter].accept(now),
+            Some(PeerNode::Thread(_) | PeerNode::InternalCable { .. }) | None => {}
         }
     }
 
-    pub fn serve(&mut self, poller: &Poller, id: PortId, now: Time) {
-        if let Some(port) = self.ports.get_mut(id.index()) {
-            port.serve(poller, &mut self.switch, now);
-        }
-    }
-
-    /// Moves frames until none is left or the turn is used up. Timers run last, so that an
-    /// acknowledgement which only waited for this thread is not taken for lost.
-    pub fn turn(&mut self, poller: &Poller, mut now: Time) {
-        // Linux reports room only once a socket is three quarters empty. Look for ourselves before
-        // a peer that is merely slow is taken for stalled.
-        if self.switch.deadline().is_some_and(|time| time <= now) {
-            self.ports.iter_mut().for_each(|port| port.retry(poller));
-        }
-        self.deliver(poller, now);
-        for _ in 0..ROUNDS {
-            if !self.round(poller, &mut now) {
-                break;
+    /// Handles an event on the connection of a port's peer.
+    pub fn serve(&mut self, at: PortAddress, now: Time) {
+        if let Some((poller, port)) = find(&mut self.switches, at) {
+            match &mut port.peer {
+                PeerNode::Socket(socket) => self.engine[&*socket].serve(),
+                PeerNode::Adapter(adapter) => self.engine[&*adapter].serve(now),
+                PeerNode::Thread(thread) => thread.serve(&mut self.engine, poller),
+                PeerNode::InternalCable { .. } => {}
             }
         }
-        for port in &mut self.ports {
-            port.end_turn(poller, &mut self.switch, now);
+    }
+
+    /// Runs the engine's turn, which may have freed a port that an internal cable waits for.
+    pub fn turn(&mut self, now: Time) {
+        self.engine.turn(now);
+        if !self.waiting_cables.is_empty() {
+            self.plug_in_waiting_cables(now);
         }
-        self.switch.service(now);
-        if self.pass_on_link_changes(poller, now) {
-            // An adapter's port event wants its interrupt.
-            for port in &mut self.ports {
-                port.end_turn(poller, &mut self.switch, now);
-            }
-        }
-        self.captures.end_turn(poller, &mut self.switch);
     }
 
-    /// Whether another turn should follow at once.
-    pub fn has_work(&self) -> bool {
-        let has_work = |port: &Port| port.can_send(&self.switch) || port.can_deliver(&self.switch);
-        self.ports.iter().any(has_work)
-    }
-
-    /// When a turn is due even if nothing happens.
-    pub fn deadline(&self) -> Option<Time> {
-        let ports = self.ports.iter().filter_map(Port::deadline);
-        ports.chain(self.switch.deadline()).min()
-    }
-
-    /// Gives a free port something to hold.
-    pub fn attach(&mut self, poller: &Poller, id: PortId, new: Holding, now: Time) -> Result<()> {
-        let port = self.port(id)?;
-        let old = port.holding();
-        ensure!(old.is_nothing(), "{id} already holds {old}");
+    /// Gives a free port something to hold. If this fails, nothing changes.
+    pub fn attach(&mut self, at: PortAddress, new: Attachment, now: Time) -> Result<()> {
+        let (id, port) = (at.port, self.hosted(at.switch)?.port(at.port)?);
+        let old = &port.attachment;
+        ensure!(old.is_default(), "{id} already holds {old}");
         ensure!(
-            !port.has_peer(),
+            self.free_socket(at).is_some(),
             "a peer is connected to the socket of {id}"
         );
-        self.replace(poller, id, new, now)
+        self.replace(at, new, now)
     }
 
-    /// Gives a port its socket back.
-    pub fn detach(&mut self, poller: &Poller, id: PortId, now: Time) -> Result<()> {
-        let is_free = self.port(id)?.holding().is_nothing();
+    /// Gives a port its socket back. If this fails, nothing changes.
+    pub fn detach(&mut self, at: PortAddress, now: Time) -> Result<()> {
+        let (id, port) = (at.port, self.hosted(at.switch)?.port(at.port)?);
+        let is_free = port.attachment.is_default();
         ensure!(!is_free, "{id} holds no adapter, nor anything else");
-        self.replace(poller, id, Holding::NOTHING, now)
+        self.replace(at, Attachment::DEFAULT, now)
     }
 
-    fn replace(&mut self, poller: &Poller, id: PortId, new: Holding, now: Time) -> Result<()> {
-        let tap = match &new {
-            Holding::Tap(name) => Some(open_tap(name)?),
-            _ => None,
+    pub fn hosted(&self, switch: usize) -> Result<&HostedSwitch> {
+        self.switches.get(switch).context("there is no such switch")
+    }
+
+    fn replace(&mut self, at: PortAddress, new: Attachment, now: Time) -> Result<()> {
+        let port = self.hosted(at.switch)?.port(at.port)?;
+        // A change between the two framings keeps the listener, whose path stays the same.
+        let peer = match (&port.attachment, &new) {
+            (Attachment::Socket(_), Attachment::Socket(_)) => None,
+            _ => Some(self.make_peer(at, &new, now)?),
         };
-        if let Some(port) = self.ports.get_mut(id.index()) {
-            port.hold(poller, &self.dir, new)?;
-            port.disconnect(poller, &mut self.switch, "it was detached", now);
-            log::info!("{id}: now holds {}", port.holding());
-            if let Some(tap) = tap {
-                port.connect(poller, &mut self.switch, tap, now);
+        let own_end = self.switch_port(at);
+        let (poller, port) = find(&mut self.switches, at).context("there is no such port")?;
+        log::info!("{}: now holds {new}", poller.name(at.port));
+        port.attachment = new;
+
+        let Some(peer) = peer else {
+            if let (PeerNode::Socket(socket), &Attachment::Socket(framing)) =
+                (&port.peer, &port.attachment)
+            {
+                self.engine[socket].disconnect(DETACHED);
+                self.engine[socket].set_framing(framing);
             }
+            return Ok(());
+        };
+        let peer_end = peer.port();
+        match mem::replace(&mut port.peer, peer) {
+            PeerNode::InternalCable {
+                far_end,
+                is_plugged_in: true,
+            } => drop(self.restore_socket(far_end, now)),
+            old => old.remove(&mut self.engine, now),
         }
+        self.waiting_cables.retain(|&waiting| waiting != at);
+        match own_end.zip(peer_end) {
+            Some((own_end, peer_end)) => self.engine.connect(own_end, peer_end, now),
+            None => self.waiting_cables.push(at),
+        }
+        self.plug_in_waiting_cables(now);
         Ok(())
     }
 
-    /// Lets each port send a batch. Returns whether any had something to do.
-    fn round(&mut self, poller: &Poller, now: &mut Time) -> bool {
-        let mut worked = false;
-        for index in 0..self.ports.len() {
-            let port = self.ports.get_mut(index);
-            if let Some(port) = port.filter(|port| port.can_send(&self.switch)) {
-                // Only a capture is worth a look at the clock for each batch.
-                if self.captures.is_watching() {
-                    *now = poller.now();
+    /// Makes what carries out an attachment, and leaves the port as it is.
+    fn make_peer(&mut self, at: PortAddress, new: &Attachment, now: Time) -> Result<PeerNode> {
+        if let Attachment::Cable(socket) = new
+            && let Some(far_end) = self.port_with_socket(socket)
+        {
+            let is_plugged_in = false;
+            return Ok(PeerNode::InternalCable {
+                far_end,
+                is_plugged_in,
+            });
+        }
+        let (engine, id) = (&mut self.engine, at.port);
+        let hosted = self
+            .switches
+            .get(at.switch)
+            .context("there is no such switch")?;
+        let socket = match *new {
+            Attachment::Nic(mac) => {
+                let (poller, path) = (&hosted.poller, hosted.dir.nic_socket(id.0));
+                if let Some(settings) = self.thread_settings {
+                    let thread = AdapterThread::start(engine, poller, settings, id, &path, mac)?;
+                    return Ok(PeerNode::Thread(thread));
                 }
-                port.send_batch(poller, &mut self.switch, *now);
-                self.deliver(poller, *now);
-                worked = true;
+                let listener = AdapterNode::listen(poller, id, &path)?;
+                let adapter = AdapterNode::new(poller, id, listener, mac, None);
+                return Ok(PeerNode::Adapter(engine.add(adapter)));
             }
-        }
-        worked
+            Attachment::Socket(framing) => hosted.listening_node(id, framing)?,
+            Attachment::Cable(ref path) => {
+                hosted.socket_node(id, PeerOrigin::Dialer(Dialer::new(path)?))
+            }
+            Attachment::Tap(ref name) => {
+                let mut node = hosted.socket_node(id, PeerOrigin::Tap);
+                node.connect(open_tap(name)?, now);
+                node
+            }
+        };
+        Ok(PeerNode::Socket(engine.add(socket)))
     }
 
-    /// A peer hears that its link is up before it gets that link's first frame.
-    fn deliver(&mut self, poller: &Poller, now: Time) {
-        self.pass_on_link_changes(poller, now);
-        for port in &mut self.ports {
-            port.deliver(poller, &mut self.switch, now);
+    /// The port of this daemon whose socket has the path `socket`.
+    fn port_with_socket(&self, socket: &Path) -> Option<PortAddress> {
+        let mut switches = self.switches.iter().enumerate();
+        let (switch, hosted) = switches.find(|(_, it)| socket.parent() == Some(it.dir.path()))?;
+        let mut ports = hosted.ports().map(|(port, _)| port);
+        let port = ports.find(|port| hosted.dir.port_socket(port.0) == socket)?;
+        Some(PortAddress { switch, port })
+    }
+
+    fn plug_in_waiting_cables(&mut self, now: Time) {
+        let mut waiting = mem::take(&mut self.waiting_cables);
+        waiting.retain(|&near_end| self.plug_in(near_end, now).is_none());
+        self.waiting_cables = waiting;
+    }
+
+    /// Links the two ends of an internal cable, if the far end is free. The far end keeps its socket,
+    /// which refuses connections meanwhile.
+    fn plug_in(&mut self, near_end: PortAddress, now: Time) -> Option<()> {
+        let PeerNode::InternalCable { far_end, .. } = find(&mut self.switches, near_end)?.1.peer
+        else {
+            return None;
+        };
+        self.free_socket(far_end)?;
+        self.reserve_socket(far_end, true)?;
+        let ends = (self.switch_port(near_end)?, self.switch_port(far_end)?);
+        self.engine.connect(ends.0, ends.1, now);
+        find(&mut self.switches, near_end)?.1.peer = PeerNode::InternalCable {
+            far_end,
+            is_plugged_in: true,
+        };
+        Some(())
+    }
+
+    /// Links the far end of an internal cable to its own socket again.
+    fn restore_socket(&mut self, at: PortAddress, now: Time) -> Option<()> {
+        let socket = self.reserve_socket(at, false)?;
+        self.engine.connect(self.switch_port(at)?, socket, now);
+        Some(())
+    }
+
+    /// Says whether an internal cable has taken a port, and returns the port of its socket's node.
+    fn reserve_socket(&mut self, at: PortAddress, is_reserved: bool) -> Option<NodePort> {
+        let PeerNode::Socket(socket) = &find(&mut self.switches, at)?.1.peer else {
+            return None;
+        };
+        self.engine[socket].set_reserved(is_reserved);
+        Some(socket.sole_port())
+    }
+
+    /// The node of a port that holds only its socket, and has no peer.
+    fn free_socket(&self, at: PortAddress) -> Option<&SocketNode> {
+        let port = self.switches.get(at.switch)?.ports.get(at.port.index())?;
+        match &port.peer {
+            PeerNode::Socket(socket) if port.attachment.is_default() => {
+                Some(&self.engine[socket]).filter(|socket| !socket.is_taken())
+            }
+            _ => None,
         }
     }
 
-    /// Returns whether there were any.
-    #[inline]
-    fn pass_on_link_changes(&mut self, poller: &Poller, now: Time) -> bool {
-        let mut changed = false;
-        while let Some((id, link)) = self.switch.next_link_change() {
-            if let Some(port) = self.ports.get_mut(id.index()) {
-                port.tell(poller, link, now);
-            }
-            changed = true;
-        }
-        changed
+    fn switch_port(&self, at: PortAddress) -> Option<NodePort> {
+        Some(self.switches.get(at.switch)?.switch().port(at.port))
     }
+}
+
+/// A port and its switch's poller. This is no method, so that the caller can still use the engine.
+fn find(switches: &mut [HostedSwitch], at: PortAddress) -> Option<(&Poller, &mut AttachedPort)> {
+    let hosted = switches.get_mut(at.switch)?;
+    Some((&hosted.poller, hosted.ports.get_mut(at.port.index())?))
 }
 
 #[cfg(test)]
 mod tests {
     use cnuas_switch::{DropReason, STALL_TIMEOUT};
     use rustix::io::{read, write};
-    use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
+    use rustix::net::{self, AddressFamily, SocketAddrUnix};
 
     use super::*;
 
@@ -205,34 +337,45 @@ mod tests {
     fn a_peer_that_reads_one_frame_in_time_has_not_stalled() {
         let folder = tempfile::tempdir().unwrap();
         let dir = RunDir::new(folder.path());
-        let poller = Poller::new().unwrap();
-        let mut fabric = Fabric::new(&poller, &dir, Build::with_ports(2)).unwrap();
+        let config = SwitchConfig {
+            dir: dir.clone(),
+            ports: 2,
+            identity: SwitchIdentity::default(),
+        };
+        let mut fabric = Fabric::new(&Poller::new().unwrap(), vec![config], None).unwrap();
+        let address = |port| PortAddress {
+            switch: 0,
+            port: PortId(port),
+        };
         let [sender, reader] = [0, 1].map(|port| {
             let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
-            let address = SocketAddrUnix::new(dir.port_socket(port)).unwrap();
-            net::connect(&socket, &address).unwrap();
-            fabric.accept(&poller, PortId(port), Time::ZERO);
+            let path = SocketAddrUnix::new(dir.port_socket(port)).unwrap();
+            net::connect(&socket, &path).unwrap();
+            fabric.accept(address(port), Time::ZERO);
             socket
         });
+        fn switch(fabric: &Fabric) -> &Switch {
+            &fabric.engine[fabric.switches[0].switch()]
+        }
         let message = [&[1, 1, 0, 0][..], &[0xff; 6], &[2; 54]].concat();
         let mut now = Time::ZERO + STALL_TIMEOUT;
-        fabric.turn(&poller, now);
-        while fabric.switch.can_receive(PortId(0)) {
+        fabric.turn(now);
+        while switch(&fabric).can_receive(PortId(0)) {
             write(&sender, &message).unwrap();
-            fabric.serve(&poller, PortId(0), now);
-            fabric.turn(&poller, now);
+            fabric.serve(address(0), now);
+            fabric.turn(now);
         }
-        assert!(!fabric.has_work());
+        assert!(!fabric.engine.has_work());
 
         for reads in [true, true, true, false] {
             if reads {
                 read(&reader, &mut [0; 64]).unwrap();
             }
             now += STALL_TIMEOUT;
-            assert_eq!(fabric.deadline(), Some(now));
-            fabric.turn(&poller, now);
-            let lost = fabric.switch.counters(PortId(1)).drops(DropReason::Stalled);
-            assert_eq!(lost == 0, reads);
+            assert_eq!(fabric.engine.deadline(), Some(now));
+            fabric.turn(now);
+            let counters = switch(&fabric).counters(PortId(1));
+            assert_eq!(counters.drops(DropReason::Stalled) == 0, reads);
         }
     }
 }

@@ -1,72 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `cnuas-vswitchd`: the switch and its built-in adapters.
+//! `cnuas-vswitchd`: one or more switches and their built-in adapters, in one engine.
 
+mod adapter_thread;
+mod attachment;
 mod capture;
-mod exchange;
 mod fabric;
-mod holding;
-mod port;
-mod remote;
+mod options;
 mod reports;
 mod requests;
-mod threaded;
+mod thread_link;
 
-use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{ensure, Result};
-use clap::{value_parser, CommandFactory, Parser};
+use anyhow::Result;
+use clap::CommandFactory;
+use cnuas_engine::DEFAULT_ROUNDS;
 use cnuas_management_protocol::RunDir;
-use cnuas_switch::Identity;
-use cnuas_wire::{Guid, Time, MAX_PORTS};
+use cnuas_switch::SwitchIdentity;
+use cnuas_wire::Time;
 
-use self::fabric::{Build, Fabric};
-use crate::keeper::Keeper;
-use crate::management::Management;
-use crate::poller::{Poller, Source};
+use self::attachment::PortAddress;
+use self::fabric::{Fabric, SwitchConfig};
+use self::options::Options;
+use self::requests::RequestContext;
+use crate::event_loop::{EventLoop, LoopSettings};
+use crate::keeper::SocketKeeper;
+use crate::management::ManagementServer;
+use crate::poller::{Event, Source};
 use crate::run_dir::LockedDir;
 use crate::VERSION;
 
 const NAME: &str = "cnuas-vswitchd";
-
-/// The CnuasNIC switch, with its built-in adapters.
-#[derive(Parser)]
-#[command(name = NAME, version)]
-struct Options {
-    /// The folder for the sockets; made if missing, and for its owner only
-    #[arg(long, value_name = "DIR")]
-    run_dir: PathBuf,
-    /// The number of ports, at most 254
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_PORTS)))]
-    ports: u8,
-    /// The switch's name, in captures and as its node description
-    #[arg(long, default_value = "switch", value_parser = name)]
-    name: String,
-    /// Its node GUID, in hexadecimal, which no other switch may have [default: a random one]
-    #[arg(long, value_parser = guid)]
-    guid: Option<Guid>,
-    /// Give each built-in adapter a thread, for hosts with cores to spare
-    #[arg(long)]
-    adapter_threads: bool,
-    /// Poll for 5 ms before each sleep, for hosts with cores to spare
-    #[arg(long)]
-    poll: bool,
-}
-
-fn name(text: &str) -> Result<String> {
-    let fits = (1..64).contains(&text.len()) && !text.contains(char::is_control);
-    ensure!(fits, "a name has 1 to 63 bytes, and no control character");
-    Ok(text.into())
-}
-
-fn guid(text: &str) -> Result<Guid> {
-    let guid: Guid = text.parse()?;
-    ensure!(guid.0 != 0, "zero is not a GUID");
-    Ok(guid)
-}
 
 /// The command line, for the manual page and the shells' completions.
 pub fn command() -> clap::Command {
@@ -79,95 +45,157 @@ pub fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let Options { ports, name, .. } = options;
-    // The top byte marks it as assigned locally.
-    let guid = options
-        .guid
-        .unwrap_or(Guid((2 << 56) | fastrand::u64(..1 << 56)));
+    let switches = options.switches()?;
+    let settings = LoopSettings::new(options.poll);
 
-    let build = Build {
-        ports: *ports,
-        identity: Identity {
-            guid,
-            name: name.clone(),
-        },
-        adapter_threads: options.adapter_threads,
-    };
-
-    // In this order, signals are caught before there is a socket to remove, the sockets go before
-    // the lock does, and whoever reaches the management socket finds the ports ready.
-    let poller = Poller::new()?.polling(options.poll).catching_signals()?;
-    let locked = LockedDir::claim(&options.run_dir)?;
-    let _keeper = Keeper::start()?;
-    let mut daemon = Daemon::with_poller(poller, locked.dir(), build)?;
-    let folder = locked.dir().path().display();
-    log::info!("version {VERSION}: {name} ({guid}) has {ports} ports in {folder}");
+    // The order matters. Signals are caught before there is a socket to remove. The daemon is made
+    // last and so dropped first, which removes the sockets while the folders are still locked.
+    let event_loop = EventLoop::new(settings)?.catching_signals()?;
+    let (mut locks, mut configs) = (Vec::new(), Vec::new());
+    for (path, ports, identity) in switches {
+        let lock = LockedDir::claim(&path)?;
+        configs.push(SwitchConfig {
+            dir: lock.dir().clone(),
+            ports,
+            identity,
+        });
+        locks.push(lock);
+    }
+    let _keeper = SocketKeeper::start()?;
+    let thread_settings = options.adapter_threads.then_some(settings);
+    let mut daemon = SwitchDaemon::start(event_loop, configs, thread_settings)?;
+    for hosted in &daemon.fabric.switches {
+        let SwitchIdentity { guid, name } = daemon.fabric.engine[hosted.switch()].identity();
+        let (ports, folder) = (hosted.ports().len(), hosted.dir.path().display());
+        log::info!("version {VERSION}: {name} ({guid}) has {ports} ports in {folder}");
+    }
 
     loop {
-        daemon.wait()?;
-        if daemon.ready.contains(&Source::Signal) {
-            log::info!("stopping on a signal");
-            return Ok(());
+        let event_loop = &mut daemon.event_loop;
+        event_loop.wait(&daemon.fabric.engine, daemon.management_deadline)?;
+        let now = event_loop.now();
+        for event in event_loop.events() {
+            match event.source {
+                Source::Signal => {
+                    log::info!("stopping on a signal");
+                    return Ok(());
+                }
+                // The request may start a capture. The time of day is read anew for each, since it
+                // jumps when the host is suspended or its clock is set.
+                Source::Client(_) => {
+                    let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                    daemon.epoch = time_of_day.saturating_sub(event_loop.now() - Time::ZERO);
+                }
+                _ => {}
+            }
         }
-        daemon.turn(daemon.poller.now());
+        daemon.turn(now);
     }
 }
 
-/// The switch with all its sockets.
-pub struct Daemon {
-    management: Management,
+/// The switches with all their sockets. Only the caller reads a clock.
+pub struct SwitchDaemon {
+    /// One for each switch, in the same order.
+    management: Vec<ManagementServer>,
     fabric: Fabric,
-    poller: Poller,
-    ready: Vec<Source>,
+    event_loop: EventLoop,
+    /// When the first management client will have stalled.
+    management_deadline: Option<Time>,
+    /// The time of day at [`Time::ZERO`], for the timestamps of captures.
+    epoch: Duration,
+    /// Whether any switch has a capture that is not over.
+    is_capturing: bool,
 }
 
-impl Daemon {
-    /// Listens in `dir`, as a part of the caller's process: it takes no lock, catches no signal and
-    /// starts no keeper.
+impl SwitchDaemon {
+    /// Runs one switch that listens in `dir`, as a part of the caller's process. It takes no lock,
+    /// catches no signal and starts no keeper. Its captures count time from [`Time::ZERO`].
     pub fn new(dir: &RunDir, ports: u8) -> Result<Self> {
-        Self::with_poller(Poller::new()?, dir, Build::with_ports(ports))
+        let config = SwitchConfig {
+            dir: dir.clone(),
+            ports,
+            identity: SwitchIdentity::default(),
+        };
+        let event_loop = EventLoop::new(LoopSettings::new(false))?;
+        Self::start(event_loop, vec![config], None)
     }
 
     /// Takes a turn at the time `now`, without waiting. Returns whether there was anything to do.
     pub fn poll(&mut self, now: Time) -> Result<bool> {
-        self.poller.peek(&mut self.ready)?;
+        self.event_loop.peek()?;
         self.turn(now);
-        Ok(!self.ready.is_empty() || self.fabric.has_work())
+        Ok(!self.event_loop.events().is_empty() || self.fabric.engine.has_work())
     }
 
-    fn with_poller(poller: Poller, dir: &RunDir, build: Build) -> Result<Self> {
+    fn start(
+        event_loop: EventLoop,
+        configs: Vec<SwitchConfig>,
+        thread_settings: Option<LoopSettings>,
+    ) -> Result<Self> {
+        // Whoever reaches one management socket must find the ports of all switches ready.
+        let fabric = Fabric::new(event_loop.poller(), configs, thread_settings)?;
+        let management = fabric.switches.iter();
+        let management = management.map(|it| ManagementServer::new(&it.poller, &it.dir));
         Ok(Self {
-            fabric: Fabric::new(&poller, dir, build)?,
-            management: Management::new(&poller, dir)?,
-            poller,
-            ready: Vec::new(),
+            management: management.collect::<Result<_>>()?,
+            fabric,
+            event_loop,
+            management_deadline: None,
+            epoch: Duration::ZERO,
+            is_capturing: false,
         })
     }
 
-    /// Sleeps until a turn is due.
-    fn wait(&mut self) -> io::Result<()> {
-        if self.fabric.has_work() {
-            return self.poller.peek(&mut self.ready);
-        }
-        let deadlines = [self.fabric.deadline(), self.management.deadline()];
-        let deadline = deadlines.into_iter().flatten().min();
-        self.poller.sleep(deadline, &mut self.ready)
-    }
-
-    /// Attends to the sockets that are ready, and moves frames.
+    /// Handles the sockets that are ready, and moves frames.
     fn turn(&mut self, now: Time) {
-        let (poller, fabric, management) = (&self.poller, &mut self.fabric, &mut self.management);
-        for &source in &self.ready {
+        let mut has_managed = false;
+        for &Event { switch, source } in self.event_loop.events() {
+            let (fabric, switch) = (&mut self.fabric, switch as usize);
             match source {
-                Source::Peer(port) => fabric.serve(poller, port, now),
-                Source::PortListener(port) => fabric.accept(poller, port, now),
-                Source::Capture(slot) => fabric.captures.serve(poller, slot),
-                _ => management.serve(poller, source, now, |request, client| {
-                    requests::execute(request, client, poller, fabric, now)
-                }),
+                Source::Peer(port) => fabric.serve(PortAddress { switch, port }, now),
+                Source::PortListener(port) => fabric.accept(PortAddress { switch, port }, now),
+                Source::Capture(slot) => {
+                    if let Some(hosted) = fabric.switches.get_mut(switch) {
+                        hosted.captures.serve(&hosted.poller, slot, now);
+                    }
+                }
+                Source::Client(_) | Source::ManagementListener => {
+                    has_managed = true;
+                    let epoch = self.epoch;
+                    let context = RequestContext { switch, now, epoch };
+                    if let Some(server) = self.management.get_mut(switch) {
+                        server.serve(source, now, |request, client| {
+                            requests::execute(request, client, fabric, context)
+                        });
+                    }
+                }
+                Source::Switch | Source::Timer | Source::Signal => {}
             }
         }
-        fabric.turn(poller, now);
-        management.expire(now);
+        self.fabric.turn(now);
+        if has_managed || self.is_capturing {
+            self.flush_captures();
+        }
+        if has_managed || self.management_deadline.is_some_and(|time| time <= now) {
+            self.management.iter_mut().for_each(|it| it.expire(now));
+            let deadlines = self.management.iter().filter_map(|it| it.deadline());
+            self.management_deadline = deadlines.min();
+        }
+    }
+
+    fn flush_captures(&mut self) {
+        let Fabric {
+            engine, switches, ..
+        } = &mut self.fabric;
+        self.is_capturing = false;
+        for hosted in switches {
+            if hosted.captures.end_turn(&hosted.poller) {
+                engine[hosted.switch()].set_tap(None);
+            }
+            self.is_capturing |= hosted.captures.is_watching();
+        }
+        // All frames of a turn get the same timestamp. With a single round, that is one batch from
+        // each sender, so the capture still shows how a long message is spread over time.
+        engine.rounds = if self.is_capturing { 1 } else { DEFAULT_ROUNDS };
     }
 }

@@ -2,76 +2,97 @@
 
 //! The switch, as the management socket shows it.
 
-use cnuas_ib_subnet_manager::ElectionState;
+use cnuas_engine::Engine;
+use cnuas_ib_subnet_manager::{ElectionState, SubnetManager};
 use cnuas_management_protocol::{
     self as api, Counters, FdbEntry, ForwardingTables, Holds, InfinibandPort, Inventory,
     LinearEntry, Link, Manager, ManagerState, MulticastEntry, PriorityCounters, Problem, Role,
     Status,
 };
-use cnuas_switch::{DropReason, LaneCounters, PeerKind, PortState, Switch};
+use cnuas_switch::{DropReason, LaneCounters, PeerKind, PortId, PortState, Switch};
 use cnuas_wire::{Layer, Lid, Time};
 
-use super::fabric::Fabric;
-use super::holding::Holding;
-use super::port::Port;
+use super::attachment::{Attachment, PeerNode};
+use super::fabric::{AttachedPort, HostedSwitch};
 use crate::link::{self, Framing};
-use crate::{adapter, management, VERSION};
+use crate::{adapter_reports, management, VERSION};
 
-pub fn status(fabric: &Fabric, now: Time) -> Status {
-    let ports = fabric.ports().iter();
-    let problems = ports.filter_map(|port| problem(port, &fabric.switch));
+pub fn status(engine: &Engine, hosted: &HostedSwitch, now: Time) -> Status {
+    let ports = hosted.ports();
+    let problems = ports.filter_map(|(id, port)| problem(engine, hosted, id, port));
+    let name = &engine[hosted.switch()].identity().name;
     Status {
-        captures: fabric.captures.statuses(),
-        ..management::status(&fabric.switch.identity().name, problems.collect(), now)
+        captures: hosted.captures.statuses(),
+        ..management::status(name, problems.collect(), now)
     }
 }
 
-fn problem(port: &Port, switch: &Switch) -> Option<Problem> {
-    let number = port.id().0;
-    match (port.holding(), port.peer_kind()) {
-        _ if switch.status(port.id()).mismatched => Some(link::mismatch(number)),
-        (Holding::Cable(dialer), None) => Some(dialer.problem(number)),
-        (Holding::Tap(name), None) => Some(Problem {
+fn problem(
+    engine: &Engine,
+    hosted: &HostedSwitch,
+    id: PortId,
+    port: &AttachedPort,
+) -> Option<Problem> {
+    let (switch, PortId(number)) = (&engine[hosted.switch()], id);
+    let has_peer = switch.peer(id).is_some();
+    match (&port.attachment, &port.peer) {
+        _ if switch.status(id).mismatched => Some(link::mismatch(number)),
+        (Attachment::Cable(_), PeerNode::Socket(socket)) => engine[socket].dialing_problem(number),
+        (Attachment::Cable(path), _) if !has_peer => {
+            Some(link::unreachable_port(number, path, None))
+        }
+        (Attachment::Tap(name), _) if !has_peer => Some(Problem {
             port: number,
             message: format!("the TAP device {name} has gone"),
             remedy: "detach the port, and give it a TAP device again".into(),
         }),
-        _ => port.inspect(move |vm| adapter::problem(number, vm?)),
+        (_, PeerNode::Thread(thread)) if thread.has_failed() => Some(Problem {
+            port: number,
+            message: "the adapter's thread has ended; the daemon's log has the cause".into(),
+            remedy: "detach the port, and attach the adapter again".into(),
+        }),
+        (_, peer) => peer.inspect(engine, move |vm| adapter_reports::problem(number, vm?)),
     }
 }
 
-pub fn inventory(fabric: &Fabric) -> Inventory {
-    let adapters = fabric.ports().iter().filter_map(|port| {
-        let layer = fabric.switch.link(port.id()).layer;
-        let (number, mac) = (port.id().0, port.mac()?);
-        Some(port.inspect(move |vm| adapter::describe(number, mac, layer, vm)))
+pub fn inventory(engine: &Engine, hosted: &HostedSwitch) -> Inventory {
+    let switch = &engine[hosted.switch()];
+    let adapters = hosted.ports().filter_map(|(id, port)| {
+        let (layer, mac, peer) = (switch.link(id).layer, port.attachment.mac()?, &port.peer);
+        Some(peer.inspect(engine, move |vm| {
+            adapter_reports::describe(id.0, mac, layer, vm)
+        }))
     });
-    let identity = fabric.switch.identity();
     Inventory {
-        name: identity.name.clone(),
-        guid: identity.guid.to_string(),
+        name: switch.identity().name.clone(),
+        guid: switch.identity().guid.to_string(),
         version: VERSION.into(),
         link_version: link::VERSION,
-        ports: fabric.ports().len(),
+        ports: hosted.ports().len(),
         adapters: adapters.collect(),
     }
 }
 
-pub fn ports(fabric: &Fabric) -> Vec<api::Port> {
-    let ports = fabric.ports().iter();
-    ports.map(|port| describe(port, &fabric.switch)).collect()
+pub fn ports(engine: &Engine, hosted: &HostedSwitch) -> Vec<api::Port> {
+    let ports = hosted.ports();
+    let described = ports.map(|(id, port)| describe(engine, hosted, id, port));
+    described.collect()
 }
 
-fn describe(port: &Port, switch: &Switch) -> api::Port {
-    let id = port.id();
+fn describe(engine: &Engine, hosted: &HostedSwitch, id: PortId, port: &AttachedPort) -> api::Port {
+    let switch = &engine[hosted.switch()];
     let (link, settings, counters) = (switch.link(id), switch.settings(id), switch.counters(id));
-    let (holds, target) = match port.holding() {
-        Holding::Nic(_) => (Holds::Nic, None),
-        Holding::Socket(Framing::Header) => (Holds::Socket, None),
-        Holding::Socket(Framing::Bare) => (Holds::Bare, None),
-        Holding::Cable(dialer) => (Holds::Cable, Some(dialer.path().display().to_string())),
-        Holding::Tap(name) => (Holds::Tap, Some(name.clone())),
+    let (holds, target) = match &port.attachment {
+        Attachment::Nic(_) => (Holds::Nic, None),
+        Attachment::Socket(Framing::Header) => (Holds::Socket, None),
+        Attachment::Socket(Framing::Bare) => (Holds::Bare, None),
+        Attachment::Cable(socket) => (Holds::Cable, Some(socket.display().to_string())),
+        Attachment::Tap(name) => (Holds::Tap, Some(name.clone())),
     };
+    // A built-in adapter enables its end of the link exactly while it has a virtual machine, and
+    // counts as a peer only then.
+    let mac = port.attachment.mac();
+    let peer = switch.peer(id).filter(|it| it.enabled || mac.is_none());
     let drops = DropReason::ALL.map(|reason| (reason.name().into(), counters.drops(reason)));
     let faults = [
         ("corrupted".into(), counters.corrupted),
@@ -86,10 +107,10 @@ fn describe(port: &Port, switch: &Switch) -> api::Port {
             _ => Role::Host,
         },
         mode: settings.mode.unwrap_or_default(),
-        layer: adapter::describe_layer(link.layer),
+        layer: adapter_reports::describe_layer(link.layer),
         holds,
         target,
-        peer: port.peer_kind().map(|kind| match kind {
+        peer: peer.map(|peer| match peer.kind {
             PeerKind::BuiltIn | PeerKind::Adapter => api::Peer::Adapter,
             PeerKind::Switch => api::Peer::Switch,
             PeerKind::Unknown | PeerKind::Bare => api::Peer::Unknown,
@@ -104,10 +125,12 @@ fn describe(port: &Port, switch: &Switch) -> api::Port {
                 Some(PortState::ACTIVE) => api::PortState::Active,
                 _ => api::PortState::Down,
             },
-            lid: port.inspect(|vm| Some(vm?.nic().summary().lid?.0)),
+            lid: port
+                .peer
+                .inspect(engine, |vm| Some(vm?.nic().summary().lid?.0)),
         }),
-        mac: port.mac().map(|mac| mac.to_string()),
-        vm_connected: port.has_vm(),
+        mac: mac.map(|mac| mac.to_string()),
+        vm_connected: mac.is_some() && peer.is_some(),
         settings,
         counters: Counters {
             rx_frames: counters.rx_frames,
@@ -163,11 +186,11 @@ pub fn forwarding_tables(switch: &Switch) -> ForwardingTables {
     }
 }
 
-pub fn manager(switch: &Switch) -> Manager {
-    let report = switch.manager().report();
+pub fn manager(manager: &SubnetManager) -> Manager {
+    let report = manager.report();
     let switches = report.ports.iter().filter(|port| port.is_switch).count();
     Manager {
-        settings: switch.manager().settings().clone(),
+        settings: manager.settings().clone(),
         state: match report.state {
             ElectionState::Off => ManagerState::Off,
             ElectionState::NotActive => ManagerState::NotActive,

@@ -3,88 +3,118 @@
 //! What each management request does.
 
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
-use anyhow::{bail, ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 use cnuas_management_protocol::{Attached, Request};
 use cnuas_switch::PortId;
+use cnuas_switch_settings::Changed;
 use cnuas_wire::{MacAddr, Time};
 
+use super::attachment::{Attachment, PortAddress};
 use super::fabric::Fabric;
-use super::holding::Holding;
 use super::reports;
-use crate::adapter;
-use crate::link::{Dialer, Framing};
+use crate::adapter_reports;
+use crate::link::Framing;
 use crate::management::{success, Answer};
-use crate::poller::Poller;
+
+/// Where and when a request has arrived.
+#[derive(Clone, Copy)]
+pub struct RequestContext {
+    /// The switch whose management socket the client has connected to.
+    pub switch: usize,
+    pub now: Time,
+    /// The time of day at [`Time::ZERO`].
+    pub epoch: Duration,
+}
 
 pub fn execute(
     request: Request,
     client: &UnixStream,
-    poller: &Poller,
     fabric: &mut Fabric,
-    now: Time,
+    context: RequestContext,
 ) -> Result<Answer> {
+    let now = context.now;
+    let at = |port| PortAddress {
+        switch: context.switch,
+        port: PortId(port),
+    };
+    // Finish the handshakes that earlier events of this turn have begun, so that reports show them.
+    fabric.engine.refresh(now);
+    let (engine, hosted) = (&mut fabric.engine, fabric.switches.get_mut(context.switch));
+    let hosted = hosted.context("there is no such switch")?;
+    let (switch, manager) = (&hosted.nodes.switch, &hosted.nodes.manager);
+
     match request {
-        Request::Status {} => success(reports::status(fabric, now)),
-        Request::Ports {} => success(reports::ports(fabric)),
-        Request::Fdb {} => success(reports::fdb(&fabric.switch, now)),
-        Request::Inventory {} => success(reports::inventory(fabric)),
-        Request::Lft {} => success(reports::forwarding_tables(&fabric.switch)),
-        Request::Manager {} => success(reports::manager(&fabric.switch)),
+        Request::Status {} => success(reports::status(engine, hosted, now)),
+        Request::Ports {} => success(reports::ports(engine, hosted)),
+        Request::Fdb {} => success(reports::fdb(&engine[switch], now)),
+        Request::Inventory {} => success(reports::inventory(engine, hosted)),
+        Request::Lft {} => success(reports::forwarding_tables(&engine[switch])),
+        Request::Manager {} => success(reports::manager(engine[manager].manager())),
         Request::QueuePairs { port, from } => {
-            let holder = fabric.port(PortId(port))?;
-            ensure!(holder.mac().is_some(), "port {port} holds no adapter");
-            success(holder.inspect(move |vm| adapter::queue_pairs(port, vm, from)))
+            let holder = hosted.port(PortId(port))?;
+            let is_adapter = holder.attachment.mac().is_some();
+            ensure!(is_adapter, "port {port} holds no adapter");
+            let peer = &holder.peer;
+            success(peer.inspect(engine, move |vm| {
+                adapter_reports::queue_pairs(port, vm, from)
+            }))
         }
 
         Request::Attach { port, mac } => {
             let mac: MacAddr = mac.parse()?;
             ensure!(mac.is_unicast(), "{mac} is not a unicast address");
-            if let Some(other) = fabric.ports().iter().find(|it| it.mac() == Some(mac)) {
-                let other = other.id();
+            let twin = hosted
+                .ports()
+                .find(|(_, it)| it.attachment.mac() == Some(mac));
+            if let Some((other, _)) = twin {
                 bail!("the adapter on {other} already has the address {mac}");
             }
-            fabric.attach(poller, PortId(port), Holding::Nic(mac), now)?;
-            let socket = fabric.dir().nic_socket(port);
+            let socket = hosted.dir.nic_socket(port);
+            fabric.attach(at(port), Attachment::Nic(mac), now)?;
             success(Attached { socket })
         }
         Request::Bare { port } => {
-            fabric.attach(poller, PortId(port), Holding::Socket(Framing::Bare), now)?;
-            let socket = fabric.dir().port_socket(port);
+            let socket = hosted.dir.port_socket(port);
+            fabric.attach(at(port), Attachment::Socket(Framing::Bare), now)?;
             success(Attached { socket })
         }
         Request::Connect { port, socket } => {
-            let is_itself = socket == fabric.dir().port_socket(port);
+            let is_itself = socket == hosted.dir.port_socket(port);
             ensure!(!is_itself, "port {port} cannot be connected to itself");
-            let cable = Holding::Cable(Box::new(Dialer::new(&socket)?));
-            success(fabric.attach(poller, PortId(port), cable, now)?)
+            success(fabric.attach(at(port), Attachment::Cable(socket), now)?)
         }
         Request::Tap { port, device } => {
-            success(fabric.attach(poller, PortId(port), Holding::Tap(device), now)?)
+            success(fabric.attach(at(port), Attachment::Tap(device), now)?)
         }
-        Request::Detach { port } => success(fabric.detach(poller, PortId(port), now)?),
+        Request::Detach { port } => success(fabric.detach(at(port), now)?),
 
         Request::Configure { port, settings } => {
-            let id = fabric.port(PortId(port))?.id();
-            success(fabric.switch.configure(id, &settings, now)?)
+            hosted.port(PortId(port))?;
+            success(engine[switch].configure(PortId(port), &settings, now)?)
         }
-        Request::Change(change) => success(fabric.switch.change(&change, now)?),
-        Request::ChangeManager(change) => success(fabric.switch.change_manager(&change)?),
-        Request::ConfigureManager { settings } => {
-            success(fabric.switch.configure_manager(settings)?)
+        Request::Change(change) => success(engine[switch].change(&change, now)?),
+        Request::ChangeManager(change) => {
+            engine[manager].change(&change)?;
+            // People often set up the manager before the ports' modes, so this is no error.
+            let note =
+                "no port carries InfiniBand, so the manager and its partitions have no effect yet";
+            let is_idle = !engine[switch].has_infiniband_port();
+            let notes = is_idle.then(|| note.to_owned()).into_iter().collect();
+            success(Changed { notes })
         }
+        Request::ConfigureManager { settings } => success(engine[manager].configure(settings)?),
         Request::Sweep {} => {
-            let is_on = fabric.switch.manager().is_running();
+            let is_on = engine[manager].manager().is_running();
             ensure!(is_on, "the subnet manager is turned off");
-            fabric.switch.sweep();
+            engine[manager].sweep();
             success(())
         }
         Request::Capture { port, count } => {
-            port.map(|port| fabric.port(PortId(port))).transpose()?;
-            let Fabric {
-                captures, switch, ..
-            } = fabric;
-            captures.start(poller, switch, client, port, count)?;
+            port.map(|port| hosted.port(PortId(port))).transpose()?;
+            let (captures, switch) = (&mut hosted.captures, &mut engine[switch]);
+            captures.start(&hosted.poller, switch, client, port, count, context)?;
             Ok(Answer::Taken)
         }
     }

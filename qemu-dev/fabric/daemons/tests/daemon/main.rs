@@ -10,11 +10,12 @@ mod frames;
 mod life_cycle;
 mod links;
 mod management;
+mod several_switches;
 mod tap;
 mod vnic;
 
-use std::fs;
 use std::io::Write;
+use std::ops::Deref;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 
 use cnuas_management_protocol::{Client, Layer, Link, Port, RunDir};
 use cnuas_wire::MAX_FRAME;
+use procfs::process::Process;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{kill_process, Pid, Signal};
 use serde_json::Value;
@@ -57,11 +59,25 @@ fn frame(from: u8, to: u8, payload: &[u8]) -> Vec<u8> {
     [&mac(to)[..], &mac(from), &[0x88, 0xb5], payload].concat()
 }
 
-struct Daemon {
-    process: Child,
+/// A run folder, and a client of the management socket in it.
+struct SwitchClient {
     dir: RunDir,
     client: Client,
     folder: TempDir,
+}
+
+/// A running daemon. It derefs to its first switch.
+struct Daemon {
+    process: Child,
+    switch: SwitchClient,
+}
+
+impl Deref for Daemon {
+    type Target = SwitchClient;
+
+    fn deref(&self) -> &SwitchClient {
+        &self.switch
+    }
 }
 
 impl Daemon {
@@ -70,14 +86,9 @@ impl Daemon {
     }
 
     fn start_with(spawn: impl FnOnce(&RunDir) -> Child) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let dir = RunDir::new(folder.path());
-        let daemon = Self {
-            process: spawn(&dir),
-            client: Client::new(&dir, PATIENCE),
-            dir,
-            folder,
-        };
+        let switch = SwitchClient::new();
+        let process = spawn(&switch.dir);
+        let daemon = Self { process, switch };
         wait_until(|| daemon.client.status().is_ok());
         daemon
     }
@@ -99,6 +110,28 @@ impl Daemon {
         wait_until(|| self.client.status().is_ok());
     }
 
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Waits for a state as `ps` shows it. A process that spins never shows `S`.
+    fn wait_for_state(&self, state: char) {
+        let process = Process::new(self.process.id().try_into().unwrap()).unwrap();
+        wait_until(|| process.stat().unwrap().state == state);
+    }
+}
+
+impl SwitchClient {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = RunDir::new(folder.path());
+        Self {
+            client: Client::new(&dir, PATIENCE),
+            dir,
+            folder,
+        }
+    }
+
     fn configure(&self, port: u8, settings: Value) {
         let settings = serde_json::from_value(settings).unwrap();
         self.client.configure(port, &settings).unwrap();
@@ -117,20 +150,6 @@ impl Daemon {
         wait_until(|| {
             let problems = self.client.status().unwrap().problems;
             problems.iter().any(|it| it.message.contains(text))
-        });
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
-    }
-
-    /// Waits for a state as `ps` shows it. A process that spins never shows `S`.
-    fn wait_for_state(&self, state: char) {
-        let path = format!("/proc/{}/stat", self.process.id());
-        wait_until(|| {
-            fs::read_to_string(&path)
-                .unwrap()
-                .contains(&format!(") {state} "))
         });
     }
 

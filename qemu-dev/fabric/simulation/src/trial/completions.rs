@@ -19,7 +19,8 @@ impl Trial {
     /// Takes and judges all that the adapters have reported.
     pub(super) fn poll(&mut self) {
         let (mut completions, mut events) = (Vec::new(), Vec::new());
-        for host in &mut self.fabric.hosts {
+        for host in 0..self.guests.len() {
+            let host = self.fabric.host_mut(host);
             let batches = iter::repeat_with(|| host.driver.events());
             events.extend(batches.take_while(|batch| !batch.is_empty()).flatten());
             completions.extend(iter::from_fn(|| host.cq.pop()));
@@ -49,7 +50,7 @@ impl Trial {
         let state = end
             .qp
             .as_ref()
-            .map(|_| self.fabric.hosts[end.host].query(qpn).state);
+            .map(|_| self.fabric.host_mut(end.host).query(qpn).state);
         if state == Some(CNUAS_QPS_ERROR) {
             assert!(
                 end.receives.is_empty(),

@@ -61,7 +61,7 @@ impl Trial {
         let mut plan = if kind == CNUAS_KEY_FAST_REGION {
             let mut plan = self.plan(index, side, CNUAS_WR_FAST_REG, 0, None);
             let (pages, offset) = self.guests[host].arena.pages(&lease, length);
-            let machine = &self.fabric.hosts[host].driver.machine;
+            let machine = &self.fabric.host(host).driver.machine;
             let table = machine.allocate(size_of_val(pages));
             machine.write(table, pages.as_bytes()).unwrap();
             (plan.wqe.remote_address, plan.wqe.rkey) = (lease.address(), successor(key));
@@ -111,7 +111,7 @@ impl Trial {
             kind,
             reserved: 0,
         };
-        let driver = &mut self.fabric.hosts[end.host].driver;
+        let driver = &mut self.fabric.host_mut(end.host).driver;
         driver.run(CNUAS_CMD_CREATE_KEY, request).unwrap();
         end.keys.push(key);
         (key, kind)

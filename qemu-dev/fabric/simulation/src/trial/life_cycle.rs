@@ -52,11 +52,11 @@ impl Trial {
             _ => Ipv4Addr::new(239, 1, high, low).to_ipv6_mapped(),
         };
         for end in ends {
-            let driver = &mut self.fabric.hosts[end.host].driver;
+            let driver = &mut self.fabric.host_mut(end.host).driver;
             let request = member(end.qpn, group.octets());
             driver.run(CNUAS_CMD_ATTACH_MULTICAST, request).unwrap();
         }
-        let sender = &mut self.fabric.hosts[ends[0].host];
+        let sender = self.fabric.host_mut(ends[0].host);
         let vector = cnuas_address_vector {
             dgid: group.octets(),
             ..sender.vector(path.addressing, path.priority)
@@ -130,7 +130,7 @@ impl Trial {
         self.poll();
         let connection = &mut self.connections[index];
         let end = &connection.ends[side];
-        let verbs = &mut self.fabric.hosts[end.host];
+        let verbs = self.fabric.host_mut(end.host);
         let from = end.qp.as_ref().map(|qp| verbs.query(qp.qpn).state);
         if let (Some(CNUAS_QPS_RTS), CNUAS_QPS_SQD)
         | (Some(CNUAS_QPS_SQD), CNUAS_QPS_RTS)
@@ -157,7 +157,7 @@ impl Trial {
         let group = self.connections[index].group;
         let (end, peer) = self.connections[index].ends_from(side);
         let (verbs, arena) = (
-            &mut self.fabric.hosts[end.host],
+            self.fabric.host_mut(end.host),
             &mut self.guests[end.host].arena,
         );
         let mut qp = end.qp.take().unwrap();
@@ -211,7 +211,10 @@ impl Trial {
     /// Goes through the error state, as the specification asks, so that no shared receive is lost.
     fn release_shared_queue(&mut self, index: usize, side: usize) {
         self.modify(index, side, CNUAS_QPS_ERROR);
-        let driver = &mut self.fabric.hosts[self.connections[index].ends[side].host].driver;
+        let driver = &mut self
+            .fabric
+            .host_mut(self.connections[index].ends[side].host)
+            .driver;
         while driver.nic.deadline() == Some(Time::ZERO) {
             driver.nic.service(driver.now);
         }
@@ -237,7 +240,8 @@ impl Trial {
         };
         log::debug!("{}: the key of request {id} is destroyed", end.qpn);
         let key = target.own_key.unwrap();
-        self.fabric.hosts[end.host]
+        self.fabric
+            .host_mut(end.host)
             .driver
             .run_on(CNUAS_CMD_DESTROY_MR, key)
             .unwrap();

@@ -111,12 +111,15 @@ impl Trial {
         log::debug!("{layer:?}, racks of {racks:?}, {weather:?}");
 
         let geometry = Geometry::receive_queue(16, 3).unwrap();
-        let guests = fabric.hosts.iter_mut().map(|host| Guest {
-            arena: Arena::new(host.region.clone()),
-            shared: [(SRQN, 0), (XRC_SRQN, CNUAS_SRQ_XRC)].map(|(srqn, flags)| SharedQueue {
-                queue: host.create_srq(srqn, flags, geometry),
-                receives: Default::default(),
-            }),
+        let guests = (0..fabric.host_ports.len()).map(|host| {
+            let host = fabric.host_mut(host);
+            Guest {
+                arena: Arena::new(host.region.clone()),
+                shared: [(SRQN, 0), (XRC_SRQN, CNUAS_SRQ_XRC)].map(|(srqn, flags)| SharedQueue {
+                    queue: host.create_srq(srqn, flags, geometry),
+                    receives: Default::default(),
+                }),
+            }
         });
         Self {
             guests: guests.collect(),
@@ -144,7 +147,8 @@ impl Trial {
             }
             self.spares.append(&mut self.resting);
         }
-        for (guest, host) in self.guests.iter_mut().zip(&mut self.fabric.hosts) {
+        for (host, guest) in self.guests.iter_mut().enumerate() {
+            let host = self.fabric.host_mut(host);
             let counters = host.driver.nic.summary().counters;
             self.tally.packets += counters.packets_sent;
             self.tally.retransmissions += counters.retransmissions;
@@ -215,13 +219,13 @@ impl Trial {
                 self.ensure_receive(index, 1 - side);
             }
             self.fabric.run_until(Duration::from_millis(100), |fabric| {
-                fabric.hosts.iter().any(|host| host.cq.pending() > 0)
+                fabric.hosts().any(|host| host.cq.pending() > 0)
             });
         }
         self.fabric.run(Duration::from_secs(1));
         self.fabric.wait_for_ports();
         self.poll();
-        for nic in self.fabric.hosts.iter().map(|host| &host.driver.nic) {
+        for nic in self.fabric.hosts().map(|host| &host.driver.nic) {
             assert_eq!(
                 (nic.has_frames(), nic.deadline()),
                 (false, None),

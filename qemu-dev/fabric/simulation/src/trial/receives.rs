@@ -29,7 +29,9 @@ impl Trial {
     /// queue may be holding one for a message that will never end.
     pub(super) fn ensure_receive(&mut self, index: usize, side: usize) {
         let end = &self.connections[index].ends[side];
-        if end.qp.is_none() || self.fabric.hosts[end.host].query(end.qpn).state == CNUAS_QPS_ERROR {
+        if end.qp.is_none()
+            || self.fabric.host_mut(end.host).query(end.qpn).state == CNUAS_QPS_ERROR
+        {
             return;
         }
         let ends = self.connections.iter().flat_map(|it| &it.ends);
@@ -59,7 +61,9 @@ impl Trial {
             shared.queue.post_receive(id, lease.sges()).unwrap();
             shared.receives.insert(id, lease);
         } else {
-            self.fabric.hosts[end.host].receive(qp, id, &lease.sges());
+            self.fabric
+                .host_mut(end.host)
+                .receive(qp, id, &lease.sges());
             end.receives.push_back((id, lease));
         }
     }

@@ -257,7 +257,7 @@ impl Trial {
 
     /// Makes a region of just this lease, with just the right that the request needs.
     fn register(&mut self, host: usize, lease: &Lease, plan: &Plan) -> u32 {
-        let verbs = &mut self.fabric.hosts[host];
+        let verbs = self.fabric.host_mut(host);
         let length = plan.data.len() - usize::from(plan.flaw == Some(Flaw::Range));
         let (pages, offset) = self.guests[host].arena.pages(lease, length);
         let may_read = (plan.wqe.opcode == CNUAS_WR_RDMA_READ) != (plan.flaw == Some(Flaw::Rights));
@@ -340,7 +340,7 @@ impl Trial {
             qp.send.post_send(id, wqe, sges)
         };
         posted.unwrap();
-        let verbs = &mut self.fabric.hosts[end.host];
+        let verbs = self.fabric.host_mut(end.host);
         qp.send
             .publish(|| verbs.doorbell(CONTEXT, CNUAS_DOORBELL_SEND, end.qpn));
 

@@ -24,7 +24,7 @@ impl Weather {
     pub fn choose(rng: &mut Rng, fabric: &mut Fabric) -> Self {
         let weather = pick(rng, &[Self::Calm, Self::Mild, Self::Mild, Self::Harsh]);
         let is_ethernet = fabric.layer == Layer::Ethernet;
-        for plug in fabric.all_plugs() {
+        for port in fabric.used_ports() {
             if rng.bool() {
                 continue;
             }
@@ -40,8 +40,8 @@ impl Weather {
             if is_ethernet && rng.bool() {
                 settings["ecn"] = json!({ "priorities": [0, 2], "min": "1KiB", "max": "16KiB" });
             }
-            log::debug!("{plug:?}: {settings}");
-            fabric.configure(plug, settings);
+            log::debug!("{port:?}: {settings}");
+            fabric.configure(port, settings);
         }
         weather.change(rng, fabric);
         weather
@@ -73,9 +73,9 @@ impl Weather {
             "direction": pick(rng, &["in", "out", "both", "both"]),
             "seed": rng.u32(..),
         });
-        let plug = pick(rng, &fabric.all_plugs());
-        log::debug!("{plug:?}: {fault}");
-        fabric.configure(plug, json!({ "fault": fault }));
+        let port = pick(rng, &fabric.used_ports());
+        log::debug!("{port:?}: {fault}");
+        fabric.configure(port, json!({ "fault": fault }));
     }
 
     /// Ends harsh faults. Mild ones must not keep anything from completing.

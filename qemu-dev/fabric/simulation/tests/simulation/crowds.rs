@@ -28,7 +28,7 @@ fn connect(fabric: &mut Fabric) -> Qp {
 
 /// How many packets both hosts have sent, and how many of them again.
 fn packets(fabric: &Fabric) -> (u64, u64) {
-    let [a, b] = [0, 1].map(|host| fabric.hosts[host].driver.nic.summary().counters);
+    let [a, b] = [0, 1].map(|host| fabric.host(host).driver.nic.summary().counters);
     (
         a.packets_sent + b.packets_sent,
         a.retransmissions + b.retransmissions,
@@ -45,7 +45,10 @@ struct Busy {
 fn crowd(layer: Layer, count: u64, delay: Option<&str>) {
     const DEPTH: u32 = 8;
     let mut fabric = Fabric::new(layer, &[2]);
-    fabric.configure(fabric.plugs[1], json!({ "shaping": { "delay": delay } }));
+    fabric.configure(
+        fabric.host_ports[1],
+        json!({ "shaping": { "delay": delay } }),
+    );
     let qps = Vec::from_iter((0..count).map(|_| connect(&mut fabric)));
     let post = |host: &mut Verbs, qp: &mut Qp| {
         let opcode = OPCODES[qp.qpn as usize / 2 % 2];
@@ -53,7 +56,7 @@ fn crowd(layer: Layer, count: u64, delay: Option<&str>) {
     };
     let mut crowd = HashMap::new();
     for mut qp in qps {
-        (0..DEPTH).for_each(|_| post(&mut fabric.hosts[0], &mut qp));
+        (0..DEPTH).for_each(|_| post(fabric.host_mut(0), &mut qp));
         let (completed, last) = (0, fabric.now());
         crowd.insert(
             qp.qpn,
@@ -67,7 +70,7 @@ fn crowd(layer: Layer, count: u64, delay: Option<&str>) {
 
     let (mut behind, mut longest_wait) = (count, Duration::ZERO);
     let is_done = fabric.run_until(Duration::from_secs(20), |fabric| {
-        let (now, host) = (fabric.now(), &mut fabric.hosts[0]);
+        let (now, host) = (fabric.now(), fabric.host_mut(0));
         while let Some(cqe) = host.cq.pop() {
             let busy = crowd.get_mut(&cqe.qpn).unwrap();
             assert_eq!((cqe.status, busy.qp.send.complete(cqe.tag)), (OK, Some(0)));
@@ -126,7 +129,7 @@ fn ping_beside(layer: Layer, opcode: u32, length: u32) {
     let mut fabric = Fabric::new(layer, &[2]);
     // A guest acts between the daemon's turns, so short ones show the scheduler's own part.
     fabric.daemon.rounds = 1;
-    (0..2).for_each(|host| register(&mut fabric.hosts[host], HUGE, length));
+    (0..2).for_each(|host| register(fabric.host_mut(host), HUGE, length));
     let (mut bulk, mut ping) = (connect(&mut fabric), connect(&mut fabric));
     let request = cnuas_send_wqe {
         remote_address: 0,
@@ -138,14 +141,16 @@ fn ping_beside(layer: Layer, opcode: u32, length: u32) {
         length,
         lkey: HUGE,
     };
-    fabric.hosts[0].send(&mut bulk, 0, request, &[all]);
+    fabric.host_mut(0).send(&mut bulk, 0, request, &[all]);
 
     let (mut is_under_way, mut pings, mut most) = (true, 0, 0);
     while is_under_way {
         let before = packets(&fabric).0;
-        fabric.hosts[0].send(&mut ping, 0, wqe(OPCODES[pings % 2]), &[sge(0, 8)]);
+        fabric
+            .host_mut(0)
+            .send(&mut ping, 0, wqe(OPCODES[pings % 2]), &[sge(0, 8)]);
         assert!(fabric.run_until(Duration::from_secs(1), |fabric| {
-            while let Some(cqe) = fabric.hosts[0].cq.pop() {
+            while let Some(cqe) = fabric.host_mut(0).cq.pop() {
                 assert_eq!(cqe.status, OK);
                 is_under_way &= cqe.qpn != bulk.qpn;
                 if cqe.qpn == ping.qpn {

@@ -33,24 +33,28 @@ fn send_through_faults(layer: Layer, seed: u64) -> Vec<u64> {
 
     let mut data = vec![0; MESSAGES * MESSAGE];
     fastrand::Rng::with_seed(0).fill(&mut data);
-    fabric.hosts[0].region.write_bytes(START, &data);
+    fabric.host_mut(0).region.write_bytes(START, &data);
     for id in 0..MESSAGES as u64 {
         let buffer = [sge(id * MESSAGE as u64, MESSAGE as u32)];
-        fabric.hosts[1].receive(&mut receiver, id, &buffer);
-        fabric.hosts[0].send(&mut sender, id, wqe(CNUAS_WR_SEND), &buffer);
+        fabric.host_mut(1).receive(&mut receiver, id, &buffer);
+        fabric
+            .host_mut(0)
+            .send(&mut sender, id, wqe(CNUAS_WR_SEND), &buffer);
     }
     // A message that arrived twice would take this one.
-    fabric.hosts[1].receive(&mut receiver, 0, &[sge(0, MESSAGE as u32)]);
+    fabric
+        .host_mut(1)
+        .receive(&mut receiver, 0, &[sge(0, MESSAGE as u32)]);
     fabric.run(LIMIT);
 
     let all = Vec::from_iter((0..MESSAGES as u64).map(|id| (id, OK)));
-    assert_eq!(fabric.hosts[0].poll(&mut sender), all);
-    let arrivals = Vec::from_iter(iter::from_fn(|| fabric.hosts[1].cq.pop()));
+    assert_eq!(fabric.host_mut(0).poll(&mut sender), all);
+    let arrivals = Vec::from_iter(iter::from_fn(|| fabric.host_mut(1).cq.pop()));
     assert!(arrivals
         .iter()
         .map(|cqe| (cqe.tag.into(), cqe.status))
         .eq(all));
-    assert!(fabric.hosts[1].region.bytes(START..START + data.len()) == data);
+    assert!(fabric.host(1).region.bytes(START..START + data.len()) == data);
 
     let link = fabric.counters(uplink);
     let struck = [
@@ -59,12 +63,7 @@ fn send_through_faults(layer: Layer, seed: u64) -> Vec<u64> {
         link.reordered,
         link.corrupted,
     ];
-    let resent = fabric.hosts[0]
-        .driver
-        .nic
-        .summary()
-        .counters
-        .retransmissions;
+    let resent = fabric.host(0).driver.nic.summary().counters.retransmissions;
     println!("{layer:?}: {struck:?} lost, doubled, reordered, corrupted; {resent} sent again");
     assert!(!struck.contains(&0) && resent > 0);
     arrivals.iter().map(|cqe| cqe.timestamp).collect()
@@ -82,9 +81,11 @@ fn every_byte_arrives_once_and_in_order_and_a_seed_repeats_the_run() {
 #[test]
 fn a_dead_link_exceeds_the_retries_in_time_and_works_when_it_returns() {
     let write = |fabric: &mut Fabric, qp: &mut Qp| {
-        fabric.hosts[0].send(qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[sge(0, 100)]);
-        assert!(fabric.run_until(LIMIT, |fabric| fabric.hosts[0].cq.pending() > 0));
-        fabric.hosts[0].poll(qp)[0].1
+        fabric
+            .host_mut(0)
+            .send(qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[sge(0, 100)]);
+        assert!(fabric.run_until(LIMIT, |fabric| fabric.host(0).cq.pending() > 0));
+        fabric.host_mut(0).poll(qp)[0].1
     };
     for (layer, pulled) in LAYERS
         .into_iter()
@@ -94,13 +95,16 @@ fn a_dead_link_exceeds_the_retries_in_time_and_works_when_it_returns() {
         let path = Path::new(Addressing::on(layer)[0]);
         let [[mut doomed, _], [mut idle, _]] =
             [(); 2].map(|()| fabric.connect([0, 1], Service::Rc, &path));
-        fabric.configure(fabric.plugs[pulled], json!({ "fault": { "down": true } }));
+        fabric.configure(
+            fabric.host_ports[pulled],
+            json!({ "fault": { "down": true } }),
+        );
         let start = fabric.now();
         assert_eq!(write(&mut fabric, &mut doomed), CNUAS_WC_RETRY_EXC_ERR);
         let implied = 8 * Duration::from_nanos(4096 << path.attributes.timeout);
         assert!((implied..implied.mul_f64(1.01)).contains(&(fabric.now() - start)));
 
-        fabric.configure(fabric.plugs[pulled], json!({ "fault": {} }));
+        fabric.configure(fabric.host_ports[pulled], json!({ "fault": {} }));
         fabric.wait_for_ports();
         assert_eq!(write(&mut fabric, &mut idle), OK);
     }

@@ -25,14 +25,13 @@ fn the_subnet_comes_up_with_routes_to_every_lid() {
     let fabric = two_racks();
     println!("two racks are active after {:?}", fabric.now() - Time::ZERO);
     let hosts = fabric
-        .hosts
-        .iter()
+        .hosts()
         .map(|host| host.driver.nic.summary().lid.unwrap());
     let lids: BTreeSet<Lid> = hosts
-        .chain(fabric.switches.iter().map(|it| it.agent().lid()))
+        .chain(fabric.switches().map(|it| it.agent().lid()))
         .collect();
     assert_eq!(lids.len(), 6);
-    for switch in &fabric.switches {
+    for switch in fabric.switches() {
         assert_eq!(
             BTreeSet::from_iter(switch.agent().forwarding().routes().map(|(lid, _)| lid)),
             lids
@@ -64,7 +63,7 @@ fn share_beside_a_blocked_lane(level: u8) -> f64 {
     let mut streams = Streams::on(two_racks());
     streams.add(0, 2, 0);
     streams.add(0, 3, level);
-    let crawling = streams.fabric.plugs[2];
+    let crawling = streams.fabric.host_ports[2];
     streams
         .fabric
         .configure(crawling, json!({ "shaping": { "rate": "10Mbit" } }));

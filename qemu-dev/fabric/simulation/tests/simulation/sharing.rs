@@ -39,7 +39,7 @@ fn a_rate_limit_holds_in_each_direction() {
         ] {
             let mut fabric = Fabric::new(layer, &[2]);
             let shaping = json!({ "rate": u64::to_string(&rate) });
-            fabric.configure(fabric.plugs[limited], json!({ "shaping": shaping }));
+            fabric.configure(fabric.host_ports[limited], json!({ "shaping": shaping }));
             let mut streams = Streams::on(fabric);
             streams.add(0, 1, 0);
             streams.measure(time_of(50, rate));
@@ -55,16 +55,18 @@ fn a_rate_limit_holds_in_each_direction() {
 /// again.
 fn write_slowly(layer: Layer, rate: &str, timeout: u8, count: u32) -> (u32, u64) {
     let mut fabric = Fabric::new(layer, &[2]);
-    fabric.configure(fabric.plugs[1], json!({ "shaping": { "rate": rate } }));
+    fabric.configure(fabric.host_ports[1], json!({ "shaping": { "rate": rate } }));
     let mut path = Path::new(Addressing::on(layer)[0]);
     path.attributes.timeout = timeout;
     let [mut qp, _] = fabric.connect([0, 1], Service::Rc, &path);
     for _ in 0..count {
-        fabric.hosts[0].send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[sge(0, 16 << 10)]);
+        fabric
+            .host_mut(0)
+            .send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[sge(0, 16 << 10)]);
     }
-    let has_ended = |fabric: &mut Fabric| fabric.hosts[0].cq.pending() == count;
+    let has_ended = |fabric: &mut Fabric| fabric.host(0).cq.pending() == count;
     assert!(fabric.run_until(Duration::from_secs(60), has_ended));
-    let mut completions = fabric.hosts[0].poll(&mut qp).into_iter();
+    let mut completions = fabric.host_mut(0).poll(&mut qp).into_iter();
     let status = completions.find(|it| it.1 != OK).map_or(OK, |it| it.1);
     let streams = Streams::on(fabric);
     assert_eq!(streams.drops(), 0);
@@ -89,19 +91,26 @@ fn a_slow_lossless_link_causes_retries_unless_the_timeout_outlasts_its_queue() {
 fn a_switch_port_splits_its_rate_by_its_weights() {
     let mut fabric = Fabric::new(Layer::Ethernet, &[3]);
     let settings = json!({ "shaping": { "rate": "1Gbit" }, "ets": { "weights": [70, 0, 0, 30] } });
-    fabric.configure(fabric.plugs[0], settings);
+    fabric.configure(fabric.host_ports[0], settings);
     check_split(fabric, [1, 2]);
 }
 
 #[test]
 fn an_adapter_splits_its_link_by_its_weights() {
     let mut fabric = Fabric::new(Layer::Ethernet, &[2]);
-    fabric.configure(fabric.plugs[1], json!({ "shaping": { "rate": "1Gbit" } }));
+    fabric.configure(
+        fabric.host_ports[1],
+        json!({ "shaping": { "rate": "1Gbit" } }),
+    );
     let ets = cnuas_ets {
         priority_class: [0, 1, 2, 3, 4, 5, 6, 7],
         algorithm: [CNUAS_ETS_SHARED as u8; 8],
         bandwidth: [70, 0, 0, 30, 0, 0, 0, 0],
     };
-    fabric.hosts[1].driver.run(CNUAS_CMD_SET_ETS, ets).unwrap();
+    fabric
+        .host_mut(1)
+        .driver
+        .run(CNUAS_CMD_SET_ETS, ets)
+        .unwrap();
     check_split(fabric, [1, 1]);
 }

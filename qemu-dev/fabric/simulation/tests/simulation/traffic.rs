@@ -10,7 +10,7 @@ use cnuas_simulation::addressing::Addressing;
 use cnuas_simulation::connection::{Path, XRC_SRQN};
 use cnuas_simulation::fabric::Fabric;
 use cnuas_simulation::verbs::*;
-use cnuas_switch::Way;
+use cnuas_switch::FrameDirection;
 use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{Geometry, Memory};
 use cnuas_wire::{Frame, Layer, Service, Time};
@@ -25,14 +25,14 @@ pub fn record(layer: Layer, addressing: Addressing) -> Vec<(Time, Frame)> {
     let mut fabric = Fabric::new(layer, &[2]);
     let frames = Rc::new(RefCell::new(Vec::new()));
     let sink = Rc::clone(&frames);
-    fabric.switches[0].set_tap(Some(Box::new(move |seen| {
-        if seen.way == Way::Out {
+    fabric.switch_mut(0).set_tap(Some(Box::new(move |seen| {
+        if seen.way == FrameDirection::Out {
             sink.borrow_mut().push((seen.time, seen.frame.clone()));
         }
     })));
     // On InfiniBand, a flap makes the manager sweep and set the port up again.
-    fabric.configure(fabric.plugs[1], json!({ "fault": { "down": true } }));
-    fabric.configure(fabric.plugs[1], json!({ "fault": {} }));
+    fabric.configure(fabric.host_ports[1], json!({ "fault": { "down": true } }));
+    fabric.configure(fabric.host_ports[1], json!({ "fault": {} }));
     fabric.wait_for_ports();
 
     let mut path = Path::new(addressing);
@@ -57,19 +57,25 @@ struct Speaker {
 impl Speaker {
     fn new(mut fabric: Fabric, path: Path) -> Self {
         let geometry = Geometry::receive_queue(64, 1).unwrap();
-        let xrc_queue = fabric.hosts[1].create_srq(XRC_SRQN, CNUAS_SRQ_XRC, geometry);
+        let xrc_queue = fabric
+            .host_mut(1)
+            .create_srq(XRC_SRQN, CNUAS_SRQ_XRC, geometry);
         let key = cnuas_create_key {
             key: FAST_KEY,
             pd: PD,
             kind: CNUAS_KEY_FAST_REGION,
             reserved: 0,
         };
-        fabric.hosts[1]
+        fabric
+            .host_mut(1)
             .driver
             .run(CNUAS_CMD_CREATE_KEY, key)
             .unwrap();
-        for host in &mut fabric.hosts {
-            host.region.write_bytes(START, &b"payload ".repeat(200));
+        for host in 0..2 {
+            fabric
+                .host_mut(host)
+                .region
+                .write_bytes(START, &b"payload ".repeat(200));
         }
         Self {
             fabric,
@@ -110,7 +116,7 @@ impl Speaker {
     fn congest(&mut self) {
         let ecn = json!({ "priorities": [0], "min": "1KiB", "max": "2KiB" });
         let slow = json!({ "shaping": { "rate": "100Mbit", "buffer": "9KiB" }, "ecn": ecn });
-        self.fabric.configure(self.fabric.plugs[1], slow);
+        self.fabric.configure(self.fabric.host_ports[1], slow);
         self.fabric.configure_all(&json!({ "pfc": [0] }));
         let mut qps = self.fabric.connect([0, 1], Service::Rc, &self.path);
         self.post(&mut qps, CNUAS_WR_RDMA_WRITE, 24 * MTU);
@@ -121,7 +127,7 @@ impl Speaker {
         let room = [sge(8192, 1024)];
         match theirs.service {
             CNUAS_QP_XRC_TARGET => self.xrc_queue.post_receive(0, room).unwrap(),
-            _ => _ = self.fabric.hosts[1].receive(theirs, 0, &room),
+            _ => _ = self.fabric.host_mut(1).receive(theirs, 0, &room),
         }
         let mut request = cnuas_send_wqe {
             remote_address: IOVA + 3,
@@ -143,11 +149,13 @@ impl Speaker {
             _ => ours.send.post_send(0, request, [sge(0, length)]),
         };
         posted.unwrap();
-        self.fabric.hosts[0].publish(&mut ours.send, CNUAS_DOORBELL_SEND, ours.qpn);
+        self.fabric
+            .host_mut(0)
+            .publish(&mut ours.send, CNUAS_DOORBELL_SEND, ours.qpn);
     }
 
     fn finish(&mut self, qp: &mut Qp) {
         self.fabric.run(Duration::from_millis(50));
-        assert_eq!(self.fabric.hosts[0].poll(qp), [(0, OK)]);
+        assert_eq!(self.fabric.host_mut(0).poll(qp), [(0, OK)]);
     }
 }

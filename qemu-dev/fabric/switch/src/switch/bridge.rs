@@ -6,13 +6,14 @@ use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::{EthernetHeader, Frame, MacAddr, Priority, Time, VlanTag};
 
 use super::Switch;
-use crate::loops::Probe;
-use crate::queues::{Charge, Lane, Waiting};
+use crate::loops::LoopProbe;
+use crate::port::SwitchPort;
+use crate::queues::{IngressCharge, Lane, QueuedFrame};
 use crate::{vlan, DropReason, FdbEntry, PortId};
 
 /// What has been found out about a frame at its ingress.
 #[derive(Clone, Copy)]
-struct Origin {
+struct FrameOrigin {
     port: PortId,
     time: Time,
     priority: Priority,
@@ -31,7 +32,7 @@ impl Switch {
         if let Some(pause) = Pause::parse(&frame) {
             return port.hear_pause(&pause, now);
         }
-        if let Some(probe) = Probe::parse(&frame) {
+        if let Some(probe) = LoopProbe::parse(&frame) {
             return self.hear_probe(ingress, probe, now);
         }
         let priority = dcb::priority_of(&frame);
@@ -67,7 +68,7 @@ impl Switch {
             return Err(DropReason::LinkLocal);
         }
 
-        let origin = Origin {
+        let origin = FrameOrigin {
             port: ingress,
             time,
             priority,
@@ -84,18 +85,19 @@ impl Switch {
         Ok(())
     }
 
-    fn flood(&mut self, origin: Origin, frame: Frame) -> Result<(), DropReason> {
-        let egresses = self.select(|port| port.id != origin.port && port.forwards(origin.vlan));
-        let (&last, others) = egresses.split_last().ok_or(DropReason::NoEgress)?;
-        for &egress in others {
+    fn flood(&mut self, origin: FrameOrigin, frame: Frame) -> Result<(), DropReason> {
+        let is_egress = |port: &SwitchPort| port.id != origin.port && port.forwards(origin.vlan);
+        let mut egresses = self.select(self.up, is_egress);
+        let first = egresses.next().ok_or(DropReason::NoEgress)?;
+        for egress in egresses {
             self.pass(origin, egress, frame.clone());
         }
-        self.pass(origin, last, frame);
+        self.pass(origin, first, frame);
         Ok(())
     }
 
     #[inline]
-    fn pass(&mut self, origin: Origin, egress: PortId, frame: Frame) {
+    fn pass(&mut self, origin: FrameOrigin, egress: PortId, frame: Frame) {
         let lane = Lane::Data(origin.priority);
         match self.admit(origin, egress, frame) {
             Ok(waiting) => self.enqueue(egress, lane, waiting),
@@ -107,10 +109,10 @@ impl Switch {
     #[inline]
     fn admit(
         &mut self,
-        origin: Origin,
+        origin: FrameOrigin,
         egress: PortId,
         mut frame: Frame,
-    ) -> Result<Waiting, DropReason> {
+    ) -> Result<QueuedFrame, DropReason> {
         let port = self.port(egress).ok_or(DropReason::NoEgress)?;
         let tag = port.vlans.tag(origin.vlan, origin.tag);
         if tag != origin.tag {
@@ -124,16 +126,16 @@ impl Switch {
             _ if sender.pfc.protects(origin.priority) => {
                 let is_filling = buffer.is_some_and(|buffer| depth > buffer / 2);
                 sender.pfc.charge(origin.priority, frame.len(), is_filling);
-                Charge::Pause(origin.port, origin.priority)
+                IngressCharge::Pause(origin.port, origin.priority)
             }
             Some(buffer) if depth > buffer => return Err(DropReason::BufferFull),
-            Some(_) => Charge::None,
+            Some(_) => IngressCharge::None,
             None => {
                 sender.held += 1;
-                Charge::Hold(origin.port)
+                IngressCharge::Hold(origin.port)
             }
         };
-        Ok(Waiting {
+        Ok(QueuedFrame {
             frame,
             since: origin.time,
             charge,

@@ -5,28 +5,32 @@
 //! A cable keeps its own time. When we wake, what has happened since is replayed in order, so the
 //! queues are as long, and drop and mark as much, as if we had been there.
 
+use std::time::Duration;
+
 use cnuas_wire::{Frame, Time};
 
 use super::Switch;
 use crate::cable::is_control;
-use crate::pacer::Slot;
-use crate::port::Port;
-use crate::{DropReason, PortId, Way};
+use crate::pacer::TransmitSlot;
+use crate::{DropReason, FrameDirection, PortId};
 
 impl Switch {
     pub(super) fn receive_by_cable(&mut self, id: PortId, frame: Frame, now: Time) -> Option<()> {
+        self.busy.insert(id);
         let port = self.port_mut(id)?;
         let cable = port.cable.as_mut()?;
+        // The cable of an idle port has not been told the time.
+        cable.wake(now);
         if cable.inbound.is_full() {
             port.counters.count_drop(None, DropReason::BufferFull);
             return None;
         }
         let slot = if is_control(&frame) {
-            Slot::instant(now)
+            TransmitSlot::instant(now)
         } else {
             cable.inbound.pacer.send(frame.len(), now, now)
         };
-        cable.carry(Way::In, frame, slot, &mut port.counters);
+        cable.carry(FrameDirection::In, frame, slot, &mut port.counters);
         while self.port(id)?.arrival()? <= now {
             self.unload(id, now);
         }
@@ -45,20 +49,18 @@ impl Switch {
 
     /// Lets the frames arrive that are due by `now`, in order. We were last awake `before`.
     pub(super) fn run_cables(&mut self, before: Time, now: Time) {
-        let cables = self.ports.iter_mut().filter_map(|it| it.cable.as_mut());
-        cables.for_each(|cable| cable.wake(now));
-
-        let next = |port: &Port| Some((port.arrival().filter(|&it| it <= now)?, port.id));
-        while let Some((time, ingress)) = self.ports.iter().filter_map(next).min() {
-            // It may have been held back on its cable.
+        for id in self.busy & self.cabled {
+            if let Some(cable) = self.port_mut(id).and_then(|port| port.cable.as_mut()) {
+                cable.wake(now);
+            }
+        }
+        while let Some((time, ingress)) = self.first_arrival(now) {
+            // A frame that was held back on its cable arrives no earlier than `before`.
             let time = time.max(before);
-            for index in 0..self.ports.len() {
-                // A peer that left a frame lying when we last looked has no room for more.
-                let has_room = |port: &&Port| {
-                    let cable = port.cable.as_ref();
-                    cable.is_some_and(|cable| !cable.outbound.has_arrival(before))
-                };
-                if let Some(id) = self.ports.get(index).filter(has_room).map(|it| it.id) {
+            for id in self.busy & self.cabled {
+                // A peer that had left an arrived frame untaken by `before` has no room for more.
+                let cable = self.port(id).and_then(|port| port.cable.as_ref());
+                if cable.is_some_and(|cable| !cable.outbound.has_arrival(before)) {
                     while self.load(id, time).is_some() {}
                 }
             }
@@ -66,24 +68,36 @@ impl Switch {
         }
     }
 
-    /// Lets in what was held back, and removes the cables that are no longer needed.
+    /// Lets in the frames that were held back, and removes the cables that are no longer needed.
     pub(super) fn service_cables(&mut self, now: Time) {
         self.run_cables(now, now);
-        for port in &mut self.ports {
-            port.cable.take_if(|cable| cable.is_needless());
+        for id in self.busy & self.cabled {
+            self.remove_needless_cable(id);
         }
-        self.has_cables = self.ports.iter().any(|port| port.cable.is_some());
     }
 
-    /// Takes the first frame off a port's cable.
+    /// Removes a port's cable if that has no shaping, no faults and no frames.
+    pub(super) fn remove_needless_cable(&mut self, id: PortId) {
+        if let Some(port) = self.ports.get_mut(id.index()) {
+            if port.cable.take_if(|cable| cable.is_needless()).is_some() {
+                self.ready.insert(id);
+            }
+            self.cabled.set(id, port.cable.is_some());
+        }
+    }
+
+    /// The time and the port of the earliest frame that is due to come off a cable by `now`.
+    fn first_arrival(&self, now: Time) -> Option<(Time, PortId)> {
+        let arrival = |id| Some((self.port(id)?.arrival().filter(|&it| it <= now)?, id));
+        (self.busy & self.cabled).filter_map(arrival).min()
+    }
+
+    /// Takes the first frame off a port's cable, and forwards it.
     fn unload(&mut self, id: PortId, time: Time) -> Option<()> {
         let flight = self.port_mut(id)?.cable.as_mut()?.inbound.take(time)?;
-        // A link that makes up for lost time sends a burst. The next link must do the same, or the
-        // burst would fill its buffer.
-        for cable in self.ports.iter_mut().filter_map(|it| it.cable.as_mut()) {
-            cable.outbound.pacer.allow(flight.lag, self.now);
-        }
+        self.lag = flight.lag;
         self.arrive(id, flight.frame, time);
+        self.lag = Duration::ZERO;
         Some(())
     }
 
@@ -103,15 +117,16 @@ impl Switch {
             let port = self.port_mut(id)?;
             let is_full = port.cable.as_ref()?.outbound.is_full();
             let frame = (!is_full).then(|| port.next_control(now))??;
-            self.launch(id, frame, Slot::instant(now))?;
+            self.launch(id, frame, TransmitSlot::instant(now))?;
         }
     }
 
-    fn launch(&mut self, id: PortId, frame: Frame, slot: Slot) -> Option<()> {
-        self.show(Some(id), Way::Out, &frame, slot.start);
+    fn launch(&mut self, id: PortId, frame: Frame, slot: TransmitSlot) -> Option<()> {
+        self.ready.insert(id);
+        self.show(Some(id), FrameDirection::Out, &frame, slot.start);
         let port = self.port_mut(id)?;
         let cable = port.cable.as_mut()?;
-        cable.carry(Way::Out, frame, slot, &mut port.counters);
+        cable.carry(FrameDirection::Out, frame, slot, &mut port.counters);
         Some(())
     }
 }

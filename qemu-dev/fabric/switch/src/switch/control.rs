@@ -7,10 +7,10 @@ use cnuas_switch_settings::{Changed, Ets, Invalid, PortChange, PortSettings, Pri
 use cnuas_wire::{Layer, PerPriority, Time};
 
 use super::Switch;
-use crate::port::Port;
+use crate::port::SwitchPort;
 use crate::queues::Lane;
-use crate::watchdog::Watchdog;
-use crate::{DropReason, Link, Peer, PeerKind, PortId};
+use crate::watchdog::LaneWatchdog;
+use crate::{DropReason, LinkPeer, LinkState, PeerKind, PortId};
 
 impl Switch {
     /// Replaces each group of a port's settings that `change` has. If it fails, nothing changes.
@@ -48,15 +48,15 @@ impl Switch {
             port.pfc.enable(priorities);
             port.change_lanes(now, |port| port.pauses.keep(priorities));
         }
-        port.cable.take_if(|cable| cable.is_needless());
-        self.has_cables |= port.cable.is_some();
+        self.remove_needless_cable(id);
         self.update_link(id, |_| {}, now);
         Ok(())
     }
 
     /// Sets single values on one port or on all. If it fails, nothing changes.
     pub fn change(&mut self, change: &PortChange, now: Time) -> Result<Changed, Invalid> {
-        let ids = self.select(|port| change.port.is_none_or(|number| port.id.0 == number));
+        let ids = self.ports.iter().map(|port| port.id);
+        let ids = Vec::from_iter(ids.filter(|id| change.port.is_none_or(|number| id.0 == number)));
         if let (Some(number), []) = (change.port, &ids[..]) {
             let last = self.ports.len().saturating_sub(1);
             return Err(Invalid(format!(
@@ -73,7 +73,7 @@ impl Switch {
 
     /// A port's settings, with every group.
     pub fn settings(&self, id: PortId) -> PortSettings {
-        let describe = |port: &Port| PortSettings {
+        let describe = |port: &SwitchPort| PortSettings {
             mode: Some(port.settings.mode),
             shaping: Some(port.settings.shaping),
             vlans: Some(port.settings.vlans.clone()),
@@ -86,7 +86,7 @@ impl Switch {
     }
 
     /// Says what is connected to a port. When its link goes down, it loses its queue and its addresses.
-    pub fn set_peer(&mut self, id: PortId, peer: Option<Peer>, now: Time) {
+    pub fn set_peer(&mut self, id: PortId, peer: Option<LinkPeer>, now: Time) {
         self.advance(now);
         self.update_link(id, |port| port.peer = peer, now);
     }
@@ -97,31 +97,40 @@ impl Switch {
     }
 
     /// A port's link as it is now.
-    pub fn link(&self, id: PortId) -> Link {
+    pub fn link(&self, id: PortId) -> LinkState {
         self.port(id).map(|port| port.link).unwrap_or_default()
     }
 
     /// The next change that a peer must hear of. A link that has flapped goes down and comes up.
     #[inline]
-    pub fn next_link_change(&mut self) -> Option<(PortId, Link)> {
-        self.has_news.then_some(())?;
-        let next = |port: &mut Port| Some((port.id, port.news.next(port.link)?));
-        let change = self.ports.iter_mut().find_map(next);
-        self.has_news = change.is_some();
-        change
+    pub fn next_link_change(&mut self) -> Option<(PortId, LinkState)> {
+        while let Some(id) = self.changed.next() {
+            let port = self.port_mut(id)?;
+            if let Some(link) = port.changes.next(port.link) {
+                // After an outage, the link's present state is still to be reported.
+                self.changed.insert(id);
+                return Some((id, link));
+            }
+        }
+        None
     }
 
     /// Makes a `change` to a port, and brings its link into line with its settings and its peer.
-    pub(super) fn update_link(&mut self, id: PortId, change: impl FnOnce(&mut Port), now: Time) {
+    pub(super) fn update_link(
+        &mut self,
+        id: PortId,
+        change: impl FnOnce(&mut SwitchPort),
+        now: Time,
+    ) {
         let Some(port) = self.ports.get_mut(id.index()) else {
             return;
         };
-        let is_bare = |port: &Port| port.peer_kind() == Some(PeerKind::Bare);
+        let is_bare = |port: &SwitchPort| port.peer_kind() == Some(PeerKind::Bare);
         let (old, was_bare, could_loop) = (port.link, is_bare(port), port.may_loop());
         change(port);
 
         let settings = &port.settings;
-        let mut new = Link::between(settings.mode, port.peer, !settings.fault.down);
+        let mut new = LinkState::between(settings.mode, port.peer, !settings.fault.down);
         new.rate = settings.shaping.rate.map(|rate| rate.bits_per_second());
         port.arbiter.shares = shares(&settings.ets);
         if let (Layer::InfiniBand, Some(managed)) = (new.layer, self.agent.port(id.infiniband())) {
@@ -130,11 +139,13 @@ impl Switch {
             port.arbiter.shares = managed.shares();
         }
         port.link = new;
-        port.pfc.set_headroom(port.peer_kind(), &settings.shaping);
-        self.has_news = true;
+        port.pfc.set_headroom(port.peer, &settings.shaping);
+        self.up.set(id, new.up);
+        self.changed.insert(id);
 
         let lasts = old.up && new.carries(old.layer) && was_bare == is_bare(port);
         let topology_has_changed = could_loop != port.may_loop();
+        self.touch(id);
         if old.up && !lasts {
             self.take_down(id);
             self.tell_port_zero(id, old.layer, false);
@@ -153,12 +164,13 @@ impl Switch {
         let port = self
             .port_mut(id)
             .filter(|port| port.link.carries(Layer::InfiniBand))?;
-        port.news.note_outage(Link {
+        port.changes.note_outage(LinkState {
             enabled: false,
             ..port.link
         });
-        self.has_news = true;
-        self.manager.link_changed();
+        self.changed.insert(id);
+        self.touch(id);
+        self.port_zero.note_link_change();
         self.take_down(id);
         self.bring_up(id, now)
     }
@@ -166,7 +178,7 @@ impl Switch {
     fn tell_port_zero(&mut self, id: PortId, layer: Layer, is_up: bool) {
         if layer == Layer::InfiniBand {
             self.agent.set_link(id.infiniband(), is_up);
-            self.manager.link_changed();
+            self.port_zero.note_link_change();
         }
     }
 
@@ -174,12 +186,12 @@ impl Switch {
         self.purge(id, Lane::all(), DropReason::LinkDown);
         self.fdb.forget(id);
         let port = self.port_mut(id)?;
-        port.news.note_outage(port.link);
+        port.changes.note_outage(port.link);
         if let Some(cable) = &mut port.cable {
             cable.cut(&mut port.counters);
         }
         port.is_stalled = false;
-        port.watchdog = Watchdog::default();
+        port.watchdog = LaneWatchdog::default();
         port.credits = None;
         port.pfc.link_down();
         port.pauses = Pauses::default();

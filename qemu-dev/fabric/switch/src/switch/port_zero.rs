@@ -1,23 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! InfiniBand's port 0: the switch's own agents, and the subnet manager that runs beside them.
+//! InfiniBand's port 0, inside the switch. The switch's agents answer there, and they pass the
+//! datagrams that are meant for software to the port's peer, a subnet manager.
+
+use std::collections::VecDeque;
+use std::mem;
 
 use cnuas_ib_agents::{Agent, Counter, Outcome, PortChanges};
 use cnuas_ib_mad::{Capabilities, Datagram};
-use cnuas_ib_subnet_manager::SubnetManager;
-use cnuas_switch_settings::{Changed, Invalid, ManagerChange, ManagerSettings};
 use cnuas_wire::infiniband::{Envelope, Vl};
 use cnuas_wire::{Frame, Layer, Lid, Time};
 
 use super::Switch;
-use crate::port::earlier;
-use crate::queues::{Charge, Lane, Waiting};
-use crate::{DropReason, PortId, Way};
+use crate::queues::{IngressCharge, Lane, QueuedFrame};
+use crate::{DropReason, FrameDirection, PortId};
 
 const OWN_PORT: u8 = 0;
 
-/// The most datagrams that the manager sends before the links have their turn.
-const MANAGER_BATCH: usize = 128;
+/// The most datagrams that wait for the subnet manager. Further ones are dropped and counted.
+const MAX_WAITING: usize = 4096;
+
+/// What the switch keeps for the subnet manager at [`PortId::MANAGEMENT`].
+#[derive(Default)]
+pub struct PortZero {
+    has_manager: bool,
+    waiting: VecDeque<Datagram>,
+    /// Whether an InfiniBand link has come or gone since the manager was last told.
+    has_link_change: bool,
+}
+
+impl PortZero {
+    pub fn has_datagrams(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    #[cold]
+    pub fn next_frame(&mut self) -> Option<Frame> {
+        self.waiting.pop_front()?.frame()
+    }
+
+    pub fn note_link_change(&mut self) {
+        self.has_link_change = true;
+    }
+}
 
 impl Switch {
     /// The agents, which hold the switch's LID, its forwarding tables and its ports' states.
@@ -25,52 +50,29 @@ impl Switch {
         &self.agent
     }
 
-    /// The built-in subnet manager.
-    pub fn manager(&self) -> &SubnetManager {
-        &self.manager
-    }
-
-    /// Replaces the manager's settings. If it fails, nothing changes.
-    pub fn configure_manager(&mut self, settings: ManagerSettings) -> Result<(), Invalid> {
-        settings.check()?;
-        self.manager.configure(settings);
-        self.announce_manager();
-        Ok(())
-    }
-
-    /// Sets single values of the manager's. If it fails, nothing changes.
-    pub fn change_manager(&mut self, change: &ManagerChange) -> Result<Changed, Invalid> {
-        let settings = change.apply(self.manager.settings())?;
-        if settings != *self.manager.settings() {
-            self.configure_manager(settings)?;
-        }
-        if change.sweep {
-            self.sweep();
-        }
-        // The manager and its partitions are often set before the ports' modes, so this is no error.
-        let is_idle = self
-            .ports
-            .iter()
-            .all(|it| it.link.layer != Layer::InfiniBand);
-        let note =
-            "no port carries InfiniBand, so the manager and its partitions have no effect yet";
-        let notes = is_idle.then(|| note.to_owned()).into_iter().collect();
-        Ok(Changed { notes })
-    }
-
-    /// Has the manager, if it is master, discover the subnet again and write every table.
-    pub fn sweep(&mut self) {
-        self.manager.sweep();
-    }
-
-    /// Tells other managers whether there is one here, as opening `issm` does on a host.
-    pub(super) fn announce_manager(&mut self) {
+    /// Says whether a subnet manager runs at [`PortId::MANAGEMENT`]. Other managers then find it by
+    /// the port's IsSM capability, as they do after a host has opened `issm`.
+    pub fn set_manager_running(&mut self, is_running: bool) {
+        self.port_zero.has_manager = is_running;
         let (none, is_sm) = (Capabilities(0), Capabilities::IS_SM);
-        if self.manager.is_running() {
+        if is_running {
             self.agent.change_capabilities(is_sm, none);
         } else {
             self.agent.change_capabilities(none, is_sm);
         }
+    }
+
+    /// Whether an InfiniBand link has come or gone since the last call. A subnet manager at
+    /// [`PortId::MANAGEMENT`] must then sweep.
+    #[inline]
+    pub fn take_subnet_change(&mut self) -> bool {
+        mem::take(&mut self.port_zero.has_link_change)
+    }
+
+    /// Whether any port's link layer is InfiniBand, be the link up or down.
+    pub fn has_infiniband_port(&self) -> bool {
+        let mut ports = self.ports.iter();
+        ports.any(|port| port.link.layer == Layer::InfiniBand)
     }
 
     /// Whether a packet for `lid` ends at this switch.
@@ -87,29 +89,28 @@ impl Switch {
             Ok(outcome) => self.follow(outcome),
             Err(reason) => self.refuse(input, lane, reason),
         }
-        self.let_manager_send();
     }
 
-    /// Acts on what managers have set, and runs the timers of the agents and of our own manager.
-    ///
-    /// A link is reset only here, so that the answer to the request for it has had its turn.
-    #[inline]
-    pub(super) fn service_port_zero(&mut self, now: Time) {
-        self.apply_changes(now);
-        if self.port_zero_deadline().is_some_and(|time| time <= now) {
-            while let Some(trap) = self.agent.next_trap(now) {
-                self.follow(Outcome::Route(trap));
-            }
-            self.manager.service(now);
-            self.let_manager_send();
-            self.apply_changes(now);
+    /// Sends a datagram of the subnet manager on its way.
+    #[cold]
+    pub(super) fn receive_from_manager(&mut self, frame: &Frame) {
+        self.show(None, FrameDirection::In, frame, self.now);
+        if let Some(datagram) = Datagram::parse(frame) {
+            let outcome = self.agent.send(&datagram, self.now);
+            self.follow(outcome);
         }
     }
 
+    /// Acts on what managers have set, and sends the traps that are due.
+    ///
+    /// A link is reset only here, at the end of a turn, so that the answer to the request for the
+    /// reset can still leave by that link.
     #[inline]
-    pub(super) fn port_zero_deadline(&self) -> Option<Time> {
-        let timers = earlier(self.agent.deadline(), self.manager.deadline());
-        earlier(timers, self.manager_has_more.then_some(self.now))
+    pub(super) fn service_port_zero(&mut self, now: Time) {
+        self.apply_changes(now);
+        while let Some(trap) = self.agent.next_trap(now) {
+            self.follow(Outcome::Route(trap));
+        }
     }
 
     #[inline]
@@ -144,18 +145,6 @@ impl Switch {
         Ok(self.agent.receive(input, envelope.route, &packet, self.now))
     }
 
-    fn let_manager_send(&mut self) {
-        for _ in 0..MANAGER_BATCH {
-            let Some(datagram) = self.manager.transmit() else {
-                break;
-            };
-            self.show_datagram(Way::In, &datagram);
-            let outcome = self.agent.send(&datagram, self.now);
-            self.follow(outcome);
-        }
-        self.manager_has_more = self.manager.has_datagrams();
-    }
-
     /// Does what the agents say, until the datagram has left port 0 or ended there.
     fn follow(&mut self, mut outcome: Outcome) {
         loop {
@@ -167,10 +156,7 @@ impl Switch {
                 Outcome::Transmit(output, datagram) => {
                     return self.originate(Some(output), &datagram)
                 }
-                Outcome::Software(datagram) => {
-                    self.show_datagram(Way::Out, &datagram);
-                    return self.manager.receive(&datagram, self.now);
-                }
+                Outcome::Software(datagram) => return self.pass_to_manager(datagram),
                 Outcome::Consumed | Outcome::Dropped(_) => return,
             };
         }
@@ -184,10 +170,10 @@ impl Switch {
             return port.counters.count(Counter::XmitDiscards);
         };
         port.counters.count_sent(frame.len(), route.destination);
-        let packet = Waiting {
+        let packet = QueuedFrame {
             frame,
             since: self.now,
-            charge: Charge::None,
+            charge: IngressCharge::None,
         };
         match output {
             Some(output) => self.pass_packet(OWN_PORT, output, route, packet),
@@ -195,9 +181,16 @@ impl Switch {
         }
     }
 
-    fn show_datagram(&mut self, way: Way, datagram: &Datagram) {
+    fn pass_to_manager(&mut self, datagram: Datagram) {
         if let Some(frame) = self.tap.as_ref().and_then(|_| datagram.frame()) {
-            self.show(None, way, &frame, self.now);
+            self.show(None, FrameDirection::Out, &frame, self.now);
+        }
+        if self.port_zero.waiting.len() == MAX_WAITING {
+            let is_smp = datagram.mad.class.is_subnet_management();
+            self.agent.count_drop(OWN_PORT, is_smp);
+        } else if self.port_zero.has_manager {
+            self.port_zero.waiting.push_back(datagram);
+            self.ready.insert(PortId::MANAGEMENT);
         }
     }
 }

@@ -7,14 +7,15 @@ use std::rc::Rc;
 use cnuas_wire::{Frame, Kind, Time};
 
 use super::Switch;
-use crate::queues::{Charge, Lane, Waiting};
+use crate::queues::{IngressCharge, Lane, QueuedFrame};
 use crate::{DropReason, PortId};
 
 impl Switch {
     /// Queues a frame whose `charge` has been made.
     #[inline]
-    pub(super) fn enqueue(&mut self, egress: PortId, lane: Lane, waiting: Waiting) {
-        let Some(port) = self.port_mut(egress) else {
+    pub(super) fn enqueue(&mut self, egress: PortId, lane: Lane, waiting: QueuedFrame) {
+        self.touch(egress);
+        let Some(port) = self.ports.get_mut(egress.index()) else {
             return self.release(waiting.charge, waiting.frame.len());
         };
         let reason = if port.is_stalled {
@@ -24,8 +25,15 @@ impl Switch {
         } else if port.queues.is_full(lane) {
             DropReason::BufferFull
         } else {
-            if port.queues.is_empty() {
+            if !port.has_data() {
                 port.waiting_since = waiting.since;
+            }
+            if let Some(cable) = &mut port.cable {
+                // The cable of an idle port has not been told the time.
+                cable.wake(self.now);
+                // A link that makes up for lost time sends a burst. The next link must do the same,
+                // or the burst would fill its buffer.
+                cable.outbound.pacer.allow(self.lag, self.now);
             }
             return port.queues.push(lane, waiting);
         };
@@ -36,7 +44,7 @@ impl Switch {
     #[inline]
     pub(super) fn dequeue(&mut self, egress: PortId) -> Option<(Frame, Time)> {
         let port = self.port_mut(egress)?;
-        let Waiting {
+        let QueuedFrame {
             frame,
             since,
             charge,
@@ -72,30 +80,33 @@ impl Switch {
 
     /// Undoes the `charge` for a frame of `len` bytes.
     #[inline]
-    pub(super) fn release(&mut self, charge: Charge, len: usize) {
+    pub(super) fn release(&mut self, charge: IngressCharge, len: usize) {
         match charge {
-            Charge::None => {}
-            Charge::Hold(ingress) => {
+            IngressCharge::None => {}
+            IngressCharge::Hold(ingress) => {
+                self.ready.insert(ingress);
                 if let Some(port) = self.port_mut(ingress) {
                     port.held -= 1;
                 }
             }
-            Charge::Pause(ingress, priority) => {
+            IngressCharge::Pause(ingress, priority) => {
+                self.ready.insert(ingress);
                 if let Some(port) = self.port_mut(ingress) {
                     port.pfc.release(priority, len);
                 }
             }
-            Charge::Credit(ingress, vl) => {
+            IngressCharge::Credit(ingress, vl) => {
+                self.ready.insert(ingress);
                 if let Some(credits) = self.port_mut(ingress).and_then(|it| it.credits.as_mut()) {
                     credits.freed(vl, len);
                 }
             }
-            Charge::Shared(shared) => self.release_shared(shared, len),
+            IngressCharge::Shared(shared) => self.release_shared(shared, len),
         }
     }
 
     #[cold]
-    fn release_shared(&mut self, shared: Rc<Charge>, len: usize) {
+    fn release_shared(&mut self, shared: Rc<IngressCharge>, len: usize) {
         if let Some(charge) = Rc::into_inner(shared) {
             self.release(charge, len);
         }
@@ -106,7 +117,7 @@ impl Switch {
         &mut self,
         egress: PortId,
         lane: Lane,
-        waiting: Waiting,
+        waiting: QueuedFrame,
         reason: DropReason,
     ) {
         if waiting.frame.kind() == Kind::InfiniBand {

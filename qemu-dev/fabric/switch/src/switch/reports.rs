@@ -5,21 +5,26 @@
 use cnuas_ib_mad::PortState;
 use cnuas_wire::{Layer, Priorities, Time};
 
-use super::{Identity, Switch};
-use crate::port::Port;
+use super::{Switch, SwitchIdentity};
+use crate::port::SwitchPort;
 use crate::queues::Lane;
-use crate::{Counters, FdbEntry, PortId, Status};
+use crate::{FdbEntry, PortCounters, PortId, PortStatus};
 
 impl Switch {
     /// What tells it from other switches.
-    pub fn identity(&self) -> &Identity {
+    pub fn identity(&self) -> &SwitchIdentity {
         &self.identity
     }
 
+    /// How many external ports the switch has.
+    pub fn port_count(&self) -> usize {
+        self.ports.len()
+    }
+
     /// A port's traffic, and its queues.
-    pub fn counters(&self, id: PortId) -> Counters {
+    pub fn counters(&self, id: PortId) -> PortCounters {
         let Some(port) = self.port(id) else {
-            return Counters::default();
+            return PortCounters::default();
         };
         let mut counters = port.counters.clone();
         for lane in Lane::all() {
@@ -32,10 +37,10 @@ impl Switch {
     }
 
     /// What keeps a port from forwarding, if anything does.
-    pub fn status(&self, id: PortId) -> Status {
-        let describe = |port: &Port| {
+    pub fn status(&self, id: PortId) -> PortStatus {
+        let describe = |port: &SwitchPort| {
             let announced = port.peer.and_then(|peer| peer.announces);
-            Status {
+            PortStatus {
                 stalled: port.is_stalled,
                 blocked: port.blocked_until.is_some(),
                 mismatched: announced.is_some_and(|layer| layer != port.link.layer),

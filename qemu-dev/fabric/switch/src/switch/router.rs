@@ -9,7 +9,7 @@ use cnuas_wire::infiniband::{self, Envelope, FlowControl, Route, Vl, MAX_PACKET}
 use cnuas_wire::{Frame, Kind, Lid, Mtu, Pkey, Time};
 
 use super::Switch;
-use crate::queues::{Charge, Lane, Waiting};
+use crate::queues::{IngressCharge, Lane, QueuedFrame};
 use crate::{DropReason, PeerKind, PortId};
 
 impl Switch {
@@ -24,7 +24,7 @@ impl Switch {
             Ok(checked) => checked,
             Err(reason) => return self.refuse(input, lane, reason),
         };
-        let packet = Waiting {
+        let packet = QueuedFrame {
             frame,
             since: time,
             charge,
@@ -37,7 +37,7 @@ impl Switch {
 
     /// Sends a packet that came by `input` on to its DLID.
     #[inline]
-    pub(super) fn relay(&mut self, input: u8, route: &Route, packet: Waiting) {
+    pub(super) fn relay(&mut self, input: u8, route: &Route, packet: QueuedFrame) {
         let lid = route.destination;
         if self.is_own(lid) {
             self.take_packet(input, &packet.frame);
@@ -61,7 +61,7 @@ impl Switch {
         input: u8,
         output: u8,
         route: &Route,
-        mut packet: Waiting,
+        mut packet: QueuedFrame,
     ) {
         let lane = match route.vl {
             Vl::MANAGEMENT => Some(Lane::Management),
@@ -127,7 +127,7 @@ impl Switch {
         }
     }
 
-    fn refuse_packet(&mut self, input: u8, packet: Waiting, reason: DropReason) {
+    fn refuse_packet(&mut self, input: u8, packet: QueuedFrame, reason: DropReason) {
         self.refuse(input, Lane::of(&packet.frame), reason);
         self.release(packet.charge, packet.frame.len());
     }
@@ -151,7 +151,7 @@ impl Switch {
         ingress: PortId,
         lane: Lane,
         frame: &[u8],
-    ) -> Result<(Route, Charge), DropReason> {
+    ) -> Result<(Route, IngressCharge), DropReason> {
         let port = self.port_mut(ingress).ok_or(DropReason::LinkDown)?;
         port.counters.count_received(lane, frame.len());
         let is_safe = port.peer_kind() == Some(PeerKind::BuiltIn) && port.cable.is_none();
@@ -162,16 +162,16 @@ impl Switch {
         let is_addressed = route.destination != Lid(0) && !route.source.is_multicast();
         let charge = match (route.vl.data(), &mut port.credits) {
             _ if !is_addressed => return Err(DropReason::Malformed),
-            (None, _) if route.vl == Vl::MANAGEMENT => Charge::None,
+            (None, _) if route.vl == Vl::MANAGEMENT => IngressCharge::None,
             (None, _) => return Err(DropReason::Malformed),
             (Some(vl), Some(credits)) => {
                 let fits = credits.received(vl, frame.len());
-                fits.then_some(Charge::Credit(ingress, vl))
+                fits.then_some(IngressCharge::Credit(ingress, vl))
                     .ok_or(DropReason::Overrun)?
             }
             (Some(_), None) => {
                 port.held += 1;
-                Charge::Hold(ingress)
+                IngressCharge::Hold(ingress)
             }
         };
         Ok((route, charge))
@@ -213,7 +213,7 @@ impl Switch {
     }
 
     /// A group whose only member is its sender is no error, so a packet for nobody just ends here.
-    fn replicate(&mut self, input: u8, route: &Route, packet: Waiting) {
+    fn replicate(&mut self, input: u8, route: &Route, packet: QueuedFrame) {
         let members = self.agent.forwarding().ports(route.destination);
         if members.count() == 0 {
             return self.refuse_packet(input, packet, DropReason::NoRoute);
@@ -221,15 +221,15 @@ impl Switch {
         let shared = Rc::new(packet.charge);
         for output in members {
             if self.leads_on(input, output) {
-                let copy = Waiting {
+                let copy = QueuedFrame {
                     frame: packet.frame.clone(),
                     since: packet.since,
-                    charge: Charge::Shared(shared.clone()),
+                    charge: IngressCharge::Shared(shared.clone()),
                 };
                 self.pass_packet(input, output, route, copy);
             }
         }
-        self.release(Charge::Shared(shared), packet.frame.len());
+        self.release(IngressCharge::Shared(shared), packet.frame.len());
     }
 }
 

@@ -5,28 +5,29 @@
 use cnuas_wire::Time;
 
 use super::Switch;
-use crate::loops::{Probe, BLOCK_TIME, PROBE_INTERVAL};
-use crate::port::Port;
+use crate::loops::{LoopProbe, BLOCK_TIME, PROBE_INTERVAL};
+use crate::port::SwitchPort;
 use crate::queues::Lane;
 use crate::{DropReason, PortId};
 
 impl Switch {
     /// Notes that a port has begun or ceased to be one that a loop could pass through.
     pub(super) fn review_topology(&mut self, now: Time) {
-        let may_loop = self.select(Port::may_loop).len() >= 2;
+        let may_loop = self.select(self.up, SwitchPort::may_loop).count() >= 2;
         self.prober.next_round = may_loop.then_some(now);
         if may_loop {
             self.announce_change(now);
             self.probe(now);
         } else {
-            for id in self.select(|port| port.blocked_until.is_some()) {
+            for id in self.select(self.up, |port| port.blocked_until.is_some()) {
                 self.unblock(id, now);
             }
         }
     }
 
-    pub(super) fn hear_probe(&mut self, ingress: PortId, probe: Probe, now: Time) {
-        if self.prober.next_round.is_none() || !self.port(ingress).is_some_and(Port::may_loop) {
+    pub(super) fn hear_probe(&mut self, ingress: PortId, probe: LoopProbe, now: Time) {
+        if self.prober.next_round.is_none() || !self.port(ingress).is_some_and(SwitchPort::may_loop)
+        {
             return;
         }
         let guid = self.identity.guid;
@@ -58,7 +59,8 @@ impl Switch {
         for until in self.ports.iter_mut().flat_map(|it| &mut it.blocked_until) {
             *until += late;
         }
-        for id in self.select(|port| port.blocked_until.is_some_and(|time| time <= now)) {
+        let has_expired = |port: &SwitchPort| port.blocked_until.is_some_and(|time| time <= now);
+        for id in self.select(self.up, has_expired) {
             self.unblock(id, now);
         }
         self.probe(now);
@@ -68,7 +70,8 @@ impl Switch {
         self.prober.next_round = Some(now + PROBE_INTERVAL);
         let serial = self.prober.next_serial(now);
         for port in self.ports.iter_mut().filter(|port| port.may_loop()) {
-            port.send_probe(Probe::new(self.identity.guid, port.id, serial));
+            port.send_probe(LoopProbe::new(self.identity.guid, port.id, serial));
+            self.ready.insert(port.id);
         }
     }
 
@@ -91,13 +94,14 @@ impl Switch {
     fn announce_change(&mut self, now: Time) {
         self.fdb.clear();
         let serial = self.prober.next_serial(now);
-        self.spread(Probe::notice(self.identity.guid, serial), None);
+        self.spread(LoopProbe::notice(self.identity.guid, serial), None);
     }
 
-    fn spread(&mut self, probe: Probe, ingress: Option<PortId>) {
+    fn spread(&mut self, probe: LoopProbe, ingress: Option<PortId>) {
         let ports = self.ports.iter_mut();
         for port in ports.filter(|port| port.may_loop() && Some(port.id) != ingress) {
             port.send_probe(probe);
+            self.ready.insert(port.id);
         }
     }
 }

@@ -67,7 +67,7 @@ fn a_fast_stream_is_moved_in_batches_and_an_idle_link_sleeps() {
     net.turns = 0;
     measure(&mut net, 50 * TICK);
     assert!(net.turns < 60, "{} turns", net.turns);
-    net.hosts[0].endless = None;
+    net.host_mut(0).endless = None;
     net.run(5 * MS);
     assert_eq!(net.deadline(), None);
 }
@@ -83,7 +83,7 @@ fn a_frame_takes_its_length_and_the_delay_in_each_direction() {
         let start = net.now;
         net.send(from, to, 1);
         net.run(10 * MS);
-        let (time, frame) = &net.hosts[usize::from(to)].inbox[0];
+        let (time, frame) = &net.host(to).inbox[0];
         assert_eq!(
             *time - start,
             2 * MS + Duration::from_micros(frame.len() as u64)
@@ -110,7 +110,7 @@ fn a_late_wake_fills_no_buffer_that_the_link_would_have_emptied() {
         net.lateness = [MS / 50, MS / 50, 4 * MS].into();
         net.send(0, 1, 200);
         net.run(120 * MS);
-        assert_eq!(net.hosts[1].serials(), Vec::from_iter(0..200));
+        assert_eq!(net.host_mut(1).serials(), Vec::from_iter(0..200));
     }
 }
 
@@ -124,7 +124,7 @@ fn clearing_a_link_loses_and_reorders_nothing() {
     net.run(6 * MS);
     (0..2).for_each(|port| net.shape(port, json!({})));
     net.run(6 * MS);
-    assert_eq!(net.hosts[1].serials(), Vec::from_iter(0..200));
+    assert_eq!(net.host_mut(1).serials(), Vec::from_iter(0..200));
 }
 
 #[test]
@@ -134,16 +134,16 @@ fn a_slow_link_is_no_stall_but_a_peer_that_stops_reading_is() {
     measure(&mut net, 3000 * MS);
     assert_eq!(net.all_drops(), 0);
 
-    net.hosts[1].is_reading = false;
-    net.hosts[0].endless = None;
+    net.host_mut(1).is_reading = false;
+    net.host_mut(0).endless = None;
     net.run(STALL_TIMEOUT + 40 * MS);
-    assert!(net.switches[0].status(PortId(1)).stalled);
+    assert!(net.switch(0).status(PortId(1)).stalled);
     assert!(net.drops(1, DropReason::Stalled) > 64);
-    assert!(net.switches[0].can_receive(PortId(0)));
+    assert!(net.switch(0).can_receive(PortId(0)));
     assert_eq!(net.deadline(), None);
 
-    net.hosts[1].is_reading = true;
+    net.host_mut(1).is_reading = true;
     net.send(0, 1, 1);
     net.run(1100 * MS);
-    assert_eq!(net.hosts[1].serials(), [0]);
+    assert_eq!(net.host_mut(1).serials(), [0]);
 }

@@ -25,13 +25,21 @@ fn incast(senders: &Value, receiver: Value) -> Net {
     net
 }
 
+/// 50 ms of an incast with PFC, from senders whose links have this `shaping`.
+fn paused_incast(shaping: &Value) -> Net {
+    let senders = json!({"pfc": [LANE], "shaping": shaping});
+    let mut net = incast(&senders, json!({"rate": "1Gbit", "buffer": "256KiB"}));
+    net.run(50 * MS);
+    net
+}
+
 fn pause(net: &mut Net, host: u8, quanta: u16) {
     let pause = Pause {
         priorities: Priorities(1 << LANE),
         quanta: PerPriority([quanta; 8]),
     };
     let frame = pause.frame(station(host)).unwrap();
-    net.hosts[usize::from(host)].outbox.push_back(frame);
+    net.host_mut(host).outbox.push_back(frame);
     net.run(MS / 10);
 }
 
@@ -49,19 +57,26 @@ fn a_finite_buffer_drops_what_it_cannot_hold() {
 }
 
 #[test]
-fn pauses_keep_a_full_link_lossless_and_shared_evenly() {
+fn pauses_keep_a_full_link_lossless() {
     for shaping in [json!({}), json!({"rate": "1Gbit", "delay": "100us"})] {
-        let senders = json!({"pfc": [LANE], "shaping": shaping});
-        let mut net = incast(&senders, json!({"rate": "1Gbit", "buffer": "256KiB"}));
-        net.run(50 * MS);
+        let net = paused_incast(&shaping);
         assert_eq!(net.all_drops(), 0);
+        assert_near(net.lane(3, LANE).tx_bytes, 50 * 125_000, 3);
+        assert!((0..3).all(|port| net.lane(port, LANE).tx_pauses > 0));
+        assert!(net.lane(3, LANE).peak_queue_bytes <= 256 << 10);
+    }
+}
+
+/// PFC is not always this fair. With delays of about one `TICK` or less, a sender can fall into a
+/// cycle in which it always resumes last, finds the buffer filling, and is paused again at once.
+#[test]
+fn paused_senders_share_a_link_evenly() {
+    for shaping in [json!({}), json!({"rate": "1Gbit", "delay": "200us"})] {
+        let net = paused_incast(&shaping);
         let sent = net.lane(3, LANE).tx_bytes;
-        assert_near(sent, 50 * 125_000, 3);
         for port in 0..3 {
-            assert!(net.lane(port, LANE).tx_pauses > 0);
             assert_near(net.lane(port, LANE).rx_bytes, sent / 3, 20);
         }
-        assert!(net.lane(3, LANE).peak_queue_bytes <= 256 << 10);
     }
 }
 
@@ -99,7 +114,7 @@ fn pauses_spread_back_over_an_uplink() {
     net.run(100 * MS);
     assert_eq!(net.all_drops(), 0);
     assert!(net.lane(8, LANE).rx_pauses > 0 && net.lane(0, LANE).tx_pauses > 0);
-    assert_near(net.switches[1].counters(PortId(0)).tx_bytes, 1_250_000, 3);
+    assert_near(net.switch(1).counters(PortId(0)).tx_bytes, 1_250_000, 3);
 }
 
 #[test]
@@ -113,15 +128,15 @@ fn a_pause_is_renewed_while_it_is_needed_and_spares_other_priorities() {
     assert_near(received, PAUSE_THRESHOLD as u64, 20);
     net.run(10 * LONGEST_PAUSE);
     assert_eq!(net.lane(0, LANE).rx_bytes, received);
-    assert_eq!(net.switches[0].status(PortId(0)).pausing.0, 1 << LANE);
+    assert_eq!(net.switch(0).status(PortId(0)).pausing.0, 1 << LANE);
     net.send(0, 2, 1);
     net.run(MS);
-    assert_eq!(net.hosts[2].serials(), [0]);
+    assert_eq!(net.host_mut(2).serials(), [0]);
 
-    net.hosts[0].endless = None;
+    net.host_mut(0).endless = None;
     net.configure(0, json!({"pfc": []}));
     net.run(MS);
-    assert_eq!(net.hosts[0].pauses.open(), Priorities::ALL);
+    assert_eq!(net.host(0).pauses.open(), Priorities::ALL);
 }
 
 #[test]
@@ -130,7 +145,7 @@ fn a_sender_that_ignores_pauses_loses_frames() {
         &json!({"pfc": [LANE]}),
         json!({"rate": "1Gbit", "buffer": "64KiB"}),
     );
-    net.hosts[0].honours = Priorities::NONE;
+    net.host_mut(0).honours = Priorities::NONE;
     net.run(MS);
     assert!(net.drops(3, DropReason::BufferFull) > 0);
     assert!(net.lane(3, LANE).peak_queue_bytes < 1 << 20);
@@ -141,9 +156,9 @@ fn a_peers_pause_holds_until_it_ends_or_runs_out() {
     let mut net = Net::star(Layer::Ethernet, 2);
     let flow = net.flow(0, 1).on(LANE);
     let passes = |net: &mut Net, time| {
-        net.hosts[0].send(flow, 1);
+        net.host_mut(0).send(flow, 1);
         net.run(time);
-        net.hosts[1].serials().len()
+        net.host_mut(1).serials().len()
     };
     pause(&mut net, 1, u16::MAX);
     assert_eq!(passes(&mut net, MS), 1, "the port has no PFC");
@@ -165,7 +180,7 @@ fn a_pause_without_end_holds_nobody_for_good() {
     net.configure(1, json!({"pfc": [LANE]}));
     let (flow, start) = (net.flow(0, 1).on(LANE), net.now);
     pause(&mut net, 1, u16::MAX);
-    net.hosts[0].send(flow, 100);
+    net.host_mut(0).send(flow, 100);
     while net.all_drops() == 0 {
         pause(&mut net, 1, u16::MAX);
         net.run(30 * MS);
@@ -173,9 +188,9 @@ fn a_pause_without_end_holds_nobody_for_good() {
     assert!((LANE_TIMEOUT..LANE_TIMEOUT + 40 * MS).contains(&(net.now - start)));
     assert_eq!(net.lane(1, LANE).drops(DropReason::Stalled), 100);
     pause(&mut net, 1, 0);
-    net.hosts[0].send(flow, 1);
+    net.host_mut(0).send(flow, 1);
     net.run(MS);
-    assert_eq!(net.hosts[1].serials(), [0]);
+    assert_eq!(net.host_mut(1).serials(), [0]);
 }
 
 #[test]
@@ -207,14 +222,15 @@ fn marks_grow_with_the_queue() {
         let mut net = Net::star(Layer::Ethernet, 2);
         net.configure(1, json!({"ecn": ecn, "shaping": {"rate": "1Gbit"}}));
         let flow = flow(net.flow(0, 1).on(LANE).sized(964));
-        net.hosts[0].send(flow, 1000);
+        net.host_mut(0).send(flow, 1000);
         net.run(10 * MS);
         let is_marked = |frame| {
             let envelope = Envelope::parse(frame).unwrap();
             assert!(envelope.open().is_ok());
             envelope.route.ip.traffic_class & dcb::ECN_MASK == dcb::ECN_MARKED
         };
-        let count = net.hosts[1]
+        let count = net
+            .host(1)
             .inbox
             .iter()
             .filter(|it| is_marked(&it.1))

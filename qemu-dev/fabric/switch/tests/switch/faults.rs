@@ -16,10 +16,10 @@ fn survivors(layer: Layer, port: u8, fault: &Value) -> (Net, Vec<u32>) {
     let mut net = Net::star(layer, 2);
     net.configure(port, json!({ "fault": fault }));
     let flow = net.flow(0, 1).sized(512);
-    net.hosts[0].send(flow, COUNT);
+    net.host_mut(0).send(flow, COUNT);
     net.run(20 * MS);
-    assert!(net.hosts[0].outbox.is_empty(), "the sender is stuck");
-    let serials = net.hosts[1].serials();
+    assert!(net.host_mut(0).outbox.is_empty(), "the sender is stuck");
+    let serials = net.host_mut(1).serials();
     (net, serials)
 }
 
@@ -75,7 +75,7 @@ fn a_frame_that_nothing_overtakes_is_only_late() {
     let start = net.now;
     net.send(0, 1, 1);
     net.run(10 * MS);
-    assert_eq!(net.hosts[1].inbox[0].0 - start, REORDER_TIMEOUT);
+    assert_eq!(net.host(1).inbox[0].0 - start, REORDER_TIMEOUT);
 }
 
 #[test]
@@ -94,10 +94,10 @@ fn corrupted_frames_fail_their_checks() {
 fn corruption_teaches_nobody_a_wrong_address() {
     let (mut net, _) = survivors(Layer::Ethernet, 0, &json!({"corrupt": "100%"}));
     let arp = [&[0xff; 6][..], &[2, 0, 0, 0, 0, 0, 8, 6], &[0; 46]].concat();
-    net.hosts[0].outbox.extend(Frame::from_slice(&arp));
+    net.host_mut(0).outbox.extend(Frame::from_slice(&arp));
     net.run(MS);
     assert_eq!(net.drops(0, DropReason::BadCrc), 1);
-    assert_eq!(net.switches[0].fdb(net.now).count(), 2);
+    assert_eq!(net.switch(0).fdb(net.now).count(), 2);
 }
 
 #[test]
@@ -115,9 +115,9 @@ fn the_nth_packet_of_an_opcode_is_dropped_once() {
                     let opcode = Opcode(opcode);
                     Flow { opcode, ..flow }.frame(serial)
                 });
-            net.hosts[0].outbox.extend(frames);
+            net.host_mut(0).outbox.extend(frames);
             net.run(MS);
-            assert_eq!(net.hosts[1].serials(), [0, 1, 2, 3, 5, 6]);
+            assert_eq!(net.host_mut(1).serials(), [0, 1, 2, 3, 5, 6]);
         }
         assert_eq!(net.drops(1, DropReason::FaultDrop), 2);
     }
@@ -144,8 +144,8 @@ fn a_seed_repeats_a_run_whatever_goes_the_other_way() {
 
     net.configure(0, json!({ "fault": fault(7) }));
     let flow = net.flow(0, 1).sized(512);
-    net.hosts[0].send(flow, COUNT);
+    net.host_mut(0).send(flow, COUNT);
     net.send(1, 0, 100);
     net.run(20 * MS);
-    assert_eq!(net.hosts[1].serials(), first);
+    assert_eq!(net.host_mut(1).serials(), first);
 }

@@ -4,10 +4,11 @@
 
 use std::collections::VecDeque;
 
+use cnuas_engine::{AdapterHandshake, AdapterLink, Announcement, Node};
 use cnuas_flow_control::{Credits, Pauses};
 use cnuas_ib_agents::{Agent, Outcome, ADAPTER_PORT};
 use cnuas_ib_mad::Datagram;
-use cnuas_switch::Link;
+use cnuas_switch::PortId;
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::infiniband::{self, FlowControl, Vl};
 use cnuas_wire::{Frame, Guid, Kind, Layer, Priorities, Priority, Time};
@@ -27,8 +28,10 @@ pub struct Host {
     pub agent: Agent,
     /// The datagrams that its agents leave to software.
     pub mads: Vec<Datagram>,
-    pub links: Vec<Link>,
+    /// Each state that its link has been in.
+    pub links: Vec<AdapterLink>,
     pub pauses: Pauses,
+    handshake: AdapterHandshake,
     credits: Option<Credits>,
     unconsumed: Vec<(Priority, usize)>,
 }
@@ -37,7 +40,7 @@ pub struct Host {
 const ENDLESS: u32 = 0xff_ffff;
 
 impl Host {
-    pub fn new(number: u8) -> Self {
+    pub fn new(number: u8, layer: Layer) -> Self {
         Self {
             outbox: VecDeque::new(),
             endless: None,
@@ -49,6 +52,7 @@ impl Host {
             mads: Vec::new(),
             links: Vec::new(),
             pauses: Pauses::default(),
+            handshake: AdapterHandshake::new(Some(layer)),
             credits: None,
             unconsumed: Vec::new(),
         }
@@ -68,16 +72,30 @@ impl Host {
         frames.filter_map(|(_, frame)| serial_of(&frame)).collect()
     }
 
-    pub fn set_link(&mut self, link: Link) {
+    fn set_link(&mut self, link: AdapterLink) {
         let is_infiniband = link.up && link.layer == Layer::InfiniBand;
         if is_infiniband != self.credits.is_some() {
             self.credits = is_infiniband.then(Credits::default);
             self.agent.set_link(ADAPTER_PORT, is_infiniband);
         }
-        self.links.push(link);
+        if self.links.last() != Some(&link) {
+            self.links.push(link);
+        }
     }
 
-    pub fn has_frames(&self) -> bool {
+    fn manage(&mut self, datagram: &Datagram, now: Time) {
+        match self.agent.receive_datagram(ADAPTER_PORT, datagram, now) {
+            Outcome::Transmit(_, reply) | Outcome::Route(reply) => {
+                self.outbox.push_front(reply.frame().unwrap());
+            }
+            Outcome::Software(datagram) => self.mads.push(datagram),
+            Outcome::Consumed | Outcome::Dropped(_) => {}
+        }
+    }
+}
+
+impl Node for Host {
+    fn has_frames(&self, _: PortId) -> bool {
         let open = self
             .credits
             .as_ref()
@@ -87,8 +105,8 @@ impl Host {
             || next.is_some_and(|frame| lane_of(frame).is_none_or(|lane| open.contains(lane)))
     }
 
-    pub fn transmit(&mut self) -> Option<Frame> {
-        self.has_frames().then_some(())?;
+    fn transmit(&mut self, port: PortId, _: Time) -> Option<Frame> {
+        self.has_frames(port).then_some(())?;
         let mut next = || self.outbox.pop_front().or_else(|| self.endless.clone());
         let Some(credits) = &mut self.credits else {
             return next();
@@ -100,7 +118,11 @@ impl Host {
         })
     }
 
-    pub fn receive(&mut self, frame: Frame, now: Time) {
+    fn can_receive(&self, _: PortId) -> bool {
+        self.is_reading
+    }
+
+    fn receive(&mut self, _: PortId, frame: Frame, now: Time) {
         match (frame.kind(), &mut self.credits) {
             (Kind::Ethernet, None) => {
                 if let Some(pause) = Pause::parse(&frame) {
@@ -128,22 +150,26 @@ impl Host {
         }
     }
 
-    pub fn service(&mut self, now: Time) {
+    fn announcement(&self, _: PortId) -> Option<Announcement> {
+        Some(self.handshake.ours())
+    }
+
+    fn hear(&mut self, _: PortId, theirs: Option<Announcement>, _: Time) {
+        let mut links = Vec::new();
+        self.handshake.hear(theirs, |link| links.push(link));
+        links.into_iter().for_each(|link| self.set_link(link));
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.pauses.deadline()
+    }
+
+    fn service(&mut self, now: Time) {
         self.pauses.expire(now);
         if let Some(credits) = self.credits.as_mut().filter(|_| self.is_consuming) {
             for (lane, len) in self.unconsumed.drain(..) {
                 credits.freed(lane, len);
             }
-        }
-    }
-
-    fn manage(&mut self, datagram: &Datagram, now: Time) {
-        match self.agent.receive_datagram(ADAPTER_PORT, datagram, now) {
-            Outcome::Transmit(_, reply) | Outcome::Route(reply) => {
-                self.outbox.push_front(reply.frame().unwrap());
-            }
-            Outcome::Software(datagram) => self.mads.push(datagram),
-            Outcome::Consumed | Outcome::Dropped(_) => {}
         }
     }
 }

@@ -24,7 +24,7 @@ fn stop_manager(net: &mut Net) {
         enabled: false,
         ..ManagerSettings::default()
     };
-    net.switches[0].configure_manager(settings).unwrap();
+    net.manager_mut().configure(settings).unwrap();
 }
 
 fn subnet(hosts: u8) -> Net {
@@ -38,9 +38,11 @@ fn ask(net: &mut Net, smp: Smp) -> Smp {
         hop_pointer: 1,
         ..smp.along(&[1]).unwrap()
     };
-    net.hosts[0].outbox.extend(Datagram::directed(smp).frame());
+    net.host_mut(0)
+        .outbox
+        .extend(Datagram::directed(smp).frame());
     net.run(MS);
-    let answer = net.hosts[0].mads.pop().unwrap().smp();
+    let answer = net.host_mut(0).mads.pop().unwrap().smp();
     assert_eq!(answer.status, Status::OK);
     answer
 }
@@ -63,23 +65,23 @@ fn group(net: &mut Net, ports: u16) -> Flow {
     let mut table = MulticastForwardingTable::default();
     table.masks[usize::from(GROUP.0 % 32)] = ports;
     set(net, 0, &table);
-    Flow::new(Address::Lids(net.hosts[0].agent.lid(), GROUP))
+    Flow::new(Address::Lids(net.host(0).agent.lid(), GROUP))
 }
 
 fn counted(net: &Net, port: u8, counter: Counter) -> u64 {
-    let port = net.switches[0].agent().port(PortId(port).infiniband());
+    let port = net.switch(0).agent().port(PortId(port).infiniband());
     port.unwrap().counters[counter]
 }
 
 fn state(net: &Net, port: u8) -> PortState {
-    net.switches[0].status(PortId(port)).infiniband.unwrap()
+    net.switch(0).status(PortId(port)).infiniband.unwrap()
 }
 
 /// Hands the switch a packet, and says whether host 1 gets it.
 fn passes(net: &mut Net, port: u8, frame: Frame) -> bool {
-    net.switches[0].receive(PortId(port), frame, net.now);
+    net.inject(port, frame);
     net.run(MS);
-    net.hosts[1].inbox.pop().is_some()
+    net.host_mut(1).inbox.pop().is_some()
 }
 
 #[test]
@@ -93,7 +95,7 @@ fn packets_cross_two_switches_and_are_counted() {
     let before = counters.map(|it| counted(&net, 8, it));
     net.send(0, 1, 500);
     net.run(10 * MS);
-    assert_eq!(net.hosts[1].serials(), Vec::from_iter(0..500));
+    assert_eq!(net.host_mut(1).serials(), Vec::from_iter(0..500));
     let words = (8 + 12 + 1024 + 4) / 4;
     assert_eq!(
         counters.map(|it| counted(&net, 8, it)),
@@ -117,15 +119,15 @@ fn a_port_that_no_manager_has_armed_passes_no_data() {
             }
         );
     }
-    net.hosts[0].send(flows[0], 200);
-    net.hosts[1].send(flows[1], 200);
+    net.host_mut(0).send(flows[0], 200);
+    net.host_mut(1).send(flows[1], 200);
     net.run(MS);
     assert_eq!(net.drops(1, DropReason::NotActive), 400);
     assert_eq!(counted(&net, 1, Counter::XmitDiscards), 200);
     assert_eq!(counted(&net, 1, Counter::LinkDowned), 1);
 
-    net.switches[0]
-        .configure_manager(ManagerSettings::default())
+    net.manager_mut()
+        .configure(ManagerSettings::default())
         .unwrap();
     net.run(1000 * MS);
     assert_eq!(state(&net, 1), PortState::ACTIVE);
@@ -135,22 +137,22 @@ fn a_port_that_no_manager_has_armed_passes_no_data() {
 #[test]
 fn a_lane_without_credit_stops_only_itself_and_loses_nothing() {
     let mut net = subnet(3);
-    net.hosts[1].is_consuming = false;
+    net.host_mut(1).is_consuming = false;
     net.send(0, 1, 400);
     net.run(1000 * MS);
     let waiting = net.lane(1, 0).queue_bytes;
     assert_near(waiting, LANE_BUFFER as u64, 8);
-    assert_eq!(net.switches[0].status(PortId(1)).paused.0, 1);
+    assert_eq!(net.switch(0).status(PortId(1)).paused.0, 1);
 
-    let before = net.hosts[1].serials();
+    let before = net.host_mut(1).serials();
     let flow = net.flow(2, 1).on(5);
-    net.hosts[2].send(flow, 1);
+    net.host_mut(2).send(flow, 1);
     net.run(MS);
-    assert_eq!(net.hosts[1].serials(), [0]);
-    net.hosts[1].is_consuming = true;
+    assert_eq!(net.host_mut(1).serials(), [0]);
+    net.host_mut(1).is_consuming = true;
     net.run(10 * MS);
     assert_eq!(
-        [before, net.hosts[1].serials()].concat(),
+        [before, net.host_mut(1).serials()].concat(),
         Vec::from_iter(0..400)
     );
 }
@@ -160,16 +162,16 @@ fn packets_wait_for_credit_no_longer_than_their_lifetime() {
     for (code, lifetime) in [(Some(12), 16_777 * MS / 1000), (None, LANE_TIMEOUT)] {
         let mut net = subnet(2);
         set_port(&mut net, 1, |info| info.hoq_life = code.unwrap_or(31));
-        net.hosts[1].is_consuming = false;
+        net.host_mut(1).is_consuming = false;
         net.send(0, 1, 400);
         net.run(lifetime - MS);
         assert_eq!(net.all_drops(), 0);
         net.run(3 * MS);
-        let lost = 400 - net.hosts[1].serials().len() as u64;
+        let lost = 400 - net.host_mut(1).serials().len() as u64;
         assert_eq!(net.drops(1, DropReason::Lifetime), lost);
         assert_eq!(counted(&net, 1, Counter::XmitDiscards), lost);
 
-        net.hosts[1].is_consuming = true;
+        net.host_mut(1).is_consuming = true;
         net.run(MS);
         let frame = net.flow(0, 1).frame(0);
         assert!(passes(&mut net, 0, frame));
@@ -181,10 +183,10 @@ fn a_group_gets_one_copy_each_at_the_pace_of_its_slowest_member() {
     let mut net = subnet(4);
     let flow = group(&mut net, 0b0_1111);
     net.shape(2, json!({"rate": "100Mbit"}));
-    net.hosts[0].send(flow, 400);
+    net.host_mut(0).send(flow, 400);
     net.run(50 * MS);
     let all = Vec::from_iter(0..400);
-    let serials: Vec<_> = net.hosts.iter_mut().map(|it| it.serials()).collect();
+    let serials: Vec<_> = net.hosts().map(|it| net.host_mut(it).serials()).collect();
     assert_eq!(serials, [vec![], all.clone(), all, vec![]]);
     assert!(net.lane(2, 0).peak_queue_bytes <= LANE_BUFFER as u64);
     assert_eq!(counted(&net, 1, Counter::MulticastXmitPackets), 400);
@@ -198,15 +200,16 @@ fn a_service_level_takes_the_lane_that_the_table_gives() {
     set(&mut net, 0x0102, &table);
     for level in [1, 2] {
         let flow = net.flow(0, 1).on(level);
-        net.hosts[0].send(flow, 200);
+        net.host_mut(0).send(flow, 200);
     }
     net.run(MS);
-    let lanes = net.hosts[1]
+    let lanes = net
+        .host(1)
         .inbox
         .iter()
         .map(|it| Envelope::parse(&it.1).unwrap().route.vl);
     assert_eq!(Vec::from_iter(lanes), [Vl(6); 200]);
-    assert_eq!(net.hosts[1].serials().len(), 200);
+    assert_eq!(net.host_mut(1).serials().len(), 200);
     assert_eq!(counted(&net, 0, Counter::RcvSwitchRelayErrors), 200);
 }
 
@@ -232,7 +235,7 @@ fn each_bad_packet_is_dropped_and_counted() {
         info.neighbor_mtu = Mtu::B2048.code();
         info.partition_enforcement_outbound = true;
     });
-    let (flow, own) = (net.flow(0, 1), net.hosts[0].agent.lid());
+    let (flow, own) = (net.flow(0, 1), net.host(0).agent.lid());
     let to = |lid| Flow::new(Address::Lids(own, lid)).frame(0);
     let mut damaged = flow.frame(0);
     damaged[100] ^= 1;
@@ -243,7 +246,7 @@ fn each_bad_packet_is_dropped_and_counted() {
         ..flow
     }
     .frame(0);
-    let for_the_switch = to(net.switches[0].agent().lid());
+    let for_the_switch = to(net.switch(0).agent().lid());
     for (frame, port, reason, counter) in [
         (damaged, 0, DropReason::BadCrc, Counter::RcvErrors),
         (on_no_lane, 0, DropReason::Malformed, Counter::RcvErrors),
@@ -293,7 +296,7 @@ fn a_sender_without_credit_overruns_only_its_own_buffer() {
     let mut net = subnet(2);
     for serial in 0..200 {
         let frame = net.flow(0, 1).frame(serial);
-        net.switches[0].receive(PortId(0), frame, net.now);
+        net.inject(0, frame);
     }
     let lost = 200 - net.lane(1, 0).queue_frames;
     assert!(net.lane(1, 0).queue_bytes <= LANE_BUFFER as u64);
@@ -305,8 +308,8 @@ fn a_sender_without_credit_overruns_only_its_own_buffer() {
 fn a_bare_port_has_no_credits() {
     let mut net = subnet(1);
     net.plug_in((0, 5), PeerKind::Bare, Layer::InfiniBand);
-    assert!(!net.switches[0].has_frames(PortId(5)));
-    let status = net.switches[0].status(PortId(5));
+    assert!(!net.switch(0).has_frames(PortId(5)));
+    let status = net.switch(0).status(PortId(5));
     assert_eq!(
         (status.infiniband, status.paused.0),
         (Some(PortState::INIT), 0)
@@ -322,11 +325,12 @@ fn a_manager_can_disable_enable_and_reset_a_link() {
         (polling, &[true], PortState::INIT),
         (polling, &[false, true], PortState::INIT),
     ] {
-        net.hosts[1].links.clear();
+        net.host_mut(1).links.clear();
         set_port(&mut net, 1, |info| info.physical_state = physical);
-        let links = &net.hosts[1].links;
-        assert!(links.iter().all(|link| link.enabled == link.up));
+        let links = &net.host(1).links;
         assert_eq!(Vec::from_iter(links.iter().map(|link| link.up)), heard);
+        let link = net.switch(0).link(PortId(1));
+        assert_eq!(link.enabled, link.up);
         assert_eq!(state(&net, 1), after);
     }
     assert_eq!(counted(&net, 1, Counter::LinkDowned), 2);
@@ -339,15 +343,15 @@ fn the_layers_share_a_switch_without_leaking() {
     net.add_host((0, 3), Layer::Ethernet);
     let flow = group(&mut net, u16::MAX);
     set(&mut net, 0, &LinearForwardingTable { ports: [3; 64] });
-    net.hosts[0].send(flow, 1);
+    net.host_mut(0).send(flow, 1);
     net.send(0, 1, 1);
-    net.hosts[2].send(Flow::broadcast(2), 1);
-    net.switches[0].receive(PortId(0), Flow::broadcast(0).frame(0), net.now);
-    net.switches[0].receive(PortId(2), flow.frame(0), net.now);
+    net.host_mut(2).send(Flow::broadcast(2), 1);
+    net.inject(0, Flow::broadcast(0).frame(0));
+    net.inject(2, flow.frame(0));
     net.run(MS);
     let kinds = net
-        .hosts
-        .iter()
+        .hosts()
+        .map(|it| net.host(it))
         .map(|it| Vec::from_iter(it.inbox.iter().map(|it| it.1.kind())));
     assert_eq!(
         Vec::from_iter(kinds),

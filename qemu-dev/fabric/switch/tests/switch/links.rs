@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::iter;
 use std::rc::Rc;
 
-use cnuas_switch::{DropReason, Peer, PeerKind, PortId, Switch, Way};
+use cnuas_switch::{DropReason, FrameDirection, LinkPeer, PeerKind, PortId, Switch};
 use cnuas_wire::{Kind, Layer, Time};
 use serde_json::{from_value, json, Value};
 
@@ -39,7 +39,14 @@ fn the_layer_is_the_modes_or_else_the_peers() {
     ] {
         let (mut switch, kind) = (Switch::new(1), PeerKind::Switch);
         configure(&mut switch, json!({ "mode": mode }));
-        switch.set_peer(PORT, Some(Peer { kind, announces }), Time::ZERO);
+        switch.set_peer(
+            PORT,
+            Some(LinkPeer {
+                announces,
+                ..kind.into()
+            }),
+            Time::ZERO,
+        );
         let link = switch.link(PORT);
         assert_eq!(
             (link.layer, link.up, switch.status(PORT).mismatched),
@@ -85,7 +92,7 @@ fn a_pulled_cable_loses_what_was_on_it() {
     net.configure(1, json!({"fault": {}}));
     net.run(10 * MS);
     assert_eq!(net.drops(1, DropReason::LinkDown), 5);
-    assert!(net.hosts.iter().all(|host| host.inbox.is_empty()));
+    assert!(net.hosts().all(|host| net.host(host).inbox.is_empty()));
 }
 
 #[test]
@@ -116,7 +123,7 @@ fn the_tap_sees_frames_at_the_switchs_end_of_each_cable() {
     (0..2).for_each(|port| net.shape(port, json!({"delay": "1ms"})));
     let (seen, start) = (Rc::new(RefCell::new(Vec::new())), net.now);
     let log = seen.clone();
-    net.switches[0].set_tap(Some(Box::new(move |it| {
+    net.switch_mut(0).set_tap(Some(Box::new(move |it| {
         log.borrow_mut()
             .push((it.time - start, it.port, it.way, serial_of(it.frame)));
     })));
@@ -126,7 +133,10 @@ fn the_tap_sees_frames_at_the_switchs_end_of_each_cable() {
     let sighting = |port, way| (MS, Some(PortId(port)), way, Some(0));
     assert_eq!(
         *seen.borrow(),
-        [sighting(0, Way::In), sighting(1, Way::Out)]
+        [
+            sighting(0, FrameDirection::In),
+            sighting(1, FrameDirection::Out)
+        ]
     );
 }
 
@@ -135,14 +145,17 @@ fn the_tap_sees_the_manager_ask_its_own_switch() {
     let mut net = Net::star(Layer::InfiniBand, 1);
     let seen = Rc::new(RefCell::new(Vec::new()));
     let log = seen.clone();
-    net.switches[0].set_tap(Some(Box::new(move |it| {
+    net.switch_mut(0).set_tap(Some(Box::new(move |it| {
         log.borrow_mut().push((it.port, it.way, it.frame.kind()));
     })));
-    net.switches[0].sweep();
+    net.manager_mut().sweep();
     net.run(100 * MS);
     let own = |way| (None, way, Kind::InfiniBand);
-    assert_eq!(seen.borrow()[..2], [own(Way::In), own(Way::Out)]);
+    assert_eq!(
+        seen.borrow()[..2],
+        [own(FrameDirection::In), own(FrameDirection::Out)]
+    );
     assert!(seen
         .borrow()
-        .contains(&(Some(PORT), Way::Out, Kind::InfiniBand)));
+        .contains(&(Some(PORT), FrameDirection::Out, Kind::InfiniBand)));
 }

@@ -7,10 +7,10 @@ use cnuas_wire::Layer;
 use serde_json::json;
 
 use crate::frames::Flow;
-use crate::net::{Net, Plug, MS, PORTS};
+use crate::net::{Net, NetPort, MS, PORTS};
 
 /// Switches with a host on port 0 of each, and these links.
-fn mesh(guids: &[u64], links: &[Vec<Plug>]) -> Net {
+fn mesh(guids: &[u64], links: &[Vec<NetPort>]) -> Net {
     let mut net = Net::of(guids.iter().copied());
     (0..guids.len()).for_each(|switch| net.add_host((switch, 0), Layer::Ethernet));
     links
@@ -29,20 +29,20 @@ fn triangle() -> Net {
     mesh(&[1, 2, 3], &links)
 }
 
-fn blocked(net: &Net) -> Vec<Plug> {
-    let plugs = (0..net.switches.len()).flat_map(|it| (0..PORTS).map(move |port| (it, port)));
+fn blocked(net: &Net) -> Vec<NetPort> {
+    let plugs = (0..net.switch_count()).flat_map(|it| (0..PORTS).map(move |port| (it, port)));
     plugs
-        .filter(|&(it, port)| net.switches[it].status(PortId(port)).blocked)
+        .filter(|&(it, port)| net.switch(it).status(PortId(port)).blocked)
         .collect()
 }
 
 #[track_caller]
 fn assert_is_a_tree(net: &mut Net, story: &str) {
-    for (sender, number) in (0..net.hosts.len()).zip(0..) {
-        net.hosts[sender].send(Flow::broadcast(number), 1);
+    for sender in net.hosts() {
+        net.host_mut(sender).send(Flow::broadcast(sender), 1);
         net.run(MS);
-        for (receiver, host) in net.hosts.iter_mut().enumerate() {
-            let copies = host.serials().len();
+        for receiver in net.hosts() {
+            let copies = net.host_mut(receiver).serials().len();
             assert_eq!(
                 copies,
                 usize::from(receiver != sender),
@@ -59,7 +59,8 @@ fn the_lowest_switch_blocks_one_port_and_keeps_it_so() {
     net.run(3 * BLOCK_TIME);
     assert_is_a_tree(&mut net, "later");
     net.now += 3 * BLOCK_TIME;
-    net.switches[0].service(net.now);
+    let now = net.now;
+    net.switch_mut(0).service(now);
     assert_eq!(blocked(&net), [(0, 2)], "the switch itself has stalled");
 }
 
@@ -72,8 +73,8 @@ fn a_blocked_link_takes_over_from_one_that_fails() {
         net.run(time);
         net.send(2, 0, 1);
         net.run(MS);
-        assert_eq!(net.hosts[0].serials(), [0], "the old way is forgotten");
-        net.hosts[1].inbox.clear();
+        assert_eq!(net.host_mut(0).serials(), [0], "the old way is forgotten");
+        net.host_mut(1).inbox.clear();
         assert_is_a_tree(&mut net, "cut");
         net.configure_at(cut, json!({"fault": {}}));
         net.run(MS);
@@ -87,12 +88,11 @@ fn a_broadcast_that_is_sent_as_a_loop_closes_dies_out() {
     for port in 2..6 {
         net.join(&[(0, port), (1, port)], Layer::Ethernet);
     }
-    net.hosts[0].send(Flow::broadcast(0), 1);
+    net.host_mut(0).send(Flow::broadcast(0), 1);
     net.run(10 * MS);
     assert!(net
-        .hosts
-        .iter_mut()
-        .all(|host| host.serials().len() <= 5 * 4));
+        .hosts()
+        .all(|host| net.host_mut(host).serials().len() <= 5 * 4));
     assert_is_a_tree(&mut net, "closed");
 }
 
@@ -109,7 +109,7 @@ fn a_switch_that_cannot_be_in_a_loop_sends_no_probe() {
     let mut net = Net::star(Layer::Ethernet, 2);
     net.plug_in((0, 8), PeerKind::Bare, Layer::Ethernet);
     net.plug_in((0, 9), PeerKind::Adapter, Layer::Ethernet);
-    assert!(!net.switches[0].has_frames(PortId(8)));
+    assert!(!net.switch(0).has_frames(PortId(8)));
     assert_eq!(net.deadline(), None);
 }
 

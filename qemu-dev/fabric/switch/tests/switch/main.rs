@@ -14,5 +14,6 @@ mod infiniband;
 mod links;
 mod loops;
 mod net;
+mod plain_bridge;
 mod random;
 mod vlans;

@@ -1,60 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Switches, hosts and the links between them, driven in turns as the daemon does it.
+//! Switches, hosts and the links between them, in the engine and in virtual time.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_switch::{Counters, DropReason, Identity, LaneCounters, Peer, PeerKind, PortId, Switch};
+use cnuas_engine::{Engine, Handle, ManagedSwitch, ManagerNode, NodePort};
+use cnuas_switch::{
+    DropReason, LaneCounters, LinkPeer, PeerKind, PortCounters, PortId, Switch, SwitchIdentity,
+};
 use cnuas_wire::{Frame, Guid, Layer, Priority, Time};
 use serde_json::{json, Value};
 
 use crate::frames::{station, Address, Flow};
 use crate::host::Host;
+use crate::plain_bridge::PlainBridge;
 
 pub const PORTS: u8 = 12;
 pub const MS: Duration = Duration::from_millis(1);
 
-/// The frames that a socket holds.
-const SOCKET: usize = 48;
-/// What a turn that leaves work takes.
+/// How long a turn takes if it leaves work for the next.
 const TURN: Duration = Duration::from_micros(100);
 
-/// A switch's index, and a port of it.
-pub type Plug = (usize, u8);
-
-/// What leaves `from` reaches each of `to`: another switch, or all others on a plain bridge.
-struct Wire {
-    from: Plug,
-    to: Vec<Plug>,
-    socket: VecDeque<Frame>,
-}
+/// A switch's index, and one of its ports.
+pub type NetPort = (usize, u8);
 
 #[derive(Default)]
 pub struct Net {
-    pub switches: Vec<Switch>,
-    pub hosts: Vec<Host>,
     pub now: Time,
     pub turns: usize,
-    /// How late each wake is, round and round.
+    /// How late each wake-up is. The list repeats.
     pub lateness: VecDeque<Duration>,
-    plugs: Vec<Plug>,
-    wires: Vec<Wire>,
+    engine: Engine,
+    switches: Vec<ManagedSwitch>,
+    hosts: Vec<Handle<Host>>,
 }
 
 impl Net {
+    /// Switches with these GUIDs, and no links.
     pub fn of(guids: impl IntoIterator<Item = u64>) -> Self {
-        let identity = |guid| Identity {
-            guid: Guid(guid),
-            name: format!("switch {guid}"),
-        };
-        let switches = guids
-            .into_iter()
-            .map(|it| Switch::with_identity(PORTS, identity(it)));
-        Self {
-            switches: switches.collect(),
-            ..Self::default()
+        let mut net = Self::default();
+        for guid in guids {
+            let identity = SwitchIdentity {
+                guid: Guid(guid),
+                name: format!("switch {guid}"),
+            };
+            let switch = Switch::with_identity(PORTS, identity);
+            let switch = ManagedSwitch::add(&mut net.engine, switch, "", net.now);
+            net.switches.push(switch);
         }
+        net
     }
 
     /// One switch, with host N on port N, ready for data.
@@ -65,48 +60,99 @@ impl Net {
         net
     }
 
-    pub fn add_host(&mut self, plug: Plug, layer: Layer) {
-        self.hosts
-            .push(Host::new(self.hosts.len().try_into().unwrap()));
-        self.plugs.push(plug);
-        self.plug_in(plug, PeerKind::BuiltIn, layer);
+    pub fn switch_count(&self) -> usize {
+        self.switches.len()
     }
 
-    /// Joins two switches directly, or more by a bridge that knows nothing of probes.
-    pub fn join(&mut self, plugs: &[Plug], layer: Layer) {
-        let kind = if plugs.len() == 2 {
-            PeerKind::Switch
-        } else {
-            PeerKind::Bare
-        };
-        for &from in plugs {
-            let to = plugs.iter().copied().filter(|&to| to != from).collect();
-            let socket = VecDeque::new();
-            self.wires.push(Wire { from, to, socket });
-            self.plug_in(from, kind, layer);
+    pub fn switch(&self, switch: usize) -> &Switch {
+        &self.engine[&self.switches[switch].switch]
+    }
+
+    pub fn switch_mut(&mut self, switch: usize) -> &mut Switch {
+        &mut self.engine[&self.switches[switch].switch]
+    }
+
+    /// The subnet manager of the first switch.
+    pub fn manager_mut(&mut self) -> &mut ManagerNode {
+        &mut self.engine[&self.switches[0].manager]
+    }
+
+    pub fn host(&self, host: u8) -> &Host {
+        &self.engine[&self.hosts[usize::from(host)]]
+    }
+
+    pub fn host_mut(&mut self, host: u8) -> &mut Host {
+        &mut self.engine[&self.hosts[usize::from(host)]]
+    }
+
+    /// The numbers of all hosts.
+    pub fn hosts(&self) -> std::ops::Range<u8> {
+        0..self.hosts.len().try_into().unwrap()
+    }
+
+    /// Adds a host that insists on `layer`.
+    pub fn add_host(&mut self, at: NetPort, layer: Layer) {
+        let host = self.engine.add(Host::new(self.hosts().end, layer));
+        self.engine
+            .connect(self.end(at), host.sole_port(), self.now);
+        self.hosts.push(host);
+    }
+
+    /// Joins two ports directly, or more by a plain bridge.
+    pub fn join(&mut self, ports: &[NetPort], layer: Layer) {
+        if layer == Layer::InfiniBand {
+            self.configure_at(ports[0], json!({"mode": "STRICT_IB"}));
+        }
+        if let &[one, other] = ports {
+            return self
+                .engine
+                .connect(self.end(one), self.end(other), self.now);
+        }
+        let bridge = self.engine.add(PlainBridge::new(ports.len()));
+        for (&at, number) in ports.iter().zip(0..) {
+            let (ours, theirs) = (self.end(at), bridge.port(PortId(number)));
+            self.engine.connect(ours, theirs, self.now);
         }
     }
 
-    pub fn plug_in(&mut self, (switch, port): Plug, kind: PeerKind, layer: Layer) {
-        let announces = Some(layer);
-        self.switches[switch].set_peer(PortId(port), Some(Peer { kind, announces }), self.now);
-        self.announce_links();
+    /// Tells a switch that a port has a peer of this kind, without adding a node for the peer.
+    pub fn plug_in(&mut self, (switch, port): NetPort, kind: PeerKind, layer: Layer) {
+        let peer = LinkPeer {
+            announces: Some(layer),
+            ..kind.into()
+        };
+        let now = self.now;
+        self.switch_mut(switch)
+            .set_peer(PortId(port), Some(peer), now);
+        self.engine.refresh(now);
+    }
+
+    /// Hands the first switch a frame, as if it had come by `port`.
+    pub fn inject(&mut self, port: u8, frame: Frame) {
+        let now = self.now;
+        self.switch_mut(0).receive(PortId(port), frame, now);
+    }
+
+    fn end(&self, (switch, port): NetPort) -> NodePort {
+        self.switches[switch].switch.port(PortId(port))
     }
 
     /// Lets the subnet come up, and the switches learn every station.
     pub fn settle(&mut self) {
         self.run(100 * MS);
-        for (host, number) in self.hosts.iter_mut().zip(0..) {
+        for number in self.hosts() {
+            let host = self.host_mut(number);
             if host.links.last().unwrap().layer == Layer::Ethernet {
                 host.send(Flow::broadcast(number), 1);
             }
         }
         self.run(MS);
-        self.hosts.iter_mut().for_each(|host| host.inbox.clear());
+        self.hosts()
+            .for_each(|host| self.host_mut(host).inbox.clear());
     }
 
     pub fn flow(&self, from: u8, to: u8) -> Flow {
-        let [sender, receiver] = [from, to].map(|host| &self.hosts[usize::from(host)]);
+        let [sender, receiver] = [from, to].map(|host| self.host(host));
         Flow::new(match sender.links.last().unwrap().layer {
             Layer::Ethernet => Address::Macs(station(from), station(to)),
             Layer::InfiniBand => Address::Lids(sender.agent.lid(), receiver.agent.lid()),
@@ -115,24 +161,23 @@ impl Net {
 
     pub fn send(&mut self, from: u8, to: u8, count: u32) {
         let flow = self.flow(from, to);
-        self.hosts[usize::from(from)].send(flow, count);
+        self.host_mut(from).send(flow, count);
     }
 
     /// Has `from` send to `to` on `lane` for as long as it may.
     pub fn flood(&mut self, from: u8, to: u8, lane: u8) {
         let flow = self.flow(from, to).on(lane).sized(4096);
-        self.hosts[usize::from(from)].flood(flow);
+        self.host_mut(from).flood(flow);
     }
 
-    pub fn configure_at(&mut self, (switch, port): Plug, settings: Value) {
-        let settings = serde_json::from_value(settings).unwrap();
-        self.switches[switch]
-            .configure(PortId(port), &settings, self.now)
-            .unwrap();
-        self.announce_links();
+    pub fn configure_at(&mut self, (switch, port): NetPort, settings: Value) {
+        let (settings, now) = (serde_json::from_value(settings).unwrap(), self.now);
+        let switch = self.switch_mut(switch);
+        switch.configure(PortId(port), &settings, now).unwrap();
+        self.engine.refresh(now);
     }
 
-    /// Changes a port of the first switch, as the next five read one.
+    /// Changes a port of the first switch. The next four methods also mean that switch.
     pub fn configure(&mut self, port: u8, settings: Value) {
         self.configure_at((0, port), settings);
     }
@@ -141,8 +186,8 @@ impl Net {
         self.configure(port, json!({ "shaping": shaping }));
     }
 
-    pub fn counters(&self, port: u8) -> Counters {
-        self.switches[0].counters(PortId(port))
+    pub fn counters(&self, port: u8) -> PortCounters {
+        self.switch(0).counters(PortId(port))
     }
 
     pub fn lane(&self, port: u8, lane: u8) -> LaneCounters {
@@ -154,9 +199,8 @@ impl Net {
     }
 
     pub fn all_drops(&self) -> u64 {
-        let ports = self
-            .switches
-            .iter()
+        let ports = (0..self.switch_count())
+            .map(|switch| self.switch(switch))
             .flat_map(|it| (0..PORTS).map(|port| it.counters(PortId(port))));
         ports
             .flat_map(|it| DropReason::ALL.map(|reason| it.drops(reason)))
@@ -167,7 +211,7 @@ impl Net {
         let end = self.now + duration;
         while self.now < end {
             self.turn();
-            let wake = if self.has_work() {
+            let wake = if self.engine.has_work() {
                 self.now + TURN
             } else if let Some(deadline) = self.deadline() {
                 let lateness = self.lateness.pop_front();
@@ -182,89 +226,14 @@ impl Net {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        let hosts = self.hosts.iter().map(|host| host.pauses.deadline());
-        hosts
-            .chain(self.switches.iter().map(Switch::deadline))
-            .flatten()
-            .min()
-    }
-
-    fn has_work(&self) -> bool {
-        let has_frames = |(switch, port): Plug| self.switches[switch].has_frames(PortId(port));
-        self.hosts.iter().zip(&self.plugs).any(|(host, &plug)| {
-            (host.has_frames() && self.can_receive(plug)) || (host.is_reading && has_frames(plug))
-        }) || self.wires.iter().any(|wire| {
-            (wire.socket.len() < SOCKET && has_frames(wire.from)) || self.can_carry(wire)
-        })
-    }
-
-    fn can_receive(&self, (switch, port): Plug) -> bool {
-        self.switches[switch].can_receive(PortId(port))
-    }
-
-    fn can_carry(&self, wire: &Wire) -> bool {
-        !wire.socket.is_empty() && wire.to.iter().all(|&to| self.can_receive(to))
+        self.engine.deadline()
     }
 
     fn turn(&mut self) {
         self.turns += 1;
-        self.deliver();
-        for _ in 0..16 {
-            let senders = 0..self.hosts.len() + self.wires.len();
-            let mut has_moved = false;
-            for sender in senders {
-                if (0..4).map_while(|_| self.send_one(sender)).count() > 0 {
-                    self.deliver();
-                    has_moved = true;
-                }
-            }
-            if !has_moved {
-                break;
-            }
-        }
-        self.hosts.iter_mut().for_each(|it| it.service(self.now));
-        self.switches.iter_mut().for_each(|it| it.service(self.now));
-        self.announce_links();
-    }
-
-    /// The senders are the hosts, and then the wires.
-    fn send_one(&mut self, sender: usize) -> Option<()> {
-        if let Some(&(switch, port)) = self.plugs.get(sender) {
-            self.can_receive((switch, port)).then_some(())?;
-            let frame = self.hosts[sender].transmit()?;
-            self.switches[switch].receive(PortId(port), frame, self.now);
-        } else {
-            let wire = sender - self.hosts.len();
-            self.can_carry(&self.wires[wire]).then_some(())?;
-            let frame = self.wires[wire].socket.pop_front()?;
-            for &(switch, port) in &self.wires[wire].to {
-                self.switches[switch].receive(PortId(port), frame.clone(), self.now);
-            }
-        }
-        Some(())
-    }
-
-    fn deliver(&mut self) {
-        let mut next =
-            |(switch, port): Plug| self.switches[switch].transmit(PortId(port), self.now);
-        for (host, &plug) in self.hosts.iter_mut().zip(&self.plugs) {
-            while let Some(frame) = host.is_reading.then(|| next(plug)).flatten() {
-                host.receive(frame, self.now);
-            }
-        }
-        for wire in &mut self.wires {
-            let room = wire.socket.len()..SOCKET;
-            wire.socket.extend(room.map_while(|_| next(wire.from)));
-        }
-    }
-
-    fn announce_links(&mut self) {
-        for (index, switch) in self.switches.iter_mut().enumerate() {
-            while let Some((port, link)) = switch.next_link_change() {
-                if let Some(host) = self.plugs.iter().position(|&it| it == (index, port.0)) {
-                    self.hosts[host].set_link(link);
-                }
-            }
+        self.engine.turn(self.now);
+        if !self.engine.has_work() {
+            assert_eq!(self.engine.find_missed_work(), None);
         }
     }
 }

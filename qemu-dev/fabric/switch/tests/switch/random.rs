@@ -63,7 +63,7 @@ fn trial(seed: u64, change: fn(&mut Rng) -> Value) -> (Net, u32) {
         let serials = serial..serial + random.u32(..50);
         serial = serials.end;
         let frames = serials.map(|it| flow.frame((u32::from(from) << 16) | it));
-        net.hosts[usize::from(from)].outbox.extend(frames);
+        net.host_mut(from).outbox.extend(frames);
         net.run(Duration::from_micros(random.u64(..1500)));
     }
     net.run(400 * MS);
@@ -75,8 +75,8 @@ fn shaping_that_changes_under_load_loses_nothing_and_keeps_the_order() {
     for seed in 0..12 {
         let (mut net, sent) = trial(seed, harmless);
         let mut all = Vec::new();
-        for host in &mut net.hosts {
-            let serials = host.serials();
+        for host in net.hosts() {
+            let serials = net.host_mut(host).serials();
             for from in 0..HOSTS {
                 let from_one = serials.iter().filter(|&it| it >> 16 == u32::from(from));
                 assert!(from_one.is_sorted(), "seed {seed}");
@@ -104,7 +104,7 @@ fn a_switch_recovers_from_any_faults() {
             let to = (from + 1) % HOSTS;
             net.send(from, to, 2 * u32::try_from(INGRESS_FRAMES).unwrap());
             net.run(MS);
-            let arrived = net.hosts[usize::from(to)].serials().len();
+            let arrived = net.host_mut(to).serials().len();
             assert_eq!(arrived, 2 * INGRESS_FRAMES, "seed {seed}");
         }
     }
@@ -120,7 +120,8 @@ fn random_and_mutated_frames_harm_no_other_port() {
             net.plug_in((0, port), PeerKind::Switch, layer);
         }
         net.configure(8, json!({"pfc": [0], "vlans": {"untagged": 5}}));
-        samples.extend((0..3).filter_map(|_| net.switches[0].transmit(PortId(9), net.now)));
+        let now = net.now;
+        samples.extend((0..3).filter_map(|_| net.switch_mut(0).transmit(PortId(9), now)));
         assert!(samples.len() > 2, "probes or credits are among the samples");
 
         for _ in 0..5000 {
@@ -133,7 +134,7 @@ fn random_and_mutated_frames_harm_no_other_port() {
                     frame[place] = random.u8(..);
                 }
             }
-            net.switches[0].receive(PortId(8), mended(frame, &mut random), net.now);
+            net.inject(8, mended(frame, &mut random));
         }
         let counters = net.counters(8);
         let reasons = DropReason::ALL.map(|it| counters.drops(it));
@@ -143,7 +144,7 @@ fn random_and_mutated_frames_harm_no_other_port() {
         net.settle();
         net.send(0, 1, 200);
         net.run(MS);
-        assert_eq!(net.hosts[1].serials().len(), 200);
+        assert_eq!(net.host_mut(1).serials().len(), 200);
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! Access ports and trunks.
 
-use cnuas_switch::{DropReason, PortId};
+use cnuas_switch::DropReason;
 use cnuas_wire::{EthernetHeader, Frame, Layer, VlanTag, MAX_FRAME};
 use serde_json::json;
 
@@ -20,23 +20,14 @@ fn office() -> Net {
 }
 
 /// Who gets a frame, and with which tag.
-fn reach(
-    net: &mut Net,
-    from: usize,
-    flow: Flow,
-    vlan: Option<VlanTag>,
-) -> Vec<(usize, Option<VlanTag>)> {
-    net.hosts[from].send(Flow { vlan, ..flow }, 1);
+fn reach(net: &mut Net, from: u8, flow: Flow, vlan: Option<VlanTag>) -> Vec<(u8, Option<VlanTag>)> {
+    net.host_mut(from).send(Flow { vlan, ..flow }, 1);
     net.run(MS);
-    let arrivals = net
-        .hosts
-        .iter_mut()
-        .enumerate()
-        .filter_map(|(number, host)| {
-            let (_, frame) = host.inbox.pop()?;
-            assert_eq!(serial_of(&frame), Some(0));
-            Some((number, EthernetHeader::parse(&frame)?.0.vlan))
-        });
+    let arrivals = net.hosts().filter_map(|number| {
+        let (_, frame) = net.host_mut(number).inbox.pop()?;
+        assert_eq!(serial_of(&frame), Some(0));
+        Some((number, EthernetHeader::parse(&frame)?.0.vlan))
+    });
     arrivals.collect()
 }
 
@@ -84,8 +75,8 @@ fn a_station_that_leaves_a_vlan_is_out_of_reach_at_once() {
 fn a_frame_with_no_room_for_its_tag_is_dropped() {
     let mut net = office();
     let longest = [&[0xff; 6][..], &[2; MAX_FRAME - 6]].concat();
-    net.switches[0].receive(PortId(0), Frame::from_slice(&longest).unwrap(), net.now);
+    net.inject(0, Frame::from_slice(&longest).unwrap());
     net.run(MS);
-    assert_eq!(net.hosts[1].inbox.len(), 1);
+    assert_eq!(net.host(1).inbox.len(), 1);
     assert_eq!(net.drops(4, DropReason::TooLong), 1);
 }

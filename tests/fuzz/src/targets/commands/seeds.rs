@@ -109,7 +109,7 @@ impl Author {
         };
         self.command(CNUAS_CMD_SET_ETS, ets);
         self.command(CNUAS_CMD_QUERY_ETS, ());
-        let own = self.kernel.lab.fabric.hosts[0].address();
+        let own = self.kernel.lab.fabric.host(0).address();
         let gid = cnuas_set_gid {
             index: 5,
             gid: own.dgid,
@@ -236,7 +236,7 @@ impl Author {
         let fabric = &self.kernel.lab.fabric;
         let (layer, addressing) = (fabric.layer, Addressing::on(fabric.layer)[0]);
         let mut attributes = cnuas_qp_attributes {
-            vector: fabric.hosts[1].vector(addressing, 0),
+            vector: fabric.host(1).vector(addressing, 0),
             dest_qpn: self.kernel.lab.users[1].qp.qpn,
             ..Path::new(addressing).attributes
         };

@@ -80,7 +80,7 @@ impl Author {
     }
 
     fn gid(&self, host: usize) -> [u8; 16] {
-        let guid = self.host.fabric.hosts[host].driver.nic.summary().guid;
+        let guid = self.host.fabric.host(host).driver.nic.summary().guid;
         Gid::new(0xfe80 << 48, guid).0
     }
 
@@ -172,7 +172,7 @@ impl Author {
         let trap = Smp::request(Method::TRAP, 0, &Notice::default());
         self.send_to(self.host.lids[0], trap);
         let rival = SmInfo {
-            guid: self.host.fabric.hosts[0].driver.nic.summary().guid,
+            guid: self.host.fabric.host(0).driver.nic.summary().guid,
             priority: 9,
             state: SmState::STANDBY,
             ..own

@@ -2,26 +2,30 @@
 
 //! `cnuas-vnic`: an adapter alone, between a virtual machine and the socket of a switch's port.
 
-mod card;
-
 use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::{CommandFactory, Parser, ValueEnum};
+use cnuas_engine::Engine;
 use cnuas_management_protocol::{Attached, Client, Inventory, Request, RunDir, STALL_TIMEOUT};
+use cnuas_switch::PortId;
 use cnuas_wire::{Layer, MacAddr, Time};
 
-use self::card::{Card, PORT};
-use crate::keeper::Keeper;
-use crate::link::{self, Dialer};
-use crate::management::{self, success, Answer, Management};
-use crate::poller::{Poller, Source};
+use crate::adapter_node::AdapterNode;
+use crate::event_loop::{EventLoop, LoopSettings};
+use crate::keeper::SocketKeeper;
+use crate::link::{self, Dialer, PeerOrigin, SocketNode};
+use crate::management::{self, success, Answer, ManagementServer};
+use crate::poller::Source;
 use crate::run_dir::LockedDir;
-use crate::{adapter, VERSION};
+use crate::{adapter_reports, VERSION};
 
 const NAME: &str = "cnuas-vnic";
+
+/// The adapter's number, in the name of its socket and in requests.
+const PORT: PortId = PortId(0);
 
 /// A CnuasNIC adapter for a guest of your own. It prints QEMU's arguments once it is ready.
 #[derive(Parser)]
@@ -85,46 +89,55 @@ fn run(options: &Options, switch: &Path) -> Result<()> {
     });
     let dialer = Dialer::new(&path::absolute(switch)?)?;
 
-    let mut poller = Poller::new()?.polling(options.poll).catching_signals()?;
+    let mut event_loop = EventLoop::new(LoopSettings::new(options.poll))?.catching_signals()?;
     let locked = LockedDir::claim(&options.run_dir)?;
-    let _keeper = Keeper::start()?;
-    let mut card = Card::new(&poller, locked.dir(), mac, layer, dialer)?;
-    let mut management = Management::new(&poller, locked.dir())?;
+    let _keeper = SocketKeeper::start()?;
+    let (poller, socket) = (event_loop.poller(), locked.dir().nic_socket(PORT.0));
+    let listener = AdapterNode::listen(poller, PORT, &socket)?;
+    let mut engine = Engine::default();
+    let adapter = engine.add(AdapterNode::new(poller, PORT, listener, mac, layer));
+    let (name, origin) = ("the link to the switch".into(), PeerOrigin::Dialer(dialer));
+    let uplink = engine.add(SocketNode::new(poller, Source::Switch, name, origin));
+    engine.connect(adapter.sole_port(), uplink.sole_port(), Time::ZERO);
+    let mut management = ManagementServer::new(poller, locked.dir())?;
     log::info!("version {VERSION}: the adapter {mac}");
-    let socket = locked.dir().nic_socket(PORT.0);
     let arguments = Attached { socket }.qemu_arguments(options.memory)?;
     writeln!(io::stdout(), "{arguments}").context("cannot print QEMU's arguments")?;
 
-    let mut ready = Vec::new();
     loop {
-        if card.has_work() {
-            poller.peek(&mut ready)?;
-        } else {
-            let deadlines = card.deadline().into_iter().chain(management.deadline());
-            poller.sleep(deadlines.min(), &mut ready)?;
-        }
-        let now = poller.now();
-        for &source in &ready {
-            match source {
-                Source::Peer(_) => card.serve_vm(&poller, now),
-                Source::PortListener(_) => card.accept(&poller, now),
-                Source::Switch => card.serve_link(&poller),
+        event_loop.wait(&engine, management.deadline())?;
+        let now = event_loop.now();
+        for event in event_loop.events() {
+            match event.source {
+                Source::Peer(_) => engine[&adapter].serve(now),
+                Source::PortListener(_) => engine[&adapter].accept(now),
+                Source::Switch => engine[&uplink].serve(),
                 Source::Signal => return Ok(()),
-                _ => management.serve(&poller, source, now, |request, _| {
-                    execute(request, &card, now)
+                source => management.serve(source, now, |request, _| {
+                    execute(request, &engine[&adapter], &engine[&uplink], now)
                 }),
             }
         }
-        card.turn(&poller, now);
+        engine.turn(now);
         management.expire(now);
     }
 }
 
-fn execute(request: Request, card: &Card, now: Time) -> Result<Answer> {
+fn execute(request: Request, node: &AdapterNode, uplink: &SocketNode, now: Time) -> Result<Answer> {
     match request {
-        Request::Status {} => success(management::status(NAME, card.problems(), now)),
+        Request::Status {} => {
+            let is_mismatched = node.handshake().is_mismatched();
+            let problems = [
+                uplink.dialing_problem(PORT.0),
+                is_mismatched.then(|| link::mismatch(PORT.0)),
+                (node.vm()).and_then(|vm| adapter_reports::problem(PORT.0, vm)),
+            ];
+            let problems = problems.into_iter().flatten().collect();
+            success(management::status(NAME, problems, now))
+        }
         Request::Inventory {} => {
-            let adapter = card.describe();
+            let layer = node.handshake().link().layer;
+            let adapter = adapter_reports::describe(PORT.0, node.mac(), layer, node.vm());
             success(Inventory {
                 name: NAME.into(),
                 guid: adapter.guid.clone(),
@@ -136,7 +149,7 @@ fn execute(request: Request, card: &Card, now: Time) -> Result<Answer> {
         }
         Request::QueuePairs { port, from } => {
             ensure!(port == PORT.0, "{NAME} has only {PORT}");
-            success(adapter::queue_pairs(port, card.vm(), from))
+            success(adapter_reports::queue_pairs(port, node.vm(), from))
         }
         _ => bail!("{NAME} answers only status, inventory and queue_pairs"),
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cnuas_switch_settings::Shaping;
 use cnuas_wire::{Frame, Time};
 
-use crate::pacer::{Pacer, Slot};
+use crate::pacer::{Pacer, TransmitSlot};
 
 /// The most frames that are under way in one direction. That limits a link with a delay to this
 /// many in each such time.
@@ -24,23 +24,23 @@ const STREAM: usize = 4;
 pub const REORDER_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// A frame that is under way.
-pub struct Flight {
+pub struct FrameInFlight {
     pub frame: Frame,
     arrival: Time,
-    /// That of its [`Slot`].
+    /// That of its [`TransmitSlot`].
     pub lag: Duration,
 }
 
 #[derive(Default)]
-pub struct Line {
+pub struct DelayLine {
     pub pacer: Pacer,
     delay: Duration,
-    frames: VecDeque<Flight>,
+    frames: VecDeque<FrameInFlight>,
     /// Whether the last of `frames` lets the next one pass.
     is_yielding: bool,
 }
 
-impl Line {
+impl DelayLine {
     pub fn shape(&mut self, shaping: &Shaping) {
         self.pacer.set_rate(shaping.rate);
         self.delay = shaping.delay.map_or(Duration::ZERO, |delay| delay.get());
@@ -60,21 +60,21 @@ impl Line {
     }
 
     /// Takes a frame that is sent in `slot`.
-    pub fn put(&mut self, frame: Frame, slot: Slot) {
+    pub fn put(&mut self, frame: Frame, slot: TransmitSlot) {
         let (arrival, lag) = (slot.end + self.delay, slot.lag);
         let overtaken = self.is_yielding.then(|| self.frames.pop_back()).flatten();
         self.is_yielding = false;
-        self.frames.push_back(Flight {
+        self.frames.push_back(FrameInFlight {
             frame,
             arrival,
             lag,
         });
         self.frames
-            .extend(overtaken.map(|it| Flight { arrival, ..it }));
+            .extend(overtaken.map(|it| FrameInFlight { arrival, ..it }));
     }
 
     /// Takes a frame that the next one is to overtake. Returns `false` if it overtakes one itself.
-    pub fn put_yielding(&mut self, frame: Frame, mut slot: Slot) -> bool {
+    pub fn put_yielding(&mut self, frame: Frame, mut slot: TransmitSlot) -> bool {
         let yields = !self.is_yielding;
         if yields {
             slot.end += REORDER_TIMEOUT;
@@ -85,7 +85,7 @@ impl Line {
     }
 
     /// Takes a frame that keeps its place: credits count the packets before them.
-    pub fn put_in_order(&mut self, frame: Frame, slot: Slot) {
+    pub fn put_in_order(&mut self, frame: Frame, slot: TransmitSlot) {
         self.is_yielding = false;
         self.put(frame, slot);
     }
@@ -100,7 +100,7 @@ impl Line {
     }
 
     /// The first frame, if it has arrived.
-    pub fn take(&mut self, now: Time) -> Option<Flight> {
+    pub fn take(&mut self, now: Time) -> Option<FrameInFlight> {
         self.has_arrival(now).then_some(())?;
         self.is_yielding &= self.frames.len() > 1;
         self.frames.pop_front()

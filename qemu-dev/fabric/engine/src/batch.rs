@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How many frames a switch's driver takes from one port before it delivers them.
+//! How many frames the engine takes from one sender before it delivers them.
 
-/// So many short frames make a batch. One ACK answers them all.
+/// A batch has at most this many short frames. One ACK answers them all.
 const SHORT_FRAMES: usize = 16;
 /// The length of the longest frame that counts as short.
 const SHORT: usize = 256;
-/// Four frames of 4 KiB stay in the first-level cache between the sender's copy and the receiver's.
-const LONG_FRAMES: usize = 4;
+/// A batch has at most this many long frames. Four frames of 4 KiB stay in the first-level cache
+/// between the sender's copy and the receiver's.
+pub const LONG_FRAMES: usize = 4;
 
-/// The frames that a port has sent since the last delivery, counted in short ones.
+/// The size of a batch so far. A long frame counts as four short ones.
 #[derive(Default)]
 pub struct Batch(usize);
 
 impl Batch {
-    /// Whether the port may send another.
+    /// Whether the sender may add another frame.
     #[inline]
     pub fn has_room(&self) -> bool {
         self.0 < SHORT_FRAMES

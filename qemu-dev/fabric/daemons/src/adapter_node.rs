@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! An adapter as a node of the engine. Virtual machines connect to its socket, one after another.
+//!
+//! The same node serves in `cnuas-vswitchd`, on an adapter thread and in `cnuas-vnic`.
+
+use std::fmt::Display;
+use std::mem;
+use std::path::Path;
+
+use anyhow::Result;
+use cnuas_engine::{AdapterHandshake, AdapterLink, Announcement, Node};
+use cnuas_switch::PortId;
+use cnuas_wire::{Frame, Layer, MacAddr, Time};
+
+use crate::listener::Listener;
+use crate::poller::{has_hung_up, Poller, PortName, Source};
+use crate::vm::Vm;
+
+pub struct AdapterNode {
+    poller: Poller,
+    name: PortName,
+    mac: MacAddr,
+    listener: Listener,
+    vm: Option<Vm>,
+    /// The adapter's end of the link is enabled while there is a virtual machine.
+    handshake: AdapterHandshake,
+    /// Whether the log has told of a refusal since the present virtual machine came.
+    has_logged_refusal: bool,
+}
+
+impl AdapterNode {
+    /// Listens at `path` for the virtual machines of the adapter on `port`.
+    pub fn listen(poller: &Poller, port: PortId, path: &Path) -> Result<Listener> {
+        Listener::for_adapter(poller, Source::PortListener(port), path)
+    }
+
+    /// `listener` comes from [`Self::listen`]. `layer` is the link layer to insist on, if any.
+    pub fn new(
+        poller: &Poller,
+        port: PortId,
+        listener: Listener,
+        mac: MacAddr,
+        layer: Option<Layer>,
+    ) -> Self {
+        let mut handshake = AdapterHandshake::new(layer);
+        handshake.restart(false);
+        Self {
+            poller: poller.clone(),
+            name: poller.name(port),
+            mac,
+            listener,
+            vm: None,
+            handshake,
+            has_logged_refusal: false,
+        }
+    }
+
+    pub fn vm(&self) -> Option<&Vm> {
+        self.vm.as_ref()
+    }
+
+    pub fn mac(&self) -> MacAddr {
+        self.mac
+    }
+
+    pub fn handshake(&self) -> &AdapterHandshake {
+        &self.handshake
+    }
+
+    /// Takes a waiting virtual machine, and turns away any others.
+    pub fn accept(&mut self, now: Time) {
+        // If the machine has left, its successor waits until the last messages have been read.
+        while !self.vm().is_some_and(has_hung_up) {
+            let Some(socket) = self.listener.accept() else {
+                return;
+            };
+            if self.vm.is_none() {
+                let (port, mailbox) = (self.name.port, self.listener.mailbox());
+                match Vm::new(&self.poller, port, socket, self.mac, mailbox) {
+                    Ok(vm) => self.start(vm, now),
+                    Err(error) => log::error!("{}: cannot take a connection: {error}", self.name),
+                }
+            } else if !mem::replace(&mut self.has_logged_refusal, true) {
+                log::warn!("{}: refused a second connection", self.name);
+            }
+        }
+    }
+
+    /// Handles the messages from the virtual machine's QEMU.
+    pub fn serve(&mut self, now: Time) {
+        if let Some(Err(reason)) = self.vm.as_mut().map(|vm| vm.serve(&self.poller, now)) {
+            self.disconnect(reason);
+            self.accept(now);
+        }
+    }
+
+    /// Lets go of the virtual machine, if there is one.
+    pub fn disconnect(&mut self, reason: impl Display) {
+        if let Some(vm) = self.vm.take() {
+            log::info!("{}: disconnected: {reason}", self.name);
+            vm.close(&self.poller);
+            self.handshake.restart(false);
+        }
+    }
+
+    fn start(&mut self, vm: Vm, now: Time) {
+        self.has_logged_refusal = false;
+        self.handshake.restart(true);
+        set_link(self.vm.insert(vm), self.handshake.link(), now);
+    }
+}
+
+fn set_link(vm: &mut Vm, link: AdapterLink, now: Time) {
+    vm.set_link(link.up, link.layer, link.rate, now);
+}
+
+impl Node for AdapterNode {
+    fn has_frames(&self, _: PortId) -> bool {
+        self.vm().is_some_and(|vm| vm.nic().has_frames())
+    }
+
+    fn transmit(&mut self, _: PortId, now: Time) -> Option<Frame> {
+        let nic = self.vm.as_mut()?.nic_mut();
+        nic.has_frames().then(|| nic.transmit(now))?
+    }
+
+    fn can_receive(&self, _: PortId) -> bool {
+        self.vm().is_none_or(|vm| vm.nic().can_receive())
+    }
+
+    fn receive(&mut self, _: PortId, frame: Frame, now: Time) {
+        if let Some(vm) = self.vm.as_mut().filter(|_| self.handshake.admits(&frame)) {
+            vm.nic_mut().receive(&frame, now);
+        }
+    }
+
+    fn announcement(&self, _: PortId) -> Option<Announcement> {
+        Some(self.handshake.ours())
+    }
+
+    fn hear(&mut self, _: PortId, theirs: Option<Announcement>, now: Time) {
+        self.handshake.hear(theirs, |link| {
+            if let Some(vm) = &mut self.vm {
+                set_link(vm, link, now);
+            }
+        });
+    }
+
+    fn service(&mut self, now: Time) {
+        if let Some(Err(reason)) = self.vm.as_mut().map(|vm| vm.end_turn(&self.poller, now)) {
+            self.disconnect(reason);
+            self.accept(now);
+        }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.vm()?.nic().deadline()
+    }
+}
