@@ -5,28 +5,46 @@
 //! No supervisor runs behind a lab. A lab is a folder of sockets, logs and process records, from
 //! which each run of the command learns what it needs.
 
+#[path = "../../library/src/accel.rs"]
 mod accel;
+#[path = "../../library/src/archive.rs"]
 mod archive;
 mod cli;
 mod exec;
+#[path = "../../library/src/files.rs"]
 mod files;
+#[path = "../../library/src/guest.rs"]
 mod guest;
+#[path = "../../library/src/health.rs"]
 mod health;
 mod interrupt;
+#[path = "../../library/src/inventory.rs"]
 mod inventory;
+#[path = "../../library/src/key.rs"]
 mod key;
+#[path = "../../library/src/lab.rs"]
 mod lab;
 mod listing;
+#[path = "../../library/src/log.rs"]
 mod log;
+#[path = "../../library/src/manifest.rs"]
 mod manifest;
+#[path = "../../library/src/mark.rs"]
 mod mark;
+#[path = "../../library/src/memory.rs"]
 mod memory;
+#[path = "../../library/src/process.rs"]
 mod process;
+#[path = "../../library/src/qemu.rs"]
 mod qemu;
+#[path = "../../library/src/qemu_support.rs"]
 mod qemu_support;
 mod roster;
+#[path = "../../library/src/share.rs"]
 mod share;
+#[path = "../../library/src/shortage.rs"]
 mod shortage;
+#[path = "../../library/src/start.rs"]
 mod start;
 mod switch;
 

@@ -2,7 +2,9 @@
 
 //! `vm exec`, `vm shell` and the command of `lab run`: clients of a guest's agent.
 
+#[path = "../../../library/src/exec/dialer.rs"]
 mod dialer;
+#[path = "../../../library/src/exec/relay.rs"]
 pub mod relay;
 mod streams;
 mod terminal;
