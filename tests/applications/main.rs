@@ -8,6 +8,7 @@ mod mpi;
 mod nfs;
 mod nvme;
 mod racks;
+mod rails;
 mod ucx;
 
 fn main() -> std::process::ExitCode {
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
     gloo::add(&mut suite);
     nvme::add(&mut suite);
     nfs::add(&mut suite);
+    rails::add(&mut suite);
     racks::add(&mut suite);
     suite.run()
 }

@@ -8,7 +8,7 @@ use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::{Lab, Listens};
 
-const CONTROL_PORT: u16 = 13337;
+pub const CONTROL_PORT: u16 = 13337;
 const MESSAGES: u64 = 300;
 
 /// Needs no `UCX_TLS`, because the guests' `ucx.conf` selects RC.
@@ -16,7 +16,7 @@ const RC: &str = "ucx_perftest";
 const UD: &str = "env UCX_TLS=ud_verbs ucx_perftest";
 
 /// What UCX's strong fence logs on any adapter other than mlx5.
-const NO_REMOTE_FLUSH: [&str; 2] = [
+pub const NO_REMOTE_FLUSH: [&str; 2] = [
     "flush(remote) is not supported",
     "error during flush: Unsupported operation",
 ];

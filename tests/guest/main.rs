@@ -5,6 +5,7 @@ use cnuas_tests::{checks, suite, traffic};
 
 mod verbs;
 
+mod adapters;
 mod addressing;
 mod churn;
 mod code;
@@ -25,6 +26,7 @@ mod isolation;
 mod kernel_features;
 mod kernel_log;
 mod lessons;
+mod library;
 mod life_cycle;
 mod modules;
 mod netdev;
@@ -69,6 +71,8 @@ fn main() -> std::process::ExitCode {
     soft_roce::add(&mut suite);
     kernel_log::add(&mut suite);
     life_cycle::add(&mut suite);
+    library::add(&mut suite);
+    adapters::add(&mut suite);
     share::add(&mut suite);
     hardship::add(&mut suite);
     diagnostics::add(&mut suite);

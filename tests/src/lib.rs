@@ -10,6 +10,7 @@ mod lab;
 pub mod nvme;
 pub mod perftest;
 mod process;
+pub mod rails;
 pub mod suite;
 pub mod traffic;
 

@@ -6,42 +6,41 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use cnuas_lab::{LabName, Name, Options};
 
-use crate::names::{LabName, Name};
-use crate::options::Options;
 use crate::switch;
 
 /// Starts and drives labs: guests with CnuasNIC adapters, joined by switches
 #[derive(Parser)]
 #[command(name = "cnuas", version)]
 pub struct Cli {
-    /// Which of several labs [default: default]
+    /// The lab's name [default: default]
     #[arg(long, global = true, env = "CNUAS_LAB", value_name = "NAME")]
     pub lab: Option<LabName>,
     /// Print listings as JSON
     #[arg(long, global = true)]
     pub json: bool,
     #[command(subcommand)]
-    pub group: Group,
+    pub group: CommandGroup,
 }
 
 #[derive(Subcommand)]
-pub enum Group {
+pub enum CommandGroup {
     /// Start, stop and list labs
     #[command(subcommand)]
     Lab(LabCommand),
     /// Use a lab's guests
     #[command(subcommand)]
     Vm(VmCommand),
-    /// Watch, set up and break a switch
-    Switch(switch::Arguments),
+    /// Watch, set up and break a lab's switches
+    Switch(switch::SwitchArguments),
     /// Check the installation and the labs
     #[command(subcommand)]
     System(SystemCommand),
-    /// Join a guest's clients to its agent
+    /// Carry commands to one guest's agent; labs start this themselves
     #[command(hide = true)]
     Relay,
-    /// Keep one of a lab's logs
+    /// Write one of a lab's logs; labs start this themselves
     #[command(hide = true)]
     Logger { path: PathBuf },
 }

@@ -1,76 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Waiting that Ctrl-C can end.
+//! Turns Ctrl-C and similar signals into a cancelled token.
 //!
-//! A caught signal becomes an error at the next wait, so it is cleaned up after like any failure.
+//! The library then fails at its next wait, and cleans up as after any other failure.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::thread;
-use std::time::{Duration, Instant};
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
+use cnuas_lab::CancelToken;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// The number of the last signal caught, or 0.
 static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
-/// From now on, a signal to stop does not end the process at once.
-pub fn catch() -> Result<()> {
+/// Returns a token that the next SIGHUP, SIGINT or SIGTERM cancels. From now on these signals do
+/// not end the process.
+pub fn catch() -> Result<CancelToken> {
     catch_only(&[SIGHUP, SIGINT, SIGTERM])
 }
 
-/// The same for just these signals.
-pub fn catch_only(signals: &[i32]) -> Result<()> {
+/// Like [`catch`], for just these signals.
+pub fn catch_only(signals: &[i32]) -> Result<CancelToken> {
+    let flag = Arc::<AtomicBool>::default();
     for &signal in signals {
         signal_hook::flag::register_usize(signal, Arc::clone(&CAUGHT), signal.try_into()?)?;
+        signal_hook::flag::register(signal, Arc::clone(&flag))?;
     }
-    Ok(())
+    Ok(flag.into())
 }
 
-/// Fails if a signal was caught.
-pub fn check() -> Result<()> {
-    ensure!(CAUGHT.load(Ordering::Relaxed) == 0, "interrupted");
-    Ok(())
-}
-
-/// Takes a signal that was caught as dealt with.
+/// Makes [`die_if_signalled`] ignore the signals that have been caught so far.
 pub fn forget() {
-    CAUGHT.store(0, Ordering::Relaxed);
+    CAUGHT.store(0, Ordering::SeqCst);
 }
 
-/// Dies of the signal that was caught, if any. That is how a shell knows to stop its script too.
+/// Dies of the signal that was caught, if any. A shell stops its script only if the command died
+/// of SIGINT, and not if it merely failed.
 pub fn die_if_signalled() {
-    if let Ok(signal @ 1..) = CAUGHT.load(Ordering::Relaxed).try_into() {
+    if let Ok(signal @ 1..) = CAUGHT.load(Ordering::SeqCst).try_into() {
         let _ = signal_hook::low_level::emulate_default_handler(signal);
     }
-}
-
-/// Calls `attempt` until it gives a value or fails, or a signal is caught.
-pub fn poll<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    loop {
-        check()?;
-        if let Some(value) = attempt()? {
-            return Ok(value);
-        }
-        thread::sleep(Duration::from_millis(20));
-    }
-}
-
-/// Like [`poll`], but fails once `limit` has passed.
-pub fn poll_for<T>(limit: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let start = Instant::now();
-    poll(|| {
-        let value = attempt()?;
-        ensure!(
-            value.is_some() || start.elapsed() < limit,
-            "timed out after {limit:?}"
-        );
-        Ok(value)
-    })
-}
-
-/// Like [`poll_for`], until `done` says so.
-pub fn wait_until(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
-    poll_for(limit, || Ok(done()?.then_some(())))
 }

@@ -1,68 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The `cnuas` command: starts and drives labs. `docs/lab.md` is its manual.
-//!
-//! No supervisor runs behind a lab. A lab is a folder of sockets, logs and process records, from
-//! which each run of the command learns what it needs.
+//! The `cnuas` command. It parses arguments, calls the `cnuas-lab` library, and prints the results.
+//! `docs/lab.md` is its manual.
 
-#[path = "../../library/src/accel.rs"]
-mod accel;
-#[path = "../../library/src/archive.rs"]
-mod archive;
 mod cli;
 mod exec;
-#[path = "../../library/src/files.rs"]
-mod files;
-#[path = "../../library/src/guest.rs"]
-mod guest;
-#[path = "../../library/src/health.rs"]
-mod health;
 mod interrupt;
-#[path = "../../library/src/inventory.rs"]
-mod inventory;
-#[path = "../../library/src/key.rs"]
-mod key;
-#[path = "../../library/src/lab.rs"]
-mod lab;
 mod listing;
-#[path = "../../library/src/log.rs"]
-mod log;
-#[path = "../../library/src/manifest.rs"]
-mod manifest;
-#[path = "../../library/src/mark.rs"]
-mod mark;
-#[path = "../../library/src/memory.rs"]
-mod memory;
-#[path = "../../library/src/process.rs"]
-mod process;
-#[path = "../../library/src/qemu.rs"]
-mod qemu;
-#[path = "../../library/src/qemu_support.rs"]
-mod qemu_support;
 mod roster;
-#[path = "../../library/src/share.rs"]
-mod share;
-#[path = "../../library/src/shortage.rs"]
-mod shortage;
-#[path = "../../library/src/start.rs"]
-mod start;
 mod switch;
+mod system;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use cnuas_lab_file::{lab_file, names, options, plan};
+use cnuas_lab::{helpers, CancelToken, ErrorKind, Host, Lab, LabName, Options, OwnedLab, Progress};
 
-use cli::{Cli, Group, LabCommand, SystemCommand, VmCommand};
-use guest::Guest;
-use lab::Lab;
-use log::Log;
-use manifest::Manifest;
-use names::LabName;
-use options::Options;
+use cli::{Cli, CommandGroup, LabCommand, SystemCommand, VmCommand};
 
 /// The command line, for the manual pages and the shells' completions.
 pub fn command() -> clap::Command {
@@ -71,42 +28,62 @@ pub fn command() -> clap::Command {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
+    // A lab's processes outlive this one. If they inherited a pipe or a lock from our caller, that
+    // caller would wait until the lab is taken down.
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
     let result = dispatch(Cli::parse());
     interrupt::die_if_signalled();
     result.unwrap_or_else(|error| {
-        // A reader such as `head` has seen enough.
-        if error.downcast_ref().map(io::Error::kind) != Some(ErrorKind::BrokenPipe) {
+        // A broken pipe means that a reader such as `head` has seen enough.
+        let mut io_errors = error
+            .chain()
+            .filter_map(|it| it.downcast_ref::<io::Error>());
+        if !io_errors.any(|it| it.kind() == io::ErrorKind::BrokenPipe) {
             listing::note(format_args!("error: {error:#}"));
         }
-        if error.is::<exec::Broken>() {
-            exec::Broken::STATUS.into()
-        } else {
-            ExitCode::FAILURE
+        match error.downcast_ref().map(cnuas_lab::Error::kind) {
+            Some(ErrorKind::JobLost) => exec::STATUS_UNKNOWN.into(),
+            _ => ExitCode::FAILURE,
         }
     })
 }
 
+/// The installation that this program is a part of.
+fn host() -> Result<Host> {
+    let prefix = cnuas_management_protocol::own_prefix();
+    let host = Host::from_environment(prefix.context("cannot find this program's own path")?)?;
+    // This path leads to the running program even while a build replaces its file.
+    let helper_program = "/proc/self/exe".into();
+    Ok(Host {
+        helper_program,
+        ..host
+    })
+}
+
 fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
-    let name = lab.clone().unwrap_or_default();
+    let (name, only) = (&lab.clone().unwrap_or_default(), lab.as_ref());
     match group {
-        Group::Lab(LabCommand::Up(options)) => {
-            let lab = start::lab(&Manifest::load()?, &name, &options)?.keep()?;
-            roster::guests(&lab, json)?;
+        CommandGroup::Lab(LabCommand::Up(options)) => {
+            let (owned, cancel) = start(name, &options)?;
+            cancel.check()?;
+            roster::guests(&owned.keep()?, json)?;
         }
-        Group::Lab(LabCommand::Run { options, command }) => return run(&name, &options, command),
-        Group::Lab(LabCommand::Down) => {
-            if !Lab::down(&name)? {
+        CommandGroup::Lab(LabCommand::Run { options, command }) => {
+            return run(name, &options, command)
+        }
+        CommandGroup::Lab(LabCommand::Down) => {
+            if !host()?.down(name)? {
                 listing::note(format_args!("There is no lab named {name}."));
             }
         }
-        Group::Lab(LabCommand::List) => roster::labs(json)?,
-        Group::Vm(command) => return vm(&Lab::open(&name)?, command, json),
-        Group::Switch(arguments) => switch::run(&name, arguments, json)?,
-        Group::System(SystemCommand::Health) => return health::report(lab.as_ref(), json),
-        Group::System(SystemCommand::Inventory) => inventory::parts(lab.as_ref(), json)?,
-        Group::System(SystemCommand::Versions) => inventory::versions(lab.as_ref(), json)?,
-        Group::Relay => exec::relay::run()?,
-        Group::Logger { path } => Log::at(path).keep()?,
+        CommandGroup::Lab(LabCommand::List) => roster::labs(&host()?, json)?,
+        CommandGroup::Vm(command) => return vm(&host()?.lab(name)?, command, json),
+        CommandGroup::Switch(arguments) => switch::run(&host()?, name, arguments, json)?,
+        CommandGroup::System(SystemCommand::Health) => return system::health(&host()?, only, json),
+        CommandGroup::System(SystemCommand::Inventory) => system::inventory(&host()?, only, json)?,
+        CommandGroup::System(SystemCommand::Versions) => system::versions(&host()?, only, json)?,
+        CommandGroup::Relay => helpers::run_relay()?,
+        CommandGroup::Logger { path } => helpers::run_log_writer(&path)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -114,21 +91,60 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
 fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
     match command {
         VmCommand::Exec { vm, command } => {
-            return exec::run(&Guest::open(lab, &vm)?, exec::job(command)?)
+            return exec::run(&lab.guest(&vm)?, cnuas_lab::command_job(command)?)
         }
-        VmCommand::Shell { vm } => return exec::shell(&Guest::open(lab, &vm)?),
-        VmCommand::Console { vm, follow } => Guest::open(lab, &vm)?.print_console(follow)?,
-        VmCommand::Up { vm } => start::guest(&Manifest::load()?, lab, &vm)?,
-        VmCommand::Down { vm } => Guest::open(lab, &vm)?.down()?,
+        VmCommand::Shell { vm } => return exec::shell(&lab.guest(&vm)?),
+        VmCommand::Console { vm, follow } => {
+            let (guest, never) = (lab.guest(&vm)?, CancelToken::default());
+            guest.copy_console(&mut io::stdout(), follow, &never, &print_progress)?;
+        }
+        VmCommand::Up { vm } => lab.guest(&vm)?.up(&interrupt::catch()?, &print_progress)?,
+        VmCommand::Down { vm } => lab.guest(&vm)?.down()?,
         VmCommand::List => roster::guests(lab, json)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// `lab run`. The lab goes when `owned` is dropped.
+/// Starts a lab. From here on, a signal cancels the returned token and does not end the process.
+fn start(name: &LabName, options: &Options) -> Result<(OwnedLab, CancelToken)> {
+    let plan = cnuas_lab::plan(options)?;
+    let cancel = interrupt::catch()?;
+    let progress = |progress| match progress {
+        Progress::LabReady { elapsed, accel } => {
+            let seconds = elapsed.as_secs_f32();
+            listing::note(format_args!(
+                "Lab {name} is up after {seconds:.1} s ({accel})."
+            ));
+        }
+        other => print_progress(other),
+    };
+    Ok((
+        host()?.start(name, plan, options.accel, &cancel, &progress)?,
+        cancel,
+    ))
+}
+
+/// `lab run`.
 fn run(name: &LabName, options: &Options, command: Vec<OsString>) -> Result<ExitCode> {
-    let job = exec::job(command)?;
-    let owned = start::lab(&Manifest::load()?, name, options)?;
+    let job = cnuas_lab::command_job(command)?;
+    let (owned, cancel) = start(name, options)?;
     let guests = owned.lab().guests();
-    exec::run_interruptibly(guests.first().context("the lab has no guest")?, job)
+    let status = exec::run_until_cancelled(
+        guests.first().context("the lab has no guest")?,
+        job,
+        &cancel,
+    );
+    if let Err(error) = owned.remove() {
+        listing::note(format_args!("error: cannot remove lab {name}: {error:#}"));
+    }
+    status
+}
+
+fn print_progress(progress: Progress) {
+    match progress {
+        Progress::Warning(text) => listing::warn(&[text]),
+        Progress::Note(text) => listing::note(text),
+        Progress::BuilderOutput(bytes) => _ = io::stderr().write_all(&bytes),
+        Progress::SwitchesReady | Progress::GuestReady(_) | Progress::LabReady { .. } => {}
+    }
 }

@@ -10,9 +10,17 @@ use serde::Serialize;
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-/// Writes a line to standard error. Unlike `eprintln!`, it survives a terminal that has gone.
+/// Writes a line to standard error. Unlike `eprintln!`, this does not panic if the terminal has
+/// gone.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Writes each of `warnings` to standard error.
+pub fn warn(warnings: &[String]) {
+    for warning in warnings {
+        note(format_args!("warning: {warning}"));
+    }
 }
 
 /// A simple value as JSON spells it, so that tables and JSON agree; `-` for none.
@@ -55,7 +63,7 @@ fn table<const N: usize>(
     Ok(out.flush()?)
 }
 
-/// Prints a further table below a first, unless it is empty.
+/// Prints a blank line and another table, unless that table has no rows.
 pub fn appendix<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
@@ -64,7 +72,7 @@ pub fn appendix<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> 
     table(headings, rows)
 }
 
-/// Writes a line to standard output. Unlike `println!`, it survives a closed pipe.
+/// Writes a line to standard output. Unlike `println!`, this does not panic if the pipe is closed.
 pub fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }

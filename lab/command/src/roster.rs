@@ -2,43 +2,13 @@
 
 //! `lab list` and `vm list`.
 
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
-
 use anyhow::Result;
-use serde::Serialize;
+use cnuas_lab::{GuestSummary, Host, Lab};
 
-use crate::accel::Accel;
-use crate::guest;
-use crate::lab::{self, Lab};
-use crate::listing::{print, word};
-use crate::names::Name;
+use crate::listing::{appendix, print, word};
 
-pub fn labs(json: bool) -> Result<()> {
-    #[derive(Serialize)]
-    struct Row {
-        name: String,
-        state: lab::State,
-        guests: usize,
-        guests_up: usize,
-        accel: Option<Accel>,
-        folder: PathBuf,
-        switch_pid: Option<i32>,
-    }
-    let row = |lab: &Lab| {
-        let guests = lab.guests();
-        let up = guests.iter().filter(|g| g.state() == guest::State::Up);
-        Row {
-            name: lab.name().to_string(),
-            state: lab.state(),
-            guests: guests.len(),
-            guests_up: up.count(),
-            accel: lab.settings().ok().map(|settings| settings.accel),
-            folder: lab.folder().to_owned(),
-            switch_pid: lab.switch_process(0).running().map(|switch| switch.pid()),
-        }
-    };
-    let rows: Vec<_> = Lab::all()?.iter().map(row).collect();
+pub fn labs(host: &Host, json: bool) -> Result<()> {
+    let rows: Vec<_> = host.labs()?.iter().map(Lab::summary).collect();
     let headings = ["NAME", "STATE", "GUESTS UP", "ACCEL", "FOLDER"];
     print(json, &rows, headings, |row| {
         [
@@ -52,27 +22,7 @@ pub fn labs(json: bool) -> Result<()> {
 }
 
 pub fn guests(lab: &Lab, json: bool) -> Result<()> {
-    #[derive(Serialize)]
-    struct Row {
-        name: String,
-        state: guest::State,
-        port: u8,
-        address: Ipv4Addr,
-        mac: String,
-        pid: Option<i32>,
-        switch: Option<Name>,
-    }
-    let switches = lab.switch_names();
-    let row = |guest: &guest::Guest| Row {
-        name: guest.name().to_string(),
-        state: guest.state(),
-        port: guest.plan.seat.port,
-        address: guest.plan.vm.address(),
-        mac: guest.plan.vm.mac().to_string(),
-        pid: guest.qemu().running().map(|qemu| qemu.pid()),
-        switch: switches.get(guest.plan.seat.switch).cloned(),
-    };
-    let rows: Vec<_> = lab.guests().iter().map(row).collect();
+    let rows = lab.guest_summaries();
     let headings = ["NAME", "STATE", "PORT", "ADDRESS", "MAC", "PID", "SWITCH"];
     print(json, &rows, headings, |row| {
         [
@@ -84,5 +34,29 @@ pub fn guests(lab: &Lab, json: bool) -> Result<()> {
             word(row.pid),
             word(&row.switch),
         ]
-    })
+    })?;
+    if !json && rows.iter().any(|row| row.adapters.len() > 1) {
+        adapters(&rows)?;
+    }
+    Ok(())
+}
+
+/// The table of all adapters. The table of guests shows only the first adapter of each.
+fn adapters(guests: &[GuestSummary]) -> Result<()> {
+    let rows = guests.iter().flat_map(|guest| {
+        guest.adapters.iter().map(|adapter| {
+            [
+                word(&guest.name),
+                word(&adapter.device),
+                word(adapter.port),
+                word(adapter.address),
+                word(&adapter.mac),
+                word(&adapter.switch),
+            ]
+        })
+    });
+    appendix(
+        ["GUEST", "DEVICE", "PORT", "ADDRESS", "MAC", "SWITCH"],
+        rows.collect(),
+    )
 }

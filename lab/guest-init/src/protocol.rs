@@ -5,8 +5,9 @@
 //! One stream carries all commands, each on a channel of its own. A frame is the payload's length
 //! (4 bytes), the channel (8), the kind of message (1) and the payload. Numbers are little-endian.
 //!
-//! On each channel and in each direction, at most [`WINDOW`] chunks of data are unacknowledged. So
-//! every party can always read on, and a command whose data nobody takes holds up no other.
+//! On each channel and in each direction, at most [`WINDOW`] chunks of data are unacknowledged.
+//! Each side therefore has room for all that can arrive, and never stops reading the stream. A
+//! command whose output nobody reads holds up no other command.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -31,9 +32,9 @@ pub type Channel = u64;
 /// A terminal's size in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WindowSize {
-    /// Its height.
+    /// The height.
     pub rows: u16,
-    /// Its width.
+    /// The width.
     pub columns: u16,
 }
 
@@ -94,7 +95,7 @@ pub trait Message: Sized {
     fn frame(&self, channel: Channel) -> Vec<u8> {
         let mut payload = Vec::new();
         let kind = self.write_payload(&mut payload);
-        // The receiver refuses any length that is too great.
+        // A payload too long for the length field gets a length that the receiver refuses.
         let length = u32::try_from(payload.len()).unwrap_or(u32::MAX);
         [
             &length.to_le_bytes()[..],
@@ -219,7 +220,8 @@ fn chunk(payload: &[u8]) -> Result<Vec<u8>> {
     Ok(payload.to_vec())
 }
 
-/// Cuts a stream into messages. If all are taken between reads, it holds one frame and one read at most.
+/// Cuts a stream into messages. If the caller takes all messages after each read, the buffer never
+/// holds more than one frame and one read.
 #[derive(Default)]
 pub struct Decoder {
     bytes: Vec<u8>,
@@ -228,7 +230,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Reads once from `stream`. Its end is the error `UnexpectedEof`.
+    /// Reads once from `stream`. The end of the stream gives the error `UnexpectedEof`.
     pub fn read_from(&mut self, mut stream: impl Read) -> io::Result<()> {
         self.bytes.drain(..std::mem::take(&mut self.used));
         let mut buffer = [0; CHUNK_BYTES];

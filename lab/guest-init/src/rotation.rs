@@ -13,8 +13,8 @@ pub fn older_part(path: &Path) -> PathBuf {
     name.into()
 }
 
-/// Appends `bytes` to the log at `path`. Whenever that file has reached `limit`, it first replaces
-/// the older part. Only one caller may be at work on a log.
+/// Appends `bytes` to the log at `path`. When that file reaches `limit` bytes, it replaces the
+/// older part and a new file begins. Callers must not append to one log at the same time.
 pub fn append(path: &Path, mut bytes: &[u8], limit: usize) -> io::Result<()> {
     while !bytes.is_empty() {
         let mut file = File::options().append(true).create(true).open(path)?;

@@ -11,7 +11,7 @@ use anyhow::{bail, Context, Error, Result};
 /// Where the settings are in a guest.
 pub const PATH: &str = "/etc/cnuas/guest.conf";
 
-/// How far the guest's link can come, as the switches were set when the guest was started.
+/// The state that an adapter's link can reach, given the switches' settings when the guest started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpectedLink {
     /// The cable is pulled.
@@ -22,18 +22,25 @@ pub enum ExpectedLink {
     Managed,
 }
 
+/// The settings of one adapter, written like `ADAPTER=managed 192.0.2.1 2001:db8::1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AdapterSettings {
+    /// What `cnuas-load` waits for.
+    pub link: ExpectedLink,
+    /// The IPv4 address.
+    pub address: Ipv4Addr,
+    /// The IPv6 address.
+    pub address6: Ipv6Addr,
+}
+
 /// One guest's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuestSettings {
-    /// Its host name.
+    /// The host name.
     pub name: String,
-    /// What `cnuas-load` waits for.
-    pub link: ExpectedLink,
-    /// The adapter's IPv4 address.
-    pub address: Ipv4Addr,
-    /// The adapter's IPv6 address.
-    pub address6: Ipv6Addr,
-    /// Its address on the direct virtio-net link, if there is one.
+    /// The adapters, from `cnuas0` on.
+    pub adapters: Vec<AdapterSettings>,
+    /// The guest's address on the direct virtio-net link, if there is one.
     pub virtio_address: Option<Ipv4Addr>,
     /// Whether init loads the modules.
     pub driver: bool,
@@ -43,13 +50,15 @@ pub struct GuestSettings {
 
 impl fmt::Display for GuestSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let link = match self.link {
-            ExpectedLink::Down => "down",
-            ExpectedLink::Unmanaged => "unmanaged",
-            ExpectedLink::Managed => "managed",
-        };
-        writeln!(f, "NAME={}\nLINK={link}", self.name)?;
-        writeln!(f, "ADDRESS={}\nADDRESS6={}", self.address, self.address6)?;
+        writeln!(f, "NAME={}", self.name)?;
+        for adapter in &self.adapters {
+            let link = match adapter.link {
+                ExpectedLink::Down => "down",
+                ExpectedLink::Unmanaged => "unmanaged",
+                ExpectedLink::Managed => "managed",
+            };
+            writeln!(f, "ADAPTER={link} {} {}", adapter.address, adapter.address6)?;
+        }
         if let Some(address) = self.virtio_address {
             writeln!(f, "VIRTIO_ADDRESS={address}")?;
         }
@@ -67,19 +76,35 @@ impl FromStr for GuestSettings {
                 .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
             found.with_context(|| format!("{name} is not set"))
         };
+        let adapters = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("ADAPTER="));
         Ok(Self {
             name: value("NAME")?.into(),
-            link: match value("LINK")? {
-                "down" => ExpectedLink::Down,
-                "unmanaged" => ExpectedLink::Unmanaged,
-                "managed" => ExpectedLink::Managed,
-                other => bail!("LINK cannot be {other}"),
-            },
-            address: value("ADDRESS")?.parse()?,
-            address6: value("ADDRESS6")?.parse()?,
+            adapters: adapters.map(str::parse).collect::<Result<_>>()?,
             virtio_address: value("VIRTIO_ADDRESS").ok().map(str::parse).transpose()?,
             driver: value("DRIVER")?.parse()?,
             share: value("SHARE")?.parse()?,
+        })
+    }
+}
+
+impl FromStr for AdapterSettings {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let [link, address, address6] = text.split(' ').collect::<Vec<_>>()[..] else {
+            bail!("ADAPTER cannot be {text}");
+        };
+        Ok(Self {
+            link: match link {
+                "down" => ExpectedLink::Down,
+                "unmanaged" => ExpectedLink::Unmanaged,
+                "managed" => ExpectedLink::Managed,
+                other => bail!("an adapter's link cannot be {other}"),
+            },
+            address: address.parse()?,
+            address6: address6.parse()?,
         })
     }
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a user asks of a lab, in [`options`] or in a [`lab_file`], and the [`plan`] that follows.
+//! Turns a user's command-line [`options`] and [`lab_file`] into the [`plan`] of a lab.
 
+pub mod adapter;
 pub mod lab_file;
 pub mod names;
 pub mod options;

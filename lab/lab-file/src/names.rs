@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The names of labs, guests, switches and ports, and the addresses that follow from a guest's place.
+//! The names of labs, guests, switches and ports.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use anyhow::{ensure, Context, Error, Result};
-use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
 /// A lab's name, in lower case. It is safe in a file name and in a shell command.
@@ -92,13 +91,20 @@ impl fmt::Display for Name {
     }
 }
 
-/// How people point at ports: `3`, `all`, `rack2:3`, `rack2:all`, or a name such as `vm-a`.
+/// Ports as a user writes them: `3`, `all`, `rack2:3`, `rack2:all`, `vm-a` or `vm-a:1`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PortName {
-    /// The port of this guest; or, at the end of an uplink, any free port of this switch.
+    /// A name alone. A guest's name means the ports of all its adapters. Where a lab file plugs in
+    /// a cable, a switch's name means any free port of that switch.
     Named(Name),
-    /// One port, or with no number all, of the switch that is named or else understood.
+    /// An optional name, and then a number or `None` for `all`. The number is a port's if the name
+    /// is a switch's or is missing, and an adapter's if the name is a guest's.
     Numbered(Option<Name>, Option<u8>),
+}
+
+impl PortName {
+    /// The name `all`.
+    pub const ALL: Self = Self::Numbered(None, None);
 }
 
 impl FromStr for PortName {
@@ -118,17 +124,17 @@ impl FromStr for PortName {
     }
 }
 
-/// A guest's place in its lab: 0 for the first, and always below [`Vm::MAX`].
+/// A guest's position in its lab: 0 for the first, and always below [`GuestIndex::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vm(u8);
+pub struct GuestIndex(u8);
 
-impl Vm {
+impl GuestIndex {
     /// The most guests in a lab: one for each letter.
     pub const MAX: u8 = 26;
-    /// The place of `vm-a`.
+    /// The index of `vm-a`.
     pub const FIRST: Self = Self(0);
 
-    /// Every place, in order.
+    /// Every possible index, in order.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..Self::MAX).map(Self)
     }
@@ -138,39 +144,19 @@ impl Vm {
         Name(format!("vm-{}", char::from(b'a' + self.0)))
     }
 
-    /// The last part of each of its addresses.
-    fn host(self) -> u8 {
+    /// The last part of each of the guest's addresses: 1 for `vm-a`.
+    pub(crate) fn host_number(self) -> u8 {
         self.0 + 1
     }
 
-    /// Its adapter's permanent address.
-    pub fn mac(self) -> MacAddr {
-        MacAddr([0x02, 0x43, 0x4e, 0, 0, self.host()])
-    }
-
-    /// Its adapter's GUID.
-    pub fn guid(self) -> Guid {
-        self.mac().into()
-    }
-
-    /// Its IPv4 address on the fabric.
-    pub fn address(self) -> Ipv4Addr {
-        Ipv4Addr::new(192, 0, 2, self.host())
-    }
-
-    /// Its IPv6 address there.
-    pub fn address6(self) -> Ipv6Addr {
-        Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, self.host().into())
-    }
-
-    /// The address of its end of the virtio-net link.
+    /// The MAC address of the guest's end of the link that `--virtio-link` adds.
     pub fn virtio_mac(self) -> String {
-        format!("02:43:4e:00:01:{:02x}", self.host())
+        format!("02:43:4e:00:01:{:02x}", self.host_number())
     }
 
-    /// Its IPv4 address on that link.
+    /// The guest's IPv4 address on the link that `--virtio-link` adds.
     pub fn virtio_address(self) -> Ipv4Addr {
-        Ipv4Addr::new(198, 51, 100, self.host())
+        Ipv4Addr::new(198, 51, 100, self.host_number())
     }
 }
 
@@ -191,16 +177,6 @@ mod tests {
         for text in ["..", "a/b", "a b", "a,b", "-x", "é", &"x".repeat(33)] {
             assert!(text.parse::<LabName>().is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn addresses_follow_from_the_place() {
-        let vm = Vm::all().last().unwrap();
-        assert_eq!(vm.default_name().to_string(), "vm-z");
-        assert_eq!(vm.mac().to_string(), "02:43:4e:00:00:1a");
-        assert_eq!(vm.guid().to_string(), "0x00434efffe00001a");
-        assert_eq!(vm.address().to_string(), "192.0.2.26");
-        assert_eq!(vm.address6().to_string(), "2001:db8::1a");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a user can ask of a lab on the command line, and the values that lab files share with it.
+//! The options of `lab up` and `lab run`, and the types of their values, which lab files use too.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -8,6 +8,8 @@ use std::str::FromStr;
 use anyhow::{ensure, Context, Error, Result};
 use clap::{value_parser, Args, ValueEnum};
 use cnuas_switch_settings::Mode;
+
+use crate::adapter::MAX_ADAPTERS;
 
 /// The options of `lab up` and `lab run`.
 #[derive(Args, Default)]
@@ -18,9 +20,12 @@ pub struct Options {
     /// The number of guests [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=8))]
     pub nodes: Option<u8>,
+    /// The adapters of each guest: cnuas0, cnuas1 and so on [default: 1]
+    #[arg(long, value_name = "N")]
+    pub adapters: Option<AdapterCount>,
     /// The link layer [default: roce]
     #[arg(long, value_name = "roce|ib")]
-    pub link: Option<Link>,
+    pub link: Option<LinkLayer>,
     /// Turn the switches' InfiniBand subnet managers off
     #[arg(long)]
     pub no_subnet_manager: bool,
@@ -68,9 +73,9 @@ pub enum AccelChoice {
 
 /// A link layer, as the mode of the ports that carry it.
 #[derive(Clone, Copy)]
-pub struct Link(pub Mode);
+pub struct LinkLayer(pub Mode);
 
-impl FromStr for Link {
+impl FromStr for LinkLayer {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -90,6 +95,22 @@ impl FromStr for Cpus {
     fn from_str(text: &str) -> Result<Self> {
         let count = text.trim().parse().ok().filter(|it| (1..=8).contains(it));
         count.map(Self).context("a guest has from 1 to 8 CPUs")
+    }
+}
+
+/// How many adapters a guest has.
+#[derive(Clone, Copy)]
+pub struct AdapterCount(pub u8);
+
+impl FromStr for AdapterCount {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = text.trim().parse().ok();
+        let count = count.filter(|it| (1..=MAX_ADAPTERS).contains(it));
+        count
+            .map(Self)
+            .with_context(|| format!("a guest has from 1 to {MAX_ADAPTERS} adapters"))
     }
 }
 
@@ -113,7 +134,7 @@ impl FromStr for Memory {
     }
 }
 
-/// The name of a Debian package. An empty one, as after a list's last comma, stays empty.
+/// The name of a Debian package. It may be empty, so that a list such as `gdb,` is accepted.
 #[derive(Clone)]
 pub struct Package(pub String);
 
@@ -142,7 +163,8 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// These stand between the lab's own arguments and init's, on a line of 2,048 bytes.
+/// Checks the value of `--kernel-arguments`. The lab adds arguments before and after it, and the
+/// kernel takes 2,048 bytes in all. An open quote or a `--` would swallow those that follow.
 fn kernel_arguments(text: &str) -> Result<String> {
     let words: Vec<_> = text.split_whitespace().collect();
     let plain = |c: char| c.is_ascii_graphic() && c != '"' && c != '\'';

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A lab as it is to be built, with nothing left to default. Options and files both end up here.
+//! The complete description of a lab, with every default filled in. Both options and lab files are
+//! turned into a [`Plan`].
 
 use std::path::PathBuf;
 
@@ -9,23 +10,24 @@ use cnuas_switch_settings::{ManagerSettings, Mode, PortSettings};
 use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
-use crate::names::{Name, Vm};
+use crate::adapter::AdapterPlan;
+use crate::names::{GuestIndex, Name, PortName};
 
 /// The most switches in a lab.
 pub const MAX_SWITCHES: usize = 8;
 
 /// A whole lab.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// At least one.
+    /// The switches, of which there is at least one.
     pub switches: Vec<SwitchPlan>,
     /// The two ends of each link between switches.
-    pub uplinks: Vec<[Seat; 2]>,
-    /// At least one.
+    pub uplinks: Vec<[SwitchPort; 2]>,
+    /// The guests, of which there is at least one.
     pub guests: Vec<GuestPlan>,
     /// The folder that the guests see as `/share`.
     pub share: Option<PathBuf>,
-    /// The Debian packages that their image has besides its own.
+    /// The Debian packages to add to the guests' image.
     pub packages: Vec<String>,
     /// More arguments for the guests' kernel.
     pub kernel_arguments: String,
@@ -37,60 +39,103 @@ pub struct Plan {
     pub adapter_threads: bool,
     /// Whether the switches' threads poll before they sleep.
     pub poll: bool,
-    /// What its file says that has no effect or may be misread, each with its line.
-    #[serde(default)]
+    /// Warnings about settings in the lab file that have no effect or are ambiguous. Each names its
+    /// line.
     pub warnings: Vec<String>,
 }
 
 /// One switch.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SwitchPlan {
-    /// No other switch or guest has it.
+    /// The switch's name, which no other switch or guest has.
     pub name: Name,
-    /// One for each port, and each with a mode.
+    /// The settings of each port. The mode is always set.
     pub ports: Vec<PortSettings>,
-    /// Its subnet manager.
+    /// The settings of the switch's subnet manager.
     pub manager: ManagerSettings,
 }
 
 /// One guest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GuestPlan {
-    /// Its place, from which its addresses follow.
-    pub vm: Vm,
-    /// Its host name.
+    /// The guest's position in the lab, from which its addresses follow.
+    pub index: GuestIndex,
+    /// The host name.
     pub name: Name,
-    /// Where its adapter is plugged in.
-    pub seat: Seat,
-    /// How many CPUs it has.
+    /// Where each adapter is plugged in, from `cnuas0` on.
+    pub ports: Vec<SwitchPort>,
+    /// The number of CPUs.
     pub cpus: u8,
-    /// Its RAM.
+    /// The size of the RAM.
     pub memory_mib: u64,
 }
 
 /// One port of one of a lab's switches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Seat {
+pub struct SwitchPort {
     /// An index into [`Plan::switches`].
     pub switch: usize,
-    /// The port's number there.
+    /// The port's number on that switch.
     pub port: u8,
 }
 
+/// The ports that a [`PortName`] stands for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PortSelection {
+    /// One port.
+    One(SwitchPort),
+    /// The ports of a guest that has several adapters.
+    Guest(Vec<SwitchPort>),
+    /// Every port of the switch with this index.
+    Switch(usize),
+    /// Every port of every switch.
+    All,
+}
+
 impl GuestPlan {
-    /// The guest in this place if nothing is said of it, but for its seat.
-    pub fn plain(vm: Vm) -> Self {
+    /// The guest at `index` with every default, and no adapter yet.
+    pub fn plain(index: GuestIndex) -> Self {
         Self {
-            vm,
-            name: vm.default_name(),
-            seat: Seat::default(),
+            index,
+            name: index.default_name(),
+            ports: Vec::new(),
             cpus: 1,
             memory_mib: 1024,
         }
     }
+
+    /// The guest's adapters, from `cnuas0` on.
+    pub fn adapters(&self) -> impl Iterator<Item = AdapterPlan> {
+        let guest = self.index;
+        let ports = (0..=u8::MAX).zip(&self.ports);
+        ports.map(move |(index, &port)| AdapterPlan { guest, index, port })
+    }
+
+    /// An adapter as users write it: `vm-a:1`, or just `vm-a` if the guest has no other.
+    pub fn spell(&self, adapter: AdapterPlan) -> String {
+        match self.ports.len() {
+            1 => self.name.to_string(),
+            _ => format!("{}:{}", self.name, adapter.index),
+        }
+    }
+
+    /// The port of the adapter with this index, or the ports of all adapters.
+    fn select(&self, adapter: Option<u8>) -> Result<PortSelection> {
+        match (adapter, self.ports.as_slice()) {
+            (None, &[only]) => Ok(PortSelection::One(only)),
+            (None, ports) => Ok(PortSelection::Guest(ports.into())),
+            (Some(index), ports) => {
+                let (name, last) = (&self.name, ports.len().saturating_sub(1));
+                let port = ports.get(usize::from(index)).copied();
+                port.map(PortSelection::One)
+                    .with_context(|| format!("{name} has no adapter {index}; the last is {last}"))
+            }
+        }
+    }
 }
 
-/// The GUID of the switch at `index`. They rise, so among equal managers the first is master.
+/// The GUID of the switch at `index`. Among subnet managers of equal priority the lowest GUID wins,
+/// so GUIDs rise with the index and the first switch's manager becomes master.
 pub fn switch_guid(index: usize) -> Guid {
     Guid(Guid::from(MacAddr([0x02, 0x43, 0x4e, 0, 2, 1])).0 + index as u64)
 }
@@ -109,30 +154,63 @@ impl Plan {
         guest.with_context(|| absent("guest", name, self.guests.iter().map(|guest| &guest.name)))
     }
 
-    /// The settings of `seat`, if the lab has it.
-    pub fn port(&self, seat: Seat) -> Option<&PortSettings> {
-        let ports = &self.switches.get(seat.switch)?.ports;
-        ports.get(usize::from(seat.port))
+    /// The ports that `name` stands for. Whether a numbered port exists is not checked.
+    ///
+    /// `3` and `all` are ports of `default_switch`. Without one, `3` is on the first switch, and
+    /// `all` is the whole lab.
+    pub fn select(&self, name: &PortName, default_switch: Option<usize>) -> Result<PortSelection> {
+        let (switch, port) = match name {
+            PortName::Named(guest) => return self.guest(guest)?.select(None),
+            PortName::Numbered(None, port) => (default_switch, *port),
+            PortName::Numbered(Some(owner), number) => match self.guest(owner) {
+                Ok(guest) => return guest.select(*number),
+                Err(_) => (Some(self.switch(owner)?), *number),
+            },
+        };
+        Ok(match (switch, port) {
+            (None, None) => PortSelection::All,
+            (Some(switch), None) => PortSelection::Switch(switch),
+            (switch, Some(port)) => {
+                let switch = switch.unwrap_or(0);
+                PortSelection::One(SwitchPort { switch, port })
+            }
+        })
     }
 
-    /// The mode of `seat`.
-    pub fn mode(&self, seat: Seat) -> Mode {
-        self.port(seat).and_then(|it| it.mode).unwrap_or_default()
+    /// The settings of `port`, if the lab has such a port.
+    pub fn port(&self, port: SwitchPort) -> Option<&PortSettings> {
+        let ports = &self.switches.get(port.switch)?.ports;
+        ports.get(usize::from(port.port))
     }
 
-    /// A seat as people write it, such as `rack1:8`.
-    pub fn spell(&self, seat: Seat) -> String {
-        let switch = self.switches.get(seat.switch);
-        let name = switch.map_or(Name::of_switch(seat.switch), |it| it.name.clone());
-        format!("{name}:{}", seat.port)
+    /// The mode that `port` has when the lab starts.
+    pub fn mode(&self, port: SwitchPort) -> Mode {
+        self.port(port).and_then(|it| it.mode).unwrap_or_default()
     }
 
-    /// The guest or the other switch's port that is plugged into `seat`.
-    pub fn peer(&self, seat: Seat) -> Option<String> {
-        let guest = self.guests.iter().find(|guest| guest.seat == seat);
-        let far_end = both_ways(&self.uplinks).find(|[near, _]| *near == seat);
-        let guest = guest.map(|guest| guest.name.to_string());
-        guest.or(far_end.map(|[_, far]| self.spell(far)))
+    /// A port as users write it, such as `rack1:8`.
+    pub fn spell(&self, port: SwitchPort) -> String {
+        let switch = self.switches.get(port.switch);
+        let name = switch.map_or(Name::of_switch(port.switch), |it| it.name.clone());
+        format!("{name}:{}", port.port)
+    }
+
+    /// Every adapter of the lab, with its guest.
+    pub fn adapters(&self) -> impl Iterator<Item = (&GuestPlan, AdapterPlan)> {
+        let guests = self.guests.iter();
+        guests.flat_map(|guest| guest.adapters().map(move |adapter| (guest, adapter)))
+    }
+
+    /// The adapter that is plugged into `port`, with its guest.
+    pub fn adapter_on(&self, port: SwitchPort) -> Option<(&GuestPlan, AdapterPlan)> {
+        self.adapters().find(|(_, adapter)| adapter.port == port)
+    }
+
+    /// What is plugged into `port`, as users write it: an adapter, or another switch's port.
+    pub fn peer(&self, port: SwitchPort) -> Option<String> {
+        let adapter = self.adapter_on(port).map(|(guest, it)| guest.spell(it));
+        let uplink = both_ways(&self.uplinks).find(|[near, _]| *near == port);
+        adapter.or(uplink.map(|[_, far]| self.spell(far)))
     }
 }
 
@@ -144,12 +222,12 @@ fn absent<'a>(kind: &str, name: &Name, names: impl Iterator<Item = &'a Name>) ->
     }
 }
 
-fn both_ways(links: &[[Seat; 2]]) -> impl Iterator<Item = [Seat; 2]> {
+fn both_ways(links: &[[SwitchPort; 2]]) -> impl Iterator<Item = [SwitchPort; 2]> {
     links.iter().flat_map(|&[a, b]| [[a, b], [b, a]])
 }
 
-/// The switches that `links` join to the switch `start`, itself included.
-pub fn reachable(start: usize, links: &[[Seat; 2]]) -> Vec<usize> {
+/// The switches that can be reached from the switch `start` over `links`, including `start`.
+pub fn reachable(start: usize, links: &[[SwitchPort; 2]]) -> Vec<usize> {
     let mut found = vec![start];
     while let Some([_, next]) = both_ways(links)
         .find(|[near, far]| found.contains(&near.switch) && !found.contains(&far.switch))

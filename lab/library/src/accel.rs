@@ -2,56 +2,61 @@
 
 //! The choice between KVM and software emulation.
 //!
-//! In nested virtual machines `/dev/kvm` can open and still fail to run a guest, so only a boot tells.
+//! In a nested virtual machine, `/dev/kvm` may open and still fail to run a guest. Only a trial boot
+//! shows whether KVM works.
 
-use std::env;
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{ensure, Result};
+use cnuas_lab_file::names::GuestIndex;
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
-use crate::files::read_log;
-use crate::guest::Guest;
-use crate::lab::Lab;
+use crate::files::{read_json, read_log, write_json};
 use crate::log::Log;
-use crate::manifest::Manifest;
-use crate::names::Vm;
-use crate::options::AccelChoice;
-use crate::plan::GuestPlan;
 use crate::process::boot_id;
 use crate::shortage::Shortage;
-use crate::{interrupt, listing, qemu};
+use crate::start::Startup;
+use crate::{qemu, AccelChoice, Guest, GuestPlan, Host, Progress, Result};
 
-/// Working KVM needs a second. Any that takes this long is slower than emulation.
+/// A trial takes a second if KVM works. A KVM that needs this long is slower than emulation.
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// How QEMU runs the guests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Accel {
+    /// On the host's processor.
     Kvm,
+    /// Under software emulation.
     Tcg,
 }
 
-/// A trial's result. A cache may move between machines, so it holds for one boot of one host.
+impl fmt::Display for Accel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kvm => "kvm",
+            Self::Tcg => "tcg",
+        })
+    }
+}
+
+/// The cached result of a trial. It holds for one boot of one host, because a cache may be copied
+/// to another machine.
 #[derive(Serialize, Deserialize)]
-struct Verdict {
+struct TrialResult {
     boot_id: String,
     accel: Accel,
 }
 
-fn verdict_file() -> Option<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let cache = variable("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(Path::new(&variable("HOME")?).join(".cache")))?;
-    Some(cache.join("cnuas/accel.json"))
+fn result_file(host: &Host) -> Option<PathBuf> {
+    Some(host.cache_dir.as_ref()?.join("accel.json"))
 }
 
-/// What `auto` means here, if that is known without a trial.
-pub fn known() -> Option<Accel> {
+/// What `--accel auto` means on this host, if that is known without a trial.
+pub fn known(host: &Host) -> Option<Accel> {
     let kvm = fs::OpenOptions::new()
         .read(true)
         .write(true)
@@ -59,50 +64,57 @@ pub fn known() -> Option<Accel> {
     if kvm.is_err() {
         return Some(Accel::Tcg);
     }
-    let verdict: Verdict = serde_json::from_slice(&fs::read(verdict_file()?).ok()?).ok()?;
-    (verdict.boot_id == boot_id().ok()?).then_some(verdict.accel)
+    let result: TrialResult = read_json(&result_file(host)?).ok()?;
+    (result.boot_id == boot_id().ok()?).then_some(result.accel)
 }
 
-pub fn choose(choice: AccelChoice, manifest: &Manifest, lab: &Lab, image: &Path) -> Result<Accel> {
+pub fn choose(choice: AccelChoice, startup: &Startup, image: &Path) -> Result<Accel> {
     match choice {
         AccelChoice::Kvm => Ok(Accel::Kvm),
         AccelChoice::Tcg => Ok(Accel::Tcg),
-        AccelChoice::Auto => known().map_or_else(|| trial(manifest, lab, image), Ok),
+        AccelChoice::Auto => known(startup.lab.host()).map_or_else(|| trial(startup, image), Ok),
     }
 }
 
-/// Boots as far as a shell, in the place of the lab's first guest, where `lab down` would find it.
-fn trial(manifest: &Manifest, lab: &Lab, image: &Path) -> Result<Accel> {
-    let guest = Guest::new(lab, GuestPlan::plain(Vm::FIRST));
+/// Boots a guest under KVM as far as a shell. The trial uses the folder of the lab's first guest,
+/// so that removing the lab ends it too.
+fn trial(startup: &Startup, image: &Path) -> Result<Accel> {
+    let lab = startup.lab;
+    let guest = Guest::new(lab, GuestPlan::plain(GuestIndex::FIRST));
     let process = guest.qemu();
     let arguments = r#"root=/dev/vda ro init=/bin/sh -- -c "echo trial-$((6 * 7)); sleep 60""#;
-    let mut command = qemu::machine(manifest, Accel::Kvm, image, arguments);
+    let mut command = qemu::machine(startup.manifest, Accel::Kvm, image, arguments);
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
-    Log::at(guest.console()).start(&lab.mark()?)?;
-    process.spawn(command, &lab.mark()?)?;
+    Log::at(guest.console_log()).start(lab)?;
+    process.start_logged(command, Stdio::null(), lab)?;
 
-    let booted = || read_log(&guest.console()).contains("trial-42");
-    let over = || Ok(booted() || qemu::kvm_failed(&process) || process.running().is_none());
-    // Running out of time is an answer; a signal is not.
-    let _ = interrupt::wait_until(TRIAL_TIMEOUT, over);
-    interrupt::check()?;
+    let booted = || read_log(&guest.console_log()).contains("trial-42");
+    let is_over = || Ok(booted() || qemu::kvm_failed(&process) || process.running().is_none());
+    // A timeout means that KVM does not work. A cancellation says nothing about KVM.
+    let _ = startup.wait_until(TRIAL_TIMEOUT, is_over);
+    startup.check()?;
     let accel = if booted() {
         Accel::Kvm
     } else {
-        // KVM would bear the blame until the host restarts.
-        ensure!(Shortage::of(lab).is_none(), "the trial of KVM failed");
-        listing::note("KVM failed a trial boot, so guests run under software emulation.");
+        // Do not blame KVM for a full disk or a lack of memory: the result is cached.
+        ensure!(
+            Shortage::of(lab).is_none(),
+            OutOfResources,
+            "the trial of KVM failed"
+        );
+        let note = "KVM failed a trial boot, so guests run under software emulation.";
+        (startup.progress)(Progress::Note(note.into()));
         Accel::Tcg
     };
     guest.halt()?;
-    // If the answer cannot be kept, the next lab only pays for another trial.
-    let _ = remember(accel);
+    // If the result cannot be cached, the next lab just makes another trial.
+    let _ = remember(lab.host(), accel);
     Ok(accel)
 }
 
-fn remember(accel: Accel) -> Option<()> {
-    let (file, boot_id) = (verdict_file()?, boot_id().ok()?);
+fn remember(host: &Host, accel: Accel) -> Option<()> {
+    let (file, boot_id) = (result_file(host)?, boot_id().ok()?);
     fs::create_dir_all(file.parent()?).ok()?;
-    fs::write(file, serde_json::to_vec(&Verdict { boot_id, accel }).ok()?).ok()
+    write_json(&file, &TrialResult { boot_id, accel }).ok()
 }

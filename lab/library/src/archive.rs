@@ -1,77 +1,75 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A guest's initramfs, which holds the files that it lays over its root: the manifest's overlays, its
-//! own settings and the lab's key. They are a snapshot, so a build does not disturb a running lab.
+//! A guest's initramfs. It holds the files that the guest lays over its root: the manifest's
+//! overlays, the guest's settings and the lab's SSH key. These are copies, so a new build does not
+//! disturb a running lab.
 
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use cnuas_guest_init::settings::{self, ExpectedLink, GuestSettings};
+use cnuas_guest_init::settings::{self, GuestSettings};
 use cnuas_guest_init::UPPER_LAYER;
 use cpio::newc;
 use fs_err as fs;
 use rustix::fs::FileType;
 
-use crate::guest::Guest;
+use crate::error::{Context, WithKind};
+use crate::key::SshKey;
+use crate::lab::LabSettings;
 use crate::manifest::Manifest;
-use crate::plan::Plan;
-use crate::qemu;
+use crate::{ErrorKind, Plan, Result};
 
-pub fn write(guest: &Guest, manifest: &Manifest, plan: &Plan, link: ExpectedLink) -> Result<()> {
-    let file = fs::File::create(guest.folder().join(qemu::ARCHIVE))?;
-    let mut archive = Archive(BufWriter::new(file));
+/// Writes the initramfs of the guest that `guest` describes to `path`.
+pub fn write(
+    path: &Path,
+    manifest: &Manifest,
+    lab: &LabSettings,
+    guest: &GuestSettings,
+) -> Result<()> {
+    let mut archive = CpioWriter(BufWriter::new(fs::File::create(path)?));
     for tree in &manifest.overlays {
         archive
             .add_tree("", tree)
-            .with_context(|| format!("cannot pack {}", tree.display()))?;
+            .context(format_args!("cannot pack {}", tree.display()))?;
     }
 
-    let vm = guest.plan.vm;
-    let settings = GuestSettings {
-        name: guest.name().to_string(),
-        link,
-        address: vm.address(),
-        address6: vm.address6(),
-        virtio_address: plan.virtio_link.then(|| vm.virtio_address()),
-        driver: !plan.no_driver,
-        share: plan.share.is_some(),
-    };
-    // One key serves as every guest's host key and as root's, since each guest would hold both.
-    let key = fs::read_to_string(guest.lab.key())?;
-    let public_key = fs::read_to_string(guest.lab.key().with_extension("pub"))?;
+    // One key serves as every guest's host key and as root's key. Separate keys would protect
+    // nothing, since each guest would hold them all.
+    let SshKey { private, public } = &lab.ssh_key;
     for folder in ["/etc", "/etc/cnuas", "/etc/ssh", "/root", "/root/.ssh"] {
         archive.add(folder, FileType::Directory, 0o755, &[])?;
     }
     for (path, mode, text) in [
-        (settings::PATH, 0o644, &settings.to_string()),
-        ("/etc/hostname", 0o644, &format!("{}\n", guest.name())),
-        ("/etc/hosts", 0o644, &hosts(plan)),
-        ("/etc/ssh/ssh_host_ed25519_key", 0o600, &key),
-        (
-            "/etc/ssh/ssh_known_hosts",
-            0o644,
-            &format!("* {public_key}"),
-        ),
-        ("/root/.ssh/id_ed25519", 0o600, &key),
-        ("/root/.ssh/authorized_keys", 0o600, &public_key),
+        (settings::PATH, 0o644, &guest.to_string()),
+        ("/etc/hostname", 0o644, &format!("{}\n", guest.name)),
+        ("/etc/hosts", 0o644, &hosts(&lab.plan)),
+        ("/etc/ssh/ssh_host_ed25519_key", 0o600, private),
+        ("/etc/ssh/ssh_known_hosts", 0o644, &format!("* {public}")),
+        ("/root/.ssh/id_ed25519", 0o600, private),
+        ("/root/.ssh/authorized_keys", 0o600, public),
     ] {
         archive.add(path, FileType::RegularFile, mode, text.as_bytes())?;
     }
     Ok(newc::trailer(archive.0)?.flush()?)
 }
 
-/// Everything in it belongs to root. A later entry replaces an earlier one of the same path.
-struct Archive(BufWriter<fs::File>);
+/// Writes files that belong to root. A later entry replaces an earlier one with the same path.
+struct CpioWriter(BufWriter<fs::File>);
 
-impl Archive {
-    /// Adds what will be at `path` in the guest.
+impl CpioWriter {
+    /// Adds one file, folder or link. `path` is where the guest will see it.
     fn add(&mut self, path: &str, kind: FileType, mode: u32, content: &[u8]) -> Result<()> {
         let header =
             newc::Builder::new(&format!("{UPPER_LAYER}{path}")).mode(kind.as_raw_mode() | mode);
-        let mut entry = header.write(&mut self.0, content.len().try_into()?);
+        let mut entry = header.write(
+            &mut self.0,
+            content
+                .len()
+                .try_into()
+                .with_kind(ErrorKind::Installation)?,
+        );
         entry.write_all(content)?;
         entry.finish()?;
         Ok(())
@@ -104,9 +102,15 @@ impl Archive {
     }
 }
 
+/// The text of `/etc/hosts`. `vm-b` is that guest's first adapter, and `vm-b.cnuas1` its second.
 fn hosts(plan: &Plan) -> String {
-    let own = "127.0.0.1 localhost\n::1 localhost\n".into();
-    plan.guests.iter().fold(own, |text, guest| {
-        format!("{text}{} {}\n", guest.vm.address(), guest.name)
-    })
+    let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
+    for (guest, adapter) in plan.adapters() {
+        let (address, name, device) = (adapter.address(), &guest.name, adapter.device());
+        text += &match adapter.index {
+            0 => format!("{address} {name} {name}.{device}\n"),
+            _ => format!("{address} {name}.{device}\n"),
+        };
+    }
+    text
 }

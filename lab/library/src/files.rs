@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Files that another process writes, or may have removed.
+//! Small helpers for the files in a lab's folder.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use fs_err as fs;
+use serde::de::DeserializeOwned;
+use serde::Serialize;
 
+use crate::error::Context;
 use crate::log::Log;
+use crate::Result;
 
 /// Counts the removal of something that is already gone as a success.
 pub fn unless_absent(removal: io::Result<()>) -> Result<()> {
@@ -19,23 +22,29 @@ pub fn unless_absent(removal: io::Result<()>) -> Result<()> {
     }
 }
 
-/// The text of one of the kernel's files; empty if it is not there.
-pub fn read_lossy(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    Ok(serde_json::from_slice(&fs::read(path)?).map_err(io::Error::from)?)
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    Ok(fs::write(
+        path,
+        serde_json::to_vec(value).map_err(io::Error::from)?,
+    )?)
 }
 
 /// Listens on a socket, in place of any that an earlier process has left at `path`.
 pub fn listen(path: &Path) -> Result<UnixListener> {
     unless_absent(fs::remove_file(path))?;
-    UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))
+    UnixListener::bind(path).context(format_args!("cannot listen on {}", path.display()))
 }
 
-/// What is kept of a log; empty if it is not there.
+/// The text of a log, as far as it is kept; empty if there is no log.
 pub fn read_log(path: &Path) -> String {
     Log::at(path).read()
 }
 
-/// The end of a log, under a heading, to append to an error; empty if the log is.
+/// The last lines of a log under a heading, to append to an error; empty if the log is empty.
 pub fn log_tail(title: &str, path: &Path) -> String {
     const LINES: usize = 40;
     let text = read_log(path);

@@ -1,221 +1,298 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One guest's life cycle. Its files are in a folder below the lab's, named for its place.
+//! One guest: its state, its processes, and switching it on and off.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, Context, Error, Result};
-use cnuas_guest_init::settings::ExpectedLink;
-use cnuas_management_protocol::{Client, Layer};
+use cnuas_guest_init::settings::{AdapterSettings, ExpectedLink, GuestSettings};
+use cnuas_lab_file::adapter::AdapterPlan;
+use cnuas_lab_file::plan::reachable;
+use cnuas_management_protocol::Layer;
 use fs_err as fs;
-use rustix::fs::{flock, FlockOperation};
 use serde::Serialize;
 
+use crate::error::Context;
 use crate::files::{log_tail, read_log, unless_absent};
-use crate::lab::{Lab, Settings};
+use crate::lab::LabSettings;
 use crate::log::Log;
 use crate::manifest::Manifest;
-use crate::names::Name;
-use crate::plan::{reachable, GuestPlan, Plan, Seat};
-use crate::process::Record;
+use crate::process::PidFile;
 use crate::shortage::Shortage;
 use crate::{archive, qemu, share};
+use crate::{CancelToken, Error, GuestPlan, Lab, Name, Plan, ProgressSink, Result, SwitchPort};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
-/// A guest that spins on its CQ waits for the switch, and as an equal would keep it off the core for
-/// a time slice. More than this gains nothing, and costs guests their share of a busy host.
+/// How much nicer QEMU runs than the daemon. A guest that spins on its CQ is waiting for the daemon,
+/// and at equal priority would keep the daemon off the core for a whole time slice. A larger value
+/// gains nothing, and costs guests their share of a busy host.
 const NICENESS: i32 = 7;
 
-pub struct Guest<'a> {
-    pub lab: &'a Lab,
-    pub plan: GuestPlan,
+/// A handle for one of a lab's guests, which may be up or down.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    lab: Lab,
+    plan: GuestPlan,
     folder: PathBuf,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+/// The state of a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum GuestState {
+    /// QEMU runs, and init is not ready yet.
     Booting,
+    /// The guest can run commands.
     Up,
-    /// Stopped on request.
+    /// The guest was stopped on request, or has not been started yet.
     Down,
-    /// QEMU ended, or the boot failed, though nobody asked.
+    /// QEMU ended by itself, or the boot failed.
     Dead,
 }
 
-impl<'a> Guest<'a> {
-    pub fn new(lab: &'a Lab, plan: GuestPlan) -> Self {
-        let folder = lab.folder().join(plan.vm.default_name().to_string());
-        Self { lab, plan, folder }
+impl Guest {
+    pub(crate) fn new(lab: &Lab, plan: GuestPlan) -> Self {
+        let folder = lab.folder().join(plan.index.default_name().to_string());
+        Self {
+            lab: lab.clone(),
+            plan,
+            folder,
+        }
     }
 
-    /// Like [`Guest::new`], for a name that a user gave.
-    pub fn open(lab: &'a Lab, name: &Name) -> Result<Self> {
-        Ok(Self::new(lab, lab.settings()?.plan.guest(name)?.clone()))
-    }
-
+    /// The guest's name.
     pub fn name(&self) -> &Name {
         &self.plan.name
     }
 
-    fn switch(&self) -> Client {
-        self.lab.switch(self.plan.seat.switch)
+    /// The lab that the guest belongs to.
+    pub fn lab(&self) -> &Lab {
+        &self.lab
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    /// The guest's size and adapters.
+    pub fn plan(&self) -> &GuestPlan {
+        &self.plan
     }
 
-    pub fn qemu(&self) -> Record {
-        Record::new(&self.folder, "qemu")
-    }
-
-    /// The virtiofsd that serves `/share`.
-    pub fn file_server(&self) -> Record {
-        Record::new(&self.folder, "virtiofsd")
-    }
-
-    /// The process through which all commands reach the agent.
-    pub fn relay(&self) -> Record {
-        Record::new(&self.folder, "relay")
-    }
-
-    pub fn console(&self) -> PathBuf {
-        self.folder.join(qemu::CONSOLE).with_extension("log")
-    }
-
-    fn progress(&self) -> PathBuf {
-        self.folder.join(qemu::PROGRESS).with_extension("log")
-    }
-
-    /// Keeps other commands from starting or stopping this guest's processes, until it is dropped.
-    pub fn lock(&self) -> Result<File> {
-        let folder = fs::File::open(&self.folder)?.into_file();
-        flock(&folder, FlockOperation::LockExclusive)?;
-        Ok(folder)
-    }
-
-    /// The command that starts this guest.
-    pub fn up_command(&self) -> String {
-        format!("`cnuas vm up {} --lab {}`", self.name(), self.lab.name())
-    }
-
-    pub fn state(&self) -> State {
+    /// The guest's state now.
+    pub fn state(&self) -> GuestState {
         let running = self.qemu().running().is_some();
-        let progress = read_log(&self.progress());
+        let progress = read_log(&self.progress_log());
         // The last line may be half written.
         let whole_lines = progress.rsplit_once('\n').map_or("", |(lines, _)| lines);
         match (running, whole_lines.split_whitespace().last()) {
-            (true, Some("ready")) => State::Up,
-            (true, Some("failed")) => State::Dead,
-            (true, _) => State::Booting,
-            (false, last) if last == Some("off") || !self.qemu().exists() => State::Down,
-            (false, _) => State::Dead,
+            (true, Some("ready")) => GuestState::Up,
+            (true, Some("failed")) => GuestState::Dead,
+            (true, _) => GuestState::Booting,
+            (false, last) if last == Some("off") || !self.qemu().exists() => GuestState::Down,
+            (false, _) => GuestState::Dead,
         }
     }
 
-    /// Gives the guest a new adapter and starts QEMU.
-    pub fn power_on(&self, manifest: &Manifest, settings: &Settings) -> Result<()> {
-        // Not the folders above it: that would bring back a lab that has just been removed.
+    /// Cuts the guest's power and frees its ports. Its logs stay.
+    pub fn down(&self) -> Result<()> {
+        let _lock = self.lock()?;
+        self.power_off()
+    }
+
+    /// Copies the serial log to `out`. With `follow`, goes on until the guest stops.
+    pub fn copy_console(
+        &self,
+        out: &mut impl Write,
+        follow: bool,
+        cancel: &CancelToken,
+        progress: ProgressSink,
+    ) -> Result<()> {
+        let may_grow = || follow && self.qemu().running().is_some();
+        Log::at(self.console_log()).follow(out, may_grow, cancel, progress)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(crate) fn qemu(&self) -> PidFile {
+        PidFile::new(&self.folder, "qemu")
+    }
+
+    /// The virtiofsd that serves `/share`.
+    pub(crate) fn file_server(&self) -> PidFile {
+        PidFile::new(&self.folder, "virtiofsd")
+    }
+
+    /// The process through which all commands reach the agent.
+    pub(crate) fn relay(&self) -> PidFile {
+        PidFile::new(&self.folder, "relay")
+    }
+
+    pub(crate) fn console_log(&self) -> PathBuf {
+        self.folder.join(qemu::CONSOLE).with_extension("log")
+    }
+
+    fn progress_log(&self) -> PathBuf {
+        self.folder.join(qemu::PROGRESS).with_extension("log")
+    }
+
+    /// Keeps other callers from starting or stopping the guest's processes, until the result is
+    /// dropped.
+    pub(crate) fn lock(&self) -> Result<File> {
+        let folder = fs::File::open(&self.folder)?.into_file();
+        folder.lock()?;
+        Ok(folder)
+    }
+
+    /// The command that starts this guest, for use in messages.
+    pub(crate) fn up_command(&self) -> String {
+        format!("`cnuas vm up {} --lab {}`", self.name(), self.lab.name())
+    }
+
+    /// Gives the guest new adapters and starts QEMU.
+    pub(crate) fn power_on(&self, manifest: &Manifest, settings: &LabSettings) -> Result<()> {
+        // `create_dir_all` would bring back the folder of a lab that has just been removed.
         match fs::create_dir(&self.folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             result => result?,
         }
         let _lock = self.lock()?;
-        if let State::Booting | State::Up = self.state() {
-            bail!("{} is already running", self.name());
+        if let GuestState::Booting | GuestState::Up = self.state() {
+            bail!(Conflict, "{} is already running", self.name());
         }
         self.power_off()?;
-        let no_adapter = || format!("cannot give {} an adapter", self.name());
-        let link = self
-            .expected_link(&settings.plan)
-            .with_context(no_adapter)?;
-        archive::write(self, manifest, &settings.plan, link)?;
-        for log in [self.console(), self.progress()] {
-            Log::at(log).start(&self.lab.mark()?)?;
+        self.start_processes(manifest, settings).inspect_err(|_| {
+            let _ = self.power_off();
+        })
+    }
+
+    fn start_processes(&self, manifest: &Manifest, settings: &LabSettings) -> Result<()> {
+        let no_adapter = format!("cannot give {} an adapter", self.name());
+        let for_init = self
+            .settings_for_init(&settings.plan)
+            .context(&no_adapter)?;
+        archive::write(
+            &self.folder.join(qemu::ARCHIVE),
+            manifest,
+            settings,
+            &for_init,
+        )?;
+        for log in [self.console_log(), self.progress_log()] {
+            Log::at(log).start(&self.lab)?;
         }
-        let mac = self.plan.vm.mac().to_string();
-        let adapter = self.switch().attach(self.plan.seat.port, &mac);
-        let adapter = adapter.with_context(no_adapter)?;
+        let attach = |adapter: AdapterPlan| {
+            let switch = self.lab.switch(adapter.port.switch);
+            switch.attach(adapter.port.port, &adapter.mac().to_string())
+        };
+        let adapters: Result<Vec<_>, _> = self.plan.adapters().map(attach).collect();
+        let adapters = adapters.context(&no_adapter)?;
         if let Some(folder) = &settings.plan.share {
             share::serve(manifest, self, folder)?;
         }
-        let command = qemu::guest(manifest, settings, &self.plan, &adapter)?;
-        self.qemu().spawn(command, &self.lab.mark()?)?;
+        let command = qemu::guest(self.lab.host(), manifest, settings, &self.plan, &adapters);
+        self.qemu()
+            .start_logged(command, Stdio::null(), &self.lab)?;
         if let Some(qemu) = self.qemu().running() {
             qemu.lower_priority(NICENESS);
         }
         Ok(())
     }
 
-    /// How far `cnuas-load` can expect the guest's link to come, as the switches are set now.
-    fn expected_link(&self, plan: &Plan) -> Result<ExpectedLink> {
-        let switches = (0..plan.switches.len()).map(|index| self.lab.switch(index).ports());
-        let ports = switches.collect::<Result<Vec<_>, _>>()?;
-        let port = |seat: &Seat| ports.get(seat.switch)?.get(usize::from(seat.port));
-        let is_plugged =
-            |seat| port(seat).is_some_and(|it| it.settings.fault.is_none_or(|it| !it.down));
-        if !is_plugged(&self.plan.seat) {
-            return Ok(ExpectedLink::Down);
-        }
-        let is_in_subnet =
-            |seat| is_plugged(seat) && port(seat).is_some_and(|it| it.layer == Layer::InfiniBand);
-        let uplinks = plan
-            .uplinks
-            .iter()
-            .filter(|ends| ends.iter().all(is_in_subnet));
-        for index in reachable(self.plan.seat.switch, &uplinks.copied().collect::<Vec<_>>()) {
-            if self.lab.switch(index).manager()?.settings.enabled {
-                return Ok(ExpectedLink::Managed);
-            }
-        }
-        Ok(ExpectedLink::Unmanaged)
+    fn settings_for_init(&self, plan: &Plan) -> Result<GuestSettings> {
+        let links = self.expected_links(plan)?;
+        let adapters = self
+            .plan
+            .adapters()
+            .zip(links)
+            .map(|(adapter, link)| AdapterSettings {
+                link,
+                address: adapter.address(),
+                address6: adapter.address6(),
+            });
+        Ok(GuestSettings {
+            name: self.name().to_string(),
+            adapters: adapters.collect(),
+            virtio_address: plan.virtio_link.then(|| self.plan.index.virtio_address()),
+            driver: !plan.no_driver,
+            share: plan.share.is_some(),
+        })
     }
 
-    /// Whether the guest's link failed to come as far as expected, in any boot since power-on.
-    pub fn was_unlinked(&self) -> bool {
-        read_log(&self.progress()).contains("unlinked")
+    /// The state that each adapter's link can reach with the switches' present settings.
+    /// `cnuas-load` waits for that state.
+    fn expected_links(&self, plan: &Plan) -> Result<Vec<ExpectedLink>> {
+        let (mut reports, mut has_manager) = (Vec::new(), Vec::new());
+        for switch in (0..plan.switches.len()).map(|index| self.lab.switch(index)) {
+            reports.push(switch.ports()?);
+            has_manager.push(switch.manager()?.settings.enabled);
+        }
+        let report = |port: &SwitchPort| reports.get(port.switch)?.get(usize::from(port.port));
+        let is_plugged = |port: &SwitchPort| {
+            report(port).is_some_and(|it| it.settings.fault.is_none_or(|it| !it.down))
+        };
+        let carries_infiniband = |port: &SwitchPort| {
+            is_plugged(port) && report(port).is_some_and(|it| it.layer == Layer::InfiniBand)
+        };
+        let mut uplinks = plan.uplinks.clone();
+        uplinks.retain(|ends| ends.iter().all(carries_infiniband));
+        let expected_link = |port: &SwitchPort| {
+            let subnet = reachable(port.switch, &uplinks);
+            if !is_plugged(port) {
+                ExpectedLink::Down
+            } else if subnet.iter().any(|&it| has_manager.get(it) == Some(&true)) {
+                ExpectedLink::Managed
+            } else {
+                ExpectedLink::Unmanaged
+            }
+        };
+        Ok(self.plan.ports.iter().map(expected_link).collect())
+    }
+
+    /// Whether `cnuas-load` gave up on a link, in any boot since the guest was switched on.
+    pub(crate) fn was_unlinked(&self) -> bool {
+        read_log(&self.progress_log()).contains("unlinked")
     }
 
     /// Whether the guest has booted. Fails if it never will.
-    pub fn has_booted(&self) -> Result<bool> {
+    pub(crate) fn has_booted(&self) -> Result<bool> {
         match self.state() {
-            State::Up => Ok(true),
-            State::Down => bail!("it is down; start it with {}", self.up_command()),
-            State::Dead if self.qemu().running().is_some() => bail!("its init failed"),
-            State::Dead => bail!("QEMU ended"),
-            State::Booting if qemu::kvm_failed(&self.qemu()) => {
-                bail!("KVM failed; try --accel tcg")
+            GuestState::Up => Ok(true),
+            GuestState::Down => bail!(Conflict, "it is down; start it with {}", self.up_command()),
+            GuestState::Dead if self.qemu().running().is_some() => {
+                bail!(Unavailable, "its init failed")
             }
-            State::Booting if Shortage::of_disk(&self.folder).is_some() => {
-                bail!("it cannot report its progress")
+            GuestState::Dead => bail!(Unavailable, "QEMU ended"),
+            GuestState::Booting if qemu::kvm_failed(&self.qemu()) => {
+                bail!(Unavailable, "KVM failed; try --accel tcg")
             }
-            State::Booting => Ok(false),
+            GuestState::Booting if Shortage::of_disk(&self.folder).is_some() => {
+                bail!(OutOfResources, "it cannot report its progress")
+            }
+            GuestState::Booting => Ok(false),
         }
     }
 
-    /// The error for a guest that cannot be used, with the ends of the logs that may say why.
-    pub fn failure(&self, what: &str, cause: &Error) -> Error {
-        let mut text = format!("{} {what}: {cause:#}", self.name());
-        if self.state() != State::Down {
-            text += &log_tail("its console", &self.console());
-            text += &log_tail("QEMU's log", &self.qemu().log());
-            text += &log_tail("virtiofsd's log", &self.file_server().log());
+    /// The error "GUEST `what`: `cause`", followed by the ends of the logs that may say why.
+    pub(crate) fn failure(&self, what: &str, cause: Error) -> Error {
+        let error = cause.context(format_args!("{} {what}", self.name()));
+        if self.state() == GuestState::Down {
+            return error;
         }
-        anyhow!(text)
+        error
+            .followed_by(log_tail("its console", &self.console_log()))
+            .followed_by(log_tail("QEMU's log", &self.qemu().log()))
+            .followed_by(log_tail("virtiofsd's log", &self.file_server().log()))
     }
 
     /// Ends the guest's processes.
-    pub fn halt(&self) -> Result<()> {
+    pub(crate) fn halt(&self) -> Result<()> {
         self.relay().stop()?;
         self.qemu().stop()?;
         self.file_server().stop()?;
         let logs = [
-            self.console(),
-            self.progress(),
+            self.console_log(),
+            self.progress_log(),
             self.qemu().log(),
             self.file_server().log(),
         ];
@@ -225,19 +302,14 @@ impl<'a> Guest<'a> {
     fn power_off(&self) -> Result<()> {
         self.halt()?;
         unless_absent(fs::remove_file(self.folder.join(qemu::ARCHIVE)))?;
-        // There may be no adapter, or no switch. If one stays attached, the next attach says so.
-        let _ = self.switch().detach(self.plan.seat.port);
+        for port in &self.plan.ports {
+            // The port may be free already, or the daemon dead. If an adapter does stay attached,
+            // the next attach reports that. A daemon that is stuck gets no more requests.
+            let detached = self.lab.switch(port.switch).detach(port.port);
+            if let Err(cnuas_management_protocol::Error::Timeout(_)) = detached {
+                break;
+            }
+        }
         Ok(())
-    }
-
-    /// Stops the guest and frees its port. Its logs stay.
-    pub fn down(&self) -> Result<()> {
-        let _lock = self.lock()?;
-        self.power_off()
-    }
-
-    pub fn print_console(&self, follow: bool) -> Result<()> {
-        let may_grow = || follow && self.qemu().running().is_some();
-        Log::at(self.console()).follow(&mut io::stdout(), may_grow)
     }
 }

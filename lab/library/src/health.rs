@@ -1,24 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `system health`: what runs, what is wrong and what to do about it.
+//! Health checks: what runs, what is wrong, and what to do about it.
 
+use std::error::Error;
 use std::fmt::Display;
-use std::process::ExitCode;
 
-use anyhow::Result;
+use cnuas_lab_file::adapter::AdapterPlan;
 use serde::Serialize;
 
-use crate::accel::{self, Accel};
 use crate::files::read_log;
-use crate::guest::{self, Guest};
-use crate::lab::{self, Lab};
-use crate::listing::{self, word};
 use crate::manifest::{Manifest, REBUILD};
-use crate::names::LabName;
-use crate::qemu_support;
 use crate::shortage::Shortage;
+use crate::{accel, qemu_support, Accel, Guest, GuestState, Host, Lab, LabName, LabState, Result};
 
-/// How the kernel opens its reports of trouble.
+/// Text in the first line of each kind of kernel report that means trouble.
 const KERNEL_FAULTS: [&str; 6] = [
     "Kernel panic",
     "Oops",
@@ -28,18 +23,24 @@ const KERNEL_FAULTS: [&str; 6] = [
     "blocked for more than",
 ];
 
-/// What `cnuas_net` logs when it gives its adapter up. A reset may have revived the adapter since.
+/// What `cnuas_net` logs when it gives up on an adapter. A reset may have revived the adapter
+/// since, so the switch is asked for its present state.
 const ADAPTER_DIED: &str = "the device is dead";
 
-#[derive(Serialize)]
-struct Check {
-    subject: String,
-    ok: bool,
-    finding: String,
-    remedy: Option<String>,
+/// The result of checking one thing.
+#[derive(Clone, Debug, Serialize)]
+pub struct HealthCheck {
+    /// What was checked, such as `installation` or `lab default, vm-a`.
+    pub subject: String,
+    /// Whether all is well.
+    pub ok: bool,
+    /// What was found.
+    pub finding: String,
+    /// What to do about a fault.
+    pub remedy: Option<String>,
 }
 
-impl Check {
+impl HealthCheck {
     fn good(subject: impl Display, finding: impl Display) -> Self {
         Self {
             subject: subject.to_string(),
@@ -58,111 +59,109 @@ impl Check {
     }
 }
 
-/// Checks the installation, and the lab `only` or else all labs.
-pub fn report(only: Option<&LabName>, json: bool) -> Result<ExitCode> {
-    let mut checks = vec![installation(), acceleration()];
-    let labs = Lab::chosen(only)?;
-    if let Some(name) = only.filter(|_| labs.is_empty()) {
-        checks.push(Check::good(format!("lab {name}"), "not started"));
+impl Host {
+    /// Checks the installation, and then the lab `only`, or all labs if that is `None`.
+    pub fn health(&self, only: Option<&LabName>) -> Result<Vec<HealthCheck>> {
+        let mut checks = vec![installation(self), acceleration(self)];
+        let labs = self.chosen_labs(only)?;
+        if let Some(name) = only.filter(|_| labs.is_empty()) {
+            checks.push(HealthCheck::good(format!("lab {name}"), "not started"));
+        }
+        for lab in &labs {
+            checks.extend(fabric(lab));
+            checks.extend(lab.guests().iter().map(guest));
+            let subject = format!("lab {}", lab.name());
+            checks.extend(Shortage::of(lab).map(|it| HealthCheck::bad(subject, &it, it.remedy())));
+        }
+        Ok(checks)
     }
-    for lab in &labs {
-        checks.extend(fabric(lab));
-        checks.extend(lab.guests().iter().map(guest));
-        let subject = format!("lab {}", lab.name());
-        checks.extend(Shortage::of(lab).map(|it| Check::bad(subject, &it, it.remedy())));
-    }
-
-    listing::print(json, &checks, ["SUBJECT", "STATE", "FINDING"], |check| {
-        let (state, finding) = match &check.remedy {
-            None => ("ok", check.finding.clone()),
-            Some(remedy) => ("FAULT", format!("{}; {remedy}", check.finding)),
-        };
-        [check.subject.clone(), state.into(), finding]
-    })?;
-    let healthy = checks.iter().all(|check| check.ok);
-    Ok(ExitCode::from(u8::from(!healthy)))
 }
 
-fn installation() -> Check {
+fn installation(host: &Host) -> HealthCheck {
     let subject = "installation";
-    let manifest = Manifest::load().and_then(|manifest| manifest.check().map(|()| manifest));
+    let manifest = Manifest::load(host).and_then(|manifest| manifest.check().map(|()| manifest));
     let manifest = match manifest {
         Ok(manifest) => manifest,
-        // The outermost layer of these errors only gives the remedy.
-        Err(error) => return Check::bad(subject, error.chain().nth(1).unwrap_or(&*error), REBUILD),
+        // The outermost message of these errors only gives the remedy, so report the cause.
+        Err(error) => return HealthCheck::bad(subject, error.source().unwrap_or(&error), REBUILD),
     };
     match (
         qemu_support::check(&manifest.qemu),
         manifest.missing_driver(),
     ) {
-        (Err(lack), _) => Check::bad(subject, format!("{lack:#}"), qemu_support::REMEDY),
-        (_, Some(file)) => Check::bad(subject, format!("the guests' {file} is missing"), REBUILD),
-        (Ok(()), None) => Check::good(subject, "all parts are there"),
+        (Err(lack), _) => HealthCheck::bad(subject, format!("{lack:#}"), qemu_support::REMEDY),
+        (_, Some(file)) => {
+            HealthCheck::bad(subject, format!("the guests' {file} is missing"), REBUILD)
+        }
+        (Ok(()), None) => HealthCheck::good(subject, "all parts are there"),
     }
 }
 
-fn acceleration() -> Check {
-    let finding = match accel::known() {
+fn acceleration(host: &Host) -> HealthCheck {
+    let finding = match accel::known(host) {
         Some(Accel::Kvm) => "KVM works",
         Some(Accel::Tcg) => "KVM is not usable here, so guests run under software emulation",
         None => "the next lab will try KVM",
     };
-    Check::good("acceleration", finding)
+    HealthCheck::good("acceleration", finding)
 }
 
-fn fabric(lab: &Lab) -> Vec<Check> {
+fn fabric(lab: &Lab) -> Vec<HealthCheck> {
     let subject = format!("lab {}", lab.name());
-    match (
-        lab.state(),
-        lab.dead_switch(),
-        lab.switch_names().as_slice(),
-    ) {
-        (lab::State::Starting, ..) => vec![Check::good(subject, "starting")],
-        (lab::State::Stale, None, _) => {
-            let clear = format!("clear it with {}", lab.down_command());
-            vec![Check::bad(
+    let clear = format!("clear it with {}", lab.down_command());
+    let check = match (lab.state(), lab.daemon().running()) {
+        (LabState::Starting, _) => HealthCheck::good(subject, "starting"),
+        (LabState::Stale, _) if !lab.has_dead_daemon() => {
+            HealthCheck::bad(subject, "stale: the command that ran it was killed", clear)
+        }
+        (_, None) => {
+            let log = lab.daemon().log();
+            let finding = format!(
+                "stale: its switch died ({})",
+                cause_of_death(&read_log(&log))
+            );
+            HealthCheck::bad(
                 subject,
-                "stale: the command that ran it was killed",
-                clear,
-            )]
+                finding,
+                format!("read {}, then {clear}", log.display()),
+            )
         }
-        (.., [] | [_]) => switch(lab, 0, &subject),
-        (.., names) => {
-            let switches = names.iter().enumerate();
-            let check = |(index, name)| switch(lab, index, &format!("{subject}, {name}"));
-            switches.flat_map(check).collect()
+        (_, Some(daemon)) => {
+            let subjects = match lab.switch_names().as_slice() {
+                [] | [_] => vec![subject],
+                names => names
+                    .iter()
+                    .map(|name| format!("{subject}, {name}"))
+                    .collect(),
+            };
+            let if_silent = format!(
+                "continue process {} if it is stopped, or {clear}",
+                daemon.pid()
+            );
+            let check = |(index, subject): (_, &String)| switch(lab, index, subject, &if_silent);
+            return subjects.iter().enumerate().flat_map(check).collect();
         }
-    }
+    };
+    vec![check]
 }
 
-fn switch(lab: &Lab, index: usize, subject: &str) -> Vec<Check> {
-    let process = lab.switch_process(index);
-    let clear = format!("clear it with {}", lab.down_command());
-    let Some(running) = process.running() else {
-        let remedy = format!("read {}, then {clear}", process.log().display());
-        let cause = cause_of_death(&read_log(&process.log()));
-        let finding = format!("stale: its switch died ({cause})");
-        return vec![Check::bad(subject, finding, remedy)];
-    };
+/// Checks a switch and its ports. `if_silent` is the remedy if the switch does not answer.
+fn switch(lab: &Lab, index: usize, subject: &str, if_silent: &str) -> Vec<HealthCheck> {
     match lab.switch(index).status() {
         Ok(status) => {
             let finding = format!("the switch has run for {} s", status.uptime_seconds);
             let problems = status.problems.into_iter().map(|problem| {
                 let subject = format!("{subject}, port {}", problem.port);
-                Check::bad(subject, problem.message, problem.remedy)
+                HealthCheck::bad(subject, problem.message, problem.remedy)
             });
-            let running = [Check::good(subject, finding)];
+            let running = [HealthCheck::good(subject, finding)];
             running.into_iter().chain(problems).collect()
         }
-        Err(error) => {
-            let pid = running.pid();
-            let remedy = format!("continue process {pid} if it is stopped, or {clear}");
-            vec![Check::bad(subject, error, remedy)]
-        }
+        Err(error) => vec![HealthCheck::bad(subject, error, if_silent)],
     }
 }
 
-/// How a daemon ended, as the end of its log tells.
+/// Why the daemon ended, judging by the end of its log.
 fn cause_of_death(log: &str) -> String {
     let mut last_first = log.lines().rev();
     let last_words = last_first.find_map(|line| match line.strip_prefix("cnuas-vswitchd: ") {
@@ -174,65 +173,76 @@ fn cause_of_death(log: &str) -> String {
     last_words.unwrap_or_else(|| "it was killed, by someone or for lack of memory".into())
 }
 
-fn guest(guest: &Guest) -> Check {
-    let (name, vm) = (guest.lab.name(), guest.name());
+fn guest(guest: &Guest) -> HealthCheck {
+    let (name, vm) = (guest.lab().name(), guest.name());
     let subject = format!("lab {name}, {vm}");
     let read_console = format!("read `cnuas vm console {vm} --lab {name}`");
-    let console = read_log(&guest.console());
-    let switch = guest.lab.switch_process(guest.plan.seat.switch);
+    let console = read_log(&guest.console_log());
     let file_server = guest.file_server();
     match (guest.state(), kernel_fault(&console)) {
-        (guest::State::Dead, _) => {
+        (GuestState::Dead, _) => {
             let (log, up) = (guest.qemu().log(), guest.up_command());
             let remedy = format!("{read_console} and {}, then run {up}", log.display());
-            Check::bad(subject, "dead", remedy)
+            HealthCheck::bad(subject, "dead", remedy)
         }
-        (guest::State::Booting | guest::State::Up, Some(line)) => {
-            Check::bad(subject, format!("its kernel said \"{line}\""), read_console)
+        (GuestState::Booting | GuestState::Up, Some(line)) => {
+            HealthCheck::bad(subject, format!("its kernel said \"{line}\""), read_console)
         }
-        (guest::State::Up, None) if switch.running().is_none() => {
+        (GuestState::Up, None) if guest.lab().daemon().running().is_none() => {
             let remedy = "copy out what you need before you clear the lab";
-            Check::bad(subject, "up, but its adapter died with the switch", remedy)
+            HealthCheck::bad(subject, "up, but its adapter died with the switch", remedy)
         }
-        (guest::State::Up, None) if file_server.exists() && file_server.running().is_none() => {
+        (GuestState::Up, None) if file_server.has_died() => {
             let (log, up) = (file_server.log(), guest.up_command());
             let remedy = format!(
                 "read {}, then take the guest down and run {up}",
                 log.display()
             );
-            Check::bad(
+            HealthCheck::bad(
                 subject,
                 "up, but the virtiofsd behind its /share died",
                 remedy,
             )
         }
-        (guest::State::Up, None) if console.contains(ADAPTER_DIED) => match adapter_fault(guest) {
-            Some((finding, remedy)) => Check::bad(subject, format!("up, but {finding}"), remedy),
-            None => Check::good(subject, word(guest::State::Up)),
-        },
-        (state, _) => Check::good(subject, word(state)),
+        (GuestState::Up, None) => {
+            let mut suspects = guest
+                .plan()
+                .adapters()
+                .filter(|_| console.contains(ADAPTER_DIED));
+            match suspects.find_map(|adapter| adapter_fault(guest, adapter)) {
+                Some((finding, remedy)) => {
+                    HealthCheck::bad(subject, format!("up, but {finding}"), remedy)
+                }
+                None => HealthCheck::good(subject, "up"),
+            }
+        }
+        (GuestState::Booting, None) => HealthCheck::good(subject, "booting"),
+        (GuestState::Down, _) => HealthCheck::good(subject, "down"),
     }
 }
 
-/// What the switch knows to be wrong with a running guest's adapter, and the remedy. A switch that
-/// does not answer has its own check.
-fn adapter_fault(guest: &Guest) -> Option<(String, String)> {
-    let seat = guest.plan.seat;
-    let switch = guest.lab.switch(seat.switch);
-    let mut adapters = switch.inventory().ok()?.adapters.into_iter();
-    if !adapters.any(|adapter| adapter.port == seat.port && adapter.vm_connected) {
-        let (down, up) = (format!("vm down {}", guest.name()), guest.up_command());
-        return Some((
-            "QEMU has lost its connection to the adapter".into(),
-            format!(
-                "restart it with `cnuas {down} --lab {}` and {up}",
-                guest.lab.name()
-            ),
-        ));
-    }
-    let mut problems = switch.status().ok()?.problems.into_iter();
-    let problem = problems.find(|problem| problem.port == seat.port)?;
-    Some((problem.message, problem.remedy))
+/// What the switch knows to be wrong with one adapter of a running guest, and the remedy. Returns
+/// `None` if the switch does not answer, because [`switch`] reports that.
+fn adapter_fault(guest: &Guest, adapter: AdapterPlan) -> Option<(String, String)> {
+    let (switch, port) = (guest.lab().switch(adapter.port.switch), adapter.port.port);
+    let attached = switch.inventory().ok()?.adapters;
+    let (finding, remedy) = if attached.iter().any(|it| it.port == port && it.vm_connected) {
+        let mut problems = switch.status().ok()?.problems.into_iter();
+        let problem = problems.find(|problem| problem.port == port)?;
+        (problem.message, problem.remedy)
+    } else {
+        let down = format!(
+            "`cnuas vm down {} --lab {}`",
+            guest.name(),
+            guest.lab().name()
+        );
+        let remedy = format!("restart it with {down} and {}", guest.up_command());
+        ("QEMU has lost its connection to the adapter".into(), remedy)
+    };
+    Some(match guest.plan().ports.len() {
+        1 => (finding, remedy),
+        _ => (format!("on {}, {finding}", adapter.device()), remedy),
+    })
 }
 
 /// The first line of the first report of trouble in a kernel's log.

@@ -1,137 +1,173 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `system inventory` and `system versions`: what the labs are made of.
+//! What the labs are made of, and the release of each part.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::Result;
+use cnuas_lab_file::lab_file;
 use cnuas_management_protocol::{Inventory, Layer, PortState};
 use fs_err as fs;
 use serde::Serialize;
 
-use crate::lab::{self, Lab};
-use crate::lab_file;
-use crate::listing::{self, word};
 use crate::manifest::{Manifest, Program};
-use crate::names::LabName;
-use crate::plan::Seat;
+use crate::{Host, Lab, LabName, LabState, Progress, ProgressSink, Result, SwitchPort};
 
-/// Each switch of the chosen labs that answers, with its index.
-fn switches(only: Option<&LabName>) -> Result<Vec<(Lab, usize, Inventory)>> {
-    let mut found = Vec::new();
-    for lab in Lab::chosen(only)? {
-        if lab.state() == lab::State::Starting {
-            continue;
-        }
-        for (index, name) in lab.switch_names().iter().enumerate() {
-            match lab.switch(index).inventory() {
-                Ok(inventory) => found.push((lab.clone(), index, inventory)),
-                Err(error) => listing::note(format_args!("Lab {}, {name}: {error}.", lab.name())),
+/// What an [`InventoryItem`] is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PartKind {
+    /// A switch.
+    #[default]
+    Switch,
+    /// A built-in adapter.
+    Adapter,
+}
+
+/// A switch or an adapter. The fields that only adapters have are `None` for a switch.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct InventoryItem {
+    /// The lab's name.
+    pub lab: String,
+    /// Whether this is a switch or an adapter.
+    pub kind: PartKind,
+    /// The name of the switch, or of the adapter's guest. An adapter for a user's own VM has none.
+    pub name: Option<String>,
+    /// The adapter's name in its guest, such as `cnuas1`.
+    pub device: Option<String>,
+    /// The name of the switch, or of the switch that the adapter is plugged into.
+    pub switch: String,
+    /// The port that holds the adapter.
+    pub port: Option<u8>,
+    /// The node GUID.
+    pub guid: String,
+    /// The adapter's permanent MAC address.
+    pub mac: Option<String>,
+    /// The adapter's link layer.
+    pub layer: Option<Layer>,
+    /// The state of the adapter's port.
+    pub state: Option<PortState>,
+    /// The LID, once a subnet manager has assigned one.
+    pub lid: Option<u16>,
+    /// How many queue pairs the adapter has.
+    pub queue_pairs: Option<usize>,
+    /// How many objects of each other kind the adapter has.
+    pub objects: Option<BTreeMap<String, usize>>,
+    /// The name as users write it: like `name`, but `vm-a:1` if the guest has several adapters.
+    #[serde(skip)]
+    pub label: Option<String>,
+}
+
+/// The release of one part.
+#[derive(Clone, Debug, Serialize)]
+pub struct PartVersion {
+    /// The part, such as `QEMU`.
+    pub part: String,
+    /// `None` if the part is missing, or does not tell its release.
+    pub version: Option<String>,
+}
+
+impl Host {
+    /// The switches and adapters of the lab `only`, or of all labs if that is `None`. A switch that
+    /// does not answer is left out, with a note to `progress`.
+    pub fn inventory(
+        &self,
+        only: Option<&LabName>,
+        progress: ProgressSink,
+    ) -> Result<Vec<InventoryItem>> {
+        let mut items = Vec::new();
+        for (lab, index, inventory) in self.ask_switches(only, progress)? {
+            let plan = lab.plan()?;
+            let switch = InventoryItem {
+                lab: lab.name().to_string(),
+                name: Some(inventory.name.clone()),
+                label: Some(inventory.name.clone()),
+                switch: inventory.name,
+                guid: inventory.guid,
+                lid: lab.switch(index).lft()?.lid,
+                ..InventoryItem::default()
+            };
+            items.push(switch.clone());
+            for adapter in inventory.adapters {
+                let planned = plan.adapter_on(SwitchPort {
+                    switch: index,
+                    port: adapter.port,
+                });
+                items.push(InventoryItem {
+                    kind: PartKind::Adapter,
+                    name: planned.map(|(guest, _)| guest.name.to_string()),
+                    device: planned.map(|(_, it)| it.device()),
+                    label: planned.map(|(guest, it)| guest.spell(it)),
+                    port: Some(adapter.port),
+                    guid: adapter.guid,
+                    mac: Some(adapter.mac),
+                    layer: Some(adapter.layer),
+                    state: Some(adapter.state),
+                    lid: adapter.lid,
+                    queue_pairs: Some(adapter.queue_pairs),
+                    objects: Some(adapter.objects),
+                    ..switch.clone()
+                });
             }
         }
+        Ok(items)
     }
-    Ok(found)
-}
 
-#[derive(Clone, Default, Serialize)]
-struct Part {
-    lab: String,
-    kind: &'static str,
-    name: Option<String>,
-    switch: String,
-    port: Option<u8>,
-    guid: String,
-    mac: Option<String>,
-    layer: Option<Layer>,
-    state: Option<PortState>,
-    lid: Option<u16>,
-    queue_pairs: Option<usize>,
-    objects: Option<BTreeMap<String, usize>>,
-}
-
-pub fn parts(only: Option<&LabName>, json: bool) -> Result<()> {
-    let mut parts = Vec::new();
-    for (lab, index, inventory) in switches(only)? {
-        let plan = lab.settings()?.plan;
-        let switch = Part {
-            lab: lab.name().to_string(),
-            kind: "switch",
-            name: Some(inventory.name.clone()),
-            switch: inventory.name,
-            guid: inventory.guid,
-            lid: lab.switch(index).lft()?.lid,
-            ..Part::default()
-        };
-        parts.push(switch.clone());
-        parts.extend(inventory.adapters.into_iter().map(|adapter| Part {
-            kind: "adapter",
-            name: plan.peer(Seat {
-                switch: index,
-                port: adapter.port,
-            }),
-            port: Some(adapter.port),
-            guid: adapter.guid,
-            mac: Some(adapter.mac),
-            layer: Some(adapter.layer),
-            state: Some(adapter.state),
-            lid: adapter.lid,
-            queue_pairs: Some(adapter.queue_pairs),
-            objects: Some(adapter.objects),
-            ..switch.clone()
-        }));
+    /// The releases of the installed parts, and then of each running switch. A lab may have been
+    /// started by another release.
+    pub fn versions(
+        &self,
+        only: Option<&LabName>,
+        progress: ProgressSink,
+    ) -> Result<Vec<PartVersion>> {
+        let manifest = Manifest::load(self)?;
+        let installed = [
+            ("cnuas", Some(env!("CARGO_PKG_VERSION").to_owned())),
+            ("lab file format", Some(lab_file::FORMAT.to_string())),
+            ("cnuas-vswitchd", program_version(&manifest.switch)),
+            ("QEMU", program_version(&manifest.qemu)),
+            ("guest kernel", kernel_version(&manifest.kernel)),
+        ];
+        let installed = installed.map(|(part, version)| (part.to_owned(), version));
+        let running = self
+            .ask_switches(only, progress)?
+            .into_iter()
+            .map(|(lab, _, switch)| {
+                (
+                    format!("lab {}, {}", lab.name(), switch.name),
+                    Some(switch.version),
+                )
+            });
+        let parts = installed.into_iter().chain(running);
+        Ok(parts
+            .map(|(part, version)| PartVersion { part, version })
+            .collect())
     }
-    let headings = [
-        "LAB", "KIND", "NAME", "PORT", "GUID", "MAC", "LAYER", "STATE", "LID", "QPS",
-    ];
-    listing::print(json, &parts, headings, |part| {
-        [
-            word(&part.lab),
-            word(part.kind),
-            word(&part.name),
-            word(part.port.map(|port| format!("{}:{port}", part.switch))),
-            word(&part.guid),
-            word(&part.mac),
-            word(part.layer),
-            word(part.state),
-            word(part.lid),
-            word(part.queue_pairs),
-        ]
-    })
-}
 
-#[derive(Serialize)]
-struct Version {
-    part: String,
-    /// None if the part is missing, or does not say.
-    version: Option<String>,
-}
-
-pub fn versions(only: Option<&LabName>, json: bool) -> Result<()> {
-    let manifest = Manifest::load()?;
-    let installed = [
-        ("cnuas", Some(env!("CARGO_PKG_VERSION").to_owned())),
-        ("lab file format", Some(lab_file::FORMAT.to_string())),
-        ("cnuas-vswitchd", program_version(&manifest.switch)),
-        ("QEMU", program_version(&manifest.qemu)),
-        ("guest kernel", kernel_version(&manifest.kernel)),
-    ];
-    let installed = installed.map(|(part, version)| (part.to_owned(), version));
-    // A lab may have been started by another release.
-    let running = switches(only)?.into_iter().map(|(lab, _, switch)| {
-        (
-            format!("lab {}, {}", lab.name(), switch.name),
-            Some(switch.version),
-        )
-    });
-    let rows = installed.into_iter().chain(running);
-    let rows: Vec<_> = rows
-        .map(|(part, version)| Version { part, version })
-        .collect();
-    listing::print(json, &rows, ["PART", "VERSION"], |row| {
-        [word(&row.part), word(&row.version)]
-    })
+    /// The lab, the index and the inventory of each switch that answers.
+    fn ask_switches(
+        &self,
+        only: Option<&LabName>,
+        progress: ProgressSink,
+    ) -> Result<Vec<(Lab, usize, Inventory)>> {
+        let mut found = Vec::new();
+        for lab in self.chosen_labs(only)? {
+            if lab.state() == LabState::Starting {
+                continue;
+            }
+            for (index, name) in lab.switch_names().iter().enumerate() {
+                match lab.switch(index).inventory() {
+                    Ok(inventory) => found.push((lab.clone(), index, inventory)),
+                    Err(error) => progress(Progress::Note(format!(
+                        "Lab {}, {name}: {error}.",
+                        lab.name()
+                    ))),
+                }
+            }
+        }
+        Ok(found)
+    }
 }
 
 fn program_version(program: &Program) -> Option<String> {
@@ -139,7 +175,8 @@ fn program_version(program: &Program) -> Option<String> {
     first_number(&output.stdout)
 }
 
-/// The x86 boot protocol puts a pointer to the version's text at 0x20e, counted from 0x200.
+/// Reads a bzImage's release. In the x86 boot protocol, the two bytes at 0x20e hold the offset of
+/// the version string, less 0x200.
 fn kernel_version(image: &Path) -> Option<String> {
     let mut setup = Vec::new();
     fs::File::open(image)

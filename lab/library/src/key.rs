@@ -2,18 +2,32 @@
 
 //! The SSH key with which a lab's guests reach each other.
 
-use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use ssh_key::rand_core::OsRng;
 use ssh_key::{Algorithm, LineEnding, PrivateKey};
 
-use crate::lab::Lab;
+use crate::error::{Context, WithKind};
+use crate::{ErrorKind, Result};
 
-/// Makes the lab's key. `ssh-keygen` would refuse to, for a user who is not in `/etc/passwd`.
-pub fn make(lab: &Lab) -> Result<()> {
-    let key = PrivateKey::random(&mut OsRng, Algorithm::Ed25519)?;
-    let private = key.write_openssh_file(&lab.key(), LineEnding::LF);
-    let public = key
-        .public_key()
-        .write_openssh_file(&lab.key().with_extension("pub"));
-    private.and(public).context("cannot write the lab's key")
+/// A key pair, in the text formats of OpenSSH's files.
+#[derive(Serialize, Deserialize)]
+pub struct SshKey {
+    pub private: String,
+    pub public: String,
+}
+
+impl SshKey {
+    /// Makes a key without `ssh-keygen`, which refuses to run for a user who is not in `/etc/passwd`.
+    pub fn random() -> Result<Self> {
+        let make = || -> ssh_key::Result<Self> {
+            let key = PrivateKey::random(&mut OsRng, Algorithm::Ed25519)?;
+            Ok(Self {
+                private: key.to_openssh(LineEnding::LF)?.to_string(),
+                public: key.public_key().to_openssh()? + "\n",
+            })
+        };
+        make()
+            .with_kind(ErrorKind::Internal)
+            .context("cannot make the lab's key")
+    }
 }

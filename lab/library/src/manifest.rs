@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Where the parts of a lab are, in a checkout and when installed alike.
+//! The manifest, which says where QEMU, the kernel and a lab's other parts are. A checkout and an
+//! installed package each have their own.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{anyhow, Context, Result};
 use fs_err as fs;
 use serde::Deserialize;
 
-/// What mends a missing part.
+use crate::error::{Context, WithKind};
+use crate::{ErrorKind, Host, Result};
+
+/// The remedy for a missing part.
 pub const REBUILD: &str = "run `make build`, or install the packages again";
 
-/// The content of `../share/cnuas/manifest.json`, seen from the executable. Paths are absolute.
+/// The content of `share/cnuas/manifest.json` below an installation's prefix. Paths are absolute.
 #[derive(Deserialize)]
 pub struct Manifest {
     pub qemu: Program,
@@ -21,7 +23,7 @@ pub struct Manifest {
     pub switch: Program,
     /// Takes names of packages, and prints the path of an image that also holds them.
     pub image_builder: Program,
-    /// The image with no extra packages. If there is none, the builder makes that too.
+    /// The image with no extra packages. If this is not set, the builder makes that image too.
     pub image: Option<PathBuf>,
     pub kernel: PathBuf,
     /// Trees that a guest lays over its root, in order.
@@ -45,13 +47,16 @@ impl Program {
 }
 
 impl Manifest {
-    pub fn load() -> Result<Self> {
-        let executable = env::current_exe().context("cannot find this program's own path")?;
-        let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
-        let path = prefix.join("share/cnuas/manifest.json");
-        let text = fs::read(&path).with_context(|| format!("no manifest ({REBUILD})"))?;
+    pub fn load(host: &Host) -> Result<Self> {
+        let path = host.prefix.join("share/cnuas/manifest.json");
+        let text = fs::read(&path).with_kind(ErrorKind::Installation);
+        let text = text.context(format_args!("no manifest ({REBUILD})"))?;
         serde_json::from_slice(&text)
-            .with_context(|| format!("cannot understand {} ({REBUILD})", path.display()))
+            .with_kind(ErrorKind::Installation)
+            .context(format_args!(
+                "cannot understand {} ({REBUILD})",
+                path.display()
+            ))
     }
 
     /// Fails if a part that every lab needs is not there.
@@ -61,11 +66,13 @@ impl Manifest {
         let files = files.chain(&self.overlays);
         let paths = programs.map(Program::path).into_iter();
         for path in paths.chain(files.map(PathBuf::as_path)) {
-            fs::metadata(path).with_context(|| format!("a part is missing ({REBUILD})"))?;
+            fs::metadata(path)
+                .with_kind(ErrorKind::Installation)
+                .context(format_args!("a part is missing ({REBUILD})"))?;
         }
         let init = cnuas_guest_init::PROGRAM.trim_start_matches('/');
         if !self.has_guest_file(init) {
-            let cause = anyhow!("the guests' {init} is missing");
+            let cause = error!(Installation, "the guests' {init} is missing");
             return Err(cause.context(format!("a part is missing ({REBUILD})")));
         }
         Ok(())
@@ -75,7 +82,7 @@ impl Manifest {
         self.overlays.iter().any(|tree| tree.join(file).exists())
     }
 
-    /// The first file that is missing of those with which a guest drives its adapter.
+    /// The first of the modules and the provider's file that the overlays lack, if any.
     pub fn missing_driver(&self) -> Option<&'static str> {
         let files = [
             "usr/lib/cnuas/cnuas_net.ko",

@@ -2,24 +2,25 @@
 
 //! Whether the host has the memory for a lab.
 //!
-//! A guest takes its RAM from the host page by page, as it first touches it. So a lab that is too
-//! large starts well, and later has a process killed with no word of why.
+//! A guest takes its RAM from the host page by page, as it first touches it. Without this check, a
+//! lab that is too large would start well, and the host's OOM killer would later end one of its
+//! processes with no explanation.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{ensure, Result};
+use fs_err as fs;
+use procfs::process::Process;
+use procfs::{Current, Meminfo, ProcessCGroup};
 
-use crate::files::read_lossy;
-use crate::listing;
-use crate::plan::Plan;
+use crate::{Plan, Progress, ProgressSink, Result};
 
-/// Less than any guest takes from the host as it boots, QEMU included.
+/// A lower bound on the memory that a guest and its QEMU take from the host to boot.
 const BOOT_MIB: u64 = 128;
-/// A guest's kernel also fills in 64 bytes for each page of 4 KiB that it has.
+/// At boot, a guest's kernel also writes a `struct page` of 64 bytes for each 4 KiB of its RAM.
 const RAM_PER_BOOKKEEPING: u64 = 64;
 
 /// Refuses a lab that cannot boot in this host's memory, and warns of one that can outgrow it.
-pub fn check(plan: &Plan) -> Result<()> {
+pub fn check(plan: &Plan, progress: ProgressSink) -> Result<()> {
     let Some((limit, holder)) = limit() else {
         return Ok(());
     };
@@ -29,64 +30,67 @@ pub fn check(plan: &Plan) -> Result<()> {
         .sum();
     ensure!(
         boot <= limit,
+        OutOfResources,
         "the guests need over {boot} MiB of memory to boot, and {holder} has {limit} MiB; \
          start fewer, or give them less with --memory"
     );
     let total: u64 = sizes().sum();
     if total > limit {
-        listing::note(format_args!(
-            "warning: the guests have {total} MiB of memory, and {holder} only {limit} MiB; \
+        progress(Progress::Warning(format!(
+            "the guests have {total} MiB of memory, and {holder} only {limit} MiB; \
              a guest will be killed if they use it all"
-        ));
+        )));
     }
     Ok(())
 }
 
 /// How many processes the host's kernel has killed for want of memory, in any cgroup.
-pub fn kills() -> u64 {
-    figure("/proc/vmstat", "oom_kill").unwrap_or_default()
+pub fn oom_kills() -> u64 {
+    let counters = procfs::vmstat().unwrap_or_default();
+    counters
+        .get("oom_kill")
+        .map_or(0, |kills| kills.unsigned_abs())
 }
 
-/// The tightest limit on our memory in MiB, and whose it is.
+/// The tightest limit on our memory in MiB, and whose limit it is.
 fn limit() -> Option<(u64, &'static str)> {
-    let host = figure("/proc/meminfo", "MemTotal:").map(|kib| (kib >> 10, "this host"));
-    let files = limit_files(&read_lossy(Path::new("/proc/self/cgroup")));
-    // A cgroup without a limit says "max".
-    let bytes = |file: &PathBuf| read_lossy(file).trim().parse::<u64>().ok();
+    let host = Meminfo::current()
+        .ok()
+        .map(|it| (it.mem_total >> 20, "this host"));
+    let cgroups = Process::myself().and_then(|process| process.cgroups());
+    let files = limit_files(&cgroups.map(|it| it.0).unwrap_or_default());
+    // The file of a cgroup without a limit holds "max", which does not parse.
+    let bytes = |file: &PathBuf| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
     let cgroups = files.iter().filter_map(bytes);
     let cgroups = cgroups.map(|bytes| (bytes >> 20, "this process's cgroup"));
     cgroups.chain(host).min()
 }
 
-/// Where the limits of these `cgroups` and of all above them are, in either version's layout.
-fn limit_files(cgroups: &str) -> Vec<PathBuf> {
+/// The files that hold the memory limits of `cgroups` and of their ancestors, in cgroup v1 or v2.
+fn limit_files(cgroups: &[ProcessCGroup]) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    for line in cgroups.lines() {
-        let (root, path, name) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", path] => ("/sys/fs/cgroup", path, "memory.max"),
-            [_, "memory", path] => ("/sys/fs/cgroup/memory", path, "memory.limit_in_bytes"),
+    for cgroup in cgroups {
+        let (root, name) = match cgroup.controllers.as_slice() {
+            [] => ("/sys/fs/cgroup", "memory.max"),
+            [only] if only == "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
             _ => continue,
         };
-        let levels = Path::new(path.trim_start_matches('/')).ancestors();
+        let levels = Path::new(cgroup.pathname.trim_start_matches('/')).ancestors();
         files.extend(levels.map(|level| Path::new(root).join(level).join(name)));
     }
     files
 }
 
-/// The number that follows `name` in a table of /proc.
-fn figure(table: &str, name: &str) -> Option<u64> {
-    let text = read_lossy(Path::new(table));
-    let mut words = text.split_whitespace().skip_while(|&word| word != name);
-    words.nth(1)?.parse().ok()
-}
-
 #[cfg(test)]
 mod tests {
+    use procfs::{FromRead, ProcessCGroups};
+
     use super::*;
 
     #[test]
     fn a_limit_may_be_at_any_level_of_either_kind_of_cgroup() {
-        let files = limit_files("5:pids:/x\n4:memory:/ci\nnonsense\n0::/user.slice/a:b\n");
+        let table = "5:pids:/x\n4:memory:/ci\n0::/user.slice/a:b\n";
+        let files = limit_files(&ProcessCGroups::from_read(table.as_bytes()).unwrap().0);
         let expected = [
             "memory/ci/memory.limit_in_bytes",
             "memory/memory.limit_in_bytes",

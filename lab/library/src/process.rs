@@ -1,40 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Processes that outlive the command that started them.
+//! Processes that outlive the process that started them.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
 use fs_err as fs;
+use procfs::process::Process;
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
-use crate::files::{read_lossy, unless_absent};
+use crate::error::{Context, WithKind};
+use crate::files::unless_absent;
 use crate::log::Log;
-use crate::mark::Mark;
+use crate::{ErrorKind, Lab, LabId, Result};
 
-/// The seconds that a process has to end by itself.
-const GRACE: i64 = 5;
-/// The seconds that a process has to die of SIGKILL.
-const DEATH: i64 = 60;
+/// How long a process has to end after SIGTERM.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long a process has to end after SIGKILL.
+const DEATH: Duration = Duration::from_secs(60);
 
-/// The files `STEM.pid`, which identifies a process, and `STEM.log`, which holds its output.
+/// The file `STEM.pid`, which identifies one of a lab's processes. `STEM.log` holds its output.
 ///
-/// A pid alone may since have gone to a stranger, so the record also holds the process's start
-/// time and the host's boot id.
-pub struct Record(PathBuf);
+/// Linux reuses pids, so the file also holds the process's start time and the host's boot id.
+pub struct PidFile(PathBuf);
 
-/// A running process. Signals go through a pidfd, so they can reach no other.
-pub struct Running {
-    pid: Pid,
-    pidfd: OwnedFd,
-}
-
-impl Record {
+impl PidFile {
     pub fn new(folder: &Path, stem: &str) -> Self {
         Self(folder.join(stem).with_extension("pid"))
     }
@@ -43,39 +39,36 @@ impl Record {
         self.0.with_extension("log")
     }
 
-    /// Starts `command` with its output going to the record's log.
-    pub fn spawn(&self, command: Command, mark: &Mark) -> Result<()> {
-        self.spawn_with_input(command, Stdio::null(), mark)
-    }
-
-    /// Like [`Record::spawn`], with `input` as the standard input.
-    pub fn spawn_with_input(&self, mut command: Command, input: Stdio, mark: &Mark) -> Result<()> {
+    /// Like [`PidFile::start`], with `input` as the standard input and both outputs going to the log.
+    pub fn start_logged(&self, mut command: Command, input: Stdio, lab: &Lab) -> Result<()> {
         let log = Log::at(self.log());
-        log.start(mark)?;
+        log.start(lab)?;
         let pipe = log.open_for_writing()?;
         command.stdin(input).stdout(pipe.try_clone()?).stderr(pipe);
-        self.start(command, mark)
+        self.start(command, &lab.id()?)
     }
 
-    /// Starts `command` in the record's folder, out of reach of the terminal's signals.
-    pub fn start(&self, mut command: Command, mark: &Mark) -> Result<()> {
-        // If the process kept a pipe or a lock of our caller's, that caller would wait for the lab's end.
-        close_fds::set_fds_cloexec_threadsafe(3, &[]);
-        let mut child = mark
-            .put_on(&mut command)
+    /// Starts `command` in this file's folder, and writes the file. The process gets a process group
+    /// of its own, so that Ctrl-C at the terminal does not reach it.
+    pub fn start(&self, mut command: Command, lab: &LabId) -> Result<()> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let mut child = lab
+            .mark(&mut command)
             .current_dir(self.0.parent().unwrap_or(Path::new("/")))
             .process_group(0)
             .spawn()
-            .with_context(|| format!("cannot run {}", command.get_program().to_string_lossy()))?;
-        self.write(Pid::from_child(&child)).inspect_err(|_| {
-            let _ = child.kill().and_then(|()| child.wait());
-        })
+            .context(format_args!("cannot run {program}"))?;
+        let pid = Pid::from_child(&child);
+        self.write(pid)
+            .and_then(|()| reap_later(pid))
+            .inspect_err(|_| {
+                let _ = child.kill().and_then(|()| child.wait());
+            })
     }
 
-    /// Records `pid`, which must be this process or a child that has not been waited for.
-    pub fn write(&self, pid: Pid) -> Result<()> {
+    fn write(&self, pid: Pid) -> Result<()> {
         let partial = self.0.with_extension("partial");
-        fs::write(&partial, identity(pid)?)?;
+        fs::write(&partial, identity(pid.as_raw_nonzero().get())?)?;
         Ok(fs::rename(partial, &self.0)?)
     }
 
@@ -83,74 +76,84 @@ impl Record {
         self.0.exists()
     }
 
-    /// The recorded process, if it still runs.
-    pub fn running(&self) -> Option<Running> {
+    /// The process, if it still runs.
+    pub fn running(&self) -> Option<ProcessHandle> {
         let recorded = fs::read_to_string(&self.0).ok()?;
-        let is_it = |pid| identity(pid).is_ok_and(|it| it == recorded);
-        Running::find(recorded.split(' ').next()?, is_it)
+        let pid = recorded.split(' ').next()?.parse().ok()?;
+        ProcessHandle::open(pid, || identity(pid).is_ok_and(|it| it == recorded))
     }
 
-    /// Ends the process if it runs, and forgets it.
+    /// Whether the process was started, and has ended without [`PidFile::stop`].
+    pub fn has_died(&self) -> bool {
+        self.exists() && self.running().is_none()
+    }
+
+    /// Ends the process if it runs, and deletes the file.
     pub fn stop(&self) -> Result<()> {
         if let Some(running) = self.running() {
             stop(&[running], GRACE)?;
         }
-        self.forget()
-    }
-
-    pub fn forget(&self) -> Result<()> {
         unless_absent(fs::remove_file(&self.0))
     }
 }
 
-/// This program with one of its hidden subcommands, even if a build has since replaced its file.
-pub fn this_program(subcommand: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0("cnuas")
-        .arg(subcommand)
-        .env_remove("CNUAS_LAB");
-    command
+/// Starts a thread that waits for a child. Without it, a caller that runs for long would collect a
+/// zombie for each child that ends by itself or is stopped by another process.
+fn reap_later(child: Pid) -> Result<()> {
+    let pidfd = process::pidfd_open(child, PidfdFlags::empty())?;
+    let wait = move || {
+        let _ =
+            retry_on_intr(|| process::waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED));
+    };
+    thread::Builder::new().stack_size(64 * 1024).spawn(wait)?;
+    Ok(())
 }
 
-/// Names a process from [`this_program`] for `top`, which would otherwise call it `exe`.
-pub fn set_own_name(name: &str) {
-    let _ = fs::write("/proc/self/comm", name);
-}
-
-/// Asks all `processes` to end, and kills each that takes over `grace` seconds more than the last.
-pub fn stop(processes: &[Running], grace: i64) -> Result<()> {
+/// Sends SIGTERM to all `processes`. Then waits up to `grace` for each in turn, and kills it if it
+/// has not ended.
+pub fn stop(processes: &[ProcessHandle], grace: Duration) -> Result<()> {
     for running in processes {
         running.signal(Signal::TERM);
-        // A stopped process must run to see its signal.
+        // A suspended process must run to see its signal.
         running.signal(Signal::CONT);
     }
     for running in processes.iter().filter(|it| !it.ends_within(grace)) {
         running.signal(Signal::KILL);
         let pid = running.pid();
-        ensure!(running.ends_within(DEATH), "process {pid} does not end");
+        ensure!(
+            running.ends_within(DEATH),
+            TimedOut,
+            "process {pid} does not end"
+        );
     }
     Ok(())
 }
 
-impl Running {
-    /// Makes each thread of a process from [`Record::spawn`] nicer than this one, if it still runs.
-    pub fn lower_priority(&self, steps: i32) {
-        let own = process::getpriority_process(None).unwrap_or_default();
-        let _ = process::setpriority_pgrp(Some(self.pid), own + steps);
-    }
+/// A running process. Signals go through a pidfd, so they cannot reach a later user of its pid.
+pub struct ProcessHandle {
+    pid: Pid,
+    pidfd: OwnedFd,
+}
 
-    /// The process with this `number`, if it runs and `is_it` says so.
-    pub fn find(number: &str, is_it: impl Fn(Pid) -> bool) -> Option<Self> {
-        let pid = Pid::from_raw(number.parse::<u32>().ok()?.try_into().ok()?)?;
-        // The pidfd comes first: if the process still runs afterwards, the answer was about it.
+impl ProcessHandle {
+    /// The process `pid`, if it runs and `is_wanted` returns true.
+    pub fn open(pid: i32, is_wanted: impl Fn() -> bool) -> Option<Self> {
+        let pid = Pid::from_raw(pid.max(0))?;
+        // Open the pidfd first. If its process still runs afterwards, the pid was not reused while
+        // `is_wanted` looked at it.
         let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
-        let running = Self { pid, pidfd };
-        (is_it(pid) && !running.ends_within(0)).then_some(running)
+        let handle = Self { pid, pidfd };
+        (is_wanted() && !handle.ends_within(Duration::ZERO)).then_some(handle)
     }
 
     pub fn pid(&self) -> i32 {
         self.pid.as_raw_nonzero().get()
+    }
+
+    /// Makes every thread of a process from [`PidFile::start`] `steps` nicer than the caller.
+    pub fn lower_priority(&self, steps: i32) {
+        let own = process::getpriority_process(None).unwrap_or_default();
+        let _ = process::setpriority_pgrp(Some(self.pid), own + steps);
     }
 
     fn signal(&self, signal: Signal) {
@@ -159,13 +162,10 @@ impl Running {
     }
 
     /// Waits for the process to end, and reaps it if it is a child.
-    fn ends_within(&self, seconds: i64) -> bool {
-        let timeout = Timespec {
-            tv_sec: seconds,
-            tv_nsec: 0,
-        };
+    fn ends_within(&self, limit: Duration) -> bool {
+        let timeout = Timespec::try_from(limit).ok();
         let mut fds = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        let ended = retry_on_intr(|| poll(&mut fds, Some(&timeout))) == Ok(1);
+        let ended = retry_on_intr(|| poll(&mut fds, timeout.as_ref())) == Ok(1);
         if ended {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
             let _ = process::waitid(WaitId::PidFd(self.pidfd.as_fd()), options);
@@ -174,44 +174,40 @@ impl Running {
     }
 }
 
-/// Text that no other process ever has. It starts with the pid.
-pub fn identity(pid: Pid) -> Result<String> {
-    let pid = pid.as_raw_nonzero();
-    let stat = read_lossy(Path::new(&format!("/proc/{pid}/stat")));
-    // The start time is field 22. Field 2 is the name, in brackets, which may hold anything.
-    let start_time = stat
-        .rsplit_once(") ")
-        .and_then(|(_, fields)| fields.split(' ').nth(19))
-        .with_context(|| format!("/proc does not show process {pid}"))?;
+/// The text of a pid file: the pid, the process's start time, and the host's boot id.
+fn identity(pid: i32) -> Result<String> {
+    let stat = Process::new(pid).and_then(|process| process.stat());
+    let start_time = stat.with_kind(ErrorKind::Internal)?.starttime;
     Ok(format!("{pid} {start_time} {}", boot_id()?))
 }
 
-/// A line of text that changes when the host restarts.
+/// Text that changes when the host restarts.
 pub fn boot_id() -> Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?)
+    procfs::sys::kernel::random::boot_id().with_kind(ErrorKind::Internal)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::CancelToken;
 
-    fn sleeper(folder: &Path) -> Record {
-        let record = Record::new(folder, "sleeper");
+    fn sleeper(folder: &Path) -> PidFile {
+        let pid_file = PidFile::new(folder, "sleeper");
         let mut command = Command::new("sleep");
         command.arg("600");
-        record.start(command, &Mark::new().unwrap()).unwrap();
-        record
+        pid_file.start(command, &LabId::random().unwrap()).unwrap();
+        pid_file
     }
 
     #[test]
     fn stop_ends_even_a_stopped_process() {
         let folder = tempfile::tempdir().unwrap();
-        let record = sleeper(folder.path());
-        let running = record.running().unwrap();
+        let pid_file = sleeper(folder.path());
+        let running = pid_file.running().unwrap();
         running.signal(Signal::STOP);
-        record.stop().unwrap();
-        assert!(running.ends_within(0));
-        assert!(!record.exists());
+        pid_file.stop().unwrap();
+        assert!(running.ends_within(Duration::ZERO));
+        assert!(!pid_file.exists());
     }
 
     #[test]
@@ -222,7 +218,7 @@ mod tests {
         let [pid, start_time, boot] = real.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{real}");
         };
-        let stale = Record::new(folder.path(), "stale");
+        let stale = PidFile::new(folder.path(), "stale");
         for text in [
             format!("{pid} 1{start_time} {boot}"),
             format!("{pid} {start_time} another-boot\n"),
@@ -237,5 +233,15 @@ mod tests {
         }
         assert!(stranger.running().is_some());
         stranger.stop().unwrap();
+    }
+
+    #[test]
+    fn a_child_that_ends_by_itself_leaves_no_zombie() {
+        let folder = tempfile::tempdir().unwrap();
+        let running = sleeper(folder.path()).running().unwrap();
+        let process = Process::new(running.pid()).unwrap();
+        running.signal(Signal::KILL);
+        let is_reaped = || Ok(process.stat().is_err());
+        CancelToken::default().wait_until(DEATH, is_reaped).unwrap();
     }
 }

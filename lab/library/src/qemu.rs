@@ -3,28 +3,27 @@
 //! QEMU's command line.
 //!
 //! QEMU runs in the guest's folder, so the lab's own files have short names that need no quoting.
-//! Every other path travels as JSON or as an argument of its own.
+//! Every other path is passed in JSON or as an argument of its own.
 
-use std::io;
 use std::path::Path;
 use std::process::Command;
 
 use cnuas_guest_init::protocol::PORT;
 use cnuas_guest_init::{PROGRAM, UPPER_LAYER};
-use cnuas_management_protocol::Attached;
+use cnuas_lab_file::names::GuestIndex;
+use cnuas_management_protocol::{adapter_options, plugin_option, Attached};
+use procfs::{CpuInfo, Current};
 use serde_json::json;
 
-use crate::accel::Accel;
-use crate::files::{read_log, read_lossy};
-use crate::lab::Settings;
+use crate::files::read_log;
+use crate::lab::LabSettings;
 use crate::manifest::Manifest;
-use crate::names::Vm;
-use crate::plan::GuestPlan;
-use crate::process::Record;
+use crate::process::PidFile;
+use crate::{Accel, GuestPlan, Host};
 
 /// The pipe to the log of the first serial port: the kernel's console.
 pub const CONSOLE: &str = "console.pipe";
-/// The same for the second serial port, where init writes a word for each state that it enters.
+/// The pipe to the log of the second serial port, where init reports each state that it enters.
 pub const PROGRESS: &str = "progress.pipe";
 /// The initramfs: the files that the guest lays over its root.
 pub const ARCHIVE: &str = "boot.cpio";
@@ -33,13 +32,15 @@ pub const AGENT_SOCKET: &str = "agent.sock";
 /// The socket of the guest's virtiofsd.
 pub const SHARE_SOCKET: &str = "share.sock";
 
-/// Warnings reach the console, and a panic reboots. A busy host delays timer interrupts, which must
-/// not make the kernel distrust its timers: reading any clock but the TSC is a system call.
+/// Warnings reach the console, and a panic reboots the guest. The last two arguments keep the
+/// kernel on the TSC when a busy host delays timer interrupts. With any other clock source, each
+/// reading of the time is a system call.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 no_timer_check tsc=reliable";
 
-/// The emulator keeps code that it has translated until it sees that memory written, and it does not
-/// see virtiofsd write. A program in `/share` would run the code that its pages held before, unless
-/// the guest's kernel clears each page as it hands it out.
+/// QEMU keeps its translation of a page's code until it sees the page written, and it does not see
+/// virtiofsd's writes. A program loaded from `/share` could thus run the code that its pages held
+/// before. With this argument the guest's kernel clears each page that it hands out, and QEMU sees
+/// that.
 const EMULATED_SHARE_ARGUMENTS: &str = "init_on_alloc=1";
 
 /// A machine that has `image` as its disk. `arguments` end the kernel's command line.
@@ -56,8 +57,8 @@ pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, arguments: &str)
     let more = match accel {
         Accel::Kvm => String::new(),
         Accel::Tcg => {
-            let tsc = tsc_argument(&read_lossy(Path::new("/proc/cpuinfo")));
-            tsc.unwrap_or_default()
+            let cpus = CpuInfo::current().ok();
+            cpus.and_then(|it| tsc_argument(&it)).unwrap_or_default()
         }
     };
     let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments}");
@@ -67,23 +68,27 @@ pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, arguments: &str)
     qemu
 }
 
-/// An emulated TSC is the host's. A guest that is set aside while it measures that may get it wrong
-/// many times over, so it is told. On x86, Linux's BogoMIPS are twice the TSC's megahertz.
-fn tsc_argument(cpuinfo: &str) -> Option<String> {
-    let line = cpuinfo.lines().find(|line| line.starts_with("bogomips"))?;
-    let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
-    let is_x86 = cpuinfo.contains(" tsc ");
+/// The kernel argument that tells an emulated guest the rate of its TSC, which is the host's.
+///
+/// If the guest measured the rate itself, and the host descheduled it meanwhile, the result could
+/// be wrong by a large factor. On x86, Linux's BogoMIPS are twice the TSC's megahertz.
+fn tsc_argument(cpus: &CpuInfo) -> Option<String> {
+    let bogomips: f64 = cpus.get_field(0, "bogomips")?.parse().ok()?;
+    let is_x86 = cpus.flags(0)?.contains(&"tsc");
     (is_x86 && bogomips > 0.0).then(|| format!("tsc_early_khz={:.0}", bogomips * 500.0))
 }
 
-/// A guest of a lab, with its `adapter`.
+/// A guest of a lab, with its `adapters`.
 pub fn guest(
+    host: &Host,
     manifest: &Manifest,
-    settings: &Settings,
+    settings: &LabSettings,
     guest: &GuestPlan,
-    adapter: &Attached,
-) -> io::Result<Command> {
-    let Settings { plan, accel, image } = settings;
+    adapters: &[Attached],
+) -> Command {
+    let LabSettings {
+        plan, accel, image, ..
+    } = settings;
     let for_share = match (accel, &plan.share) {
         (Accel::Tcg, Some(_)) => EMULATED_SHARE_ARGUMENTS,
         _ => "",
@@ -97,26 +102,26 @@ pub fn guest(
     qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
     qemu.args(["-smp", &guest.cpus.to_string()]);
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
-    qemu.args(adapter.qemu_options(guest.memory_mib).concat());
+    qemu.args(adapter_options(adapters, guest.memory_mib).concat());
     if matches!(accel, Accel::Tcg) {
-        qemu.args(adapter.plugin_option()?);
+        qemu.args(plugin_option(adapters, &host.prefix));
     }
 
-    // The path must be absolute, and the syntax has no quoting.
+    // hostfwd needs an absolute path and has no quoting, so reach the guest's folder through /proc.
     let forward = format!("hostfwd=unix:/proc/self/cwd/{AGENT_SOCKET}-:{PORT}");
     let management = format!("user,id=mgmt,restrict=on,ipv6=off,{forward}");
     // Init tells the virtio interfaces apart by this order.
     qemu.args(["-netdev", &management]);
     qemu.args(["-device", "virtio-net-pci,netdev=mgmt,romfile="]);
     if plan.virtio_link {
-        add_virtio_link(&mut qemu, guest.vm);
+        add_virtio_link(&mut qemu, guest.index);
     }
 
     if plan.share.is_some() {
         qemu.args(["-chardev", &format!("socket,id=share,path={SHARE_SOCKET}")]);
         qemu.args(["-device", "vhost-user-fs-pci,chardev=share,tag=share"]);
     }
-    Ok(qemu)
+    qemu
 }
 
 fn add_disk(qemu: &mut Command, name: &str, file: &Path) {
@@ -131,24 +136,24 @@ fn add_disk(qemu: &mut Command, name: &str, file: &Path) {
     qemu.args(["-device", &format!("virtio-blk-pci,drive={name}")]);
 }
 
-/// Datagrams need no framing, and measured a little faster than a stream.
-fn add_virtio_link(qemu: &mut Command, vm: Vm) {
-    let (local, remote) = match vm {
-        Vm::FIRST => ('a', 'b'),
+/// Adds `virtio0`. Datagram sockets need no framing, and measured a little faster than a stream.
+fn add_virtio_link(qemu: &mut Command, index: GuestIndex) {
+    let (local, remote) = match index {
+        GuestIndex::FIRST => ('a', 'b'),
         _ => ('b', 'a'),
     };
     let netdev = format!(
         "dgram,id=link,local.type=unix,local.path=../virtio_{local}.sock,\
          remote.type=unix,remote.path=../virtio_{remote}.sock"
     );
-    let mac = vm.virtio_mac();
+    let mac = index.virtio_mac();
     let device =
         format!("virtio-net-pci,netdev=link,romfile=,mac={mac},host_mtu=9000,rx_queue_size=1024");
     qemu.args(["-netdev", &netdev, "-device", &device]);
 }
 
-/// Whether KVM gave up on the guest. QEMU then stays up, and only its log tells.
-pub fn kvm_failed(qemu: &Record) -> bool {
+/// Whether KVM gave up on the guest. QEMU keeps running then, so only its log shows the failure.
+pub fn kvm_failed(qemu: &PidFile) -> bool {
     let log = read_log(&qemu.log());
     let signs = ["KVM internal error", "KVM: entry failed", "kvm run failed"];
     signs.iter().any(|sign| log.contains(sign))
@@ -156,14 +161,20 @@ pub fn kvm_failed(qemu: &Record) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromRead;
+
     use super::*;
 
     #[test]
     fn only_an_x86_host_tells_the_rate_of_its_tsc() {
+        let argument = |text: &str| {
+            let text = format!("processor\t: 0\n{text}\n");
+            tsc_argument(&CpuInfo::from_read(text.as_bytes()).unwrap())
+        };
         let x86 = "cpu MHz\t\t: 800.000\nflags\t\t: pse tsc msr\nbogomips\t: 4890.85\n";
-        assert_eq!(tsc_argument(x86).unwrap(), "tsc_early_khz=2445425");
+        assert_eq!(argument(x86).unwrap(), "tsc_early_khz=2445425");
         for other in ["", "bogomips\t: 50.00\n", &x86.replace("4890.85", "0.00")] {
-            assert_eq!(tsc_argument(other), None);
+            assert_eq!(argument(other), None);
         }
     }
 }

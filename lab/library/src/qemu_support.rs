@@ -4,14 +4,17 @@
 //!
 //! A distribution may leave a device out, and QEMU may drop an `x-` property in any release.
 
-use std::process::{Child, Stdio};
+use std::io::Write;
+use std::process::Stdio;
 
-use anyhow::{ensure, Context, Result};
+use serde_json::{json, Value};
 
+use crate::error::{Context, WithKind};
 use crate::manifest::Program;
+use crate::{ErrorKind, Result};
 
-/// The first release that takes our plugin, and the adapter's requests to write memory.
-const OLDEST: (u32, u32) = (11, 1);
+/// The first release that loads our plugin, and that serves an adapter's requests to write memory.
+const OLDEST: (u64, u64) = (11, 1);
 
 /// Each device, with the properties that a lab sets on it.
 const DEVICES: [(&str, &[&str]); 3] = [
@@ -20,60 +23,95 @@ const DEVICES: [(&str, &[&str]); 3] = [
     ("vhost-user-fs-pci", &["tag"]),
 ];
 
-/// What mends an unsuitable QEMU.
+/// The remedy for an unsuitable QEMU.
 pub const REMEDY: &str = "install qemu-system-x86 from Debian's trixie-backports";
 
 /// Fails with what `qemu` lacks, if it lacks anything.
 pub fn check(qemu: &Program) -> Result<()> {
-    let ask = |arguments: &[&str]| {
-        let mut command = qemu.command();
-        command.args(arguments).stdin(Stdio::null());
-        command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-    };
-    // All four run at once, since each takes tens of milliseconds.
-    let options = ask(&["-help"]);
-    let devices = DEVICES.map(|(device, _)| ask(&["-device", &format!("{device},help")]));
-    let options = options.and_then(Child::wait_with_output);
-    let devices = devices.map(|child| child.and_then(Child::wait_with_output));
+    let messages = ask(qemu).context("cannot run QEMU")?;
 
-    let options = options.context("cannot run QEMU")?;
-    let complaint = String::from_utf8_lossy(&options.stderr);
+    // The first message is a greeting with the version.
+    let number = |name| {
+        let version = messages.first()?.pointer("/QMP/version/qemu")?;
+        version.get(name)?.as_u64()
+    };
+    let [Some(major), Some(minor), Some(micro)] = ["major", "minor", "micro"].map(number) else {
+        bail!(Installation, "QEMU does not tell its version");
+    };
     ensure!(
-        options.status.success(),
-        "cannot run QEMU: {}",
-        complaint.trim_end()
+        (major, minor) >= OLDEST,
+        Installation,
+        "labs need QEMU {}.{} or later, and this is {major}.{minor}.{micro}",
+        OLDEST.0,
+        OLDEST.1
     );
-    check_options(&String::from_utf8_lossy(&options.stdout))?;
-    for ((device, properties), help) in DEVICES.into_iter().zip(devices) {
-        let help = help.context("cannot run QEMU")?.stdout;
-        let help = String::from_utf8_lossy(&help);
-        ensure!(help.contains("=<"), "this QEMU has no device {device}");
-        for property in properties {
-            let is_listed = help.contains(&format!(" {property}=<"));
-            ensure!(is_listed, "this QEMU's {device} has no property {property}");
+
+    // The value of `field` in each item of the answer to the request `id`; `None` after an error.
+    let listed = |id: &str, field: &str| -> Option<Vec<&str>> {
+        let answer = messages
+            .iter()
+            .find(|it| it.get("id") == Some(&json!(id)))?;
+        let items = answer.get("return")?.as_array()?.iter();
+        items.map(|item| item.get(field)?.as_str()).collect()
+    };
+    let has_plugins = listed("options", "option").is_some_and(|it| it.contains(&"plugin"));
+    ensure!(
+        has_plugins,
+        Installation,
+        "this QEMU was built without plugins"
+    );
+    for (device, properties) in DEVICES {
+        let Some(present) = listed(device, "name") else {
+            bail!(Installation, "this QEMU has no device {device}");
+        };
+        if let Some(property) = properties.iter().find(|it| !present.contains(it)) {
+            bail!(
+                Installation,
+                "this QEMU's {device} has no property {property}"
+            );
         }
     }
     Ok(())
 }
 
-/// Checks the output of `-help`, which starts like `QEMU emulator version 11.1.4`.
-fn check_options(help: &str) -> Result<()> {
-    let mut words = help
-        .split_whitespace()
-        .skip_while(|&word| word != "version");
-    let version = words.nth(1).context("QEMU does not tell its version")?;
-    let mut numbers = version.split('.').map(|part| part.parse().unwrap_or(0));
-    let (major, minor) = OLDEST;
+/// Puts all questions to one QEMU without a machine, in its management protocol QMP. Returns the
+/// messages that QEMU sends.
+fn ask(qemu: &Program) -> Result<Vec<Value>> {
+    let mut requests = vec![
+        json!({ "execute": "qmp_capabilities" }),
+        json!({ "execute": "query-command-line-options", "id": "options" }),
+    ];
+    requests.extend(DEVICES.map(|(device, _)| {
+        json!({ "execute": "device-list-properties", "arguments": { "typename": device }, "id": device })
+    }));
+    requests.push(json!({ "execute": "quit" }));
+
+    let mut command = qemu.command();
+    command.args(["-qmp", "stdio", "-machine", "none"]);
+    command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().with_kind(ErrorKind::Installation)?;
+    // The input stays open until QEMU has ended, because QEMU drops waiting requests when it closes.
+    let mut input = child.stdin.take();
+    if let Some(input) = &mut input {
+        // If QEMU has ended already, its exit status and its complaint say more than this error.
+        let _ = requests
+            .iter()
+            .try_for_each(|it| input.write_all(format!("{it}\n").as_bytes()));
+    }
+    let output = child.wait_with_output()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(
-        numbers.next().zip(numbers.next()) >= Some(OLDEST),
-        "labs need QEMU {major}.{minor} or later, and this is {version}"
+        output.status.success(),
+        Installation,
+        "{}",
+        complaint.trim_end()
     );
-    ensure!(
-        help.contains("\n-plugin "),
-        "this QEMU was built without plugins"
-    );
-    Ok(())
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    messages
+        .collect::<Result<_, _>>()
+        .with_kind(ErrorKind::Installation)
 }

@@ -1,31 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the host has run out of.
+//! Finds out whether the host has run out of disk space or memory.
 //!
-//! A program that meets a full disk cannot log that, and one that is killed for its memory cannot
-//! either. So when a part of a lab fails, the host is asked.
+//! A program cannot log that its disk is full, or that the OOM killer has ended it. So when a part
+//! of a lab fails, we look for these causes ourselves.
 
 use std::fmt;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, Error};
+use crate::{memory, Error, GuestState, Lab};
 
-use crate::guest::State;
-use crate::lab::Lab;
-use crate::memory;
-
-/// More than a program that failed to write a small file can have given back.
+/// The size of a trial write. A program that fails on a full disk may delete its small file, so a
+/// smaller write could succeed.
 const PROBE_BYTES: usize = 64 * 1024;
 
 pub enum Shortage {
-    /// Of room in this folder.
+    /// The disk that holds this folder is full.
     Disk(PathBuf),
     Memory,
 }
 
 impl Shortage {
-    /// Tries a write, because a file system's own figures know nothing of quotas.
+    /// Tries a write, because `statfs` does not show quotas.
     pub fn of_disk(folder: &Path) -> Option<Self> {
         let probe = tempfile::tempfile_in(folder);
         let error = probe.and_then(|mut it| it.write_all(&vec![0; PROBE_BYTES]));
@@ -34,11 +31,14 @@ impl Shortage {
             .then(|| Self::Disk(folder.to_owned()))
     }
 
-    /// The host only counts its victims, so it takes a death in the lab too.
+    /// Linux counts the OOM killer's victims and does not name them. So memory is blamed only if
+    /// the count has risen and one of the lab's processes has died.
     fn of_memory(lab: &Lab) -> Option<Self> {
-        let has_died =
-            lab.dead_switch().is_some() || lab.places().any(|guest| guest.state() == State::Dead);
-        (has_died && memory::kills() > lab.birth()?.memory_kills).then_some(Self::Memory)
+        let has_died = lab.has_dead_daemon()
+            || lab
+                .possible_guests()
+                .any(|guest| guest.state() == GuestState::Dead);
+        (has_died && memory::oom_kills() > lab.creation_record()?.oom_kills).then_some(Self::Memory)
     }
 
     /// What may have made a part of `lab` fail.
@@ -65,10 +65,13 @@ impl fmt::Display for Shortage {
     }
 }
 
-/// Adds a shortage to `error`. It goes last, so that no log's tail hides it.
+/// Adds a note about the shortage to `error`. The note goes last, so that the lines of a log do not
+/// hide it.
 pub fn explain(error: Error, shortage: Option<Shortage>) -> Error {
     match shortage {
-        Some(it) => anyhow!("{error:#}\nnote: {it}; {}", it.remedy()),
-        None => error,
+        Some(it) if error.kind() != crate::ErrorKind::Cancelled => {
+            error!(OutOfResources, "{error:#}\nnote: {it}; {}", it.remedy())
+        }
+        _ => error,
     }
 }

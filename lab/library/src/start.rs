@@ -2,203 +2,318 @@
 
 //! Starting a lab, or one of its guests. A start that fails undoes itself.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
+use std::{mem, slice, thread};
 
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use cnuas_lab_file::plan::switch_guid;
+use fs_err as fs;
 
-use crate::exec::Dialer;
+use crate::error::{Context, WithKind};
+use crate::exec::AgentConnector;
 use crate::files::{log_tail, read_log};
-use crate::guest::{Guest, BOOT_TIMEOUT};
-use crate::lab::{Lab, Owned, Settings};
+use crate::guest::BOOT_TIMEOUT;
+use crate::key::SshKey;
+use crate::lab::LabSettings;
 use crate::manifest::{Manifest, REBUILD};
-use crate::names::{LabName, Name};
-use crate::options::{AccelChoice, Options};
-use crate::plan::{switch_guid, Plan, SwitchPlan};
 use crate::shortage::{self, Shortage};
-use crate::{accel, interrupt, key, lab_file, listing, memory, qemu_support};
+use crate::{accel, memory, qemu_support};
+use crate::{AccelChoice, CancelToken, ErrorKind, Guest, Host, Lab, LabName, OwnedLab, Plan};
+use crate::{Progress, ProgressSink, Result};
 
-const SWITCH_START_TIMEOUT: Duration = Duration::from_secs(30);
+const DAEMON_START_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn lab(manifest: &Manifest, name: &LabName, options: &Options) -> Result<Owned> {
-    let plan = lab_file::plan(options)?;
-    crate::switch::warn(&plan.warnings);
-    check_parts(manifest, &plan)?;
-    memory::check(&plan)?;
-    interrupt::catch()?;
-    let owned = Owned::claim(name)?;
-    build(manifest, &owned, plan, options.accel)
-        .map_err(|error| shortage::explain(error, Shortage::of(owned.lab())))?;
-    Ok(owned)
-}
-
-fn build(manifest: &Manifest, owned: &Owned, plan: Plan, accel: AccelChoice) -> Result<()> {
-    let lab = owned.lab();
-    let image = image(manifest, lab, &plan.packages)?;
-    let accel = accel::choose(accel, manifest, lab, &image)?;
-    let settings = Settings { plan, accel, image };
-    lab.save(&settings)?;
-
-    let start = Instant::now();
-    key::make(lab)?;
-    fabric(manifest, lab, &settings.plan)?;
-    let guests = lab.guests();
-    for guest in &guests {
-        guest.power_on(manifest, &settings)?;
+impl Host {
+    /// Starts the lab that `plan` describes, and returns once every guest is ready.
+    pub fn start(
+        &self,
+        name: &LabName,
+        plan: Plan,
+        accel: AccelChoice,
+        cancel: &CancelToken,
+        progress: ProgressSink,
+    ) -> Result<OwnedLab> {
+        let manifest = &Manifest::load(self)?;
+        plan.warnings
+            .iter()
+            .cloned()
+            .map(Progress::Warning)
+            .for_each(progress);
+        check_installation(manifest, &plan)?;
+        memory::check(&plan, progress)?;
+        let owned = OwnedLab::claim(self, name)?;
+        let (lab, owner) = (owned.lab(), Some(&owned));
+        let startup = Startup {
+            lab,
+            owner,
+            manifest,
+            cancel,
+            progress,
+        };
+        let Err(error) = startup.build_lab(plan, accel) else {
+            return Ok(owned);
+        };
+        // If the lab was taken down meanwhile, that is the cause of whatever has failed.
+        owned.check_ownership()?;
+        let error = shortage::explain(error, Shortage::of(lab));
+        Err(match owned.remove() {
+            Ok(()) => error,
+            Err(cause) => error.followed_by(format_args!("\ncannot remove lab {name}: {cause:#}")),
+        })
     }
-    await_boot(lab, &guests)?;
-    owned.mark_started()?;
-    let (seconds, accel) = (start.elapsed().as_secs_f32(), listing::word(settings.accel));
-    listing::note(format_args!(
-        "Lab {} is up after {seconds:.1} s ({accel}).",
-        lab.name()
-    ));
-    Ok(())
 }
 
-/// `vm up`.
-pub fn guest(manifest: &Manifest, lab: &Lab, name: &Name) -> Result<()> {
-    let guests @ [guest] = &[Guest::open(lab, name)?];
-    let settings = lab.settings()?;
-    check_parts(manifest, &settings.plan)?;
-    interrupt::catch()?;
-    let explain = |error| shortage::explain(error, Shortage::of(lab));
-    guest.power_on(manifest, &settings).map_err(explain)?;
-    let booted = await_boot(lab, guests).map_err(explain);
-    booted.inspect_err(|_| {
-        let _ = guest.down();
-    })
+impl Guest {
+    /// Starts a guest that is down or dead, and returns once it is ready.
+    pub fn up(&self, cancel: &CancelToken, progress: ProgressSink) -> Result<()> {
+        let lab = self.lab();
+        let (manifest, settings) = (&Manifest::load(lab.host())?, lab.settings()?);
+        check_installation(manifest, &settings.plan)?;
+        let startup = Startup {
+            lab,
+            owner: None,
+            manifest,
+            cancel,
+            progress,
+        };
+        let explain = |error| shortage::explain(error, Shortage::of(lab));
+        self.power_on(manifest, &settings).map_err(explain)?;
+        let booted = startup.await_boot(slice::from_ref(self)).map_err(explain);
+        booted.inspect_err(|_| {
+            let _ = self.down();
+        })
+    }
 }
 
-fn check_parts(manifest: &Manifest, plan: &Plan) -> Result<()> {
+fn check_installation(manifest: &Manifest, plan: &Plan) -> Result<()> {
     manifest.check()?;
     qemu_support::check(&manifest.qemu)
-        .map_err(|lack| anyhow!("{lack:#}; {}", qemu_support::REMEDY))?;
+        .map_err(|error| error.followed_by(format_args!("; {}", qemu_support::REMEDY)))?;
     match manifest.missing_driver() {
-        Some(file) if !plan.no_driver => {
-            bail!("the guests' {file} is missing; {REBUILD}, or start a lab with --no-driver")
-        }
+        Some(file) if !plan.no_driver => bail!(
+            Installation,
+            "the guests' {file} is missing; {REBUILD}, or start a lab with --no-driver"
+        ),
         _ => Ok(()),
     }
 }
 
-/// The path of an image that holds `packages`. The builder shows its own progress and errors.
-fn image(manifest: &Manifest, lab: &Lab, packages: &[String]) -> Result<PathBuf> {
-    if let (Some(image), []) = (&manifest.image, packages) {
-        return Ok(image.clone());
-    }
-    let mut command = manifest.image_builder.command();
-    // If we are interrupted, it goes with the lab, and gets one signal and not two.
-    lab.mark()?.put_on(&mut command);
-    command.args(packages).process_group(0);
-    command.stdin(Stdio::null()).stdout(Stdio::piped());
-    let mut builder = command.spawn().context("cannot run the image builder")?;
-    let status = interrupt::poll(|| Ok(builder.try_wait()?))?;
-    let which = match packages {
-        [] => "the guests' image",
-        _ => "an image with those packages",
-    };
-    ensure!(status.success(), "cannot build {which}");
-    let output = builder.stdout.map(io::read_to_string).transpose()?;
-    Ok(output.unwrap_or_default().trim_end_matches('\n').into())
+/// What every step of a start needs.
+pub struct Startup<'a> {
+    pub lab: &'a Lab,
+    /// Set while a whole lab starts, and `None` for one guest.
+    owner: Option<&'a OwnedLab>,
+    pub manifest: &'a Manifest,
+    cancel: &'a CancelToken,
+    pub progress: ProgressSink<'a>,
 }
 
-/// Starts the switches, sets them up and joins them, so that guests boot into a finished fabric.
-fn fabric(manifest: &Manifest, lab: &Lab, plan: &Plan) -> Result<()> {
-    for (index, it) in plan.switches.iter().enumerate() {
-        switch(manifest, lab, plan, index, it).map_err(|cause| {
-            anyhow!(
-                "{} did not start: {cause:#}{}",
-                it.name,
-                switch_log(lab, index)
-            )
+impl Startup<'_> {
+    /// Fails if the start has been cancelled, or the lab taken down.
+    pub fn check(&self) -> Result<()> {
+        self.cancel.check()?;
+        self.owner.map_or(Ok(()), OwnedLab::check_ownership)
+    }
+
+    /// Like [`CancelToken::wait_until`], and also fails if the lab is taken down.
+    pub fn wait_until(
+        &self,
+        limit: Duration,
+        mut is_done: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        self.cancel
+            .wait_until(limit, || self.check().and_then(|()| is_done()))
+    }
+
+    fn build_lab(&self, plan: Plan, accel: AccelChoice) -> Result<()> {
+        let image = self.image(&plan.packages)?;
+        let accel = accel::choose(accel, self, &image)?;
+        let ssh_key = SshKey::random()?;
+        let settings = LabSettings {
+            plan,
+            accel,
+            image,
+            ssh_key,
+        };
+        self.check()?;
+        self.lab.save(&settings)?;
+
+        let start = Instant::now();
+        self.build_fabric(&settings.plan)?;
+        (self.progress)(Progress::SwitchesReady);
+        let guests = self.lab.guests();
+        for guest in &guests {
+            self.check()?;
+            guest.power_on(self.manifest, &settings)?;
+        }
+        self.await_boot(&guests)?;
+        self.check()?;
+        self.lab.mark_started()?;
+        let elapsed = start.elapsed();
+        (self.progress)(Progress::LabReady { elapsed, accel });
+        Ok(())
+    }
+
+    /// The path of an image that holds `packages`. Runs the image builder if need be.
+    fn image(&self, packages: &[String]) -> Result<PathBuf> {
+        if let (Some(image), []) = (&self.manifest.image, packages) {
+            return Ok(image.clone());
+        }
+        // The builder's messages go through a file. A pipe would close when the start is cancelled,
+        // and SIGPIPE would then kill the builder while it cleans up.
+        let path = self.lab.folder().join("image-builder.log");
+        let (writer, mut reader) = (fs::File::create(&path)?.into_file(), fs::File::open(&path)?);
+        let mut command = self.manifest.image_builder.command();
+        self.lab.id()?.mark(&mut command);
+        // In a process group of its own, the builder gets only the SIGTERM that removes the lab,
+        // and not the terminal's SIGINT as well.
+        command.args(packages).process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(writer);
+        let builder = command.spawn().with_kind(ErrorKind::Installation);
+        let builder = builder.context("cannot run the image builder")?;
+        let waiter = thread::Builder::new().spawn(|| builder.wait_with_output())?;
+        self.wait_until(Duration::MAX, || {
+            let (has_ended, mut bytes) = (waiter.is_finished(), Vec::new());
+            if reader.read_to_end(&mut bytes)? > 0 {
+                (self.progress)(Progress::BuilderOutput(bytes));
+            }
+            Ok(has_ended)
         })?;
+        let output = waiter
+            .join()
+            .map_err(|_| io::Error::other("a thread has panicked"))??;
+        match packages {
+            _ if output.status.success() => {}
+            [] => bail!(Installation, "cannot build the guests' image"),
+            _ => bail!(InvalidInput, "cannot build an image with those packages"),
+        }
+        Ok(String::from_utf8_lossy(&output.stdout)
+            .trim_end_matches('\n')
+            .into())
     }
-    for [near, far] in &plan.uplinks {
-        let socket = lab.switch_dir(far.switch).port_socket(far.port);
-        let joined = lab.switch(near.switch).connect(near.port, &socket);
-        joined.with_context(|| {
-            format!("cannot join {} to {}", plan.spell(*near), plan.spell(*far))
+
+    /// Starts the switches, sets them up and joins them, so that guests boot into a finished fabric.
+    fn build_fabric(&self, plan: &Plan) -> Result<()> {
+        let started = self
+            .start_daemon(plan)
+            .and_then(|()| self.configure_switches(plan));
+        started.map_err(|cause| {
+            let switches = if plan.switches.len() > 1 {
+                "switches"
+            } else {
+                "switch"
+            };
+            let error = cause.context(format_args!("the {switches} did not start"));
+            error.followed_by(self.daemon_log())
         })?;
+        for &[near, far] in &plan.uplinks {
+            let socket = self.lab.switch_dir(far.switch).port_socket(far.port);
+            let joined = self.lab.switch(near.switch).connect(near.port, &socket);
+            joined.context(format_args!(
+                "cannot join {} to {}",
+                plan.spell(near),
+                plan.spell(far)
+            ))?;
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-fn switch(
-    manifest: &Manifest,
-    lab: &Lab,
-    whole: &Plan,
-    index: usize,
-    plan: &SwitchPlan,
-) -> Result<()> {
-    let (process, dir) = (lab.switch_process(index), lab.switch_dir(index));
-    let mut command = manifest.switch.command();
-    command.arg("--run-dir").arg(dir.path());
-    command.args(["--ports", &plan.ports.len().to_string()]);
-    command.args(["--name", &plan.name.to_string()]);
-    command.args(["--guid", &switch_guid(index).to_string()]);
-    command.args(whole.adapter_threads.then_some("--adapter-threads"));
-    command.args(whole.poll.then_some("--poll"));
-    process.spawn(command, &lab.mark()?)?;
-    interrupt::wait_until(SWITCH_START_TIMEOUT, || {
-        ensure!(process.running().is_some(), "it ended");
-        Ok(dir.management_socket().exists())
-    })?;
-    let client = lab.switch(index);
-    client.configure_manager(&plan.manager)?;
-    for (port, settings) in (0..=u8::MAX).zip(&plan.ports) {
-        client
-            .configure(port, settings)
-            .with_context(|| format!("port {port}"))?;
+    fn start_daemon(&self, plan: &Plan) -> Result<()> {
+        let (lab, daemon) = (self.lab, self.lab.daemon());
+        let mut command = self.manifest.switch.command();
+        for (index, switch) in plan.switches.iter().enumerate() {
+            command.arg("--run-dir").arg(lab.switch_dir(index).path());
+            command.args(["--ports", &switch.ports.len().to_string()]);
+            command.args(["--name", &switch.name.to_string()]);
+            command.args(["--guid", &switch_guid(index).to_string()]);
+        }
+        command.args(plan.adapter_threads.then_some("--adapter-threads"));
+        command.args(plan.poll.then_some("--poll"));
+        daemon.start_logged(command, Stdio::null(), lab)?;
+        self.wait_until(DAEMON_START_TIMEOUT, || {
+            ensure!(
+                daemon.running().is_some(),
+                Unavailable,
+                "cnuas-vswitchd ended"
+            );
+            let mut dirs = (0..plan.switches.len()).map(|index| lab.switch_dir(index));
+            Ok(dirs.all(|dir| dir.management_socket().exists()))
+        })
     }
-    Ok(())
+
+    fn configure_switches(&self, plan: &Plan) -> Result<()> {
+        for (index, switch) in plan.switches.iter().enumerate() {
+            let (client, name) = (self.lab.switch(index), &switch.name);
+            client.configure_manager(&switch.manager).context(name)?;
+            for (port, settings) in (0..=u8::MAX).zip(&switch.ports) {
+                client
+                    .configure(port, settings)
+                    .context(format_args!("port {name}:{port}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn daemon_log(&self) -> String {
+        log_tail("the switch's log", &self.lab.daemon().log())
+    }
+
+    /// Waits for all guests at once, so that the first to fail ends the wait.
+    fn await_boot(&self, guests: &[Guest]) -> Result<()> {
+        let mut pending: Vec<_> = guests.iter().map(AgentConnector::new).collect();
+        // The guest that an error is about: the one being checked, or the first that is not ready.
+        let mut culprit = None;
+        let result = self.wait_until(BOOT_TIMEOUT, || {
+            for mut connector in mem::take(&mut pending) {
+                let guest = connector.guest;
+                culprit = Some(guest);
+                // Try the guest before reading its console, which then holds the cause of a failure.
+                let is_ready = connector.advance().map(|connection| connection.is_some());
+                check_console(&read_log(&guest.console_log()))?;
+                ensure!(!self.lab.has_dead_daemon(), Unavailable, "a switch ended");
+                let is_ready = is_ready?;
+                ensure!(
+                    !guest.was_unlinked(),
+                    Unavailable,
+                    "its link did not come up"
+                );
+                if is_ready {
+                    (self.progress)(Progress::GuestReady(guest.name().clone()));
+                } else {
+                    pending.push(connector);
+                }
+            }
+            culprit = pending.first().map(|connector| connector.guest);
+            Ok(pending.is_empty())
+        });
+        result.map_err(|cause| match culprit {
+            Some(guest) => guest
+                .failure("did not come up", cause)
+                .followed_by(self.daemon_log()),
+            None => cause,
+        })
+    }
 }
 
-fn switch_log(lab: &Lab, index: usize) -> String {
-    log_tail("the switch's log", &lab.switch_process(index).log())
-}
-
-/// Fails if the console of a guest that boots shows that it will not get there.
+/// Fails if the console of a booting guest shows that the boot cannot succeed.
 fn check_console(console: &str) -> Result<()> {
     let starvation = ["invoked oom-killer", "Cannot allocate memory"];
     ensure!(
         !starvation.iter().any(|sign| console.contains(sign)),
+        InvalidInput,
         "it ran out of memory; give it more with --memory"
     );
-    // A panic reboots the guest, which would go on for ever.
-    ensure!(!console.contains("Kernel panic"), "its kernel panicked");
+    // A panic reboots the guest, so waiting would never end.
+    ensure!(
+        !console.contains("Kernel panic"),
+        Unavailable,
+        "its kernel panicked"
+    );
     Ok(())
-}
-
-/// Waits for all guests at once, so that the first to fail ends the wait.
-fn await_boot(lab: &Lab, guests: &[Guest]) -> Result<()> {
-    let mut pending: Vec<_> = guests.iter().map(Dialer::new).collect();
-    let mut culprit = None;
-    let result = interrupt::wait_until(BOOT_TIMEOUT, || {
-        for mut dialer in std::mem::take(&mut pending) {
-            culprit = Some(dialer.guest);
-            // The console has the cause by the time that the failure shows, and not before.
-            let is_ready = dialer.advance().map(|connection| connection.is_some());
-            check_console(&read_log(&dialer.guest.console()))?;
-            ensure!(lab.dead_switch().is_none(), "a switch ended");
-            let is_ready = is_ready?;
-            ensure!(!dialer.guest.was_unlinked(), "its link did not come up");
-            if !is_ready {
-                pending.push(dialer);
-            }
-        }
-        culprit = pending.first().map(|dialer| dialer.guest);
-        Ok(pending.is_empty())
-    });
-    result.map_err(|cause| match culprit {
-        Some(guest) => {
-            let failure = guest.failure("did not come up", &cause);
-            let index = lab.dead_switch().unwrap_or(guest.plan.seat.switch);
-            anyhow!("{failure}{}", switch_log(lab, index))
-        }
-        None => cause,
-    })
 }

@@ -11,7 +11,7 @@ use crate::{Layer, PortState};
 /// The most queue pairs in one answer, so that making it holds up no traffic.
 pub const QUEUE_PAIRS_PER_PAGE: usize = 256;
 
-/// A built-in adapter. Without a VM it is as after power-on.
+/// A built-in adapter. While no VM is connected, it reports its state after power-on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Adapter {
     /// The switch port that holds it.
@@ -59,11 +59,11 @@ pub struct QueuePair {
     pub service: String,
     /// `RESET`, `INIT`, `RTR`, `RTS`, `SQD`, `SQE` or `ERR`.
     pub state: String,
-    /// Whether it is gone, and only remembered for its error.
+    /// Whether the queue pair has been destroyed, and is listed only because it had an error.
     pub destroyed: bool,
     /// The queue pair that it is connected to.
     pub peer_qpn: Option<u32>,
-    /// That one's IP address or LID.
+    /// The peer's IP address or LID.
     pub peer_address: Option<String>,
     /// The PSN of the next packet that it sends.
     pub send_psn: u32,
@@ -71,11 +71,11 @@ pub struct QueuePair {
     pub receive_psn: u32,
     /// The priority or virtual lane of its packets.
     pub priority: u8,
-    /// In bit/s, while DCQCN holds it below the link's rate.
+    /// Its sending rate in bit/s, while DCQCN holds that below the link's rate.
     pub rate: Option<u64>,
-    /// How often it may still go back after a loss or a timeout.
+    /// How many more times it may retransmit after a loss or a timeout.
     pub retries_left: u8,
-    /// How often it may still go back after an RNR NAK; 7 is for ever.
+    /// How many more times it may retransmit after an RNR NAK; 7 means no limit.
     pub rnr_retries_left: u8,
     /// The cause of its last error, in words.
     pub last_error: Option<String>,

@@ -19,7 +19,7 @@ impl Capture {
         self.id
     }
 
-    /// Returns the means for another thread to end it.
+    /// A handle with which another thread can end the capture.
     pub fn stopper(&self) -> io::Result<Stopper> {
         self.stream.get_ref().try_clone().map(Stopper)
     }
@@ -36,7 +36,8 @@ impl Read for Capture {
 pub struct Stopper(UnixStream);
 
 impl Stopper {
-    /// Asks for the end. The frames captured so far and the statistics still come before it.
+    /// Asks the switch to end the capture. The reader still gets the frames captured so far, and
+    /// then the statistics.
     pub fn stop(&self) {
         // It fails only if the capture has ended already.
         let _ = self.0.shutdown(Shutdown::Write);

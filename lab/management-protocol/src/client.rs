@@ -102,7 +102,7 @@ impl Client {
         self.call(&Request::Configure { port, settings })
     }
 
-    /// Sets single values on one port or on all, whatever other clients do meanwhile.
+    /// Sets single values on one port or on all, in one atomic step.
     pub fn change(&self, change: PortChange) -> Result<Changed, Error> {
         self.call(&Request::Change(change))
     }
@@ -123,7 +123,7 @@ impl Client {
         self.call(&Request::ConfigureManager { settings })
     }
 
-    /// Sets single values of the subnet manager's, whatever other clients do meanwhile.
+    /// Sets single values of the subnet manager, in one atomic step.
     pub fn change_manager(&self, change: ManagerChange) -> Result<Changed, Error> {
         self.call(&Request::ChangeManager(change))
     }
@@ -138,7 +138,8 @@ impl Client {
         self.call(&Request::Inventory {})
     }
 
-    /// All queue pairs of the adapter on `port`. Traffic goes on between the pages.
+    /// All queue pairs of the adapter on `port`. A long list takes several requests, so it is not a
+    /// snapshot of one moment.
     pub fn queue_pairs(&self, port: u8) -> Result<Vec<QueuePair>, Error> {
         let (mut all, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
@@ -178,7 +179,8 @@ impl Client {
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
         let mut stream = UnixStream::from(socket_with(family, kind, SocketFlags::CLOEXEC, None)?);
         stream.set_read_timeout(Some(self.timeout))?;
-        // This also ends the wait for room in the backlog of a daemon that is stopped.
+        // This timeout also limits `connect`, which blocks once a suspended daemon's backlog is
+        // full.
         stream.set_write_timeout(Some(self.timeout))?;
         connect(&stream, &SocketAddrUnix::new(&self.socket)?)?;
         // A daemon with too many clients says so and hangs up, perhaps before the request is out.

@@ -16,9 +16,9 @@ pub struct Port {
     pub role: Role,
     /// Which link layers it may carry.
     pub mode: Mode,
-    /// The one that it carries now.
+    /// The link layer that it carries now.
     pub layer: Layer,
-    /// What it holds.
+    /// What is plugged into it.
     pub holds: Holds,
     /// The socket that it connects to, or the name of its TAP device.
     pub target: Option<String>,
@@ -38,7 +38,7 @@ pub struct Port {
     pub settings: PortSettings,
     /// Its traffic since the daemon started.
     pub counters: Counters,
-    /// The same for each of the eight priorities, or data virtual lanes, in order.
+    /// Its traffic in each of the eight priorities, or data virtual lanes, in order.
     pub priorities: Vec<PriorityCounters>,
 }
 
@@ -88,7 +88,7 @@ pub enum Peer {
     Adapter,
     /// Another switch.
     Switch,
-    /// Something that does not say.
+    /// A peer that does not say what it is.
     Unknown,
 }
 
@@ -107,7 +107,7 @@ pub enum Link {
 pub struct InfinibandPort {
     /// Its number for those tools, which is one more than ours.
     pub number: u8,
-    /// How far the subnet manager has brought it.
+    /// Its logical state, which the subnet manager sets.
     pub state: PortState,
     /// The LID of its built-in adapter, once that has one.
     pub lid: Option<u16>,
@@ -159,7 +159,7 @@ pub struct PriorityCounters {
     pub tx_bytes: u64,
     /// The bytes that wait to leave by the port.
     pub queued_bytes: u64,
-    /// The most that ever did.
+    /// The highest value that `queued_bytes` has had.
     pub peak_queued_bytes: u64,
     /// Pause frames received.
     pub rx_pauses: u64,

@@ -17,7 +17,7 @@ pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
 /// How many management connections the daemon keeps at once.
 pub const MAX_CLIENTS: usize = 64;
 
-/// How many captures it keeps besides.
+/// How many captures a switch serves at once, in addition to those connections.
 pub const MAX_CAPTURES: usize = 8;
 
 /// How long a client may take to finish a request that it began, or to read an answer.
@@ -48,8 +48,8 @@ pub enum Request {
         /// The port's number.
         port: u8,
     },
-    /// Joins a free port to a port of another switch, now and whenever that one is there again.
-    /// Answered with `null`.
+    /// Joins a free port to a port of another switch, and reconnects whenever that switch comes
+    /// back. Answered with `null`.
     Connect {
         /// The port's number.
         port: u8,
@@ -66,7 +66,7 @@ pub enum Request {
     Tap {
         /// The port's number.
         port: u8,
-        /// The device's name. It is made if it does not exist, and the daemon may do that.
+        /// The device's name. The daemon creates a missing device if it has the right to.
         device: String,
     },
     /// Replaces whole groups of a port's settings. Answered with `null`.
@@ -85,7 +85,7 @@ pub enum Request {
     Manager {},
     /// Replaces the subnet manager's settings. Answered with `null`.
     ConfigureManager {
-        /// All of them.
+        /// The complete new settings.
         settings: ManagerSettings,
     },
     /// Sets single values of the subnet manager's, in one step. Answered with
@@ -140,7 +140,7 @@ pub struct Status {
     pub captures: Vec<CaptureStatus>,
 }
 
-/// How a capture fares.
+/// The state and the counts of a capture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CaptureStatus {
     /// Its number, from 1.

@@ -2,57 +2,79 @@
 
 //! What QEMU must be told about an adapter.
 
-use std::path::Path;
-use std::{env, io};
+use std::path::{Path, PathBuf};
+use std::{env, io, slice};
 
 use serde_json::json;
 
 use crate::Attached;
 
-/// QEMU gives up on the adapter for good after this silence. It allows no longer one.
+/// QEMU gives up on an adapter for good if the daemon is silent for this long. QEMU allows no
+/// longer timeout.
 const TIMEOUT_MS: u32 = 600_000;
 
-/// Where the plugin is, seen from the folder above that of this program.
+/// The plugin's path below an installation's prefix.
 const PLUGIN: &str = "lib/cnuas/libcnuas_qemu_plugin.so";
 
-impl Attached {
-    /// QEMU's options, with their values, that give this adapter to a guest with `memory_mib` of RAM.
-    pub fn qemu_options(&self, memory_mib: u64) -> [[String; 2]; 4] {
-        // The adapter reaches guest RAM by mapping this memfd.
-        let ram = format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on");
-        // The port must be Gen5 x16 too, or the guest takes it for the limit of the adapter's speed.
-        let port = "pcie-root-port,id=rp0,chassis=1,x-speed=32,x-width=16";
-        let adapter = json!({
+/// QEMU's options, each with its value, that give `adapters` to a guest with `memory_mib` of RAM.
+///
+/// Each adapter gets a root port of its own. The firmware numbers the ports' buses in order, so
+/// adapter N is the PCI function `0000:0(N+1):00.0`.
+pub fn adapter_options(adapters: &[Attached], memory_mib: u64) -> Vec<[String; 2]> {
+    // Adapters reach guest RAM by mapping this memfd.
+    let ram = format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on");
+    let mut options = vec![
+        ["-machine".into(), "q35,memory-backend=ram".into()],
+        ["-object".into(), ram],
+    ];
+    for (index, adapter) in adapters.iter().enumerate() {
+        // The root port must be Gen5 x16 like the adapter, or the guest reports a slower PCIe link.
+        let chassis = index + 1;
+        let port = format!("pcie-root-port,id=rp{index},chassis={chassis},x-speed=32,x-width=16");
+        let device = json!({
             "driver": "vfio-user-pci",
-            "bus": "rp0",
-            "socket": { "type": "unix", "path": self.socket.to_string_lossy() },
+            "bus": format!("rp{index}"),
+            "socket": { "type": "unix", "path": adapter.socket.to_string_lossy() },
             "x-msg-timeout": TIMEOUT_MS,
         });
-        [
-            ["-machine", "q35,memory-backend=ram"],
-            ["-object", &ram],
-            ["-device", port],
-            ["-device", &adapter.to_string()],
-        ]
-        .map(|option| option.map(String::from))
+        options.extend([port, device.to_string()].map(|value| ["-device".into(), value]));
     }
+    options
+}
 
-    /// The option that loads the plugin, without which an emulated guest's adapter is slow.
-    pub fn plugin_option(&self) -> io::Result<[String; 2]> {
-        let executable = env::current_exe()?;
-        let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
-        // The option takes no JSON, and a comma in a value is written twice.
-        let [file, adapter] = [&prefix.join(PLUGIN), &self.socket]
-            .map(|path| path.to_string_lossy().replace(',', ",,"));
-        Ok(["-plugin".into(), format!("file={file},adapter={adapter}")])
+/// The option that loads the plugin of the installation at `prefix`, once for all `adapters`.
+/// Without the plugin, an emulated guest's adapters are slow.
+pub fn plugin_option(adapters: &[Attached], prefix: &Path) -> [String; 2] {
+    // This option takes no JSON. A comma in a value is escaped by writing it twice.
+    let escape = |path: &Path| path.to_string_lossy().replace(',', ",,");
+    let mut value = format!("file={}", escape(&prefix.join(PLUGIN)));
+    for adapter in adapters {
+        value += &format!(",adapter={}", escape(&adapter.socket));
     }
+    ["-plugin".into(), value]
+}
 
-    /// All of these options as one line, quoted for a shell.
+/// The prefix of the installation that the running program belongs to: `/usr` for `/usr/bin/cnuas`.
+pub fn own_prefix() -> io::Result<PathBuf> {
+    let executable = env::current_exe()?;
+    Ok(executable
+        .ancestors()
+        .nth(2)
+        .unwrap_or(Path::new("/"))
+        .into())
+}
+
+impl Attached {
+    /// All that a user's own QEMU needs for this one adapter, as a line that is quoted for a shell.
     pub fn qemu_arguments(&self, memory_mib: u64) -> io::Result<String> {
-        let [plain @ .., adapter] = self.qemu_options(memory_mib);
-        let quoted = [adapter, self.plugin_option()?]
-            .map(|[option, value]| format!("{option} '{}'", value.replace('\'', r"'\''")));
-        Ok([plain.concat(), quoted.into()].concat().join(" "))
+        let adapters = slice::from_ref(self);
+        let mut options = adapter_options(adapters, memory_mib);
+        options.push(plugin_option(adapters, &own_prefix()?));
+        // Only the last two values, the adapter's and the plugin's, hold paths.
+        for [_, value] in options.iter_mut().rev().take(2) {
+            *value = format!("'{}'", value.replace('\'', r"'\''"));
+        }
+        Ok(options.concat().join(" "))
     }
 }
 

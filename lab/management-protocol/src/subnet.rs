@@ -17,7 +17,7 @@ pub struct ForwardingTables {
     pub multicast: Vec<MulticastEntry>,
 }
 
-/// The way to one port of the subnet.
+/// The route to one LID.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinearEntry {
     /// The destination.
@@ -26,7 +26,7 @@ pub struct LinearEntry {
     pub ib_port: u8,
 }
 
-/// The ways to a group's members.
+/// The routes to a multicast group's members.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MulticastEntry {
     /// The group.
@@ -38,23 +38,23 @@ pub struct MulticastEntry {
 /// The switch's built-in subnet manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manager {
-    /// How it is set.
+    /// Its settings.
     pub settings: ManagerSettings,
-    /// Its part in the subnet.
+    /// Its role in the subnet.
     pub state: ManagerState,
     /// The LID of the master, which may be another manager.
     pub master_lid: Option<u16>,
     /// How many sweeps it has finished.
     pub sweeps: u64,
-    /// Whether one is under way.
+    /// Whether a sweep is under way.
     pub sweeping: bool,
-    /// The switches that the last one found.
+    /// How many switches the last sweep found.
     pub switches: usize,
-    /// The adapters that it found.
+    /// How many adapters the last sweep found.
     pub adapters: usize,
 }
 
-/// The states of SMInfo, and one more.
+/// The states of InfiniBand's SMInfo attribute, and `Off`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ManagerState {
@@ -64,7 +64,7 @@ pub enum ManagerState {
     NotActive,
     /// It looks for other managers.
     Discovering,
-    /// Another is master.
+    /// Another manager is master.
     Standby,
     /// It runs the subnet.
     Master,

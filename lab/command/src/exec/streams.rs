@@ -2,95 +2,57 @@
 
 //! Carrying a job's streams to and from this process's own.
 //!
-//! Other processes share those descriptors and their flags, so the flags are never changed. Reads
-//! and writes block, or wait in `poll` if somebody else has made a descriptor non-blocking.
+//! Other processes share our standard descriptors and their flags, so we never change the flags.
+//! Reads and writes block, or wait in `poll` if somebody else has made a descriptor non-blocking.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use cnuas_guest_init::protocol::{Job, Message, Reply, Request, CHUNK_BYTES, WINDOW};
+use cnuas_lab::{CancelToken, JobEvent, JobInput, RunningJob};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::{retry_on_intr, Errno};
 
-use super::dialer::Connection;
-use super::{terminal, Broken};
+use super::{terminal, STATUS_UNKNOWN};
+use crate::listing;
 
+/// The most that one read of standard input takes.
+const CHUNK_BYTES: usize = 32 * 1024;
 /// What a shell reports for a program that wrote to a pipe with no reader: 128 + SIGPIPE.
 const OUTPUT_CLOSED: u8 = 141;
 
-/// The writing end of the connection, for several threads.
-#[derive(Clone)]
-pub struct Sender(Arc<Mutex<UnixStream>>);
-
-impl Sender {
-    /// A failure needs no report: the reading end sees that the connection has ended.
-    pub fn send(&self, request: &Request) {
-        if let Ok(mut socket) = self.0.lock() {
-            let _ = socket.write_all(&request.frame(0));
-        }
-    }
-}
-
-/// Runs `job`, and returns its status. The job is killed if this process ends first.
-pub fn carry(
-    Connection {
-        socket,
-        mut decoder,
-    }: Connection,
-    job: Job,
-) -> Result<ExitCode> {
-    let sender = Sender(Arc::new(Mutex::new(socket.try_clone()?)));
-    sender.send(&Request::Run(job.clone()));
-    if let Job::Terminal(size, _) = job {
-        let sender = sender.clone();
-        thread::Builder::new().spawn(move || terminal::report_resizes(size, &sender))?;
-    }
-    // This channel holds an item for each chunk of input that is not acknowledged.
-    let (window, in_flight) = mpsc::sync_channel(WINDOW);
-    let input_sender = sender.clone();
-    thread::Builder::new().spawn(move || send_input(&input_sender, &window))?;
-
+/// Carries the streams until `job` ends, and returns its status.
+pub fn carry(mut job: RunningJob) -> Result<ExitCode> {
+    let (input, never) = (job.input(), CancelToken::default());
+    thread::Builder::new().spawn(move || send_input(&input))?;
     loop {
-        let Some((_, reply)) = decoder.take()? else {
-            let read = decoder.read_from(&socket);
-            read.map_err(|_| Broken("the connection to the guest broke".into()))?;
-            continue;
-        };
-        let written = match reply {
-            Reply::Stdout(data) => write_all(io::stdout().as_fd(), &data),
-            Reply::Stderr(data) => write_all(io::stderr().as_fd(), &data),
-            Reply::InputTaken => {
-                let _ = in_flight.try_recv();
-                continue;
-            }
-            Reply::Pong => continue,
-            Reply::Exit(status) => return Ok(status.into()),
-            Reply::Failed(reason) => return Err(Broken(reason).into()),
+        let written = match job.next_event(&never)? {
+            JobEvent::Stdout(data) => write_all(io::stdout().as_fd(), &data),
+            JobEvent::Stderr(data) => write_all(io::stderr().as_fd(), &data),
+            JobEvent::Exit(status) => return Ok(status.into()),
         };
         match written {
-            Ok(()) => sender.send(&Request::OutputTaken),
+            Ok(()) => {}
             Err(Errno::PIPE) => return Ok(OUTPUT_CLOSED.into()),
             Err(errno) => {
-                return Err(Broken(format!("cannot write the command's output: {errno}")).into())
+                listing::note(format_args!(
+                    "error: cannot write the command's output: {errno}"
+                ));
+                return Ok(STATUS_UNKNOWN.into());
             }
         }
     }
 }
 
-fn send_input(sender: &Sender, window: &SyncSender<()>) {
-    while window.send(()).is_ok() {
-        match read_input() {
-            Ok(chunk) if !chunk.is_empty() => sender.send(&Request::Input(chunk)),
-            _ => return sender.send(&Request::InputEnd),
-        }
-    }
+fn send_input(input: &JobInput) {
+    while let Ok(chunk) = read_input()
+        && !chunk.is_empty()
+        && input.write(&chunk).is_ok()
+    {}
+    input.close();
 }
 
 /// The next chunk of standard input; empty at its end.
@@ -98,7 +60,8 @@ fn read_input() -> rustix::io::Result<Vec<u8>> {
     let (stdin, mut chunk) = (io::stdin(), vec![0; CHUNK_BYTES]);
     loop {
         wait_for(stdin.as_fd(), PollFlags::IN)?;
-        // A background job that reads its terminal is stopped, and what is typed is not meant for it.
+        // In the background, do not read the terminal: that would suspend us with SIGTTIN, and what
+        // the user types is meant for another program.
         if terminal::is_in_background() {
             thread::sleep(Duration::from_millis(100));
             continue;

@@ -7,11 +7,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result};
-use cnuas_guest_init::protocol::{Job, Request, WindowSize};
+use cnuas_lab::{Job, JobInput, WindowSize};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, OptionalActions, Termios};
-
-use super::streams::Sender;
 
 /// Passes every key on as it is typed, Ctrl-C included, until this is dropped.
 pub struct RawMode {
@@ -36,22 +34,22 @@ impl Drop for RawMode {
 }
 
 /// A login shell on a terminal like this one.
-pub fn job() -> Job {
-    Job::Terminal(size(), env::var_os("TERM").unwrap_or("dumb".into()))
+pub fn login_shell(size: WindowSize) -> Job {
+    Job::Terminal(size, env::var_os("TERM").unwrap_or("dumb".into()))
 }
 
-fn size() -> WindowSize {
+pub fn size() -> WindowSize {
     let (rows, columns) = tcgetwinsize(stdin()).map_or((0, 0), |it| (it.ws_row, it.ws_col));
     WindowSize { rows, columns }
 }
 
-/// Tells the guest of each change from the `known` size on.
-pub fn report_resizes(mut known: WindowSize, sender: &Sender) {
+/// Tells the job whenever the window's size changes. `known` is the size that the job started with.
+pub fn report_resizes(mut known: WindowSize, job: &JobInput) {
     loop {
         thread::sleep(Duration::from_millis(100));
         let current = size();
         if current != known {
-            sender.send(&Request::Resize(current));
+            job.resize(current);
             known = current;
         }
     }

@@ -13,10 +13,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure, Context, Result};
 use clap::Args;
+use cnuas_lab::{Fabric, PortName};
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
 
-use super::{cli, Fabric};
-use crate::names::PortName;
 use crate::{interrupt, listing};
 
 /// How long a reader has for the last frames, once the capture is told to end.
@@ -25,9 +24,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const STDOUT: &str = "-";
 
 #[derive(Args)]
-pub struct Options {
-    #[arg(long, help = cli::PORT, default_value = "all")]
-    port: PortName,
+pub struct CaptureOptions {
+    /// One port, or all ports of one switch, like 3, vm-a or rack2:all [default: all of the switch]
+    #[arg(long)]
+    port: Option<PortName>,
     /// End after this many frames
     #[arg(short, long, value_name = "N")]
     count: Option<NonZeroU64>,
@@ -36,27 +36,32 @@ pub struct Options {
     write: PathBuf,
 }
 
-pub(super) fn run(fabric: &Fabric, options: &Options) -> Result<()> {
-    let (switch, port) = fabric.find(Some(&options.port))?;
-    // The switch is asked first, so that its refusal empties no file.
-    let mut capture = switch.client.capture(port, options.count)?;
-    let (id, stopper) = (capture.id(), capture.stopper()?);
+pub(super) fn run(fabric: &Fabric, options: &CaptureOptions) -> Result<()> {
+    // Ask the switch before opening the file, so that a refusal does not empty the file.
+    let mut capture = fabric.capture(options.port.as_ref(), options.count)?;
+    let stopper = capture.stopper()?;
     let output = open(&options.write)?;
-    interrupt::catch()?;
-    let ports = port.map_or("all ports".into(), |port| format!("port {port}"));
+    let first_signal = interrupt::catch()?;
+    let ports = capture
+        .port()
+        .map_or("all ports".into(), |port| format!("port {port}"));
     listing::note(format_args!("Capturing on {ports}; Ctrl-C ends it."));
 
     let mut sink = output.try_clone()?;
-    let copier = thread::spawn(move || io::copy(&mut capture, &mut sink));
-    // A signal is how a capture usually ends, so it is no failure.
-    let _ = interrupt::poll(|| Ok((copier.is_finished() || is_closed(&output)).then_some(())));
+    let copier = thread::spawn(move || (io::copy(&mut capture, &mut sink), capture));
+    // A signal is the usual way to end a capture, so it is no failure. A second signal is one.
+    let _ = first_signal.wait_until(Duration::MAX, || {
+        Ok(copier.is_finished() || is_closed(&output))
+    });
+    let second_signal = interrupt::catch()?;
     interrupt::forget();
     stopper.stop();
-    let drained = interrupt::wait_until(DRAIN_TIMEOUT, || Ok(copier.is_finished()));
+    let drained = second_signal.wait_until(DRAIN_TIMEOUT, || Ok(copier.is_finished()));
     drained.context("the capture is cut short, because its reader or the switch is stuck")?;
-    match copier.join().map_err(|_| anyhow!("the capture failed"))? {
+    let (copied, capture) = copier.join().map_err(|_| anyhow!("the capture failed"))?;
+    match copied {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            // Standard output may hold more than the capture, and a device cannot be cut.
+            // Only our own file can be truncated. Standard output may hold other data too.
             if options.write != Path::new(STDOUT) && output.metadata()?.is_file() {
                 let _ = drop_torn_block(&options.write);
             }
@@ -66,12 +71,7 @@ pub(super) fn run(fabric: &Fabric, options: &Options) -> Result<()> {
         _ => {}
     }
 
-    let status = switch
-        .client
-        .status()
-        .context("the capture has ended with its switch")?;
-    let status = status.captures.into_iter().find(|it| it.id == id);
-    let status = status.context("the switch has forgotten the capture's counts")?;
+    let status = capture.status()?;
     let (frames, missed) = (status.frames, status.missed);
     listing::note(format_args!(
         "Captured {frames} frames, and missed {missed}."
@@ -81,7 +81,7 @@ pub(super) fn run(fabric: &Fabric, options: &Options) -> Result<()> {
 
 fn open(path: &Path) -> Result<File> {
     let file = if path == Path::new(STDOUT) {
-        // The standard library's own handle would hold bytes back until a line feed came.
+        // `io::stdout` itself is line-buffered, and would hold frames back.
         io::stdout().as_fd().try_clone_to_owned()?.into()
     } else {
         fs_err::File::create(path)?.into_file()
@@ -93,7 +93,7 @@ fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Cuts a file back to its last whole block, because readers fail at a torn one.
+/// Truncates a pcapng file after its last whole block, because readers fail at a partial block.
 fn drop_torn_block(path: &Path) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(path)?;
     let size = file.metadata()?.len();
@@ -109,7 +109,7 @@ fn drop_torn_block(path: &Path) -> io::Result<()> {
     file.set_len(end)
 }
 
-/// Whether a pipe's reader has gone. On a silent fabric, no write would tell.
+/// Whether a pipe's reader has gone. On a silent fabric there is no write that would fail.
 fn is_closed(output: &File) -> bool {
     let mut fds = [PollFd::new(output, PollFlags::empty())];
     poll(&mut fds, Some(&Timespec::default())) == Ok(1)

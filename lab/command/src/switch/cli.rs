@@ -5,34 +5,34 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use cnuas_lab::{Name, PortName};
+use cnuas_lab_file::options::Memory;
 use cnuas_switch_settings::{
     EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange, VlanChange,
 };
 use cnuas_wire::MacAddr;
 
-use super::settings::Change;
+use super::settings::ChangeArguments;
 use super::{capture, subnet};
-use crate::names::{Name, PortName};
-use crate::options::Memory;
 
-pub const PORT: &str = "A number, all, SWITCH:NUMBER, SWITCH:all, or a guest's name";
+pub const PORT: &str = "A number, all, SWITCH:NUMBER, SWITCH:all, GUEST, or GUEST:ADAPTER";
 const ONE_PORT: &str = "A number, or SWITCH:NUMBER";
 
 #[derive(Args)]
-pub struct Arguments {
-    /// Which of the lab's switches [default: the first]
+pub struct SwitchArguments {
+    /// Use only this switch [default: every switch for all, ports and qps; else the first]
     #[arg(long, global = true, value_name = "NAME")]
     pub switch: Option<Name>,
     /// The folder of a cnuas-vswitchd that you started, in place of a lab
     #[arg(long, global = true, value_name = "DIR", conflicts_with = "switch")]
     pub run_dir: Option<PathBuf>,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: SwitchCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
-    /// List the ports and their counters; for a given port, also by priority
+pub enum SwitchCommand {
+    /// List the lab's ports and their counters; for a given PORT, also by priority
     Ports {
         #[arg(help = PORT)]
         port: Option<PortName>,
@@ -49,21 +49,21 @@ pub enum Command {
     /// Watch the ports' rates and queues
     Top,
     /// Write frames as pcapng, until Ctrl-C
-    Capture(capture::Options),
+    Capture(capture::CaptureOptions),
     /// Show or set a port's link layer
-    SetMode(Change<ModeChange>),
+    SetMode(ChangeArguments<ModeChange>),
     /// Show or set a link's rate, delay and buffer
-    Link(Change<ShapingChange>),
+    Link(ChangeArguments<ShapingChange>),
     /// Show or set a port's VLANs
-    Vlan(Change<VlanChange>),
+    Vlan(ChangeArguments<VlanChange>),
     /// Show or set priority flow control
-    Pfc(Change<PfcChange>),
+    Pfc(ChangeArguments<PfcChange>),
     /// Show or set how priorities share a link
-    Ets(Change<EtsChange>),
+    Ets(ChangeArguments<EtsChange>),
     /// Show or set when a port marks frames as congested
-    Ecn(Change<EcnChange>),
+    Ecn(ChangeArguments<EcnChange>),
     /// Show or set what goes wrong on a link
-    Fault(Change<FaultChange>),
+    Fault(ChangeArguments<FaultChange>),
     /// Show or set the built-in subnet manager
     Manager(subnet::ManagerOptions),
     /// Show or set InfiniBand's partitions

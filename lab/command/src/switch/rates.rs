@@ -26,9 +26,9 @@ pub struct Sample {
     pub queued: f64,
 }
 
-/// What is known of one port.
+/// One port's rates over the last [`SPAN`].
 #[derive(Default)]
-pub struct History {
+pub struct PortHistory {
     pub port: u8,
     pub peer: Option<String>,
     pub link: String,
@@ -38,7 +38,7 @@ pub struct History {
     last: Option<(Duration, [u64; 5])>,
 }
 
-impl History {
+impl PortHistory {
     pub fn record(&mut self, port: &Port, time: Duration) {
         self.port = port.port;
         self.link = link(port);
@@ -52,7 +52,8 @@ impl History {
         self.add(time, counters, total(port, |it| it.queued_bytes));
     }
 
-    /// Takes the bytes in and out, and the pauses, marks and drops, that are counted at `time`.
+    /// Adds a reading taken at `time`. `counters` are the bytes in, bytes out, pauses, marks and
+    /// drops.
     pub fn add(&mut self, time: Duration, counters: [u64; 5], queued: u64) {
         let Some((then, old)) = self.last.replace((time, counters)).filter(|it| it.0 < time) else {
             return;
@@ -101,7 +102,7 @@ mod tests {
 
     #[test]
     fn rates_are_differences_over_the_time_that_really_passed() {
-        let mut history = History::default();
+        let mut history = PortHistory::default();
         history.add(Duration::from_secs(1), [1000, 0, 0, 0, 50], 0);
         assert!(history.samples.is_empty());
         history.add(Duration::from_secs(5), [2000, 500, 4, 8, 0], 7);
@@ -122,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_history_forgets_what_is_older_than_its_span() {
-        let mut history = History::default();
+        let mut history = PortHistory::default();
         for second in 0..1000 {
             history.add(Duration::from_secs(second), [0; 5], 0);
         }

@@ -4,18 +4,18 @@
 
 use anyhow::Result;
 use clap::Args;
-use cnuas_management_protocol::{Layer, Port};
-use cnuas_switch_settings::{Changed, GroupChange, PortChange, PortSettings};
+use cnuas_lab::{Fabric, Name, OnSwitch, PortName};
+use cnuas_management_protocol::Layer;
+use cnuas_switch_settings::{Changed, GroupChange, PortSettings};
 use cnuas_switch_settings::{EcnChange, EtsChange, FaultChange, ModeChange, PfcChange};
 use cnuas_switch_settings::{ShapingChange, VlanChange, VlanSet};
 use serde::Serialize;
 
-use super::{cli, Fabric};
+use super::{cli, PortColumn};
 use crate::listing::{self, list, word};
-use crate::names::PortName;
 
 #[derive(Args)]
-pub struct Change<G: Args> {
+pub struct ChangeArguments<G: Args> {
     #[arg(help = cli::PORT)]
     port: PortName,
     #[command(flatten)]
@@ -25,40 +25,45 @@ pub struct Change<G: Args> {
     clear: bool,
 }
 
-/// The options for a group that is shown in `N` columns, the port's among them. The default
-/// options change nothing.
-pub trait Group<const N: usize>: Args + Clone + Default + PartialEq {
+/// The options for one group of settings, such as `pfc`. The default options change nothing. The
+/// group's table has `N` columns, of which the first is PORT.
+pub trait SettingsGroup<const N: usize>: Args + Clone + Default + PartialEq {
     const HEADINGS: [&'static str; N];
-    /// Names the group in a request.
+    /// Wraps the options for a request.
     const CHANGE: fn(Self) -> GroupChange;
 
     fn cells(port: String, settings: PortSettings) -> [String; N];
 }
 
-pub(super) fn run<G: Group<N>, const N: usize>(fabric: &Fabric, change: &Change<G>) -> Result<()> {
-    let (switch, port) = fabric.find(Some(&change.port))?;
-    if !change.clear && change.options == G::default() {
-        return show::<G, N>(fabric, switch.ports(port)?);
-    }
-    let changed = switch.client.change(PortChange {
+pub(super) fn run<G: SettingsGroup<N>, const N: usize>(
+    fabric: &Fabric,
+    arguments: &ChangeArguments<G>,
+    json: bool,
+) -> Result<()> {
+    let ChangeArguments {
         port,
-        clear: change.clear,
-        set: G::CHANGE(change.options.clone()),
-    })?;
-    warn(&changed.notes);
+        options,
+        clear,
+    } = arguments;
+    if !clear && *options == G::default() {
+        return show::<G, N>(fabric, port, json);
+    }
+    listing::warn(
+        &fabric
+            .change_ports(port, *clear, &G::CHANGE(options.clone()))?
+            .notes,
+    );
     Ok(())
 }
 
-/// Tells the user of settings that have no effect.
-pub fn warn(notes: &[String]) {
-    for note in notes {
-        listing::note(format_args!("warning: {note}"));
-    }
-}
-
-fn show<G: Group<N>, const N: usize>(fabric: &Fabric, ports: Vec<Port>) -> Result<()> {
+fn show<G: SettingsGroup<N>, const N: usize>(
+    fabric: &Fabric,
+    ports: &PortName,
+    json: bool,
+) -> Result<()> {
     #[derive(Serialize)]
     struct Row {
+        switch: Option<Name>,
         port: u8,
         #[serde(flatten)]
         group: serde_json::Map<String, serde_json::Value>,
@@ -66,28 +71,40 @@ fn show<G: Group<N>, const N: usize>(fabric: &Fabric, ports: Vec<Port>) -> Resul
         settings: PortSettings,
     }
 
-    let (mut rows, mut idle) = (Vec::new(), Changed::default());
-    for port in ports {
-        // A change of no value picks the group out.
-        let settings = G::CHANGE(G::default()).apply(&port.settings)?;
-        if port.layer == Layer::InfiniBand {
-            idle.note_idle(port.port, &settings, cnuas_wire::Layer::InfiniBand);
+    let (column, mut rows) = (PortColumn::for_ports(fabric, ports)?, Vec::new());
+    for OnSwitch { switch, report, .. } in fabric.ports(ports)? {
+        // Applying a change that sets no value gives just this group of the port's settings.
+        let settings = G::CHANGE(G::default()).apply(&report.settings)?;
+        if report.layer == Layer::InfiniBand {
+            let mut idle = Changed::default();
+            idle.note_idle(report.port, &settings, cnuas_wire::Layer::InfiniBand);
+            if let Some(switch) = switch.as_ref().filter(|_| column.names_switch) {
+                idle.notes
+                    .iter_mut()
+                    .for_each(|note| *note = format!("{switch}: {note}"));
+            }
+            listing::warn(&idle.notes);
         }
         let mut group: serde_json::Map<_, _> =
             serde_json::from_value(serde_json::to_value(&settings)?)?;
         group.retain(|_, value| !value.is_null());
         rows.push(Row {
-            port: port.port,
+            switch,
+            port: report.port,
             group,
             settings,
         });
     }
-    warn(&idle.notes);
-    let cells = |row: &Row| G::cells(word(row.port), row.settings.clone());
-    listing::print(fabric.json, &rows, G::HEADINGS, cells)
+    let cells = |row: &Row| {
+        G::cells(
+            column.cell(row.switch.as_ref(), row.port),
+            row.settings.clone(),
+        )
+    };
+    listing::print(json, &rows, G::HEADINGS, cells)
 }
 
-impl Group<2> for ModeChange {
+impl SettingsGroup<2> for ModeChange {
     const HEADINGS: [&'static str; 2] = ["PORT", "MODE"];
     const CHANGE: fn(Self) -> GroupChange = GroupChange::Mode;
 
@@ -96,7 +113,7 @@ impl Group<2> for ModeChange {
     }
 }
 
-impl Group<4> for ShapingChange {
+impl SettingsGroup<4> for ShapingChange {
     const HEADINGS: [&'static str; 4] = ["PORT", "RATE", "DELAY", "BUFFER"];
     const CHANGE: fn(Self) -> GroupChange = GroupChange::Shaping;
 
@@ -106,7 +123,7 @@ impl Group<4> for ShapingChange {
     }
 }
 
-impl Group<3> for VlanChange {
+impl SettingsGroup<3> for VlanChange {
     const HEADINGS: [&'static str; 3] = ["PORT", "UNTAGGED", "TAGGED"];
     const CHANGE: fn(Self) -> GroupChange = GroupChange::Vlans;
 
@@ -121,7 +138,7 @@ impl Group<3> for VlanChange {
     }
 }
 
-impl Group<2> for PfcChange {
+impl SettingsGroup<2> for PfcChange {
     const HEADINGS: [&'static str; 2] = ["PORT", "PRIORITIES"];
     const CHANGE: fn(Self) -> GroupChange = GroupChange::Pfc;
 
@@ -130,7 +147,7 @@ impl Group<2> for PfcChange {
     }
 }
 
-impl Group<3> for EtsChange {
+impl SettingsGroup<3> for EtsChange {
     const HEADINGS: [&'static str; 3] = ["PORT", "WEIGHTS", "STRICT"];
     const CHANGE: fn(Self) -> GroupChange = GroupChange::Ets;
 
@@ -140,7 +157,7 @@ impl Group<3> for EtsChange {
     }
 }
 
-impl Group<5> for EcnChange {
+impl SettingsGroup<5> for EcnChange {
     const HEADINGS: [&'static str; 5] = ["PORT", "PRIORITIES", "MIN", "MAX", "PROBABILITY"];
     const CHANGE: fn(Self) -> GroupChange = GroupChange::Ecn;
 
@@ -156,7 +173,7 @@ impl Group<5> for EcnChange {
     }
 }
 
-impl Group<9> for FaultChange {
+impl SettingsGroup<9> for FaultChange {
     const HEADINGS: [&'static str; 9] = [
         "PORT",
         "CABLE",

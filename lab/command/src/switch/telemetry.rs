@@ -3,14 +3,14 @@
 //! The listings of what a switch and its adapters have counted and learned.
 
 use anyhow::Result;
-use cnuas_management_protocol::{Holds, Port, PriorityCounters};
+use cnuas_lab::{Fabric, OnSwitch, PortName, Switch};
+use cnuas_management_protocol::{Port, PriorityCounters};
 
 use super::rates::in_units;
-use super::{Fabric, Switch};
+use super::PortColumn;
 use crate::listing::{self, word};
-use crate::names::PortName;
 
-/// One word for how far a port is from carrying data.
+/// The LINK column: `up`, `down` or `blocked`, or on InfiniBand the port's state.
 pub fn link(port: &Port) -> String {
     match &port.infiniband {
         Some(infiniband) => word(infiniband.state),
@@ -24,9 +24,12 @@ pub fn total(port: &Port, counter: fn(&PriorityCounters) -> u64) -> u64 {
     port.priorities.iter().map(counter).sum()
 }
 
-pub(super) fn ports(fabric: &Fabric, name: Option<&PortName>) -> Result<()> {
-    let (switch, only) = fabric.find(name)?;
-    let ports = switch.ports(only)?;
+pub(super) fn ports(fabric: &Fabric, name: Option<&PortName>, json: bool) -> Result<()> {
+    let chosen = name.unwrap_or(&PortName::ALL);
+    let (ports, column) = (
+        fabric.ports(chosen)?,
+        PortColumn::for_ports(fabric, chosen)?,
+    );
     let headings = [
         "PORT",
         "ROLE",
@@ -44,10 +47,10 @@ pub(super) fn ports(fabric: &Fabric, name: Option<&PortName>) -> Result<()> {
         "MARKS",
         "PEER",
     ];
-    listing::print(fabric.json, &ports, headings, |port| {
-        let counters = &port.counters;
+    listing::print(json, &ports, headings, |row| {
+        let (port, counters) = (&row.report, &row.report.counters);
         [
-            word(port.port),
+            column.cell(row.switch.as_ref(), port.port),
             word(port.role),
             word(port.mode),
             word(port.holds),
@@ -61,19 +64,20 @@ pub(super) fn ports(fabric: &Fabric, name: Option<&PortName>) -> Result<()> {
             word(total(port, |it| it.queued_bytes)),
             word(total(port, |it| it.rx_pauses + it.tx_pauses)),
             word(total(port, |it| it.marks)),
-            word(switch.peer(port.port).or(port.target.clone())),
+            word(row.plugged_in.as_ref().or(port.target.as_ref())),
         ]
     })?;
-    if fabric.json {
+    if json {
         return Ok(());
     }
     if name.is_some() {
-        priorities(&ports, only.is_some())?;
+        let is_all = matches!(chosen, PortName::Numbered(_, None));
+        priorities(&ports, column, !is_all)?;
     }
-    mishaps(&ports)
+    drops_and_faults(&ports, column)
 }
 
-fn priorities(ports: &[Port], with_idle: bool) -> Result<()> {
+fn priorities(ports: &[OnSwitch<Port>], column: PortColumn, with_idle: bool) -> Result<()> {
     let headings = [
         "PORT",
         "PRIORITY",
@@ -88,11 +92,10 @@ fn priorities(ports: &[Port], with_idle: bool) -> Result<()> {
         "MARKS",
         "DROPS",
     ];
-    let rows = ports.iter().flat_map(|port| {
-        port.priorities.iter().map(|it| {
-            [
-                port.port.into(),
-                it.priority.into(),
+    let mut rows = Vec::new();
+    for OnSwitch { switch, report, .. } in ports {
+        for it in &report.priorities {
+            let counts = [
                 it.rx_frames,
                 it.rx_bytes,
                 it.tx_frames,
@@ -103,54 +106,50 @@ fn priorities(ports: &[Port], with_idle: bool) -> Result<()> {
                 it.tx_pauses,
                 it.marks,
                 it.drops.values().sum(),
-            ]
-        })
-    });
-    let rows = rows.filter(|[_, _, counts @ ..]| with_idle || counts.iter().any(|&it| it > 0));
-    listing::appendix(headings, rows.map(|row| row.map(word)).collect())
-}
-
-/// The frames that were dropped, by reason, and those that a fault harmed.
-fn mishaps(ports: &[Port]) -> Result<()> {
-    let rows = ports.iter().flat_map(|port| {
-        let drops = port.counters.drops.iter();
-        let drops = drops.map(|(reason, count)| (format!("dropped: {reason}"), count));
-        let faults = port
-            .counters
-            .faults
-            .iter()
-            .map(|(harm, count)| (harm.clone(), count));
-        let all = drops.chain(faults).filter(|(_, count)| **count > 0);
-        all.map(|(fate, count)| [word(port.port), word(count), fate])
-    });
-    listing::appendix(["PORT", "FRAMES", "FATE"], rows.collect())
-}
-
-pub(super) fn fdb(switch: &Switch) -> Result<()> {
-    let headings = ["MAC", "VLAN", "PORT", "AGE"];
-    listing::print(
-        switch.fabric.json,
-        &switch.client.fdb()?,
-        headings,
-        |entry| {
-            [
-                word(&entry.mac),
-                word(entry.vlan),
-                word(entry.port),
-                format!("{} s", entry.age_seconds),
-            ]
-        },
-    )
-}
-
-pub(super) fn queue_pairs(fabric: &Fabric, name: Option<&PortName>) -> Result<()> {
-    let (switch, only) = fabric.find(name)?;
-    let mut rows = Vec::new();
-    for port in switch.ports(only)? {
-        if port.holds == Holds::Nic || only.is_some() {
-            rows.extend(switch.client.queue_pairs(port.port)?);
+            ];
+            if with_idle || counts.iter().any(|&count| count > 0) {
+                let names = [column.cell(switch.as_ref(), report.port), word(it.priority)];
+                let mut cells = names.into_iter().chain(counts.map(word));
+                rows.push(headings.map(|_| cells.next().unwrap_or_default()));
+            }
         }
     }
+    listing::appendix(headings, rows)
+}
+
+/// Prints how many frames were dropped for each reason, and how many each kind of fault harmed.
+fn drops_and_faults(ports: &[OnSwitch<Port>], column: PortColumn) -> Result<()> {
+    let mut rows = Vec::new();
+    for OnSwitch { switch, report, .. } in ports {
+        let drops = report.counters.drops.iter();
+        let drops = drops.map(|(reason, &count)| (format!("dropped: {reason}"), count));
+        for (fate, count) in drops.chain(report.counters.faults.clone()) {
+            if count > 0 {
+                rows.push([column.cell(switch.as_ref(), report.port), word(count), fate]);
+            }
+        }
+    }
+    listing::appendix(["PORT", "FRAMES", "FATE"], rows)
+}
+
+pub(super) fn fdb(switch: &Switch, json: bool) -> Result<()> {
+    let headings = ["MAC", "VLAN", "PORT", "AGE"];
+    listing::print(json, &switch.fdb()?, headings, |entry| {
+        [
+            word(&entry.mac),
+            word(entry.vlan),
+            word(entry.port),
+            format!("{} s", entry.age_seconds),
+        ]
+    })
+}
+
+pub(super) fn queue_pairs(fabric: &Fabric, name: Option<&PortName>, json: bool) -> Result<()> {
+    let chosen = name.unwrap_or(&PortName::ALL);
+    let (rows, column) = (
+        fabric.queue_pairs(chosen)?,
+        PortColumn::for_ports(fabric, chosen)?,
+    );
     let headings = [
         "PORT",
         "GUEST",
@@ -167,10 +166,11 @@ pub(super) fn queue_pairs(fabric: &Fabric, name: Option<&PortName>) -> Result<()
         "RNR LEFT",
         "LAST ERROR",
     ];
-    listing::print(fabric.json, &rows, headings, |qp| {
+    listing::print(json, &rows, headings, |row| {
+        let qp = &row.report;
         [
-            word(qp.port),
-            word(switch.peer(qp.port)),
+            column.cell(row.switch.as_ref(), qp.port),
+            word(&row.plugged_in),
             word(qp.qpn),
             word(&qp.service),
             word(if qp.destroyed { "destroyed" } else { &qp.state }),

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
+use cnuas_lab::{CancelToken, Switch};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -14,8 +15,7 @@ use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Row, Table, Table
 use ratatui::{symbols, DefaultTerminal, Frame};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::rates::{in_units, History, Sample, SPAN};
-use super::Switch;
+use super::rates::{in_units, PortHistory, Sample, SPAN};
 use crate::interrupt;
 use crate::listing::word;
 
@@ -26,26 +26,31 @@ pub(super) fn run(switch: &Switch) -> Result<()> {
         io::stdout().is_terminal(),
         "top needs a terminal; a script can use `cnuas switch ports --json`"
     );
-    let view = View::new(switch.client.status()?.name);
-    // SIGHUP must kill: the reader of keys never returns from a terminal that has gone.
-    interrupt::catch_only(&[SIGINT, SIGTERM])?;
+    let view = TopView::new(switch.status()?.name);
+    // Let SIGHUP end the process: `event::poll` never returns once the terminal has gone.
+    let cancel = interrupt::catch_only(&[SIGINT, SIGTERM])?;
     let result = ratatui::try_init().map_err(Into::into);
-    let result = result.and_then(|terminal| watch(switch, view, terminal));
+    let result = result.and_then(|terminal| watch(switch, view, terminal, &cancel));
     // This fails only if the terminal has gone.
     let _ = ratatui::try_restore();
     result
 }
 
-fn watch(switch: &Switch, mut view: View, mut terminal: DefaultTerminal) -> Result<()> {
+fn watch(
+    switch: &Switch,
+    mut view: TopView,
+    mut terminal: DefaultTerminal,
+    cancel: &CancelToken,
+) -> Result<()> {
     let start = Instant::now();
     let mut due = start;
-    while interrupt::check().is_ok() {
+    while cancel.check().is_ok() {
         if Instant::now() >= due {
-            let ports = switch.client.ports()?;
-            view.ports.resize_with(ports.len(), History::default);
+            let ports = switch.ports()?;
+            view.ports.resize_with(ports.len(), PortHistory::default);
             for (history, port) in view.ports.iter_mut().zip(&ports) {
                 history.record(port, start.elapsed());
-                history.peer = switch.peer(port.port).or(port.target.clone());
+                history.peer = switch.plugged_in(port.port).or(port.target.clone());
             }
             due = Instant::now() + INTERVAL;
         }
@@ -66,16 +71,16 @@ fn watch(switch: &Switch, mut view: View, mut terminal: DefaultTerminal) -> Resu
     Ok(())
 }
 
-struct View {
+struct TopView {
     name: String,
-    ports: Vec<History>,
+    ports: Vec<PortHistory>,
     table: TableState,
 }
 
 /// One line of a graph.
 type Curve = (&'static str, Color, fn(&Sample) -> f64);
 
-impl View {
+impl TopView {
     fn new(name: String) -> Self {
         let (ports, table) = (Vec::new(), TableState::new().with_selected(0));
         Self { name, ports, table }
@@ -119,7 +124,7 @@ impl View {
     }
 }
 
-fn port_table(ports: &[History], width: u16) -> Table<'static> {
+fn port_table(ports: &[PortHistory], width: u16) -> Table<'static> {
     let columns = [
         ("PORT", 4),
         ("PEER", 10),
@@ -172,14 +177,14 @@ fn port_table(ports: &[History], width: u16) -> Table<'static> {
         .row_highlight_style(Style::new().reversed())
 }
 
-/// The lowest block that is as high as `value`, if the highest stands for `peak`.
+/// The block character that shows `value`, rounded up, on a scale where a full block is `peak`.
 fn bar(value: f64, peak: f64) -> char {
     let mut bars = (0..).zip(" ▁▂▃▄▅▆▇".chars());
     let fits = bars.find(|&(eighths, _)| value <= peak * f64::from(eighths) / 8.0);
     fits.map_or('█', |(_, bar)| bar)
 }
 
-fn graph(frame: &mut Frame, area: Rect, port: &History, curves: &[Curve], unit: &str) {
+fn graph(frame: &mut Frame, area: Rect, port: &PortHistory, curves: &[Curve], unit: &str) {
     let now = port.latest().time;
     let points = |&(.., value): &Curve| -> Vec<_> {
         let point = |sample: &Sample| (-(now - sample.time).as_secs_f64(), value(sample));
@@ -227,10 +232,10 @@ mod tests {
     use super::*;
 
     /// Port 0 is idle, and port 1 receives more each second, up to 1 Gbit/s.
-    fn view() -> View {
-        let mut view = View::new("rack1".into());
+    fn view() -> TopView {
+        let mut view = TopView::new("rack1".into());
         for (number, step) in [(0, 0), (1, 125_000_000 / 8)] {
-            let mut port = History::default();
+            let mut port = PortHistory::default();
             (port.port, port.link) = (number, "up".into());
             port.peer = (number == 1).then(|| "vm-b".into());
             for second in 0..=8 {
@@ -248,7 +253,7 @@ mod tests {
     }
 
     /// The screen, with one space between words.
-    fn screen(view: &mut View, width: u16, height: u16) -> String {
+    fn screen(view: &mut TopView, width: u16, height: u16) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| view.draw(frame)).unwrap();
         let text = terminal.backend().to_string();

@@ -41,7 +41,7 @@ impl User {
     /// Makes the entry `thing` by the shell commands `step`.
     fn build(&self, step: &str) -> Command {
         let script = format!(". scripts/lib.sh; step() {{ {step}; }}; cached thing it 1s step");
-        // Whoever runs the tests may ignore signals.
+        // Reset signals, in case whoever runs the tests ignores them.
         let mut command = Command::new("env");
         command.args(["--default-signal", "bash", "-c", &script]);
         command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
@@ -89,7 +89,7 @@ fn interrupt(child: Child, signal: Signal) {
 
 #[test]
 fn an_interrupted_step_may_clean_up_and_leaves_nothing() {
-    // Like mmdebstrap, it goes on writing for a while, and then only fails.
+    // Like mmdebstrap, this step goes on writing after a signal, and then exits with 1.
     let step = r#"bash -c '
         trap "sleep 0.05; mkdir -p \"\$0/late\"; touch ~/clean; exit 1" HUP INT TERM
         touch ~/reached; while :; do sleep 0.01; done' "$1""#;

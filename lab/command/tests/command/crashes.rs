@@ -38,7 +38,7 @@ fn of_commands_that_race_for_a_name_one_wins_and_the_others_are_told() {
 
 #[test]
 fn down_clears_a_start_that_was_killed_at_any_stage() {
-    // Like the image builder, each has a child of its own.
+    // The stuck program has a child, as the real image builder does.
     let stuck = format!("sleep 600 & echo $! >>\"$PREFIX/pids\"; {REACHED}; {HANGS}");
     for stage in ["image_builder", "switch", "qemu"] {
         let cnuas = Install::new(&[("image_builder", "echo /dev/null"), (stage, &stuck)]);
@@ -66,7 +66,7 @@ fn down_needs_no_record_to_be_whole_and_spares_whoever_has_its_process_id_now() 
     crash(&cnuas.column("lab list", "switch_pid")[0]);
     let reused = format!("{} 1 {boot}", stranger.id());
     fs::write(folder.join("switch.pid"), &reused).unwrap();
-    fs::write(folder.join("owner.pid"), &reused).unwrap();
+    fs::write(folder.join("vm-a/relay.pid"), &reused).unwrap();
     fs::write(folder.join("vm-a/qemu.pid"), "").unwrap();
     fs::remove_file(folder.join("vm-b/qemu.pid")).unwrap();
     fs::write(folder.join("settings.json"), "{").unwrap();
@@ -75,7 +75,7 @@ fn down_needs_no_record_to_be_whole_and_spares_whoever_has_its_process_id_now() 
     cnuas.fails("vm exec vm-a -- true", 1, &["not whole", "cnuas lab down"]);
     cnuas.ok("lab down");
     cnuas.assert_nothing_left();
-    // It ends well when its input closes, unless it has had a signal.
+    // `cat` exits with 0 when its input closes, unless `lab down` has signalled it.
     assert!(stranger.wait().unwrap().success());
 }
 

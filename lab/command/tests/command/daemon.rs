@@ -26,7 +26,10 @@ pub fn serve(listener: &UnixListener, log: &Log) {
         let command = request["command"].as_str().unwrap_or_default();
         let answer = match serde_json::from_value(request.clone()) {
             Ok(Request::Configure { port, settings }) => {
-                replace_groups(&mut ports[usize::from(port)], &settings);
+                // This switch has ten ports, even if the lab has planned more.
+                if let Some(port) = ports.get_mut(usize::from(port)) {
+                    replace_groups(port, &settings);
+                }
                 Ok(Value::Null)
             }
             Ok(Request::Change(change)) => change_ports(&mut ports, &change),
@@ -86,7 +89,8 @@ fn port((number, settings): (usize, &Value)) -> Value {
         (lane["priority"], lane["marks"], lane["tx_pauses"]) = (3.into(), 6.into(), 7.into());
     }
     json!({
-        "port": number, "role": "host", "mode": "AUTO", "layer": "ethernet", "link": "up",
+        "port": number, "role": "host", "mode": "AUTO", "layer": "ethernet",
+        "link": if settings["fault"]["down"] == true { "down" } else { "up" },
         "holds": if number == 1 { "nic" } else { "socket" }, "blocked": number == 8,
         "vm_connected": false, "settings": settings, "counters": counters, "priorities": [lane],
     })
@@ -120,7 +124,7 @@ fn fixed_answer(command: &str) -> Value {
     }
 }
 
-/// Like the daemon, it has more to say after it is told to stop.
+/// Like the real daemon, this writes the capture's statistics after it is told to stop.
 fn capture(mut client: UnixStream, is_endless: bool) {
     let _ = client.write_all(b"frames");
     if is_endless {

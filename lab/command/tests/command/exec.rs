@@ -108,7 +108,8 @@ fn shared_descriptors_keep_their_flags() {
 #[test]
 fn a_killed_client_takes_its_session_along_however_full_its_streams_are() {
     let cnuas = lab();
-    // The first is in a process group of its own, and the last has left the session.
+    // `timeout` is in the job's session but in another process group, so it must be killed. The
+    // child of `setsid` has left the session, so it must survive.
     let script =
         "timeout 600 sleep 600 & a=$!; setsid sh -c 'touch left; exec sleep 600' >/dev/null 2>&1 &
         until [ -e left ]; do sleep 0.01; done; echo $a $$ $!; exec yes";

@@ -10,7 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cnuas_guest_init::agent::login::Login;
-use cnuas_guest_init::agent::{self, System};
+use cnuas_guest_init::agent::{self, JobLauncher};
+use cnuas_lab::Host;
 use rustix::process::{getrlimit, kill_process, setrlimit, Pid, Resource, Rlimit, Signal};
 use serde_json::{json, Value};
 use tempfile::TempDir;
@@ -22,17 +23,23 @@ pub const BOOTS: &str = "ln -sf \"$AGENT\" agent.sock; echo ready >>progress.log
 /// A program that never gets anywhere.
 pub const HANGS: &str = "exec sleep 600";
 
-/// How the names of the installation and of the place for labs begin.
+/// The start of the installation's and the run folder's names, with characters that need quoting.
 const AWKWARD: &str = "a b,\"c\" $d'é% ";
 
 /// How every script begins.
 const PREAMBLE: &str = r#"[ "$1" != --version ] || exec echo "$0 version 8.8"
-    case "$0 $*" in qemu*[-,]help) exec cat "$PREFIX/qemu-help" ;; esac; echo $$ >>"$PREFIX/pids""#;
-/// What a suitable QEMU says, whichever help it is asked for.
-pub const QEMU_HELP: &str = "QEMU emulator version 11.1.0\n-plugin FILE
-    socket=<s> x-msg-timeout=<n> x-speed=<n> x-width=<n> tag=<s>";
-/// The test itself answers at `$SWITCH`.
-const SWITCH: &str = r#"mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; exec sleep 600"#;
+    [ "$1" != -qmp ] || exec cat "$PREFIX/qemu-answers"; echo $$ >>"$PREFIX/pids""#;
+/// What a suitable QEMU answers when the lab asks what it supports.
+pub const QEMU_ANSWERS: &str = r#"
+    {"QMP": {"version": {"qemu": {"major": 11, "minor": 1, "micro": 0}}}}
+    {"id": "options", "return": [{"option": "plugin"}]}
+    {"id": "vfio-user-pci", "return": [{"name": "socket"}, {"name": "x-msg-timeout"}]}
+    {"id": "pcie-root-port", "return": [{"name": "x-speed"}, {"name": "x-width"}]}
+    {"id": "vhost-user-fs-pci", "return": [{"name": "tag"}]}"#;
+/// A daemon with a run folder for each switch. The test itself answers at `$SWITCH`, for all of them.
+const SWITCH: &str = r#"echo "$@" >"$PREFIX/daemon-arguments"
+    while [ "$1" = --run-dir ]; do mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; shift 8; done
+    exec sleep 600"#;
 
 pub struct Install {
     prefix: TempDir,
@@ -77,9 +84,16 @@ impl Install {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
         fs::write(root.join("overlay/usr/lib/cnuas/init"), "").unwrap();
-        fs::write(root.join("qemu-help"), QEMU_HELP).unwrap();
+        fs::write(root.join("qemu-answers"), QEMU_ANSWERS).unwrap();
         fs::hard_link(env!("CARGO_BIN_EXE_cnuas"), root.join("bin/cnuas")).unwrap();
 
+        let run_dir = TempDir::with_prefix_in(AWKWARD, "/tmp").unwrap();
+        let [prefix_variable, switch_variable, agent_variable] = [
+            ("PREFIX", root.to_owned()),
+            ("SWITCH", run_dir.path().join("management.sock")),
+            ("AGENT", run_dir.path().join("agent.sock")),
+        ]
+        .map(|(name, path)| format!("{name}={}", path.display()));
         let mut manifest = json!({
             "image": "/dev/null",
             "kernel": "/dev/null",
@@ -93,11 +107,19 @@ impl Install {
         ];
         for &(name, script) in defaults.iter().chain(scripts) {
             let script = format!("{PREAMBLE}; {script}");
-            manifest[name] = json!(["/bin/sh", "-c", script, name]);
+            manifest[name] = json!([
+                "/usr/bin/env",
+                prefix_variable,
+                switch_variable,
+                agent_variable,
+                "/bin/sh",
+                "-c",
+                script,
+                name
+            ]);
         }
         fs::write(root.join("share/cnuas/manifest.json"), manifest.to_string()).unwrap();
 
-        let run_dir = TempDir::with_prefix_in(AWKWARD, "/tmp").unwrap();
         let switch = UnixListener::bind(run_dir.path().join("management.sock")).unwrap();
         let requests = daemon::Log::default();
         let log = requests.clone();
@@ -121,6 +143,23 @@ impl Install {
     pub fn with_labs_in(mut self, folder: &Path) -> Self {
         folder.clone_into(&mut self.labs);
         self
+    }
+
+    /// The installation and its labs, as the library sees them.
+    pub fn host(&self) -> Host {
+        let host = Host::from_environment(self.prefix.path()).unwrap();
+        Host {
+            run_dir: self.labs.clone(),
+            cache_dir: None,
+            ..host
+        }
+    }
+
+    /// Takes the ready-made image out of the manifest, so that a lab needs the image builder.
+    pub fn remove_image(&self) {
+        let path = self.file("share/cnuas/manifest.json");
+        let manifest = fs::read_to_string(&path).unwrap();
+        fs::write(path, manifest.replace(r#""image":"/dev/null","#, "")).unwrap();
     }
 
     /// The run folder of the one daemon that stands in for all switches.
@@ -147,12 +186,13 @@ impl Install {
         self.labs.join(format!("cnuas-{uid}.{name}"))
     }
 
-    /// `cnuas` with the words of `line` as arguments. `UP` stands for options that need no host.
+    /// `cnuas` with the words of `line` as arguments. `UP` stands for the options with which a lab
+    /// needs neither modules nor KVM.
     pub fn command(&self, line: &str) -> Command {
         self.under(&[], line)
     }
 
-    /// The same as the last arguments of the command `wrapper`.
+    /// Like [`Install::command`], but run by `wrapper`, such as `setsid`.
     pub fn under(&self, wrapper: &[&str], line: &str) -> Command {
         let line = line.replace("UP", "--no-driver --accel tcg");
         let mut words = wrapper
@@ -166,8 +206,6 @@ impl Install {
             .env_remove("CNUAS_LAB")
             .env("CNUAS_RUN_DIR", &self.labs)
             .env("PREFIX", self.prefix.path())
-            .env("SWITCH", self.run_dir.path().join("management.sock"))
-            .env("AGENT", self.run_dir.path().join("agent.sock"))
             .stdin(Stdio::null());
         command
     }
@@ -255,11 +293,11 @@ fn real_agent(stream: UnixStream, prefix: PathBuf) {
     .unwrap();
     let prefix = prefix.into_os_string().into_string().unwrap();
     let login = move || Login::parse(&format!("root:::::{prefix}:"), &format!("PREFIX={prefix}"));
-    let system = System {
+    let launcher = JobLauncher {
         setsid: || Command::new("setsid"),
         login: Box::new(login),
     };
-    let _ = agent::serve(stream, &system);
+    let _ = agent::serve(stream, &launcher);
 }
 
 /// A zombie has no working folder, and counts as ended.

@@ -5,12 +5,14 @@
 // Clippy exempts `#[test]` functions from these, and not their helpers.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
+mod adapters;
 mod cache;
 mod crashes;
 mod daemon;
 mod exec;
 mod first_build;
 mod install;
+mod library;
 mod logs;
 mod mounts;
 mod qemu_support;
@@ -33,6 +35,8 @@ fn bad_arguments_are_refused_before_anything_starts() {
         ("lab up --nodes 0", 2, "1..=8"),
         ("lab up --nodes 9", 2, "1..=8"),
         ("lab up --cpus 9", 2, "1 to 8"),
+        ("lab up --adapters 0", 2, "1 to 8 adapters"),
+        ("lab up --adapters 9", 2, "1 to 8 adapters"),
         ("lab up --memory 512", 2, "such as 512M"),
         ("lab up --packages gdb,'a;b'", 2, "Debian package"),
         ("lab up --share /dev/null", 2, "not a folder"),
@@ -228,19 +232,22 @@ fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
     assert!(cnuas.rows("switch ports --switch Right 9")[1].ends_with("left:8"));
     assert_eq!(cnuas.ok("vm exec store -- echo here"), "here\n");
 
-    let record = fs::read_to_string(cnuas.lab_folder("default").join("switch2.pid")).unwrap();
-    crash(&record.split(' ').next().unwrap().parse().unwrap());
-    eventually(|| cnuas.column("lab list", "state") == ["stale"]);
+    let daemon = fs::read_to_string(cnuas.file("daemon-arguments")).unwrap();
+    for expected in [
+        "/switch --ports 10 --name left --guid 0x00434efffe000201 --run-dir ",
+        "/switch2 --ports 10 --name right --guid 0x00434efffe000202\n",
+    ] {
+        assert!(daemon.contains(expected), "{daemon}");
+    }
     let subjects = [
         "lab default, left",
         "lab default, right",
         "lab default, store",
     ];
     assert_eq!(cnuas.column("system health", "subject")[2..], subjects);
-    assert_eq!(
-        cnuas.column("system health", "ok")[2..],
-        [true, false, false]
-    );
+    crash(&cnuas.column("lab list", "switch_pid")[0]);
+    eventually(|| cnuas.column("lab list", "state") == ["stale"]);
+    assert_eq!(cnuas.column("system health", "ok")[2..], [false, false]);
     cnuas.ok("lab down");
     cnuas.assert_nothing_left();
 }
@@ -277,10 +284,7 @@ fn an_installation_without_an_image_has_the_builder_make_it() {
     let qemu = format!("printf '%s\\n' \"$@\" >\"$PREFIX/arguments\"; {BOOTS}");
     let builder = "echo \"/image-of-$#-packages\"";
     let cnuas = Install::new(&[("image_builder", builder), ("qemu", &qemu)]);
-    let path = cnuas.file("share/cnuas/manifest.json");
-    let manifest = fs::read_to_string(&path).unwrap();
-    fs::write(path, manifest.replace(r#""image":"/dev/null","#, "")).unwrap();
-
+    cnuas.remove_image();
     cnuas.ok("lab up UP --nodes 1");
     let arguments = fs::read_to_string(cnuas.file("arguments")).unwrap();
     assert!(arguments.contains("/image-of-0-packages"), "{arguments}");

@@ -16,8 +16,10 @@ use rustix::mount::{mount, MountFlags};
 /// Tells a test that it is in its namespace, and names a folder that it can mount on.
 const MOUNT_POINT: &str = "CNUAS_TEST_MOUNT_POINT";
 
-/// Runs the calling test again, in a mount namespace of its own. There it calls `body`, which must
-/// be a closure of the test's function, with a disk of `mib` that also holds its temporary files.
+/// Runs the calling test again in a new process, with a mount namespace of its own. That process
+/// calls `body` with a tmpfs of `mib` MiB, which also holds its temporary files.
+///
+/// `body` must be a closure in the test's function, because the test's name is taken from its type.
 pub fn in_namespace(mib: u32, body: impl FnOnce(&SmallDisk) -> Result<()>) -> Result<()> {
     if let Some(folder) = env::var_os(MOUNT_POINT) {
         let disk = SmallDisk(folder.into());

@@ -4,30 +4,30 @@
 
 use std::fs;
 
-use crate::install::{Install, Outcome, QEMU_HELP};
+use crate::install::{Install, Outcome, QEMU_ANSWERS};
 
 #[test]
 fn what_qemu_lacks_is_named() {
     for (part, replacement, finding) in [
-        (
-            "11.1.0",
-            "10.2.1",
-            "need QEMU 11.1 or later, and this is 10.2.1",
-        ),
-        ("11.1.0", "11.0.3", "and this is 11.0.3"),
-        ("-plugin", "-other", "built without plugins"),
+        ("11,", "10,", "need QEMU 11.1 or later, and this is 10.1.0"),
+        (": 1,", ": 0,", "and this is 11.0.0"),
+        ("plugin", "other", "built without plugins"),
         (
             "x-msg-timeout",
             "msg-timeout",
             "vfio-user-pci has no property x-msg-timeout",
         ),
         ("x-width", "width", "pcie-root-port has no property x-width"),
-        ("=<", "", "has no device vfio-user-pci"),
+        (
+            r#"user-pci", "return"#,
+            r#"user-pci", "error"#,
+            "has no device vfio-user-pci",
+        ),
     ] {
         let cnuas = Install::new(&[]);
         fs::write(
-            cnuas.file("qemu-help"),
-            QEMU_HELP.replace(part, replacement),
+            cnuas.file("qemu-answers"),
+            QEMU_ANSWERS.replace(part, replacement),
         )
         .unwrap();
         let up = Outcome::of(&mut cnuas.command("lab up UP"));

@@ -63,6 +63,8 @@ fn a_lab_too_large_to_boot_is_refused_and_one_that_may_outgrow_the_host_is_warne
         let cgroups = Path::new("/sys/fs/cgroup");
         mount_tmpfs(cgroups, 1)?;
         fs::create_dir(cgroups.join("memory"))?;
+        let meminfo = fs::read_to_string("/proc/meminfo")?;
+        let (_, other_lines) = meminfo.split_once('\n').unwrap();
         cover(disk, "/proc/meminfo")?;
 
         let cnuas = Install::new(&[]);
@@ -76,7 +78,7 @@ fn a_lab_too_large_to_boot_is_refused_and_one_that_may_outgrow_the_host_is_warne
         ] {
             fs::write(
                 "/proc/meminfo",
-                format!("MemTotal: {} kB\n", host_mib << 10),
+                format!("MemTotal: {} kB\n{other_lines}", host_mib << 10),
             )?;
             for file in ["memory.max", "memory/memory.limit_in_bytes"] {
                 fs::write(cgroups.join(file), limit)?;

@@ -7,7 +7,7 @@ use std::fs;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The surroundings in which a job starts.
+/// The folder, shell and environment with which a job starts.
 pub struct Login {
     /// The working folder.
     pub home: String,
@@ -48,7 +48,7 @@ impl Login {
     }
 }
 
-/// What every user gets, given the text of `/etc/environment`.
+/// The variables that every user gets, given the text of `/etc/environment`.
 pub fn common_variables(environment: &str) -> BTreeMap<&str, &str> {
     let assignments = environment.lines().filter_map(assignment);
     [("LANG", "C.UTF-8")]

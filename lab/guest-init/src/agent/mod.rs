@@ -2,8 +2,8 @@
 
 //! The command agent: runs the jobs that the host sends, and carries their streams.
 //!
-//! One thread serves all jobs of a connection. It waits only in `poll`, and for the host, which
-//! always reads.
+//! One thread serves all jobs of a connection. It blocks only in `poll` and in writes to the host.
+//! Those writes cannot block for long, because the relay always reads.
 
 pub mod login;
 mod running;
@@ -20,22 +20,23 @@ use rustix::io::retry_on_intr;
 
 use crate::protocol::{Channel, Decoder, Message, Reply, Request};
 use login::Login;
-use running::{Process, Running};
+use running::{Process, RunningJob};
 
-/// What the agent needs of the system that it runs on.
-pub struct System {
-    /// Makes a command that works like util-linux's `setsid [--ctty] -- PROGRAM…`. A program of its
-    /// own does this, because `fork` is unsafe and `posix_spawn` cannot give a terminal.
+/// How the agent starts a job. Tests supply their own, to run the agent on the host.
+pub struct JobLauncher {
+    /// Makes a command that works like util-linux's `setsid [--ctty] -- PROGRAM…`. This takes a
+    /// separate program, because `fork` is unsafe and `posix_spawn` cannot set a controlling
+    /// terminal.
     pub setsid: fn() -> Command,
-    /// Asked anew for each job, so that a change to root's account or environment holds at once.
+    /// Called for each job, so that a change to root's account or environment applies at once.
     pub login: Box<dyn Fn() -> Login>,
 }
 
 /// Serves one connection until it ends, and then ends the jobs that came through it.
-pub fn serve(host: impl Read + Write + AsFd, system: &System) -> Result<()> {
+pub fn serve(host: impl Read + Write + AsFd, launcher: &JobLauncher) -> Result<()> {
     let mut agent = Agent {
         host,
-        system,
+        launcher,
         decoder: Decoder::default(),
         jobs: BTreeMap::new(),
         abandoned: Vec::new(),
@@ -53,9 +54,9 @@ pub fn serve(host: impl Read + Write + AsFd, system: &System) -> Result<()> {
 
 struct Agent<'a, S> {
     host: S,
-    system: &'a System,
+    launcher: &'a JobLauncher,
     decoder: Decoder,
-    jobs: BTreeMap<Channel, Running>,
+    jobs: BTreeMap<Channel, RunningJob>,
     /// The processes of jobs whose clients have gone, until they are reaped.
     abandoned: Vec<Process>,
 }
@@ -101,7 +102,7 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
             while let Some((channel, request)) = self.decoder.take()? {
                 match request {
                     Request::Ping => self.host.write_all(&Reply::Pong.frame(channel))?,
-                    Request::Run(job) => match Running::start(&job, self.system) {
+                    Request::Run(job) => match RunningJob::start(&job, self.launcher) {
                         Ok(running) => closed.extend(self.jobs.insert(channel, running)),
                         Err(error) => {
                             let reply = Reply::Failed(format!("cannot start a process: {error}"));
@@ -119,11 +120,11 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
         result
     }
 
-    /// Does `work` on a job, if that has not ended meanwhile, and sends the replies.
+    /// Calls `work` on the channel's job, unless the job has ended, and sends the replies.
     fn update(
         &mut self,
         channel: Channel,
-        work: impl FnOnce(&mut Running, &mut Vec<Reply>),
+        work: impl FnOnce(&mut RunningJob, &mut Vec<Reply>),
     ) -> Result<()> {
         let Some(job) = self.jobs.get_mut(&channel) else {
             return Ok(());
@@ -138,11 +139,11 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
         Ok(self.host.write_all(&frames.concat())?)
     }
 
-    /// Ends jobs whose clients have gone. One search of all processes serves them all.
-    fn abandon(&mut self, jobs: impl IntoIterator<Item = Running>) {
+    /// Ends jobs whose clients have gone. Taking them together needs only one search of /proc.
+    fn abandon(&mut self, jobs: impl IntoIterator<Item = RunningJob>) {
         let mut jobs: Vec<_> = jobs.into_iter().collect();
-        sessions::kill(&jobs.iter_mut().filter_map(Running::stop).collect());
-        let processes = jobs.into_iter().map(Running::into_process);
+        sessions::kill(&jobs.iter_mut().filter_map(RunningJob::stop).collect());
+        let processes = jobs.into_iter().map(RunningJob::into_process);
         self.abandoned
             .extend(processes.filter(|it| it.awaited().is_some()));
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One job: its process and the agent's ends of its streams, none of which blocks.
+//! One job: its process, and the agent's non-blocking ends of its streams.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -16,7 +16,7 @@ use rustix::process::{pidfd_open, test_kill_process, Pid, PidfdFlags};
 use rustix::pty::{ioctl_tiocgptpeer, openpt, unlockpt, OpenptFlags};
 use rustix::termios::{tcsetwinsize, Winsize};
 
-use super::System;
+use super::JobLauncher;
 use crate::protocol::{Job, Reply, Request, WindowSize, CHUNK_BYTES, WINDOW};
 
 /// A child of the agent.
@@ -40,7 +40,7 @@ impl Process {
         })
     }
 
-    /// What becomes ready when the process ends, unless it has been reaped.
+    /// A descriptor that becomes readable when the process ends; `None` once it has been reaped.
     pub fn awaited(&self) -> Option<PollFd<'_>> {
         self.status
             .is_none()
@@ -62,7 +62,7 @@ impl Process {
 
 /// What a job can be ready for.
 #[derive(Clone, Copy)]
-pub enum Event {
+pub enum JobEvent {
     RoomForInput,
     Stdout,
     Stderr,
@@ -70,7 +70,7 @@ pub enum Event {
 }
 
 /// A job that has been started. Each stream is `None` once it has ended.
-pub struct Running {
+pub struct RunningJob {
     process: Process,
     /// With a terminal, `stdin` and `stdout` are both its master, and there is no `stderr`.
     has_terminal: bool,
@@ -84,10 +84,10 @@ pub struct Running {
     unacknowledged: usize,
 }
 
-impl Running {
-    pub fn start(job: &Job, system: &System) -> io::Result<Self> {
-        let login = (system.login)();
-        let mut command = (system.setsid)();
+impl RunningJob {
+    pub fn start(job: &Job, launcher: &JobLauncher) -> io::Result<Self> {
+        let login = (launcher.login)();
+        let mut command = (launcher.setsid)();
         command.env_clear().envs(&login.environment);
         let home = Path::new(&login.home);
         command.current_dir(if home.is_dir() { home } else { Path::new("/") });
@@ -107,7 +107,7 @@ impl Running {
             }
         };
         let [stdin, stdout, stderr] = streams.map(|stream| {
-            // This cannot fail on an open descriptor. The job's own ends go on blocking.
+            // This cannot fail on an open descriptor. The job's own ends stay blocking.
             let _ = ioctl_fionbio(stream.as_ref()?, true);
             stream.map(File::from)
         });
@@ -124,17 +124,17 @@ impl Running {
     }
 
     /// What the job waits for now.
-    pub fn awaited(&self) -> impl Iterator<Item = (Event, PollFd<'_>)> {
+    pub fn awaited(&self) -> impl Iterator<Item = (JobEvent, PollFd<'_>)> {
         let may_send = self.unacknowledged < WINDOW;
         let streams = [
             (
-                Event::RoomForInput,
+                JobEvent::RoomForInput,
                 &self.stdin,
                 PollFlags::OUT,
                 !self.input.is_empty(),
             ),
-            (Event::Stdout, &self.stdout, PollFlags::IN, may_send),
-            (Event::Stderr, &self.stderr, PollFlags::IN, may_send),
+            (JobEvent::Stdout, &self.stdout, PollFlags::IN, may_send),
+            (JobEvent::Stderr, &self.stderr, PollFlags::IN, may_send),
         ];
         let streams = streams
             .into_iter()
@@ -144,22 +144,22 @@ impl Running {
                     PollFd::new(stream.as_ref().filter(|_| is_wanted)?, flags),
                 ))
             });
-        streams.chain(self.process.awaited().map(|fd| (Event::Exit, fd)))
+        streams.chain(self.process.awaited().map(|fd| (JobEvent::Exit, fd)))
     }
 
-    pub fn handle(&mut self, event: Event, replies: &mut Vec<Reply>) {
+    pub fn handle(&mut self, event: JobEvent, replies: &mut Vec<Reply>) {
         match event {
-            Event::RoomForInput => self.write_input(replies),
-            Event::Stdout | Event::Stderr if self.unacknowledged >= WINDOW => {}
-            Event::Stdout => self.send(
+            JobEvent::RoomForInput => self.write_input(replies),
+            JobEvent::Stdout | JobEvent::Stderr if self.unacknowledged >= WINDOW => {}
+            JobEvent::Stdout => self.send(
                 |job| read_chunk(&mut job.stdout).map(Reply::Stdout),
                 replies,
             ),
-            Event::Stderr => self.send(
+            JobEvent::Stderr => self.send(
                 |job| read_chunk(&mut job.stderr).map(Reply::Stderr),
                 replies,
             ),
-            Event::Exit => _ = self.process.status(),
+            JobEvent::Exit => _ = self.process.status(),
         }
     }
 
@@ -172,7 +172,7 @@ impl Running {
 
     pub fn obey(&mut self, request: Request, replies: &mut Vec<Reply>) {
         match request {
-            // Input that nobody can read is never acknowledged, so the client reads no more of it.
+            // The job has closed its input. Without an acknowledgement, the client stops sending.
             Request::Input(_) if self.stdin.is_none() => {}
             Request::Input(chunk) => self.input.push_back(chunk),
             Request::InputEnd => self.input_has_ended = true,
@@ -206,7 +206,7 @@ impl Running {
         // A terminal's job ends with its shell, even if background processes still have it open.
         while self.has_terminal && self.stdout.is_some() && self.unacknowledged < WINDOW {
             let sent = replies.len();
-            self.handle(Event::Stdout, replies);
+            self.handle(JobEvent::Stdout, replies);
             if replies.len() == sent {
                 self.stdout = None;
             }
@@ -214,16 +214,18 @@ impl Running {
         (self.stdout.is_none() && self.stderr.is_none()).then_some(status)
     }
 
-    /// Begins to end a job whose client has gone, and returns the session that must be killed.
-    /// A terminal only hangs up as it is closed, which `nohup` can outlast.
+    /// Begins to end a job whose client has gone, and returns the session that the caller must
+    /// kill. A job on a terminal is not killed: closing the terminal sends it SIGHUP, so `nohup`
+    /// works.
     pub fn stop(&mut self) -> Option<Pid> {
         if self.has_terminal {
             return None;
         }
-        // The process may not have made its session yet.
+        // Kill the process itself too, since it may not have called `setsid` yet.
         let _ = self.process.child.kill();
         let session = Pid::from_child(&self.process.child);
-        // Linux hands out the id again only once the process and its whole session have ended.
+        // If the process has been reaped and its id is in use, Linux has given the id to a
+        // stranger. That happens only after the whole session has ended.
         let is_reused =
             self.process.status.is_some() && test_kill_process(session) != Err(Errno::SRCH);
         (!is_reused).then_some(session)

@@ -3,7 +3,6 @@
 //! Killing sessions, for which Linux has no system call.
 
 use std::collections::HashSet;
-use std::fs;
 
 use rustix::process::{kill_process, kill_process_group, Pid, Signal};
 
@@ -16,13 +15,11 @@ pub fn kill(sessions: &HashSet<Pid>) {
     for &session in sessions {
         let _ = kill_process_group(session, Signal::KILL);
     }
-    // A process may start another while the list is read, but not once it has been killed.
+    // A process may fork while /proc is being read, so search again until no new member is found.
     let mut killed = HashSet::new();
     loop {
-        let is_member = |pid: &Pid| session_of(*pid).is_some_and(|it| sessions.contains(&it));
-        let found: Vec<_> = processes()
+        let found: Vec<_> = members(sessions)
             .filter(|pid| !killed.contains(pid))
-            .filter(is_member)
             .collect();
         if found.is_empty() {
             return;
@@ -34,24 +31,14 @@ pub fn kill(sessions: &HashSet<Pid>) {
     }
 }
 
-fn processes() -> impl Iterator<Item = Pid> {
-    let files = fs::read_dir("/proc").into_iter().flatten().flatten();
-    files.filter_map(|file| Pid::from_raw(file.file_name().to_str()?.parse().ok()?))
-}
-
-/// rustix's `getsid` cannot return 0, which is the session of init and of the kernel's threads.
-fn session_of(pid: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    // The session is field 6. Field 2 is the name, in brackets, which may hold anything.
-    let (_, fields) = stat.rsplit_once(") ")?;
-    Pid::from_raw(
-        fields
-            .split(' ')
-            .nth(3)?
-            .parse::<u32>()
-            .ok()?
-            .try_into()
-            .ok()?,
-    )
+/// The processes that belong to `sessions`.
+fn members(sessions: &HashSet<Pid>) -> impl Iterator<Item = Pid> {
+    let processes = procfs::process::all_processes().into_iter().flatten();
+    let stats = processes.filter_map(|process| process.ok()?.stat().ok());
+    // Init and the kernel's threads are in session 0, which is no `Pid`.
+    let is_member =
+        |session| session > 0 && Pid::from_raw(session).is_some_and(|it| sessions.contains(&it));
+    stats
+        .filter(move |stat| is_member(stat.session))
+        .filter_map(|stat| Pid::from_raw(stat.pid))
 }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Values that the command line refuses as ambiguous, and that format 1 gives a meaning.
+//! Values that the command line refuses as ambiguous, but that format 1 accepts.
 //!
-//! Such a file must open with that meaning, so its user gets a warning that names the value.
+//! For example, format 1 reads `"100MBps"` as 100 Mbit/s. A file must keep its meaning, so such a
+//! value gets a warning and no error.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use cnuas_switch_settings::{PrioritySet, Rate, Text};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Mistake;
+use super::Diagnostic;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -49,11 +50,12 @@ enum Pfc {
     Other(serde::de::IgnoredAny),
 }
 
-/// Returns `text` with each ambiguous value spelled as format 1 reads it, and a doubt about each.
+/// Returns `text` with each ambiguous value spelled as format 1 reads it, and a warning for each.
 ///
-/// Every byte keeps its offset. A file that cannot be read is left for the real reader to refuse.
-pub fn settle(text: &str) -> (String, Vec<Mistake>) {
-    let (mut settled, mut doubts) = (text.to_owned(), Vec::new());
+/// The rest of the text keeps its offsets, so that later errors name the right line. Text that does
+/// not parse is returned unchanged, and the caller reports the error.
+pub fn respell(text: &str) -> (String, Vec<Diagnostic>) {
+    let (mut respelled, mut warnings) = (text.to_owned(), Vec::new());
     let Rates { port } = toml::from_str(text).unwrap_or_default();
     for value in port.values().filter_map(|it| it.shaping.rate.as_ref()) {
         // Case does not matter in format 1's values, so "100MBps" is "100mbps".
@@ -64,9 +66,9 @@ pub fn settle(text: &str) -> (String, Vec<Mistake>) {
             let cause = format!(
                 "{written:?} is read as {rate}, although B stands for bytes; write the rate in bits"
             );
-            doubts.push(Mistake::at(value, cause));
+            warnings.push(Diagnostic::at(value, cause));
             let padding = " ".repeat(span.len().saturating_sub(lower.len() + 2));
-            settled.replace_range(span, &format!("'{lower}'{padding}"));
+            respelled.replace_range(span, &format!("'{lower}'{padding}"));
         }
     }
     let PfcLists { port } = toml::from_str(text).unwrap_or_default();
@@ -77,8 +79,8 @@ pub fn settle(text: &str) -> (String, Vec<Mistake>) {
         if PrioritySet::looks_like_flags(&Vec::from_iter(numbers.iter().map(u8::to_string))) {
             let cause =
                 "this names priorities 0 and 1, and is no flag for each; write it like [3, 4]";
-            doubts.push(Mistake::at(value, cause));
+            warnings.push(Diagnostic::at(value, cause));
         }
     }
-    (settled, doubts)
+    (respelled, warnings)
 }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The lab file, which `docs/fabric.md` describes. Options alone stand for a file that lists
-//! nothing but guests, so all labs are planned the same way.
+//! Reads the lab file, which `docs/lab-file.md` describes. Without `--file`, the lab is planned
+//! from a file of empty `[[guest]]` tables, so that all labs go through the same code.
 //!
-//! A file that one release reads, every later one must read alike: keys may only be added.
+//! Every later release must give a file the same meaning, so keys may only be added.
 
+mod adapters;
 mod ambiguous;
 mod resolve;
 #[cfg(test)]
@@ -22,8 +23,9 @@ use fs_err as fs;
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::adapters::Adapters;
 use crate::names::{Name, PortName};
-use crate::options::{Cpus, Link, Memory, Options, Package};
+use crate::options::{Cpus, LinkLayer, Memory, Options, Package};
 use crate::plan::Plan;
 
 /// The newest format that this release reads.
@@ -32,64 +34,67 @@ const MAX_BYTES: u64 = 256 * 1024;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct File {
+struct FileTable {
     #[serde(rename = "format")]
     _format: Option<Text<u32>>,
-    link: Option<Text<Link>>,
+    link: Option<Text<LinkLayer>>,
+    adapters: Option<Adapters>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
     packages: Vec<Text<Package>>,
     share: Option<Spanned<PathBuf>>,
-    manager: Manager,
-    switch: Vec<Spanned<Switch>>,
-    uplink: Vec<Spanned<Uplink>>,
-    guest: Vec<Spanned<Guest>>,
+    manager: ManagerTable,
+    switch: Vec<Spanned<SwitchTable>>,
+    uplink: Vec<Spanned<UplinkTable>>,
+    guest: Vec<Spanned<GuestTable>>,
     port: BTreeMap<Spanned<String>, PortSettings>,
-    partition: Vec<Spanned<Partition>>,
+    partition: Vec<Spanned<PartitionTable>>,
 }
 
-/// All that is read of a file before its format is known to be ours.
+/// The key `format`, which is read first. A file of a newer format is then refused for its format,
+/// and not for an unknown key.
 #[derive(Deserialize)]
-struct Heading {
+struct FormatKey {
     format: Option<Spanned<Text<u32>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Manager {
+struct ManagerTable {
     enabled: Option<bool>,
     priority: Option<Spanned<Text<u8>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Switch {
+struct SwitchTable {
     name: Option<Spanned<Name>>,
     ports: Option<Spanned<Text<i64>>>,
-    manager: Manager,
+    manager: ManagerTable,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Uplink {
+struct UplinkTable {
     between: Spanned<Vec<Spanned<Text<PortName>>>>,
-    link: Option<Text<Link>>,
+    link: Option<Text<LinkLayer>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Guest {
+struct GuestTable {
     name: Option<Spanned<Name>>,
     switch: Option<Spanned<Name>>,
     port: Option<Spanned<Text<i64>>>,
-    link: Option<Text<Link>>,
+    link: Option<Text<LinkLayer>>,
+    adapters: Option<Adapters>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Partition {
+struct PartitionTable {
     pkey: PartitionKey,
     #[serde(default)]
     full: Vec<Spanned<Name>>,
@@ -97,24 +102,24 @@ struct Partition {
     limited: Vec<Spanned<Name>>,
 }
 
-/// What is wrong or doubtful in a file, and at which of its bytes.
-struct Mistake {
+/// An error or a warning, with the bytes of the file that it is about.
+struct Diagnostic {
     span: Range<usize>,
     cause: String,
 }
 
-impl Mistake {
+impl Diagnostic {
     fn at<T>(place: &Spanned<T>, cause: impl Display) -> Self {
         let (span, cause) = (place.span(), cause.to_string());
         Self { span, cause }
     }
 
-    /// The line's number, the cause, and the line.
+    /// The message for the user: the line's number and the cause, and then the line itself.
     fn explain(&self, text: &str) -> String {
         let before = text.bytes().take(self.span.start);
         let index = before.filter(|&byte| byte == b'\n').count();
         let line = text.lines().nth(index).unwrap_or_default();
-        // Text from a web page brings these along, and the line then looks right.
+        // Text that is pasted from a web page may hold spaces that TOML refuses and nobody can see.
         let is_unseen = |&c: &char| !c.is_ascii() && c.is_whitespace() || c == '\u{200b}';
         let hint = line.chars().find(is_unseen).map_or(String::new(), |c| {
             format!("; U+{:04X} in this line is no plain space", u32::from(c))
@@ -125,7 +130,7 @@ impl Mistake {
     }
 }
 
-impl From<toml::de::Error> for Mistake {
+impl From<toml::de::Error> for Diagnostic {
     fn from(error: toml::de::Error) -> Self {
         Self {
             span: error.span().unwrap_or_default(),
@@ -172,17 +177,20 @@ fn read(path: &Path) -> Result<String> {
 
 /// Plans the lab of the file `text`, whose relative paths start at `folder`.
 pub fn parse(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
-    let (settled, mut doubts) = ambiguous::settle(text);
+    let (respelled, mut warnings) = ambiguous::respell(text);
     let mut attempt = || {
-        let Heading { format } = toml::from_str(&settled)?;
+        let FormatKey { format } = toml::from_str(&respelled)?;
         if let Some(format) = format.filter(|it| !(1..=FORMAT).contains(&it.get_ref().0)) {
             let cause = format!("this release of cnuas reads only format {FORMAT}");
-            return Err(Mistake::at(&format, cause));
+            return Err(Diagnostic::at(&format, cause));
         }
-        resolve::plan(&toml::from_str(&settled)?, folder, options, &mut doubts)
+        resolve::plan(&toml::from_str(&respelled)?, folder, options, &mut warnings)
     };
-    let plan = attempt().map_err(|mistake| anyhow!(mistake.explain(text)))?;
-    doubts.sort_by_key(|doubt| doubt.span.start);
-    let warnings = doubts.iter().map(|doubt| doubt.explain(text)).collect();
+    let plan = attempt().map_err(|error| anyhow!(error.explain(text)))?;
+    warnings.sort_by_key(|warning| warning.span.start);
+    let warnings = warnings
+        .iter()
+        .map(|warning| warning.explain(text))
+        .collect();
     Ok(Plan { warnings, ..plan })
 }

@@ -1,35 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! From what a file says to a plan: fills in what it leaves out, and checks that its parts fit.
+//! Turns the tables of a lab file into a plan: fills in defaults, assigns ports, and checks that
+//! the parts fit together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::path::Path;
 
-use cnuas_switch_settings::{ManagerSettings, Mode, Partition, PortSettings, Text};
+use cnuas_switch_settings::{ManagerSettings, Members, Mode, Partition, PortSettings, Text};
 use cnuas_wire::Layer;
 use toml::Spanned;
 
-use super::{File, Mistake, Switch};
-use crate::names::{Name, PortName, Vm};
-use crate::options::{self, Link, Options};
-use crate::plan::{reachable, GuestPlan, Plan, Seat, SwitchPlan, MAX_SWITCHES};
+use super::{Adapters, Diagnostic, FileTable, GuestTable, PartitionTable, SwitchTable};
+use crate::adapter::MAX_ADAPTERS;
+use crate::names::{GuestIndex, Name, PortName};
+use crate::options::{self, LinkLayer, Options};
+use crate::plan::{
+    reachable, GuestPlan, Plan, PortSelection, SwitchPlan, SwitchPort, MAX_SWITCHES,
+};
 
-type Result<T> = std::result::Result<T, Mistake>;
+type Result<T> = std::result::Result<T, Diagnostic>;
 
 const DEFAULT_PORTS: usize = 10;
 const MAX_PORTS: usize = cnuas_wire::MAX_PORTS as usize;
-/// Where a switch's ports for uplinks begin.
+/// The first port that an uplink tries.
 const UPLINK_PORT: u8 = 8;
 
-/// Blames an error on a place in the file.
-trait Blame<T> {
+/// Where the file wants a cable plugged in.
+#[derive(Clone)]
+struct CableEnd {
+    switch: usize,
+    /// The port, if the file names one.
+    port: Option<i64>,
+    /// The bytes of the file that an error about this end points at.
+    place: Spanned<()>,
+}
+
+impl CableEnd {
+    fn new<P>(switch: usize, port: Option<i64>, place: &Spanned<P>) -> Self {
+        let place = Spanned::new(place.span(), ());
+        Self {
+            switch,
+            port,
+            place,
+        }
+    }
+}
+
+/// Attaches a place in the file to an error.
+trait Locate<T> {
     fn at<P>(self, place: &Spanned<P>) -> Result<T>;
 }
 
-impl<T, E: Display> Blame<T> for std::result::Result<T, E> {
+impl<T, E: Display> Locate<T> for std::result::Result<T, E> {
     fn at<P>(self, place: &Spanned<P>) -> Result<T> {
-        self.map_err(|cause| Mistake::at(place, cause))
+        self.map_err(|cause| Diagnostic::at(place, cause))
     }
 }
 
@@ -37,15 +62,15 @@ fn require<P>(holds: bool, place: &Spanned<P>, cause: impl Display) -> Result<()
     holds.then_some(()).ok_or(cause).at(place)
 }
 
-/// Adds to `doubts` the settings that have no effect on their ports' link layer.
+/// Makes the plan. Each setting that has no effect on its port's link layer adds to `warnings`.
 pub fn plan(
-    file: &File,
+    file: &FileTable,
     folder: &Path,
     options: &Options,
-    doubts: &mut Vec<Mistake>,
+    warnings: &mut Vec<Diagnostic>,
 ) -> Result<Plan> {
     let mut planner = Planner {
-        doubts,
+        warnings,
         file,
         options,
         plan: Plan::default(),
@@ -54,10 +79,14 @@ pub fn plan(
         links: BTreeMap::new(),
     };
     planner.switches()?;
-    // Ports that the file chooses come first, so that no default takes one of them.
-    planner.reserve_ports()?;
+    let guests = file.guest.iter().map(|guest| planner.adapter_ends(guest));
+    let adapter_ends = guests.collect::<Result<Vec<_>>>()?;
+    planner.add_ports_for_adapters(&adapter_ends);
+    // Reserve the ports that the file names before handing out free ones.
+    planner.reserve_ports(&adapter_ends)?;
     planner.uplinks()?;
     planner.guests()?;
+    planner.plug_in_adapters(&adapter_ends)?;
     planner.port_settings()?;
     planner.check_uplinks()?;
     planner.partitions()?;
@@ -85,16 +114,16 @@ pub fn plan(
 }
 
 struct Planner<'a> {
-    doubts: &'a mut Vec<Mistake>,
-    file: &'a File,
+    warnings: &'a mut Vec<Diagnostic>,
+    file: &'a FileTable,
     options: &'a Options,
     plan: Plan,
     /// Guests and switches share one set of names.
     names: BTreeSet<Name>,
-    /// What each port in use is for.
-    taken: BTreeMap<Seat, &'static str>,
-    /// The modes that guests and uplinks ask of their ports.
-    links: BTreeMap<Seat, Mode>,
+    /// The ports in use. A reserved port maps to its user, such as "a guest", for error messages.
+    taken: BTreeMap<SwitchPort, &'static str>,
+    /// The modes that the `link` keys of guests and uplinks give to their ports.
+    links: BTreeMap<SwitchPort, Mode>,
 }
 
 impl Planner<'_> {
@@ -118,7 +147,7 @@ impl Planner<'_> {
 
     fn switches(&mut self) -> Result<()> {
         let file = self.file;
-        let only = [Spanned::new(0..0, Switch::default())];
+        let only = [Spanned::new(0..0, SwitchTable::default())];
         let tables = if file.switch.is_empty() {
             &only[..]
         } else {
@@ -155,93 +184,122 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Every seat of the lab, in order.
-    fn seats(&self) -> impl Iterator<Item = Seat> {
+    /// Gives a switch one more port for each adapter on it that is not its guest's first, unless
+    /// the file sets its `ports`. The switch then has as many free ports as with one adapter each.
+    fn add_ports_for_adapters(&mut self, adapter_ends: &[Vec<CableEnd>]) {
+        for end in adapter_ends.iter().flat_map(|ends| ends.iter().skip(1)) {
+            let table = self.file.switch.get(end.switch);
+            if table.is_none_or(|it| it.get_ref().ports.is_none())
+                && let Some(switch) = self.plan.switches.get_mut(end.switch)
+                && switch.ports.len() < MAX_PORTS
+            {
+                switch.ports.push(PortSettings::default());
+            }
+        }
+    }
+
+    /// Every port of the lab, in order.
+    fn all_ports(&self) -> impl Iterator<Item = SwitchPort> {
         let switches = self.plan.switches.iter().enumerate();
         switches.flat_map(|(switch, it)| {
             (0..=u8::MAX)
                 .take(it.ports.len())
-                .map(move |port| Seat { switch, port })
+                .map(move |port| SwitchPort { switch, port })
         })
     }
 
-    fn seat<P>(&self, switch: usize, port: i64, place: &Spanned<P>) -> Result<Seat> {
-        let seats = || self.seats().filter(|seat| seat.switch == switch);
-        let seat = seats().find(|seat| i64::from(seat.port) == port);
-        let last = self.plan.spell(seats().last().unwrap_or_default());
-        seat.ok_or(format!("there is no port {port}; the last is {last}"))
+    /// Fails unless `switch` has a port with this number.
+    fn existing_port<P>(&self, switch: usize, port: i64, place: &Spanned<P>) -> Result<SwitchPort> {
+        let ports = || self.all_ports().filter(|it| it.switch == switch);
+        let found = ports().find(|it| i64::from(it.port) == port);
+        let last = self.plan.spell(ports().last().unwrap_or_default());
+        found
+            .ok_or(format!("there is no port {port}; the last is {last}"))
             .at(place)
     }
 
-    /// The index of the switch that is named, or else of the first.
-    fn switch<P>(&self, name: Option<&Name>, place: &Spanned<P>) -> Result<usize> {
-        name.map_or(Ok(0), |name| self.plan.switch(name)).at(place)
+    /// The port that the file names for `end`, if it names one.
+    fn named_port(&self, end: &CableEnd) -> Result<Option<SwitchPort>> {
+        let check = |port| self.existing_port(end.switch, port, &end.place);
+        end.port.map(check).transpose()
     }
 
-    /// A guest's switch, and its seat if the file gives one.
-    fn guest_end(&self, guest: &super::Guest) -> Result<(usize, Option<Seat>)> {
+    /// Reads an item of an uplink's `between`, or of a list of `adapters`.
+    fn cable_end(&self, item: &Spanned<Text<PortName>>) -> Result<CableEnd> {
+        let (name, port) = match &item.get_ref().0 {
+            PortName::Named(name) => (name, None),
+            PortName::Numbered(Some(name), Some(port)) => (name, Some(i64::from(*port))),
+            PortName::Numbered(..) => {
+                return Err("a cable ends at a switch or a port, like rack1 or rack1:8").at(item)
+            }
+        };
+        Ok(CableEnd::new(self.plan.switch(name).at(item)?, port, item))
+    }
+
+    /// Where each of a guest's adapters is to be plugged in.
+    fn adapter_ends(&self, table: &Spanned<GuestTable>) -> Result<Vec<CableEnd>> {
+        let guest = table.get_ref();
+        let option = self.options.adapters.map(Adapters::Count);
+        let adapters = [&guest.adapters, &option, &self.file.adapters];
+        let count = match adapters.into_iter().flatten().next() {
+            None => 1,
+            Some(Adapters::Count(count)) => count.0,
+            Some(Adapters::Places(places)) => {
+                let cause = "a list of `adapters` says where this guest is plugged in, \
+                             so the guest can have no `switch` or `port`";
+                require(guest.switch.is_none() && guest.port.is_none(), table, cause)?;
+                return places.iter().map(|it| self.cable_end(it)).collect();
+            }
+        };
         let switch = guest.switch.as_ref();
         let switch = switch.map_or(Ok(0), |name| self.plan.switch(name.get_ref()).at(name))?;
-        let seat = guest
-            .port
-            .as_ref()
-            .map(|port| self.seat(switch, port.get_ref().0, port));
-        Ok((switch, seat.transpose()?))
+        let mut ends = vec![CableEnd::new(switch, None, table); count.into()];
+        if let (Some(first), Some(port)) = (ends.first_mut(), &guest.port) {
+            *first = CableEnd::new(switch, Some(port.get_ref().0), port);
+        }
+        Ok(ends)
     }
 
-    /// The same for one end of an uplink.
-    fn uplink_end(&self, end: &Spanned<Text<PortName>>) -> Result<(usize, Option<Seat>)> {
-        match &end.get_ref().0 {
-            PortName::Named(name) => Ok((self.switch(Some(name), end)?, None)),
-            PortName::Numbered(Some(name), Some(port)) => {
-                let switch = self.switch(Some(name), end)?;
-                Ok((switch, Some(self.seat(switch, (*port).into(), end)?)))
-            }
-            PortName::Numbered(..) => {
-                Err("an uplink ends at a switch or a port, like rack1 or rack1:8").at(end)
-            }
-        }
-    }
-
-    fn reserve_ports(&mut self) -> Result<()> {
-        let mut wishes = Vec::new();
-        for guest in self.file.guest.iter().map(Spanned::get_ref) {
-            let wish = self.guest_end(guest)?.1.zip(guest.port.as_ref());
-            wishes.extend(wish.map(|(seat, port)| (Spanned::new(port.span(), seat), "a guest")));
-        }
+    fn reserve_ports(&mut self, adapter_ends: &[Vec<CableEnd>]) -> Result<()> {
+        let adapters = adapter_ends.iter().flatten();
+        let mut ends: Vec<_> = adapters.map(|end| (end.clone(), "a guest")).collect();
         let uplinks = self.file.uplink.iter();
-        for end in uplinks.flat_map(|uplink| uplink.get_ref().between.get_ref()) {
-            let wish = self.uplink_end(end)?.1;
-            wishes.extend(wish.map(|seat| (Spanned::new(end.span(), seat), "an uplink")));
+        for item in uplinks.flat_map(|uplink| uplink.get_ref().between.get_ref()) {
+            ends.push((self.cable_end(item)?, "an uplink"));
         }
-        wishes.sort_by_key(|(seat, _)| seat.span().start);
-        for (seat, user) in wishes {
-            if let Some(first) = self.taken.insert(*seat.get_ref(), user) {
-                let port = self.plan.spell(*seat.get_ref());
-                return Err(format!("port {port} is used twice: {first} has it")).at(&seat);
+        // In the file's order, so that an error points at the second use of a port.
+        ends.sort_by_key(|(end, _)| end.place.span().start);
+        for (end, user) in ends {
+            if let Some(port) = self.named_port(&end)?
+                && let Some(first) = self.taken.insert(port, user)
+            {
+                let port = self.plan.spell(port);
+                return Err(format!("port {port} is used twice: {first} has it")).at(&end.place);
             }
         }
         Ok(())
     }
 
-    /// Takes the seat that was reserved, or else the first free one from port `from` on.
-    fn take<P>(
+    /// Takes the port that the file names for `end`. If it names none, takes the first free port
+    /// from the number `from` up, and then tries those below.
+    fn take(
         &mut self,
-        (switch, reserved): (usize, Option<Seat>),
+        end: &CableEnd,
         from: u8,
-        link: Option<Text<Link>>,
-        place: &Spanned<P>,
-    ) -> Result<Seat> {
+        link: Option<Text<LinkLayer>>,
+    ) -> Result<SwitchPort> {
         let free = self
-            .seats()
-            .filter(|it| it.switch == switch && !self.taken.contains_key(it));
-        let seat = reserved.or(free.min_by_key(|seat| seat.port.wrapping_sub(from)));
-        let seat = seat
+            .all_ports()
+            .filter(|it| it.switch == end.switch && !self.taken.contains_key(it));
+        let first_free = free.min_by_key(|it| it.port.wrapping_sub(from));
+        let port = self.named_port(end)?.or(first_free);
+        let port = port
             .ok_or("its switch has no free port; give that more `ports`")
-            .at(place)?;
-        self.taken.entry(seat).or_default();
-        self.links.extend(link.map(|Text(Link(mode))| (seat, mode)));
-        Ok(seat)
+            .at(&end.place)?;
+        self.taken.entry(port).or_default();
+        self.links
+            .extend(link.map(|Text(LinkLayer(mode))| (port, mode)));
+        Ok(port)
     }
 
     fn uplinks(&mut self) -> Result<()> {
@@ -250,8 +308,8 @@ impl Planner<'_> {
             let [a, b] = between.get_ref().as_slice() else {
                 return Err("an uplink has two ends, like [\"rack1\", \"rack2\"]").at(between);
             };
-            let a = self.take(self.uplink_end(a)?, UPLINK_PORT, uplink.link, a)?;
-            let b = self.take(self.uplink_end(b)?, UPLINK_PORT, uplink.link, b)?;
+            let a = self.take(&self.cable_end(a)?, UPLINK_PORT, uplink.link)?;
+            let b = self.take(&self.cable_end(b)?, UPLINK_PORT, uplink.link)?;
             require(
                 a.switch != b.switch,
                 between,
@@ -266,38 +324,51 @@ impl Planner<'_> {
         let (file, options) = (self.file, self.options);
         let top = Spanned::new(0..0, ());
         require(!file.guest.is_empty(), &top, "the file has no [[guest]]")?;
-        let mut places = Vm::all();
+        let mut indices = GuestIndex::all();
         for table in &file.guest {
-            let limit = format!("a lab has at most {} guests", Vm::MAX);
-            let plain = GuestPlan::plain(places.next().ok_or(limit).at(table)?);
+            let limit = format!("a lab has at most {} guests", GuestIndex::MAX);
+            let plain = GuestPlan::plain(indices.next().ok_or(limit).at(table)?);
             let guest = table.get_ref();
             let cpus = most_specific(guest.cpus, options.cpus, file.cpus);
             let memory = most_specific(guest.memory, options.memory, file.memory);
             let guest = GuestPlan {
-                vm: plain.vm,
                 name: self.name(guest.name.as_ref(), plain.name, table)?,
-                seat: self.take(self.guest_end(guest)?, 0, guest.link, table)?,
                 cpus: cpus.map_or(plain.cpus, |it| it.0),
                 memory_mib: memory.map_or(plain.memory_mib, |it| it.0),
+                ..plain
             };
             self.plan.guests.push(guest);
         }
         Ok(())
     }
 
-    /// The switch and the port that a `[port.KEY]` table is for; none stands for all.
-    fn scope(&self, key: &Spanned<String>) -> Result<(Option<usize>, Option<u8>)> {
-        let seat = match key.get_ref().parse().at(key)? {
-            PortName::Named(name) => self.plan.guest(&name).at(key)?.seat,
-            PortName::Numbered(name, Some(port)) => {
-                self.seat(self.switch(name.as_ref(), key)?, port.into(), key)?
+    /// Gives a port to every guest's `cnuas0`, then to every `cnuas1`, and so on. In this order,
+    /// adding adapters to a lab moves none of those that it had.
+    fn plug_in_adapters(&mut self, adapter_ends: &[Vec<CableEnd>]) -> Result<()> {
+        let mut ports = vec![Vec::new(); adapter_ends.len()];
+        for index in 0..usize::from(MAX_ADAPTERS) {
+            for ((table, ends), ports) in self.file.guest.iter().zip(adapter_ends).zip(&mut ports) {
+                if let Some(end) = ends.get(index) {
+                    ports.push(self.take(end, 0, table.get_ref().link)?);
+                }
             }
-            PortName::Numbered(None, None) => return Ok((None, None)),
-            PortName::Numbered(name, None) => {
-                return Ok((Some(self.switch(name.as_ref(), key)?), None))
-            }
-        };
-        Ok((Some(seat.switch), Some(seat.port)))
+        }
+        for (guest, ports) in self.plan.guests.iter_mut().zip(ports) {
+            guest.ports = ports;
+        }
+        Ok(())
+    }
+
+    /// The ports that a `[port.KEY]` table is for.
+    fn scope(&self, key: &Spanned<String>) -> Result<PortSelection> {
+        let scope = self
+            .plan
+            .select(&key.get_ref().parse().at(key)?, None)
+            .at(key)?;
+        if let PortSelection::One(SwitchPort { switch, port }) = scope {
+            self.existing_port(switch, port.into(), key)?;
+        }
+        Ok(scope)
     }
 
     fn port_settings(&mut self) -> Result<()> {
@@ -313,22 +384,27 @@ impl Planner<'_> {
         }
 
         let default = most_specific(None, self.options.link, self.file.link);
-        let default = default.map_or(Mode::StrictEth, |Link(mode)| mode);
+        let default = default.map_or(Mode::StrictEth, |LinkLayer(mode)| mode);
         let mut resolved = Vec::new();
-        // By table and setting, the InfiniBand ports on which that has no effect.
+        // For each table and Ethernet-only setting, the InfiniBand ports that it applies to.
         let mut idle = BTreeMap::<_, Vec<_>>::new();
-        for seat @ Seat { switch, port } in self.seats() {
-            let link = self.links.get(&seat).copied();
+        for port in self.all_ports() {
+            let link = self.links.get(&port).copied();
             let (mut settings, mut ethernet_only) = (PortSettings::default(), BTreeMap::new());
-            for scope in [
-                (Some(switch), Some(port)),
-                (Some(switch), None),
-                (None, None),
-            ] {
+            let guest = self.plan.adapter_on(port);
+            let narrowest_first = [
+                Some(PortSelection::One(port)),
+                guest.map(|(guest, _)| PortSelection::Guest(guest.ports.clone())),
+                Some(PortSelection::Switch(port.switch)),
+                Some(PortSelection::All),
+            ];
+            for scope in narrowest_first.into_iter().flatten() {
                 let Some(&(key, table)) = scopes.get(&scope) else {
                     continue;
                 };
-                let agrees = scope.1.is_none() || link.zip(table.mode).is_none_or(|(a, b)| a == b);
+                // A `link` overrides the mode in a table for a whole switch or lab.
+                let is_wide = matches!(scope, PortSelection::Switch(_) | PortSelection::All);
+                let agrees = is_wide || link.zip(table.mode).is_none_or(|(a, b)| a == b);
                 require(
                     agrees,
                     key,
@@ -344,7 +420,7 @@ impl Planner<'_> {
                 for (name, key) in ethernet_only {
                     idle.entry((key, name))
                         .or_default()
-                        .push(self.plan.spell(seat));
+                        .push(self.plan.spell(port));
                 }
             }
             resolved.push(settings);
@@ -356,7 +432,7 @@ impl Planner<'_> {
                 "{name} applies only to Ethernet, and has no effect on these InfiniBand ports: {}",
                 ports.join(", ")
             );
-            self.doubts.push(Mistake::at(key, cause));
+            self.warnings.push(Diagnostic::at(key, cause));
         }
         let ports = self.plan.switches.iter_mut().flat_map(|it| &mut it.ports);
         ports
@@ -383,17 +459,19 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Every manager gets them, since any may become master.
+    /// Gives the partitions to every switch's subnet manager, since any of them may become master.
     fn partitions(&mut self) -> Result<()> {
         let mut all = ManagerSettings::default();
         for table in &self.file.partition {
-            let members = |names: &[Spanned<Name>]| -> Result<_> {
-                let guests = names
-                    .iter()
-                    .map(|name| self.plan.guest(name.get_ref()).at(name));
-                guests.map(|guest| Ok(Text(guest?.vm.guid()))).collect()
+            let members = |names: &[Spanned<Name>]| -> Result<Members> {
+                let mut members = Members::new();
+                for name in names {
+                    let guest = self.plan.guest(name.get_ref()).at(name)?;
+                    members.extend(guest.adapters().map(|adapter| Text(adapter.guid())));
+                }
+                Ok(members)
             };
-            let super::Partition {
+            let PartitionTable {
                 pkey,
                 full,
                 limited,
@@ -410,12 +488,16 @@ impl Planner<'_> {
             all.check().at(table)?;
             for name in full.iter().chain(limited) {
                 let guest = self.plan.guest(name.get_ref()).at(name)?;
-                if self.plan.mode(guest.seat) == Mode::StrictEth {
+                if guest
+                    .ports
+                    .iter()
+                    .all(|&port| self.plan.mode(port) == Mode::StrictEth)
+                {
                     let cause = format!(
                         "{} is on Ethernet, where partitions have no effect",
                         guest.name
                     );
-                    self.doubts.push(Mistake::at(name, cause));
+                    self.warnings.push(Diagnostic::at(name, cause));
                 }
             }
         }
@@ -426,7 +508,7 @@ impl Planner<'_> {
     }
 }
 
-/// An option overrides what the file says of the whole lab, and not what it says of one guest.
+/// A guest's own key comes first, then the command-line option, then the key at the file's top.
 fn most_specific<T>(own: Option<Text<T>>, option: Option<T>, lab: Option<Text<T>>) -> Option<T> {
     own.map(|it| it.0).or(option).or(lab.map(|it| it.0))
 }

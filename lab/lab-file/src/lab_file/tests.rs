@@ -28,8 +28,8 @@ fn as_json(text: &str, line: &str) -> Value {
 #[test]
 fn format_1_means_what_it_always_did() {
     let plan = as_json(SAMPLE, "");
-    let seat = |switch: u8, port: u8| json!({ "switch": switch, "port": port });
-    let guest = |vm: u8, name: &str, seat: Value, cpus: u8, memory: u64| json!({ "vm": vm, "name": name, "seat": seat, "cpus": cpus, "memory_mib": memory });
+    let port = |switch: u8, port: u8| json!({ "switch": switch, "port": port });
+    let guest = |index: u8, name: &str, port: Value, cpus: u8, memory: u64| json!({ "index": index, "name": name, "ports": [port], "cpus": cpus, "memory_mib": memory });
     let partitions = json!([
         { "pkey": "0x0010", "full": ["0x00434efffe000002"], "limited": ["0x00434efffe000003"] }
     ]);
@@ -48,12 +48,12 @@ fn format_1_means_what_it_always_did() {
     for (pointer, expected) in [
         ("/share", json!("/usr")),
         ("/packages", json!(["gdb", "python3-pyverbs"])),
-        ("/guests/0", guest(0, "vm-a", seat(0, 1), 2, 512)),
-        ("/guests/1", guest(1, "store", seat(1, 0), 4, 2048)),
-        ("/guests/2", guest(2, "client", seat(0, 0), 2, 512)),
+        ("/guests/0", guest(0, "vm-a", port(0, 1), 2, 512)),
+        ("/guests/1", guest(1, "store", port(1, 0), 4, 2048)),
+        ("/guests/2", guest(2, "client", port(0, 0), 2, 512)),
         (
             "/uplinks",
-            json!([[seat(0, 8), seat(1, 1)], [seat(0, 7), seat(1, 3)]]),
+            json!([[port(0, 8), port(1, 1)], [port(0, 7), port(1, 3)]]),
         ),
         ("/switches/0/name", json!("left")),
         (
@@ -195,16 +195,89 @@ fn options_override_only_what_a_file_says_of_the_whole_lab() {
 #[test]
 fn the_examples_are_right() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
-    for name in ["two-racks.toml", "two-racks-ib.toml", "incast.toml"] {
+    for (name, guests) in [
+        ("two-racks.toml", 4),
+        ("two-racks-ib.toml", 4),
+        ("incast.toml", 4),
+        ("two-rails.toml", 2),
+    ] {
         let options = Options {
             file: Some(folder.join(name)),
             ..Options::default()
         };
-        assert_eq!(plan(&options).unwrap().guests.len(), 4);
+        assert_eq!(plan(&options).unwrap().guests.len(), guests);
     }
 }
 
-/// The mistake is in the line that holds `#!`.
+/// Each guest's ports, such as `a:0 b:0, a:1 b:1` for two guests with two adapters.
+fn cabling(plan: &Plan) -> String {
+    let guests = plan.guests.iter().map(|guest| {
+        let ports = guest.ports.iter().map(|&port| plan.spell(port));
+        ports.collect::<Vec<_>>().join(" ")
+    });
+    guests.collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn adapters_are_plugged_in_where_the_file_says() {
+    let tables = "[[switch]]\nname = 'a'\n[[switch]]\nname = 'b'\n[[guest]]\n[[guest]]";
+    for (top, second_guest, line, expected) in [
+        ("", "", "--adapters 2", "a:0 a:2, a:1 a:3"),
+        ("adapters = '3'", "adapters = 1", "", "a:0 a:2 a:3, a:1"),
+        (
+            "adapters = 2",
+            "switch = 'b'\nport = 5",
+            "",
+            "a:0 a:1, b:5 b:0",
+        ),
+        ("adapters = ['a', 'B']", "", "", "a:0 b:0, a:1 b:1"),
+        (
+            "adapters = ['b', 'a']",
+            "adapters = ['a:0']",
+            "",
+            "b:0 a:1, a:0",
+        ),
+        (
+            "adapters = ['b', 'b']",
+            "adapters = 2",
+            "--adapters 1",
+            "a:0, a:1 a:2",
+        ),
+    ] {
+        let text = format!("{top}\n{tables}\n{second_guest}");
+        assert_eq!(cabling(&try_plan(&text, line).unwrap()), expected, "{text}");
+    }
+}
+
+#[test]
+fn a_switch_grows_by_a_port_for_each_further_adapter() {
+    let plan = plan(&options("--nodes 8 --adapters 8")).unwrap();
+    assert_eq!(plan.switches[0].ports.len(), 10 + 8 * 7);
+    assert_eq!(plan.spell(plan.guests[7].ports[7]), "switch:63");
+    assert_refused(
+        "adapters = 3\n[[switch]]\nports = 2\n[[guest]] #!",
+        "no free port",
+    );
+}
+
+#[test]
+fn settings_and_partitions_reach_all_adapters_of_a_guest() {
+    let text = "adapters = 3\n[[guest]]\n[port.all]\npfc = [1]\n[port.vm-a]\npfc = [2]\n\
+                [port.'vm-a:1']\npfc = [3]\n[[partition]]\npkey = 1\nfull = ['vm-a']";
+    let switch = &as_json(text, "")["switches"][0];
+    let pfc = [0, 1, 2, 3].map(|port| &switch["ports"][port]["pfc"][0]);
+    assert_eq!(pfc, [2, 3, 2, 1]);
+    assert_eq!(
+        switch["manager"]["partitions"][0]["full"],
+        json!([
+            "0x00434efffe000001",
+            "0x00434efffe010001",
+            "0x00434efffe020001"
+        ])
+    );
+}
+
+/// Checks that `text` is refused for `cause`, and that the error names the line that holds `#!`.
 #[track_caller]
 fn assert_refused(text: &str, cause: &str) {
     let (index, line) = text
@@ -241,6 +314,11 @@ fn a_wrong_key_or_value_gets_its_line_and_cause() {
         ),
         ("[[guest]]\ncpus\u{200b} = 1 #!", "U+200B"),
         ("[[guest]]\ncpus = 9 #!", "1 to 8"),
+        ("[[guest]]\nadapters = 0 #!", "1 to 8 adapters"),
+        ("[[guest]]\nadapters = 9 #!", "1 to 8 adapters"),
+        ("[[guest]]\nadapters = [] #!", "1 to 8 adapters"),
+        ("[[guest]]\nadapters = 'left' #!", "or a list of switches"),
+        ("[[guest]]\nadapters = 1.5 #!", "a number, or a list"),
         ("[[guest]]\nmemory = 512 #!", "such as 512M"),
         ("[[guest]]\nname = 'a b' #!", "not a name"),
         ("[[guest]]\ncpu = 1 #!", "unknown key `cpu`"),
@@ -267,6 +345,12 @@ fn parts_that_do_not_fit_get_their_line_and_cause() {
         ("switch = 'c' #!", "no switch c, only a, b"),
         ("port = 10 #!", "no port 10; the last is a:9"),
         ("port = -1 #!", "no port -1"),
+        ("adapters = ['a',\n'c'] #!", "no switch c, only a, b"),
+        ("adapters = ['a:1',\n'a:1'] #!", "a:1 is used twice"),
+        ("adapters = ['a', 'b:11'] #!", "no port 11; the last is b:10"),
+        ("adapters = [3] #!", "or rack1:8"),
+        ("[[guest]] #!\nadapters = ['a']\nport = 1", "no `switch` or `port`"),
+        ("[port.'vm-a:1'] #!", "vm-a has no adapter 1; the last is 0"),
         ("port = 1\n[[guest]]\nport = 1 #!", "a:1 is used twice"),
         ("port = 8\n[[uplink]]\nbetween = ['a:8', 'b'] #!", "a guest has it"),
         ("[[uplink]]\nbetween = ['a', 'b:77'] #!", "no port 77"),
@@ -339,11 +423,11 @@ fn a_damaged_file_gives_a_sound_plan_or_a_line() {
         }
         match try_plan(&String::from_utf8_lossy(&bytes), "") {
             Ok(plan) => {
-                let guests = plan.guests.iter().map(|guest| guest.seat);
-                let mut seats: Vec<_> = guests.chain(plan.uplinks.concat()).collect();
-                seats.sort();
-                assert!(seats.windows(2).all(|pair| pair[0] != pair[1]));
-                assert!(seats.iter().all(|&seat| plan.port(seat).is_some()));
+                let guests = plan.guests.iter().flat_map(|guest| guest.ports.clone());
+                let mut ports: Vec<_> = guests.chain(plan.uplinks.concat()).collect();
+                ports.sort();
+                assert!(ports.windows(2).all(|pair| pair[0] != pair[1]));
+                assert!(ports.iter().all(|&port| plan.port(port).is_some()));
                 accepted += 1;
             }
             Err(error) => assert!(error.to_string().starts_with("line ")),

@@ -1,55 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The process that joins a guest's clients onto one connection to its agent. It ends with that
-//! connection, and the next client starts another.
+//! The relay: a helper process that carries all of a guest's clients over one connection to the
+//! guest's agent. The relay ends with that connection, and the next client starts a new relay.
 //!
-//! Clients cannot each have a connection through QEMU: it gives each a random source port, and does
-//! not check that no other has the same.
+//! Clients cannot each have their own connection through QEMU, because QEMU gives each a random
+//! source port without checking for collisions.
 //!
 //! The guest is not trusted. Each of its frames is checked, nothing here blocks, and every queue has
 //! a limit.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use anyhow::{ensure, Context, Result};
 use cnuas_guest_init::protocol::{Channel, Decoder, Message, Reply, Request, CHUNK_BYTES, WINDOW};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 
-use crate::process::set_own_name;
-use crate::qemu;
+use crate::error::{Context, WithKind};
+use crate::{qemu, ErrorKind, Result};
 
 const MAX_CLIENTS: usize = 256;
-/// Twice what a client's queue holds if the guest keeps to its window.
+/// The limit on a queue: twice what a guest can put there if it keeps to its window.
 const MAX_QUEUE_BYTES: usize = 2 * WINDOW * CHUNK_BYTES;
-/// A ping also reveals a guest that was reset: it answers that it knows no such connection.
+/// Pings also reveal a guest that was reset, because its new kernel answers with a TCP reset.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
-/// They are counted, and not timed, so that a host that was suspended gives up on no guest.
+/// Missed pings are counted. A deadline would expire while the host is suspended.
 const MAX_MISSED_PINGS: u32 = 24;
 /// The channel of the relay's own pings.
 const OWN_CHANNEL: Channel = 0;
 
-/// The relay. It runs in the guest's folder, and its standard input is the socket for clients.
+/// Runs the relay. The process's working folder is the guest's, and its standard input is the
+/// socket on which clients connect.
 pub fn run() -> Result<()> {
-    set_own_name("cnuas-relay");
     let listener = io::stdin().as_fd().try_clone_to_owned()?.into();
     let guest = UnixStream::connect(qemu::AGENT_SOCKET).context("cannot connect to QEMU")?;
     Relay::new(listener, guest)?.serve(PING_INTERVAL)
 }
 
 /// The guest or a client.
-struct Peer {
+struct RelayPeer {
     socket: UnixStream,
     decoder: Decoder,
-    /// What its socket has had no room for.
+    /// The bytes that wait for room in the socket.
     queue: Vec<u8>,
 }
 
-impl Peer {
+impl RelayPeer {
     fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self {
@@ -80,7 +79,7 @@ impl Peer {
     /// Reads once, and returns whether the peer is still there.
     fn read(&mut self) -> bool {
         let error = self.decoder.read_from(&self.socket).err();
-        error.is_none_or(|it| it.kind() == ErrorKind::WouldBlock)
+        error.is_none_or(|it| it.kind() == io::ErrorKind::WouldBlock)
     }
 
     /// Tells a client why its connection is about to end.
@@ -92,12 +91,12 @@ impl Peer {
 
 struct Relay {
     listener: UnixListener,
-    guest: Peer,
-    clients: BTreeMap<Channel, Peer>,
+    guest: RelayPeer,
+    clients: BTreeMap<Channel, RelayPeer>,
     last_channel: Channel,
     /// Whether the guest has sent anything since the last ping was due.
     guest_has_spoken: bool,
-    /// Whether it has taken anything since then.
+    /// Whether the guest has read anything since then.
     guest_has_listened: bool,
     missed_pings: u32,
 }
@@ -107,7 +106,7 @@ impl Relay {
         listener.set_nonblocking(true)?;
         Ok(Self {
             listener,
-            guest: Peer::new(guest)?,
+            guest: RelayPeer::new(guest)?,
             clients: BTreeMap::new(),
             last_channel: OWN_CHANNEL,
             guest_has_spoken: false,
@@ -144,6 +143,7 @@ impl Relay {
         self.missed_pings = if is_alive { 0 } else { self.missed_pings + 1 };
         ensure!(
             self.missed_pings < MAX_MISSED_PINGS,
+            JobLost,
             "the guest has not answered for 2 minutes"
         );
         (self.guest_has_spoken, self.guest_has_listened) = (false, false);
@@ -163,7 +163,7 @@ impl Relay {
                 .values()
                 .map(|client| client.awaited(guest_has_room)),
         );
-        let timeout = timeout.try_into()?;
+        let timeout = timeout.try_into().with_kind(ErrorKind::Internal)?;
         retry_on_intr(|| poll(&mut fds, Some(&timeout)))?;
         let mut events = fds.iter().map(PollFd::revents);
         let has_caller = events.next().is_some_and(|it| !it.is_empty());
@@ -172,7 +172,8 @@ impl Relay {
             .is_some_and(|it| !(it - PollFlags::OUT).is_empty());
         let clients: Vec<_> = self.clients.keys().copied().zip(events).collect();
 
-        // Clients that have gone make room before a new one is counted.
+        // Close clients that have gone before accepting one, so that they do not count towards the
+        // limit.
         for (channel, event) in clients {
             let has_gone = event.intersects(PollFlags::HUP | PollFlags::ERR);
             if has_gone || (event.contains(PollFlags::IN) && self.take_requests(channel).is_none())
@@ -202,7 +203,7 @@ impl Relay {
         let Ok(client) = self
             .listener
             .accept()
-            .and_then(|(socket, _)| Peer::new(socket))
+            .and_then(|(socket, _)| RelayPeer::new(socket))
         else {
             return;
         };
@@ -215,7 +216,7 @@ impl Relay {
         self.clients.insert(self.last_channel, client);
     }
 
-    /// Passes on what a client has sent. Returns `None` if the client has gone or is unsound.
+    /// Passes on what a client has sent. Returns `None` if the client has gone or sent a bad frame.
     fn take_requests(&mut self, channel: Channel) -> Option<()> {
         let client = self.clients.get_mut(&channel)?;
         client.read().then_some(())?;
@@ -226,11 +227,17 @@ impl Relay {
     }
 
     fn take_replies(&mut self) -> Result<()> {
-        while let Some((channel, reply)) = self.guest.decoder.take::<Reply>()? {
-            // The client may have gone, and the answer to the relay's own ping has none.
+        while let Some((channel, reply)) = self
+            .guest
+            .decoder
+            .take::<Reply>()
+            .with_kind(ErrorKind::JobLost)?
+        {
+            // Drop a reply for a client that has gone, and the answer to the relay's own ping.
             if let Some(client) = self.clients.get_mut(&channel) {
                 ensure!(
                     client.queue.len() < MAX_QUEUE_BYTES,
+                    JobLost,
                     "more output than it may"
                 );
                 client.queue.extend(reply.frame(channel));

@@ -37,10 +37,10 @@ pub fn run(input: &[u8]) -> Tally {
 }
 
 fn check(plan: &Plan) {
-    let (mut seats, mut names) = (BTreeSet::new(), BTreeSet::new());
-    let guests = plan.guests.iter().map(|guest| guest.seat);
-    for seat in guests.chain(plan.uplinks.concat()) {
-        assert!(plan.port(seat).is_some() && seats.insert(seat), "{seat:?}");
+    let (mut ports, mut names) = (BTreeSet::new(), BTreeSet::new());
+    let guests = plan.guests.iter().flat_map(|guest| guest.ports.clone());
+    for port in guests.chain(plan.uplinks.concat()) {
+        assert!(plan.port(port).is_some() && ports.insert(port), "{port:?}");
     }
     let guests = plan.guests.iter().map(|guest| &guest.name);
     for name in guests.chain(plan.switches.iter().map(|switch| &switch.name)) {
@@ -61,6 +61,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         include_str!("../../../../examples/incast.toml"),
         include_str!("../../../../examples/two-racks.toml"),
         include_str!("../../../../examples/two-racks-ib.toml"),
+        include_str!("../../../../examples/two-rails.toml"),
     ];
     let seed = |file: &str| {
         let lines = file.split_inclusive('\n').filter(|it| !it.starts_with('#'));

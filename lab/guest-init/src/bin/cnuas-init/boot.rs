@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Process 1.
+//! Process 1: boots the guest, and keeps the agent running.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -13,15 +13,17 @@ use rustix::process::{setrlimit, wait, Pid, Resource, Rlimit, WaitOptions};
 use rustix::system::sethostname;
 
 use crate::netlink::Interface;
-use crate::{adapter, complain, power, progress, read_settings, root, server, sshd, write_value};
+use crate::{
+    addresses, complain, load, power, progress, read_settings, root, server, sshd, write_value,
+};
 
-/// Boots the guest and then looks after it. If init ended, the kernel would panic.
+/// Never returns, even after a failure, because the kernel panics if init ends.
 pub fn run() -> ! {
     match boot() {
         Ok(listener) => supervise(&listener),
         Err(error) => {
             complain(format_args!("init: {error:#}"));
-            // The host shows the console as soon as it hears of the failure.
+            // The host prints the console as soon as it reads "failed", so send the error first.
             let _ = rustix::termios::tcdrain(std::io::stderr());
             let _ = progress::report("failed");
         }
@@ -31,7 +33,7 @@ pub fn run() -> ! {
     }
 }
 
-fn boot() -> Result<server::Listener> {
+fn boot() -> Result<server::AgentListener> {
     root::mount_devices()?;
     progress::report("booting")?;
     root::switch()?;
@@ -51,28 +53,36 @@ fn boot() -> Result<server::Listener> {
     configure_network(&settings)?;
 
     let sshd = sshd::start()?;
-    let link_layer_events = adapter::Events::open()?;
+    let link_layer_events = addresses::DeviceEvents::open()?;
     if settings.driver {
         load_driver()?;
     }
     thread::Builder::new().spawn(move || link_layer_events.follow(&settings))?;
     sshd.wait();
     // The host's connection waits in the listener's queue until the agent has started.
-    let listener = server::Listener::bind()?;
+    let listener = server::AgentListener::bind()?;
     progress::report("ready")?;
     Ok(listener)
 }
 
 fn configure_network(settings: &GuestSettings) -> Result<()> {
     write_value("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?;
+    if settings.adapters.len() > 1 {
+        // By default, every netdev that hears an ARP request answers it, for any of the guest's
+        // addresses. A peer could then send one adapter's RDMA packets to another, which drops them.
+        write_value("/proc/sys/net/ipv4/conf/all/arp_ignore", "1")?;
+        // A request must likewise carry an address of the netdev that sends it.
+        write_value("/proc/sys/net/ipv4/conf/all/arp_announce", "2")?;
+    }
     Interface::named("lo")?.set_up(None)?;
-    // The virtio interfaces got their names in PCI order. Renaming them frees eth0 for the adapter.
+    // The kernel named the virtio interfaces eth0 and eth1, in PCI order. Renaming them frees those
+    // names for the adapters.
     let management = Interface::named("eth0")?.rename("mgmt0")?;
     management.set_up(None)?;
     management.add_address(server::GUEST_ADDRESS.into())?;
     if let Some(address) = settings.virtio_address {
         let link = Interface::named("eth1")?.rename("virtio0")?;
-        link.set_up(Some(adapter::MTU))?;
+        link.set_up(Some(addresses::MTU))?;
         link.add_address(address.into())?;
     }
     Ok(())
@@ -87,13 +97,13 @@ fn load_driver() -> Result<()> {
     match status.code() {
         Some(0) => Ok(()),
         // A guest that reboots while its link is down must still come up.
-        Some(code) if code == i32::from(adapter::NO_LINK) => progress::report("unlinked"),
+        Some(code) if code == i32::from(load::NO_LINK) => progress::report("unlinked"),
         _ => bail!("cnuas-load failed ({status})"),
     }
 }
 
-/// Reaps orphans, and keeps an agent running: a command such as `kill -KILL -1` ends that too.
-fn supervise(listener: &server::Listener) {
+/// Reaps orphans, and restarts the agent if it ends, as it does after `kill -KILL -1`.
+fn supervise(listener: &server::AgentListener) {
     while !power::is_shutting_down() {
         match listener.start_agent() {
             Ok(agent) => reap_until(agent),

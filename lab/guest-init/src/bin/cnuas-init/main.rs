@@ -2,11 +2,13 @@
 
 //! A guest's init, its command agent, and the commands `cnuas-load`, `reboot` and `poweroff`.
 //!
-//! The program is linked statically and needs nothing of the root file system that it is laid over.
-//! It starts few processes, because each costs tens of milliseconds under emulation.
+//! The program is linked statically, so it needs nothing from the guest's root file system. It
+//! starts few processes, because each costs tens of milliseconds under emulation.
 
-mod adapter;
+mod addresses;
 mod boot;
+mod devices;
+mod load;
 mod netlink;
 mod power;
 mod progress;
@@ -25,7 +27,8 @@ use anyhow::{anyhow, Context, Result};
 use cnuas_guest_init::settings::{self, GuestSettings};
 
 fn main() -> ExitCode {
-    // Process 1 gets the words of the kernel's command line that nothing else knew.
+    // Init ignores its arguments: they are the words of the kernel's command line that the kernel
+    // did not recognise.
     if process::id() == 1 {
         boot::run();
     }
@@ -37,9 +40,9 @@ fn main() -> ExitCode {
         .to_string_lossy();
     let arguments: Vec<OsString> = words.collect();
     let result = match (&*name, arguments.as_slice()) {
-        ("cnuas-load", arguments) => adapter::load_command(arguments),
-        ("reboot", _) => power::request(power::Action::Reboot),
-        ("poweroff", _) => power::request(power::Action::PowerOff),
+        ("cnuas-load", arguments) => load::command(arguments),
+        ("reboot", _) => power::request(power::PowerAction::Reboot),
+        ("poweroff", _) => power::request(power::PowerAction::PowerOff),
         (_, [role]) if role == "agent" => server::run(),
         (_, [role, arguments @ ..]) if role == "setsid" => server::setsid(arguments),
         _ => Err(anyhow!("this program must be process 1")),

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The few changes to network interfaces that a guest needs, through rtnetlink.
+//! The few changes to network interfaces and RDMA devices that a guest needs, through netlink.
 
+use std::iter;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use rustix::io::Errno;
 use rustix::net::{
-    recv, send, socket_with, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType,
+    netlink, recv, send, socket_with, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags,
+    SocketType,
 };
 
 use crate::read_value;
@@ -17,6 +20,7 @@ const HEADER_BYTES: usize = 16;
 const NLM_F_REQUEST: u16 = 0x1;
 const NLM_F_ACK: u16 = 0x4;
 const NLM_F_REPLACE: u16 = 0x100;
+const NLM_F_DUMP: u16 = 0x300;
 const NLM_F_CREATE: u16 = 0x400;
 const RTM_SETLINK: u16 = 19;
 const RTM_NEWADDR: u16 = 20;
@@ -26,6 +30,12 @@ const IFLA_MTU: u16 = 4;
 const IFA_LOCAL: u16 = 2;
 const IFA_F_NODAD: u8 = 0x2;
 const IFF_UP: u32 = 0x1;
+
+// From rdma/rdma_netlink.h. A message's type holds the client, RDMA_NL_NLDEV, above the command.
+const RDMA_NLDEV_CMD_GET: u16 = (5 << 10) + 1;
+const RDMA_NLDEV_CMD_SET: u16 = (5 << 10) + 2;
+const RDMA_NLDEV_ATTR_DEV_INDEX: u16 = 1;
+const RDMA_NLDEV_ATTR_DEV_NAME: u16 = 2;
 
 /// A network interface of the caller's namespace.
 pub struct Interface {
@@ -45,7 +55,7 @@ impl Interface {
         })
     }
 
-    /// Takes the interface down, and gives it another name.
+    /// Gives the interface another name. It may be up.
     pub fn rename(self, name: &str) -> Result<Self> {
         let renamed = self.set_link(0, &attribute(IFLA_IFNAME, format!("{name}\0").as_bytes())?);
         renamed.with_context(|| format!("cannot rename {} to {name}", self.name))?;
@@ -77,10 +87,16 @@ impl Interface {
         }
     }
 
+    /// Sets `flags` and `attributes`, and leaves the other flags as they are.
     fn set_link(&self, flags: u32, attributes: &[u8]) -> Result<()> {
         // struct ifinfomsg: the family and type, the index, the flags, and which of them to change.
-        let fixed = [0, self.index, flags, IFF_UP].map(u32::to_ne_bytes);
-        request(RTM_SETLINK, 0, &[fixed.as_flattened(), attributes].concat())
+        let fixed = [0, self.index, flags, flags].map(u32::to_ne_bytes);
+        request(
+            None,
+            RTM_SETLINK,
+            0,
+            &[fixed.as_flattened(), attributes].concat(),
+        )
     }
 
     fn change_address(&self, kind: u16, flags: u16, address: IpAddr) -> Result<()> {
@@ -94,11 +110,68 @@ impl Interface {
             self.index.to_ne_bytes(),
         ];
         request(
+            None,
             kind,
             flags,
             &[fixed.as_flattened(), &attribute(IFA_LOCAL, &octets)?].concat(),
         )
     }
+}
+
+/// Does what `rdma dev set OLD name NEW` does.
+pub fn rename_rdma_device(old: &str, new: &str) -> Result<()> {
+    let rename = || {
+        let attributes = [
+            attribute(RDMA_NLDEV_ATTR_DEV_INDEX, &rdma_device_index(old)?)?,
+            attribute(RDMA_NLDEV_ATTR_DEV_NAME, format!("{new}\0").as_bytes())?,
+        ];
+        request(
+            Some(netlink::RDMA),
+            RDMA_NLDEV_CMD_SET,
+            0,
+            &attributes.concat(),
+        )
+    };
+    rename().with_context(|| format!("cannot rename {old} to {new}"))
+}
+
+/// The kernel's index of an RDMA device, as the bytes of an attribute. sysfs does not show it.
+fn rdma_device_index(name: &str) -> Result<Vec<u8>> {
+    let socket = send_message(Some(netlink::RDMA), RDMA_NLDEV_CMD_GET, NLM_F_DUMP, &[])?;
+    let (name, mut buffer) = (format!("{name}\0"), vec![0; 32 * 1024]);
+    loop {
+        let (length, _) = recv(&socket, buffer.as_mut_slice(), RecvFlags::empty())?;
+        let mut rest = buffer.get(..length).unwrap_or_default();
+        // A datagram holds one message for each of several devices. Another type ends the list.
+        while let Some(&[a, b, c, d, low, high]) = rest.first_chunk() {
+            ensure!(
+                u16::from_ne_bytes([low, high]) == RDMA_NLDEV_CMD_GET,
+                "it is gone"
+            );
+            let length = usize::try_from(u32::from_ne_bytes([a, b, c, d]))?;
+            let body = rest
+                .get(HEADER_BYTES..length)
+                .context("a message is cut short")?;
+            let value = |wanted| attributes(body).find(|it| it.0 == wanted).map(|it| it.1);
+            if value(RDMA_NLDEV_ATTR_DEV_NAME) == Some(name.as_bytes()) {
+                return Ok(value(RDMA_NLDEV_ATTR_DEV_INDEX)
+                    .context("it has no index")?
+                    .into());
+            }
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}
+
+/// The type and the value of each attribute in the body of a message.
+fn attributes(mut body: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    iter::from_fn(move || {
+        let &[a, b, low, high] = body.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = body.get(4..length)?;
+        body = body.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((u16::from_ne_bytes([low, high]), value))
+    })
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Result<Vec<u8>> {
@@ -108,10 +181,10 @@ fn attribute(kind: u16, value: &[u8]) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Sends one message, and waits for the kernel's verdict.
-fn request(kind: u16, flags: u16, body: &[u8]) -> Result<()> {
+/// Sends one message on a new socket, and returns the socket. The `protocol` of rtnetlink is `None`.
+fn send_message(protocol: Option<Protocol>, kind: u16, flags: u16, body: &[u8]) -> Result<OwnedFd> {
     let length = u32::try_from(HEADER_BYTES + body.len())?;
-    let flags = flags | NLM_F_REQUEST | NLM_F_ACK;
+    let flags = flags | NLM_F_REQUEST;
     let sequence_and_port = [0; 8];
     let message = [
         &length.to_ne_bytes()[..],
@@ -124,10 +197,15 @@ fn request(kind: u16, flags: u16, body: &[u8]) -> Result<()> {
         AddressFamily::NETLINK,
         SocketType::RAW,
         SocketFlags::CLOEXEC,
-        None,
+        protocol,
     )?;
     send(&socket, &message.concat(), SendFlags::empty())?;
+    Ok(socket)
+}
 
+/// Sends one message, and waits until the kernel has carried it out or refused it.
+fn request(protocol: Option<Protocol>, kind: u16, flags: u16, body: &[u8]) -> Result<()> {
+    let socket = send_message(protocol, kind, flags | NLM_F_ACK, body)?;
     // After its header, the answer holds 0 or a negated errno.
     let mut answer = [0; HEADER_BYTES + 4];
     recv(&socket, &mut answer, RecvFlags::empty())?;

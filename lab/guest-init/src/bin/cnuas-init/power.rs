@@ -17,13 +17,13 @@ use crate::{complain, progress, write_value};
 static IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
-pub enum Action {
+pub enum PowerAction {
     Reboot,
     PowerOff,
 }
 
-impl Action {
-    /// The signal that asks init for this.
+impl PowerAction {
+    /// The signal that asks init for this action.
     fn signal(self) -> Signal {
         match self {
             Self::Reboot => Signal::INT,
@@ -32,21 +32,21 @@ impl Action {
     }
 }
 
-/// The commands. The host learns first, so that its next `vm exec` waits for the new boot, and so
-/// that it does not take a guest that stops for one that crashed.
-pub fn request(action: Action) -> Result<ExitCode> {
+/// The commands `reboot` and `poweroff`. They tell the host before they signal init. The next `vm
+/// exec` then waits for the new boot, and a guest that powers off is not reported as dead.
+pub fn request(action: PowerAction) -> Result<ExitCode> {
     ensure!(geteuid().is_root(), "only root can do this");
     progress::report(match action {
-        Action::Reboot => "booting",
-        Action::PowerOff => "off",
+        PowerAction::Reboot => "booting",
+        PowerAction::PowerOff => "off",
     })?;
     kill_process(Pid::INIT, action.signal())?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Makes init obey those commands from now on.
+/// Makes init act on the signals that [`request`] sends.
 pub fn obey_requests() -> Result<()> {
-    for action in [Action::Reboot, Action::PowerOff] {
+    for action in [PowerAction::Reboot, PowerAction::PowerOff] {
         let (mut receiver, sender) = UnixStream::pair()?;
         signal_hook::low_level::pipe::register(action.signal().as_raw(), sender)?;
         thread::Builder::new().spawn(move || {
@@ -66,16 +66,16 @@ pub fn is_shutting_down() -> bool {
     IS_SHUTTING_DOWN.load(Ordering::SeqCst)
 }
 
-fn shut_down(action: Action) -> Result<()> {
+fn shut_down(action: PowerAction) -> Result<()> {
     IS_SHUTTING_DOWN.store(true, Ordering::SeqCst);
-    // The command that asked gets time to return its status.
+    // Give `reboot` or `poweroff` time to return its exit status to the host.
     thread::sleep(Duration::from_millis(500));
-    // To Linux, "process group 1" is every process but init. Peers then see their connections close.
+    // This is `kill(-1)`: it kills every process but init, so peers see their connections close.
     let _ = kill_process_group(Pid::INIT, Signal::KILL);
     thread::sleep(Duration::from_millis(300));
     let key = match action {
-        Action::Reboot => "b",
-        Action::PowerOff => "o",
+        PowerAction::Reboot => "b",
+        PowerAction::PowerOff => "o",
     };
     write_value("/proc/sysrq-trigger", key)
 }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The second serial port, which the host reads to learn how far the guest is.
+//! Reports the guest's state to the host, as one word per line on the second serial port.
 
 use anyhow::{Context, Result};
 use rustix::fs::{open, Mode, OFlags};
 
 const PORT: &str = "/dev/ttyS1";
 
-/// Tells the host of a new state. Closing the port waits until the word has left.
+/// Tells the host of a new state. Returns once the word is sent, because closing the port drains
+/// it.
 pub fn report(state: &str) -> Result<()> {
     let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
     let line = format!("{state}\n");

@@ -38,14 +38,15 @@ pub fn mount_devices() -> Result<()> {
     mount("devtmpfs", "/dev", "devtmpfs", MountFlags::empty(), c"")
 }
 
-/// Leaves the initramfs for a root in which its upper layer lies over the read-only image.
+/// Switches to the real root: an overlay of the initramfs's [`UPPER_LAYER`] on the read-only image.
 pub fn switch() -> Result<()> {
     mount("/dev/vda", "/image", "ext4", MountFlags::RDONLY, c"")?;
     fs::create_dir("/work")?;
     let layers = format!("lowerdir=/image,upperdir={UPPER_LAYER},workdir=/work");
     let layers = std::ffi::CString::new(layers)?;
     mount("root", "/new", "overlay", MountFlags::empty(), &layers)?;
-    // After a bare chroot, programs could make no user namespace and enter no mount namespace.
+    // Move the mount before the chroot. After a chroot alone, programs could neither make a user
+    // namespace nor enter a mount namespace.
     env::set_current_dir("/new")?;
     mount_move(".", "/").context("cannot move the new root")?;
     chroot(".")?;
@@ -61,7 +62,8 @@ pub fn switch() -> Result<()> {
 }
 
 pub fn mount_share() -> Result<()> {
-    // Unless the host's root runs the lab, a file there belongs to root whoever has made it.
+    // Unless the host's root runs the lab, every file that a guest's user makes in /share belongs
+    // to root. Without NOSUID, any user could become root that way.
     mount(
         "share",
         "/share",

@@ -12,7 +12,7 @@ use std::thread;
 
 use anyhow::{bail, Context, Result};
 use cnuas_guest_init::agent::login::Login;
-use cnuas_guest_init::agent::{self, System};
+use cnuas_guest_init::agent::{self, JobLauncher};
 use cnuas_guest_init::{protocol, PROGRAM};
 use rustix::process::{self, ioctl_tiocsctty, setrlimit, Pid, Resource, Rlimit};
 
@@ -20,22 +20,22 @@ use crate::complain;
 
 /// The address of `mgmt0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
-/// Where QEMU's connections come from. Only root can use an address that the guest does not have, so
-/// no other user of the guest can pass for the host.
+/// The source address of the connections that QEMU forwards from the host. Only root can send from
+/// an address that the guest does not have, so no other user can pose as the host.
 const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
-/// The limits on open files that systemd gives: a program may raise the first up to the second.
+/// The soft and hard limits on open files, which are the same as under systemd.
 pub const USUAL_OPEN_FILES: u64 = 1024;
 const MOST_OPEN_FILES: u64 = 524_288;
 
-fn system() -> System {
-    System {
+fn launcher() -> JobLauncher {
+    JobLauncher {
         setsid: || role("setsid"),
         login: Box::new(Login::of_root),
     }
 }
 
-/// This program, in one of its other roles.
+/// A command that runs this program again, as `agent` or as `setsid`.
 fn role(name: &str) -> Command {
     let mut command = Command::new(PROGRAM);
     command.arg(name);
@@ -51,9 +51,9 @@ pub fn limit_open_files(count: u64) -> Result<()> {
 }
 
 /// The agent's socket. Init keeps it, so that no connection is refused while an agent starts.
-pub struct Listener(TcpListener);
+pub struct AgentListener(TcpListener);
 
-impl Listener {
+impl AgentListener {
     pub fn bind() -> Result<Self> {
         let listener = TcpListener::bind((GUEST_ADDRESS, protocol::PORT));
         Ok(Self(listener.context("cannot listen for the host")?))
@@ -66,19 +66,19 @@ impl Listener {
     }
 }
 
-/// The agent. Its standard input is the [`Listener`].
+/// The agent. Its standard input is the [`AgentListener`].
 pub fn run() -> Result<ExitCode> {
-    // Each job takes four.
+    // Each job takes four file descriptors.
     limit_open_files(MOST_OPEN_FILES)?;
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     loop {
-        // An error here concerns one connection, which anybody may have made.
+        // Ignore a failed connection. Any user can make one, and that must not end the agent.
         let Ok((stream, peer)) = listener.accept() else {
             continue;
         };
         if peer.ip() == HOST_ADDRESS && stream.set_nodelay(true).is_ok() {
-            // A connection always ends with an error, and the host knows why.
-            thread::Builder::new().spawn(move || agent::serve(stream, &system()))?;
+            // The result is dropped: `serve` always ends with an error, which the host reports.
+            thread::Builder::new().spawn(move || agent::serve(stream, &launcher()))?;
         }
     }
 }
@@ -99,7 +99,7 @@ pub fn setsid(arguments: &[OsString]) -> Result<ExitCode> {
     };
     let error = Command::new(program).args(arguments).exec();
     let program = program.to_string_lossy();
-    // The statuses are a shell's.
+    // Exit as a shell does when it cannot run a command.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
         complain(format_args!("{program}: command not found"));
         127

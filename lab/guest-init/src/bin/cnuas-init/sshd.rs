@@ -22,19 +22,19 @@ const LOG: &str = "/var/log/sshd.log";
 const LOG_PART_BYTES: usize = 256 * 1024;
 
 /// An sshd that may not be listening yet.
-pub struct Starting(Receiver<()>);
+pub struct StartingSshd(Receiver<()>);
 
-pub fn start() -> Result<Starting> {
+pub fn start() -> Result<StartingSshd> {
     let (sender, receiver) = mpsc::channel();
     if !Path::new(PROGRAM).exists() {
-        return Ok(Starting(receiver));
+        return Ok(StartingSshd(receiver));
     }
     ["/run/sshd", "/var/log"]
         .iter()
         .try_for_each(fs::create_dir_all)?;
     let mut command = Command::new(PROGRAM);
     command.args(["-o", &environment_option(&read_value("/etc/environment"))]);
-    // It stays in the foreground, and logs to its standard error.
+    // These options keep sshd in the foreground, and make it log to its standard error.
     command
         .args(["-D", "-e", "-o", "LogLevel=INFO"])
         .process_group(0);
@@ -53,15 +53,16 @@ pub fn start() -> Result<Starting> {
             if line.starts_with(b"Server listening") {
                 drop(sender.take());
             }
-            // A root that is full costs only the log.
+            // If the root file system is full, the line is lost and sshd goes on.
             let _ = rotation::append(Path::new(LOG), &line, LOG_PART_BYTES);
             line.clear();
         }
     })?;
-    Ok(Starting(receiver))
+    Ok(StartingSshd(receiver))
 }
 
-/// sshd reads `/etc/environment` only through PAM, which is slow under emulation.
+/// Turns `/etc/environment` into a `SetEnv` option. sshd itself reads that file only through PAM,
+/// which is slow under emulation.
 fn environment_option(environment: &str) -> String {
     let variables = common_variables(environment).into_iter();
     variables.fold("SetEnv".into(), |option, (name, value)| {
@@ -70,8 +71,8 @@ fn environment_option(environment: &str) -> String {
     })
 }
 
-impl Starting {
-    /// Waits until sshd listens, or has ended. Either drops the channel's sender.
+impl StartingSshd {
+    /// Waits until sshd listens or has ended. In both cases the log's thread drops the sender.
     pub fn wait(self) {
         let _ = self.0.recv();
     }

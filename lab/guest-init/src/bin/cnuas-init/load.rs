@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! `cnuas-load`: loads the modules, configures the adapters, and waits for their links.
+
+use std::ffi::{CString, OsString};
+use std::fs::File;
+use std::net::Ipv6Addr;
+use std::path::Path;
+use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{bail, Context, Result};
+use cnuas_guest_init::settings::ExpectedLink;
+use rustix::io::Errno;
+use rustix::system::finit_module;
+
+use crate::addresses;
+use crate::devices::DeviceKind::{self, Ethernet, Ipoib, Rdma};
+use crate::devices::{name_in_order, Adapter};
+use crate::{complain, read_settings, read_value};
+
+/// The exit status of `cnuas-load` when the driver works and a link does not.
+pub const NO_LINK: u8 = 2;
+
+const MODULES: &str = "/usr/lib/cnuas";
+
+/// `cnuas-load [net]`. With `net`, it leaves `cnuas_ib` alone and waits only for the carriers.
+pub fn command(arguments: &[OsString]) -> Result<ExitCode> {
+    let only_net = match arguments {
+        [] => false,
+        [word] if word == "net" => true,
+        _ => bail!("usage: cnuas-load [net]"),
+    };
+    let settings = read_settings()?;
+    let adapters = load_net(Adapter::all(&settings))?;
+    let links = if only_net {
+        adapters
+            .iter()
+            .try_for_each(|it| await_carrier(it, Ethernet))
+    } else {
+        load_ib(&adapters, &settings.name)?;
+        adapters.iter().try_for_each(await_link)
+    };
+    Ok(links.map_or_else(
+        |error| {
+            complain(format_args!("cnuas-load: {error}"));
+            ExitCode::from(NO_LINK)
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+/// Returns the adapters whose netdevs are in the caller's network namespace.
+fn load_net(mut adapters: Vec<Adapter>) -> Result<Vec<Adapter>> {
+    load_module(MODULES, "cnuas_net")?;
+    let has_netdev = |adapter: &Adapter| adapter.name(Ethernet).is_some();
+    for adapter in &adapters {
+        // The netdev of an adapter that has its driver may be in another namespace. That is an
+        // error only if this namespace has no netdev at all.
+        let address = adapter.pci_address();
+        await_that(
+            &format!("the adapter (PCI {address}) has no netdev; see dmesg"),
+            || adapter.has_driver() && adapters.iter().any(has_netdev),
+        )?;
+    }
+    adapters.retain(has_netdev);
+
+    let _lock = addresses::lock()?;
+    name_in_order(&adapters, Ethernet)?;
+    for adapter in &adapters {
+        if is_on_infiniband(adapter) {
+            addresses::bring_ethernet_up(adapter)?;
+        } else {
+            addresses::put_on_ethernet(adapter)?;
+        }
+    }
+    Ok(adapters)
+}
+
+fn load_ib(adapters: &[Adapter], host_name: &str) -> Result<()> {
+    load_module(MODULES, "cnuas_ib")?;
+    for adapter in adapters {
+        await_that(
+            &format!("there is no {}; see dmesg", adapter.label(Rdma)),
+            || !port_attribute(adapter, "link_layer").is_empty(),
+        )?;
+    }
+    let _lock = addresses::lock()?;
+    name_in_order(adapters, Rdma)?;
+    for adapter in adapters.iter().filter(|it| is_on_infiniband(it)) {
+        addresses::put_on_ipoib(adapter, adapters, host_name)?;
+    }
+    Ok(())
+}
+
+fn await_link(adapter: &Adapter) -> Result<()> {
+    let (settings, device) = (adapter.settings, adapter.label(Rdma));
+    let state = || port_attribute(adapter, "state");
+    let is_active = || state() == "4: ACTIVE";
+    if settings.link == ExpectedLink::Down {
+        return Ok(());
+    }
+    if is_on_infiniband(adapter) {
+        await_that(&format!("{device} has no link"), || {
+            !matches!(&*state(), "" | "1: DOWN")
+        })?;
+        if settings.link == ExpectedLink::Unmanaged && !is_active() {
+            return Ok(());
+        }
+        await_that(
+            &format!("no subnet manager has made {device} active"),
+            is_active,
+        )?;
+        return await_carrier(adapter, Ipoib);
+    }
+    await_carrier(adapter, Ethernet)?;
+    await_that(&format!("{device} has no active port"), is_active)?;
+    if addresses::is_enslaved(adapter, Ethernet) {
+        return Ok(());
+    }
+    for gid in [settings.address.to_ipv6_mapped(), settings.address6] {
+        let complaint = format!("{device} has no GID for {}", gid.to_canonical());
+        await_that(&complaint, || has_gid(adapter, gid))?;
+    }
+    Ok(())
+}
+
+fn await_carrier(adapter: &Adapter, netdev: DeviceKind) -> Result<()> {
+    let has_carrier = || adapter.attribute(netdev, "carrier") == "1";
+    await_that(
+        &format!("{} has no carrier", adapter.label(netdev)),
+        has_carrier,
+    )
+}
+
+/// Fails with `complaint` if `condition` stays false for 300 attempts, which take at least 15 s.
+///
+/// A deadline would expire too early on a busy host, where the guest's clock runs on while the
+/// guest is not scheduled.
+pub fn await_that(complaint: &str, condition: impl Fn() -> bool) -> Result<()> {
+    for _ in 0..300 {
+        if condition() {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+    bail!("{complaint}")
+}
+
+/// Loads a module that depends on no other, with its parameters from the kernel's command line.
+pub fn load_module(folder: &str, name: &str) -> Result<()> {
+    if Path::new("/sys/module").join(name).exists() {
+        return Ok(());
+    }
+    let command_line = read_value("/proc/cmdline");
+    let parameters = command_line
+        .split(' ')
+        .filter_map(|word| word.strip_prefix(name)?.strip_prefix('.'));
+    let load = || {
+        let parameters = CString::new(parameters.collect::<Vec<_>>().join(" "))?;
+        match finit_module(File::open(format!("{folder}/{name}.ko"))?, &parameters, 0) {
+            Err(Errno::EXIST) => Ok(()),
+            result => anyhow::Ok(result?),
+        }
+    };
+    load().with_context(|| format!("could not load {name}"))
+}
+
+fn port_attribute(adapter: &Adapter, name: &str) -> String {
+    adapter.attribute(Rdma, &format!("ports/1/{name}"))
+}
+
+pub fn is_on_infiniband(adapter: &Adapter) -> bool {
+    port_attribute(adapter, "link_layer") == "InfiniBand"
+}
+
+fn has_gid(adapter: &Adapter, gid: Ipv6Addr) -> bool {
+    let mut gids = (0..)
+        .map(|index| port_attribute(adapter, &format!("gids/{index}")))
+        .take_while(|text| !text.is_empty());
+    gids.any(|text| text.parse() == Ok(gid))
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Running commands and shells in a guest, through its agent.
+
+mod connector;
+pub mod relay;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex};
+
+use cnuas_guest_init::protocol::{Message, Reply, Request, CHUNK_BYTES, MAX_COMMAND_BYTES, WINDOW};
+
+use self::connector::AgentConnection;
+pub use self::connector::AgentConnector;
+use crate::{CancelToken, Guest, Job, Result, WindowSize};
+
+/// The most output that [`Guest::run`] collects.
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+/// The job that runs a program with its arguments. Fails if `words` are too long.
+pub fn command_job(words: impl IntoIterator<Item: Into<OsString>>) -> Result<Job> {
+    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    let bytes: usize = words.iter().map(|word| word.len() + 1).sum();
+    let bytes = bytes.saturating_sub(1);
+    ensure!(
+        bytes <= MAX_COMMAND_BYTES,
+        InvalidInput,
+        "the command is {bytes} bytes long and the limit is {MAX_COMMAND_BYTES}; pass data on standard input"
+    );
+    // The protocol ends each word with a zero byte.
+    let has_zero = words
+        .iter()
+        .any(|word| word.as_encoded_bytes().contains(&0));
+    ensure!(!has_zero, InvalidInput, "a command cannot hold a zero byte");
+    Ok(Job::Command(words))
+}
+
+/// What a job has done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobEvent {
+    /// The job wrote this to its standard output, or to its terminal.
+    Stdout(Vec<u8>),
+    /// The job wrote this to its standard error.
+    Stderr(Vec<u8>),
+    /// The job ended with this status, as a shell would give it. This event is the last.
+    Exit(u8),
+}
+
+/// How a command ended, and all that it printed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobOutcome {
+    /// The exit status, as a shell would give it.
+    pub status: u8,
+    /// The standard output.
+    pub stdout: Vec<u8>,
+    /// The standard error.
+    pub stderr: Vec<u8>,
+}
+
+impl Guest {
+    /// Starts `job` as root. If the guest is booting, waits for it first.
+    pub fn start_job(&self, job: Job, cancel: &CancelToken) -> Result<RunningJob> {
+        let connection = AgentConnector::new(self).wait(cancel)?;
+        let socket = Arc::new(Mutex::new(connection.socket.try_clone()?));
+        let (window, unacknowledged_input) = mpsc::sync_channel(WINDOW);
+        let input = JobInput { socket, window };
+        input.send(&Request::Run(job));
+        Ok(RunningJob {
+            connection,
+            input,
+            unacknowledged_input,
+            owes_acknowledgement: false,
+        })
+    }
+
+    /// Runs a command with no input, and collects its output. Fails if that is over 16 MiB.
+    pub fn run(
+        &self,
+        words: impl IntoIterator<Item: Into<OsString>>,
+        cancel: &CancelToken,
+    ) -> Result<JobOutcome> {
+        let mut job = self.start_job(command_job(words)?, cancel)?;
+        job.input().close();
+        let mut outcome = JobOutcome::default();
+        loop {
+            match job.next_event(cancel)? {
+                JobEvent::Stdout(data) => outcome.stdout.extend(data),
+                JobEvent::Stderr(data) => outcome.stderr.extend(data),
+                JobEvent::Exit(status) => return Ok(JobOutcome { status, ..outcome }),
+            }
+            ensure!(
+                outcome.stdout.len() + outcome.stderr.len() <= MAX_OUTPUT_BYTES,
+                InvalidInput,
+                "the command printed over {} MiB",
+                MAX_OUTPUT_BYTES >> 20
+            );
+        }
+    }
+}
+
+/// A job in a guest. Dropping this kills the job, with all of its session.
+pub struct RunningJob {
+    connection: AgentConnection,
+    input: JobInput,
+    /// Holds one item for each chunk of input that the agent has not acknowledged.
+    unacknowledged_input: Receiver<()>,
+    /// Whether the last event was output. It is acknowledged when the caller asks for the next
+    /// event, so that a slow caller slows the job.
+    owes_acknowledgement: bool,
+}
+
+impl RunningJob {
+    /// The job's standard input and terminal, for use by other threads.
+    pub fn input(&self) -> JobInput {
+        self.input.clone()
+    }
+
+    /// Waits for the job's next output, or its end.
+    pub fn next_event(&mut self, cancel: &CancelToken) -> Result<JobEvent> {
+        if std::mem::take(&mut self.owes_acknowledgement) {
+            self.input.send(&Request::OutputTaken);
+        }
+        let output = loop {
+            cancel.check()?;
+            match self.connection.take_reply()? {
+                None => {
+                    let read = self.connection.read();
+                    read.map_err(|_| error!(JobLost, "the connection to the guest broke"))?;
+                }
+                Some(Reply::Stdout(data)) => break JobEvent::Stdout(data),
+                Some(Reply::Stderr(data)) => break JobEvent::Stderr(data),
+                Some(Reply::InputTaken) => _ = self.unacknowledged_input.try_recv(),
+                Some(Reply::Pong) => {}
+                Some(Reply::Exit(status)) => return Ok(JobEvent::Exit(status)),
+                Some(Reply::Failed(reason)) => bail!(JobLost, "{reason}"),
+            }
+        };
+        self.owes_acknowledgement = true;
+        Ok(output)
+    }
+}
+
+impl Drop for RunningJob {
+    fn drop(&mut self) {
+        // A `JobInput` that outlives us would keep the connection open, and the job alive.
+        let _ = self.connection.socket.shutdown(Shutdown::Both);
+    }
+}
+
+/// The sending side of a [`RunningJob`].
+#[derive(Clone)]
+pub struct JobInput {
+    socket: Arc<Mutex<UnixStream>>,
+    window: SyncSender<()>,
+}
+
+impl JobInput {
+    /// Sends `data` to the job's standard input. Fails once the [`RunningJob`] has been dropped.
+    ///
+    /// This blocks while the job is behind with its reading. Another thread must meanwhile call
+    /// [`RunningJob::next_event`], which receives the acknowledgements.
+    pub fn write(&self, data: &[u8]) -> Result<()> {
+        for chunk in data.chunks(CHUNK_BYTES) {
+            self.window
+                .send(())
+                .map_err(|_| error!(Conflict, "the job has ended"))?;
+            self.send(&Request::Input(chunk.into()));
+        }
+        Ok(())
+    }
+
+    /// Ends the job's standard input.
+    pub fn close(&self) {
+        self.send(&Request::InputEnd);
+    }
+
+    /// Changes the size of the job's terminal.
+    pub fn resize(&self, size: WindowSize) {
+        self.send(&Request::Resize(size));
+    }
+
+    /// Ignores a failure, because [`RunningJob::next_event`] reports a broken connection.
+    fn send(&self, request: &Request) {
+        if let Ok(mut socket) = self.socket.lock() {
+            let _ = socket.write_all(&request.frame(0));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_past_the_limit_is_refused() {
+        let command = |bytes| command_job(["x".repeat(bytes), "y".into()]);
+        assert!(command(MAX_COMMAND_BYTES - 2).is_ok());
+        let error = command(MAX_COMMAND_BYTES - 1).unwrap_err();
+        assert!(error.to_string().contains("the limit is 100000"));
+    }
+
+    #[test]
+    fn a_zero_byte_cannot_split_an_argument() {
+        let error = command_job(["echo", "a\0b"]).unwrap_err();
+        assert_eq!(error.kind(), crate::ErrorKind::InvalidInput);
+    }
+}

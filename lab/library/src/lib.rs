@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Starts and drives labs. The `cnuas` command is a front end to this library.
+//!
+//! ```text
+//! let host = Host::from_environment("/usr")?;
+//! let cancel = CancelToken::default();
+//! let plan = cnuas_lab::plan(&Options::default())?;
+//! let owned = host.start(&"demo".parse()?, plan, AccelChoice::Auto, &cancel, &|_| {})?;
+//! let guest = owned.lab().guest(&"vm-a".parse()?)?;
+//! let outcome = guest.run(["ibv_devices"], &cancel)?;
+//! owned.remove()?;
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Start, find and remove labs; check the installation | [`Host`] |
+//! | Read a lab's state, and follow its [`Event`]s | [`Lab`] |
+//! | Start and stop a guest, and run commands in it | [`Guest`] |
+//! | Read and set switches, and capture frames | [`Fabric`] |
+//!
+//! The library prints nothing, keeps no global state and installs no signal handler. Calls block.
+//! Those that can take long accept a [`CancelToken`], and report to a [`ProgressSink`].
+//!
+//! No supervisor runs behind a lab. A lab is a folder of sockets, logs and pid files, so any process
+//! of the same user can drive it. Its processes inherit each file descriptor of the caller's that is
+//! not close-on-exec.
+
+#[macro_use]
+mod error;
+
+mod accel;
+mod archive;
+mod cancel;
+mod events;
+mod exec;
+mod fabric;
+mod files;
+mod guest;
+mod health;
+pub mod helpers;
+mod host;
+mod inventory;
+mod key;
+mod lab;
+mod lab_id;
+mod log;
+mod manifest;
+mod memory;
+mod owner;
+mod process;
+mod progress;
+mod qemu;
+mod qemu_support;
+mod share;
+mod shortage;
+mod start;
+mod summary;
+
+pub use accel::Accel;
+pub use cancel::CancelToken;
+pub use cnuas_guest_init::protocol::{Job, WindowSize};
+pub use cnuas_lab_file::names::{LabName, Name, PortName};
+pub use cnuas_lab_file::options::{AccelChoice, Options};
+pub use cnuas_lab_file::plan::{GuestPlan, Plan, SwitchPort};
+pub use error::{Error, ErrorKind, Result};
+pub use events::{Event, Events};
+pub use exec::{command_job, JobEvent, JobInput, JobOutcome, RunningJob};
+pub use fabric::{Fabric, NamedPartition, OnSwitch, OutsideAdapter, Switch, SwitchCapture};
+pub use guest::{Guest, GuestState};
+pub use health::HealthCheck;
+pub use host::Host;
+pub use inventory::{InventoryItem, PartKind, PartVersion};
+pub use lab::{Lab, LabState};
+pub use lab_id::LabId;
+pub use owner::OwnedLab;
+pub use progress::{Progress, ProgressSink};
+pub use summary::{AdapterSummary, GuestSummary, LabSummary};
+
+use error::WithKind;
+
+/// Plans the lab that `options` ask for, and reads their lab file if they name one.
+pub fn plan(options: &Options) -> Result<Plan> {
+    cnuas_lab_file::lab_file::plan(options).with_kind(ErrorKind::InvalidInput)
+}
