@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use cnuas_management_protocol::Link;
+use cnuas_management_protocol::LinkState;
 use serde::Serialize;
 
 use crate::{CancelToken, GuestState, Lab, LabId, LabState, Name, Result};
@@ -41,7 +41,7 @@ pub enum Event {
         /// The port of that switch.
         port: u8,
         /// The new state.
-        state: Link,
+        state: LinkState,
     },
     /// The lab no longer exists. This event is the last.
     Removed,

@@ -13,7 +13,7 @@ pub const QUEUE_PAIRS_PER_PAGE: usize = 256;
 
 /// A built-in adapter. While no VM is connected, it reports its state after power-on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Adapter {
+pub struct AdapterReport {
     /// The switch port that holds it.
     pub port: u8,
     /// Its permanent address.

@@ -20,8 +20,8 @@ impl Capture {
     }
 
     /// A handle with which another thread can end the capture.
-    pub fn stopper(&self) -> io::Result<Stopper> {
-        self.stream.get_ref().try_clone().map(Stopper)
+    pub fn stopper(&self) -> io::Result<CaptureStopper> {
+        self.stream.get_ref().try_clone().map(CaptureStopper)
     }
 }
 
@@ -33,9 +33,9 @@ impl Read for Capture {
 
 /// Ends a [`Capture`].
 #[derive(Debug)]
-pub struct Stopper(UnixStream);
+pub struct CaptureStopper(UnixStream);
 
-impl Stopper {
+impl CaptureStopper {
     /// Asks the switch to end the capture. The reader still gets the frames captured so far, and
     /// then the statistics.
     pub fn stop(&self) {

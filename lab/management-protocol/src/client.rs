@@ -13,8 +13,8 @@ use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFla
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Attached, Capture, CaptureStatus, FdbEntry, ForwardingTables, Inventory, Manager, Port,
-    QueuePair, QueuePairPage, Reply, Request, RunDir, Status,
+    Attached, Capture, CaptureStatus, FdbEntry, ForwardingTables, Inventory, ManagerReport,
+    PortReport, QueuePair, QueuePairPage, Reply, Request, RunDir, Status,
 };
 
 /// Why a request failed.
@@ -59,7 +59,7 @@ impl Client {
     }
 
     /// All ports, in order.
-    pub fn ports(&self) -> Result<Vec<Port>, Error> {
+    pub fn ports(&self) -> Result<Vec<PortReport>, Error> {
         self.call(&Request::Ports {})
     }
 
@@ -113,7 +113,7 @@ impl Client {
     }
 
     /// The subnet manager's settings and state.
-    pub fn manager(&self) -> Result<Manager, Error> {
+    pub fn manager(&self) -> Result<ManagerReport, Error> {
         self.call(&Request::Manager {})
     }
 

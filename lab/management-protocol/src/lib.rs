@@ -15,11 +15,12 @@ mod qemu;
 mod run_dir;
 mod subnet;
 
-pub use adapter::{Adapter, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
-pub use capture::{Capture, Stopper};
+pub use adapter::{AdapterReport, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
+pub use capture::{Capture, CaptureStopper};
 pub use client::{Client, Error};
 pub use port::{
-    Counters, Holds, InfinibandPort, Layer, Link, Peer, Port, PortState, PriorityCounters, Role,
+    Counters, InfinibandPort, Layer, LinkPeer, LinkState, PortAttachment, PortReport, PortRole,
+    PortState, PriorityCounters,
 };
 pub use protocol::{
     Attached, CaptureStatus, FdbEntry, Inventory, Problem, Reply, Request, Status, MAX_CAPTURES,
@@ -27,4 +28,4 @@ pub use protocol::{
 };
 pub use qemu::{adapter_options, own_prefix, plugin_option};
 pub use run_dir::RunDir;
-pub use subnet::{ForwardingTables, LinearEntry, Manager, ManagerState, MulticastEntry};
+pub use subnet::{ForwardingTables, LinearEntry, ManagerReport, ManagerState, MulticastEntry};

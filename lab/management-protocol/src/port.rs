@@ -9,23 +9,23 @@ use serde::{Deserialize, Serialize};
 
 /// One port of the switch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Port {
+pub struct PortReport {
     /// Its number, from 0.
     pub port: u8,
     /// What it is meant for.
-    pub role: Role,
+    pub role: PortRole,
     /// Which link layers it may carry.
     pub mode: Mode,
     /// The link layer that it carries now.
     pub layer: Layer,
     /// What is plugged into it.
-    pub holds: Holds,
+    pub holds: PortAttachment,
     /// The socket that it connects to, or the name of its TAP device.
     pub target: Option<String>,
     /// What is connected to it, even if the link is down.
-    pub peer: Option<Peer>,
+    pub peer: Option<LinkPeer>,
     /// The state of its link.
-    pub link: Link,
+    pub link: LinkState,
     /// Whether it forwards no Ethernet frames, because they would go round a loop.
     pub blocked: bool,
     /// Its place in the subnet, if it carries InfiniBand.
@@ -45,7 +45,7 @@ pub struct Port {
 /// What a port is meant for. It is a label: all ports forward alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum PortRole {
     /// A guest.
     Host,
     /// Another switch.
@@ -67,7 +67,7 @@ pub enum Layer {
 /// What a port holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Holds {
+pub enum PortAttachment {
     /// A built-in adapter, which a VM reaches at `nic_N.sock`.
     Nic,
     /// The socket `port_N.sock`, for a peer that sends frames with the link header.
@@ -83,7 +83,7 @@ pub enum Holds {
 /// What is at the other end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Peer {
+pub enum LinkPeer {
     /// An adapter: built in, or `cnuas-vnic`.
     Adapter,
     /// Another switch.
@@ -95,7 +95,7 @@ pub enum Peer {
 /// The state of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Link {
+pub enum LinkState {
     /// A peer is connected, and frames can pass.
     Up,
     /// Nothing is connected, an end has disabled the link, or the ends insist on different layers.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cnuas_switch_settings::{ManagerChange, ManagerSettings, PortChange, PortSettings};
 use serde::{Deserialize, Serialize};
 
-use crate::Adapter;
+use crate::AdapterReport;
 
 /// The longest request, with its line feed.
 pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
@@ -31,7 +31,7 @@ pub const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum Request {
     /// Answered with a [`Status`].
     Status {},
-    /// Answered with a list of [`crate::Port`], in order.
+    /// Answered with a list of [`crate::PortReport`], in order.
     Ports {},
     /// Answered with a list of [`FdbEntry`], ordered by VLAN and address.
     Fdb {},
@@ -81,7 +81,7 @@ pub enum Request {
     Change(PortChange),
     /// Answered with [`crate::ForwardingTables`].
     Lft {},
-    /// Answered with a [`crate::Manager`].
+    /// Answered with a [`crate::ManagerReport`].
     Manager {},
     /// Replaces the subnet manager's settings. Answered with `null`.
     ConfigureManager {
@@ -169,7 +169,7 @@ pub struct Inventory {
     /// How many ports it has.
     pub ports: usize,
     /// Its built-in adapters, in the order of their ports.
-    pub adapters: Vec<Adapter>,
+    pub adapters: Vec<AdapterReport>,
 }
 
 /// Something that keeps a port from working.

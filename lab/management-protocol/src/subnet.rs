@@ -37,7 +37,7 @@ pub struct MulticastEntry {
 
 /// The switch's built-in subnet manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Manager {
+pub struct ManagerReport {
     /// Its settings.
     pub settings: ManagerSettings,
     /// Its role in the subnet.

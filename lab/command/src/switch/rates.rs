@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_management_protocol::Port;
+use cnuas_management_protocol::PortReport;
 
 use super::telemetry::{link, total};
 
@@ -39,7 +39,7 @@ pub struct PortHistory {
 }
 
 impl PortHistory {
-    pub fn record(&mut self, port: &Port, time: Duration) {
+    pub fn record(&mut self, port: &PortReport, time: Duration) {
         self.port = port.port;
         self.link = link(port);
         let counters = [

@@ -4,14 +4,14 @@
 
 use anyhow::Result;
 use cnuas_lab::{Fabric, OnSwitch, PortName, Switch};
-use cnuas_management_protocol::{Port, PriorityCounters};
+use cnuas_management_protocol::{PortReport, PriorityCounters};
 
 use super::rates::in_units;
 use super::PortColumn;
 use crate::listing::{self, word};
 
 /// The LINK column: `up`, `down` or `blocked`, or on InfiniBand the port's state.
-pub fn link(port: &Port) -> String {
+pub fn link(port: &PortReport) -> String {
     match &port.infiniband {
         Some(infiniband) => word(infiniband.state),
         None if port.blocked => word("blocked"),
@@ -20,7 +20,7 @@ pub fn link(port: &Port) -> String {
 }
 
 /// One of a port's counters, over all priorities.
-pub fn total(port: &Port, counter: fn(&PriorityCounters) -> u64) -> u64 {
+pub fn total(port: &PortReport, counter: fn(&PriorityCounters) -> u64) -> u64 {
     port.priorities.iter().map(counter).sum()
 }
 
@@ -77,7 +77,7 @@ pub(super) fn ports(fabric: &Fabric, name: Option<&PortName>, json: bool) -> Res
     drops_and_faults(&ports, column)
 }
 
-fn priorities(ports: &[OnSwitch<Port>], column: PortColumn, with_idle: bool) -> Result<()> {
+fn priorities(ports: &[OnSwitch<PortReport>], column: PortColumn, with_idle: bool) -> Result<()> {
     let headings = [
         "PORT",
         "PRIORITY",
@@ -118,7 +118,7 @@ fn priorities(ports: &[OnSwitch<Port>], column: PortColumn, with_idle: bool) -> 
 }
 
 /// Prints how many frames were dropped for each reason, and how many each kind of fault harmed.
-fn drops_and_faults(ports: &[OnSwitch<Port>], column: PortColumn) -> Result<()> {
+fn drops_and_faults(ports: &[OnSwitch<PortReport>], column: PortColumn) -> Result<()> {
     let mut rows = Vec::new();
     for OnSwitch { switch, report, .. } in ports {
         let drops = report.counters.drops.iter();

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use cnuas_lab::{AccelChoice, CancelToken, ErrorKind, Event, GuestState, LabState, Options};
 use cnuas_lab::{OwnedLab, PortName, Progress, ProgressSink, Result};
-use cnuas_management_protocol::Link;
+use cnuas_management_protocol::LinkState;
 
 use crate::install::{crash, eventually, Install, HANGS};
 use crate::REACHED;
@@ -167,10 +167,10 @@ fn events_give_the_present_state_and_then_what_other_processes_change() {
     assert_eq!(next(1), [guest(GuestState::Up)]);
     assert_eq!(
         next(10),
-        Vec::from_iter((0..10).map(|port| link(port, Link::Up)))
+        Vec::from_iter((0..10).map(|port| link(port, LinkState::Up)))
     );
     cnuas.ok("switch fault 3 --down");
-    assert_eq!(next(1), [link(3, Link::Down)]);
+    assert_eq!(next(1), [link(3, LinkState::Down)]);
     cnuas.ok("vm down vm-a");
     assert_eq!(next(1), [guest(GuestState::Down)]);
     crash(&cnuas.column("lab list", "switch_pid")[0]);

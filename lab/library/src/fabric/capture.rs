@@ -5,7 +5,7 @@
 use std::io::{self, Read};
 use std::num::NonZeroU64;
 
-use cnuas_management_protocol::{Capture, CaptureStatus, Client, Stopper};
+use cnuas_management_protocol::{Capture, CaptureStatus, CaptureStopper, Client};
 
 use super::{Fabric, Target};
 use crate::error::Context;
@@ -55,7 +55,7 @@ impl SwitchCapture {
     }
 
     /// A handle with which another thread can end the capture.
-    pub fn stopper(&self) -> Result<Stopper> {
+    pub fn stopper(&self) -> Result<CaptureStopper> {
         Ok(self.stream.stopper()?)
     }
 

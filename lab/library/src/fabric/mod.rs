@@ -11,7 +11,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cnuas_lab_file::plan::PortSelection;
-use cnuas_management_protocol::{Client, FdbEntry, ForwardingTables, Holds, Manager, Port};
+use cnuas_management_protocol::{
+    Client, FdbEntry, ForwardingTables, ManagerReport, PortAttachment, PortReport,
+};
 use cnuas_management_protocol::{QueuePair, RunDir, Status};
 use cnuas_switch_settings::{Changed, ManagerChange};
 use serde::Serialize;
@@ -100,7 +102,7 @@ impl Fabric {
     }
 
     /// The state, settings and counters of the ports that `name` stands for.
-    pub fn ports(&self, name: &PortName) -> Result<Vec<OnSwitch<Port>>> {
+    pub fn ports(&self, name: &PortName) -> Result<Vec<OnSwitch<PortReport>>> {
         let mut rows = Vec::new();
         for target in self.targets(name)? {
             let reports = target.ports()?.into_iter();
@@ -116,7 +118,7 @@ impl Fabric {
         let is_one_port = matches!(targets.as_slice(), [only] if only.port.is_some());
         for target in targets {
             for port in target.ports()? {
-                if port.holds == Holds::Nic || is_one_port {
+                if port.holds == PortAttachment::Nic || is_one_port {
                     let reports = target.switch.client.queue_pairs(port.port)?.into_iter();
                     rows.extend(reports.map(|it| target.switch.with_names(it.port, it)));
                 }
@@ -169,7 +171,7 @@ impl Fabric {
 }
 
 impl Target<'_> {
-    fn ports(&self) -> Result<Vec<Port>> {
+    fn ports(&self) -> Result<Vec<PortReport>> {
         let mut ports = self.switch.client.ports()?;
         if let Some(number) = self.port {
             let last = ports.len().saturating_sub(1);
@@ -202,7 +204,7 @@ impl Switch<'_> {
     }
 
     /// The state, settings and counters of every port.
-    pub fn ports(&self) -> Result<Vec<Port>> {
+    pub fn ports(&self) -> Result<Vec<PortReport>> {
         Ok(self.client.ports()?)
     }
 
@@ -217,7 +219,7 @@ impl Switch<'_> {
     }
 
     /// The settings and state of the switch's subnet manager.
-    pub fn manager(&self) -> Result<Manager> {
+    pub fn manager(&self) -> Result<ManagerReport> {
         Ok(self.client.manager()?)
     }
 

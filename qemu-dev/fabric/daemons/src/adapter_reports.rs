@@ -11,7 +11,7 @@ use cnuas_wire::{Layer, MacAddr};
 
 use crate::vm::{GuestBus, Vm};
 
-pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::Adapter {
+pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::AdapterReport {
     let nic = match vm {
         Some(vm) => vm.nic(),
         None => &Nic::new(GuestBus::default(), mac),
@@ -20,7 +20,7 @@ pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::A
     let counters = summary.counters.named();
     let pauses = ("pauses_received", summary.pauses.0.iter().sum());
     let counters = counters.chain([pauses]);
-    api::Adapter {
+    api::AdapterReport {
         port,
         mac: mac.to_string(),
         guid: summary.guid.to_string(),

@@ -5,9 +5,9 @@
 use cnuas_engine::Engine;
 use cnuas_ib_subnet_manager::{ElectionState, SubnetManager};
 use cnuas_management_protocol::{
-    self as api, Counters, FdbEntry, ForwardingTables, Holds, InfinibandPort, Inventory,
-    LinearEntry, Link, Manager, ManagerState, MulticastEntry, PriorityCounters, Problem, Role,
-    Status,
+    self as api, Counters, FdbEntry, ForwardingTables, InfinibandPort, Inventory, LinearEntry,
+    LinkState, ManagerReport, ManagerState, MulticastEntry, PortAttachment, PortRole,
+    PriorityCounters, Problem, Status,
 };
 use cnuas_switch::{DropReason, LaneCounters, PeerKind, PortId, PortState, Switch};
 use cnuas_wire::{Layer, Lid, Time};
@@ -73,21 +73,26 @@ pub fn inventory(engine: &Engine, hosted: &HostedSwitch) -> Inventory {
     }
 }
 
-pub fn ports(engine: &Engine, hosted: &HostedSwitch) -> Vec<api::Port> {
+pub fn ports(engine: &Engine, hosted: &HostedSwitch) -> Vec<api::PortReport> {
     let ports = hosted.ports();
     let described = ports.map(|(id, port)| describe(engine, hosted, id, port));
     described.collect()
 }
 
-fn describe(engine: &Engine, hosted: &HostedSwitch, id: PortId, port: &AttachedPort) -> api::Port {
+fn describe(
+    engine: &Engine,
+    hosted: &HostedSwitch,
+    id: PortId,
+    port: &AttachedPort,
+) -> api::PortReport {
     let switch = &engine[hosted.switch()];
     let (link, settings, counters) = (switch.link(id), switch.settings(id), switch.counters(id));
     let (holds, target) = match &port.attachment {
-        Attachment::Nic(_) => (Holds::Nic, None),
-        Attachment::Socket(Framing::Header) => (Holds::Socket, None),
-        Attachment::Socket(Framing::Bare) => (Holds::Bare, None),
-        Attachment::Cable(socket) => (Holds::Cable, Some(socket.display().to_string())),
-        Attachment::Tap(name) => (Holds::Tap, Some(name.clone())),
+        Attachment::Nic(_) => (PortAttachment::Nic, None),
+        Attachment::Socket(Framing::Header) => (PortAttachment::Socket, None),
+        Attachment::Socket(Framing::Bare) => (PortAttachment::Bare, None),
+        Attachment::Cable(socket) => (PortAttachment::Cable, Some(socket.display().to_string())),
+        Attachment::Tap(name) => (PortAttachment::Tap, Some(name.clone())),
     };
     // A built-in adapter enables its end of the link exactly while it has a virtual machine, and
     // counts as a peer only then.
@@ -99,23 +104,27 @@ fn describe(engine: &Engine, hosted: &HostedSwitch, id: PortId, port: &AttachedP
         ("duplicated".into(), counters.duplicated),
         ("reordered".into(), counters.reordered),
     ];
-    api::Port {
+    api::PortReport {
         port: id.0,
         role: match id.0 {
-            8 => Role::Uplink,
-            9 => Role::Console,
-            _ => Role::Host,
+            8 => PortRole::Uplink,
+            9 => PortRole::Console,
+            _ => PortRole::Host,
         },
         mode: settings.mode.unwrap_or_default(),
         layer: adapter_reports::describe_layer(link.layer),
         holds,
         target,
         peer: peer.map(|peer| match peer.kind {
-            PeerKind::BuiltIn | PeerKind::Adapter => api::Peer::Adapter,
-            PeerKind::Switch => api::Peer::Switch,
-            PeerKind::Unknown | PeerKind::Bare => api::Peer::Unknown,
+            PeerKind::BuiltIn | PeerKind::Adapter => api::LinkPeer::Adapter,
+            PeerKind::Switch => api::LinkPeer::Switch,
+            PeerKind::Unknown | PeerKind::Bare => api::LinkPeer::Unknown,
         }),
-        link: if link.up { Link::Up } else { Link::Down },
+        link: if link.up {
+            LinkState::Up
+        } else {
+            LinkState::Down
+        },
         blocked: switch.status(id).blocked,
         infiniband: (link.layer == Layer::InfiniBand).then(|| InfinibandPort {
             number: id.infiniband(),
@@ -186,10 +195,10 @@ pub fn forwarding_tables(switch: &Switch) -> ForwardingTables {
     }
 }
 
-pub fn manager(manager: &SubnetManager) -> Manager {
+pub fn manager(manager: &SubnetManager) -> ManagerReport {
     let report = manager.report();
     let switches = report.ports.iter().filter(|port| port.is_switch).count();
-    Manager {
+    ManagerReport {
         settings: manager.settings().clone(),
         state: match report.state {
             ElectionState::Off => ManagerState::Off,

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use cnuas_management_protocol::{Holds, Layer, Link};
+use cnuas_management_protocol::{Layer, LinkState, PortAttachment};
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
 use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};
@@ -241,7 +241,7 @@ pub fn assert_follows_settings(holder: &Daemon, switch: &Daemon) {
     driver.wait_for_port(CNUAS_PORT_INFINIBAND, false, 100_000);
     switch.configure(0, down(false));
     driver.wait_for_port(CNUAS_PORT_INFINIBAND, true, 100_000);
-    switch.wait_for_link(0, Link::Up, Layer::InfiniBand);
+    switch.wait_for_link(0, LinkState::Up, Layer::InfiniBand);
     switch.configure(0, json!({"mode": "AUTO", "shaping": {"rate": "2Gbit"}}));
     driver.wait_for_port(CNUAS_PORT_ETHERNET, true, 2000);
     switch.configure(0, down(true));
@@ -259,11 +259,11 @@ fn assert_follows_the_vm(daemon: &Daemon) {
     assert!(!daemon.dir.port_socket(0).exists());
     let driver = Driver::probe(daemon);
     let port = daemon.port(0);
-    assert_eq!((port.link, port.vm_connected), (Link::Up, true));
+    assert_eq!((port.link, port.vm_connected), (LinkState::Up, true));
     assert!(Client::new(&socket).is_err());
 
     drop(driver);
-    wait_until(|| daemon.port(0).link == Link::Down);
+    wait_until(|| daemon.port(0).link == LinkState::Down);
     let mut client = Client::new(&socket).unwrap();
     let mut config = [0u16; 3];
     client
@@ -274,7 +274,10 @@ fn assert_follows_the_vm(daemon: &Daemon) {
     daemon.client.detach(0).unwrap();
     assert!(client.reset().is_err() && !socket.exists());
     let port = daemon.port(0);
-    assert_eq!((port.holds, port.link), (Holds::Socket, Link::Down));
+    assert_eq!(
+        (port.holds, port.link),
+        (PortAttachment::Socket, LinkState::Down)
+    );
     daemon.plug(0);
 }
 

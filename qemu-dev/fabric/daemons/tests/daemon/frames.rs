@@ -5,7 +5,7 @@
 use std::net::Shutdown;
 use std::thread;
 
-use cnuas_management_protocol::Link;
+use cnuas_management_protocol::LinkState;
 use cnuas_wire::MAX_FRAME;
 use rustix::io::ioctl_fionread;
 use rustix::process::Signal;
@@ -39,7 +39,7 @@ fn stations_are_learned_counted_and_forgotten() {
     assert_eq!((counters.tx_frames, counters.tx_bytes), (3, 2 * 19 + 9216));
 
     drop(b);
-    wait_until(|| daemon.port(1).link == Link::Down);
+    wait_until(|| daemon.port(1).link == LinkState::Down);
     let fdb = daemon.client.fdb().unwrap();
     let fdb: Vec<_> = fdb.iter().map(|entry| (&*entry.mac, entry.port)).collect();
     assert_eq!(fdb, [("02:00:00:00:00:00", 0), ("02:00:00:00:00:02", 2)]);

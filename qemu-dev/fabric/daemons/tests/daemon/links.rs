@@ -2,7 +2,9 @@
 
 //! Announcements, cables between switches, and bare frames.
 
-use cnuas_management_protocol::{Holds, Layer, LinearEntry, Link, ManagerState, Peer, PortState};
+use cnuas_management_protocol::{
+    Layer, LinearEntry, LinkPeer, LinkState, ManagerState, PortAttachment, PortState,
+};
 use cnuas_wire::infiniband::FlowControl;
 use serde_json::json;
 
@@ -15,15 +17,15 @@ fn two_switches() -> [Daemon; 2] {
     a.client
         .connect(UPLINK, &b.dir.port_socket(UPLINK))
         .unwrap();
-    wait_for_uplink([&a, &b], Link::Up, Layer::Ethernet);
+    wait_for_uplink([&a, &b], LinkState::Up, Layer::Ethernet);
     [a, b]
 }
 
 #[track_caller]
-fn wait_for_uplink(switches: [&Daemon; 2], link: Link, layer: Layer) {
+fn wait_for_uplink(switches: [&Daemon; 2], link: LinkState, layer: Layer) {
     for switch in switches {
         switch.wait_for_link(UPLINK, link, layer);
-        wait_until(|| switch.port(UPLINK).peer == Some(Peer::Switch));
+        wait_until(|| switch.port(UPLINK).peer == Some(LinkPeer::Switch));
     }
 }
 
@@ -55,7 +57,7 @@ fn announcements_are_as_the_manual_has_them() {
     let port = daemon.port(0);
     assert_eq!(
         (port.layer, port.peer),
-        (Layer::InfiniBand, Some(Peer::Adapter))
+        (Layer::InfiniBand, Some(LinkPeer::Adapter))
     );
 
     // A restart that was too brief to announce on its own.
@@ -75,18 +77,18 @@ fn a_cable_comes_back_when_the_other_switch_does() {
     let [a, mut b] = two_switches();
     let station = a.plug(0);
     assert_joined(&station, &b.plug(0));
-    assert_eq!(a.port(UPLINK).holds, Holds::Cable);
+    assert_eq!(a.port(UPLINK).holds, PortAttachment::Cable);
 
     b.restart(&["--ports", "1"]);
-    a.wait_for_link(UPLINK, Link::Down, Layer::Ethernet);
+    a.wait_for_link(UPLINK, LinkState::Down, Layer::Ethernet);
     a.wait_for_problem("No such file");
     b.restart(&[]);
-    wait_for_uplink([&a, &b], Link::Up, Layer::Ethernet);
+    wait_for_uplink([&a, &b], LinkState::Up, Layer::Ethernet);
     assert_joined(&station, &b.plug(0));
     assert_eq!(a.client.status().unwrap().problems, []);
 
     a.client.detach(UPLINK).unwrap();
-    b.wait_for_link(UPLINK, Link::Down, Layer::Ethernet);
+    b.wait_for_link(UPLINK, LinkState::Down, Layer::Ethernet);
     a.plug(UPLINK);
 }
 
@@ -95,19 +97,19 @@ fn either_end_of_a_cable_sets_its_layer_and_its_state() {
     let [a, b] = two_switches();
     for (one, other) in [(&a, &b), (&b, &a)] {
         one.configure(UPLINK, json!({"fault": {"down": true}}));
-        wait_for_uplink([&a, &b], Link::Down, Layer::Ethernet);
+        wait_for_uplink([&a, &b], LinkState::Down, Layer::Ethernet);
         one.configure(UPLINK, json!({"fault": {}, "mode": "STRICT_IB"}));
-        wait_for_uplink([&a, &b], Link::Up, Layer::InfiniBand);
+        wait_for_uplink([&a, &b], LinkState::Up, Layer::InfiniBand);
 
         other.configure(UPLINK, json!({"mode": "STRICT_ETH"}));
         for switch in [one, other] {
             switch.wait_for_problem("insists on Ethernet");
-            assert_eq!(switch.port(UPLINK).link, Link::Down);
+            assert_eq!(switch.port(UPLINK).link, LinkState::Down);
         }
         for switch in [one, other] {
             switch.configure(UPLINK, json!({"mode": "AUTO"}));
         }
-        wait_for_uplink([&a, &b], Link::Up, Layer::Ethernet);
+        wait_for_uplink([&a, &b], LinkState::Up, Layer::Ethernet);
     }
     assert_joined(&a.plug(0), &b.plug(0));
     a.wait_for_state('S');

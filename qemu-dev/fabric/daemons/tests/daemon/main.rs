@@ -22,7 +22,7 @@ use std::process::{Child, Command};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use cnuas_management_protocol::{Client, Layer, Link, Port, RunDir};
+use cnuas_management_protocol::{Client, Layer, LinkState, PortReport, RunDir};
 use cnuas_wire::MAX_FRAME;
 use procfs::process::Process;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -138,7 +138,7 @@ impl SwitchClient {
     }
 
     #[track_caller]
-    fn wait_for_link(&self, port: u8, link: Link, layer: Layer) {
+    fn wait_for_link(&self, port: u8, link: LinkState, layer: Layer) {
         wait_until(|| {
             let port = self.port(port);
             (port.link, port.layer) == (link, layer)
@@ -153,7 +153,7 @@ impl SwitchClient {
         });
     }
 
-    fn port(&self, port: u8) -> Port {
+    fn port(&self, port: u8) -> PortReport {
         self.client.ports().unwrap().swap_remove(port.into())
     }
 
@@ -163,7 +163,7 @@ impl SwitchClient {
 
     fn plug(&self, port: u8) -> Cable {
         let cable = self.dial(port);
-        wait_until(|| self.port(port).link == Link::Up);
+        wait_until(|| self.port(port).link == LinkState::Up);
         cable
     }
 

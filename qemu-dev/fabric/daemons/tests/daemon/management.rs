@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use cnuas_management_protocol::{Holds, Role, MAX_CLIENTS, MAX_REQUEST_BYTES};
+use cnuas_management_protocol::{PortAttachment, PortRole, MAX_CLIENTS, MAX_REQUEST_BYTES};
 use serde_json::{json, Value};
 
 use crate::{frame, patient, wait_until, Daemon};
@@ -113,9 +113,14 @@ fn the_spellings_are_those_of_the_manual() {
     assert!(status["pid"].is_u64() && status["uptime_seconds"].is_u64());
 
     let ports = daemon.client.ports().unwrap();
-    assert!(ports.iter().all(|port| port.holds == Holds::Socket));
-    let roles: Vec<Role> = ports.iter().map(|port| port.role).collect();
-    assert_eq!(roles[7..], [Role::Host, Role::Uplink, Role::Console]);
+    assert!(ports
+        .iter()
+        .all(|port| port.holds == PortAttachment::Socket));
+    let roles: Vec<PortRole> = ports.iter().map(|port| port.role).collect();
+    assert_eq!(
+        roles[7..],
+        [PortRole::Host, PortRole::Uplink, PortRole::Console]
+    );
 }
 
 #[test]

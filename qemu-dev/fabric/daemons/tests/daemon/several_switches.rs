@@ -5,7 +5,7 @@
 use std::fs;
 use std::io::{Read, Seek};
 
-use cnuas_management_protocol::{Holds, Layer, Link, ManagerState, Peer};
+use cnuas_management_protocol::{Layer, LinkPeer, LinkState, ManagerState, PortAttachment};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -35,7 +35,7 @@ fn each_switch_has_its_own_options_sockets_lock_and_name_in_the_log() {
         assert_refuses(&mut command(switch.dir.path()), "another cnuas-vswitchd");
     }
     let _station = right.plug(1);
-    assert_eq!(left.port(1).link, Link::Down);
+    assert_eq!(left.port(1).link, LinkState::Down);
 
     left.signal(Signal::TERM);
     assert!(left.process.wait().unwrap().success());
@@ -57,10 +57,16 @@ fn a_cable_inside_the_daemon_looks_and_acts_like_any_other() {
     left.client.connect(3, &socket).unwrap();
     fs::rename(right.dir.path().join("moved"), &socket).unwrap();
     let (near, far) = (left.port(3), right.port(2));
-    assert_eq!((near.holds, far.holds), (Holds::Cable, Holds::Socket));
+    assert_eq!(
+        (near.holds, far.holds),
+        (PortAttachment::Cable, PortAttachment::Socket)
+    );
     assert_eq!(near.target.as_deref(), socket.to_str());
     for end in [near, far] {
-        assert_eq!((end.link, end.peer), (Link::Up, Some(Peer::Switch)));
+        assert_eq!(
+            (end.link, end.peer),
+            (LinkState::Up, Some(LinkPeer::Switch))
+        );
     }
     assert_joined(&left.plug(0), &right.plug(0));
     assert_eq!(right.dial(2).receive_message(), None);
@@ -68,14 +74,17 @@ fn a_cable_inside_the_daemon_looks_and_acts_like_any_other() {
     assert!(refusal.contains("a peer is connected"), "{refusal}");
 
     right.configure(2, json!({"fault": {"down": true}}));
-    left.wait_for_link(3, Link::Down, Layer::Ethernet);
+    left.wait_for_link(3, LinkState::Down, Layer::Ethernet);
     right.configure(2, json!({"fault": {}, "mode": "STRICT_IB"}));
-    left.wait_for_link(3, Link::Up, Layer::InfiniBand);
+    left.wait_for_link(3, LinkState::Up, Layer::InfiniBand);
     let states = || [&*left, &right].map(|switch| switch.client.manager().unwrap().state);
     wait_until(|| states() == [ManagerState::Master, ManagerState::Standby]);
 
     left.client.detach(3).unwrap();
-    assert_eq!((right.port(2).link, right.port(2).peer), (Link::Down, None));
+    assert_eq!(
+        (right.port(2).link, right.port(2).peer),
+        (LinkState::Down, None)
+    );
     right.plug(2);
 }
 
@@ -85,10 +94,10 @@ fn a_cable_inside_the_daemon_waits_for_its_far_end_to_be_free() {
     let occupant = right.plug(2);
     left.client.connect(3, &right.dir.port_socket(2)).unwrap();
     left.wait_for_problem("it has another peer");
-    assert_eq!(left.port(3).link, Link::Down);
+    assert_eq!(left.port(3).link, LinkState::Down);
     left.wait_for_state('S');
     drop(occupant);
-    left.wait_for_link(3, Link::Up, Layer::Ethernet);
+    left.wait_for_link(3, LinkState::Up, Layer::Ethernet);
     assert_eq!(left.client.status().unwrap().problems, []);
 }
 

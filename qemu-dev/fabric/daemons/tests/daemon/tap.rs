@@ -4,7 +4,7 @@
 
 use std::process::{Command, Stdio};
 
-use cnuas_management_protocol::{Layer, Link};
+use cnuas_management_protocol::{Layer, LinkState};
 
 use crate::{assert_joined, frame, wait_until, Daemon};
 
@@ -68,7 +68,7 @@ fn a_fabric_spans_two_hosts_over_a_bridge_and_vxlan() {
     assert!(in_use.contains("must be unused"), "{in_use}");
     run(&a, "ip link delete fabric0");
     a.wait_for_problem("fabric0 has gone");
-    a.wait_for_link(8, Link::Down, Layer::Ethernet);
+    a.wait_for_link(8, LinkState::Down, Layer::Ethernet);
     a.wait_for_state('S');
     b.client.detach(8).unwrap();
     run(&b, "! ip link show fabric0");

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use cnuas_management_protocol::{Layer, Link, Peer};
+use cnuas_management_protocol::{Layer, LinkPeer, LinkState};
 use serde_json::json;
 
 use crate::adapter::{assert_follows_settings, assert_frames_cross, Driver, MAC};
@@ -38,16 +38,16 @@ fn it_prints_its_arguments_and_outlives_both_switch_and_vm() {
     assert!(arguments.contains("size=2048M"));
     assert!(arguments.contains(vnic.dir.nic_socket(0).to_str().unwrap()));
 
-    wait_until(|| switch.port(0).peer == Some(Peer::Adapter));
-    assert_eq!(switch.port(0).link, Link::Down);
+    wait_until(|| switch.port(0).peer == Some(LinkPeer::Adapter));
+    assert_eq!(switch.port(0).link, LinkState::Down);
     let driver = Driver::probe(&vnic);
-    switch.wait_for_link(0, Link::Up, Layer::Ethernet);
+    switch.wait_for_link(0, LinkState::Up, Layer::Ethernet);
     drop(driver);
-    switch.wait_for_link(0, Link::Down, Layer::Ethernet);
+    switch.wait_for_link(0, LinkState::Down, Layer::Ethernet);
 
     let mut driver = Driver::probe(&vnic);
     switch.restart(&[]);
-    wait_until(|| switch.port(0).peer == Some(Peer::Adapter));
+    wait_until(|| switch.port(0).peer == Some(LinkPeer::Adapter));
     wait_until(|| vnic.client.status().unwrap().problems.is_empty());
     assert_frames_cross(&mut driver, &switch.plug(1));
     vnic.wait_for_state('S');
@@ -72,7 +72,7 @@ fn it_may_insist_on_a_layer() {
     let switch = Daemon::start();
     let vnic = vnic(&switch, &["--link", "IB"]);
     let _driver = Driver::probe(&vnic);
-    switch.wait_for_link(0, Link::Up, Layer::InfiniBand);
+    switch.wait_for_link(0, LinkState::Up, Layer::InfiniBand);
     switch.configure(0, json!({"mode": "STRICT_ETH"}));
     vnic.wait_for_problem("insists on Ethernet");
     drop(switch);
