@@ -105,8 +105,7 @@ fn probe_of_cnuas_net(lab: &Lab) -> Result<()> {
     walk(lab, functions, "walk")
 }
 
-/// Skips points 61 to 2039: the middle of the loop that makes 1,024 receive buffers, with two
-/// points for each.
+/// Skips the middle of the loop that makes 1,024 receive buffers, with two points for each.
 fn opening_the_netdev(lab: &Lab) -> Result<()> {
     let functions = "cd /sys/class/net/eth0
         make() { echo 0x1003 >flags; }
@@ -115,8 +114,7 @@ fn opening_the_netdev(lab: &Lab) -> Result<()> {
     walk(lab, functions, "walk 60 2040")
 }
 
-/// Skips points 9 to 384: the middle of the loop that makes the 385 pages of the address handle
-/// table.
+/// Skips the middle of the loop that makes the 385 pages of the address handle table.
 fn probe_of_cnuas_ib(lab: &Lab) -> Result<()> {
     let functions = "cd /sys/bus/auxiliary/drivers/cnuas_ib*; it=$(ls ../../devices)
         make() { echo $it >bind; }
