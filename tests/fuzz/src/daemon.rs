@@ -19,7 +19,7 @@ const MAX_TURNS: usize = 10_000;
 pub struct Daemon {
     switchd: SwitchDaemon,
     now: Time,
-    /// A management client that only ever behaves.
+    /// A management client that sends only valid requests.
     bystander: UnixStream,
     pub dir: RunDir,
     _folder: TempDir,

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! An input as a script of steps.
+//! An input, read as a script of steps.
 //!
-//! A mark parts the steps, and not a length, so that an insertion or a cut changes only one of them.
+//! Steps are separated by a marker, and have no length field. So when the fuzzer inserts or cuts
+//! bytes, only one step changes.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use memchr::memmem;
 const MARK: &[u8] = b"\xf5\xa7\xc3\x9d";
 const MAX_STEPS: usize = 64;
 
-/// The bytes of one step, which go on as zeros for ever.
+/// The bytes of one step. Reading past their end gives zeros.
 #[derive(Clone, Copy, Default)]
 pub struct Step<'a>(pub &'a [u8]);
 
@@ -30,13 +31,13 @@ impl Step<'_> {
         choices[usize::from(self.take::<u8>()) % choices.len()]
     }
 
-    /// From a microsecond to over half an hour.
+    /// A duration from a microsecond to over half an hour.
     pub fn duration(&mut self) -> Duration {
         Duration::from_micros(1 << (self.take::<u8>() % 32))
     }
 }
 
-/// The steps of `input`: the first, which sets the scene, and the others.
+/// The steps of `input`. The first is returned apart, since it chooses the setup.
 pub fn steps(input: &[u8]) -> (Step<'_>, impl Iterator<Item = Step<'_>>) {
     let ends = memmem::find_iter(input, MARK).chain([input.len()]);
     let mut steps = ends.scan(0, |start, end| {
@@ -47,7 +48,7 @@ pub fn steps(input: &[u8]) -> (Step<'_>, impl Iterator<Item = Step<'_>>) {
     (steps.next().unwrap_or_default(), steps.take(MAX_STEPS))
 }
 
-/// A seed in the making.
+/// A seed that is being built.
 pub struct Script(pub Vec<u8>);
 
 impl Script {

@@ -22,9 +22,9 @@ mod tests;
 
 pub use targets::TARGETS;
 
-/// One parser, with all that lies behind it.
+/// One parser, and all the code that acts on its results.
 pub struct Target {
-    /// What `make fuzz ONLY=` calls it.
+    /// The name by which `make fuzz ONLY=` selects the target.
     pub name: &'static str,
     /// Tries an input.
     pub run: fn(&[u8]) -> Tally,
@@ -32,12 +32,13 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-/// What became of an input's requests. It shows whether a seed is still valid.
+/// How many of an input's requests were accepted and refused. That shows whether a seed is still
+/// valid.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
-    /// Those that were carried out.
+    /// The requests that were carried out.
     pub accepted: usize,
-    /// Those that got an error.
+    /// The requests that got an error.
     pub refused: usize,
 }
 

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! InfiniBand's packets in the Extensible Record Format. pcapng has a link type for bare ones too,
-//! but Wireshark does not read that, and it could not tell flow control from data.
+//! InfiniBand packets in the Extensible Record Format (ERF).
+//!
+//! pcapng also has a link type for bare InfiniBand packets. But Wireshark does not read that type,
+//! and it could not distinguish flow control packets from data.
 
 use std::time::Duration;
 
@@ -12,9 +14,9 @@ const TYPE_INFINIBAND: u8 = 21;
 const TYPE_INFINIBAND_LINK: u8 = 25;
 const FLAG_VARYING_LENGTH: u8 = 1 << 2;
 
-/// Wireshark also reads a flow control packet as if it began with an LRH, and calls it malformed
-/// unless there is room for the header that its second byte seems to announce. These bytes are
-/// neither an opcode nor the number of a next header, so it reads no further.
+/// Padding for a flow control packet. Wireshark also parses such a packet as if it began with an
+/// LRH, and calls it malformed unless there is room for the header that its second byte seems to
+/// announce. 0xff is neither an opcode nor the number of a next header, so Wireshark stops there.
 const FLOW_CONTROL_PADDING: [u8; 58] = [0xff; 58];
 
 /// Returns `frame` as a record, unless it is an Ethernet frame, which needs none.
@@ -25,7 +27,8 @@ pub fn record(frame: &Frame, time: Duration) -> Option<Vec<u8>> {
         Kind::FlowControl => (TYPE_INFINIBAND_LINK, &FLOW_CONTROL_PADDING),
     };
     let len = u16::try_from(frame.len() + padding.len()).ok()?;
-    // Seconds in fixed point, rounded up so that a reader who cuts off gets our nanoseconds back.
+    // ERF's time is seconds in 32.32 fixed point. Round up, so that a reader which truncates gets
+    // the original nanoseconds back.
     let fraction = (u64::from(time.subsec_nanos()) << 32).div_ceil(1_000_000_000);
     let timestamp = (time.as_secs() << 32) | fraction;
     let loss_counter = [0, 0];

@@ -23,15 +23,16 @@ use pcap_file::pcapng::blocks::interface_statistics::{
 use pcap_file::pcapng::{PcapNgBlock, PcapNgWriter};
 use pcap_file::DataLink;
 
-/// Stands for the port inside the switch, which InfiniBand calls 0. No other has this number.
+/// The port number for the port inside the switch, which InfiniBand calls port 0. No external port
+/// has this number.
 pub const MANAGEMENT_PORT: u8 = u8::MAX;
 
-/// Which way a frame went, as the switch sees it. The numbers are those of a packet's flags.
+/// Which way a frame went, as the switch sees it. The values are those of pcapng's packet flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     /// Into the switch.
     In = 1,
-    /// Out of it.
+    /// Out of the switch.
     Out = 2,
 }
 
@@ -40,7 +41,7 @@ struct Interface {
     layer: Layer,
     written: u64,
     missed: u64,
-    /// Those of `missed` that came after the last written frame.
+    /// The frames that were missed since the last written one.
     missed_lately: u64,
 }
 
@@ -48,7 +49,7 @@ struct Interface {
 pub struct Writer<W: Write> {
     file: PcapNgWriter<W>,
     switch: String,
-    /// In the order of their descriptions, which is what numbers them.
+    /// In the order in which they were described, which is how pcapng numbers interfaces.
     interfaces: Vec<Interface>,
 }
 
@@ -87,7 +88,8 @@ impl<W: Write> Writer<W> {
         })
     }
 
-    /// Counts a frame that is left out. The port's next frame and its statistics tell of it.
+    /// Counts a frame that is left out of the capture. The count appears as the drop count of the
+    /// port's next frame, and in the closing statistics.
     pub fn miss(&mut self, port: u8, layer: Layer) -> io::Result<()> {
         let (_, interface) = self.interface(port, layer)?;
         interface.missed += 1;
@@ -110,17 +112,17 @@ impl<W: Write> Writer<W> {
         blocks.into_iter().try_for_each(|block| self.block(block))
     }
 
-    /// Where the capture goes.
+    /// The underlying writer.
     pub fn get_ref(&self) -> &W {
         self.file.get_ref()
     }
 
-    /// Where the capture goes, to take from it what has been written.
+    /// The underlying writer, for example to drain a buffer.
     pub fn get_mut(&mut self) -> &mut W {
         self.file.get_mut()
     }
 
-    /// Ends the capture, and returns where it went.
+    /// Ends the capture, and returns the underlying writer.
     pub fn into_inner(self) -> W {
         self.file.into_inner()
     }

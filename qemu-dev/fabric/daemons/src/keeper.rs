@@ -26,10 +26,10 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-/// The name under which either daemon's program is the keeper.
+/// The keeper is the daemon's own program, started again with this name as `argv[0]`.
 const NAME: &str = "cnuas-keeper";
 
-/// Our end of the keeper's standard input. Each byte on it brings a socket.
+/// The daemon's end of the keeper's standard input. Each byte sent on it carries one socket.
 static CHANNEL: OnceLock<UnixStream> = OnceLock::new();
 
 /// The keeper's process. Dropping this ends it.
@@ -39,7 +39,8 @@ impl SocketKeeper {
     pub fn start() -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
-        // In a group of its own, it is spared the signals that are meant for the daemon's.
+        // In a process group of its own, the keeper does not get signals that are sent to the
+        // daemon's group.
         command.arg0(NAME).process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         CHANNEL.get_or_init(|| ours);
@@ -58,7 +59,7 @@ impl Drop for SocketKeeper {
     }
 }
 
-/// Gives the keeper a copy of `socket`, which it holds until either end hangs up.
+/// Gives the keeper a copy of `socket`. The keeper holds the copy until either end hangs up.
 pub fn keep(socket: BorrowedFd) {
     let Some(channel) = CHANNEL.get() else {
         return;
@@ -80,7 +81,7 @@ pub fn keep(socket: BorrowedFd) {
 /// If this process was started as the keeper, does that job and exits.
 pub fn take_over() {
     if env::args_os().next().is_some_and(|name| name == NAME) {
-        // For `ps`, which would show the name of the link in /proc.
+        // Set the name that `ps` shows, which would otherwise be "exe".
         let _ = fs::write("/proc/self/comm", NAME);
         let mut sockets = Vec::new();
         while watch(&mut sockets).is_ok() {}
@@ -89,10 +90,11 @@ pub fn take_over() {
     }
 }
 
-/// Waits for a socket to come or go. Fails once the daemon has ended.
+/// Waits until the daemon sends a socket, or one of `sockets` hangs up. Fails once the daemon has
+/// ended.
 fn watch(sockets: &mut Vec<OwnedFd>) -> io::Result<()> {
     let daemon = io::stdin();
-    // Asked for nothing, poll still reports a hang-up.
+    // poll reports a hang-up even when it is asked for no events.
     let watched = sockets.iter().map(|it| PollFd::new(it, PollFlags::empty()));
     let mut watched: Vec<_> = watched.collect();
     watched.push(PollFd::new(&daemon, PollFlags::IN));

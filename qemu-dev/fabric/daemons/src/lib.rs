@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The two daemons: [`switchd`], the switch with its built-in adapters, and [`vnic`], an adapter
-//! alone. By default each is one thread that sleeps in epoll.
+//! The two daemons: [`switchd`], which runs switches and their built-in adapters, and [`vnic`],
+//! which runs one adapter. They add sockets and a clock to `cnuas-engine`.
 //!
-//! Guests spin on their completion queues, so on a small host each further thread on a packet's
-//! path would wait for a time slice. Here a doorbell costs one wake-up and one read, and the frames
-//! that it causes cross the switch and land in the other guest before the thread sleeps again.
+//! By default each daemon is one thread that sleeps in epoll. Guests spin on their completion
+//! queues, so on a small host each further thread on a packet's path would wait for a time slice.
+//! With one thread, a doorbell costs one wake-up and one read. The frames that it causes cross the
+//! switch and land in the other guest before the thread sleeps again.
 
 mod adapter_node;
 mod adapter_reports;
@@ -43,7 +44,7 @@ fn run_as<Options: Parser>(name: &str, daemon: impl FnOnce(&Options) -> Result<(
         })
         .init();
 
-    // Each guest lends us a descriptor for every memory map and interrupt vector.
+    // Each guest passes a file descriptor for every memory map and interrupt vector.
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     if let Err(errno) = setrlimit(Resource::Nofile, files) {

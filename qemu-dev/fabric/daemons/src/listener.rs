@@ -20,13 +20,13 @@ const BACKLOG: i32 = 128;
 pub struct Listener {
     socket: OwnedFd,
     path: PathBuf,
-    /// Only an adapter's socket has one.
+    /// Where QEMU's plugin sends its code maps. Only an adapter's socket has a mailbox.
     mailbox: Option<Mailbox>,
 }
 
 impl Listener {
-    /// Listens at `path`. Only the arrival of a connection is reported, so one that cannot be
-    /// accepted keeps nobody awake.
+    /// Listens at `path`. The socket is edge-triggered, so a connection that cannot be accepted yet
+    /// does not keep the thread awake.
     pub fn new(poller: &Poller, source: Source, path: &Path, kind: SocketType) -> Result<Self> {
         let listen = || -> Result<Self> {
             let address = SocketAddrUnix::new(path)
@@ -46,7 +46,8 @@ impl Listener {
         listen().with_context(|| format!("cannot listen at {}", path.display()))
     }
 
-    /// Listens at `path` for an adapter's virtual machine, and beside it for that one's code maps.
+    /// Listens at `path` for an adapter's virtual machine, and makes the mailbox for code maps
+    /// beside it.
     pub fn for_adapter(poller: &Poller, source: Source, path: &Path) -> Result<Self> {
         let mut listener = Self::new(poller, source, path, SocketType::STREAM)?;
         let failure = || format!("cannot listen at {}", Mailbox::path(path).display());

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The management socket's connections. Each gets at most one answer between two turns, and none is
-//! ever waited for.
+//! The server of the management socket.
+//!
+//! A client gets at most one answer between two turns, and the daemon never waits for a client. So
+//! no client can hold up the frames.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
@@ -23,7 +25,7 @@ use crate::VERSION;
 
 pub enum Answer {
     Line(Vec<u8>),
-    /// Something else has taken over the connection.
+    /// A capture has taken over the connection.
     Taken,
 }
 
@@ -66,7 +68,8 @@ impl ManagementServer {
         })
     }
 
-    /// Attends to `source` if it is ours. `execute` gets a request, and the connection that it came by.
+    /// Handles an event of the management socket or of a client, and ignores other sources.
+    /// `execute` gets a request and the connection that it came by.
     pub fn serve(
         &mut self,
         source: Source,
@@ -145,13 +148,14 @@ impl ManagementServer {
 
 struct ClientConnection {
     socket: UnixStream,
-    /// At most `MAX_REQUEST_BYTES`.
+    /// What has been read and not yet handled: at most `MAX_REQUEST_BYTES`.
     input: Vec<u8>,
-    /// Whether `input` starts within a request that was refused for its length.
+    /// Whether the rest of a request that was too long is being skipped.
     skipping: bool,
     /// What is left to send of an answer.
     output: Vec<u8>,
-    /// For the request or the answer that is under way. Each that ends starts the time afresh.
+    /// When the request or answer that is under way must be finished. The next one gets the full
+    /// time again.
     deadline: Option<Time>,
 }
 
@@ -166,7 +170,8 @@ impl ClientConnection {
         }
     }
 
-    /// A request that is already here waits for room for its answer, which brings the next event.
+    /// What to watch the socket for. If a whole request is already in `input`, no more input may
+    /// come. So the socket is watched for room to answer, which brings the next event.
     fn events(&self) -> EventFlags {
         if self.output.is_empty() && !self.input.contains(&b'\n') {
             EventFlags::IN
@@ -175,7 +180,8 @@ impl ClientConnection {
         }
     }
 
-    /// Reads, answers or writes a little. Any error but `WouldBlock` ends the connection.
+    /// Takes one step: writes part of an answer, executes one request, or reads. Any error but
+    /// `WouldBlock` ends the connection.
     fn step(
         &mut self,
         now: Time,
@@ -225,7 +231,7 @@ impl ClientConnection {
         Ok(())
     }
 
-    /// Says why the connection is about to end, if the client is in a position to hear it.
+    /// Tells the client why its connection is about to end, unless an answer is half sent.
     fn dismiss(&self, reason: String) {
         if self.output.is_empty() {
             let _ = (&self.socket).write(&refusal(reason));

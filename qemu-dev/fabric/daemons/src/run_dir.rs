@@ -14,7 +14,7 @@ use rustix::fs::{flock, FlockOperation};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-/// Whoever reaches the sockets can read all traffic, so the folder's mode is their guard.
+/// Anyone who reaches the sockets can read all traffic. The folder's mode is what keeps others out.
 const OWNER_ONLY: u32 = 0o700;
 
 /// A run folder that no other user can enter and no other daemon can claim.
@@ -48,7 +48,8 @@ impl LockedDir {
             outcome => outcome?,
         }
         if metadata.mode() & 0o077 != 0 {
-            // Closing a folder that is in use, such as /tmp, would do harm.
+            // Change the mode only of an empty folder. Doing it to one that is in use, such as
+            // /tmp, would do harm.
             ensure!(
                 fs::read_dir(&path)?.next().is_none(),
                 "it holds files and is open to other users; choose a new folder, or chmod 700 this one"
@@ -62,7 +63,7 @@ impl LockedDir {
     }
 }
 
-/// Removes what a killed daemon left.
+/// Removes the sockets that a killed daemon has left.
 fn remove_stale_sockets(dir: &RunDir) -> Result<()> {
     let of_ports = (0..MAX_PORTS).flat_map(|port| {
         let adapter = dir.nic_socket(port);

@@ -12,7 +12,8 @@ use crate::verbs::Verbs;
 /// The VLAN of [`Addressing::Vlan`].
 pub const VLAN: u16 = 5;
 
-/// Which headers come before the BTH. On RoCE, its number is also the index of its GID.
+/// Which headers come before the BTH. On RoCE, a variant's number is also the index of the GID that
+/// it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addressing {
     /// RoCE over IPv4.
@@ -28,7 +29,7 @@ pub enum Addressing {
 }
 
 impl Addressing {
-    /// All that `layer` has, the plainest first.
+    /// The kinds of addressing that `layer` has, the simplest first.
     pub fn on(layer: Layer) -> &'static [Self] {
         match layer {
             Layer::Ethernet => &[Self::Ipv4, Self::Ipv6, Self::Vlan],
@@ -38,7 +39,7 @@ impl Addressing {
 }
 
 impl Verbs {
-    /// The way to this adapter, at a priority or service level.
+    /// The address vector with which a peer reaches this adapter, at a priority or service level.
     pub fn vector(&self, addressing: Addressing, priority: u8) -> cnuas_address_vector {
         let (adapter, dmac) = (self.driver.nic.summary(), self.driver.mac);
         let roce = |gid: Ipv6Addr| cnuas_address_vector {

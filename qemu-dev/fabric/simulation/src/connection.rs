@@ -12,14 +12,14 @@ use crate::verbs::*;
 /// The shared receive queue that XRC requests name.
 pub const XRC_SRQN: u32 = SRQN + 1;
 
-/// What both ends of a connection are given.
+/// The settings that both ends of a connection get.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
-    /// The headers of its packets.
+    /// The headers of the connection's packets.
     pub addressing: Addressing,
-    /// Their priority, or service level.
+    /// The packets' priority, or service level.
     pub priority: u8,
-    /// All but the peer's address and number.
+    /// The queue pairs' attributes, except for the peer's address and number.
     pub attributes: cnuas_qp_attributes,
 }
 
@@ -81,7 +81,8 @@ impl Fabric {
         qps
     }
 
-    /// Takes two queue pairs from Reset to RTS. One of UD gets the address handle of its number.
+    /// Takes two queue pairs from Reset to RTS. A UD queue pair also gets an address handle for its
+    /// peer, whose index is the queue pair's own number.
     pub fn join(&mut self, hosts: [usize; 2], qps: [&Qp; 2], path: &Path) {
         for (end, other) in [(0, 1), (1, 0)] {
             let vector = self

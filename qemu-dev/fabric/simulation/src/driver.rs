@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What `cnuas_net` does for the tests: registers, commands, page lists and the event queue.
+//! The tests' stand-in for `cnuas_net`: registers, commands, page lists and the event queue.
 
 use crate::machine::{Buffer, Machine};
 use cnuas_nic::{Bus, Nic};
@@ -19,11 +19,11 @@ pub const EVENT_ENTRIES: u32 = 4;
 pub struct Driver {
     /// The adapter.
     pub nic: Nic<Machine>,
-    /// Its machine.
+    /// The machine that the adapter is plugged into.
     pub machine: Machine,
-    /// Its permanent address.
+    /// The adapter's permanent address.
     pub mac: [u8; 6],
-    /// The time that the adapter is told.
+    /// The time that the driver gives the adapter in each call.
     pub now: Time,
     command_queue: u64,
     events: Option<Consumer<Buffer, cnuas_eqe>>,
@@ -170,7 +170,8 @@ impl Driver {
         )
     }
 
-    /// Empties the event queue once, and rings if the device has asked for that.
+    /// Empties the event queue once, and rings the queue's doorbell if the device has asked for
+    /// that.
     pub fn events(&mut self) -> Vec<cnuas_eqe> {
         let queue = self.events.as_mut().unwrap();
         let events = std::iter::from_fn(|| queue.pop()).collect();

@@ -14,11 +14,11 @@ use crate::streams::{utilisation, Streams};
 /// What the switch does about the congestion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    /// It drops what does not fit.
+    /// The switch drops what does not fit.
     None,
-    /// It pauses the senders.
+    /// The switch pauses the senders.
     Pfc,
-    /// It marks packets, and the senders slow down.
+    /// The switch marks packets, and the senders slow down.
     Ecn,
 }
 
@@ -38,17 +38,17 @@ pub fn start(rate: u64, remedy: Remedy) -> Streams {
     streams
 }
 
-/// The queue in which the three meet.
+/// The counters of the queue in which the three streams meet.
 pub fn queue(fabric: &Fabric) -> LaneCounters {
     fabric.counters(fabric.host_ports[0]).priorities[Priority::default()].clone()
 }
 
-/// How an incast has gone.
+/// The results of an incast.
 #[derive(Debug)]
 pub struct Outcome {
-    /// The part of the port's rate that was useful.
+    /// The fraction of the port's rate that carried useful packets.
     pub utilisation: f64,
-    /// The slowest sender's rate, as a part of the fastest one's.
+    /// The slowest sender's rate divided by the fastest one's.
     pub fairness: f64,
     /// The queue's mean depth.
     pub queue_kib: u64,
@@ -58,7 +58,8 @@ pub struct Outcome {
     pub retransmissions: u64,
 }
 
-/// Measures an incast for `duration`, while the daemon loses `stall` out of every five times that.
+/// Measures an incast for `duration`. The daemon does not run for a fifth of the time, in gaps of
+/// `stall`.
 pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> Outcome {
     let before = (streams.drops(), streams.retransmissions());
     let (mut next_stall, mut next_sample, mut depths) =

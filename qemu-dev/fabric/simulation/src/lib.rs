@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Real adapters and switches in virtual time, under a driver made of the real ring code.
+//! The real adapters, switches and engine in virtual time, under a driver made of the real ring
+//! code.
 
 // This is test code, and a panic is how it reports a fault of the product.
 #![allow(

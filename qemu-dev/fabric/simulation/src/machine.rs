@@ -11,7 +11,7 @@ use std::{ops::Range, rc::Rc};
 /// The size of a page.
 pub const PAGE: usize = 4096;
 
-/// One of the two that share a ring.
+/// One of the two parties that share a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Party {
     /// The guest's software.
@@ -20,11 +20,11 @@ pub enum Party {
     Device,
 }
 
-/// What can stand in for a ring's control words, to decide which store each load sees.
+/// A stand-in for a ring's control words, with which a test decides which store each load sees.
 pub trait ControlWords {
     /// Reads the word at `offset` in the ring.
     fn load(&self, offset: usize) -> u32;
-    /// Writes it.
+    /// Writes the word at `offset` in the ring.
     fn store(&self, offset: usize, value: u32);
     /// Notes a fence.
     fn fence(&self, party: Party);
@@ -39,11 +39,11 @@ pub struct Machine {
     /// A page is absent until it is written, so a large machine costs no more than a small one.
     ram: Rc<RefCell<Vec<Option<Vec<u8>>>>>,
     interrupts: Rc<RefCell<Vec<u16>>>,
-    /// The writes of payloads that are pending, while those are delayed.
+    /// The payload writes that are pending, or `None` if such writes land at once.
     delayed: Rc<RefCell<Option<Vec<Payload>>>>,
     /// The pages that payloads find not present.
     absent: Rc<RefCell<Vec<u64>>>,
-    /// The first page of a ring, and what has its control words.
+    /// The first page of the diverted ring, and the stand-in for its control words.
     diverted: Rc<OnceCell<(u64, Box<dyn ControlWords>)>>,
 }
 
@@ -81,12 +81,12 @@ impl Machine {
         self.interrupts.take()
     }
 
-    /// Leaves each write of a payload pending from now on, as an emulator does with code.
+    /// From now on, leaves each payload write pending, as an emulator does with writes to code.
     pub fn delay_payloads(&self) {
         self.delayed.replace(Some(Vec::new()));
     }
 
-    /// Makes the pending writes, and delays no more.
+    /// Lands the pending writes, and lets later ones land at once.
     pub fn land_payloads(&self) {
         for (address, data) in self.delayed.take().unwrap_or_default() {
             self.write(address, &data).unwrap();
@@ -117,7 +117,7 @@ impl Machine {
         assert!(self.diverted.set((ring.pages[0], Box::new(words))).is_ok());
     }
 
-    /// What has the word at `address`, if memory has not, and the word's offset there.
+    /// If `address` is a control word of the diverted ring: the stand-in, and the word's offset.
     fn diversion(&self, address: u64) -> Option<(&dyn ControlWords, usize)> {
         let (page, words) = self.diverted.get()?;
         let offset = address.checked_sub(*page)? as usize;
@@ -131,8 +131,8 @@ impl Machine {
     }
 }
 
-/// Cuts `length` bytes at the pages' ends: each piece's page, its offset there, and its place
-/// among the bytes.
+/// Cuts `length` bytes from `start` at page boundaries. For each piece it gives the page, the
+/// offset in that page, and the piece's range within the bytes.
 fn pieces(start: usize, length: usize) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
@@ -209,10 +209,10 @@ impl Bus for Machine {
     }
 }
 
-/// Scattered pages, as a driver sees them: in one piece.
+/// A buffer that is contiguous to the driver, and scattered over pages in the machine.
 #[derive(Clone)]
 pub struct Buffer {
-    /// The machine that they are in.
+    /// The machine that holds the pages.
     pub machine: Machine,
     /// The address of each page.
     pub pages: Vec<u64>,

@@ -15,9 +15,9 @@ use crate::verbs::{sge, wqe, Qp, OK};
 /// How many writes are posted at a time.
 const DEPTH: u32 = 64;
 
-/// The part of a link of `rate` bits per second that streams with these payload rates fill.
+/// The fraction of a link of `rate` bits per second that streams with these payload `rates` fill.
 pub fn utilisation(rates: &[f64], rate: u64) -> f64 {
-    /// The part of a full RoCE frame that is payload. InfiniBand's is 1% more.
+    /// The fraction of a full RoCE frame that is payload. InfiniBand's is 1% higher.
     const EFFICIENCY: f64 = 4096.0 / 4158.0;
     rates.iter().sum::<f64>() / EFFICIENCY / rate as f64
 }
@@ -28,11 +28,11 @@ struct Stream {
     completed: u64,
 }
 
-/// A fabric whose hosts stream.
+/// A fabric with streams of RDMA writes between its hosts.
 pub struct Streams {
     /// The fabric.
     pub fabric: Fabric,
-    /// The bytes of each write.
+    /// The length of each write, in bytes.
     pub message: u32,
     streams: Vec<Stream>,
 }
@@ -54,7 +54,8 @@ impl Streams {
             ..Path::new(Addressing::on(self.fabric.layer)[0])
         };
         let [mut qp, _] = self.fabric.connect([from, to], Service::Rc, &path);
-        // A switch floods until it has heard the receiver, whose ACK does here what ARP would.
+        // The switch floods frames for the receiver until it has learned the receiver's address.
+        // One empty write draws an ACK, which teaches the switch as an ARP reply would.
         self.fabric
             .host_mut(from)
             .send(&mut qp, 0, wqe(CNUAS_WR_RDMA_WRITE), &[]);
@@ -72,7 +73,7 @@ impl Streams {
         self.watch(duration, |_| {})
     }
 
-    /// Measures, and shows `observer` the fabric after each turn.
+    /// Like [`Self::measure`], and calls `observer` after each turn.
     pub fn watch(&mut self, duration: Duration, mut observer: impl FnMut(&mut Fabric)) -> Vec<f64> {
         let (streams, start) = (&mut self.streams, self.fabric.now());
         let message = self.message;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What `cnuas_ib` and the provider do for the tests: one CQ, one region, and queue pairs.
+//! The tests' stand-in for `cnuas_ib` and the provider: one CQ, one region, and queue pairs.
 
 use crate::addressing::Addressing;
 use crate::driver::Driver;
@@ -10,17 +10,17 @@ use cnuas_uapi::ring::{Consumer, Geometry, Memory, SharedQueue, Tag, WorkQueue};
 
 /// The status of a request that succeeded.
 pub const OK: u32 = CNUAS_WC_SUCCESS;
-/// The protection domain of everything.
+/// The protection domain that all objects are in.
 pub const PD: u32 = 3;
-/// The completion queue of everything.
+/// The completion queue that all queue pairs use.
 pub const CQN: u32 = 5;
-/// Its size.
+/// The number of entries in that queue, with [`Sizes::SMALL`].
 pub const CQ_ENTRIES: u32 = 16;
 /// The shared receive queue of the queue pairs that want one.
 pub const SRQN: u32 = 6;
 /// The XRC domain.
 pub const XRCD: u32 = 8;
-/// Whose doorbell page moves the queue pairs.
+/// The context that owns the queue pairs, and through whose doorbell page they are rung.
 pub const CONTEXT: u32 = 7;
 /// The Q_Key of UD queue pairs.
 pub const QKEY: u32 = 0x1111;
@@ -35,12 +35,12 @@ pub const LENGTH: usize = 4 * PAGE;
 
 /// The attributes that a connection needs for Init.
 pub const INIT: u32 = CNUAS_ATTR_PKEY_INDEX | CNUAS_ATTR_PORT | CNUAS_ATTR_ACCESS;
-/// Those that it needs for RTR.
+/// The attributes that a connection needs for RTR.
 pub const PATH: u32 =
     CNUAS_ATTR_VECTOR | CNUAS_ATTR_PATH_MTU | CNUAS_ATTR_DEST_QPN | CNUAS_ATTR_RQ_PSN;
-/// Those that a reliable one adds for RTR.
+/// The further attributes that a reliable connection needs for RTR.
 pub const RESPONDER: u32 = CNUAS_ATTR_MAX_DEST_RD_ATOMIC | CNUAS_ATTR_MIN_RNR_TIMER;
-/// Those that a reliable one needs for RTS, with the PSN.
+/// The attributes that a reliable connection needs for RTS, besides the PSN.
 pub const REQUESTER: u32 =
     CNUAS_ATTR_TIMEOUT | CNUAS_ATTR_RETRY_COUNT | CNUAS_ATTR_RNR_RETRY | CNUAS_ATTR_MAX_RD_ATOMIC;
 
@@ -56,7 +56,7 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// So little that tests can reach each limit.
+    /// Sizes so small that tests can reach each limit.
     pub const SMALL: Self = Self {
         completions: CQ_ENTRIES,
         handles: 4,
@@ -81,13 +81,13 @@ pub struct Verbs {
 
 /// A queue pair.
 pub struct Qp {
-    /// Its number.
+    /// The queue pair's number.
     pub qpn: u32,
     /// `CNUAS_QP_RC` and so on.
     pub service: u32,
-    /// Its send queue.
+    /// The send queue.
     pub send: WorkQueue<Buffer, Vec<u64>>,
-    /// Its receive queue.
+    /// The receive queue.
     pub receive: WorkQueue<Buffer, Vec<u64>>,
 }
 
@@ -211,7 +211,7 @@ impl Verbs {
         verbs
     }
 
-    /// The way to this adapter.
+    /// The address vector with which a peer reaches this adapter.
     pub fn address(&self) -> cnuas_address_vector {
         self.vector(Addressing::Ipv4, 0)
     }
@@ -397,7 +397,7 @@ impl Verbs {
         self.driver.drain();
     }
 
-    /// Rings in `context`'s page.
+    /// Rings a doorbell in the page of `context`.
     pub fn doorbell(&mut self, context: u32, doorbell: u32, qpn: u32) {
         let offset = context * CNUAS_PAGE_SIZE + doorbell;
         self.driver
@@ -425,7 +425,7 @@ impl Verbs {
         self.publish(&mut qp.receive, CNUAS_DOORBELL_RECEIVE, qp.qpn)
     }
 
-    /// Shows the device what was posted. Returns whether that took a doorbell.
+    /// Publishes posted requests to the device. Returns whether that took a doorbell.
     pub fn publish(
         &mut self,
         queue: &mut WorkQueue<Buffer, Vec<u64>>,

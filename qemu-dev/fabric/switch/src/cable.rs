@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A link that is shaped or has faults. A port without either has no cable, and pays for none.
+//! A port's cable, which adds a rate limit, a delay and faults to its link. A port that has none of
+//! these has no cable, and its frames skip this code.
 
 use cnuas_switch_settings::{Faults, Shaping};
 use cnuas_wire::dcb::Pause;
@@ -32,7 +33,7 @@ impl Cable {
         self.injector = FaultInjector::new(faults);
     }
 
-    /// Whether the port could do without it.
+    /// Whether the cable has no effect and no frames, so that the port can drop it.
     pub fn is_needless(&self) -> bool {
         self.is_empty() && !self.is_shaped && self.injector.is_none()
     }
@@ -46,7 +47,7 @@ impl Cable {
         self.outbound.pacer.wake(now);
     }
 
-    /// Carries a frame that is sent in `slot`, unless a fault strikes it.
+    /// Puts a frame on the cable at the time `slot`, unless a fault loses the frame.
     pub fn carry(
         &mut self,
         way: FrameDirection,
@@ -79,7 +80,7 @@ impl Cable {
         }
     }
 
-    /// Loses all that is under way.
+    /// Drops every frame on the cable, because the link has gone down.
     pub fn cut(&mut self, counters: &mut PortCounters) {
         for line in [&mut self.inbound, &mut self.outbound] {
             lose_data(line, DropReason::LinkDown, counters);
@@ -87,13 +88,15 @@ impl Cable {
         }
     }
 
-    /// Loses the data that a stalled peer has not taken. It will still need its credits.
+    /// Drops the data frames that a stalled peer has not taken. Control frames stay, since the peer
+    /// will still need its credits.
     pub fn give_up(&mut self, counters: &mut PortCounters) {
         lose_data(&mut self.outbound, DropReason::Stalled, counters);
     }
 }
 
-/// Whether `frame` runs the link itself. Such frames meet no faults, and count as no traffic.
+/// Whether `frame` is a pause, a loop probe or a flow control packet. Faults spare these frames,
+/// and the traffic counters leave them out.
 pub fn is_control(frame: &Frame) -> bool {
     match frame.kind() {
         Kind::Ethernet => Pause::parse(frame).is_some() || LoopProbe::parse(frame).is_some(),

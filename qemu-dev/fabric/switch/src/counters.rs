@@ -32,49 +32,51 @@ macro_rules! drop_reasons {
 }
 
 drop_reasons! {
-    /// It came without a link header that the port understands.
+    /// The message had no link header that the port understands.
     BadLinkHeader = "bad_link_header",
-    /// It was longer than the longest frame, with its VLAN tag if it needed one, or than its link's MTU.
+    /// The frame was longer than the longest frame, counting a VLAN tag that it needed, or longer
+    /// than its link's MTU.
     TooLong = "too_long",
-    /// It was shorter than its Ethernet header.
+    /// The frame was shorter than an Ethernet header.
     TooShort = "too_short",
-    /// Its source was a group address, or zero.
+    /// The source was a group address, or zero.
     BadSource = "bad_source",
-    /// Its destination was one that IEEE 802.1Q keeps to a single link.
+    /// The destination was an address that IEEE 802.1Q forbids bridges to forward.
     LinkLocal = "link_local",
-    /// Its destination was behind the port that it came from, or no other port could take it.
+    /// The destination was behind the ingress port, or no other port could take the frame.
     NoEgress = "no_egress",
-    /// The link went down before it left.
+    /// The link went down before the frame left.
     LinkDown = "link_down",
-    /// The port that it was to leave by had stopped taking frames, or those of its priority.
+    /// The egress port's peer had stopped taking frames, or frames of this priority.
     Stalled = "stalled",
-    /// It was of the link layer that the port does not carry.
+    /// The frame was Ethernet on an InfiniBand port, or the reverse.
     WrongLayer = "wrong_layer",
-    /// The port does not carry its VLAN.
+    /// The port does not carry the frame's VLAN.
     WrongVlan = "wrong_vlan",
-    /// It came by a port that is blocked to break a loop.
+    /// The port is blocked to break a loop.
     Blocked = "blocked",
-    /// Its queue was full.
+    /// The frame's queue was full.
     BufferFull = "buffer_full",
-    /// A fault lost it by chance.
+    /// The `loss` fault chose the frame.
     FaultLoss = "fault_loss",
-    /// It was the one packet that a fault was to drop.
+    /// The `drop` fault named this packet.
     FaultDrop = "fault_drop",
-    /// It failed its link's CRC.
+    /// The frame failed a CRC check.
     BadCrc = "bad_crc",
-    /// Its route headers were wrong, or it was on a virtual lane that it may not use.
+    /// The packet's route headers were wrong, or it was on a virtual lane that it may not use.
     Malformed = "malformed",
-    /// It was sent without credit.
+    /// The packet was sent without credit.
     Overrun = "overrun",
-    /// The subnet manager had not yet brought the port far enough for data.
+    /// The subnet manager had not yet armed or activated the port.
     NotActive = "not_active",
-    /// The forwarding tables had no port for its DLID, or that port no lane for its service level.
+    /// The forwarding tables had no port for the DLID, or that port had no lane for the service
+    /// level.
     NoRoute = "no_route",
-    /// A port that enforces partitions was not in the packet's.
+    /// The port enforces partitions, and is no member of the packet's.
     WrongPartition = "wrong_partition",
-    /// It waited for credit longer than the head-of-queue lifetime.
+    /// The packet waited for credit longer than the head-of-queue lifetime.
     Lifetime = "lifetime",
-    /// It was for the switch itself, which refused it or had no use for it.
+    /// The packet was addressed to the switch, whose agents refused it or had no use for it.
     Unwanted = "unwanted",
 }
 
@@ -97,21 +99,21 @@ impl DropCounts {
 pub struct PortCounters {
     /// Frames that the switch received.
     pub rx_frames: u64,
-    /// Their bytes.
+    /// Bytes that the switch received.
     pub rx_bytes: u64,
     /// Frames that the switch sent.
     pub tx_frames: u64,
-    /// Their bytes.
+    /// Bytes that the switch sent.
     pub tx_bytes: u64,
-    /// Frames that a fault doubled.
+    /// Frames that a fault duplicated.
     pub duplicated: u64,
     /// Frames that a fault held back, to be overtaken.
     pub reordered: u64,
     /// Frames in which a fault flipped a bit.
     pub corrupted: u64,
-    /// The part of each Ethernet priority, or data virtual lane.
+    /// The same counts for each Ethernet priority, or each data virtual lane.
     pub priorities: PerPriority<LaneCounters>,
-    /// The part of VL15.
+    /// The same counts for VL15.
     pub management: LaneCounters,
     drops: DropCounts,
 }
@@ -148,7 +150,7 @@ impl PortCounters {
         lane.tx_bytes += len as u64;
     }
 
-    /// `lane` is `None` for a frame that was never read.
+    /// `lane` is `None` for a frame that was dropped before its headers were read.
     pub(crate) fn count_drop(&mut self, lane: Option<Lane>, reason: DropReason) {
         self.drops.count(reason);
         if let Some(lane) = lane.map(|lane| self.lane(lane)) {
@@ -163,21 +165,21 @@ impl PortCounters {
 pub struct LaneCounters {
     /// Frames that the switch received.
     pub rx_frames: u64,
-    /// Their bytes.
+    /// Bytes that the switch received.
     pub rx_bytes: u64,
     /// Frames that the switch sent.
     pub tx_frames: u64,
-    /// Their bytes.
+    /// Bytes that the switch sent.
     pub tx_bytes: u64,
     /// Frames that wait to leave by the port.
     pub queue_frames: u64,
-    /// Their bytes.
+    /// Bytes that wait to leave by the port.
     pub queue_bytes: u64,
     /// The most bytes that ever waited.
     pub peak_queue_bytes: u64,
     /// Pause frames received that began or renewed a pause.
     pub rx_pauses: u64,
-    /// Such frames sent.
+    /// Pause frames sent that began or renewed a pause.
     pub tx_pauses: u64,
     /// Frames that left with a congestion mark from this queue.
     pub marks: u64,
@@ -196,16 +198,16 @@ impl LaneCounters {
 /// What keeps a port from forwarding, if anything does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PortStatus {
-    /// Its peer has stopped taking frames.
+    /// The peer has stopped taking frames.
     pub stalled: bool,
-    /// It forwards no Ethernet frames, to break a loop.
+    /// The port forwards no Ethernet frames, to break a loop.
     pub blocked: bool,
-    /// Its mode and its peer insist on different layers.
+    /// The port's mode and its peer insist on different layers.
     pub mismatched: bool,
-    /// The lanes that it may not send: they are paused, or out of credit.
+    /// The lanes on which the port may not send, because they are paused or out of credit.
     pub paused: Priorities,
-    /// The priorities that it has asked its peer to pause.
+    /// The priorities that the port has asked its peer to pause.
     pub pausing: Priorities,
-    /// Its InfiniBand port state, if that is its layer.
+    /// The InfiniBand port state, or `None` on Ethernet.
     pub infiniband: Option<PortState>,
 }

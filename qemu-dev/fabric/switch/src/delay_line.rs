@@ -10,24 +10,24 @@ use cnuas_wire::{Frame, Time};
 
 use crate::pacer::{Pacer, TransmitSlot};
 
-/// The most frames that are under way in one direction. That limits a link with a delay to this
-/// many in each such time.
+/// The most frames that are under way in one direction. A link with a delay of 1 ms thus carries at
+/// most this many frames in each millisecond.
 pub const LINE_FRAMES: usize = 4096;
 
-/// A stream of frames wakes the process at most this often, and is moved in batches.
+/// A stream of frames asks for a wake-up at most this often, so its frames are moved in batches.
 pub const TICK: Duration = Duration::from_micros(100);
 
-/// Fewer frames than this are no stream, and arrive on time.
+/// This many frames in a row count as a stream. Fewer arrive exactly on time.
 const STREAM: usize = 4;
 
-/// How long a frame waits to be overtaken.
+/// How long a reordered frame waits for another to overtake it, before it arrives anyway.
 pub const REORDER_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// A frame that is under way.
 pub struct FrameInFlight {
     pub frame: Frame,
     arrival: Time,
-    /// That of its [`TransmitSlot`].
+    /// The [`TransmitSlot::lag`] with which the frame was sent.
     pub lag: Duration,
 }
 
@@ -36,7 +36,7 @@ pub struct DelayLine {
     pub pacer: Pacer,
     delay: Duration,
     frames: VecDeque<FrameInFlight>,
-    /// Whether the last of `frames` lets the next one pass.
+    /// Whether the last of `frames` waits to be overtaken by the next frame.
     is_yielding: bool,
 }
 
@@ -73,7 +73,8 @@ impl DelayLine {
             .extend(overtaken.map(|it| FrameInFlight { arrival, ..it }));
     }
 
-    /// Takes a frame that the next one is to overtake. Returns `false` if it overtakes one itself.
+    /// Takes a frame that the next one is to overtake. Returns `false` if the frame before it is
+    /// already waiting to be overtaken: this frame then overtakes that one instead.
     pub fn put_yielding(&mut self, frame: Frame, mut slot: TransmitSlot) -> bool {
         let yields = !self.is_yielding;
         if yields {
@@ -84,7 +85,8 @@ impl DelayLine {
         yields
     }
 
-    /// Takes a frame that keeps its place: credits count the packets before them.
+    /// Takes a frame that must not overtake any other. A flow control packet counts the packets
+    /// that were sent before it, so it must arrive after them.
     pub fn put_in_order(&mut self, frame: Frame, slot: TransmitSlot) {
         self.is_yielding = false;
         self.put(frame, slot);
@@ -112,7 +114,8 @@ impl DelayLine {
         self.frames.retain(|flight| keep(&flight.frame));
     }
 
-    /// When to wake next. A frame that has arrived by `now` waits for its receiver, not for a time.
+    /// When to wake next. A frame that has already arrived by `now` sets no deadline, since it
+    /// waits only for its receiver to have room.
     pub fn deadline(&self, now: Time) -> Option<Time> {
         let arrival = self.arrival().filter(|&time| time > now);
         let next = arrival.into_iter().chain(self.pacer.deadline()).min()?;

@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 /// Whether to mark a frame that leaves `depth` bytes behind it in its queue.
 ///
-/// Deciding as it leaves, and not as it joins, spares the news a wait in that very queue.
+/// The decision is made as the frame leaves the queue. A mark made on entry would have to wait in
+/// the congested queue, and the sender would hear of the congestion later.
 pub fn should_mark(ecn: &Ecn, depth: usize, random: &mut Rng) -> bool {
     let (min, max) = (ecn.min.bytes(), ecn.max.bytes());
     if depth <= min || depth > max {

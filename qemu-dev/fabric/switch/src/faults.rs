@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What goes wrong on a link, drawn from a seed.
+//! Fault injection: which frames a link loses, corrupts, duplicates or reorders. A seed decides.
 
 use cnuas_switch_settings::{Chance, Direction, Faults};
 use cnuas_wire::{EtherType, EthernetHeader, Frame, Kind, Opcode};
@@ -18,10 +18,11 @@ pub struct FaultEffects {
 
 pub struct FaultInjector {
     faults: Faults,
-    /// One for each way, so that the fates of one way do not depend on the other's timing.
+    /// Each direction has its own generator, so that its faults do not depend on the timing of the
+    /// other direction.
     inbound: Rng,
     outbound: Rng,
-    /// How many packets have had the opcode of which one is to be dropped.
+    /// How many packets have had the opcode that the `drop` fault names.
     counted: u64,
 }
 
@@ -43,7 +44,8 @@ impl FaultInjector {
         })
     }
 
-    /// Decides about `frame`, and perhaps damages it. Returns `None` if it is lost.
+    /// Draws the faults for `frame`, and corrupts it if that is drawn. Returns `None` if it is
+    /// lost.
     pub fn strike(
         &mut self,
         frame: &mut Frame,
@@ -57,7 +59,8 @@ impl FaultInjector {
             (FrameDirection::In, _) => &mut self.inbound,
             (FrameDirection::Out, _) => &mut self.outbound,
         };
-        // Each frame draws the same numbers, so one kind of fault does not move the others.
+        // Every frame draws once for every kind of fault. Turning one kind on then does not change
+        // which frames the other kinds strike.
         let mut draw = |chance: Chance| random.u32(..Chance::CERTAIN) < chance.millionths();
         let (is_lost, is_corrupted) = (draw(self.faults.loss), draw(self.faults.corrupt));
         let fate = FaultEffects {
@@ -91,11 +94,12 @@ impl FaultInjector {
     }
 }
 
-/// Flips a bit that a receiver can check.
+/// Flips one bit of `frame`, in a place where a checksum lets the receiver notice.
 ///
-/// Our Ethernet frames have no FCS, and nothing else guards their header, or ARP. A wrong address
-/// there would be believed for minutes, as on no real link. So the header is spared, and for a frame
-/// that is not IP this returns `None`: it is dropped as its FCS would have it.
+/// Our Ethernet frames have no FCS, so nothing guards the Ethernet header or an ARP packet. A
+/// corrupt address there would be believed for minutes, which no real link allows. So the header is
+/// never changed. For a frame that is not IP this returns `None`, and the caller drops the frame as
+/// a failed FCS would.
 fn flip_bit(frame: &mut Frame, place: u32) -> Option<()> {
     let mut spared = 0;
     if frame.kind() == Kind::Ethernet {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The forwarding database: which port leads to each address of each VLAN.
+//! The forwarding database (FDB): which port leads to each address of each VLAN.
 //!
-//! Ageing needs no timer, so an idle switch sleeps: an old entry is ignored, and goes when its room
-//! is needed.
+//! Ageing uses no timer, so that an idle switch can sleep. A look-up ignores an entry that is too
+//! old, and such entries are removed when the table is full.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -19,8 +19,8 @@ pub const AGEING_TIME: Duration = Duration::from_secs(300);
 /// How many addresses are remembered. Frames for others are flooded.
 pub const FDB_CAPACITY: usize = 8192;
 
-/// How many of them one port can bring. A guest that filled the table would have the others'
-/// frames flooded to itself.
+/// How many addresses one port can add. Without this limit a guest could fill the table, and the
+/// switch would then flood other guests' frames to it.
 pub const FDB_PORT_CAPACITY: usize = FDB_CAPACITY / 2;
 
 /// The least time between two searches of a full table for old entries.
@@ -29,13 +29,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// An address that the switch has learned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FdbEntry {
-    /// The VLAN; 0 for frames of none.
+    /// The VLAN, or 0 for untagged frames.
     pub vlan: u16,
     /// The address.
     pub mac: MacAddr,
-    /// The port that leads to it.
+    /// The port that leads to the address.
     pub port: PortId,
-    /// When its last frame came.
+    /// When the last frame from the address came.
     pub seen: Time,
 }
 
@@ -54,7 +54,8 @@ pub struct Fdb {
     next_sweep: Time,
 }
 
-/// Each frame needs two look-ups, and one integer is the quickest thing to compare.
+/// Packs a VLAN and an address into one integer, which is quick to hash and compare. Each frame
+/// needs two look-ups.
 fn key(vlan: u16, MacAddr([a, b, c, d, e, f]): MacAddr) -> u64 {
     (u64::from(vlan) << 48) | u64::from_be_bytes([0, 0, a, b, c, d, e, f])
 }

@@ -67,13 +67,14 @@ impl PortId {
         self.0.into()
     }
 
-    /// Its number to InfiniBand, whose port 0 is the switch itself.
+    /// The port's InfiniBand number. That is one higher, since InfiniBand's port 0 is the switch
+    /// itself.
     #[inline]
     pub fn infiniband(self) -> u8 {
         self.0.saturating_add(1)
     }
 
-    /// The external port that has this number to InfiniBand.
+    /// The external port with this InfiniBand number, or `None` for port 0.
     #[inline]
     pub fn from_infiniband(number: u8) -> Option<Self> {
         number.checked_sub(1).map(Self)

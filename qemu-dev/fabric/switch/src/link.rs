@@ -8,7 +8,8 @@ use cnuas_wire::Layer;
 /// What sort of thing is connected to a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PeerKind {
-    /// An adapter on the switch's own thread, whose frames nothing can have damaged.
+    /// An adapter in the switch's own engine. Nothing can damage its frames on the way, so the
+    /// switch skips their link CRC.
     BuiltIn,
     /// An adapter behind a socket, or on another thread.
     Adapter,
@@ -16,16 +17,17 @@ pub enum PeerKind {
     Switch,
     /// Something that sends the link header, and has not said what it is.
     Unknown,
-    /// Bare frames or a TAP device. There are no credits, and there may be a bridge.
+    /// A socket for bare frames, or a TAP device. Such a peer uses no credits, and may be a bridge
+    /// that closes a loop.
     Bare,
 }
 
 /// The other end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkPeer {
-    /// What it is.
+    /// What the peer is.
     pub kind: PeerKind,
-    /// The layer that it insists on.
+    /// The layer that the peer insists on.
     pub announces: Option<Layer>,
     /// How many more frames may come from the peer once the switch has given it a pause frame,
     /// not counting those on a shaped cable. PFC keeps headroom for them. Only the caller, who moves
@@ -43,17 +45,18 @@ impl From<PeerKind> for LinkPeer {
     }
 }
 
-/// What a port's peer must be told.
+/// The state of a port's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkState {
     /// Frames can pass.
     pub up: bool,
-    /// Neither a fault nor a subnet manager has disabled this end. Another switch is told this and
-    /// not `up`, or each would wait for the other.
+    /// Neither a fault nor a subnet manager has disabled this end. The handshake announces this
+    /// flag and not `up`: if two switches announced `up`, each would wait for the other to come up
+    /// first.
     pub enabled: bool,
     /// The layer that the port carries.
     pub layer: Layer,
-    /// The layer that its mode insists on.
+    /// The layer that the port's mode insists on.
     pub insists: Option<Layer>,
     /// The shaped rate, in bits per second.
     pub rate: Option<u64>,
@@ -85,7 +88,8 @@ impl Default for LinkState {
     }
 }
 
-/// What the peer has yet to hear. However often a link flaps meanwhile, that is two changes at most.
+/// The changes of a link that are yet to be reported. However often the link flaps meanwhile, there
+/// are at most two: one outage, and the present state.
 #[derive(Default)]
 pub struct LinkChanges {
     told: LinkState,
@@ -100,7 +104,7 @@ impl LinkChanges {
         }
     }
 
-    /// The next step from what the peer knows towards `link`.
+    /// The next state to report, given that the link's present state is `link`.
     pub fn next(&mut self, link: LinkState) -> Option<LinkState> {
         let mut steps = self.outage.take().into_iter().chain([link]);
         self.told = steps.find(|&step| step != self.told)?;

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Breaking Ethernet loops, with no root to elect and no wait before a new link forwards.
+//! Breaking Ethernet loops. Unlike the spanning tree protocol, this elects no root, and a new link
+//! forwards at once.
 //!
-//! A switch sends probes out of each port that could be part of a loop. Only switches of a higher
-//! GUID pass them on, as any plain bridge does. If one comes back by a port of a higher number than
-//! it left by, the switch blocks that port. So it keeps one link to each group of higher switches
-//! that are connected among themselves. Add the switches one by one, from the highest GUID down: each
-//! joins every group that it touches, and each only once. The result is a spanning tree.
+//! 1. A switch sends probes out of each port that could be part of a loop.
+//! 2. Switches with a higher GUID than the sender's pass a probe on, and so does any plain bridge.
+//! 3. If a probe comes back by a higher-numbered port than it left by, the sender blocks that port.
+//!
+//! Why this leaves a spanning tree: a switch keeps exactly one link to each connected group of
+//! switches with higher GUIDs. Imagine adding the switches one by one, from the highest GUID down.
+//! Each new switch joins every group that it touches, and joins it only once, so it never closes a
+//! loop.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -23,9 +27,9 @@ pub const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a port stays blocked after the last probe that came back by it.
 pub const BLOCK_TIME: Duration = Duration::from_millis(1500);
 
-/// A local group address, which a bridge floods.
+/// A locally administered group address, which a plain bridge floods.
 const DESTINATION: MacAddr = MacAddr([0x03, 0x43, 0x4e, 0, 0, 0]);
-/// The first of IEEE 802's types for local use.
+/// The first of the two EtherTypes that IEEE 802 sets aside for local use.
 const ETHER_TYPE: EtherType = EtherType(0x88b5);
 const FRAME_LEN: usize = 60;
 
@@ -38,10 +42,11 @@ const MEMORY: usize = 256;
 #[repr(C)]
 pub struct LoopProbe {
     origin: U64,
-    /// Tells it from the origin's others.
+    /// Distinguishes the probe from earlier ones of the same switch.
     serial: U64,
     port: u8,
-    /// Not zero if it is a notice that the topology has changed, which every switch passes on.
+    /// Not zero if this is a notice that the topology has changed. Every switch passes a notice on,
+    /// whatever its GUID.
     is_notice: u8,
     hops_left: u8,
 }
@@ -96,7 +101,7 @@ impl LoopProbe {
         self.is_notice != 0
     }
 
-    /// The probe as it is passed on, unless it has gone far enough.
+    /// The probe as it is passed on, or `None` if it has reached the hop limit.
     pub fn after_hop(self) -> Option<Self> {
         let hops_left = self.hops_left.min(HOP_LIMIT).checked_sub(1)?;
         Some(Self { hops_left, ..self })
@@ -113,8 +118,8 @@ pub struct LoopProber {
 }
 
 impl LoopProber {
-    /// A number for our next probes. It follows the time, so that a switch that restarts is unlikely to
-    /// repeat one that others remember.
+    /// The serial number for this switch's next probes. It is taken from the time, so that a
+    /// restarted switch is unlikely to repeat a number that other switches remember.
     pub fn next_serial(&mut self, now: Time) -> u64 {
         self.serial = now.as_nanos().max(self.serial.saturating_add(1));
         self.serial

@@ -1,25 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The rate of one direction of a link.
+//! The rate limit of one direction of a link.
 //!
-//! Each frame occupies the link for its length, in the link's own time, which need not wait for the
-//! process. If we wake late while the link is busy, it makes up for the time that was lost. It earns
-//! nothing by being idle, so no burst follows a silence.
+//! Each frame occupies the link for its length divided by the rate. If the caller wakes late while
+//! the link is busy, the link makes up for the lost time by sending a burst. An idle link saves up
+//! no time, so no burst follows a silence.
 
 use std::time::Duration;
 
 use cnuas_switch_settings::Rate;
 use cnuas_wire::Time;
 
-/// The most time that a link makes up for, and for how long it may try.
+/// The most lost time that a link makes up for. Credit that is unused after this long expires.
 pub const CATCH_UP: Duration = Duration::from_millis(50);
 
-/// When a frame is on the link.
+/// The time during which a frame is being sent.
 #[derive(Clone, Copy)]
 pub struct TransmitSlot {
     pub start: Time,
     pub end: Time,
-    /// How much earlier it would have ended had we been awake.
+    /// How much earlier the frame would have ended if the caller had woken on time.
     pub lag: Duration,
 }
 
@@ -39,11 +39,14 @@ pub struct Pacer {
     rate: Option<Rate>,
     /// When the last frame ends.
     free_at: Time,
-    /// What that leaves out, in nanoseconds divided by the rate.
+    /// The fraction of a nanosecond that `free_at` leaves out, in units of 1 ns divided by the
+    /// rate.
     remainder: u64,
-    /// Whether `free_at` was still to come when we were last awake.
+    /// Whether `free_at` was still in the future at the last call of [`Self::wake`] or
+    /// [`Self::send`].
     is_busy: bool,
-    /// How much earlier than it is ready a frame may start, and until when.
+    /// The lost time that the link may still make up for: a frame may start this much before it is
+    /// ready. The credit expires at `credit_ends`.
     credit: Duration,
     credit_ends: Time,
     /// How many frames have followed each other without a gap.
@@ -60,7 +63,7 @@ impl Pacer {
         }
     }
 
-    /// Takes the time, whenever it has changed.
+    /// Tells the pacer the time. Call this before the other methods, whenever the time has changed.
     pub fn wake(&mut self, now: Time) {
         if self.is_busy && self.free_at <= now {
             self.is_busy = false;
@@ -71,7 +74,8 @@ impl Pacer {
         }
     }
 
-    /// Lets the link make up for `lag`, as far as it was idle for that long.
+    /// Gives the link up to `lag` of credit. A frame still cannot start before the last one has
+    /// ended.
     pub fn allow(&mut self, lag: Duration, now: Time) {
         if lag > self.credit {
             self.credit = lag.min(CATCH_UP);
@@ -83,7 +87,7 @@ impl Pacer {
         self.free_at <= time
     }
 
-    /// Sends `len` bytes that were `ready` at that time.
+    /// Finds the slot for a frame of `len` bytes that has been waiting since `ready`.
     pub fn send(&mut self, len: usize, ready: Time, now: Time) -> TransmitSlot {
         let Some(rate) = self.rate.map(Rate::bits_per_second) else {
             return TransmitSlot::instant(ready);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Priority-based flow control, at the port that frames come from: when to pause its peer.
+//! Priority-based flow control (PFC) at an ingress port: when to pause the port's peer.
 
 use std::time::Duration;
 
@@ -17,13 +17,14 @@ use crate::{LinkPeer, PeerKind};
 /// wait in a finite buffer that is half full.
 pub const PAUSE_THRESHOLD: usize = 128 << 10;
 
-/// Or when this many of its frames do.
+/// A priority is also paused when this many of the port's frames wait in the switch.
 const PAUSE_FRAMES: usize = 256;
 
 /// A pause is sent this many times within its own duration, so that a late renewal leaves no gap.
 const RENEWALS: u32 = 4;
 
-/// An amount of traffic. Either measure may be the limit, as a short frame takes a whole buffer.
+/// An amount of queued traffic. Frames are limited as well as bytes, because a short frame takes a
+/// whole buffer.
 #[derive(Clone, Copy, Debug, Default)]
 struct Backlog {
     bytes: usize,
@@ -36,21 +37,23 @@ pub struct Pfc {
     backlog: PerPriority<Backlog>,
     /// The backlog up to which no frame is dropped.
     limit: Backlog,
-    /// The bytes at which a pause ends: half of those at which it began.
+    /// A pause ends when the backlog has fallen to this many bytes: half of the backlog at which it
+    /// began.
     resume_at: PerPriority<usize>,
     pausing: Priorities,
-    /// What the last pause frame paused, and when it is to be repeated.
+    /// The priorities that the last pause frame paused. That frame is repeated at `renew_at`.
     told: Priorities,
     renew_at: Time,
 }
 
 impl Pfc {
-    /// Makes room for all that can be under way when a pause is sent, or starts before it arrives.
+    /// Sets the headroom: room for the frames that are already under way when a pause is sent, and
+    /// for those that the peer starts before the pause arrives.
     pub fn set_headroom(&mut self, peer: Option<LinkPeer>, shaping: &Shaping) {
         let delay = shaping.delay.map_or(Duration::ZERO, |delay| delay.get());
         let both_ways = 2 * LINE_FRAMES;
         let on_the_link = match shaping.rate {
-            // Its end of the link may have a delay that we know nothing of.
+            // The other switch may have given its end of the link a delay, which we cannot know.
             _ if peer.is_some_and(|it| it.kind == PeerKind::Switch) => both_ways * MAX_FRAME,
             Some(rate) => {
                 let nanos = (2 * delay + CATCH_UP).as_nanos();
@@ -69,15 +72,17 @@ impl Pfc {
         };
     }
 
-    /// Whether a frame of `priority` must not be dropped. Beyond the headroom the peer is ignoring
-    /// our pauses, and its frames fare as they would without them.
+    /// Whether a frame of `priority` must be queued even if its buffer is full. Once the backlog
+    /// exceeds the headroom, the peer is evidently ignoring pauses, and its frames are treated as
+    /// without PFC.
     #[inline]
     pub fn protects(&self, priority: Priority) -> bool {
         let Backlog { bytes, frames } = self.backlog[priority];
         self.enabled.contains(priority) && bytes < self.limit.bytes && frames < self.limit.frames
     }
 
-    /// Notes a frame that has been queued, perhaps in a buffer that `is_filling`.
+    /// Counts a frame from this port that has been queued. `is_filling` says that the frame's
+    /// buffer is more than half full.
     pub fn charge(&mut self, priority: Priority, len: usize, is_filling: bool) {
         let backlog = &mut self.backlog[priority];
         backlog.bytes += len;
@@ -89,7 +94,7 @@ impl Pfc {
         }
     }
 
-    /// Notes that such a frame has left its queue.
+    /// Undoes [`Self::charge`] for a frame that has left its queue.
     pub fn release(&mut self, priority: Priority, len: usize) {
         let backlog = &mut self.backlog[priority];
         backlog.bytes -= len;
@@ -104,7 +109,8 @@ impl Pfc {
         self.pausing = self.pausing & priorities;
     }
 
-    /// Forgets what the peer was told, as it has itself. Its frames still wait, and still count.
+    /// Ends all pauses, since the peer forgets them when the link goes down. The peer's frames that
+    /// are still queued go on counting in the backlog.
     pub fn link_down(&mut self) {
         (self.pausing, self.told) = (Priorities::NONE, Priorities::NONE);
     }
@@ -113,7 +119,7 @@ impl Pfc {
         self.pausing
     }
 
-    /// Whether [`Self::next_pause`] has one.
+    /// Whether [`Self::next_pause`] has a frame.
     #[inline]
     pub fn has_pause(&self, now: Time) -> bool {
         self.pausing != self.told || self.deadline().is_some_and(|time| time <= now)

@@ -20,11 +20,13 @@ use crate::vlan::VlanMembership;
 use crate::watchdog::LaneWatchdog;
 use crate::{ecn, DropReason, LinkPeer, LinkState, PeerKind, PortCounters, PortId};
 
-/// A port is held back while this many of its frames, or copies of them, are queued.
+/// The switch takes no more frames from a port while this many of that port's frames, or copies of
+/// them, are queued. The port is then *held back*.
 pub const INGRESS_FRAMES: usize = 64;
 
-/// How long a port may leave its queue untouched before it counts as stalled. Those whom it holds
-/// back cannot acknowledge either, and common RDMA programs give up after half a second.
+/// How long a peer may refuse frames before its port counts as stalled, and loses its queue. The
+/// senders that the queue holds back cannot send acknowledgements either, and common RDMA programs
+/// give up after half a second.
 pub const STALL_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The most probes that wait at a port.
@@ -43,7 +45,7 @@ pub struct StoredSettings {
 
 pub struct SwitchPort {
     pub id: PortId,
-    /// The source of its pauses and probes.
+    /// The source address of the port's pause frames and probes.
     mac: MacAddr,
     pub settings: StoredSettings,
     pub peer: Option<LinkPeer>,
@@ -52,20 +54,21 @@ pub struct SwitchPort {
     pub cable: Option<Box<Cable>>,
     pub counters: PortCounters,
 
-    /// Empty while the link is down or the port stalled.
+    /// Empty while the link is down or the port is stalled.
     pub queues: EgressQueues,
     pub arbiter: Arbiter,
     pub watchdog: LaneWatchdog,
-    /// When the link last had room, or the queues were last empty.
+    /// When the link last had room, or the port last had nothing that it could send.
     pub waiting_since: Time,
-    /// When a shut lane last opened. No frame is taken to have left before that.
+    /// When a lane that was paused or out of credit last opened. Shaping starts no frame before
+    /// this time, and the stall timeout starts no earlier.
     pub opened: Time,
-    /// Frames for it are dropped until it asks for one again.
+    /// While this is set, frames for the port are dropped. The next call of `transmit` clears it.
     pub is_stalled: bool,
-    /// How many frames in all queues count towards holding it back.
+    /// How many of the port's frames wait at other ports, and count towards [`INGRESS_FRAMES`].
     pub held: usize,
 
-    /// Present while the link carries InfiniBand, unless as bare frames.
+    /// Present while the link carries InfiniBand, except on a bare port.
     pub credits: Option<Credits>,
 
     pub vlans: VlanMembership,
@@ -116,7 +119,7 @@ impl SwitchPort {
         self.held >= INGRESS_FRAMES
     }
 
-    /// Whether Ethernet frames of `vlan` may leave by it.
+    /// Whether Ethernet frames of `vlan` may leave by this port.
     #[inline]
     pub fn forwards(&self, vlan: u16) -> bool {
         self.link.carries(Layer::Ethernet)
@@ -124,7 +127,7 @@ impl SwitchPort {
             && self.vlans.carries(vlan)
     }
 
-    /// Whether an Ethernet frame that leaves by it could come back by another port.
+    /// Whether an Ethernet frame that leaves by this port could come back by another.
     pub fn may_loop(&self) -> bool {
         let is_bridge = matches!(self.peer_kind(), Some(PeerKind::Switch | PeerKind::Bare));
         is_bridge && self.link.carries(Layer::Ethernet)
@@ -144,7 +147,7 @@ impl SwitchPort {
         self.change_lanes(now, |port| port.pauses.hear(pause, port.pfc.enabled, now));
     }
 
-    /// Makes a `change` that may open lanes.
+    /// Makes a `change` to the pauses or credits, and notes the time if that opens a lane.
     #[inline]
     pub fn change_lanes(&mut self, now: Time, change: impl FnOnce(&mut Self)) {
         let shut = !self.open();
@@ -154,7 +157,7 @@ impl SwitchPort {
         }
     }
 
-    /// The data lanes that the peer lets it send.
+    /// The data lanes that are open: neither paused nor out of credit.
     #[inline]
     pub fn open(&self) -> Priorities {
         self.credits
@@ -192,7 +195,8 @@ impl SwitchPort {
         !self.queues.is_empty() && (self.queues.has_management() || !ready().is_empty())
     }
 
-    /// Takes the frame whose turn it is, and accounts for its leaving.
+    /// Takes the next data frame from the queues, as the arbiter chooses. Counts it, spends its
+    /// credit, and marks it if the queue is congested.
     #[inline]
     pub fn next_data(&mut self) -> Option<QueuedFrame> {
         let lane = if self.queues.has_management() {
@@ -204,7 +208,7 @@ impl SwitchPort {
         let frame = &mut waiting.frame;
         self.counters.count_sent(lane, frame.len());
         if let Lane::Data(priority) = lane {
-            // A lane that has the link to itself takes it from nobody.
+            // A lane is charged only while other lanes wait. Using an idle link costs it no share.
             if !(self.queues.occupied() & !Priorities::from(priority)).is_empty() {
                 self.arbiter.charge(priority, frame.len());
             }
@@ -232,8 +236,8 @@ impl SwitchPort {
         }
     }
 
-    /// When it will have stalled. Frames that wait for the cable or for an open lane do not count:
-    /// the peer is not refusing those.
+    /// When the port will count as stalled. Time that frames spend waiting for the cable or for a
+    /// lane to open does not count, since the peer is not refusing them.
     #[inline]
     pub fn stall_deadline(&self) -> Option<Time> {
         let since = match self.cable.as_ref().and_then(|it| it.outbound.arrival()) {
@@ -245,7 +249,7 @@ impl SwitchPort {
         (!self.is_stalled).then(|| since + STALL_TIMEOUT)
     }
 
-    /// The first time after `now` at which something is to be done.
+    /// When the port's next timer is due.
     #[inline]
     pub fn deadline(&self, now: Time) -> Option<Time> {
         let mut deadline = earlier(self.stall_deadline(), self.watchdog.deadline());
@@ -270,7 +274,8 @@ impl SwitchPort {
             && self.deadline(now).is_none()
     }
 
-    /// When the next frame comes off the cable. While the port is held back, it stays there.
+    /// When the next frame comes off the inbound cable. `None` while the port is held back, since
+    /// the frame then stays on the cable.
     pub fn arrival(&self) -> Option<Time> {
         let cable = self.cable.as_ref().filter(|_| !self.is_held_back())?;
         cable.inbound.arrival()

@@ -13,7 +13,7 @@ use crate::PortId;
 /// The most frames that wait at a port, however short they are: each takes a whole buffer.
 pub const QUEUE_FRAMES: usize = 16_384;
 
-/// The most that wait on VL15, which has no flow control.
+/// The most packets that wait on VL15, which has no flow control.
 const MANAGEMENT_FRAMES: usize = 256;
 
 /// One of a port's nine queues.
@@ -31,7 +31,8 @@ impl Lane {
         data.chain([Self::Management])
     }
 
-    /// The lane that a frame claims. A virtual lane that we lack counts as the first.
+    /// The lane that a frame's headers name. Virtual lanes 8 to 14, which the switch lacks, count
+    /// as lane 0.
     #[inline]
     pub fn of(frame: &Frame) -> Self {
         if frame.kind() == Kind::Ethernet {
@@ -46,15 +47,16 @@ impl Lane {
 
 /// How a waiting frame counts against the port that it came from.
 pub enum IngressCharge {
-    /// It does not. Only the length of its queue limits such frames.
+    /// The frame does not count. Only the size of its queue limits such frames.
     None,
-    /// Towards holding the port back.
+    /// The frame counts towards holding the port back.
     Hold(PortId),
-    /// Towards pausing a priority.
+    /// The frame counts towards pausing a priority at the port.
     Pause(PortId, Priority),
-    /// As the credit of a virtual lane.
+    /// The frame uses credit of a virtual lane at the port.
     Credit(PortId, Priority),
-    /// As a multicast packet does, until the last of its copies has left.
+    /// The frame is one copy of a multicast packet. The packet's charge ends when its last copy
+    /// leaves.
     Shared(Rc<IngressCharge>),
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The switch, and the calls with which its driver moves frames and time.
+//! The switch, and the calls that move frames and time through it.
 
 mod bridge;
 mod cables;
@@ -26,17 +26,17 @@ use crate::queues::Lane;
 use crate::watchdog::LANE_TIMEOUT;
 use crate::{DropReason, FrameDirection, PortId, Tap, TappedFrame};
 
-/// What tells a switch from the others.
+/// What distinguishes a switch from the others in its fabric.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SwitchIdentity {
-    /// No other switch or adapter of the fabric may have the same.
+    /// The node GUID, which no other switch or adapter of the fabric may have.
     pub guid: Guid,
     /// InfiniBand's node description.
     pub name: String,
 }
 
 impl Default for SwitchIdentity {
-    /// For a switch that meets no other.
+    /// A fixed identity, for a switch that is never linked to another.
     fn default() -> Self {
         Self {
             guid: Guid(0x0243_4eff_ff00_0001),
@@ -74,7 +74,7 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// Makes a switch of `ports` ports, with every link down, that will meet no other.
+    /// Makes a switch of `ports` ports, with every link down and the default identity.
     pub fn new(ports: u8) -> Self {
         Self::with_identity(ports, SwitchIdentity::default())
     }
@@ -130,7 +130,7 @@ impl Switch {
             return;
         };
         if !port.link.carries(frame.kind().layer()) {
-            // Credits of the link that was are no loss.
+            // A flow control packet left over from before the link changed is not worth counting.
             if frame.kind() != Kind::FlowControl {
                 let is_up = port.link.up;
                 let reason = if is_up {
@@ -199,8 +199,8 @@ impl Switch {
         Some(frame)
     }
 
-    /// Runs the timers. Let each link hand in and take what it can first, so that a pause of the
-    /// switch itself is not blamed on its peers.
+    /// Runs the timers. Move all frames that can move first. Otherwise, after the process has been
+    /// kept from running, the switch would take its peers for stalled.
     pub fn service(&mut self, now: Time) {
         self.advance(now);
         for id in self.busy {
@@ -267,7 +267,8 @@ impl Switch {
         }
     }
 
-    /// Ends a port's pauses when they run out, and gives up on what its peer does not take.
+    /// Runs a port's timers. Expired pauses end, and frames that the peer has refused for too long
+    /// are dropped.
     #[inline]
     fn watch_port(&mut self, id: PortId, now: Time) {
         let Some(port) = self.ports.get_mut(id.index()).filter(|port| port.link.up) else {

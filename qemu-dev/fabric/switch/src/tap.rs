@@ -11,22 +11,24 @@ use crate::PortId;
 pub enum FrameDirection {
     /// Into the switch.
     In,
-    /// Out of it.
+    /// Out of the switch.
     Out,
 }
 
-/// A frame at the switch's end of a link: after the faults on its way in, before those on its way out.
+/// A frame at the switch's end of a link. An incoming frame is seen after the cable's faults, and
+/// an outgoing one before them.
 #[derive(Clone, Copy, Debug)]
 pub struct TappedFrame<'a> {
-    /// When it was there. On a shaped link that may be a little before the switch is told the time.
+    /// When the frame passed. On a shaped link that may be a little before the time that the caller
+    /// gave.
     pub time: Time,
     /// `None` is InfiniBand's port 0, inside the switch, with its agents and the subnet manager.
     pub port: Option<PortId>,
-    /// Which way it went.
+    /// Which way the frame went.
     pub way: FrameDirection,
     /// The frame.
     pub frame: &'a Frame,
 }
 
-/// Is shown every frame.
+/// A function that is called for every frame that crosses a port.
 pub type Tap = Box<dyn FnMut(TappedFrame<'_>)>;

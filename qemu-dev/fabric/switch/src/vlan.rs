@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! IEEE 802.1Q: which VLAN a frame belongs to, and how it looks when it leaves. VLAN 0 stands for
-//! none, which is where untagged frames stay on a port that has no VLAN for them.
+//! IEEE 802.1Q: which VLAN a frame belongs to, and which tag it leaves with.
+//!
+//! VLAN 0 stands for no VLAN. Untagged frames belong to it, unless their port has an `untagged`
+//! VLAN.
 
 use cnuas_switch_settings::{VlanId, VlanSet, Vlans};
 use cnuas_wire::{EthernetHeader, Frame, VlanTag};
@@ -10,7 +12,7 @@ use cnuas_wire::{EthernetHeader, Frame, VlanTag};
 #[derive(Default)]
 pub struct VlanMembership {
     untagged: u16,
-    /// In order. `None` is all.
+    /// The VLANs whose tagged frames the port carries, sorted. `None` means all.
     tagged: Option<Vec<u16>>,
 }
 

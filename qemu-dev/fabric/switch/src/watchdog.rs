@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Notices lanes that a peer keeps shut for too long, with pauses or by giving no credit. Their
-//! frames would otherwise hold their senders for good, and so would a cycle of such lanes.
+//! Notices lanes that a peer keeps shut for too long, by pausing them or by giving no credit.
+//!
+//! Without a timeout, the frames in such a lane would hold their senders back for ever. A cycle of
+//! shut lanes would be a deadlock.
 
 use std::time::Duration;
 
 use cnuas_wire::{PerPriority, Priorities, Priority, Time};
 
 /// How long a lane with frames may stay shut, unless a subnet manager has set a shorter lifetime.
-/// A congested link of the lowest rate pauses its senders for seconds, in good faith.
+/// It is long because a congested link of the lowest rate rightly pauses its senders for seconds.
 pub const LANE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -19,7 +21,7 @@ pub struct LaneWatchdog {
 }
 
 impl LaneWatchdog {
-    /// Whether frames for `lane` are dropped, as they are from its timeout until it opens.
+    /// Whether `lane` has timed out. Its frames are then dropped until it opens again.
     #[inline]
     pub fn has_abandoned(&self, lane: Priority) -> bool {
         self.abandoned.contains(lane)
@@ -31,7 +33,8 @@ impl LaneWatchdog {
         self.watched.set(lane, false);
     }
 
-    /// Takes the lanes that are `shut` and those that are `occupied`, and returns those to empty.
+    /// Starts the timer of each lane that is both `shut` and `occupied`. Returns the lanes whose
+    /// timer has run out, which the caller must empty.
     #[inline]
     pub fn check(
         &mut self,

@@ -15,15 +15,15 @@ use cnuas_uapi::ring::{Consumer, Geometry, Memory, WorkQueue};
 use memchr::memmem;
 
 const HOSTS: [usize; 2] = [1, 2];
-/// Its numbers lie next to the users', so that they are easy to guess.
+/// The bystander's key and numbers are next to the users', so that a mutation easily hits them.
 const OWN_KEY: u32 = KEY + 0x100;
 const OWN_CONTEXT: u32 = CONTEXT + 1;
-/// The secret fills the first half of its region, and the peer's lands in the second.
+/// The secret fills the first half of each end's region. The peer's writes land in the second half.
 const HALF: usize = PAGE / 2;
 
 pub struct Bystander {
     ends: [End; 2],
-    /// A hash of the input, which therefore cannot hold it.
+    /// A hash of the input, so that the input itself cannot contain the secret.
     secret: [u8; 8],
 }
 
@@ -46,7 +46,7 @@ impl Bystander {
         Self { ends, secret }
     }
 
-    /// Checks that `bytes` were not read from its memory.
+    /// Checks that `bytes` do not contain the secret.
     pub fn check_secret(&self, bytes: &[u8]) {
         let found = memmem::find(bytes, &self.secret);
         assert_eq!(found, None, "the bystander's memory was read");

@@ -11,7 +11,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Watches all pages of `machine` but those that are `granted`.
+    /// Watches all pages of `machine` except those that are `granted`.
     pub fn new(machine: &Machine, granted: impl Fn(u64) -> bool) -> Self {
         let addresses = (0..machine.allocate(0)).step_by(PAGE);
         let pages = addresses.filter(|&page| !granted(page));

@@ -94,7 +94,7 @@ impl Lab {
             User::new(&mut fabric, host, services[host], flags | shared | signals)
         });
         let mut path = Path::new(addressing);
-        // Short inputs then hold messages of several packets, whose PSNs wrap.
+        // With a small MTU, even short inputs hold messages of several packets. Their PSNs wrap.
         let attributes = &mut path.attributes;
         (attributes.path_mtu, attributes.max_rd_atomic) = (256, 2);
         (attributes.sq_psn, attributes.rq_psn) = (0xff_fffe, 0xff_fffe);
@@ -141,7 +141,7 @@ pub fn settle(fabric: &mut Fabric) {
     assert!(rests, "the fabric does not come to rest");
 }
 
-/// The frames that have crossed the port of host 0, one way.
+/// The frames that have crossed the port of host 0 in one direction.
 pub struct Recording(Rc<RefCell<Vec<Frame>>>);
 
 impl Recording {
@@ -156,7 +156,7 @@ impl Recording {
         recording
     }
 
-    /// Those since the last call.
+    /// The frames since the last call.
     pub fn take(&self) -> Vec<Frame> {
         self.0.take()
     }

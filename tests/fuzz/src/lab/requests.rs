@@ -15,7 +15,8 @@ pub const FAST_REGION: u32 = 0x500;
 /// An entry of a send queue: its header, and the scatter list, data or segment that follows.
 pub type Request = Vec<u8>;
 
-/// What `qp` can send to the queue pair `peer`, in an order that works if both ends keep to it.
+/// The requests that `qp` can send to the queue pair `peer`. They all succeed if both ends post
+/// them in this order.
 pub fn valid_requests(qp: &Qp, peer: u32) -> Vec<Request> {
     let raw = |wqe, rest: &[u8]| [qp.aim(peer, wqe).as_bytes(), rest].concat();
     let with = |wqe, sges: &[cnuas_sge]| {
@@ -84,7 +85,7 @@ pub fn valid_requests(qp: &Qp, peer: u32) -> Vec<Request> {
     groups[..count].concat()
 }
 
-/// A receive request for any of those, from behind its tag on.
+/// A receive request that fits any of those messages, without the tag at its start.
 pub fn valid_receive() -> Vec<u8> {
     let header = cnuas_receive_wqe {
         num_sge: 2,

@@ -17,7 +17,8 @@ use crate::Tally;
 pub struct User {
     pub qp: Qp,
     pub tally: Tally,
-    /// Whether its rings hold only what was posted, so that its completions must add up.
+    /// Whether the rings hold only what was posted. Only then must the completions match the
+    /// requests.
     pub has_sound_rings: bool,
     host: usize,
     srq: Option<Srq>,
@@ -67,13 +68,14 @@ impl User {
         }
     }
 
-    /// The memory of its send queue, its CQ, and its receive queue or its shared one.
+    /// The memory of the user's send queue, its CQ, and its own or shared receive queue.
     pub fn rings(&self, fabric: &Fabric) -> [Buffer; 3] {
         let cq = fabric.host(self.host).cq.memory();
         [self.qp.send.ring().memory(), cq, self.receives().memory()].map(Buffer::clone)
     }
 
-    /// Watches all of its machine but its rings, its region, and the driver's own queues.
+    /// Watches all of the machine's memory except the user's rings and region, and the driver's own
+    /// queues.
     pub fn guard(&self, fabric: &Fabric) -> Guard {
         let (verbs, rings) = (fabric.host(self.host), self.rings(fabric));
         // The table of address handles is the first thing that is allocated after those queues.
@@ -95,7 +97,7 @@ impl User {
         }
     }
 
-    /// Posts a receive request that has `entry` behind its tag.
+    /// Posts a receive request that consists of a tag and then `entry`.
     pub fn receive(&mut self, fabric: &mut Fabric, mut entry: Step) {
         let posted = match &mut self.srq {
             Some(srq) => srq.post_receive(0, []),
@@ -147,7 +149,8 @@ impl User {
         }
     }
 
-    /// Fails the queue pair, which must complete all that is left, and checks the region's edges.
+    /// Moves the queue pair to Error, checks that all its requests complete, and checks the bytes
+    /// around the region.
     pub fn finish(&mut self, fabric: &mut Fabric) {
         let tally = self.tally;
         self.enter(fabric, CNUAS_QPS_ERROR);
@@ -170,7 +173,7 @@ impl User {
         }
     }
 
-    /// Rings one of the doorbells in its own page, for any queue pair.
+    /// Rings a doorbell in the user's own page, for whichever queue pair the step names.
     pub fn ring(&self, fabric: &mut Fabric, mut step: Step) {
         let doorbell = step.choose(&[CNUAS_DOORBELL_SEND, CNUAS_DOORBELL_RECEIVE]);
         fabric

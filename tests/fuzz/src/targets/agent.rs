@@ -2,8 +2,8 @@
 
 //! The stream between the host and a guest's agent, read as either end reads it.
 //!
-//! The messages that a decoder gives must be just those bytes again, however the stream is cut. The
-//! files that init reads get the same input, and must only not make it panic.
+//! Encoding the decoded messages must give the input again, however the stream is cut into reads.
+//! The parsers of init's files get the same input, and only must not panic.
 
 use std::iter;
 
@@ -13,7 +13,8 @@ use cnuas_guest_init::settings::GuestSettings;
 
 use crate::Tally;
 
-/// The first byte says in its lowest bit who is reading, and in the rest how long the reads are.
+/// The lowest bit of the first byte says which end is reading. Its other bits give the length of
+/// each read.
 pub fn run(input: &[u8]) -> Tally {
     let text = String::from_utf8_lossy(input);
     let _ = (text.parse::<GuestSettings>(), Login::parse(&text, &text));

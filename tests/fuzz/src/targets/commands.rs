@@ -154,7 +154,8 @@ impl Kernel {
         bus.take_interrupts();
         driver.write_register(CNUAS_REG_COMMAND_DOORBELL, 0);
         driver.nic.service(driver.now);
-        // A ring may lie over the queue and wipe the answer out, so the interrupt is the witness.
+        // A ring may overlap the command queue and overwrite the answer. So look for the interrupt
+        // instead.
         let vectors = bus.take_interrupts();
         let is_answered = vectors.contains(&(CNUAS_VECTOR_COMMAND as u16));
         assert!(is_answered, "command {opcode:#x} has no answer");

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Management datagrams: host 0 sends any to the agents, the subnet manager and the administrator,
-//! and gives the manager's sweeps false answers.
+//! Management datagrams. Host 0 sends arbitrary ones to the agents, the subnet manager and the
+//! administrator, and gives false answers to the manager's sweeps.
 //!
 //! InfiniBand trusts whoever can send subnet management packets, so a Set or a false answer may
-//! break the subnet. Short of that, each request must get at most one answer, each Get exactly one,
-//! and the bystander must work. After false answers alone, a true sweep must mend the subnet.
+//! break the subnet. Until then, each request must get at most one answer, each Get exactly one,
+//! and the bystander must work. After false answers alone, a sweep with true answers must repair
+//! the subnet.
 
 mod seeds;
 
@@ -25,7 +26,8 @@ use crate::input::{steps, Step};
 use crate::lab::{self, Bystander, Recording, PORT};
 use crate::Tally;
 
-/// The byte of an administrator's datagram whose lowest bit says that it is part of a transfer.
+/// The offset of the RMPP flags in an administrator's datagram. Their lowest bit says that the
+/// datagram is part of a transfer.
 const RMPP_FLAGS: usize = 26;
 
 #[derive(Clone, Copy)]
@@ -68,7 +70,7 @@ pub fn run(input: &[u8]) -> Tally {
 
 struct Host {
     fabric: Fabric,
-    /// What the switch sends to it.
+    /// The frames that the switch sends to host 0.
     arrivals: Recording,
     /// The switch's LID, and the adapters', as the first sweep has left them.
     lids: Vec<Lid>,
@@ -178,7 +180,8 @@ impl Host {
         answers
     }
 
-    /// Whether `request` goes to something of ours that is not a guest's job.
+    /// Whether `request` goes to an agent or manager of ours, which must answer. Other requests are
+    /// for a guest's software.
     fn serves(&self, Datagram { route, mad, .. }: &Datagram) -> bool {
         let is_switch = route.destination == self.lids[0];
         let is_adapter = self.lids[2..].contains(&route.destination);
@@ -195,8 +198,8 @@ impl Host {
         frames.filter_map(|frame| Datagram::parse(&frame))
     }
 
-    /// Runs a sweep in which `change` gets each datagram of the adapter, and `rival` is the answer
-    /// to each request for the host's SMInfo.
+    /// Runs a sweep in which `change` may alter each datagram that host 0's adapter sends. If
+    /// `rival` is given, it answers each request for the host's SMInfo.
     fn sweep(&mut self, rival: Option<SmInfo>, change: impl Fn(&mut Datagram) + 'static) {
         self.fabric.manager_mut(0).sweep();
         let filter = move |frame: Frame| match Datagram::parse(&frame) {

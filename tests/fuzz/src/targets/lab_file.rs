@@ -15,7 +15,8 @@ use crate::Tally;
 
 pub fn run(input: &[u8]) -> Tally {
     let (text, mut tally) = (String::from_utf8_lossy(input), Tally::default());
-    // With this option the file's own `share` is not looked up, so the host has no say.
+    // With this option the file's own `share` is not looked up, so the result does not depend on
+    // the host's files.
     let options = Options {
         share: Some("/".into()),
         ..Options::default()

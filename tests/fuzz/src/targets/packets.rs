@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Packets: the wire at port 0 takes the place of a connection's far end, and sends any frames.
+//! Packets. The input takes the place of a connection's far end, and sends arbitrary frames into
+//! port 0.
 //!
 //! Lengths and checksums are repaired, unless a step asks to keep them. The adapter of host 1 must
-//! write only its user's rings and region, send nothing of the bystander's, and complete each
-//! request once. What parses must read the same once it is written again.
+//! write only its user's rings and region, send none of the bystander's data, and complete each
+//! request once. A packet that parses must parse the same after it is written again.
 
 use cnuas_switch::FrameDirection;
 use cnuas_uapi::abi::*;
@@ -77,7 +78,7 @@ pub fn run(input: &[u8]) -> Tally {
     lab.users[1].tally
 }
 
-/// The frame that `step` holds, unless it is one that the fabric has to trust.
+/// The frame that `step` holds, unless it is one that the fabric has no way to defend against.
 fn frame(layer: Layer, mut step: Step) -> Option<Frame> {
     let is_raw = step.choose(&[false, true]);
     let mut frame = Frame::from_slice(&step.0[..step.0.len().min(MAX_FRAME)])?;
@@ -91,8 +92,9 @@ fn frame(layer: Layer, mut step: Step) -> Option<Frame> {
         }
         .unwrap_or(frame);
     }
-    // No packet proves who sent it, so the wire can harm a connection that it names, and can
-    // manage the subnet. The latter is another target's job.
+    // No packet proves who sent it. So a forged one can rightly harm the connection that it names,
+    // or manage the subnet. Leave out those for the bystander, and those for QP0, which the target
+    // `datagrams` covers.
     let packet = match layer {
         Layer::Ethernet => roce::Envelope::parse(&frame).and_then(|it| it.peek()),
         Layer::InfiniBand => infiniband::Envelope::parse(&frame).and_then(|it| it.peek()),
@@ -129,7 +131,7 @@ fn repair_ipv4(header: &mut [u8; 20]) {
 }
 
 fn repair_infiniband(frame: &mut [u8]) -> Option<Frame> {
-    // Whole words and the VCRC, as the route headers must say.
+    // The route headers give the length in whole words, which the VCRC follows.
     let len = frame.len().checked_sub(2)? & !3;
     let frame = frame.get_mut(..len.max(LRH_LEN) + 2)?;
     frame[4..6].copy_from_slice(&(len as u16 / 4).to_be_bytes());

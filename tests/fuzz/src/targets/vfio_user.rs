@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! vfio-user: a client in QEMU's place sends any messages and files to an adapter of the real daemon.
+//! vfio-user. A client in QEMU's place sends arbitrary messages and files to an adapter of the real
+//! daemon.
 //!
-//! Each command that wants a reply must get one, and no other message any. The adapter must write
-//! only what is mapped writable at that moment, outlive files that shrink, and then serve the next
-//! client as new.
+//! Each command that asks for a reply must get one, and no other message may get any. The adapter
+//! must write only memory that is mapped writable at that moment, and must survive files that
+//! shrink. The next client must find the adapter as new.
 
 use std::fs::File;
 use std::io::{IoSlice, Seek, SeekFrom};
@@ -25,7 +26,7 @@ use crate::daemon::{connect, Daemon};
 use crate::input::{steps, Script, Step};
 use crate::Tally;
 
-// The protocol's numbers, spelled here apart from the server's.
+// The protocol's numbers. They are repeated here so that the test does not rely on the server's.
 const VERSION: u8 = 1;
 const DMA_MAP: u8 = 2;
 const DMA_UNMAP: u8 = 3;
@@ -42,7 +43,8 @@ const WRITABLE: u32 = 2;
 const UNMAP_ALL: u32 = 2;
 
 const RAM_SIZE: usize = 0x8000;
-/// In a step's byte of files, two bits each name one of [`Client::files`], from 1.
+/// A step has one byte that lists files to send. Each pair of bits in it names one of
+/// [`Client::files`], counting from 1.
 const RAM: u8 = 1;
 const UNSEALED: u8 = 2;
 const EVENTFD: u8 = 3;
@@ -82,7 +84,7 @@ struct Client {
     files: [File; 3],
     /// What the RAM held after the last step.
     ram: Vec<u8>,
-    /// The address of each map of it that may be writable, and its bytes.
+    /// Each map of the RAM that may be writable: its address, and its range in the RAM.
     grants: Vec<(u64, Range<usize>)>,
     /// Whether both ends agree on where a message starts.
     is_in_step: bool,
@@ -98,7 +100,8 @@ impl Client {
             file
         });
         fcntl_add_seals(&ram, SealFlags::SHRINK | SealFlags::GROW).unwrap();
-        // Given in place of an eventfd, it then takes no write.
+        // With its offset at the end, the RAM's file is not changed if a step passes it in place of
+        // an eventfd.
         ram.seek(SeekFrom::End(0)).unwrap();
         let eventfd = eventfd(0, EventfdFlags::CLOEXEC).unwrap().into();
         Self {
@@ -132,7 +135,8 @@ impl Client {
     fn message(&mut self, daemon: &mut Daemon, mut step: Step) {
         let [command, flags, files, cut] = step.take::<[u8; 4]>();
         let files = [0, 2, 4, 6].map(|shift| (files >> shift) & 3);
-        // Out of step, a file could make a map that this end knows nothing of.
+        // Once the ends disagree on where messages start, a file could make a map that this end
+        // knows nothing of.
         let files = files.into_iter().filter(|&it| it != 0 && self.is_in_step);
         let files: Vec<_> = files.collect();
         let size = (HEADER_LEN + step.0.len()) as u32;
@@ -226,7 +230,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         call(RESET, &[]),
         vec![Garbage as u8, 1, 0, 9, 0, 0, 0x20, 0, 0],
     ];
-    // The command queue straddles two writable maps, and one that is read-only follows.
+    // The command queue straddles two writable maps. A read-only map follows them.
     let drive = [
         message(DMA_MAP, 0, RAM, &[32, 3, 0, 0, BASE, 0, 0x1000, 0]),
         message(

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Work requests: two unprivileged programs write what they like into their rings.
+//! Work requests. Two unprivileged programs write arbitrary bytes into their rings.
 //!
-//! The adapters must write only those rings and the programs' regions, and read nothing of the
-//! bystander's. Unless a ring was scribbled on, each request must complete once, and in order.
+//! The adapters must write only those rings and the programs' regions, and read none of the
+//! bystander's memory. Unless a step has overwritten a ring directly, each request must complete
+//! once, and in order.
 
 use cnuas_simulation::machine::PAGE;
 use cnuas_uapi::abi::*;

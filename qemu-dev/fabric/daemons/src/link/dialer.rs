@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Connects to a switch's port, again and again while it is not there.
+//! Connects to the socket of a switch's port, and tries again at intervals until that succeeds.
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};

@@ -30,7 +30,7 @@ pub fn header(kind: Kind) -> Header {
 pub enum LinkMessage {
     Frame(Frame),
     Announcement(Announcement),
-    /// Its header, or its announcement, is none of ours.
+    /// The header or the announcement is invalid.
     Malformed,
     TooLong,
 }

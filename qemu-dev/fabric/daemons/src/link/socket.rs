@@ -21,7 +21,7 @@ const EVENTS: EventFlags = EventFlags::IN.union(EventFlags::ET);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framing {
     Header,
-    /// Nothing. What arrives is taken for Ethernet.
+    /// No header. Frames are read as Ethernet, and the caller may relabel them.
     Bare,
 }
 
@@ -32,11 +32,11 @@ pub struct LinkSocket {
     header_len: usize,
     /// Whether a message may be waiting.
     readable: bool,
-    /// Whether the last write found no room. Only then is room worth a wake-up.
+    /// Whether the last write found no room. Only then is the socket watched for room.
     full: bool,
-    /// The frame of that write.
+    /// The frame that found no room.
     unsent: Option<Frame>,
-    /// What we have to say, and whether it has been sent.
+    /// The latest announcement for the peer, and whether it has been sent.
     announcement: Option<(Announcement, bool)>,
     /// Frames that the other end did not take.
     lost: u64,
@@ -77,7 +77,7 @@ impl LinkSocket {
         self.readable
     }
 
-    /// Whether [`Self::send`] may be called.
+    /// Whether [`Self::send`] can take a frame without losing the one before it.
     pub fn has_room(&self) -> bool {
         !self.full
     }
@@ -98,7 +98,8 @@ impl LinkSocket {
                 self.readable = false;
                 return Ok(None);
             }
-            // The peer left with frames unread. Those that it sent before still follow.
+            // The peer left with some of our frames unread. The frames that it sent can still be
+            // read.
             Err(Errno::CONNRESET) => return Ok(None),
             Err(errno) => return Err(errno.into()),
         };
@@ -117,7 +118,7 @@ impl LinkSocket {
         self.flush();
     }
 
-    /// Tells the other end, unless it knows. This keeps its order with the frames.
+    /// Sends an announcement, unless it repeats the last one. It stays in order with the frames.
     pub fn announce(&mut self, announcement: Announcement) {
         if self.announcement.map(|(last, _)| last) != Some(announcement) {
             self.announcement = Some((announcement, false));
@@ -130,7 +131,7 @@ impl LinkSocket {
         mem::take(&mut self.lost)
     }
 
-    /// Ends the link, and returns how many more frames that loses.
+    /// Ends the link. Returns how many lost frames [`Self::take_lost`] has not yet reported.
     pub fn close(self) -> u64 {
         self.lost + u64::from(self.unsent.is_some())
     }
@@ -160,8 +161,11 @@ impl LinkSocket {
         Some(())
     }
 
-    /// A TAP device that is down takes nothing, nor does a peer that has gone. The link to that one
-    /// ends once its last frames are read.
+    /// Writes one message. Returns `None` if there is no room, and `Some(false)` if the message is
+    /// lost.
+    ///
+    /// A TAP device that is down takes nothing, and neither does a peer that has gone. In the
+    /// second case the link ends once the peer's last frames have been read.
     fn write(&self, header: Header, body: &[u8]) -> Option<bool> {
         let header = header.get(..self.header_len).unwrap_or_default();
         match writev(&self.file, &[header, body].map(IoSlice::new)) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Captures. Each has a buffer between the fabric and its reader, and misses the frames that find
-//! it full, so no reader is ever waited for.
+//! Captures. Each has a buffer between the switch and its reader. A frame that finds the buffer
+//! full is left out and counted, so the daemon never waits for a reader.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -23,7 +23,8 @@ use super::requests::RequestContext;
 use crate::management::to_line;
 use crate::poller::{Poller, Source};
 
-/// A capture misses frames while this much waits. The rest of 16 MiB is for its statistics.
+/// A capture misses frames while this many bytes wait for its reader. The rest of 16 MiB is kept
+/// for the closing statistics.
 const BUFFER_BYTES: usize = (16 << 20) - (128 << 10);
 
 /// How many captures are still listed after their end.
@@ -31,9 +32,10 @@ const REMEMBERED: usize = 16;
 
 #[derive(Default)]
 pub struct Captures {
-    /// Shared with the switch's tap. Nothing calls the switch while it has borrowed this.
+    /// The captures that are not over, by slot. The switch's tap shares this map, so never call the
+    /// switch while the map is borrowed.
     open: Rc<RefCell<BTreeMap<u8, Capture>>>,
-    /// Whether the switch has that tap.
+    /// Whether the tap is installed in the switch.
     is_watching: bool,
     ended: VecDeque<CaptureStatus>,
     last_id: u64,
@@ -92,7 +94,8 @@ impl Captures {
         self.is_watching
     }
 
-    /// Attends to a reader's socket. Of what the reader writes, only the end means something.
+    /// Handles an event on a reader's socket. What the reader writes is ignored, and its end of
+    /// file stops the capture.
     pub fn serve(&mut self, poller: &Poller, slot: u8, now: Time) {
         if let Some(capture) = self.open.borrow_mut().get_mut(&slot) {
             capture.latest = capture.latest.max(now);

@@ -39,7 +39,7 @@ const ENTRIES: u32 = 256;
 const ENTRY_SIZE: u32 = 32;
 const FIRST_ENTRY: u64 = size_of::<cnuas_ring_control>() as u64;
 
-/// The least of a driver that moves Ethernet frames.
+/// The smallest driver that can move Ethernet frames.
 pub struct Driver {
     client: Client,
     ram: File,
@@ -158,7 +158,8 @@ impl Driver {
         self.command(CNUAS_CMD_START_ETH, start.as_bytes(), 0);
     }
 
-    /// Posts a buffer for each of `frames`, which it holds, on a ring that is still unused.
+    /// Posts one buffer for each of `frames`, filled with that frame, on a ring that is still
+    /// unused.
     fn post(&self, ring: u64, frames: &[Vec<u8>]) {
         let send = cnuas_eth_send {
             num_buffers: 1,
@@ -183,7 +184,7 @@ impl Driver {
     }
 }
 
-/// A switch for each way of running its adapters.
+/// A daemon for each way of running its adapters.
 fn daemons() -> impl Iterator<Item = Daemon> {
     let ways: [&[&str]; 3] = [
         &[],
@@ -206,7 +207,7 @@ fn frames_cross_between_guest_memory_and_a_socket() {
 pub fn assert_frames_cross(driver: &mut Driver, cable: &Cable) {
     driver.start_ethernet();
 
-    // One doorbell, and more frames than fit in a turn, though no more than the socket holds.
+    // One doorbell announces many batches of frames, though no more than the socket holds.
     let frames: Vec<_> = (0..150).map(|serial| frame(7, 1, &[serial; 46])).collect();
     driver.post(TRANSMIT, &frames);
     driver.write_register(CNUAS_REG_ETH_DOORBELL, 0);
@@ -232,7 +233,8 @@ fn the_adapter_follows_its_ports_settings() {
     }
 }
 
-/// `holder` has the adapter that is on port 0 of `switch`.
+/// Checks that an adapter follows its port's settings. The adapter runs in the daemon `holder`, and
+/// is on port 0 of `switch`.
 pub fn assert_follows_settings(holder: &Daemon, switch: &Daemon) {
     let down = |down: bool| -> Value { json!({"fault": {"down": down}}) };
     switch.configure(0, json!({"mode": "STRICT_IB"}));
@@ -290,7 +292,7 @@ fn a_vm_reads_an_end_of_file_even_if_its_last_words_were_never_read() {
         wait_until(|| daemon.port(0).vm_connected);
         daemon.signal(Signal::STOP);
         daemon.wait_for_state('T');
-        // More than one read takes, of messages that get no answer.
+        // Messages that get no answer, and more of them than the daemon takes in one read.
         let replies = [0u32, 16, 1, 0].repeat(4096);
         vm.write_all(replies.as_bytes()).unwrap();
         daemon.signal(signal);

@@ -110,8 +110,8 @@ fn a_port_takes_one_peer_at_a_time_and_hears_it_out() {
     let (daemon, [a, b, _c]) = three_stations();
     assert_eq!(daemon.plug(0).receive(), None);
 
-    // The daemon finds, all at once, that a peer has spoken and left with a frame unread, and that
-    // its successor has come and spoken.
+    // While the daemon is stopped, the peer sends a frame and leaves with another frame unread. Its
+    // successor then connects and sends one too. The daemon finds all of this at once.
     b.send(&frame(1, 0, b"unread"));
     wait_until(|| daemon.port(0).counters.tx_frames == 3);
     daemon.signal(Signal::STOP);

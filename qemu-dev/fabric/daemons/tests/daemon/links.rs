@@ -60,7 +60,7 @@ fn announcements_are_as_the_manual_has_them() {
         (Layer::InfiniBand, Some(LinkPeer::Adapter))
     );
 
-    // A restart that was too brief to announce on its own.
+    // The peer has restarted the link so briefly that only its count of restarts shows it.
     cable.send_message(&announcement([0, 2, 1, 0], 1, 0));
     while !wait_for_credits() {}
 
@@ -191,7 +191,7 @@ fn a_bare_infiniband_port_needs_no_credits() {
     daemon.client.bare(0).unwrap();
     daemon.configure(0, json!({"mode": "STRICT_IB"}));
     let bare = daemon.plug(0);
-    // The subnet manager's first question: 256 bytes on VL15, with their headers and CRCs.
+    // The subnet manager's first request: 256 bytes on VL15, plus headers and CRCs.
     let question = bare.receive_message().unwrap();
     assert_eq!((question[0], question.len()), (0xf0, 290));
     bare.send_message(&question);

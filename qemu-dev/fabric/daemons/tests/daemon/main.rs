@@ -213,7 +213,7 @@ impl Cable {
         Some(message.strip_prefix(&LINK_HEADER).unwrap().to_vec())
     }
 
-    /// Waits for `frame`, among whatever else comes.
+    /// Waits for `frame`, and skips any others.
     fn expect(&self, frame: &[u8]) {
         while self.receive().unwrap() != frame {}
     }

@@ -251,7 +251,7 @@ fn stalled_clients_are_dismissed_and_disturb_no_traffic() {
 fn one_client_too_many_is_told_so() {
     let daemon = Daemon::start();
     let mut clients = Vec::new();
-    // The client that saw the daemon start may keep its place for a moment.
+    // The client that waited for the daemon to start may still count as connected for a moment.
     wait_until(|| {
         let mut client = Script::new(&daemon);
         let _ = writeln!(client.socket, "{FDB}");

@@ -22,7 +22,7 @@ fn run(daemon: &Daemon, script: &str) {
     assert!(output.status.success(), "{script}: {errors}");
 }
 
-/// Starts a switch by way of `unshare`, which is that program with its options.
+/// Starts a switch under `unshare`, a command that already has its options.
 fn switch_under(unshare: &mut Command) -> Daemon {
     Daemon::start_with(|dir| {
         unshare.args([env!("CARGO_BIN_EXE_cnuas-vswitchd"), "--run-dir"]);

@@ -18,7 +18,7 @@ fn command(dir: &Path) -> Command {
     command
 }
 
-/// Starts one on port 0 of `switch`.
+/// Starts a `cnuas-vnic` on port 0 of `switch`.
 fn vnic(switch: &Daemon, options: &[&str]) -> Daemon {
     Daemon::start_with(|dir| {
         let mut command = command(dir.path());

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A host's region, lent to the device piece by piece.
+//! A host's memory region, lent to the device piece by piece.
 //!
-//! All that is not on loan is [`BLANK`], and a loan is wiped as soon as it ends. So a write that
-//! is out of bounds or late leaves a stain, and a late read delivers the wrong bytes.
+//! Every byte that is not on loan holds [`BLANK`], and a piece is made blank again as soon as its
+//! loan ends. So a write that is out of bounds or too late leaves a byte that is not blank, and a
+//! read that is too late delivers the wrong bytes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,15 +19,16 @@ use crate::verbs::{sge, IOVA, START};
 
 /// A byte that no message contains.
 pub const BLANK: u8 = 0xee;
-/// The room of each receive request: three packets at the largest MTU.
+/// The size of each receive buffer: three packets at the largest MTU.
 pub const MAX_MESSAGE: usize = 10_000;
-/// Each lease has a slot to itself.
+/// The region is divided into slots of this size. Each lease has a slot to itself.
 const SLOT: usize = 3 * PAGE;
-/// The region's first and last pages are not whole, and hold none.
+/// The region's first and last pages are partial, and hold no slot.
 const SLOTS: usize = (SIZES.region - PAGE) / SLOT;
-/// This many slots come back before one is lent again, so that a late write has time to show.
+/// A slot is lent again only once this many are free, so that a late write to it has time to show.
 const QUARANTINE: usize = 4;
-/// The slots that random steps leave alone, for words and for the receives that end an episode.
+/// Random steps leave this many slots free, for the words of atomics and for the receives that
+/// finish an episode.
 const RESERVE: usize = 24;
 static BLANK_SLOT: [u8; SLOT] = [BLANK; SLOT];
 
@@ -39,7 +41,7 @@ pub fn noise(rng: &mut Rng, length: usize) -> Vec<u8> {
     NOISE[rng.usize(..3 * SLOT)..][..length].to_vec()
 }
 
-/// Pieces of one slot, as offsets in the region.
+/// The pieces of one slot that are lent, as offsets in the region.
 pub struct Lease {
     slot: usize,
     pieces: Vec<Range<usize>>,
@@ -63,7 +65,7 @@ pub struct Arena {
     region: Buffer,
     /// How many slots have been made blank. The memory of the others has never been touched.
     used: usize,
-    /// Those that are not on loan, in the order in which they came back.
+    /// The used slots that are not on loan, in the order in which they came back.
     free: VecDeque<usize>,
 }
 
@@ -82,7 +84,8 @@ impl Arena {
         SLOTS - self.used + self.free.len() > RESERVE
     }
 
-    /// Lends `length` bytes in `count` pieces, which lie apart and in any order. A word is aligned.
+    /// Lends `length` bytes in `count` pieces, which have gaps between them and are in random
+    /// order. A lease of 8 bytes is aligned, for atomics.
     pub fn lend(&mut self, rng: &mut Rng, length: usize, count: usize) -> Lease {
         let slot = self.take_slot();
         let mut start = start_of(slot) - START + rng.usize(..SLOT - length - 8 * (count + 1));
@@ -99,14 +102,15 @@ impl Arena {
         Lease { slot, pieces }
     }
 
-    /// The pages under the first `length` bytes of a lease of one piece, and where it starts there.
+    /// For a lease of one piece: the pages under its first `length` bytes, and its offset in the
+    /// first page.
     pub fn pages(&self, lease: &Lease, length: usize) -> (&[u64], usize) {
         let start = START + lease.pieces[0].start;
         let pages = start / PAGE..(start + length).div_ceil(PAGE);
         (&self.region.pages[pages], start % PAGE)
     }
 
-    /// Writes the start of `data` over all of a lease.
+    /// Fills a lease with the first bytes of `data`.
     pub fn fill(&mut self, lease: &Lease, mut data: &[u8]) {
         for piece in &lease.pieces {
             self.region
@@ -135,7 +139,8 @@ impl Arena {
         content
     }
 
-    /// Checks, once all leases have ended, the whole region and what lies around it.
+    /// Checks that no byte has changed in the region or in the pages around it. All leases must
+    /// have ended.
     pub fn check_all(&self) {
         assert_eq!(self.free.len(), self.used);
         (0..self.used).for_each(|slot| self.check_slot(slot));
@@ -168,7 +173,7 @@ impl Arena {
     }
 }
 
-/// Where a slot is in the pages under the region.
+/// The offset of a slot from the start of the region's first page.
 fn start_of(slot: usize) -> usize {
     PAGE + slot * SLOT
 }
@@ -177,7 +182,8 @@ pub fn is_blank(bytes: &[u8]) -> bool {
     *bytes == BLANK_SLOT[..bytes.len()]
 }
 
-/// A lease that holds `data`, or is to be filled with it from its start on.
+/// A lease and the data that belongs in it. Either the data is there from the start, or the device
+/// is to write it, in order from the first byte.
 pub struct Loan {
     lease: Option<Lease>,
     data: Vec<u8>,
@@ -203,7 +209,8 @@ impl Loan {
         lease.map_or(self.was_whole, |lease| arena.read(lease) == self.data)
     }
 
-    /// Ends the loan, unless it has ended, and returns [`Self::is_whole`].
+    /// Ends the loan if it is still running, and returns [`Self::is_whole`]. Panics if the lease
+    /// holds anything but a prefix of the data.
     pub fn end(&mut self, arena: &mut Arena) -> bool {
         if let Some(lease) = self.lease.take() {
             let content = arena.reclaim(lease);

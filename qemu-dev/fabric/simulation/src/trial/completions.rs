@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Judges completions and events by the model.
+//! Checks completions and events against the model.
 
 use std::hash::Hasher;
 use std::iter;
@@ -16,7 +16,7 @@ use super::Trial;
 use crate::verbs::OK;
 
 impl Trial {
-    /// Takes and judges all that the adapters have reported.
+    /// Takes and checks all completions and events that the adapters have reported.
     pub(super) fn poll(&mut self) {
         let (mut completions, mut events) = (Vec::new(), Vec::new());
         for host in 0..self.guests.len() {
@@ -25,7 +25,9 @@ impl Trial {
             events.extend(batches.take_while(|batch| !batch.is_empty()).flatten());
             completions.extend(iter::from_fn(|| host.cq.pop()));
         }
-        // Causes come before effects: a message arrives, its request ends, and then the rest.
+        // Check causes before their effects. Sort by time, with a receive before the send that
+        // completes at the same time. Failed receives go last, after the failures that explain
+        // them.
         completions.sort_by_key(|cqe| (cqe.timestamp, cqe.opcode & CNUAS_WC_RECV == 0));
         let is_failed_receive =
             |cqe: &cnuas_cqe| cqe.opcode & CNUAS_WC_RECV != 0 && cqe.status != OK;
@@ -43,7 +45,8 @@ impl Trial {
         events.iter().for_each(|event| self.judge_event(event));
     }
 
-    /// Checks what only shows once nothing is under way.
+    /// The checks that hold only when no request is under way: nothing is lost, and nothing has
+    /// failed without a reason.
     pub(super) fn check_at_rest(&mut self, index: usize, side: usize) {
         let connection = &self.connections[index];
         let (end, qpn) = (&connection.ends[side], connection.ends[side].qpn);
@@ -239,7 +242,8 @@ impl Trial {
         self.check_landed(index, side, message.id);
     }
 
-    /// Checks that the writes to `side` are whole, up to the request `last`.
+    /// Checks that the writes to `side` have landed in full, up to and including the request
+    /// `last`.
     fn check_landed(&self, index: usize, side: usize, last: Id) {
         let end = &self.connections[index].ends[side];
         for (id, target) in end.targets.range(..=last) {

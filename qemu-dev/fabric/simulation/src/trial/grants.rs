@@ -23,7 +23,8 @@ fn successor(key: u32) -> u32 {
 }
 
 impl Trial {
-    /// Takes the next step with a key of either end's, by a request on `side`.
+    /// Posts a request on `side` that takes the next step in the life of a key, which may be either
+    /// end's.
     pub(super) fn work_on_keys(&mut self, index: usize, side: usize) {
         if self.connections[index].service != Service::Rc || !self.can_post(index, side) {
             return;
@@ -91,7 +92,8 @@ impl Trial {
         self.submit(index, side, plan);
     }
 
-    /// Returns a key whose grant has ended, or else a new one, and its kind.
+    /// Returns a key that can be granted, and its kind. It reuses a key whose grant has ended, if
+    /// there is one.
     fn free_key(&mut self, index: usize, side: usize) -> (u32, u32) {
         if let Some(free) = self.connections[index].ends[side].grants.free.pop() {
             return free;
@@ -103,7 +105,8 @@ impl Trial {
             CNUAS_KEY_WINDOW_2,
             CNUAS_KEY_FAST_REGION,
         ];
-        // Only the queue pairs with a receive queue of their own are privileged.
+        // A fast region needs a privileged queue pair, and those with a shared receive queue are
+        // not.
         let kind = pick(&mut self.rng, &kinds[..end.shared.map_or(3, |_| 2)]);
         let request = cnuas_create_key {
             key,
@@ -137,7 +140,8 @@ impl Trial {
         plan
     }
 
-    /// Writes or reads what the peer has offered, and perhaps invalidates its key right behind.
+    /// Writes or reads the memory that the peer has offered. Sometimes a send with invalidate
+    /// follows at once.
     fn accept(&mut self, index: usize, side: usize, offer: Offer) {
         let grant = offer.grant;
         let mut plan = self.plan(index, side, grant.opcode, offer.length, None);
@@ -158,7 +162,7 @@ impl Trial {
         }
     }
 
-    /// Invalidates a key. A window of type 1 cannot be invalidated, and is bound to nothing.
+    /// Invalidates a key. A type 1 window cannot be invalidated, so it is bound to an empty range.
     fn end_grant(&mut self, index: usize, side: usize, grant: Grant) {
         let (mut plan, next) = if grant.kind == CNUAS_KEY_WINDOW_1 {
             let plan = self.plan_bind(index, side, grant.key, (0, 0), 0);
@@ -174,7 +178,7 @@ impl Trial {
 }
 
 impl Effect {
-    /// Notes that its request has succeeded on `end`.
+    /// Updates the model after the request with this effect has succeeded on `end`.
     pub fn apply(self, end: &mut End, peer: &mut End) {
         let (grants, grant, next) = match self {
             Self::Offers(offer) => return end.grants.offered.push(offer),
@@ -187,7 +191,7 @@ impl Effect {
 }
 
 impl Offer {
-    /// Takes back memory whose key no request has named.
+    /// Takes back the memory of an offer that was never accepted, and checks that it is untouched.
     pub fn withdraw(self, arena: &mut Arena) {
         let content = arena.reclaim(self.lease);
         assert!(is_blank(&content), "an offer was used, and never accepted");

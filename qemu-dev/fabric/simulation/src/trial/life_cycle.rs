@@ -31,7 +31,8 @@ impl Trial {
             qps.map(|qp| qp.qpn)
         );
         self.fabric.join(hosts, qps, &path);
-        // On InfiniBand the switches would have to learn of a group from the subnet administrator.
+        // Only RoCE gets multicast. On InfiniBand, the hosts would have to join the group through
+        // the subnet administrator.
         let is_multicast = service == Ud && self.fabric.layer == Layer::Ethernet && self.rng.bool();
         let group = is_multicast.then(|| self.make_group(&ends, &path));
         self.connections.push(Connection {
@@ -43,7 +44,8 @@ impl Trial {
         });
     }
 
-    /// Makes both ends members of a new multicast group, and aims the first one's handle at it.
+    /// Makes both ends members of a new multicast group, and points the first end's address handle
+    /// at the group.
     fn make_group(&mut self, ends: &[End; 2], path: &Path) -> [u8; 16] {
         let number = self.next_id() as u16;
         let [high, low] = number.to_be_bytes();
@@ -124,9 +126,9 @@ impl Trial {
         }
     }
 
-    /// Moves a queue pair to SQD, back to RTS or to Error, if it can go there.
+    /// Moves a queue pair to SQD, back to RTS, or to Error, if its present state allows that.
     pub(super) fn modify(&mut self, index: usize, side: usize, state: u32) {
-        // The completions so far are judged without this as an excuse.
+        // Check the completions so far first, so that this change cannot excuse an earlier failure.
         self.poll();
         let connection = &mut self.connections[index];
         let end = &connection.ends[side];
@@ -145,7 +147,8 @@ impl Trial {
         }
     }
 
-    /// Destroys or resets a queue pair, or else its peer, and takes back all its memory at once.
+    /// Destroys or resets the queue pair on `side`, or its peer if that one is already closed.
+    /// Takes back all of the queue pair's memory at once.
     pub(super) fn close(&mut self, index: usize, side: usize) {
         let is_open = self.connections[index].ends[side].qp.is_some();
         let side = if is_open { side } else { 1 - side };
@@ -208,7 +211,8 @@ impl Trial {
         }
     }
 
-    /// Goes through the error state, as the specification asks, so that no shared receive is lost.
+    /// Takes a queue pair that uses a shared receive queue through the Error state. The
+    /// specification asks for that before destroying it, so that no shared receive is lost.
     fn release_shared_queue(&mut self, index: usize, side: usize) {
         self.modify(index, side, CNUAS_QPS_ERROR);
         let driver = &mut self
@@ -227,7 +231,7 @@ impl Trial {
         );
     }
 
-    /// Destroys the key of a peer's request in mid-flight, and takes back that memory at once.
+    /// Destroys a key while a peer's request is using it, and takes back that memory at once.
     pub(super) fn revoke(&mut self, index: usize, side: usize) {
         self.poll();
         let connection = &mut self.connections[index];

@@ -39,12 +39,12 @@ const MAX_CONNECTIONS: usize = 4;
 /// How long the requests may take to complete, once the links are mended.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// What trials have been through.
+/// Counts of what happened in one or more trials.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     /// Send requests that succeeded.
     pub succeeded: u64,
-    /// Those that succeeded in binding, registering or invalidating a key.
+    /// Successful requests that bound, registered or invalidated a key.
     pub key_changes: u64,
     /// Send requests that failed or were flushed.
     pub failed: u64,
@@ -54,7 +54,7 @@ pub struct Tally {
     pub multicast: u64,
     /// Packets that the adapters sent.
     pub packets: u64,
-    /// Those that they sent again.
+    /// Packets that the adapters sent again.
     pub retransmissions: u64,
     /// A hash of every completion, with its time.
     pub digest: u64,
@@ -73,7 +73,7 @@ impl AddAssign for Tally {
     }
 }
 
-/// Runs the trial with this seed. If that fails, it says how to replay it.
+/// Runs the trial with this seed. If the trial fails, this prints the command that replays it.
 pub fn run(seed: u64) -> thread::Result<Tally> {
     panic::catch_unwind(|| Trial::new(seed).run()).inspect_err(|_| {
         eprintln!(
@@ -83,7 +83,8 @@ pub fn run(seed: u64) -> thread::Result<Tally> {
     })
 }
 
-/// A queue pair that was reset, with its host and whether it has a shared receive queue.
+/// A queue pair that was reset and can be used again: its host, whether it has a shared receive
+/// queue, and the queue pair.
 type Spare = (usize, bool, Qp);
 
 struct Trial {
@@ -92,7 +93,8 @@ struct Trial {
     weather: Weather,
     guests: Vec<Guest>,
     connections: Vec<Connection>,
-    /// Those of this episode, whose old packets may still be under way.
+    /// The queue pairs that were reset in this episode. They are not reused yet, since their old
+    /// packets may still be under way.
     resting: Vec<Spare>,
     spares: Vec<Spare>,
     last_id: Id,
@@ -243,7 +245,8 @@ impl Trial {
         indexes.flat_map(|index| [(index, 0), (index, 1)]).collect()
     }
 
-    /// Whether each message must arrive once and in order, if it arrives at all.
+    /// Whether each message of a connection must arrive exactly once and in order, unless the
+    /// connection fails.
     fn is_exact(&self, index: usize) -> bool {
         self.connections[index].is_reliable() || self.weather == Weather::Calm
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a trial knows of its connections, and so expects of them.
+//! The model: what a trial knows about its connections, and so expects from them.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -18,11 +18,11 @@ pub struct Request {
     pub id: Id,
     pub opcode: u32,
     pub is_signalled: bool,
-    /// Its own buffer, unless it is inline or has no data.
+    /// The request's local buffer, unless the request is inline or has no data.
     pub local: Option<Loan>,
-    /// The status that it has earned by being wrong.
+    /// The status with which the request must fail, if it was made wrong on purpose.
     pub error: Option<u32>,
-    /// It is wrong or was posted on a doomed [`End`], and so must have no effect.
+    /// The request is wrong, or follows a wrong one on its queue pair. It must have no effect.
     pub is_doomed: bool,
     pub effect: Option<Effect>,
 }
@@ -39,14 +39,14 @@ impl Request {
     }
 }
 
-/// A window or a fast region, as a work request has set it.
+/// A memory window or a fast region, as a work request has set it up.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
     pub key: u32,
     /// `CNUAS_KEY_WINDOW_1` and so on.
     pub kind: u32,
     pub address: u64,
-    /// The one request that it allows: a write or a read.
+    /// The one operation that the grant allows: a write or a read.
     pub opcode: u32,
 }
 
@@ -60,7 +60,7 @@ pub struct Offer {
 /// What a request does to a key if it succeeds.
 pub enum Effect {
     Offers(Offer),
-    /// It ends a grant of its own end's, and leaves the key with the value `next`.
+    /// The request ends a grant of its own end, and leaves the key with the value `next`.
     Ends {
         grant: Grant,
         next: u32,
@@ -68,58 +68,60 @@ pub enum Effect {
     EndsPeers(Grant),
 }
 
-/// An end's windows and fast regions, in the order of their life.
+/// An end's windows and fast regions. A grant moves through these lists in order.
 #[derive(Default)]
 pub struct Grants {
     pub offered: Vec<Offer>,
-    /// The peer has used them, and they are still valid.
+    /// The peer has used these grants, and they are still valid.
     pub spent: Vec<Grant>,
-    /// They allow nothing any more.
+    /// These grants allow nothing any more.
     pub ended: Vec<Grant>,
     /// The keys that can be granted again, and their kinds.
     pub free: Vec<(u32, u32)>,
 }
 
-/// The memory that a peer's write or read names.
+/// The memory at the responder that a write or read names.
 pub struct Target {
     pub loan: Loan,
-    /// A key that allows nothing else, and may be destroyed at any time.
+    /// A key that covers only this memory. The trial may destroy it at any time.
     pub own_key: Option<u32>,
-    /// What is spent once the request has succeeded.
+    /// The grant that becomes spent when the request succeeds.
     pub grant: Option<Grant>,
 }
 
-/// What a receive request should complete with.
+/// A message that has been sent, and that a receive request should complete with.
 #[derive(Clone)]
 pub struct Message {
     pub id: Id,
-    /// A write only tells its length.
+    /// For a write with immediate, the completion has the length, and the receive buffer gets no
+    /// data.
     pub is_write: bool,
     pub data: Vec<u8>,
     /// `CNUAS_CQE_WITH_IMM` or `CNUAS_CQE_WITH_INV` and its value, or zeroes.
     pub extra: (u32, u32),
 }
 
-/// A queue pair, with what its peer has sent towards it.
+/// One end of a connection: a queue pair, and what its peer has sent towards it.
 pub struct End {
     pub host: usize,
-    /// `None` once it is destroyed or reset.
+    /// `None` once the queue pair has been destroyed or reset.
     pub qp: Option<Qp>,
     pub qpn: u32,
-    /// Which of its host's shared queues it receives from.
+    /// The index of the host's shared queue that the queue pair receives from, if any.
     pub shared: Option<usize>,
     pub requests: VecDeque<Request>,
     pub receives: VecDeque<(Id, Lease)>,
     pub messages: VecDeque<Message>,
     pub targets: BTreeMap<Id, Target>,
-    /// The keys of its targets, present and past.
+    /// Every key that was made for this end and not yet destroyed.
     pub keys: Vec<u32>,
     pub grants: Grants,
-    /// What the peer's atomics work on.
+    /// The 8 bytes that the peer's atomics work on.
     pub word: Option<Lease>,
-    /// The word after the last atomic that has completed, and after each later one.
+    /// The values that the word may have: first the value after the last completed atomic, and then
+    /// the value after each later one.
     pub values: VecDeque<u64>,
-    /// It has posted a wrong request, which stops all later ones from having any effect.
+    /// The end has posted a wrong request, so no later request may have any effect.
     pub is_doomed: bool,
     /// A request has completed with an error, so all later ones must be flushed.
     pub has_failed: bool,
@@ -132,7 +134,8 @@ pub struct Connection {
     /// The multicast group of which both ends are members. The first end sends to it.
     pub group: Option<[u8; 16]>,
     pub has_finite_rnr_retry: bool,
-    /// The trial has given it a reason to fail. Without one, every request must succeed.
+    /// The trial has given the connection a reason to fail. Without one, every request must
+    /// succeed.
     pub is_disturbed: bool,
 }
 
@@ -141,7 +144,7 @@ impl Connection {
         matches!(self.service, Service::Rc | Service::Xrc)
     }
 
-    /// `side`, unless only the first end may send.
+    /// The side that sends: `side`, except that only the first end can send on XRC and to a group.
     pub fn sender(&self, side: usize) -> usize {
         match self.service == Service::Xrc || self.group.is_some() {
             true => 0,
@@ -155,7 +158,7 @@ impl Connection {
         own.into_iter().chain([1 - side]).collect()
     }
 
-    /// One end, and then the other.
+    /// The end on `side`, and then the other.
     pub fn ends_from(&mut self, side: usize) -> (&mut End, &mut End) {
         let [first, second] = &mut self.ends;
         match side {
@@ -173,7 +176,7 @@ pub struct SharedQueue {
 /// The software on one adapter.
 pub struct Guest {
     pub arena: Arena,
-    /// The plain queue, and that of XRC.
+    /// The ordinary shared receive queue, and the one for XRC.
     pub shared: [SharedQueue; 2],
 }
 
@@ -206,7 +209,7 @@ pub fn needs_receive(opcode: u32) -> bool {
     completion_of(opcode) == CNUAS_WC_SEND || opcode == CNUAS_WR_RDMA_WRITE_WITH_IMM
 }
 
-/// A key that only this request has.
+/// A key that only the request `id` uses.
 pub fn key_for(id: Id) -> u32 {
     (0x100 + id as u32) << CNUAS_KEY_TAG_BITS
 }

@@ -25,8 +25,8 @@ impl Trial {
         }
     }
 
-    /// Posts a receive request unless the next message is sure of one. Each other user of a shared
-    /// queue may be holding one for a message that will never end.
+    /// Posts a receive request, unless one is certain to be there for the next message. On a shared
+    /// queue, each other queue pair may be holding one for a message that will never end.
     pub(super) fn ensure_receive(&mut self, index: usize, side: usize) {
         let end = &self.connections[index].ends[side];
         if end.qp.is_none()

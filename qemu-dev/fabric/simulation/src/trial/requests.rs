@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The steps that post work requests, right and wrong.
+//! The steps that post send requests, some of them wrong on purpose.
 
 use cnuas_uapi::abi::*;
 use cnuas_wire::{Qpn, Service};
@@ -13,12 +13,13 @@ use super::{pick, Trial};
 use crate::machine::PAGE;
 use crate::verbs::{wqe, CONTEXT, IOVA, KEY, PD};
 
-/// A step may post two requests, and of a send queue's 64 entries one stays free for
+/// A send queue has 64 entries. A step may post two requests, and one entry must stay free for
 /// [`Trial::signal_last_request`].
 const MAX_REQUESTS: usize = 62;
 const MAX_INLINE: usize = 40;
 
-/// UD has the first two, and UC the first four. Reliable services pick the likely ones more often.
+/// The opcodes to pick from. UD uses the first two, and UC the first four. Writes and reads are
+/// repeated so that reliable services pick them more often.
 const OPCODES: [u32; 13] = [
     CNUAS_WR_SEND,
     CNUAS_WR_SEND_WITH_IMM,
@@ -40,13 +41,13 @@ const OPCODES: [u32; 13] = [
 pub enum Flaw {
     LocalKey,
     RemoteKey,
-    /// Its R_Key has been invalidated or bound anew.
+    /// The R_Key has been invalidated, or its window bound again.
     EndedKey,
-    /// It is one byte longer than its R_Key allows.
+    /// The request is one byte longer than its R_Key allows.
     Range,
-    /// Its R_Key allows reads and not writes, or the reverse.
+    /// The R_Key allows reads and not writes, or the reverse.
     Rights,
-    /// It is one byte longer than a receive request.
+    /// The message is one byte longer than a receive buffer.
     Length,
 }
 
@@ -72,11 +73,11 @@ impl Flaw {
     }
 }
 
-/// A request in the making.
+/// A request that is being built, and has not been posted yet.
 pub struct Plan {
     pub id: Id,
     pub wqe: cnuas_send_wqe,
-    /// What it sends or fetches.
+    /// The data that the request sends or fetches.
     pub data: Vec<u8>,
     pub segment: Option<Segment>,
     pub effect: Option<Effect>,
@@ -84,7 +85,7 @@ pub struct Plan {
     is_doomed: bool,
 }
 
-/// What follows a request in place of data.
+/// The segment that follows a request in its ring entry, for opcodes that have no scatter list.
 pub enum Segment {
     Flush(cnuas_flush_segment),
     Bind(cnuas_bind_segment),
@@ -92,7 +93,7 @@ pub enum Segment {
 }
 
 impl Plan {
-    /// What its destination should hold afterwards.
+    /// What the request's destination should hold afterwards.
     fn outcome(&self) -> Vec<u8> {
         match self.is_doomed {
             true => vec![BLANK; self.data.len()],
@@ -110,7 +111,7 @@ impl Trial {
         }
         let mut plan = self.random_plan(index, side);
         for side in self.connections[index].receivers(side) {
-            // An unreliable message does not wait for its receive request.
+            // An unreliable message is dropped if no receive request is there, so post one first.
             let connection = &self.connections[index];
             let end = &connection.ends[side];
             let lacks_one = !connection.is_reliable() && end.receives.len() <= end.messages.len();
@@ -145,7 +146,8 @@ impl Trial {
                 .all(|end| self.guests[end.host].arena.has_room())
     }
 
-    /// Makes sure that a completion will tell the fate of every request.
+    /// Posts a signalled request if the last one is unsignalled, so that a completion reports on
+    /// every request.
     pub(super) fn signal_last_request(&mut self, index: usize, side: usize) {
         let end = &self.connections[index].ends[side];
         if end.requests.back().is_some_and(|last| !last.is_signalled) {
@@ -210,7 +212,7 @@ impl Trial {
         }
     }
 
-    /// Gives a write or a read its memory at the responder, which is on `side`.
+    /// Lends the memory that a write or read names. The responder is on `side`.
     fn lend_target(&mut self, index: usize, side: usize, plan: &mut Plan) {
         let connection = &self.connections[index];
         let (host, is_open) = (
@@ -229,7 +231,7 @@ impl Trial {
         self.add_target(index, side, plan, lease).own_key = own_key;
     }
 
-    /// Notes that a write or a read is for `lease`, which is on `side`.
+    /// Notes that a write or read names `lease`, which belongs to `side`.
     pub(super) fn add_target(
         &mut self,
         index: usize,
@@ -255,7 +257,8 @@ impl Trial {
         })
     }
 
-    /// Makes a region of just this lease, with just the right that the request needs.
+    /// Registers a region that covers exactly `lease`, with only the right that the request needs.
+    /// A flaw makes the region too short, or gives it the wrong right.
     fn register(&mut self, host: usize, lease: &Lease, plan: &Plan) -> u32 {
         let verbs = self.fabric.host_mut(host);
         let length = plan.data.len() - usize::from(plan.flaw == Some(Flaw::Range));
@@ -277,7 +280,7 @@ impl Trial {
         region.key
     }
 
-    /// Gives an atomic its operands, and works out what it finds and leaves at `side`.
+    /// Gives an atomic its operands, and works out the word's value on `side` before and after it.
     fn aim_at_word(&mut self, index: usize, side: usize, plan: &mut Plan) {
         let end = &mut self.connections[index].ends[side];
         let (before, operand) = (*end.values.back().unwrap(), self.rng.u64(..));

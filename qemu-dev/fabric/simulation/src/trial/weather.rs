@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a trial does to its links.
+//! The shaping and the faults that a trial gives its links.
 
 use cnuas_wire::{Layer, Opcode};
 use fastrand::Rng;
@@ -15,12 +15,12 @@ pub enum Weather {
     Calm,
     /// So little is lost that seven retries must be enough.
     Mild,
-    /// Links go down, and buffers overflow: "retry exceeded" needs no other reason.
+    /// Links go down and buffers overflow, so any request may fail with "retry exceeded".
     Harsh,
 }
 
 impl Weather {
-    /// Chooses the weather, and shapes some links.
+    /// Chooses a level of faults, and shapes some links.
     pub fn choose(rng: &mut Rng, fabric: &mut Fabric) -> Self {
         let weather = pick(rng, &[Self::Calm, Self::Mild, Self::Mild, Self::Harsh]);
         let is_ethernet = fabric.layer == Layer::Ethernet;
@@ -47,7 +47,7 @@ impl Weather {
         weather
     }
 
-    /// Gives one link other faults.
+    /// Gives one link new faults of this level.
     pub fn change(self, rng: &mut Rng, fabric: &mut Fabric) {
         let (losses, others) = match self {
             Self::Calm => return,
@@ -78,7 +78,7 @@ impl Weather {
         fabric.configure(port, json!({ "fault": fault }));
     }
 
-    /// Ends harsh faults. Mild ones must not keep anything from completing.
+    /// Ends harsh faults. Mild ones stay, since every request must complete in spite of them.
     pub fn mend(self, fabric: &mut Fabric) {
         if self == Self::Harsh {
             log::debug!("the links are mended");

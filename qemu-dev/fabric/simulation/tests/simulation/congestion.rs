@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Three senders into one port of a gigabit. The example `incast` measures other rates.
+//! Three senders into one port of 1 Gbit/s. The example `incast` measures other rates.
 
 use std::time::Duration;
 

@@ -26,7 +26,7 @@ fn connect(fabric: &mut Fabric) -> Qp {
     qp
 }
 
-/// How many packets both hosts have sent, and how many of them again.
+/// How many packets both hosts have sent, and how many of those were retransmissions.
 fn packets(fabric: &Fabric) -> (u64, u64) {
     let [a, b] = [0, 1].map(|host| fabric.host(host).driver.nic.summary().counters);
     (
@@ -106,7 +106,8 @@ fn thousands_of_busy_queue_pairs_all_make_progress() {
     }
 }
 
-/// Registers `length` bytes, all of whose pages are one, at the address zero.
+/// Registers a region of `length` bytes at address zero. All of its pages are the same physical
+/// page.
 fn register(host: &mut Verbs, key: u32, length: u32) {
     let pages = vec![host.driver.machine.allocate(PAGE); length as usize / PAGE];
     let pieces = pages.chunks(CNUAS_MAX_LOAD_PAGES as usize);
@@ -123,11 +124,13 @@ fn register(host: &mut Verbs, key: u32, length: u32) {
     host.driver.run(CNUAS_CMD_CREATE_MR, region).unwrap();
 }
 
-/// Pings, one after another, for as long as another queue pair's message of `length` bytes takes.
+/// Sends pings, one after another, while another queue pair's message of `length` bytes is under
+/// way.
 fn ping_beside(layer: Layer, opcode: u32, length: u32) {
     const HUGE: u32 = KEY + 0x100;
     let mut fabric = Fabric::new(layer, &[2]);
-    // A guest acts between the daemon's turns, so short ones show the scheduler's own part.
+    // A guest can post only between the daemon's turns. With short turns, the delay that remains is
+    // the adapter's own.
     fabric.daemon.rounds = 1;
     (0..2).for_each(|host| register(fabric.host_mut(host), HUGE, length));
     let (mut bulk, mut ping) = (connect(&mut fabric), connect(&mut fabric));

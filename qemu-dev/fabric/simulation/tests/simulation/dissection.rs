@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Our packets, judged by tshark and scapy.
+//! Our packets, checked by tshark and scapy.
 //!
-//! tshark 4.4 has no layouts for XRC, or for UC's send with invalidate. It also lacks RoCE's CNP,
-//! 0x81: its "CNP" is InfiniBand's, 0x80. Of those packets it reads the BTH alone. So the first two
-//! kinds are also shown to it as RC packets, without any XRCETH, and scapy judges the CNP.
+//! tshark 4.4 reads only the BTH of three kinds of packet: XRC, UC's send with invalidate, and
+//! RoCE's CNP, 0x81 (its "CNP" is InfiniBand's, 0x80). So packets of the first two kinds are also
+//! shown to tshark rewritten as RC packets, without any XRCETH. scapy checks the CNP.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -55,7 +55,7 @@ fn packet_of(frame: &Frame) -> Option<Packet<'_>> {
     }
 }
 
-/// What we mean a frame to say.
+/// The values that our own parser reads from a frame.
 fn fields_of(frame: &Frame) -> Fields {
     let mut fields = link_fields(frame);
     if let Some(packet) = packet_of(frame) {
@@ -154,8 +154,8 @@ fn extension_fields(Packet { headers, payload }: &Packet) -> Fields {
     fields
 }
 
-/// Turns a packet that [`lacks_layout`] and has no GRH into one of RC, and says what tshark should
-/// find in that.
+/// Rewrites a packet that [`lacks_layout`] and has no GRH as an RC packet. Also returns what tshark
+/// should find in the result.
 fn as_rc(frame: &Frame) -> Option<(Frame, Fields)> {
     const AFTER_BTH: usize = infiniband::LRH_LEN + 12;
     let packet = packet_of(frame).filter(|it| lacks_layout(it.headers.bth.opcode))?;
@@ -238,7 +238,8 @@ fn judge_by_scapy(frames: &[(Time, Frame)]) {
             icrc,
             format!("{:08x}", u32::from_be_bytes(*frame.last_chunk().unwrap()))
         );
-        // It gives a number where it has no name: for XRC, invalidation, flush and atomic write.
+        // tshark shows a number for the opcodes that it has no name for: XRC, invalidation, flush
+        // and atomic write.
         let opcode = Opcode::of(frame).unwrap();
         assert_eq!(name.parse(), Ok(opcode));
         assert!(opcode != Opcode::CNP || name == "CNP");

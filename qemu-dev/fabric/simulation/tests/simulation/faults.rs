@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! RC over links that lose, double, reorder and corrupt frames, or go down.
+//! RC over links that lose, duplicate, reorder and corrupt frames, or go down.
 
 use std::iter;
 use std::time::Duration;
@@ -41,7 +41,7 @@ fn send_through_faults(layer: Layer, seed: u64) -> Vec<u64> {
             .host_mut(0)
             .send(&mut sender, id, wqe(CNUAS_WR_SEND), &buffer);
     }
-    // A message that arrived twice would take this one.
+    // One spare receive, which a message that arrived twice would consume.
     fabric
         .host_mut(1)
         .receive(&mut receiver, 0, &[sge(0, MESSAGE as u32)]);

@@ -2,7 +2,8 @@
 
 //! A driver and a peer that make an adapter allocate all that they can, under a counting allocator.
 //!
-//! All rings of a kind are the same guest memory, so the driver itself needs none as it goes on.
+//! All rings of one kind share the same guest memory, so the test's own driver allocates nothing as
+//! it goes.
 
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ use cnuas_wire::{Extra, Gid, Key, MacAddr, Opcode, Operation, Pkey, Position, Ps
 
 const MIB: f64 = (1 << 20) as f64;
 
-/// Follows this thread's heap, with what the allocator needs for each block.
+/// Tracks the size of this thread's heap, counting the allocator's overhead for each block.
 #[derive(Default)]
 struct Meter {
     held: i64,
@@ -29,7 +30,8 @@ struct Meter {
 impl Meter {
     const OVERHEAD: i64 = 24;
 
-    /// A block that grows counts twice for a moment, as if it always had to move.
+    /// Runs `work` and counts its allocations. A block that grows counts twice for a moment, as if
+    /// it always had to move.
     fn watch(&mut self, work: impl FnOnce()) {
         let heap = allocation_counter::measure(work);
         let most = heap.bytes_max + Self::OVERHEAD.unsigned_abs() * heap.count_max;
@@ -41,7 +43,7 @@ impl Meter {
 struct Greedy {
     verbs: Verbs,
     limits: cnuas_device_info,
-    /// It takes one part in this many of each limit.
+    /// The test uses each of the adapter's limits divided by this number.
     share: u32,
     /// The one send queue, which is always full.
     requests: Buffer,
@@ -54,7 +56,8 @@ fn send_queue() -> Geometry {
     Geometry::send_queue(64, 0, 0).unwrap()
 }
 
-/// The way to a peer that is not there, at each priority in turn.
+/// The address vector of a peer that does not exist. Successive queue pairs get successive
+/// priorities.
 fn peer(verbs: &Verbs, qpn: u32) -> cnuas_address_vector {
     let mut peer = verbs.vector(Addressing::Ipv4, (qpn % 8) as u8);
     (peer.dgid[15], peer.dmac[5]) = (2, 2);
@@ -71,7 +74,8 @@ impl Greedy {
         }
         requests.store(control::DRIVER_INDEX, send_queue().entries());
         scratch.store(control::ARM_NEXT, 1);
-        // The machine makes a page when it is first written, and the thread keeps frames.
+        // Do now what would otherwise allocate later: the machine makes a page when it is first
+        // written, and the thread keeps spare frames.
         for address in (0..).step_by(PAGE) {
             let Ok(word) = machine.load(address) else {
                 break;
@@ -90,7 +94,8 @@ impl Greedy {
         }
     }
 
-    /// Its part of the numbers below `limit`: the highest, and none that [`Verbs`] has taken.
+    /// The test's share of the numbers below `limit`. It takes the highest, and none that [`Verbs`]
+    /// uses.
     fn numbers(&self, limit: u32) -> Range<u32> {
         (limit - limit / self.share).max(32)..limit
     }
@@ -186,7 +191,7 @@ impl Greedy {
         self.verbs.driver.machine.take_interrupts();
     }
 
-    /// Hands the adapter a request of the peer's for a word of the region.
+    /// Hands the adapter a request, as if from the peer, for one word of the region.
     fn inject(&mut self, qpn: u32, opcode: Opcode, psn: u32, key: u32) {
         let (own, peer) = (self.verbs.address(), peer(&self.verbs, qpn));
         let route = Route {
@@ -228,7 +233,7 @@ impl Greedy {
         self.verbs.driver.nic.receive(&frame, self.verbs.driver.now);
     }
 
-    /// Lets the adapter send all that it can, into the void.
+    /// Lets the adapter send all that it can, and drops the frames.
     fn settle(&mut self) {
         let driver = &mut self.verbs.driver;
         while driver.nic.has_frames() {
@@ -246,7 +251,8 @@ impl Greedy {
         }
     }
 
-    /// Fills each window, and has the peer leave as many responses due as there can be.
+    /// Fills each queue pair's window of requests, and has the peer ask for as many responses as
+    /// can be pending.
     fn keep_busy(&mut self) {
         for qpn in self.qpns().1 {
             self.move_to(qpn, &[CNUAS_QPS_INIT, CNUAS_QPS_RTR, CNUAS_QPS_RTS]);
@@ -276,7 +282,8 @@ impl Greedy {
         assert_eq!(counters.cnps_received, reliable);
     }
 
-    /// Loads many short lists, and then one until it is refused or has its share.
+    /// Loads many short page lists. Then extends one list until the adapter refuses, or the test's
+    /// share is reached.
     fn load_pages(&mut self) -> Result<(), u32> {
         let driver = &mut self.verbs.driver;
         for _ in 1..4096 / self.share {
@@ -340,13 +347,14 @@ fn request(operation: Operation) -> Opcode {
     Opcode::new(Service::Rc, operation, Position::Only, Extra::None)
 }
 
-/// Takes a share of every limit, and gives it back: by destroying each object, and by a reset.
+/// Takes a share of every limit, and frees it in both ways: by destroying each object, and by a
+/// reset.
 fn take_and_give_back(share: u32) {
     let (mut greedy, mut meter) = (Greedy::new(share), Meter::default());
     greedy.take_all(&mut meter);
     meter.watch(|| greedy.destroy_all());
     println!("all destroyed: {:.2} MiB", meter.held as f64 / MIB);
-    // The lines in which queue pairs wait for the link keep their room.
+    // The lists in which queue pairs wait for the link keep their capacity.
     assert!(meter.held < (200 << 10) + (1 << 20) / i64::from(share));
 
     let (mut greedy, mut meter) = (Greedy::new(share), Meter::default());

@@ -58,7 +58,8 @@ fn virtual_lanes_share_the_uplink_without_loss() {
     assert_eq!(Vec::from_iter(busy), [0, 1, 4, 7]);
 }
 
-/// The part of the uplink that a stream at `level` gets, while VL0 backs up from a crawling port.
+/// The fraction of the uplink that a stream at service `level` gets, while a very slow port backs
+/// VL0 up.
 fn share_beside_a_blocked_lane(level: u8) -> f64 {
     let mut streams = Streams::on(two_racks());
     streams.add(0, 2, 0);

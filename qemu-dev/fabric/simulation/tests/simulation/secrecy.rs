@@ -7,7 +7,8 @@ use cnuas_wire::Frame;
 
 use crate::traffic;
 
-/// Takes frames until the latest is filled with `soil`, from which the next ones count on.
+/// A debug build fills each new frame with a byte that counts up. This takes frames until that byte
+/// is `soil`.
 fn soil_frames_from(soil: u8) {
     let mut soils = std::iter::repeat_with(|| Frame::unfilled(1).unwrap()[0]).take(256);
     assert!(soils.any(|it| it == soil), "this needs debug assertions");

@@ -20,7 +20,8 @@ const MTU: u32 = 256;
 /// A key that a peer may invalidate any number of times.
 const FAST_KEY: u32 = 0x500;
 
-/// Every frame that the switch has sent to a host or to its own manager.
+/// Runs traffic of every kind, and returns each frame that the switch sent to a host or to its
+/// manager.
 pub fn record(layer: Layer, addressing: Addressing) -> Vec<(Time, Frame)> {
     let mut fabric = Fabric::new(layer, &[2]);
     let frames = Rc::new(RefCell::new(Vec::new()));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The first seeds of the random trials. The example `trials` runs as many as one likes.
+//! The first seeds of the random trials. The example `trials` runs any number of them.
 
 use cnuas_simulation::trial::{self, Tally};
 

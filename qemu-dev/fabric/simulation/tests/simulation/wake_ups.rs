@@ -2,9 +2,10 @@
 
 //! Doorbells and arming under all interleavings, with loom.
 //!
-//! One thread runs a whole adapter, and another the driver's ring code. One ring's control words
-//! are loom's atomics, so a load sees each store that the memory model allows, however old.
-//! Doorbells and interrupts are messages. A wake-up is lost if both sleep and work is left.
+//! One thread runs a whole adapter, and another runs the driver's ring code. The control words of
+//! one ring are loom's atomics, so a load can see every store that the memory model allows, however
+//! old. Doorbells and interrupts are messages between the threads. A wake-up is lost if both
+//! threads sleep while work is left.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ use loom::thread;
 const ENTRIES: u32 = 2;
 const QPN: u32 = 2;
 
-/// With the orderings that `Bus` and `Memory` promise, and no stronger ones.
+/// A ring's control words, with the orderings that `Bus` and `Memory` promise and no stronger ones.
 struct Words {
     words: BTreeMap<usize, AtomicU32>,
     unfenced: Option<Party>,
@@ -59,7 +60,7 @@ impl ControlWords for Words {
     }
 }
 
-/// What a driver does at first and at each interrupt. It is given its doorbell.
+/// What the driver does at the start and at each interrupt. Its argument rings the doorbell.
 type Handler = Box<dyn FnMut(&dyn Fn())>;
 /// Something that happens to the adapter.
 type Stimulus = Box<dyn FnMut(&mut Verbs)>;
@@ -70,7 +71,7 @@ struct Race {
     ring: Buffer,
     driver: Handler,
     doorbell: fn(&mut Verbs),
-    /// It happens [`ENTRIES`] times, each in a turn of its own.
+    /// The stimulus is applied [`ENTRIES`] times, each in a turn of its own.
     stimulus: Option<Stimulus>,
     /// How many entries have reached the other side.
     progress: Box<dyn Fn(&Verbs) -> u32>,
@@ -85,7 +86,8 @@ enum Message {
 impl Race {
     /// Runs until both sides sleep, and returns whether all work is done.
     ///
-    /// An eager adapter takes doorbells between its turns, and another only when it is idle.
+    /// An eager adapter takes doorbells between its turns. One that is not eager takes them only
+    /// when it is idle.
     fn run(mut self, unfenced: Option<Party>, is_eager: bool) -> bool {
         let machine = self.verbs.driver.machine.clone();
         machine.take_interrupts();
@@ -151,7 +153,8 @@ fn explore(race: fn() -> Race, unfenced: Option<Party>) -> (u64, u64) {
     *counts.lock().unwrap()
 }
 
-/// Checks that no wake-up is lost, and that one is without the fence of either side.
+/// Checks that no wake-up is lost. Also checks that one is lost if either side's fence is left out,
+/// which shows that the test can fail.
 fn check(name: &str, race: fn() -> Race) {
     for unfenced in [None, Some(Party::Driver), Some(Party::Device)] {
         let (all, lost) = explore(race, unfenced);
@@ -217,7 +220,8 @@ fn drain<T: cnuas_uapi::Plain>(ring: &mut Consumer<Buffer, T>) -> u32 {
     std::iter::from_fn(|| ring.pop()).count() as u32
 }
 
-/// Messages with these flags arrive, and `poll` returns how many completions it has taken.
+/// A race in which messages with these flags arrive. `poll` is the driver's handler, and returns
+/// how many completions it has taken.
 fn arrivals(
     flags: [u32; ENTRIES as usize],
     poll: fn(&mut Consumer<Buffer, cnuas_cqe>) -> u32,

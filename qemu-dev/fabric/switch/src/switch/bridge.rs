@@ -11,7 +11,7 @@ use crate::port::SwitchPort;
 use crate::queues::{IngressCharge, Lane, QueuedFrame};
 use crate::{vlan, DropReason, FdbEntry, PortId};
 
-/// What has been found out about a frame at its ingress.
+/// What the ingress checks have found out about a frame.
 #[derive(Clone, Copy)]
 struct FrameOrigin {
     port: PortId,
@@ -75,8 +75,9 @@ impl Switch {
             vlan,
             tag: header.vlan,
         };
-        // No group address is ever learned, so groups are flooded like unknown stations. A port's
-        // addresses are forgotten when it stops forwarding their VLAN.
+        // Group addresses are never learned, so they are flooded like unknown stations. A learned
+        // port needs no further check, because a port's addresses are forgotten when it stops
+        // forwarding their VLAN.
         match self.fdb.look_up(vlan, header.destination, time) {
             Some(egress) if egress == ingress => return Err(DropReason::NoEgress),
             Some(egress) => self.pass(origin, egress, frame),
@@ -105,7 +106,8 @@ impl Switch {
         }
     }
 
-    /// Readies a frame for the queue at `egress`, and charges its sender for the room.
+    /// Gives a frame the VLAN tag that `egress` needs, checks that its buffer has room, and charges
+    /// the ingress port for it.
     #[inline]
     fn admit(
         &mut self,

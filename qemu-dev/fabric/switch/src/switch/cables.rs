@@ -2,8 +2,9 @@
 
 //! Moving frames on and off the ports' cables.
 //!
-//! A cable keeps its own time. When we wake, what has happened since is replayed in order, so the
-//! queues are as long, and drop and mark as much, as if we had been there.
+//! Each frame on a cable has its own arrival time. When the caller wakes late, the arrivals and
+//! departures since the last call are replayed in order. The queues then grow, drop and mark as
+//! much as if the caller had been on time.
 
 use std::time::Duration;
 
@@ -47,7 +48,8 @@ impl Switch {
         }
     }
 
-    /// Lets the frames arrive that are due by `now`, in order. We were last awake `before`.
+    /// Replays, in order, the arrivals that are due by `now`. `before` is the time of the last
+    /// call.
     pub(super) fn run_cables(&mut self, before: Time, now: Time) {
         for id in self.busy & self.cabled {
             if let Some(cable) = self.port_mut(id).and_then(|port| port.cable.as_mut()) {
@@ -101,7 +103,7 @@ impl Switch {
         Some(())
     }
 
-    /// Puts the next frame on a port's cable, if that is free by `time`.
+    /// Moves a port's next queued frame onto its cable, if the cable is free by `time`.
     fn load(&mut self, id: PortId, time: Time) -> Option<()> {
         let now = self.now;
         let is_free = self.port(id)?.cable.as_ref()?.outbound.is_free(time);

@@ -13,7 +13,8 @@ use crate::watchdog::LaneWatchdog;
 use crate::{DropReason, LinkPeer, LinkState, PeerKind, PortId};
 
 impl Switch {
-    /// Replaces each group of a port's settings that `change` has. If it fails, nothing changes.
+    /// Replaces those groups of a port's settings that are present in `change`. If this fails,
+    /// nothing changes.
     pub fn configure(
         &mut self,
         id: PortId,
@@ -53,7 +54,7 @@ impl Switch {
         Ok(())
     }
 
-    /// Sets single values on one port or on all. If it fails, nothing changes.
+    /// Sets single values on one port or on all. If this fails, nothing changes.
     pub fn change(&mut self, change: &PortChange, now: Time) -> Result<Changed, Invalid> {
         let ids = self.ports.iter().map(|port| port.id);
         let ids = Vec::from_iter(ids.filter(|id| change.port.is_none_or(|number| id.0 == number)));
@@ -85,13 +86,14 @@ impl Switch {
         self.port(id).map(describe).unwrap_or_default()
     }
 
-    /// Says what is connected to a port. When its link goes down, it loses its queue and its addresses.
+    /// Says what is connected to a port. If that takes the link down, the port's queues are emptied
+    /// and its learned addresses forgotten.
     pub fn set_peer(&mut self, id: PortId, peer: Option<LinkPeer>, now: Time) {
         self.advance(now);
         self.update_link(id, |port| port.peer = peer, now);
     }
 
-    /// Connects a peer that has not said what it is, or disconnects any.
+    /// Connects a peer of the kind [`PeerKind::Unknown`], or disconnects the present peer.
     pub fn set_link(&mut self, id: PortId, up: bool) {
         self.set_peer(id, up.then_some(PeerKind::Unknown.into()), self.now);
     }
@@ -101,7 +103,8 @@ impl Switch {
         self.port(id).map(|port| port.link).unwrap_or_default()
     }
 
-    /// The next change that a peer must hear of. A link that has flapped goes down and comes up.
+    /// The next change of any port's link. A link that has flapped since the last call is reported
+    /// twice: first as down, and then in its present state.
     #[inline]
     pub fn next_link_change(&mut self) -> Option<(PortId, LinkState)> {
         while let Some(id) = self.changed.next() {
@@ -159,7 +162,8 @@ impl Switch {
         }
     }
 
-    /// Restarts a link at a manager's request. The agents have already put the port in Init.
+    /// Restarts a link because a subnet manager has asked for it. The agents have already put the
+    /// port in the Init state.
     pub(super) fn retrain(&mut self, id: PortId, now: Time) -> Option<()> {
         let port = self
             .port_mut(id)

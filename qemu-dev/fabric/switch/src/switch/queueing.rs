@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Frames joining and leaving queues, and what that means for the ports that they came from.
+//! Putting frames in queues and taking them out, and charging their ingress ports for the wait.
 
 use std::rc::Rc;
 
@@ -11,7 +11,8 @@ use crate::queues::{IngressCharge, Lane, QueuedFrame};
 use crate::{DropReason, PortId};
 
 impl Switch {
-    /// Queues a frame whose `charge` has been made.
+    /// Queues a frame, or drops it if the port takes none. Its ingress port has already been
+    /// charged.
     #[inline]
     pub(super) fn enqueue(&mut self, egress: PortId, lane: Lane, waiting: QueuedFrame) {
         self.touch(egress);
@@ -40,7 +41,8 @@ impl Switch {
         self.discard(egress, lane, waiting, reason);
     }
 
-    /// Takes the frame whose turn it is, with the time since which it could have left.
+    /// Takes a port's next data frame. Also returns the earliest time at which the frame could have
+    /// left.
     #[inline]
     pub(super) fn dequeue(&mut self, egress: PortId) -> Option<(Frame, Time)> {
         let port = self.port_mut(egress)?;

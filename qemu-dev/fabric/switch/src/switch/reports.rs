@@ -11,7 +11,7 @@ use crate::queues::Lane;
 use crate::{FdbEntry, PortCounters, PortId, PortStatus};
 
 impl Switch {
-    /// What tells it from other switches.
+    /// The switch's GUID and name.
     pub fn identity(&self) -> &SwitchIdentity {
         &self.identity
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Forwarding InfiniBand packets. Ports have InfiniBand's numbers here, in which 0 is the switch.
+//! Forwarding InfiniBand packets. `input` and `output` are InfiniBand's port numbers, in which 0 is
+//! the switch itself.
 
 use std::rc::Rc;
 
@@ -110,7 +111,7 @@ impl Switch {
         }
     }
 
-    /// Counts a packet that came by `input` and goes no further.
+    /// Counts a packet that came by `input` as dropped.
     pub(super) fn refuse(&mut self, input: u8, lane: Lane, reason: DropReason) {
         if let Some(ingress) = PortId::from_infiniband(input) {
             self.count_lane_drop(ingress, lane, reason);
@@ -119,7 +120,7 @@ impl Switch {
             DropReason::BadCrc | DropReason::Malformed => Counter::RcvErrors,
             DropReason::Overrun => Counter::ExcessiveBufferOverruns,
             DropReason::NoRoute => Counter::RcvSwitchRelayErrors,
-            // The agents have counted it, or have no counter for it.
+            // The agents have already counted the packet, or have no counter for this reason.
             _ => return,
         };
         if let Some(port) = self.agent.port_mut(input) {
@@ -143,8 +144,8 @@ impl Switch {
         }
     }
 
-    /// The link layer's checks. A packet that passes them has taken up room. For one that fails,
-    /// its sender gets the credit back as for one that was lost.
+    /// The link layer's checks. A packet that passes them is charged to its ingress port. A packet
+    /// that fails is not, and its sender gets the credit back as it does for a lost packet.
     #[inline]
     fn check_link(
         &mut self,
@@ -191,7 +192,7 @@ impl Switch {
 
     #[inline]
     fn check_egress(&mut self, egress: PortId, lane: Lane, frame: &[u8]) -> Result<(), DropReason> {
-        // A port that carries Ethernet is down to the agents, so no packet leaks into it.
+        // The agents see an Ethernet port as down, so no InfiniBand packet leaks into one.
         let port = self.agent.port_mut(egress.infiniband());
         let port = port
             .filter(|port| port.is_up())
@@ -206,13 +207,14 @@ impl Switch {
         }
     }
 
-    /// Whether `output` is an external port, and not the way back.
+    /// Whether `output` is an external port other than `input`.
     #[inline]
     fn leads_on(&self, input: u8, output: u8) -> bool {
         output != input && (1..=self.ports.len()).contains(&output.into())
     }
 
-    /// A group whose only member is its sender is no error, so a packet for nobody just ends here.
+    /// Sends a multicast packet to each port of its group, except the one that it came by. If that
+    /// leaves no port, the packet ends here and no error is counted.
     fn replicate(&mut self, input: u8, route: &Route, packet: QueuedFrame) {
         let members = self.agent.forwarding().ports(route.destination);
         if members.count() == 0 {

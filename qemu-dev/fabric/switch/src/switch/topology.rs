@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Sending and hearing the probes that break Ethernet loops. [`crate::loops`] says why they do.
+//! Sending and receiving the probes that break Ethernet loops. [`crate::loops`] explains the
+//! method.
 
 use cnuas_wire::Time;
 
@@ -11,7 +12,7 @@ use crate::queues::Lane;
 use crate::{DropReason, PortId};
 
 impl Switch {
-    /// Notes that a port has begun or ceased to be one that a loop could pass through.
+    /// Starts or stops probing, after [`SwitchPort::may_loop`] has changed for a port.
     pub(super) fn review_topology(&mut self, now: Time) {
         let may_loop = self.select(self.up, SwitchPort::may_loop).count() >= 2;
         self.prober.next_round = may_loop.then_some(now);
@@ -54,7 +55,8 @@ impl Switch {
         if next_round > now {
             return;
         }
-        // No probe can come back while we send none, so our own lateness must unblock nothing.
+        // If this round is late, no probe could come back in the meantime. Extend the blocks by
+        // that time, so that the lateness alone unblocks no port.
         let late = now - next_round;
         for until in self.ports.iter_mut().flat_map(|it| &mut it.blocked_until) {
             *until += late;

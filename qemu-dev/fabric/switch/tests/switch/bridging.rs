@@ -31,7 +31,7 @@ fn frame(source: MacAddr, destination: MacAddr, vlan: Option<VlanTag>, serial: u
     frame
 }
 
-/// Station N is on port N unless a story moves it.
+/// A switch without an engine. Station N is on port N unless a test moves it.
 struct Lan {
     switch: Switch,
     now: Time,
@@ -58,7 +58,7 @@ impl Lan {
         lan
     }
 
-    /// Sends a frame, and returns the ports that it came out of, unchanged.
+    /// Sends a frame, and returns the ports that it came out of. It must come out unchanged.
     fn inject(&mut self, port: u8, frame: Frame) -> Vec<u8> {
         self.switch.receive(PortId(port), frame.clone(), self.now);
         let mut is_egress = |port: &u8| {

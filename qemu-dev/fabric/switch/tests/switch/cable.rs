@@ -12,7 +12,7 @@ use crate::net::{assert_near, Net, MS};
 
 const LAYERS: [Layer; 2] = [Layer::Ethernet, Layer::InfiniBand];
 
-/// The Mbit/s that reach port 1 from a sender without end.
+/// The Mbit/s that reach port 1 from a host that sends all the time.
 fn measure(net: &mut Net, time: Duration) -> u64 {
     net.flood(0, 1, 0);
     let before = net.counters(1).tx_bytes;

@@ -14,7 +14,7 @@ use crate::net::{assert_near, Net, MS};
 
 const LANE: u8 = 3;
 
-/// Hosts 0 to 2 send without end to host 3.
+/// Hosts 0 to 2 send to host 3 all the time.
 fn incast(senders: &Value, receiver: Value) -> Net {
     let mut net = Net::star(Layer::Ethernet, 4);
     net.shape(3, receiver);
@@ -238,7 +238,7 @@ fn marks_grow_with_the_queue() {
         assert_eq!(net.lane(1, LANE).marks, count);
         count
     };
-    // The sender is held back at 64 frames, which are about as many KiB.
+    // The sender is held back at 64 frames, which is about 64 KiB.
     let ecn =
         |min, max| json!({"priorities": [LANE], "min": min, "max": max, "probability": "50%"});
     assert_eq!(marked(ecn("64KiB", "128KiB"), |it| it), 0);

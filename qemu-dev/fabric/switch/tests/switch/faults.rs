@@ -11,7 +11,7 @@ use crate::net::{assert_near, Net, MS};
 
 const COUNT: u32 = 1000;
 
-/// What reaches host 1 of host 0's frames, with `fault` on `port`.
+/// The frames of host 0 that reach host 1, with `fault` on `port`.
 fn survivors(layer: Layer, port: u8, fault: &Value) -> (Net, Vec<u32>) {
     let mut net = Net::star(layer, 2);
     net.configure(port, json!({ "fault": fault }));

@@ -21,7 +21,7 @@ pub enum Address {
     Lids(Lid, Lid),
 }
 
-/// A series of like packets.
+/// A series of packets with the same addresses and size.
 #[derive(Clone, Copy)]
 pub struct Flow {
     pub address: Address,
@@ -107,7 +107,7 @@ impl Flow {
     }
 }
 
-/// The serial number of a frame that is as its sender made it.
+/// The serial number of a frame, or `None` if the frame is damaged.
 pub fn serial_of(frame: &Frame) -> Option<u32> {
     let packet = match frame.kind() {
         Kind::Ethernet => roce::Envelope::parse(frame)?.open(),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! As much of an adapter as a switch can tell: it keeps to pauses and credits, and has agents.
+//! A minimal adapter. It obeys pauses and credits and has InfiniBand's agents, which is all that a
+//! switch can see.
 
 use std::collections::VecDeque;
 
@@ -17,13 +18,13 @@ use crate::frames::{serial_of, station, Flow};
 
 pub struct Host {
     pub outbox: VecDeque<Frame>,
-    /// It sends this whenever it may, and has nothing else.
+    /// A frame that the host sends whenever it may and its outbox is empty.
     pub endless: Option<Frame>,
-    /// All but the endless frames of others.
+    /// The frames that have arrived, except for other hosts' endless ones.
     pub inbox: Vec<(Time, Frame)>,
     pub is_reading: bool,
     pub honours: Priorities,
-    /// Whether it gives credit back.
+    /// Whether the host gives credit back.
     pub is_consuming: bool,
     pub agent: Agent,
     /// The datagrams that its agents leave to software.
@@ -66,7 +67,7 @@ impl Host {
         self.endless = Some(flow.frame(ENDLESS));
     }
 
-    /// Empties the inbox, and returns the serial numbers of its sound frames.
+    /// Empties the inbox, and returns the serial numbers of the undamaged frames.
     pub fn serials(&mut self) -> Vec<u32> {
         let frames = self.inbox.drain(..);
         frames.filter_map(|(_, frame)| serial_of(&frame)).collect()

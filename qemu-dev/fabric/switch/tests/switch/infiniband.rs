@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! InfiniBand's data plane. The built-in manager brings it up, and host 0 then changes it by SMPs.
+//! InfiniBand's data plane. The subnet manager brings the ports up, and host 0 then changes their
+//! settings by SMPs.
 
 use cnuas_flow_control::LANE_BUFFER;
 use cnuas_ib_agents::Counter;

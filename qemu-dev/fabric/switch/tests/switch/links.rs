@@ -21,7 +21,7 @@ fn configure(switch: &mut Switch, settings: Value) {
         .unwrap();
 }
 
-/// Whether each change is up, and enabled.
+/// The `up` and `enabled` of each link change that the switch reports.
 fn changes(switch: &mut Switch) -> Vec<(bool, bool)> {
     let changes = iter::from_fn(|| switch.next_link_change());
     changes.map(|(_, link)| (link.up, link.enabled)).collect()

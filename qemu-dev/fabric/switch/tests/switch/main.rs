@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Stories about switches in virtual time.
+//! Switches and hosts in virtual time.
 
 #![cfg(test)]
 

@@ -148,7 +148,8 @@ fn random_and_mutated_frames_harm_no_other_port() {
     }
 }
 
-/// Makes credits that pass their CRC, and so reach what is behind that check.
+/// Replaces some flow control packets by random ones with a valid CRC, so that they reach the code
+/// behind that check.
 fn mended(frame: Frame, random: &mut Rng) -> Frame {
     let packet = FlowControl {
         init: random.bool(),

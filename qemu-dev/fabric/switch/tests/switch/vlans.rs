@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::frames::{serial_of, Flow};
 use crate::net::{Net, MS};
 
-/// Ports 0 and 1 are in VLAN 5 and port 2 in VLAN 6. Port 3 carries 6 with tags, and port 4 all.
+/// Ports 0 and 1 are in VLAN 5, and port 2 is in VLAN 6. Port 3 carries VLAN 6 tagged, and port 4
+/// carries all VLANs.
 fn office() -> Net {
     let mut net = Net::star(Layer::Ethernet, 5);
     for (port, vlan) in [(0, 5), (1, 5), (2, 6)] {

@@ -45,7 +45,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     plays.map(seed).into()
 }
 
-/// Takes each step as it writes it down, to learn the numbers that the adapter hands out.
+/// Builds a seed. It also runs each step, to learn the numbers that the adapter hands out.
 struct Author {
     kernel: Kernel,
     script: Script,

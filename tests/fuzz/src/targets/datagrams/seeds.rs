@@ -12,8 +12,8 @@ use zerocopy::IntoBytes;
 use super::{Action::*, Host, RMPP_FLAGS};
 use crate::input::Script;
 
-/// The attributes of subnet management that can only be read, those that can be set too,
-/// and those of a switch alone.
+/// Three lists of subnet management attributes: those that can only be read, those that can also be
+/// set, and those that only a switch has.
 const DESCRIPTIONS: [u16; 2] = [0x10, 0x11];
 const TABLES: [u16; 3] = [0x14, 0x16, 0x17];
 const SWITCH_TABLES: [u16; 3] = [0x12, 0x19, 0x1b];
@@ -43,7 +43,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     plays.map(seed).into()
 }
 
-/// Takes each step as it writes it down, so that a Set can repeat what a Get has said.
+/// Builds a seed. It also runs each step, so that a Set can repeat what a Get has answered.
 struct Author {
     host: Host,
     script: Script,
@@ -68,7 +68,8 @@ impl Author {
     }
 
     fn send_to(&mut self, lid: Lid, mad: impl Into<Mad>) -> Vec<Mad> {
-        // A step's zeros at the end are understood, and would only dilute the mutations.
+        // Leave out trailing zeros. A step reads as zeros past its end anyway, and they would only
+        // dilute the mutations.
         let bytes = mad.into().to_bytes();
         let len = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
         let addresses = [lid.0, 0, 0, 0];
