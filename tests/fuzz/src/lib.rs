@@ -27,7 +27,7 @@ pub struct Target {
     /// The name by which `make fuzz ONLY=` selects the target.
     pub name: &'static str,
     /// Tries an input.
-    pub run: fn(&[u8]) -> Tally,
+    pub run: fn(&[u8]) -> RequestCounts,
     /// Makes valid inputs, from which the search starts.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
@@ -35,14 +35,14 @@ pub struct Target {
 /// How many of an input's requests were accepted and refused. That shows whether a seed is still
 /// valid.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct RequestCounts {
     /// The requests that were carried out.
     pub accepted: usize,
     /// The requests that got an error.
     pub refused: usize,
 }
 
-impl Tally {
+impl RequestCounts {
     fn count(&mut self, is_accepted: bool) {
         self.accepted += usize::from(is_accepted);
         self.refused += usize::from(!is_accepted);

@@ -32,10 +32,10 @@ fn try_target(name: &str, count: u64) {
     let target = TARGETS.iter().find(|it| it.name == name).unwrap();
     let seeds = (target.seeds)();
     for (index, seed) in seeds.iter().enumerate() {
-        let tally = (target.run)(seed);
+        let counts = (target.run)(seed);
         assert!(
-            tally.accepted > 0 && tally.refused == 0,
-            "seed {index}: {tally:?}"
+            counts.accepted > 0 && counts.refused == 0,
+            "seed {index}: {counts:?}"
         );
     }
     for round in 0..count {

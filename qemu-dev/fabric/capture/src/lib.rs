@@ -46,14 +46,14 @@ struct Interface {
 }
 
 /// A capture under way.
-pub struct Writer<W: Write> {
+pub struct CaptureWriter<W: Write> {
     file: PcapNgWriter<W>,
     switch: String,
     /// In the order in which they were described, which is how pcapng numbers interfaces.
     interfaces: Vec<Interface>,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> CaptureWriter<W> {
     /// Starts a capture of the switch with the name `switch`.
     pub fn new(out: W, switch: &str) -> io::Result<Self> {
         Ok(Self {

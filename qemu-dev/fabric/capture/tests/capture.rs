@@ -7,7 +7,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use cnuas_capture::{Direction, Writer};
+use cnuas_capture::{CaptureWriter, Direction};
 use cnuas_wire::infiniband::FlowControl;
 use cnuas_wire::{Frame, Kind, Layer, Priority};
 use pcap_file::pcapng::blocks::interface_statistics::InterfaceStatisticsOption::{
@@ -36,7 +36,7 @@ fn tshark_finds_each_frames_port_layer_direction_and_time_and_the_gaps() {
         (3, Direction::Out, ethernet),
     ];
 
-    let mut writer = Writer::new(NamedTempFile::new().unwrap(), "leaf").unwrap();
+    let mut writer = CaptureWriter::new(NamedTempFile::new().unwrap(), "leaf").unwrap();
     for (nanos, (port, direction, frame)) in (999_999_996..).zip(&frames) {
         let time = Duration::new(1_800_000_000, nanos);
         writer.write(*port, *direction, frame, time).unwrap();
@@ -74,7 +74,7 @@ fn tshark_finds_each_frames_port_layer_direction_and_time_and_the_gaps() {
 
 #[test]
 fn tshark_reads_flow_control_whatever_its_count() {
-    let mut writer = Writer::new(NamedTempFile::new().unwrap(), "leaf").unwrap();
+    let mut writer = CaptureWriter::new(NamedTempFile::new().unwrap(), "leaf").unwrap();
     for total_sent in 0..4 {
         let credits = FlowControl {
             init: false,

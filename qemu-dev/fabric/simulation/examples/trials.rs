@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use cnuas_simulation::trial::{self, Tally};
+use cnuas_simulation::trial::{self, TrialCounts};
 
 /// Runs random verbs on random fabrics, and checks them against a model.
 /// With RUST_LOG=debug it prints each step.
@@ -32,7 +32,7 @@ fn main() -> ExitCode {
         .format_timestamp(None)
         .format_target(false)
         .init();
-    let (mut total, mut failures) = (Tally::default(), 0);
+    let (mut total, mut failures) = (TrialCounts::default(), 0);
     for seed in (first..=u64::MAX).take(count) {
         match trial::run(seed) {
             Ok(tally) => total += tally,

@@ -45,7 +45,7 @@ pub fn queue(fabric: &Fabric) -> LaneCounters {
 
 /// The results of an incast.
 #[derive(Debug)]
-pub struct Outcome {
+pub struct IncastResults {
     /// The fraction of the port's rate that carried useful packets.
     pub utilisation: f64,
     /// The slowest sender's rate divided by the fastest one's.
@@ -60,7 +60,7 @@ pub struct Outcome {
 
 /// Measures an incast for `duration`. The daemon does not run for a fifth of the time, in gaps of
 /// `stall`.
-pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> Outcome {
+pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> IncastResults {
     let before = (streams.drops(), streams.retransmissions());
     let (mut next_stall, mut next_sample, mut depths) =
         (Time::ZERO, streams.fabric.now(), Vec::new());
@@ -80,7 +80,7 @@ pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> Ou
         .fabric
         .switch(0)
         .link(streams.fabric.host_ports[0].port);
-    Outcome {
+    IncastResults {
         utilisation: utilisation(&rates, link.rate.unwrap()),
         fairness: least / most,
         queue_kib: depths.iter().sum::<u64>() / depths.len() as u64 / 1024,

@@ -13,7 +13,7 @@ pub const PAGE: usize = 4096;
 
 /// One of the two parties that share a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Party {
+pub enum RingParty {
     /// The guest's software.
     Driver,
     /// The adapter.
@@ -27,7 +27,7 @@ pub trait ControlWords {
     /// Writes the word at `offset` in the ring.
     fn store(&self, offset: usize, value: u32);
     /// Notes a fence.
-    fn fence(&self, party: Party);
+    fn fence(&self, party: RingParty);
 }
 
 /// A write's address and data.
@@ -200,7 +200,7 @@ impl Bus for Machine {
 
     fn fence(&self) {
         if let Some((_, words)) = self.diverted.get() {
-            words.fence(Party::Device);
+            words.fence(RingParty::Device);
         }
     }
 
@@ -269,7 +269,7 @@ impl Memory for Buffer {
 
     fn fence(&self) {
         if let Some((words, _)) = self.machine.diversion(self.pages[0]) {
-            words.fence(Party::Driver);
+            words.fence(RingParty::Driver);
         }
     }
 }

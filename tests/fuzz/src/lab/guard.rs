@@ -4,13 +4,13 @@
 
 use cnuas_simulation::machine::{Machine, PAGE};
 
-pub struct Guard {
+pub struct MemoryGuard {
     machine: Machine,
     /// The address of each page that must not change, and its bytes if it was ever written.
     pages: Vec<(u64, Option<Vec<u8>>)>,
 }
 
-impl Guard {
+impl MemoryGuard {
     /// Watches all pages of `machine` except those that are `granted`.
     pub fn new(machine: &Machine, granted: impl Fn(u64) -> bool) -> Self {
         let addresses = (0..machine.allocate(0)).step_by(PAGE);

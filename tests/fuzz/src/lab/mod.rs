@@ -28,7 +28,7 @@ use cnuas_uapi::abi::*;
 use cnuas_wire::{Frame, Layer};
 
 pub use self::bystander::Bystander;
-pub use self::guard::Guard;
+pub use self::guard::MemoryGuard;
 pub use self::requests::{valid_receive, FAST_REGION};
 pub use self::user::User;
 use crate::input::Step;
@@ -122,7 +122,7 @@ impl Lab {
     }
 
     /// Checks all that must hold for the user on `host` once an input has ended.
-    pub fn check_user(&mut self, host: usize, guard: &Guard) {
+    pub fn check_user(&mut self, host: usize, guard: &MemoryGuard) {
         self.users[host].finish(&mut self.fabric);
         guard.check();
         let region = &self.fabric.host(host).region;
@@ -142,9 +142,9 @@ pub fn settle(fabric: &mut Fabric) {
 }
 
 /// The frames that have crossed the port of host 0 in one direction.
-pub struct Recording(Rc<RefCell<Vec<Frame>>>);
+pub struct FrameRecorder(Rc<RefCell<Vec<Frame>>>);
 
-impl Recording {
+impl FrameRecorder {
     pub fn start(fabric: &mut Fabric, way: FrameDirection) -> Self {
         let frames = Rc::<RefCell<Vec<Frame>>>::default();
         let recording = Self(Rc::clone(&frames));

@@ -10,13 +10,13 @@ use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{Geometry, Memory, Producer};
 
 use super::requests::{FAST_REGION, READ_ONLY, WINDOW_1, WINDOW_2};
-use super::{settle, Guard};
+use super::{settle, MemoryGuard};
 use crate::input::Step;
-use crate::Tally;
+use crate::RequestCounts;
 
 pub struct User {
     pub qp: Qp,
-    pub tally: Tally,
+    pub counts: RequestCounts,
     /// Whether the rings hold only what was posted. Only then must the completions match the
     /// requests.
     pub has_sound_rings: bool,
@@ -60,7 +60,7 @@ impl User {
         };
         Self {
             qp: fabric.create_qp(host, service, flags),
-            tally: Tally::default(),
+            counts: RequestCounts::default(),
             has_sound_rings: true,
             host,
             srq,
@@ -76,11 +76,11 @@ impl User {
 
     /// Watches all of the machine's memory except the user's rings and region, and the driver's own
     /// queues.
-    pub fn guard(&self, fabric: &Fabric) -> Guard {
+    pub fn guard(&self, fabric: &Fabric) -> MemoryGuard {
         let (verbs, rings) = (fabric.host(self.host), self.rings(fabric));
         // The table of address handles is the first thing that is allocated after those queues.
         let drivers = PAGE as u64..verbs.ah_table.pages[0];
-        Guard::new(&verbs.driver.machine, |page| {
+        MemoryGuard::new(&verbs.driver.machine, |page| {
             let mut buffers = rings.iter().chain([&verbs.region]);
             drivers.contains(&page) || buffers.any(|it| it.pages.contains(&page))
         })
@@ -145,18 +145,18 @@ impl User {
             };
             let is_expected = retired.is_some() && cqe.qpn == self.qp.qpn;
             assert!(is_expected, "no request awaits {cqe:?}");
-            self.tally.count(cqe.status == OK);
+            self.counts.count(cqe.status == OK);
         }
     }
 
     /// Moves the queue pair to Error, checks that all its requests complete, and checks the bytes
     /// around the region.
     pub fn finish(&mut self, fabric: &mut Fabric) {
-        let tally = self.tally;
+        let counts = self.counts;
         self.enter(fabric, CNUAS_QPS_ERROR);
         settle(fabric);
         self.poll(fabric);
-        self.tally = tally;
+        self.counts = counts;
         if self.has_sound_rings {
             let sends = self.qp.send.ring().outstanding();
             assert!(sends == 0 || !self.signals_all, "a send has no completion");

@@ -11,33 +11,34 @@ use cnuas_guest_init::agent::login::Login;
 use cnuas_guest_init::protocol::{Decoder, Job, Message, Reply, Request, WindowSize};
 use cnuas_guest_init::settings::GuestSettings;
 
-use crate::Tally;
+use crate::RequestCounts;
 
 /// The lowest bit of the first byte says which end is reading. Its other bits give the length of
 /// each read.
-pub fn run(input: &[u8]) -> Tally {
+pub fn run(input: &[u8]) -> RequestCounts {
     let text = String::from_utf8_lossy(input);
     let _ = (text.parse::<GuestSettings>(), Login::parse(&text, &text));
     match input {
         [choice, stream @ ..] if choice % 2 == 0 => decode::<Request>(stream, choice / 2),
         [choice, stream @ ..] => decode::<Reply>(stream, choice / 2),
-        [] => Tally::default(),
+        [] => RequestCounts::default(),
     }
 }
 
-fn decode<M: Message>(stream: &[u8], more_per_read: u8) -> Tally {
-    let (mut decoder, mut tally, mut unmatched) = (Decoder::default(), Tally::default(), stream);
+fn decode<M: Message>(stream: &[u8], more_per_read: u8) -> RequestCounts {
+    let (mut decoder, mut counts, mut unmatched) =
+        (Decoder::default(), RequestCounts::default(), stream);
     for piece in stream.chunks(usize::from(more_per_read) + 1) {
         decoder.read_from(piece).unwrap();
         for result in iter::from_fn(|| decoder.take::<M>().transpose()) {
-            tally.count(result.is_ok());
+            counts.count(result.is_ok());
             let Ok((channel, message)) = result else {
-                return tally;
+                return counts;
             };
             unmatched = unmatched.strip_prefix(&*message.frame(channel)).unwrap();
         }
     }
-    tally
+    counts
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

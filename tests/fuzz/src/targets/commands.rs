@@ -18,8 +18,8 @@ use zerocopy::IntoBytes;
 
 pub use self::seeds::seeds;
 use crate::input::{steps, Step};
-use crate::lab::{valid_receive, Guard, Lab};
-use crate::Tally;
+use crate::lab::{valid_receive, Lab, MemoryGuard};
+use crate::RequestCounts;
 
 const PCI_COMMAND: u64 = 4;
 const MEMORY_AND_BUS_MASTER: [u8; 2] = [0b110, 0];
@@ -41,15 +41,15 @@ enum Action {
 }
 use Action::*;
 
-pub fn run(input: &[u8]) -> Tally {
+pub fn run(input: &[u8]) -> RequestCounts {
     let (scene, steps) = steps(input);
     let mut kernel = Kernel::new(scene, input);
     let guard = kernel.lab.users[1].guard(&kernel.lab.fabric);
     steps.for_each(|step| kernel.act(step));
-    let tally = kernel.tally;
+    let counts = kernel.counts;
 
     kernel.driver().write_register(CNUAS_REG_RESET, 1);
-    let fence = Guard::new(&kernel.driver().machine, |_| false);
+    let fence = MemoryGuard::new(&kernel.driver().machine, |_| false);
     kernel.act(Step(&[Hear as u8, 0]));
     kernel.act(Step(&[Wait as u8, 20]));
     fence.check();
@@ -61,7 +61,7 @@ pub fn run(input: &[u8]) -> Tally {
 
     kernel.lab.check_user(1, &guard);
     kernel.lab.bystander.check(&mut kernel.lab.fabric);
-    tally
+    counts
 }
 
 struct Kernel {
@@ -69,7 +69,7 @@ struct Kernel {
     command_queue: u64,
     /// The first of some pages that nothing uses yet.
     spare: u64,
-    tally: Tally,
+    counts: RequestCounts,
 }
 
 impl Kernel {
@@ -84,7 +84,7 @@ impl Kernel {
             command_queue: machine.allocate(size_of::<cnuas_command_queue>()),
             spare: machine.allocate(SPARE_PAGES * PAGE),
             lab,
-            tally: Tally::default(),
+            counts: RequestCounts::default(),
         }
     }
 
@@ -97,7 +97,7 @@ impl Kernel {
             Command => {
                 let (opcode, reply_length) = (step.take::<u8>(), step.take::<u16>());
                 let status = self.command(opcode.into(), reply_length.into(), step.0);
-                self.tally.count(status == CNUAS_STATUS_OK);
+                self.counts.count(status == CNUAS_STATUS_OK);
             }
             Register => {
                 let (bar, offset) = (step.choose(&[0, 2]), step.take::<u32>().into());

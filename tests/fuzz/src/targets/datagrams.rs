@@ -23,8 +23,8 @@ use cnuas_wire::{Frame, Gid, Layer, Lid};
 
 pub use self::seeds::seeds;
 use crate::input::{steps, Step};
-use crate::lab::{self, Bystander, Recording, PORT};
-use crate::Tally;
+use crate::lab::{self, Bystander, FrameRecorder, PORT};
+use crate::RequestCounts;
 
 /// The offset of the RMPP flags in an administrator's datagram. Their lowest bit says that the
 /// datagram is part of a transfer.
@@ -45,37 +45,37 @@ use Action::*;
 
 /// How far the steps so far could have changed the subnet.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Harm {
+enum SubnetDamage {
     None,
     FalseAnswers,
     Any,
 }
 
-pub fn run(input: &[u8]) -> Tally {
+pub fn run(input: &[u8]) -> RequestCounts {
     let mut host = Host::new();
     let mut bystander = Bystander::new(&mut host.fabric, input);
     steps(input).1.for_each(|step| drop(host.act(step)));
     let fabric = &mut host.fabric;
     match host.harm {
-        Harm::None => bystander.check(fabric),
-        Harm::FalseAnswers => {
+        SubnetDamage::None => bystander.check(fabric),
+        SubnetDamage::FalseAnswers => {
             fabric.manager_mut(0).sweep();
             lab::settle(fabric);
             fabric.wait_for_ports();
         }
-        Harm::Any => {}
+        SubnetDamage::Any => {}
     }
-    host.tally
+    host.counts
 }
 
 struct Host {
     fabric: Fabric,
     /// The frames that the switch sends to host 0.
-    arrivals: Recording,
+    arrivals: FrameRecorder,
     /// The switch's LID, and the adapters', as the first sweep has left them.
     lids: Vec<Lid>,
-    harm: Harm,
-    tally: Tally,
+    harm: SubnetDamage,
+    counts: RequestCounts,
 }
 
 impl Host {
@@ -85,10 +85,10 @@ impl Host {
         let switch = fabric.switch(0).agent().lid();
         Self {
             lids: [switch].into_iter().chain(adapters.flatten()).collect(),
-            arrivals: Recording::start(&mut fabric, FrameDirection::Out),
+            arrivals: FrameRecorder::start(&mut fabric, FrameDirection::Out),
             fabric,
-            harm: Harm::None,
-            tally: Tally::default(),
+            harm: SubnetDamage::None,
+            counts: RequestCounts::default(),
         }
     }
 
@@ -107,7 +107,7 @@ impl Host {
                 driver.run(CNUAS_CMD_PROCESS_MAD, request).unwrap();
             }
             Lie => {
-                self.harm = self.harm.max(Harm::FalseAnswers);
+                self.harm = self.harm.max(SubnetDamage::FalseAnswers);
                 let (attribute, change) = (step.take::<u8>(), step.take::<[u8; 64]>());
                 self.sweep(None, move |answer| {
                     let mut smp = answer.smp();
@@ -118,7 +118,7 @@ impl Host {
                 });
             }
             Rival => {
-                self.harm = Harm::Any;
+                self.harm = SubnetDamage::Any;
                 let (driver, is_sm) = (&mut self.fabric.host_mut(0).driver, Capabilities::IS_SM);
                 driver.run(CNUAS_CMD_MODIFY_PORT, is_sm.0).unwrap();
                 self.sweep(Some(SmInfo::read(&step.take::<[u8; 64]>())), |_| {});
@@ -132,7 +132,7 @@ impl Host {
 
     fn foresee(&mut self, mad: &Mad) {
         if mad.class.is_subnet_management() && mad.method != Method::GET {
-            self.harm = Harm::Any;
+            self.harm = SubnetDamage::Any;
         }
     }
 
@@ -165,12 +165,12 @@ impl Host {
             .filter(|it| it.transaction == mad.transaction)
             .collect();
         for answer in &answers {
-            self.tally.count(answer.status.0 & 0x7fff == Status::OK.0);
+            self.counts.count(answer.status.0 & 0x7fff == Status::OK.0);
         }
 
         let is_transfer =
             |mad: &Mad| mad.class == Class::ADMINISTRATION && mad.to_bytes()[RMPP_FLAGS] & 1 == 1;
-        if self.harm == Harm::None && !is_transfer(&mad) {
+        if self.harm == SubnetDamage::None && !is_transfer(&mad) {
             let count = answers.iter().filter(|it| !is_transfer(it)).count();
             assert!(count <= 1, "a request has {count} answers");
             let is_plain = (source, pkey, level, has_grh) == (0, 0, 0, 0);

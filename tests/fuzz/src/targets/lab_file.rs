@@ -11,10 +11,10 @@ use cnuas_lab_file::lab_file;
 use cnuas_lab_file::options::Options;
 use cnuas_lab_file::plan::Plan;
 
-use crate::Tally;
+use crate::RequestCounts;
 
-pub fn run(input: &[u8]) -> Tally {
-    let (text, mut tally) = (String::from_utf8_lossy(input), Tally::default());
+pub fn run(input: &[u8]) -> RequestCounts {
+    let (text, mut counts) = (String::from_utf8_lossy(input), RequestCounts::default());
     // With this option the file's own `share` is not looked up, so the result does not depend on
     // the host's files.
     let options = Options {
@@ -22,7 +22,7 @@ pub fn run(input: &[u8]) -> Tally {
         ..Options::default()
     };
     let plan = lab_file::parse(&text, Path::new(""), &options);
-    tally.count(plan.is_ok());
+    counts.count(plan.is_ok());
     match plan {
         Ok(plan) => check(&plan),
         Err(error) => {
@@ -34,7 +34,7 @@ pub fn run(input: &[u8]) -> Tally {
             assert!((1..=text.split('\n').count()).contains(&line), "{error}");
         }
     }
-    tally
+    counts
 }
 
 fn check(plan: &Plan) {

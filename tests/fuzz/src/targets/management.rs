@@ -12,14 +12,14 @@ use cnuas_management_protocol::{Reply, Request, RunDir};
 use serde_json::json;
 
 use crate::daemon::{connect, line, reply, Daemon};
-use crate::Tally;
+use crate::RequestCounts;
 
 const MAX_LINES: usize = 16;
 /// The time after each request, in which cables are dialled and timers run.
 const PAUSE: Duration = Duration::from_millis(250);
 
-pub fn run(input: &[u8]) -> Tally {
-    let (mut daemon, mut tally) = (Daemon::start(), Tally::default());
+pub fn run(input: &[u8]) -> RequestCounts {
+    let (mut daemon, mut counts) = (Daemon::start(), RequestCounts::default());
     let socket = daemon.dir.management_socket();
     let mut clients = vec![connect(&socket)];
     let state =
@@ -46,7 +46,7 @@ pub fn run(input: &[u8]) -> Tally {
         }
         let end = heard.iter().position(|&byte| byte == b'\n').unwrap() + 1;
         let is_done = matches!(reply(&heard[..end]), Reply::Ok(_));
-        tally.count(is_done);
+        counts.count(is_done);
         if is_done && matches!(request, Some(Request::Capture { .. })) {
             // That connection now carries frames.
             clients.push(connect(&socket));
@@ -60,7 +60,7 @@ pub fn run(input: &[u8]) -> Tally {
         }
     }
     daemon.ask(&Request::Status {});
-    tally
+    counts
 }
 
 /// Replaces a request that would reach out of the run folder, so that no input touches a socket or

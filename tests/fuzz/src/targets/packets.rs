@@ -19,8 +19,8 @@ use cnuas_wire::{
 };
 
 use crate::input::{steps, Script, Step};
-use crate::lab::{valid_receive, Bystander, Lab, Recording, PORT, SCENES};
-use crate::Tally;
+use crate::lab::{valid_receive, Bystander, FrameRecorder, Lab, PORT, SCENES};
+use crate::RequestCounts;
 
 #[derive(Clone, Copy)]
 enum Action {
@@ -37,14 +37,14 @@ enum Action {
 }
 use Action::*;
 
-pub fn run(input: &[u8]) -> Tally {
+pub fn run(input: &[u8]) -> RequestCounts {
     let (scene, steps) = steps(input);
     let mut lab = Lab::new(scene, 0, input);
     let (far_end, requests) = (lab.users[0].qp.qpn, lab.valid_requests(1));
     let driver = &mut lab.fabric.host_mut(0).driver;
     driver.run_on(CNUAS_CMD_DESTROY_QP, far_end).unwrap();
     let guard = lab.users[1].guard(&lab.fabric);
-    let answers = Recording::start(&mut lab.fabric, FrameDirection::Out);
+    let answers = FrameRecorder::start(&mut lab.fabric, FrameDirection::Out);
 
     for mut step in steps {
         let (user, fabric) = (&mut lab.users[1], &mut lab.fabric);
@@ -75,7 +75,7 @@ pub fn run(input: &[u8]) -> Tally {
     }
     lab.check_user(1, &guard);
     lab.bystander.check(&mut lab.fabric);
-    lab.users[1].tally
+    lab.users[1].counts
 }
 
 /// The frame that `step` holds, unless it is one that the fabric has no way to defend against.
@@ -184,7 +184,7 @@ fn control(layer: Layer, mut step: Step) -> Frame {
 pub fn seeds() -> Vec<Vec<u8>> {
     let seed = |scene: [u8; 3]| {
         let (mut lab, mut script) = (Lab::new(Step(&scene), 0, &[]), Script(scene.into()));
-        let frames = Recording::start(&mut lab.fabric, FrameDirection::In);
+        let frames = FrameRecorder::start(&mut lab.fabric, FrameDirection::In);
         let requests = [0, 1].map(|host| lab.valid_requests(host));
         for _ in 0..4 {
             script.add(&[&[Receive as u8]]);

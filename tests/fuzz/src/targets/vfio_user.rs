@@ -24,7 +24,7 @@ use zerocopy::IntoBytes;
 
 use crate::daemon::{connect, Daemon};
 use crate::input::{steps, Script, Step};
-use crate::Tally;
+use crate::RequestCounts;
 
 // The protocol's numbers. They are repeated here so that the test does not rely on the server's.
 const VERSION: u8 = 1;
@@ -60,7 +60,7 @@ enum Action {
 }
 use Action::*;
 
-pub fn run(input: &[u8]) -> Tally {
+pub fn run(input: &[u8]) -> RequestCounts {
     let mut daemon = Daemon::start();
     let (port, mac) = (0, "02:00:00:00:00:01".into());
     daemon.ask(&Request::Attach { port, mac });
@@ -69,14 +69,14 @@ pub fn run(input: &[u8]) -> Tally {
         client.act(&mut daemon, step);
         client.check_ram();
     }
-    let tally = client.tally;
+    let counts = client.counts;
     daemon.ask(&Request::Status {});
     drop(client);
 
     let mut next = Client::new(&daemon);
     next.message(&mut daemon, Step(&[VERSION, 0, 0, 0, 0, 0, 0, 0]));
-    assert_eq!(next.tally.accepted, 1, "the next client is refused");
-    tally
+    assert_eq!(next.counts.accepted, 1, "the next client is refused");
+    counts
 }
 
 struct Client {
@@ -88,7 +88,7 @@ struct Client {
     grants: Vec<(u64, Range<usize>)>,
     /// Whether both ends agree on where a message starts.
     is_in_step: bool,
-    tally: Tally,
+    counts: RequestCounts,
 }
 
 impl Client {
@@ -110,7 +110,7 @@ impl Client {
             ram: vec![0; RAM_SIZE],
             grants: Vec::new(),
             is_in_step: true,
-            tally: Tally::default(),
+            counts: RequestCounts::default(),
         }
     }
 
@@ -160,7 +160,7 @@ impl Client {
             let expected = (header[0], reply.len(), REPLY);
             assert_eq!((id, size as usize, flags & !ERROR), expected);
             is_done = Some(flags & ERROR == 0);
-            self.tally.count(flags & ERROR == 0);
+            self.counts.count(flags & ERROR == 0);
         } else {
             assert_eq!(reply, [0; 0], "a message that wants no reply has one");
         }

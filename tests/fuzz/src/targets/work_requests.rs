@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 
 use crate::input::{steps, Script, Step};
 use crate::lab::{valid_receive, Lab, SCENES};
-use crate::Tally;
+use crate::RequestCounts;
 
 #[derive(Clone, Copy)]
 enum Action {
@@ -27,7 +27,7 @@ enum Action {
 }
 use Action::*;
 
-pub fn run(input: &[u8]) -> Tally {
+pub fn run(input: &[u8]) -> RequestCounts {
     let (scene, steps) = steps(input);
     let mut lab = Lab::new(scene, 0, input);
     let guards = lab.users.each_ref().map(|user| user.guard(&lab.fabric));
@@ -37,8 +37,8 @@ pub fn run(input: &[u8]) -> Tally {
         lab.check_user(host, guard);
     }
     lab.bystander.check(&mut lab.fabric);
-    let [ours, theirs] = lab.users.map(|user| user.tally);
-    Tally {
+    let [ours, theirs] = lab.users.map(|user| user.counts);
+    RequestCounts {
         accepted: ours.accepted + theirs.accepted,
         refused: ours.refused + theirs.refused,
     }

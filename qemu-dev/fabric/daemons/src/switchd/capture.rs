@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cnuas_capture::{Direction, Writer, MANAGEMENT_PORT};
+use cnuas_capture::{CaptureWriter, Direction, MANAGEMENT_PORT};
 use cnuas_management_protocol::{CaptureStatus, Reply, MAX_CAPTURES};
 use cnuas_switch::{FrameDirection, Switch, TappedFrame};
 use cnuas_wire::Time;
@@ -67,7 +67,7 @@ impl Captures {
         let capture = Capture {
             socket: client.try_clone()?,
             events: EventFlags::IN,
-            writer: Writer::new(answer.into(), &switch.identity().name)?,
+            writer: CaptureWriter::new(answer.into(), &switch.identity().name)?,
             epoch: context.epoch,
             latest: context.now,
             limit,
@@ -142,7 +142,7 @@ struct Capture {
     /// neither, the capture is over.
     events: EventFlags,
     /// Holds what the socket has not taken yet.
-    writer: Writer<VecDeque<u8>>,
+    writer: CaptureWriter<VecDeque<u8>>,
     /// The time of day at [`Time::ZERO`].
     epoch: Duration,
     /// The latest time that the capture knows of, for its closing statistics.

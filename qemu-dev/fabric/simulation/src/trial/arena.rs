@@ -61,7 +61,7 @@ impl Lease {
     }
 }
 
-pub struct Arena {
+pub struct RegionArena {
     region: Buffer,
     /// How many slots have been made blank. The memory of the others has never been touched.
     used: usize,
@@ -69,7 +69,7 @@ pub struct Arena {
     free: VecDeque<usize>,
 }
 
-impl Arena {
+impl RegionArena {
     pub fn new(region: Buffer) -> Self {
         let free = VecDeque::new();
         Self {
@@ -204,14 +204,14 @@ impl Loan {
     }
 
     /// Whether all of the data is there, or was when the loan ended.
-    pub fn is_whole(&self, arena: &Arena) -> bool {
+    pub fn is_whole(&self, arena: &RegionArena) -> bool {
         let lease = self.lease.as_ref();
         lease.map_or(self.was_whole, |lease| arena.read(lease) == self.data)
     }
 
     /// Ends the loan if it is still running, and returns [`Self::is_whole`]. Panics if the lease
     /// holds anything but a prefix of the data.
-    pub fn end(&mut self, arena: &mut Arena) -> bool {
+    pub fn end(&mut self, arena: &mut RegionArena) -> bool {
         if let Some(lease) = self.lease.take() {
             let content = arena.reclaim(lease);
             self.was_whole = content == self.data;

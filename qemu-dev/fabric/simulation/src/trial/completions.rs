@@ -10,8 +10,10 @@ use cnuas_wire::{infiniband::GRH_LEN, Service};
 use zerocopy::IntoBytes;
 
 use super::arena::is_blank;
-use super::model::{completion_of, is_atomic, needs_receive, Id, Message, Request};
-use super::weather::Weather;
+use super::fault_level::FaultLevel;
+use super::model::{
+    completion_of, is_atomic, needs_receive, ExpectedMessage, PostedRequest, RequestId,
+};
 use super::Trial;
 use crate::verbs::OK;
 
@@ -64,7 +66,7 @@ impl Trial {
             assert_eq!(state, Some(CNUAS_QPS_RTS), "{qpn} has failed for no reason");
             if self.is_exact(index) {
                 assert!(end.messages.is_empty(), "a message to {qpn} was lost");
-                self.check_landed(index, side, Id::MAX);
+                self.check_landed(index, side, RequestId::MAX);
             }
         }
     }
@@ -111,7 +113,7 @@ impl Trial {
         }
     }
 
-    fn judge_success(&mut self, index: usize, side: usize, request: Request) {
+    fn judge_success(&mut self, index: usize, side: usize, request: PostedRequest) {
         let (id, is_reliable) = (request.id, self.connections[index].is_reliable());
         let (end, peer) = self.connections[index].ends_from(side);
         assert!(
@@ -124,7 +126,7 @@ impl Trial {
                 "request {id} lacks its data"
             );
         }
-        self.tally.succeeded += 1;
+        self.counts.succeeded += 1;
         if !is_reliable {
             return;
         }
@@ -140,14 +142,14 @@ impl Trial {
         }
         if let Some(effect) = request.effect {
             effect.apply(end, peer);
-            self.tally.key_changes += 1;
+            self.counts.key_changes += 1;
         }
         if is_atomic(request.opcode) {
             peer.values.pop_front();
         }
     }
 
-    fn judge_failure(&mut self, index: usize, side: usize, request: Request, status: u32) {
+    fn judge_failure(&mut self, index: usize, side: usize, request: PostedRequest, status: u32) {
         let connection = &mut self.connections[index];
         let (id, end, peer) = (
             request.id,
@@ -158,7 +160,9 @@ impl Trial {
         let has_reason = match status {
             CNUAS_WC_WR_FLUSH_ERR => connection.is_disturbed,
             _ if end.has_failed => false,
-            CNUAS_WC_RETRY_EXC_ERR => connection.is_disturbed || self.weather == Weather::Harsh,
+            CNUAS_WC_RETRY_EXC_ERR => {
+                connection.is_disturbed || self.fault_level == FaultLevel::Harsh
+            }
             CNUAS_WC_RNR_RETRY_EXC_ERR => {
                 connection.has_finite_rnr_retry && needs_receive(request.opcode)
             }
@@ -169,7 +173,7 @@ impl Trial {
         request.cancel(&mut self.guests[end.host].arena);
         connection.ends[side].has_failed = true;
         connection.is_disturbed = true;
-        self.tally.failed += 1;
+        self.counts.failed += 1;
     }
 
     fn judge_receive(&mut self, index: usize, side: usize, cqe: &cnuas_cqe) {
@@ -221,8 +225,8 @@ impl Trial {
             cqe.byte_length as usize
         });
         let flags = cqe.flags & (CNUAS_CQE_WITH_IMM | CNUAS_CQE_WITH_INV);
-        self.tally.multicast += u64::from(connection.group.is_some());
-        let is_it = |message: &Message| {
+        self.counts.multicast += u64::from(connection.group.is_some());
+        let is_it = |message: &ExpectedMessage| {
             (message.is_write, message.extra) == (is_write, (flags, cqe.immediate))
                 && header + message.data.len() == cqe.byte_length as usize
                 && (is_write || filled[header..] == message.data)
@@ -244,7 +248,7 @@ impl Trial {
 
     /// Checks that the writes to `side` have landed in full, up to and including the request
     /// `last`.
-    fn check_landed(&self, index: usize, side: usize, last: Id) {
+    fn check_landed(&self, index: usize, side: usize, last: RequestId) {
         let end = &self.connections[index].ends[side];
         for (id, target) in end.targets.range(..=last) {
             let has_landed = target.loan.is_whole(&self.guests[end.host].arena);

@@ -10,9 +10,9 @@ use cnuas_uapi::abi::*;
 use cnuas_wire::Service;
 use zerocopy::IntoBytes;
 
-use super::arena::{is_blank, Arena, MAX_MESSAGE};
-use super::model::{key_for, Effect, End, Grant, Offer};
-use super::requests::{Flaw, Plan, Segment};
+use super::arena::{is_blank, RegionArena, MAX_MESSAGE};
+use super::model::{key_for, ConnectionEnd, Grant, KeyEffect, OfferedGrant};
+use super::requests::{RequestDraft, RequestFlaw, Segment};
 use super::{pick, Trial};
 use crate::verbs::{KEY, PD};
 
@@ -34,7 +34,7 @@ impl Trial {
         if let Some(offer) = peer.grants.offered.pop() {
             self.accept(index, side, offer);
         } else if let Some(grant) = peer.grants.ended.pop().filter(|_| self.rng.u8(..4) == 0) {
-            let mut plan = self.plan(index, side, grant.opcode, 1, Some(Flaw::EndedKey));
+            let mut plan = self.plan(index, side, grant.opcode, 1, Some(RequestFlaw::EndedKey));
             (plan.wqe.remote_address, plan.wqe.rkey) = (grant.address, grant.key);
             self.submit(index, side, plan);
         } else if let Some(grant) = end.grants.spent.pop() {
@@ -84,7 +84,7 @@ impl Trial {
             address,
             opcode,
         };
-        plan.effect = Some(Effect::Offers(Offer {
+        plan.effect = Some(KeyEffect::Offers(OfferedGrant {
             grant,
             lease,
             length,
@@ -127,7 +127,7 @@ impl Trial {
         key: u32,
         (address, length): (u64, usize),
         access: u32,
-    ) -> Plan {
+    ) -> RequestDraft {
         let mut plan = self.plan(index, side, CNUAS_WR_BIND_MW, 0, None);
         plan.segment = Some(Segment::Bind(cnuas_bind_segment {
             address,
@@ -142,7 +142,7 @@ impl Trial {
 
     /// Writes or reads the memory that the peer has offered. Sometimes a send with invalidate
     /// follows at once.
-    fn accept(&mut self, index: usize, side: usize, offer: Offer) {
+    fn accept(&mut self, index: usize, side: usize, offer: OfferedGrant) {
         let grant = offer.grant;
         let mut plan = self.plan(index, side, grant.opcode, offer.length, None);
         (plan.wqe.remote_address, plan.wqe.rkey) = (grant.address, grant.key);
@@ -157,7 +157,7 @@ impl Trial {
             if grant.opcode == CNUAS_WR_RDMA_READ {
                 plan.wqe.flags |= CNUAS_SEND_FENCE;
             }
-            plan.effect = Some(Effect::EndsPeers(grant));
+            plan.effect = Some(KeyEffect::EndsPeers(grant));
             self.submit(index, side, plan);
         }
     }
@@ -172,14 +172,14 @@ impl Trial {
             (plan, grant.key)
         };
         plan.wqe.immediate = grant.key;
-        plan.effect = Some(Effect::Ends { grant, next });
+        plan.effect = Some(KeyEffect::Ends { grant, next });
         self.submit(index, side, plan);
     }
 }
 
-impl Effect {
+impl KeyEffect {
     /// Updates the model after the request with this effect has succeeded on `end`.
-    pub fn apply(self, end: &mut End, peer: &mut End) {
+    pub fn apply(self, end: &mut ConnectionEnd, peer: &mut ConnectionEnd) {
         let (grants, grant, next) = match self {
             Self::Offers(offer) => return end.grants.offered.push(offer),
             Self::Ends { grant, next } => (&mut end.grants, grant, next),
@@ -190,9 +190,9 @@ impl Effect {
     }
 }
 
-impl Offer {
+impl OfferedGrant {
     /// Takes back the memory of an offer that was never accepted, and checks that it is untouched.
-    pub fn withdraw(self, arena: &mut Arena) {
+    pub fn withdraw(self, arena: &mut RegionArena) {
         let content = arena.reclaim(self.lease);
         assert!(is_blank(&content), "an offer was used, and never accepted");
     }

@@ -9,7 +9,7 @@ use cnuas_uapi::abi::*;
 use cnuas_wire::{Layer, Service, Time};
 
 use super::arena::BLANK;
-use super::model::{Connection, End};
+use super::model::{Connection, ConnectionEnd};
 use super::{pick, Trial};
 use crate::addressing::Addressing;
 use crate::connection::{ends_of, Path};
@@ -46,7 +46,7 @@ impl Trial {
 
     /// Makes both ends members of a new multicast group, and points the first end's address handle
     /// at the group.
-    fn make_group(&mut self, ends: &[End; 2], path: &Path) -> [u8; 16] {
+    fn make_group(&mut self, ends: &[ConnectionEnd; 2], path: &Path) -> [u8; 16] {
         let number = self.next_id() as u16;
         let [high, low] = number.to_be_bytes();
         let group = match path.addressing {
@@ -90,7 +90,7 @@ impl Trial {
         path
     }
 
-    fn make_end(&mut self, host: usize, service: u32) -> End {
+    fn make_end(&mut self, host: usize, service: u32) -> ConnectionEnd {
         let has_srq = service == CNUAS_QP_RC && self.rng.u8(..4) == 0;
         let mut spares = self.spares.iter();
         let qp = match spares.position(|it| (it.0, it.1, it.2.service) == (host, has_srq, service))
@@ -105,7 +105,7 @@ impl Trial {
                 self.fabric.create_qp(host, service, flags)
             }
         };
-        End {
+        ConnectionEnd {
             host,
             qpn: qp.qpn,
             qp: Some(qp),
@@ -184,7 +184,7 @@ impl Trial {
         }
         verbs.cq.retain(|cqe| cqe.qpn != end.qpn);
 
-        self.tally.abandoned += end.requests.len() as u64;
+        self.counts.abandoned += end.requests.len() as u64;
         for request in end.requests.drain(..) {
             request.cancel(arena);
         }

@@ -12,12 +12,12 @@
 
 mod arena;
 mod completions;
+mod fault_level;
 mod grants;
 mod life_cycle;
 mod model;
 mod receives;
 mod requests;
-mod weather;
 
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::AddAssign;
@@ -31,9 +31,9 @@ use fastrand::Rng;
 use crate::connection::XRC_SRQN;
 use crate::fabric::Fabric;
 use crate::verbs::{Qp, SRQN};
-use arena::Arena;
-use model::{Connection, Guest, Id, SharedQueue};
-use weather::Weather;
+use arena::RegionArena;
+use fault_level::FaultLevel;
+use model::{Connection, HostSoftware, RequestId, SharedQueue};
 
 const MAX_CONNECTIONS: usize = 4;
 /// How long the requests may take to complete, once the links are mended.
@@ -41,7 +41,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Counts of what happened in one or more trials.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct TrialCounts {
     /// Send requests that succeeded.
     pub succeeded: u64,
     /// Successful requests that bound, registered or invalidated a key.
@@ -60,7 +60,7 @@ pub struct Tally {
     pub digest: u64,
 }
 
-impl AddAssign for Tally {
+impl AddAssign for TrialCounts {
     fn add_assign(&mut self, other: Self) {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
@@ -74,7 +74,7 @@ impl AddAssign for Tally {
 }
 
 /// Runs the trial with this seed. If the trial fails, this prints the command that replays it.
-pub fn run(seed: u64) -> thread::Result<Tally> {
+pub fn run(seed: u64) -> thread::Result<TrialCounts> {
     panic::catch_unwind(|| Trial::new(seed).run()).inspect_err(|_| {
         eprintln!(
             "Seed {seed} has failed. To see its steps:\n    \
@@ -85,20 +85,20 @@ pub fn run(seed: u64) -> thread::Result<Tally> {
 
 /// A queue pair that was reset and can be used again: its host, whether it has a shared receive
 /// queue, and the queue pair.
-type Spare = (usize, bool, Qp);
+type SpareQp = (usize, bool, Qp);
 
 struct Trial {
     rng: Rng,
     fabric: Fabric,
-    weather: Weather,
-    guests: Vec<Guest>,
+    fault_level: FaultLevel,
+    guests: Vec<HostSoftware>,
     connections: Vec<Connection>,
     /// The queue pairs that were reset in this episode. They are not reused yet, since their old
     /// packets may still be under way.
-    resting: Vec<Spare>,
-    spares: Vec<Spare>,
-    last_id: Id,
-    tally: Tally,
+    resting: Vec<SpareQp>,
+    spares: Vec<SpareQp>,
+    last_id: RequestId,
+    counts: TrialCounts,
     hasher: DefaultHasher,
 }
 
@@ -109,14 +109,14 @@ impl Trial {
         let racks = pick::<&[u8]>(&mut rng, &[&[2], &[3], &[1, 1], &[2, 1]]);
         let mut fabric = Fabric::new(layer, racks);
         fabric.daemon.rounds = pick(&mut rng, &[1, 1, 2, 16]);
-        let weather = Weather::choose(&mut rng, &mut fabric);
-        log::debug!("{layer:?}, racks of {racks:?}, {weather:?}");
+        let fault_level = FaultLevel::choose(&mut rng, &mut fabric);
+        log::debug!("{layer:?}, racks of {racks:?}, {fault_level:?}");
 
         let geometry = Geometry::receive_queue(16, 3).unwrap();
         let guests = (0..fabric.host_ports.len()).map(|host| {
             let host = fabric.host_mut(host);
-            Guest {
-                arena: Arena::new(host.region.clone()),
+            HostSoftware {
+                arena: RegionArena::new(host.region.clone()),
                 shared: [(SRQN, 0), (XRC_SRQN, CNUAS_SRQ_XRC)].map(|(srqn, flags)| SharedQueue {
                     queue: host.create_srq(srqn, flags, geometry),
                     receives: Default::default(),
@@ -127,17 +127,17 @@ impl Trial {
             guests: guests.collect(),
             rng,
             fabric,
-            weather,
+            fault_level,
             connections: Vec::new(),
             resting: Vec::new(),
             spares: Vec::new(),
             last_id: 0,
-            tally: Tally::default(),
+            counts: TrialCounts::default(),
             hasher: DefaultHasher::new(),
         }
     }
 
-    fn run(mut self) -> Tally {
+    fn run(mut self) -> TrialCounts {
         for _ in 0..self.rng.usize(1..=3) {
             self.open();
             for _ in 0..self.rng.usize(20..150) {
@@ -152,8 +152,8 @@ impl Trial {
         for (host, guest) in self.guests.iter_mut().enumerate() {
             let host = self.fabric.host_mut(host);
             let counters = host.driver.nic.summary().counters;
-            self.tally.packets += counters.packets_sent;
-            self.tally.retransmissions += counters.retransmissions;
+            self.counts.packets += counters.packets_sent;
+            self.counts.retransmissions += counters.retransmissions;
             host.driver.run(CNUAS_CMD_STOP_RDMA, ()).unwrap();
             for shared in &mut guest.shared {
                 for lease in std::mem::take(&mut shared.receives).into_values() {
@@ -166,8 +166,8 @@ impl Trial {
             }
             guest.arena.check_all();
         }
-        self.tally.digest = self.hasher.finish();
-        self.tally
+        self.counts.digest = self.hasher.finish();
+        self.counts
     }
 
     fn step(&mut self) {
@@ -186,7 +186,7 @@ impl Trial {
                 self.fabric.run(duration);
             }
             150..180 => self.poll(),
-            180..186 => self.weather.change(&mut self.rng, &mut self.fabric),
+            180..186 => self.fault_level.change(&mut self.rng, &mut self.fabric),
             186..192 if self.connections.len() < MAX_CONNECTIONS => self.open(),
             192..194 => self.modify(index, side, CNUAS_QPS_RTS),
             194 => self.modify(index, side, CNUAS_QPS_SQD),
@@ -201,7 +201,7 @@ impl Trial {
 
     /// Lets every request complete, and checks that nothing is missing or left running.
     fn come_to_rest(&mut self) {
-        self.weather.mend(&mut self.fabric);
+        self.fault_level.mend(&mut self.fabric);
         for (index, side) in self.sides() {
             self.modify(index, side, CNUAS_QPS_RTS);
             self.signal_last_request(index, side);
@@ -248,10 +248,10 @@ impl Trial {
     /// Whether each message of a connection must arrive exactly once and in order, unless the
     /// connection fails.
     fn is_exact(&self, index: usize) -> bool {
-        self.connections[index].is_reliable() || self.weather == Weather::Calm
+        self.connections[index].is_reliable() || self.fault_level == FaultLevel::None
     }
 
-    fn next_id(&mut self) -> Id {
+    fn next_id(&mut self) -> RequestId {
         self.last_id += 1;
         self.last_id
     }

@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, VecDeque};
 use cnuas_uapi::abi::*;
 use cnuas_wire::Service;
 
-use super::arena::{Arena, Lease, Loan};
+use super::arena::{Lease, Loan, RegionArena};
 use crate::verbs::{Qp, Srq};
 
 /// The `wr_id` of a request. Later requests have higher ones.
-pub type Id = u64;
+pub type RequestId = u64;
 
 /// A request in a send queue.
-pub struct Request {
-    pub id: Id,
+pub struct PostedRequest {
+    pub id: RequestId,
     pub opcode: u32,
     pub is_signalled: bool,
     /// The request's local buffer, unless the request is inline or has no data.
@@ -24,16 +24,16 @@ pub struct Request {
     pub error: Option<u32>,
     /// The request is wrong, or follows a wrong one on its queue pair. It must have no effect.
     pub is_doomed: bool,
-    pub effect: Option<Effect>,
+    pub effect: Option<KeyEffect>,
 }
 
-impl Request {
+impl PostedRequest {
     /// Takes back the memory of a request that has failed, or will never complete.
-    pub fn cancel(self, arena: &mut Arena) {
+    pub fn cancel(self, arena: &mut RegionArena) {
         if let Some(mut loan) = self.local {
             loan.end(arena);
         }
-        if let Some(Effect::Offers(offer)) = self.effect {
+        if let Some(KeyEffect::Offers(offer)) = self.effect {
             offer.withdraw(arena);
         }
     }
@@ -51,15 +51,15 @@ pub struct Grant {
 }
 
 /// A grant that the peer has yet to use, and its memory.
-pub struct Offer {
+pub struct OfferedGrant {
     pub grant: Grant,
     pub lease: Lease,
     pub length: usize,
 }
 
 /// What a request does to a key if it succeeds.
-pub enum Effect {
-    Offers(Offer),
+pub enum KeyEffect {
+    Offers(OfferedGrant),
     /// The request ends a grant of its own end, and leaves the key with the value `next`.
     Ends {
         grant: Grant,
@@ -71,7 +71,7 @@ pub enum Effect {
 /// An end's windows and fast regions. A grant moves through these lists in order.
 #[derive(Default)]
 pub struct Grants {
-    pub offered: Vec<Offer>,
+    pub offered: Vec<OfferedGrant>,
     /// The peer has used these grants, and they are still valid.
     pub spent: Vec<Grant>,
     /// These grants allow nothing any more.
@@ -81,7 +81,7 @@ pub struct Grants {
 }
 
 /// The memory at the responder that a write or read names.
-pub struct Target {
+pub struct RemoteBuffer {
     pub loan: Loan,
     /// A key that covers only this memory. The trial may destroy it at any time.
     pub own_key: Option<u32>,
@@ -91,8 +91,8 @@ pub struct Target {
 
 /// A message that has been sent, and that a receive request should complete with.
 #[derive(Clone)]
-pub struct Message {
-    pub id: Id,
+pub struct ExpectedMessage {
+    pub id: RequestId,
     /// For a write with immediate, the completion has the length, and the receive buffer gets no
     /// data.
     pub is_write: bool,
@@ -102,17 +102,17 @@ pub struct Message {
 }
 
 /// One end of a connection: a queue pair, and what its peer has sent towards it.
-pub struct End {
+pub struct ConnectionEnd {
     pub host: usize,
     /// `None` once the queue pair has been destroyed or reset.
     pub qp: Option<Qp>,
     pub qpn: u32,
     /// The index of the host's shared queue that the queue pair receives from, if any.
     pub shared: Option<usize>,
-    pub requests: VecDeque<Request>,
-    pub receives: VecDeque<(Id, Lease)>,
-    pub messages: VecDeque<Message>,
-    pub targets: BTreeMap<Id, Target>,
+    pub requests: VecDeque<PostedRequest>,
+    pub receives: VecDeque<(RequestId, Lease)>,
+    pub messages: VecDeque<ExpectedMessage>,
+    pub targets: BTreeMap<RequestId, RemoteBuffer>,
     /// Every key that was made for this end and not yet destroyed.
     pub keys: Vec<u32>,
     pub grants: Grants,
@@ -130,7 +130,7 @@ pub struct End {
 
 pub struct Connection {
     pub service: Service,
-    pub ends: [End; 2],
+    pub ends: [ConnectionEnd; 2],
     /// The multicast group of which both ends are members. The first end sends to it.
     pub group: Option<[u8; 16]>,
     pub has_finite_rnr_retry: bool,
@@ -159,7 +159,7 @@ impl Connection {
     }
 
     /// The end on `side`, and then the other.
-    pub fn ends_from(&mut self, side: usize) -> (&mut End, &mut End) {
+    pub fn ends_from(&mut self, side: usize) -> (&mut ConnectionEnd, &mut ConnectionEnd) {
         let [first, second] = &mut self.ends;
         match side {
             0 => (first, second),
@@ -170,12 +170,12 @@ impl Connection {
 
 pub struct SharedQueue {
     pub queue: Srq,
-    pub receives: BTreeMap<Id, Lease>,
+    pub receives: BTreeMap<RequestId, Lease>,
 }
 
 /// The software on one adapter.
-pub struct Guest {
-    pub arena: Arena,
+pub struct HostSoftware {
+    pub arena: RegionArena,
     /// The ordinary shared receive queue, and the one for XRC.
     pub shared: [SharedQueue; 2],
 }
@@ -210,6 +210,6 @@ pub fn needs_receive(opcode: u32) -> bool {
 }
 
 /// A key that only the request `id` uses.
-pub fn key_for(id: Id) -> u32 {
+pub fn key_for(id: RequestId) -> u32 {
     (0x100 + id as u32) << CNUAS_KEY_TAG_BITS
 }

@@ -7,7 +7,8 @@ use cnuas_wire::{Qpn, Service};
 
 use super::arena::{noise, Lease, Loan, BLANK, MAX_MESSAGE};
 use super::model::{
-    completion_of, is_atomic, key_for, needs_receive, Effect, Id, Message, Request, Target,
+    completion_of, is_atomic, key_for, needs_receive, ExpectedMessage, KeyEffect, PostedRequest,
+    RemoteBuffer, RequestId,
 };
 use super::{pick, Trial};
 use crate::machine::PAGE;
@@ -38,7 +39,7 @@ const OPCODES: [u32; 13] = [
 
 /// What is wrong with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum RequestFlaw {
     LocalKey,
     RemoteKey,
     /// The R_Key has been invalidated, or its window bound again.
@@ -51,7 +52,7 @@ pub enum Flaw {
     Length,
 }
 
-impl Flaw {
+impl RequestFlaw {
     fn of(opcode: u32) -> &'static [Self] {
         match completion_of(opcode) {
             CNUAS_WC_SEND => &[Self::LocalKey, Self::Length],
@@ -74,14 +75,14 @@ impl Flaw {
 }
 
 /// A request that is being built, and has not been posted yet.
-pub struct Plan {
-    pub id: Id,
+pub struct RequestDraft {
+    pub id: RequestId,
     pub wqe: cnuas_send_wqe,
     /// The data that the request sends or fetches.
     pub data: Vec<u8>,
     pub segment: Option<Segment>,
-    pub effect: Option<Effect>,
-    flaw: Option<Flaw>,
+    pub effect: Option<KeyEffect>,
+    flaw: Option<RequestFlaw>,
     is_doomed: bool,
 }
 
@@ -92,7 +93,7 @@ pub enum Segment {
     FastRegistration(cnuas_fast_reg_segment),
 }
 
-impl Plan {
+impl RequestDraft {
     /// What the request's destination should hold afterwards.
     fn outcome(&self) -> Vec<u8> {
         match self.is_doomed {
@@ -157,7 +158,7 @@ impl Trial {
         }
     }
 
-    fn random_plan(&mut self, index: usize, side: usize) -> Plan {
+    fn random_plan(&mut self, index: usize, side: usize) -> RequestDraft {
         let (rng, connection) = (&mut self.rng, &self.connections[index]);
         let (opcodes, longest) = match connection.service {
             Service::Ud => (&OPCODES[..2], PAGE),
@@ -166,14 +167,17 @@ impl Trial {
         };
         let opcode = pick(rng, opcodes);
         let is_flawed = connection.is_reliable() && rng.u8(..100) == 0;
-        let flaw = rng.choice(Flaw::of(opcode)).copied().filter(|_| is_flawed);
+        let flaw = rng
+            .choice(RequestFlaw::of(opcode))
+            .copied()
+            .filter(|_| is_flawed);
         let length = match rng.u8(..8) {
             0..2 => rng.usize(..64),
             2..4 => (256 << rng.u32(..6)) + rng.usize(..3) - 1,
             _ => rng.usize(..=longest),
         };
         let length = match flaw {
-            Some(Flaw::Length) => MAX_MESSAGE + 1,
+            Some(RequestFlaw::Length) => MAX_MESSAGE + 1,
             Some(_) => length.max(2),
             None => length.min(longest),
         };
@@ -187,17 +191,17 @@ impl Trial {
         side: usize,
         opcode: u32,
         length: usize,
-        flaw: Option<Flaw>,
-    ) -> Plan {
+        flaw: Option<RequestFlaw>,
+    ) -> RequestDraft {
         let (id, rng) = (self.next_id(), &mut self.rng);
         let connection = &mut self.connections[index];
         let is_signalled = !connection.is_reliable() || rng.u8(..4) > 0;
         let flags = if is_signalled { CNUAS_SEND_SIGNALED } else { 0 };
         connection.is_disturbed |= flaw.is_some();
         // A read's L_Key is checked when its data arrives, and later requests have left by then.
-        let fails_late = opcode == CNUAS_WR_RDMA_READ && flaw == Some(Flaw::LocalKey);
+        let fails_late = opcode == CNUAS_WR_RDMA_READ && flaw == Some(RequestFlaw::LocalKey);
         connection.ends[side].is_doomed |= flaw.is_some() && !fails_late;
-        Plan {
+        RequestDraft {
             id,
             wqe: cnuas_send_wqe {
                 flags: flags | pick(rng, &[0, 0, 0, CNUAS_SEND_FENCE, CNUAS_SEND_SOLICITED]),
@@ -213,20 +217,21 @@ impl Trial {
     }
 
     /// Lends the memory that a write or read names. The responder is on `side`.
-    fn lend_target(&mut self, index: usize, side: usize, plan: &mut Plan) {
+    fn lend_target(&mut self, index: usize, side: usize, plan: &mut RequestDraft) {
         let connection = &self.connections[index];
         let (host, is_open) = (
             connection.ends[side].host,
             connection.ends[side].qp.is_some(),
         );
-        let wants_key = matches!(plan.flaw, Some(Flaw::Range | Flaw::Rights))
+        let wants_key = matches!(plan.flaw, Some(RequestFlaw::Range | RequestFlaw::Rights))
             || (connection.is_reliable() && !plan.data.is_empty() && self.rng.bool());
         let lease = self.guests[host]
             .arena
             .lend(&mut self.rng, plan.data.len(), 1);
         let own_key = (wants_key && is_open).then(|| self.register(host, &lease, plan));
         plan.wqe.remote_address = lease.address();
-        plan.wqe.rkey = own_key.unwrap_or(KEY) ^ u32::from(plan.flaw == Some(Flaw::RemoteKey));
+        plan.wqe.rkey =
+            own_key.unwrap_or(KEY) ^ u32::from(plan.flaw == Some(RequestFlaw::RemoteKey));
         self.connections[index].ends[side].keys.extend(own_key);
         self.add_target(index, side, plan, lease).own_key = own_key;
     }
@@ -236,9 +241,9 @@ impl Trial {
         &mut self,
         index: usize,
         side: usize,
-        plan: &Plan,
+        plan: &RequestDraft,
         lease: Lease,
-    ) -> &mut Target {
+    ) -> &mut RemoteBuffer {
         let end = &mut self.connections[index].ends[side];
         let arena = &mut self.guests[end.host].arena;
         let mut loan = if plan.wqe.opcode == CNUAS_WR_RDMA_READ {
@@ -250,7 +255,7 @@ impl Trial {
         if end.qp.is_none() {
             loan.end(arena);
         }
-        end.targets.entry(plan.id).or_insert(Target {
+        end.targets.entry(plan.id).or_insert(RemoteBuffer {
             loan,
             own_key: None,
             grant: None,
@@ -259,11 +264,12 @@ impl Trial {
 
     /// Registers a region that covers exactly `lease`, with only the right that the request needs.
     /// A flaw makes the region too short, or gives it the wrong right.
-    fn register(&mut self, host: usize, lease: &Lease, plan: &Plan) -> u32 {
+    fn register(&mut self, host: usize, lease: &Lease, plan: &RequestDraft) -> u32 {
         let verbs = self.fabric.host_mut(host);
-        let length = plan.data.len() - usize::from(plan.flaw == Some(Flaw::Range));
+        let length = plan.data.len() - usize::from(plan.flaw == Some(RequestFlaw::Range));
         let (pages, offset) = self.guests[host].arena.pages(lease, length);
-        let may_read = (plan.wqe.opcode == CNUAS_WR_RDMA_READ) != (plan.flaw == Some(Flaw::Rights));
+        let may_read =
+            (plan.wqe.opcode == CNUAS_WR_RDMA_READ) != (plan.flaw == Some(RequestFlaw::Rights));
         let region = cnuas_create_mr {
             key: key_for(plan.id),
             pd: PD,
@@ -281,7 +287,7 @@ impl Trial {
     }
 
     /// Gives an atomic its operands, and works out the word's value on `side` before and after it.
-    fn aim_at_word(&mut self, index: usize, side: usize, plan: &mut Plan) {
+    fn aim_at_word(&mut self, index: usize, side: usize, plan: &mut RequestDraft) {
         let end = &mut self.connections[index].ends[side];
         let (before, operand) = (*end.values.back().unwrap(), self.rng.u64(..));
         plan.wqe.remote_address = end.word.as_ref().map_or(IOVA, Lease::address);
@@ -297,7 +303,7 @@ impl Trial {
         }
     }
 
-    pub(super) fn submit(&mut self, index: usize, side: usize, plan: Plan) {
+    pub(super) fn submit(&mut self, index: usize, side: usize, plan: RequestDraft) {
         let is_multicast = self.connections[index].group.is_some();
         let (end, peer) = self.connections[index].ends_from(side);
         let (qp, arena) = (end.qp.as_mut().unwrap(), &mut self.guests[end.host].arena);
@@ -328,7 +334,7 @@ impl Trial {
             let lease = arena.lend(&mut self.rng, length, pieces);
             let mut sges = lease.sges();
             let spoilt = sges.iter_mut().rfind(|sge| sge.length > 0).unwrap();
-            spoilt.lkey ^= u32::from(plan.flaw == Some(Flaw::LocalKey));
+            spoilt.lkey ^= u32::from(plan.flaw == Some(RequestFlaw::LocalKey));
             if sends_data {
                 arena.fill(&lease, &plan.data);
             }
@@ -347,17 +353,17 @@ impl Trial {
         qp.send
             .publish(|| verbs.doorbell(CONTEXT, CNUAS_DOORBELL_SEND, end.qpn));
 
-        end.requests.push_back(Request {
+        end.requests.push_back(PostedRequest {
             id,
             opcode,
             is_signalled: wqe.flags & CNUAS_SEND_SIGNALED != 0,
             local,
-            error: plan.flaw.map(Flaw::status),
+            error: plan.flaw.map(RequestFlaw::status),
             is_doomed: plan.is_doomed,
             effect: plan.effect,
         });
         if needs_receive(opcode) && !plan.is_doomed {
-            let message = Message {
+            let message = ExpectedMessage {
                 id,
                 is_write: opcode == CNUAS_WR_RDMA_WRITE_WITH_IMM,
                 data: plan.data,

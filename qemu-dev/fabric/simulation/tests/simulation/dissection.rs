@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use cnuas_capture::{Direction, Writer};
+use cnuas_capture::{CaptureWriter, Direction};
 use cnuas_simulation::addressing::{Addressing, VLAN};
 use cnuas_simulation::connection::XRC_SRQN;
 use cnuas_wire::infiniband::{self, FlowControl};
@@ -24,7 +24,7 @@ use crate::traffic;
 type Fields = BTreeMap<&'static str, u64>;
 
 fn write_capture<'a>(frames: impl IntoIterator<Item = &'a (Time, Frame)>) -> NamedTempFile {
-    let mut writer = Writer::new(NamedTempFile::new().unwrap(), "switch").unwrap();
+    let mut writer = CaptureWriter::new(NamedTempFile::new().unwrap(), "switch").unwrap();
     for (time, frame) in frames {
         writer
             .write(0, Direction::Out, frame, *time - Time::ZERO)

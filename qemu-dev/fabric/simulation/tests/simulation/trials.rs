@@ -2,11 +2,11 @@
 
 //! The first seeds of the random trials. The example `trials` runs any number of them.
 
-use cnuas_simulation::trial::{self, Tally};
+use cnuas_simulation::trial::{self, TrialCounts};
 
 #[test]
 fn random_verbs_agree_with_the_model() {
-    let mut total = Tally::default();
+    let mut total = TrialCounts::default();
     (0..40).for_each(|seed| total += trial::run(seed).unwrap());
     println!("{total:?}");
     assert!(total.succeeded > 4 * total.failed.min(total.abandoned));

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use cnuas_simulation::driver::{Driver, EVENT_VECTOR};
-use cnuas_simulation::machine::{Buffer, ControlWords, Party};
+use cnuas_simulation::machine::{Buffer, ControlWords, RingParty};
 use cnuas_simulation::verbs::*;
 use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{control, Arm, Consumer, Geometry, Memory};
@@ -29,11 +29,11 @@ const QPN: u32 = 2;
 /// A ring's control words, with the orderings that `Bus` and `Memory` promise and no stronger ones.
 struct Words {
     words: BTreeMap<usize, AtomicU32>,
-    unfenced: Option<Party>,
+    unfenced: Option<RingParty>,
 }
 
 impl Words {
-    fn of(ring: &Buffer, unfenced: Option<Party>) -> Self {
+    fn of(ring: &Buffer, unfenced: Option<RingParty>) -> Self {
         use control::*;
         let offsets = [DRIVER_INDEX, ARM_NEXT, ARM_SOLICITED, DEVICE_INDEX, RING_ME];
         let words = offsets.map(|offset| (offset, AtomicU32::new(ring.load(offset))));
@@ -53,7 +53,7 @@ impl ControlWords for Words {
         self.words[&offset].store(value, Release);
     }
 
-    fn fence(&self, party: Party) {
+    fn fence(&self, party: RingParty) {
         if self.unfenced != Some(party) {
             fence(SeqCst);
         }
@@ -88,7 +88,7 @@ impl Race {
     ///
     /// An eager adapter takes doorbells between its turns. One that is not eager takes them only
     /// when it is idle.
-    fn run(mut self, unfenced: Option<Party>, is_eager: bool) -> bool {
+    fn run(mut self, unfenced: Option<RingParty>, is_eager: bool) -> bool {
         let machine = self.verbs.driver.machine.clone();
         machine.take_interrupts();
         machine.divert(&self.ring, Words::of(&self.ring, unfenced));
@@ -135,7 +135,7 @@ impl Race {
 }
 
 /// Returns how many executions there are, and how many of them lose a wake-up.
-fn explore(race: fn() -> Race, unfenced: Option<Party>) -> (u64, u64) {
+fn explore(race: fn() -> Race, unfenced: Option<RingParty>) -> (u64, u64) {
     let counts = Arc::new(Mutex::new((0, 0)));
     for is_eager in [false, true] {
         let counts = counts.clone();
@@ -156,7 +156,7 @@ fn explore(race: fn() -> Race, unfenced: Option<Party>) -> (u64, u64) {
 /// Checks that no wake-up is lost. Also checks that one is lost if either side's fence is left out,
 /// which shows that the test can fail.
 fn check(name: &str, race: fn() -> Race) {
-    for unfenced in [None, Some(Party::Driver), Some(Party::Device)] {
+    for unfenced in [None, Some(RingParty::Driver), Some(RingParty::Device)] {
         let (all, lost) = explore(race, unfenced);
         println!("{name}, unfenced: {unfenced:?}: {lost} of {all} executions lose a wake-up");
         assert_eq!(lost > 0, unfenced.is_some());

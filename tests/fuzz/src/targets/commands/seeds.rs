@@ -19,39 +19,39 @@ use super::{Action::*, Kernel};
 use crate::input::{Script, Step};
 use crate::lab::FAST_REGION;
 
-type Play = fn(&mut Author);
+type Play = fn(&mut SeedBuilder);
 
 const ROCE: [u8; 2] = [0, 0];
 const INFINIBAND: [u8; 2] = [1, 0];
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let plays: [([u8; 2], Play); 7] = [
-        (ROCE, Author::port),
-        (ROCE, Author::netdev),
-        (ROCE, Author::objects),
-        (ROCE, Author::queue_pairs),
-        (ROCE, Author::privileges),
-        (INFINIBAND, Author::agents),
-        (INFINIBAND, Author::queue_pairs),
+        (ROCE, SeedBuilder::port),
+        (ROCE, SeedBuilder::netdev),
+        (ROCE, SeedBuilder::objects),
+        (ROCE, SeedBuilder::queue_pairs),
+        (ROCE, SeedBuilder::privileges),
+        (INFINIBAND, SeedBuilder::agents),
+        (INFINIBAND, SeedBuilder::queue_pairs),
     ];
     let seed = |(scene, play): ([u8; 2], Play)| {
-        let mut author = Author {
+        let mut builder = SeedBuilder {
             kernel: Kernel::new(Step(&scene), &[]),
             script: Script(scene.into()),
         };
-        play(&mut author);
-        author.script.0
+        play(&mut builder);
+        builder.script.0
     };
     plays.map(seed).into()
 }
 
 /// Builds a seed. It also runs each step, to learn the numbers that the adapter hands out.
-struct Author {
+struct SeedBuilder {
     kernel: Kernel,
     script: Script,
 }
 
-impl Author {
+impl SeedBuilder {
     fn step(&mut self, parts: &[&[u8]]) {
         self.kernel.act(self.script.add(parts));
     }

@@ -24,27 +24,27 @@ const PATH_RECORD: u16 = 0x35;
 const MC_MEMBER_RECORD: u16 = 0x38;
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let plays: [fn(&mut Author); 8] = [
+    let plays: [fn(&mut SeedBuilder); 8] = [
         |it| it.agents(0, &[&TABLES[..], &SWITCH_TABLES].concat()),
         |it| it.agents(2, &TABLES),
-        Author::performance,
-        Author::tables,
-        Author::paths,
-        Author::groups,
-        Author::lies,
-        Author::managers,
+        SeedBuilder::performance,
+        SeedBuilder::tables,
+        SeedBuilder::paths,
+        SeedBuilder::groups,
+        SeedBuilder::lies,
+        SeedBuilder::managers,
     ];
-    let seed = |play: fn(&mut Author)| {
+    let seed = |play: fn(&mut SeedBuilder)| {
         let (host, script) = (Host::new(), Script(Vec::new()));
-        let mut author = Author { host, script };
-        play(&mut author);
-        author.script.0
+        let mut builder = SeedBuilder { host, script };
+        play(&mut builder);
+        builder.script.0
     };
     plays.map(seed).into()
 }
 
 /// Builds a seed. It also runs each step, so that a Set can repeat what a Get has answered.
-struct Author {
+struct SeedBuilder {
     host: Host,
     script: Script,
 }
@@ -62,7 +62,7 @@ fn query(method: Method, attribute: u16, mask: u64, record: &[u8]) -> Mad {
     mad
 }
 
-impl Author {
+impl SeedBuilder {
     fn step(&mut self, parts: &[&[u8]]) -> Vec<Mad> {
         self.host.act(self.script.add(parts))
     }

@@ -10,25 +10,25 @@ use super::pick;
 use crate::fabric::Fabric;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weather {
+pub enum FaultLevel {
     /// Nothing is lost, so even unreliable messages must arrive.
-    Calm,
+    None,
     /// So little is lost that seven retries must be enough.
     Mild,
     /// Links go down and buffers overflow, so any request may fail with "retry exceeded".
     Harsh,
 }
 
-impl Weather {
+impl FaultLevel {
     /// Chooses a level of faults, and shapes some links.
     pub fn choose(rng: &mut Rng, fabric: &mut Fabric) -> Self {
-        let weather = pick(rng, &[Self::Calm, Self::Mild, Self::Mild, Self::Harsh]);
+        let fault_level = pick(rng, &[Self::None, Self::Mild, Self::Mild, Self::Harsh]);
         let is_ethernet = fabric.layer == Layer::Ethernet;
         for port in fabric.used_ports() {
             if rng.bool() {
                 continue;
             }
-            let overflows = is_ethernet && weather == Self::Harsh && rng.bool();
+            let overflows = is_ethernet && fault_level == Self::Harsh && rng.bool();
             let mut settings = json!({ "shaping": {
                 "rate": pick(rng, &[None, Some("500Mbit"), Some("10Gbit")]),
                 "delay": pick(rng, &[None, Some("5us"), Some("300us")]),
@@ -43,14 +43,14 @@ impl Weather {
             log::debug!("{port:?}: {settings}");
             fabric.configure(port, settings);
         }
-        weather.change(rng, fabric);
-        weather
+        fault_level.change(rng, fabric);
+        fault_level
     }
 
     /// Gives one link new faults of this level.
     pub fn change(self, rng: &mut Rng, fabric: &mut Fabric) {
         let (losses, others) = match self {
-            Self::Calm => return,
+            Self::None => return,
             Self::Mild => (["0%", "0.2%", "0.5%"], ["0%", "2%", "10%"]),
             Self::Harsh => (["0%", "5%", "30%"], ["0%", "10%", "50%"]),
         };
