@@ -104,8 +104,12 @@ impl Streams {
 
 fn refill(fabric: &mut Fabric, streams: &mut [Stream], message: u32) {
     for host in 0..fabric.host_ports.len() {
-        while fabric.host(host).cq.pending() > 0 {
-            let cqe = fabric.host_mut(host).cq.pop().unwrap();
+        // Borrowing a host mutably wakes it, so leave the idle ones alone.
+        if fabric.host(host).cq.pending() == 0 {
+            continue;
+        }
+        let cq = &mut fabric.host_mut(host).cq;
+        while let Some(cqe) = cq.pop() {
             assert_eq!(cqe.status, OK, "a stream has failed");
             let stream = streams.iter_mut().find(|it| it.qp.qpn == cqe.qpn).unwrap();
             stream.completed += stream.qp.send.complete(cqe.tag).unwrap();

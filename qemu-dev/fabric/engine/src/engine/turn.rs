@@ -156,15 +156,23 @@ impl Engine {
     fn move_frames(&mut self, id: ChannelId, now: Time) -> Option<usize> {
         let &Channel { from, to, kind, .. } = self.channels.get(id)?;
         let (mut batch, mut frames, mut has_run_dry) = (Batch::default(), 0, false);
-        while batch.has_room() && self.node(to.node)?.can_receive(to.port) {
-            let Some(frame) = self.node_mut(from.node)?.transmit(from.port, now) else {
+        // A cable may join two ports of one switch. There is then no separate receiver.
+        let (sender, mut receiver) = if from.node == to.node {
+            (self.node_mut(from.node)?, None)
+        } else {
+            let (sender, receiver) = self.nodes.get2_mut(from.node.0, to.node.0)?;
+            (&mut *sender.node, Some(&mut *receiver.node))
+        };
+        while batch.has_room() && receiver.as_deref().unwrap_or(sender).can_receive(to.port) {
+            let Some(frame) = sender.transmit(from.port, now) else {
                 has_run_dry = true;
                 break;
             };
             if kind != ChannelKind::Delivery {
                 batch.add(frame.len());
             }
-            self.node_mut(to.node)?.receive(to.port, frame, now);
+            let receiver = receiver.as_deref_mut().unwrap_or(sender);
+            receiver.receive(to.port, frame, now);
             frames += 1;
         }
         if frames > 0 || has_run_dry {
