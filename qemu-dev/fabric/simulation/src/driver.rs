@@ -3,11 +3,13 @@
 //! The tests' stand-in for `cnuas_net`: registers, commands, page lists and the event queue.
 
 use crate::machine::{Buffer, Machine};
+use cnuas_engine::{Engine, Node};
 use cnuas_nic::{Bus, Nic};
+use cnuas_switch::PortId;
 use cnuas_uapi::ring::{Consumer, Geometry};
 use cnuas_uapi::{abi::*, Plain};
 use cnuas_wire::{Frame, MacAddr, Time};
-use std::mem::offset_of;
+use std::mem::{offset_of, replace, swap};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The vector of the event queue.
@@ -201,18 +203,48 @@ impl Driver {
         }
     }
 
-    /// Runs this adapter and `peer`, back to back, until both are idle.
+    /// Links this adapter to `peer`, back to back, and runs both until they are idle.
     pub fn exchange(&mut self, peer: &mut Self) {
-        loop {
-            let (ours, theirs) = (self.drain(), peer.drain());
-            if ours.is_empty() && theirs.is_empty() {
-                return;
-            }
-            ours.iter()
-                .for_each(|frame| peer.nic.receive(frame, peer.now));
-            theirs
-                .iter()
-                .for_each(|frame| self.nic.receive(frame, self.now));
+        let (mut engine, now) = (Engine::default(), self.now.max(peer.now));
+        let ends = [self, peer].map(|driver| {
+            // The engine owns its nodes, so the driver keeps a blank adapter for the time being.
+            let blank = Nic::new(Machine::default(), MacAddr(driver.mac));
+            let node = engine.add(BorrowedAdapter(replace(&mut driver.nic, blank)));
+            (driver, node)
+        });
+        engine.connect(ends[0].1.sole_port(), ends[1].1.sole_port(), now);
+        // The first turn runs the commands and timers that wait, which may give the second its frames.
+        engine.turn(now);
+        while engine.has_work() {
+            engine.turn(now);
         }
+        for (driver, node) in ends {
+            swap(&mut driver.nic, &mut engine[&node].0);
+        }
+    }
+}
+
+/// An adapter as a node. It announces nothing, since the test sets the state of its link.
+struct BorrowedAdapter(Nic<Machine>);
+
+impl Node for BorrowedAdapter {
+    fn has_frames(&self, _: PortId) -> bool {
+        self.0.has_frames()
+    }
+
+    fn transmit(&mut self, _: PortId, now: Time) -> Option<Frame> {
+        self.0.has_frames().then(|| self.0.transmit(now))?
+    }
+
+    fn can_receive(&self, _: PortId) -> bool {
+        self.0.can_receive()
+    }
+
+    fn receive(&mut self, _: PortId, frame: Frame, now: Time) {
+        self.0.receive(&frame, now);
+    }
+
+    fn service(&mut self, now: Time) {
+        self.0.service(now);
     }
 }

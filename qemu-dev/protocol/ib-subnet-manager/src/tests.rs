@@ -8,6 +8,7 @@ mod client;
 mod election;
 mod multicast;
 mod network;
+mod node;
 mod queries;
 mod sweeps;
 mod transfers;

@@ -48,7 +48,7 @@ fn frames_stay_in_their_vlan_and_are_tagged_where_it_is() {
     ] {
         let flow = Flow::broadcast(from);
         assert_eq!(
-            reach(&mut net, from.into(), flow, vlan),
+            reach(&mut net, from, flow, vlan),
             expected,
             "{from} {vlan:?}"
         );

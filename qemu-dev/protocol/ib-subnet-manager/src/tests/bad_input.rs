@@ -109,7 +109,10 @@ fn mutated_answers_to_a_sweep_cause_no_panic_and_no_lasting_harm() {
             method: Method::GET,
             ..smp
         };
-        let Verdict::Reply(answer) = network.nodes[node].agent.process(&get.into(), Lid(1), now)
+        let Verdict::Reply(answer) = network
+            .node_mut(node)
+            .agent
+            .process(&get.into(), Lid(1), now)
         else {
             continue;
         };

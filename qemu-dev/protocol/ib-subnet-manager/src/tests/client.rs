@@ -68,7 +68,7 @@ impl Network {
     /// Sends `mad` from `node` to the master, with the P_Key at index 0. Returns the datagrams that
     /// come back before any time passes.
     pub fn exchange(&mut self, node: usize, mad: impl Into<Mad>) -> Vec<SaMad> {
-        let agent = &self.nodes[node].agent;
+        let agent = &self.node(node).agent;
         let datagram = Datagram {
             pkey: agent.end_port().pkeys()[0],
             ..Datagram::new(agent.lid(), agent.port_info().master_sm_lid, mad)
@@ -79,7 +79,7 @@ impl Network {
     }
 
     pub fn received(&mut self, node: usize) -> Vec<SaMad> {
-        let inbox = self.nodes[node].inbox.drain(..);
+        let inbox = self.node_mut(node).inbox.drain(..);
         inbox.map(|datagram| datagram.mad.into()).collect()
     }
 

@@ -68,13 +68,13 @@ fn a_change_of_either_priority_moves_the_mastership() {
 #[test]
 fn a_master_that_hangs_is_replaced_within_five_seconds_and_may_return() {
     let mut network = settled(&[5, 1]);
-    network.nodes[0].is_frozen = true;
+    network.node_mut(0).is_frozen = true;
     network.run(5000);
     assert_eq!(
-        network.nodes[3].agent.port_info().master_sm_lid,
+        network.node(3).agent.port_info().master_sm_lid,
         network.lid(1)
     );
-    network.nodes[0].is_frozen = false;
+    network.node_mut(0).is_frozen = false;
     network.run(6000);
     network.assert_run_by(0);
 }
@@ -96,10 +96,10 @@ fn two_subnets_merge_under_one_master_which_keeps_its_lids() {
 fn an_election_over_lossy_links_ends_with_one_master() {
     for seed in 0..3 {
         let mut network = Network::chain(&[priority(1), priority(2)]);
-        network.random.seed(seed);
-        network.loss = 0.4;
+        network.cables().random.seed(seed);
+        network.cables().loss = 0.4;
         network.run(20_000);
-        network.loss = 0.0;
+        network.cables().loss = 0.0;
         network.run(12_000);
         network.assert_run_by(1);
     }
@@ -116,7 +116,7 @@ fn only_a_master_can_disable_a_standby_and_bring_it_back() {
         let datagram = Datagram::new(network.lid(2), network.lid(1), Smp::set(control.0, &sender));
         network.act(2, Outcome::Route(datagram));
         network.run(200);
-        let answer = network.nodes[2].inbox.pop_front().unwrap();
+        let answer = network.node_mut(2).inbox.pop_front().unwrap();
         assert_eq!(answer.smp().data::<SmInfo>().sm_key, 1);
         (answer.mad.status, network.states()[1])
     };

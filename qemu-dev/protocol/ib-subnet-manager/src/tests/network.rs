@@ -2,40 +2,32 @@
 
 //! Agents on cables that may lose packets, with a manager on each switch.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::mem;
+use std::rc::Rc;
 use std::time::Duration;
 
+use cnuas_engine::{Engine, Handle, NodePort};
 use cnuas_ib_agents::{Agent, Outcome, PortChanges, ADAPTER_PORT};
-use cnuas_ib_mad::{Capabilities, Datagram, PortState};
+use cnuas_ib_mad::{Capabilities, PortState};
+use cnuas_switch::PortId;
 use cnuas_switch_settings::{ManagerSettings, Partition, Text};
-use cnuas_wire::infiniband::Vl;
 use cnuas_wire::{Gid, Guid, Lid, Time};
 
+use super::node::{AgentNode, Cables};
 use crate::{ElectionState, SubnetManager, SubnetReport};
 
 /// A node's index, and one of its ports.
 pub type Socket = (usize, u8);
 
-pub struct Node {
-    pub agent: Agent,
-    pub manager: Option<SubnetManager>,
-    /// What an adapter's software has got.
-    pub inbox: VecDeque<Datagram>,
-    pub changes: PortChanges,
-    /// It neither sends nor receives.
-    pub is_frozen: bool,
-}
-
 pub struct Network {
-    pub nodes: Vec<Node>,
     pub now: Time,
-    pub loss: f64,
-    /// How many packets have been put on cables.
-    pub packets: usize,
-    pub random: fastrand::Rng,
-    cables: BTreeMap<Socket, Socket>,
-    under_way: VecDeque<(Socket, Datagram)>,
+    engine: Engine,
+    handles: Vec<Handle<AgentNode>>,
+    cables: Rc<RefCell<Cables>>,
+    /// The other end of each cable.
+    far_ends: BTreeMap<Socket, Socket>,
 }
 
 pub fn priority(priority: u8) -> ManagerSettings {
@@ -77,14 +69,32 @@ pub fn partitioned(partitions: &[(&str, &[usize], &[usize])]) -> ManagerSettings
 impl Network {
     pub fn new() -> Self {
         Self {
-            nodes: Vec::new(),
             now: Time::ZERO,
-            loss: 0.0,
-            packets: 0,
-            random: fastrand::Rng::with_seed(1),
-            cables: BTreeMap::new(),
-            under_way: VecDeque::new(),
+            engine: Engine::default(),
+            handles: Vec::new(),
+            cables: Rc::new(RefCell::new(Cables {
+                loss: 0.0,
+                packets: 0,
+                random: fastrand::Rng::with_seed(1),
+            })),
+            far_ends: BTreeMap::new(),
         }
+    }
+
+    pub fn node(&self, index: usize) -> &AgentNode {
+        &self.engine[&self.handles[index]]
+    }
+
+    pub fn node_mut(&mut self, index: usize) -> &mut AgentNode {
+        &mut self.engine[&self.handles[index]]
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &AgentNode> {
+        self.handles.iter().map(|handle| &self.engine[handle])
+    }
+
+    pub fn cables(&self) -> RefMut<'_, Cables> {
+        self.cables.borrow_mut()
     }
 
     /// Switch 0 with adapter N on its port N and one port to spare, all active.
@@ -115,31 +125,26 @@ impl Network {
     }
 
     fn add(&mut self, agent: Agent, manager: Option<SubnetManager>) -> usize {
-        self.nodes.push(Node {
-            agent,
-            manager,
-            inbox: VecDeque::new(),
-            changes: PortChanges::empty(),
-            is_frozen: false,
-        });
-        self.nodes.len() - 1
+        let node = AgentNode::new(agent, manager, Rc::clone(&self.cables));
+        self.handles.push(self.engine.add(node));
+        self.handles.len() - 1
     }
 
     pub fn add_switch(&mut self, ports: u8, settings: ManagerSettings) -> usize {
-        let agent = Agent::switch(guid(self.nodes.len()), "switch", ports);
+        let agent = Agent::switch(guid(self.handles.len()), "switch", ports);
         let switch = self.add(agent, Some(SubnetManager::new(off())));
         self.configure(switch, settings);
         switch
     }
 
     pub fn add_adapter(&mut self, socket: Socket) -> usize {
-        let adapter = self.add(Agent::adapter(guid(self.nodes.len())), None);
+        let adapter = self.add(Agent::adapter(guid(self.handles.len())), None);
         self.connect(socket, (adapter, ADAPTER_PORT));
         adapter
     }
 
     pub fn configure(&mut self, switch: usize, settings: ManagerSettings) {
-        let (agent, none) = (&mut self.nodes[switch].agent, Capabilities(0));
+        let (agent, none) = (&mut self.node_mut(switch).agent, Capabilities(0));
         if settings.enabled {
             agent.change_capabilities(Capabilities::IS_SM, none);
         } else {
@@ -149,54 +154,48 @@ impl Network {
     }
 
     pub fn connect(&mut self, a: Socket, b: Socket) {
-        self.cables.extend([(a, b), (b, a)]);
-        self.set_links([a, b], true);
+        self.far_ends.extend([(a, b), (b, a)]);
+        self.engine.connect(self.end(a), self.end(b), self.now);
     }
 
     pub fn disconnect(&mut self, a: Socket) {
-        let b = self.cables.remove(&a).unwrap();
-        self.cables.remove(&b);
-        self.set_links([a, b], false);
+        let b = self.far_ends.remove(&a).unwrap();
+        self.far_ends.remove(&b);
+        self.engine.disconnect(self.end(a), self.now);
     }
 
-    fn set_links(&mut self, sockets: [Socket; 2], up: bool) {
-        for (node, port) in sockets {
-            let node = &mut self.nodes[node];
-            node.agent.set_link(port, up);
-            node.manager
-                .iter_mut()
-                .for_each(SubnetManager::link_changed);
-        }
+    fn end(&self, (node, port): Socket) -> NodePort {
+        self.handles[node].port(PortId(port))
     }
 
     pub fn manager(&mut self, switch: usize) -> &mut SubnetManager {
-        self.nodes[switch].manager.as_mut().unwrap()
+        self.node_mut(switch).manager.as_mut().unwrap()
     }
 
     pub fn report(&self, switch: usize) -> SubnetReport {
-        self.nodes[switch].manager.as_ref().unwrap().report()
+        self.node(switch).manager.as_ref().unwrap().report()
     }
 
     pub fn states(&self) -> Vec<ElectionState> {
-        let managers = self.nodes.iter().flat_map(|node| &node.manager);
+        let managers = self.nodes().flat_map(|node| &node.manager);
         managers.map(|manager| manager.state).collect()
     }
 
     pub fn lid(&self, node: usize) -> Lid {
-        self.nodes[node].agent.lid()
+        self.node(node).agent.lid()
     }
 
     pub fn lids(&self) -> Vec<u16> {
-        self.nodes.iter().map(|node| node.agent.lid().0).collect()
+        self.nodes().map(|node| node.agent.lid().0).collect()
     }
 
     pub fn state(&self, node: usize) -> PortState {
-        self.nodes[node].agent.end_port().state()
+        self.node(node).agent.end_port().state()
     }
 
     /// Whether the node has been told to join its groups again since the last call.
     pub fn has_reregistered(&mut self, node: usize) -> bool {
-        mem::take(&mut self.nodes[node].changes).contains(PortChanges::REREGISTER)
+        mem::take(&mut self.node_mut(node).changes).contains(PortChanges::REREGISTER)
     }
 
     /// The nodes that a data packet reaches, each with the links that it crossed.
@@ -205,14 +204,14 @@ impl Network {
         let mut copies = vec![((from, ADAPTER_PORT), 0)];
         while let Some((socket, links)) = copies.pop() {
             assert!(links < 20, "the packet circles");
-            let Some((node, input)) = self.far_end(socket, false) else {
+            let Some((node, input)) = self.far_end(socket) else {
                 continue;
             };
-            if self.nodes[node].manager.is_none() {
+            if self.node(node).manager.is_none() {
                 reached.push((node, links + 1));
                 continue;
             }
-            let tables = self.nodes[node].agent.forwarding();
+            let tables = self.node(node).agent.forwarding();
             let ports = tables.ports(destination).chain(tables.port(destination));
             let ports = ports.filter(|&port| port != input);
             copies.extend(ports.map(|port| ((node, port), links + 1)));
@@ -230,11 +229,11 @@ impl Network {
             masters.collect::<Vec<_>>(),
             [(master, ElectionState::Master)]
         );
-        for (index, node) in self.nodes.iter().enumerate() {
+        for (index, node) in self.nodes().enumerate() {
             assert_eq!(self.state(index), PortState::ACTIVE, "node {index}");
             assert_eq!(node.agent.port_info().master_sm_lid, self.lid(master));
         }
-        let adapters = (0..self.nodes.len()).filter(|&node| self.nodes[node].manager.is_none());
+        let adapters = (0..self.handles.len()).filter(|&node| self.node(node).manager.is_none());
         for from in adapters.clone() {
             for to in adapters.clone().filter(|&to| to != from) {
                 let reached = self.trace(from, self.lid(to));
@@ -247,7 +246,7 @@ impl Network {
     pub fn run(&mut self, milliseconds: u64) {
         let end = self.now + Duration::from_millis(milliseconds);
         self.settle();
-        while let Some(next) = self.deadline().filter(|&next| next <= end) {
+        while let Some(next) = self.engine.deadline().filter(|&next| next <= end) {
             assert!(next > self.now, "a deadline outlasts its service");
             self.now = next;
             self.settle();
@@ -255,92 +254,25 @@ impl Network {
         self.now = end;
     }
 
-    fn deadline(&self) -> Option<Time> {
-        let nodes = self.nodes.iter().filter(|node| !node.is_frozen);
-        let deadlines = nodes.flat_map(|node| {
-            let manager = node.manager.as_ref().and_then(SubnetManager::deadline);
-            [node.agent.deadline(), manager]
-        });
-        deadlines.flatten().min()
-    }
-
     /// Does all that takes no time.
     pub fn settle(&mut self) {
+        self.engine.turn(self.now);
+        while self.engine.has_work() {
+            self.engine.turn(self.now);
+        }
+    }
+
+    /// Has a node act as if its agents had given this `outcome`.
+    pub fn act(&mut self, node: usize, outcome: Outcome) {
         let now = self.now;
-        loop {
-            let mut is_busy = false;
-            for index in 0..self.nodes.len() {
-                while let Some(outcome) = self.nodes[index].next(now) {
-                    self.act(index, outcome);
-                    is_busy = true;
-                }
-            }
-            while let Some(((node, port), datagram)) = self.under_way.pop_front() {
-                self.arrive((node, port), &datagram);
-                is_busy = true;
-            }
-            if !is_busy {
-                return;
-            }
-        }
+        self.node_mut(node).act(outcome, now);
     }
 
-    pub fn act(&mut self, index: usize, outcome: Outcome) {
-        let node = &mut self.nodes[index];
-        match (outcome, &mut node.manager) {
-            (Outcome::Transmit(port, datagram), _) => self.transmit((index, port), datagram),
-            (Outcome::Route(datagram), Some(_)) => self.arrive((index, 0), &datagram),
-            (Outcome::Route(datagram), None) => self.transmit((index, ADAPTER_PORT), datagram),
-            (Outcome::Software(datagram), Some(manager)) => manager.receive(&datagram, self.now),
-            (Outcome::Software(datagram), None) => node.inbox.push_back(datagram),
-            (Outcome::Consumed | Outcome::Dropped(_), _) => {}
-        }
-    }
-
-    fn arrive(&mut self, (index, port): Socket, datagram: &Datagram) {
-        let agent = &mut self.nodes[index].agent;
-        let destination = datagram.route.destination;
-        if destination == Lid::PERMISSIVE || agent.owns(destination) {
-            let outcome = agent.receive_datagram(port, datagram, self.now);
-            self.act(index, outcome);
-        } else if let Some(port) = agent.forwarding().port(destination) {
-            self.transmit((index, port), *datagram);
-        }
-    }
-
-    fn far_end(&self, near: Socket, is_management: bool) -> Option<Socket> {
-        let port = |(node, port): Socket| self.nodes[node].agent.port(port).unwrap();
-        let far = *self.cables.get(&near)?;
-        let carries = is_management || (port(near).sends_data() && port(far).receives_data());
-        (carries && !self.nodes[far.0].is_frozen).then_some(far)
-    }
-
-    fn transmit(&mut self, socket: Socket, datagram: Datagram) {
-        self.packets += 1;
-        let far = self.far_end(socket, datagram.route.vl == Vl::MANAGEMENT);
-        if self.random.f64() >= self.loss {
-            self.under_way.extend(far.map(|far| (far, datagram)));
-        }
-    }
-}
-
-impl Node {
-    /// What it does next of its own accord.
-    fn next(&mut self, now: Time) -> Option<Outcome> {
-        if self.is_frozen {
-            return None;
-        }
-        while let Some((_, changes)) = self.agent.take_changes() {
-            self.changes |= changes;
-        }
-        if let Some(trap) = self.agent.next_trap(now) {
-            return Some(Outcome::Route(trap));
-        }
-        let manager = self.manager.as_mut()?;
-        manager.service(now);
-        let has_datagrams = manager.has_datagrams();
-        let datagram = manager.transmit();
-        assert_eq!(has_datagrams, datagram.is_some());
-        Some(self.agent.send(&datagram?, now))
+    /// Where a data packet that leaves by `near` arrives, if both ports carry data.
+    fn far_end(&self, near: Socket) -> Option<Socket> {
+        let port = |(node, port): Socket| self.node(node).agent.port(port).unwrap();
+        let far = *self.far_ends.get(&near)?;
+        let carries = port(near).sends_data() && port(far).receives_data();
+        (carries && !self.node(far.0).is_frozen).then_some(far)
     }
 }

@@ -26,7 +26,10 @@ fn one_sweep_brings_a_subnet_up() {
 #[test]
 fn without_a_manager_ports_stay_in_init() {
     let mut network = Network::star(2, off());
-    assert_eq!((network.state(1), network.packets), (PortState::INIT, 0));
+    assert_eq!(
+        (network.state(1), network.cables().packets),
+        (PortState::INIT, 0)
+    );
     assert_eq!(network.manager(0).deadline(), None);
 }
 
@@ -62,14 +65,14 @@ fn a_sweep_on_request_disturbs_no_port() {
     assert!(network.report(0).is_sweeping);
     network.run(100);
     assert_eq!(network.report(0).sweeps, sweeps + 1);
-    assert!(PortChanges::LANES.contains(network.nodes[1].changes));
+    assert!(PortChanges::LANES.contains(network.node(1).changes));
 }
 
 #[test]
 fn a_lid_waits_for_its_port_even_if_that_forgets_it() {
     let mut network = Network::star(2, priority(1));
     network.disconnect((0, 1));
-    network.nodes[1].agent = Agent::adapter(guid(1));
+    network.node_mut(1).agent = Agent::adapter(guid(1));
     network.add_adapter((0, 3));
     network.run(100);
     network.connect((0, 1), (1, 1));
@@ -89,14 +92,11 @@ fn traps_tell_of_a_far_link_and_of_a_new_name() {
     network.run(100);
     network.assert_run_by(0);
 
-    let agent = &mut network.nodes[3].agent;
+    let agent = &mut network.node_mut(3).agent;
     agent.set_description(NodeDescription::new("vm-b"));
     network.run(100);
     assert_eq!(network.report(0).ports[3].description, "vm-b");
-    assert!(network
-        .nodes
-        .iter()
-        .all(|node| node.agent.deadline().is_none()));
+    assert!(network.nodes().all(|node| node.agent.deadline().is_none()));
 }
 
 #[test]
@@ -125,10 +125,10 @@ fn a_cable_between_two_ports_of_one_switch_does_no_harm() {
 fn lossy_links_only_slow_it_down() {
     for seed in 0..3 {
         let mut network = Network::chain(&[priority(1), off()]);
-        network.random.seed(seed);
-        network.loss = 0.2;
+        network.cables().random.seed(seed);
+        network.cables().loss = 0.2;
         network.run(30_000);
-        network.loss = 0.0;
+        network.cables().loss = 0.0;
         network.run(8000);
         network.assert_run_by(0);
         assert!(network.report(0).counters.smps_resent > 0);
@@ -139,13 +139,13 @@ fn lossy_links_only_slow_it_down() {
 fn a_port_that_does_not_answer_holds_up_no_other_and_is_tried_again() {
     let mut network = Network::chain(&[priority(1)]);
     let mute = network.add_adapter((0, 1));
-    network.nodes[mute].is_frozen = true;
+    network.node_mut(mute).is_frozen = true;
     network.run(2000);
     assert_eq!(
         [1, mute].map(|node| network.state(node)),
         [PortState::ACTIVE, PortState::INIT]
     );
-    network.nodes[mute].is_frozen = false;
+    network.node_mut(mute).is_frozen = false;
     network.run(2000);
     network.assert_run_by(0);
 }
@@ -154,8 +154,8 @@ fn a_port_that_does_not_answer_holds_up_no_other_and_is_tried_again() {
 fn a_second_port_with_one_guid_is_left_out() {
     let mut network = Network::star(1, priority(1));
     let twin = network.add_adapter((0, 2));
-    network.nodes[twin].agent = Agent::adapter(guid(1));
-    network.nodes[twin].agent.set_link(1, true);
+    network.node_mut(twin).agent = Agent::adapter(guid(1));
+    network.node_mut(twin).agent.set_link(1, true);
     network.run(200);
     assert_eq!(
         [1, twin].map(|node| network.state(node)),
@@ -168,7 +168,7 @@ fn partitions_reach_the_ports_and_can_be_changed() {
     let settings = partitioned(&[("1", &[1], &[2]), ("2", &[2], &[]), ("0x7fff", &[3], &[])]);
     let mut network = Network::star(4, settings);
     let keys = |network: &Network, node: usize| {
-        let keys = network.nodes[node].agent.end_port().pkeys();
+        let keys = network.node(node).agent.end_port().pkeys();
         [keys[0], keys[1], keys[2]].map(|Pkey(key)| key)
     };
     assert_eq!(keys(&network, 0), [0xffff, 0x8001, 0x8002]);

@@ -17,7 +17,7 @@ fn a_table_that_fills_its_last_segment_arrives_whole_despite_loss() {
     let mut network = Network::star(4, priority(1));
     let paths = network.table(1, all_paths());
     assert_eq!(paths.len(), 25);
-    network.loss = 0.2;
+    network.cables().loss = 0.2;
     for _ in 0..5 {
         assert_eq!(network.table(1, all_paths()), paths);
         network.run(4000);
