@@ -36,7 +36,7 @@ impl Vm {
         mac: MacAddr,
         mailbox: Option<&Mailbox>,
     ) -> Result<Self> {
-        let warn = |error: &_| log::warn!("{port}: cannot use a code map: {error}");
+        let warn = |error: &_| log::warn!("{}: cannot use a code map: {error}", poller.name(port));
         let code_maps = mailbox.into_iter().flat_map(Mailbox::take);
         let code_maps = code_maps.filter_map(|map| map.inspect_err(warn).ok());
         let bus = GuestBus {
@@ -84,7 +84,8 @@ impl Vm {
     /// copy, so closing ours would not remove it.
     pub fn close(self, poller: &Poller) {
         if let Err(error) = poller.unwatch(&self) {
-            log::error!("{}: cannot stop watching a socket: {error}", self.port);
+            let name = poller.name(self.port);
+            log::error!("{name}: cannot stop watching a socket: {error}");
         }
     }
 
