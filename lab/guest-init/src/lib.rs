@@ -11,6 +11,7 @@
 
 pub mod agent;
 pub mod protocol;
+pub mod rdma_devices;
 pub mod rotation;
 pub mod settings;
 

@@ -68,4 +68,5 @@ try_targets! {
     management: 64,
     lab_file: 128,
     agent: 4096,
+    rdma_devices: 4096,
 }

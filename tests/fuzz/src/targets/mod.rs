@@ -6,6 +6,7 @@ mod datagrams;
 mod lab_file;
 mod management;
 mod packets;
+mod rdma_devices;
 mod vfio_user;
 mod work_requests;
 
@@ -18,7 +19,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 8] = targets![
+pub static TARGETS: [Target; 9] = targets![
     packets,
     datagrams,
     work_requests,
@@ -26,5 +27,6 @@ pub static TARGETS: [Target; 8] = targets![
     vfio_user,
     management,
     lab_file,
-    agent
+    agent,
+    rdma_devices
 ];

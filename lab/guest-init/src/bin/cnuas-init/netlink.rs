@@ -2,11 +2,14 @@
 
 //! The few changes to network interfaces and RDMA devices that a guest needs, through netlink.
 
-use std::iter;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
+use cnuas_guest_init::rdma_devices::{
+    find_index, HEADER_BYTES, RDMA_NLDEV_ATTR_DEV_INDEX, RDMA_NLDEV_ATTR_DEV_NAME,
+    RDMA_NLDEV_CMD_GET,
+};
 use rustix::io::Errno;
 use rustix::net::{
     netlink, recv, send, socket_with, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags,
@@ -16,7 +19,6 @@ use rustix::net::{
 use crate::read_value;
 
 // From linux/netlink.h, rtnetlink.h, if_link.h, if_addr.h and if.h.
-const HEADER_BYTES: usize = 16;
 const NLM_F_REQUEST: u16 = 0x1;
 const NLM_F_ACK: u16 = 0x4;
 const NLM_F_REPLACE: u16 = 0x100;
@@ -31,11 +33,8 @@ const IFA_LOCAL: u16 = 2;
 const IFA_F_NODAD: u8 = 0x2;
 const IFF_UP: u32 = 0x1;
 
-// From rdma/rdma_netlink.h. A message's type holds the client, RDMA_NL_NLDEV, above the command.
-const RDMA_NLDEV_CMD_GET: u16 = (5 << 10) + 1;
-const RDMA_NLDEV_CMD_SET: u16 = (5 << 10) + 2;
-const RDMA_NLDEV_ATTR_DEV_INDEX: u16 = 1;
-const RDMA_NLDEV_ATTR_DEV_NAME: u16 = 2;
+// From rdma/rdma_netlink.h.
+const RDMA_NLDEV_CMD_SET: u16 = RDMA_NLDEV_CMD_GET + 1;
 
 /// A network interface of the caller's namespace.
 pub struct Interface {
@@ -122,7 +121,10 @@ impl Interface {
 pub fn rename_rdma_device(old: &str, new: &str) -> Result<()> {
     let rename = || {
         let attributes = [
-            attribute(RDMA_NLDEV_ATTR_DEV_INDEX, &rdma_device_index(old)?)?,
+            attribute(
+                RDMA_NLDEV_ATTR_DEV_INDEX,
+                &rdma_device_index(old)?.to_ne_bytes(),
+            )?,
             attribute(RDMA_NLDEV_ATTR_DEV_NAME, format!("{new}\0").as_bytes())?,
         ];
         request(
@@ -135,43 +137,16 @@ pub fn rename_rdma_device(old: &str, new: &str) -> Result<()> {
     rename().with_context(|| format!("cannot rename {old} to {new}"))
 }
 
-/// The kernel's index of an RDMA device, as the bytes of an attribute. sysfs does not show it.
-fn rdma_device_index(name: &str) -> Result<Vec<u8>> {
+/// The kernel's index of an RDMA device, which sysfs does not show.
+fn rdma_device_index(name: &str) -> Result<u32> {
     let socket = send_message(Some(netlink::RDMA), RDMA_NLDEV_CMD_GET, NLM_F_DUMP, &[])?;
-    let (name, mut buffer) = (format!("{name}\0"), vec![0; 32 * 1024]);
+    let mut buffer = vec![0; 32 * 1024];
     loop {
         let (length, _) = recv(&socket, buffer.as_mut_slice(), RecvFlags::empty())?;
-        let mut rest = buffer.get(..length).unwrap_or_default();
-        // A datagram holds one message for each of several devices. Another type ends the list.
-        while let Some(&[a, b, c, d, low, high]) = rest.first_chunk() {
-            ensure!(
-                u16::from_ne_bytes([low, high]) == RDMA_NLDEV_CMD_GET,
-                "it is gone"
-            );
-            let length = usize::try_from(u32::from_ne_bytes([a, b, c, d]))?;
-            let body = rest
-                .get(HEADER_BYTES..length)
-                .context("a message is cut short")?;
-            let value = |wanted| attributes(body).find(|it| it.0 == wanted).map(|it| it.1);
-            if value(RDMA_NLDEV_ATTR_DEV_NAME) == Some(name.as_bytes()) {
-                return Ok(value(RDMA_NLDEV_ATTR_DEV_INDEX)
-                    .context("it has no index")?
-                    .into());
-            }
-            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        if let Some(index) = find_index(buffer.get(..length).unwrap_or_default(), name)? {
+            return Ok(index);
         }
     }
-}
-
-/// The type and the value of each attribute in the body of a message.
-fn attributes(mut body: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    iter::from_fn(move || {
-        let &[a, b, low, high] = body.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b]));
-        let value = body.get(4..length)?;
-        body = body.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((u16::from_ne_bytes([low, high]), value))
-    })
 }
 
 fn attribute(kind: u16, value: &[u8]) -> Result<Vec<u8>> {
