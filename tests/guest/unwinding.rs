@@ -63,9 +63,8 @@ fn user_verbs(lab: &Lab) -> Result<()> {
 
 fn on_infiniband() -> Result<()> {
     Setup::With(1, &["--link", "ib"]).boot()?.watch(|lab| {
-        // Unload IPoIB, whose multicast groups come and go by themselves. Init must be kept from
-        // loading it again for each new device.
-        lab.a().run("pkill -x rdma; rmmod ib_ipoib")?;
+        // Unload IPoIB, whose multicast groups come and go by themselves.
+        lab.a().run("rmmod ib_ipoib")?;
         user_verbs(lab)?;
         probe_of_cnuas_ib(lab)
     })
@@ -83,8 +82,11 @@ fn kernel_verbs(lab: &Lab) -> Result<()> {
 fn walk(lab: &Lab, functions: &str, walk: &str) -> Result<()> {
     let a = lab.a();
     inject(a, &format!("{functions}; unmake"))?;
+    // While this lock is held, init does not configure each new device, or load IPoIB for it.
+    let hold_init = "exec 9>>/run/cnuas-load.lock; flock 9";
     leaves_nothing(lab, |a| {
-        inject(a, &format!("{functions}; prepare; near_modules; {walk}"))
+        let script = format!("{hold_init}; {functions}; prepare; near_modules; {walk}");
+        inject(a, &script)
     })?;
 
     let log = a.run(&kernel_log::TAKE.join(" "))?;
