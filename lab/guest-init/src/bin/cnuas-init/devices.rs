@@ -129,8 +129,15 @@ impl Adapter {
 ///
 /// The kernel gives a new device the lowest free number. That is the wrong one if, say, two
 /// adapters change their link layer at once. A name of another form, such as `mlx5_0`, is the
-/// user's choice and stays.
+/// user's choice and stays. All names stay if a device that is not ours, such as Soft-RoCE's, has
+/// one of the standard names.
 pub fn name_in_order(adapters: &[Adapter], kind: DeviceKind) -> Result<()> {
+    let ours: Vec<_> = adapters.iter().filter_map(|it| it.name(kind)).collect();
+    let class = Path::new("/sys/class").join(kind.sysfs_class());
+    let mut standard_names = adapters.iter().map(|it| it.standard_name(kind));
+    if standard_names.any(|name| class.join(&name).exists() && !ours.contains(&name)) {
+        return Ok(());
+    }
     let mut misnamed = Vec::new();
     for adapter in adapters {
         let Some(name) = adapter.name(kind) else {
