@@ -69,6 +69,11 @@ fn each_has_its_own_names_and_carries_rdma(lab: &Lab) -> Result<()> {
     row_like(&lab.host().list("system inventory")?, &adapter).map(drop)
 }
 
+/// What Linux may log as a netdev joins or leaves a bond. The RDMA core handles each netdev event
+/// later, in a work queue. So it can try to add the bond's default GID while the netdev's own still
+/// has the slot, or the other way round. A later event adds the GID.
+pub const BOND_GID_RACE: &str = "unable to add gid fe80:";
+
 /// The stream cannot end before the test says so, and the receiver checks every line of it.
 fn a_bond_carries_tcp_through_a_cable_pull(lab: &Lab) -> Result<()> {
     let (a, b, host) = (lab.a(), lab.b(), lab.host());
@@ -105,6 +110,7 @@ fn a_bond_carries_tcp_through_a_cable_pull(lab: &Lab) -> Result<()> {
 
     host.run("switch fault vm-a:0 --clear")?;
     a.run("ip link delete bond0; cnuas-load")?;
+    a.excuse_faults(BOND_GID_RACE)?;
     b.run("ip neighbour flush all")?;
     (0..2).try_for_each(|index| only_one_carries_rdma(lab, index, 2))
 }

@@ -4,6 +4,7 @@
 use anyhow::{ensure, Result};
 use cnuas_tests::{Lab, Listens};
 
+use crate::adapters::BOND_GID_RACE;
 use crate::checks::shows;
 use crate::infiniband::watch;
 use crate::suite::{Setup, Suite};
@@ -129,6 +130,7 @@ fn a_port_in_a_bond_raises_events(lab: &Lab) -> Result<()> {
     watcher.wait_for("IBV_EVENT_PORT_ACTIVE")?;
     drop(watcher);
     a.run("ip link delete bond0; cnuas-load")?;
+    a.excuse_faults(BOND_GID_RACE)?;
     verbs::across("traffic", lab)
 }
 
