@@ -9,7 +9,7 @@ use cnuas_tests::suite::{application_packages, Setup, Suite};
 use cnuas_tests::traffic::MIB;
 use cnuas_tests::{checkout, Lab, Listens};
 
-use crate::ucx::{check_complaints, CONTROL_PORT, NO_REMOTE_FLUSH};
+use crate::ucx::{check_complaints, check_order, CONTROL_PORT, NO_REMOTE_FLUSH};
 
 const MESSAGES: u64 = 40;
 
@@ -17,6 +17,7 @@ pub fn add(suite: &mut Suite) {
     let roce = Setup::ApplicationsWith(&["--adapters", "2"]);
     let infiniband = Setup::ApplicationsWith(&["--adapters", "2", "--link", "ib"]);
     suite.add(roce, ucx_uses_both_rails);
+    suite.add(roce, a_fence_orders_calls_across_rails);
     suite.add_named(
         infiniband,
         "rails::ucx_uses_both_rails_on_infiniband",
@@ -40,6 +41,18 @@ fn ucx_uses_both_rails(lab: &Lab) -> Result<()> {
         received.iter().all(has_share),
         "the rails received {received:?} bytes"
     );
+    Ok(())
+}
+
+/// Slows each rail in turn, so that a call on the other rail would overtake if it could.
+fn a_fence_orders_calls_across_rails(lab: &Lab) -> Result<()> {
+    for adapter in ["vm-a:0", "vm-a:1"] {
+        let link = |options| lab.host().run(&format!("switch link {adapter} {options}"));
+        link("--rate 200Mbit")?;
+        let command = "mpirun --host vm-a,vm-b /share/ucx_fence 2>&1";
+        check_order(&lab.a().run(command)?, |_, _| true)?;
+        link("--clear")?;
+    }
     Ok(())
 }
 

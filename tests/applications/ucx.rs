@@ -69,13 +69,21 @@ fn check_fence(
     let payload = Payload::each_way(18 * MIB);
     let command = format!("mpirun --host vm-a,vm-b {options} /share/ucx_fence");
     let output = over_rdma(lab, payload, || lab.a().run(&format!("{command} 2>&1")))?;
-    check_complaints(&output, &NO_REMOTE_FLUSH)?;
+    check_order(&output, is_promised)
+}
+
+/// Checks that `ucx_fence` has found each pair of calls in order for which `is_promised` holds.
+pub fn check_order(
+    output: &str,
+    is_promised: impl Fn(&'static str, &'static str) -> bool,
+) -> Result<()> {
+    check_complaints(output, &NO_REMOTE_FLUSH)?;
     for first in CALLS {
         for second in CALLS
             .into_iter()
             .filter(|second| is_promised(first, second))
         {
-            shows(&output, &[&format!("{first} then {second}: in order")])?;
+            shows(output, &[&format!("{first} then {second}: in order")])?;
         }
     }
     Ok(())
