@@ -10,12 +10,12 @@ use cnuas_guest_init::rdma_devices::{
 };
 use memchr::memmem;
 
-use crate::Tally;
+use crate::RequestCounts;
 
 const NAMES: [&str; 3] = ["rxe0", "cnuas1", "cnuas10"];
 
-pub fn run(input: &[u8]) -> Tally {
-    let mut tally = Tally::default();
+pub fn run(input: &[u8]) -> RequestCounts {
+    let mut tally = RequestCounts::default();
     for name in NAMES {
         let result = find_index(input, name);
         tally.count(result.is_ok());
