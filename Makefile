@@ -117,6 +117,7 @@ lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
 lint-host: sdk
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
+	$(CARGO) check --locked --package cnuas-provider --config 'build.rustc="/usr/bin/rustc"'
 	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" \
 		.ci cnuas_common debian examples scripts tests | xargs shellcheck --external-sources'
 
