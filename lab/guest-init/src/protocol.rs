@@ -29,6 +29,9 @@ const MAX_PAYLOAD_BYTES: usize = 128 * 1024;
 /// Tells one command's messages from another's.
 pub type Channel = u64;
 
+/// The channel of the relay's own pings, which no job has.
+pub const PING_CHANNEL: Channel = 0;
+
 /// A terminal's size in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WindowSize {
@@ -69,7 +72,7 @@ pub enum Request {
 /// A message from the guest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
-    /// Answers [`Request::Ping`].
+    /// Answers [`Request::Ping`]. The agent also sends one on [`PING_CHANNEL`] as it starts each job.
     Pong,
     /// A chunk of standard output, or of the terminal's.
     Stdout(Vec<u8>),

@@ -18,7 +18,7 @@ use anyhow::Result;
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 
-use crate::protocol::{Channel, Decoder, Message, Reply, Request};
+use crate::protocol::{Channel, Decoder, Message, Reply, Request, PING_CHANNEL};
 use login::Login;
 use running::{Process, RunningJob};
 
@@ -103,7 +103,12 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
                 match request {
                     Request::Ping => self.host.write_all(&Reply::Pong.frame(channel))?,
                     Request::Run(job) => match RunningJob::start(&job, self.launcher) {
-                        Ok(running) => closed.extend(self.jobs.insert(channel, running)),
+                        Ok(running) => {
+                            closed.extend(self.jobs.insert(channel, running));
+                            // A slow guest can take minutes to start hundreds of jobs, and the
+                            // host's pings wait behind them. So each start gives a sign of life.
+                            self.host.write_all(&Reply::Pong.frame(PING_CHANNEL))?;
+                        }
                         Err(error) => {
                             let reply = Reply::Failed(format!("cannot start a process: {error}"));
                             self.host.write_all(&reply.frame(channel))?;
@@ -146,5 +151,42 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
         let processes = jobs.into_iter().map(RunningJob::into_process);
         self.abandoned
             .extend(processes.filter(|it| it.awaited().is_some()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+    use std::thread;
+
+    use super::*;
+    use crate::protocol::Job;
+
+    #[test]
+    fn starting_a_silent_job_gives_a_sign_of_life() {
+        let (mut host, guest) = UnixStream::pair().unwrap();
+        let agent = thread::spawn(|| {
+            let launcher = JobLauncher {
+                setsid: || Command::new("setsid"),
+                login: Box::new(|| Login::parse("root:x:0:0::/:/bin/sh", "")),
+            };
+            serve(guest, &launcher)
+        });
+        let run = Request::Run(Job::Command(vec!["cat".into()]));
+        let requests = [run.frame(1), run.frame(2), Request::Ping.frame(3)];
+        host.write_all(&requests.concat()).unwrap();
+
+        // The ping's own answer comes last, so this never waits in vain.
+        let mut channels = Vec::new();
+        let mut decoder = Decoder::default();
+        while channels.last() != Some(&3) {
+            match decoder.take::<Reply>().unwrap() {
+                Some((channel, _)) => channels.push(channel),
+                None => decoder.read_from(&host).unwrap(),
+            }
+        }
+        assert_eq!(channels, [PING_CHANNEL, PING_CHANNEL, 3]);
+        drop(host);
+        agent.join().unwrap().unwrap_err();
     }
 }

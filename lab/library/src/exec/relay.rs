@@ -15,7 +15,9 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use cnuas_guest_init::protocol::{Channel, Decoder, Message, Reply, Request, CHUNK_BYTES, WINDOW};
+use cnuas_guest_init::protocol::{
+    Channel, Decoder, Message, Reply, Request, CHUNK_BYTES, PING_CHANNEL, WINDOW,
+};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 
@@ -29,8 +31,6 @@ const MAX_QUEUE_BYTES: usize = 2 * WINDOW * CHUNK_BYTES;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// Missed pings are counted. A deadline would expire while the host is suspended.
 const MAX_MISSED_PINGS: u32 = 24;
-/// The channel of the relay's own pings.
-const OWN_CHANNEL: Channel = 0;
 
 /// Runs the relay. The process's working folder is the guest's, and its standard input is the
 /// socket on which clients connect.
@@ -84,7 +84,7 @@ impl RelayPeer {
 
     /// Tells a client why its connection is about to end.
     fn dismiss(mut self, reason: String) {
-        self.queue.extend(Reply::Failed(reason).frame(OWN_CHANNEL));
+        self.queue.extend(Reply::Failed(reason).frame(PING_CHANNEL));
         self.flush();
     }
 }
@@ -108,7 +108,7 @@ impl Relay {
             listener,
             guest: RelayPeer::new(guest)?,
             clients: BTreeMap::new(),
-            last_channel: OWN_CHANNEL,
+            last_channel: PING_CHANNEL,
             guest_has_spoken: false,
             guest_has_listened: false,
             missed_pings: 0,
@@ -147,7 +147,7 @@ impl Relay {
             "the guest has not answered for 2 minutes"
         );
         (self.guest_has_spoken, self.guest_has_listened) = (false, false);
-        self.guest.queue.extend(Request::Ping.frame(OWN_CHANNEL));
+        self.guest.queue.extend(Request::Ping.frame(PING_CHANNEL));
         Ok(())
     }
 
@@ -283,7 +283,7 @@ mod tests {
     #[test]
     fn a_guest_that_talks_and_never_listens_is_given_up() {
         let verdict = verdict_on(Duration::from_millis(1), |mut guest| {
-            while guest.write_all(&Reply::Pong.frame(OWN_CHANNEL)).is_ok() {}
+            while guest.write_all(&Reply::Pong.frame(PING_CHANNEL)).is_ok() {}
         });
         assert_eq!(verdict, "the guest has not answered for 2 minutes");
     }
