@@ -30,11 +30,11 @@ endif
 .PHONY: build help demo test test-host test-guest test-applications test-full test-debug fuzz bench plot \
 	lint lint-host lint-modules fmt sdk kernel lab-tools tools init modules provider manifest test-programs \
 	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean \
-	cargo-parts test-needs test-foreign-host
+	cargo-parts image test-needs test-foreign-host
 
 # One step fills the time in which another downloads, unpacks or links on a single core.
 build: sdk ## Build everything; the command is build/bin/cnuas
-	@$(MAKE) --no-print-directory --jobs OVERLAP=y cargo-parts modules manifest
+	@$(MAKE) --no-print-directory --jobs OVERLAP=y cargo-parts image modules manifest
 
 # cargo locks its folder, so these would only wait for each other.
 cargo-parts:
@@ -174,11 +174,14 @@ endif
 provider: sdk ## Build the rdma-core provider
 	$(SDK) make --no-print-directory -C provider install DESTDIR=/src/$(OVERLAY)
 
-manifest: kernel
+image: sdk
+	@scripts/build-image >/dev/null
+
+manifest: kernel image
 	@scripts/write-manifest $(KERNEL)
 
 test-programs: kernel
-	@CNUAS_KERNEL=$$(scripts/build-kernel $(KERNEL)) scripts/build-image python3-pyverbs >/dev/null
+	@scripts/build-image python3-pyverbs >/dev/null
 	$(TESTS_MAKE)
 
 # The command finds its manifest from its own path, which a symbolic link would not change.

@@ -3,7 +3,7 @@
 //! Real labs that this process starts through the lab library, and not through the command.
 
 use anyhow::{ensure, Context, Result};
-use cnuas_lab::{command_job, AccelChoice, CancelToken, Event, Guest, Host, Options};
+use cnuas_lab::{command_job, CancelToken, Event, Guest, Host, Options};
 use cnuas_tests::{built, wait_until, Listens};
 
 use crate::checks::count;
@@ -48,7 +48,7 @@ fn one_lab_goes_down_while_another_carries_rdma() -> Result<()> {
             nodes: Some(nodes),
             ..Options::default()
         })?;
-        anyhow::Ok(host.start(&name.parse()?, plan, AccelChoice::Auto, never, &drop)?)
+        anyhow::Ok(host.start(&name.parse()?, plan, never, &drop)?)
     };
     let (doomed, busy) = (start("doomed", 1)?, start("busy", 2)?);
     let [client, server] = &busy.lab().guests().try_into().ok().context("two guests")?;

@@ -118,10 +118,7 @@ fn start(name: &LabName, options: &Options) -> Result<(OwnedLab, CancelToken)> {
         }
         other => print_progress(other),
     };
-    Ok((
-        host()?.start(name, plan, options.accel, &cancel, &progress)?,
-        cancel,
-    ))
+    Ok((host()?.start(name, plan, &cancel, &progress)?, cancel))
 }
 
 /// `lab run`.

@@ -3,7 +3,9 @@
 //! Turns a user's command-line [`options`] and [`lab_file`] into the [`plan`] of a lab.
 
 pub mod adapter;
+pub mod kernel;
 pub mod lab_file;
 pub mod names;
 pub mod options;
 pub mod plan;
+pub mod root;

@@ -8,8 +8,11 @@ use std::str::FromStr;
 use anyhow::{ensure, Context, Error, Result};
 use clap::{value_parser, Args, ValueEnum};
 use cnuas_switch_settings::Mode;
+use serde::{Deserialize, Serialize};
 
 use crate::adapter::MAX_ADAPTERS;
+use crate::kernel::{self, KernelChoice};
+use crate::root::Root;
 
 /// The options of `lab up` and `lab run`.
 #[derive(Args, Default)]
@@ -32,6 +35,21 @@ pub struct Options {
     /// A folder to mount, writable, at /share in each guest
     #[arg(long, value_name = "DIR", value_parser = |text: &str| folder(Path::new(text)))]
     pub share: Option<PathBuf>,
+    /// The guests' root: the host's own, a folder, or an OCI image as skopeo names one
+    #[arg(long, value_name = "host|DIR|IMAGE", value_parser = here(Root::parse))]
+    pub root: Option<Root>,
+    /// The guests' kernel [default: standard]
+    #[arg(long, value_name = "standard|full|debug|SOURCE_DIR", value_parser = here(KernelChoice::parse))]
+    pub kernel: Option<KernelChoice>,
+    /// More Kconfig options, for a kernel that is built from SOURCE_DIR
+    #[arg(long, value_name = "FILE", value_parser = here(kernel::config_file))]
+    pub kernel_config: Option<PathBuf>,
+    /// Give each guest QEMU's gdb stub, on a socket in the lab's folder
+    #[arg(long)]
+    pub gdb: bool,
+    /// Let commands in the guests set the lab's faults
+    #[arg(long)]
+    pub guest_faults: bool,
     /// More Debian packages for the guests' image
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub packages: Vec<Package>,
@@ -41,9 +59,9 @@ pub struct Options {
     /// The RAM of each guest [default: 1G]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Memory>,
-    /// How QEMU runs the guests; auto takes KVM if a trial boot works
-    #[arg(long, default_value = "auto", ignore_case = true)]
-    pub accel: AccelChoice,
+    /// How QEMU runs the guests; auto takes KVM if a trial boot works [default: auto]
+    #[arg(long, ignore_case = true)]
+    pub accel: Option<AccelChoice>,
     /// More arguments for the guests' kernel, which override the lab's own
     #[arg(long, value_name = "TEXT", value_parser = kernel_arguments)]
     pub kernel_arguments: Option<String>,
@@ -61,14 +79,28 @@ pub struct Options {
     pub poll: bool,
 }
 
+/// Makes `parse` take relative paths from the working folder.
+fn here<T>(parse: fn(&str, &Path) -> Result<T>) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| parse(text, Path::new(".")).map_err(|cause| format!("{cause:#}"))
+}
+
 /// The values of `--accel`.
-#[derive(Clone, Copy, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "clap would list them in the help")]
 pub enum AccelChoice {
     #[default]
     Auto,
     Kvm,
     Tcg,
+}
+
+impl FromStr for AccelChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let choice = ValueEnum::from_str(text.trim(), true).ok();
+        choice.with_context(|| format!("{text:?} is not auto, kvm or tcg"))
+    }
 }
 
 /// A link layer, as the mode of the ports that carry it.
@@ -165,7 +197,7 @@ pub fn folder(path: &Path) -> Result<PathBuf> {
 
 /// Checks the value of `--kernel-arguments`. The lab adds arguments before and after it, and the
 /// kernel takes 2,048 bytes in all. An open quote or a `--` would swallow those that follow.
-fn kernel_arguments(text: &str) -> Result<String> {
+pub(crate) fn kernel_arguments(text: &str) -> Result<String> {
     let words: Vec<_> = text.split_whitespace().collect();
     let plain = |c: char| c.is_ascii_graphic() && c != '"' && c != '\'';
     ensure!(

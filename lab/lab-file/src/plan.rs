@@ -11,7 +11,10 @@ use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::adapter::AdapterPlan;
+use crate::kernel::KernelChoice;
 use crate::names::{GuestIndex, Name, PortName};
+use crate::options::AccelChoice;
+use crate::root::Root;
 
 /// The most switches in a lab.
 pub const MAX_SWITCHES: usize = 8;
@@ -27,6 +30,18 @@ pub struct Plan {
     pub guests: Vec<GuestPlan>,
     /// The folder that the guests see as `/share`.
     pub share: Option<PathBuf>,
+    /// The guests' root file system.
+    pub root: Root,
+    /// The guests' kernel.
+    pub kernel: KernelChoice,
+    /// A file of more Kconfig options, for a kernel that is built from the user's source.
+    pub kernel_config: Option<PathBuf>,
+    /// Whether each guest has QEMU's gdb stub.
+    pub gdb: bool,
+    /// Whether commands in the guests may set the lab's faults.
+    pub guest_faults: bool,
+    /// How QEMU is to run the guests.
+    pub accel: AccelChoice,
     /// The Debian packages to add to the guests' image.
     pub packages: Vec<String>,
     /// More arguments for the guests' kernel.

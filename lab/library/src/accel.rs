@@ -83,7 +83,13 @@ fn trial(startup: &Startup, image: &Path) -> Result<Accel> {
     let guest = Guest::new(lab, GuestPlan::plain(GuestIndex::FIRST));
     let process = guest.qemu();
     let arguments = r#"root=/dev/vda ro init=/bin/sh -- -c "echo trial-$((6 * 7)); sleep 60""#;
-    let mut command = qemu::machine(startup.manifest, Accel::Kvm, image, arguments);
+    let mut command = qemu::machine(
+        startup.manifest,
+        Accel::Kvm,
+        &startup.manifest.kernel,
+        image,
+        arguments,
+    );
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
     Log::at(guest.console_log()).start(lab)?;

@@ -18,18 +18,12 @@ use rustix::fs::FileType;
 use crate::error::{Context, WithKind};
 use crate::key::SshKey;
 use crate::lab::LabSettings;
-use crate::manifest::Manifest;
 use crate::{ErrorKind, Plan, Result};
 
 /// Writes the initramfs of the guest that `guest` describes to `path`.
-pub fn write(
-    path: &Path,
-    manifest: &Manifest,
-    lab: &LabSettings,
-    guest: &GuestSettings,
-) -> Result<()> {
+pub fn write(path: &Path, lab: &LabSettings, guest: &GuestSettings) -> Result<()> {
     let mut archive = CpioWriter(BufWriter::new(fs::File::create(path)?));
-    for tree in &manifest.overlays {
+    for tree in &lab.kernel.overlays {
         archive
             .add_tree("", tree)
             .context(format_args!("cannot pack {}", tree.display()))?;

@@ -172,12 +172,7 @@ impl Guest {
         let for_init = self
             .settings_for_init(&settings.plan)
             .context(&no_adapter)?;
-        archive::write(
-            &self.folder.join(qemu::ARCHIVE),
-            manifest,
-            settings,
-            &for_init,
-        )?;
+        archive::write(&self.folder.join(qemu::ARCHIVE), settings, &for_init)?;
         for log in [self.console_log(), self.progress_log()] {
             Log::at(log).start(&self.lab)?;
         }

@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Context, WithKind};
 use crate::fabric::SWITCH_TIMEOUT;
 use crate::files::{read_json, unless_absent, write_json};
+use crate::kernel::Kernel;
 use crate::key::SshKey;
 use crate::log::Log;
 use crate::owner::Ownership;
@@ -75,6 +76,7 @@ pub struct LabSettings {
     pub plan: Plan,
     pub accel: Accel,
     pub image: PathBuf,
+    pub kernel: Kernel,
     pub ssh_key: SshKey,
 }
 

@@ -26,6 +26,13 @@ pub struct Manifest {
     /// The image with no extra packages. If this is not set, the builder makes that image too.
     pub image: Option<PathBuf>,
     pub kernel: PathBuf,
+    /// An ext4 image with the kernel's `/usr/lib/modules` and `/boot`.
+    pub kernel_disk: PathBuf,
+    /// Builds the other kernels. Only a checkout has it.
+    pub kernel_builder: Option<Program>,
+    pub skopeo: Program,
+    /// One that can read a tarball.
+    pub mke2fs: Program,
     /// Trees that a guest lays over its root, in order.
     pub overlays: Vec<PathBuf>,
 }
@@ -62,7 +69,7 @@ impl Manifest {
     /// Fails if a part that every lab needs is not there.
     pub fn check(&self) -> Result<()> {
         let programs = [&self.qemu, &self.virtiofsd, &self.switch];
-        let files = self.image.iter().chain([&self.kernel]);
+        let files = self.image.iter().chain([&self.kernel, &self.kernel_disk]);
         let files = files.chain(&self.overlays);
         let paths = programs.map(Program::path).into_iter();
         for path in paths.chain(files.map(PathBuf::as_path)) {

@@ -29,6 +29,8 @@ pub const PROGRESS: &str = "progress.pipe";
 pub const ARCHIVE: &str = "boot.cpio";
 /// A socket that leads to the guest's agent.
 pub const AGENT_SOCKET: &str = "agent.sock";
+/// The socket of QEMU's gdb stub.
+pub const GDB_SOCKET: &str = "gdb.sock";
 /// The socket of the guest's virtiofsd.
 pub const SHARE_SOCKET: &str = "share.sock";
 
@@ -44,7 +46,13 @@ const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 no_timer_check
 const EMULATED_SHARE_ARGUMENTS: &str = "init_on_alloc=1";
 
 /// A machine that has `image` as its disk. `arguments` end the kernel's command line.
-pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, arguments: &str) -> Command {
+pub fn machine(
+    manifest: &Manifest,
+    accel: Accel,
+    kernel: &Path,
+    image: &Path,
+    arguments: &str,
+) -> Command {
     let mut qemu = manifest.qemu.command();
     qemu.args(["-nodefaults", "-no-user-config", "-display", "none"]);
     qemu.args(["-machine", "q35,sata=off,smbus=off"]);
@@ -53,7 +61,7 @@ pub fn machine(manifest: &Manifest, accel: Accel, image: &Path, arguments: &str)
         // A fifth level of page tables would slow each emulated TLB miss.
         Accel::Tcg => ["-accel", "tcg", "-cpu", "max,la57=off"],
     });
-    qemu.arg("-kernel").arg(&manifest.kernel);
+    qemu.arg("-kernel").arg(kernel);
     let more = match accel {
         Accel::Kvm => String::new(),
         Accel::Tcg => {
@@ -87,7 +95,11 @@ pub fn guest(
     adapters: &[Attached],
 ) -> Command {
     let LabSettings {
-        plan, accel, image, ..
+        plan,
+        accel,
+        image,
+        kernel,
+        ..
     } = settings;
     let for_share = match (accel, &plan.share) {
         (Accel::Tcg, Some(_)) => EMULATED_SHARE_ARGUMENTS,
@@ -97,7 +109,11 @@ pub fn guest(
         "{for_share} {} rdinit={UPPER_LAYER}{PROGRAM}",
         plan.kernel_arguments
     );
-    let mut qemu = machine(manifest, *accel, image, &arguments);
+    let mut qemu = machine(manifest, *accel, &kernel.image, image, &arguments);
+    add_disk(&mut qemu, "kernel", &kernel.disk);
+    if plan.gdb {
+        qemu.args(["-gdb", &format!("unix:{GDB_SOCKET},server=on,wait=off")]);
+    }
     qemu.args(["-initrd", ARCHIVE]);
     qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
     qemu.args(["-smp", &guest.cpus.to_string()]);

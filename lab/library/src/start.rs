@@ -2,17 +2,13 @@
 
 //! Starting a lab, or one of its guests. A start that fails undoes itself.
 
-use std::io::{self, Read};
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-use std::{mem, slice, thread};
+use std::{mem, slice};
 
 use cnuas_lab_file::plan::switch_guid;
-use fs_err as fs;
 
-use crate::error::{Context, WithKind};
+use crate::error::Context;
 use crate::exec::AgentConnector;
 use crate::files::{log_tail, read_log};
 use crate::guest::BOOT_TIMEOUT;
@@ -20,8 +16,8 @@ use crate::key::SshKey;
 use crate::lab::LabSettings;
 use crate::manifest::{Manifest, REBUILD};
 use crate::shortage::{self, Shortage};
-use crate::{accel, memory, qemu_support};
-use crate::{AccelChoice, CancelToken, ErrorKind, Guest, Host, Lab, LabName, OwnedLab, Plan};
+use crate::{accel, kernel, memory, qemu_support, root};
+use crate::{CancelToken, Guest, Host, Lab, LabName, OwnedLab, Plan};
 use crate::{Progress, ProgressSink, Result};
 
 const DAEMON_START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,7 +28,6 @@ impl Host {
         &self,
         name: &LabName,
         plan: Plan,
-        accel: AccelChoice,
         cancel: &CancelToken,
         progress: ProgressSink,
     ) -> Result<OwnedLab> {
@@ -53,7 +48,7 @@ impl Host {
             cancel,
             progress,
         };
-        let Err(error) = startup.build_lab(plan, accel) else {
+        let Err(error) = startup.build_lab(plan) else {
             return Ok(owned);
         };
         // If the lab was taken down meanwhile, that is the cause of whatever has failed.
@@ -70,7 +65,7 @@ impl Guest {
     /// Starts a guest that is down or dead, and returns once it is ready.
     pub fn up(&self, cancel: &CancelToken, progress: ProgressSink) -> Result<()> {
         let lab = self.lab();
-        let (manifest, settings) = (&Manifest::load(lab.host())?, lab.settings()?);
+        let (manifest, mut settings) = (&Manifest::load(lab.host())?, lab.settings()?);
         check_installation(manifest, &settings.plan)?;
         let startup = Startup {
             lab,
@@ -79,6 +74,8 @@ impl Guest {
             cancel,
             progress,
         };
+        // A guest starts with the kernel as it is now, so that a patch shows in a running lab.
+        settings.kernel = kernel::prepare(&startup, &settings.plan)?;
         let explain = |error| shortage::explain(error, Shortage::of(lab));
         self.power_on(manifest, &settings).map_err(explain)?;
         let booted = startup.await_boot(slice::from_ref(self)).map_err(explain);
@@ -128,14 +125,16 @@ impl Startup<'_> {
             .wait_until(limit, || self.check().and_then(|()| is_done()))
     }
 
-    fn build_lab(&self, plan: Plan, accel: AccelChoice) -> Result<()> {
-        let image = self.image(&plan.packages)?;
-        let accel = accel::choose(accel, self, &image)?;
+    fn build_lab(&self, plan: Plan) -> Result<()> {
+        let image = root::prepare(self, &plan)?;
+        let kernel = kernel::prepare(self, &plan)?;
+        let accel = accel::choose(plan.accel, self, &image)?;
         let ssh_key = SshKey::random()?;
         let settings = LabSettings {
             plan,
             accel,
             image,
+            kernel,
             ssh_key,
         };
         self.check()?;
@@ -155,47 +154,6 @@ impl Startup<'_> {
         let elapsed = start.elapsed();
         (self.progress)(Progress::LabReady { elapsed, accel });
         Ok(())
-    }
-
-    /// The path of an image that holds `packages`. Runs the image builder if need be.
-    fn image(&self, packages: &[String]) -> Result<PathBuf> {
-        if let (Some(image), []) = (&self.manifest.image, packages) {
-            return Ok(image.clone());
-        }
-        // The builder's messages go through a file. A pipe would close when the start is cancelled,
-        // and SIGPIPE would then kill the builder while it cleans up.
-        let path = self.lab.folder().join("image-builder.log");
-        let (writer, mut reader) = (fs::File::create(&path)?.into_file(), fs::File::open(&path)?);
-        let mut command = self.manifest.image_builder.command();
-        self.lab.id()?.mark(&mut command);
-        // In a process group of its own, the builder gets only the SIGTERM that removes the lab,
-        // and not the terminal's SIGINT as well.
-        command.args(packages).process_group(0);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(writer);
-        let builder = command.spawn().with_kind(ErrorKind::Installation);
-        let builder = builder.context("cannot run the image builder")?;
-        let waiter = thread::Builder::new().spawn(|| builder.wait_with_output())?;
-        self.wait_until(Duration::MAX, || {
-            let (has_ended, mut bytes) = (waiter.is_finished(), Vec::new());
-            if reader.read_to_end(&mut bytes)? > 0 {
-                (self.progress)(Progress::BuilderOutput(bytes));
-            }
-            Ok(has_ended)
-        })?;
-        let output = waiter
-            .join()
-            .map_err(|_| io::Error::other("a thread has panicked"))??;
-        match packages {
-            _ if output.status.success() => {}
-            [] => bail!(Installation, "cannot build the guests' image"),
-            _ => bail!(InvalidInput, "cannot build an image with those packages"),
-        }
-        Ok(String::from_utf8_lossy(&output.stdout)
-            .trim_end_matches('\n')
-            .into())
     }
 
     /// Starts the switches, sets them up and joins them, so that guests boot into a finished fabric.

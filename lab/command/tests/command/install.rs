@@ -97,6 +97,7 @@ impl Install {
         let mut manifest = json!({
             "image": "/dev/null",
             "kernel": "/dev/null",
+            "kernel_disk": "/dev/null",
             "overlays": [root.join("overlay")],
         });
         let defaults = [
@@ -104,6 +105,8 @@ impl Install {
             ("virtiofsd", HANGS),
             ("switch", SWITCH),
             ("image_builder", "exit 1"),
+            ("skopeo", "exit 1"),
+            ("mke2fs", "exit 1"),
         ];
         for &(name, script) in defaults.iter().chain(scripts) {
             let script = format!("{PREAMBLE}; {script}");

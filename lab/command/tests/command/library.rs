@@ -19,14 +19,13 @@ fn try_start(
     progress: ProgressSink,
 ) -> Result<OwnedLab> {
     let options = Options {
+        accel: Some(AccelChoice::Tcg),
         nodes: Some(1),
         no_driver: true,
         ..Options::default()
     };
     let (name, plan) = (name.parse().unwrap(), cnuas_lab::plan(&options)?);
-    cnuas
-        .host()
-        .start(&name, plan, AccelChoice::Tcg, cancel, progress)
+    cnuas.host().start(&name, plan, cancel, progress)
 }
 
 fn start(cnuas: &Install, name: &str) -> OwnedLab {

@@ -7,6 +7,7 @@
 
 mod adapters;
 mod ambiguous;
+mod lab_wide;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Read;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{anyhow, ensure, Context, Result};
 use cnuas_switch_settings::{PartitionKey, PortSettings, Text};
@@ -25,7 +26,7 @@ use toml::Spanned;
 
 use self::adapters::Adapters;
 use crate::names::{Name, PortName};
-use crate::options::{Cpus, LinkLayer, Memory, Options, Package};
+use crate::options::{AccelChoice, Cpus, LinkLayer, Memory, Options, Package};
 use crate::plan::Plan;
 
 /// The newest format that this release reads.
@@ -42,7 +43,18 @@ struct FileTable {
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
     packages: Vec<Text<Package>>,
-    share: Option<Spanned<PathBuf>>,
+    share: Option<Spanned<String>>,
+    root: Option<Spanned<String>>,
+    kernel: Option<Spanned<String>>,
+    kernel_config: Option<Spanned<String>>,
+    kernel_arguments: Option<Spanned<String>>,
+    accel: Option<Text<AccelChoice>>,
+    gdb: bool,
+    guest_faults: bool,
+    no_driver: bool,
+    virtio_link: bool,
+    adapter_threads: bool,
+    poll: bool,
     manager: ManagerTable,
     switch: Vec<Spanned<SwitchTable>>,
     uplink: Vec<Spanned<UplinkTable>>,

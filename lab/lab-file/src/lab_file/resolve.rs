@@ -11,10 +11,10 @@ use cnuas_switch_settings::{ManagerSettings, Members, Mode, Partition, PortSetti
 use cnuas_wire::Layer;
 use toml::Spanned;
 
-use super::{Adapters, Diagnostic, FileTable, GuestTable, PartitionTable, SwitchTable};
+use super::{lab_wide, Adapters, Diagnostic, FileTable, GuestTable, PartitionTable, SwitchTable};
 use crate::adapter::MAX_ADAPTERS;
 use crate::names::{GuestIndex, Name, PortName};
-use crate::options::{self, LinkLayer, Options};
+use crate::options::{LinkLayer, Options};
 use crate::plan::{
     reachable, GuestPlan, Plan, PortSelection, SwitchPlan, SwitchPort, MAX_SWITCHES,
 };
@@ -91,26 +91,7 @@ pub fn plan(
     planner.check_uplinks()?;
     planner.partitions()?;
 
-    let share = match (&options.share, &file.share) {
-        (None, Some(share)) => {
-            let path = options::folder(&folder.join(".").join(share.get_ref()));
-            let path = path.map_err(|cause| format!("cannot share this: {cause}"));
-            Some(path.at(share)?)
-        }
-        (share, _) => share.clone(),
-    };
-    let packages = file.packages.iter().map(|Text(package)| package);
-    let packages = packages.chain(&options.packages).map(|it| it.0.clone());
-    Ok(Plan {
-        share,
-        packages: packages.filter(|name| !name.is_empty()).collect(),
-        kernel_arguments: options.kernel_arguments.clone().unwrap_or_default(),
-        no_driver: options.no_driver,
-        virtio_link: options.virtio_link,
-        adapter_threads: options.adapter_threads,
-        poll: options.poll,
-        ..planner.plan
-    })
+    lab_wide::add(planner.plan, file, folder, options)
 }
 
 struct Planner<'a> {

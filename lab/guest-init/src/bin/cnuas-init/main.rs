@@ -8,7 +8,9 @@
 mod addresses;
 mod boot;
 mod devices;
+mod diagnosis;
 mod load;
+mod modprobe;
 mod netlink;
 mod power;
 mod progress;
@@ -41,10 +43,12 @@ fn main() -> ExitCode {
     let arguments: Vec<OsString> = words.collect();
     let result = match (&*name, arguments.as_slice()) {
         ("cnuas-load", arguments) => load::command(arguments),
+        ("modprobe", arguments) => modprobe::command(arguments),
         ("reboot", _) => power::request(power::PowerAction::Reboot),
         ("poweroff", _) => power::request(power::PowerAction::PowerOff),
         (_, [role]) if role == "agent" => server::run(),
         (_, [role, arguments @ ..]) if role == "setsid" => server::setsid(arguments),
+        (_, [role, arguments @ ..]) if role == "diagnose" => diagnosis::command(arguments),
         _ => Err(anyhow!("this program must be process 1")),
     };
     result.unwrap_or_else(|error| {

@@ -38,11 +38,13 @@ pub fn mount_devices() -> Result<()> {
     mount("devtmpfs", "/dev", "devtmpfs", MountFlags::empty(), c"")
 }
 
-/// Switches to the real root: an overlay of the initramfs's [`UPPER_LAYER`] on the read-only image.
+/// Switches to the real root: an overlay of the initramfs's [`UPPER_LAYER`] on the kernel's disk
+/// and the read-only image.
 pub fn switch() -> Result<()> {
     mount("/dev/vda", "/image", "ext4", MountFlags::RDONLY, c"")?;
+    mount("/dev/vdb", "/kernel", "ext4", MountFlags::RDONLY, c"")?;
     fs::create_dir("/work")?;
-    let layers = format!("lowerdir=/image,upperdir={UPPER_LAYER},workdir=/work");
+    let layers = format!("lowerdir=/kernel:/image,upperdir={UPPER_LAYER},workdir=/work");
     let layers = std::ffi::CString::new(layers)?;
     mount("root", "/new", "overlay", MountFlags::empty(), &layers)?;
     // Move the mount before the chroot. After a chroot alone, programs could neither make a user
