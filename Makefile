@@ -4,6 +4,7 @@
 
 SDK := scripts/sdk
 CARGO := $(SDK) cargo
+PYTHON := scripts/python-tools
 # With KERNEL=debug, all that depends on the guests' kernel is built in a folder of its own.
 KERNEL :=
 BUILD := build$(KERNEL:%=/%)
@@ -31,6 +32,7 @@ endif
 	lint lint-host lint-modules fmt sdk kernel lab-tools tools init modules provider manifest test-programs \
 	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean \
 	cargo-parts image test-needs test-foreign-host
+.PHONY: wheel lint-python
 
 # One step fills the time in which another downloads, unpacks or links on a single core.
 build: sdk ## Build everything; the command is build/bin/cnuas
@@ -109,10 +111,17 @@ deb: build ## Build the Debian packages into build/deb, and check them with lint
 		--changes-file=build/deb/cnuas.changes --changes-option=-ubuild/deb
 	$(SDK) lintian --allow-root --fail-on error build/deb/cnuas.changes
 
+WHEEL = build/wheel/cnuas-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-py3-none-any.whl
+
+wheel: sdk ## Build the Python package into build/wheel
+	@rm -rf build/wheel
+	@$(PYTHON) flit_core.wheel --outdir build/wheel lab/python
+	@test -f $(WHEEL) || { echo "error: give lab/python/pyproject.toml the version in Cargo.toml" >&2; exit 1; }
+
 plot: sdk ## Draw the plot of docs/lessons.md again
 	$(CARGO) run --locked --quiet --package cnuas-simulation --example plot -- docs/incast.svg
 
-lint: lint-host lint-modules ## Run rustfmt, Clippy and shellcheck
+lint: lint-host lint-python lint-modules ## Run rustfmt, Clippy, shellcheck, ruff and mypy
 
 lint-host: sdk
 	$(CARGO) fmt --all --check
@@ -121,11 +130,17 @@ lint-host: sdk
 	$(SDK) sh -c 'grep -rlE "^(#!/bin/(ba)?sh|# shellcheck shell=)" \
 		.ci cnuas_common debian examples scripts tests | xargs shellcheck --external-sources'
 
+lint-python: sdk
+	$(PYTHON) ruff format --check
+	$(PYTHON) ruff check
+	$(PYTHON) mypy --strict --cache-dir=build/mypy lab/python/src
+
 lint-modules: kernel
 	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt --check'
 	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 CNUAS_KUNIT=y KRUSTFLAGS=-Dwarnings modules
 
-fmt: sdk ## Format all Rust
+fmt: sdk ## Format all Rust and Python
+	$(PYTHON) ruff format
 	$(CARGO) fmt --all
 	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt'
 
