@@ -12,6 +12,7 @@
 pub mod agent;
 pub mod protocol;
 pub mod rdma_devices;
+pub mod root_settings;
 pub mod rotation;
 pub mod settings;
 

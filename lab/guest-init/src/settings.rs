@@ -46,6 +46,10 @@ pub struct GuestSettings {
     pub driver: bool,
     /// Whether there is a folder to mount at `/share`.
     pub share: bool,
+    /// Whether the root is the lab's own image, and not one that `--root` names.
+    pub standard_root: bool,
+    /// Whether commands in this guest may set the lab's faults.
+    pub guest_faults: bool,
 }
 
 impl fmt::Display for GuestSettings {
@@ -62,7 +66,9 @@ impl fmt::Display for GuestSettings {
         if let Some(address) = self.virtio_address {
             writeln!(f, "VIRTIO_ADDRESS={address}")?;
         }
-        writeln!(f, "DRIVER={}\nSHARE={}", self.driver, self.share)
+        writeln!(f, "DRIVER={}\nSHARE={}", self.driver, self.share)?;
+        writeln!(f, "STANDARD_ROOT={}", self.standard_root)?;
+        writeln!(f, "GUEST_FAULTS={}", self.guest_faults)
     }
 }
 
@@ -85,6 +91,8 @@ impl FromStr for GuestSettings {
             virtio_address: value("VIRTIO_ADDRESS").ok().map(str::parse).transpose()?,
             driver: value("DRIVER")?.parse()?,
             share: value("SHARE")?.parse()?,
+            standard_root: value("STANDARD_ROOT")?.parse()?,
+            guest_faults: value("GUEST_FAULTS")?.parse()?,
         })
     }
 }

@@ -23,7 +23,8 @@ use crate::manifest::Manifest;
 use crate::process::PidFile;
 use crate::shortage::Shortage;
 use crate::{archive, qemu, share};
-use crate::{CancelToken, Error, GuestPlan, Lab, Name, Plan, ProgressSink, Result, SwitchPort};
+use crate::{CancelToken, Error, GuestPlan, Lab, Name, Plan, ProgressSink, Result};
+use crate::{Root, SwitchPort};
 
 pub const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// How much nicer QEMU runs than the daemon. A guest that spins on its CQ is waiting for the daemon,
@@ -211,6 +212,8 @@ impl Guest {
             virtio_address: plan.virtio_link.then(|| self.plan.index.virtio_address()),
             driver: !plan.no_driver,
             share: plan.share.is_some(),
+            standard_root: plan.root == Root::Standard,
+            guest_faults: plan.guest_faults,
         })
     }
 
