@@ -6,9 +6,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use cnuas_lab::{LabName, Name, Options};
+use cnuas_lab::{LabName, Options};
 
-use crate::switch;
+use crate::{switch, vm};
 
 /// Starts and drives labs: guests with CnuasNIC adapters, joined by switches
 #[derive(Parser)]
@@ -31,7 +31,7 @@ pub enum CommandGroup {
     Lab(LabCommand),
     /// Use a lab's guests
     #[command(subcommand)]
-    Vm(VmCommand),
+    Vm(vm::VmCommand),
     /// Watch, set up and break a lab's switches
     Switch(switch::SwitchArguments),
     /// Check the installation and the labs
@@ -60,43 +60,6 @@ pub enum LabCommand {
     /// Stop a lab and remove all that it made
     Down,
     /// List your labs
-    List,
-}
-
-#[derive(Subcommand)]
-pub enum VmCommand {
-    /// Run a command as root, and exit as it did
-    Exec {
-        /// The guest's name, such as vm-a
-        vm: Name,
-        /// The command and its arguments
-        #[arg(required = true, last = true)]
-        command: Vec<OsString>,
-    },
-    /// Open a terminal
-    Shell {
-        /// The guest's name, such as vm-a
-        vm: Name,
-    },
-    /// Print the serial log
-    Console {
-        /// The guest's name, such as vm-a
-        vm: Name,
-        /// Go on printing until the guest stops
-        #[arg(short, long)]
-        follow: bool,
-    },
-    /// Start a guest that is down
-    Up {
-        /// The guest's name, such as vm-a
-        vm: Name,
-    },
-    /// Cut a guest's power
-    Down {
-        /// The guest's name, such as vm-a
-        vm: Name,
-    },
-    /// List the guests
     List,
 }
 

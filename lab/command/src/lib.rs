@@ -10,6 +10,7 @@ mod listing;
 mod roster;
 mod switch;
 mod system;
+mod vm;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -17,9 +18,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use cnuas_lab::{helpers, CancelToken, ErrorKind, Host, Lab, LabName, Options, OwnedLab, Progress};
+use cnuas_lab::{helpers, CancelToken, ErrorKind, Host, LabName, Options, OwnedLab, Progress};
 
-use cli::{Cli, CommandGroup, LabCommand, SystemCommand, VmCommand};
+use cli::{Cli, CommandGroup, LabCommand, SystemCommand};
 
 /// The command line, for the manual pages and the shells' completions.
 pub fn command() -> clap::Command {
@@ -77,30 +78,13 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
             }
         }
         CommandGroup::Lab(LabCommand::List) => roster::labs(&host()?, json)?,
-        CommandGroup::Vm(command) => return vm(&host()?.lab(name)?, command, json),
+        CommandGroup::Vm(command) => return vm::run(&host()?.lab(name)?, command, json),
         CommandGroup::Switch(arguments) => switch::run(&host()?, name, arguments, json)?,
         CommandGroup::System(SystemCommand::Health) => return system::health(&host()?, only, json),
         CommandGroup::System(SystemCommand::Inventory) => system::inventory(&host()?, only, json)?,
         CommandGroup::System(SystemCommand::Versions) => system::versions(&host()?, only, json)?,
         CommandGroup::Relay => helpers::run_relay()?,
         CommandGroup::Logger { path } => helpers::run_log_writer(&path)?,
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn vm(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
-    match command {
-        VmCommand::Exec { vm, command } => {
-            return exec::run(&lab.guest(&vm)?, cnuas_lab::command_job(command)?)
-        }
-        VmCommand::Shell { vm } => return exec::shell(&lab.guest(&vm)?),
-        VmCommand::Console { vm, follow } => {
-            let (guest, never) = (lab.guest(&vm)?, CancelToken::default());
-            guest.copy_console(&mut io::stdout(), follow, &never, &print_progress)?;
-        }
-        VmCommand::Up { vm } => lab.guest(&vm)?.up(&interrupt::catch()?, &print_progress)?,
-        VmCommand::Down { vm } => lab.guest(&vm)?.down()?,
-        VmCommand::List => roster::guests(lab, json)?,
     }
     Ok(ExitCode::SUCCESS)
 }
