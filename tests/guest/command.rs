@@ -18,6 +18,7 @@ pub fn add(suite: &mut Suite) {
         exec_runs_several_at_once_and_ends_with_its_caller,
     );
     suite.add(Setup::Plain, exec_gives_a_logins_environment);
+    suite.add(Setup::Plain, exec_takes_variables_a_folder_and_all_guests);
     suite.add(Setup::Plain, exec_clears_256_killed_commands);
     suite.add(Setup::Plain, the_agent_serves_nobody_in_the_guest);
     suite.add(Setup::Plain, the_log_of_sshd_is_bounded);
@@ -118,6 +119,15 @@ fn exec_gives_a_logins_environment(lab: &Lab) -> Result<()> {
         /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin, 0022 unlimited 1024 524288\n\
         SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n0\n1\n2\n3\n";
     ensure!(printed == expected, "{printed}");
+    Ok(())
+}
+
+fn exec_takes_variables_a_folder_and_all_guests(lab: &Lab) -> Result<()> {
+    let mut command = lab.host().cnuas("vm exec --all -e A=b -w ../tmp -- sh -c");
+    let printed = Process::start(command.arg("echo $A $(pwd) $(uname -n)"))?.succeed()?;
+    shows(&printed, &["vm-a: b /tmp vm-a", "vm-b: b /tmp vm-b"])?;
+    let output = lab.host().attempt("vm exec -w /no/such vm-a -- true")?;
+    output.exited_with(126)?.complained_of("cannot enter /no/such")?;
     Ok(())
 }
 

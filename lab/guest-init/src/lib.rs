@@ -10,11 +10,14 @@
 //! ```
 
 pub mod agent;
+pub mod job;
 pub mod protocol;
 pub mod rdma_devices;
 pub mod root_settings;
 pub mod rotation;
 pub mod settings;
+pub mod stdio;
+pub mod terminal;
 
 /// Where the program is in a guest.
 pub const PROGRAM: &str = "/usr/lib/cnuas/init";

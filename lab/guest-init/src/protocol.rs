@@ -9,11 +9,11 @@
 //! Each side therefore has room for all that can arrive, and never stops reading the stream. A
 //! command whose output nobody reads holds up no other command.
 
-use std::ffi::OsString;
 use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{bail, ensure, Result};
+
+use crate::job::{Job, WindowSize};
 
 /// The agent's TCP port. Only root can listen on it.
 pub const PORT: u16 = 23;
@@ -21,34 +21,15 @@ pub const PORT: u16 = 23;
 pub const CHUNK_BYTES: usize = 32 * 1024;
 /// How many chunks may be unacknowledged.
 pub const WINDOW: usize = 4;
-/// The most that a command's arguments may take, counting one more byte for each.
-pub const MAX_COMMAND_BYTES: usize = 100_000;
 
-const MAX_PAYLOAD_BYTES: usize = 128 * 1024;
+/// Enough for a job with the longest command and the largest environment.
+const MAX_PAYLOAD_BYTES: usize = 512 * 1024;
 
 /// Tells one command's messages from another's.
 pub type Channel = u64;
 
 /// The channel of the relay's own pings, which no job has.
 pub const PING_CHANNEL: Channel = 0;
-
-/// A terminal's size in characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WindowSize {
-    /// The height.
-    pub rows: u16,
-    /// The width.
-    pub columns: u16,
-}
-
-/// What to run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Job {
-    /// A program and its arguments, with a pipe for each stream. With none, root's login shell.
-    Command(Vec<OsString>),
-    /// Root's login shell on a terminal of this size and type (the value of `TERM`).
-    Terminal(WindowSize, OsString),
-}
 
 /// A message from the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,38 +91,13 @@ pub trait Message: Sized {
     }
 }
 
-impl WindowSize {
-    fn write(self, out: &mut Vec<u8>) {
-        out.extend(
-            [self.rows, self.columns]
-                .map(u16::to_le_bytes)
-                .as_flattened(),
-        );
-    }
-
-    fn from_bytes([a, b, c, d]: [u8; 4]) -> Self {
-        Self {
-            rows: u16::from_le_bytes([a, b]),
-            columns: u16::from_le_bytes([c, d]),
-        }
-    }
-}
-
 impl Message for Request {
     fn write_payload(&self, out: &mut Vec<u8>) -> u8 {
         match self {
             Self::Ping => b'p',
-            Self::Run(Job::Command(words)) => {
-                for word in words {
-                    out.extend_from_slice(word.as_bytes());
-                    out.push(0);
-                }
-                b'c'
-            }
-            Self::Run(Job::Terminal(size, name)) => {
-                size.write(out);
-                out.extend_from_slice(name.as_bytes());
-                b't'
+            Self::Run(job) => {
+                job.write(out);
+                b'j'
             }
             Self::Input(data) => {
                 out.extend_from_slice(data);
@@ -150,7 +106,7 @@ impl Message for Request {
             Self::InputEnd => b'e',
             Self::OutputTaken => b'a',
             Self::Resize(size) => {
-                size.write(out);
+                out.extend(size.to_bytes());
                 b'r'
             }
             Self::Close => b'x',
@@ -158,19 +114,9 @@ impl Message for Request {
     }
 
     fn parse(kind: u8, payload: &[u8]) -> Result<Self> {
-        let word = |bytes: &[u8]| OsString::from_vec(bytes.to_vec());
         Ok(match (kind, payload) {
             (b'p', []) => Self::Ping,
-            (b'c', []) => Self::Run(Job::Command(Vec::new())),
-            (b'c', [words @ .., 0]) => Self::Run(Job::Command(
-                words.split(|&byte| byte == 0).map(word).collect(),
-            )),
-            (b't', _) => {
-                let (size, name) = payload
-                    .split_first_chunk()
-                    .context("a terminal has no size")?;
-                Self::Run(Job::Terminal(WindowSize::from_bytes(*size), word(name)))
-            }
+            (b'j', _) => Self::Run(Job::parse(payload)?),
             (b'i', _) => Self::Input(chunk(payload)?),
             (b'e', []) => Self::InputEnd,
             (b'a', []) => Self::OutputTaken,
@@ -270,12 +216,16 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsString;
+    use std::os::unix::ffi::OsStringExt;
+
     use super::*;
+    use crate::job::Program;
 
     #[test]
     fn every_byte_of_every_argument_survives_however_the_stream_is_cut() {
         let every_byte = OsString::from_vec((1..=255).collect());
-        let request = Request::Run(Job::Command(vec!["".into(), every_byte, "".into()]));
+        let request = Request::Run(Program::Words(vec!["".into(), every_byte, "".into()]).into());
         let stream = [request.frame(7), Request::Close.frame(u64::MAX)].concat();
         for size in 1..=stream.len() {
             let (mut decoder, mut messages) = (Decoder::default(), Vec::new());

@@ -62,7 +62,7 @@ mod summary;
 
 pub use accel::Accel;
 pub use cancel::CancelToken;
-pub use cnuas_guest_init::protocol::{Job, WindowSize};
+pub use cnuas_guest_init::job::{Job, JobEnvironment, Program, WindowSize};
 pub use cnuas_lab_file::kernel::KernelChoice;
 pub use cnuas_lab_file::names::{LabName, Name, PortName};
 pub use cnuas_lab_file::options::{AccelChoice, Options};
@@ -70,7 +70,7 @@ pub use cnuas_lab_file::plan::{GuestPlan, Plan, SwitchPort};
 pub use cnuas_lab_file::root::Root;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, Events};
-pub use exec::{command_job, JobEvent, JobInput, JobOutcome, RunningJob};
+pub use exec::{command_job, command_job_in, JobEvent, JobInput, JobOutcome, RunningJob};
 pub use fabric::{Fabric, NamedPartition, OnSwitch, OutsideAdapter, Switch, SwitchCapture};
 pub use guest::{Guest, GuestState};
 pub use health::HealthCheck;

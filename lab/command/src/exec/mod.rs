@@ -2,8 +2,9 @@
 
 //! `vm exec`, `vm shell` and the command of `lab run`.
 
+mod all;
 mod streams;
-mod terminal;
+mod variables;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -11,13 +12,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{anyhow, Result};
-use cnuas_lab::{CancelToken, Guest, Job, RunningJob};
+pub use cnuas_guest_init::stdio::STATUS_UNKNOWN;
+use cnuas_guest_init::terminal::{self, RawMode};
+use cnuas_lab::{CancelToken, Guest, Job, Program, RunningJob};
 
 use crate::interrupt;
-use terminal::RawMode;
-
-/// Our exit status when the job's own is unknown, as with `ssh`.
-pub const STATUS_UNKNOWN: u8 = 255;
+pub use all::run_on_all;
+pub use variables::VariableOptions;
 
 /// Runs a job on this process's standard streams, and returns its status.
 pub fn run(guest: &Guest, job: Job) -> Result<ExitCode> {
@@ -31,16 +32,17 @@ pub fn run_until_cancelled(guest: &Guest, job: Job, cancel: &CancelToken) -> Res
 
 /// `vm shell`. If standard input is no terminal, the shell reads its commands from there.
 pub fn shell(guest: &Guest) -> Result<ExitCode> {
+    let login_shell = Program::Words(Vec::new());
     if !io::stdin().is_terminal() {
-        return run(guest, Job::Command(Vec::new()));
+        return run(guest, login_shell.into());
     }
     // Catch signals, so that the terminal's mode is put back after one too.
     let cancel = interrupt::catch()?;
     let size = terminal::size();
-    let job = guest.start_job(terminal::login_shell(size), &cancel)?;
+    let job = guest.start_job(terminal::job(login_shell, size), &cancel)?;
     let _raw_mode = RawMode::enter()?;
     let input = job.input();
-    thread::Builder::new().spawn(move || terminal::report_resizes(size, &input))?;
+    thread::Builder::new().spawn(move || terminal::report_resizes(size, |size| input.resize(size)))?;
     carry_until_cancelled(job, &cancel)
 }
 

@@ -4,24 +4,19 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Subcommand;
-use cnuas_lab::{CancelToken, Lab, Name};
+use clap::{Args, Subcommand};
+use cnuas_lab::{CancelToken, JobEnvironment, Lab, Name};
 
 use crate::{exec, interrupt, print_progress, roster};
 
 #[derive(Subcommand)]
 pub enum VmCommand {
     /// Run a command as root, and exit as it did
-    Exec {
-        /// The guest's name, such as vm-a
-        vm: Name,
-        /// The command and its arguments
-        #[arg(required = true, last = true)]
-        command: Vec<OsString>,
-    },
+    Exec(ExecArguments),
     /// Open a terminal
     Shell {
         /// The guest's name, such as vm-a
@@ -49,11 +44,27 @@ pub enum VmCommand {
     List,
 }
 
+#[derive(Args)]
+pub struct ExecArguments {
+    /// The guest's name, such as vm-a
+    #[arg(required_unless_present = "all")]
+    vm: Option<Name>,
+    /// Run on every guest at once, with no input, and start each line with the guest's name
+    #[arg(long, conflicts_with = "vm")]
+    all: bool,
+    #[command(flatten)]
+    variables: exec::VariableOptions,
+    /// The command's working folder in the guest
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(required = true, last = true)]
+    command: Vec<OsString>,
+}
+
 pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
     match command {
-        VmCommand::Exec { vm, command } => {
-            return exec::run(&lab.guest(&vm)?, cnuas_lab::command_job(command)?)
-        }
+        VmCommand::Exec(arguments) => return execute(lab, arguments),
         VmCommand::Shell { vm } => return exec::shell(&lab.guest(&vm)?),
         VmCommand::Console { vm, follow } => {
             let (guest, never) = (lab.guest(&vm)?, CancelToken::default());
@@ -64,4 +75,16 @@ pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
         VmCommand::List => roster::guests(lab, json)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn execute(lab: &Lab, arguments: ExecArguments) -> Result<ExitCode> {
+    let environment = JobEnvironment {
+        variables: arguments.variables.variables(),
+        folder: arguments.workdir.unwrap_or_default(),
+    };
+    let job = cnuas_lab::command_job_in(environment, arguments.command)?;
+    match arguments.vm {
+        Some(vm) => exec::run(&lab.guest(&vm)?, job),
+        None => exec::run_on_all(&lab.guests(), &job),
+    }
 }

@@ -61,6 +61,67 @@ fn the_status_is_the_commands_own() {
 }
 
 #[test]
+fn variables_arrive_as_they_are_given_and_override_the_login() {
+    let cnuas = lab();
+    let mut command = cnuas.command(
+        r#"vm exec -e A=first --env 'A=a b=$c
+d' -e EMPTY= -e OWN -e ABSENT -e HOME=/h vm-a --
+        sh -c 'printf [%s] "$A" "${EMPTY-unset}" "$OWN" "${ABSENT-unset}" "${OTHER-unset}" "$HOME"'"#,
+    );
+    command.envs([("OWN", "mine"), ("OTHER", "private")]);
+    let printed = Outcome::of(command.env_remove("ABSENT")).stdout;
+    assert_eq!(printed, "[a b=$c\nd][][mine][unset][unset][/h]");
+    cnuas.fails("vm exec -e =b vm-a -- true", 2, &["has no name"]);
+}
+
+#[test]
+fn a_relative_working_folder_starts_at_the_logins() {
+    let cnuas = lab();
+    let expected = format!("{}\n", cnuas.file("share").display());
+    assert_eq!(cnuas.ok("vm exec -w ./share/ vm-a -- printenv PWD"), expected);
+    assert_eq!(cnuas.ok("vm exec -w bin/../share vm-a -- ls"), "cnuas\n");
+    assert_eq!(cnuas.ok("vm exec --workdir / vm-a -- pwd"), "/\n");
+}
+
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn all_guests_run_at_once_with_no_input_and_their_lines_stay_whole() {
+    let cnuas = Install::new(&[]);
+    cnuas.ok("lab up UP");
+    // Each guest starts a line, and ends it only after the other has started one too.
+    let script = "cat; printf 'one '; touch started.$$
+        until [ $(ls started.* | wc -l) = 2 ]; do sleep 0.01; done; echo $WORD; printf cut >&2";
+    let mut command = cnuas.command("vm exec --all -e WORD=line -- sh -c");
+    let outcome = Outcome::of(command.arg(script).stdin(File::open("/dev/zero").unwrap()));
+    assert_eq!(outcome.code, Some(0));
+    assert_eq!(sorted_lines(&outcome.stdout), ["vm-a: one line", "vm-b: one line"]);
+    assert_eq!(sorted_lines(&outcome.stderr), ["vm-a: cut", "vm-b: cut"]);
+
+    let mut endless = cnuas.command("vm exec --all -- yes");
+    let mut child = endless.stdout(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    assert_eq!(child.wait().unwrap().code(), Some(141));
+    cnuas.fails("vm exec --all vm-a -- true", 2, &["cannot be used with"]);
+    cnuas.fails("vm exec -- true", 2, &["VM"]);
+}
+
+#[test]
+fn the_status_of_all_guests_is_that_of_the_first_that_failed() {
+    let cnuas = Install::new(&[]);
+    cnuas.ok("lab up UP");
+    cnuas.ok("vm down vm-b");
+    let both = ["exited with 3 on vm-a", "vm-b: ", "it is down"];
+    cnuas.fails("vm exec --all -- sh -c 'exit 3'", 3, &both);
+    let outcome = cnuas.run("vm exec --all -- echo ran");
+    assert_eq!((outcome.code, &*outcome.stdout), (Some(255), "vm-a: ran\n"));
+}
+
+#[test]
 fn streams_arrive_whole_and_apart_even_through_descriptors_that_do_not_block() {
     let cnuas = lab();
     let data: Vec<u8> = (0..=250).cycle().take(3_000_000).collect();

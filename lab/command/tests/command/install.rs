@@ -297,7 +297,11 @@ fn real_agent(stream: UnixStream, prefix: PathBuf) {
     let prefix = prefix.into_os_string().into_string().unwrap();
     let login = move || Login::parse(&format!("root:::::{prefix}:"), &format!("PREFIX={prefix}"));
     let launcher = JobLauncher {
-        setsid: || Command::new("setsid"),
+        setsid: |folder| {
+            let mut command = Command::new("env");
+            command.arg("--chdir").arg(folder).arg("setsid");
+            command
+        },
         login: Box::new(login),
     };
     let _ = agent::serve(stream, &launcher);

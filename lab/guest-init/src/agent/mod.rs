@@ -5,6 +5,7 @@
 //! One thread serves all jobs of a connection. It blocks only in `poll` and in writes to the host.
 //! Those writes cannot block for long, because the relay always reads.
 
+mod launcher;
 pub mod login;
 mod running;
 mod sessions;
@@ -12,25 +13,14 @@ mod sessions;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
-use std::process::Command;
 
 use anyhow::Result;
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 
 use crate::protocol::{Channel, Decoder, Message, Reply, Request, PING_CHANNEL};
-use login::Login;
+pub use launcher::JobLauncher;
 use running::{Process, RunningJob};
-
-/// How the agent starts a job. Tests supply their own, to run the agent on the host.
-pub struct JobLauncher {
-    /// Makes a command that works like util-linux's `setsid [--ctty] -- PROGRAM…`. This takes a
-    /// separate program, because `fork` is unsafe and `posix_spawn` cannot set a controlling
-    /// terminal.
-    pub setsid: fn() -> Command,
-    /// Called for each job, so that a change to root's account or environment applies at once.
-    pub login: Box<dyn Fn() -> Login>,
-}
 
 /// Serves one connection until it ends, and then ends the jobs that came through it.
 pub fn serve(host: impl Read + Write + AsFd, launcher: &JobLauncher) -> Result<()> {
@@ -157,26 +147,28 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixStream;
+    use std::process::Command;
     use std::thread;
 
+    use super::login::Login;
     use super::*;
-    use crate::protocol::Job;
+    use crate::job::Program;
 
     #[test]
     fn starting_a_silent_job_gives_a_sign_of_life() {
         let (mut host, guest) = UnixStream::pair().unwrap();
         let agent = thread::spawn(|| {
             let launcher = JobLauncher {
-                setsid: || Command::new("setsid"),
+                setsid: |_| Command::new("setsid"),
                 login: Box::new(|| Login::parse("root:x:0:0::/:/bin/sh", "")),
             };
             serve(guest, &launcher)
         });
-        let run = Request::Run(Job::Command(vec!["cat".into()]));
+        let run = Request::Run(Program::Words(vec!["cat".into()]).into());
         let requests = [run.frame(1), run.frame(2), Request::Ping.frame(3)];
         host.write_all(&requests.concat()).unwrap();
 
-        // The ping's own answer comes last, so this never waits in vain.
+        // The ping's reply, on channel 3, comes last and ends the loop.
         let mut channels = Vec::new();
         let mut decoder = Decoder::default();
         while channels.last() != Some(&3) {

@@ -7,7 +7,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags};
@@ -17,7 +16,8 @@ use rustix::pty::{ioctl_tiocgptpeer, openpt, unlockpt, OpenptFlags};
 use rustix::termios::{tcsetwinsize, Winsize};
 
 use super::JobLauncher;
-use crate::protocol::{Job, Reply, Request, WindowSize, CHUNK_BYTES, WINDOW};
+use crate::job::{Job, WindowSize};
+use crate::protocol::{Reply, Request, CHUNK_BYTES, WINDOW};
 
 /// A child of the agent.
 pub struct Process {
@@ -74,6 +74,7 @@ pub struct RunningJob {
     process: Process,
     /// With a terminal, `stdin` and `stdout` are both its master, and there is no `stderr`.
     has_terminal: bool,
+    outlives_client: bool,
     stdin: Option<File>,
     stdout: Option<File>,
     stderr: Option<File>,
@@ -86,25 +87,10 @@ pub struct RunningJob {
 
 impl RunningJob {
     pub fn start(job: &Job, launcher: &JobLauncher) -> io::Result<Self> {
-        let login = (launcher.login)();
-        let mut command = (launcher.setsid)();
-        command.env_clear().envs(&login.environment);
-        let home = Path::new(&login.home);
-        command.current_dir(if home.is_dir() { home } else { Path::new("/") });
-        let login_shell = ["--", &login.shell, "-l"];
-
-        let (process, streams) = match job {
-            Job::Command(words) => {
-                match words.is_empty() {
-                    true => command.args(login_shell),
-                    false => command.arg("--").args(words),
-                };
-                spawn_with_pipes(&mut command)?
-            }
-            Job::Terminal(size, name) => {
-                command.arg("--ctty").args(login_shell).env("TERM", name);
-                spawn_on_terminal(&mut command, *size)?
-            }
+        let mut command = launcher.command(job)?;
+        let (process, streams) = match job.terminal {
+            None => spawn_with_pipes(&mut command)?,
+            Some(size) => spawn_on_terminal(&mut command, size)?,
         };
         let [stdin, stdout, stderr] = streams.map(|stream| {
             // This cannot fail on an open descriptor. The job's own ends stay blocking.
@@ -113,7 +99,8 @@ impl RunningJob {
         });
         Ok(Self {
             process,
-            has_terminal: matches!(job, Job::Terminal(..)),
+            has_terminal: job.terminal.is_some(),
+            outlives_client: job.outlives_client,
             stdin,
             stdout,
             stderr,
@@ -215,10 +202,9 @@ impl RunningJob {
     }
 
     /// Begins to end a job whose client has gone, and returns the session that the caller must
-    /// kill. A job on a terminal is not killed: closing the terminal sends it SIGHUP, so `nohup`
-    /// works.
+    /// kill, if any.
     pub fn stop(&mut self) -> Option<Pid> {
-        if self.has_terminal {
+        if self.outlives_client {
             return None;
         }
         // Kill the process itself too, since it may not have called `setsid` yet.

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request};
+use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request, PING_CHANNEL};
 
 use crate::error::WithKind;
 use crate::files::listen;
@@ -118,7 +118,7 @@ impl<'a> AgentConnector<'a> {
         };
         socket.set_read_timeout(Some(STEP))?;
         // If the relay has closed the connection, the next read tells why.
-        let _ = socket.write_all(&Request::Ping.frame(0));
+        let _ = socket.write_all(&Request::Ping.frame(PING_CHANNEL));
         Ok(Some(AgentConnection {
             socket,
             decoder: Decoder::default(),

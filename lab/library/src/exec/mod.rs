@@ -12,31 +12,33 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 
-use cnuas_guest_init::protocol::{Message, Reply, Request, CHUNK_BYTES, MAX_COMMAND_BYTES, WINDOW};
+use cnuas_guest_init::protocol::{Message, Reply, Request, CHUNK_BYTES, WINDOW};
 
 use self::connector::AgentConnection;
 pub use self::connector::AgentConnector;
-use crate::{CancelToken, Guest, Job, Result, WindowSize};
+use crate::error::WithKind;
+use crate::{CancelToken, ErrorKind, Guest, Job, JobEnvironment, Program, Result, WindowSize};
 
 /// The most output that [`Guest::run`] collects.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 /// The job that runs a program with its arguments. Fails if `words` are too long.
 pub fn command_job(words: impl IntoIterator<Item: Into<OsString>>) -> Result<Job> {
-    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
-    let bytes: usize = words.iter().map(|word| word.len() + 1).sum();
-    let bytes = bytes.saturating_sub(1);
-    ensure!(
-        bytes <= MAX_COMMAND_BYTES,
-        InvalidInput,
-        "the command is {bytes} bytes long and the limit is {MAX_COMMAND_BYTES}; pass data on standard input"
-    );
-    // The protocol ends each word with a zero byte.
-    let has_zero = words
-        .iter()
-        .any(|word| word.as_encoded_bytes().contains(&0));
-    ensure!(!has_zero, InvalidInput, "a command cannot hold a zero byte");
-    Ok(Job::Command(words))
+    command_job_in(JobEnvironment::default(), words)
+}
+
+/// Like [`command_job`], with variables and a working folder.
+pub fn command_job_in(
+    environment: JobEnvironment,
+    words: impl IntoIterator<Item: Into<OsString>>,
+) -> Result<Job> {
+    let words = words.into_iter().map(Into::into).collect();
+    let job = Job {
+        environment,
+        ..Program::Words(words).into()
+    };
+    job.check().with_kind(ErrorKind::InvalidInput)?;
+    Ok(job)
 }
 
 /// What a job has done.
@@ -64,6 +66,7 @@ pub struct JobOutcome {
 impl Guest {
     /// Starts `job` as root. If the guest is booting, waits for it first.
     pub fn start_job(&self, job: Job, cancel: &CancelToken) -> Result<RunningJob> {
+        job.check().with_kind(ErrorKind::InvalidInput)?;
         let connection = AgentConnector::new(self).wait(cancel)?;
         let socket = Arc::new(Mutex::new(connection.socket.try_clone()?));
         let (window, unacknowledged_input) = mpsc::sync_channel(WINDOW);
@@ -83,7 +86,12 @@ impl Guest {
         words: impl IntoIterator<Item: Into<OsString>>,
         cancel: &CancelToken,
     ) -> Result<JobOutcome> {
-        let mut job = self.start_job(command_job(words)?, cancel)?;
+        self.run_job(command_job(words)?, cancel)
+    }
+
+    /// Like [`Guest::run`], for any job.
+    pub fn run_job(&self, job: Job, cancel: &CancelToken) -> Result<JobOutcome> {
+        let mut job = self.start_job(job, cancel)?;
         job.input().close();
         let mut outcome = JobOutcome::default();
         loop {
@@ -102,7 +110,7 @@ impl Guest {
     }
 }
 
-/// A job in a guest. Dropping this kills the job, with all of its session.
+/// A job in a guest. Dropping this ends the job, as [`Job::outlives_client`] describes.
 pub struct RunningJob {
     connection: AgentConnection,
     input: JobInput,
@@ -193,6 +201,8 @@ impl JobInput {
 
 #[cfg(test)]
 mod tests {
+    use cnuas_guest_init::job::{MAX_COMMAND_BYTES, MAX_ENVIRONMENT_BYTES};
+
     use super::*;
 
     #[test]
@@ -206,6 +216,24 @@ mod tests {
     #[test]
     fn a_zero_byte_cannot_split_an_argument() {
         let error = command_job(["echo", "a\0b"]).unwrap_err();
-        assert_eq!(error.kind(), crate::ErrorKind::InvalidInput);
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
+
+    #[test]
+    fn a_variable_that_would_not_arrive_as_it_is_given_is_refused() {
+        let large = "x".repeat(MAX_ENVIRONMENT_BYTES);
+        for (name, value, complaint) in [
+            ("", "b", "not a variable's name"),
+            ("A=B", "c", "not a variable's name"),
+            ("A", "b\0C=d", "zero byte"),
+            ("A", &large, "the limit is 262144"),
+        ] {
+            let environment = JobEnvironment {
+                variables: vec![(name.into(), value.into())],
+                ..JobEnvironment::default()
+            };
+            let error = command_job_in(environment, ["true"]).unwrap_err();
+            assert!(error.to_string().contains(complaint), "{error}");
+        }
     }
 }

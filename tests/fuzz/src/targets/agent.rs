@@ -8,7 +8,8 @@
 use std::iter;
 
 use cnuas_guest_init::agent::login::Login;
-use cnuas_guest_init::protocol::{Decoder, Job, Message, Reply, Request, WindowSize};
+use cnuas_guest_init::job::{Job, JobEnvironment, Program, WindowSize};
+use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request};
 use cnuas_guest_init::settings::GuestSettings;
 
 use crate::RequestCounts;
@@ -48,8 +49,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let requests = [
         Request::Ping,
-        Request::Run(Job::Command(vec!["echo".into(), "".into()])),
-        Request::Run(Job::Terminal(size, "xterm".into())),
+        Request::Run(Program::Words(vec!["echo".into(), "".into()]).into()),
+        Request::Run(Job {
+            program: Program::ShellLine("echo $A".into()),
+            environment: JobEnvironment {
+                variables: vec![("A".into(), "b=c".into())],
+                folder: "/tmp".into(),
+            },
+            terminal: Some(size),
+            outlives_client: true,
+        }),
         Request::Input(b"input".into()),
         Request::InputEnd,
         Request::OutputTaken,

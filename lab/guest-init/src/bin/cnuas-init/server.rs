@@ -7,8 +7,9 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::thread;
+use std::{env, thread};
 
 use anyhow::{bail, Context, Result};
 use cnuas_guest_init::agent::login::Login;
@@ -28,9 +29,17 @@ const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 pub const USUAL_OPEN_FILES: u64 = 1024;
 const MOST_OPEN_FILES: u64 = 524_288;
 
+/// The statuses with which a shell exits when it cannot run a command.
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
 fn launcher() -> JobLauncher {
     JobLauncher {
-        setsid: || role("setsid"),
+        setsid: |folder| {
+            let mut command = role("setsid");
+            command.arg(folder);
+            command
+        },
         login: Box::new(Login::of_root),
     }
 }
@@ -83,28 +92,29 @@ pub fn run() -> Result<ExitCode> {
     }
 }
 
-/// `setsid [--ctty] -- PROGRAM…`: becomes PROGRAM, as the leader of a new session.
+/// `setsid FOLDER [--ctty] -- PROGRAM…`: becomes PROGRAM in FOLDER, as the leader of a new session.
 pub fn setsid(arguments: &[OsString]) -> Result<ExitCode> {
     process::setsid()?;
     limit_open_files(USUAL_OPEN_FILES)?;
-    let arguments = match arguments {
-        [option, rest @ ..] if option == "--ctty" => {
+    let (folder, program, arguments) = match arguments {
+        [folder, option, _separator, program, arguments @ ..] if option == "--ctty" => {
             ioctl_tiocsctty(io::stdin())?;
-            rest
+            (Path::new(folder), program, arguments)
         }
-        _ => arguments,
+        [folder, _separator, program, arguments @ ..] => (Path::new(folder), program, arguments),
+        _ => bail!("usage: setsid FOLDER [--ctty] -- PROGRAM [ARGUMENT...]"),
     };
-    let [_separator, program, arguments @ ..] = arguments else {
-        bail!("usage: setsid [--ctty] -- PROGRAM [ARGUMENT...]");
-    };
+    if let Err(error) = env::set_current_dir(folder) {
+        complain(format_args!("cannot enter {}: {error}", folder.display()));
+        return Ok(CANNOT_RUN.into());
+    }
     let error = Command::new(program).args(arguments).exec();
     let program = program.to_string_lossy();
-    // Exit as a shell does when it cannot run a command.
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
         complain(format_args!("{program}: command not found"));
-        127
+        NOT_FOUND
     } else {
         complain(format_args!("{program}: {error}"));
-        126
+        CANNOT_RUN
     }))
 }
