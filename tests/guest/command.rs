@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The `cnuas` command on a running lab.
 
+use std::fs;
+
 use anyhow::{ensure, Result};
 use cnuas_tests::{checkout, Host, Lab, Listens, Process};
 use serde_json::json;
@@ -20,6 +22,8 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, exec_gives_a_logins_environment);
     suite.add(Setup::Plain, exec_takes_variables_a_folder_and_all_guests);
     suite.add(Setup::Plain, exec_clears_256_killed_commands);
+    suite.add(Setup::Plain, cp_carries_a_tree_in_across_and_out);
+    suite.add(Setup::Plain, cp_names_what_failed_and_keeps_the_old_file);
     suite.add(Setup::Plain, the_agent_serves_nobody_in_the_guest);
     suite.add(Setup::Plain, the_log_of_sshd_is_bounded);
     suite.add(Setup::Plain, shell_gives_a_terminal);
@@ -127,7 +131,9 @@ fn exec_takes_variables_a_folder_and_all_guests(lab: &Lab) -> Result<()> {
     let printed = Process::start(command.arg("echo $A $(pwd) $(uname -n)"))?.succeed()?;
     shows(&printed, &["vm-a: b /tmp vm-a", "vm-b: b /tmp vm-b"])?;
     let output = lab.host().attempt("vm exec -w /no/such vm-a -- true")?;
-    output.exited_with(126)?.complained_of("cannot enter /no/such")?;
+    output
+        .exited_with(126)?
+        .complained_of("cannot enter /no/such")?;
     Ok(())
 }
 
@@ -146,6 +152,70 @@ fn exec_clears_256_killed_commands(lab: &Lab) -> Result<()> {
     // `sleep 0.03` is left out.
     lab.a()
         .wait_until("[ $(ps -C sleep -o args= | grep -cv 0.03) = 0 ]")
+}
+
+fn cp_carries_a_tree_in_across_and_out(lab: &Lab) -> Result<()> {
+    let folder = lab.host().scratch("cp-tree")?;
+    let on_host = |script| {
+        let mut shell = lab.host().command("sh");
+        shell
+            .env("CNUAS", checkout("build/bin/cnuas"))
+            .current_dir(&folder);
+        Process::start(shell.args(["-ec", script]))?.succeed()
+    };
+    on_host(
+        r#"mkdir -p tree/empty; head -c 1000003 /dev/urandom >'tree/a b'; chmod 751 'tree/a b'
+        ln -s 'a b' tree/link; touch -d 2001-02-03 tree/empty
+        "$CNUAS" vm cp tree vm-a:
+        "$CNUAS" vm cp vm-a:/root/tree vm-b:/tmp/copied
+        "$CNUAS" vm exec vm-b -- mknod /tmp/copied/device c 1 3
+        "$CNUAS" vm cp vm-b:/tmp/copied back 2>warning
+        "$CNUAS" vm cp vm-b:/proc/sys/kernel/hostname vm-b:/etc/os-release ."#,
+    )?;
+    lab.host()
+        .run("vm exec --all -- rm -rf /root/tree /tmp/copied")?;
+    let printed = on_host(
+        "list() { find $1 -mindepth 1 -printf '%P %y %m %T@ %l\n' | sort; }
+        diff -r tree back; list tree >listed; list back | diff listed -; cat warning hostname os-release",
+    )?;
+    shows(
+        &printed,
+        &[
+            "warning: vm-b: \"/tmp/copied/device\"",
+            "left out vm-b",
+            "Debian",
+        ],
+    )
+}
+
+fn cp_names_what_failed_and_keeps_the_old_file(lab: &Lab) -> Result<()> {
+    let folder = lab.host().scratch("cp-failure")?;
+    fs::write(folder.join("large"), vec![1; 4 << 20])?;
+    lab.a()
+        .run("mount -t tmpfs -o size=64k small /mnt; echo old >/mnt/large")?;
+    for (words, complaint) in [
+        (
+            "vm cp large vm-a:/mnt",
+            "vm-a: cannot write \"/mnt/large\": No space",
+        ),
+        (
+            "vm cp none vm-a:/mnt/large",
+            "cannot read \"none\": No such file",
+        ),
+        ("vm cp vm-a:/none large", "vm-a: cannot read \"/none\""),
+        (
+            "vm cp vm-b:/none vm-a:/mnt/large",
+            "vm-b: cannot read \"/none\"",
+        ),
+        ("vm cp vm-b:/bin/bash vm-a:/mnt/large", "vm-a: cannot write"),
+    ] {
+        let output = Process::start(lab.host().cnuas(words).current_dir(&folder))?.finish()?;
+        output.exited_with(1)?.complained_of(complaint)?;
+    }
+    let left = lab.a().run("ls -A /mnt; cat /mnt/large; umount /mnt")?;
+    ensure!(left == "large\nold\n", "{left}");
+    ensure!(fs::metadata(folder.join("large"))?.len() == 4 << 20);
+    Ok(())
 }
 
 /// An unprivileged user in the guest sends the agent a valid ping. The agent must close the

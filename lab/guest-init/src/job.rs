@@ -83,7 +83,10 @@ impl Job {
             "the command is {bytes} bytes long and the limit is {MAX_COMMAND_BYTES}; pass data on standard input"
         );
         let has_zero = |string: &OsString| string.as_bytes().contains(&0);
-        ensure!(!self.words().iter().any(has_zero), "a command cannot hold a zero byte");
+        ensure!(
+            !self.words().iter().any(has_zero),
+            "a command cannot hold a zero byte"
+        );
 
         for (name, _) in &self.environment.variables {
             let is_name = !name.is_empty() && !name.as_bytes().contains(&b'=');
@@ -95,7 +98,10 @@ impl Job {
             bytes <= MAX_ENVIRONMENT_BYTES,
             "the variables take {bytes} bytes and the limit is {MAX_ENVIRONMENT_BYTES}"
         );
-        ensure!(!strings.iter().any(has_zero), "a variable or a folder cannot hold a zero byte");
+        ensure!(
+            !strings.iter().any(has_zero),
+            "a variable or a folder cannot hold a zero byte"
+        );
         Ok(())
     }
 

@@ -10,6 +10,7 @@
 //! ```
 
 pub mod agent;
+pub mod copy;
 pub mod job;
 pub mod protocol;
 pub mod rdma_devices;

@@ -160,7 +160,7 @@ impl Message for Reply {
     }
 }
 
-fn chunk(payload: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn chunk(payload: &[u8]) -> Result<Vec<u8>> {
     let length = payload.len();
     ensure!(
         (1..=CHUNK_BYTES).contains(&length),
@@ -189,6 +189,19 @@ impl Decoder {
                 self.bytes
                     .extend_from_slice(buffer.get(..count).unwrap_or_default());
                 Ok(())
+            }
+        }
+    }
+
+    /// Reads from a blocking `stream` until there is a message, and ignores its channel.
+    pub fn receive<M: Message>(&mut self, mut stream: impl Read) -> Result<M> {
+        loop {
+            if let Some((_, message)) = self.take()? {
+                return Ok(message);
+            }
+            match self.read_from(&mut stream) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => result?,
             }
         }
     }

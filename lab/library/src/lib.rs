@@ -33,6 +33,7 @@ mod accel;
 mod archive;
 mod builder;
 mod cancel;
+mod copy;
 mod events;
 mod exec;
 mod fabric;

@@ -68,5 +68,6 @@ try_targets! {
     management: 64,
     lab_file: 128,
     agent: 4096,
+    copy: 1024,
     rdma_devices: 4096,
 }

@@ -23,7 +23,8 @@ pub fn run_on_all(guests: &[Guest], job: &Job) -> Result<ExitCode> {
     ensure!(!guests.is_empty(), "the lab has no guest");
     let output = &SharedOutput::default();
     let statuses = thread::scope(|scope| {
-        let start = |guest| thread::Builder::new().spawn_scoped(scope, move || run(guest, job, output));
+        let start =
+            |guest| thread::Builder::new().spawn_scoped(scope, move || run(guest, job, output));
         let threads: io::Result<Vec<_>> = guests.iter().map(start).collect();
         let threads = threads.inspect_err(|_| output.cancel.cancel())?.into_iter();
         let statuses = threads.map(|thread| thread.join().unwrap_or(STATUS_UNKNOWN));
@@ -31,7 +32,11 @@ pub fn run_on_all(guests: &[Guest], job: &Job) -> Result<ExitCode> {
     })?;
     Ok(match output.failure.get() {
         Some(&errno) => status_after_failed_write(errno),
-        None => statuses.into_iter().find(|&status| status != 0).unwrap_or(0).into(),
+        None => statuses
+            .into_iter()
+            .find(|&status| status != 0)
+            .unwrap_or(0)
+            .into(),
     })
 }
 
@@ -54,7 +59,9 @@ fn run(guest: &Guest, job: &Job, output: &SharedOutput) -> u8 {
     output.write(&stdout.finish(), &stderr.finish());
     match &result {
         Ok(0) => {}
-        Ok(status) => listing::note(format_args!("error: the command exited with {status} on {name}")),
+        Ok(status) => listing::note(format_args!(
+            "error: the command exited with {status} on {name}"
+        )),
         Err(error) if error.kind() == ErrorKind::Cancelled => {}
         Err(error) => listing::note(format_args!("error: {name}: {error:#}")),
     }
@@ -72,7 +79,9 @@ impl SharedOutput {
     fn write(&self, stdout: &[u8], stderr: &[u8]) {
         // Both outputs may be one pipe, so one lock covers both. `listing::note` takes it too.
         let locked = io::stderr().lock();
-        if let Err(errno) = write_all(io::stdout(), stdout).and_then(|()| write_all(&locked, stderr)) {
+        if let Err(errno) =
+            write_all(io::stdout(), stdout).and_then(|()| write_all(&locked, stderr))
+        {
             let _ = self.failure.set(errno);
             self.cancel.cancel();
         }

@@ -42,7 +42,8 @@ pub fn shell(guest: &Guest) -> Result<ExitCode> {
     let job = guest.start_job(terminal::job(login_shell, size), &cancel)?;
     let _raw_mode = RawMode::enter()?;
     let input = job.input();
-    thread::Builder::new().spawn(move || terminal::report_resizes(size, |size| input.resize(size)))?;
+    thread::Builder::new()
+        .spawn(move || terminal::report_resizes(size, |size| input.resize(size)))?;
     carry_until_cancelled(job, &cancel)
 }
 

@@ -33,7 +33,9 @@ pub fn status_after_failed_write(errno: Errno) -> ExitCode {
     if errno == Errno::PIPE {
         return OUTPUT_CLOSED.into();
     }
-    listing::note(format_args!("error: cannot write the command's output: {errno}"));
+    listing::note(format_args!(
+        "error: cannot write the command's output: {errno}"
+    ));
     STATUS_UNKNOWN.into()
 }
 

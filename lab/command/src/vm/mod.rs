@@ -2,6 +2,8 @@
 
 //! `cnuas vm`. Scripts depend on these spellings.
 
+mod copy;
+
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
@@ -17,6 +19,8 @@ use crate::{exec, interrupt, print_progress, roster};
 pub enum VmCommand {
     /// Run a command as root, and exit as it did
     Exec(ExecArguments),
+    /// Copy files and folders into, out of or between guests
+    Cp(copy::CopyArguments),
     /// Open a terminal
     Shell {
         /// The guest's name, such as vm-a
@@ -65,6 +69,7 @@ pub struct ExecArguments {
 pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
     match command {
         VmCommand::Exec(arguments) => return execute(lab, arguments),
+        VmCommand::Cp(arguments) => copy::run(lab, &arguments)?,
         VmCommand::Shell { vm } => return exec::shell(&lab.guest(&vm)?),
         VmCommand::Console { vm, follow } => {
             let (guest, never) = (lab.guest(&vm)?, CancelToken::default());

@@ -78,7 +78,10 @@ d' -e EMPTY= -e OWN -e ABSENT -e HOME=/h vm-a --
 fn a_relative_working_folder_starts_at_the_logins() {
     let cnuas = lab();
     let expected = format!("{}\n", cnuas.file("share").display());
-    assert_eq!(cnuas.ok("vm exec -w ./share/ vm-a -- printenv PWD"), expected);
+    assert_eq!(
+        cnuas.ok("vm exec -w ./share/ vm-a -- printenv PWD"),
+        expected
+    );
     assert_eq!(cnuas.ok("vm exec -w bin/../share vm-a -- ls"), "cnuas\n");
     assert_eq!(cnuas.ok("vm exec --workdir / vm-a -- pwd"), "/\n");
 }
@@ -99,7 +102,10 @@ fn all_guests_run_at_once_with_no_input_and_their_lines_stay_whole() {
     let mut command = cnuas.command("vm exec --all -e WORD=line -- sh -c");
     let outcome = Outcome::of(command.arg(script).stdin(File::open("/dev/zero").unwrap()));
     assert_eq!(outcome.code, Some(0));
-    assert_eq!(sorted_lines(&outcome.stdout), ["vm-a: one line", "vm-b: one line"]);
+    assert_eq!(
+        sorted_lines(&outcome.stdout),
+        ["vm-a: one line", "vm-b: one line"]
+    );
     assert_eq!(sorted_lines(&outcome.stderr), ["vm-a: cut", "vm-b: cut"]);
 
     let mut endless = cnuas.command("vm exec --all -- yes");

@@ -45,7 +45,9 @@ impl JobLauncher {
         match &job.program {
             Program::Words(words) if words.is_empty() => command.args([&login.shell, "-l"]),
             Program::Words(words) => command.args(words),
-            Program::ShellLine(line) => command.args(shell_words(line, &[&login.shell, "/bin/sh"])?),
+            Program::ShellLine(line) => {
+                command.args(shell_words(line, &[&login.shell, "/bin/sh"])?)
+            }
         };
         Ok(command)
     }
@@ -61,9 +63,14 @@ fn shell_words(line: &OsStr, shells: &[&str]) -> io::Result<Vec<OsString>> {
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     let starts_with_program = words.first().is_some_and(|word| !word.contains(&b'='));
     if !starts_with_program || line.as_bytes().iter().any(|it| SHELL_SYNTAX.contains(it)) {
-        return Err(io::Error::other("the command needs a shell, and the guest's root has none"));
+        return Err(io::Error::other(
+            "the command needs a shell, and the guest's root has none",
+        ));
     }
-    Ok(words.into_iter().map(|word| OsStr::from_bytes(word).into()).collect())
+    Ok(words
+        .into_iter()
+        .map(|word| OsStr::from_bytes(word).into())
+        .collect())
 }
 
 #[cfg(test)]
@@ -81,7 +88,9 @@ mod tests {
         let words = |line: &str| shell_words(line.as_ref(), &["/no/shell"]);
         let plain = words(" /bin/a  --b=c\tvm-a:1,2 ").unwrap();
         assert_eq!(plain, ["/bin/a", "--b=c", "vm-a:1,2"]);
-        for line in ["", "A=b c", "a; b", "a\nb", "a >b", "a $B", "a 'b'", "a *", "a &"] {
+        for line in [
+            "", "A=b c", "a; b", "a\nb", "a >b", "a $B", "a 'b'", "a *", "a &",
+        ] {
             let error = words(line).unwrap_err();
             assert!(error.to_string().contains("needs a shell"), "{line}");
         }

@@ -265,7 +265,9 @@ mod tests {
         let path = folder.path().join("socket");
         let listener = UnixListener::bind(&path).unwrap();
         let mut client = UnixStream::connect(&path).unwrap();
-        client.write_all(&Request::Ping.frame(PING_CHANNEL)).unwrap();
+        client
+            .write_all(&Request::Ping.frame(PING_CHANNEL))
+            .unwrap();
         let (near, far) = UnixStream::pair().unwrap();
         thread::scope(|scope| {
             scope.spawn(|| behave(&far));

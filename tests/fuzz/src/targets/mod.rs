@@ -2,6 +2,7 @@
 
 mod agent;
 mod commands;
+mod copy;
 mod datagrams;
 mod lab_file;
 mod management;
@@ -19,7 +20,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 9] = targets![
+pub static TARGETS: [Target; 10] = targets![
     packets,
     datagrams,
     work_requests,
@@ -28,5 +29,6 @@ pub static TARGETS: [Target; 9] = targets![
     management,
     lab_file,
     agent,
+    copy,
     rdma_devices
 ];

@@ -9,6 +9,7 @@ mod addresses;
 mod boot;
 mod devices;
 mod diagnosis;
+mod files;
 mod load;
 mod modprobe;
 mod netlink;
@@ -47,6 +48,8 @@ fn main() -> ExitCode {
         ("reboot", _) => power::request(power::PowerAction::Reboot),
         ("poweroff", _) => power::request(power::PowerAction::PowerOff),
         (_, [role]) if role == "agent" => server::run(),
+        (_, [role, sources @ ..]) if role == "send" => files::send(sources),
+        (_, [role, sources @ .., to]) if role == "receive" => Ok(files::receive(sources, to)),
         (_, [role, arguments @ ..]) if role == "setsid" => server::setsid(arguments),
         (_, [role, arguments @ ..]) if role == "diagnose" => diagnosis::command(arguments),
         _ => Err(anyhow!("this program must be process 1")),
