@@ -11,6 +11,11 @@ use crate::{Layer, PortState};
 /// The most queue pairs in one answer, so that making it holds up no traffic.
 pub const QUEUE_PAIRS_PER_PAGE: usize = 256;
 
+/// The counter of the data that an adapter has sent, retransmissions included.
+pub const RDMA_BYTES_SENT: &str = "rdma_bytes_sent";
+/// The counter of the data that an adapter has received and stored.
+pub const RDMA_BYTES_RECEIVED: &str = "rdma_bytes_received";
+
 /// A built-in adapter. While no VM is connected, it reports its state after power-on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AdapterReport {

@@ -16,6 +16,7 @@ mod run_dir;
 mod subnet;
 
 pub use adapter::{AdapterReport, QueuePair, QueuePairPage, QUEUE_PAIRS_PER_PAGE};
+pub use adapter::{RDMA_BYTES_RECEIVED, RDMA_BYTES_SENT};
 pub use capture::{Capture, CaptureStopper};
 pub use client::{Client, Error};
 pub use port::{

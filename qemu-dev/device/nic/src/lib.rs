@@ -20,7 +20,7 @@ mod table;
 
 pub use cnuas_pci::bus::{Bus, BusError, TranslationFault};
 pub use cnuas_pci::config::CONFIG_SIZE;
-pub use cnuas_transport::QpReport;
+pub use cnuas_transport::{PayloadBytes, QpReport};
 pub use config::BAR_SIZES;
 pub use limits::MEMORY_LIMIT;
 pub use report::{AdapterSummary, PortState};
@@ -56,6 +56,8 @@ pub struct Nic<B: Bus> {
     guest: GuestResources<B>,
     /// Present from `START_RDMA` to `STOP_RDMA`.
     transport: Option<Transport<GuestResources<B>>>,
+    /// The data that the earlier transports have moved.
+    earlier_payload: PayloadBytes,
     /// How often RDMA has been started.
     rdma_starts: u32,
     /// The port's mode when RDMA was started. While the port is in the other mode, the transport
@@ -81,6 +83,7 @@ impl<B: Bus> Nic<B> {
             ethernet: NetdevState::new(mac),
             guest: GuestResources::new(bus),
             transport: None,
+            earlier_payload: PayloadBytes::default(),
             rdma_starts: 0,
             rdma_layer: Layer::Ethernet,
             netdev_is_next: false,

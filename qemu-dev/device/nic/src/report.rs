@@ -3,7 +3,7 @@
 //! The adapter's status and counters, for the management commands to show.
 
 use crate::{Bus, Nic};
-use cnuas_transport::{Counters, QpReport, Transport};
+use cnuas_transport::{Counters, PayloadBytes, QpReport, Transport};
 use cnuas_wire::{Guid, Layer, Lid, MacAddr, PerPriority};
 use std::fmt;
 
@@ -69,6 +69,16 @@ impl<B: Bus> Nic<B> {
             counters: counters.copied().unwrap_or_default(),
             pauses: port.dcb.indications,
         }
+    }
+
+    /// The data that the adapter has moved since it was made. Unlike its other counters, these
+    /// survive a reset and a new driver.
+    pub fn payload(&self) -> PayloadBytes {
+        let transport = self.transport.as_ref();
+        self.earlier_payload
+            + transport
+                .map(|it| it.counters().payload)
+                .unwrap_or_default()
     }
 
     /// Whether the adapter was stopped under a running driver, and has not been started since.

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use cnuas_engine::{AdapterHandshake, AdapterLink, Announcement, Node};
+use cnuas_nic::PayloadBytes;
 use cnuas_switch::PortId;
 use cnuas_wire::{Frame, Layer, MacAddr, Time};
 
@@ -25,6 +26,8 @@ pub struct AdapterNode {
     vm: Option<Vm>,
     /// The adapter's end of the link is enabled while there is a virtual machine.
     handshake: AdapterHandshake,
+    /// The data that the earlier virtual machines have moved.
+    earlier_payload: PayloadBytes,
     /// Whether the log has told of a refusal since the present virtual machine came.
     has_logged_refusal: bool,
 }
@@ -52,12 +55,19 @@ impl AdapterNode {
             listener,
             vm: None,
             handshake,
+            earlier_payload: PayloadBytes::default(),
             has_logged_refusal: false,
         }
     }
 
     pub fn vm(&self) -> Option<&Vm> {
         self.vm.as_ref()
+    }
+
+    /// The data that all of the adapter's virtual machines have moved. A guest that has crashed or
+    /// powered off still counts.
+    pub fn payload(&self) -> PayloadBytes {
+        self.earlier_payload + self.vm().map(|vm| vm.nic().payload()).unwrap_or_default()
     }
 
     pub fn mac(&self) -> MacAddr {
@@ -97,6 +107,7 @@ impl AdapterNode {
 
     /// Lets go of the virtual machine, if there is one.
     pub fn disconnect(&mut self, reason: impl Display) {
+        self.earlier_payload = self.payload();
         if let Some(vm) = self.vm.take() {
             log::info!("{}: disconnected: {reason}", self.name);
             vm.close(&self.poller);

@@ -9,17 +9,28 @@ use cnuas_nic::{Nic, PortState, QpReport};
 use cnuas_vfio_user::PayloadRoute;
 use cnuas_wire::{Layer, MacAddr};
 
+use crate::adapter_node::AdapterNode;
 use crate::vm::{GuestBus, Vm};
 
-pub fn describe(port: u8, mac: MacAddr, layer: Layer, vm: Option<&Vm>) -> api::AdapterReport {
+pub fn describe(
+    port: u8,
+    mac: MacAddr,
+    layer: Layer,
+    node: Option<&AdapterNode>,
+) -> api::AdapterReport {
+    let vm = node.and_then(AdapterNode::vm);
     let nic = match vm {
         Some(vm) => vm.nic(),
         None => &Nic::new(GuestBus::default(), mac),
     };
     let summary = nic.summary();
     let counters = summary.counters.named();
-    let pauses = ("pauses_received", summary.pauses.0.iter().sum());
-    let counters = counters.chain([pauses]);
+    let payload = node.map(AdapterNode::payload).unwrap_or_default();
+    let counters = counters.chain([
+        ("pauses_received", summary.pauses.0.iter().sum()),
+        (api::RDMA_BYTES_SENT, payload.sent),
+        (api::RDMA_BYTES_RECEIVED, payload.received),
+    ]);
     api::AdapterReport {
         port,
         mac: mac.to_string(),

@@ -137,7 +137,7 @@ fn execute(request: Request, node: &AdapterNode, uplink: &SocketNode, now: Time)
         }
         Request::Inventory {} => {
             let layer = node.handshake().link().layer;
-            let adapter = adapter_reports::describe(PORT.0, node.mac(), layer, node.vm());
+            let adapter = adapter_reports::describe(PORT.0, node.mac(), layer, Some(node));
             success(Inventory {
                 name: NAME.into(),
                 guid: adapter.guid.clone(),

@@ -11,7 +11,7 @@ use std::fmt;
 use cnuas_wire::packet::{Aeth, Bth, Headers, Packet, Syndrome};
 use cnuas_wire::{Extra, Frame, Msn, Opcode, Operation, Position, Psn, Qpn, Service, Srqn, Time};
 
-use crate::attributes::{QpAttributes, QpConfig};
+use crate::attributes::{QpAttributes, QpConfig, QpKind};
 use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::counters::Counters;
 use crate::dcqcn::Dcqcn;
@@ -234,8 +234,8 @@ impl<H: Host> QpContext<'_, H> {
         length: u32,
         fill: impl FnOnce(&mut H, &mut QpMemory<H::Pages>, &mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let length = u16::try_from(length).ok();
-        let draft = length.and_then(|length| self.port.draft(address, self.qpn, headers, length));
+        let short = u16::try_from(length).ok();
+        let draft = short.and_then(|length| self.port.draft(address, self.qpn, headers, length));
         let Some(mut draft) = draft else {
             self.counters.drops.no_route += 1;
             return Ok(());
@@ -244,8 +244,25 @@ impl<H: Host> QpContext<'_, H> {
         let frame = draft.seal();
         self.counters.packets_sent += 1;
         self.counters.bytes_sent += frame.len() as u64;
+        self.counters.payload.sent += self.countable(length);
         self.outgoing = Some(frame);
         Ok(())
+    }
+
+    /// Counts `length` bytes of data that have arrived and been stored.
+    #[inline]
+    pub fn count_received(&mut self, length: u32) {
+        self.counters.payload.received += self.countable(length);
+    }
+
+    /// How many of `length` bytes on this queue pair are [`PayloadBytes`](crate::PayloadBytes).
+    #[inline]
+    fn countable(&self, length: u32) -> u64 {
+        match self.config.kind {
+            QpKind::Smi | QpKind::Gsi => 0,
+            QpKind::Ud if self.config.privileged => 0,
+            _ => length.into(),
+        }
     }
 
     /// Sends an ACK or a NAK to the connected peer.

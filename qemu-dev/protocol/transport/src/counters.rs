@@ -2,6 +2,8 @@
 
 //! The transport's packet and error counters.
 
+use std::ops::Add;
+
 /// The counters of a port. The byte counts include each frame's headers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -39,6 +41,32 @@ pub struct Counters {
     pub cnps_received: u64,
     /// Packets dropped for other reasons.
     pub drops: Drops,
+    /// The data that was moved. [`Counters::named`] leaves it out, since only the host sees it.
+    pub payload: PayloadBytes,
+}
+
+/// The bytes of data that programs and kernel consumers, such as NFS, have moved.
+///
+/// The kernel's datagrams do not count. They carry management traffic and IPoIB, so a program that
+/// has fallen back on TCP would seem to use RDMA.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PayloadBytes {
+    /// The payloads of the packets sent, retransmissions included.
+    pub sent: u64,
+    /// What sends, writes and read responses have stored, and the word of each atomic operation
+    /// that was executed. Duplicates and refused packets store nothing.
+    pub received: u64,
+}
+
+impl Add for PayloadBytes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            sent: self.sent + other.sent,
+            received: self.received + other.received,
+        }
+    }
 }
 
 impl Counters {

@@ -222,6 +222,7 @@ impl InboundMessage {
         } else {
             self.store_write(cx, packet)?;
         }
+        cx.count_received(length);
         self.length += length;
         self.operation = (!position.ends()).then_some(operation);
 

@@ -48,7 +48,7 @@ mod work;
 
 pub use attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState, Xrcd, MAX_RD_ATOMIC};
 pub use completion::{Completion, CompletionOpcode, DatagramOrigin, DatagramSource, Status};
-pub use counters::{Counters, Drops};
+pub use counters::{Counters, Drops, PayloadBytes};
 pub use host::{AsyncEvent, CqOverrun, EventKind, Host, MemoryFault, PageTable, SharedQueue};
 pub use keys::{
     Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, RegionTranslation,

@@ -244,7 +244,9 @@ impl ActiveRequest {
         {
             return Err(Status::LocalLength.into());
         }
-        cx.memory.scatter(cx.host, sges, offset, response.payload)
+        cx.memory.scatter(cx.host, sges, offset, response.payload)?;
+        cx.count_received(length);
+        Ok(())
     }
 
     /// The offset and length of the part of the message that belongs to the packet `sequence`.

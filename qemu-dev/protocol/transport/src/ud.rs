@@ -231,6 +231,7 @@ fn store(
         memory.scatter(cx.host, sges, 0, &grh)?;
     }
     memory.scatter(cx.host, sges, GRH_LENGTH, packet.payload)?;
+    cx.count_received(payload_length(packet));
     Ok(length)
 }
 

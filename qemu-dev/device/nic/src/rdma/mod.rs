@@ -69,6 +69,7 @@ impl<B: Bus> Nic<B> {
     }
 
     pub(crate) fn stop_rdma(&mut self) {
+        self.earlier_payload = self.payload();
         self.transport = None;
         self.guest.address_handles = None;
         self.guest.cqs = Table::default();

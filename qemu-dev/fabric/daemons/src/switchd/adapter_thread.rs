@@ -21,14 +21,13 @@ use super::thread_link::ThreadLinkEnd;
 use crate::adapter_node::AdapterNode;
 use crate::event_loop::{EventLoop, LoopSettings};
 use crate::poller::{Poller, PortName, Source};
-use crate::vm::Vm;
 
 /// A thread hands its frames over at the end of a turn. Short turns let the switch forward one part
 /// of a stream while the thread builds the next.
 const ROUNDS: usize = 8;
 
 /// Something that a management request wants to know about the thread's virtual machine.
-type Question = Box<dyn FnOnce(Option<&Vm>) + Send>;
+type Question = Box<dyn FnOnce(&AdapterNode) + Send>;
 
 /// The switch's side of an adapter's thread.
 pub struct AdapterThread {
@@ -112,10 +111,10 @@ impl AdapterThread {
     pub fn inspect<T: Send + 'static>(
         &self,
         engine: &Engine,
-        look: impl FnOnce(Option<&Vm>) -> T + Send + 'static,
+        look: impl FnOnce(&AdapterNode) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, answer) = mpsc::channel();
-        let question = move |vm: Option<&Vm>| drop(sender.send(look(vm)));
+        let question = move |node: &AdapterNode| drop(sender.send(look(node)));
         self.questions.send(Box::new(question)).ok()?;
         engine[&self.link].ring();
         answer.recv().ok()
@@ -141,9 +140,7 @@ fn run(
     engine.connect(adapter.sole_port(), link.sole_port(), now);
     loop {
         engine.turn(now);
-        questions
-            .try_iter()
-            .for_each(|ask| ask(engine[&adapter].vm()));
+        questions.try_iter().for_each(|ask| ask(&engine[&adapter]));
         event_loop.wait(&engine, None)?;
         now = event_loop.now();
         for event in event_loop.events() {

@@ -14,7 +14,6 @@ use tun_rs::{DeviceBuilder, Layer};
 use super::adapter_thread::AdapterThread;
 use crate::adapter_node::AdapterNode;
 use crate::link::{Framing, SocketNode};
-use crate::vm::Vm;
 
 /// What a port has been asked to hold. That decides how the port gets its peers.
 #[derive(Clone)]
@@ -93,11 +92,13 @@ impl PeerNode {
     pub fn inspect<T: Send + 'static>(
         &self,
         engine: &Engine,
-        look: impl FnOnce(Option<&Vm>) -> T + Copy + Send + 'static,
+        look: impl FnOnce(Option<&AdapterNode>) -> T + Copy + Send + 'static,
     ) -> T {
         match self {
-            Self::Adapter(adapter) => look(engine[adapter].vm()),
-            Self::Thread(thread) => thread.inspect(engine, look).unwrap_or_else(|| look(None)),
+            Self::Adapter(adapter) => look(Some(&engine[adapter])),
+            Self::Thread(thread) => thread
+                .inspect(engine, move |node| look(Some(node)))
+                .unwrap_or_else(|| look(None)),
             Self::Socket(_) | Self::InternalCable { .. } => look(None),
         }
     }

@@ -51,7 +51,9 @@ fn problem(
             message: "the adapter's thread has ended; the daemon's log has the cause".into(),
             remedy: "detach the port, and attach the adapter again".into(),
         }),
-        (_, peer) => peer.inspect(engine, move |vm| adapter_reports::problem(number, vm?)),
+        (_, peer) => peer.inspect(engine, move |node| {
+            adapter_reports::problem(number, node?.vm()?)
+        }),
     }
 }
 
@@ -59,8 +61,8 @@ pub fn inventory(engine: &Engine, hosted: &HostedSwitch) -> Inventory {
     let switch = &engine[hosted.switch()];
     let adapters = hosted.ports().filter_map(|(id, port)| {
         let (layer, mac, peer) = (switch.link(id).layer, port.attachment.mac()?, &port.peer);
-        Some(peer.inspect(engine, move |vm| {
-            adapter_reports::describe(id.0, mac, layer, vm)
+        Some(peer.inspect(engine, move |node| {
+            adapter_reports::describe(id.0, mac, layer, node)
         }))
     });
     Inventory {
@@ -136,7 +138,7 @@ fn describe(
             },
             lid: port
                 .peer
-                .inspect(engine, |vm| Some(vm?.nic().summary().lid?.0)),
+                .inspect(engine, |node| Some(node?.vm()?.nic().summary().lid?.0)),
         }),
         mac: mac.map(|mac| mac.to_string()),
         vm_connected: mac.is_some() && peer.is_some(),

@@ -14,6 +14,7 @@ use cnuas_wire::{MacAddr, Time};
 use super::attachment::{Attachment, PortAddress};
 use super::fabric::Fabric;
 use super::reports;
+use crate::adapter_node::AdapterNode;
 use crate::adapter_reports;
 use crate::link::Framing;
 use crate::management::{success, Answer};
@@ -57,8 +58,8 @@ pub fn execute(
             let is_adapter = holder.attachment.mac().is_some();
             ensure!(is_adapter, "port {port} holds no adapter");
             let peer = &holder.peer;
-            success(peer.inspect(engine, move |vm| {
-                adapter_reports::queue_pairs(port, vm, from)
+            success(peer.inspect(engine, move |node| {
+                adapter_reports::queue_pairs(port, node.and_then(AdapterNode::vm), from)
             }))
         }
 

@@ -66,6 +66,7 @@ impl AtomicResults {
             return Err(fault.into());
         }
 
+        cx.count_received(ATOMIC_LENGTH);
         self.0.truncate(usize::from(MAX_RD_ATOMIC) - 1);
         self.0.push_front((bth.psn, original));
         Ok(original)

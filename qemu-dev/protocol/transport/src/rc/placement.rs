@@ -25,9 +25,11 @@ pub(super) fn write_word(
     }
     let memory = cx.memory.in_pd(pd);
     let place = memory.remote(reth.into(), Access::REMOTE_WRITE);
-    Ok(place
+    place
         .ok_or(ResponderFault::Key)?
-        .write(cx.host, request.payload)?)
+        .write(cx.host, request.payload)?;
+    cx.count_received(ATOMIC_LENGTH);
+    Ok(())
 }
 
 /// Executes a flush. Earlier writes were stored as they arrived, so only the checks are left to do.

@@ -15,6 +15,7 @@ mod loss;
 mod messages;
 mod multicast;
 mod paging;
+mod payload;
 mod placement;
 mod properties;
 mod reads;
