@@ -8,6 +8,7 @@ mod verbs;
 mod adapters;
 mod addressing;
 mod churn;
+mod ci;
 mod code;
 mod command;
 mod counters;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
     infiniband::add(&mut suite);
     isolation::add(&mut suite);
     command::add(&mut suite);
+    ci::add(&mut suite);
     driver::add(&mut suite);
     resets::add(&mut suite);
     modules::add(&mut suite);

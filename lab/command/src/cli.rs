@@ -2,12 +2,12 @@
 
 //! The command line. Scripts depend on these spellings.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use cnuas_lab::{LabName, Options};
 
+use crate::run::RunArguments;
 use crate::{switch, vm};
 
 /// Starts and drives labs: guests with CnuasNIC adapters, joined by switches
@@ -50,12 +50,16 @@ pub enum LabCommand {
     /// Start the switches and the guests; return when every port is active
     Up(Options),
     /// Start a lab, run a command on its first guest, remove the lab, and exit as the command did
-    Run {
-        #[command(flatten)]
-        options: Options,
-        /// The command and its arguments
-        #[arg(required = true, last = true)]
-        command: Vec<OsString>,
+    Run(RunArguments),
+    /// Check a lab file and print its plan; start nothing
+    Check {
+        /// The lab file
+        file: PathBuf,
+    },
+    /// Save a lab's consoles, kernel logs, counters and queue pair errors
+    Artifacts {
+        /// The folder, which is made if need be
+        dir: PathBuf,
     },
     /// Stop a lab and remove all that it made
     Down,

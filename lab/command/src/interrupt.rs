@@ -35,6 +35,11 @@ pub fn forget() {
     CAUGHT.store(0, Ordering::SeqCst);
 }
 
+/// Whether [`die_if_signalled`] would end the process.
+pub fn was_caught() -> bool {
+    CAUGHT.load(Ordering::SeqCst) != 0
+}
+
 /// Dies of the signal that was caught, if any. A shell stops its script only if the command died
 /// of SIGINT, and not if it merely failed.
 pub fn die_if_signalled() {

@@ -3,22 +3,23 @@
 //! The `cnuas` command. It parses arguments, calls the `cnuas-lab` library, and prints the results.
 //! `docs/lab.md` is its manual.
 
+mod check;
 mod cli;
 mod exec;
 mod interrupt;
 mod listing;
 mod roster;
+mod run;
 mod switch;
 mod system;
 mod vm;
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use cnuas_lab::{helpers, CancelToken, ErrorKind, Host, LabName, Options, OwnedLab, Progress};
+use cnuas_lab::{helpers, ErrorKind, Host, LabName, Options, Progress};
 
 use cli::{Cli, CommandGroup, LabCommand, SystemCommand};
 
@@ -34,19 +35,23 @@ pub fn main() -> ExitCode {
     close_fds::set_fds_cloexec_threadsafe(3, &[]);
     let result = dispatch(Cli::parse());
     interrupt::die_if_signalled();
-    result.unwrap_or_else(|error| {
-        // A broken pipe means that a reader such as `head` has seen enough.
-        let mut io_errors = error
-            .chain()
-            .filter_map(|it| it.downcast_ref::<io::Error>());
-        if !io_errors.any(|it| it.kind() == io::ErrorKind::BrokenPipe) {
-            listing::note(format_args!("error: {error:#}"));
-        }
-        match error.downcast_ref().map(cnuas_lab::Error::kind) {
-            Some(ErrorKind::JobLost) => exec::STATUS_UNKNOWN.into(),
-            _ => ExitCode::FAILURE,
-        }
-    })
+    result.unwrap_or_else(|error| report(&error))
+}
+
+/// Prints an error, and returns the exit status for it.
+fn report(error: &anyhow::Error) -> ExitCode {
+    // A broken pipe means that a reader such as `head` has seen enough. A signal needs no
+    // message either.
+    let mut io_errors = error
+        .chain()
+        .filter_map(|it| it.downcast_ref::<io::Error>());
+    if !io_errors.any(|it| it.kind() == io::ErrorKind::BrokenPipe) && !interrupt::was_caught() {
+        listing::note(format_args!("error: {error:#}"));
+    }
+    match error.downcast_ref().map(cnuas_lab::Error::kind) {
+        Some(ErrorKind::JobLost) => exec::STATUS_UNKNOWN.into(),
+        _ => ExitCode::FAILURE,
+    }
 }
 
 /// The installation that this program is a part of.
@@ -64,13 +69,11 @@ fn host() -> Result<Host> {
 fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
     let (name, only) = (&lab.clone().unwrap_or_default(), lab.as_ref());
     match group {
-        CommandGroup::Lab(LabCommand::Up(options)) => {
-            let (owned, cancel) = start(name, &options)?;
-            cancel.check()?;
-            roster::guests(&owned.keep()?, json)?;
-        }
-        CommandGroup::Lab(LabCommand::Run { options, command }) => {
-            return run(name, &options, command)
+        CommandGroup::Lab(LabCommand::Up(options)) => up(name, &options, json)?,
+        CommandGroup::Lab(LabCommand::Run(arguments)) => return run::run(name, &arguments),
+        CommandGroup::Lab(LabCommand::Check { file }) => check::run(file, json)?,
+        CommandGroup::Lab(LabCommand::Artifacts { dir }) => {
+            run::save_artifacts(&host()?.lab(name)?, &dir)?;
         }
         CommandGroup::Lab(LabCommand::Down) => {
             if !host()?.down(name)? {
@@ -89,11 +92,18 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Starts a lab. From here on, a signal cancels the returned token and does not end the process.
-fn start(name: &LabName, options: &Options) -> Result<(OwnedLab, CancelToken)> {
+/// `lab up`.
+fn up(name: &LabName, options: &Options, json: bool) -> Result<()> {
     let plan = cnuas_lab::plan(options)?;
     let cancel = interrupt::catch()?;
-    let progress = |progress| match progress {
+    let progress = |progress| print_start_progress(name, progress);
+    let owned = host()?.start(name, plan, &cancel, &progress)?;
+    cancel.check()?;
+    roster::guests(&owned.keep()?, json)
+}
+
+fn print_start_progress(name: &LabName, progress: Progress) {
+    match progress {
         Progress::LabReady { elapsed, accel } => {
             let seconds = elapsed.as_secs_f32();
             listing::note(format_args!(
@@ -101,24 +111,7 @@ fn start(name: &LabName, options: &Options) -> Result<(OwnedLab, CancelToken)> {
             ));
         }
         other => print_progress(other),
-    };
-    Ok((host()?.start(name, plan, &cancel, &progress)?, cancel))
-}
-
-/// `lab run`.
-fn run(name: &LabName, options: &Options, command: Vec<OsString>) -> Result<ExitCode> {
-    let job = cnuas_lab::command_job(command)?;
-    let (owned, cancel) = start(name, options)?;
-    let guests = owned.lab().guests();
-    let status = exec::run_until_cancelled(
-        guests.first().context("the lab has no guest")?,
-        job,
-        &cancel,
-    );
-    if let Err(error) = owned.remove() {
-        listing::note(format_args!("error: cannot remove lab {name}: {error:#}"));
     }
-    status
 }
 
 fn print_progress(progress: Progress) {
@@ -126,6 +119,9 @@ fn print_progress(progress: Progress) {
         Progress::Warning(text) => listing::warn(&[text]),
         Progress::Note(text) => listing::note(text),
         Progress::BuilderOutput(bytes) => _ = io::stderr().write_all(&bytes),
-        Progress::SwitchesReady | Progress::GuestReady(_) | Progress::LabReady { .. } => {}
+        Progress::SwitchesReady
+        | Progress::GuestReady(_)
+        | Progress::StartFailed
+        | Progress::LabReady { .. } => {}
     }
 }

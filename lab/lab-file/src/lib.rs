@@ -9,3 +9,4 @@ pub mod names;
 pub mod options;
 pub mod plan;
 pub mod root;
+pub mod startup;

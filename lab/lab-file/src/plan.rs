@@ -15,6 +15,7 @@ use crate::kernel::KernelChoice;
 use crate::names::{GuestIndex, Name, PortName};
 use crate::options::AccelChoice;
 use crate::root::Root;
+use crate::startup::StartupCommand;
 
 /// The most switches in a lab.
 pub const MAX_SWITCHES: usize = 8;
@@ -83,6 +84,9 @@ pub struct GuestPlan {
     pub cpus: u8,
     /// The size of the RAM.
     pub memory_mib: u64,
+    /// What runs in the guest, in order, once the lab has booted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup: Vec<StartupCommand>,
 }
 
 /// One port of one of a lab's switches.
@@ -116,6 +120,7 @@ impl GuestPlan {
             ports: Vec::new(),
             cpus: 1,
             memory_mib: 1024,
+            startup: Vec::new(),
         }
     }
 

@@ -16,24 +16,44 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A call notices at its next wait, cleans up as after any failure, and fails with
 /// [`crate::ErrorKind::Cancelled`].
 #[derive(Clone, Debug, Default)]
-pub struct CancelToken(Arc<AtomicBool>);
+pub struct CancelToken {
+    flag: Arc<AtomicBool>,
+    /// When a time limit began, and its length.
+    limit: Option<(Instant, Duration)>,
+}
 
 /// A token that is cancelled once `flag` is set, for example by a signal handler.
 impl From<Arc<AtomicBool>> for CancelToken {
     fn from(flag: Arc<AtomicBool>) -> Self {
-        Self(flag)
+        Self { flag, limit: None }
     }
 }
 
 impl CancelToken {
     /// Cancels the token, for good.
     pub fn cancel(&self) {
-        self.0.store(true, Ordering::SeqCst);
+        self.flag.store(true, Ordering::SeqCst);
     }
 
-    /// Fails if the token is cancelled.
+    /// A clone that also ends calls once `limit` has passed from now, with
+    /// [`crate::ErrorKind::TimedOut`]. That replaces any earlier limit.
+    pub fn with_timeout(&self, limit: Duration) -> Self {
+        Self {
+            flag: Arc::clone(&self.flag),
+            limit: Some((Instant::now(), limit)),
+        }
+    }
+
+    /// Fails if the token is cancelled, or its time is up.
     pub fn check(&self) -> Result<()> {
-        ensure!(!self.0.load(Ordering::SeqCst), Cancelled, "interrupted");
+        ensure!(!self.flag.load(Ordering::SeqCst), Cancelled, "interrupted");
+        if let Some((start, limit)) = self.limit {
+            ensure!(
+                start.elapsed() < limit,
+                TimedOut,
+                "timed out after {limit:?}"
+            );
+        }
         Ok(())
     }
 

@@ -17,6 +17,7 @@
 //! | Start, find and remove labs; check the installation | [`Host`] |
 //! | Read a lab's state, and follow its [`Event`]s | [`Lab`] |
 //! | Start and stop a guest, and run commands in it | [`Guest`] |
+//! | Save logs, counters and captures | [`Artifacts`] |
 //! | Read and set switches, and capture frames | [`Fabric`] |
 //!
 //! The library prints nothing, keeps no global state and installs no signal handler. Calls block.
@@ -31,9 +32,11 @@ mod error;
 
 mod accel;
 mod archive;
+mod artifacts;
 mod builder;
 mod cancel;
 mod copy;
+mod counters;
 mod events;
 mod exec;
 mod fabric;
@@ -59,9 +62,11 @@ mod root;
 mod share;
 mod shortage;
 mod start;
+mod startup_commands;
 mod summary;
 
 pub use accel::Accel;
+pub use artifacts::{Artifacts, Recording};
 pub use cancel::CancelToken;
 pub use cnuas_guest_init::job::{Job, JobEnvironment, Program, WindowSize};
 pub use cnuas_lab_file::kernel::KernelChoice;
@@ -69,6 +74,7 @@ pub use cnuas_lab_file::names::{LabName, Name, PortName};
 pub use cnuas_lab_file::options::{AccelChoice, Options};
 pub use cnuas_lab_file::plan::{GuestPlan, Plan, SwitchPort};
 pub use cnuas_lab_file::root::Root;
+pub use counters::AdapterCounters;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, Events};
 pub use exec::{command_job, command_job_in, JobEvent, JobInput, JobOutcome, RunningJob};

@@ -129,7 +129,7 @@ impl OwnedLab {
     }
 
     /// Fails if the lab has been taken down or deleted. Its name may be another lab's by now.
-    pub(crate) fn check_ownership(&self) -> Result<()> {
+    pub fn check_ownership(&self) -> Result<()> {
         let held = self.lock.as_ref().and_then(|file| file.metadata().ok());
         let files = held.zip(fs::metadata(self.lab.owner_file()).ok());
         let is_ours = files.is_some_and(|(held, present)| held.ino() == present.ino());

@@ -16,12 +16,14 @@ pub enum Progress {
     Warning(String),
     /// A remark, as a whole sentence.
     Note(String),
-    /// The next piece of what the image builder has printed.
+    /// The next piece of what the builder of an image or a kernel has printed.
     BuilderOutput(Vec<u8>),
     /// The switches are set up and joined, and the guests are about to boot.
     SwitchesReady,
     /// This guest has booted, and its agent answers.
     GuestReady(Name),
+    /// The start has failed, and the lab is about to be removed. Its logs can still be read.
+    StartFailed,
     /// All guests are ready.
     LabReady {
         /// The time since the switches were started.

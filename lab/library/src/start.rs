@@ -54,6 +54,7 @@ impl Host {
         // If the lab was taken down meanwhile, that is the cause of whatever has failed.
         owned.check_ownership()?;
         let error = shortage::explain(error, Shortage::of(lab));
+        progress(Progress::StartFailed);
         Err(match owned.remove() {
             Ok(()) => error,
             Err(cause) => error.followed_by(format_args!("\ncannot remove lab {name}: {cause:#}")),
@@ -79,7 +80,8 @@ impl Guest {
         let explain = |error| shortage::explain(error, Shortage::of(lab));
         self.power_on(manifest, &settings).map_err(explain)?;
         let booted = startup.await_boot(slice::from_ref(self)).map_err(explain);
-        booted.inspect_err(|_| {
+        let ready = booted.and_then(|()| self.run_startup_commands(cancel));
+        ready.inspect_err(|_| {
             let _ = self.down();
         })
     }
@@ -149,6 +151,9 @@ impl Startup<'_> {
             guest.power_on(self.manifest, &settings)?;
         }
         self.await_boot(&guests)?;
+        for guest in &guests {
+            guest.run_startup_commands(self.cancel)?;
+        }
         self.check()?;
         self.lab.mark_started()?;
         let elapsed = start.elapsed();

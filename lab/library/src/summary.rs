@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use cnuas_lab_file::adapter::AdapterPlan;
 use serde::Serialize;
 
-use crate::{Accel, Guest, GuestState, Lab, LabState, Name};
+use crate::{Accel, Guest, GuestState, Lab, LabState, Name, Plan};
 
 /// A lab at one moment.
 #[derive(Clone, Debug, Serialize)]
@@ -69,6 +69,22 @@ pub struct AdapterSummary {
     pub guid: String,
 }
 
+impl AdapterSummary {
+    /// Describes one of the adapters of `plan`.
+    pub fn of(plan: &Plan, adapter: AdapterPlan) -> Self {
+        let switch = plan.switches.get(adapter.port.switch);
+        Self {
+            device: adapter.device(),
+            switch: switch.map(|it| it.name.clone()),
+            port: adapter.port.port,
+            address: adapter.address(),
+            address6: adapter.address6(),
+            mac: adapter.mac().to_string(),
+            guid: adapter.guid().to_string(),
+        }
+    }
+}
+
 impl Lab {
     /// The lab's state, and how many of its guests are up.
     pub fn summary(&self) -> LabSummary {
@@ -87,16 +103,8 @@ impl Lab {
 
     /// The state and the adapters of each guest.
     pub fn guest_summaries(&self) -> Vec<GuestSummary> {
-        let switches = self.switch_names();
-        let adapter_summary = |adapter: AdapterPlan| AdapterSummary {
-            device: adapter.device(),
-            switch: switches.get(adapter.port.switch).cloned(),
-            port: adapter.port.port,
-            address: adapter.address(),
-            address6: adapter.address6(),
-            mac: adapter.mac().to_string(),
-            guid: adapter.guid().to_string(),
-        };
+        let plan = self.plan().unwrap_or_default();
+        let adapter_summary = |adapter| AdapterSummary::of(&plan, adapter);
         let guest_summary = |guest: &Guest| {
             let adapters: Vec<_> = guest.plan().adapters().map(adapter_summary).collect();
             let first = adapters.first()?.clone();

@@ -3,6 +3,7 @@
 //! `cnuas vm`. Scripts depend on these spellings.
 
 mod copy;
+mod counters;
 
 use std::ffi::OsString;
 use std::io;
@@ -44,6 +45,11 @@ pub enum VmCommand {
         /// The guest's name, such as vm-a
         vm: Name,
     },
+    /// Print the counters of the guests' adapters
+    Counters {
+        /// A guest's name, such as vm-a [default: all guests]
+        vm: Option<Name>,
+    },
     /// List the guests
     List,
 }
@@ -77,6 +83,7 @@ pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
         }
         VmCommand::Up { vm } => lab.guest(&vm)?.up(&interrupt::catch()?, &print_progress)?,
         VmCommand::Down { vm } => lab.guest(&vm)?.down()?,
+        VmCommand::Counters { vm } => counters::print(lab, vm.as_ref(), json)?,
         VmCommand::List => roster::guests(lab, json)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -17,6 +17,7 @@ mod library;
 mod logs;
 mod mounts;
 mod qemu_support;
+mod run;
 mod shortage;
 mod switch;
 

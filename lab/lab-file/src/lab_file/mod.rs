@@ -28,6 +28,7 @@ use self::adapters::Adapters;
 use crate::names::{Name, PortName};
 use crate::options::{AccelChoice, Cpus, LinkLayer, Memory, Options, Package};
 use crate::plan::Plan;
+use crate::startup::StartupList;
 
 /// The newest format that this release reads.
 pub const FORMAT: u32 = 1;
@@ -55,6 +56,7 @@ struct FileTable {
     virtio_link: bool,
     adapter_threads: bool,
     poll: bool,
+    startup: StartupList,
     manager: ManagerTable,
     switch: Vec<Spanned<SwitchTable>>,
     uplink: Vec<Spanned<UplinkTable>>,
@@ -102,6 +104,7 @@ struct GuestTable {
     adapters: Option<Adapters>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
+    startup: StartupList,
 }
 
 #[derive(Deserialize)]

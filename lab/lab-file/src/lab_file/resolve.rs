@@ -316,6 +316,7 @@ impl Planner<'_> {
                 name: self.name(guest.name.as_ref(), plain.name, table)?,
                 cpus: cpus.map_or(plain.cpus, |it| it.0),
                 memory_mib: memory.map_or(plain.memory_mib, |it| it.0),
+                startup: [&file.startup.0[..], &guest.startup.0].concat(),
                 ..plain
             };
             self.plan.guests.push(guest);

@@ -435,3 +435,60 @@ fn a_damaged_file_gives_a_sound_plan_or_a_line() {
     }
     assert!(accepted > 0);
 }
+
+#[test]
+fn every_option_of_a_lab_has_a_key() {
+    let keys = "accel = 'TCG'\nkernel_arguments = ' a=1  b'\ngdb = true\nguest_faults = true\n\
+                no_driver = true\nvirtio_link = true\nadapter_threads = true\npoll = true";
+    let line =
+        "--accel tcg --gdb --guest-faults --no-driver --virtio-link --adapter-threads --poll";
+    let expected = Plan {
+        kernel_arguments: "a=1 b".into(),
+        ..try_plan("[[guest]]", line).unwrap()
+    };
+    assert_eq!(
+        try_plan(&format!("{keys}\n[[guest]]"), "").unwrap(),
+        expected
+    );
+    let overridden = try_plan(
+        "accel = 'kvm'\nshare = '/none'\n[[guest]]",
+        "--accel auto --share /",
+    );
+    assert_eq!(overridden.unwrap().accel, AccelChoice::Auto);
+    assert_refused("accel = 'hvf' #!\n[[guest]]", "auto, kvm or tcg");
+    assert_refused("kernel_arguments = 'a -- b' #!\n[[guest]]", "a lone --");
+}
+
+#[test]
+fn a_guest_runs_the_labs_start_up_commands_and_then_its_own() {
+    let text = "startup = '''\r\na\r\nb\r\n'''\r\n[[guest]]\r\n[[guest]]\r\nstartup = ['c &', ['d', 'e f']]";
+    let plan = as_json(text, "");
+    let common = json!(["/bin/sh", "-c", "a\nb\n"]);
+    assert_eq!(plan["guests"][0]["startup"], json!([common]));
+    let own = json!([common, ["/bin/sh", "-c", "c &"], ["d", "e f"]]);
+    assert_eq!(plan["guests"][1]["startup"], own);
+    // A lab keeps its plan as JSON.
+    let stored: Plan = serde_json::from_value(plan).unwrap();
+    assert_eq!(stored, try_plan(text, "").unwrap());
+    assert_eq!(stored.guests[0].startup[0].to_string(), "a; b");
+}
+
+#[test]
+fn a_start_up_command_that_cannot_run_is_refused() {
+    let long = format!("'{}'", "x".repeat(64 * 1024));
+    for (value, cause) in [
+        ("[[]]", "must name a program"),
+        ("[['', 'a']]", "must name a program"),
+        ("\"a\\u0000\"", "a zero byte"),
+        ("true", "a command in quotes"),
+        ("[1]", "a command, like"),
+        (&long, "up to 64 KiB"),
+    ] {
+        let error = try_plan(&format!("[[guest]]\nstartup = {value}"), "").unwrap_err();
+        let error = error.to_string();
+        assert!(
+            error.starts_with("line 2") && error.contains(cause),
+            "{error}"
+        );
+    }
+}

@@ -15,10 +15,12 @@ use crate::RequestCounts;
 
 pub fn run(input: &[u8]) -> RequestCounts {
     let (text, mut counts) = (String::from_utf8_lossy(input), RequestCounts::default());
-    // With this option the file's own `share` is not looked up, so the result does not depend on
+    // With these options the file's own paths are not looked up, so the result does not depend on
     // the host's files.
     let options = Options {
         share: Some("/".into()),
+        root: Some(Default::default()),
+        kernel: Some(Default::default()),
         ..Options::default()
     };
     let plan = lab_file::parse(&text, Path::new(""), &options);
@@ -63,6 +65,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         include_str!("../../../../examples/two-racks.toml"),
         include_str!("../../../../examples/two-racks-ib.toml"),
         include_str!("../../../../examples/two-rails.toml"),
+        "accel = 'tcg'\nstartup = 'a &'\n[[guest]]\nstartup = ['b', ['c', 'd']]\n",
     ];
     let seed = |file: &str| {
         let lines = file.split_inclusive('\n').filter(|it| !it.starts_with('#'));

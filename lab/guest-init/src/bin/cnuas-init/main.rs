@@ -10,6 +10,7 @@ mod boot;
 mod devices;
 mod diagnosis;
 mod files;
+mod kernel_log;
 mod load;
 mod modprobe;
 mod netlink;
@@ -18,6 +19,7 @@ mod progress;
 mod root;
 mod server;
 mod sshd;
+mod startup;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -52,6 +54,8 @@ fn main() -> ExitCode {
         (_, [role, sources @ .., to]) if role == "receive" => Ok(files::receive(sources, to)),
         (_, [role, arguments @ ..]) if role == "setsid" => server::setsid(arguments),
         (_, [role, arguments @ ..]) if role == "diagnose" => diagnosis::command(arguments),
+        (_, [role]) if role == "kernel-log" => kernel_log::print(),
+        (_, [role, words @ ..]) if role == "startup" => startup::run(words),
         _ => Err(anyhow!("this program must be process 1")),
     };
     result.unwrap_or_else(|error| {

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! `lab check`: prints the lab that a file describes, and starts nothing.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cnuas_lab::{AdapterSummary, GuestPlan, Name, Options, Plan, SwitchPort};
+use serde::Serialize;
+use serde_json::{json, Map, Value};
+
+use crate::listing::{self, appendix, list, word};
+
+/// A plan as `--json` prints it. Scripts depend on these fields.
+#[derive(Serialize)]
+struct PlanReport<'a> {
+    root: String,
+    kernel: String,
+    share: Option<&'a PathBuf>,
+    packages: &'a [String],
+    switches: Vec<SwitchReport<'a>>,
+    uplinks: Vec<[String; 2]>,
+    guests: Vec<GuestReport<'a>>,
+    warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct SwitchReport<'a> {
+    name: &'a Name,
+    manager: Value,
+    /// The groups of settings that each port is given, by name.
+    ports: Vec<Map<String, Value>>,
+}
+
+#[derive(Serialize)]
+struct GuestReport<'a> {
+    name: &'a Name,
+    cpus: u8,
+    memory_mib: u64,
+    adapters: Vec<AdapterSummary>,
+    startup: Vec<&'a [String]>,
+}
+
+pub fn run(file: PathBuf, json: bool) -> Result<()> {
+    let options = Options {
+        file: Some(file),
+        ..Options::default()
+    };
+    let plan = cnuas_lab::plan(&options)?;
+    listing::warn(&plan.warnings);
+    let report = report(&plan);
+    if json {
+        return listing::line(serde_json::to_string_pretty(&report)?);
+    }
+    print_tables(&plan, &report)
+}
+
+fn report(plan: &Plan) -> PlanReport<'_> {
+    let switches = plan.switches.iter().map(|switch| SwitchReport {
+        name: &switch.name,
+        manager: json!(switch.manager),
+        ports: switch.ports.iter().map(given_groups).collect(),
+    });
+    let guests = plan.guests.iter().map(|guest| GuestReport {
+        name: &guest.name,
+        cpus: guest.cpus,
+        memory_mib: guest.memory_mib,
+        adapters: guest
+            .adapters()
+            .map(|it| AdapterSummary::of(plan, it))
+            .collect(),
+        startup: guest.startup.iter().map(|it| it.words()).collect(),
+    });
+    let uplinks = plan.uplinks.iter();
+    PlanReport {
+        root: plan.root.to_string(),
+        kernel: plan.kernel.to_string(),
+        share: plan.share.as_ref(),
+        packages: &plan.packages,
+        switches: switches.collect(),
+        uplinks: uplinks
+            .map(|ends| ends.map(|end| plan.spell(end)))
+            .collect(),
+        guests: guests.collect(),
+        warnings: &plan.warnings,
+    }
+}
+
+fn given_groups(settings: impl Serialize) -> Map<String, Value> {
+    let mut groups = json!(settings).as_object().cloned().unwrap_or_default();
+    groups.retain(|_, group| !group.is_null());
+    groups
+}
+
+fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
+    let headings = ["ROOT", "KERNEL", "SHARE", "PACKAGES"];
+    listing::print(false, &[report], headings, |it| {
+        [
+            word(&it.root),
+            word(&it.kernel),
+            word(it.share),
+            list(it.packages),
+        ]
+    })?;
+
+    let guest_row = |guest: &GuestPlan| {
+        let addresses = list(guest.adapters().map(|it| it.address()));
+        let ports = list(guest.ports.iter().map(|&port| plan.spell(port)));
+        let memory = format!("{}M", guest.memory_mib);
+        [
+            word(&guest.name),
+            word(guest.cpus),
+            memory,
+            addresses,
+            ports,
+        ]
+    };
+    let headings = ["GUEST", "CPUS", "MEMORY", "ADDRESSES", "PORTS"];
+    appendix(headings, plan.guests.iter().map(guest_row).collect())?;
+    appendix(
+        ["PORT", "LEADS TO", "MODE", "SETTINGS"],
+        port_rows(plan, report),
+    )?;
+
+    let commands = plan.guests.iter().flat_map(|guest| {
+        let commands = guest.startup.iter();
+        commands.map(|command| [word(&guest.name), command.to_string()])
+    });
+    appendix(["GUEST", "START-UP COMMAND"], commands.collect())
+}
+
+/// A row for each port that has something plugged in.
+fn port_rows(plan: &Plan, report: &PlanReport) -> Vec<[String; 4]> {
+    let mut rows = Vec::new();
+    for (switch, SwitchReport { ports, .. }) in report.switches.iter().enumerate() {
+        for (port, groups) in (0..=u8::MAX).zip(ports) {
+            let port = SwitchPort { switch, port };
+            let others = list(groups.keys().filter(|&name| name != "mode"));
+            let row = |peer| [plan.spell(port), peer, word(plan.mode(port)), others];
+            rows.extend(plan.peer(port).map(row));
+        }
+    }
+    rows
+}
