@@ -12,6 +12,7 @@
 pub mod agent;
 pub mod copy;
 pub mod job;
+pub mod module_index;
 pub mod protocol;
 pub mod rdma_devices;
 pub mod root_settings;

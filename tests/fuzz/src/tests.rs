@@ -69,5 +69,6 @@ try_targets! {
     lab_file: 128,
     agent: 4096,
     copy: 1024,
+    module_index: 1024,
     rdma_devices: 4096,
 }

@@ -6,6 +6,7 @@ mod copy;
 mod datagrams;
 mod lab_file;
 mod management;
+mod module_index;
 mod packets;
 mod rdma_devices;
 mod vfio_user;
@@ -20,7 +21,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 10] = targets![
+pub static TARGETS: [Target; 11] = targets![
     packets,
     datagrams,
     work_requests,
@@ -30,5 +31,6 @@ pub static TARGETS: [Target; 10] = targets![
     lab_file,
     agent,
     copy,
+    module_index,
     rdma_devices
 ];

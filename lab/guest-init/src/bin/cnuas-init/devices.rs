@@ -132,24 +132,25 @@ impl Adapter {
 /// user's choice and stays. All names stay if a device that is not ours, such as Soft-RoCE's, has
 /// one of the standard names.
 pub fn name_in_order(adapters: &[Adapter], kind: DeviceKind) -> Result<()> {
-    let ours: Vec<_> = adapters.iter().filter_map(|it| it.name(kind)).collect();
+    let ours: Vec<_> = adapters
+        .iter()
+        .filter_map(|adapter| Some((adapter, adapter.name(kind)?)))
+        .collect();
+    let is_ours = |name: &str| ours.iter().any(|(_, it)| it == name);
     let class = Path::new("/sys/class").join(kind.sysfs_class());
     let mut standard_names = adapters.iter().map(|it| it.standard_name(kind));
-    if standard_names.any(|name| class.join(&name).exists() && !ours.contains(&name)) {
+    if standard_names.any(|name| class.join(&name).exists() && !is_ours(&name)) {
         return Ok(());
     }
     let mut misnamed = Vec::new();
-    for adapter in adapters {
-        let Some(name) = adapter.name(kind) else {
-            continue;
-        };
+    for (adapter, name) in &ours {
         let number = name
             .strip_prefix(kind.prefix())
             .and_then(|it| it.parse::<usize>().ok());
         if number.is_some_and(|number| number != adapter.index) {
             // Two devices may have each other's names, so each first moves out of the way.
             let temporary = format!("{}{}", kind.prefix(), 1000 + adapter.index);
-            kind.rename(&name, &temporary)?;
+            kind.rename(name, &temporary)?;
             misnamed.push((temporary, adapter.standard_name(kind)));
         }
     }

@@ -2,28 +2,32 @@
 
 //! `cnuas-load`: loads the modules, configures the adapters, and waits for their links.
 
-use std::ffi::{CString, OsString};
-use std::fs::File;
+use std::ffi::OsString;
 use std::net::Ipv6Addr;
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, Result};
 use cnuas_guest_init::settings::ExpectedLink;
-use rustix::io::Errno;
-use rustix::system::finit_module;
 
-use crate::addresses;
 use crate::devices::DeviceKind::{self, Ethernet, Ipoib, Rdma};
 use crate::devices::{name_in_order, Adapter};
-use crate::{complain, read_settings, read_value};
+use crate::{addresses, complain, modprobe, read_settings};
 
 /// The exit status of `cnuas-load` when the driver works and a link does not.
 pub const NO_LINK: u8 = 2;
 
 const MODULES: &str = "/usr/lib/cnuas";
+
+/// The parts of the RDMA core that programs talk to, each with a folder that it makes in sysfs. In
+/// the full kernel they are modules, and loading them loads `ib_core` and the rest.
+const RDMA_CORE: [(&str, &str); 3] = [
+    ("ib_uverbs", "/sys/class/infiniband_verbs"),
+    ("ib_umad", "/sys/class/infiniband_mad"),
+    ("rdma_ucm", "/sys/class/misc/rdma_cm"),
+];
 
 /// `cnuas-load [net]`. With `net`, it leaves `cnuas_ib` alone and waits only for the carriers.
 pub fn command(arguments: &[OsString]) -> Result<ExitCode> {
@@ -78,7 +82,16 @@ fn load_net(mut adapters: Vec<Adapter>) -> Result<Vec<Adapter>> {
     Ok(adapters)
 }
 
+/// Skips a part that the kernel was configured without.
+fn load_rdma_core() -> Result<()> {
+    let mut missing = RDMA_CORE
+        .iter()
+        .filter(|(_, folder)| !Path::new(folder).exists());
+    missing.try_for_each(|(name, _)| modprobe::load_if_known(name))
+}
+
 fn load_ib(adapters: &[Adapter], host_name: &str) -> Result<()> {
+    load_rdma_core()?;
     load_module(MODULES, "cnuas_ib")?;
     for adapter in adapters {
         await_that(
@@ -148,23 +161,12 @@ pub fn await_that(complaint: &str, condition: impl Fn() -> bool) -> Result<()> {
     bail!("{complaint}")
 }
 
-/// Loads a module that depends on no other, with its parameters from the kernel's command line.
+/// Loads a module whose dependencies are loaded already.
 pub fn load_module(folder: &str, name: &str) -> Result<()> {
     if Path::new("/sys/module").join(name).exists() {
         return Ok(());
     }
-    let command_line = read_value("/proc/cmdline");
-    let parameters = command_line
-        .split(' ')
-        .filter_map(|word| word.strip_prefix(name)?.strip_prefix('.'));
-    let load = || {
-        let parameters = CString::new(parameters.collect::<Vec<_>>().join(" "))?;
-        match finit_module(File::open(format!("{folder}/{name}.ko"))?, &parameters, 0) {
-            Err(Errno::EXIST) => Ok(()),
-            result => anyhow::Ok(result?),
-        }
-    };
-    load().with_context(|| format!("could not load {name}"))
+    modprobe::insert(name, &format!("{folder}/{name}.ko"), &[])
 }
 
 fn port_attribute(adapter: &Adapter, name: &str) -> String {
