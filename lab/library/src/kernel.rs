@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::start::Startup;
-use crate::{Plan, Result};
+use crate::{KernelChoice, Plan, Result};
 
 /// A kernel that is built, with all that goes with it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,11 +21,46 @@ pub struct Kernel {
 }
 
 /// Finds the kernel that `plan` asks for, and builds it first if need be.
-pub fn prepare(startup: &Startup, _plan: &Plan) -> Result<Kernel> {
-    let manifest = startup.manifest;
+pub fn prepare(startup: &Startup, plan: &Plan) -> Result<Kernel> {
+    let (manifest, choice) = (startup.manifest, &plan.kernel);
+    if let Err(cause) = choice.check_config(plan.kernel_config.as_deref()) {
+        bail!(InvalidInput, "{cause}");
+    }
+    let mut overlays = manifest.overlays.clone();
+    if *choice == KernelChoice::Standard {
+        return Ok(Kernel {
+            image: manifest.kernel.clone(),
+            disk: manifest.kernel_disk.clone(),
+            overlays,
+        });
+    }
+    let folder = build(startup, plan)?;
+    // The modules in this overlay replace those for the standard kernel.
+    overlays.push(folder.join("guest"));
     Ok(Kernel {
-        image: manifest.kernel.clone(),
-        disk: manifest.kernel_disk.clone(),
-        overlays: manifest.overlays.clone(),
+        image: folder.join("bzImage"),
+        disk: folder.join("kernel.ext4"),
+        overlays,
     })
+}
+
+/// Runs the kernel builder, and returns the folder that it has filled.
+fn build(startup: &Startup, plan: &Plan) -> Result<PathBuf> {
+    let choice = &plan.kernel;
+    let Some(builder) = &startup.manifest.kernel_builder else {
+        bail!(
+            Installation,
+            "this installation has only the standard kernel; for --kernel {choice}, run \
+             `make build` in a checkout of Cnuas, and use its build/bin/cnuas"
+        );
+    };
+    let mut command = builder.command();
+    command.arg(choice.to_string()).args(&plan.kernel_config);
+    match (startup.run_builder("the kernel builder", command)?, choice) {
+        (Some(folder), _) => Ok(folder.into()),
+        (None, KernelChoice::Source(_)) => {
+            bail!(InvalidInput, "cannot build the kernel in {choice}")
+        }
+        (None, _) => bail!(Installation, "cannot build the {choice} kernel"),
+    }
 }

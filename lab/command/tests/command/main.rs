@@ -13,6 +13,7 @@ mod daemon;
 mod exec;
 mod first_build;
 mod install;
+mod kernel;
 mod library;
 mod logs;
 mod mounts;
