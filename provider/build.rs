@@ -1,70 +1,98 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Generates the bindings of libibverbs' private interface from rdma-core's source.
+//! Generates the bindings of libibverbs' private interface from rdma-core's source, and makes the
+//! link independent of this system's glibc.
 //!
 //! No package ships `driver.h`, and rdma-core's own build assembles its include tree with CMake.
-//! This script makes the small part of that tree which the header needs.
+//! This script makes the small part of that tree which the header needs. Any release from 45 on
+//! gives the same provider, because `src/release.rs` records all that differs between releases.
 
-use std::{env, error::Error, fs, os::unix::fs::symlink, path::Path, process::Command};
+use std::process::{Command, Stdio};
+use std::{env, error::Error, fs, os::unix::fs::symlink, path::Path};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SOURCE_VARIABLE: &str = "RDMA_CORE_SOURCE";
 const DEFAULT_SOURCE: &str = "/usr/src/rdma-core";
-/// Functions that have gained a parameter since rdma-core 56. If the header has the parameter, a
-/// `cfg` of the same name is set.
-const NEWER_PARAMETERS: [(&str, &str); 2] = [
-    ("ibv_cmd_get_context", "fd_arr"),
-    ("ibv_cmd_create_cq_ex", "prov_attr"),
+
+/// Patterns for the functions that the provider looks up in libibverbs. Every known release must
+/// have all of them.
+const FUNCTIONS: [&str; 9] = [
+    "_verbs_init_and_alloc_context|verbs_set_ops|verbs_uninit_context|ibv_qp_to_qp_ex",
+    "ibv_cmd_(get_context|query_context|query_device_any|query_port)",
+    "ibv_cmd_(alloc|dealloc)_(pd|mw)",
+    "ibv_cmd_(reg|reg_dmabuf|rereg|query|dereg)_mr",
+    "ibv_cmd_(create_cq_ex|resize_cq|req_notify_cq|destroy_cq)",
+    "ibv_cmd_(create_srq_ex|modify_srq|query_srq|destroy_srq)",
+    "ibv_cmd_(create_qp_ex|open_qp|modify_qp|query_qp|destroy_qp|attach_mcast|detach_mcast)",
+    "ibv_cmd_(create|destroy)_ah",
+    "ibv_cmd_(open|close)_xrcd",
+];
+
+/// The parts of glibc that the provider needs, as `-l` names them and as the loader does. Before
+/// glibc 2.34, libdl and libpthread held functions that are now in libc.
+const GLIBC_PARTS: [(&str, &str); 4] = [
+    ("c", "libc.so.6"),
+    ("dl", "libdl.so.2"),
+    ("pthread", "libpthread.so.0"),
+    ("loader", "ld-linux-x86-64.so.2"),
 ];
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-env-changed={SOURCE_VARIABLE}");
     let source = env::var_os(SOURCE_VARIABLE).unwrap_or(DEFAULT_SOURCE.into());
     let source = std::path::absolute(source)?;
-    let cmake_lists = source.join("CMakeLists.txt");
-    println!("cargo::rerun-if-changed={}", cmake_lists.display());
-    let settings = fs::read_to_string(&cmake_lists).map_err(|error| {
+    let header = source.join("libibverbs/driver.h");
+    println!("cargo::rerun-if-changed={}", header.display());
+    fs::metadata(&header).map_err(|error| {
         format!(
-            "cannot read {}: {error}; set {SOURCE_VARIABLE} to the source of the installed rdma-core",
-            cmake_lists.display()
+            "cannot read {}: {error}; set {SOURCE_VARIABLE} to the source of rdma-core 45 or later",
+            header.display()
         )
     })?;
-    let release = setting(&settings, "PACKAGE_VERSION")?;
-    let private_abi = setting(&settings, "IBVERBS_PABI_VERSION")?;
+    // The tests check the record of releases against this source.
+    println!("cargo::rustc-env={SOURCE_VARIABLE}={}", source.display());
 
-    generate_bindings(&source, Path::new(&env::var("OUT_DIR")?))?;
-    let header = fs::read_to_string(source.join("libibverbs/driver.h"))?;
-    for (function, parameter) in NEWER_PARAMETERS {
-        println!("cargo::rustc-check-cfg=cfg({parameter})");
-        if parameters(&header, function)?.contains(parameter) {
-            println!("cargo::rustc-cfg={parameter}");
-        }
+    let out = env::var("OUT_DIR")?;
+    generate_bindings(&source, Path::new(&out))?;
+    link_with_any_glibc(Path::new(&out))
+}
+
+/// Links against stand-ins for glibc, which have its symbols but not their versions. The real one
+/// would stamp each symbol with its newest version, such as `dlsym@GLIBC_2.34`, and an older glibc
+/// would then refuse to load the provider.
+fn link_with_any_glibc(out: &Path) -> Result<()> {
+    let mut arguments = vec![
+        format!("-L{}", out.display()),
+        // This has `pthread_atfork`, which glibc links into each caller.
+        "-l:libc_nonshared.a".into(),
+        "-Wl,-z,defs,--no-as-needed".into(),
+    ];
+    for (name, soname) in GLIBC_PARTS {
+        let real = run(Command::new("cc").arg(format!("-print-file-name={soname}")))?;
+        let symbols = run(Command::new("nm").args(["-D", "--defined-only", real.trim_end()]))?;
+        // Each line ends in `name@@VERSION`, or with one `@` for a version that is only kept for
+        // old programs.
+        let assembly: String = symbols
+            .lines()
+            .filter_map(|line| Some(line.rsplit(' ').next()?.split_once("@@")?.0))
+            .map(|symbol| format!(".globl {symbol}\n.type {symbol}, @function\n{symbol}:\n"))
+            .collect();
+        let source = out.join(format!("{name}.s"));
+        fs::write(&source, assembly)?;
+        run(Command::new("cc")
+            .args(["-shared", "-nostdlib", "-Wl,-z,noexecstack"])
+            .arg(format!("-Wl,-soname,{soname}"))
+            .arg(source)
+            .arg("-o")
+            .arg(out.join(format!("lib{name}.so"))))?;
+        arguments.push(format!("-l{name}"));
     }
-
-    println!("cargo::rustc-env=RDMA_CORE_RELEASE={release}");
-    println!("cargo::rustc-env=IBVERBS_PABI_VERSION={private_abi}");
-    println!("cargo::rustc-link-lib=ibverbs");
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libcnuas-rdmav{private_abi}.so");
-    // The header declares some functions that the library does not export. Make a use of one fail
-    // at link time.
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,defs");
+    for argument in arguments {
+        println!("cargo::rustc-link-arg-cdylib={argument}");
+        println!("cargo::rustc-link-arg-bins={argument}");
+    }
     Ok(())
-}
-
-/// The value in CMake's `set(NAME "value")`.
-fn setting<'a>(settings: &'a str, name: &str) -> Result<&'a str> {
-    let start = format!("set({name} \"");
-    settings
-        .lines()
-        .find_map(|line| line.strip_prefix(&start)?.strip_suffix("\")"))
-        .ok_or_else(|| format!("rdma-core's CMakeLists.txt does not set {name}").into())
-}
-
-fn parameters<'a>(header: &'a str, function: &str) -> Result<&'a str> {
-    let declaration = header.split_once(&format!("{function}("));
-    let list = declaration.and_then(|(_, rest)| Some(rest.split_once(')')?.0));
-    list.ok_or_else(|| format!("rdma-core's driver.h does not declare {function}").into())
 }
 
 fn generate_bindings(source: &Path, out: &Path) -> Result<()> {
@@ -93,7 +121,8 @@ fn generate_bindings(source: &Path, out: &Path) -> Result<()> {
         .args(["--use-core", "--rust-target=1.85", "--rust-edition=2024"])
         .args(["--with-derive-default", "--no-prepend-enum-name"])
         .args(["--no-doc-comments", "--no-derive-debug"])
-        .args(["--allowlist-function=ibv_cmd_.*|_?verbs_.*"])
+        .args(["--dynamic-loading=Functions", "--dynamic-link-require-all"])
+        .args(FUNCTIONS.map(|pattern| format!("--allowlist-function={pattern}")))
         .args([
             "--allowlist-type=(ibv|verbs)_.*",
             "--allowlist-var=VERBS_.*",
@@ -104,14 +133,15 @@ fn generate_bindings(source: &Path, out: &Path) -> Result<()> {
     for folder in [&include, &second, &source.join("kernel-headers"), source] {
         bindgen.arg("-I").arg(folder);
     }
-    run(&mut bindgen)
+    run(&mut bindgen).map(drop)
 }
 
-fn run(command: &mut Command) -> Result<()> {
+/// Returns the command's standard output.
+fn run(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
-    match command.status() {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => Err(format!("{program} failed: {status}").into()),
+    match command.stderr(Stdio::inherit()).output() {
+        Ok(output) if output.status.success() => Ok(String::from_utf8(output.stdout)?),
+        Ok(output) => Err(format!("{program} failed: {}", output.status).into()),
         Err(error) => Err(format!("cannot run {program}: {error}").into()),
     }
 }

@@ -33,6 +33,7 @@ mod modules;
 mod netdev;
 mod outside;
 mod pitfalls;
+mod provider_files;
 mod rdma_core;
 mod resets;
 mod selftests;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
     addressing::add(&mut suite);
     counters::add(&mut suite);
     pitfalls::add(&mut suite);
+    provider_files::add(&mut suite);
     rdma_core::add(&mut suite);
     kernel_features::add(&mut suite);
     netdev::add(&mut suite);

@@ -2,7 +2,7 @@
 
 //! The verbs of address handles.
 
-use super::{object::Object, pointer, sys, Extended};
+use super::{library, object::Object, pointer, sys, Extended};
 use crate::{ah::Ah, errno::Errno};
 use cnuas_uapi::abi::cnuas_create_ah_response;
 use std::ffi::c_int;
@@ -22,12 +22,14 @@ unsafe extern "C" fn create_ah(
         let mut response = Extended::new(cnuas_create_ah_response::default());
         let (reply, size) = response.raw();
         // SAFETY: The verbs' contract; `ah` is new, and the buffer has the size given.
-        Errno::check(unsafe { sys::ibv_cmd_create_ah(pd, ah, attributes, reply, size) })?;
+        Errno::check(unsafe {
+            library((*pd).context).ibv_cmd_create_ah(pd, ah, attributes, reply, size)
+        })?;
         Ok(response.driver.into())
     }))
 }
 
 unsafe extern "C" fn destroy_ah(ah: *mut sys::ibv_ah) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { AhObject::destroy(ah, sys::ibv_cmd_destroy_ah(ah)) }
+    unsafe { AhObject::destroy(ah, library((*ah).context).ibv_cmd_destroy_ah(ah)) }
 }

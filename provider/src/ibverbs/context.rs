@@ -2,7 +2,8 @@
 
 //! Opening, importing, querying and closing a device.
 
-use super::{object::Object, only, operations, pointer, status, sys, Extended, ObjectList, Pages};
+use super::{driver::library_of_device, library, object::Object, Extended, ObjectList, Pages};
+use super::{only, operations, pointer, status, sys};
 use crate::allocation::Arc;
 use crate::context::{write_firmware_version, Context};
 use crate::errno::{Errno, Result};
@@ -11,7 +12,18 @@ use std::ffi::{c_int, c_void};
 use std::{mem::offset_of, ptr};
 use zerocopy::IntoBytes;
 
-type ContextObject = Object<sys::verbs_context, Context>;
+type ContextObject = Object<ContextCore, Context>;
+
+/// Room for the `verbs_context` of any known release. That structure ends in the `ibv_context`
+/// that programs point to, and grows at its start.
+#[repr(C)]
+pub struct ContextCore {
+    _extensions: [usize; 64],
+    pub context: sys::ibv_context,
+}
+
+/// The most bytes that a `verbs_context` may have before its `ibv_context`.
+pub const CONTEXT_OFFSET: usize = offset_of!(ContextCore, context);
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.free_context = Some(free_context);
@@ -40,10 +52,18 @@ pub unsafe fn objects<'a>(context: *mut sys::ibv_context) -> &'a Arc<ObjectList>
     &unsafe { state(context) }.objects
 }
 
-/// Returns the `verbs_context` around `context`. Programs point to the last member of that
-/// structure, which grows at its start.
-fn container(context: *mut sys::ibv_context) -> *mut sys::verbs_context {
-    let offset = offset_of!(sys::verbs_context, context);
+fn container(context: *mut sys::ibv_context) -> *mut ContextCore {
+    context.wrapping_byte_sub(CONTEXT_OFFSET).cast()
+}
+
+/// The `verbs_context` around `context`.
+///
+/// # Safety
+///
+/// `context` is one of this provider's.
+unsafe fn extended(context: *mut sys::ibv_context) -> *mut sys::verbs_context {
+    // SAFETY: The caller's promise.
+    let offset = unsafe { library(context) }.release.context_offset;
     context.wrapping_byte_sub(offset).cast()
 }
 
@@ -54,19 +74,11 @@ pub unsafe extern "C" fn alloc_context(
 ) -> *mut sys::verbs_context {
     // SAFETY: libibverbs passes its device and an open file. Both buffers have the sizes given.
     unsafe {
-        new_context(device, file, |core| {
+        new_context(device, file, |context| {
             let (mut command, mut response) =
                 (Extended::new(()), Extended::new(Default::default()));
-            let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
-            Errno::check(sys::ibv_cmd_get_context(
-                core,
-                command,
-                size,
-                #[cfg(fd_arr)]
-                ptr::null_mut(),
-                reply,
-                reply_size,
-            ))?;
+            let core = extended(context);
+            Errno::check(library(context).get_context(core, command.raw(), response.raw()))?;
             Ok(response.driver)
         })
     }
@@ -80,14 +92,13 @@ pub unsafe extern "C" fn import_context(
 ) -> *mut sys::verbs_context {
     // SAFETY: libibverbs passes its device and an open file. Both buffers have the sizes given.
     unsafe {
-        new_context(device, file, |core| {
-            let context = &raw mut (*core).context;
-            Errno::check(sys::ibv_cmd_query_context(context, ptr::null_mut()))?;
+        new_context(device, file, |context| {
+            Errno::check(library(context).ibv_cmd_query_context(context, ptr::null_mut()))?;
             let mut attributes = sys::ibv_device_attr_ex::default();
             let size = size_of_val(&attributes);
             let mut response = Extended::new(Default::default());
             let (reply, mut reply_size) = response.raw();
-            Errno::check(sys::ibv_cmd_query_device_any(
+            Errno::check(library(context).ibv_cmd_query_device_any(
                 context,
                 ptr::null(),
                 &mut attributes,
@@ -108,26 +119,37 @@ pub unsafe extern "C" fn import_context(
 unsafe fn new_context(
     device: *mut sys::ibv_device,
     file: c_int,
-    ask: impl FnOnce(*mut sys::verbs_context) -> Result<cnuas_alloc_context_response>,
+    ask: impl FnOnce(*mut sys::ibv_context) -> Result<cnuas_alloc_context_response>,
 ) -> *mut sys::verbs_context {
-    let (size, offset) = (size_of::<ContextObject>(), ptr::null_mut());
     // SAFETY: The caller's promise.
+    let library = unsafe { library_of_device(device) };
+    // libibverbs takes the offset of the `verbs_context` in the form of a pointer.
+    let offset = CONTEXT_OFFSET.saturating_sub(library.release.context_offset);
+    let (size, offset) = (
+        size_of::<ContextObject>(),
+        ptr::without_provenance_mut(offset),
+    );
+    // SAFETY: The caller's promise, and a test shows that each release's structure fits.
     let core = unsafe {
-        sys::_verbs_init_and_alloc_context(device, file, size, offset, CNUAS_DRIVER_ID)
-            .cast::<sys::verbs_context>()
+        library
+            ._verbs_init_and_alloc_context(device, file, size, offset, CNUAS_DRIVER_ID)
+            .cast::<ContextCore>()
     };
     if core.is_null() {
-        return core;
+        return ptr::null_mut();
     }
     let map = |offset, protection| Pages::of_device(file, offset, protection);
-    let context = ask(core).and_then(|response| Context::new(&response, map));
-    // SAFETY: libibverbs has set up `core` in `size` bytes from `calloc`. It copies the operations.
+    let table = library.release.table(&operations());
+    // SAFETY: libibverbs has set up `core` in `size` bytes from `calloc`. It copies the table.
     unsafe {
-        match &context {
-            Ok(_) => sys::verbs_set_ops(core, &operations()),
-            Err(_) => sys::verbs_uninit_context(core),
+        let context = &raw mut (*core).context;
+        let extended = extended(context);
+        let state = ask(context).and_then(|response| Context::new(&response, map));
+        match &state {
+            Ok(_) => library.verbs_set_ops(extended, table.as_ptr().cast()),
+            Err(_) => library.verbs_uninit_context(extended),
         }
-        pointer(ContextObject::finish(core, context))
+        pointer(ContextObject::finish(core, state).map(|_| extended))
     }
 }
 
@@ -135,12 +157,11 @@ unsafe fn new_context(
 /// the device's file is closed and its last mapping has gone. Until then the pages of the rings
 /// stay pinned, although they are unmapped here.
 unsafe extern "C" fn free_context(context: *mut sys::ibv_context) {
-    let core = container(context);
     // SAFETY: The verbs' contract; the program is done with the context.
     unsafe {
         objects(context).close();
-        sys::verbs_uninit_context(core);
-        ContextObject::free(core);
+        library(context).verbs_uninit_context(extended(context));
+        ContextObject::free(container(context));
     }
 }
 
@@ -154,7 +175,14 @@ unsafe extern "C" fn query_device_ex(
     let mut length = size_of_val(&response);
     // SAFETY: The verbs' contract, and the buffer has the size given.
     let outcome = Errno::check(unsafe {
-        sys::ibv_cmd_query_device_any(context, input, attributes, size, &mut response, &mut length)
+        library(context).ibv_cmd_query_device_any(
+            context,
+            input,
+            attributes,
+            size,
+            &mut response,
+            &mut length,
+        )
     });
     status(outcome.map(|()| {
         // SAFETY: The command has checked that the attributes reach this far, and cleared them.
@@ -171,7 +199,7 @@ unsafe extern "C" fn query_port(
     let mut command = Extended::new(());
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract, and the buffer has the size given.
-    unsafe { sys::ibv_cmd_query_port(context, port, attributes, command, size) }
+    unsafe { library(context).ibv_cmd_query_port(context, port, attributes, command, size) }
 }
 
 /// As on other adapters, the whole count of ticks goes in `tv_nsec`.

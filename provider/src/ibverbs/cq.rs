@@ -2,7 +2,7 @@
 
 //! The verbs of completion queues.
 
-use super::{context, cq_ex, held_lock::HeldLock, object::Object, pd::PdObject};
+use super::{context, cq_ex, held_lock::HeldLock, library, object::Object, pd::PdObject};
 use super::{only, pointer, report, status, sys, Extended, RingHeap};
 use crate::errno::{Errno, Result};
 use crate::{completions::Completion, cq::Cq};
@@ -60,7 +60,7 @@ impl KernelCq {
             ..Default::default()
         };
         // SAFETY: By the invariant the context is open, and the command reads only these fields.
-        unsafe { sys::ibv_cmd_req_notify_cq(&mut cq, 0) };
+        unsafe { library(self.context).ibv_cmd_req_notify_cq(&mut cq, 0) };
     }
 }
 
@@ -143,21 +143,9 @@ unsafe fn create(
     Cq::new(state, heap, init.cqe, |request| {
         let mut command = Extended::new(request);
         let mut response = Extended::new(cnuas_create_cq_response::default());
-        let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
         // SAFETY: The caller's promise, and both buffers have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_create_cq_ex(
-                context,
-                init,
-                #[cfg(prov_attr)]
-                std::ptr::null_mut(),
-                cq,
-                command,
-                size,
-                reply,
-                reply_size,
-                0,
-            )
+            library(context).create_cq(context, init, cq, command.raw(), response.raw())
         })
     })
 }
@@ -170,14 +158,14 @@ unsafe extern "C" fn resize_cq(cq: *mut sys::ibv_cq, entries: c_int) -> c_int {
         let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
         // SAFETY: The verbs' contract, and both buffers have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_resize_cq(cq, entries, command, size, reply, reply_size)
+            library((*cq).context).ibv_cmd_resize_cq(cq, entries, command, size, reply, reply_size)
         })
     }))
 }
 
 unsafe extern "C" fn destroy_cq(cq: *mut sys::ibv_cq) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { CqObject::destroy(cq.cast(), sys::ibv_cmd_destroy_cq(cq)) }
+    unsafe { CqObject::destroy(cq.cast(), library((*cq).context).ibv_cmd_destroy_cq(cq)) }
 }
 
 unsafe extern "C" fn poll_cq(cq: *mut sys::ibv_cq, room: c_int, wc: *mut sys::ibv_wc) -> c_int {

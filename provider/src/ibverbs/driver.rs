@@ -2,34 +2,25 @@
 
 //! Registers the provider with libibverbs, and tells it which devices the provider drives.
 
-use super::{context, object::Object, pointer, process, sys};
-use crate::{errno::Errno, release};
+use super::loaded::{LoadedLibrary, PATH_MAX};
+use super::{context, library::Library, object::Object, pointer, process, sys};
+use crate::errno::{Errno, Result};
+use crate::release;
 use cnuas_uapi::abi;
-use std::ffi::{c_void, CStr, OsStr};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::{mem::MaybeUninit, path::Path, ptr};
-
-pub const PATH_MAX: usize = libc::PATH_MAX as usize;
+use std::{fmt::Arguments, path::Path, ptr};
 
 type Device = Object<sys::verbs_device, ()>;
 
-unsafe extern "C" {
-    #[link_name = concat!("verbs_register_driver_", env!("IBVERBS_PABI_VERSION"))]
-    fn verbs_register_driver(ops: *const sys::verbs_device_ops);
-}
+/// What one libibverbs has been given as this provider. It is never freed.
+type Registration = Object<sys::verbs_device_ops, Library>;
 
 /// Runs when libibverbs loads the library, which therefore exports no symbol.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = register;
+static CONSTRUCTOR: extern "C" fn() = start;
 
-struct Driver(sys::verbs_device_ops);
-
-// SAFETY: Its pointers lead to constants and functions.
-unsafe impl Sync for Driver {}
-
-static DRIVER: Driver = Driver(sys::verbs_device_ops {
+const DRIVER: sys::verbs_device_ops = sys::verbs_device_ops {
     name: c"cnuas".as_ptr(),
     match_min_abi_version: abi::CNUAS_ABI_VERSION,
     match_max_abi_version: abi::CNUAS_ABI_VERSION,
@@ -46,7 +37,7 @@ static DRIVER: Driver = Driver(sys::verbs_device_ops {
     import_context: Some(context::import_context),
     alloc_device: Some(alloc_device),
     uninit_device: Some(uninit_device),
-});
+};
 
 /// Makes an entry of the match table. `kind` says whether the driver id or the PCI id is compared.
 #[expect(clippy::cast_possible_truncation, reason = "C types constants as int")]
@@ -62,37 +53,77 @@ const fn rule(kind: u32) -> sys::verbs_match_ent {
     }
 }
 
-/// Registers the provider, unless libibverbs is from another release. In that case even the layout
-/// of the registration is unknown.
-extern "C" fn register() {
+extern "C" fn start() {
     if let Err(Errno(errno)) = process::count_forks() {
-        return drop(writeln!(
-            io::stderr(),
-            "libcnuas: pthread_atfork failed with error {errno}"
-        ));
+        return decline(format_args!("pthread_atfork failed with error {errno}"));
     }
-    let mut room = [0; PATH_MAX];
-    match release::check(loaded_library(&mut room).unwrap_or(Path::new("libibverbs"))) {
-        // SAFETY: The table is static, and has the layout of the library's own release.
-        Ok(()) => unsafe { verbs_register_driver(&DRIVER.0) },
-        Err(message) => drop(writeln!(io::stderr(), "{message}")),
+    // No libibverbs has loaded the tests.
+    if cfg!(not(test)) {
+        register_with_all();
     }
 }
 
-/// The file that libibverbs was loaded from, with links resolved.
-pub fn loaded_library(room: &mut [u8; PATH_MAX]) -> Option<&Path> {
-    let mut info = MaybeUninit::uninit();
-    // SAFETY: `dladdr` takes any address, and `info` has room for its answer.
-    if unsafe { libc::dladdr(verbs_register_driver as *const c_void, info.as_mut_ptr()) } == 0 {
-        return None;
+/// Registers the provider with each libibverbs of this process, or says in one line why not.
+fn register_with_all() {
+    if LoadedLibrary::all().next().is_none() {
+        decline(format_args!("no loaded library is named libibverbs*"));
     }
-    // SAFETY: `dladdr` has filled `info`, whose name lasts as long as the library is loaded. `room`
-    // holds any path.
-    if unsafe { libc::realpath(info.assume_init().dli_fname, room.as_mut_ptr().cast()) }.is_null() {
-        return None;
+    LoadedLibrary::load_standard();
+    for loaded in LoadedLibrary::all() {
+        // SAFETY: The handle is that of a libibverbs, and is not used again.
+        let Some(library) = (unsafe { Library::identify(loaded.handle) }) else {
+            let mut room = [0; PATH_MAX];
+            let path = loaded.path(&mut room).unwrap_or(Path::new("libibverbs"));
+            decline(format_args!(
+                "{} is from none of the rdma-core releases that the provider knows ({})",
+                path.display(),
+                release::KNOWN
+            ));
+            continue;
+        };
+        if register(library).is_err() {
+            decline(format_args!("out of memory"));
+        }
     }
-    let name = CStr::from_bytes_until_nul(room).ok()?;
-    Some(Path::new(OsStr::from_bytes(name.to_bytes())))
+}
+
+fn decline(reason: Arguments<'_>) {
+    let _ = writeln!(
+        io::stderr(),
+        "cnuas: CnuasNIC adapters stay hidden: {reason}"
+    );
+}
+
+fn register(library: Library) -> Result {
+    let register = library.register;
+    let registration = Registration::create(|_| Ok(library))?;
+    // SAFETY: The object is new and lasts for ever. All known releases have this layout.
+    unsafe {
+        registration.write(DRIVER);
+        register(registration);
+    }
+    Ok(())
+}
+
+/// The libibverbs that has opened `context`.
+///
+/// # Safety
+///
+/// `context` is one of this provider's.
+pub unsafe fn library(context: *mut sys::ibv_context) -> &'static Library {
+    // SAFETY: The caller's promise, and a context keeps its device.
+    unsafe { library_of_device((*context).device) }
+}
+
+/// The libibverbs that has listed `device`.
+///
+/// # Safety
+///
+/// `device` is one of this provider's.
+pub unsafe fn library_of_device(device: *mut sys::ibv_device) -> &'static Library {
+    // SAFETY: An `ibv_device` starts a `verbs_device`, in which libibverbs has put the pointer that
+    // `register` gave it.
+    unsafe { Registration::state((*device.cast::<sys::verbs_device>()).ops.cast_mut()) }
 }
 
 extern "C" fn alloc_device(_: *mut sys::verbs_sysfs_dev) -> *mut sys::verbs_device {

@@ -20,8 +20,13 @@ mod cq_ex;
 mod driver;
 mod heap;
 mod held_lock;
+mod library;
+mod loaded;
+mod measure;
 mod mr;
 mod mw;
+#[cfg(not(test))]
+mod no_unwinding;
 mod object;
 mod objects;
 mod pages;
@@ -43,9 +48,11 @@ pub use process::CreatorProcess;
 pub use request::{ReceiveRequest, SendRequest};
 
 use crate::errno::{Errno, Result};
+use driver::library;
 use std::{ffi::c_int, ptr};
 
-/// libibverbs' `driver.h` and all that it includes.
+/// libibverbs' `driver.h` and all that it includes. Do not rely on the layout of
+/// `verbs_context_ops`, `verbs_context` or `verbs_qp`: theirs [depends on the release](crate::release).
 #[allow(warnings, clippy::all, clippy::pedantic, clippy::restriction)]
 pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/driver.rs"));

@@ -2,10 +2,9 @@
 
 //! Memory regions, which are wholly the kernel's.
 
-use super::{object::Object, pointer, sys, Extended};
+use super::{library, object::Object, pointer, sys, Extended};
 use crate::errno::Errno;
 use std::ffi::{c_int, c_void};
-use std::ptr;
 
 /// A `verbs_mr` starts with its `ibv_mr`.
 type MrObject = Object<sys::verbs_mr, ()>;
@@ -31,7 +30,7 @@ unsafe extern "C" fn reg_mr(
     let mr = MrObject::create(|mr| {
         // SAFETY: The verbs' contract; `mr` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_reg_mr(
+            library((*pd).context).ibv_cmd_reg_mr(
                 pd, start, length, iova, access, mr, command, size, reply, reply_size,
             )
         })
@@ -50,7 +49,7 @@ unsafe extern "C" fn reg_dmabuf_mr(
     let mr = MrObject::create(|mr| {
         // SAFETY: The verbs' contract, and `mr` is new.
         Errno::check(unsafe {
-            sys::ibv_cmd_reg_dmabuf_mr(pd, offset, length, iova, file, access, mr, ptr::null_mut())
+            library((*pd).context).reg_dmabuf_mr(pd, (file, offset, length), iova, access, mr)
         })
     });
     pointer(mr).cast()
@@ -69,7 +68,7 @@ unsafe extern "C" fn rereg_mr(
     let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
     // SAFETY: The verbs' contract, and both buffers have the sizes given.
     unsafe {
-        sys::ibv_cmd_rereg_mr(
+        library((*mr).ibv_mr.context).ibv_cmd_rereg_mr(
             mr, changes, start, length, iova, access, pd, command, size, reply, reply_size,
         )
     }
@@ -77,12 +76,14 @@ unsafe extern "C" fn rereg_mr(
 
 unsafe extern "C" fn dereg_mr(mr: *mut sys::verbs_mr) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { MrObject::destroy(mr, sys::ibv_cmd_dereg_mr(mr)) }
+    unsafe { MrObject::destroy(mr, library((*mr).ibv_mr.context).ibv_cmd_dereg_mr(mr)) }
 }
 
 unsafe extern "C" fn import_mr(pd: *mut sys::ibv_pd, handle: u32) -> *mut sys::ibv_mr {
-    // SAFETY: The verbs' contract, and `mr` is new.
-    let mr = MrObject::create(|mr| Errno::check(unsafe { sys::ibv_cmd_query_mr(pd, mr, handle) }));
+    let mr = MrObject::create(|mr| {
+        // SAFETY: The verbs' contract, and `mr` is new.
+        Errno::check(unsafe { library((*pd).context).ibv_cmd_query_mr(pd, mr, handle) })
+    });
     pointer(mr).cast()
 }
 

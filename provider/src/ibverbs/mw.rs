@@ -2,7 +2,7 @@
 
 //! Memory windows. The kernel allocates them, and work requests bind them.
 
-use super::{object::Object, pointer, qp, status, sys, Extended};
+use super::{library, object::Object, pointer, qp, status, sys, Extended};
 use crate::errno::{Errno, Result};
 use cnuas_uapi::{abi::cnuas_bind_segment, Access};
 use std::ffi::c_int;
@@ -21,14 +21,14 @@ unsafe extern "C" fn alloc_mw(pd: *mut sys::ibv_pd, kind: sys::ibv_mw_type) -> *
     pointer(MwObject::create(|mw| {
         // SAFETY: The verbs' contract; `mw` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_alloc_mw(pd, kind, mw, command, size, reply, reply_size)
+            library((*pd).context).ibv_cmd_alloc_mw(pd, kind, mw, command, size, reply, reply_size)
         })
     }))
 }
 
 unsafe extern "C" fn dealloc_mw(mw: *mut sys::ibv_mw) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { MwObject::destroy(mw, sys::ibv_cmd_dealloc_mw(mw)) }
+    unsafe { MwObject::destroy(mw, library((*mw).context).ibv_cmd_dealloc_mw(mw)) }
 }
 
 /// Binds a window of type 1. Each bind gives the window's key the next tag.

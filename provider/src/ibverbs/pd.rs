@@ -3,7 +3,7 @@
 //! Protection domains, which exist in the kernel, and parent and thread domains, which exist only
 //! here.
 
-use super::{context, object::Object, only, pointer, report, sys, Extended, RingHeap};
+use super::{context, library, object::Object, only, pointer, report, sys, Extended, RingHeap};
 use crate::allocation::{shared, Arc};
 use crate::errno::{Errno, Result};
 use std::ffi::c_int;
@@ -52,7 +52,7 @@ unsafe extern "C" fn alloc_pd(context: *mut sys::ibv_context) -> *mut sys::ibv_p
         let state = Pd::plain()?;
         // SAFETY: The verbs' contract; `pd` is new, and both buffers have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_alloc_pd(context, pd, command, command_size, reply, reply_size)
+            library(context).ibv_cmd_alloc_pd(context, pd, command, command_size, reply, reply_size)
         })?;
         Ok(state)
     }))
@@ -69,7 +69,7 @@ unsafe extern "C" fn dealloc_pd(pd: *mut sys::ibv_pd) -> c_int {
         let outcome = if state.heap.is_parent() {
             0
         } else {
-            sys::ibv_cmd_dealloc_pd(pd)
+            library((*pd).context).ibv_cmd_dealloc_pd(pd)
         };
         PdObject::destroy(pd, outcome)
     }

@@ -2,7 +2,9 @@
 
 //! The verbs of queue pairs.
 
-use super::{context, cq::CqObject, held_lock::HeldLock, object::Object, pd::PdObject, qp_ex};
+use super::{
+    context, cq::CqObject, held_lock::HeldLock, library, object::Object, pd::PdObject, qp_ex,
+};
 use super::{only, pointer, srq::SrqObject, status, sys, xrcd::XrcdObject};
 use super::{Extended, ReceiveRequest, RingHeap, SendRequest};
 use crate::errno::{Errno, Result};
@@ -10,9 +12,15 @@ use crate::qp::{Attributes, Qp, QpPlan};
 use crate::{batch::Batch, service::Service};
 use std::{ffi::c_int, ptr};
 
-/// libibverbs assumes that every `ibv_qp` is the start of a `verbs_qp`, which is also an
-/// `ibv_qp_ex`.
-pub type QpObject = Object<sys::verbs_qp, QpState>;
+pub type QpObject = Object<QpCore, QpState>;
+
+/// Room for the `verbs_qp` of any known release. libibverbs assumes that every `ibv_qp` starts one.
+/// That structure is an `ibv_qp_ex`, whose size depends on the release, and then a mask.
+#[repr(C)]
+pub struct QpCore {
+    _qp: sys::ibv_qp_ex,
+    _rest: [usize; 8],
+}
 
 const FIELDS: u32 = sys::IBV_QP_INIT_ATTR_PD
     | sys::IBV_QP_INIT_ATTR_XRCD
@@ -26,19 +34,7 @@ pub struct QpState {
 }
 
 impl QpState {
-    /// Completes the new object `core`.
-    ///
-    /// # Safety
-    ///
-    /// No program has seen `core` yet.
-    pub unsafe fn new(core: *mut sys::verbs_qp, qp: Qp, batch: Option<Batch>) -> Self {
-        if batch.is_some() {
-            // SAFETY: The caller's promise.
-            unsafe {
-                qp_ex::install(&mut *core.cast());
-                (*core).comp_mask |= sys::VERBS_QP_EX;
-            }
-        }
+    pub fn new(qp: Qp, batch: Option<Batch>) -> Self {
         let batch = batch.map(HeldLock::new);
         Self { qp, batch }
     }
@@ -56,8 +52,8 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.destroy_qp = Some(destroy_qp);
     ops.post_send = Some(post_send);
     ops.post_recv = Some(post_recv);
-    ops.attach_mcast = Some(sys::ibv_cmd_attach_mcast);
-    ops.detach_mcast = Some(sys::ibv_cmd_detach_mcast);
+    ops.attach_mcast = Some(attach_mcast);
+    ops.detach_mcast = Some(detach_mcast);
 }
 
 /// The provider's part of a queue pair.
@@ -113,7 +109,7 @@ unsafe extern "C" fn create_qp_ex(
 /// `context` and `given` keep the verbs' contract, and `core` is new.
 unsafe fn create(
     context: *mut sys::ibv_context,
-    core: *mut sys::verbs_qp,
+    core: *mut QpCore,
     given: &mut sys::ibv_qp_init_attr_ex,
 ) -> Result<QpState> {
     // SAFETY: The caller's promise.
@@ -138,6 +134,11 @@ unsafe fn create(
     };
     let plan = QpPlan::new(&attributes, &state.limits)?;
     let extended = given.comp_mask & sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+    // SAFETY: The caller's promise.
+    let library = unsafe { library(context) };
+    if extended && given.send_ops_flags & qp_ex::lacking(library.qp_ex_size) != 0 {
+        return Err(Errno::UNSUPPORTED);
+    }
     let batch = extended
         .then(|| Batch::new(service, plan.capabilities))
         .transpose()?;
@@ -147,15 +148,24 @@ unsafe fn create(
         let ((command, size), (reply, reply_size)) = (command.raw(), response.raw());
         // SAFETY: The caller's promise, and both buffers have the sizes given.
         unsafe {
-            let status = sys::ibv_cmd_create_qp_ex(
-                context, core, &mut init, command, size, reply, reply_size,
+            let status = library.ibv_cmd_create_qp_ex(
+                context,
+                core.cast(),
+                &mut init,
+                command,
+                size,
+                reply,
+                reply_size,
             );
             Errno::check(status).map(|()| (*core.cast::<sys::ibv_qp>()).qp_num)
         }
     })?;
     given.cap = qp.capabilities();
-    // SAFETY: The caller's promise.
-    Ok(unsafe { QpState::new(core, qp, batch) })
+    if extended {
+        // SAFETY: The caller's promise, and the size is the library's.
+        unsafe { qp_ex::install(core, library.qp_ex_size) };
+    }
+    Ok(QpState::new(qp, batch))
 }
 
 /// Copies only the attributes that are set and that apply to the service. A program may leave
@@ -203,10 +213,17 @@ unsafe extern "C" fn open_qp(
     let qp = QpObject::create_listed(objects, |qp| unsafe {
         let service = Service::new(sys::IBV_QPT_XRC_RECV)?;
         let room = QpObject::CORE_SIZE;
-        Errno::check(sys::ibv_cmd_open_qp(
-            context, qp, room, attributes, command, size, reply, reply_size,
+        Errno::check(library(context).ibv_cmd_open_qp(
+            context,
+            qp.cast(),
+            room,
+            attributes,
+            command,
+            size,
+            reply,
+            reply_size,
         ))?;
-        Ok(QpState::new(qp, Qp::without_queues(service), None))
+        Ok(QpState::new(Qp::without_queues(service), None))
     });
     pointer(qp).cast()
 }
@@ -224,7 +241,9 @@ unsafe extern "C" fn modify_qp(
     // SAFETY: The verbs' contract, and the buffer has the size given.
     status(unsafe {
         state(qp).qp.modify(next, || {
-            Errno::check(sys::ibv_cmd_modify_qp(qp, attributes, mask, command, size))
+            Errno::check(
+                library((*qp).context).ibv_cmd_modify_qp(qp, attributes, mask, command, size),
+            )
         })
     })
 }
@@ -241,7 +260,8 @@ unsafe extern "C" fn query_qp(
     let state = &unsafe { state(qp) }.qp;
     // SAFETY: The verbs' contract, and the buffer has the size given.
     status(state.query(|| unsafe {
-        let status = sys::ibv_cmd_query_qp(qp, attributes, mask, init, command, size);
+        let status =
+            library((*qp).context).ibv_cmd_query_qp(qp, attributes, mask, init, command, size);
         Errno::check(status)?;
         (*attributes).cap = state.capabilities();
         (*init).cap = state.capabilities();
@@ -251,7 +271,25 @@ unsafe extern "C" fn query_qp(
 
 unsafe extern "C" fn destroy_qp(qp: *mut sys::ibv_qp) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { QpObject::destroy(qp.cast(), sys::ibv_cmd_destroy_qp(qp)) }
+    unsafe { QpObject::destroy(qp.cast(), library((*qp).context).ibv_cmd_destroy_qp(qp)) }
+}
+
+unsafe extern "C" fn attach_mcast(
+    qp: *mut sys::ibv_qp,
+    gid: *const sys::ibv_gid,
+    lid: u16,
+) -> c_int {
+    // SAFETY: The verbs' contract.
+    unsafe { library((*qp).context).ibv_cmd_attach_mcast(qp, gid, lid) }
+}
+
+unsafe extern "C" fn detach_mcast(
+    qp: *mut sys::ibv_qp,
+    gid: *const sys::ibv_gid,
+    lid: u16,
+) -> c_int {
+    // SAFETY: The verbs' contract.
+    unsafe { library((*qp).context).ibv_cmd_detach_mcast(qp, gid, lid) }
 }
 
 unsafe extern "C" fn post_send(

@@ -10,6 +10,7 @@ use crate::batch::Batch;
 use crate::errno::{Errno, Result};
 use cnuas_uapi::abi::{cnuas_flush_segment, cnuas_send_wqe as Wqe};
 use std::ffi::{c_int, c_void};
+use std::mem::offset_of;
 
 type QpEx = *mut sys::ibv_qp_ex;
 
@@ -25,7 +26,37 @@ macro_rules! builders {
     )*};
 }
 
-pub fn install(qp: &mut sys::ibv_qp_ex) {
+/// The `send_ops_flags` whose calls have no place in an `ibv_qp_ex` of `size` bytes.
+pub fn lacking(size: usize) -> u64 {
+    let newer = [
+        (
+            offset_of!(sys::ibv_qp_ex, wr_atomic_write),
+            sys::IBV_QP_EX_WITH_ATOMIC_WRITE,
+        ),
+        (
+            offset_of!(sys::ibv_qp_ex, wr_flush),
+            sys::IBV_QP_EX_WITH_FLUSH,
+        ),
+    ];
+    let beyond = newer.into_iter().filter(|&(offset, _)| offset >= size);
+    beyond.fold(0, |flags, (_, flag)| flags | u64::from(flag))
+}
+
+/// Gives a new queue pair the calls that its libibverbs has room for, and makes `ibv_qp_to_qp_ex`
+/// accept it.
+///
+/// # Safety
+///
+/// No program has seen `core` yet, and `size` is that of the library's `ibv_qp_ex`.
+pub unsafe fn install(core: *mut qp::QpCore, size: usize) {
+    // SAFETY: The caller's promise. The mask of a `verbs_qp` follows its `ibv_qp_ex`.
+    unsafe {
+        install_calls(&mut *core.cast(), lacking(size));
+        *core.byte_add(size).cast::<u32>() |= sys::VERBS_QP_EX;
+    }
+}
+
+fn install_calls(qp: &mut sys::ibv_qp_ex, lacking: u64) {
     qp.wr_start = Some(wr_start);
     qp.wr_complete = Some(wr_complete);
     qp.wr_abort = Some(wr_abort);
@@ -46,8 +77,12 @@ pub fn install(qp: &mut sys::ibv_qp_ex) {
         // The device has no TSO, so this call makes the batch fail.
         wr_send_tso(_: *mut c_void, _: u16, _: u16) => IBV_WR_TSO {}
     }
-    qp.wr_atomic_write = Some(wr_atomic_write);
-    qp.wr_flush = Some(wr_flush);
+    if lacking & u64::from(sys::IBV_QP_EX_WITH_ATOMIC_WRITE) == 0 {
+        qp.wr_atomic_write = Some(wr_atomic_write);
+    }
+    if lacking & u64::from(sys::IBV_QP_EX_WITH_FLUSH) == 0 {
+        qp.wr_flush = Some(wr_flush);
+    }
     qp.wr_bind_mw = Some(wr_bind_mw);
     qp.wr_set_sge = Some(wr_set_sge);
     qp.wr_set_sge_list = Some(wr_set_sge_list);

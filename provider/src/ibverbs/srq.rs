@@ -2,7 +2,7 @@
 
 //! The verbs of shared receive queues.
 
-use super::{context, cq::CqObject, object::Object, pd::PdObject, xrcd::XrcdObject};
+use super::{context, cq::CqObject, library, object::Object, pd::PdObject, xrcd::XrcdObject};
 use super::{only, pointer, qp::posted, status, sys, Extended, ReceiveRequest};
 use crate::errno::{Errno, Result};
 use crate::srq::Srq;
@@ -105,7 +105,8 @@ unsafe fn create(
         // SAFETY: The caller's promise, and both buffers have the sizes given.
         Errno::check(unsafe {
             ((*srq).srq.srq_context, (*srq).srq.pd) = (init.srq_context, init.pd);
-            sys::ibv_cmd_create_srq_ex(context, srq, &mut init, command, size, reply, reply_size)
+            library(context)
+                .ibv_cmd_create_srq_ex(context, srq, &mut init, command, size, reply, reply_size)
         })?;
         Ok(response.driver.srqn)
     })?;
@@ -121,7 +122,7 @@ unsafe extern "C" fn modify_srq(
     let mut command = Extended::new(());
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract, and the buffer has the size given.
-    unsafe { sys::ibv_cmd_modify_srq(srq, attributes, mask, command, size) }
+    unsafe { library((*srq).context).ibv_cmd_modify_srq(srq, attributes, mask, command, size) }
 }
 
 unsafe extern "C" fn query_srq(
@@ -131,7 +132,7 @@ unsafe extern "C" fn query_srq(
     let mut command = Extended::new(());
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract, and the buffer has the size given.
-    unsafe { sys::ibv_cmd_query_srq(srq, attributes, command, size) }
+    unsafe { library((*srq).context).ibv_cmd_query_srq(srq, attributes, command, size) }
 }
 
 unsafe extern "C" fn get_srq_num(srq: *mut sys::ibv_srq, number: *mut u32) -> c_int {
@@ -144,7 +145,7 @@ unsafe extern "C" fn get_srq_num(srq: *mut sys::ibv_srq, number: *mut u32) -> c_
 
 unsafe extern "C" fn destroy_srq(srq: *mut sys::ibv_srq) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { SrqObject::destroy(srq.cast(), sys::ibv_cmd_destroy_srq(srq)) }
+    unsafe { SrqObject::destroy(srq.cast(), library((*srq).context).ibv_cmd_destroy_srq(srq)) }
 }
 
 unsafe extern "C" fn post_srq_recv(

@@ -2,7 +2,7 @@
 
 //! XRC domains, which are wholly the kernel's.
 
-use super::{object::Object, pointer, sys, Extended};
+use super::{library, object::Object, pointer, sys, Extended};
 use crate::errno::Errno;
 use std::ffi::c_int;
 
@@ -24,7 +24,8 @@ unsafe extern "C" fn open_xrcd(
         let room = XrcdObject::CORE_SIZE;
         // SAFETY: The verbs' contract; `xrcd` is new, and all have the sizes given.
         Errno::check(unsafe {
-            sys::ibv_cmd_open_xrcd(context, xrcd, room, init, command, size, reply, reply_size)
+            library(context)
+                .ibv_cmd_open_xrcd(context, xrcd, room, init, command, size, reply, reply_size)
         })
     });
     pointer(xrcd).cast()
@@ -32,5 +33,10 @@ unsafe extern "C" fn open_xrcd(
 
 unsafe extern "C" fn close_xrcd(xrcd: *mut sys::ibv_xrcd) -> c_int {
     // SAFETY: The verbs' contract.
-    unsafe { XrcdObject::destroy(xrcd.cast(), sys::ibv_cmd_close_xrcd(xrcd.cast())) }
+    unsafe {
+        XrcdObject::destroy(
+            xrcd.cast(),
+            library((*xrcd).context).ibv_cmd_close_xrcd(xrcd.cast()),
+        )
+    }
 }

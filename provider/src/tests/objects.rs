@@ -3,9 +3,9 @@
 //! Loading the provider, and making and destroying its objects.
 
 use super::*;
-use crate::ibverbs::testing::{destroy_with, loaded_library, PATH_MAX};
-use crate::{context::write_firmware_version, cq::Cq, qp::QpPlan, release};
-use std::{fs, path::Path};
+use crate::ibverbs::testing::destroy_with;
+use crate::{context::write_firmware_version, cq::Cq, qp::QpPlan};
+use std::fs;
 
 fn capabilities([send_wr, recv_wr, send_sge, recv_sge, inline]: [u32; 5]) -> sys::ibv_qp_cap {
     sys::ibv_qp_cap {
@@ -136,21 +136,4 @@ fn the_firmware_version_is_three_numbers() {
     let mut text = [0; 12];
     write_firmware_version((1 << 32) | (20 << 16) | 65535, &mut text);
     assert_eq!(&text, b"1.20.65535\0\0");
-}
-
-#[test]
-fn only_the_release_that_was_bound_is_accepted() {
-    assert_eq!(
-        release::check(loaded_library(&mut [0; PATH_MAX]).unwrap()),
-        Ok(())
-    );
-    for (library, cause) in [
-        ("/lib/libibverbs.so.1.14.50.0", "is from rdma-core 50.0"),
-        ("/lib/libibverbs.so.1", "does not name its release"),
-    ] {
-        let message = release::check(Path::new(library)).unwrap_err().to_string();
-        for part in [library, cause, release::BUILT_FOR] {
-            assert!(message.contains(part), "{message}");
-        }
-    }
 }

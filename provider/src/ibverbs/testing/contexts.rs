@@ -5,21 +5,21 @@
 use super::{operations, Handle};
 use crate::context::Context;
 use crate::errno::{Errno, Result};
-use crate::ibverbs::{object::Object, pd::PdObject, sys};
+use crate::ibverbs::{context::ContextCore, object::Object, pd::PdObject, sys};
 use crate::tests::TestDevice;
 use cnuas_uapi::{abi, ring::Memory};
 use std::{cell::RefCell, ffi::c_void, ptr};
 
 /// A context with a PD.
 pub struct Open {
-    _handle: Handle<sys::verbs_context, Context>,
+    _handle: Handle<ContextCore, Context>,
     pub context: *mut sys::ibv_context,
     pd: *mut sys::ibv_pd,
 }
 
 impl Open {
     pub fn new(fixture: TestDevice) -> Self {
-        let _handle: Handle<sys::verbs_context, _> = Handle::new(fixture.context);
+        let _handle: Handle<ContextCore, _> = Handle::new(fixture.context);
         // SAFETY: The handle keeps the object.
         let context = unsafe { &raw mut (*_handle.0).context };
         let pd = verb!(import_pd(context, 5));

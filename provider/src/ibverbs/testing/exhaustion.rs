@@ -4,12 +4,12 @@
 //! tests.
 
 use super::contexts::{made, Open};
-use super::{loaded_library, operations, PATH_MAX};
+use super::{operations, releases::installed};
 use crate::errno::{Errno, Result};
 use crate::ibverbs::{pd::PdObject, sys, Pages, RingHeap};
 use crate::qp::{Attributes, QpPlan};
 use crate::tests::{TestDevice, SMALL};
-use crate::{batch::Batch, context::Context, cq::Cq, release, srq::Srq};
+use crate::{batch::Batch, context::Context, cq::Cq, srq::Srq};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::{cell::Cell, ptr};
 
@@ -127,6 +127,5 @@ fn contexts_and_domains_give_enomem_and_stay_free() {
 
 #[test]
 fn loading_the_provider_allocates_nothing() {
-    let check = || loaded_library(&mut [0; PATH_MAX]).map(|path| release::check(path).is_ok());
-    assert_eq!(rationed(0, check), Some(true));
+    assert!(rationed(0, installed).is_some());
 }

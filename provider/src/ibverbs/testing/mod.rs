@@ -28,19 +28,22 @@ mod contexts;
 mod exhaustion;
 mod forks;
 mod polls;
+mod releases;
 
 use super::cq::{CqObject, CqState};
-use super::{object::Object, qp::QpState, srq::SrqObject, sys, Pages, RingHeap};
+use super::{
+    object::Object,
+    qp::{QpCore, QpState},
+    srq::SrqObject,
+    sys, Pages, RingHeap,
+};
 use crate::errno::{Errno, Result};
 use crate::{ah::Ah, batch::Batch, context::Context, cq::Cq, qp, srq::Srq};
 use cnuas_uapi::abi::{cnuas_create_qp_request, cnuas_user_ring};
 use cnuas_uapi::ring::Geometry;
 use std::{ffi::c_int, marker::PhantomData, ptr, ptr::NonNull, sync::Arc};
 
-pub use super::{
-    cq_ex::immediate,
-    driver::{loaded_library, PATH_MAX},
-};
+pub use super::cq_ex::immediate;
 
 use super::operations;
 
@@ -210,7 +213,7 @@ pub struct TestQp {
     pub request: cnuas_create_qp_request,
     pub sends: Ring,
     pub receives: Ring,
-    handle: Handle<sys::verbs_qp, QpState>,
+    handle: Handle<QpCore, QpState>,
 }
 
 /// Which request of a list was refused, and why.
@@ -226,9 +229,10 @@ impl TestQp {
             Ok(qpn)
         })?;
         // SAFETY: The object is new, and starts with an `ibv_qp`.
-        let handle = Handle::with(|core: *mut sys::verbs_qp| unsafe {
+        let handle = Handle::with(|core: *mut QpCore| unsafe {
             (*core.cast::<sys::ibv_qp>()).qp_type = attributes.service.qp_type;
-            QpState::new(core, qp, Some(batch))
+            super::qp_ex::install(core, size_of::<sys::ibv_qp_ex>());
+            QpState::new(qp, Some(batch))
         });
         Ok(Self {
             qpn,
