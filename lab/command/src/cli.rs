@@ -40,6 +40,12 @@ pub enum CommandGroup {
     /// Carry commands to one guest's agent; labs start this themselves
     #[command(hide = true)]
     Relay,
+    /// Do what a guest has asked for by running cnuas; labs start this themselves
+    #[command(hide = true)]
+    GuestCall {
+        #[arg(last = true)]
+        words: Vec<OsString>,
+    },
     /// Write one of a lab's logs; labs start this themselves
     #[command(hide = true)]
     Logger { path: PathBuf },

@@ -86,7 +86,8 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::System(SystemCommand::Health) => return system::health(&host()?, only, json),
         CommandGroup::System(SystemCommand::Inventory) => system::inventory(&host()?, only, json)?,
         CommandGroup::System(SystemCommand::Versions) => system::versions(&host()?, only, json)?,
-        CommandGroup::Relay => helpers::run_relay()?,
+        CommandGroup::Relay => helpers::run_relay(host()?.lab(name)?)?,
+        CommandGroup::GuestCall { words } => switch::guest::answer(&host()?, name, words)?,
         CommandGroup::Logger { path } => helpers::run_log_writer(&path)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -52,6 +52,17 @@ pub struct JobEnvironment {
     pub folder: PathBuf,
 }
 
+/// How a command ended, and all that it printed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JobOutcome {
+    /// The exit status, as a shell would give it.
+    pub status: u8,
+    /// The standard output.
+    pub stdout: Vec<u8>,
+    /// The standard error.
+    pub stderr: Vec<u8>,
+}
+
 /// A terminal's size in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WindowSize {

@@ -24,5 +24,9 @@ pub mod terminal;
 /// Where the program is in a guest.
 pub const PROGRAM: &str = "/usr/lib/cnuas/init";
 
+/// The socket through which `cnuas` in a guest calls the host. Only root can connect to it. It is in
+/// `/dev`, because that folder never comes from the user's root.
+pub const CALL_SOCKET: &str = "/dev/cnuas.sock";
+
 /// The folder of the initramfs that init lays over the guest's root.
 pub const UPPER_LAYER: &str = "/upper";

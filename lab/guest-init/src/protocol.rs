@@ -8,12 +8,16 @@
 //! On each channel and in each direction, at most [`WINDOW`] chunks of data are unacknowledged.
 //! Each side therefore has room for all that can arrive, and never stops reading the stream. A
 //! command whose output nobody reads holds up no other command.
+//!
+//! One kind of exchange starts in the guest: a *call* asks the host to run `cnuas switch fault`.
 
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{bail, ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 
-use crate::job::{Job, WindowSize};
+use crate::job::{Job, JobOutcome, WindowSize};
 
 /// The agent's TCP port. Only root can listen on it.
 pub const PORT: u16 = 23;
@@ -21,6 +25,10 @@ pub const PORT: u16 = 23;
 pub const CHUNK_BYTES: usize = 32 * 1024;
 /// How many chunks may be unacknowledged.
 pub const WINDOW: usize = 4;
+/// The most that a call's arguments may take, counting one more byte for each.
+pub const MAX_CALL_BYTES: usize = 4096;
+/// The most that the two outputs in a call's answer may take.
+pub const MAX_ANSWER_BYTES: usize = 256 * 1024;
 
 /// Enough for a job with the longest command and the largest environment.
 const MAX_PAYLOAD_BYTES: usize = 512 * 1024;
@@ -30,6 +38,8 @@ pub type Channel = u64;
 
 /// The channel of the relay's own pings, which no job has.
 pub const PING_CHANNEL: Channel = 0;
+/// The channel of calls and their answers. The agent sends one call at a time.
+pub const CALL_CHANNEL: Channel = Channel::MAX;
 
 /// A message from the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +58,8 @@ pub enum Request {
     Resize(WindowSize),
     /// The client has gone.
     Close,
+    /// Answers [`Reply::Call`].
+    Answer(JobOutcome),
 }
 
 /// A message from the guest.
@@ -65,6 +77,8 @@ pub enum Reply {
     Exit(u8),
     /// The job could not be started or followed, for this reason.
     Failed(String),
+    /// A program in the guest has run `cnuas` with these arguments.
+    Call(Vec<OsString>),
 }
 
 /// A [`Request`] or a [`Reply`].
@@ -110,6 +124,14 @@ impl Message for Request {
                 b'r'
             }
             Self::Close => b'x',
+            Self::Answer(outcome) => {
+                let stdout_bytes = u32::try_from(outcome.stdout.len()).unwrap_or(u32::MAX);
+                out.push(outcome.status);
+                out.extend(stdout_bytes.to_le_bytes());
+                out.extend_from_slice(&outcome.stdout);
+                out.extend_from_slice(&outcome.stderr);
+                b'n'
+            }
         }
     }
 
@@ -122,6 +144,12 @@ impl Message for Request {
             (b'a', []) => Self::OutputTaken,
             (b'r', &[a, b, c, d]) => Self::Resize(WindowSize::from_bytes([a, b, c, d])),
             (b'x', []) => Self::Close,
+            (b'n', &[status, a, b, c, d, ref outputs @ ..]) => {
+                let outputs = outputs.split_at_checked(u32::from_le_bytes([a, b, c, d]).try_into()?);
+                let (stdout, stderr) = outputs.context("an answer is cut short")?;
+                let (stdout, stderr) = (stdout.into(), stderr.into());
+                Self::Answer(JobOutcome { status, stdout, stderr })
+            }
             _ => bail!(
                 "no request is of kind {kind} and {} bytes long",
                 payload.len()
@@ -139,6 +167,10 @@ impl Message for Reply {
             Self::InputTaken => (b'A', &[]),
             Self::Exit(status) => (b'X', std::slice::from_ref(status)),
             Self::Failed(reason) => (b'F', reason.as_bytes()),
+            Self::Call(words) => {
+                out.extend(words.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])));
+                (b'C', &[])
+            }
         };
         out.extend_from_slice(payload);
         kind
@@ -152,6 +184,11 @@ impl Message for Reply {
             (b'A', []) => Self::InputTaken,
             (b'X', &[status]) => Self::Exit(status),
             (b'F', _) => Self::Failed(String::from_utf8(chunk(payload)?)?),
+            (b'C', []) => Self::Call(Vec::new()),
+            (b'C', [words @ .., 0]) if payload.len() <= MAX_CALL_BYTES => {
+                let words = words.split(|&byte| byte == 0);
+                Self::Call(words.map(|word| OsStr::from_bytes(word).into()).collect())
+            }
             _ => bail!(
                 "no reply is of kind {kind} and {} bytes long",
                 payload.len()
@@ -229,7 +266,6 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
-    use std::ffi::OsString;
     use std::os::unix::ffi::OsStringExt;
 
     use super::*;

@@ -4,7 +4,7 @@
 //!
 //! They must outlive the process that starts the lab, so they cannot be its threads. The library
 //! runs [`crate::Host::helper_program`] as `cnuas relay` or `cnuas logger PATH`, and that program
-//! calls the functions here.
+//! calls the functions here. A relay in turn runs `cnuas guest-call` for each of its guest's calls.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -12,12 +12,12 @@ use std::process::{Command, Stdio};
 
 use crate::exec::relay;
 use crate::log::Log;
-use crate::{Host, Result};
+use crate::{Host, Lab, Result};
 
 /// The body of `cnuas relay`.
-pub fn run_relay() -> Result<()> {
+pub fn run_relay(lab: Lab) -> Result<()> {
     set_process_name("cnuas-relay");
-    relay::run()
+    relay::run(lab)
 }
 
 /// The body of `cnuas logger PATH`.
@@ -37,6 +37,13 @@ pub(crate) fn command(host: &Host, subcommand: &str, input: impl Into<Stdio>) ->
         .stdin(input)
         .stdout(Stdio::null())
         .stderr(Stdio::null());
+    command
+}
+
+/// Like [`command`], for a helper that works on `lab`.
+pub(crate) fn command_for(lab: &Lab, subcommand: &str, input: impl Into<Stdio>) -> Command {
+    let mut command = command(lab.host(), subcommand, input);
+    command.args(["--lab", &lab.name().to_string()]).env("CNUAS_RUN_DIR", &lab.host().run_dir);
     command
 }
 

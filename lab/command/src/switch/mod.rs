@@ -4,6 +4,7 @@
 
 mod capture;
 mod cli;
+pub mod guest;
 mod outside;
 mod rates;
 mod settings;
@@ -18,6 +19,7 @@ pub use cli::SwitchArguments;
 use cli::SwitchCommand;
 
 pub fn run(host: &Host, lab: &LabName, arguments: SwitchArguments, json: bool) -> Result<()> {
+    guest::pass_on_if_in_guest(host, lab, &arguments)?;
     let fabric = &match (arguments.run_dir, &arguments.switch) {
         (Some(run_dir), _) => Fabric::standalone(run_dir),
         (None, Some(switch)) => host.lab(lab)?.fabric()?.narrowed_to(switch)?,

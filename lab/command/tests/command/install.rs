@@ -3,7 +3,8 @@
 //! An installation of `cnuas` whose other programs are short shell scripts.
 
 use std::fs;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -282,6 +283,12 @@ impl Drop for Install {
     }
 }
 
+/// Where the agent of the installation at `prefix` takes calls. A path there may be too long for a
+/// socket.
+pub fn call_socket(prefix: &Path) -> SocketAddr {
+    SocketAddr::from_abstract_name(prefix.file_name().unwrap().as_encoded_bytes()).unwrap()
+}
+
 /// The guests' own agent, which here runs its commands on the host, in the installation's folder.
 fn real_agent(stream: UnixStream, prefix: PathBuf) {
     // Each command takes four descriptors.
@@ -294,6 +301,9 @@ fn real_agent(stream: UnixStream, prefix: PathBuf) {
         },
     )
     .unwrap();
+    // The guests all run here, so only the first one gets this socket.
+    let callers = UnixListener::bind_addr(&call_socket(&prefix)).ok();
+    callers.iter().for_each(|it| it.set_nonblocking(true).unwrap());
     let prefix = prefix.into_os_string().into_string().unwrap();
     let login = move || Login::parse(&format!("root:::::{prefix}:"), &format!("PREFIX={prefix}"));
     let launcher = JobLauncher {
@@ -304,7 +314,7 @@ fn real_agent(stream: UnixStream, prefix: PathBuf) {
         },
         login: Box::new(login),
     };
-    let _ = agent::serve(stream, &launcher);
+    let _ = agent::serve(stream, &launcher, callers.as_ref());
 }
 
 /// A zombie has no working folder, and counts as ended.

@@ -7,6 +7,7 @@
 
 mod adapters;
 mod cache;
+mod calls;
 mod copy;
 mod crashes;
 mod daemon;

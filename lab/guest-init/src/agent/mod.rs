@@ -5,6 +5,7 @@
 //! One thread serves all jobs of a connection. It blocks only in `poll` and in writes to the host.
 //! Those writes cannot block for long, because the relay always reads.
 
+mod calls;
 mod launcher;
 pub mod login;
 mod running;
@@ -13,23 +14,28 @@ mod sessions;
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
 
 use anyhow::Result;
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 
-use crate::protocol::{Channel, Decoder, Message, Reply, Request, PING_CHANNEL};
+use crate::protocol::{Channel, Decoder, Message, Reply, Request, CALL_CHANNEL, PING_CHANNEL};
+use calls::Calls;
 pub use launcher::JobLauncher;
 use running::{Process, RunningJob};
 
 /// Serves one connection until it ends, and then ends the jobs that came through it.
-pub fn serve(host: impl Read + Write + AsFd, launcher: &JobLauncher) -> Result<()> {
+///
+/// The calls of programs that connect to `callers`, which must not block, go over this connection.
+pub fn serve(host: impl Read + Write + AsFd, launcher: &JobLauncher, callers: Option<&UnixListener>) -> Result<()> {
     let mut agent = Agent {
         host,
         launcher,
         decoder: Decoder::default(),
         jobs: BTreeMap::new(),
         abandoned: Vec::new(),
+        calls: Calls::new(callers),
     };
     let result = loop {
         if let Err(error) = agent.step() {
@@ -49,6 +55,7 @@ struct Agent<'a, S> {
     jobs: BTreeMap<Channel, RunningJob>,
     /// The processes of jobs whose clients have gone, until they are reaped.
     abandoned: Vec<Process>,
+    calls: Calls<'a>,
 }
 
 impl<S: Read + Write + AsFd> Agent<'_, S> {
@@ -63,7 +70,10 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
             }
         }
         fds.extend(self.abandoned.iter().filter_map(Process::awaited));
+        let callers_index = fds.len();
+        fds.extend(self.calls.awaited());
         retry_on_intr(|| poll(&mut fds, None))?;
+        let call_events = fds.drain(callers_index..).next().map(|fd| fd.revents());
         let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
         let host_has_spoken = ready.next() == Some(true);
         let events: Vec<_> = owners
@@ -78,6 +88,11 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
 
         for ((channel, event), _) in events {
             self.update(channel, |job, replies| job.handle(event, replies))?;
+        }
+        if let Some(events) = call_events.filter(|it| !it.is_empty())
+            && let Some(call) = self.calls.advance(events)
+        {
+            self.host.write_all(&call.frame(CALL_CHANNEL))?;
         }
         if host_has_spoken {
             self.take_requests()?;
@@ -105,6 +120,7 @@ impl<S: Read + Write + AsFd> Agent<'_, S> {
                         }
                     },
                     Request::Close => closed.extend(self.jobs.remove(&channel)),
+                    Request::Answer(_) => self.calls.answer(&request),
                     other => self.update(channel, |job, replies| job.obey(other, replies))?,
                 }
             }
@@ -162,7 +178,7 @@ mod tests {
                 setsid: |_| Command::new("setsid"),
                 login: Box::new(|| Login::parse("root:x:0:0::/:/bin/sh", "")),
             };
-            serve(guest, &launcher)
+            serve(guest, &launcher, None)
         });
         let run = Request::Run(Program::Words(vec!["cat".into()]).into());
         let requests = [run.frame(1), run.frame(2), Request::Ping.frame(3)];

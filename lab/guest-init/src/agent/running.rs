@@ -165,7 +165,7 @@ impl RunningJob {
             Request::InputEnd => self.input_has_ended = true,
             Request::OutputTaken => self.unacknowledged = self.unacknowledged.saturating_sub(1),
             Request::Resize(size) => _ = self.stdout.as_ref().map(|master| resize(master, size)),
-            Request::Ping | Request::Run(_) | Request::Close => {}
+            Request::Ping | Request::Run(_) | Request::Close | Request::Answer(_) => {}
         }
         self.write_input(replies);
     }

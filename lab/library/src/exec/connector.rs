@@ -140,7 +140,7 @@ impl<'a> AgentConnector<'a> {
         );
         self.relays_started += 1;
         let listener = OwnedFd::from(listen(&guest.folder().join(SOCKET))?);
-        let command = helpers::command(guest.lab().host(), "relay", listener);
+        let command = helpers::command_for(guest.lab(), "relay", listener);
         guest.relay().start(command, &guest.lab().id()?)
     }
 }

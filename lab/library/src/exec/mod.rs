@@ -2,6 +2,7 @@
 
 //! Running commands and shells in a guest, through its agent.
 
+mod calls;
 mod connector;
 pub mod relay;
 
@@ -17,7 +18,7 @@ use cnuas_guest_init::protocol::{Message, Reply, Request, CHUNK_BYTES, WINDOW};
 use self::connector::AgentConnection;
 pub use self::connector::AgentConnector;
 use crate::error::WithKind;
-use crate::{CancelToken, ErrorKind, Guest, Job, JobEnvironment, Program, Result, WindowSize};
+use crate::{CancelToken, ErrorKind, Guest, Job, JobEnvironment, JobOutcome, Program, Result, WindowSize};
 
 /// The most output that [`Guest::run`] collects.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
@@ -50,17 +51,6 @@ pub enum JobEvent {
     Stderr(Vec<u8>),
     /// The job ended with this status, as a shell would give it. This event is the last.
     Exit(u8),
-}
-
-/// How a command ended, and all that it printed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct JobOutcome {
-    /// The exit status, as a shell would give it.
-    pub status: u8,
-    /// The standard output.
-    pub stdout: Vec<u8>,
-    /// The standard error.
-    pub stderr: Vec<u8>,
 }
 
 impl Guest {
@@ -142,7 +132,7 @@ impl RunningJob {
                 Some(Reply::Stdout(data)) => break JobEvent::Stdout(data),
                 Some(Reply::Stderr(data)) => break JobEvent::Stderr(data),
                 Some(Reply::InputTaken) => _ = self.unacknowledged_input.try_recv(),
-                Some(Reply::Pong) => {}
+                Some(Reply::Pong | Reply::Call(_)) => {}
                 Some(Reply::Exit(status)) => return Ok(JobEvent::Exit(status)),
                 Some(Reply::Failed(reason)) => bail!(JobLost, "{reason}"),
             }

@@ -13,16 +13,18 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use cnuas_guest_init::protocol::{
-    Channel, Decoder, Message, Reply, Request, CHUNK_BYTES, PING_CHANNEL, WINDOW,
+    Channel, Decoder, Message, Reply, Request, CALL_CHANNEL, CHUNK_BYTES, PING_CHANNEL, WINDOW,
 };
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 
+use super::calls;
 use crate::error::{Context, WithKind};
-use crate::{qemu, ErrorKind, Result};
+use crate::{qemu, ErrorKind, Lab, Result};
 
 const MAX_CLIENTS: usize = 256;
 /// The limit on a queue: twice what a guest can put there if it keeps to its window.
@@ -34,10 +36,15 @@ const MAX_MISSED_PINGS: u32 = 24;
 
 /// Runs the relay. The process's working folder is the guest's, and its standard input is the
 /// socket on which clients connect.
-pub fn run() -> Result<()> {
+pub fn run(lab: Lab) -> Result<()> {
     let listener = io::stdin().as_fd().try_clone_to_owned()?.into();
     let guest = UnixStream::connect(qemu::AGENT_SOCKET).context("cannot connect to QEMU")?;
-    Relay::new(listener, guest)?.serve(PING_INTERVAL)
+    let mut relay = Relay::new(listener, guest)?;
+    // The thread that answers the guest's calls is one more client, so its queue has the same limit.
+    let (near, far) = UnixStream::pair()?;
+    thread::Builder::new().spawn(move || calls::serve(&lab, far))?;
+    relay.clients.insert(CALL_CHANNEL, RelayPeer::new(near)?);
+    relay.serve(PING_INTERVAL)
 }
 
 /// The guest or a client.
@@ -207,7 +214,7 @@ impl Relay {
         else {
             return;
         };
-        if self.clients.len() >= MAX_CLIENTS {
+        if self.clients.range(..CALL_CHANNEL).count() >= MAX_CLIENTS {
             return client.dismiss(format!(
                 "the guest runs {MAX_CLIENTS} commands already, which is the limit"
             ));
@@ -254,8 +261,6 @@ impl Relay {
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
-
     use super::*;
 
     /// Serves one client, which reads nothing meanwhile, until the relay gives up on the guest that

@@ -8,7 +8,7 @@
 use std::iter;
 
 use cnuas_guest_init::agent::login::Login;
-use cnuas_guest_init::job::{Job, JobEnvironment, Program, WindowSize};
+use cnuas_guest_init::job::{Job, JobEnvironment, JobOutcome, Program, WindowSize};
 use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request};
 use cnuas_guest_init::settings::GuestSettings;
 
@@ -64,6 +64,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Request::OutputTaken,
         Request::Resize(size),
         Request::Close,
+        Request::Answer(JobOutcome {
+            status: 1,
+            stdout: b"out".into(),
+            stderr: b"error".into(),
+        }),
     ];
     let replies = [
         Reply::Pong,
@@ -72,6 +77,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Reply::InputTaken,
         Reply::Exit(3),
         Reply::Failed("why".into()),
+        Reply::Call(vec!["switch".into(), "".into()]),
     ];
     vec![
         [vec![12], requests.map(|it| it.frame(1)).concat()].concat(),

@@ -14,7 +14,7 @@ use rustix::system::sethostname;
 
 use crate::netlink::Interface;
 use crate::{
-    addresses, complain, load, power, progress, read_settings, root, server, sshd, write_value,
+    addresses, commands, complain, load, power, progress, read_settings, root, server, sshd, write_value,
 };
 
 /// Never returns, even after a failure, because the kernel panics if init ends.
@@ -52,6 +52,7 @@ fn boot() -> Result<server::AgentListener> {
     sethostname(settings.name.as_bytes())?;
     configure_network(&settings)?;
 
+    commands::install(&settings);
     let sshd = sshd::start()?;
     let link_layer_events = addresses::DeviceEvents::open()?;
     if settings.driver {

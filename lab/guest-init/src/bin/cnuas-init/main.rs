@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A guest's init, its command agent, and the commands `cnuas-load`, `reboot` and `poweroff`.
+//! A guest's init, its command agent, and the commands that a lab gives every guest, such as
+//! `cnuas-load` and `reboot`. The name under which the program is run chooses among them.
 //!
 //! The program is linked statically, so it needs nothing from the guest's root file system. It
 //! starts few processes, because each costs tens of milliseconds under emulation.
 
 mod addresses;
 mod boot;
+mod call;
+mod commands;
 mod devices;
 mod diagnosis;
 mod files;
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         .to_string_lossy();
     let arguments: Vec<OsString> = words.collect();
     let result = match (&*name, arguments.as_slice()) {
+        ("cnuas", arguments) => call::command(arguments),
         ("cnuas-load", arguments) => load::command(arguments),
         ("modprobe", arguments) => modprobe::command(arguments),
         ("reboot", _) => power::request(power::PowerAction::Reboot),

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 use std::{env, thread};
 
 use anyhow::{bail, Context, Result};
@@ -17,7 +18,7 @@ use cnuas_guest_init::agent::{self, JobLauncher};
 use cnuas_guest_init::{protocol, PROGRAM};
 use rustix::process::{self, ioctl_tiocsctty, setrlimit, Pid, Resource, Rlimit};
 
-use crate::complain;
+use crate::{call, commands, complain};
 
 /// The address of `mgmt0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -80,6 +81,9 @@ pub fn run() -> Result<ExitCode> {
     // Each job takes four file descriptors.
     limit_open_files(MOST_OPEN_FILES)?;
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // Jobs matter more than calls, so the agent goes on without this socket.
+    let callers = call::listen().inspect_err(|error| complain(format_args!("agent: no calls: {error}")));
+    let callers = callers.ok().map(Arc::new);
     loop {
         // Ignore a failed connection. Any user can make one, and that must not end the agent.
         let Ok((stream, peer)) = listener.accept() else {
@@ -87,7 +91,8 @@ pub fn run() -> Result<ExitCode> {
         };
         if peer.ip() == HOST_ADDRESS && stream.set_nodelay(true).is_ok() {
             // The result is dropped: `serve` always ends with an error, which the host reports.
-            thread::Builder::new().spawn(move || agent::serve(stream, &launcher()))?;
+            let callers = callers.clone();
+            thread::Builder::new().spawn(move || agent::serve(stream, &launcher(), callers.as_deref()))?;
         }
     }
 }
@@ -108,7 +113,8 @@ pub fn setsid(arguments: &[OsString]) -> Result<ExitCode> {
         complain(format_args!("cannot enter {}: {error}", folder.display()));
         return Ok(CANNOT_RUN.into());
     }
-    let error = Command::new(program).args(arguments).exec();
+    let path = commands::search_path().map(|path| ("PATH", path));
+    let error = Command::new(program).args(arguments).envs(path).exec();
     let program = program.to_string_lossy();
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
         complain(format_args!("{program}: command not found"));
