@@ -25,7 +25,10 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::Plain, cp_carries_a_tree_in_across_and_out);
     suite.add(Setup::Plain, cp_names_what_failed_and_keeps_the_old_file);
     suite.add(Setup::Plain, the_agent_serves_nobody_in_the_guest);
-    suite.add(Setup::Plain, a_guest_sets_no_fault_unless_its_lab_allows_that);
+    suite.add(
+        Setup::Plain,
+        a_guest_sets_no_fault_unless_its_lab_allows_that,
+    );
     suite.add(Setup::Plain, the_log_of_sshd_is_bounded);
     suite.add(Setup::Plain, shell_gives_a_terminal);
     suite.add(Setup::Plain, console_shows_the_serial_log);
@@ -239,7 +242,9 @@ fn the_agent_serves_nobody_in_the_guest(lab: &Lab) -> Result<()> {
 
 fn a_guest_sets_no_fault_unless_its_lab_allows_that(lab: &Lab) -> Result<()> {
     let output = lab.a().attempt("cnuas switch fault vm-b --down")?;
-    output.exited_with(1)?.complained_of("guest_faults = true")?;
+    output
+        .exited_with(1)?
+        .complained_of("guest_faults = true")?;
     shows(&lab.host().run("switch fault vm-b")?, &["1 up"])
 }
 

@@ -32,6 +32,7 @@ mod life_cycle;
 mod modules;
 mod netdev;
 mod outside;
+mod peers;
 mod pitfalls;
 mod provider_files;
 mod rdma_core;
@@ -68,6 +69,7 @@ fn main() -> std::process::ExitCode {
     isolation::add(&mut suite);
     command::add(&mut suite);
     ci::add(&mut suite);
+    peers::add(&mut suite);
     driver::add(&mut suite);
     resets::add(&mut suite);
     modules::add(&mut suite);

@@ -2,6 +2,7 @@
 
 //! The command line. Scripts depend on these spellings.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};

@@ -18,6 +18,7 @@ pub mod rdma_devices;
 pub mod root_settings;
 pub mod rotation;
 pub mod settings;
+pub mod ssh_options;
 pub mod stdio;
 pub mod terminal;
 

@@ -145,10 +145,15 @@ impl Message for Request {
             (b'r', &[a, b, c, d]) => Self::Resize(WindowSize::from_bytes([a, b, c, d])),
             (b'x', []) => Self::Close,
             (b'n', &[status, a, b, c, d, ref outputs @ ..]) => {
-                let outputs = outputs.split_at_checked(u32::from_le_bytes([a, b, c, d]).try_into()?);
+                let outputs =
+                    outputs.split_at_checked(u32::from_le_bytes([a, b, c, d]).try_into()?);
                 let (stdout, stderr) = outputs.context("an answer is cut short")?;
                 let (stdout, stderr) = (stdout.into(), stderr.into());
-                Self::Answer(JobOutcome { status, stdout, stderr })
+                Self::Answer(JobOutcome {
+                    status,
+                    stdout,
+                    stderr,
+                })
             }
             _ => bail!(
                 "no request is of kind {kind} and {} bytes long",
@@ -168,7 +173,11 @@ impl Message for Reply {
             Self::Exit(status) => (b'X', std::slice::from_ref(status)),
             Self::Failed(reason) => (b'F', reason.as_bytes()),
             Self::Call(words) => {
-                out.extend(words.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])));
+                out.extend(
+                    words
+                        .iter()
+                        .flat_map(|word| word.as_bytes().iter().chain(&[0])),
+                );
                 (b'C', &[])
             }
         };

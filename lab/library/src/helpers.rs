@@ -43,7 +43,9 @@ pub(crate) fn command(host: &Host, subcommand: &str, input: impl Into<Stdio>) ->
 /// Like [`command`], for a helper that works on `lab`.
 pub(crate) fn command_for(lab: &Lab, subcommand: &str, input: impl Into<Stdio>) -> Command {
     let mut command = command(lab.host(), subcommand, input);
-    command.args(["--lab", &lab.name().to_string()]).env("CNUAS_RUN_DIR", &lab.host().run_dir);
+    command
+        .args(["--lab", &lab.name().to_string()])
+        .env("CNUAS_RUN_DIR", &lab.host().run_dir);
     command
 }
 

@@ -70,5 +70,6 @@ try_targets! {
     agent: 4096,
     copy: 1024,
     module_index: 1024,
+    ssh_options: 4096,
     rdma_devices: 4096,
 }

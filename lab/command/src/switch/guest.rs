@@ -71,10 +71,18 @@ pub fn answer(host: &Host, lab: &LabName, words: Vec<OsString>) -> Result<()> {
 
 /// With `--root host`, a script in a guest can run this very program by its path. If it asks for
 /// a fault, and has started no lab of its own, this process becomes the guest's `cnuas`.
-pub(super) fn pass_on_if_in_guest(host: &Host, lab: &LabName, arguments: &SwitchArguments) -> Result<()> {
-    let is_for_lab = matches!(arguments.command, SwitchCommand::Fault(_)) && arguments.run_dir.is_none();
+pub(super) fn pass_on_if_in_guest(
+    host: &Host,
+    lab: &LabName,
+    arguments: &SwitchArguments,
+) -> Result<()> {
+    let is_for_lab =
+        matches!(arguments.command, SwitchCommand::Fault(_)) && arguments.run_dir.is_none();
     if is_for_lab && Path::new(CALL_SOCKET).exists() && host.find(lab)?.is_none() {
-        let error = Command::new(PROGRAM).arg0("cnuas").args(env::args_os().skip(1)).exec();
+        let error = Command::new(PROGRAM)
+            .arg0("cnuas")
+            .args(env::args_os().skip(1))
+            .exec();
         return Err(error).context("cannot run the guest's cnuas");
     }
     Ok(())

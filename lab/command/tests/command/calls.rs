@@ -15,14 +15,20 @@ use crate::install::{call_socket, Install};
 fn call(cnuas: &Install, line: &str) -> (i32, String, String) {
     let mut agent = UnixStream::connect_addr(&call_socket(&cnuas.file(""))).unwrap();
     let words = line.split_whitespace().map(Into::into).collect();
-    agent.write_all(&Reply::Call(words).frame(CALL_CHANNEL)).unwrap();
+    agent
+        .write_all(&Reply::Call(words).frame(CALL_CHANNEL))
+        .unwrap();
     let outcome = match Decoder::default().receive(&agent).unwrap() {
         Request::Answer(outcome) => Ok(outcome),
         other => Err(other),
     };
     let outcome = outcome.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    (outcome.status.into(), text(outcome.stdout), text(outcome.stderr))
+    (
+        outcome.status.into(),
+        text(outcome.stdout),
+        text(outcome.stderr),
+    )
 }
 
 #[test]
@@ -45,7 +51,10 @@ fn a_guest_gets_the_hosts_own_output_and_errors() {
             let cnuas = &cnuas;
             scope.spawn(move || {
                 let host = cnuas.run(&format!("--lab other {line}"));
-                assert_eq!(call(cnuas, line), (host.code.unwrap(), host.stdout, host.stderr));
+                assert_eq!(
+                    call(cnuas, line),
+                    (host.code.unwrap(), host.stdout, host.stderr)
+                );
             });
         }
     });
@@ -67,7 +76,10 @@ fn a_guest_can_ask_for_nothing_but_a_fault_in_its_own_lab() {
         ("", "Usage"),
     ] {
         let (status, _, stderr) = call(&cnuas, line);
-        assert!(status == 2 && stderr.contains(complaint), "{line}: {stderr}");
+        assert!(
+            status == 2 && stderr.contains(complaint),
+            "{line}: {stderr}"
+        );
     }
     assert!(cnuas.take_requests("change").is_empty());
     call(&cnuas, "switch fault 0 --down");
@@ -79,7 +91,10 @@ fn a_lab_that_does_not_allow_faults_names_the_key() {
     let cnuas = Install::new(&[]);
     cnuas.ok("lab up UP --nodes 1");
     let (status, _, stderr) = call(&cnuas, "switch fault 0 --down");
-    assert!(status == 1 && stderr.contains("guest_faults = true"), "{stderr}");
+    assert!(
+        status == 1 && stderr.contains("guest_faults = true"),
+        "{stderr}"
+    );
     assert!(cnuas.take_requests("change").is_empty());
 }
 
@@ -101,7 +116,10 @@ fn flooding_agent<const BYTES: usize>(mut stream: UnixStream, _: PathBuf) {
 #[test]
 fn a_guest_whose_calls_are_too_long_or_too_many_is_given_up() {
     for (agent, complaint) in [
-        (flooding_agent::<{ MAX_CALL_BYTES + 1 }> as fn(_, _), "4097 bytes long"),
+        (
+            flooding_agent::<{ MAX_CALL_BYTES + 1 }> as fn(_, _),
+            "4097 bytes long",
+        ),
         (flooding_agent::<MAX_CALL_BYTES>, "more output than it may"),
     ] {
         let cnuas = Install::with_agent(&[], agent);

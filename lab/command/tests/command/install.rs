@@ -303,7 +303,9 @@ fn real_agent(stream: UnixStream, prefix: PathBuf) {
     .unwrap();
     // The guests all run here, so only the first one gets this socket.
     let callers = UnixListener::bind_addr(&call_socket(&prefix)).ok();
-    callers.iter().for_each(|it| it.set_nonblocking(true).unwrap());
+    callers
+        .iter()
+        .for_each(|it| it.set_nonblocking(true).unwrap());
     let prefix = prefix.into_os_string().into_string().unwrap();
     let login = move || Login::parse(&format!("root:::::{prefix}:"), &format!("PREFIX={prefix}"));
     let launcher = JobLauncher {

@@ -4,6 +4,8 @@
 //!
 //! One thread serves all jobs of a connection. It blocks only in `poll` and in writes to the host.
 //! Those writes cannot block for long, because the relay always reads.
+//!
+//! Another guest's `ssh` can take the host's place. It has a connection of its own for its one job.
 
 mod calls;
 mod launcher;
@@ -28,7 +30,11 @@ use running::{Process, RunningJob};
 /// Serves one connection until it ends, and then ends the jobs that came through it.
 ///
 /// The calls of programs that connect to `callers`, which must not block, go over this connection.
-pub fn serve(host: impl Read + Write + AsFd, launcher: &JobLauncher, callers: Option<&UnixListener>) -> Result<()> {
+pub fn serve(
+    host: impl Read + Write + AsFd,
+    launcher: &JobLauncher,
+    callers: Option<&UnixListener>,
+) -> Result<()> {
     let mut agent = Agent {
         host,
         launcher,

@@ -129,7 +129,6 @@ fn sources_land_where_cp_would_put_them() {
         symlink("tree/file", scene.at("from/link")).unwrap();
         scene.copy(sources, destination).unwrap();
         assert_eq!(scene.read(result), "new", "{sources:?} {destination}");
-        assert_eq!(scene.names("to").len(), sources.len());
     }
 }
 

@@ -12,7 +12,9 @@ use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cnuas_guest_init::protocol::{Decoder, Message, Reply, Request, CALL_CHANNEL, MAX_ANSWER_BYTES};
+use cnuas_guest_init::protocol::{
+    Decoder, Message, Reply, Request, CALL_CHANNEL, MAX_ANSWER_BYTES,
+};
 
 use crate::error::Context;
 use crate::{helpers, JobOutcome, Lab, Result};
@@ -46,7 +48,11 @@ fn run(lab: &Lab, words: &[OsString]) -> Result<JobOutcome> {
          put `guest_faults = true` in its lab file, or start it with --guest-faults"
     );
     let mut command = helpers::command_for(lab, "guest-call", Stdio::null());
-    command.arg("--").args(words).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .arg("--")
+        .args(words)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let output = command.output().context("cannot run cnuas on the host")?;
     ensure!(
         output.stdout.len() + output.stderr.len() <= MAX_ANSWER_BYTES,
@@ -55,7 +61,11 @@ fn run(lab: &Lab, words: &[OsString]) -> Result<JobOutcome> {
         MAX_ANSWER_BYTES >> 10
     );
     Ok(JobOutcome {
-        status: output.status.code().and_then(|it| it.try_into().ok()).unwrap_or(1),
+        status: output
+            .status
+            .code()
+            .and_then(|it| it.try_into().ok())
+            .unwrap_or(1),
         stdout: output.stdout,
         stderr: output.stderr,
     })

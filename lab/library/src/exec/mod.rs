@@ -18,7 +18,9 @@ use cnuas_guest_init::protocol::{Message, Reply, Request, CHUNK_BYTES, WINDOW};
 use self::connector::AgentConnection;
 pub use self::connector::AgentConnector;
 use crate::error::WithKind;
-use crate::{CancelToken, ErrorKind, Guest, Job, JobEnvironment, JobOutcome, Program, Result, WindowSize};
+use crate::{
+    CancelToken, ErrorKind, Guest, Job, JobEnvironment, JobOutcome, Program, Result, WindowSize,
+};
 
 /// The most output that [`Guest::run`] collects.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;

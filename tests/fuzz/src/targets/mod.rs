@@ -9,6 +9,7 @@ mod management;
 mod module_index;
 mod packets;
 mod rdma_devices;
+mod ssh_options;
 mod vfio_user;
 mod work_requests;
 
@@ -21,7 +22,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 11] = targets![
+pub static TARGETS: [Target; 12] = targets![
     packets,
     datagrams,
     work_requests,
@@ -32,5 +33,6 @@ pub static TARGETS: [Target; 11] = targets![
     agent,
     copy,
     module_index,
+    ssh_options,
     rdma_devices
 ];

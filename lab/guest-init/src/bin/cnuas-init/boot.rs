@@ -14,7 +14,8 @@ use rustix::system::sethostname;
 
 use crate::netlink::Interface;
 use crate::{
-    addresses, commands, complain, load, power, progress, read_settings, root, server, sshd, write_value,
+    addresses, commands, complain, load, power, progress, read_settings, root, server, sshd,
+    write_value,
 };
 
 /// Never returns, even after a failure, because the kernel panics if init ends.
@@ -40,6 +41,7 @@ fn boot() -> Result<server::AgentListener> {
     power::obey_requests()?;
 
     let settings = read_settings()?;
+    commands::install(&settings);
     if settings.share {
         root::mount_share()?;
     }
@@ -52,16 +54,16 @@ fn boot() -> Result<server::AgentListener> {
     sethostname(settings.name.as_bytes())?;
     configure_network(&settings)?;
 
-    commands::install(&settings);
-    let sshd = sshd::start()?;
+    let sshd = sshd::start(&settings)?;
     let link_layer_events = addresses::DeviceEvents::open()?;
     if settings.driver {
         load_driver()?;
     }
-    thread::Builder::new().spawn(move || link_layer_events.follow(&settings))?;
+    let for_events = settings.clone();
+    thread::Builder::new().spawn(move || link_layer_events.follow(&for_events))?;
     sshd.wait();
     // The host's connection waits in the listener's queue until the agent has started.
-    let listener = server::AgentListener::bind()?;
+    let listener = server::AgentListener::bind(&settings)?;
     progress::report("ready")?;
     Ok(listener)
 }

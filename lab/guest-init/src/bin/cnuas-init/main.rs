@@ -17,10 +17,12 @@ mod kernel_log;
 mod load;
 mod modprobe;
 mod netlink;
+mod peers;
 mod power;
 mod progress;
 mod root;
 mod server;
+mod ssh;
 mod sshd;
 mod startup;
 
@@ -53,7 +55,9 @@ fn main() -> ExitCode {
         ("modprobe", arguments) => modprobe::command(arguments),
         ("reboot", _) => power::request(power::PowerAction::Reboot),
         ("poweroff", _) => power::request(power::PowerAction::PowerOff),
+        ("ssh", arguments) => Ok(ssh::command(arguments)),
         (_, [role]) if role == "agent" => server::run(),
+        (_, [role]) if role == "ssh-background" => Ok(ssh::background()),
         (_, [role, sources @ ..]) if role == "send" => files::send(sources),
         (_, [role, sources @ .., to]) if role == "receive" => Ok(files::receive(sources, to)),
         (_, [role, arguments @ ..]) if role == "setsid" => server::setsid(arguments),

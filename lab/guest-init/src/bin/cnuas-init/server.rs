@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The agent's processes: the one that listens for the host, and the one that becomes each job.
+//! The agent's processes: the one that listens for clients, and the one that becomes each job.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -15,10 +15,11 @@ use std::{env, thread};
 use anyhow::{bail, Context, Result};
 use cnuas_guest_init::agent::login::Login;
 use cnuas_guest_init::agent::{self, JobLauncher};
+use cnuas_guest_init::settings::GuestSettings;
 use cnuas_guest_init::{protocol, PROGRAM};
 use rustix::process::{self, ioctl_tiocsctty, setrlimit, Pid, Resource, Rlimit};
 
-use crate::{call, commands, complain};
+use crate::{call, commands, complain, peers};
 
 /// The address of `mgmt0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -64,8 +65,13 @@ pub fn limit_open_files(count: u64) -> Result<()> {
 pub struct AgentListener(TcpListener);
 
 impl AgentListener {
-    pub fn bind() -> Result<Self> {
-        let listener = TcpListener::bind((GUEST_ADDRESS, protocol::PORT));
+    /// On a user's own root the agent also serves other guests, so it listens on every address.
+    pub fn bind(settings: &GuestSettings) -> Result<Self> {
+        let address: IpAddr = match settings.standard_root {
+            true => GUEST_ADDRESS.into(),
+            false => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let listener = TcpListener::bind((address, protocol::PORT));
         Ok(Self(listener.context("cannot listen for the host")?))
     }
 
@@ -82,17 +88,34 @@ pub fn run() -> Result<ExitCode> {
     limit_open_files(MOST_OPEN_FILES)?;
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Jobs matter more than calls, so the agent goes on without this socket.
-    let callers = call::listen().inspect_err(|error| complain(format_args!("agent: no calls: {error}")));
+    let callers =
+        call::listen().inspect_err(|error| complain(format_args!("agent: no calls: {error}")));
     let callers = callers.ok().map(Arc::new);
+    let serves_guests = listener.local_addr()?.ip().is_unspecified();
+    // Each connection from a guest holds a clone, so this counts them.
+    let guest_connections = Arc::new(());
     loop {
         // Ignore a failed connection. Any user can make one, and that must not end the agent.
-        let Ok((stream, peer)) = listener.accept() else {
+        let Ok((stream, client)) = listener.accept() else {
             continue;
         };
-        if peer.ip() == HOST_ADDRESS && stream.set_nodelay(true).is_ok() {
-            // The result is dropped: `serve` always ends with an error, which the host reports.
+        if stream.set_nodelay(true).is_err() {
+            continue;
+        }
+        // The threads' results are dropped: `serve` always ends with an error, which its client reports.
+        let is_to_guest_address = stream
+            .local_addr()
+            .is_ok_and(|it| it.ip().to_canonical() == GUEST_ADDRESS);
+        if client.ip().to_canonical() == HOST_ADDRESS && is_to_guest_address {
             let callers = callers.clone();
-            thread::Builder::new().spawn(move || agent::serve(stream, &launcher(), callers.as_deref()))?;
+            thread::Builder::new()
+                .spawn(move || agent::serve(stream, &launcher(), callers.as_deref()))?;
+        } else if serves_guests && Arc::strong_count(&guest_connections) <= peers::MAX_CONNECTIONS {
+            let counted = Arc::clone(&guest_connections);
+            let _ = thread::Builder::new().spawn(move || {
+                let _counted = counted;
+                peers::admit(&stream).and_then(|()| agent::serve(stream, &launcher(), None))
+            });
         }
     }
 }

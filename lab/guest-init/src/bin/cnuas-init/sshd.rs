@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The SSH server through which guests reach each other, if the root has one.
+//! The SSH server through which guests reach each other on the standard root. On a user's own root
+//! they use [`crate::ssh`].
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -13,6 +14,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use cnuas_guest_init::agent::login::common_variables;
 use cnuas_guest_init::rotation;
+use cnuas_guest_init::settings::GuestSettings;
 
 use crate::read_value;
 
@@ -24,9 +26,9 @@ const LOG_PART_BYTES: usize = 256 * 1024;
 /// An sshd that may not be listening yet.
 pub struct StartingSshd(Receiver<()>);
 
-pub fn start() -> Result<StartingSshd> {
+pub fn start(settings: &GuestSettings) -> Result<StartingSshd> {
     let (sender, receiver) = mpsc::channel();
-    if !Path::new(PROGRAM).exists() {
+    if !settings.standard_root {
         return Ok(StartingSshd(receiver));
     }
     ["/run/sshd", "/var/log"]
