@@ -54,6 +54,7 @@ test: test-host test-guest ## Run the tests, except the slowest and those of oth
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
 	$(MAKE) test-guest ONLY=$(SLOW)
+	$(MAKE) test-roots
 	$(MAKE) test-debug
 	$(MAKE) test-foreign-host test-packages
 
@@ -87,6 +88,11 @@ application-image: kernel
 
 test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
 	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
+
+.PHONY: test-roots
+test-roots: build ## Run programs on the host's own root, and from OCI images of other Debian releases
+	tests/roots/host
+	tests/roots/images
 
 test-packages: deb ## Install the packages in clean Debian roots, and use them there
 	tests/packages/guest-system

@@ -37,6 +37,7 @@ mod pitfalls;
 mod provider_files;
 mod rdma_core;
 mod resets;
+mod roots;
 mod selftests;
 mod shaping;
 mod share;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
     library::add(&mut suite);
     adapters::add(&mut suite);
     share::add(&mut suite);
+    roots::add(&mut suite);
     hardship::add(&mut suite);
     diagnostics::add(&mut suite);
     faults::add(&mut suite);

@@ -50,6 +50,13 @@ pub enum CommandGroup {
     /// Write one of a lab's logs; labs start this themselves
     #[command(hide = true)]
     Logger { path: PathBuf },
+    /// Run a virtiofsd that cannot leave its folder; labs start this themselves
+    #[command(hide = true)]
+    Confine {
+        confinement: String,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
 }
 
 #[derive(Subcommand)]

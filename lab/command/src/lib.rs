@@ -88,6 +88,10 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::System(SystemCommand::Versions) => system::versions(&host()?, only, json)?,
         CommandGroup::Relay => helpers::run_relay(host()?.lab(name)?)?,
         CommandGroup::GuestCall { words } => switch::guest::answer(&host()?, name, words)?,
+        CommandGroup::Confine {
+            confinement,
+            command,
+        } => helpers::run_confined(&confinement, &command)?,
         CommandGroup::Logger { path } => helpers::run_log_writer(&path)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@
 //! shows whether KVM works.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::{read_json, read_log, write_json};
 use crate::log::Log;
 use crate::process::boot_id;
+use crate::root::{standard_image, RootImage, RootSource};
 use crate::shortage::Shortage;
 use crate::start::Startup;
 use crate::{qemu, AccelChoice, Guest, GuestPlan, Host, Progress, Result};
@@ -68,28 +69,29 @@ pub fn known(host: &Host) -> Option<Accel> {
     (result.boot_id == boot_id().ok()?).then_some(result.accel)
 }
 
-pub fn choose(choice: AccelChoice, startup: &Startup, image: &Path) -> Result<Accel> {
+pub fn choose(choice: AccelChoice, startup: &Startup, root: &RootImage) -> Result<Accel> {
     match choice {
         AccelChoice::Kvm => Ok(Accel::Kvm),
         AccelChoice::Tcg => Ok(Accel::Tcg),
-        AccelChoice::Auto => known(startup.lab.host()).map_or_else(|| trial(startup, image), Ok),
+        AccelChoice::Auto => known(startup.lab.host()).map_or_else(|| trial(startup, root), Ok),
     }
 }
 
 /// Boots a guest under KVM as far as a shell. The trial uses the folder of the lab's first guest,
 /// so that removing the lab ends it too.
-fn trial(startup: &Startup, image: &Path) -> Result<Accel> {
+fn trial(startup: &Startup, root: &RootImage) -> Result<Accel> {
+    // The user's own root may have no shell, so the trial always boots a standard image.
+    let image = match (&root.source, &root.settings) {
+        (RootSource::Disk(image), None) => image.clone(),
+        _ => standard_image(startup, &[])?,
+    };
     let lab = startup.lab;
     let guest = Guest::new(lab, GuestPlan::plain(GuestIndex::FIRST));
     let process = guest.qemu();
     let arguments = r#"root=/dev/vda ro init=/bin/sh -- -c "echo trial-$((6 * 7)); sleep 60""#;
-    let mut command = qemu::machine(
-        startup.manifest,
-        Accel::Kvm,
-        &startup.manifest.kernel,
-        image,
-        arguments,
-    );
+    let manifest = startup.manifest;
+    let mut command = qemu::machine(manifest, Accel::Kvm, &manifest.kernel, arguments);
+    qemu::add_disk(&mut command, "image", &image);
     command.args(["-m", "256M", "-no-reboot"]);
     fs::create_dir(guest.folder())?;
     Log::at(guest.console_log()).start(lab)?;

@@ -10,9 +10,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use cnuas_guest_init::settings::{self, GuestSettings};
-use cnuas_guest_init::UPPER_LAYER;
+use cnuas_guest_init::{root_settings, UPPER_LAYER};
 use cpio::newc;
-use fs_err as fs;
+use fs_err::{self as fs, os::unix::fs::OpenOptionsExt};
 use rustix::fs::FileType;
 
 use crate::error::{Context, WithKind};
@@ -22,7 +22,7 @@ use crate::{ErrorKind, Plan, Result};
 
 /// Writes the initramfs of the guest that `guest` describes to `path`.
 pub fn write(path: &Path, lab: &LabSettings, guest: &GuestSettings) -> Result<()> {
-    let mut archive = CpioWriter(BufWriter::new(fs::File::create(path)?));
+    let mut archive = CpioWriter(BufWriter::new(create_private(path)?));
     for tree in &lab.kernel.overlays {
         archive
             .add_tree("", tree)
@@ -46,7 +46,17 @@ pub fn write(path: &Path, lab: &LabSettings, guest: &GuestSettings) -> Result<()
     ] {
         archive.add(path, FileType::RegularFile, mode, text.as_bytes())?;
     }
+    if let Some(bytes) = &lab.image.settings {
+        archive.add(root_settings::PATH, FileType::RegularFile, 0o600, bytes)?;
+    }
     Ok(newc::trailer(archive.0)?.flush()?)
+}
+
+/// Makes an empty file that only its owner can read.
+pub fn create_private(path: &Path) -> Result<fs::File> {
+    let mut options = fs::OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    Ok(options.open(path)?)
 }
 
 /// Writes files that belong to root. A later entry replaces an earlier one with the same path.

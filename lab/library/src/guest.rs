@@ -21,6 +21,7 @@ use crate::lab::LabSettings;
 use crate::log::Log;
 use crate::manifest::Manifest;
 use crate::process::PidFile;
+use crate::root::RootSource;
 use crate::shortage::Shortage;
 use crate::{archive, qemu, share};
 use crate::{CancelToken, Error, GuestPlan, Lab, Name, Plan, ProgressSink, Result};
@@ -125,6 +126,11 @@ impl Guest {
         PidFile::new(&self.folder, "virtiofsd")
     }
 
+    /// The virtiofsd that serves a root that is a folder.
+    pub(crate) fn root_server(&self) -> PidFile {
+        PidFile::new(&self.folder, "virtiofsd-root")
+    }
+
     /// The process through which all commands reach the agent.
     pub(crate) fn relay(&self) -> PidFile {
         PidFile::new(&self.folder, "relay")
@@ -185,6 +191,9 @@ impl Guest {
         let adapters = adapters.context(&no_adapter)?;
         if let Some(folder) = &settings.plan.share {
             share::serve(manifest, self, folder)?;
+        }
+        if let RootSource::Folder(folder) = &settings.image.source {
+            share::serve_root(manifest, self, folder)?;
         }
         let command = qemu::guest(self.lab.host(), manifest, settings, &self.plan, &adapters);
         self.qemu()
@@ -281,6 +290,10 @@ impl Guest {
             .followed_by(log_tail("its console", &self.console_log()))
             .followed_by(log_tail("QEMU's log", &self.qemu().log()))
             .followed_by(log_tail("virtiofsd's log", &self.file_server().log()))
+            .followed_by(log_tail(
+                "the root's virtiofsd's log",
+                &self.root_server().log(),
+            ))
     }
 
     /// Ends the guest's processes.
@@ -288,11 +301,13 @@ impl Guest {
         self.relay().stop()?;
         self.qemu().stop()?;
         self.file_server().stop()?;
+        self.root_server().stop()?;
         let logs = [
             self.console_log(),
             self.progress_log(),
             self.qemu().log(),
             self.file_server().log(),
+            self.root_server().log(),
         ];
         logs.into_iter().try_for_each(|log| Log::at(log).stop())
     }

@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+pub use crate::confinement::run_confined;
 use crate::exec::relay;
 use crate::log::Log;
 use crate::{Host, Lab, Result};

@@ -22,6 +22,7 @@ use cnuas_management_protocol::{Client, RunDir};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
+use crate::archive::create_private;
 use crate::error::{Context, WithKind};
 use crate::fabric::SWITCH_TIMEOUT;
 use crate::files::{read_json, unless_absent, write_json};
@@ -30,6 +31,7 @@ use crate::key::SshKey;
 use crate::log::Log;
 use crate::owner::Ownership;
 use crate::process::PidFile;
+use crate::root::RootImage;
 use crate::{Accel, ErrorKind, Guest, GuestPlan, Host, LabId, LabName, Name, Plan, Result};
 
 /// A handle for a lab. It holds no state of its own: each call reads the lab's folder.
@@ -75,7 +77,7 @@ pub struct CreationRecord {
 pub struct LabSettings {
     pub plan: Plan,
     pub accel: Accel,
-    pub image: PathBuf,
+    pub image: RootImage,
     pub kernel: Kernel,
     pub ssh_key: SshKey,
 }
@@ -166,6 +168,8 @@ impl Lab {
     }
 
     pub(crate) fn save(&self, settings: &LabSettings) -> Result<()> {
+        // The settings hold the lab's key, and may hold the caller's variables.
+        create_private(&self.settings_file())?;
         write_json(&self.settings_file(), settings)
     }
 

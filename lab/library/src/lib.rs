@@ -35,6 +35,7 @@ mod archive;
 mod artifacts;
 mod builder;
 mod cancel;
+mod confinement;
 mod copy;
 mod counters;
 mod events;

@@ -19,6 +19,7 @@ use crate::files::read_log;
 use crate::lab::LabSettings;
 use crate::manifest::Manifest;
 use crate::process::PidFile;
+use crate::root::RootSource;
 use crate::{Accel, GuestPlan, Host};
 
 /// The pipe to the log of the first serial port: the kernel's console.
@@ -31,8 +32,10 @@ pub const ARCHIVE: &str = "boot.cpio";
 pub const AGENT_SOCKET: &str = "agent.sock";
 /// The socket of QEMU's gdb stub.
 pub const GDB_SOCKET: &str = "gdb.sock";
-/// The socket of the guest's virtiofsd.
+/// The socket of the virtiofsd that serves `/share`.
 pub const SHARE_SOCKET: &str = "share.sock";
+/// The socket of the virtiofsd that serves a root that is a folder.
+pub const ROOT_SOCKET: &str = "root.sock";
 
 /// Warnings reach the console, and a panic reboots the guest. The last two arguments keep the
 /// kernel on the TSC when a busy host delays timer interrupts. With any other clock source, each
@@ -40,19 +43,13 @@ pub const SHARE_SOCKET: &str = "share.sock";
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 no_timer_check tsc=reliable";
 
 /// QEMU keeps its translation of a page's code until it sees the page written, and it does not see
-/// virtiofsd's writes. A program loaded from `/share` could thus run the code that its pages held
+/// virtiofsd's writes. A program loaded through virtiofs could thus run the code that its pages held
 /// before. With this argument the guest's kernel clears each page that it hands out, and QEMU sees
 /// that.
-const EMULATED_SHARE_ARGUMENTS: &str = "init_on_alloc=1";
+const EMULATED_VIRTIOFS_ARGUMENTS: &str = "init_on_alloc=1";
 
-/// A machine that has `image` as its disk. `arguments` end the kernel's command line.
-pub fn machine(
-    manifest: &Manifest,
-    accel: Accel,
-    kernel: &Path,
-    image: &Path,
-    arguments: &str,
-) -> Command {
+/// A machine with no disk. `arguments` end the kernel's command line.
+pub fn machine(manifest: &Manifest, accel: Accel, kernel: &Path, arguments: &str) -> Command {
     let mut qemu = manifest.qemu.command();
     qemu.args(["-nodefaults", "-no-user-config", "-display", "none"]);
     qemu.args(["-machine", "q35,sata=off,smbus=off"]);
@@ -72,7 +69,6 @@ pub fn machine(
     let arguments = format!("{KERNEL_ARGUMENTS} {more} {arguments}");
     qemu.args(["-append", &arguments]);
     qemu.args(["-serial", &format!("file:{CONSOLE}")]);
-    add_disk(&mut qemu, "image", image);
     qemu
 }
 
@@ -101,15 +97,21 @@ pub fn guest(
         kernel,
         ..
     } = settings;
-    let for_share = match (accel, &plan.share) {
-        (Accel::Tcg, Some(_)) => EMULATED_SHARE_ARGUMENTS,
+    let has_virtiofs = plan.share.is_some() || matches!(image.source, RootSource::Folder(_));
+    let for_virtiofs = match (accel, has_virtiofs) {
+        (Accel::Tcg, true) => EMULATED_VIRTIOFS_ARGUMENTS,
         _ => "",
     };
     let arguments = format!(
-        "{for_share} {} rdinit={UPPER_LAYER}{PROGRAM}",
+        "{for_virtiofs} {} rdinit={UPPER_LAYER}{PROGRAM}",
         plan.kernel_arguments
     );
-    let mut qemu = machine(manifest, *accel, &kernel.image, image, &arguments);
+    let mut qemu = machine(manifest, *accel, &kernel.image, &arguments);
+    // Init tells the disks apart by this order.
+    match &image.source {
+        RootSource::Disk(file) => add_disk(&mut qemu, "image", file),
+        RootSource::Folder(_) => add_virtiofs(&mut qemu, "root", ROOT_SOCKET),
+    }
     add_disk(&mut qemu, "kernel", &kernel.disk);
     if plan.gdb {
         qemu.args(["-gdb", &format!("unix:{GDB_SOCKET},server=on,wait=off")]);
@@ -134,13 +136,19 @@ pub fn guest(
     }
 
     if plan.share.is_some() {
-        qemu.args(["-chardev", &format!("socket,id=share,path={SHARE_SOCKET}")]);
-        qemu.args(["-device", "vhost-user-fs-pci,chardev=share,tag=share"]);
+        add_virtiofs(&mut qemu, "share", SHARE_SOCKET);
     }
     qemu
 }
 
-fn add_disk(qemu: &mut Command, name: &str, file: &Path) {
+fn add_virtiofs(qemu: &mut Command, tag: &str, socket: &str) {
+    let device = format!("vhost-user-fs-pci,chardev={tag},tag={tag}");
+    qemu.args(["-chardev", &format!("socket,id={tag},path={socket}")]);
+    qemu.args(["-device", &device]);
+}
+
+/// Adds the image in `file` as a read-only disk.
+pub fn add_disk(qemu: &mut Command, name: &str, file: &Path) {
     let node = json!({
         "driver": "file",
         "node-name": name,

@@ -67,6 +67,8 @@ try_targets! {
     vfio_user: 64,
     management: 64,
     lab_file: 128,
+    image_layers: 1024,
+    root_settings: 1024,
     agent: 4096,
     copy: 1024,
     module_index: 1024,

@@ -21,7 +21,7 @@ fn every_log_keeps_only_its_newest_part() {
         ("switch", &switch),
         ("virtiofsd", &virtiofsd),
     ]);
-    cnuas.ok("lab up UP --nodes 1 --share /tmp");
+    cnuas.ok("lab up UP --nodes 1 --share /");
 
     for log in [
         "switch",

@@ -19,6 +19,7 @@ mod library;
 mod logs;
 mod mounts;
 mod qemu_support;
+mod roots;
 mod run;
 mod shortage;
 mod switch;

@@ -4,12 +4,14 @@ mod agent;
 mod commands;
 mod copy;
 mod datagrams;
+mod image_layers;
 mod lab_file;
 mod management;
 mod module_index;
 mod packets;
 mod rdma_devices;
 mod ssh_options;
+mod root_settings;
 mod vfio_user;
 mod work_requests;
 
@@ -22,7 +24,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 12] = targets![
+pub static TARGETS: [Target; 14] = targets![
     packets,
     datagrams,
     work_requests,
@@ -30,6 +32,8 @@ pub static TARGETS: [Target; 12] = targets![
     vfio_user,
     management,
     lab_file,
+    image_layers,
+    root_settings,
     agent,
     copy,
     module_index,

@@ -25,6 +25,7 @@ mod server;
 mod ssh;
 mod sshd;
 mod startup;
+mod user_root;
 
 use std::ffi::OsString;
 use std::fmt::Display;
