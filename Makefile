@@ -32,7 +32,7 @@ endif
 	lint lint-host lint-modules fmt sdk kernel lab-tools tools init modules provider manifest test-programs \
 	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean \
 	cargo-parts image test-needs test-foreign-host
-.PHONY: wheel lint-python
+.PHONY: wheel installed-wheel test-python test-python-slow lint-python
 
 # One step fills the time in which another downloads, unpacks or links on a single core.
 build: sdk ## Build everything; the command is build/bin/cnuas
@@ -49,12 +49,13 @@ demo: ## Boot two guests and run perftest between them
 	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider'
 	@scripts/demo
 
-test: test-host test-guest ## Run the tests, except the slowest and those of other people's stacks
+test: test-host test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
 
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
 	$(MAKE) test-guest ONLY=$(SLOW)
 	$(MAKE) test-roots
+	$(MAKE) test-python-slow
 	$(MAKE) test-debug
 	$(MAKE) test-foreign-host test-packages
 
@@ -74,6 +75,19 @@ test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some
 
 test-debug: build debug-parts ## Run them on a kernel with KASAN, lockdep and more; takes ONLY
 	CNUAS_TEST_KERNEL=debug $(GUEST_TESTS)
+
+PYTEST = CNUAS=/src/build/bin/cnuas PYTHONPATH=/src/build/python $(PYTHON) pytest -p no:cacheprovider \
+	-c lab/python/pyproject.toml --cnuas-artifacts=build/python-artifacts lab/python/tests examples/pytest
+
+test-python: build installed-wheel ## Test the Python package and its example; ONLY=word picks tests, slow ones too
+	$(PYTEST) $(if $(ONLY),-k '$(ONLY)',-m 'not slow')
+
+test-python-slow: build installed-wheel
+	$(PYTEST) -m slow
+
+installed-wheel: wheel
+	@rm -rf build/python
+	@$(PYTHON) pip install --quiet --root-user-action=ignore --no-index --no-cache-dir --target build/python $(WHEEL)
 
 test-interrupts: sdk ## Press Ctrl-C in each step of a real build, and check what is left
 	tests/interrupt-builds

@@ -118,6 +118,8 @@ def _restore_guest(guest: Guest, wanted: _GuestState) -> None:
             raise Error(f"{guest} has rebooted, or its devices have changed: {changes[0]}")
         # Going by sessions spares the new children of init and of the lab's start-up commands.
         old_sessions = set(wanted.sessions.values())
+        if not old_sessions <= set(now.sessions.values()):
+            raise Error(f"in {guest}, a process that has run since the lab's start has ended")
         leftovers = [pid for pid, session in now.sessions.items() if session not in old_sessions]
         if leftovers:
             guest._query("sh", "-c", 'kill -KILL "$@"; true', "sh", *leftovers)
