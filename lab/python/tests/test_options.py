@@ -53,6 +53,11 @@ def test_a_bad_option_gets_the_commands_own_message(run_dir, options, message):
         cnuas.Lab(**options)
 
 
+def test_a_labs_name_cannot_be_chosen(run_dir):
+    with pytest.raises(cnuas.Error, match="name cannot be chosen"):
+        cnuas.Lab(lab="mine")
+
+
 def test_the_command_is_the_argument_or_the_variable_or_on_the_path(recorder, monkeypatch):
     real = os.environ["CNUAS"]
     with pytest.raises(cnuas.Error, match="cannot find the command 'absent/cnuas'"):
@@ -81,7 +86,7 @@ def test_the_source_closest_to_the_test_wins(project, recorder):
         @pytest.mark.cnuas(adapters=4, no_driver=False, file="lab.toml", fresh=True, timeout=5)
         def test_marker(lab): pass
 
-        @pytest.mark.cnuas(link="roce")
+        @pytest.mark.cnuas(link="roce", timeout=None)
         @pytest.mark.parametrize("lab", [{"link": "ib", "nodes": None}], indirect=True)
         def test_parameter(lab): pass
         """

@@ -40,6 +40,9 @@ class Lab:
         timeout: float = DEFAULT_TIMEOUT,
         **options: OptionValue,
     ) -> None:
+        if "lab" in options:
+            # `lab up` would obey this --lab, and start a lab that nobody removes.
+            raise Error("a lab's name cannot be chosen; read it from `lab.name`")
         self.name = f"python-{os.getpid()}-{os.urandom(4).hex()}"
         """What `cnuas --lab` calls this lab."""
         self.timeout = timeout

@@ -55,7 +55,7 @@ class LabPool:
         try:
             options = settings.lab_options(request)
             is_fresh = options.pop("fresh", False)
-            timeout = float(options.pop("timeout", DEFAULT_TIMEOUT))
+            timeout = float(options.pop("timeout", None) or DEFAULT_TIMEOUT)
             key = tuple(sorted(flags(options)))
             lab = self._reuse(key, is_fresh) or self._start(options)
         except Error as error:
