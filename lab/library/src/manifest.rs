@@ -1,28 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The manifest, which says where QEMU, the kernel and a lab's other parts are. A checkout and an
-//! installed package each have their own.
+//! The manifest, which says where QEMU, the kernel and a lab's other parts are. A checkout, the
+//! Debian packages and the prebuilt archive each have their own.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fs_err as fs;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::error::{Context, WithKind};
 use crate::{ErrorKind, Host, Result};
 
-/// The remedy for a missing part.
-pub const REBUILD: &str = "run `make build`, or install the packages again";
+/// The remedy for a missing part. It fits every kind of installation, because the missing part may
+/// be the manifest.
+pub const REBUILD: &str =
+    "unpack the archive or install the packages again, or in a checkout run `make build`";
 
-/// The content of `share/cnuas/manifest.json` below an installation's prefix. Paths are absolute.
+/// The content of `share/cnuas/manifest.json` below an installation's prefix.
+///
+/// In the file, a string that starts with `./` is a path below the prefix, so that the installation
+/// can be moved. That holds for a program's arguments too. Once loaded, every path is absolute.
 #[derive(Deserialize)]
 pub struct Manifest {
     pub qemu: Program,
     pub virtiofsd: Program,
     pub switch: Program,
-    /// Takes names of packages, and prints the path of an image that also holds them.
-    pub image_builder: Program,
+    /// The archive has none. See [`Self::image_builder`].
+    image_builder: Option<Program>,
     /// The image with no extra packages. If this is not set, the builder makes that image too.
     pub image: Option<PathBuf>,
     pub kernel: PathBuf,
@@ -58,12 +64,31 @@ impl Manifest {
         let path = host.prefix.join("share/cnuas/manifest.json");
         let text = fs::read(&path).with_kind(ErrorKind::Installation);
         let text = text.context(format_args!("no manifest ({REBUILD})"))?;
+        // A lab's settings and QEMU's options hold these paths as JSON.
+        let Some(prefix) = host.prefix.to_str() else {
+            let prefix = host.prefix.display();
+            bail!(Installation, "the path {prefix} is not UTF-8; rename it");
+        };
         serde_json::from_slice(&text)
+            .and_then(|value| serde_json::from_value(resolve_paths(value, prefix)))
             .with_kind(ErrorKind::Installation)
             .context(format_args!(
                 "cannot understand {} ({REBUILD})",
                 path.display()
             ))
+    }
+
+    /// The program that takes names of packages, and prints the path of an image that also holds
+    /// them.
+    pub fn image_builder(&self) -> Result<&Program> {
+        self.image_builder.as_ref().ok_or_else(|| {
+            error!(
+                Installation,
+                "this installation cannot build images, so it cannot add --packages; give --root a \
+                 folder, an OCI image or `host` that has them, or use Cnuas's Debian packages or \
+                 a checkout"
+            )
+        })
     }
 
     /// Fails if a part that every lab needs is not there.
@@ -98,4 +123,16 @@ impl Manifest {
         ];
         files.into_iter().find(|&file| !self.has_guest_file(file))
     }
+}
+
+/// Replaces the `.` with `prefix` in each string of `value` that starts with `./`.
+fn resolve_paths(mut value: Value, prefix: &str) -> Value {
+    let resolve = |item: &mut Value| *item = resolve_paths(item.take(), prefix);
+    match &mut value {
+        Value::String(text) if text.starts_with("./") => text.replace_range(..1, prefix),
+        Value::Array(items) => items.iter_mut().for_each(resolve),
+        Value::Object(fields) => fields.values_mut().for_each(resolve),
+        _ => {}
+    }
+    value
 }

@@ -23,8 +23,9 @@ const DEVICES: [(&str, &[&str]); 3] = [
     ("vhost-user-fs-pci", &["tag"]),
 ];
 
-/// The remedy for an unsuitable QEMU.
-pub const REMEDY: &str = "install qemu-system-x86 from Debian's trixie-backports";
+/// The remedy for an unsuitable QEMU. The archive's own QEMU is suitable unless it is damaged.
+pub const REMEDY: &str = "install qemu-system-x86 from Debian's trixie-backports, \
+    or if you use the archive, unpack it again";
 
 /// Fails with what `qemu` lacks, if it lacks anything.
 pub fn check(qemu: &Program) -> Result<()> {

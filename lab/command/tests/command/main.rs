@@ -17,6 +17,7 @@ mod install;
 mod kernel;
 mod library;
 mod logs;
+mod manifest;
 mod mounts;
 mod qemu_support;
 mod roots;

@@ -72,7 +72,7 @@ pub fn standard_image(startup: &Startup, packages: &[String]) -> Result<PathBuf>
     if let (Some(image), []) = (&manifest.image, packages) {
         return Ok(image.clone());
     }
-    let mut command = manifest.image_builder.command();
+    let mut command = manifest.image_builder()?.command();
     command.args(packages);
     match (startup.run_builder("the image builder", command)?, packages) {
         (Some(image), _) => Ok(image.into()),
