@@ -33,6 +33,7 @@ endif
 	application-image bench-host debug-parts test-interrupts test-simulation test-packages deb clean \
 	cargo-parts image test-needs test-foreign-host
 .PHONY: wheel installed-wheel test-python test-python-slow lint-python
+.PHONY: build-to-ship dist test-dist
 
 # One step fills the time in which another downloads, unpacks or links on a single core.
 build: sdk ## Build everything; the command is build/bin/cnuas
@@ -58,6 +59,7 @@ test-full: test test-simulation test-applications ## Run every test
 	$(MAKE) test-python-slow
 	$(MAKE) test-debug
 	$(MAKE) test-foreign-host test-packages
+	$(MAKE) test-dist
 
 test-needs:
 	@scripts/check-host tests
@@ -123,7 +125,12 @@ bench: build test-programs application-image ## Measure CnuasNIC against its pee
 bench-host: sdk ## Measure the transport and the switch with no guest; takes ARGS
 	$(CARGO) run --locked --quiet --release --package cnuas-simulation --example speed -- $(ARGS)
 
-deb: build ## Build the Debian packages into build/deb, and check them with lintian
+# An earlier build may have left files in the overlay that this one does not make.
+build-to-ship:
+	rm -rf $(OVERLAY)
+	@$(MAKE) --no-print-directory build
+
+deb: build-to-ship ## Build the Debian packages into build/deb, and check them with lintian
 	rm -rf build/deb && mkdir build/deb
 	$(SDK) env KERNEL_ENTRY=$(GUEST_KERNEL) dpkg-buildpackage --build=binary --no-sign --post-clean \
 		--ignore-builtin-builddeps \
@@ -137,6 +144,13 @@ wheel: sdk ## Build the Python package into build/wheel
 	@rm -rf build/wheel
 	@$(PYTHON) flit_core.wheel --outdir build/wheel lab/python
 	@test -f $(WHEEL) || { echo "error: give lab/python/pyproject.toml the version in Cargo.toml" >&2; exit 1; }
+
+dist: build-to-ship wheel ## Pack the prebuilt archive into build/dist
+	@scripts/dist
+
+test-dist: dist ## Use the archive and the GitHub Action in clean Debian 12 roots; takes ONLY
+	tests/dist/archive
+	tests/dist/action
 
 plot: sdk ## Draw the plot of docs/lessons.md again
 	$(CARGO) run --locked --quiet --package cnuas-simulation --example plot -- docs/incast.svg
