@@ -10,8 +10,8 @@ mod management;
 mod module_index;
 mod packets;
 mod rdma_devices;
-mod ssh_options;
 mod root_settings;
+mod ssh_options;
 mod vfio_user;
 mod work_requests;
 
