@@ -83,7 +83,7 @@ def test_tests_share_a_clean_lab_and_a_failure_leaves_artifacts(project):
     [
         ("assert False", "failed"),
         ("pytest.xfail()", "xfailed"),
-        ("guest.run('sh', '-c', 'echo b >/proc/sysrq-trigger; reboot', check=False)", "passed"),
+        ("guest.run('reboot', check=False)", "passed"),
         ("guest.run('rmmod', 'cnuas_ib')", "passed"),
         ("guest.run('pkill', 'sleep')", "passed"),
         ("os.kill(lab.listing('vm', 'list')[0]['pid'], 9)", "passed"),
@@ -121,11 +121,12 @@ def test_a_guest_that_is_off_answers_nothing_and_still_leaves_its_console(projec
 
         def test_it(lab, fails_in_teardown):
             guest = lab["vm-a"]
-            def ping():
-                guest.start("rping", "-s").wait_for_rdma_cm(7174)
-                guest.run("rping", "-c", "-a", guest.address, "-C", 1)
-            ping()
+            guest.start("rping", "-s").wait_for_rdma_cm(7174)
+            guest.run("rping", "-c", "-a", guest.address, "-C", 1)
+            lab.reset()
             lab.zero_counters()
+            guest.run("sh", "-c", "rmmod cnuas_ib cnuas_net && cnuas-load")
+            assert set(guest.counters().values()) == {0}
             guest.down()
             guest.up()
             assert guest.rdma_bytes().sent == 0
@@ -184,13 +185,14 @@ def test_the_example_passes_on_infiniband(project):
 
 @pytest.mark.slow
 def test_a_guest_on_the_hosts_root_runs_this_python_and_is_reused(project):
+    project.makepyfile(version="import sys; print(sys.version)")
     project.makeconftest(RECORDS_LABS)
     project.makepyfile(
         """
         import pytest, sys
         @pytest.mark.parametrize("turn", [1, 2])
         def test_it(lab, turn):
-            done = lab["vm-a"].run(sys.executable, "-c", "import sys; print(sys.version)")
+            done = lab["vm-a"].run(sys.executable, "version.py")
             assert done.stdout.strip() == sys.version
         """
     )

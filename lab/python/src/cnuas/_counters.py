@@ -72,7 +72,7 @@ class Counters:
         for adapter, now in self._read_adapters().items():
             if guest in (None, adapter.guest) and device in (None, adapter.device):
                 sums.update(now)
-                sums.subtract(self._adapters_at_zero.get(adapter, {}))
+                sums.subtract(_still_counted(self._adapters_at_zero.get(adapter, {}), now))
         if not sums:
             raise Error(f"{guest or 'each guest'} is down, or has no {device or 'adapter'}")
         return dict(sums)
@@ -92,3 +92,16 @@ class Counters:
             guest, device = row.pop("guest"), row.pop("device")
             adapters[_Adapter(guest, device, pids[guest])] = row
         return adapters
+
+
+def _still_counted(before: dict[str, int], now: dict[str, int]) -> dict[str, int]:
+    """Those of an adapter's earlier counts that are a part of its present ones.
+
+    A reboot or a new driver restarts all counters but those of the payload.
+    """
+    has_restarted = any(now.get(name, 0) < count for name, count in before.items())
+    return {
+        name: count
+        for name, count in before.items()
+        if name.startswith("rdma_bytes_") or not has_restarted
+    }
