@@ -108,7 +108,7 @@ test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVM
 .PHONY: test-roots
 test-roots: build ## Run programs on the host's own root, and from OCI images of other Debian releases
 	tests/roots/host
-	tests/roots/images
+	tests/roots/images $(ARGS)
 
 test-packages: deb ## Install the packages in clean Debian roots, and use them there
 	tests/packages/guest-system

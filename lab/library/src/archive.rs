@@ -32,7 +32,7 @@ pub fn write(path: &Path, lab: &LabSettings, guest: &GuestSettings) -> Result<()
     // One key serves as every guest's host key and as root's key. Separate keys would protect
     // nothing, since each guest would hold them all.
     let SshKey { private, public } = &lab.ssh_key;
-    for folder in ["/etc", "/etc/cnuas", "/etc/ssh", "/root", "/root/.ssh"] {
+    for folder in ["/etc", "/etc/cnuas", "/etc/ssh", "/root"] {
         archive.add(folder, FileType::Directory, 0o755, &[])?;
     }
     for (path, mode, text) in [
@@ -40,14 +40,21 @@ pub fn write(path: &Path, lab: &LabSettings, guest: &GuestSettings) -> Result<()
         ("/etc/hostname", 0o644, &format!("{}\n", guest.name)),
         ("/etc/hosts", 0o644, &hosts(&lab.plan)),
         ("/etc/ssh/ssh_host_ed25519_key", 0o600, private),
-        ("/etc/ssh/ssh_known_hosts", 0o644, &format!("* {public}")),
-        ("/root/.ssh/id_ed25519", 0o600, private),
-        ("/root/.ssh/authorized_keys", 0o600, public),
     ] {
         archive.add(path, FileType::RegularFile, mode, text.as_bytes())?;
     }
     if let Some(bytes) = &lab.image.settings {
         archive.add(root_settings::PATH, FileType::RegularFile, 0o600, bytes)?;
+    } else {
+        // Only the standard root runs OpenSSH.
+        archive.add("/root/.ssh", FileType::Directory, 0o755, &[])?;
+        for (path, mode, text) in [
+            ("/etc/ssh/ssh_known_hosts", 0o644, &format!("* {public}")),
+            ("/root/.ssh/id_ed25519", 0o600, private),
+            ("/root/.ssh/authorized_keys", 0o600, public),
+        ] {
+            archive.add(path, FileType::RegularFile, mode, text.as_bytes())?;
+        }
     }
     Ok(newc::trailer(archive.0)?.flush()?)
 }
