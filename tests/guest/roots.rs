@@ -16,8 +16,8 @@ use crate::life_cycle::check_nothing_is_left;
 use crate::suite::Suite;
 
 pub fn add(suite: &mut Suite) {
-    suite.add_alone(an_ordinary_user_works_on_the_hosts_root);
-    suite.add_alone(slow::the_tests_own_user_works_on_the_hosts_root);
+    suite.add_alone(a_project_runs_on_the_hosts_root);
+    suite.add_alone(slow::an_ordinary_user_owns_the_files_as_root);
     suite.add_alone(slow::a_folder_may_have_any_layout);
     suite.add_alone(slow::an_image_needs_nothing_but_its_program);
 }
@@ -53,12 +53,7 @@ fn run(guest: Guest, words: &str) -> Result<String> {
     Process::start(&mut guest.exec(&words.split(' ').collect::<Vec<_>>()))?.succeed()
 }
 
-fn an_ordinary_user_works_on_the_hosts_root() -> Result<()> {
-    check_hosts_root(&["unshare", "--map-user=4242", "--map-group=100"])
-}
-
-/// Starts a lab on the host's root with `wrapper` before the command, and checks all that it promises.
-fn check_hosts_root(wrapper: &[&str]) -> Result<()> {
+fn a_project_runs_on_the_hosts_root() -> Result<()> {
     let host = Host::new()?;
     let project = host.scratch("a project")?;
     prepare(
@@ -67,9 +62,7 @@ fn check_hosts_root(wrapper: &[&str]) -> Result<()> {
          python3 -m venv --without-pip venv
          mkdir results folder; echo first >edited; echo first >replaced",
     )?;
-    let mut up = host.command("env");
-    up.args(wrapper).arg(built("bin/cnuas"));
-    up.args("lab up --root host --share results".split(' '));
+    let mut up = host.cnuas("lab up --root host --share results");
     up.env("PATH", project.join("venv/bin:/usr/bin"));
     up.env("SECRET", OsStr::from_bytes(b"\xff\n"));
     up.env("OMPI_ALLOW_RUN_AS_ROOT", "0").env("DISPLAY", ":0");
@@ -109,8 +102,8 @@ fn check_transfer(host: &Host) -> Result<()> {
     let [_, server] = client.succeed_with(server)?;
     ensure!(server.text() == "intact\n");
     let counters = host.list("vm counters")?.into();
-    ensure!(count(&counters, "/0/counters/sent_bytes")? >= 1 << 20);
-    ensure!(count(&counters, "/1/counters/received_bytes")? >= 1 << 20);
+    ensure!(count(&counters, "/0/rdma_bytes_sent")? == 1 << 20);
+    ensure!(count(&counters, "/1/rdma_bytes_received")? == 1 << 20);
     Ok(())
 }
 
@@ -141,9 +134,10 @@ fn check_edits_reach_the_next_command(guest: Guest, project: &Path) -> Result<()
 fn check_hidden_files(guest: Guest, host: &Host) -> Result<()> {
     let labs = host.scratch("run")?;
     let printed = guest.run(&format!(
-        "mkdir -p /mnt/root; mount --bind / /mnt/root
+        r#"mkdir -p /mnt/root
+         python -c 'import ctypes; MS_BIND = 4096; exit(ctypes.CDLL(None).mount(b"/", b"/mnt/root", 0, MS_BIND, 0))'
          for file in /mnt/root/proc/self/environ /mnt/root/sys/kernel/uevent_seqnum {}/*/settings.json
-         do cat $file 2>&1 >/dev/null || true; done",
+         do cat $file 2>&1 >/dev/null || true; done"#,
         labs.display()
     ))?;
     ensure!(
@@ -164,8 +158,20 @@ fn up<'a>(host: &'a Host, folder: &Path, root: &str) -> Result<Guest<'a>> {
 mod slow {
     use super::*;
 
-    pub fn the_tests_own_user_works_on_the_hosts_root() -> Result<()> {
-        check_hosts_root(&[])
+    pub fn an_ordinary_user_owns_the_files_as_root() -> Result<()> {
+        let host = Host::new()?;
+        let project = host.scratch("project")?;
+        prepare(&project, "mkdir results; echo old >file")?;
+        let script = "stat -c %u:%g file results; echo new >>file; cp file results";
+        let mut command = host.command("unshare");
+        command.args(["--map-user=4242", "--map-group=100"]);
+        command.arg(built("bin/cnuas")).current_dir(&project);
+        command.args("lab run --nodes 1 --no-driver --root host --share results".split(' '));
+        let printed = Process::start(command.args(["--", "sh", "-ec", script]))?.succeed()?;
+        ensure!(printed == "0:0\n0:0\n", "{printed}");
+        ensure!(fs::read(project.join("file"))? == b"old\n");
+        ensure!(fs::read(project.join("results/file"))? == b"old\nnew\n");
+        check_nothing_is_left(&host)
     }
 
     /// The root has links where we have folders and files, and `/lib` is not `/usr/lib`.
@@ -175,7 +181,7 @@ mod slow {
         prepare(
             &root,
             r#"mkdir -p etc lib usr/bin var/roothome
-               echo "$PROBE" | cc -static -xc - -o usr/bin/probe
+               printf %s "$PROBE" | cc -static -xc - -o usr/bin/probe
                ln -s bin usr/sbin; ln -s /var/roothome root; ln -s /nowhere etc/ssh; ln -s ../note etc/hosts
                echo in-note >note; echo in-home >var/roothome/file; echo in-lib >lib/file
                printf 'OWN=1\nOMPI_ALLOW_RUN_AS_ROOT=0' >etc/environment"#,
@@ -184,7 +190,7 @@ mod slow {
         let files = "/note /root/file /lib/file /etc/hosts /proc/modules";
         run(guest, "modprobe dummy")?;
         let printed = run(guest, &format!("/usr/sbin/probe {files}"))?;
-        shows(&printed, &["in-note\nin-home\nin-lib\n", "192.0.2.1 vm-a"])?;
+        shows(&printed, &["in-note in-home in-lib", "192.0.2.1 vm-a"])?;
         shows(&printed, &["OWN=1", "AS_ROOT=1", "dummy", "cnuas_ib"])?;
         ensure!(!printed.contains("CALLERS"), "{printed}");
         let release = run(guest, "probe /proc/sys/kernel/osrelease")?;
@@ -199,12 +205,12 @@ mod slow {
         let folder = host.scratch("image")?;
         prepare(
             &folder,
-            r#"mkdir app; echo "$PROBE" | cc -static -xc - -o app/probe; tar -czf layer.tar.gz app
+            r#"mkdir app; printf %s "$PROBE" | cc -static -xc - -o app/probe; tar -czf layer.tar.gz app
                $TESTS/make-image image '"architecture": "amd64", "os": "linux",
                    "config": {"Env": ["PATH=/app", "A=b c"], "WorkingDir": "/new/folder"}' layer.tar.gz"#,
         )?;
         let guest = up(&host, &folder, "oci:image")?;
-        let expected = ["folder=/new/folder\n", "A=b c\n", "AS_ROOT=1", "ACTIVE"];
+        let expected = ["folder=/new/folder", "A=b c", "AS_ROOT=1", "ACTIVE"];
         let probe = "probe /sys/class/infiniband/cnuas0/ports/1/state";
         shows(&run(guest, probe)?, &expected)?;
         run(guest, "reboot")?;

@@ -23,12 +23,12 @@ counter() {
 # Runs a program like transfer.c in both guests. The adapters must count its data.
 check_transfer() {
 	local sent received
-	sent=$(counter vm-a sent_bytes) received=$(counter vm-b received_bytes)
+	sent=$(counter vm-a rdma_bytes_sent) received=$(counter vm-b rdma_bytes_received)
 	timeout 200 "$cnuas" vm exec vm-b -- "$@" </dev/null >"$work/verdict" &
 	timeout 200 "$cnuas" vm exec vm-a -- "$@" vm-b </dev/null >/dev/null
 	wait $!
 	[[ $(<"$work/verdict") == intact ]] || die "$* did not check its data"
-	sent=$(($(counter vm-a sent_bytes) - sent)) received=$(($(counter vm-b received_bytes) - received))
+	sent=$(($(counter vm-a rdma_bytes_sent) - sent)) received=$(($(counter vm-b rdma_bytes_received) - received))
 	((sent >= 1 << 20 && received >= 1 << 20)) || die "RDMA sent $sent bytes, and received $received"
 	echo "ok: $* moved its data intact; RDMA sent $sent bytes, and received $received"
 }
