@@ -43,8 +43,8 @@ pub fn serve(manifest: &Manifest, guest: &Guest, folder: &Path) -> Result<()> {
         }
     }
     let confinement = Confinement::WritesBelow(folder.into());
-    let process = guest.file_server();
-    start(command, &confinement, guest, &process, qemu::SHARE_SOCKET)
+    let command = confine(command, folder, &confinement, guest.lab().host())?;
+    start(command, guest, &guest.file_server(), qemu::SHARE_SOCKET)
 }
 
 /// Starts the virtiofsd that gives `folder` to `guest`, read-only, as the lower layer of its root.
@@ -60,9 +60,9 @@ pub fn serve_root(manifest: &Manifest, guest: &Guest, folder: &Path) -> Result<(
         // Programs such as git and ssh trust only files that belong to the user who runs them.
         command.args(ours_as_root(option, own));
     }
-    let confinement = root_confinement(guest.lab().host(), folder);
-    let process = guest.root_server();
-    start(command, &confinement, guest, &process, qemu::ROOT_SOCKET)
+    let host = guest.lab().host();
+    let command = confine(command, folder, &root_confinement(host, folder), host)?;
+    start(command, guest, &guest.root_server(), qemu::ROOT_SOCKET)
 }
 
 /// Keeps the labs' folders, and the host's running system, from a guest whose root is `folder`.
@@ -85,25 +85,30 @@ fn virtiofsd(manifest: &Manifest, folder: &Path) -> Command {
     command
 }
 
-/// Starts a virtiofsd that cannot reach outside its folder. QEMU can connect to `socket` as soon as
-/// this returns.
-fn start(
+/// Keeps the virtiofsd of `command` from reaching outside `folder`.
+fn confine(
     mut command: Command,
+    folder: &Path,
     confinement: &Confinement,
-    guest: &Guest,
-    process: &PidFile,
-    socket: &str,
-) -> Result<()> {
+    host: &Host,
+) -> Result<Command> {
     let has_landlock = confinement.is_supported();
-    command.arg(match (geteuid().is_root(), has_landlock) {
-        (true, _) => "--sandbox=chroot",
-        (false, true) => "--sandbox=none",
+    command.arg(if geteuid().is_root() {
+        "--sandbox=chroot"
+    } else if has_landlock || folder == Path::new("/") {
+        "--sandbox=none"
+    } else {
         // This is the last choice, since many hosts and most containers forbid user namespaces.
-        (false, false) => "--sandbox=namespace",
+        "--sandbox=namespace"
     });
-    if has_landlock {
-        command = confinement.apply_to(&command, guest.lab().host())?;
+    match has_landlock {
+        true => confinement.apply_to(&command, host),
+        false => Ok(command),
     }
+}
+
+/// Starts a virtiofsd. QEMU can connect to `socket` as soon as this returns.
+fn start(command: Command, guest: &Guest, process: &PidFile, socket: &str) -> Result<()> {
     let listener = listen(&guest.folder().join(socket))?;
     process.start_logged(command, OwnedFd::from(listener).into(), guest.lab())
 }
