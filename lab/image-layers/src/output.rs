@@ -6,9 +6,7 @@
 //! which holds plain bytes. A reader would convert PAX names to its locale, and fail on some.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::ffi::OsStr;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::ffi::OsStrExt;
 
 use tar::{Builder, EntryType, Header};
 
@@ -47,33 +45,32 @@ impl<R: Read + Seek> FileTree<R> {
                     Entry::Vacant(first) => _ = first.insert(path.clone()),
                     Entry::Occupied(first) => {
                         header.set_entry_type(EntryType::Link);
-                        append_link(&mut tarball, header, &path, first.get())?;
+                        append(&mut tarball, header, &path, first.get(), io::empty())?;
                         continue;
                     }
                 }
                 let xattrs = inode.attributes.xattrs.iter();
                 tarball.append_pax_extensions(xattrs.map(|(key, value)| (&**key, &**value)))?;
-                let name = OsStr::from_bytes(&path);
                 match inode.content {
                     Content::Folder => {
                         header.set_entry_type(EntryType::Directory);
-                        tarball.append_data(&mut header, name, io::empty())?;
+                        append(&mut tarball, header, &path, &[], io::empty())?;
                         folders.push(([&path[..], b"/"].concat(), id));
                     }
                     Content::File { offset, size } => {
                         let layer = &mut self.layers[inode.layer];
                         layer.seek(SeekFrom::Start(offset))?;
                         header.set_size(size);
-                        tarball.append_data(&mut header, name, layer.take(size))?;
+                        append(&mut tarball, header, &path, &[], layer.take(size))?;
                         footprint.bytes += size;
                     }
                     Content::Symlink(ref target) => {
                         header.set_entry_type(EntryType::Symlink);
-                        append_link(&mut tarball, header, &path, target)?;
+                        append(&mut tarball, header, &path, target, io::empty())?;
                     }
                     Content::Fifo => {
                         header.set_entry_type(EntryType::Fifo);
-                        tarball.append_data(&mut header, name, io::empty())?;
+                        append(&mut tarball, header, &path, &[], io::empty())?;
                     }
                 }
             }
@@ -95,21 +92,32 @@ fn header(attributes: &Attributes) -> Header {
     header
 }
 
-/// Appends a link with exactly this `target`. [`Builder::append_link`] would tidy a short one, but
-/// `a/.` and `a` are not the same target.
-fn append_link(
+/// Appends an entry with exactly this `path` and link `target`. The tar crate's own functions would
+/// tidy a target such as `a/.`, and refuse some long paths that are not UTF-8.
+fn append(
     tarball: &mut Builder<impl Write>,
     mut header: Header,
     path: &[u8],
     target: &[u8],
+    content: impl Read,
 ) -> io::Result<()> {
-    if header.set_link_name_literal(target).is_err() {
-        let mut long_link = self::header(&Attributes::default());
-        long_link.set_entry_type(EntryType::GNULongLink);
-        long_link.set_size(target.len() as u64 + 1);
-        tarball.append_data(&mut long_link, "@LongLink", target.chain(&[0][..]))?;
-        // Readers ignore a long target unless the header has a short one too.
-        header.set_link_name_literal("long")?;
+    let fields = header.as_old_mut();
+    for (kind, field, text) in [
+        (EntryType::GNULongName, &mut fields.name, path),
+        (EntryType::GNULongLink, &mut fields.linkname, target),
+    ] {
+        field
+            .iter_mut()
+            .zip(text)
+            .for_each(|(to, from)| *to = *from);
+        // A text that is too long for its field goes into an entry of its own, before this one.
+        if text.len() > field.len() {
+            let mut long = self::header(&Attributes::default());
+            long.set_entry_type(kind);
+            long.set_size(text.len() as u64 + 1);
+            tarball.append_data(&mut long, "@LongLink", text.chain(&[0][..]))?;
+        }
     }
-    tarball.append_data(&mut header, OsStr::from_bytes(path), io::empty())
+    header.set_cksum();
+    tarball.append(&header, content)
 }

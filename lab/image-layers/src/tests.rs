@@ -120,6 +120,19 @@ fn long_names_and_untidy_targets_are_kept_exactly() {
 }
 
 #[test]
+fn a_long_name_need_not_be_utf8() {
+    let (mut tarball, name) = (Builder::new(Vec::new()), [0xff; 200]);
+    let records = [("path", &name[..])];
+    tarball.append_pax_extensions(records).unwrap();
+    let file = header(EntryType::Regular, 0);
+    tarball.append(&file, &[][..]).unwrap();
+    let (merged, _) = merge([tarball.into_inner().unwrap()]).unwrap();
+    let mut merged = Archive::new(&merged[..]);
+    let entry = merged.entries().unwrap().next().unwrap().unwrap();
+    assert_eq!(*entry.path_bytes(), name);
+}
+
+#[test]
 fn owners_modes_times_and_extended_attributes_are_kept() {
     let mut tarball = Builder::new(Vec::new());
     let xattr = ("SCHILY.xattr.user.a", &b"\0\xff"[..]);
