@@ -68,7 +68,6 @@ fn register_with_all() {
     if LoadedLibrary::all().next().is_none() {
         decline(format_args!("no loaded library is named libibverbs*"));
     }
-    LoadedLibrary::load_standard();
     for loaded in LoadedLibrary::all() {
         // SAFETY: The handle is that of a libibverbs, and is not used again.
         let Some(library) = (unsafe { Library::identify(loaded.handle) }) else {

@@ -26,27 +26,23 @@ pub struct LoadedLibrary {
 impl LoadedLibrary {
     /// The copies that are loaded now.
     pub fn all() -> impl Iterator<Item = Self> {
-        let standard = Self::open(STANDARD_NAME, libc::RTLD_NOLOAD);
+        let standard = Self::open(STANDARD_NAME);
         let others = (0..)
             .map_while(candidate)
-            .filter_map(|name| Self::open(name, libc::RTLD_NOLOAD))
+            .filter_map(Self::open)
             .filter(move |other| standard.is_none_or(|it| it.landmark != other.landmark));
         standard.into_iter().chain(others)
     }
 
-    /// Loads the copy with the standard name, if there is one, as linking with it would.
+    /// The libibverbs of this name, if it is loaded.
     ///
-    /// A program that starts on a wheel's copy may import a module that uses the system's later.
-    /// The constructor would not run again then.
-    pub fn load_standard() {
-        Self::open(STANDARD_NAME, 0);
-    }
-
-    fn open(name: &CStr, flags: c_int) -> Option<Self> {
-        // SAFETY: Both names end in a null. Only libibverbs is ever newly loaded here, and it has no
-        // constructor.
+    /// Nothing is ever loaded here. The system's libibverbs would bring the system's libnl, and a
+    /// process that also has a wheel's libnl crashes as it exits.
+    fn open(name: &CStr) -> Option<Self> {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+        // SAFETY: Both names end in a null.
         unsafe {
-            let handle = NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags))?;
+            let handle = NonNull::new(libc::dlopen(name.as_ptr(), flags))?;
             let landmark = libc::dlsym(handle.as_ptr(), c"ibv_get_device_list".as_ptr());
             NonNull::new(landmark).map(|landmark| Self { handle, landmark })
         }

@@ -11,9 +11,11 @@ use std::{fs, mem, mem::offset_of};
 
 /// The libibverbs that programs on this system use.
 pub fn installed() -> Option<Library> {
-    LoadedLibrary::load_standard();
-    // SAFETY: The handle is that of a libibverbs.
-    unsafe { Library::identify(LoadedLibrary::all().next()?.handle) }
+    // SAFETY: The name ends in a null, and the handle is that of a libibverbs.
+    unsafe {
+        libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY);
+        Library::identify(LoadedLibrary::all().next()?.handle)
+    }
 }
 
 fn source(file: &str) -> String {
