@@ -11,6 +11,7 @@
 
 pub mod agent;
 pub mod copy;
+pub mod diagnosis;
 pub mod job;
 pub mod module_index;
 pub mod protocol;

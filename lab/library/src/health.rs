@@ -2,8 +2,11 @@
 
 //! Health checks: what runs, what is wrong, and what to do about it.
 
+mod programs;
+
 use std::error::Error;
 use std::fmt::Display;
+use std::thread;
 
 use cnuas_lab_file::adapter::AdapterPlan;
 use serde::Serialize;
@@ -69,7 +72,7 @@ impl Host {
         }
         for lab in &labs {
             checks.extend(fabric(lab));
-            checks.extend(lab.guests().iter().map(guest));
+            checks.extend(guests(lab));
             let subject = format!("lab {}", lab.name());
             checks.extend(Shortage::of(lab).map(|it| HealthCheck::bad(subject, &it, it.remedy())));
         }
@@ -173,7 +176,25 @@ fn cause_of_death(log: &str) -> String {
     last_words.unwrap_or_else(|| "it was killed, by someone or for lack of memory".into())
 }
 
-fn guest(guest: &Guest) -> HealthCheck {
+/// Checks a lab's guests side by side, because each one that is up examines itself.
+fn guests(lab: &Lab) -> Vec<HealthCheck> {
+    let all = |guest: &Guest| match machine(guest) {
+        check if check.ok && guest.state() == GuestState::Up => {
+            programs::check(guest, &check.subject)
+        }
+        check => vec![check],
+    };
+    let guests = lab.guests();
+    thread::scope(|scope| {
+        let start = |guest| scope.spawn(move || all(guest));
+        let threads: Vec<_> = guests.iter().map(start).collect();
+        let checks = threads.into_iter().flat_map(|thread| thread.join());
+        checks.flatten().collect()
+    })
+}
+
+/// What the host can tell about a guest without asking it.
+fn machine(guest: &Guest) -> HealthCheck {
     let (name, vm) = (guest.lab().name(), guest.name());
     let subject = format!("lab {name}, {vm}");
     let read_console = format!("read `cnuas vm console {vm} --lab {name}`");

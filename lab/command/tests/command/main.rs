@@ -126,9 +126,11 @@ fn one_guest_goes_down_and_up() {
     cnuas.ok("vm up vm-b");
     crash(&cnuas.column("vm list", "pid")[0]);
     eventually(|| cnuas.column("vm list", "state") == ["dead", "up"]);
+    // This guest is a script, and has no init to examine it.
+    let unexamined = "up; not examined, as /usr/lib/cnuas/init gave no report";
     assert_eq!(
         cnuas.column("system health", "finding")[3..],
-        ["dead", "up"]
+        ["dead", unexamined]
     );
     cnuas.ok("vm up vm-a");
     assert_eq!(cnuas.column("vm list", "state"), ["up", "up"]);

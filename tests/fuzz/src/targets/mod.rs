@@ -4,6 +4,7 @@ mod agent;
 mod commands;
 mod copy;
 mod datagrams;
+mod diagnosis;
 mod image_layers;
 mod lab_file;
 mod management;
@@ -24,7 +25,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 14] = targets![
+pub static TARGETS: [Target; 15] = targets![
     packets,
     datagrams,
     work_requests,
@@ -35,6 +36,7 @@ pub static TARGETS: [Target; 14] = targets![
     image_layers,
     root_settings,
     agent,
+    diagnosis,
     copy,
     module_index,
     ssh_options,
