@@ -58,6 +58,7 @@ test-full: test test-simulation test-applications ## Run every test
 	$(MAKE) test-roots
 	$(MAKE) test-python-slow
 	$(MAKE) test-debug
+	$(MAKE) test-libibverbs
 	$(MAKE) test-foreign-host test-packages
 	$(MAKE) test-dist
 
@@ -109,6 +110,11 @@ test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVM
 test-roots: build ## Run programs on the host's own root, and from OCI images of other Debian releases
 	tests/roots/host
 	tests/roots/images $(ARGS)
+
+.PHONY: test-libibverbs
+test-libibverbs: build test-programs ## Run other releases of libibverbs, and wheels, in guests; takes ONLY
+	downloads=$$(tests/libibverbs/fetch $(ARGS)) && ln -sfn "$$downloads" build/tests/libibverbs
+	$(CARGO) test --locked --package cnuas-tests --test libibverbs -- $(ONLY)
 
 test-packages: deb ## Install the packages in clean Debian roots, and use them there
 	tests/packages/guest-system

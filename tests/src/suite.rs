@@ -29,6 +29,8 @@ pub enum Setup {
     ApplicationsWith(&'static [&'static str]),
     /// Like `Plain`, with rdma-core's own test suite.
     Pyverbs,
+    /// Two guests whose `/share` holds other builds of libibverbs in place of the test programs.
+    Libibverbs,
     /// This many guests, with these options of `cnuas lab up`.
     With(u8, &'static [&'static str]),
     /// This many guests, as this lab file in the checkout describes them.
@@ -64,6 +66,10 @@ impl Setup {
                 Ok(lab)
             }
             Self::Pyverbs => Lab::up(2, &["--share", share, "--packages", "python3-pyverbs"]),
+            Self::Libibverbs => {
+                let downloads = built("tests/libibverbs");
+                Lab::up(2, &["--share", &downloads.to_string_lossy()])
+            }
             Self::With(nodes, options) => Lab::up(nodes, &[&["--share", share], options].concat()),
             Self::File(nodes, file) => Lab::of_file(nodes, &checkout(file), &["--share", share]),
             Self::Applications => Self::ApplicationsWith(&[]).boot(),
