@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-//! Wheels from PyPI, with no variable or file set for them. Both fall back on TCP without a word.
+//! Wheels from PyPI, in a guest as it boots. Both fall back on TCP without a word.
 
 use anyhow::Result;
 use cnuas_tests::checks::shows;
