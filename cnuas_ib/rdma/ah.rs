@@ -9,7 +9,12 @@ use super::{
     udata::Udata,
     Object,
 };
-use kernel::{error::from_result, prelude::*};
+use core::net::Ipv6Addr;
+use kernel::{
+    error::{from_err_ptr, from_result},
+    prelude::*,
+    sync::rcu,
+};
 
 /// An address handle. The kernel's consumers may create and drop one in atomic context, so neither
 /// may sleep.
@@ -85,6 +90,26 @@ impl Address {
         }
     }
 
+    /// Like [`Address::from_raw`], but takes a missing MAC address from the ARP table.
+    ///
+    /// An SMC-R client tells its server its MAC address only if its adapter also has RoCEv1. Over
+    /// RoCEv2 alone, the server therefore connects its queue pair to an address of zeros. The two
+    /// have just talked by TCP, so the table knows the client.
+    ///
+    /// # Safety
+    ///
+    /// The core must have passed `raw` to an operation that is still running.
+    pub(super) unsafe fn resolve(raw: &bindings::rdma_ah_attr) -> Self {
+        let mut address = Self::from_raw(raw);
+        if let (Hop::Ethernet(mac @ [0, 0, 0, 0, 0, 0]), Some(route)) =
+            (&mut address.hop, address.route)
+        {
+            // SAFETY: The core holds the source GID of a global route during the operation.
+            *mac = unsafe { neighbour_mac(raw.grh.sgid_attr, route.dgid) }.unwrap_or_default();
+        }
+        address
+    }
+
     pub(super) fn to_raw(self) -> bindings::rdma_ah_attr {
         let mut raw = bindings::rdma_ah_attr {
             port_num: port::NUMBER,
@@ -113,6 +138,28 @@ impl Address {
         }
         raw
     }
+}
+
+/// The MAC address of `dgid`, if that is the IPv4 address of a neighbour on the netdev of `source`.
+///
+/// # Safety
+///
+/// `source` must be a valid entry of a RoCE port's GID table.
+unsafe fn neighbour_mac(source: *const bindings::ib_gid_attr, dgid: [u8; 16]) -> Option<[u8; 6]> {
+    let key = u32::from_ne_bytes(Ipv6Addr::from(dgid).to_ipv4_mapped()?.octets());
+    let _guard = rcu::read_lock();
+    // SAFETY: `source` is valid, and the RCU read lock is held.
+    let netdev = from_err_ptr(unsafe { bindings::rdma_read_gid_attr_ndev_rcu(source) }).ok()?;
+    // SAFETY: The lock keeps the netdev alive.
+    let neighbour = unsafe { bindings::ipv4_neigh_lookup_noref(netdev, key) };
+    if neighbour.is_null() {
+        return None;
+    }
+    // Room for the address of any netdev (`MAX_ADDR_LEN`).
+    let mut address = [0; 32];
+    // SAFETY: The lock keeps the neighbour and the netdev alive, and `address` is long enough.
+    unsafe { bindings::neigh_ha_snapshot(address.as_mut_ptr(), neighbour, netdev) };
+    address.first_chunk().copied()
 }
 
 struct Handle<T: Driver> {

@@ -4,6 +4,7 @@
 
 #include <linux/mm.h>
 #include <linux/uaccess.h>
+#include <net/arp.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
@@ -117,4 +118,15 @@ struct net_device *rust_helper_netdev_notifier_info_to_dev(const void *info)
 bool rust_helper_netif_is_lag_port(const struct net_device *netdev)
 {
 	return netif_is_lag_port(netdev);
+}
+
+struct neighbour *rust_helper_ipv4_neigh_lookup_noref(struct net_device *netdev, u32 key)
+{
+	return __ipv4_neigh_lookup_noref(netdev, key);
+}
+
+void rust_helper_neigh_ha_snapshot(u8 *address, const struct neighbour *neighbour,
+				   const struct net_device *netdev)
+{
+	neigh_ha_snapshot((char *)address, neighbour, netdev);
 }

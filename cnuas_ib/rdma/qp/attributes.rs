@@ -173,6 +173,8 @@ pub(crate) struct Change<'a> {
     pub(super) raw: &'a bindings::ib_qp_attr,
     pub(super) mask: u32,
     pub(super) service: Service,
+    /// The new address, if the change names one.
+    pub(super) address: Option<Address>,
 }
 
 /// A change that the specification's state machine allows.
@@ -236,7 +238,7 @@ impl Change<'_> {
                 &raw.en_sqd_async_notify,
             ) != 0,
             draining: false,
-            address: (self.mask & bindings::IB_QP_AV != 0).then(|| Address::from_raw(&raw.ah_attr)),
+            address: self.address,
         })
     }
 

@@ -251,10 +251,13 @@ unsafe extern "C" fn modify_qp<T: Driver>(
     let (qp, raw, udata) = unsafe { (queue_pair::<T>(raw), &*attributes, Udata::from_raw(udata)) };
     from_result(|| {
         Udata::expect_nothing(udata)?;
+        // SAFETY: The core has passed the address to this operation.
+        let address = || unsafe { super::ah::Address::resolve(&raw.ah_attr) };
         qp.data.modify(&Change {
             raw,
             mask: mask as u32,
             service: qp.service,
+            address: (mask as u32 & bindings::IB_QP_AV != 0).then(address),
         })?;
         Ok(0)
     })
