@@ -34,6 +34,7 @@ endif
 	cargo-parts image test-needs test-foreign-host
 .PHONY: wheel installed-wheel test-python test-python-slow lint-python
 .PHONY: build-to-ship dist test-dist
+.PHONY: test-upper-layers test-kernel-work
 
 # One step fills the time in which another downloads, unpacks or links on a single core.
 build: sdk ## Build everything; the command is build/bin/cnuas
@@ -57,6 +58,7 @@ test-full: test test-simulation test-applications ## Run every test
 	$(MAKE) test-guest ONLY=$(SLOW)
 	$(MAKE) test-roots
 	$(MAKE) test-python-slow
+	$(MAKE) test-upper-layers test-kernel-work
 	$(MAKE) test-debug
 	$(MAKE) test-libibverbs
 	$(MAKE) test-foreign-host test-packages
@@ -115,6 +117,16 @@ test-roots: build ## Run programs on the host's own root, and from OCI images of
 test-libibverbs: build test-programs ## Run other releases of libibverbs, and wheels, in guests; takes ONLY
 	downloads=$$(tests/libibverbs/fetch $(ARGS)) && ln -sfn "$$downloads" build/tests/libibverbs
 	$(CARGO) test --locked --package cnuas-tests --test libibverbs -- $(ONLY)
+
+# The SDK can build neither an image nor a kernel, so both are made out here.
+test-upper-layers: build ## Run SRP, iSER, SMB Direct, RDS, SMC-R and RNBD on the full kernel; takes ONLY
+	@scripts/prepare-kernel full >/dev/null
+	@tr , ' ' <tests/upper-layers/packages | xargs scripts/build-image >/dev/null
+	$(TESTS_MAKE) upper-layers
+	$(CARGO) test --locked --package cnuas-tests --test upper-layers -- $(ONLY)
+
+test-kernel-work: build ## Patch a copy of Linux, build a module, and boot both; ONLY=patch times a patch
+	tests/kernel-work $(ONLY)
 
 test-packages: deb ## Install the packages in clean Debian roots, and use them there
 	tests/packages/guest-system

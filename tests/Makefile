@@ -66,4 +66,5 @@ $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.confi
 	cp $(COPY)/cnuas_ib/cnuas_ib.ko $@
 
 include applications/programs.mk
+include upper-layers/programs.mk
 -include $(OBJECTS:.o=.d)
