@@ -50,7 +50,7 @@ impl KernelChoice {
     }
 
     /// Fails if there is a file of more options, and this kernel's options are fixed.
-    pub fn check_config(&self, config: Option<&Path>) -> Result<()> {
+    pub(crate) fn check_config(&self, config: Option<&Path>) -> Result<()> {
         ensure!(
             config.is_none() || matches!(self, Self::Source(_)),
             "the options of the {self} kernel are fixed; --kernel-config needs --kernel SOURCE_DIR"

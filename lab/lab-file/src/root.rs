@@ -67,7 +67,7 @@ impl Root {
     }
 
     /// Fails if a lab that has this root cannot also have the Debian `packages`.
-    pub fn check_packages(&self, packages: &[String]) -> Result<()> {
+    pub(crate) fn check_packages(&self, packages: &[String]) -> Result<()> {
         ensure!(
             packages.is_empty() || *self == Self::Standard,
             "--packages adds only to the standard root, and not to {self}; install them in that root"

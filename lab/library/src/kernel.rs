@@ -23,9 +23,6 @@ pub struct Kernel {
 /// Finds the kernel that `plan` asks for, and builds it first if need be.
 pub fn prepare(startup: &Startup, plan: &Plan) -> Result<Kernel> {
     let (manifest, choice) = (startup.manifest, &plan.kernel);
-    if let Err(cause) = choice.check_config(plan.kernel_config.as_deref()) {
-        bail!(InvalidInput, "{cause}");
-    }
     let mut overlays = manifest.overlays.clone();
     if *choice == KernelChoice::Standard {
         return Ok(Kernel {

@@ -156,7 +156,13 @@ fn check_prints_the_plan_and_starts_nothing() {
     assert_eq!(plan["switches"][1]["ports"][0]["pfc"], json!([3]));
     assert_eq!(plan["guests"][0]["adapters"][1]["switch"], "a");
 
-    fs::write(&file, "[[guest]]\ncpus = 99\n").unwrap();
-    cnuas.fails(&line, 1, &["line 2", "from 1 to 8 CPUs"]);
+    for (text, cause) in [
+        ("cpus = 99", "line 1: a guest has from 1 to 8 CPUs"),
+        ("root = 'host'\npackages = ['gdb']", "only to the standard root"),
+        ("kernel_config = 'lab.toml'", "needs --kernel SOURCE_DIR"),
+    ] {
+        fs::write(&file, format!("{text}\n[[guest]]")).unwrap();
+        cnuas.fails(&line, 1, &[cause]);
+    }
     assert!(!cnuas.file("pids").exists());
 }

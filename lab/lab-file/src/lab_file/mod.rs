@@ -175,6 +175,8 @@ pub fn plan(options: &Options) -> Result<Plan> {
         !plan.virtio_link || guests == 2,
         "--virtio-link joins exactly two guests, and the lab has {guests}"
     );
+    plan.root.check_packages(&plan.packages)?;
+    plan.kernel.check_config(plan.kernel_config.as_deref())?;
     Ok(plan)
 }
 

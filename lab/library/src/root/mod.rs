@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use cnuas_guest_init::root_settings::{RootKind, RootSettings};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, WithKind};
+use crate::error::Context;
 use crate::start::Startup;
-use crate::{share, ErrorKind, Plan, Progress, Result, Root};
+use crate::{share, Plan, Progress, Result, Root};
 
 /// A root that is ready to boot. It has no `Debug`, because its settings may hold secrets.
 #[derive(Serialize, Deserialize)]
@@ -35,8 +35,6 @@ pub enum RootSource {
 
 /// Checks the root that `plan` asks for, and builds its image first if need be.
 pub fn prepare(startup: &Startup, plan: &Plan) -> Result<RootImage> {
-    let allowed = plan.root.check_packages(&plan.packages);
-    allowed.with_kind(ErrorKind::InvalidInput)?;
     let prepared = match &plan.root {
         Root::Standard => {
             return Ok(RootImage {
