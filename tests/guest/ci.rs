@@ -51,10 +51,7 @@ fn only_rdma_counts_and_the_evidence_is_kept() -> Result<()> {
     );
     ensure!(output.text() == "100000\nvm-a\ncommon\nown\n", "{output}");
     let kernel_log = fs::read_to_string(folder.join("out/vm-a.kernel.log"))?;
-    shows(
-        &kernel_log,
-        &["[ 0.000000] Linux version", "] a remark"],
-    )?;
+    shows(&kernel_log, &["[ 0.000000] Linux version", "] a remark"])?;
     let capture = fs::metadata(folder.join("out/switch.pcapng"))?;
     ensure!(
         capture.len() > 100_000,

@@ -199,7 +199,11 @@ fn machine(guest: &Guest) -> HealthCheck {
     let subject = format!("lab {name}, {vm}");
     let read_console = format!("read `cnuas vm console {vm} --lab {name}`");
     let console = read_log(&guest.console_log());
-    let file_server = guest.file_server();
+    let servers = [
+        (guest.root_server(), "root"),
+        (guest.file_server(), "/share"),
+    ];
+    let dead_server = servers.into_iter().find(|(server, _)| server.has_died());
     match (guest.state(), kernel_fault(&console)) {
         (GuestState::Dead, _) => {
             let (log, up) = (guest.qemu().log(), guest.up_command());
@@ -213,15 +217,15 @@ fn machine(guest: &Guest) -> HealthCheck {
             let remedy = "copy out what you need before you clear the lab";
             HealthCheck::bad(subject, "up, but its adapter died with the switch", remedy)
         }
-        (GuestState::Up, None) if file_server.has_died() => {
-            let (log, up) = (file_server.log(), guest.up_command());
+        (GuestState::Up, None) if let Some((server, folder)) = dead_server => {
+            let (log, up) = (server.log(), guest.up_command());
             let remedy = format!(
                 "read {}, then take the guest down and run {up}",
                 log.display()
             );
             HealthCheck::bad(
                 subject,
-                "up, but the virtiofsd behind its /share died",
+                format!("up, but the virtiofsd behind its {folder} died"),
                 remedy,
             )
         }

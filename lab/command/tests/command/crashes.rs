@@ -109,10 +109,12 @@ fn a_build_may_replace_the_command_while_it_starts_a_lab() {
 }
 
 #[test]
-fn health_reports_a_shared_folder_whose_server_has_died() {
+fn health_reports_a_folder_whose_server_has_died() {
     let cnuas = Install::new(&[("virtiofsd", "exit 1")]);
-    cnuas.ok("lab up UP --nodes 1 --share /tmp");
-    let health = || Outcome::of(&mut cnuas.command("system health")).stdout;
-    eventually(|| health().contains("the virtiofsd behind its /share died"));
-    cnuas.ok("lab down");
+    for (option, folder) in [("--share /tmp", "/share"), ("--root host", "root")] {
+        cnuas.ok(&format!("lab up UP --nodes 1 {option}"));
+        let health = || Outcome::of(&mut cnuas.command("system health")).stdout;
+        eventually(|| health().contains(&format!("the virtiofsd behind its {folder} died")));
+        cnuas.ok("lab down");
+    }
 }

@@ -158,7 +158,10 @@ fn check_prints_the_plan_and_starts_nothing() {
 
     for (text, cause) in [
         ("cpus = 99", "line 1: a guest has from 1 to 8 CPUs"),
-        ("root = 'host'\npackages = ['gdb']", "only to the standard root"),
+        (
+            "root = 'host'\npackages = ['gdb']",
+            "only to the standard root",
+        ),
         ("kernel_config = 'lab.toml'", "needs --kernel SOURCE_DIR"),
     ] {
         fs::write(&file, format!("{text}\n[[guest]]")).unwrap();
