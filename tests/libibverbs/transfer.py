@@ -44,7 +44,9 @@ class Nixl:
         self.peer = self.agent.add_remote_agent(card)
 
     def transfer(self, operation, remote):
-        ends = [self.agent.get_xfer_descs([(it, LENGTH, 0)], "DRAM") for it in (self.address, remote)]
+        ends = [
+            self.agent.get_xfer_descs([(it, LENGTH, 0)], "DRAM") for it in (self.address, remote)
+        ]
         request = self.agent.initialize_xfer(operation.upper(), *ends, self.peer)
         state = self.agent.transfer(request)
         while state == "PROC":

@@ -8,8 +8,6 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use fs_err as fs;
-
 use crate::error::{Context, WithKind};
 use crate::start::Startup;
 use crate::{ErrorKind, Progress, Result};
@@ -20,8 +18,9 @@ impl Startup<'_> {
     pub fn run_builder(&self, name: &str, mut command: Command) -> Result<Option<String>> {
         // The builder's messages go through a file. A pipe would close when the start is cancelled,
         // and SIGPIPE would then kill the builder while it cleans up.
-        let path = self.lab.folder().join("builder.log");
-        let (writer, mut reader) = (fs::File::create(&path)?.into_file(), fs::File::open(&path)?);
+        let log = tempfile::NamedTempFile::with_prefix_in("builder.", self.lab.folder())?;
+        let mut reader = log.reopen()?;
+        let writer = log.into_file();
         self.lab.id()?.mark(&mut command);
         // In a process group of its own, the builder gets only the SIGTERM that removes the lab,
         // and not the terminal's SIGINT as well.

@@ -157,6 +157,12 @@ impl Guest {
         format!("`cnuas vm up {} --lab {}`", self.name(), self.lab.name())
     }
 
+    pub(crate) fn check_is_off(&self) -> Result<()> {
+        let is_on = matches!(self.state(), GuestState::Booting | GuestState::Up);
+        ensure!(!is_on, Conflict, "{} is already running", self.name());
+        Ok(())
+    }
+
     /// Gives the guest new adapters and starts QEMU.
     pub(crate) fn power_on(&self, manifest: &Manifest, settings: &LabSettings) -> Result<()> {
         // `create_dir_all` would bring back the folder of a lab that has just been removed.
@@ -165,9 +171,7 @@ impl Guest {
             result => result?,
         }
         let _lock = self.lock()?;
-        if let GuestState::Booting | GuestState::Up = self.state() {
-            bail!(Conflict, "{} is already running", self.name());
-        }
+        self.check_is_off()?;
         self.power_off()?;
         self.start_processes(manifest, settings).inspect_err(|_| {
             let _ = self.power_off();

@@ -75,6 +75,7 @@ impl Guest {
             cancel,
             progress,
         };
+        self.check_is_off()?;
         // A guest starts with the kernel as it is now, so that a patch shows in a running lab.
         settings.kernel = kernel::prepare(&startup, &settings.plan)?;
         let explain = |error| shortage::explain(error, Shortage::of(lab));
