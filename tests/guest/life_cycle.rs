@@ -165,18 +165,15 @@ fn install_with_guest_file(host: &Host, path: &str, content: &str) -> Result<Pat
 
 fn init_needs_nothing_of_the_root() -> Result<()> {
     let host = Host::new()?;
-    let image = host.scratch("")?.join("empty.ext4");
-    Process::start(
-        host.command("mke2fs")
-            .args(["-t", "ext4"])
-            .arg(&image)
-            .arg("8M"),
-    )?
-    .succeed()?;
-    let cnuas = install(&host, |manifest| manifest["image"] = json!(image))?;
-    let run = |words: &str| Process::start(host.command(&cnuas).args(words.split(' ')))?.finish();
+    // A folder with no program at all would be refused.
+    let root = host.scratch("root")?;
+    fs::copy(
+        checkout("build/guest/usr/lib/cnuas/init"),
+        root.join("program"),
+    )?;
+    let run = |words: &str| host.attempt(words);
 
-    run("lab up --nodes 1")?.exited_with(0)?;
+    Process::start(host.cnuas("lab up --nodes 1 --root").arg(root))?.succeed()?;
     run("vm exec vm-a -- cnuas-load")?.exited_with(0)?;
     run("vm exec vm-a -- sh")?.exited_with(127)?;
     let adapter = json!({ "name": "vm-a", "state": "active" });
