@@ -2,7 +2,6 @@
 
 //! `lab run`: one command in a lab of its own, with all that a CI job needs around it.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,8 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use cnuas_lab::{
-    Artifacts, CancelToken, ErrorKind, Job, JobEnvironment, Lab, LabName, Options, OwnedLab,
-    Progress,
+    Artifacts, CancelToken, ErrorKind, Job, Lab, LabName, Options, OwnedLab, Progress,
 };
 
 use crate::listing::note;
@@ -40,13 +38,7 @@ pub struct RunArguments {
     #[arg(long)]
     expect_rdma: bool,
     #[command(flatten)]
-    variables: exec::VariableOptions,
-    /// The command's working folder in the guest
-    #[arg(short, long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
-    /// The command and its arguments
-    #[arg(required = true, last = true)]
-    command: Vec<OsString>,
+    command: exec::JobArguments,
 }
 
 /// Reads the value of `--timeout`. A bare number is in seconds.
@@ -63,11 +55,7 @@ fn timeout(text: &str) -> Result<Duration> {
 }
 
 pub fn run(name: &LabName, arguments: &RunArguments) -> Result<ExitCode> {
-    let environment = JobEnvironment {
-        variables: arguments.variables.variables(),
-        folder: arguments.workdir.clone().unwrap_or_default(),
-    };
-    let job = cnuas_lab::command_job_in(environment, &arguments.command)?;
+    let job = arguments.command.job()?;
     let plan = cnuas_lab::plan(&arguments.options)?;
     let artifacts = arguments.artifacts.as_deref().map(Artifacts::open);
     let artifacts = artifacts.transpose()?;

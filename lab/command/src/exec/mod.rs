@@ -3,8 +3,8 @@
 //! `vm exec`, `vm shell` and the command of `lab run`.
 
 mod all;
+mod arguments;
 mod streams;
-mod variables;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -18,7 +18,7 @@ use cnuas_lab::{CancelToken, Guest, Job, Program, RunningJob};
 
 use crate::interrupt;
 pub use all::run_on_all;
-pub use variables::VariableOptions;
+pub use arguments::JobArguments;
 
 /// Runs a job on this process's standard streams, and returns its status.
 pub fn run(guest: &Guest, job: Job) -> Result<ExitCode> {

@@ -5,14 +5,12 @@
 mod copy;
 mod counters;
 
-use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use cnuas_lab::{CancelToken, JobEnvironment, Lab, Name};
+use cnuas_lab::{CancelToken, Lab, Name};
 
 use crate::{exec, interrupt, print_progress, roster};
 
@@ -63,13 +61,7 @@ pub struct ExecArguments {
     #[arg(long, conflicts_with = "vm")]
     all: bool,
     #[command(flatten)]
-    variables: exec::VariableOptions,
-    /// The command's working folder in the guest
-    #[arg(short, long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
-    /// The command and its arguments
-    #[arg(required = true, last = true)]
-    command: Vec<OsString>,
+    command: exec::JobArguments,
 }
 
 pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
@@ -90,11 +82,7 @@ pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
 }
 
 fn execute(lab: &Lab, arguments: ExecArguments) -> Result<ExitCode> {
-    let environment = JobEnvironment {
-        variables: arguments.variables.variables(),
-        folder: arguments.workdir.unwrap_or_default(),
-    };
-    let job = cnuas_lab::command_job_in(environment, arguments.command)?;
+    let job = arguments.command.job()?;
     match arguments.vm {
         Some(vm) => exec::run(&lab.guest(&vm)?, job),
         None => exec::run_on_all(&lab.guests(), &job),
