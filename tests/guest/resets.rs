@@ -62,10 +62,7 @@ pub fn add(suite: &mut Suite) {
         }
     }
     suite.add(Setup::Plain, the_netdev_keeps_its_settings);
-    suite.add(
-        Setup::Plain,
-        health_reports_a_dead_adapter_and_its_remedy_works,
-    );
+    suite.add_alone(health_reports_a_dead_adapter_and_its_remedy_works);
     suite.add_alone(slow::resets_race_with_unloading_and_unbinding);
     suite.add_alone(slow::no_dma_follows_the_flush_when_qemu_has_timed_out);
 }
@@ -105,7 +102,10 @@ fn comes_back(lab: &Lab, reset: &str, is_announced: bool) -> Result<()> {
         a.excuse_faults("the device was reset without notice")?;
     }
     works_again(lab)?;
-    lab.host().run("system health").map(drop)
+    // The status may be 1, because the consoles keep the warnings that earlier tests have excused.
+    let report = lab.host().attempt("system health")?.text();
+    ensure!(!report.contains("the adapter is dead"), "{report}");
+    shows(&report, &["lab test ok", "vm-a"])
 }
 
 fn the_netdev_keeps_its_settings(lab: &Lab) -> Result<()> {
@@ -130,7 +130,12 @@ fn the_netdev_keeps_its_settings(lab: &Lab) -> Result<()> {
     works_again(lab)
 }
 
-fn health_reports_a_dead_adapter_and_its_remedy_works(lab: &Lab) -> Result<()> {
+/// Needs a lab of its own, whose consoles hold no warning from an earlier test.
+fn health_reports_a_dead_adapter_and_its_remedy_works() -> Result<()> {
+    Setup::Plain.boot()?.watch(kill_and_revive)
+}
+
+fn kill_and_revive(lab: &Lab) -> Result<()> {
     let a = lab.a();
     strike(a, "posting_to_a_dead_device", KILL)?;
     a.excuse_faults("the device is dead")?;
