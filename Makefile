@@ -21,8 +21,8 @@ SLOW := slow::
 GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- \
 	$(or $(ONLY),--skip $(SLOW))
 
-# What cargo builds. `demo` leaves out what only a guest of your own needs.
-CARGO_PARTS := tools init provider
+# What cargo builds. `demo` leaves out the GPU's runtime, and what only a guest of your own needs.
+CARGO_PARTS := tools init provider runtime
 
 # Each step uses every core by itself, so only `build` runs some side by side.
 ifndef OVERLAP
@@ -35,6 +35,7 @@ endif
 .PHONY: wheel installed-wheel test-python test-python-slow lint-python
 .PHONY: build-to-ship dist test-dist
 .PHONY: test-upper-layers test-kernel-work
+.PHONY: runtime test-runtime
 
 # One step fills the time in which another downloads, unpacks or links on a single core.
 build: sdk ## Build everything; the command is build/bin/cnuas
@@ -240,6 +241,9 @@ endif
 
 provider: sdk ## Build the rdma-core provider
 	$(SDK) make --no-print-directory -C provider install DESTDIR=/src/$(OVERLAY)
+
+runtime: sdk ## Build the GPU's libraries and cnuassmi into build/gpu; PARTS=... picks folders of runtime/
+	$(SDK) make --no-print-directory -C runtime $(or $(PARTS:%=install-%),install) DESTDIR=/src/build/gpu
 
 image: sdk
 	@scripts/build-image >/dev/null

@@ -66,5 +66,9 @@ $(OUT)/share/cnuas_ib-abi2.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.confi
 	cp $(COPY)/cnuas_ib/cnuas_ib.ko $@
 
 include applications/programs.mk
+include applications/cuda.mk
+include applications/rocm.mk
+include gpu/programs.mk
+include gpu-driver/programs.mk
 include upper-layers/programs.mk
 -include $(OBJECTS:.o=.d)

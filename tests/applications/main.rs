@@ -2,13 +2,16 @@
 //! Third-party stacks, as Debian ships them, between two guests. The tests configure nothing in a
 //! stack except which device and transport to use. `make test-applications` builds and runs them.
 
+mod cuda;
 mod gloo;
 mod libfabric;
 mod mpi;
+mod nccl;
 mod nfs;
 mod nvme;
 mod racks;
 mod rails;
+mod rocm;
 mod ucx;
 
 fn main() -> std::process::ExitCode {
@@ -21,5 +24,8 @@ fn main() -> std::process::ExitCode {
     nfs::add(&mut suite);
     rails::add(&mut suite);
     racks::add(&mut suite);
+    rocm::add(&mut suite);
+    cuda::add(&mut suite);
+    nccl::add(&mut suite);
     suite.run()
 }

@@ -21,6 +21,7 @@ mod diagnostics;
 mod driver;
 mod faults;
 mod features;
+mod gpu;
 mod hardship;
 mod infiniband;
 mod isolation;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
     life_cycle::add(&mut suite);
     library::add(&mut suite);
     adapters::add(&mut suite);
+    gpu::add(&mut suite);
     share::add(&mut suite);
     roots::add(&mut suite);
     hardship::add(&mut suite);

@@ -41,6 +41,12 @@ impl Setup {
     /// Like `Plain`, on InfiniBand.
     pub const INFINIBAND: Self = Self::With(2, &["--link", "ib"]);
 
+    /// Like `Plain`, with two GPUs in each guest.
+    pub const GPUS: Self = Self::With(2, &["--gpus", "2"]);
+
+    /// Like `GPUS`, on InfiniBand.
+    pub const INFINIBAND_GPUS: Self = Self::With(2, &["--gpus", "2", "--link", "ib"]);
+
     /// Like `Applications`, on InfiniBand.
     pub const INFINIBAND_APPLICATIONS: Self = Self::ApplicationsWith(&["--link", "ib"]);
 

@@ -19,6 +19,8 @@ pub mod abi {
     include!(concat!(env!("OUT_DIR"), "/abi.rs"));
 }
 
+layout::check!("../abi-1.record");
+
 /// A type that can be copied to and from shared memory: it has no padding, and any bytes are a
 /// valid value.
 pub trait Plain: FromBytes + IntoBytes + Immutable + Copy {}

@@ -13,8 +13,8 @@ use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFla
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Attached, Capture, CaptureStatus, FdbEntry, ForwardingTables, Inventory, ManagerReport,
-    PortReport, QueuePair, QueuePairPage, Reply, Request, RunDir, Status,
+    Attached, Capture, CaptureStatus, FdbEntry, ForwardingTables, GpuReport, Inventory,
+    ManagerReport, PortReport, QueuePair, QueuePairPage, Reply, Request, RunDir, Status,
 };
 
 /// Why a request failed.
@@ -148,6 +148,21 @@ impl Client {
             next = page.next.filter(|&next| next > from);
         }
         Ok(all)
+    }
+
+    /// Makes the GPU `gpu_id`, with `memory_mib` of memory.
+    pub fn attach_gpu(&self, gpu_id: u32, memory_mib: u64) -> Result<Attached, Error> {
+        self.call(&Request::AttachGpu { gpu_id, memory_mib })
+    }
+
+    /// Removes a GPU.
+    pub fn detach_gpu(&self, gpu_id: u32) -> Result<(), Error> {
+        self.call(&Request::DetachGpu { gpu_id })
+    }
+
+    /// The switch's GPUs, in the order of their numbers.
+    pub fn gpus(&self) -> Result<Vec<GpuReport>, Error> {
+        self.call(&Request::Gpus {})
     }
 
     /// Starts to capture the frames of `port`, or of all ports, up to `count` of them.

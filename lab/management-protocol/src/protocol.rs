@@ -103,6 +103,22 @@ pub enum Request {
         #[serde(default)]
         from: u32,
     },
+    /// Makes a GPU, which waits for a virtual machine. It takes no port. Answered with
+    /// [`Attached`].
+    AttachGpu {
+        /// A number that none of the switch's other GPUs has.
+        gpu_id: u32,
+        /// The size of its memory, within [`crate::GPU_MEMORY_MIB`].
+        #[serde(default = "default_gpu_memory")]
+        memory_mib: u64,
+    },
+    /// Removes a GPU, even from under a running virtual machine. Answered with `null`.
+    DetachGpu {
+        /// The number that it was attached with.
+        gpu_id: u32,
+    },
+    /// Answered with a list of [`crate::GpuReport`], in the order of their numbers.
+    Gpus {},
     /// Answered with a [`CaptureStatus`]. The connection then carries pcapng, until the client
     /// shuts down its writing side.
     Capture {
@@ -111,6 +127,10 @@ pub enum Request {
         /// Ends the capture after this many frames.
         count: Option<NonZeroU64>,
     },
+}
+
+fn default_gpu_memory() -> u64 {
+    crate::DEFAULT_GPU_MEMORY_MIB
 }
 
 /// An answer: `{"ok":…}` or `{"error":"…"}`.
@@ -196,9 +216,9 @@ pub struct FdbEntry {
     pub age_seconds: u64,
 }
 
-/// The answer to [`Request::Attach`] and [`Request::Bare`].
+/// The answer to [`Request::Attach`], [`Request::AttachGpu`] and [`Request::Bare`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attached {
-    /// The absolute path of the port's socket, for QEMU or for frames. It is already listening.
+    /// The absolute path of the socket, for QEMU or for frames. It is already listening.
     pub socket: PathBuf,
 }

@@ -29,6 +29,11 @@ impl RunDir {
         self.0.join(format!("nic_{port}.sock"))
     }
 
+    /// The vfio-user socket of a GPU.
+    pub fn gpu_socket(&self, gpu_id: u32) -> PathBuf {
+        self.0.join(format!("gpu_{gpu_id}.sock"))
+    }
+
     /// The `SOCK_SEQPACKET` socket of a port that holds no adapter.
     pub fn port_socket(&self, port: u8) -> PathBuf {
         self.0.join(format!("port_{port}.sock"))

@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+//! upheaval
+
+use cnuas_tests::suite::Suite;
+
+pub fn add(_: &mut Suite) {}

@@ -1,0 +1,282 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * CnuasGPU ABI 1: all that user space shares with the kernel and the device.
+ * docs/gpu-hardware.md gives the protocols that use these layouts.
+ *
+ * Integers are little-endian. Reserved fields must be zero. A field that holds
+ * a float has the 32 bits of its IEEE 754 encoding.
+ */
+#ifndef CNUASGPU_ABI_H
+#define CNUASGPU_ABI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define CNUASGPU_ABI_VERSION		1
+#define CNUASGPU_PCI_VENDOR		0x1af4
+#define CNUASGPU_PCI_DEVICE		0x10f9
+
+/* Memory is allocated, mapped and exported in pages of this size. */
+#define CNUASGPU_PAGE_SIZE		4096
+
+/*
+ * The ioctls of /dev/cnuasgpuN. Each passes one structure, in and out.
+ *
+ * The three queries work on any open file. The others need the file to have a
+ * context, and fail with EINVAL otherwise. All fail with ENODEV once the device
+ * has been lost: removed, reset or unbound. The file stays dead after that.
+ */
+
+#define CNUASGPU_IOCTL_TYPE		0xc7
+
+#define CNUASGPU_NR_QUERY_INFO		0x00
+#define CNUASGPU_NR_QUERY_USAGE		0x01
+#define CNUASGPU_NR_QUERY_PROCESS	0x02
+#define CNUASGPU_NR_CREATE_CONTEXT	0x10
+#define CNUASGPU_NR_ALLOCATE		0x20
+#define CNUASGPU_NR_MAP_HOST		0x21
+#define CNUASGPU_NR_UNMAP		0x22
+#define CNUASGPU_NR_EXPORT		0x23
+#define CNUASGPU_NR_CREATE_STREAM	0x30
+#define CNUASGPU_NR_DESTROY_STREAM	0x31
+#define CNUASGPU_NR_DOORBELL		0x32
+#define CNUASGPU_NR_WAIT		0x33
+
+/* The request number of an ioctl, as in CNUASGPU_IOCTL(ALLOCATE, range). */
+#define CNUASGPU_IOCTL(name, structure) \
+	_IOWR(CNUASGPU_IOCTL_TYPE, CNUASGPU_NR_##name, struct cnuasgpu_##structure)
+
+/* QUERY_INFO. All fields are results. */
+struct cnuasgpu_info {
+	__u32 abi_version;
+	__u32 gpu_id;			/* the host's number for this GPU, unique in a lab */
+	__aligned_u64 capabilities;	/* none is defined yet */
+	__aligned_u64 memory_size;
+	__u32 sm_count;			/* how many kernels can run at once */
+	__u32 max_stream_entries;
+	__u32 pci_domain;		/* the kernel fills in these two */
+	__u32 pci_address;		/* bus << 8 | device << 3 | function */
+	__u32 reserved[6];
+};
+
+/* QUERY_USAGE. All fields are results. The counts start at the last reset. */
+struct cnuasgpu_usage {
+	__aligned_u64 memory_used;	/* includes freed memory that a dma-buf or mmap() keeps */
+	__aligned_u64 bytes_to_device;	/* that the copy engine has read from host memory */
+	__aligned_u64 bytes_to_host;	/* that it has written to host memory */
+	__aligned_u64 launches;		/* kernels that have finished */
+	__u32 utilization;		/* percent of the last 250 ms in which a kernel ran */
+	__u32 contexts;
+	__u32 reserved[6];
+};
+
+/*
+ * QUERY_PROCESS describes the first context whose number is at least `context`,
+ * and fails with ENOENT if there is none. The pid is that of the context's
+ * creator in the caller's PID namespace. If it has none there, pid and name are
+ * zero.
+ */
+struct cnuasgpu_process {
+	__u32 context;
+	__u32 pid;
+	__aligned_u64 memory_used;
+	__u8 name[16];			/* padded with zeroes */
+};
+
+/*
+ * CREATE_CONTEXT gives the file a context: an empty address space, and no
+ * streams. A file has at most one (EBUSY). Closing the file destroys it all.
+ */
+struct cnuasgpu_new_context {
+	__u32 flags;			/* none is defined yet */
+	__u32 reserved;
+};
+
+/*
+ * A range of the context's address space. The program chooses all addresses.
+ * Zero is not an address, and ranges may not overlap (EBUSY).
+ *
+ * ALLOCATE puts `length` bytes of zeroed device memory at `address`, which is
+ * page-aligned and below 2^63, or fails with ENOMEM. mmap() with MAP_SHARED
+ * maps whole pages of one allocation for the CPU; its offset is their address.
+ *
+ * UNMAP removes the range that starts at `address`, of either kind. `length`
+ * is zero. Work that still needs the range fails. Device memory is freed once
+ * no dma-buf and no mmap() has any of it.
+ */
+struct cnuasgpu_range {
+	__aligned_u64 address;
+	__aligned_u64 length;
+};
+
+/* The device may also write the memory. */
+#define CNUASGPU_MAP_WRITE		(1 << 0)
+
+/*
+ * MAP_HOST pins the caller's memory at `host_address`, which needs no
+ * alignment, and puts it at `address`. It counts against RLIMIT_MEMLOCK.
+ */
+struct cnuasgpu_host_range {
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__aligned_u64 host_address;
+	__u32 flags;			/* CNUASGPU_MAP_* */
+	__u32 reserved;
+};
+
+/* EXPORT makes a dma-buf of whole pages of one allocation. It is closed on exec. */
+struct cnuasgpu_export {
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__u32 flags;			/* none is defined yet */
+	__s32 fd;			/* result */
+};
+
+/*
+ * CREATE_STREAM pins two zeroed rings in the caller's memory. Each is
+ * page-aligned, and has the layout of a CnuasNIC ring (cnuas-abi.h) with
+ * `entries` entries.
+ */
+struct cnuasgpu_new_stream {
+	__aligned_u64 work;		/* a ring of cnuasgpu_work */
+	__aligned_u64 completions;	/* a ring of cnuasgpu_completion */
+	__u32 entries;			/* a power of two */
+	__u32 stream;			/* result; not reused before 2^32 others have been made */
+};
+
+/* DESTROY_STREAM drops the work that is left. DOORBELL is for when the work ring asks for one. */
+struct cnuasgpu_stream {
+	__u32 stream;
+	__u32 reserved;
+};
+
+/* Only read the count, and do not sleep. */
+#define CNUASGPU_WAIT_NONBLOCK		(1 << 0)
+
+/*
+ * The driver counts the interrupts that armed completion rings raise. WAIT
+ * sleeps until that count differs from `interrupts`, and returns the new count.
+ */
+struct cnuasgpu_wait {
+	__u32 interrupts;
+	__u32 flags;			/* CNUASGPU_WAIT_* */
+};
+
+/* Work. A stream carries out its entries one after another. */
+
+#define CNUASGPU_OP_MARK		1	/* no arguments; only completes */
+#define CNUASGPU_OP_COPY		2	/* cnuasgpu_copy */
+#define CNUASGPU_OP_FILL		3	/* cnuasgpu_fill */
+#define CNUASGPU_OP_WAIT		4	/* cnuasgpu_dependency */
+#define CNUASGPU_OP_LAUNCH		5	/* the arguments of `kernel` */
+
+#define CNUASGPU_MAX_ARGUMENTS		240
+
+struct cnuasgpu_work {
+	__u32 operation;		/* CNUASGPU_OP_* */
+	__u32 kernel;			/* CNUASGPU_KERNEL_* for a launch, else zero */
+	__u32 reserved[2];
+	__u8 arguments[CNUASGPU_MAX_ARGUMENTS];	/* padded with zeroes */
+};
+
+/* Each side lies within one range. The result is undefined if they overlap. */
+struct cnuasgpu_copy {
+	__aligned_u64 destination;
+	__aligned_u64 source;
+	__aligned_u64 length;
+};
+
+/* Repeats the four bytes of `pattern`, from the first byte of `destination` on. */
+struct cnuasgpu_fill {
+	__aligned_u64 destination;
+	__aligned_u64 length;
+	__u32 pattern;
+	__u32 reserved;
+};
+
+/*
+ * Waits until another stream of the context has made `completions` completions,
+ * modulo 2^32, or has been destroyed.
+ */
+struct cnuasgpu_dependency {
+	__u32 stream;
+	__u32 completions;
+};
+
+#define CNUASGPU_DONE			0
+#define CNUASGPU_BAD_WORK		1	/* unknown, or an argument is out of range */
+#define CNUASGPU_BAD_ADDRESS		2	/* `value` is the address */
+
+/* Every entry gets one, in order. A failure does not stop the later entries. */
+struct cnuasgpu_completion {
+	__u32 status;			/* CNUASGPU_DONE or CNUASGPU_BAD_* */
+	__u32 reserved[3];
+	__aligned_u64 time;		/* nanoseconds on the device's clock */
+	__aligned_u64 value;		/* a kernel's result */
+};
+
+/*
+ * The fixed kernels. They work on floats in device memory. An operand lies
+ * within one allocation, and its address, that of its first element, is a
+ * multiple of 4. Strides count elements, and may be negative.
+ */
+
+#define CNUASGPU_KERNEL_SGEMM		1	/* cnuasgpu_sgemm */
+#define CNUASGPU_KERNEL_VECTOR_ADD	2	/* cnuasgpu_vector_add */
+#define CNUASGPU_KERNEL_VECTOR_DOT	3	/* cnuasgpu_vector_dot */
+#define CNUASGPU_KERNEL_VECTOR_SCALE	4	/* cnuasgpu_vector_scale */
+
+struct cnuasgpu_vector {
+	__aligned_u64 address;
+	__s32 stride;
+	__u32 reserved;
+};
+
+struct cnuasgpu_matrix {
+	__aligned_u64 address;
+	__s32 row_stride;		/* from one row to the next */
+	__s32 column_stride;
+};
+
+/*
+ * C = alpha A B + beta C, where C is m by n and A is m by k. No two elements of
+ * C may share an address. C is not read if beta is 0, nor A and B if alpha is.
+ */
+struct cnuasgpu_sgemm {
+	struct cnuasgpu_matrix a;
+	struct cnuasgpu_matrix b;
+	struct cnuasgpu_matrix c;
+	__u32 m;
+	__u32 n;
+	__u32 k;
+	__u32 alpha;			/* a float */
+	__u32 beta;			/* a float */
+	__u32 reserved;
+};
+
+/* sum = alpha x + y. `sum` may be the same vector as x or y. */
+struct cnuasgpu_vector_add {
+	struct cnuasgpu_vector x;
+	struct cnuasgpu_vector y;
+	struct cnuasgpu_vector sum;
+	__aligned_u64 count;
+	__u32 alpha;			/* a float */
+	__u32 reserved;
+};
+
+/* The result is the dot product, which is summed as a double: its 64 bits. */
+struct cnuasgpu_vector_dot {
+	struct cnuasgpu_vector x;
+	struct cnuasgpu_vector y;
+	__aligned_u64 count;
+};
+
+/* x = alpha x */
+struct cnuasgpu_vector_scale {
+	struct cnuasgpu_vector x;
+	__aligned_u64 count;
+	__u32 alpha;			/* a float */
+	__u32 reserved;
+};
+
+#endif
