@@ -97,7 +97,7 @@ pub(crate) unsafe trait ObjectCommand: Command {
 /// that, so `T` is the place for whatever else must outlive the object, such as its number.
 pub(crate) struct DeviceObject<C: Channel, D: Command<Reply = ()>, T = ()> {
     channel: Arc<C>,
-    /// `None` once [`Self::modify`] has destroyed the object.
+    /// `None` once the object has been destroyed.
     destroy: Option<D>,
     loan: Loan,
     data: T,
@@ -153,6 +153,23 @@ impl<C: Channel, D: Command<Reply = ()>, T> DeviceObject<C, D, T> {
         }
         Ok(())
     }
+
+    /// Destroys the object now, and ends its loan. The `T` stays until the drop.
+    pub(crate) fn destroy(&mut self) {
+        if let Some(destroy) = self.destroy.take() {
+            self.channel.tear_down(destroy);
+        }
+        self.loan = Loan::new();
+    }
+
+    /// Whether the object still exists, unless the device has died.
+    #[allow(
+        dead_code,
+        reason = "only some modules keep objects that are destroyed"
+    )]
+    pub(crate) fn exists(&self) -> bool {
+        self.destroy.is_some()
+    }
 }
 
 impl<C: Channel, D: Command<Reply = ()>, T> Deref for DeviceObject<C, D, T> {
@@ -165,8 +182,6 @@ impl<C: Channel, D: Command<Reply = ()>, T> Deref for DeviceObject<C, D, T> {
 
 impl<C: Channel, D: Command<Reply = ()>, T> Drop for DeviceObject<C, D, T> {
     fn drop(&mut self) {
-        if let Some(destroy) = self.destroy.take() {
-            self.channel.tear_down(destroy);
-        }
+        self.destroy();
     }
 }

@@ -14,6 +14,10 @@
 #
 # As in the kernel's own bindings, rust_helper_NAME and RUST_CONST_HELPER_NAME become NAME.
 
+# The files of uapi/ with the device's contract, and with the record of its ABI.
+cnuas-header ?= cnuas-hw.h
+cnuas-record ?= abi-1.record
+
 obj-m := $(cnuas-module).o
 $(cnuas-module)-y := $(cnuas-module)_main.o $(cnuas-abstractions)/helpers.o
 
@@ -24,6 +28,7 @@ ccflags-remove-y := -Wmissing-prototypes -Wmissing-declarations
 rustflags-$(CNUAS_KUNIT) += --cfg CNUAS_KUNIT
 
 export CNUAS_GENERATED := $(abspath $(obj))
+export CNUAS_RECORD := $(cnuas-record)
 targets += abi_generated.rs bindings_generated.rs
 $(obj)/$(cnuas-module)_main.o: $(obj)/abi_generated.rs $(obj)/bindings_generated.rs
 
@@ -45,11 +50,11 @@ quiet_cmd_bindgen = BINDGEN $@
 	--with-derive-default --no-layout-tests --formatter prettyplease $(bindgen-flags) \
 	-- $(bindgen-cflags); sed -Ei $(bindgen-edits) $@
 
-$(obj)/abi_generated.rs: private bindgen-flags = --allowlist-item '(cnuas|CNUAS)_.*'
+$(obj)/abi_generated.rs: private bindgen-flags = --allowlist-item '(cnuas(gpu)?|CNUAS(GPU)?)_.*'
 # Implements the traits of kernel::transmute for each structure. plain.rs says why that is sound.
 $(obj)/abi_generated.rs: private bindgen-edits = \
 	'/^pub struct/H; $${p; g; s/pub struct (\w+) \{/unsafe impl AsBytes for \1 {} unsafe impl FromBytes for \1 {}/g}'
-$(obj)/abi_generated.rs: $(src)/../uapi/cnuas-hw.h FORCE
+$(obj)/abi_generated.rs: $(src)/../uapi/$(cnuas-header) FORCE
 	$(call if_changed_dep,bindgen)
 
 $(obj)/bindings_generated.rs: private bindgen-flags = --no-debug '.*' \

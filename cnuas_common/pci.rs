@@ -18,7 +18,8 @@ use kernel::{
     types::Opaque,
 };
 
-pub(super) fn raw(device: &pci::Device) -> *mut bindings::pci_dev {
+/// Returns the `struct pci_dev` behind `device`.
+pub(crate) fn raw(device: &pci::Device) -> *mut bindings::pci_dev {
     // `pci::Device` is a transparent wrapper.
     ptr::from_ref(device).cast_mut().cast()
 }

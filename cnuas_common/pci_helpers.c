@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 /*
- * The wrappers for completion.rs, fault.rs, instance.rs, irq.rs, pci.rs and task.rs. The helpers.c
- * of a module that drives a PCI function includes this file.
+ * The wrappers for completion.rs, fault.rs, hypervisor.rs, instance.rs, irq.rs, pci.rs and task.rs.
+ * The helpers.c of a module that drives a PCI function includes this file.
  */
 
+#include <asm/cpuid/api.h>
 #include <linux/completion.h>
 #include <linux/debugfs.h>
 #include <linux/fault-inject.h>
@@ -12,6 +13,11 @@
 #include <linux/pci.h>
 #include <linux/sched.h>
 #include <linux/workqueue.h>
+
+u32 rust_helper_cpuid_base_hypervisor(const char *signature, u32 leaves)
+{
+	return cpuid_base_hypervisor(signature, leaves);
+}
 
 void rust_helper_cond_resched(void)
 {

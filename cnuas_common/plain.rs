@@ -10,11 +10,11 @@ pub(crate) trait Plain: AsBytes + FromBytes + Copy + Default {}
 
 impl<T: AsBytes + FromBytes + Copy + Default> Plain for T {}
 
-/// Bindgen's output for `cnuas-abi.h` and `cnuas-hw.h`. The headers have the documentation.
+/// Bindgen's output for the module's headers in `uapi`, which have the documentation.
 ///
 /// `module.mk` implements [`AsBytes`] and [`FromBytes`] for each structure. That is sound because
-/// the structures hold only integers and have no padding. The crate `cnuas-uapi` derives zerocopy's
-/// traits for the same structures, so it would not compile otherwise.
+/// the structures hold only integers and have no padding. The crates in `uapi` derive zerocopy's
+/// traits for the same structures, so they would not compile otherwise.
 #[allow(
     clippy::undocumented_unsafe_blocks,
     dead_code,

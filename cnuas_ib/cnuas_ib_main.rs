@@ -6,8 +6,9 @@
 //! module only to create and change objects; they post and poll through the provider. Kernel
 //! consumers use the same kind of rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Mutexes are taken in this order: a queue pair's state or groups, a user CQ's ring, or the port
-//! watcher's; then the `AdapterHandle`'s, for each command.
+//! Mutexes are taken in this order: a queue pair's state or groups, a user CQ's ring, the port
+//! watcher's, or a dma-buf's reservation and then its region's key; then the `AdapterHandle`'s, for
+//! each command.
 //!
 //! Spinlocks are taken in this order: an object's event handlers; a kernel CQ; a kernel work queue,
 //! shared or not; a table of [`numbers`] or the table of address handles.
@@ -62,6 +63,7 @@ module! {
     name: "cnuas_ib",
     description: "CnuasNIC RDMA driver",
     license: "Dual MIT/GPL",
+    imports_ns: ["DMA_BUF"],
 }
 
 #[pin_data]

@@ -18,6 +18,9 @@ pub(crate) mod command;
 #[allow(unsafe_code)]
 #[path = "../cnuas_common/dma.rs"]
 pub(crate) mod dma;
+#[allow(unsafe_code)]
+#[path = "../cnuas_common/dma_resv.rs"]
+pub(crate) mod dma_resv;
 #[path = "../cnuas_common/error.rs"]
 pub(crate) mod error;
 #[allow(unsafe_code)]

@@ -12,6 +12,7 @@ use crate::{
     },
     numbers::{ObjectNumber, Owner},
     pd::Pd,
+    rdma::dma_buf::Revoke,
 };
 use kernel::prelude::*;
 
@@ -52,12 +53,23 @@ impl Key {
     /// Destroys the entry, or fails with `EBUSY` if a window is bound to it. Only the device knows
     /// about bindings, because programs make them by work request.
     pub(crate) fn destroy(&mut self, adapter: &Adapter) -> Result {
+        if !self.entry.exists() {
+            return Ok(());
+        }
         match self.entry.modify(|_| DestroyMr(object(self.value))) {
             Err(EBUSY) => return Err(EBUSY),
             Err(_) => adapter.hardware.kill(),
             Ok(()) => {}
         }
         Ok(())
+    }
+}
+
+/// The key keeps its index. So until the program deregisters the region, the device refuses every
+/// request with that key, and none can reach a newer region.
+impl Revoke for Key {
+    fn revoke(&mut self) {
+        self.entry.destroy();
     }
 }
 

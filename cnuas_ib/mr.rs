@@ -19,6 +19,7 @@ use crate::{
     pd::Pd,
     rdma::{
         device::Device,
+        dma_buf::Import,
         mr::{Access, FastRegistration, Keys, Operations, Range, Source},
         umem::Umem,
     },
@@ -46,6 +47,8 @@ pub(crate) enum Mr {
         /// Whether the pages were pinned for writing.
         writable: bool,
     },
+    /// `key` is the value of the key in `import`, which the exporter may revoke at any time.
+    DmaBuf { key: u32, import: Import<Key> },
     /// `table` has room for the addresses of `capacity` pages.
     Fast {
         key: Key,
@@ -63,27 +66,27 @@ struct Translation<'a> {
 }
 
 impl<'a> Translation<'a> {
+    /// Pins a range of the current process.
     fn pin(device: &'a Device<Adapter>, range: Range, access: Access) -> Result<Self> {
-        let adapter = device.data();
-        if range.length > adapter.max_mr_size() || range.iova.checked_add(range.length).is_none() {
-            return Err(EINVAL);
-        }
-        // An empty dma-buf range is not skipped: programs test for dma-buf support by registering
-        // zero bytes of a bad descriptor, and expect `EBADF`.
-        if range.length == 0 && range.source == Source::Process {
+        check(device.data(), range)?;
+        if range.length == 0 {
             return Ok(Self { range, pages: None });
         }
-        let Range {
-            source,
-            address,
-            length,
-            ..
-        } = range;
-        let umem = Umem::pin(device, source, address, length, access, PAGE_SIZES)?;
-        let umem = Arc::new(umem, GFP_KERNEL)?;
-        let pages = Some((PageList::load(&*adapter.hardware, &umem)?, umem.offset()));
+        let umem = Umem::pin(device, range.address, range.length, access, PAGE_SIZES)?;
+        Self::load(device.data(), range, &Arc::new(umem, GFP_KERNEL)?)
+    }
+
+    fn load(adapter: &'a Adapter, range: Range, umem: &Arc<Umem>) -> Result<Self> {
+        let pages = Some((PageList::load(&*adapter.hardware, umem)?, umem.offset()));
         Ok(Self { range, pages })
     }
+}
+
+fn check(adapter: &Adapter, range: Range) -> Result {
+    if range.length > adapter.max_mr_size() || range.iova.checked_add(range.length).is_none() {
+        return Err(EINVAL);
+    }
+    Ok(())
 }
 
 /// Describes a region for `CREATE_MR` or `MODIFY_MR`, and adds its memory to `loan`.
@@ -137,10 +140,23 @@ pub(crate) fn segment(
 
 impl Operations<Adapter> for Mr {
     fn register(device: &Device<Adapter>, pd: &Pd, range: Range, access: Access) -> Result<Self> {
-        let memory = Translation::pin(device, range, supported(access)?)?;
-        let key = Key::new(device.data(), Owner::User, |key, loan| {
-            CreateMr(describe(key, pd, access, Some(memory), loan))
-        })?;
+        let (adapter, access) = (device.data(), supported(access)?);
+        let create = |memory| {
+            Key::new(adapter, Owner::User, |key, loan| {
+                CreateMr(describe(key, pd, access, Some(memory), loan))
+            })
+        };
+        // An empty dma-buf range is not skipped: programs test for dma-buf support by registering
+        // zero bytes of a bad descriptor, and expect `EBADF`.
+        if let Source::DmaBuf { fd } = range.source {
+            check(adapter, range)?;
+            let import = Import::new(device, fd, range, access, PAGE_SIZES, |umem| {
+                create(Translation::load(adapter, range, umem)?)
+            })?;
+            let key = import.with(|key| key.get());
+            return Ok(Self::DmaBuf { key, import });
+        }
+        let key = create(Translation::pin(device, range, access)?)?;
         Ok(Self::User {
             key,
             access,
@@ -182,6 +198,7 @@ impl Operations<Adapter> for Mr {
         let key = match self {
             Self::AllMemory => abi::CNUAS_DMA_KEY,
             Self::User { key, .. } | Self::Fast { key, .. } => key.get(),
+            Self::DmaBuf { key, .. } => *key,
         };
         Keys {
             lkey: key,
@@ -196,6 +213,11 @@ impl Operations<Adapter> for Mr {
         new_range: Option<Range>,
         new_access: Option<Access>,
     ) -> Result {
+        // A dma-buf could not be pinned again, because its descriptor may refer to another file by
+        // now.
+        if matches!(self, Self::DmaBuf { .. }) {
+            return Err(not_supported());
+        }
         let Self::User {
             key,
             access,
@@ -205,11 +227,6 @@ impl Operations<Adapter> for Mr {
         else {
             return Err(EINVAL);
         };
-        // A dma-buf could not be pinned again, because its descriptor may refer to another file by
-        // now.
-        if range.source != Source::Process {
-            return Err(not_supported());
-        }
         let new_access = supported(new_access.unwrap_or(*access))?;
         // Adding write access means pinning again, since the program may have no right to write to
         // pages that were pinned for reading.
@@ -248,6 +265,7 @@ impl Operations<Adapter> for Mr {
     fn deregister(&mut self, device: &Device<Adapter>) -> Result {
         match self {
             Self::User { key, .. } => key.destroy(device.data()),
+            Self::DmaBuf { import, .. } => import.with(|key| key.destroy(device.data())),
             Self::AllMemory | Self::Fast { .. } => Ok(()),
         }
     }

@@ -5,11 +5,7 @@
 use crate::{
     adapter::Adapter,
     common::{abi, adapter_handle::AdapterHandle, page_list::PageList, ring::Geometry},
-    rdma::{
-        device::Device,
-        mr::{Access, Source},
-        umem::Umem,
-    },
+    rdma::{device::Device, mr::Access, umem::Umem},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
@@ -44,7 +40,6 @@ impl UserRing {
         let page_sizes = PAGE_SIZE as u64;
         let memory = Umem::pin(
             device,
-            Source::Process,
             self.address,
             length,
             Access::LOCAL_WRITE,

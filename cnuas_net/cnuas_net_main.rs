@@ -23,11 +23,9 @@ mod common;
 mod device;
 mod ethernet;
 mod events;
-mod injection;
 #[cfg(CNUAS_KUNIT)]
 mod kunit;
 mod limits;
-mod registers;
 mod service;
 mod service_requests;
 mod vectors;
@@ -57,7 +55,7 @@ struct Module {
 impl kernel::InPlaceModule for Module {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            _faults: fault::FaultControls::new(injection::NAME),
+            _faults: fault::FaultControls::new(c"fail_cnuas_command"),
             _driver <- driver::Registration::new(common::adapter_table::MODULE_NAME, module),
         })
     }

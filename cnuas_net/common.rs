@@ -19,6 +19,9 @@ pub(crate) mod command_queue;
 #[path = "../cnuas_common/completion.rs"]
 pub(crate) mod completion;
 #[allow(unsafe_code)]
+#[path = "../cnuas_common/device.rs"]
+pub(crate) mod device;
+#[allow(unsafe_code)]
 #[path = "../cnuas_common/dma.rs"]
 pub(crate) mod dma;
 #[path = "../cnuas_common/error.rs"]
@@ -29,6 +32,11 @@ pub(crate) mod event_queue;
 #[allow(unsafe_code)]
 #[path = "../cnuas_common/fault.rs"]
 pub(crate) mod fault;
+#[allow(unsafe_code)]
+#[path = "../cnuas_common/hypervisor.rs"]
+mod hypervisor;
+#[path = "../cnuas_common/injection.rs"]
+mod injection;
 #[allow(unsafe_code)]
 #[path = "../cnuas_common/instance.rs"]
 pub(crate) mod instance;
@@ -47,6 +55,8 @@ pub(crate) mod pci;
 #[allow(unsafe_code)]
 #[path = "../cnuas_common/plain.rs"]
 mod plain;
+#[path = "../cnuas_common/registers.rs"]
+pub(crate) mod registers;
 #[path = "../cnuas_common/reports.rs"]
 pub(crate) mod reports;
 #[allow(unsafe_code)]

@@ -67,6 +67,8 @@ impl EventSink for EventRouter {
     }
 
     fn ring_doorbell(&self, eqn: u32) {
-        self.device.registers().ring_event_queue(eqn);
+        self.device
+            .registers()
+            .ring::<{ abi::CNUAS_REG_EQ_DOORBELL }>(eqn);
     }
 }

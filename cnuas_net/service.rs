@@ -6,15 +6,18 @@
 use crate::{
     abstractions::{auxiliary::RdmaClient, netdev::Netdev, operations::Rtnl},
     commands::QueryPort,
-    common::{abi::cnuas_port_info, command::Channel, on_unbind},
-    device::{Condition, Device},
+    common::{
+        abi::cnuas_port_info,
+        command::Channel,
+        device::{Condition, HEALTH_PERIOD_MS},
+        on_unbind,
+    },
+    device::Device,
     ethernet::EthernetPort,
     events::EventQueues,
     service_requests::ServiceRequest,
 };
 use kernel::{device::Bound, pci, prelude::*, sync::Arc, time::msecs_to_jiffies};
-
-const HEALTH_PERIOD_MS: u32 = 1000;
 
 pub(crate) struct DeviceService {
     device: Arc<Device>,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Checks the kernel's bindings of `cnuas-abi.h` against the record of ABI 1. Any difference fails
-//! the build.
+//! Checks the kernel's bindings of `cnuas-abi.h` or `cnuasgpu-abi.h` against the record of that
+//! ABI. Any difference fails the build.
 //!
 //! Each kernel module includes this file beside its module `abi`. `src/layout.rs` does the same
 //! check for user space.
@@ -30,4 +30,5 @@ macro_rules! record {
     };
 }
 
-include!("abi-1.record");
+// `cnuas_common/module.mk` names the record.
+include!(env!("CNUAS_RECORD"));

@@ -12,6 +12,7 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/uverbs_ioctl.h>
 
+#include "../../cnuas_common/dma_buf_helpers.c"
 #include "../../cnuas_common/helpers.c"
 
 struct ib_device *rust_helper_ib_alloc_device(size_t size)

@@ -17,6 +17,7 @@ pub(crate) mod context;
 pub(crate) mod counters;
 pub(crate) mod cq;
 pub(crate) mod device;
+pub(crate) mod dma_buf;
 mod event;
 pub(crate) mod mr;
 pub(crate) mod mw;

@@ -7,74 +7,107 @@
 use super::{
     bindings,
     device::{Device, Driver},
-    mr::{Access, Source},
+    mr::Access,
 };
 use crate::common::dma::DmaPages;
 use core::marker::PhantomData;
-use kernel::{dma::DmaAddress, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use kernel::{
+    dma::DmaAddress,
+    error::from_err_ptr,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+
+/// The owner of a `struct ib_umem`.
+///
+/// # Invariants
+///
+/// `raw` owns the result of `ib_umem_get` or `ib_umem_dmabuf_get`, for the RDMA device that
+/// `_device` keeps.
+pub(super) struct RawUmem {
+    raw: *mut bindings::ib_umem,
+    _device: ARef<kernel::device::Device>,
+}
+
+// SAFETY: Any thread may release a umem.
+unsafe impl Send for RawUmem {}
+// SAFETY: A shared reference gives out only the pointer.
+unsafe impl Sync for RawUmem {}
+
+impl RawUmem {
+    /// # Safety
+    ///
+    /// `raw` must be a new umem of `device`, which the caller gives away.
+    pub(super) unsafe fn new<T: Driver>(
+        device: &Device<T>,
+        raw: *mut bindings::ib_umem,
+    ) -> Result<Arc<Self>> {
+        let _device = device.hold();
+        Ok(Arc::new(Self { raw, _device }, GFP_KERNEL)?)
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::ib_umem {
+        self.raw
+    }
+}
+
+impl Drop for RawUmem {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant it is ours to release.
+        unsafe { bindings::ib_umem_release(self.raw) };
+    }
+}
 
 /// Pinned memory. A process's own pages count against its limit on locked memory.
 ///
 /// # Invariants
 ///
-/// `raw` owns the result of `ib_umem_get` or `ib_umem_dmabuf_get_pinned`, for
-/// the RDMA device that `_device` keeps. Once `pin` has returned, `page_size` suits the memory.
+/// `memory` is mapped for the device, and `page_size` suits it.
 pub(crate) struct Umem {
-    raw: *mut bindings::ib_umem,
+    memory: Arc<RawUmem>,
     page_size: usize,
-    _device: ARef<kernel::device::Device>,
 }
 
-// SAFETY: Any thread may release a umem.
-unsafe impl Send for Umem {}
-// SAFETY: A shared reference only reads the umem.
-unsafe impl Sync for Umem {}
-
 impl Umem {
-    /// Pins `length` bytes of `source`, and divides them into the largest pages possible.
-    /// `page_sizes` has a bit for each size that is allowed.
+    /// Pins `length` bytes of the current process, and divides them into the largest pages
+    /// possible. `page_sizes` has a bit for each size that is allowed.
     pub(crate) fn pin<T: Driver>(
         device: &Device<T>,
-        source: Source,
         address: u64,
         length: u64,
         access: Access,
         page_sizes: u64,
     ) -> Result<Self> {
         let (address, length) = (address.try_into()?, length.try_into()?);
-        let page_sizes = page_sizes.try_into()?;
-        let (ib_device, access) = (device.as_raw(), access.bits() as c_int);
-        let raw = match source {
-            Source::Process => {
-                // SAFETY: The device is valid, and the call checks the range.
-                from_err_ptr(unsafe { bindings::ib_umem_get(ib_device, address, length, access) })?
-            }
-            // SAFETY: As above; it checks the descriptor too, and what it returns is valid.
-            Source::DmaBuf { fd } => unsafe {
-                let pinned =
-                    bindings::ib_umem_dmabuf_get_pinned(ib_device, address, length, fd, access);
-                &raw mut (*from_err_ptr(pinned)?).umem
-            },
-        };
-        let mut umem = Self {
-            raw,
-            page_size: 0,
-            _device: device.hold(),
-        };
-        let address = umem.address();
-        // SAFETY: `raw` is valid, and nobody else knows it yet, so the call may write to it.
-        umem.page_size = unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, address) };
-        (umem.page_size != 0).then_some(umem).ok_or(EINVAL)
+        let access = access.bits() as c_int;
+        // SAFETY: The device is valid, and the call checks the range. What it returns is ours
+        // alone, and stays mapped until it is released.
+        unsafe {
+            let raw = bindings::ib_umem_get(device.as_raw(), address, length, access);
+            Self::divide(RawUmem::new(device, from_err_ptr(raw)?)?, page_sizes)
+        }
+    }
+
+    /// Divides `memory` into the largest pages that `page_sizes` allows.
+    ///
+    /// # Safety
+    ///
+    /// `memory` must stay mapped until the result is dropped, and be in no other `Umem`.
+    pub(super) unsafe fn divide(memory: Arc<RawUmem>, page_sizes: u64) -> Result<Self> {
+        let (raw, page_sizes) = (memory.as_raw(), page_sizes.try_into()?);
+        // SAFETY: `raw` is valid and mapped. No other `Umem` reads what the call writes to it.
+        let page_size =
+            unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes, (*raw).address) };
+        (page_size != 0)
+            .then_some(Self { memory, page_size })
+            .ok_or(EINVAL)
     }
 
     /// Where the memory starts in its first page.
     pub(crate) fn offset(&self) -> u64 {
-        (self.address() & (self.page_size - 1)) as u64
-    }
-
-    fn address(&self) -> usize {
-        // SAFETY: By the invariant, `raw` is valid. The field never changes.
-        unsafe { (*self.raw).address }
+        // SAFETY: The umem is valid, and the field never changes.
+        let address = unsafe { (*self.memory.as_raw()).address };
+        (address & (self.page_size - 1)) as u64
     }
 }
 
@@ -86,19 +119,13 @@ unsafe impl DmaPages for Umem {
 
     unsafe fn addresses(&self) -> impl Iterator<Item = DmaAddress> + '_ {
         let mut blocks = bindings::ib_block_iter::default();
+        let raw = self.memory.as_raw();
         // SAFETY: Both pointers are valid, and by the invariant the size suits the memory.
-        unsafe { bindings::rdma_umem_block_iter_start(&mut blocks, self.raw, self.page_size) };
+        unsafe { bindings::rdma_umem_block_iter_start(&mut blocks, raw, self.page_size) };
         Pages {
             blocks,
             umem: PhantomData,
         }
-    }
-}
-
-impl Drop for Umem {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant it is ours to release.
-        unsafe { bindings::ib_umem_release(self.raw) };
     }
 }
 

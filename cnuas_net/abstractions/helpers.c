@@ -2,7 +2,6 @@
 
 /* The kernel's headers, and wrappers of the inline functions and macros that Rust cannot call. */
 
-#include <asm/cpuid/api.h>
 #include <linux/auxiliary_bus.h>
 #include <linux/dma-mapping.h>
 #include <linux/etherdevice.h>
@@ -24,11 +23,6 @@ const netdev_features_t RUST_CONST_HELPER_NETIF_F_SG = NETIF_F_SG;
 const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO = NETIF_F_TSO;
 const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO6 = NETIF_F_TSO6;
 const netdev_features_t RUST_CONST_HELPER_NETIF_F_TSO_ECN = NETIF_F_TSO_ECN;
-
-u32 rust_helper_cpuid_base_hypervisor(const char *signature, u32 leaves)
-{
-	return cpuid_base_hypervisor(signature, leaves);
-}
 
 void rust_helper_local_bh_disable(void)
 {

@@ -6,7 +6,6 @@
 pub(crate) mod auxiliary;
 pub(crate) mod dcb;
 pub(crate) mod ethtool;
-pub(crate) mod hypervisor;
 pub(crate) mod napi;
 pub(crate) mod netdev;
 pub(crate) mod operations;

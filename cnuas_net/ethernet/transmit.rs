@@ -126,7 +126,10 @@ impl Transmitter {
             }
             if full || !more {
                 queue.publish(|| {
-                    netdev.device.registers().ring_transmit_queue();
+                    netdev
+                        .device
+                        .registers()
+                        .ring::<{ abi::CNUAS_REG_ETH_DOORBELL }>(0);
                     counters.tx_doorbells.add(1);
                 });
             }

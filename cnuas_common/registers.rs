@@ -2,7 +2,7 @@
 
 //! The registers in BAR 0. Writes are cheap and reads are not, so the data path only writes.
 
-use crate::common::{abi, adapter_table::MODULE_NAME};
+use super::abi;
 use kernel::{
     device::Bound,
     devres::Devres,
@@ -31,9 +31,13 @@ pub(crate) struct Registers {
 }
 
 impl Registers {
-    pub(crate) fn map(function: &pci::Device<Bound>) -> impl PinInit<Self, Error> + '_ {
+    /// Maps the registers, and claims them in the name of `driver`.
+    pub(crate) fn map<'a>(
+        function: &'a pci::Device<Bound>,
+        driver: &'a CStr,
+    ) -> impl PinInit<Self, Error> + 'a {
         try_pin_init!(Self {
-            bar <- function.iomap_region_sized(abi::CNUAS_BAR_REGISTERS, MODULE_NAME),
+            bar <- function.iomap_region_sized(abi::CNUAS_BAR_REGISTERS, driver),
         })
     }
 
@@ -99,11 +103,8 @@ impl Registers {
         self.write::<{ abi::CNUAS_REG_COMMAND_DOORBELL }>(0);
     }
 
-    pub(crate) fn ring_event_queue(&self, eqn: u32) {
-        self.write::<{ abi::CNUAS_REG_EQ_DOORBELL }>(eqn);
-    }
-
-    pub(crate) fn ring_transmit_queue(&self) {
-        self.write::<{ abi::CNUAS_REG_ETH_DOORBELL }>(0);
+    /// Rings one of the doorbells that only some kinds of device have.
+    pub(crate) fn ring<const DOORBELL: u32>(&self, queue: u32) {
+        self.write::<DOORBELL>(queue);
     }
 }

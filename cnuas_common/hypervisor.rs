@@ -4,7 +4,7 @@
 //!
 //! C header: `arch/x86/include/asm/cpuid/api.h`
 
-use crate::common::bindings;
+use super::bindings;
 
 /// Whether the CPU is QEMU's software emulation, the Tiny Code Generator.
 pub(crate) fn is_qemu_tcg() -> bool {
