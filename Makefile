@@ -23,6 +23,9 @@ GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test g
 
 # What cargo builds. `demo` leaves out the GPU's runtime, and what only a guest of your own needs.
 CARGO_PARTS := tools init provider runtime
+# `demo` sets this to n, which leaves out the GPU's module.
+CNUAS_GPU := m
+MODULE_FOLDERS := cnuas_common cnuas_ib cnuas_net cnuasgpu
 
 # Each step uses every core by itself, so only `build` runs some side by side.
 ifndef OVERLAP
@@ -49,7 +52,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Boot two guests and run perftest between them
-	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider'
+	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider' CNUAS_GPU=n
 	@scripts/demo
 
 test: test-host test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
@@ -189,13 +192,13 @@ lint-python: sdk
 	$(PYTHON) mypy --strict --cache-dir=build/mypy lab/python/src
 
 lint-modules: kernel
-	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt --check'
+	$(SDK) sh -c 'find $(MODULE_FOLDERS) tests/drills -name "*.rs" | xargs rustfmt --check'
 	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 CNUAS_KUNIT=y KRUSTFLAGS=-Dwarnings modules
 
 fmt: sdk ## Format all Rust and Python
 	$(PYTHON) ruff format
 	$(CARGO) fmt --all
-	$(SDK) sh -c 'find cnuas_* tests/drills -name "*.rs" | xargs rustfmt'
+	$(SDK) sh -c 'find $(MODULE_FOLDERS) tests/drills -name "*.rs" | xargs rustfmt'
 
 sdk:
 	@scripts/check-host
@@ -233,10 +236,10 @@ modules:
 	@cnuas_common/check-kernel "$(KDIR)"
 	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" modules
 else
-modules: kernel ## Build both modules for the guests, or with KDIR=... for that kernel
-	$(GUEST_KBUILD) MO=/src/$(BUILD)/modules modules
+modules: kernel ## Build the modules for the guests, or with KDIR=... for that kernel
+	$(GUEST_KBUILD) MO=/src/$(BUILD)/modules CNUAS_GPU=$(CNUAS_GPU) modules
 	@install -D --compare --mode=644 --target-directory=$(OVERLAY)/usr/lib/cnuas \
-		$(BUILD)/modules/cnuas_*/*.ko
+		$(BUILD)/modules/cnuas*/*.ko
 endif
 
 provider: sdk ## Build the rdma-core provider

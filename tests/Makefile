@@ -13,7 +13,7 @@ IS_DEBUG := $(shell grep -x CONFIG_KASAN=y $(KDIR)/.config)
 CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD -DSLOWNESS=$(if $(IS_DEBUG),5,1)
 OBJECTS := $(patsubst %.c,$(OUT)/%.o,$(wildcard verbs/*.c verbs/*/*.c))
 
-MODULE_SOURCES := $(shell cd .. && find Kbuild cnuas_* uapi -type f)
+MODULE_SOURCES := $(shell cd .. && find Kbuild cnuas_* cnuasgpu uapi -type f)
 COPY := $(OUT)/other-abi
 
 .PHONY: all kselftest
@@ -51,10 +51,10 @@ kselftest:
 	env -u MAKEFLAGS make --silent -C kselftest KDIR=$(KDIR) OUTPUT=$(OUT)/kselftest \
 		INSTALL_PATH=$(OUT)/share/kselftest bundle
 
-# Both modules with their KUnit suites.
+# The modules with their KUnit suites.
 $(OUT)/share/kunit/cnuas_ib.ko: $(addprefix ../,$(MODULE_SOURCES)) $(KDIR)/.config
 	env -u MAKEFLAGS make --silent -C $(KDIR) M=$(abspath ..) MO=$(OUT)/kunit CNUAS_KUNIT=y modules
-	install -D -m 644 -t $(@D) $(OUT)/kunit/cnuas_*/*.ko
+	install -D -m 644 -t $(@D) $(OUT)/kunit/cnuas*/*.ko
 
 # A cnuas_ib that claims ABI 2, for the provider to refuse. It is built from a copy of the sources
 # in which only that number differs.
