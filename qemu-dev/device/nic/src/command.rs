@@ -5,7 +5,7 @@
 use crate::{limits, Bus, Nic};
 use cnuas_pci::command_queue::{run, run_on, Command};
 use cnuas_pci::status::{CommandError, Result};
-use cnuas_uapi::abi::{self, cnuas_load_pages, cnuas_object};
+use cnuas_uapi::abi;
 
 impl<B: Bus> Nic<B> {
     /// Runs a command to its end, and returns its reply.
@@ -20,17 +20,7 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_CMD_QUERY_ETH_COUNTERS => run(request, |()| Ok(self.ethernet.counters)),
             abi::CNUAS_CMD_QUERY_RDMA_COUNTERS => run(request, |()| self.rdma_counters()),
 
-            abi::CNUAS_CMD_LOAD_PAGES => {
-                let (header, addresses) =
-                    request.split_at(request.len().min(size_of::<cnuas_load_pages>()));
-                run(header, |header| {
-                    let number = lists.load(&header, addresses, &self.guest.page_total)?;
-                    Ok(cnuas_object {
-                        number,
-                        reserved: 0,
-                    })
-                })
-            }
+            abi::CNUAS_CMD_LOAD_PAGES => lists.run_load(request, &self.guest.page_total),
             abi::CNUAS_CMD_DROP_PAGES => run_on(request, |list| lists.take(list).map(drop)),
             abi::CNUAS_CMD_CREATE_EQ => run(request, |eq| {
                 self.guest.events.create_queue(lists, &eq)?;

@@ -4,6 +4,8 @@
 
 use std::sync::atomic::{fence, Ordering::SeqCst};
 
+use vm_memory::VolatileSlice;
+
 /// An access reached an address with no memory behind it, or wrote to read-only memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BusError;
@@ -34,6 +36,14 @@ impl From<BusError> for TranslationFault {
 pub trait Bus {
     /// Copies from guest memory.
     fn read(&self, address: u64, data: &mut [u8]) -> BusResult;
+
+    /// Like [`Self::read`], but into memory that others can reach too, such as a BAR's.
+    fn read_into(&self, address: u64, destination: VolatileSlice) -> BusResult {
+        let mut data = vec![0; destination.len()];
+        self.read(address, &mut data)?;
+        destination.copy_from(&data);
+        Ok(())
+    }
 
     /// Copies to guest memory. The last bytes become visible last.
     fn write(&self, address: u64, data: &[u8]) -> BusResult;

@@ -6,13 +6,16 @@
 //! |---|---|
 //! | [`bus`] | How a function reaches guest memory and raises interrupts. |
 //! | [`config`] | Configuration space, built from a description of the function. |
+//! | [`bar_memory`] | Memory behind a BAR. |
 //! | [`pages`] | Page lists, which make scattered guest pages one range. |
 //! | [`ring`] | Rings in guest memory, in both directions. |
 //! | [`command_queue`], [`status`] | How a driver's command arrives, and how it is answered. |
 //! | [`event`] | Event queues and MSI-X vectors. |
 //!
-//! Nothing here does I/O or reads a clock. `docs/hardware.md` specifies the layouts and protocols.
+//! Nothing here reads a clock, and the only system calls are those that manage a BAR's memory.
+//! `docs/hardware.md` specifies the layouts and protocols.
 
+pub mod bar_memory;
 pub mod bus;
 pub mod command_queue;
 pub mod config;

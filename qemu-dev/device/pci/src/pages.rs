@@ -3,8 +3,10 @@
 //! Page lists: scattered guest memory that reads and writes as one range.
 
 use crate::bus::{Bus, BusError, BusResult};
+use crate::command_queue::run;
 use crate::status::{require, reserved, CommandError, Result};
-use cnuas_uapi::{abi::cnuas_load_pages, Plain};
+use cnuas_uapi::abi::{cnuas_load_pages, cnuas_object};
+use cnuas_uapi::Plain;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -103,6 +105,17 @@ impl PageList {
         Ok(())
     }
 
+    /// The bus address of the byte at `offset`, and how many of the `length` bytes from there on
+    /// are contiguous on the bus.
+    pub fn contiguous(&self, offset: u64, length: u64) -> BusResult<(u64, u64)> {
+        let start = self.address(offset)?;
+        let mut run = self.page_size() - (start & (self.page_size() - 1));
+        while run < length && self.address(offset + run).ok() == start.checked_add(run) {
+            run += self.page_size();
+        }
+        Ok((start, run.min(length)))
+    }
+
     /// Adds pages, unless the function's lists would then hold more than `limit` pages together.
     pub fn append(&mut self, addresses: &[u64], limit: usize) -> Result {
         require(
@@ -156,7 +169,19 @@ impl LoadedPageLists {
         self.lists.len()
     }
 
-    /// Runs `LOAD_PAGES`, and returns the list's number. `addresses` is what follows the request.
+    /// Runs `LOAD_PAGES`, given the bytes of its request, and returns those of its reply.
+    pub fn run_load(&mut self, request: &[u8], total: &PageCounter) -> Result<Vec<u8>> {
+        let (header, addresses) =
+            request.split_at(request.len().min(size_of::<cnuas_load_pages>()));
+        run(header, |header| {
+            Ok(cnuas_object {
+                number: self.load(&header, addresses, total)?,
+                reserved: 0,
+            })
+        })
+    }
+
+    /// Loads pages, and returns the list's number. `addresses` is what follows the request.
     pub fn load(
         &mut self,
         request: &cnuas_load_pages,

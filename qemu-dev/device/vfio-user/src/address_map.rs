@@ -80,6 +80,19 @@ impl<M: AsRef<MmapRegion>> AddressMap<M> {
         })
     }
 
+    /// Copies guest memory into `destination`.
+    pub fn read_into(&self, address: u64, destination: VolatileSlice) -> BusResult {
+        self.for_pieces(
+            address,
+            destination.len(),
+            ProtFlags::READ,
+            |piece, range| {
+                piece.copy_to_volatile_slice(destination.offset(range.start).ok()?);
+                Some(())
+            },
+        )
+    }
+
     /// Copies `data` into guest memory. Whoever sees its last byte sees all the others.
     #[inline]
     pub fn write(&self, address: u64, data: &[u8]) -> BusResult {

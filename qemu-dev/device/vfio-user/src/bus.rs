@@ -3,6 +3,7 @@
 //! The bus of a PCI function that is attached to QEMU.
 
 use cnuas_pci::bus::{Bus, BusResult, TranslationFault};
+use vm_memory::VolatileSlice;
 
 use crate::{GuestMemory, Interrupts, PayloadWriter};
 
@@ -21,6 +22,10 @@ impl Bus for GuestBus {
     #[inline]
     fn read(&self, address: u64, data: &mut [u8]) -> BusResult {
         self.memory.read(address, data)
+    }
+
+    fn read_into(&self, address: u64, destination: VolatileSlice) -> BusResult {
+        self.memory.read_into(address, destination)
     }
 
     #[inline]

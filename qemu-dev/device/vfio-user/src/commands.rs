@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
+use cnuas_pci::bar_memory::BarMemory;
 use cnuas_pci::config::{ConfigSpace, CONFIG_SIZE};
 use cnuas_pci::Function;
 use rustix::io::{Errno, Result};
@@ -14,8 +15,8 @@ use vfio_bindings::bindings::vfio::{
     VFIO_DMA_MAP_FLAG_WRITE, VFIO_DMA_UNMAP_FLAG_ALL, VFIO_IRQ_INFO_EVENTFD,
     VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_IRQ_SET_DATA_NONE,
     VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_ERR_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
-    VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
-    VFIO_REGION_INFO_FLAG_WRITE,
+    VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_MMAP,
+    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -49,14 +50,15 @@ pub fn version(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-/// Carries out any other command, and appends the body of its reply to `reply`.
+/// Carries out any other command, and appends the body of its reply to `reply`. Returns the memory
+/// whose file goes with the reply, if there is one.
 pub fn execute(
     device: &mut impl Function<Bus = GuestBus>,
     command: u16,
     body: &[u8],
     fds: Vec<OwnedFd>,
     reply: &mut Vec<u8>,
-) -> Result<()> {
+) -> Result<Option<BarMemory>> {
     match command {
         protocol::REGION_WRITE => put(reply, &write_region(device, body)?),
         protocol::REGION_READ => read_region(device, parse(body)?, reply)?,
@@ -64,7 +66,9 @@ pub fn execute(
         protocol::DMA_UNMAP => put(reply, &unmap(&mut device.bus_mut().memory, parse(body)?)?),
         protocol::DEVICE_GET_INFO => put(reply, &device_info(parse(body)?)?),
         protocol::DEVICE_GET_REGION_INFO => {
-            put(reply, &region_info(device.config(), parse(body)?)?)
+            let (info, memory) = region_info(device, parse(body)?)?;
+            put(reply, &info);
+            return Ok(memory);
         }
         protocol::DEVICE_GET_IRQ_INFO => put(reply, &irq_info(device.config(), parse(body)?)?),
         protocol::DEVICE_SET_IRQS => set_irqs(device, parse(body)?, fds)?,
@@ -74,7 +78,7 @@ pub fn execute(
         }
         _ => return Err(Errno::NOTSUP),
     }
-    Ok(())
+    Ok(None)
 }
 
 fn write_region(device: &mut impl Function<Bus = GuestBus>, body: &[u8]) -> Result<RegionAccess> {
@@ -166,20 +170,30 @@ fn device_info(request: DeviceInfo) -> Result<DeviceInfo> {
     })
 }
 
-fn region_info(config: &ConfigSpace, request: RegionInfo) -> Result<RegionInfo> {
+/// Describes a region, and returns its memory if QEMU may map that.
+fn region_info(
+    device: &mut impl Function<Bus = GuestBus>,
+    request: RegionInfo,
+) -> Result<(RegionInfo, Option<BarMemory>)> {
+    const ACCESSIBLE: u32 = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
+
     require(request.index < VFIO_PCI_NUM_REGIONS)?;
-    let size = region_size(config, request.index);
-    Ok(RegionInfo {
+    let size = region_size(device.config(), request.index);
+    let memory = device.bus_mut().memory.offered_bar(request.index as usize);
+    let memory = memory.filter(|memory| memory.size() == size).cloned();
+    let info = RegionInfo {
         argsz: reply_size::<RegionInfo>(request.argsz)?,
-        flags: match size {
-            0 => 0,
-            _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
+        flags: match (size, &memory) {
+            (0, _) => 0,
+            (_, None) => ACCESSIBLE,
+            (_, Some(_)) => ACCESSIBLE | VFIO_REGION_INFO_FLAG_MMAP,
         },
         index: request.index,
         cap_offset: 0,
         size,
         offset: 0,
-    })
+    };
+    Ok((info, memory))
 }
 
 /// Leaves out the `NORESIZE` flag, so that QEMU adds vectors one by one. With that flag, QEMU would

@@ -2,13 +2,18 @@
 
 //! One client's connection: reads its messages and writes the replies, and never blocks.
 
-use std::io;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use cnuas_pci::bar_memory::BarMemory;
 use cnuas_pci::Function;
 use rustix::io::Errno;
-use rustix::net::{recv, send, shutdown, RecvFlags, SendFlags, Shutdown};
+use rustix::net::{
+    recv, sendmsg, shutdown, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    Shutdown,
+};
 use zerocopy::IntoBytes;
 
 use crate::inbox::{Inbox, Message};
@@ -48,6 +53,8 @@ pub struct Connection {
     /// The part of an outgoing message that the socket has not accepted yet. No incoming message is
     /// handled until this is empty.
     outbox: Vec<u8>,
+    /// The memory whose file goes with the first byte of the outbox.
+    enclosure: Option<BarMemory>,
     negotiated: bool,
 }
 
@@ -58,6 +65,7 @@ impl Connection {
             socket,
             inbox: Inbox::new(),
             outbox: Vec::new(),
+            enclosure: None,
             negotiated: false,
         }
     }
@@ -80,7 +88,7 @@ impl Connection {
             let Some(message) = self.inbox.take()? else {
                 break;
             };
-            handle(message, device, &mut self.negotiated, &mut self.outbox);
+            self.enclosure = handle(message, device, &mut self.negotiated, &mut self.outbox);
             self.flush()?;
         }
         self.send_writes(device.bus_mut())
@@ -97,12 +105,26 @@ impl Connection {
     }
 
     /// Sends the outbox. QEMU fails if a header arrives in parts, so each message has its own
-    /// `send`. At these sizes Linux accepts a message whole or not at all.
+    /// `sendmsg`. At these sizes Linux accepts a message whole or not at all.
     fn flush(&mut self) -> Result<(), Disconnect> {
         if self.is_blocked() {
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            match send(&self.socket, &self.outbox, flags) {
-                Ok(sent) => drop(self.outbox.drain(..sent)),
+            let file = self.enclosure.as_ref().map(|it| [it.file().as_fd()]);
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if let Some(file) = &file {
+                control.push(SendAncillaryMessage::ScmRights(file));
+            }
+            match sendmsg(
+                &self.socket,
+                &[IoSlice::new(&self.outbox)],
+                &mut control,
+                flags,
+            ) {
+                Ok(sent) => {
+                    self.outbox.drain(..sent);
+                    self.enclosure = None;
+                }
                 Err(Errno::AGAIN) => {}
                 Err(errno) => return Err(errno.into()),
             }
@@ -133,25 +155,30 @@ impl AsFd for Connection {
 }
 
 /// Carries out `message`. `reply` must be empty, and is left holding the reply if the message wants
-/// one.
+/// one. Returns the memory whose file goes with the reply.
 fn handle(
     message: Message,
     device: &mut impl Function<Bus = GuestBus>,
     negotiated: &mut bool,
     reply: &mut Vec<u8>,
-) {
+) -> Option<BarMemory> {
     let Message { header, body, fds } = message;
     match header.flags & Header::TYPE {
         Header::TYPE_COMMAND => {}
         Header::TYPE_REPLY => {
             let guest = device.bus_mut();
-            return guest.payloads.hear_reply(&guest.memory, &header);
+            guest.payloads.hear_reply(&guest.memory, &header);
+            return None;
         }
-        _ => return,
+        _ => return None,
     }
 
     let outcome = body.and_then(|body| match (header.command, *negotiated) {
-        (protocol::VERSION, false) => commands::version(body, reply).map(|()| *negotiated = true),
+        (protocol::VERSION, false) => {
+            commands::version(body, reply)?;
+            *negotiated = true;
+            Ok(None)
+        }
         (protocol::VERSION, true) | (_, false) => Err(Errno::PROTO),
         (command, true) => commands::execute(device, command, body, fds, reply),
     });
@@ -160,14 +187,17 @@ fn handle(
         reply.clear();
     }
     if header.flags & Header::NO_REPLY != 0 {
-        return reply.clear();
+        reply.clear();
+        return None;
     }
 
+    let failure = outcome.as_ref().err();
     let header = Header {
         size: u32::try_from(size_of::<Header>() + reply.len()).unwrap_or(u32::MAX),
-        flags: Header::TYPE_REPLY | outcome.map_or(Header::ERROR, |()| 0),
-        errno: outcome.map_or_else(|errno| errno.raw_os_error().unsigned_abs(), |()| 0),
+        flags: Header::TYPE_REPLY | failure.map_or(0, |_| Header::ERROR),
+        errno: failure.map_or(0, |errno| errno.raw_os_error().unsigned_abs()),
         ..header
     };
     reply.splice(..0, header.as_bytes().iter().copied());
+    outcome.ok().flatten()
 }

@@ -8,13 +8,12 @@
 //! memory or assigns interrupts.
 //!
 //! The functions of one guest find each other without the event loop's help, and can then reach
-//! each other's [`BarMemory`] by peer-to-peer DMA. `machine.rs` explains how.
+//! each other's BAR memory by peer-to-peer DMA. `machine.rs` explains how.
 //!
-//! No BAR is offered to QEMU for mapping. One mappable region would make QEMU wait for a reply to
-//! every write to that function, including doorbells.
+//! QEMU can map a BAR only if memory fills it. One such BAR makes QEMU wait for a reply to every
+//! write to that function's registers, so an adapter has none.
 
 mod address_map;
-mod bar_memory;
 mod bus;
 mod commands;
 mod connection;
@@ -25,7 +24,6 @@ mod memory;
 mod payload;
 mod protocol;
 
-pub use bar_memory::BarMemory;
 pub use bus::GuestBus;
 pub use connection::{hang_up, Connection, Disconnect};
 pub use interrupts::Interrupts;

@@ -13,16 +13,16 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use cnuas_code_map::{keeps_its_pages, CodeMap};
+use cnuas_pci::bar_memory::BarMemory;
 use cnuas_pci::bus::{BusError, BusResult};
 use cnuas_pci::config::BAR_SLOTS;
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
-use vm_memory::{FileOffset, MmapRegion};
+use vm_memory::{FileOffset, MmapRegion, VolatileSlice};
 
 use crate::address_map::{AddressMap, Mapping};
-use crate::machine::{BarMap, Membership};
+use crate::machine::{BarMap, BarMapping, Membership};
 use crate::protocol::MAX_MAPS;
-use crate::BarMemory;
 
 /// A part of one of QEMU's RAM files, mapped into this process.
 #[derive(Debug)]
@@ -48,6 +48,18 @@ struct OfferedBar {
     memory: BarMemory,
     /// Where the guest has put the BAR, while it is enabled.
     address: Option<u64>,
+}
+
+impl OfferedBar {
+    /// The memory at its bus address, unless it would run past the end of the address space.
+    fn mapping(&self) -> Option<BarMapping> {
+        let address = self.address?;
+        Some(Mapping {
+            addresses: address..address.checked_add(self.memory.size())?,
+            rights: ProtFlags::READ | ProtFlags::WRITE,
+            memory: self.memory.region().clone(),
+        })
+    }
 }
 
 /// The guest memory that a function can reach. An access that fails has changed nothing.
@@ -76,6 +88,12 @@ impl GuestMemory {
     pub fn read(&self, address: u64, data: &mut [u8]) -> BusResult {
         let outcome = self.ram.read(address, data);
         outcome.or_else(|BusError| self.with_bars(|bars| bars.read(address, data)))
+    }
+
+    /// Copies guest memory into `destination`.
+    pub fn read_into(&self, address: u64, destination: VolatileSlice) -> BusResult {
+        let outcome = self.ram.read_into(address, destination);
+        outcome.or_else(|BusError| self.with_bars(|bars| bars.read_into(address, destination)))
     }
 
     /// Copies `data` into guest memory. A reader that sees the last byte sees all the others.
@@ -114,13 +132,19 @@ impl GuestMemory {
     /// Lets the guest's functions reach `memory` by DMA, wherever the guest puts the BAR in `slot`.
     ///
     /// Call this before the function is served. `memory` starts at the BAR's first byte. It cannot
-    /// be reached if it is larger than the BAR.
+    /// be reached if it is larger than the BAR. If it fills the BAR, QEMU maps it for the CPU too.
     pub fn offer_bar(&mut self, slot: usize, memory: BarMemory) {
         self.offered_bars.push(OfferedBar {
             slot,
             memory,
             address: None,
         });
+    }
+
+    /// The memory that has been offered for the BAR in `slot`.
+    pub(crate) fn offered_bar(&self, slot: usize) -> Option<&BarMemory> {
+        let bar = self.offered_bars.iter().find(|bar| bar.slot == slot);
+        bar.map(|bar| &bar.memory)
     }
 
     /// Moves the offered memory to the BARs' present `addresses`, after a config write or a reset.
@@ -141,8 +165,7 @@ impl GuestMemory {
 
     fn publish_bars(&self) {
         if let Some(membership) = &self.membership {
-            let bars = self.offered_bars.iter();
-            membership.set_bars(bars.filter_map(|bar| bar.memory.at(bar.address?)));
+            membership.set_bars(self.offered_bars.iter().filter_map(OfferedBar::mapping));
         }
     }
 

@@ -5,18 +5,17 @@
 //! The same node serves in `cnuas-vswitchd`, on an adapter thread and in `cnuas-vnic`.
 
 use std::fmt::Display;
-use std::mem;
 use std::path::Path;
 
 use anyhow::Result;
 use cnuas_engine::{AdapterHandshake, AdapterLink, Announcement, Node};
-use cnuas_nic::PayloadBytes;
+use cnuas_nic::{Nic, PayloadBytes};
 use cnuas_switch::PortId;
 use cnuas_wire::{Frame, Layer, MacAddr, Time};
 
 use crate::listener::Listener;
-use crate::poller::{has_hung_up, Poller, PortName, Source};
-use crate::vm::Vm;
+use crate::poller::{Poller, PortName, Source};
+use crate::vm::{new_bus, Vm};
 
 pub struct AdapterNode {
     poller: Poller,
@@ -28,14 +27,12 @@ pub struct AdapterNode {
     handshake: AdapterHandshake,
     /// The data that the earlier virtual machines have moved.
     earlier_payload: PayloadBytes,
-    /// Whether the log has told of a refusal since the present virtual machine came.
-    has_logged_refusal: bool,
 }
 
 impl AdapterNode {
     /// Listens at `path` for the virtual machines of the adapter on `port`.
     pub fn listen(poller: &Poller, port: PortId, path: &Path) -> Result<Listener> {
-        Listener::for_adapter(poller, Source::PortListener(port), path)
+        Listener::for_vm(poller, Source::PortListener(port), path)
     }
 
     /// `listener` comes from [`Self::listen`]. `layer` is the link layer to insist on, if any.
@@ -56,7 +53,6 @@ impl AdapterNode {
             vm: None,
             handshake,
             earlier_payload: PayloadBytes::default(),
-            has_logged_refusal: false,
         }
     }
 
@@ -80,26 +76,20 @@ impl AdapterNode {
 
     /// Takes a waiting virtual machine, and turns away any others.
     pub fn accept(&mut self, now: Time) {
-        // If the machine has left, its successor waits until the last messages have been read.
-        while !self.vm().is_some_and(has_hung_up) {
-            let Some(socket) = self.listener.accept() else {
-                return;
-            };
-            if self.vm.is_none() {
-                let (port, mailbox) = (self.name.port, self.listener.mailbox());
-                match Vm::new(&self.poller, port, socket, self.mac, mailbox) {
-                    Ok(vm) => self.start(vm, now),
-                    Err(error) => log::error!("{}: cannot take a connection: {error}", self.name),
-                }
-            } else if !mem::replace(&mut self.has_logged_refusal, true) {
-                log::warn!("{}: refused a second connection", self.name);
+        while let Some(socket) = self.listener.accept_vm(self.vm.as_ref(), &self.name) {
+            let nic = Nic::new(new_bus(self.listener.mailbox(), &self.name), self.mac);
+            match Vm::new(&self.poller, Source::Peer(self.name.port), socket, nic) {
+                Ok(vm) => self.start(vm, now),
+                Err(error) => log::error!("{}: cannot take a connection: {error}", self.name),
             }
         }
     }
 
     /// Handles the messages from the virtual machine's QEMU.
     pub fn serve(&mut self, now: Time) {
-        if let Some(Err(reason)) = self.vm.as_mut().map(|vm| vm.serve(&self.poller, now)) {
+        let Some(vm) = &mut self.vm else { return };
+        vm.function_mut().set_time(now);
+        if let Err(reason) = vm.serve(&self.poller) {
             self.disconnect(reason);
             self.accept(now);
         }
@@ -109,14 +99,12 @@ impl AdapterNode {
     pub fn disconnect(&mut self, reason: impl Display) {
         self.earlier_payload = self.payload();
         if let Some(vm) = self.vm.take() {
-            log::info!("{}: disconnected: {reason}", self.name);
-            vm.close(&self.poller);
+            vm.close(&self.poller, &self.name, reason);
             self.handshake.restart(false);
         }
     }
 
     fn start(&mut self, vm: Vm, now: Time) {
-        self.has_logged_refusal = false;
         self.handshake.restart(true);
         set_link(self.vm.insert(vm), self.handshake.link(), now);
     }
@@ -132,7 +120,7 @@ impl Node for AdapterNode {
     }
 
     fn transmit(&mut self, _: PortId, now: Time) -> Option<Frame> {
-        let nic = self.vm.as_mut()?.nic_mut();
+        let nic = self.vm.as_mut()?.function_mut();
         nic.has_frames().then(|| nic.transmit(now))?
     }
 
@@ -142,7 +130,7 @@ impl Node for AdapterNode {
 
     fn receive(&mut self, _: PortId, frame: Frame, now: Time) {
         if let Some(vm) = self.vm.as_mut().filter(|_| self.handshake.admits(&frame)) {
-            vm.nic_mut().receive(&frame, now);
+            vm.function_mut().receive(&frame, now);
         }
     }
 
@@ -159,7 +147,9 @@ impl Node for AdapterNode {
     }
 
     fn service(&mut self, now: Time) {
-        if let Some(Err(reason)) = self.vm.as_mut().map(|vm| vm.end_turn(&self.poller, now)) {
+        let Some(vm) = &mut self.vm else { return };
+        vm.function_mut().service(now);
+        if let Err(reason) = vm.send_writes(&self.poller) {
             self.disconnect(reason);
             self.accept(now);
         }

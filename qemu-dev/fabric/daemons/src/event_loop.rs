@@ -113,7 +113,7 @@ impl EventLoop {
     ///
     /// Every message moves a retransmission deadline further out. To save a system call for each, the
     /// timer is set only when it would fire too late. Otherwise it fires in vain, once per timeout.
-    fn sleep(&mut self, deadline: Option<Time>) -> io::Result<()> {
+    pub fn sleep(&mut self, deadline: Option<Time>) -> io::Result<()> {
         if let Some(deadline) = deadline.filter(|&time| self.alarm.is_none_or(|alarm| time < alarm))
         {
             // A delay of zero would stop the timer.

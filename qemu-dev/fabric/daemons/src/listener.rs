@@ -2,9 +2,10 @@
 
 //! A listening UNIX socket that removes its file when it is dropped.
 
-use std::fs;
-use std::os::fd::OwnedFd;
+use std::fmt::Display;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::{fs, mem};
 
 use anyhow::{Context, Result};
 use cnuas_code_map::Mailbox;
@@ -12,7 +13,7 @@ use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::poller::{Poller, Source};
+use crate::poller::{has_hung_up, Poller, Source};
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 const BACKLOG: i32 = 128;
@@ -20,8 +21,10 @@ const BACKLOG: i32 = 128;
 pub struct Listener {
     socket: OwnedFd,
     path: PathBuf,
-    /// Where QEMU's plugin sends its code maps. Only an adapter's socket has a mailbox.
+    /// Where QEMU's plugin sends its code maps. Only a PCI function's socket has a mailbox.
     mailbox: Option<Mailbox>,
+    /// Whether the log has told of a refusal since the present virtual machine came.
+    has_logged_refusal: bool,
 }
 
 impl Listener {
@@ -38,6 +41,7 @@ impl Listener {
                 socket,
                 path,
                 mailbox: None,
+                has_logged_refusal: false,
             };
             net::listen(&listener.socket, BACKLOG)?;
             poller.watch(&listener.socket, source, EventFlags::IN | EventFlags::ET)?;
@@ -46,9 +50,9 @@ impl Listener {
         listen().with_context(|| format!("cannot listen at {}", path.display()))
     }
 
-    /// Listens at `path` for an adapter's virtual machine, and makes the mailbox for code maps
+    /// Listens at `path` for a PCI function's virtual machine, and makes the mailbox for code maps
     /// beside it.
-    pub fn for_adapter(poller: &Poller, source: Source, path: &Path) -> Result<Self> {
+    pub fn for_vm(poller: &Poller, source: Source, path: &Path) -> Result<Self> {
         let mut listener = Self::new(poller, source, path, SocketType::STREAM)?;
         let failure = || format!("cannot listen at {}", Mailbox::path(path).display());
         listener.mailbox = Some(Mailbox::bind(path).with_context(failure)?);
@@ -57,6 +61,26 @@ impl Listener {
 
     pub fn mailbox(&self) -> Option<&Mailbox> {
         self.mailbox.as_ref()
+    }
+
+    /// Returns a waiting virtual machine if there is no `present` one, and else turns it away. The
+    /// log calls the function `name`.
+    pub fn accept_vm(
+        &mut self,
+        present: Option<&impl AsFd>,
+        name: &impl Display,
+    ) -> Option<OwnedFd> {
+        // If the machine has left, its successor waits until the last messages have been read.
+        while !present.is_some_and(has_hung_up) {
+            let socket = self.accept()?;
+            if present.is_none() {
+                self.has_logged_refusal = false;
+                return Some(socket);
+            } else if !mem::replace(&mut self.has_logged_refusal, true) {
+                log::warn!("{name}: refused a second connection");
+            }
+        }
+        None
     }
 
     /// Returns a waiting connection, in non-blocking mode.

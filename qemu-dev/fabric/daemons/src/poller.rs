@@ -28,7 +28,7 @@ pub enum Source {
     Client(u8),
     ManagementListener,
     Capture(u8),
-    /// The link to the switch, in `cnuas-vnic` and on an adapter's thread.
+    /// The link to the switch, in `cnuas-vnic` and on an adapter's thread; a GPU thread's bell.
     Switch,
     Timer,
     Signal,

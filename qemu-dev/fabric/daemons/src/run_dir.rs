@@ -69,7 +69,10 @@ fn remove_stale_sockets(dir: &RunDir) -> Result<()> {
         let adapter = dir.nic_socket(port);
         [dir.port_socket(port), Mailbox::path(&adapter), adapter]
     });
-    for path in of_ports.chain([dir.management_socket()]) {
+    let files = fs::read_dir(dir.path())?.flatten();
+    let of_gpus = files.filter(|file| file.file_name().as_encoded_bytes().starts_with(b"gpu_"));
+    let of_gpus = of_gpus.map(|file| file.path());
+    for path in of_ports.chain(of_gpus).chain([dir.management_socket()]) {
         if fs::symlink_metadata(&path).is_ok_and(|file| file.file_type().is_socket()) {
             fs::remove_file(path)?;
         }

@@ -29,4 +29,4 @@ pub use lists::{PrioritySet, VlanId, VlanSet, Weights};
 pub use port::{Ecn, Ets, Mode, PortSettings, Shaping, Vlans};
 pub use subnet::{ManagerSettings, Members, Partition, PartitionKey, MAX_PARTITIONS};
 pub use text::{is_none, Invalid, OrNone, Text};
-pub use units::{Chance, Delay, Rate, Size};
+pub use units::{parse_duration, Chance, Delay, Rate, Size};

@@ -82,17 +82,20 @@ impl FromStr for Delay {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // Limit the length, because humantime panics if the parts of a duration add up to exactly
-        // 2^64 seconds. Writing such a duration takes more than 24 bytes.
-        let short = Some(text.trim().to_lowercase()).filter(|text| text.len() <= 24);
-        // Keyboards give either the micro sign or the Greek letter mu.
-        let short = short.map(|text| text.replace(['\u{b5}', '\u{3bc}'], "u"));
-        let delay = short.and_then(|text| humantime::parse_duration(&text).ok());
-        let delay = delay.filter(|&delay| delay <= Duration::from_secs(1));
-        delay
+        parse_duration(text)
+            .filter(|&delay| delay <= Duration::from_secs(1))
             .map(Self)
             .ok_or_else(|| not(text, "a delay up to 1s, like 500us or 2ms"))
     }
+}
+
+/// Reads a duration with units in any case, such as `500us` or `1h30m`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    // Limit the length, because humantime panics if the parts of a duration add up to exactly
+    // 2^64 seconds. Writing such a duration takes more than 24 bytes.
+    let short = Some(text.trim().to_lowercase()).filter(|text| text.len() <= 24)?;
+    // Keyboards give either the micro sign or the Greek letter mu.
+    humantime::parse_duration(&short.replace(['\u{b5}', '\u{3bc}'], "u")).ok()
 }
 
 impl Display for Delay {

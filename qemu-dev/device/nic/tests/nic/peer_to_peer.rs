@@ -5,12 +5,13 @@
 
 use crate::verbs::{masks, OK};
 use cnuas_nic::Nic;
+use cnuas_pci::bar_memory::BarMemory;
 use cnuas_pci::config::{Bar, ConfigSpace, ExpressLink, FunctionDescription, Msix};
 use cnuas_pci::Function;
 use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::control;
 use cnuas_uapi::Plain;
-use cnuas_vfio_user::{BarMemory, Connection, GuestBus};
+use cnuas_vfio_user::{Connection, GuestBus};
 use cnuas_wire::{MacAddr, Time};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};

@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
+use cnuas_pci::bar_memory::BarMemory;
 use cnuas_pci::bus::{Bus, BusError};
-use cnuas_vfio_user::BarMemory;
 
 use crate::bad_input::{message, TestClient, MAP, WRITE};
 use crate::ram;

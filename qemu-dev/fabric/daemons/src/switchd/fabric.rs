@@ -15,6 +15,7 @@ use rustix::net::SocketType;
 use super::adapter_thread::AdapterThread;
 use super::attachment::{open_tap, Attachment, PeerNode, PortAddress, DETACHED};
 use super::capture::Captures;
+use super::gpus::Gpus;
 use crate::adapter_node::AdapterNode;
 use crate::event_loop::LoopSettings;
 use crate::link::{Dialer, Framing, PeerOrigin, SocketNode};
@@ -40,6 +41,7 @@ pub struct HostedSwitch {
     pub poller: Poller,
     pub nodes: ManagedSwitch,
     pub captures: Captures,
+    pub gpus: Gpus,
     /// In the order of their numbers.
     ports: Vec<AttachedPort>,
 }
@@ -103,6 +105,7 @@ impl Fabric {
                 poller: poller.for_switch(number, &log_prefix),
                 nodes: ManagedSwitch::add(&mut engine, switch, &log_prefix, now),
                 captures: Captures::default(),
+                gpus: Gpus::default(),
                 ports: Vec::new(),
             };
             for id in (0..config.ports).map(PortId) {

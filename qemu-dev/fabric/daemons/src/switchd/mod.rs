@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `cnuas-vswitchd`: one or more switches and their built-in adapters, in one engine.
+//! `cnuas-vswitchd`: one or more switches and their built-in adapters, in one engine, and GPUs.
 
 mod adapter_thread;
 mod attachment;
 mod capture;
 mod fabric;
+mod gpu_thread;
+mod gpus;
 mod options;
 mod reports;
 mod requests;

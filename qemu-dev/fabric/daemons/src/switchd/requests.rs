@@ -91,6 +91,16 @@ pub fn execute(
         }
         Request::Detach { port } => success(fabric.detach(at(port), now)?),
 
+        Request::AttachGpu { gpu_id, memory_mib } => {
+            let (socket, log_prefix) = (hosted.dir.gpu_socket(gpu_id), hosted.poller.log_prefix());
+            hosted
+                .gpus
+                .attach(gpu_id, memory_mib, &socket, log_prefix)?;
+            success(Attached { socket })
+        }
+        Request::DetachGpu { gpu_id } => success(hosted.gpus.detach(gpu_id)?),
+        Request::Gpus {} => success(hosted.gpus.reports()),
+
         Request::Configure { port, settings } => {
             hosted.port(PortId(port))?;
             success(engine[switch].configure(PortId(port), &settings, now)?)

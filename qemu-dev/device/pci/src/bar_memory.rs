@@ -4,18 +4,13 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
-use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};
-use rustix::mm::ProtFlags;
+use rustix::fs::{fallocate, fcntl_add_seals, memfd_create, FallocateFlags, MemfdFlags, SealFlags};
 use vm_memory::{FileOffset, MmapRegion};
 
-use crate::address_map::Mapping;
-use crate::machine::BarMapping;
-
 /// A sparse, zeroed memfd, mapped into this process. Clones share the memory.
-///
-/// [`GuestMemory::offer_bar`](crate::GuestMemory::offer_bar) lets other functions reach it.
 #[derive(Clone, Debug)]
 pub struct BarMemory {
     region: Arc<MmapRegion>,
@@ -28,8 +23,9 @@ impl BarMemory {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = Arc::new(File::from(memfd_create("cnuas-bar", flags)?));
         file.set_len(size)?;
-        // An access to a page that had been cut off would kill this process with SIGBUS.
-        fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        // QEMU gets this file too. An access to a page that had been cut off would kill this
+        // process with SIGBUS, and a seal against writing would make `zero` fail.
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let size = usize::try_from(size).map_err(io::Error::other)?;
         let region = MmapRegion::from_file(FileOffset::from_arc(file.clone(), 0), size);
         let region = Arc::new(region.map_err(io::Error::other)?);
@@ -41,17 +37,20 @@ impl BarMemory {
         self.region.size() as u64
     }
 
-    /// The memfd, through which the owning function reads, writes or maps the memory.
+    /// The memfd, for mapping the memory elsewhere.
     pub fn file(&self) -> &File {
         &self.file
     }
 
-    /// This memory at a bus address, unless it would run past the end of the address space.
-    pub(crate) fn at(&self, address: u64) -> Option<BarMapping> {
-        Some(Mapping {
-            addresses: address..address.checked_add(self.size())?,
-            rights: ProtFlags::READ | ProtFlags::WRITE,
-            memory: self.region.clone(),
-        })
+    /// This process's mapping of the memory.
+    pub fn region(&self) -> &Arc<MmapRegion> {
+        &self.region
+    }
+
+    /// Zeroes the bytes at `offsets`, and gives their pages back to the host.
+    pub fn zero(&self, offsets: Range<u64>) -> io::Result<()> {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let length = offsets.end.saturating_sub(offsets.start);
+        Ok(fallocate(&self.file, punch, offsets.start, length)?)
     }
 }

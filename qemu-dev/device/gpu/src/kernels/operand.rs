@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Vectors and matrices of floats in device memory, whose bounds have been checked.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use cnuas_pci::status::{require, reserved};
+use cnuasgpu_uapi::abi::{cnuasgpu_matrix, cnuasgpu_vector};
+use vm_memory::{Bytes, VolatileSlice};
+use zerocopy::IntoBytes;
+
+use crate::context::{Access, Context, Memory};
+use crate::heap::Buffer;
+use crate::stream::WorkError;
+
+const FLOAT: usize = size_of::<f32>();
+
+/// One dimension of an operand.
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub count: usize,
+    /// In elements.
+    pub stride: isize,
+}
+
+impl Axis {
+    fn new(count: impl TryInto<usize>, stride: i32) -> Result<Self, WorkError> {
+        Ok(Self {
+            count: count.try_into().map_err(|_| WorkError::BadWork)?,
+            stride: stride as isize,
+        })
+    }
+
+    /// How many bytes the last element lies after the first. The axis is not empty.
+    fn reach(self) -> i128 {
+        (self.count as i128 - 1) * self.stride as i128 * FLOAT as i128
+    }
+}
+
+/// Checks the operands of one launch, and notes the mappings that they are in.
+pub struct Operands<'a> {
+    context: &'a Context,
+    mappings: Vec<u64>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        let mappings = Vec::new();
+        Self { context, mappings }
+    }
+
+    pub fn into_mappings(self) -> Vec<u64> {
+        self.mappings
+    }
+
+    pub fn matrix(
+        &mut self,
+        matrix: cnuasgpu_matrix,
+        rows: u32,
+        columns: u32,
+    ) -> Result<Matrix, WorkError> {
+        let rows = Axis::new(rows, matrix.row_stride)?;
+        let columns = Axis::new(columns, matrix.column_stride)?;
+        self.locate(matrix.address, rows, columns)
+    }
+
+    /// A vector is a matrix with one column.
+    pub fn vector(&mut self, vector: cnuasgpu_vector, count: u64) -> Result<Matrix, WorkError> {
+        reserved(&vector.reserved)?;
+        let rows = Axis::new(count, vector.stride)?;
+        self.locate(vector.address, rows, Axis::new(1, 0)?)
+    }
+
+    fn locate(&mut self, address: u64, rows: Axis, columns: Axis) -> Result<Matrix, WorkError> {
+        let mut matrix = Matrix {
+            buffer: None,
+            origin: 0,
+            rows,
+            columns,
+        };
+        if matrix.is_empty() {
+            return Ok(matrix);
+        }
+        let bad_address = WorkError::BadAddress(address);
+        let reaches = [rows.reach(), columns.reach()];
+        let below = -reaches.iter().filter(|&&it| it < 0).sum::<i128>();
+        let length = reaches.iter().map(|it| it.abs()).sum::<i128>() + FLOAT as i128;
+        let start = u64::try_from(i128::from(address) - below).map_err(|_| bad_address)?;
+        let length = u64::try_from(length).map_err(|_| bad_address)?;
+
+        let location = self.context.translate(start, length, Access::Write)?;
+        let Memory::Device(buffer) = location.memory else {
+            return Err(bad_address);
+        };
+        let origin = usize::try_from(location.offset + (address - start));
+        matrix.origin = origin.map_err(|_| bad_address)?;
+        require(matrix.origin.is_multiple_of(FLOAT))?;
+        matrix.buffer = Some(buffer.clone());
+        self.mappings.push(location.mapping);
+        Ok(matrix)
+    }
+}
+
+/// A matrix of floats.
+///
+/// # Invariants
+///
+/// Unless the matrix is empty, each of its elements is aligned and lies within `buffer`.
+#[derive(Clone)]
+pub struct Matrix {
+    buffer: Option<Arc<Buffer>>,
+    /// The offset of the first element in the buffer, in bytes.
+    origin: usize,
+    rows: Axis,
+    columns: Axis,
+}
+
+impl Matrix {
+    pub fn rows(&self) -> Axis {
+        self.rows
+    }
+
+    pub fn columns(&self) -> Axis {
+        self.columns
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.count == 0 || self.columns.count == 0
+    }
+
+    /// Whether the matrix is laid out row after row or column after column, so that each element
+    /// has an address of its own.
+    pub fn has_distinct_elements(&self) -> bool {
+        let advances = |axis: Axis| axis.count <= 1 || axis.stride != 0;
+        let clears = |outer: Axis, inner: Axis| {
+            outer.count <= 1
+                || outer.stride.unsigned_abs() as i128 * FLOAT as i128 > inner.reach().abs()
+        };
+        self.is_empty()
+            || (advances(self.rows) && clears(self.columns, self.rows))
+            || (advances(self.columns) && clears(self.rows, self.columns))
+    }
+
+    /// The elements in these rows and columns. What lies outside the matrix is left out.
+    pub fn block(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        let part = |axis: Axis, range: &Range<usize>| Axis {
+            count: range.end.min(axis.count).saturating_sub(range.start),
+            stride: axis.stride,
+        };
+        Self {
+            buffer: self.buffer.clone(),
+            origin: self.offset(rows.start, columns.start),
+            rows: part(self.rows, &rows),
+            columns: part(self.columns, &columns),
+        }
+    }
+
+    /// The address of the first element in this process, unless the matrix is empty.
+    pub fn first_element(&self) -> Option<*mut f32> {
+        let start = self.memory().filter(|_| !self.is_empty())?.ptr_guard_mut();
+        Some(start.as_ptr().wrapping_add(self.origin).cast())
+    }
+
+    /// Copies the first column into `values`, and returns the part of `values` that it has filled.
+    pub fn read_column<'a>(&self, values: &'a mut [f32]) -> &'a mut [f32] {
+        let (values, _) = values.split_at_mut(values.len().min(self.rows.count));
+        if let Some(memory) = self.memory().filter(|_| !self.is_empty()) {
+            for (row, run) in values.chunks_mut(self.run_length()).enumerate() {
+                // By the invariant this cannot fail.
+                let _ = memory.read_slice(run.as_mut_bytes(), self.offset(row, 0));
+            }
+        }
+        values
+    }
+
+    /// Copies `values` into the first column, as far as both reach.
+    pub fn write_column(&self, values: &[f32]) {
+        let (values, _) = values.split_at(values.len().min(self.rows.count));
+        if let Some(memory) = self.memory().filter(|_| !self.is_empty()) {
+            for (row, run) in values.chunks(self.run_length()).enumerate() {
+                // By the invariant this cannot fail.
+                let _ = memory.write_slice(run.as_bytes(), self.offset(row, 0));
+            }
+        }
+    }
+
+    /// How many of a column's elements one copy can move: all, or one.
+    fn run_length(&self) -> usize {
+        match self.rows.stride {
+            1 => usize::MAX,
+            _ => 1,
+        }
+    }
+
+    /// The offset of an element in the buffer. It is meaningless for one outside the matrix.
+    fn offset(&self, row: usize, column: usize) -> usize {
+        let along = |axis: Axis, index: usize| axis.stride.cast_unsigned().wrapping_mul(index);
+        let elements = along(self.rows, row).wrapping_add(along(self.columns, column));
+        self.origin.wrapping_add(elements.wrapping_mul(FLOAT))
+    }
+
+    fn memory(&self) -> Option<VolatileSlice<'_>> {
+        let buffer = self.buffer.as_ref()?;
+        buffer.slice(0, buffer.size())
+    }
+}
