@@ -10,7 +10,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={HEADER}");
     let status = Command::new("bindgen")
         .args([HEADER, "--use-core", "--rust-target=1.85"])
-        .args(["--allowlist-item=(cnuasdev|CNUASDEV)_.*", "--with-derive-default"])
+        .args([
+            "--allowlist-item=(cnuasdev|CNUASDEV)_.*",
+            "--with-derive-default",
+        ])
         .args(["--no-prepend-enum-name", "--no-layout-tests", "--output"])
         .arg(Path::new(&env::var("OUT_DIR")?).join("cnuasdev.rs"))
         .status()
