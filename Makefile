@@ -149,7 +149,7 @@ bench-host: sdk ## Measure the transport and the switch with no guest; takes ARG
 
 # An earlier build may have left files in the overlay that this one does not make.
 build-to-ship:
-	rm -rf $(OVERLAY)
+	rm -rf $(OVERLAY) build/gpu
 	@$(MAKE) --no-print-directory build
 
 deb: build-to-ship ## Build the Debian packages into build/deb, and check them with lintian
