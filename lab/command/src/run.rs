@@ -11,6 +11,7 @@ use clap::Args;
 use cnuas_lab::{
     Artifacts, CancelToken, ErrorKind, Job, Lab, LabName, Options, OwnedLab, Progress,
 };
+use cnuas_switch_settings::parse_duration;
 
 use crate::listing::note;
 use crate::{exec, host, interrupt};
@@ -43,12 +44,10 @@ pub struct RunArguments {
 
 /// Reads the value of `--timeout`. A bare number is in seconds.
 fn timeout(text: &str) -> Result<Duration> {
-    // Limit the length, because humantime panics on a duration of exactly 2^64 seconds.
-    let text = Some(text.trim().to_lowercase()).filter(|text| text.len() <= 24);
-    let limit = text.and_then(|text| match text.parse() {
+    let limit = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(&text).ok(),
-    });
+        Err(_) => parse_duration(text),
+    };
     limit
         .filter(|limit| !limit.is_zero())
         .context("give a time above zero, like 90s, 5m or 1h30m")
@@ -118,20 +117,17 @@ fn run_job(
 ) -> Result<ExitCode> {
     let guests = lab.guests();
     let guest = guests.first().context("the lab has no guest")?;
-    let Some(limit) = timeout else {
-        return exec::run_until_cancelled(guest, job, cancel);
-    };
-    let status = exec::run_until_cancelled(guest, job, &cancel.with_timeout(limit));
-    status.or_else(
-        |error| match error.downcast_ref().map(cnuas_lab::Error::kind) {
-            Some(ErrorKind::TimedOut) => {
+    let cancel = timeout.map_or_else(|| cancel.clone(), |limit| cancel.with_timeout(limit));
+    exec::run_until_cancelled(guest, job, &cancel).or_else(|error| {
+        match (error.downcast_ref().map(cnuas_lab::Error::kind), timeout) {
+            (Some(ErrorKind::TimedOut), Some(limit)) => {
                 let limit = humantime::format_duration(limit);
                 note(format_args!("error: the command timed out after {limit}"));
                 Ok(TIMED_OUT.into())
             }
             _ => Err(error),
-        },
-    )
+        }
+    })
 }
 
 /// Saves the artifacts, and warns of any that are missing. This also runs after a signal, as when
