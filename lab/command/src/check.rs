@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cnuas_lab::{AdapterSummary, GuestPlan, Name, Options, Plan, SwitchPort};
+use cnuas_lab_file::gpu::GpuPlatform;
 use serde::Serialize;
 use serde_json::{json, Map, Value};
 
@@ -38,6 +39,9 @@ struct GuestReport<'a> {
     cpus: u8,
     memory_mib: u64,
     adapters: Vec<AdapterSummary>,
+    gpus: u8,
+    gpu_memory_mib: u64,
+    gpu_compat: Vec<GpuPlatform>,
     startup: Vec<&'a [String]>,
 }
 
@@ -69,6 +73,9 @@ fn report(plan: &Plan) -> PlanReport<'_> {
             .adapters()
             .map(|it| AdapterSummary::of(plan, it))
             .collect(),
+        gpus: guest.gpus.count,
+        gpu_memory_mib: guest.gpus.memory_mib,
+        gpu_compat: guest.gpus.platforms().collect(),
         startup: guest.startup.iter().map(|it| it.words()).collect(),
     });
     let uplinks = plan.uplinks.iter();
@@ -118,6 +125,10 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
     let headings = ["GUEST", "CPUS", "MEMORY", "ADDRESSES", "PORTS"];
     appendix(headings, plan.guests.iter().map(guest_row).collect())?;
     appendix(
+        ["GUEST", "GPUS", "GPU MEMORY", "GPU COMPAT"],
+        gpu_rows(report),
+    )?;
+    appendix(
         ["PORT", "LEADS TO", "MODE", "SETTINGS"],
         port_rows(plan, report),
     )?;
@@ -127,6 +138,21 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
         commands.map(|command| [word(&guest.name), command.to_string()])
     });
     appendix(["GUEST", "START-UP COMMAND"], commands.collect())
+}
+
+/// A row for each guest that has GPUs.
+fn gpu_rows(report: &PlanReport) -> Vec<[String; 4]> {
+    let guests = report.guests.iter().filter(|guest| guest.gpus > 0);
+    let row = |guest: &GuestReport| {
+        let memory = format!("{}M", guest.gpu_memory_mib);
+        [
+            word(guest.name),
+            word(guest.gpus),
+            memory,
+            list(&guest.gpu_compat),
+        ]
+    };
+    guests.map(row).collect()
 }
 
 /// A row for each port that has something plugged in.

@@ -9,9 +9,9 @@ use clap::{Parser, Subcommand};
 use cnuas_lab::{LabName, Options};
 
 use crate::run::RunArguments;
-use crate::{switch, vm};
+use crate::{gpu, switch, vm};
 
-/// Starts and drives labs: guests with CnuasNIC adapters, joined by switches
+/// Starts and drives labs: guests with CnuasNIC adapters and GPUs, joined by switches
 #[derive(Parser)]
 #[command(name = "cnuas", version)]
 pub struct Cli {
@@ -33,6 +33,9 @@ pub enum CommandGroup {
     /// Use a lab's guests
     #[command(subcommand)]
     Vm(vm::VmCommand),
+    /// Watch a lab's GPUs
+    #[command(subcommand)]
+    Gpu(gpu::GpuCommand),
     /// Watch, set up and break a lab's switches
     Switch(switch::SwitchArguments),
     /// Check the installation and the labs
@@ -62,9 +65,9 @@ pub enum CommandGroup {
 #[derive(Subcommand)]
 pub enum LabCommand {
     /// Start the switches and the guests; return when every port is active
-    Up(Options),
+    Up(Box<Options>),
     /// Start a lab, run a command on its first guest, remove the lab, and exit as the command did
-    Run(RunArguments),
+    Run(Box<RunArguments>),
     /// Check a lab file and print its plan; start nothing
     Check {
         /// The lab file
@@ -85,7 +88,7 @@ pub enum LabCommand {
 pub enum SystemCommand {
     /// Say what runs, what is wrong and what to do about it
     Health,
-    /// List the switches and adapters of the labs
+    /// List the switches, adapters and GPUs of the labs
     Inventory,
     /// List the releases of all parts
     Versions,

@@ -6,6 +6,7 @@
 mod check;
 mod cli;
 mod exec;
+mod gpu;
 mod interrupt;
 mod listing;
 mod roster;
@@ -82,6 +83,7 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         }
         CommandGroup::Lab(LabCommand::List) => roster::labs(&host()?, json)?,
         CommandGroup::Vm(command) => return vm::run(&host()?.lab(name)?, command, json),
+        CommandGroup::Gpu(command) => gpu::run(&host()?.lab(name)?, &command, json)?,
         CommandGroup::Switch(arguments) => switch::run(&host()?, name, arguments, json)?,
         CommandGroup::System(SystemCommand::Health) => return system::health(&host()?, only, json),
         CommandGroup::System(SystemCommand::Inventory) => system::inventory(&host()?, only, json)?,

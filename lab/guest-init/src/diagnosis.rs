@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The report of `init diagnose`, which says why a guest's program would see no RDMA device.
+//! The report of `init diagnose`, which says why a guest's program would see no RDMA device,
+//! or no GPU.
 //!
 //! Each line names a [`Cause`] and then gives a detail, such as a path. The host words the finding
 //! and the remedy itself, so that a guest cannot tell the user what to run.
@@ -44,6 +45,8 @@ causes! {
     NoDeviceNode,
     /// Ordinary users cannot open this device node.
     PrivateDeviceNode,
+    /// The GPU with this device node is missing, although its module is loaded.
+    NoGpu,
     /// No libibverbs was found. There is no detail.
     NoLibibverbs,
     /// This libibverbs, or this loader, belongs to musl.

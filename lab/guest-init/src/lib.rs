@@ -26,6 +26,12 @@ pub mod terminal;
 /// Where the program is in a guest.
 pub const PROGRAM: &str = "/usr/lib/cnuas/init";
 
+/// Where our kernel modules are in a guest.
+pub const MODULES: &str = "/usr/lib/cnuas";
+
+/// The name of the GPUs' kernel module. Each GPU's device file has this name and its index.
+pub const GPU_MODULE: &str = "cnuasgpu";
+
 /// The socket through which `cnuas` in a guest calls the host. Only root can connect to it. It is in
 /// `/dev`, because that folder never comes from the user's root.
 pub const CALL_SOCKET: &str = "/dev/cnuas.sock";

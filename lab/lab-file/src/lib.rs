@@ -3,6 +3,7 @@
 //! Turns a user's command-line [`options`] and [`lab_file`] into the [`plan`] of a lab.
 
 pub mod adapter;
+pub mod gpu;
 pub mod kernel;
 pub mod lab_file;
 pub mod names;

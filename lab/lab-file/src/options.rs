@@ -11,6 +11,7 @@ use cnuas_switch_settings::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::adapter::MAX_ADAPTERS;
+use crate::gpu::GpuOptions;
 use crate::kernel::{self, KernelChoice};
 use crate::root::Root;
 
@@ -26,6 +27,9 @@ pub struct Options {
     /// The adapters of each guest: cnuas0, cnuas1 and so on [default: 1]
     #[arg(long, value_name = "N")]
     pub adapters: Option<AdapterCount>,
+    /// The GPUs of each guest.
+    #[command(flatten)]
+    pub gpu: GpuOptions,
     /// The link layer [default: roce]
     #[arg(long, value_name = "roce|ib")]
     pub link: Option<LinkLayer>,
@@ -154,16 +158,19 @@ impl FromStr for Memory {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const MIB: u64 = 1 << 20;
-        let parser = parse_size::Config::new().with_binary();
-        let bytes = parser.parse_size(text.trim()).ok();
-        bytes
-            .filter(|bytes| bytes % MIB == 0)
-            .map(|bytes| bytes / MIB)
+        whole_mib(text)
             .filter(|mib| (256..=1 << 20).contains(mib))
             .map(Self)
             .context("give a whole number of MiB from 256M to 1T, such as 512M or 2G")
     }
+}
+
+/// Reads a size such as `2G` or `1.5 GiB` as a number of MiB. All units are powers of 1,024.
+pub(crate) fn whole_mib(text: &str) -> Option<u64> {
+    const MIB: u64 = 1 << 20;
+    let parser = parse_size::Config::new().with_binary();
+    let bytes = parser.parse_size(text.trim()).ok()?;
+    bytes.is_multiple_of(MIB).then_some(bytes / MIB)
 }
 
 /// The name of a Debian package. It may be empty, so that a list such as `gdb,` is accepted.

@@ -11,6 +11,7 @@ use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::adapter::AdapterPlan;
+use crate::gpu::GpuPlan;
 use crate::kernel::KernelChoice;
 use crate::names::{GuestIndex, Name, PortName};
 use crate::options::AccelChoice;
@@ -84,6 +85,9 @@ pub struct GuestPlan {
     pub cpus: u8,
     /// The size of the RAM.
     pub memory_mib: u64,
+    /// The GPUs that the guest starts with, unless `vm up` asks for others.
+    #[serde(default, skip_serializing_if = "GpuPlan::is_default")]
+    pub gpus: GpuPlan,
     /// What runs in the guest, in order, once the lab has booted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub startup: Vec<StartupCommand>,
@@ -120,6 +124,7 @@ impl GuestPlan {
             ports: Vec::new(),
             cpus: 1,
             memory_mib: 1024,
+            gpus: GpuPlan::default(),
             startup: Vec::new(),
         }
     }
@@ -213,6 +218,11 @@ impl Plan {
         let switch = self.switches.get(port.switch);
         let name = switch.map_or(Name::of_switch(port.switch), |it| it.name.clone());
         format!("{name}:{}", port.port)
+    }
+
+    /// Whether any guest starts with a GPU.
+    pub fn has_gpu(&self) -> bool {
+        self.guests.iter().any(|guest| guest.gpus.count > 0)
     }
 
     /// Every adapter of the lab, with its guest.

@@ -18,14 +18,25 @@ use rustix::fs::FileType;
 use crate::error::{Context, WithKind};
 use crate::key::SshKey;
 use crate::lab::LabSettings;
+use crate::manifest::{Manifest, GPU_MODULE_FILE};
 use crate::{ErrorKind, Plan, Result};
 
 /// Writes the initramfs of the guest that `guest` describes to `path`.
-pub fn write(path: &Path, lab: &LabSettings, guest: &GuestSettings) -> Result<()> {
+pub fn write(
+    path: &Path,
+    manifest: &Manifest,
+    lab: &LabSettings,
+    guest: &GuestSettings,
+) -> Result<()> {
     let mut archive = CpioWriter(BufWriter::new(create_private(path)?));
-    for tree in &lab.kernel.overlays {
+    // Each byte of the archive slows the boot, so only a guest with GPUs gets their files.
+    let (gpu_overlay, left_out) = match guest.gpus {
+        0 => (None, Some(GPU_MODULE_FILE)),
+        _ => (manifest.gpu_overlay(), None),
+    };
+    for tree in lab.kernel.overlays.iter().chain(gpu_overlay) {
         archive
-            .add_tree("", tree)
+            .add_tree("", tree, left_out)
             .context(format_args!("cannot pack {}", tree.display()))?;
     }
 
@@ -86,15 +97,19 @@ impl CpioWriter {
         Ok(())
     }
 
-    /// Adds the host's folder `tree` as `path`. The modes do not depend on the builder's umask.
-    fn add_tree(&mut self, path: &str, tree: &Path) -> Result<()> {
+    /// Adds the host's folder `tree` as `path`, without the file whose path in the guest is
+    /// `left_out`. The modes do not depend on the builder's umask.
+    fn add_tree(&mut self, path: &str, tree: &Path, left_out: Option<&str>) -> Result<()> {
         self.add(path, FileType::Directory, 0o755, &[])?;
         for file in fs::read_dir(tree)? {
             let file = file?;
             let (source, metadata) = (file.path(), file.metadata()?);
             let path = format!("{path}/{}", file.file_name().to_string_lossy());
+            if left_out == Some(&path) {
+                continue;
+            }
             if metadata.is_dir() {
-                self.add_tree(&path, &source)?;
+                self.add_tree(&path, &source, left_out)?;
             } else if metadata.is_symlink() {
                 let target = fs::read_link(source)?;
                 self.add(

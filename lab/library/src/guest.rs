@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use cnuas_guest_init::settings::{AdapterSettings, ExpectedLink, GuestSettings};
 use cnuas_lab_file::adapter::AdapterPlan;
+use cnuas_lab_file::gpu::{GpuIds, GpuOptions};
 use cnuas_lab_file::plan::reachable;
-use cnuas_management_protocol::Layer;
+use cnuas_management_protocol::{Client, Layer};
 use fs_err as fs;
 use serde::Serialize;
 
-use crate::error::Context;
+use crate::error::{Context, WithKind};
 use crate::files::{log_tail, read_log, unless_absent};
 use crate::lab::LabSettings;
 use crate::log::Log;
@@ -23,7 +24,7 @@ use crate::manifest::Manifest;
 use crate::process::PidFile;
 use crate::root::RootSource;
 use crate::shortage::Shortage;
-use crate::{archive, qemu, share};
+use crate::{archive, gpu, qemu, share};
 use crate::{CancelToken, Error, GuestPlan, Lab, Name, Plan, ProgressSink, Result};
 use crate::{Root, SwitchPort};
 
@@ -75,9 +76,29 @@ impl Guest {
         &self.lab
     }
 
-    /// The guest's size and adapters.
+    /// The guest's size and devices, as the lab was planned. `vm up` can give it other GPUs, which
+    /// [`crate::Fabric::gpus`] lists.
     pub fn plan(&self) -> &GuestPlan {
         &self.plan
+    }
+
+    /// A handle that starts this guest with the GPUs that `options` ask for.
+    pub(crate) fn with_gpus(&self, options: &GpuOptions) -> Result<Self> {
+        let mut guest = self.clone();
+        guest.plan.gpus = guest.plan.gpus.with(options);
+        let checked = options.check(guest.plan.gpus.count > 0);
+        checked.with_kind(crate::ErrorKind::InvalidInput)?;
+        Ok(guest)
+    }
+
+    /// The switch that holds the guest's GPUs, which is that of its first adapter.
+    pub(crate) fn gpu_switch(&self) -> Client {
+        let first = self.plan.ports.first();
+        self.lab.switch(first.map_or(0, |port| port.switch))
+    }
+
+    pub(crate) fn gpu_ids(&self) -> GpuIds {
+        GpuIds::of_guest(self.plan.index)
     }
 
     /// The guest's state now.
@@ -95,7 +116,7 @@ impl Guest {
         }
     }
 
-    /// Cuts the guest's power and frees its ports. Its logs stay.
+    /// Cuts the guest's power, frees its ports and removes its GPUs. Its logs stay.
     pub fn down(&self) -> Result<()> {
         let _lock = self.lock()?;
         self.power_off()
@@ -163,7 +184,7 @@ impl Guest {
         Ok(())
     }
 
-    /// Gives the guest new adapters and starts QEMU.
+    /// Gives the guest new adapters and GPUs, and starts QEMU.
     pub(crate) fn power_on(&self, manifest: &Manifest, settings: &LabSettings) -> Result<()> {
         // `create_dir_all` would bring back the folder of a lab that has just been removed.
         match fs::create_dir(&self.folder) {
@@ -183,7 +204,8 @@ impl Guest {
         let for_init = self
             .settings_for_init(&settings.plan)
             .context(&no_adapter)?;
-        archive::write(&self.folder.join(qemu::ARCHIVE), settings, &for_init)?;
+        let initramfs = self.folder.join(qemu::ARCHIVE);
+        archive::write(&initramfs, manifest, settings, &for_init)?;
         for log in [self.console_log(), self.progress_log()] {
             Log::at(log).start(&self.lab)?;
         }
@@ -193,13 +215,16 @@ impl Guest {
         };
         let adapters: Result<Vec<_>, _> = self.plan.adapters().map(attach).collect();
         let adapters = adapters.context(&no_adapter)?;
+        let gpus = gpu::attach(&self.gpu_switch(), self.gpu_ids(), &self.plan.gpus);
+        let gpus = gpus.context(format_args!("cannot give {} a GPU", self.name()))?;
+        let devices = [adapters, gpus].concat();
         if let Some(folder) = &settings.plan.share {
             share::serve(manifest, self, folder)?;
         }
         if let RootSource::Folder(folder) = &settings.image.source {
             share::serve_root(manifest, self, folder)?;
         }
-        let command = qemu::guest(self.lab.host(), manifest, settings, &self.plan, &adapters);
+        let command = qemu::guest(self.lab.host(), manifest, settings, &self.plan, &devices);
         self.qemu()
             .start_logged(command, Stdio::null(), &self.lab)?;
         if let Some(qemu) = self.qemu().running() {
@@ -219,9 +244,16 @@ impl Guest {
                 address: adapter.address(),
                 address6: adapter.address6(),
             });
+        let platforms = || self.plan.gpus.platforms();
+        let variables = platforms().flat_map(|it| it.variables());
         Ok(GuestSettings {
             name: self.name().to_string(),
             adapters: adapters.collect(),
+            gpus: self.plan.gpus.count,
+            library_folders: platforms().map(|it| it.folder().into()).collect(),
+            default_variables: variables
+                .map(|&(name, value)| (name.into(), value.into()))
+                .collect(),
             virtio_address: plan.virtio_link.then(|| self.plan.index.virtio_address()),
             driver: !plan.no_driver,
             share: plan.share.is_some(),
@@ -324,9 +356,11 @@ impl Guest {
             // the next attach reports that. A daemon that is stuck gets no more requests.
             let detached = self.lab.switch(port.switch).detach(port.port);
             if let Err(cnuas_management_protocol::Error::Timeout(_)) = detached {
-                break;
+                return Ok(());
             }
         }
+        // The same holds for the GPUs.
+        let _ = gpu::detach(&self.gpu_switch(), self.gpu_ids());
         Ok(())
     }
 }

@@ -14,7 +14,8 @@ use serde::Serialize;
 use crate::files::read_log;
 use crate::manifest::{Manifest, REBUILD};
 use crate::shortage::Shortage;
-use crate::{accel, qemu_support, Accel, Guest, GuestState, Host, Lab, LabName, LabState, Result};
+use crate::{accel, gpu, qemu_support};
+use crate::{Accel, Guest, GuestState, Host, Lab, LabName, LabState, Result};
 
 /// Text in the first line of each kind of kernel report that means trouble.
 const KERNEL_FAULTS: [&str; 6] = [
@@ -95,6 +96,11 @@ fn installation(host: &Host) -> HealthCheck {
         (Err(lack), _) => HealthCheck::bad(subject, format!("{lack:#}"), qemu_support::REMEDY),
         (_, Some(file)) => {
             HealthCheck::bad(subject, format!("the guests' {file} is missing"), REBUILD)
+        }
+        // Labs without GPUs work, so this is no fault.
+        (Ok(()), None) if let Some(file) = manifest.missing_gpu_driver() => {
+            let finding = format!("only {file} is missing, which GPUs need; for those, {REBUILD}");
+            HealthCheck::good(subject, finding)
         }
         (Ok(()), None) => HealthCheck::good(subject, "all parts are there"),
     }
@@ -234,7 +240,8 @@ fn machine(guest: &Guest) -> HealthCheck {
                 .plan()
                 .adapters()
                 .filter(|_| console.contains(ADAPTER_DIED));
-            match suspects.find_map(|adapter| adapter_fault(guest, adapter)) {
+            let fault = suspects.find_map(|adapter| adapter_fault(guest, adapter));
+            match fault.or_else(|| gpu_fault(guest)) {
                 Some((finding, remedy)) => {
                     HealthCheck::bad(subject, format!("up, but {finding}"), remedy)
                 }
@@ -256,18 +263,31 @@ fn adapter_fault(guest: &Guest, adapter: AdapterPlan) -> Option<(String, String)
         let problem = problems.find(|problem| problem.port == port)?;
         (problem.message, problem.remedy)
     } else {
-        let down = format!(
-            "`cnuas vm down {} --lab {}`",
-            guest.name(),
-            guest.lab().name()
-        );
-        let remedy = format!("restart it with {down} and {}", guest.up_command());
-        ("QEMU has lost its connection to the adapter".into(), remedy)
+        (
+            "QEMU has lost its connection to the adapter".into(),
+            restart(guest),
+        )
     };
     Some(match guest.plan().ports.len() {
         1 => (finding, remedy),
         _ => (format!("on {}, {finding}", adapter.device()), remedy),
     })
+}
+
+/// Like [`adapter_fault`], for the first of a running guest's GPUs that has a fault.
+fn gpu_fault(guest: &Guest) -> Option<(String, String)> {
+    let gpus = gpu::of_machine(&guest.gpu_switch(), guest.gpu_ids()).ok()?;
+    let (index, _) = gpus.into_iter().find(|(_, report)| !report.connected)?;
+    let finding = format!(
+        "QEMU has lost its connection to {}",
+        gpu::device_name(index)
+    );
+    Some((finding, restart(guest)))
+}
+
+fn restart(guest: &Guest) -> String {
+    let (vm, lab, up) = (guest.name(), guest.lab().name(), guest.up_command());
+    format!("restart it with `cnuas vm down {vm} --lab {lab}` and {up}")
 }
 
 /// The first line of the first report of trouble in a kernel's log.

@@ -12,7 +12,8 @@ use fs_err as fs;
 use serde::Serialize;
 
 use crate::manifest::{Manifest, Program};
-use crate::{Host, Lab, LabName, LabState, Progress, ProgressSink, Result, SwitchPort};
+use crate::{gpu, GpuSummary, Host, Lab, LabName, LabState};
+use crate::{Progress, ProgressSink, Result, SwitchPort};
 
 /// What an [`InventoryItem`] is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -23,25 +24,27 @@ pub enum PartKind {
     Switch,
     /// A built-in adapter.
     Adapter,
+    /// A GPU.
+    Gpu,
 }
 
-/// A switch or an adapter. The fields that only adapters have are `None` for a switch.
+/// A switch, an adapter or a GPU. The fields that its kind does not have are `None`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct InventoryItem {
     /// The lab's name.
     pub lab: String,
-    /// Whether this is a switch or an adapter.
+    /// Whether this is a switch, an adapter or a GPU.
     pub kind: PartKind,
-    /// The name of the switch, or of the adapter's guest. An adapter for a user's own VM has none.
+    /// The name of the switch, or of the device's guest. A device for a user's own VM has none.
     pub name: Option<String>,
-    /// The adapter's name in its guest, such as `cnuas1`.
+    /// The device's name in its guest, such as `cnuas1` or `cnuasgpu0`.
     pub device: Option<String>,
-    /// The name of the switch, or of the switch that the adapter is plugged into.
+    /// The name of the switch, or of the switch that holds the device.
     pub switch: String,
     /// The port that holds the adapter.
     pub port: Option<u8>,
     /// The node GUID.
-    pub guid: String,
+    pub guid: Option<String>,
     /// The adapter's permanent MAC address.
     pub mac: Option<String>,
     /// The adapter's link layer.
@@ -54,7 +57,12 @@ pub struct InventoryItem {
     pub queue_pairs: Option<usize>,
     /// How many objects of each other kind the adapter has.
     pub objects: Option<BTreeMap<String, usize>>,
-    /// The name as users write it: like `name`, but `vm-a:1` if the guest has several adapters.
+    /// The GPU's number.
+    pub gpu_id: Option<u32>,
+    /// The size of the GPU's memory.
+    pub memory_bytes: Option<u64>,
+    /// The name for a table: like `name`, but `vm-a:1` if the guest has several adapters, and
+    /// `vm-a:cnuasgpu0` for a GPU.
     #[serde(skip)]
     pub label: Option<String>,
 }
@@ -69,8 +77,8 @@ pub struct PartVersion {
 }
 
 impl Host {
-    /// The switches and adapters of the lab `only`, or of all labs if that is `None`. A switch that
-    /// does not answer is left out, with a note to `progress`.
+    /// The switches, adapters and GPUs of the lab `only`, or of all labs if that is `None`. A switch
+    /// that does not answer is left out, with a note to `progress`.
     pub fn inventory(
         &self,
         only: Option<&LabName>,
@@ -84,7 +92,7 @@ impl Host {
                 name: Some(inventory.name.clone()),
                 label: Some(inventory.name.clone()),
                 switch: inventory.name,
-                guid: inventory.guid,
+                guid: Some(inventory.guid),
                 lid: lab.switch(index).lft()?.lid,
                 ..InventoryItem::default()
             };
@@ -100,7 +108,7 @@ impl Host {
                     device: planned.map(|(_, it)| it.device()),
                     label: planned.map(|(guest, it)| guest.spell(it)),
                     port: Some(adapter.port),
-                    guid: adapter.guid,
+                    guid: Some(adapter.guid),
                     mac: Some(adapter.mac),
                     layer: Some(adapter.layer),
                     state: Some(adapter.state),
@@ -109,6 +117,9 @@ impl Host {
                     objects: Some(adapter.objects),
                     ..switch.clone()
                 });
+            }
+            for report in gpu::on_switch(&lab.switch(index))? {
+                items.push(gpu_item(&switch, GpuSummary::new(&plan, report)));
             }
         }
         Ok(items)
@@ -167,6 +178,21 @@ impl Host {
             }
         }
         Ok(found)
+    }
+}
+
+fn gpu_item(switch: &InventoryItem, gpu: GpuSummary) -> InventoryItem {
+    let names = gpu.guest.as_ref().zip(gpu.device.as_ref());
+    InventoryItem {
+        lab: switch.lab.clone(),
+        kind: PartKind::Gpu,
+        label: names.map(|(guest, device)| format!("{guest}:{device}")),
+        name: gpu.guest.map(|name| name.to_string()),
+        device: gpu.device,
+        switch: switch.switch.clone(),
+        gpu_id: Some(gpu.report.gpu_id),
+        memory_bytes: Some(gpu.report.memory_bytes),
+        ..InventoryItem::default()
     }
 }
 

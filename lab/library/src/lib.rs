@@ -18,7 +18,7 @@
 //! | Read a lab's state, and follow its [`Event`]s | [`Lab`] |
 //! | Start and stop a guest, and run commands in it | [`Guest`] |
 //! | Save logs, counters and captures | [`Artifacts`] |
-//! | Read and set switches, and capture frames | [`Fabric`] |
+//! | Read and set switches, capture frames, and list GPUs | [`Fabric`] |
 //!
 //! The library prints nothing, keeps no global state and installs no signal handler. Calls block.
 //! Those that can take long accept a [`CancelToken`], and report to a [`ProgressSink`].
@@ -35,6 +35,7 @@ mod archive;
 mod artifacts;
 mod builder;
 mod cancel;
+mod child;
 mod confinement;
 mod copy;
 mod counters;
@@ -42,6 +43,7 @@ mod events;
 mod exec;
 mod fabric;
 mod files;
+mod gpu;
 mod guest;
 mod health;
 pub mod helpers;
@@ -70,6 +72,7 @@ pub use accel::Accel;
 pub use artifacts::{Artifacts, Recording};
 pub use cancel::CancelToken;
 pub use cnuas_guest_init::job::{Job, JobEnvironment, JobOutcome, Program, WindowSize};
+pub use cnuas_lab_file::gpu::{GpuOptions, GpuPlan};
 pub use cnuas_lab_file::kernel::KernelChoice;
 pub use cnuas_lab_file::names::{LabName, Name, PortName};
 pub use cnuas_lab_file::options::{AccelChoice, Options};
@@ -80,6 +83,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, Events};
 pub use exec::{command_job, command_job_in, JobEvent, JobInput, RunningJob};
 pub use fabric::{Fabric, NamedPartition, OnSwitch, OutsideAdapter, Switch, SwitchCapture};
+pub use gpu::GpuSummary;
 pub use guest::{Guest, GuestState};
 pub use health::HealthCheck;
 pub use host::Host;

@@ -18,6 +18,9 @@ use crate::{ErrorKind, Host, Result};
 pub const REBUILD: &str =
     "unpack the archive or install the packages again, or in a checkout run `make build`";
 
+/// The GPU's module. Each kernel's overlay holds it beside the adapter's modules.
+pub const GPU_MODULE_FILE: &str = "/usr/lib/cnuas/cnuasgpu.ko";
+
 /// The content of `share/cnuas/manifest.json` below an installation's prefix.
 ///
 /// In the file, a string that starts with `./` is a path below the prefix, so that the installation
@@ -41,6 +44,9 @@ pub struct Manifest {
     pub mke2fs: Program,
     /// Trees that a guest lays over its root, in order.
     pub overlays: Vec<PathBuf>,
+    /// One more tree, for guests with GPUs: the GPU's libraries and tools. A checkout lacks it after
+    /// `make demo`.
+    gpu_overlay: Option<PathBuf>,
 }
 
 /// An executable and its first arguments.
@@ -102,26 +108,41 @@ impl Manifest {
                 .with_kind(ErrorKind::Installation)
                 .context(format_args!("a part is missing ({REBUILD})"))?;
         }
-        let init = cnuas_guest_init::PROGRAM.trim_start_matches('/');
-        if !self.has_guest_file(init) {
+        if let Some(init) = self.first_missing([cnuas_guest_init::PROGRAM]) {
             let cause = error!(Installation, "the guests' {init} is missing");
             return Err(cause.context(format!("a part is missing ({REBUILD})")));
         }
         Ok(())
     }
 
+    /// The tree for guests with GPUs, if it has been built.
+    pub fn gpu_overlay(&self) -> Option<&PathBuf> {
+        self.gpu_overlay.as_ref().filter(|tree| tree.exists())
+    }
+
     fn has_guest_file(&self, file: &str) -> bool {
-        self.overlays.iter().any(|tree| tree.join(file).exists())
+        let mut trees = self.overlays.iter().chain(&self.gpu_overlay);
+        trees.any(|tree| tree.join(file).exists())
+    }
+
+    /// The first of `files` that no overlay has, if any.
+    pub fn first_missing<'a>(&self, files: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+        let mut files = files.into_iter().map(|file| file.trim_start_matches('/'));
+        files.find(|file| !self.has_guest_file(file))
     }
 
     /// The first of the modules and the provider's file that the overlays lack, if any.
     pub fn missing_driver(&self) -> Option<&'static str> {
-        let files = [
+        self.first_missing([
             "usr/lib/cnuas/cnuas_net.ko",
             "usr/lib/cnuas/cnuas_ib.ko",
             "etc/libibverbs.d/cnuas.driver",
-        ];
-        files.into_iter().find(|&file| !self.has_guest_file(file))
+        ])
+    }
+
+    /// The GPU's module or its base library, if the overlays lack one.
+    pub fn missing_gpu_driver(&self) -> Option<&'static str> {
+        self.first_missing([GPU_MODULE_FILE, "/usr/lib/libcnuasdev.so.1"])
     }
 }
 

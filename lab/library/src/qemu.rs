@@ -11,7 +11,7 @@ use std::process::Command;
 use cnuas_guest_init::protocol::PORT;
 use cnuas_guest_init::{PROGRAM, UPPER_LAYER};
 use cnuas_lab_file::names::GuestIndex;
-use cnuas_management_protocol::{adapter_options, plugin_option, Attached};
+use cnuas_management_protocol::{device_options, plugin_option, Attached};
 use procfs::{CpuInfo, Current};
 use serde_json::json;
 
@@ -48,6 +48,10 @@ const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 no_timer_check
 /// that.
 const EMULATED_VIRTIOFS_ARGUMENTS: &str = "init_on_alloc=1";
 
+/// An emulated processor has 40 address bits, and a hole just below their top. Eight BARs of 64 GiB
+/// do not fit there. Under KVM, the guest has the host's address bits.
+const WIDE_ADDRESSES: &str = "x86_64-cpu.phys-bits=44";
+
 /// A machine with no disk. `arguments` end the kernel's command line.
 pub fn machine(manifest: &Manifest, accel: Accel, kernel: &Path, arguments: &str) -> Command {
     let mut qemu = manifest.qemu.command();
@@ -82,13 +86,13 @@ fn tsc_argument(cpus: &CpuInfo) -> Option<String> {
     (is_x86 && bogomips > 0.0).then(|| format!("tsc_early_khz={:.0}", bogomips * 500.0))
 }
 
-/// A guest of a lab, with its `adapters`.
+/// A guest of a lab, with its `devices`: the adapters, and then the GPUs.
 pub fn guest(
     host: &Host,
     manifest: &Manifest,
     settings: &LabSettings,
     guest: &GuestPlan,
-    adapters: &[Attached],
+    devices: &[Attached],
 ) -> Command {
     let LabSettings {
         plan,
@@ -120,9 +124,12 @@ pub fn guest(
     qemu.args(["-name", &format!("{0},process=qemu-{0}", guest.name)]);
     qemu.args(["-smp", &guest.cpus.to_string()]);
     qemu.args(["-serial", &format!("file:{PROGRESS}")]);
-    qemu.args(adapter_options(adapters, guest.memory_mib).concat());
+    qemu.args(device_options(devices, guest.memory_mib).concat());
     if matches!(accel, Accel::Tcg) {
-        qemu.args(plugin_option(adapters, &host.prefix));
+        qemu.args(plugin_option(devices, &host.prefix));
+        if guest.gpus.count > 0 {
+            qemu.args(["-global", WIDE_ADDRESSES]);
+        }
     }
 
     // hostfwd needs an absolute path and has no quoting, so reach the guest's folder through /proc.

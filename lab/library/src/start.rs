@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 use std::{mem, slice};
 
+use cnuas_lab_file::gpu::GpuPlatform;
 use cnuas_lab_file::plan::switch_guid;
 
 use crate::error::Context;
@@ -17,7 +18,7 @@ use crate::lab::LabSettings;
 use crate::manifest::{Manifest, REBUILD};
 use crate::shortage::{self, Shortage};
 use crate::{accel, kernel, memory, qemu_support, root};
-use crate::{CancelToken, Guest, Host, Lab, LabName, OwnedLab, Plan};
+use crate::{CancelToken, GpuOptions, Guest, GuestPlan, Host, Lab, LabName, OwnedLab, Plan};
 use crate::{Progress, ProgressSink, Result};
 
 const DAEMON_START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,6 +39,9 @@ impl Host {
             .map(Progress::Warning)
             .for_each(progress);
         check_installation(manifest, &plan)?;
+        for guest in &plan.guests {
+            check_gpu_files(manifest, &plan, guest)?;
+        }
         memory::check(&plan, progress)?;
         let owned = OwnedLab::claim(self, name)?;
         let (lab, owner) = (owned.lab(), Some(&owned));
@@ -63,11 +67,22 @@ impl Host {
 }
 
 impl Guest {
-    /// Starts a guest that is down or dead, and returns once it is ready.
-    pub fn up(&self, cancel: &CancelToken, progress: ProgressSink) -> Result<()> {
+    /// Starts a guest that is down or dead, and returns once it is ready. What `gpus` give holds
+    /// in place of the lab's plan until the guest is next started.
+    pub fn up(
+        &self,
+        gpus: &GpuOptions,
+        cancel: &CancelToken,
+        progress: ProgressSink,
+    ) -> Result<()> {
+        self.with_gpus(gpus)?.start(cancel, progress)
+    }
+
+    fn start(&self, cancel: &CancelToken, progress: ProgressSink) -> Result<()> {
         let lab = self.lab();
         let (manifest, mut settings) = (&Manifest::load(lab.host())?, lab.settings()?);
         check_installation(manifest, &settings.plan)?;
+        check_gpu_files(manifest, &settings.plan, self.plan())?;
         let startup = Startup {
             lab,
             owner: None,
@@ -98,6 +113,20 @@ fn check_installation(manifest: &Manifest, plan: &Plan) -> Result<()> {
             "the guests' {file} is missing; {REBUILD}, or start a lab with --no-driver"
         ),
         _ => Ok(()),
+    }
+}
+
+fn check_gpu_files(manifest: &Manifest, plan: &Plan, guest: &GuestPlan) -> Result<()> {
+    let needs_driver = guest.gpus.count > 0 && !plan.no_driver;
+    let driver = manifest.missing_gpu_driver().filter(|_| needs_driver);
+    let platforms = guest.gpus.platforms().map(GpuPlatform::folder);
+    match driver.or(manifest.first_missing(platforms)) {
+        Some(file) => bail!(
+            Installation,
+            "{}'s GPUs need {file}, which is missing; {REBUILD}",
+            guest.name
+        ),
+        None => Ok(()),
     }
 }
 

@@ -29,6 +29,6 @@ pub use protocol::{
     Attached, CaptureStatus, FdbEntry, Inventory, Problem, Reply, Request, Status, MAX_CAPTURES,
     MAX_CLIENTS, MAX_REQUEST_BYTES, STALL_TIMEOUT,
 };
-pub use qemu::{adapter_options, own_prefix, plugin_option};
+pub use qemu::{device_options, own_prefix, plugin_option, qemu_arguments};
 pub use run_dir::RunDir;
 pub use subnet::{ForwardingTables, LinearEntry, ManagerReport, ManagerState, MulticastEntry};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What QEMU must be told about an adapter.
+//! What QEMU must be told about adapters and GPUs.
 
 use std::path::{Path, PathBuf};
 use std::{env, io, slice};
@@ -9,32 +9,33 @@ use serde_json::json;
 
 use crate::Attached;
 
-/// QEMU gives up on an adapter for good if the daemon is silent for this long. QEMU allows no
+/// QEMU gives up on a device for good if the daemon is silent for this long. QEMU allows no
 /// longer timeout.
 const TIMEOUT_MS: u32 = 600_000;
 
 /// The plugin's path below an installation's prefix.
 const PLUGIN: &str = "lib/cnuas/libcnuas_qemu_plugin.so";
 
-/// QEMU's options, each with its value, that give `adapters` to a guest with `memory_mib` of RAM.
+/// QEMU's options, each with its value, that give `devices` to a guest with `memory_mib` of RAM.
 ///
-/// Each adapter gets a root port of its own. The firmware numbers the ports' buses in order, so
-/// adapter N is the PCI function `0000:0(N+1):00.0`.
-pub fn adapter_options(adapters: &[Attached], memory_mib: u64) -> Vec<[String; 2]> {
-    // Adapters reach guest RAM by mapping this memfd.
+/// Each device gets a root port of its own. The firmware numbers the ports' buses in order, so
+/// device N is the PCI function `0000:0(N+1):00.0`. List the adapters before the GPUs, so that an
+/// adapter's address does not depend on the number of GPUs.
+pub fn device_options(devices: &[Attached], memory_mib: u64) -> Vec<[String; 2]> {
+    // Devices reach guest RAM by mapping this memfd.
     let ram = format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on");
     let mut options = vec![
         ["-machine".into(), "q35,memory-backend=ram".into()],
         ["-object".into(), ram],
     ];
-    for (index, adapter) in adapters.iter().enumerate() {
-        // The root port must be Gen5 x16 like the adapter, or the guest reports a slower PCIe link.
+    for (index, attached) in devices.iter().enumerate() {
+        // The root port must be Gen5 x16 like the device, or the guest reports a slower PCIe link.
         let chassis = index + 1;
         let port = format!("pcie-root-port,id=rp{index},chassis={chassis},x-speed=32,x-width=16");
         let device = json!({
             "driver": "vfio-user-pci",
             "bus": format!("rp{index}"),
-            "socket": { "type": "unix", "path": adapter.socket.to_string_lossy() },
+            "socket": { "type": "unix", "path": attached.socket.to_string_lossy() },
             "x-msg-timeout": TIMEOUT_MS,
         });
         options.extend([port, device.to_string()].map(|value| ["-device".into(), value]));
@@ -42,14 +43,14 @@ pub fn adapter_options(adapters: &[Attached], memory_mib: u64) -> Vec<[String; 2
     options
 }
 
-/// The option that loads the plugin of the installation at `prefix`, once for all `adapters`.
-/// Without the plugin, an emulated guest's adapters are slow.
-pub fn plugin_option(adapters: &[Attached], prefix: &Path) -> [String; 2] {
+/// The option that loads the plugin of the installation at `prefix`, once for all `devices`.
+/// Without the plugin, an emulated guest's devices are slow.
+pub fn plugin_option(devices: &[Attached], prefix: &Path) -> [String; 2] {
     // This option takes no JSON. A comma in a value is escaped by writing it twice.
     let escape = |path: &Path| path.to_string_lossy().replace(',', ",,");
     let mut value = format!("file={}", escape(&prefix.join(PLUGIN)));
-    for adapter in adapters {
-        value += &format!(",adapter={}", escape(&adapter.socket));
+    for device in devices {
+        value += &format!(",adapter={}", escape(&device.socket));
     }
     ["-plugin".into(), value]
 }
@@ -64,17 +65,22 @@ pub fn own_prefix() -> io::Result<PathBuf> {
         .into())
 }
 
+/// All that a user's own QEMU needs for `devices`, as a line that is quoted for a shell.
+pub fn qemu_arguments(devices: &[Attached], memory_mib: u64) -> io::Result<String> {
+    let mut options = device_options(devices, memory_mib);
+    options.push(plugin_option(devices, &own_prefix()?));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-=,".contains(c);
+    let quote = |word: String| match word.chars().all(is_plain) {
+        true => word,
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    Ok(Vec::from_iter(options.into_iter().flatten().map(quote)).join(" "))
+}
+
 impl Attached {
-    /// All that a user's own QEMU needs for this one adapter, as a line that is quoted for a shell.
+    /// The [`qemu_arguments`] for this device alone.
     pub fn qemu_arguments(&self, memory_mib: u64) -> io::Result<String> {
-        let adapters = slice::from_ref(self);
-        let mut options = adapter_options(adapters, memory_mib);
-        options.push(plugin_option(adapters, &own_prefix()?));
-        // Only the last two values, the adapter's and the plugin's, hold paths.
-        for [_, value] in options.iter_mut().rev().take(2) {
-            *value = format!("'{}'", value.replace('\'', r"'\''"));
-        }
-        Ok(options.concat().join(" "))
+        qemu_arguments(slice::from_ref(self), memory_mib)
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use cnuas_lab::{Name, PortName};
+use cnuas_lab_file::gpu::{GpuCount, GpuMemory};
 use cnuas_lab_file::options::Memory;
 use cnuas_switch_settings::{
     EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange, VlanChange,
@@ -78,8 +79,14 @@ pub enum SwitchCommand {
         /// The RAM of your guest
         #[arg(long, value_name = "SIZE", default_value = "1G")]
         memory: Memory,
+        /// Also make this many GPUs for your guest [default: 0]
+        #[arg(long, value_name = "N")]
+        gpus: Option<GpuCount>,
+        /// The memory of each GPU [default: 256M]
+        #[arg(long, value_name = "SIZE", requires = "gpus")]
+        gpu_memory: Option<GpuMemory>,
     },
-    /// Take the adapter, cable, TAP device or bare socket off a port
+    /// Take the adapter and its GPUs, or the cable, TAP device or bare socket off a port
     Detach {
         #[arg(help = ONE_PORT)]
         port: PortName,

@@ -13,7 +13,7 @@ mod telemetry;
 mod top;
 
 use anyhow::Result;
-use cnuas_lab::{Fabric, Host, LabName, Name, PortName};
+use cnuas_lab::{Fabric, GpuOptions, GpuPlan, Host, LabName, Name, PortName};
 
 pub use cli::SwitchArguments;
 use cli::SwitchCommand;
@@ -41,8 +41,19 @@ pub fn run(host: &Host, lab: &LabName, arguments: SwitchArguments, json: bool) -
         SwitchCommand::Lft => subnet::tables(&fabric.switch()?, json),
         SwitchCommand::Manager(options) => subnet::manager(&fabric.switch()?, &options, json),
         SwitchCommand::Partition(options) => subnet::partition(fabric, &options, json),
-        SwitchCommand::Attach { port, mac, memory } => {
-            outside::attach(fabric, &port, mac, memory, json)
+        SwitchCommand::Attach {
+            port,
+            mac,
+            memory,
+            gpus,
+            gpu_memory,
+        } => {
+            let gpus = GpuPlan::default().with(&GpuOptions {
+                gpus,
+                gpu_memory,
+                gpu_compat: None,
+            });
+            outside::attach(fabric, &port, mac, memory, &gpus, json)
         }
         SwitchCommand::Detach { port } => Ok(fabric.detach(&port)?),
         SwitchCommand::Connect { port, to } => outside::connect(fabric, &port, &to),

@@ -4,10 +4,12 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::slice;
 
 use anyhow::Result;
-use cnuas_lab::{Fabric, OutsideAdapter, PortName};
+use cnuas_lab::{Fabric, GpuPlan, OutsideAdapter, PortName};
 use cnuas_lab_file::options::Memory;
+use cnuas_management_protocol::qemu_arguments;
 use cnuas_wire::MacAddr;
 use serde_json::{json, Value};
 
@@ -26,12 +28,21 @@ pub(super) fn attach(
     port: &PortName,
     mac: Option<MacAddr>,
     memory: Memory,
+    gpus: &GpuPlan,
     json: bool,
 ) -> Result<()> {
-    let OutsideAdapter { attached, mac } = fabric.attach(port, mac)?;
-    let arguments = attached.qemu_arguments(memory.0)?;
-    let row =
-        json!({ "socket": attached.socket, "mac": mac.to_string(), "qemu_arguments": arguments });
+    let OutsideAdapter {
+        attached,
+        mac,
+        gpus,
+    } = fabric.attach(port, mac, gpus)?;
+    let arguments = qemu_arguments(&[slice::from_ref(&attached), &gpus].concat(), memory.0)?;
+    let row = json!({
+        "socket": attached.socket,
+        "mac": mac.to_string(),
+        "gpu_sockets": Vec::from_iter(gpus.iter().map(|gpu| &gpu.socket)),
+        "qemu_arguments": arguments,
+    });
     print(json, &row, &arguments)
 }
 

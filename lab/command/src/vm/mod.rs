@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use cnuas_lab::{CancelToken, Lab, Name};
+use cnuas_lab::{CancelToken, GpuOptions, Lab, Name};
 
 use crate::{exec, interrupt, print_progress, roster};
 
@@ -33,10 +33,12 @@ pub enum VmCommand {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Start a guest that is down
+    /// Start a guest that is down; options hold for this start, in place of the lab's
     Up {
         /// The guest's name, such as vm-a
         vm: Name,
+        #[command(flatten)]
+        gpu: GpuOptions,
     },
     /// Cut a guest's power
     Down {
@@ -73,7 +75,10 @@ pub fn run(lab: &Lab, command: VmCommand, json: bool) -> Result<ExitCode> {
             let (guest, never) = (lab.guest(&vm)?, CancelToken::default());
             guest.copy_console(&mut io::stdout(), follow, &never, &print_progress)?;
         }
-        VmCommand::Up { vm } => lab.guest(&vm)?.up(&interrupt::catch()?, &print_progress)?,
+        VmCommand::Up { vm, gpu } => {
+            let guest = lab.guest(&vm)?;
+            guest.up(&gpu, &interrupt::catch()?, &print_progress)?;
+        }
         VmCommand::Down { vm } => lab.guest(&vm)?.down()?,
         VmCommand::Counters { vm } => counters::print(lab, vm.as_ref(), json)?,
         VmCommand::List => roster::guests(lab, json)?,

@@ -2,6 +2,7 @@
 
 //! A stand-in for the switch's management socket, which keeps settings and moves no frame.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
@@ -15,9 +16,13 @@ use serde_json::{json, Value};
 /// Every request so far.
 pub type Log = Arc<Mutex<Vec<Value>>>;
 
+/// The daemon refuses to make the GPU that has this number.
+const REFUSED_GPU: u32 = 7;
+
 pub fn serve(listener: &UnixListener, log: &Log) {
     let mut ports = vec![json!(PortSettings::default()); 10];
     let mut manager = ManagerSettings::default();
+    let mut gpus = BTreeMap::new();
     for mut client in listener.incoming().flatten() {
         let mut line = String::new();
         let _ = BufReader::new(&client).read_line(&mut line);
@@ -46,6 +51,19 @@ pub fn serve(listener: &UnixListener, log: &Log) {
                 "settings": manager, "state": "master", "master_lid": 1, "sweeps": 2,
                 "sweeping": false, "switches": 1, "adapters": 2,
             })),
+            Ok(Request::AttachGpu { gpu_id, memory_mib }) => {
+                match gpu_id == REFUSED_GPU
+                    || gpus.insert(gpu_id, gpu(gpu_id, memory_mib)).is_some()
+                {
+                    true => Err(Invalid(format!("no room for GPU {gpu_id}"))),
+                    false => Ok(json!({ "socket": format!("/gpu_{gpu_id}.sock") })),
+                }
+            }
+            Ok(Request::DetachGpu { gpu_id }) => {
+                gpus.remove(&gpu_id);
+                Ok(Value::Null)
+            }
+            Ok(Request::Gpus {}) => Ok(gpus.values().cloned().collect()),
             _ => Ok(fixed_answer(command)),
         };
         let _ = match answer {
@@ -93,6 +111,16 @@ fn port((number, settings): (usize, &Value)) -> Value {
         "link": if settings["fault"]["down"] == true { "down" } else { "up" },
         "holds": if number == 1 { "nic" } else { "socket" }, "blocked": number == 8,
         "vm_connected": false, "settings": settings, "counters": counters, "priorities": [lane],
+    })
+}
+
+/// Only GPU 1 has a process, and only GPU 10 has no connection.
+fn gpu(gpu_id: u32, memory_mib: u64) -> Value {
+    let process = json!({ "pid": 77, "name": "a\tb\u{1b}[2J\u{202e}", "memory_used_bytes": 4096 });
+    json!({
+        "gpu_id": gpu_id, "connected": gpu_id != 10, "sm_count": 4, "memory_bytes": memory_mib << 20,
+        "memory_used_bytes": 3 << 20, "utilization_percent": 50, "launches": 5, "bytes_to_device": 6,
+        "bytes_to_host": 7, "processes": Vec::from_iter((gpu_id == 1).then_some(process)),
     })
 }
 

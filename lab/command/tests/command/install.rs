@@ -100,6 +100,7 @@ impl Install {
             "kernel": "/dev/null",
             "kernel_disk": "/dev/null",
             "overlays": [root.join("overlay")],
+            "gpu_overlay": root.join("gpu-overlay"),
         });
         let defaults = [
             ("qemu", BOOTS),

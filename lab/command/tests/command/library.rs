@@ -5,7 +5,9 @@
 use std::cell::RefCell;
 use std::{fs, thread};
 
-use cnuas_lab::{AccelChoice, CancelToken, ErrorKind, Event, GuestState, LabState, Options};
+use cnuas_lab::{
+    AccelChoice, CancelToken, ErrorKind, Event, GpuOptions, GuestState, LabState, Options,
+};
 use cnuas_lab::{OwnedLab, PortName, Progress, ProgressSink, Result};
 use cnuas_management_protocol::LinkState;
 
@@ -135,7 +137,10 @@ fn each_error_has_a_kind() {
     }
     fs::write(cnuas.file("qemu-answers"), "").unwrap();
     assert_eq!(
-        guest.up(never, &drop).unwrap_err().kind(),
+        guest
+            .up(&GpuOptions::default(), never, &drop)
+            .unwrap_err()
+            .kind(),
         ErrorKind::Installation
     );
     drop(owned);

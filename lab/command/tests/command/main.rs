@@ -13,6 +13,7 @@ mod crashes;
 mod daemon;
 mod exec;
 mod first_build;
+mod gpus;
 mod install;
 mod kernel;
 mod library;
@@ -43,6 +44,10 @@ fn bad_arguments_are_refused_before_anything_starts() {
         ("lab up --cpus 9", 2, "1 to 8"),
         ("lab up --adapters 0", 2, "1 to 8 adapters"),
         ("lab up --adapters 9", 2, "1 to 8 adapters"),
+        ("lab up --gpus 9", 2, "0 to 8 GPUs"),
+        ("lab up --gpus 1 --gpu-memory 63M", 2, "64M to 64G"),
+        ("lab up --gpus 1 --gpu-compat hip", 2, "not cuda or rocm"),
+        ("lab run --gpu-compat cuda -- true", 1, "needs a GPU"),
         ("lab up --memory 512", 2, "such as 512M"),
         ("lab up --packages gdb,'a;b'", 2, "Debian package"),
         ("lab up --share /dev/null", 2, "not a folder"),

@@ -7,6 +7,7 @@
 
 mod adapters;
 mod ambiguous;
+mod gpus;
 mod lab_wide;
 mod resolve;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::adapters::Adapters;
+use crate::gpu::{GpuCompat, GpuCount, GpuMemory};
 use crate::names::{Name, PortName};
 use crate::options::{AccelChoice, Cpus, LinkLayer, Memory, Options, Package};
 use crate::plan::Plan;
@@ -43,6 +45,9 @@ struct FileTable {
     adapters: Option<Adapters>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
+    gpus: Option<Text<GpuCount>>,
+    gpu_memory: Option<Text<GpuMemory>>,
+    gpu_compat: Option<Spanned<GpuCompat>>,
     packages: Vec<Text<Package>>,
     share: Option<Spanned<String>>,
     root: Option<Spanned<String>>,
@@ -104,6 +109,9 @@ struct GuestTable {
     adapters: Option<Adapters>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
+    gpus: Option<Text<GpuCount>>,
+    gpu_memory: Option<Text<GpuMemory>>,
+    gpu_compat: Option<Spanned<GpuCompat>>,
     startup: StartupList,
 }
 
@@ -156,7 +164,7 @@ impl From<toml::de::Error> for Diagnostic {
 
 /// The lab that `options` ask for, with or without a file.
 pub fn plan(options: &Options) -> Result<Plan> {
-    let plan = match &options.file {
+    let mut plan = match &options.file {
         Some(path) => {
             let folder = path.parent().unwrap_or(Path::new(""));
             let plan = parse(&read(path)?, folder, options);
@@ -175,6 +183,11 @@ pub fn plan(options: &Options) -> Result<Plan> {
         !plan.virtio_link || guests == 2,
         "--virtio-link joins exactly two guests, and the lab has {guests}"
     );
+    options.gpu.check(plan.has_gpu())?;
+    if options.gpu.gpu_memory.is_some() && !plan.has_gpu() {
+        let warning = "--gpu-memory has no effect while no guest has a GPU; add --gpus 1";
+        plan.warnings.push(warning.into());
+    }
     plan.root.check_packages(&plan.packages)?;
     plan.kernel.check_config(plan.kernel_config.as_deref())?;
     Ok(plan)

@@ -11,7 +11,8 @@ use cnuas_switch_settings::{ManagerSettings, Members, Mode, Partition, PortSetti
 use cnuas_wire::Layer;
 use toml::Spanned;
 
-use super::{lab_wide, Adapters, Diagnostic, FileTable, GuestTable, PartitionTable, SwitchTable};
+use super::{gpus, lab_wide};
+use super::{Adapters, Diagnostic, FileTable, GuestTable, PartitionTable, SwitchTable};
 use crate::adapter::MAX_ADAPTERS;
 use crate::names::{GuestIndex, Name, PortName};
 use crate::options::{LinkLayer, Options};
@@ -316,12 +317,13 @@ impl Planner<'_> {
                 name: self.name(guest.name.as_ref(), plain.name, table)?,
                 cpus: cpus.map_or(plain.cpus, |it| it.0),
                 memory_mib: memory.map_or(plain.memory_mib, |it| it.0),
+                gpus: gpus::of_guest(file, options, guest)?,
                 startup: [&file.startup.0[..], &guest.startup.0].concat(),
                 ..plain
             };
             self.plan.guests.push(guest);
         }
-        Ok(())
+        gpus::check_lab_wide(file, options, &self.plan)
     }
 
     /// Gives a port to every guest's `cnuas0`, then to every `cnuas1`, and so on. In this order,

@@ -4,6 +4,7 @@ use clap::Parser;
 use serde_json::{json, Value};
 
 use super::*;
+use crate::gpu::GpuPlan;
 
 const SAMPLE: &str = include_str!("format-1.toml");
 const TWO_SWITCHES: &str = "[[switch]]\nname = 'a'\n[[switch]]\nname = 'b'\n[[guest]]\n";
@@ -277,6 +278,50 @@ fn settings_and_partitions_reach_all_adapters_of_a_guest() {
     );
 }
 
+/// Each guest's GPUs, such as `2 x 256 [Cuda]`.
+fn gpus(text: &str, line: &str) -> Vec<String> {
+    let plan = try_plan(text, line).unwrap();
+    let stored = serde_json::to_value(&plan).unwrap();
+    assert_eq!(serde_json::from_value::<Plan>(stored).unwrap(), plan);
+    let spell = |it: &GpuPlan| {
+        let platforms = Vec::from_iter(it.platforms());
+        format!("{} x {} {platforms:?}", it.count, it.memory_mib)
+    };
+    plan.guests.iter().map(|guest| spell(&guest.gpus)).collect()
+}
+
+#[test]
+fn a_guests_own_gpu_keys_override_the_options_and_those_the_files() {
+    let text = "gpus = 2\ngpu_memory = '1 GiB'\ngpu_compat = 'CUDA'\n[[guest]]\n\
+                [[guest]]\ngpus = '8'\ngpu_memory = 512\ngpu_compat = ['rocm', 'cuda']\n\
+                [[guest]]\ngpus = 0\n[[guest]]\ngpu_compat = []";
+    let own = "8 x 512 [Cuda, Rocm]";
+    assert_eq!(
+        gpus(text, ""),
+        ["2 x 1024 [Cuda]", own, "0 x 1024 []", "2 x 1024 []"]
+    );
+    assert_eq!(
+        gpus(text, "--gpus 1 --gpu-memory 64G --gpu-compat rocm"),
+        ["1 x 65536 [Rocm]", own, "0 x 65536 []", "1 x 65536 []"]
+    );
+    assert_eq!(gpus("[[guest]]", ""), ["0 x 256 []"]);
+}
+
+#[test]
+fn gpu_settings_without_a_gpu_do_not_pass_in_silence() {
+    assert_refused("gpu_compat = 'cuda' #!\n[[guest]]", "no guest has one");
+    assert_refused(
+        "gpus = 1\n[[guest]]\n[[guest]]\ngpus = 0\ngpu_compat = 'cuda' #!",
+        "this guest has none",
+    );
+    let text = "gpus = 1\ngpu_compat = 'cuda'\n[[guest]]";
+    assert_eq!(gpus(text, "--gpus 0 --gpu-compat none"), ["0 x 256 []"]);
+    let error = plan(&options("--gpu-compat rocm")).unwrap_err();
+    assert!(error.to_string().contains("--gpu-compat needs a GPU"));
+    let warnings = plan(&options("--gpu-memory 1G")).unwrap().warnings;
+    assert!(warnings[0].starts_with("--gpu-memory has no effect"));
+}
+
 /// Checks that `text` is refused for `cause`, and that the error names the line that holds `#!`.
 #[track_caller]
 fn assert_refused(text: &str, cause: &str) {
@@ -320,6 +365,11 @@ fn a_wrong_key_or_value_gets_its_line_and_cause() {
         ("[[guest]]\nadapters = 'left' #!", "or a list of switches"),
         ("[[guest]]\nadapters = 1.5 #!", "a number, or a list"),
         ("[[guest]]\nmemory = 512 #!", "such as 512M"),
+        ("[[guest]]\ngpus = 9 #!", "0 to 8 GPUs"),
+        ("[[guest]]\ngpus = -1 #!", "0 to 8 GPUs"),
+        ("[[guest]]\ngpu_memory = '65G' #!", "64M to 64G"),
+        ("[[guest]]\ngpu_compat = 'opencl' #!", "not cuda or rocm"),
+        ("[[guest]]\ngpu_compat = true #!", "or a list of both"),
         ("[[guest]]\nname = 'a b' #!", "not a name"),
         ("[[guest]]\ncpu = 1 #!", "unknown key `cpu`"),
         ("[[guest]]\ncpus = 1\ncpus = 2 #!", "duplicate key"),

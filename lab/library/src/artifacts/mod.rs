@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Saving the evidence of a lab: its logs, counters and queue pairs, and captures of its traffic.
+//! Saving the evidence of a lab: its logs, counters, queue pairs and GPUs, and captures of its
+//! traffic.
 
 mod recording;
 
@@ -67,6 +68,7 @@ impl Artifacts {
             self.write("queue-pair-errors.txt", || Ok(errors_of(&queue_pairs()?))),
             self.write("counters.json", || json(&lab.counters()?)),
             self.write("ports.json", || json(&lab.fabric()?.ports(&PortName::ALL)?)),
+            self.save_gpus(lab),
             self.write("switch.log", || Ok(read_log(&lab.daemon().log()))),
         ];
         // All guests are asked at once, so that those which have hung share one timeout.
@@ -83,6 +85,18 @@ impl Artifacts {
             }
         });
         results.into_iter().filter_map(Result::err).collect()
+    }
+
+    /// A lab without GPUs gets no such file.
+    fn save_gpus(&self, lab: &Lab) -> Result<()> {
+        const NAME: &str = "gpus.json";
+        match lab.fabric().and_then(|fabric| fabric.gpus()) {
+            Ok(gpus) if !gpus.is_empty() => self.write(NAME, || json(&gpus)),
+            Err(error) if lab.plan().is_ok_and(|plan| plan.has_gpu()) => {
+                self.write(NAME, || Err(error))
+            }
+            _ => self.remove(NAME),
+        }
     }
 
     fn save_guest(&self, guest: &Guest, cancel: &CancelToken) -> [Result<()>; 3] {

@@ -22,7 +22,7 @@ pub use self::capture::SwitchCapture;
 pub use self::outside::OutsideAdapter;
 pub use self::partitions::NamedPartition;
 use crate::error::WithKind;
-use crate::{ErrorKind, Lab, Name, Plan, PortName, Result, SwitchPort};
+use crate::{gpu, ErrorKind, GpuSummary, Lab, Name, Plan, PortName, Result, SwitchPort};
 
 /// How long a switch has to answer a request.
 pub const SWITCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -125,6 +125,17 @@ impl Fabric {
             }
         }
         Ok(rows)
+    }
+
+    /// The GPUs on all switches, in the order of their numbers. A guest that is down has none.
+    pub fn gpus(&self) -> Result<Vec<GpuSummary>> {
+        let mut reports = Vec::new();
+        for index in 0..self.dirs.len() {
+            reports.extend(gpu::on_switch(&self.switch_at(index)?.client)?);
+        }
+        reports.sort_by_key(|report| report.gpu_id);
+        let summary = |report| GpuSummary::new(&self.plan, report);
+        Ok(reports.into_iter().map(summary).collect())
     }
 
     /// Whether the ports that `name` stands for are on more than one switch.

@@ -5,12 +5,13 @@
 
 use std::path::{self, Path, PathBuf};
 
+use cnuas_lab_file::gpu::GpuIds;
 use cnuas_management_protocol::Attached;
 use cnuas_wire::{Guid, MacAddr};
 
 use super::{Fabric, Switch, Target};
 use crate::error::WithKind;
-use crate::{ErrorKind, PortName, Result, SwitchPort};
+use crate::{gpu, ErrorKind, GpuPlan, PortName, Result, SwitchPort};
 
 /// An adapter for a user's own VM.
 #[derive(Clone, Debug)]
@@ -19,24 +20,40 @@ pub struct OutsideAdapter {
     pub attached: Attached,
     /// The adapter's permanent address.
     pub mac: MacAddr,
+    /// Where QEMU reaches the GPUs that came with the adapter.
+    pub gpus: Vec<Attached>,
 }
 
 impl Fabric {
-    /// Puts an adapter on a free port. Its address defaults to one made from the switch's GUID and
-    /// the port's number.
-    pub fn attach(&self, name: &PortName, mac: Option<MacAddr>) -> Result<OutsideAdapter> {
+    /// Puts an adapter on a free port, and makes `gpus` for the same VM. The adapter's address
+    /// defaults to one made from the switch's GUID and the port's number.
+    pub fn attach(
+        &self,
+        name: &PortName,
+        mac: Option<MacAddr>,
+        gpus: &GpuPlan,
+    ) -> Result<OutsideAdapter> {
         let (switch, port) = self.spare_port(name)?;
         let guid = switch.client.inventory()?.guid.parse::<Guid>();
         let [.., high, low] = guid.with_kind(ErrorKind::Internal)?.0.to_be_bytes();
         let mac = mac.unwrap_or(MacAddr([0x02, 0x43, 0x4f, high, low, port]));
         let attached = switch.client.attach(port, &mac.to_string())?;
-        Ok(OutsideAdapter { attached, mac })
+        let gpus = gpu::attach(&switch.client, switch.gpu_ids(port), gpus).inspect_err(|_| {
+            let _ = self.detach(name);
+        })?;
+        Ok(OutsideAdapter {
+            attached,
+            mac,
+            gpus,
+        })
     }
 
-    /// Takes the adapter, cable, TAP device or bare socket off a port.
+    /// Takes the adapter, cable, TAP device or bare socket off a port, and removes the GPUs that
+    /// came with an adapter.
     pub fn detach(&self, name: &PortName) -> Result<()> {
         let (switch, port) = self.spare_port(name)?;
-        Ok(switch.client.detach(port)?)
+        switch.client.detach(port)?;
+        gpu::detach(&switch.client, switch.gpu_ids(port))
     }
 
     /// The path of the socket through which another switch can connect to a port.
@@ -92,5 +109,13 @@ impl Fabric {
             );
         }
         Ok((switch.clone(), *port))
+    }
+}
+
+impl Switch<'_> {
+    /// The numbers of the GPUs of the user's own VM on `port`.
+    fn gpu_ids(&self, port: u8) -> GpuIds {
+        let switch = self.index;
+        GpuIds::of_outside_vm(SwitchPort { switch, port })
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Asks a guest why its programs would see no RDMA device, and words the answer.
+//! Asks a guest why its programs would see no RDMA device or no GPU, and words the answer.
 
 use std::sync::mpsc;
 use std::thread;
@@ -90,6 +90,10 @@ fn explain(subject: &str, Finding { cause, detail }: &Finding) -> HealthCheck {
         Cause::PrivateDeviceNode => fault(
             &format!("ordinary users cannot open {detail}"),
             "run `chmod 666 /dev/infiniband/uverbs* /dev/infiniband/rdma_cm` in the guest",
+        ),
+        Cause::NoGpu => fault(
+            &format!("the GPU {detail} is missing"),
+            "read `dmesg` in the guest, then run `rmmod cnuasgpu` and `cnuas-load` there",
         ),
         Cause::NoLibibverbs => fault(
             "it has no libibverbs",

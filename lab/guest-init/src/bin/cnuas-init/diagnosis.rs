@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Finds out why a program in this guest would see no RDMA device, for `cnuas system health`.
+//! Finds out why a program in this guest would see no RDMA device or no GPU, for
+//! `cnuas system health`.
 //!
 //! It starts in the folder and the environment that the user's commands get. It checks the kernel's
 //! side first, and then tries each libibverbs that those commands, or running processes, may use.
@@ -32,9 +33,11 @@ const MUSL_LOADER: &str = "/lib/ld-musl-x86_64.so.1";
 /// `init diagnose`, which prints a report.
 pub fn command(arguments: &[OsString]) -> Result<ExitCode> {
     ensure!(arguments.is_empty(), "usage: init diagnose");
-    let findings = match driver::devices(&read_settings()?) {
+    let settings = read_settings()?;
+    let findings = match driver::devices(&settings) {
         Ok(devices) => {
-            let mut findings = driver::node_faults(&devices);
+            let mut findings = driver::gpu_faults(&settings);
+            findings.extend(driver::node_faults(&devices));
             if findings.iter().all(|it| it.cause != Cause::NoDeviceNode) {
                 findings.extend(user_space_faults(devices.len()));
             }

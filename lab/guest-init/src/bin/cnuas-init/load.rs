@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `cnuas-load`: loads the modules, configures the adapters, and waits for their links.
+//! `cnuas-load`: loads the modules, configures the adapters, and waits for their links and for the
+//! GPUs.
 
 use std::ffi::OsString;
 use std::net::Ipv6Addr;
@@ -10,7 +11,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, Result};
-use cnuas_guest_init::settings::ExpectedLink;
+use cnuas_guest_init::settings::{ExpectedLink, GuestSettings};
+use cnuas_guest_init::{GPU_MODULE, MODULES};
 
 use crate::devices::DeviceKind::{self, Ethernet, Ipoib, Rdma};
 use crate::devices::{name_in_order, Adapter};
@@ -18,8 +20,6 @@ use crate::{addresses, complain, modprobe, read_settings};
 
 /// The exit status of `cnuas-load` when the driver works and a link does not.
 pub const NO_LINK: u8 = 2;
-
-const MODULES: &str = "/usr/lib/cnuas";
 
 /// The parts of the RDMA core that programs talk to, each with a folder that it makes in sysfs. In
 /// the full kernel they are modules, and loading them loads `ib_core` and the rest.
@@ -29,7 +29,7 @@ const RDMA_CORE: [(&str, &str); 3] = [
     ("rdma_ucm", "/sys/class/misc/rdma_cm"),
 ];
 
-/// `cnuas-load [net]`. With `net`, it leaves `cnuas_ib` alone and waits only for the carriers.
+/// `cnuas-load [net]`. With `net`, it loads only `cnuas_net`, and waits only for the carriers.
 pub fn command(arguments: &[OsString]) -> Result<ExitCode> {
     let only_net = match arguments {
         [] => false,
@@ -44,6 +44,7 @@ pub fn command(arguments: &[OsString]) -> Result<ExitCode> {
             .try_for_each(|it| await_carrier(it, Ethernet))
     } else {
         load_ib(&adapters, &settings.name)?;
+        load_gpus(&settings)?;
         adapters.iter().try_for_each(await_link)
     };
     Ok(links.map_or_else(
@@ -105,6 +106,18 @@ fn load_ib(adapters: &[Adapter], host_name: &str) -> Result<()> {
         addresses::put_on_ipoib(adapter, adapters, host_name)?;
     }
     Ok(())
+}
+
+/// The driver numbers the GPUs as it probes them, and Linux probes them in PCI order.
+fn load_gpus(settings: &GuestSettings) -> Result<()> {
+    if settings.gpus > 0 {
+        load_module(MODULES, GPU_MODULE)?;
+    }
+    settings.gpu_files().try_for_each(|file| {
+        await_that(&format!("there is no {file}; see dmesg"), || {
+            Path::new(&file).exists()
+        })
+    })
 }
 
 fn await_link(adapter: &Adapter) -> Result<()> {

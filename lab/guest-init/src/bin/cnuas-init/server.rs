@@ -19,7 +19,7 @@ use cnuas_guest_init::settings::GuestSettings;
 use cnuas_guest_init::{protocol, PROGRAM};
 use rustix::process::{self, ioctl_tiocsctty, setrlimit, Pid, Resource, Rlimit};
 
-use crate::{call, commands, complain, peers};
+use crate::{call, commands, complain, peers, read_settings};
 
 /// The address of `mgmt0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -137,7 +137,13 @@ pub fn setsid(arguments: &[OsString]) -> Result<ExitCode> {
         return Ok(CANNOT_RUN.into());
     }
     let path = commands::search_path().map(|path| ("PATH", path));
-    let error = Command::new(program).args(arguments).envs(path).exec();
+    // A job runs even if the settings are damaged, so that it can repair them.
+    let settings = read_settings();
+    let for_gpus = settings
+        .iter()
+        .flat_map(|it| it.variables(|name| env::var_os(name)));
+    let variables = for_gpus.chain(path);
+    let error = Command::new(program).args(arguments).envs(variables).exec();
     let program = program.to_string_lossy();
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
         complain(format_args!("{program}: command not found"));

@@ -3,6 +3,7 @@
 //! The SSH server through which guests reach each other on the standard root. On a user's own root
 //! they use [`crate::ssh`].
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
@@ -35,7 +36,7 @@ pub fn start(settings: &GuestSettings) -> Result<StartingSshd> {
         .iter()
         .try_for_each(fs::create_dir_all)?;
     let mut command = Command::new(PROGRAM);
-    command.args(["-o", &environment_option(&read_value("/etc/environment"))]);
+    command.args(["-o", &environment_option(settings)]);
     // These options keep sshd in the foreground, and make it log to its standard error.
     command
         .args(["-D", "-e", "-o", "LogLevel=INFO"])
@@ -63,10 +64,18 @@ pub fn start(settings: &GuestSettings) -> Result<StartingSshd> {
     Ok(StartingSshd(receiver))
 }
 
-/// Turns `/etc/environment` into a `SetEnv` option. sshd itself reads that file only through PAM,
-/// which is slow under emulation.
-fn environment_option(environment: &str) -> String {
-    let variables = common_variables(environment).into_iter();
+/// Turns `/etc/environment` and the variables of `--gpu-compat` into a `SetEnv` option. sshd itself
+/// reads that file only through PAM, which is slow under emulation.
+fn environment_option(settings: &GuestSettings) -> String {
+    let environment = read_value("/etc/environment");
+    let mut variables = common_variables(&environment);
+    let for_gpus = settings.variables(|name| variables.get(name).map(OsString::from));
+    variables.extend(
+        for_gpus
+            .iter()
+            .filter_map(|(name, value)| Some((*name, value.to_str()?))),
+    );
+    let variables = variables.into_iter();
     variables.fold("SetEnv".into(), |option, (name, value)| {
         let value = value.replace('\\', r"\\").replace('"', "\\\"");
         format!("{option} \"{name}={value}\"")

@@ -9,7 +9,7 @@
 //! Meanwhile the working folder stays in the initramfs. In this file a relative path is thus one of
 //! the initramfs, and an absolute path is one of the new root.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
 use std::os::unix::fs::{chown, symlink, MetadataExt, PermissionsExt};
@@ -29,6 +29,8 @@ use crate::write_value;
 /// Init, under the name that makes it load modules.
 const MODPROBE: &str = "/usr/lib/cnuas/modprobe";
 const MODULES: &str = "/usr/lib/modules";
+/// Where the GPU's libraries are.
+const LIBRARIES: &str = "/usr/lib";
 const ENVIRONMENT: &str = "/etc/environment";
 
 /// Switches to the user's root, and adds what a lab needs to it.
@@ -50,7 +52,9 @@ pub fn switch(settings: &RootSettings) -> Result<()> {
     for place in ["/boot", MODULES].map(Path::new) {
         overlays.mount(&below("kernel", place), place)?;
     }
+    let libraries = our_libraries()?;
     add_our_files(settings.kind)?;
+    link_into_lib64(&libraries)?;
     add_modprobe()?;
     add_usual_folders()?;
     if let (RootKind::Image, Some(folder)) = (settings.kind, &settings.working_folder) {
@@ -136,6 +140,28 @@ fn copy_tree(source: &Path, place: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The names of the files that we add to [`LIBRARIES`]. A guest without GPUs has none.
+fn our_libraries() -> Result<Vec<OsString>> {
+    let entries = fs::read_dir(format!(".{UPPER_LAYER}{LIBRARIES}"))?.flatten();
+    let files = entries.filter(|entry| entry.path().is_file());
+    Ok(files.map(|entry| entry.file_name()).collect())
+}
+
+/// On Fedora, SUSE and their like, the dynamic loader searches `/usr/lib64` and not [`LIBRARIES`].
+fn link_into_lib64(names: &[OsString]) -> Result<()> {
+    let (lib, lib64) = (Path::new(LIBRARIES), Path::new("/usr/lib64"));
+    // On Arch, the one folder is a link to the other.
+    if names.is_empty()
+        || !lib64.join("libc.so.6").exists()
+        || fs::canonicalize(lib)? == fs::canonicalize(lib64)?
+    {
+        return Ok(());
+    }
+    names
+        .iter()
+        .try_for_each(|name| link(&lib.join(name), &lib64.join(name)))
 }
 
 /// Gives the kernel our `modprobe`, and programs too if the root has none.

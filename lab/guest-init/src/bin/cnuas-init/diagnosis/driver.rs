@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Checks the kernel's side: the modules, the RDMA devices and their nodes.
+//! Checks the kernel's side: the modules, the RDMA devices and their nodes, and the GPUs.
 
 use std::ffi::OsString;
 use std::fs;
@@ -9,20 +9,14 @@ use std::path::Path;
 
 use cnuas_guest_init::diagnosis::{Cause, Finding};
 use cnuas_guest_init::settings::GuestSettings;
+use cnuas_guest_init::GPU_MODULE;
 
 use crate::devices::Adapter;
 
 /// The name of each adapter's device node, such as `uverbs0`, or the reason why one has none.
 pub fn devices(settings: &GuestSettings) -> Result<Vec<OsString>, Finding> {
     for module in ["cnuas_net", "cnuas_ib"] {
-        if !Path::new("/sys/module").join(module).exists() {
-            let cause = if settings.driver {
-                Cause::NoModule
-            } else {
-                Cause::DriverNotWanted
-            };
-            return Err(Finding::new(cause, module));
-        }
+        check_module(settings, module)?;
     }
     let node = |adapter: &Adapter| {
         let address = adapter.pci_address();
@@ -32,6 +26,26 @@ pub fn devices(settings: &GuestSettings) -> Result<Vec<OsString>, Finding> {
         name.ok_or_else(|| Finding::new(Cause::NoRdmaDevice, address))
     };
     Adapter::all(settings).iter().map(node).collect()
+}
+
+/// Checks that each of the guest's GPUs has its device node.
+pub fn gpu_faults(settings: &GuestSettings) -> Vec<Finding> {
+    if settings.gpus > 0
+        && let Err(finding) = check_module(settings, GPU_MODULE)
+    {
+        return vec![finding];
+    }
+    let missing = settings.gpu_files().filter(|it| !Path::new(it).exists());
+    missing.map(|it| Finding::new(Cause::NoGpu, it)).collect()
+}
+
+fn check_module(settings: &GuestSettings, module: &str) -> Result<(), Finding> {
+    let cause = match settings.driver {
+        true => Cause::NoModule,
+        false => Cause::DriverNotWanted,
+    };
+    let is_loaded = Path::new("/sys/module").join(module).exists();
+    is_loaded.then_some(()).ok_or(Finding::new(cause, module))
 }
 
 /// Checks that anybody can open the nodes of `devices`, and that of the connection manager.
