@@ -109,7 +109,8 @@ application-image: kernel
 	image=$$(xargs scripts/build-image <tests/applications/packages) && \
 		$(TESTS_MAKE) IMAGE="/cache/$$(basename "$${image%/*}")/$${image##*/}" applications
 
-test-applications: build application-image ## Run UCX, MPI, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
+test-applications: build application-image ## Run UCX, MPI, NCCL, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
+	$(TESTS_MAKE) cuda-applications
 	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
 
 .PHONY: test-roots
