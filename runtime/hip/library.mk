@@ -2,4 +2,5 @@
 
 install-hip $(BUILT)/libcnuaship.so: private SONAME := libamdhip64.so.5
 install-hip: private PLATFORM := rocm
-$(BUILT)/libcnuaship.so: private SEARCH_PATH := $$ORIGIN/../..
+$(BUILT)/libcnuaship.so: private SEARCH_PATH := $$ORIGIN:$$ORIGIN/../..
+$(BUILT)/libcnuaship.so: private NEEDS := dev hsa
