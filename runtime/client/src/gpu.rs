@@ -86,11 +86,32 @@ impl Gpu {
         Ok(PciAddress::parse(&text_of(&self.info()?.pci_bus_id)).unwrap_or_default())
     }
 
+    /// How much the GPU is used, by all processes.
+    pub fn usage(self) -> Result<sys::cnuasdev_usage_t> {
+        // SAFETY: `usage` has room for the result.
+        fetch(|usage| unsafe { sys::cnuasdev_query_usage(self.0, usage) })
+    }
+
     /// The bytes of memory that no process has.
     pub fn free_memory(self) -> Result<u64> {
-        // SAFETY: `usage` has room for the result.
-        let usage = fetch(|usage| unsafe { sys::cnuasdev_query_usage(self.0, usage) })?;
-        Ok(self.info()?.memory_size.saturating_sub(usage.memory_used))
+        let used = self.usage()?.memory_used;
+        Ok(self.info()?.memory_size.saturating_sub(used))
+    }
+
+    /// The processes that have the GPU open.
+    pub fn processes(self) -> Result<Vec<sys::cnuasdev_process_t>> {
+        let mut room = vec![sys::cnuasdev_process_t::default(); 64];
+        loop {
+            let (start, capacity) = (room.as_mut_ptr(), room.len());
+            // SAFETY: `start` has room for `capacity` processes, and `count` for their number.
+            let count = fetch(|count| unsafe {
+                sys::cnuasdev_query_processes(self.0, start, capacity, count)
+            })?;
+            room.resize(count, Default::default());
+            if count <= capacity {
+                return Ok(room);
+            }
+        }
     }
 
     /// Opens the GPU for the rest of the process's life. Opening it again only counts, so the handle

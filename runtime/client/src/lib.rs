@@ -69,7 +69,8 @@ pub fn text_array<const N: usize>(text: &str) -> [u8; N] {
     std::array::from_fn(|_| bytes.next().unwrap_or(0))
 }
 
-fn check(status: sys::cnuasdev_status_t) -> Result {
+/// Turns the status of a direct call into a result.
+pub fn check(status: sys::cnuasdev_status_t) -> Result {
     match status {
         sys::CNUASDEV_SUCCESS => Ok(()),
         _ => Err(Failure(status)),
@@ -77,7 +78,7 @@ fn check(status: sys::cnuasdev_status_t) -> Result {
 }
 
 /// Calls a function that gives its result through a parameter.
-fn fetch<T: Default>(call: impl FnOnce(&mut T) -> sys::cnuasdev_status_t) -> Result<T> {
+pub fn fetch<T: Default>(call: impl FnOnce(&mut T) -> sys::cnuasdev_status_t) -> Result<T> {
     let mut value = T::default();
     check(call(&mut value)).map(|()| value)
 }
