@@ -17,6 +17,7 @@
 #include "../../cnuas_common/pci_helpers.c"
 
 const gfp_t RUST_CONST_HELPER_GFP_KERNEL_ACCOUNT = GFP_KERNEL_ACCOUNT;
+const vm_flags_t RUST_CONST_HELPER_VM_MAYSHARE = VM_MAYSHARE;
 
 int rust_helper_pci_domain_nr(struct pci_bus *bus)
 {

@@ -61,7 +61,8 @@ fn first_page(area: &VmaNew) -> usize {
 /// Makes `area` show `backing`, uncached. A child process does not inherit the mapping. Fails if
 /// the area is private, since memory that has no `struct page` cannot be copied on a write.
 pub(crate) fn map<T: Backing>(area: &VmaNew, backing: T) -> Result {
-    if area.flags() & flags::MAYSHARE == 0 {
+    // In Linux 6.19, `flags::MAYSHARE` wrongly has the value of `VM_MAYEXEC`.
+    if area.flags() & bindings::VM_MAYSHARE == 0 {
         return Err(EINVAL);
     }
     let mapping = Mapping {
