@@ -20,6 +20,9 @@ const INVALID_ALLOCATION: c_uint = 0x1003;
 const OUT_OF_RESOURCES: c_uint = 0x1008;
 const FATAL: c_uint = 0x1026;
 
+/// Our own flag of allocation, with which every page faults on the CPU. See HSA's `ucx.rs`.
+const FOR_HIP: u32 = 1 << 31;
+
 /// An iteration's callback. It gets the handle of an agent or a pool.
 type Callback = extern "C" fn(u64, &mut Handles) -> c_uint;
 
@@ -84,7 +87,13 @@ pub fn allocate(gpu: Gpu, size: usize) -> Result<*mut c_void> {
     // HSA's statuses do not say why a GPU cannot be opened.
     gpu.open()?;
     let (pool, mut pointer) = (pool_of(gpu)?, null_mut());
-    check(hsa_amd_memory_pool_allocate(pool, size, 0, &mut pointer)).map(|()| pointer)
+    check(hsa_amd_memory_pool_allocate(
+        pool,
+        size,
+        FOR_HIP,
+        &mut pointer,
+    ))
+    .map(|()| pointer)
 }
 
 pub fn free(pointer: *mut c_void) -> Result {

@@ -15,4 +15,5 @@ mod pool;
 mod signal;
 mod status;
 mod system;
+mod ucx;
 mod unsupported;

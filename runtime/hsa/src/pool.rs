@@ -9,6 +9,7 @@ use cnuasdev_client::{self as client, required, Allocation, Gpu, Output};
 use crate::agent::{array, Agent, AgentHandle, Callback};
 use crate::status::{check_argument, Result, Status};
 use crate::system::{get_info, started};
+use crate::ucx;
 
 const SEGMENT: c_uint = 0;
 const GLOBAL_FLAGS: c_uint = 1;
@@ -27,6 +28,9 @@ const COARSE_GRAINED: u32 = 4;
 const LOCATION_CPU: u32 = 0;
 const LOCATION_GPU: u32 = 1;
 const PAGE_SIZE: usize = 4096;
+
+/// A flag of allocation that only our HIP library passes. Its memory gets no exception for UCX.
+const FOR_HIP: u32 = 1 << 31;
 
 // The attributes of a pool as one agent sees it.
 const ACCESS: c_uint = 0;
@@ -158,13 +162,20 @@ extern "C" fn hsa_amd_memory_pool_allocate(
 ) -> Status {
     started(|| {
         let (owner, output) = (pool.owner()?, required(output)?);
-        check_argument(bytes != 0 && flags == 0)?;
+        check_argument(bytes != 0 && matches!(flags, 0 | FOR_HIP))?;
         if bytes as u64 > size(owner)? {
             return Err(Status::INVALID_ALLOCATION);
         }
         output.write(match owner {
             Agent::Cpu => Gpu::new(0)?.allocate_host(bytes)?,
-            Agent::Gpu(gpu) => gpu.allocate(bytes)?,
+            Agent::Gpu(gpu) if flags == FOR_HIP => gpu.allocate(bytes)?,
+            Agent::Gpu(gpu) => {
+                let base = gpu.allocate(bytes)?;
+                // SAFETY: `base` was just allocated.
+                unsafe { ucx::allow_reading_handle(base) }
+                    .inspect_err(|_| _ = client::free(base))?;
+                base
+            }
         });
         Ok(())
     })
