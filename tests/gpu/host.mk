@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+#
+# make -f gpu/host.mk
+#
+# Tests the GPU's libraries on GPUs that are held inside the process. It needs no guest or kernel.
+
+OUT := $(abspath ../build/tests/host)
+CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD -DSLOWNESS=1
+SGEMM := $(OUT)/share/gpu-example/sgemm
+
+export LD_LIBRARY_PATH = $(GPU_PREFIX)/lib
+unexport CNUASGPU_IN_PROCESS_COUNT CNUASGPU_IN_PROCESS_MEMORY
+
+.PHONY: test
+.DELETE_ON_ERROR:
+
+test: $(OUT)/share/gpu_runtime $(SGEMM)
+	CNUASGPU_IN_PROCESS_COUNT=2 $<
+	test "$$($(SGEMM) | xargs)" = '58 64 139 154'
+	CNUASGPU_IN_PROCESS_COUNT=0 $(SGEMM) 2>&1 | grep 'there is no GPU'
+	CNUASGPU_IN_PROCESS_MEMORY=much $(SGEMM) 2>&1 | grep 'has a bad value'
+	{ $(GPU_PREFIX)/bin/cnuassmi 2>&1; echo $$?; } | xargs -d '\n' | grep 'has no CnuasGPU.* 1$$'
+
+$(OUT)/%.o: %.c gpu/host.mk
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -c -o $@ $<
+
+include gpu/programs.mk
