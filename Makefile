@@ -71,8 +71,11 @@ test-full: test test-simulation test-applications ## Run every test
 test-needs:
 	@scripts/check-host tests
 
-test-host: test-needs sdk ## Run the tests that need no guest
+test-host: test-needs sdk test-runtime ## Run the tests that need no guest
 	$(CARGO) test --locked --workspace --exclude cnuas-tests
+
+test-runtime: runtime ## Test the GPU's libraries on the host, with GPUs inside the process
+	$(SDK) make --no-print-directory -C tests -f gpu/host.mk
 
 # The test of secrecy needs debug assertions, so only test-host runs it.
 test-simulation: sdk ## Run the simulation's slow tests too: loom, every limit at once, large crowds
@@ -141,7 +144,7 @@ test-packages: deb ## Install the packages in clean Debian roots, and use them t
 fuzz: sdk ## Fuzz each parser for DURATION seconds of CPU time (600); ONLY=target picks some
 	@$(SDK) scripts/fuzz $(or $(DURATION),600) $(ONLY)
 
-bench: build test-programs application-image ## Measure CnuasNIC against its peers; ARGS=--help lists options
+bench: build test-programs application-image ## Measure CnuasNIC and CnuasGPU against their peers; ARGS=--help lists options
 	$(CARGO) build --locked --release --package cnuas-wire --example limit
 	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench -- $(ARGS)
 
@@ -255,7 +258,7 @@ image: sdk
 manifest: kernel image
 	@scripts/write-manifest $(KERNEL)
 
-test-programs: kernel
+test-programs: kernel runtime
 	@scripts/build-image python3-pyverbs >/dev/null
 	$(TESTS_MAKE)
 

@@ -8,6 +8,7 @@ GPU_LINK := -L$(GPU_PREFIX)/lib -Wl,--as-needed -lcnuaspeermem -lcnuasrt -lcnuas
 gpu_objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1) gpu/gpu.c) verbs/support/check.c)
 
 .PHONY: gpu-programs
+all: gpu-programs
 gpu-programs: $(addprefix $(OUT)/share/,gpu_runtime gpu_verbs gpu_own_libibverbs gpu_timing \
 	gpu-example/sgemm gpu-example/gpudirect gpu-example/test.sh)
 
