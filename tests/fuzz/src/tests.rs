@@ -64,6 +64,7 @@ try_targets! {
     datagrams: 16,
     work_requests: 16,
     commands: 16,
+    gpu: 256,
     vfio_user: 64,
     management: 64,
     lab_file: 128,

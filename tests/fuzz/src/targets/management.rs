@@ -94,6 +94,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let scripts = [
         vec![
             json!({ "command": "attach", "port": 0, "mac": "02:00:00:00:00:01" }),
+            json!({ "command": "attach_gpu", "gpu_id": 1, "memory_mib": 64 }),
+            plain("gpus"),
+            json!({ "command": "detach_gpu", "gpu_id": 1 }),
             json!({ "command": "queue_pairs", "port": 0, "from": 2 }),
             plain("inventory"),
             on("detach", 0),

@@ -5,6 +5,7 @@ mod commands;
 mod copy;
 mod datagrams;
 mod diagnosis;
+mod gpu;
 mod image_layers;
 mod lab_file;
 mod management;
@@ -25,11 +26,12 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 15] = targets![
+pub static TARGETS: [Target; 16] = targets![
     packets,
     datagrams,
     work_requests,
     commands,
+    gpu,
     vfio_user,
     management,
     lab_file,

@@ -7,6 +7,7 @@
 mod adapter;
 mod capture;
 mod frames;
+mod gpu;
 mod life_cycle;
 mod links;
 mod management;
