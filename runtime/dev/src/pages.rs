@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use cnuas_uapi::{ring, Plain};
 use cnuasgpu_uapi::abi::CNUASGPU_PAGE_SIZE;
+use rustix::mm::{madvise, Advice};
 use vm_memory::mmap::MmapRegionError;
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory};
 
@@ -146,6 +147,18 @@ impl HostMemory {
             length: length.min(self.length - offset),
             ..self.clone()
         }
+    }
+
+    /// Faults the memory in as pinning would, and fails if it does not allow the access.
+    pub fn populate(&self, for_writing: bool) -> Result {
+        let before = self.address % PAGE_SIZE;
+        let first_page = ptr::with_exposed_provenance_mut(self.address - before);
+        let advice = match for_writing {
+            true => Advice::LinuxPopulateWrite,
+            false => Advice::LinuxPopulateRead,
+        };
+        // SAFETY: Neither advice changes what the memory holds.
+        unsafe { madvise(first_page, before + self.length, advice) }.or(Err(Error::InvalidValue))
     }
 
     /// Copies `source` here with the CPU, as far as both reach.

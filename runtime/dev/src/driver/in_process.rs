@@ -162,6 +162,7 @@ impl Driver for InProcessDriver {
     }
 
     fn map_host(&self, address: u64, memory: HostMemory, flags: u32) -> Result {
+        memory.populate(flags & CNUASGPU_MAP_WRITE != 0)?;
         let mapping = cnuasgpu_create_mapping {
             kind: CNUASGPU_MAPPING_HOST,
             memory: self.load_pages(&memory, LARGEST_PAGE)?,
