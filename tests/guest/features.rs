@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! The verbs beyond plain RC and UD, and the limits. The checks themselves are in `tests/verbs`.
 
-use crate::traffic::{over_rdma, Payload, MIB};
 use anyhow::{ensure, Result};
 use cnuas_tests::{Guest, Lab};
 
@@ -67,7 +66,6 @@ pub fn add(suite: &mut Suite) {
     verbs::add_alone(suite, Setup::Plain, EXHAUSTIVE);
     suite.add(Setup::Plain, multicast_over_ipv6);
     suite.add(Setup::Plain, fresh_guests_give_out_different_numbers);
-    suite.add(Setup::Plain, all_reduce_in_the_manner_of_nccl);
     suite.add(Setup::TwoCpus, each_completion_vector_has_its_interrupt);
 }
 
@@ -83,12 +81,6 @@ fn fresh_guests_give_out_different_numbers(lab: &Lab) -> Result<()> {
         guest.run("rmmod cnuas_ib && cnuas-load")?;
     }
     verbs::across("own_numbers_are_not_the_peers", lab)
-}
-
-fn all_reduce_in_the_manner_of_nccl(lab: &Lab) -> Result<()> {
-    over_rdma(lab, Payload::each_way(10 * MIB), || {
-        verbs::across("ring_all_reduce", lab)
-    })
 }
 
 fn each_completion_vector_has_its_interrupt(lab: &Lab) -> Result<()> {

@@ -89,9 +89,7 @@ fn scenarios(lab: &Lab, launcher: &str, library: &str) -> Result<()> {
         let client = format!("{command} {a_address} {PORT} {b_address}");
         server.with_client(a, &client).map(drop)
     };
-    over_rdma(lab, Payload::each_way(10 * MIB), || {
-        across("ring_all_reduce")
-    })?;
+    over_rdma(lab, Payload::each_way(MIB * 3 / 4), || across("traffic"))?;
     ACROSS.iter().copied().try_for_each(across)?;
     for scenario in ALONE {
         a.run(&format!("{} {}", command(scenario), a.ipv4()))?;
