@@ -2,4 +2,6 @@
 
 //! Shows the GPUs' memory, use and processes.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cnuassmi::main()
+}
