@@ -6,12 +6,12 @@
 //! They may outlive the epoch, but can then reach neither the device nor its memory.
 
 use crate::{
-    abstractions::pci::BarMemory,
+    abstractions::pci::{domain, rewrite_bar, BarMemory},
     aperture::Aperture,
     channel::EpochChannel,
     commands::{QueryInfo, QueryProcess, QueryUsage},
     common::{
-        abi::{cnuasgpu_info, cnuasgpu_process, cnuasgpu_usage},
+        abi::{cnuasgpu_info, cnuasgpu_process, cnuasgpu_usage, CNUASGPU_BAR_MEMORY},
         command::{object, Channel},
         reports::BadFigure,
     },
@@ -22,8 +22,10 @@ use crate::{
     reports,
 };
 use kernel::{
+    pci,
     prelude::*,
     sync::{
+        aref::ARef,
         atomic::{Acquire, Atomic, Release},
         Arc,
     },
@@ -31,11 +33,10 @@ use kernel::{
 
 /// The parts of a GPU that last through its resets.
 pub(crate) struct Hardware {
+    pub(crate) function: ARef<pci::Device>,
     pub(crate) device: Arc<Device>,
     pub(crate) bar: BarMemory,
     pub(crate) interrupts: Arc<Interrupts>,
-    pub(crate) pci_domain: u32,
-    pub(crate) pci_address: u32,
 }
 
 /// What all files of one epoch share.
@@ -58,7 +59,13 @@ pub(crate) struct Epoch {
 impl Epoch {
     /// Begins an epoch on a running device that has no objects.
     pub(crate) fn begin(hardware: &Hardware) -> Result<Arc<Self>> {
-        let Hardware { device, bar, .. } = hardware;
+        let Hardware {
+            function,
+            device,
+            bar,
+            interrupts,
+        } = hardware;
+        rewrite_bar(function, CNUASGPU_BAR_MEMORY);
         let info = device.run(QueryInfo)?;
         reports::check_info(&info, bar.len()).map_err(|figure| figure.log(device.log()))?;
         let epoch = Self {
@@ -66,8 +73,8 @@ impl Epoch {
             info: cnuasgpu_info {
                 // A newer device's features may need a newer driver too.
                 capabilities: 0,
-                pci_domain: hardware.pci_domain,
-                pci_address: hardware.pci_address,
+                pci_domain: domain(function),
+                pci_address: function.dev_id().into(),
                 reserved: Default::default(),
                 ..info
             },
@@ -77,7 +84,7 @@ impl Epoch {
             buffers: NumberTable::new()?,
             mappings: NumberTable::new()?,
             streams: NumberTable::new()?,
-            interrupts: hardware.interrupts.clone(),
+            interrupts: interrupts.clone(),
             ended: Atomic::new(0),
         };
         Ok(Arc::new(epoch, GFP_KERNEL)?)

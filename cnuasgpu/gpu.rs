@@ -7,10 +7,7 @@
 //! before the function is unbound.
 
 use crate::{
-    abstractions::{
-        pci::{domain, BarMemory},
-        user_pages,
-    },
+    abstractions::{pci::BarMemory, user_pages},
     common::{
         abi,
         device::{Condition, HEALTH_PERIOD_MS},
@@ -46,11 +43,10 @@ impl Gpu {
         user_pages::allow_long_segments(function.as_ref());
         let vectors = Vectors::allocate(function, abi::CNUASGPU_VECTORS)?;
         let hardware = Hardware {
+            function: function.into(),
             bar: BarMemory::claim(function, abi::CNUASGPU_BAR_MEMORY, crate::NAME)?,
             device: Device::start(function, &vectors)?,
             interrupts: Interrupts::request(&vectors)?,
-            pci_domain: domain(function),
-            pci_address: function.dev_id().into(),
         };
         let epoch = Epoch::begin(&hardware)?;
         let gpu = pin_init!(Self {

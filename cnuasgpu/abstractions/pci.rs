@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A PCI function's address, and the memory behind its BARs.
+//! A PCI function's address, and its memory BARs.
 //!
 //! C header: `include/linux/pci.h`
 
@@ -11,6 +11,30 @@ use kernel::{device::Bound, error::to_result, page::PAGE_SIZE, pci, prelude::*};
 pub(crate) fn domain(function: &pci::Device) -> u32 {
     // SAFETY: The function is valid, and keeps its bus.
     unsafe { bindings::pci_domain_nr((*raw(function)).bus) as u32 }
+}
+
+/// Writes the address of the 64-bit `bar` to the function again. No register may be in use, since
+/// memory decoding is off meanwhile.
+///
+/// QEMU answers reads of a BAR from its own copy, which a function-level reset does not clear. Linux
+/// then sees nothing to restore, and the function is left without the address at which its peers
+/// reach it.
+pub(crate) fn rewrite_bar(function: &pci::Device, bar: u32) {
+    const COMMAND: c_int = bindings::PCI_COMMAND as c_int;
+    const DECODING: u16 = bindings::PCI_COMMAND_MEMORY as u16;
+    let function = raw(function);
+    let mut command = 0;
+    // SAFETY: The function is valid, and each register ends up with the value that it had.
+    unsafe {
+        bindings::pci_read_config_word(function, COMMAND, &mut command);
+        bindings::pci_write_config_word(function, COMMAND, command & !DECODING);
+        for half in [bar, bar + 1] {
+            let (offset, mut value) = ((bindings::PCI_BASE_ADDRESS_0 + 4 * half) as c_int, 0);
+            bindings::pci_read_config_dword(function, offset, &mut value);
+            bindings::pci_write_config_dword(function, offset, value);
+        }
+        bindings::pci_write_config_word(function, COMMAND, command);
+    }
 }
 
 /// Whole pages of the memory behind a BAR. They are not RAM, so they have no `struct page`.
