@@ -44,6 +44,8 @@ def test_the_wheel_is_typed_and_needs_nothing():
         ({"link": "wifi"}, '"wifi" is not a link layer'),
         ({"link": "--help"}, '"--help" is not a link layer'),
         ({"link": "$(true) 'x"}, r'"\$\(true\) \'x" is not a link layer'),
+        ({"gpus": 9}, "0 to 8 GPUs"),
+        ({"gpus": 0, "gpu_compat": ["cuda", "rocm"]}, "--gpu-compat needs a GPU"),
         ({"nodez": 2}, "unexpected argument '--nodez'"),
         ({"file": "-missing.toml"}, "-missing.toml"),
     ],

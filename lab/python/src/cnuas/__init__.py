@@ -10,6 +10,7 @@
 
 from ._counters import PortCounters, RdmaBytes
 from ._errors import CommandError, Error, Timeout
+from ._gpu import Gpu, GpuProcess
 from ._guest import Guest
 from ._lab import Lab
 from ._process import Process
@@ -17,6 +18,8 @@ from ._process import Process
 __all__ = [
     "CommandError",
     "Error",
+    "Gpu",
+    "GpuProcess",
     "Guest",
     "Lab",
     "PortCounters",

@@ -25,7 +25,8 @@ _UNDONE_GROUPS = {"fault": "fault", "shaping": "link"}
 
 # Files of a guest that stay the same unless it reboots, loses its driver or is set up anew.
 _SETUP_FILES = (
-    "/proc/sys/kernel/random/boot_id /sys/class/infiniband/*/node_guid "
+    "/proc/sys/kernel/random/boot_id "
+    "/sys/class/infiniband/*/node_guid /sys/class/misc/cnuasgpu*/dev "
     "/sys/class/net/*/flags /sys/class/net/*/ifindex /sys/class/net/*/mtu /proc/net/route"
 )
 # Files of a guest that follow its links, after a delay.

@@ -3,11 +3,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ._command import Argument, Command, StrPath, flags, host_path, word
 from ._counters import RdmaBytes
+from ._gpu import Gpu
 from ._process import Process
 
 if TYPE_CHECKING:
@@ -76,6 +77,10 @@ class Guest:
         """All counters of those adapters, such as `retransmissions`."""
         return self.lab._counters.adapters(self.name, device)
 
+    def gpus(self) -> list[Gpu]:
+        """The guest's GPUs, from `/dev/cnuasgpu0` on."""
+        return [gpu for gpu in self.lab.gpus() if gpu.guest == self.name]
+
     @property
     def state(self) -> str:
         """`booting`, `up`, `down` or `dead`."""
@@ -88,9 +93,16 @@ class Guest:
         """Cuts the guest's power."""
         self._command.run("vm", "down", self.name)
 
-    def up(self) -> None:
-        """Starts the guest afresh, and returns when it is ready."""
-        self._command.run("vm", "up", self.name)
+    def up(
+        self,
+        *,
+        gpus: int | None = None,
+        gpu_memory: str | int | None = None,
+        gpu_compat: str | Sequence[str] | None = None,
+    ) -> None:
+        """Starts the guest afresh, and returns when it is ready. Options hold for this start."""
+        options = flags({"gpus": gpus, "gpu_memory": gpu_memory, "gpu_compat": gpu_compat})
+        self._command.run("vm", "up", *options, self.name)
 
     def console(self) -> str:
         """The serial log since the guest was last started."""

@@ -12,6 +12,7 @@ from ._baseline import Baseline
 from ._command import Argument, Command, OptionValue, StrPath, flags, host_path, word
 from ._counters import Counters, PortCounters, RdmaBytes
 from ._errors import Error, Timeout
+from ._gpu import Gpu, gpu_of
 from ._guest import Guest
 from ._history import History
 from ._keeper import Keeper
@@ -127,6 +128,10 @@ class Lab:
     def rdma_bytes(self) -> RdmaBytes:
         """The payload that all guests have moved by RDMA since the counters were zeroed."""
         return self._counters.rdma_bytes()
+
+    def gpus(self) -> list[Gpu]:
+        """The GPUs of all guests that are up, with their memory, use and processes."""
+        return [gpu_of(row) for row in self.listing("gpu", "list")]
 
     def zero_counters(self) -> None:
         """Makes `counters` and `rdma_bytes` count from now. The lab's own counters run on."""
