@@ -17,7 +17,12 @@ struct Options {
 
 fn main() -> io::Result<()> {
     let Options { output } = Options::parse();
-    for mut command in [cnuas::command(), switchd::command(), vnic::command()] {
+    for mut command in [
+        cnuas::command(),
+        cnuassmi::command(),
+        switchd::command(),
+        vnic::command(),
+    ] {
         let name = command.get_name().to_owned();
         let folder = output.join(&name);
         fs::create_dir_all(&folder)?;
