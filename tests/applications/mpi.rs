@@ -79,7 +79,7 @@ pub fn collective(lab: &Lab, name: &str) -> Result<()> {
 }
 
 /// Runs a job from `vm-a`, which must move `payload` by RDMA. Returns what it printed.
-fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
+pub fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
     let command = format!("mpirun {arguments}");
     let output = over_rdma(lab, payload, || {
         lab.a().attempt(&command)?.exited_with(0).cloned()
@@ -88,6 +88,6 @@ fn mpirun(lab: &Lab, arguments: &str, payload: Payload) -> Result<String> {
     Ok(output.text())
 }
 
-fn each_rank_says(output: &str, ranks: usize, verdict: &str) -> Result<()> {
+pub fn each_rank_says(output: &str, ranks: usize, verdict: &str) -> Result<()> {
     (0..ranks).try_for_each(|rank| shows(output, &[&format!("rank {rank} of {ranks}: {verdict}")]))
 }

@@ -9,7 +9,7 @@ use cnuas_tests::traffic::{over_rdma, Payload, MIB};
 use cnuas_tests::{Lab, Listens};
 
 pub const CONTROL_PORT: u16 = 13337;
-const MESSAGES: u64 = 300;
+pub const MESSAGES: u64 = 300;
 
 /// Needs no `UCX_TLS`, because the guests' `ucx.conf` selects RC.
 const RC: &str = "ucx_perftest";
@@ -89,7 +89,7 @@ pub fn check_order(
     Ok(())
 }
 
-fn perftest(lab: &Lab, program: &str, test: &str, size: u64, payload: Payload) -> Result<()> {
+pub fn perftest(lab: &Lab, program: &str, test: &str, size: u64, payload: Payload) -> Result<()> {
     // Give it a terminal as input. Without one, Debian's build assumes that MPI has started it.
     let command = format!("{program} </dev/ptmx -t {test} -s {size} -n {MESSAGES} -w 10");
     let [client, server] = over_rdma(lab, payload, || {

@@ -143,8 +143,13 @@ impl GpuPlatform {
     pub fn variables(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Cuda => &[],
-            // ucx.conf cannot list `rocm_copy`, because UCX warns of a transport that has no device.
-            Self::Rocm => &[("UCX_TLS", "rc_verbs,ud_verbs,rocm_copy")],
+            Self::Rocm => &[
+                // ucx.conf cannot list `rocm_copy`: UCX warns of a transport that has no device.
+                ("UCX_TLS", "rc_verbs,ud_verbs,rocm_copy"),
+                // By itself, UCX never picks rendezvous for an MPI_Send from GPU memory, so the
+                // receiver copies through RAM. In ucx.conf, this would change labs without GPUs.
+                ("UCX_RNDV_THRESH", "16k"),
+            ],
         }
     }
 }

@@ -87,6 +87,9 @@ unsafe fn list_agents(
     Ok((count, list))
 }
 
+/// NULL is one more unknown pointer. AMD's library refuses it, but UCX asks about it for an empty
+/// message, and logs a refusal as an error.
+///
 /// # Safety
 ///
 /// `output` starts with its own size, which differs between releases of ROCm. `allocator` behaves
@@ -100,7 +103,7 @@ unsafe extern "C" fn hsa_amd_pointer_info(
     list: Output<*mut AgentHandle>,
 ) -> Status {
     started(|| {
-        check_argument(!pointer.is_null() && !output.is_null())?;
+        check_argument(!output.is_null())?;
         // SAFETY: The caller's promise.
         let size = unsafe { output.read() }.min(INFO_SIZE);
         check_argument(size != 0)?;
