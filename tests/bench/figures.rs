@@ -9,6 +9,7 @@ use crate::contender::Contender;
 pub enum Unit {
     Bandwidth,
     Rate,
+    Flops,
     MedianLatency,
     TailLatency,
     Milliseconds,
@@ -22,6 +23,7 @@ impl Unit {
         match self {
             Self::Bandwidth => "MiB/s",
             Self::Rate => "thousands/s",
+            Self::Flops => "GFLOP/s",
             Self::MedianLatency => "median µs",
             Self::TailLatency => "99% µs",
             Self::Milliseconds => "ms",
@@ -32,9 +34,9 @@ impl Unit {
     }
 
     /// How many times better `one` is than `other`.
-    fn lead(self, one: f64, other: f64) -> f64 {
+    pub fn lead(self, one: f64, other: f64) -> f64 {
         match self {
-            Self::Bandwidth | Self::Rate => one / other,
+            Self::Bandwidth | Self::Rate | Self::Flops => one / other,
             _ => other / one,
         }
     }
@@ -92,7 +94,7 @@ impl Figures {
     }
 }
 
-fn median(mut figures: Vec<f64>) -> Option<f64> {
+pub fn median(mut figures: Vec<f64>) -> Option<f64> {
     figures.sort_by(f64::total_cmp);
     let middle = figures.get(figures.len().checked_sub(1)? / 2..=figures.len() / 2)?;
     Some(middle.iter().sum::<f64>() / middle.len() as f64)

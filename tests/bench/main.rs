@@ -3,10 +3,11 @@
 //!
 //! Each round gives each contender a turn, so that a change in the host's speed affects them all.
 //! RoCE and InfiniBand differ by less than the host's speed varies, so those two run back to back
-//! for every measure.
+//! for every measure. The GPU's measures follow, in a lab of their own.
 
 mod contender;
 mod figures;
+mod gpu;
 mod measures;
 mod plot;
 mod report;
@@ -18,16 +19,17 @@ use anyhow::{ensure, Context, Result};
 use clap::{value_parser, Parser};
 use cnuas_tests::suite::application_packages;
 use cnuas_tests::{built, Lab};
-use serde_json::json;
+use serde_json::{json, Value};
 
 use contender::Contender;
 use figures::Figures;
+use gpu::{Comparison, OpenBlas};
 use measures::Measure;
 
-/// Measures CnuasNIC against its peers, and writes a table, JSON and plots.
+/// Measures CnuasNIC and CnuasGPU against their peers, and writes a table, JSON and plots.
 #[derive(Parser)]
 struct Options {
-    /// Run only the measures with one of these words in their name
+    /// Run only the measures with one of these words in their name; `gpu` picks the GPU's
     only: Vec<String>,
     /// How many times to run each measure
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
@@ -80,33 +82,38 @@ fn measure(lab: &Lab, measures: &[Measure], options: &Options) -> Result<Figures
     Ok(figures)
 }
 
-fn main() -> Result<()> {
-    let options = Options::parse();
-    let mut measures = measures::all();
-    let is_named = |name: &str| options.only.iter().any(|word| name.contains(word));
-    measures.retain(|measure| options.only.is_empty() || is_named(&measure.name));
-    ensure!(!measures.is_empty(), "no measure has such a name");
-    fs::create_dir_all(&options.output)?;
-
-    let (share, packages) = (built("tests/share"), application_packages());
-    let share = share.to_str().context("the path is not UTF-8")?;
-    let mut words = vec!["--virtio-link", "--share", share, "--packages", &packages];
+/// Starts two guests with the test programs, these options, and those of the command line.
+fn lab_with(words: &[&str], options: &Options) -> Result<Lab> {
+    let share = built("tests/share");
+    let mut all = vec!["--share", share.to_str().context("the path is not UTF-8")?];
     // Do not clear new pages, which would nearly halve Soft-RoCE's bandwidth.
-    words.extend(["--kernel-arguments", "init_on_alloc=0"]);
-    words.extend(options.lab.iter().map(String::as_str));
-    let lab = Lab::up(2, &words)?;
-    let figures = lab.watch(|lab| measure(lab, &measures, &options))?;
+    all.extend(["--kernel-arguments", "init_on_alloc=0"]);
+    all.extend(words);
+    all.extend(options.lab.iter().map(String::as_str));
+    Lab::up(2, &all)
+}
 
+fn conditions(lab: &Lab, options: &Options) -> Result<Value> {
     let labs = lab.host().list("lab list")?;
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors.lines().find(|it| it.starts_with("model name"));
-    let conditions = json!({
+    Ok(json!({
         "rounds": options.rounds,
         "accel": labs.first().and_then(|lab| lab.get("accel")),
         "lab_options": options.lab,
         "cores": thread::available_parallelism()?,
         "processor": model.and_then(|line| Some(line.split_once(": ")?.1)),
-    });
+    }))
+}
+
+fn compare_adapters(measures: &[Measure], options: &Options) -> Result<()> {
+    let lab = lab_with(
+        &["--virtio-link", "--packages", &application_packages()],
+        options,
+    )?;
+    let figures = lab.watch(|lab| measure(lab, measures, options))?;
+
+    let conditions = conditions(&lab, options)?;
     println!("Medians, with {conditions}:");
     report::table(&figures, io::stdout())?;
     report::table(
@@ -116,6 +123,46 @@ fn main() -> Result<()> {
     let json = report::json(&figures, conditions);
     fs::write(options.output.join("figures.json"), format!("{json:#}\n"))?;
     plot::draw_all(&figures, &options.output)
+}
+
+/// The GPU has a lab of its own, so that it cannot affect the adapter's figures.
+fn compare_gpu(comparisons: &[&'static Comparison], options: &Options) -> Result<()> {
+    let openblas = OpenBlas::fetch()?;
+    let lab = lab_with(&["--gpus", "1"], options)?;
+    let outcomes = lab.watch(|lab| gpu::measure(lab, &openblas, comparisons, options.rounds))?;
+
+    let mut conditions = conditions(&lab, options)?;
+    let fields = conditions.as_object_mut().context("they are no object")?;
+    fields.insert("openblas_kernel".into(), openblas.kernel()?.into());
+    println!("The GPU's medians, with {conditions}:");
+    gpu::table(&outcomes, io::stdout())?;
+    gpu::table(&outcomes, fs::File::create(options.output.join("gpu.txt"))?)?;
+    let json = gpu::json(&outcomes, conditions);
+    Ok(fs::write(
+        options.output.join("gpu.json"),
+        format!("{json:#}\n"),
+    )?)
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let is_wanted =
+        |name: &str| options.only.is_empty() || options.only.iter().any(|word| name.contains(word));
+    let mut measures = measures::all();
+    measures.retain(|measure| is_wanted(&measure.name));
+    let comparisons: Vec<_> = gpu::ALL.iter().filter(|it| is_wanted(it.name)).collect();
+    ensure!(
+        !(measures.is_empty() && comparisons.is_empty()),
+        "no measure has such a name"
+    );
+    fs::create_dir_all(&options.output)?;
+    if !measures.is_empty() {
+        compare_adapters(&measures, &options)?;
+    }
+    if !comparisons.is_empty() {
+        compare_gpu(&comparisons, &options)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -38,7 +38,7 @@ fn ratios(figures: &Figures) -> impl Iterator<Item = (&str, &str, f64)> {
 }
 
 /// Formats a figure with two decimals below 10, one below 100, and none from there on.
-fn rounded(figure: f64) -> String {
+pub fn rounded(figure: f64) -> String {
     let decimals = [100.0, 10.0].into_iter().filter(|&it| figure < it).count();
     format!("{figure:.decimals$}")
 }
