@@ -16,7 +16,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn our_rust_is_instrumented() -> Result<()> {
-    for module in ["cnuas_net", "cnuas_ib"] {
+    for module in ["cnuas_net", "cnuas_ib", "cnuasgpu"] {
         let object = built(&format!("modules/{module}/{module}_main.o"));
         let mut imports = Command::new("nm");
         let imports = Process::start(imports.arg("--undefined-only").arg(object))?.succeed()?;

@@ -12,7 +12,7 @@ use crate::suite::{Setup, Suite};
 
 /// What Linux logs about failures that it has handled. These lines are expected here.
 const COMPLAINTS: &[&str] = &[
-    "probe with driver cnuas_",
+    "probe with driver cnuas",
     "can't reserve [mem ",
     "memtype_reserve failed -12",
     "adding auxiliary device failed",
@@ -26,6 +26,8 @@ const COMPLAINTS: &[&str] = &[
     "Couldn't find index for default PKey",
 ];
 
+const ONE_GPU: Setup = Setup::With(1, &["--gpus", "1"]);
+
 pub fn add(suite: &mut Suite) {
     suite.add(Setup::TwoCpus, user_verbs);
     suite.add(Setup::TwoCpus, kernel_verbs);
@@ -34,6 +36,8 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::TwoCpus, opening_the_netdev);
     suite.add(Setup::TwoCpus, probe_of_cnuas_ib);
     suite.add(Setup::TwoCpus, a_refused_port_query_is_repeated);
+    suite.add(ONE_GPU, gpu_ioctls);
+    suite.add(ONE_GPU, probe_of_cnuasgpu);
     suite.add_alone(on_infiniband);
 }
 
@@ -58,6 +62,11 @@ fn leaves_nothing(lab: &Lab, walk: impl FnOnce(Guest) -> Result<String>) -> Resu
 fn user_verbs(lab: &Lab) -> Result<()> {
     let walk = "prepare; everywhere; /share/verbs unwinding cnuas0 192.0.2.1
         near_modules; /share/verbs unwinding_xrc_target cnuas0 192.0.2.1";
+    leaves_nothing(lab, |a| inject(a, walk))
+}
+
+fn gpu_ioctls(lab: &Lab) -> Result<()> {
+    let walk = "prepare; everywhere; /share/gpu_driver unwinding cnuas0 192.0.2.1";
     leaves_nothing(lab, |a| inject(a, walk))
 }
 
@@ -104,6 +113,14 @@ fn probe_of_cnuas_net(lab: &Lab) -> Result<()> {
         unmake() { echo $it >unbind; }
         is_made() { test -e /sys/class/net/eth0 -o -e ../../devices/$it/msi_irqs; }";
     lab.a().run("rmmod cnuas_ib")?;
+    walk(lab, functions, "walk")
+}
+
+fn probe_of_cnuasgpu(lab: &Lab) -> Result<()> {
+    let functions = "cd /sys/bus/pci/drivers/cnuasgpu; it=$(lspci -Dd 1af4:10f9 | cut -c 1-12)
+        make() { echo $it >bind; }
+        unmake() { echo $it >unbind; }
+        is_made() { test -e /sys/class/misc/cnuasgpu0 -o -e ../../devices/$it/msi_irqs; }";
     walk(lab, functions, "walk")
 }
 

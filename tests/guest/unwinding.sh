@@ -9,8 +9,9 @@ controls=/sys/kernel/debug
 
 # set_all FILE VALUE: writes VALUE to the control FILE of each kind of point.
 set_all() {
-	for kind in failslab fail_page_alloc fail_usercopy fail_cnuas_command; do
-		echo "$2" >"$controls/$kind/$1"
+	for kind in "$controls"/failslab "$controls"/fail_page_alloc "$controls"/fail_usercopy \
+		"$controls"/fail_cnuas*_command; do
+		echo "$2" >"$kind/$1"
 	done
 }
 

@@ -6,13 +6,13 @@
 
 SELFTESTS := $(firstword $(wildcard $(KDIR)/source) $(KDIR))/tools/testing/selftests
 
-TEST_GEN_PROGS := uverbs bad_input
-TEST_PROGS := netdev.sh load_unload.sh
+TEST_GEN_PROGS := uverbs bad_input gpu
+TEST_PROGS := netdev.sh load_unload.sh gpu_load_unload.sh
 TEST_FILES := lib.sh
 
 CFLAGS += -O2 -Wall -Werror -I../../uapi
 LDLIBS += -libverbs
-LOCAL_HDRS += device.h ../../uapi/cnuas-abi.h
+LOCAL_HDRS += device.h gpu_ioctls.h ../../uapi/cnuas-abi.h ../../uapi/cnuasgpu-abi.h
 
 include $(SELFTESTS)/lib.mk
 

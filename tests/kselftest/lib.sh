@@ -2,7 +2,7 @@
 # shellcheck shell=sh
 #
 # What the scripts share. Sourcing this file starts the TAP output, and skips all tests if there is
-# no adapter or the user is not root.
+# no adapter or the user is not root. To test another PCI function, first set product and pci_id.
 
 # shellcheck source=/dev/null
 . ../kselftest/ktap_helpers.sh
@@ -21,9 +21,20 @@ await() {
 	done
 }
 
-# Prints the names of the adapter's devices in one class, such as net.
+# Prints the names of the function's devices in one class, such as net.
 names() {
-	ls "$adapter/$1" 2>/dev/null
+	ls "$function/$1" 2>/dev/null
+}
+
+# If modprobe does not know the modules, set CNUAS_MODULES to their folder.
+load() {
+	for module; do
+		if [ -n "${CNUAS_MODULES:-}" ]; then insmod "$CNUAS_MODULES/$module.ko"; else modprobe "$module"; fi
+	done
+}
+
+has() {
+	[ -n "$(names "$1")" ]
 }
 
 # Runs each of the named functions as a test. A test stops at its first failing command.
@@ -38,6 +49,6 @@ run_tests() {
 
 ktap_print_header
 [ "$(id -u)" = 0 ] || skip_all "this needs root"
-adapter=$(grep -l '^pci:v00001AF4d000010F8' /sys/bus/pci/devices/*/modalias | head -n 1)
-adapter=${adapter%/*}
-[ -n "$adapter" ] || skip_all "there is no CnuasNIC"
+function=$(grep -l "^pci:v00001AF4d0000${pci_id:-10F8}" /sys/bus/pci/devices/*/modalias | head -n 1)
+function=${function%/*}
+[ -n "$function" ] || skip_all "there is no ${product:-CnuasNIC}"

@@ -2,26 +2,16 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 #
 # Unloads and loads both modules, in either order. Afterwards they are loaded, but the netdev has
-# lost its addresses. If modprobe does not know the modules, set CNUAS_MODULES to their folder.
+# lost its addresses.
 # shellcheck source=tests/kselftest/lib.sh
 . ./lib.sh
-
-load() {
-	for module; do
-		if [ -n "${CNUAS_MODULES:-}" ]; then insmod "$CNUAS_MODULES/$module.ko"; else modprobe "$module"; fi
-	done
-}
-
-has() {
-	[ -n "$(names "$1")" ]
-}
 
 unloading_removes_the_devices() {
 	rmmod cnuas_ib
 	[ -z "$(names infiniband)" ]
 	has net
 	rmmod cnuas_net
-	[ ! -e "$adapter/driver" ]
+	[ ! -e "$function/driver" ]
 	! has net
 }
 

@@ -5,11 +5,11 @@
 # checks that have turned themselves off. Prints nothing if all is well.
 cd /sys/kernel/debug || exit
 
-# Unbind the driver first. Memory that it has leaked then becomes unreachable, and DMA debugging
+# Unbind the drivers first. Memory that they have leaked then becomes unreachable, and DMA debugging
 # warns of each mapping that is left. The modules stay loaded, so that reports can name their
 # functions.
-for adapter in /sys/bus/pci/drivers/cnuas_net/0*; do
-	[ ! -e "$adapter" ] || echo "${adapter##*/}" >"$adapter/driver/unbind"
+for function in /sys/bus/pci/drivers/cnuasgpu/0* /sys/bus/pci/drivers/cnuas_net/0*; do
+	[ ! -e "$function" ] || echo "${function##*/}" >"$function/driver/unbind"
 done
 
 # Scans twice, because kmemleak reports an object only if it is 5 s old and an earlier scan found it

@@ -1,15 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/*
- * Runs the create calls while each allocation, user copy and device command in them is failed in
- * turn. Each of those is a "point". Needs the debug kernel: writing N to /proc/self/fail-nth makes
- * the process's Nth point from then on fail.
- */
+/* Runs the create calls while each of their points is failed in turn. */
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "scenario.h"
+#include "support/injection.h"
 #include "support/opening.h"
 
 /* More pages than one device command can load. */
@@ -22,42 +17,6 @@ static struct ibv_xrcd *xrcd;
 static struct ibv_mr *mr;
 static struct queues datagrams;
 static void *memory;
-
-static int fail_nth;
-static bool was_hit;
-
-static void arm(unsigned int point)
-{
-	char text[16];
-
-	CHECK(pwrite(fail_nth, text, sprintf(text, "%u", point), 0) > 0);
-}
-
-/*
- * Stops the injection, and sets was_hit if the call under test reached the failing point. The read
- * and the write here have points too. If one of those fails, the call had too few points to reach
- * it.
- */
-static void disarm(void)
-{
-	char left = 0;
-
-	was_hit = pread(fail_nth, &left, 1, 0) == 1 && left == '0';
-	while (pwrite(fail_nth, "0", 1, 0) != 1)
-		CHECK_EQ(errno, EFAULT);
-}
-
-/*
- * Runs `make` with the injection armed, disarms it, and destroys the object. Returns whether `make`
- * succeeded.
- */
-#define TRY(make, destroy) ({							\
-	__typeof__(make) it = (make);						\
-	disarm();								\
-	if (it)									\
-		MUST(destroy);							\
-	!!it;									\
-})
 
 static bool try_context(void)
 {
@@ -188,52 +147,9 @@ static bool try_multicast(void)
 	return TRY(!ibv_attach_mcast(qp, &group, lid), ibv_detach_mcast(qp, &group, lid));
 }
 
-static long pinned_kib(void)
-{
-	FILE *status = MADE(fopen("/proc/self/status", "r"));
-	char line[200];
-	long kib;
-
-	while (sscanf(MADE(fgets(line, sizeof(line), status)), "VmPin: %ld", &kib) != 1)
-		;
-	fclose(status);
-	return kib;
-}
-
-/*
- * Fails each point of `attempt` in turn. The kernel recovers from some failures by itself, so not
- * every point makes the call fail.
- */
-static void walk(const char *name, bool (*attempt)(void))
-{
-	unsigned int points = 0, refusals = 0;
-	long pinned = pinned_kib();
-
-	for (;; points++) {
-		step("%s, point %u", name, points + 1);
-		arm(points + 1);
-
-		bool made = attempt();
-
-		if (!was_hit) {
-			CHECK(made);
-			break;
-		}
-		refusals += !made;
-		CHECK(attempt());
-		CHECK_EQ(pinned_kib(), pinned);
-	}
-	printf("%s: %u points, %u refusals\n", name, points, refusals);
-	CHECK(refusals);
-}
-
-#define WALK(name) walk(#name, try_##name)
-
 static void begin(struct node *node)
 {
 	self = node;
-	fail_nth = open("/proc/self/fail-nth", O_RDWR);
-	CHECK(fail_nth >= 0);
 	xrcd = MADE(open_xrcd());
 }
 
