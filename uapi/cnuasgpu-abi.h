@@ -218,13 +218,18 @@ struct cnuasgpu_completion {
 /*
  * The fixed kernels. They work on floats in device memory. An operand lies
  * within one allocation, and its address, that of its first element, is a
- * multiple of 4. Strides count elements, and may be negative.
+ * multiple of 4. Strides count elements, and may be negative. A vector with a
+ * stride of 0 is one element, which a kernel then updates `count` times in turn.
  */
 
 #define CNUASGPU_KERNEL_SGEMM		1	/* cnuasgpu_sgemm */
 #define CNUASGPU_KERNEL_VECTOR_ADD	2	/* cnuasgpu_vector_add */
 #define CNUASGPU_KERNEL_VECTOR_DOT	3	/* cnuasgpu_vector_dot */
 #define CNUASGPU_KERNEL_VECTOR_SCALE	4	/* cnuasgpu_vector_scale */
+#define CNUASGPU_KERNEL_VECTOR_TRANSFORM 5	/* cnuasgpu_vector_transform */
+#define CNUASGPU_KERNEL_VECTOR_REDUCE	6	/* cnuasgpu_vector_reduce */
+#define CNUASGPU_KERNEL_BAND_MULTIPLY	7	/* cnuasgpu_band_multiply */
+#define CNUASGPU_KERNEL_BAND_SOLVE	8	/* cnuasgpu_band_solve */
 
 struct cnuasgpu_vector {
 	__aligned_u64 address;
@@ -275,6 +280,85 @@ struct cnuasgpu_vector_dot {
 struct cnuasgpu_vector_scale {
 	struct cnuasgpu_vector x;
 	__aligned_u64 count;
+	__u32 alpha;			/* a float */
+	__u32 reserved;
+};
+
+#define CNUASGPU_TRANSFORM_COPY		1	/* y = x, bit for bit */
+#define CNUASGPU_TRANSFORM_SWAP		2	/* (x, y) = (y, x), bit for bit */
+#define CNUASGPU_TRANSFORM_ROTATE	3	/* (x, y) = (h11 x + h12 y, h21 x + h22 y) */
+
+/* Changes each pair of an element of x and the same element of y. */
+struct cnuasgpu_vector_transform {
+	struct cnuasgpu_vector x;
+	struct cnuasgpu_vector y;
+	__aligned_u64 count;
+	__u32 h[4];			/* the floats h11, h21, h12 and h22 to rotate, else zero */
+	__u32 operation;		/* CNUASGPU_TRANSFORM_* */
+	__u32 reserved;
+};
+
+#define CNUASGPU_REDUCE_SUM		1	/* their sum as a double: its 64 bits */
+#define CNUASGPU_REDUCE_LARGEST		2	/* the index from 0 of the first largest */
+
+/*
+ * The result comes from the magnitudes of the elements, and is 0 if there are
+ * none. A NaN counts as the largest only if it is the first element.
+ */
+struct cnuasgpu_vector_reduce {
+	struct cnuasgpu_vector x;
+	__aligned_u64 count;
+	__u32 operation;		/* CNUASGPU_REDUCE_* */
+	__u32 reserved;
+};
+
+/*
+ * These need a triangular matrix: a square one with no subdiagonals or no
+ * superdiagonals. A packed one is a whole triangle with no gaps, and its strides
+ * are zero. The first two flags exclude each other, and so do the last two.
+ */
+#define CNUASGPU_BAND_SYMMETRIC		(1 << 0)	/* the other side mirrors the band */
+#define CNUASGPU_BAND_UNIT_DIAGONAL	(1 << 1)	/* the diagonal is ones, and is not read */
+#define CNUASGPU_BAND_PACKED_COLUMNS	(1 << 2)	/* column after column */
+#define CNUASGPU_BAND_PACKED_ROWS	(1 << 3)	/* row after row */
+
+/*
+ * A matrix of which only the main diagonal and those next to it are stored. The
+ * other elements count as zeroes. They are neither read nor written, and need
+ * not lie within the allocation. A count of diagonals may exceed the matrix's.
+ * The band kernels take fewer than 2^31 rows and columns.
+ */
+struct cnuasgpu_band {
+	struct cnuasgpu_matrix elements;
+	__u32 subdiagonals;
+	__u32 superdiagonals;
+	__u32 flags;			/* CNUASGPU_BAND_* */
+	__u32 reserved;
+};
+
+/*
+ * Like cnuasgpu_sgemm, for the elements in the band of C. The only flags of C
+ * are those of packing. C may be the same matrix as B if A is triangular and not
+ * symmetric. The result is undefined if elements of C share an address.
+ */
+struct cnuasgpu_band_multiply {
+	struct cnuasgpu_band a;
+	struct cnuasgpu_matrix b;
+	struct cnuasgpu_band c;
+	__u32 m;
+	__u32 n;
+	__u32 k;
+	__u32 alpha;			/* a float */
+	__u32 beta;			/* a float */
+	__u32 reserved;
+};
+
+/* Solves A X = alpha B, where A is triangular and not symmetric. X replaces B, which is m by n. */
+struct cnuasgpu_band_solve {
+	struct cnuasgpu_band a;
+	struct cnuasgpu_matrix b;
+	__u32 m;
+	__u32 n;
 	__u32 alpha;			/* a float */
 	__u32 reserved;
 };

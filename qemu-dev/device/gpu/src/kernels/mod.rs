@@ -5,19 +5,24 @@
 //! A launch is checked once, on the GPU's own thread, and its operands then keep their buffers.
 //! The guest may still change that memory at any time, which can garble only the results.
 
+mod band;
+mod band_product;
 #[allow(unsafe_code)]
 mod gemm;
 mod operand;
 mod sgemm;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 use cnuasgpu_uapi::abi::{self, cnuasgpu_work};
 
 use crate::context::Context;
 use crate::stream::{arguments, WorkError};
+use band_product::BandProduct;
 use operand::Operands;
 use sgemm::Sgemm;
-use vector::{VectorAdd, VectorDot, VectorScale};
+use vector::{VectorAdd, VectorDot, VectorReduce, VectorScale, VectorTransform};
 
 /// A kernel that has been launched.
 pub trait Kernel: Send {
@@ -38,6 +43,18 @@ pub fn prepare(
         abi::CNUASGPU_KERNEL_VECTOR_DOT => Box::new(VectorDot::new(arguments(work)?, operands)?),
         abi::CNUASGPU_KERNEL_VECTOR_SCALE => {
             Box::new(VectorScale::new(arguments(work)?, operands)?)
+        }
+        abi::CNUASGPU_KERNEL_VECTOR_TRANSFORM => {
+            Box::new(VectorTransform::new(arguments(work)?, operands)?)
+        }
+        abi::CNUASGPU_KERNEL_VECTOR_REDUCE => {
+            Box::new(VectorReduce::new(arguments(work)?, operands)?)
+        }
+        abi::CNUASGPU_KERNEL_BAND_MULTIPLY => {
+            Box::new(BandProduct::multiply(arguments(work)?, operands)?)
+        }
+        abi::CNUASGPU_KERNEL_BAND_SOLVE => {
+            Box::new(BandProduct::solve(arguments(work)?, operands)?)
         }
         _ => return Err(WorkError::BadWork),
     };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cnuas_pci::status::{require, reserved};
 use cnuasgpu_uapi::abi::{cnuasgpu_matrix, cnuasgpu_vector};
-use vm_memory::{Bytes, VolatileSlice};
+use vm_memory::{Bytes, VolatileMemory, VolatileRef, VolatileSlice};
 use zerocopy::IntoBytes;
 
 use crate::context::{Access, Context, Memory};
@@ -70,6 +70,17 @@ impl<'a> Operands<'a> {
         reserved(&vector.reserved)?;
         let rows = Axis::new(count, vector.stride)?;
         self.locate(vector.address, rows, Axis::new(1, 0)?)
+    }
+
+    /// The floats at these offsets from `address`, for an operand that is not a plain matrix.
+    pub fn span(&mut self, address: u64, offsets: Range<isize>) -> Result<Span, WorkError> {
+        let start = address as i128 + offsets.start as i128 * FLOAT as i128;
+        let start = u64::try_from(start).map_err(|_| WorkError::BadAddress(address))?;
+        let floats = self.locate(start, Axis::new(offsets.len(), 1)?, Axis::new(1, 0)?)?;
+        Ok(Span {
+            floats,
+            first: offsets.start,
+        })
     }
 
     fn locate(&mut self, address: u64, rows: Axis, columns: Axis) -> Result<Matrix, WorkError> {
@@ -203,5 +214,56 @@ impl Matrix {
     fn memory(&self) -> Option<VolatileSlice<'_>> {
         let buffer = self.buffer.as_ref()?;
         buffer.slice(0, buffer.size())
+    }
+}
+
+/// Consecutive floats, which are numbered from `first` on.
+#[derive(Clone)]
+pub struct Span {
+    floats: Matrix,
+    first: isize,
+}
+
+impl Span {
+    pub fn floats(&self) -> Floats<'_> {
+        let (start, length) = (self.floats.origin, self.floats.rows.count * FLOAT);
+        let memory = (self.floats.memory()).and_then(|memory| memory.subslice(start, length).ok());
+        Floats {
+            memory,
+            first: self.first,
+        }
+    }
+}
+
+/// Access to single floats of a span. Those outside it read as zero, and are not written.
+pub struct Floats<'a> {
+    memory: Option<VolatileSlice<'a>>,
+    first: isize,
+}
+
+impl Floats<'_> {
+    #[inline]
+    pub fn get(&self, number: isize) -> f32 {
+        self.float(number)
+            .map_or(0.0, |float| f32::from_bits(float.load()))
+    }
+
+    #[inline]
+    pub fn set(&self, number: isize, value: f32) {
+        if let Some(float) = self.float(number) {
+            float.store(value.to_bits());
+        }
+    }
+
+    #[inline]
+    fn float(&self, number: isize) -> Option<VolatileRef<'_, u32>> {
+        let index = number.wrapping_sub(self.first).cast_unsigned();
+        let float = self
+            .memory
+            .as_ref()?
+            .get_ref(index.wrapping_mul(FLOAT))
+            .ok();
+        debug_assert!(float.is_some(), "float {number} is outside its span");
+        float
     }
 }

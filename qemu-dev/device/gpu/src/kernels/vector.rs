@@ -2,8 +2,11 @@
 
 //! The kernels on vectors. Each copies a short run of elements out of device memory at a time.
 
-use cnuas_pci::status::reserved;
-use cnuasgpu_uapi::abi::{cnuasgpu_vector_add, cnuasgpu_vector_dot, cnuasgpu_vector_scale};
+use cnuas_pci::status::{require, reserved};
+use cnuasgpu_uapi::abi::{
+    self, cnuasgpu_vector_add, cnuasgpu_vector_dot, cnuasgpu_vector_reduce, cnuasgpu_vector_scale,
+    cnuasgpu_vector_transform,
+};
 
 use super::operand::{Matrix, Operands};
 use super::Kernel;
@@ -16,18 +19,30 @@ const RUNS_IN_A_STEP: usize = 256;
 /// `N` vectors of one length, and how far a kernel has come along them.
 struct Sweep<const N: usize> {
     vectors: [Matrix; N],
+    run: usize,
     done: usize,
 }
 
 impl<const N: usize> Sweep<N> {
     fn new(vectors: [Matrix; N]) -> Self {
-        Self { vectors, done: 0 }
+        Self {
+            vectors,
+            run: RUN,
+            done: 0,
+        }
+    }
+
+    /// Goes an element at a time if a vector with this stride is written, and repeats one element.
+    /// Each update of that element must see the one before.
+    fn writing(self, stride: i32) -> Self {
+        let run = if stride == 0 { 1 } else { self.run };
+        Self { run, ..self }
     }
 
     /// Calls `visit` with the vectors' next runs, for one step. Returns whether they are at an end.
     fn step(&mut self, mut visit: impl FnMut([Matrix; N])) -> bool {
         for _ in 0..RUNS_IN_A_STEP {
-            let rows = self.done..self.done.saturating_add(RUN);
+            let rows = self.done..self.done.saturating_add(self.run);
             self.done = rows.end;
             let runs = (self.vectors.each_ref()).map(|vector| vector.block(rows.clone(), 0..1));
             if runs.iter().any(Matrix::is_empty) {
@@ -50,7 +65,8 @@ impl VectorAdd {
         let mut vector = |vector| operands.vector(vector, launch.count);
         Ok(Self {
             alpha: f32::from_bits(launch.alpha),
-            sweep: Sweep::new([vector(launch.x)?, vector(launch.y)?, vector(launch.sum)?]),
+            sweep: Sweep::new([vector(launch.x)?, vector(launch.y)?, vector(launch.sum)?])
+                .writing(launch.sum.stride),
         })
     }
 }
@@ -103,7 +119,7 @@ impl VectorScale {
         reserved(&launch.reserved)?;
         Ok(Self {
             alpha: f32::from_bits(launch.alpha),
-            sweep: Sweep::new([operands.vector(launch.x, launch.count)?]),
+            sweep: Sweep::new([operands.vector(launch.x, launch.count)?]).writing(launch.x.stride),
         })
     }
 }
@@ -117,5 +133,111 @@ impl Kernel for VectorScale {
             x.write_column(xs);
         });
         is_done.then_some(0)
+    }
+}
+
+enum Transform {
+    Copy,
+    Swap,
+    /// By h11, h21, h12 and h22.
+    Rotate([f32; 4]),
+}
+
+pub struct VectorTransform {
+    transform: Transform,
+    sweep: Sweep<2>,
+}
+
+impl VectorTransform {
+    pub fn new(
+        launch: cnuasgpu_vector_transform,
+        operands: &mut Operands,
+    ) -> Result<Self, WorkError> {
+        reserved(&launch.reserved)?;
+        let mut vector = |vector| operands.vector(vector, launch.count);
+        let sweep = Sweep::new([vector(launch.x)?, vector(launch.y)?]).writing(launch.y.stride);
+        let (transform, sweep) = match (launch.operation, launch.h) {
+            (abi::CNUASGPU_TRANSFORM_COPY, [0, 0, 0, 0]) => (Transform::Copy, sweep),
+            (abi::CNUASGPU_TRANSFORM_SWAP, [0, 0, 0, 0]) => {
+                (Transform::Swap, sweep.writing(launch.x.stride))
+            }
+            (abi::CNUASGPU_TRANSFORM_ROTATE, h) => (
+                Transform::Rotate(h.map(f32::from_bits)),
+                sweep.writing(launch.x.stride),
+            ),
+            _ => return Err(WorkError::BadWork),
+        };
+        Ok(Self { transform, sweep })
+    }
+}
+
+impl Kernel for VectorTransform {
+    fn step(&mut self) -> Option<u64> {
+        let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
+        let is_done = self.sweep.step(|[x, y]| {
+            let xs = x.read_column(&mut xs);
+            match self.transform {
+                Transform::Copy => y.write_column(xs),
+                Transform::Swap => {
+                    x.write_column(y.read_column(&mut ys));
+                    y.write_column(xs);
+                }
+                Transform::Rotate([h11, h21, h12, h22]) => {
+                    let ys = y.read_column(&mut ys);
+                    for (x, y) in xs.iter_mut().zip(ys.iter_mut()) {
+                        (*x, *y) = (h11 * *x + h12 * *y, h21 * *x + h22 * *y);
+                    }
+                    x.write_column(xs);
+                    y.write_column(ys);
+                }
+            }
+        });
+        is_done.then_some(0)
+    }
+}
+
+/// Finds the sum of the magnitudes and the largest of them, and returns one of the two.
+pub struct VectorReduce {
+    returns_sum: bool,
+    sum: f64,
+    /// The largest magnitude so far, and its index.
+    largest: (f32, u64),
+    index: u64,
+    sweep: Sweep<1>,
+}
+
+impl VectorReduce {
+    pub fn new(launch: cnuasgpu_vector_reduce, operands: &mut Operands) -> Result<Self, WorkError> {
+        reserved(&launch.reserved)?;
+        let returns_sum = launch.operation == abi::CNUASGPU_REDUCE_SUM;
+        require(returns_sum || launch.operation == abi::CNUASGPU_REDUCE_LARGEST)?;
+        let sweep = Sweep::new([operands.vector(launch.x, launch.count)?]);
+        Ok(Self {
+            returns_sum,
+            sum: 0.0,
+            largest: (0.0, 0),
+            index: 0,
+            sweep,
+        })
+    }
+}
+
+impl Kernel for VectorReduce {
+    fn step(&mut self) -> Option<u64> {
+        let mut xs = [0.0; RUN];
+        let is_done = self.sweep.step(|[x]| {
+            for magnitude in x.read_column(&mut xs).iter().map(|x| x.abs()) {
+                self.sum += f64::from(magnitude);
+                if self.index == 0 || magnitude > self.largest.0 {
+                    self.largest = (magnitude, self.index);
+                }
+                self.index += 1;
+            }
+        });
+        is_done.then_some(if self.returns_sum {
+            self.sum.to_bits()
+        } else {
+            self.largest.1
+        })
     }
 }
