@@ -55,7 +55,7 @@ demo: ## Boot two guests and run perftest between them
 	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider' CNUAS_GPU=n
 	@scripts/demo
 
-test: test-host test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
+test: test-host test-blas test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
 
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
@@ -115,6 +115,15 @@ application-image: kernel
 test-applications: build application-image ## Run UCX, MPI, NCCL, libfabric, Gloo, NVMe-oF and NFS in guests; takes ONLY
 	$(TESTS_MAKE) cuda-applications
 	$(CARGO) test --locked --package cnuas-tests --test applications -- $(ONLY)
+
+.PHONY: test-blas bench-blas
+test-blas: ## Test libcnuasblas on the host, with Netlib's programs too
+	@$(MAKE) --no-print-directory runtime PARTS='dev rt blas'
+	$(SDK) make --no-print-directory -C tests/blas test
+
+bench-blas: ## Measure libcnuasblas on the host
+	@$(MAKE) --no-print-directory runtime PARTS='dev rt blas'
+	$(SDK) make --no-print-directory -C tests/blas speed
 
 .PHONY: test-roots
 test-roots: build ## Run programs on the host's own root, and from OCI images of other Debian releases
