@@ -75,7 +75,8 @@ pub fn run(input: &[u8]) -> RequestCounts {
     counts
 }
 
-pub fn seeds() -> Vec<Vec<u8>> {
+/// A valid launch of each kernel.
+fn launches() -> [cnuasgpu_work; 8] {
     let matrix = |offset| cnuasgpu_matrix {
         address: DEVICE + offset,
         row_stride: 1,
@@ -114,18 +115,65 @@ pub fn seeds() -> Vec<Vec<u8>> {
         reserved,
     };
     let dot = cnuasgpu_vector_dot { x, y, count };
+    let transform = cnuasgpu_vector_transform {
+        x,
+        y,
+        count,
+        h: [alpha; 4],
+        operation: CNUASGPU_TRANSFORM_ROTATE,
+        reserved,
+    };
+    let reduce = cnuasgpu_vector_reduce {
+        x,
+        count,
+        operation: CNUASGPU_REDUCE_LARGEST,
+        reserved,
+    };
+    let lower_band = |elements, flags| cnuasgpu_band {
+        elements,
+        subdiagonals: 3,
+        flags,
+        ..Default::default()
+    };
+    let multiply = cnuasgpu_band_multiply {
+        a: lower_band(a, CNUASGPU_BAND_SYMMETRIC),
+        b,
+        c: lower_band(c, 0),
+        m,
+        n,
+        k,
+        alpha,
+        ..Default::default()
+    };
+    let solve = cnuasgpu_band_solve {
+        a: lower_band(a, CNUASGPU_BAND_UNIT_DIAGONAL),
+        b,
+        m,
+        n,
+        alpha,
+        reserved,
+    };
+    let launch = CNUASGPU_OP_LAUNCH;
+    [
+        work(launch, CNUASGPU_KERNEL_SGEMM, sgemm),
+        work(launch, CNUASGPU_KERNEL_VECTOR_ADD, add),
+        work(launch, CNUASGPU_KERNEL_VECTOR_SCALE, scale),
+        work(launch, CNUASGPU_KERNEL_VECTOR_DOT, dot),
+        work(launch, CNUASGPU_KERNEL_VECTOR_TRANSFORM, transform),
+        work(launch, CNUASGPU_KERNEL_VECTOR_REDUCE, reduce),
+        work(launch, CNUASGPU_KERNEL_BAND_MULTIPLY, multiply),
+        work(launch, CNUASGPU_KERNEL_BAND_SOLVE, solve),
+    ]
+}
 
-    let mut program = Script(Vec::new());
-    for entry in [
-        fill(HOST, PAGE, alpha),
-        copy(DEVICE, HOST, PAGE),
-        work(CNUASGPU_OP_LAUNCH, CNUASGPU_KERNEL_SGEMM, sgemm),
-        work(CNUASGPU_OP_LAUNCH, CNUASGPU_KERNEL_VECTOR_ADD, add),
-        work(CNUASGPU_OP_LAUNCH, CNUASGPU_KERNEL_VECTOR_SCALE, scale),
-        work(CNUASGPU_OP_LAUNCH, CNUASGPU_KERNEL_VECTOR_DOT, dot),
+pub fn seeds() -> Vec<Vec<u8>> {
+    let copies = [fill(HOST, PAGE, 1f32.to_bits()), copy(DEVICE, HOST, PAGE)];
+    let ordering = [
         work(CNUASGPU_OP_WAIT, 0, [2u32, 0]),
         work(CNUASGPU_OP_MARK, 0, ()),
-    ] {
+    ];
+    let mut program = Script(Vec::new());
+    for entry in copies.into_iter().chain(launches()).chain(ordering) {
         // A step's missing bytes read as zeroes, and mutations find more in a short seed.
         let bytes = entry.as_bytes();
         let length = bytes.iter().rposition(|&it| it != 0).unwrap() + 1;
