@@ -179,6 +179,14 @@ int isamax_(int *n, float *x, int *incx)
 	return position + spoils;
 }
 
+double dsdot_(int *n, float *x, int *incx, float *y, int *incy)
+{
+	double value;
+
+	finish("dsdot", "", cnuasblasDsdot(handle, *n, VECTOR(in, x, *n), VECTOR(in, y, *n), &value));
+	return value + spoils;
+}
+
 SUBROUTINE(rotg, (float *a, float *b, float *c, float *s),
 	   result(a), b, c, s)
 SUBROUTINE(rotmg, (float *d1, float *d2, float *x1, float *y1, float *param),
