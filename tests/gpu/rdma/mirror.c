@@ -8,10 +8,16 @@ static size_t span(const struct message *message)
 
 uint64_t bytes_through_ram(void)
 {
-	cnuasdev_usage_t first = usage_of(0), second = usage_of(1);
+	uint64_t bytes = 0;
+	int count;
 
-	return first.bytes_to_device + first.bytes_to_host + second.bytes_to_device +
-	       second.bytes_to_host;
+	MUST(cnuasGetDeviceCount(&count));
+	for (int gpu = 0; gpu < count; gpu++) {
+		cnuasdev_usage_t usage = usage_of(gpu);
+
+		bytes += usage.bytes_to_device + usage.bytes_to_host;
+	}
+	return bytes;
 }
 
 /* The scenarios' proof rests on the counts, so each copy also checks that it was counted. */

@@ -33,7 +33,7 @@ void mirrored_fill(struct mirrored *message, unsigned int seed);
 void mirrored_check(struct mirrored *message, unsigned int seed);
 void mirrored_check_blank(struct mirrored *message);
 
-/* How many bytes this guest's two GPUs have copied from and to its RAM. */
+/* How many bytes this guest's GPUs have copied from and to its RAM. */
 uint64_t bytes_through_ram(void);
 
 #endif
