@@ -2,6 +2,7 @@
 
 //! The verbs of completion queues.
 
+use super::placement::page_aligned_section;
 use super::{context, cq_ex, held_lock::HeldLock, library, object::Object, pd::PdObject};
 use super::{only, pointer, report, status, sys, Extended, RingHeap};
 use crate::errno::{Errno, Result};
@@ -168,6 +169,9 @@ unsafe extern "C" fn destroy_cq(cq: *mut sys::ibv_cq) -> c_int {
     unsafe { CqObject::destroy(cq.cast(), library((*cq).context).ibv_cmd_destroy_cq(cq)) }
 }
 
+page_aligned_section!(".text.poll_cq");
+
+#[unsafe(link_section = ".text.poll_cq")]
 unsafe extern "C" fn poll_cq(cq: *mut sys::ibv_cq, room: c_int, wc: *mut sys::ibv_wc) -> c_int {
     // SAFETY: The verbs' contract.
     let cq = &unsafe { CqObject::state(cq.cast()) }.cq;
@@ -181,6 +185,7 @@ unsafe extern "C" fn poll_cq(cq: *mut sys::ibv_cq, room: c_int, wc: *mut sys::ib
 /// The rest of `poll_cq`. It is a separate function so that an empty poll need not save any
 /// register. Both have the same calling convention, so `poll_cq` can end in a jump to it.
 #[inline(never)]
+#[unsafe(link_section = ".text.poll_cq")]
 unsafe extern "C" fn poll_busy_cq(cq: &Cq, room: c_int, wc: *mut sys::ibv_wc) -> c_int {
     match usize::try_from(room) {
         Ok(0) => 0,

@@ -3,6 +3,7 @@
 //! `ibv_cq_ex`: a poll that stops at each completion, and lets the program read its fields.
 
 use super::cq::{CqObject, CqState};
+use super::placement::page_aligned_section;
 use super::{report, sys};
 use crate::{completions::Completion, errno::Errno};
 use std::ffi::c_int;
@@ -95,6 +96,9 @@ unsafe extern "C" fn start_busy_poll(cq: *mut sys::ibv_cq_ex) -> c_int {
     }
 }
 
+page_aligned_section!(".text.next_poll");
+
+#[unsafe(link_section = ".text.next_poll")]
 unsafe extern "C" fn next_poll(cq: *mut sys::ibv_cq_ex) -> c_int {
     // SAFETY: The verbs' contract: this thread's poll has started.
     unsafe {

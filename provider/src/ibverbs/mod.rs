@@ -31,6 +31,7 @@ mod object;
 mod objects;
 mod pages;
 mod pd;
+mod placement;
 mod process;
 mod qp;
 mod qp_ex;

@@ -2,6 +2,7 @@
 
 //! The verbs of queue pairs.
 
+use super::placement::page_aligned_section;
 use super::{
     context, cq::CqObject, held_lock::HeldLock, library, object::Object, pd::PdObject, qp_ex,
 };
@@ -292,6 +293,9 @@ unsafe extern "C" fn detach_mcast(
     unsafe { library((*qp).context).ibv_cmd_detach_mcast(qp, gid, lid) }
 }
 
+page_aligned_section!(".text.post_send");
+
+#[unsafe(link_section = ".text.post_send")]
 unsafe extern "C" fn post_send(
     qp: *mut sys::ibv_qp,
     first: *mut sys::ibv_send_wr,
@@ -304,6 +308,9 @@ unsafe extern "C" fn post_send(
     }
 }
 
+page_aligned_section!(".text.post_recv");
+
+#[unsafe(link_section = ".text.post_recv")]
 unsafe extern "C" fn post_recv(
     qp: *mut sys::ibv_qp,
     first: *mut sys::ibv_recv_wr,

@@ -5,6 +5,7 @@
 //! By the verbs' contract, every call but `wr_start` comes from the thread that has started the
 //! batch.
 
+use super::placement::page_aligned_section;
 use super::{ah::AhObject, mw, qp, request::array, status, sys};
 use crate::batch::Batch;
 use crate::errno::{Errno, Result};
@@ -143,6 +144,9 @@ unsafe extern "C" fn wr_start(qp: QpEx) {
     }
 }
 
+page_aligned_section!(".text.wr_complete");
+
+#[unsafe(link_section = ".text.wr_complete")]
 unsafe extern "C" fn wr_complete(qp: QpEx) -> c_int {
     // SAFETY: The verbs' contract.
     unsafe {

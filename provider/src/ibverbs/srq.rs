@@ -2,6 +2,7 @@
 
 //! The verbs of shared receive queues.
 
+use super::placement::page_aligned_section;
 use super::{context, cq::CqObject, library, object::Object, pd::PdObject, xrcd::XrcdObject};
 use super::{only, pointer, qp::posted, status, sys, Extended, ReceiveRequest};
 use crate::errno::{Errno, Result};
@@ -148,6 +149,9 @@ unsafe extern "C" fn destroy_srq(srq: *mut sys::ibv_srq) -> c_int {
     unsafe { SrqObject::destroy(srq.cast(), library((*srq).context).ibv_cmd_destroy_srq(srq)) }
 }
 
+page_aligned_section!(".text.post_srq_recv");
+
+#[unsafe(link_section = ".text.post_srq_recv")]
 unsafe extern "C" fn post_srq_recv(
     srq: *mut sys::ibv_srq,
     first: *mut sys::ibv_recv_wr,

@@ -27,6 +27,7 @@ mod batches;
 mod contexts;
 mod exhaustion;
 mod forks;
+mod placement;
 mod polls;
 mod releases;
 
