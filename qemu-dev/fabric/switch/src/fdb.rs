@@ -64,7 +64,7 @@ impl Fdb {
     pub fn learn(&mut self, entry: FdbEntry) {
         let key = key(entry.vlan, entry.mac);
         match self.entries.get_mut(&key) {
-            Some(known) if known.port == entry.port => *known = entry,
+            Some(known) if known.port == entry.port => known.seen = entry.seen,
             _ => self.add(key, entry),
         }
     }
