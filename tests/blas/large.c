@@ -427,14 +427,14 @@ static void trial(void)
 		level_1();
 	} else if (seed % 4 == 1) {
 		if (is_huge)
-			m += 1024, n += 1024, k = PICK(2, 600);
+			m += 1152, n += 1152, k = PICK(2, 600);
 		level_2();
 	} else if (seed % 4 == 2) {
 		k = PICK(0, 1, 5, 64, 200);
 		level_2();
 	} else {
 		if (is_huge)
-			m += 1024, k += 512, n = 1 + n % 8;
+			m += 1152, k += 384, n = 1 + n % 8;
 		level_3();
 	}
 	OK(cnuasFree(scalars));

@@ -7,7 +7,6 @@
 
 mod band;
 mod band_product;
-#[allow(unsafe_code)]
 mod gemm;
 mod operand;
 mod sgemm;

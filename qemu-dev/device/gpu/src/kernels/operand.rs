@@ -2,6 +2,7 @@
 
 //! Vectors and matrices of floats in device memory, whose bounds have been checked.
 
+use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T1};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::heap::Buffer;
 use crate::stream::WorkError;
 
 const FLOAT: usize = size_of::<f32>();
+const CACHE_LINE: usize = 64;
 
 /// One dimension of an operand.
 #[derive(Clone, Copy)]
@@ -167,10 +169,32 @@ impl Matrix {
         }
     }
 
-    /// The address of the first element in this process, unless the matrix is empty.
-    pub fn first_element(&self) -> Option<*mut f32> {
-        let start = self.memory().filter(|_| !self.is_empty())?.ptr_guard_mut();
-        Some(start.as_ptr().wrapping_add(self.origin).cast())
+    pub fn column(&self, index: usize) -> Self {
+        self.block(0..self.rows.count, index..index + 1)
+    }
+
+    pub fn transposed(&self) -> Self {
+        Self {
+            rows: self.columns,
+            columns: self.rows,
+            ..self.clone()
+        }
+    }
+
+    /// Has the processor fetch the first column into its cache, if the column's elements adjoin.
+    #[inline]
+    pub fn prefetch_column(&self) {
+        let Some(memory) = self.memory().filter(|_| self.rows.stride == 1) else {
+            return;
+        };
+        let first = memory.ptr_guard().as_ptr().wrapping_add(self.origin);
+        for offset in (0..self.rows.count * FLOAT).step_by(CACHE_LINE) {
+            #[allow(unsafe_code)]
+            // SAFETY: A prefetch is only a hint, so any address will do.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T1>(first.wrapping_add(offset).cast());
+            }
+        }
     }
 
     /// Copies the first column into `values`, and returns the part of `values` that it has filled.

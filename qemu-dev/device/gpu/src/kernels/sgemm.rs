@@ -5,14 +5,15 @@
 use cnuas_pci::status::{require, reserved};
 use cnuasgpu_uapi::abi::cnuasgpu_sgemm;
 
+use super::gemm::Product;
 use super::operand::{Matrix, Operands};
-use super::{gemm, Kernel};
+use super::Kernel;
 use crate::stream::WorkError;
 
 /// A step updates a square of C with this side...
-const TILE: usize = 1024;
+const TILE: usize = 1152;
 /// ...from this many columns of A and rows of B. That is about a billion operations.
-const DEPTH: usize = 512;
+const DEPTH: usize = 384;
 
 pub struct Sgemm {
     alpha: f32,
@@ -52,10 +53,14 @@ impl Kernel for Sgemm {
     fn step(&mut self) -> Option<u64> {
         let (rows, columns) = (self.row..self.row + TILE, self.column..self.column + TILE);
         let depths = self.depth..self.depth + DEPTH;
-        let a = self.a.block(rows.clone(), depths.clone());
-        let b = self.b.block(depths, columns.clone());
-        let beta = if self.depth == 0 { self.beta } else { 1.0 };
-        gemm::multiply(self.alpha, &a, &b, beta, &self.c.block(rows, columns));
+        let tile = Product {
+            alpha: self.alpha,
+            a: self.a.block(rows.clone(), depths.clone()),
+            b: self.b.block(depths, columns.clone()),
+            beta: if self.depth == 0 { self.beta } else { 1.0 },
+            c: self.c.block(rows, columns),
+        };
+        tile.compute();
 
         self.depth += DEPTH;
         if self.depth >= self.a.columns().count {

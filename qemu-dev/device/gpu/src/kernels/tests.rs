@@ -11,22 +11,22 @@ use vm_memory::Bytes;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::prepare;
-use crate::context::{Contexts, Memory};
+use crate::context::{Context, Contexts, Memory};
 use crate::heap::{Buffer, Heap};
 use crate::stream::WorkError::{self, BadAddress, BadWork};
 
 /// The context's one mapping. It is the middle third of a buffer.
-const ADDRESS: u64 = 0x10_0000;
+pub const ADDRESS: u64 = 0x10_0000;
 const SIZE: u64 = 4096;
 const FILLER: u8 = 0x3f;
 
-struct Bench {
+pub struct Bench {
     contexts: Contexts,
     buffer: Arc<Buffer>,
 }
 
 impl Bench {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let heap = Arc::new(Heap::new(BarMemory::new(4 * SIZE).unwrap(), 4 * SIZE));
         let buffer = Arc::new(heap.allocate(3 * SIZE).unwrap());
         let filler = vec![FILLER; buffer.size().try_into().unwrap()];
@@ -58,6 +58,10 @@ impl Bench {
         Self { contexts, buffer }
     }
 
+    pub fn context(&self) -> &Context {
+        self.contexts.get(1).unwrap()
+    }
+
     /// Runs the first step of a kernel.
     fn step(
         &self,
@@ -69,7 +73,7 @@ impl Bench {
             ..FromZeros::new_zeroed()
         };
         arguments.write_to_prefix(&mut work.arguments).unwrap();
-        Ok(prepare(&work, self.contexts.get(1).unwrap())?.0.step())
+        Ok(prepare(&work, self.context())?.0.step())
     }
 
     fn is_untouched(&self, third: u64) -> bool {
