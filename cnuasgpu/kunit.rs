@@ -44,7 +44,7 @@ mod ranges {
     use super::*;
     use crate::{
         abstractions::user_pages::largest_page_shift,
-        ranges::{RangeMap, Span, MAX_RANGES},
+        ranges::{RangeMap, Span},
     };
 
     #[test]
@@ -56,7 +56,7 @@ mod ranges {
 
     #[test]
     fn ranges_may_touch_but_not_overlap() -> Result {
-        let mut map = RangeMap::new();
+        let mut map = RangeMap::new(3);
         map.insert(Span::new(100, 50)?, || Ok(()))?;
         for (address, length) in [(100, 50), (99, 2), (149, 2), (120, 1), (1, 1000)] {
             assert_eq!(
@@ -70,7 +70,7 @@ mod ranges {
 
     #[test]
     fn a_range_is_found_by_any_address_and_removed_by_its_first() -> Result {
-        let mut map = RangeMap::new();
+        let mut map = RangeMap::new(3);
         map.insert(Span::new(100, 50)?, || Ok('a'))?;
         let offsets = [99, 100, 149, 150].map(|address| map.find(address).map(|it| it.0));
         assert_eq!(offsets, [None, Some(0), Some(49), None]);
@@ -83,10 +83,9 @@ mod ranges {
 
     #[test]
     fn a_full_map_takes_no_more_until_a_range_is_removed() -> Result {
-        let mut map = RangeMap::new();
-        let full = MAX_RANGES as u64;
-        (1..=full).try_for_each(|address| map.insert(Span::new(address, 1)?, || Ok(())))?;
-        let one_more = Span::new(full + 1, 1)?;
+        let mut map = RangeMap::new(3);
+        (1..=3).try_for_each(|address| map.insert(Span::new(address, 1)?, || Ok(())))?;
+        let one_more = Span::new(4, 1)?;
         assert_eq!(map.insert(one_more, || Ok(())), Err(ENOMEM));
         assert_eq!(map.remove(1), Some(()));
         map.insert(one_more, || Ok(()))

@@ -7,9 +7,6 @@ use kernel::{
     rbtree::{RBTree, RBTreeNodeReservation},
 };
 
-/// How many ranges a context can have. Each takes a few hundred bytes of the kernel's memory.
-pub(crate) const MAX_RANGES: usize = 1 << 16;
-
 /// One or more consecutive addresses. Zero is never among them.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
@@ -43,14 +40,16 @@ pub(crate) struct RangeMap<T> {
     /// The key is the span's last address, so the lower bound of an address is the only span that
     /// can hold it.
     ranges: RBTree<u64, (Span, T)>,
-    count: usize,
+    /// How many more spans it can take.
+    room: usize,
 }
 
 impl<T> RangeMap<T> {
-    pub(crate) fn new() -> Self {
+    /// Makes a map for at most `limit` spans.
+    pub(crate) fn new(limit: usize) -> Self {
         Self {
             ranges: RBTree::new(),
-            count: 0,
+            room: limit,
         }
     }
 
@@ -61,13 +60,13 @@ impl<T> RangeMap<T> {
         if next.is_some_and(|(next, _)| next.first <= span.last) {
             return Err(EBUSY);
         }
-        if self.count == MAX_RANGES {
+        if self.room == 0 {
             return Err(ENOMEM);
         }
         let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
         self.ranges
             .insert(node.into_node(span.last, (span, make()?)));
-        self.count += 1;
+        self.room -= 1;
         Ok(())
     }
 
@@ -83,7 +82,7 @@ impl<T> RangeMap<T> {
             .first_from(address)
             .filter(|it| it.0.first == address)?;
         let (_, value) = self.ranges.remove(&span.last)?;
-        self.count -= 1;
+        self.room += 1;
         Some(value)
     }
 

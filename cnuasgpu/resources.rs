@@ -24,6 +24,8 @@ use kernel::{
     sync::Arc,
 };
 
+/// How many ranges a context can have. Each takes a few hundred bytes of the kernel's memory.
+const MAX_RANGES: usize = 1 << 16;
 /// How many streams a context can have.
 const MAX_STREAMS: usize = 1024;
 
@@ -56,7 +58,7 @@ impl Resources {
         Ok(Self {
             streams: RBTree::new(),
             stream_count: 0,
-            ranges: RangeMap::new(),
+            ranges: RangeMap::new(MAX_RANGES),
             context: DeviceObject::create(&epoch.channel, number, |_| CreateContext(request))?,
             epoch: epoch.clone(),
         })

@@ -217,8 +217,15 @@ impl MappedPages {
 
 /// Log2 of the largest page into which all `segments` divide. Larger pages make a shorter list.
 pub(crate) fn largest_page_shift(segments: impl Iterator<Item = (DmaAddress, u64)>) -> u32 {
-    let bits = |bits, (address, length)| bits | address | length;
-    segments.fold(1u64 << MAX_SHIFT, bits).trailing_zeros()
+    let mut shift = MAX_SHIFT;
+    for (address, length) in segments {
+        shift = shift.min((address | length).trailing_zeros());
+        // Each segment consists of whole pages, so no later one can lower this.
+        if shift as usize == PAGE_SHIFT {
+            break;
+        }
+    }
+    shift
 }
 
 // SAFETY: By the invariant, the pages are exactly the segments. They stay pinned and mapped until

@@ -14,7 +14,7 @@ use crate::context::{Access, Context, Location, Memory};
 use crate::stream::WorkError;
 
 /// The most that is copied before other streams, and the driver's commands, get a turn.
-const CHUNK: u64 = 1 << 20;
+const CHUNK: u64 = 256 << 10;
 /// Data for the host, and patterns, pass through a buffer of this size, which stays in the cache.
 const STAGING: usize = 32 << 10;
 
