@@ -13,7 +13,7 @@ use std::array;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::operand::Matrix;
+use super::operand::{Column, Matrix};
 
 /// How many rows of A are packed at a time. They stay in the second-level cache.
 const PACKED_ROWS: usize = 192;
@@ -91,7 +91,7 @@ impl Product {
                 for a_panel in a.iter() {
                     // C arrives from memory while the processor multiplies.
                     for index in columns.by_ref().take(2) {
-                        strip.column(index).prefetch_column();
+                        strip.column(index).prefetch();
                     }
                     blocks.push(multiply_panels(a_panel, b_panel, &multiply_add));
                 }
@@ -106,17 +106,17 @@ impl Product {
 
     /// Updates part of a column of C, given the same part of A B.
     #[inline(always)]
-    fn update(&self, column: &Matrix, sums: &mut [f32]) {
+    fn update(&self, column: &Column, sums: &mut [f32]) {
         // An empty sum stays 0, even if `alpha` is infinite.
         let alpha = if self.a.is_empty() { 0.0 } else { self.alpha };
         let mut old = [0.0; PACKED_ROWS];
         if self.beta != 0.0 {
-            column.read_column(&mut old);
+            column.read(&mut old);
         }
         for (sum, old) in sums.iter_mut().zip(old) {
             *sum = alpha * *sum + self.beta * old;
         }
-        column.write_column(sums);
+        column.write(sums);
     }
 }
 
@@ -146,17 +146,17 @@ fn floats<T: Floats>(values: &mut [T]) -> &mut [f32] {
     <[f32]>::mut_from_bytes(values.as_mut_bytes()).unwrap_or_default()
 }
 
-/// A copy of a matrix, cut into panels whose columns are each one `Column`. Zeros fill up the last.
-struct Panels<Column> {
+/// A copy of a matrix, cut into panels whose columns are each one `T`. Zeros fill up the last.
+struct Panels<T> {
     /// Panel after panel.
-    columns: Vec<Column>,
+    columns: Vec<T>,
     count: usize,
     /// How many columns each panel has.
     depth: usize,
 }
 
-impl<Column: Floats> Panels<Column> {
-    const HEIGHT: usize = size_of::<Column>() / size_of::<f32>();
+impl<T: Floats> Panels<T> {
+    const HEIGHT: usize = size_of::<T>() / size_of::<f32>();
 
     #[inline(always)]
     fn pack(matrix: &Matrix) -> Self {
@@ -165,7 +165,7 @@ impl<Column: Floats> Panels<Column> {
             matrix.columns().count,
         );
         let mut panels = Self {
-            columns: vec![Column::new_zeroed(); count * depth],
+            columns: vec![T::new_zeroed(); count * depth],
             count,
             depth,
         };
@@ -179,10 +179,10 @@ impl<Column: Floats> Panels<Column> {
 
     #[inline(always)]
     fn copy_columns(&mut self, matrix: &Matrix) {
-        let mut pieces = vec![Column::new_zeroed(); self.count];
+        let mut pieces = vec![T::new_zeroed(); self.count];
         for index in 0..self.depth {
-            matrix.column(index + LOOKAHEAD).prefetch_column();
-            matrix.column(index).read_column(floats(&mut pieces));
+            matrix.column(index + LOOKAHEAD).prefetch();
+            matrix.column(index).read(floats(&mut pieces));
             let places = self.columns.iter_mut().skip(index).step_by(self.depth);
             places.zip(&pieces).for_each(|(to, from)| *to = *from);
         }
@@ -194,10 +194,10 @@ impl<Column: Floats> Panels<Column> {
         let panels = self.columns.chunks_exact_mut(self.depth);
         for (top, panel) in (0..).step_by(Self::HEIGHT).zip(panels) {
             for (lane, index) in (top..matrix.rows().count).take(Self::HEIGHT).enumerate() {
-                transposed.column(index + LOOKAHEAD).prefetch_column();
+                transposed.column(index + LOOKAHEAD).prefetch();
                 let source = transposed.column(index);
                 let columns = floats(panel).chunks_exact_mut(Self::HEIGHT);
-                for (column, value) in columns.zip(source.read_column(&mut row)) {
+                for (column, value) in columns.zip(source.read(&mut row)) {
                     if let Some(place) = column.get_mut(lane) {
                         *place = *value;
                     }
@@ -206,7 +206,7 @@ impl<Column: Floats> Panels<Column> {
         }
     }
 
-    fn iter(&self) -> impl Iterator<Item = &[Column]> {
+    fn iter(&self) -> impl Iterator<Item = &[T]> {
         let ranges = (0..self.count).map(|panel| panel * self.depth..(panel + 1) * self.depth);
         ranges.filter_map(|range| self.columns.get(range))
     }
@@ -234,14 +234,14 @@ mod tests {
         let matrix = matrix.unwrap();
         for index in 0..columns.into() {
             let values: Vec<f32> = (0..rows).map(|_| random.i8(-9..9).into()).collect();
-            matrix.column(index).write_column(&values);
+            matrix.column(index).write(&values);
         }
         matrix
     }
 
     fn element(matrix: &Matrix, row: usize, column: usize) -> f32 {
         let element = matrix.block(row..row + 1, column..column + 1);
-        element.read_column(&mut [0.0])[0]
+        element.column(0).read(&mut [0.0])[0]
     }
 
     fn check(compute: impl Fn(Product)) {

@@ -169,8 +169,13 @@ impl Matrix {
         }
     }
 
-    pub fn column(&self, index: usize) -> Self {
-        self.block(0..self.rows.count, index..index + 1)
+    /// A column outside the matrix has no memory, so nothing is read or written there.
+    pub fn column(&self, index: usize) -> Column<'_> {
+        Column {
+            memory: self.memory().filter(|_| index < self.columns.count),
+            matrix: self,
+            index,
+        }
     }
 
     pub fn transposed(&self) -> Self {
@@ -178,53 +183,6 @@ impl Matrix {
             rows: self.columns,
             columns: self.rows,
             ..self.clone()
-        }
-    }
-
-    /// Has the processor fetch the first column into its cache, if the column's elements adjoin.
-    #[inline]
-    pub fn prefetch_column(&self) {
-        let Some(memory) = self.memory().filter(|_| self.rows.stride == 1) else {
-            return;
-        };
-        let first = memory.ptr_guard().as_ptr().wrapping_add(self.origin);
-        for offset in (0..self.rows.count * FLOAT).step_by(CACHE_LINE) {
-            #[allow(unsafe_code)]
-            // SAFETY: A prefetch is only a hint, so any address will do.
-            unsafe {
-                _mm_prefetch::<_MM_HINT_T1>(first.wrapping_add(offset).cast());
-            }
-        }
-    }
-
-    /// Copies the first column into `values`, and returns the part of `values` that it has filled.
-    pub fn read_column<'a>(&self, values: &'a mut [f32]) -> &'a mut [f32] {
-        let (values, _) = values.split_at_mut(values.len().min(self.rows.count));
-        if let Some(memory) = self.memory().filter(|_| !self.is_empty()) {
-            for (row, run) in values.chunks_mut(self.run_length()).enumerate() {
-                // By the invariant this cannot fail.
-                let _ = memory.read_slice(run.as_mut_bytes(), self.offset(row, 0));
-            }
-        }
-        values
-    }
-
-    /// Copies `values` into the first column, as far as both reach.
-    pub fn write_column(&self, values: &[f32]) {
-        let (values, _) = values.split_at(values.len().min(self.rows.count));
-        if let Some(memory) = self.memory().filter(|_| !self.is_empty()) {
-            for (row, run) in values.chunks(self.run_length()).enumerate() {
-                // By the invariant this cannot fail.
-                let _ = memory.write_slice(run.as_bytes(), self.offset(row, 0));
-            }
-        }
-    }
-
-    /// How many of a column's elements one copy can move: all, or one.
-    fn run_length(&self) -> usize {
-        match self.rows.stride {
-            1 => usize::MAX,
-            _ => 1,
         }
     }
 
@@ -238,6 +196,65 @@ impl Matrix {
     fn memory(&self) -> Option<VolatileSlice<'_>> {
         let buffer = self.buffer.as_ref()?;
         buffer.slice(0, buffer.size())
+    }
+}
+
+/// One column of a matrix.
+pub struct Column<'a> {
+    memory: Option<VolatileSlice<'a>>,
+    matrix: &'a Matrix,
+    index: usize,
+}
+
+impl Column<'_> {
+    /// Copies the column into `values`, and returns the part of `values` that it has filled.
+    pub fn read<'a>(&self, values: &'a mut [f32]) -> &'a mut [f32] {
+        let (values, _) = values.split_at_mut(values.len().min(self.matrix.rows.count));
+        if let Some(memory) = &self.memory {
+            for (row, run) in values.chunks_mut(self.run_length()).enumerate() {
+                // By the matrix's invariant this cannot fail.
+                let _ = memory.read_slice(run.as_mut_bytes(), self.offset(row));
+            }
+        }
+        values
+    }
+
+    /// Copies `values` into the column, as far as both reach.
+    pub fn write(&self, values: &[f32]) {
+        let (values, _) = values.split_at(values.len().min(self.matrix.rows.count));
+        if let Some(memory) = &self.memory {
+            for (row, run) in values.chunks(self.run_length()).enumerate() {
+                // By the matrix's invariant this cannot fail.
+                let _ = memory.write_slice(run.as_bytes(), self.offset(row));
+            }
+        }
+    }
+
+    /// Has the processor fetch the column into its cache, if the column's elements adjoin.
+    pub fn prefetch(&self) {
+        let (Some(memory), Axis { count, stride: 1 }) = (&self.memory, self.matrix.rows) else {
+            return;
+        };
+        let first = memory.ptr_guard().as_ptr().wrapping_add(self.offset(0));
+        for offset in (0..count * FLOAT).step_by(CACHE_LINE) {
+            #[allow(unsafe_code)]
+            // SAFETY: A prefetch is only a hint, so any address will do.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T1>(first.wrapping_add(offset).cast());
+            }
+        }
+    }
+
+    /// How many elements one copy can move: all, or one.
+    fn run_length(&self) -> usize {
+        match self.matrix.rows.stride {
+            1 => usize::MAX,
+            _ => 1,
+        }
+    }
+
+    fn offset(&self, row: usize) -> usize {
+        self.matrix.offset(row, self.index)
     }
 }
 

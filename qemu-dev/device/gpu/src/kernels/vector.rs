@@ -75,9 +75,9 @@ impl Kernel for VectorAdd {
     fn step(&mut self) -> Option<u64> {
         let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
         let is_done = self.sweep.step(|[x, y, sum]| {
-            let (xs, ys) = (x.read_column(&mut xs), y.read_column(&mut ys));
+            let (xs, ys) = (x.column(0).read(&mut xs), y.column(0).read(&mut ys));
             (ys.iter_mut().zip(xs)).for_each(|(y, x)| *y += self.alpha * *x);
-            sum.write_column(ys);
+            sum.column(0).write(ys);
         });
         is_done.then_some(0)
     }
@@ -100,7 +100,11 @@ impl Kernel for VectorDot {
     fn step(&mut self) -> Option<u64> {
         let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
         let is_done = self.sweep.step(|[x, y]| {
-            let pairs = x.read_column(&mut xs).iter().zip(y.read_column(&mut ys));
+            let pairs = x
+                .column(0)
+                .read(&mut xs)
+                .iter()
+                .zip(y.column(0).read(&mut ys));
             self.sum += pairs
                 .map(|(x, y)| f64::from(*x) * f64::from(*y))
                 .sum::<f64>();
@@ -128,9 +132,9 @@ impl Kernel for VectorScale {
     fn step(&mut self) -> Option<u64> {
         let mut xs = [0.0; RUN];
         let is_done = self.sweep.step(|[x]| {
-            let xs = x.read_column(&mut xs);
+            let xs = x.column(0).read(&mut xs);
             xs.iter_mut().for_each(|x| *x *= self.alpha);
-            x.write_column(xs);
+            x.column(0).write(xs);
         });
         is_done.then_some(0)
     }
@@ -175,20 +179,20 @@ impl Kernel for VectorTransform {
     fn step(&mut self) -> Option<u64> {
         let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
         let is_done = self.sweep.step(|[x, y]| {
-            let xs = x.read_column(&mut xs);
+            let xs = x.column(0).read(&mut xs);
             match self.transform {
-                Transform::Copy => y.write_column(xs),
+                Transform::Copy => y.column(0).write(xs),
                 Transform::Swap => {
-                    x.write_column(y.read_column(&mut ys));
-                    y.write_column(xs);
+                    x.column(0).write(y.column(0).read(&mut ys));
+                    y.column(0).write(xs);
                 }
                 Transform::Rotate([h11, h21, h12, h22]) => {
-                    let ys = y.read_column(&mut ys);
+                    let ys = y.column(0).read(&mut ys);
                     for (x, y) in xs.iter_mut().zip(ys.iter_mut()) {
                         (*x, *y) = (h11 * *x + h12 * *y, h21 * *x + h22 * *y);
                     }
-                    x.write_column(xs);
-                    y.write_column(ys);
+                    x.column(0).write(xs);
+                    y.column(0).write(ys);
                 }
             }
         });
@@ -226,7 +230,7 @@ impl Kernel for VectorReduce {
     fn step(&mut self) -> Option<u64> {
         let mut xs = [0.0; RUN];
         let is_done = self.sweep.step(|[x]| {
-            for magnitude in x.read_column(&mut xs).iter().map(|x| x.abs()) {
+            for magnitude in x.column(0).read(&mut xs).iter().map(|x| x.abs()) {
                 self.sum += f64::from(magnitude);
                 if self.index == 0 || magnitude > self.largest.0 {
                     self.largest = (magnitude, self.index);
