@@ -39,10 +39,10 @@ impl Product {
         };
         #[allow(unsafe_code)]
         if is_x86_feature_detected!("avx512f") {
-            // SAFETY: The processor has the feature.
+            // SAFETY: The processor has AVX-512.
             unsafe { product.with_avx512() }
         } else if is_x86_feature_detected!("fma") {
-            // SAFETY: Likewise.
+            // SAFETY: The processor has FMA.
             unsafe { product.with_fma() }
         } else {
             product.with_any_processor();
@@ -60,24 +60,26 @@ impl Product {
 
     #[target_feature(enable = "avx512f")]
     fn with_avx512(&self) {
-        self.with::<__m512, 12>(|a, b, sum| _mm512_fmadd_ps(a, _mm512_set1_ps(b), sum));
+        self.compute_with::<__m512, 12>(|a, b, sum| _mm512_fmadd_ps(a, _mm512_set1_ps(b), sum));
     }
 
     #[target_feature(enable = "fma")]
     fn with_fma(&self) {
-        self.with::<__m256, 6>(|a, b, sum| _mm256_fmadd_ps(a, _mm256_set1_ps(b), sum));
+        self.compute_with::<__m256, 6>(|a, b, sum| _mm256_fmadd_ps(a, _mm256_set1_ps(b), sum));
     }
 
     fn with_any_processor(&self) {
         #[allow(clippy::indexing_slicing, reason = "the arrays are equally long")]
-        self.with::<[f32; 4], 4>(|a, b, sum| array::from_fn(|lane| a[lane] * b + sum[lane]));
+        self.compute_with::<[f32; 4], 4>(|a, b, sum| {
+            array::from_fn(|lane| a[lane] * b + sum[lane])
+        });
     }
 
     /// Computes the product with vectors of floats `V`, and panels of B that have `WIDTH` columns.
     ///
-    /// Inlining gives this code the features of its caller.
+    /// Inlining compiles this code with the target features of its caller.
     #[inline(always)]
-    fn with<V: Floats, const WIDTH: usize>(&self, multiply_add: impl Fn(V, f32, V) -> V) {
+    fn compute_with<V: Floats, const WIDTH: usize>(&self, multiply_add: impl Fn(V, f32, V) -> V) {
         let (rows, depth) = (self.c.rows().count, self.a.columns().count);
         let b = Panels::<[f32; WIDTH]>::pack(&self.b.transposed());
         let (mut blocks, mut sums) = (Vec::new(), Vec::<[V; 2]>::new());
@@ -89,7 +91,7 @@ impl Product {
                 let mut columns = 0..strip.columns().count;
                 blocks.clear();
                 for a_panel in a.iter() {
-                    // C arrives from memory while the processor multiplies.
+                    // Prefetch two columns of C with each block, to hide their cache misses.
                     for index in columns.by_ref().take(2) {
                         strip.column(index).prefetch();
                     }
@@ -120,7 +122,7 @@ impl Product {
     }
 }
 
-/// The innermost loop. It returns the product's columns.
+/// The micro-kernel: multiplies a panel of A by a panel of B, and returns the product's columns.
 #[inline(always)]
 fn multiply_panels<V: Floats, const WIDTH: usize>(
     a: &[[V; 2]],
