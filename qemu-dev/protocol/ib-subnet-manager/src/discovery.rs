@@ -16,8 +16,9 @@ use cnuas_wire::Guid;
 use crate::requests::{SmpPurpose, SmpQueue, SmpRequest};
 use crate::topology::{LinkEnd, Node, Subnet};
 
-/// Nodes that would take the subnet past this many ports are left out.
-const MAX_PORTS: usize = 4096;
+/// Nodes that would take the subnet past this many ports are left out. A fat tree of 1,024 hosts
+/// has 6,144.
+pub const MAX_SUBNET_PORTS: usize = 8192;
 
 pub struct Discovery {
     pub subnet: Subnet,
@@ -57,7 +58,7 @@ impl Discovery {
         let (guid, path) = (info.port_guid, request.smp.path());
         if let Entry::Vacant(entry) = self.subnet.nodes.entry(guid) {
             let ports = self.ports + usize::from(info.ports.max(1));
-            if ports > MAX_PORTS {
+            if ports > MAX_SUBNET_PORTS {
                 return;
             }
             self.ports = ports;

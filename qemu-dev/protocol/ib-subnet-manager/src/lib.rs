@@ -34,6 +34,7 @@ mod sweep;
 mod tests;
 mod topology;
 
+pub use discovery::MAX_SUBNET_PORTS;
 pub use manager::SubnetManager;
 pub use report::{
     ElectionState, GroupReport, ManagerCounters, MasterReport, PortReport, SubnetReport,

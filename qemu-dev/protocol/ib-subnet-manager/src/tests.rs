@@ -10,5 +10,6 @@ mod multicast;
 mod network;
 mod node;
 mod queries;
+mod routes;
 mod sweeps;
 mod transfers;
