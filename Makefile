@@ -21,8 +21,9 @@ SLOW := slow::
 GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- \
 	$(or $(ONLY),--skip $(SLOW))
 
-# What cargo builds. `demo` leaves out the GPU's runtime, and what only a guest of your own needs.
-CARGO_PARTS := tools init provider runtime
+# What cargo builds. `demo` leaves out the GPU's runtime, the simulator, the sink for simulated hosts,
+# and what only a guest of your own needs.
+CARGO_PARTS := tools simulator init provider sink runtime
 # `demo` sets this to n, which leaves out the GPU's module.
 CNUAS_GPU := m
 MODULE_FOLDERS := cnuas_common cnuas_ib cnuas_net cnuasgpu
@@ -55,7 +56,7 @@ demo: ## Boot two guests and run perftest between them
 	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider' CNUAS_GPU=n
 	@scripts/demo
 
-test: test-host test-blas test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
+test: test-host test-blas test-virtual-time test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
 
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
@@ -81,6 +82,10 @@ test-runtime: runtime ## Test the GPU's libraries on the host, with GPUs inside 
 test-simulation: sdk ## Run the simulation's slow tests too: loom, every limit at once, large crowds
 	$(CARGO) test --locked --release --package cnuas-simulation --features slow -- --nocapture \
 		--skip secrecy:: $(ONLY)
+
+.PHONY: test-virtual-time
+test-virtual-time: build ## Check `cnuas sim` against arithmetic and measurements; takes ONLY
+	$(CARGO) test --locked --package cnuas-tests --test virtual-time -- $(ONLY)
 
 test-guest: build test-programs ## Run the tests in guests; ONLY=word picks some by name
 	$(GUEST_TESTS)
@@ -157,6 +162,10 @@ bench: build test-programs application-image ## Measure CnuasNIC and CnuasGPU ag
 	$(CARGO) build --locked --release --package cnuas-wire --example limit
 	$(CARGO) run --locked --quiet --package cnuas-tests --bin bench -- $(ARGS)
 
+.PHONY: bench-simulation
+bench-simulation: build ## Measure `cnuas sim` against ns-3; ARGS is the number of rounds (5)
+	tests/bench-simulation/run $(ARGS)
+
 bench-host: sdk ## Measure the transport and the switch with no guest; takes ARGS
 	$(CARGO) run --locked --quiet --release --package cnuas-simulation --example speed -- $(ARGS)
 
@@ -187,8 +196,10 @@ test-dist: dist ## Use the archive and the GitHub Action in clean Debian 12 root
 	tests/dist/archive
 	tests/dist/action
 
-plot: sdk ## Draw the plot of docs/lessons.md again
-	$(CARGO) run --locked --quiet --package cnuas-simulation --example plot -- docs/incast.svg
+plot: build ## Draw the pictures of docs/lessons.md again
+	build/bin/cnuas lab graph examples/ecmp.toml -o docs/ecmp.svg
+	build/bin/cnuas sim run examples/dcqcn.toml -o build/plot
+	cp build/plot/rates.svg docs/dcqcn.svg
 
 lint: lint-host lint-python lint-modules ## Run rustfmt, Clippy, shellcheck, ruff and mypy
 
@@ -236,6 +247,15 @@ lab-tools: sdk
 tools: lab-tools ## Build cnuas, cnuas-vswitchd, cnuas-vnic and QEMU's plugin
 	@$(call tool,cnuas-daemons,cnuas-vnic,release,release)
 
+.PHONY: simulator sink
+simulator: sdk ## Build the program behind `cnuas sim`
+	@$(CARGO) rustc --locked --package cnuas-simulator --bin cnuas-simulator --release -- -C target-feature=+crt-static
+	@mkdir -p build/lib/cnuas && ln -f build/target/release/cnuas-simulator build/lib/cnuas
+
+sink: sdk ## Build the program with which a guest receives simulated hosts' flows
+	@$(CARGO) build --locked --package cnuas-sink --release
+	@$(SDK) install -D --strip build/target/release/cnuas-sink $(OVERLAY)/usr/lib/cnuas/cnuas-sink
+
 # It is static because a guest's root may have any libc, or none. It knows a command by its name.
 init: sdk ## Build the guests' init and command agent
 	@$(CARGO) rustc --locked --package cnuas-guest-init --bin cnuas-init --release -- \
@@ -273,7 +293,7 @@ test-programs: kernel runtime
 
 # The command finds its manifest from its own path, which a symbolic link would not change.
 debug-parts:
-	$(MAKE) --no-print-directory KERNEL=debug init modules provider manifest test-programs
+	$(MAKE) --no-print-directory KERNEL=debug init modules provider sink manifest test-programs
 	@mkdir -p build/debug/bin && ln -f build/bin/* build/debug/bin && ln -sfn ../lib build/debug/lib
 
 clean: ## Remove build/; the cache stays

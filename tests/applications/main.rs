@@ -12,6 +12,7 @@ mod nvme;
 mod racks;
 mod rails;
 mod rocm;
+mod spines;
 mod ucx;
 
 fn main() -> std::process::ExitCode {
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
     nfs::add(&mut suite);
     rails::add(&mut suite);
     racks::add(&mut suite);
+    spines::add(&mut suite);
     rocm::add(&mut suite);
     cuda::add(&mut suite);
     nccl::add(&mut suite);

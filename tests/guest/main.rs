@@ -39,6 +39,7 @@ mod provider_files;
 mod rdma_core;
 mod resets;
 mod roots;
+mod routing;
 mod selftests;
 mod shaping;
 mod share;
@@ -48,6 +49,7 @@ mod subnet_manager;
 mod topologies;
 mod unwinding;
 mod upheaval;
+mod workloads;
 
 fn main() -> std::process::ExitCode {
     let mut suite = suite::Suite::default();
@@ -92,6 +94,8 @@ fn main() -> std::process::ExitCode {
     shaping::add(&mut suite);
     subnet_manager::add(&mut suite);
     topologies::add(&mut suite);
+    routing::add(&mut suite);
+    workloads::add(&mut suite);
     upheaval::add(&mut suite);
     demo::add(&mut suite);
     if cnuas_tests::debug_kernel::is_in_use() {

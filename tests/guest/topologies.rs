@@ -17,10 +17,6 @@ pub fn add(suite: &mut Suite) {
         Setup::File(4, "examples/two-racks.toml"),
         slow::roce_crosses_the_uplink,
     );
-    suite.add(
-        Setup::File(4, "examples/incast.toml"),
-        slow::the_incast_has_one_slow_port,
-    );
     suite.add_alone(slow::a_file_gives_names_layers_and_partitions);
     suite.add_alone(slow::addresses_follow_the_link_layer);
     suite.add_alone(slow::a_guest_reboots_while_its_link_is_down);
@@ -99,17 +95,6 @@ mod slow {
         only_traffic_between_racks_takes_the_uplink(lab)?;
         let learned = json!({ "mac": lab.a().mac(), "port": 8 });
         row_like(&lab.host().list("switch fdb --switch rack2")?, &learned).map(drop)
-    }
-
-    pub fn the_incast_has_one_slow_port(lab: &Lab) -> Result<()> {
-        shows(
-            &lab.host().run("switch link all")?,
-            &["0 1Gbit - 256KiB 1 - - -"],
-        )?;
-        for sender in lab.guests().skip(1) {
-            ensure!(bytes_each_way(lab, "vm-a", || rping(sender, lab.a()))? > PAYLOAD);
-        }
-        Ok(())
     }
 
     const MIXED: &str = r#"

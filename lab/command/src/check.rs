@@ -2,11 +2,14 @@
 
 //! `lab check`: prints the lab that a file describes, and starts nothing.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use cnuas_lab::{AdapterSummary, GuestPlan, Name, Options, Plan, SwitchPort};
 use cnuas_lab_file::gpu::GpuPlatform;
+use cnuas_scenario::{Forwarding, Pattern, Workload};
+use cnuas_switch_settings::{GroupChange, Period};
 use serde::Serialize;
 use serde_json::{json, Map, Value};
 
@@ -21,7 +24,11 @@ struct PlanReport<'a> {
     packages: &'a [String],
     switches: Vec<SwitchReport<'a>>,
     uplinks: Vec<[String; 2]>,
+    forwarding: Forwarding,
     guests: Vec<GuestReport<'a>>,
+    hosts: Vec<HostReport<'a>>,
+    workloads: Vec<WorkloadPlanReport<'a>>,
+    events: Vec<EventReport<'a>>,
     warnings: &'a [String],
 }
 
@@ -43,6 +50,31 @@ struct GuestReport<'a> {
     gpu_memory_mib: u64,
     gpu_compat: Vec<GpuPlatform>,
     startup: Vec<&'a [String]>,
+}
+
+/// One adapter of a simulated host.
+#[derive(Serialize)]
+struct HostReport<'a> {
+    name: &'a str,
+    port: String,
+    address: Ipv4Addr,
+}
+
+#[derive(Serialize)]
+struct WorkloadPlanReport<'a> {
+    name: &'a str,
+    pattern: Pattern,
+    flows: u64,
+    mean_bytes: u64,
+    start: Period,
+    duration: Option<Period>,
+}
+
+#[derive(Serialize)]
+struct EventReport<'a> {
+    at: Period,
+    ports: Vec<String>,
+    set: &'a GroupChange,
 }
 
 pub fn run(file: PathBuf, json: bool) -> Result<()> {
@@ -78,7 +110,22 @@ fn report(plan: &Plan) -> PlanReport<'_> {
         gpu_compat: guest.gpus.platforms().collect(),
         startup: guest.startup.iter().map(|it| it.words()).collect(),
     });
-    let uplinks = plan.uplinks.iter();
+    let (scenario, uplinks) = (&plan.scenario, plan.uplinks.iter());
+    let hosts = scenario
+        .topology
+        .endpoints
+        .iter()
+        .filter(|it| !it.is_guest)
+        .map(|it| HostReport {
+            name: &it.name,
+            port: plan.spell(it.port),
+            address: it.addresses.ipv4,
+        });
+    let events = scenario.changes.iter().map(|it| EventReport {
+        at: it.at,
+        ports: it.ports.iter().map(|&port| plan.spell(port)).collect(),
+        set: &it.set,
+    });
     PlanReport {
         root: plan.root.to_string(),
         kernel: plan.kernel.to_string(),
@@ -88,8 +135,28 @@ fn report(plan: &Plan) -> PlanReport<'_> {
         uplinks: uplinks
             .map(|ends| ends.map(|end| plan.spell(end)))
             .collect(),
+        forwarding: scenario.topology.forwarding,
         guests: guests.collect(),
+        hosts: hosts.collect(),
+        workloads: scenario.workloads.iter().map(workload_report).collect(),
+        events: events.collect(),
         warnings: &plan.warnings,
+    }
+}
+
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "both are within limits"
+)]
+fn workload_report(workload: &Workload) -> WorkloadPlanReport<'_> {
+    WorkloadPlanReport {
+        name: &workload.name,
+        pattern: workload.pattern,
+        flows: workload.flow_count().round() as u64,
+        mean_bytes: workload.sizes.mean().round() as u64,
+        start: workload.start,
+        duration: workload.duration,
     }
 }
 
@@ -100,13 +167,14 @@ fn given_groups(settings: impl Serialize) -> Map<String, Value> {
 }
 
 fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
-    let headings = ["ROOT", "KERNEL", "SHARE", "PACKAGES"];
+    let headings = ["ROOT", "KERNEL", "SHARE", "PACKAGES", "FORWARDING"];
     listing::print(false, &[report], headings, |it| {
         [
             word(&it.root),
             word(&it.kernel),
             word(it.share),
             list(it.packages),
+            word(it.forwarding),
         ]
     })?;
 
@@ -128,10 +196,44 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
         ["GUEST", "GPUS", "GPU MEMORY", "GPU COMPAT"],
         gpu_rows(report),
     )?;
+    let hosts = report
+        .hosts
+        .iter()
+        .map(|it| [it.name.into(), word(it.address), it.port.clone()]);
+    appendix(["HOST", "ADDRESS", "PORT"], hosts.collect())?;
     appendix(
         ["PORT", "LEADS TO", "MODE", "SETTINGS"],
         port_rows(plan, report),
     )?;
+    let workloads = report.workloads.iter().map(|it| {
+        [
+            it.name.into(),
+            word(it.pattern),
+            word(it.flows),
+            word(it.mean_bytes),
+            word(it.start),
+            word(it.duration),
+        ]
+    });
+    appendix(
+        [
+            "WORKLOAD",
+            "PATTERN",
+            "FLOWS",
+            "MEAN BYTES",
+            "START",
+            "DURATION",
+        ],
+        workloads.collect(),
+    )?;
+    let events = report.events.iter().map(|it| {
+        [
+            word(it.at),
+            list(given_groups(it.set).keys()),
+            list(&it.ports),
+        ]
+    });
+    appendix(["EVENT AT", "CHANGES", "PORTS"], events.collect())?;
 
     let commands = plan.guests.iter().flat_map(|guest| {
         let commands = guest.startup.iter();
@@ -157,14 +259,19 @@ fn gpu_rows(report: &PlanReport) -> Vec<[String; 4]> {
 
 /// A row for each port that has something plugged in.
 fn port_rows(plan: &Plan, report: &PlanReport) -> Vec<[String; 4]> {
-    let mut rows = Vec::new();
-    for (switch, SwitchReport { ports, .. }) in report.switches.iter().enumerate() {
-        for (port, groups) in (0..=u8::MAX).zip(ports) {
-            let port = SwitchPort { switch, port };
-            let others = list(groups.keys().filter(|&name| name != "mode"));
-            let row = |peer| [plan.spell(port), peer, word(plan.mode(port)), others];
-            rows.extend(plan.peer(port).map(row));
-        }
-    }
-    rows
+    let row = |(port, peer): (SwitchPort, String)| {
+        let groups = report
+            .switches
+            .get(port.switch)?
+            .ports
+            .get(usize::from(port.port))?;
+        let others = list(groups.keys().filter(|&name| name != "mode"));
+        Some([plan.spell(port), peer, word(plan.mode(port)), others])
+    };
+    plan.scenario
+        .topology
+        .used_ports()
+        .into_iter()
+        .filter_map(row)
+        .collect()
 }

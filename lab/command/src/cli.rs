@@ -7,9 +7,10 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use cnuas_lab::{LabName, Options};
+use cnuas_lab_file::generate::{GenerateOptions, Shape};
 
 use crate::run::RunArguments;
-use crate::{gpu, switch, vm};
+use crate::{gpu, graph, record, sim, switch, vm, workload};
 
 /// Starts and drives labs: guests with CnuasNIC adapters and GPUs, joined by switches
 #[derive(Parser)]
@@ -38,6 +39,12 @@ pub enum CommandGroup {
     Gpu(gpu::GpuCommand),
     /// Watch, set up and break a lab's switches
     Switch(switch::SwitchArguments),
+    /// Watch, stop and restart the traffic of a lab's simulated hosts
+    #[command(subcommand)]
+    Workload(workload::WorkloadCommand),
+    /// Run a lab file in virtual time
+    #[command(subcommand)]
+    Sim(sim::SimCommand),
     /// Check the installation and the labs
     #[command(subcommand)]
     System(SystemCommand),
@@ -73,6 +80,17 @@ pub enum LabCommand {
         /// The lab file
         file: PathBuf,
     },
+    /// Print the lab file of a leaf-spine, fat-tree or rail-optimised fabric
+    Generate {
+        #[command(subcommand)]
+        shape: Shape,
+        #[command(flatten)]
+        options: GenerateOptions,
+    },
+    /// Draw the topology of a lab file, or of the running lab
+    Graph(graph::GraphArguments),
+    /// Record a lab's queues, rates, pauses and marks over time, until Ctrl-C
+    Record(record::RecordArguments),
     /// Save a lab's consoles, kernel logs, counters and queue pair errors
     Artifacts {
         /// The folder, which is made if need be

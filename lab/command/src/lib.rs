@@ -7,13 +7,17 @@ mod check;
 mod cli;
 mod exec;
 mod gpu;
+mod graph;
 mod interrupt;
 mod listing;
+mod record;
 mod roster;
 mod run;
+mod sim;
 mod switch;
 mod system;
 mod vm;
+mod workload;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -73,6 +77,13 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::Lab(LabCommand::Up(options)) => up(name, &options, json)?,
         CommandGroup::Lab(LabCommand::Run(arguments)) => return run::run(name, &arguments),
         CommandGroup::Lab(LabCommand::Check { file }) => check::run(file, json)?,
+        CommandGroup::Lab(LabCommand::Generate { shape, options }) => {
+            listing::line(cnuas_lab_file::generate::generate(shape, &options)?.trim_end())?;
+        }
+        CommandGroup::Lab(LabCommand::Graph(arguments)) => graph::run(name, &arguments)?,
+        CommandGroup::Lab(LabCommand::Record(arguments)) => {
+            record::run(&host()?.lab(name)?, &arguments)?
+        }
         CommandGroup::Lab(LabCommand::Artifacts { dir }) => {
             run::save_artifacts(&host()?.lab(name)?, &dir)?;
         }
@@ -85,6 +96,10 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::Vm(command) => return vm::run(&host()?.lab(name)?, command, json),
         CommandGroup::Gpu(command) => gpu::run(&host()?.lab(name)?, &command, json)?,
         CommandGroup::Switch(arguments) => switch::run(&host()?, name, arguments, json)?,
+        CommandGroup::Workload(command) => {
+            workload::run(&host()?.lab(name)?.fabric()?, command, json)?
+        }
+        CommandGroup::Sim(command) => sim::run(&host()?, command, json)?,
         CommandGroup::System(SystemCommand::Health) => return system::health(&host()?, only, json),
         CommandGroup::System(SystemCommand::Inventory) => system::inventory(&host()?, only, json)?,
         CommandGroup::System(SystemCommand::Versions) => system::versions(&host()?, only, json)?,

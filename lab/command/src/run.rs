@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use clap::Args;
 use cnuas_lab::{
     Artifacts, CancelToken, ErrorKind, Job, Lab, LabName, Options, OwnedLab, Progress,
@@ -56,6 +56,10 @@ fn timeout(text: &str) -> Result<Duration> {
 pub fn run(name: &LabName, arguments: &RunArguments) -> Result<ExitCode> {
     let job = arguments.command.job()?;
     let plan = cnuas_lab::plan(&arguments.options)?;
+    ensure!(
+        !plan.guests.is_empty(),
+        "the lab has no guest to run the command in"
+    );
     let artifacts = arguments.artifacts.as_deref().map(Artifacts::open);
     let artifacts = artifacts.transpose()?;
     let (host, cancel) = (host()?, interrupt::catch()?);

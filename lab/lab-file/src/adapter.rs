@@ -42,18 +42,24 @@ impl AdapterPlan {
         self.mac().into()
     }
 
-    /// The IPv4 address, in a /24. 198.18.0.0/15 is set aside for test networks (RFC 2544).
+    /// The IPv4 address, in a /24.
     pub fn address(self) -> Ipv4Addr {
-        match self.index {
-            0 => Ipv4Addr::new(192, 0, 2, self.guest.host_number()),
-            index => Ipv4Addr::new(198, 18, index, self.guest.host_number()),
-        }
+        in_subnet(self.index, self.guest.host_number())
     }
 
     /// The IPv6 address, in a /64.
     pub fn address6(self) -> Ipv6Addr {
         let (subnet, host) = (self.index.into(), self.guest.host_number().into());
         Ipv6Addr::new(0x2001, 0xdb8, 0, subnet, 0, 0, 0, host)
+    }
+}
+
+/// An address in the subnet of the adapters with this `index`. 198.18.0.0/15 is set aside for test
+/// networks (RFC 2544).
+pub(crate) fn in_subnet(index: u8, host_number: u8) -> Ipv4Addr {
+    match index {
+        0 => Ipv4Addr::new(192, 0, 2, host_number),
+        _ => Ipv4Addr::new(198, 18, index, host_number),
     }
 }
 

@@ -239,7 +239,7 @@ impl GpuIds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::MAX_SWITCHES;
+    use crate::host::MAX_LIVE_SWITCHES;
 
     #[test]
     fn a_size_reads_as_people_type_it() {
@@ -284,7 +284,7 @@ mod tests {
 
     #[test]
     fn no_two_machines_share_a_number() {
-        let ports = (0..MAX_SWITCHES)
+        let ports = (0..MAX_LIVE_SWITCHES.into())
             .flat_map(|switch| (0..=u8::MAX).map(move |port| SwitchPort { switch, port }));
         let guests = GuestIndex::all().map(GpuIds::of_guest);
         let machines = guests.chain(ports.map(GpuIds::of_outside_vm));

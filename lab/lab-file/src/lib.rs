@@ -3,11 +3,15 @@
 //! Turns a user's command-line [`options`] and [`lab_file`] into the [`plan`] of a lab.
 
 pub mod adapter;
+pub mod generate;
 pub mod gpu;
+pub mod host;
 pub mod kernel;
 pub mod lab_file;
+mod live;
 pub mod names;
 pub mod options;
 pub mod plan;
+pub mod ranges;
 pub mod root;
 pub mod startup;

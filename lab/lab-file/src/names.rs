@@ -42,7 +42,7 @@ impl fmt::Display for LabName {
     }
 }
 
-/// The name of a guest or a switch, in lower case. It is a valid host name, and safe in a shell.
+/// The name of a guest, a simulated host or a switch, in lower case. It is a valid host name, and safe in a shell.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Name(String);
@@ -54,6 +54,17 @@ impl Name {
             0 => "switch".into(),
             _ => format!("switch{}", index + 1),
         })
+    }
+
+    /// What the simulated host at `index` is called unless a file says otherwise.
+    pub fn of_host(index: usize) -> Self {
+        Self(format!("host{}", index + 1))
+    }
+}
+
+impl AsRef<str> for Name {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 

@@ -6,30 +6,41 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use cnuas_switch_settings::{ManagerSettings, Mode, PortSettings};
+use cnuas_scenario::Scenario;
+pub use cnuas_scenario::SwitchPort;
+use cnuas_switch_settings::{ManagerSettings, Mode, Period, PortSettings};
 use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::adapter::AdapterPlan;
 use crate::gpu::GpuPlan;
+use crate::host::HostPlan;
 use crate::kernel::KernelChoice;
 use crate::names::{GuestIndex, Name, PortName};
 use crate::options::AccelChoice;
 use crate::root::Root;
 use crate::startup::StartupCommand;
 
-/// The most switches in a lab.
-pub const MAX_SWITCHES: usize = 8;
+/// The most switches in a lab file.
+pub const MAX_SWITCHES: usize = 1024;
+/// The most cables between switches in a lab file.
+pub const MAX_UPLINKS: usize = 16_384;
 
 /// A whole lab.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The switches, of which there is at least one.
     pub switches: Vec<SwitchPlan>,
-    /// The two ends of each link between switches.
+    /// The two ends of each cable between switches.
     pub uplinks: Vec<[SwitchPort; 2]>,
-    /// The guests, of which there is at least one.
+    /// The guests.
     pub guests: Vec<GuestPlan>,
+    /// The simulated hosts. There is at least one of these, or one guest.
+    pub hosts: Vec<HostPlan>,
+    /// The fabric and its workloads, as the daemon and the simulator take them.
+    pub scenario: Scenario,
+    /// The settings that only a simulation has.
+    pub simulation: SimulationPlan,
     /// The folder that the guests see as `/share`.
     pub share: Option<PathBuf>,
     /// The guests' root file system.
@@ -93,13 +104,15 @@ pub struct GuestPlan {
     pub startup: Vec<StartupCommand>,
 }
 
-/// One port of one of a lab's switches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SwitchPort {
-    /// An index into [`Plan::switches`].
-    pub switch: usize,
-    /// The port's number on that switch.
-    pub port: u8,
+/// The settings of `cnuas sim run`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SimulationPlan {
+    /// The virtual time after which the run ends, even if flows are left.
+    pub duration: Option<Period>,
+    /// The time between two samples of the ports.
+    pub interval: Option<Period>,
+    /// The name of a built-in timing profile, or a path from the lab file's folder.
+    pub profile: Option<String>,
 }
 
 /// The ports that a [`PortName`] stands for.
@@ -107,7 +120,7 @@ pub struct SwitchPort {
 pub enum PortSelection {
     /// One port.
     One(SwitchPort),
-    /// The ports of a guest that has several adapters.
+    /// The ports of a guest or a simulated host that has several adapters.
     Guest(Vec<SwitchPort>),
     /// Every port of the switch with this index.
     Switch(usize),
@@ -143,18 +156,18 @@ impl GuestPlan {
             _ => format!("{}:{}", self.name, adapter.index),
         }
     }
+}
 
-    /// The port of the adapter with this index, or the ports of all adapters.
-    fn select(&self, adapter: Option<u8>) -> Result<PortSelection> {
-        match (adapter, self.ports.as_slice()) {
-            (None, &[only]) => Ok(PortSelection::One(only)),
-            (None, ports) => Ok(PortSelection::Guest(ports.into())),
-            (Some(index), ports) => {
-                let (name, last) = (&self.name, ports.len().saturating_sub(1));
-                let port = ports.get(usize::from(index)).copied();
-                port.map(PortSelection::One)
-                    .with_context(|| format!("{name} has no adapter {index}; the last is {last}"))
-            }
+/// The port of one of a machine's adapters, or the ports of all.
+fn select_adapter(name: &Name, ports: &[SwitchPort], adapter: Option<u8>) -> Result<PortSelection> {
+    match (adapter, ports) {
+        (None, &[only]) => Ok(PortSelection::One(only)),
+        (None, ports) => Ok(PortSelection::Guest(ports.into())),
+        (Some(index), ports) => {
+            let last = ports.len().saturating_sub(1);
+            let port = ports.get(usize::from(index)).copied();
+            port.map(PortSelection::One)
+                .with_context(|| format!("{name} has no adapter {index}; the last is {last}"))
         }
     }
 }
@@ -179,18 +192,41 @@ impl Plan {
         guest.with_context(|| absent("guest", name, self.guests.iter().map(|guest| &guest.name)))
     }
 
+    /// The guests and then the simulated hosts, each with the ports of its adapters.
+    pub fn machines(&self) -> impl Iterator<Item = (&Name, &[SwitchPort])> + Clone {
+        let guests = self.guests.iter().map(|it| (&it.name, &it.ports[..]));
+        guests.chain(self.hosts.iter().map(|it| (&it.name, &it.ports[..])))
+    }
+
+    /// The ports of the guest or the simulated host of this name.
+    pub fn ports_of(&self, name: &Name) -> Result<&[SwitchPort]> {
+        let found = self.machines().find(|(it, _)| *it == name);
+        let kind = if self.hosts.is_empty() {
+            "guest"
+        } else {
+            "guest or host"
+        };
+        Ok(found
+            .with_context(|| absent(kind, name, self.machines().map(|(name, _)| name)))?
+            .1)
+    }
+
     /// The ports that `name` stands for. Whether a numbered port exists is not checked.
     ///
     /// `3` and `all` are ports of `default_switch`. Without one, `3` is on the first switch, and
     /// `all` is the whole lab.
     pub fn select(&self, name: &PortName, default_switch: Option<usize>) -> Result<PortSelection> {
         let (switch, port) = match name {
-            PortName::Named(guest) => return self.guest(guest)?.select(None),
+            PortName::Named(machine) => {
+                return select_adapter(machine, self.ports_of(machine)?, None)
+            }
             PortName::Numbered(None, port) => (default_switch, *port),
-            PortName::Numbered(Some(owner), number) => match self.guest(owner) {
-                Ok(guest) => return guest.select(*number),
-                Err(_) => (Some(self.switch(owner)?), *number),
-            },
+            PortName::Numbered(Some(owner), number) => {
+                match self.machines().find(|(name, _)| *name == owner) {
+                    Some((_, ports)) => return select_adapter(owner, ports, *number),
+                    None => (Some(self.switch(owner)?), *number),
+                }
+            }
         };
         Ok(match (switch, port) {
             (None, None) => PortSelection::All,
@@ -238,14 +274,20 @@ impl Plan {
 
     /// What is plugged into `port`, as users write it: an adapter, or another switch's port.
     pub fn peer(&self, port: SwitchPort) -> Option<String> {
-        let adapter = self.adapter_on(port).map(|(guest, it)| guest.spell(it));
+        let mut endpoints = self.scenario.topology.endpoints.iter();
+        let adapter = endpoints
+            .find(|it| it.port == port)
+            .map(|it| it.name.clone());
         let uplink = both_ways(&self.uplinks).find(|[near, _]| *near == port);
         adapter.or(uplink.map(|[_, far]| self.spell(far)))
     }
 }
 
 fn absent<'a>(kind: &str, name: &Name, names: impl Iterator<Item = &'a Name>) -> String {
-    let names: Vec<_> = names.map(Name::to_string).collect();
+    const SHOWN: usize = 26;
+    let mut names: Vec<_> = names.map(Name::to_string).collect();
+    let others = names.drain(names.len().min(SHOWN)..).count();
+    names.extend((others > 0).then(|| format!("and {others} more")));
     match names.join(", ").as_str() {
         "" => format!("{name} means nothing outside a lab"),
         names => format!("the lab has no {kind} {name}, only {names}"),
@@ -256,13 +298,29 @@ fn both_ways(links: &[[SwitchPort; 2]]) -> impl Iterator<Item = [SwitchPort; 2]>
     links.iter().flat_map(|&[a, b]| [[a, b], [b, a]])
 }
 
-/// The switches that can be reached from the switch `start` over `links`, including `start`.
-pub fn reachable(start: usize, links: &[[SwitchPort; 2]]) -> Vec<usize> {
-    let mut found = vec![start];
-    while let Some([_, next]) = both_ways(links)
-        .find(|[near, far]| found.contains(&near.switch) && !found.contains(&far.switch))
-    {
-        found.push(next.switch);
+/// Which switches are joined to which, by the cables that have been added so far.
+pub struct Islands(Vec<usize>);
+
+impl Islands {
+    /// Starts with each of `switches` switches by itself.
+    pub fn new(switches: usize) -> Self {
+        Self((0..switches).collect())
     }
-    found
+
+    /// A number that is the same for exactly those switches that are joined to `switch`.
+    pub fn of(&self, switch: usize) -> usize {
+        self.0.get(switch).copied().unwrap_or(switch)
+    }
+
+    /// Adds a cable. Returns `false` if its switches were joined already, so that it closes a loop.
+    pub fn join(&mut self, [one, other]: [SwitchPort; 2]) -> bool {
+        let (kept, merged) = (self.of(one.switch), self.of(other.switch));
+        if kept != merged {
+            self.0
+                .iter_mut()
+                .filter(|it| **it == merged)
+                .for_each(|it| *it = kept);
+        }
+        kept != merged
+    }
 }

@@ -17,6 +17,11 @@ const SHELL: [&str; 2] = ["/bin/sh", "-c"];
 pub struct StartupCommand(Vec<String>);
 
 impl StartupCommand {
+    /// A command that runs `path` without arguments.
+    pub(crate) fn program(path: &str) -> Self {
+        Self(vec![path.into()])
+    }
+
     /// The program and its arguments.
     pub fn words(&self) -> &[String] {
         &self.0

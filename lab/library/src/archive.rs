@@ -11,6 +11,8 @@ use std::path::Path;
 
 use cnuas_guest_init::settings::{self, GuestSettings};
 use cnuas_guest_init::{root_settings, UPPER_LAYER};
+use cnuas_lab_file::host::host_addresses;
+use cnuas_scenario::{Forwarding, SwitchSpec};
 use cpio::newc;
 use fs_err::{self as fs, os::unix::fs::OpenOptionsExt};
 use rustix::fs::FileType;
@@ -129,6 +131,7 @@ impl CpioWriter {
 }
 
 /// The text of `/etc/hosts`. `vm-b` is that guest's first adapter, and `vm-b.cnuas1` its second.
+/// Simulated hosts have such names too, and so do the switches of a routed fabric.
 fn hosts(plan: &Plan) -> String {
     let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
     for (guest, adapter) in plan.adapters() {
@@ -137,6 +140,23 @@ fn hosts(plan: &Plan) -> String {
             0 => format!("{address} {name} {name}.{device}\n"),
             _ => format!("{address} {name}.{device}\n"),
         };
+    }
+    for (index, host) in (0..).zip(&plan.hosts) {
+        for (adapter, _) in (0..).zip(&host.ports) {
+            let (address, name) = (host_addresses(index, adapter).ipv4, &host.name);
+            text += &match adapter {
+                0 => format!("{address} {name} {name}.cnuas0\n"),
+                _ => format!("{address} {name}.cnuas{adapter}\n"),
+            };
+        }
+    }
+    let topology = &plan.scenario.topology;
+    for SwitchSpec { name, addresses } in topology
+        .switches
+        .iter()
+        .filter(|_| topology.forwarding == Forwarding::Routed)
+    {
+        text += &format!("{} {name}\n{} {name}\n", addresses.ipv4, addresses.ipv6);
     }
     text
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use cnuas_guest_init::settings::{AdapterSettings, ExpectedLink, GuestSettings};
 use cnuas_lab_file::adapter::AdapterPlan;
 use cnuas_lab_file::gpu::{GpuIds, GpuOptions};
-use cnuas_lab_file::plan::reachable;
+use cnuas_lab_file::plan::Islands;
 use cnuas_management_protocol::{Client, Layer};
 use fs_err as fs;
 use serde::Serialize;
@@ -277,13 +277,20 @@ impl Guest {
         let carries_infiniband = |port: &SwitchPort| {
             is_plugged(port) && report(port).is_some_and(|it| it.layer == Layer::InfiniBand)
         };
-        let mut uplinks = plan.uplinks.clone();
-        uplinks.retain(|ends| ends.iter().all(carries_infiniband));
+        let mut subnets = Islands::new(plan.switches.len());
+        for &ends in plan
+            .uplinks
+            .iter()
+            .filter(|ends| ends.iter().all(carries_infiniband))
+        {
+            subnets.join(ends);
+        }
         let expected_link = |port: &SwitchPort| {
-            let subnet = reachable(port.switch, &uplinks);
+            let mut subnet =
+                (0..plan.switches.len()).filter(|&it| subnets.of(it) == subnets.of(port.switch));
             if !is_plugged(port) {
                 ExpectedLink::Down
-            } else if subnet.iter().any(|&it| has_manager.get(it) == Some(&true)) {
+            } else if subnet.any(|it| has_manager.get(it) == Some(&true)) {
                 ExpectedLink::Managed
             } else {
                 ExpectedLink::Unmanaged

@@ -7,6 +7,7 @@
 //! | `creation.json` | A [`CreationRecord`]. |
 //! | `owner.lock` | Nothing. It is locked while the lab has an [owner](crate::owner). |
 //! | `settings.json` | The [`LabSettings`], once the image is built. |
+//! | `scenario.json` | The topology and the workloads for the daemon, if it needs them. |
 //! | `started` | Nothing. It is made when all guests have booted. |
 //! | `switch.pid`, `switch.log` | The process and the output of the daemon that runs all switches. |
 //! | `switch/`, `switch2/`, … | The sockets of each switch. |

@@ -18,7 +18,8 @@
 //! | Read a lab's state, and follow its [`Event`]s | [`Lab`] |
 //! | Start and stop a guest, and run commands in it | [`Guest`] |
 //! | Save logs, counters and captures | [`Artifacts`] |
-//! | Read and set switches, capture frames, and list GPUs | [`Fabric`] |
+//! | Read and set switches, capture frames, run workloads, and list GPUs | [`Fabric`] |
+//! | Run a lab file in virtual time | [`Host::simulate`] |
 //!
 //! The library prints nothing, keeps no global state and installs no signal handler. Calls block.
 //! Those that can take long accept a [`CancelToken`], and report to a [`ProgressSink`].
@@ -64,6 +65,7 @@ mod qemu_support;
 mod root;
 mod share;
 mod shortage;
+mod simulation;
 mod start;
 mod startup_commands;
 mod summary;
@@ -92,6 +94,7 @@ pub use lab::{Lab, LabState};
 pub use lab_id::LabId;
 pub use owner::OwnedLab;
 pub use progress::{Progress, ProgressSink};
+pub use simulation::SimulationProgress;
 pub use summary::{AdapterSummary, GuestSummary, LabSummary};
 
 use error::WithKind;

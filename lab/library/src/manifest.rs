@@ -30,6 +30,8 @@ pub struct Manifest {
     pub qemu: Program,
     pub virtiofsd: Program,
     pub switch: Program,
+    /// Runs lab files in virtual time. A checkout lacks it after `make demo`.
+    pub simulator: Program,
     /// The archive has none. See [`Self::image_builder`].
     image_builder: Option<Program>,
     /// The image with no extra packages. If this is not set, the builder makes that image too.

@@ -8,10 +8,12 @@ use std::{mem, slice};
 
 use cnuas_lab_file::gpu::GpuPlatform;
 use cnuas_lab_file::plan::switch_guid;
+use cnuas_management_protocol::{LinkState, PortAttachment, PortReport, PortState};
+use cnuas_scenario::Forwarding;
 
-use crate::error::Context;
+use crate::error::{Context, WithKind};
 use crate::exec::AgentConnector;
-use crate::files::{log_tail, read_log};
+use crate::files::{log_tail, read_log, write_json};
 use crate::guest::BOOT_TIMEOUT;
 use crate::key::SshKey;
 use crate::lab::LabSettings;
@@ -19,7 +21,7 @@ use crate::manifest::{Manifest, REBUILD};
 use crate::shortage::{self, Shortage};
 use crate::{accel, kernel, memory, qemu_support, root};
 use crate::{CancelToken, GpuOptions, Guest, GuestPlan, Host, Lab, LabName, OwnedLab, Plan};
-use crate::{Progress, ProgressSink, Result};
+use crate::{ErrorKind, Progress, ProgressSink, Result};
 
 const DAEMON_START_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -32,6 +34,7 @@ impl Host {
         cancel: &CancelToken,
         progress: ProgressSink,
     ) -> Result<OwnedLab> {
+        let plan = plan.for_live_lab().with_kind(ErrorKind::InvalidInput)?;
         let manifest = &Manifest::load(self)?;
         plan.warnings
             .iter()
@@ -184,6 +187,7 @@ impl Startup<'_> {
         for guest in &guests {
             guest.run_startup_commands(self.cancel)?;
         }
+        self.start_workloads(&settings.plan)?;
         self.check()?;
         self.lab.mark_started()?;
         let elapsed = start.elapsed();
@@ -217,17 +221,51 @@ impl Startup<'_> {
         Ok(())
     }
 
+    /// Starts the workloads and the scheduled changes, once the subnet managers have activated the
+    /// simulated hosts' ports.
+    fn start_workloads(&self, plan: &Plan) -> Result<()> {
+        if plan.scenario.workloads.is_empty() && plan.scenario.changes.is_empty() {
+            return Ok(());
+        }
+        let is_waiting = |port: &PortReport| {
+            let is_inactive = port
+                .infiniband
+                .as_ref()
+                .is_some_and(|it| it.state != PortState::Active);
+            port.holds == PortAttachment::Host && port.link == LinkState::Up && is_inactive
+        };
+        for index in
+            (0..plan.switches.len()).filter(|_| plan.switches.iter().any(|it| it.manager.enabled))
+        {
+            self.wait_until(DAEMON_START_TIMEOUT, || {
+                Ok(!self.lab.switch(index).ports()?.iter().any(is_waiting))
+            })
+            .context("no subnet manager has activated the simulated hosts")?;
+        }
+        Ok(self.lab.switch(0).start_workloads(Vec::new())?)
+    }
+
     fn start_daemon(&self, plan: &Plan) -> Result<()> {
         let (lab, daemon) = (self.lab, self.lab.daemon());
         let mut command = self.manifest.switch.command();
         for (index, switch) in plan.switches.iter().enumerate() {
             command.arg("--run-dir").arg(lab.switch_dir(index).path());
             command.args(["--ports", &switch.ports.len().to_string()]);
-            command.args(["--name", &switch.name.to_string()]);
+            command.args(["--name", switch.name.as_ref()]);
             command.args(["--guid", &switch_guid(index).to_string()]);
         }
         command.args(plan.adapter_threads.then_some("--adapter-threads"));
         command.args(plan.poll.then_some("--poll"));
+        let scenario = &plan.scenario;
+        let has_schedule = !scenario.workloads.is_empty() || !scenario.changes.is_empty();
+        if has_schedule
+            || !plan.hosts.is_empty()
+            || scenario.topology.forwarding != Forwarding::Bridged
+        {
+            let file = lab.folder().join("scenario.json");
+            write_json(&file, scenario)?;
+            command.arg("--scenario").arg(file);
+        }
         daemon.start_logged(command, Stdio::null(), lab)?;
         self.wait_until(DAEMON_START_TIMEOUT, || {
             ensure!(

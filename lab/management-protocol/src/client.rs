@@ -8,13 +8,15 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cnuas_scenario::WorkloadReport;
 use cnuas_switch_settings::{Changed, ManagerChange, ManagerSettings, PortChange, PortSettings};
 use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Attached, Capture, CaptureStatus, FdbEntry, ForwardingTables, GpuReport, Inventory,
-    ManagerReport, PortReport, QueuePair, QueuePairPage, Reply, Request, RunDir, Status,
+    Attached, Capture, CaptureStatus, FabricSample, FdbEntry, ForwardingTables, GpuReport,
+    Inventory, ManagerReport, PortReport, QueuePair, QueuePairPage, Reply, Request, Route, RunDir,
+    Status,
 };
 
 /// Why a request failed.
@@ -110,6 +112,31 @@ impl Client {
     /// InfiniBand's forwarding tables.
     pub fn lft(&self) -> Result<ForwardingTables, Error> {
         self.call(&Request::Lft {})
+    }
+
+    /// The switch's IP routes.
+    pub fn routes(&self) -> Result<Vec<Route>, Error> {
+        self.call(&Request::Routes {})
+    }
+
+    /// The counters and queues of all the daemon's switches, at one moment.
+    pub fn sample(&self) -> Result<FabricSample, Error> {
+        self.call(&Request::Sample {})
+    }
+
+    /// How far each of the lab's workloads has come.
+    pub fn workloads(&self) -> Result<Vec<WorkloadReport>, Error> {
+        self.call(&Request::Workloads {})
+    }
+
+    /// Starts the workloads of these `names`, or all, in place of those that run.
+    pub fn start_workloads(&self, names: Vec<String>) -> Result<(), Error> {
+        self.call(&Request::StartWorkloads { names })
+    }
+
+    /// Ends all flows.
+    pub fn stop_workloads(&self) -> Result<(), Error> {
+        self.call(&Request::StopWorkloads {})
     }
 
     /// The subnet manager's settings and state.

@@ -78,6 +78,8 @@ pub enum PortAttachment {
     Cable,
     /// A TAP device.
     Tap,
+    /// One of a lab's simulated hosts.
+    Host,
 }
 
 /// What is at the other end of a link.

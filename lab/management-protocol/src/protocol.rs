@@ -81,6 +81,21 @@ pub enum Request {
     Change(PortChange),
     /// Answered with [`crate::ForwardingTables`].
     Lft {},
+    /// Answered with a list of [`crate::Route`], which is empty unless the switch routes.
+    Routes {},
+    /// Answered with a [`crate::FabricSample`] of all the daemon's switches.
+    Sample {},
+    /// Answered with a list of [`cnuas_scenario::WorkloadReport`].
+    Workloads {},
+    /// Starts a lab's workloads and its scheduled changes, in place of those that run. Answered with
+    /// `null`.
+    StartWorkloads {
+        /// The workloads to start; all, if there is none.
+        #[serde(default)]
+        names: Vec<String>,
+    },
+    /// Ends all flows, and the scheduled changes. Answered with `null`.
+    StopWorkloads {},
     /// Answered with a [`crate::ManagerReport`].
     Manager {},
     /// Replaces the subnet manager's settings. Answered with `null`.

@@ -9,7 +9,8 @@ use cnuas_lab::{Name, PortName};
 use cnuas_lab_file::gpu::{GpuCount, GpuMemory};
 use cnuas_lab_file::options::Memory;
 use cnuas_switch_settings::{
-    EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange, VlanChange,
+    DcqcnChange, EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange,
+    VlanChange, WatchdogChange,
 };
 use cnuas_wire::MacAddr;
 
@@ -40,6 +41,8 @@ pub enum SwitchCommand {
     },
     /// List the Ethernet addresses that the switch has learned
     Fdb,
+    /// List the switch's IP routes, in a routed fabric
+    Routes,
     /// List InfiniBand's linear and multicast forwarding tables
     Lft,
     /// List the adapters' queue pairs, with the cause of each one's last error
@@ -63,6 +66,10 @@ pub enum SwitchCommand {
     Ets(ChangeArguments<EtsChange>),
     /// Show or set when a port marks frames as congested
     Ecn(ChangeArguments<EcnChange>),
+    /// Show or set how the adapter on a port answers congestion marks
+    Dcqcn(ChangeArguments<DcqcnChange>),
+    /// Show or set how long a paused queue may hold its frames
+    Watchdog(ChangeArguments<WatchdogChange>),
     /// Show or set what goes wrong on a link
     Fault(ChangeArguments<FaultChange>),
     /// Show or set the built-in subnet manager

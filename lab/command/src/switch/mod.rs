@@ -7,6 +7,7 @@ mod cli;
 pub mod guest;
 mod outside;
 mod rates;
+mod routes;
 mod settings;
 mod subnet;
 mod telemetry;
@@ -28,6 +29,7 @@ pub fn run(host: &Host, lab: &LabName, arguments: SwitchArguments, json: bool) -
     match arguments.command {
         SwitchCommand::Ports { port } => telemetry::ports(fabric, port.as_ref(), json),
         SwitchCommand::Fdb => telemetry::fdb(&fabric.switch()?, json),
+        SwitchCommand::Routes => routes::list_routes(&fabric.switch()?, json),
         SwitchCommand::Qps { port } => telemetry::queue_pairs(fabric, port.as_ref(), json),
         SwitchCommand::Top => top::run(&fabric.switch()?),
         SwitchCommand::Capture(options) => capture::run(fabric, &options),
@@ -37,6 +39,8 @@ pub fn run(host: &Host, lab: &LabName, arguments: SwitchArguments, json: bool) -
         SwitchCommand::Pfc(change) => settings::run(fabric, &change, json),
         SwitchCommand::Ets(change) => settings::run(fabric, &change, json),
         SwitchCommand::Ecn(change) => settings::run(fabric, &change, json),
+        SwitchCommand::Dcqcn(change) => settings::run(fabric, &change, json),
+        SwitchCommand::Watchdog(change) => settings::run(fabric, &change, json),
         SwitchCommand::Fault(change) => settings::run(fabric, &change, json),
         SwitchCommand::Lft => subnet::tables(&fabric.switch()?, json),
         SwitchCommand::Manager(options) => subnet::manager(&fabric.switch()?, &options, json),

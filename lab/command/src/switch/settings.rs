@@ -7,8 +7,10 @@ use clap::Args;
 use cnuas_lab::{Fabric, Name, OnSwitch, PortName};
 use cnuas_management_protocol::Layer;
 use cnuas_switch_settings::{Changed, GroupChange, PortSettings};
-use cnuas_switch_settings::{EcnChange, EtsChange, FaultChange, ModeChange, PfcChange};
-use cnuas_switch_settings::{ShapingChange, VlanChange, VlanSet};
+use cnuas_switch_settings::{
+    DcqcnChange, EcnChange, EtsChange, FaultChange, ModeChange, PfcChange,
+};
+use cnuas_switch_settings::{ShapingChange, VlanChange, VlanSet, WatchdogChange};
 use serde::Serialize;
 
 use super::{cli, PortColumn};
@@ -170,6 +172,49 @@ impl SettingsGroup<5> for EcnChange {
             word(it.max),
             word(it.probability),
         ]
+    }
+}
+
+impl SettingsGroup<11> for DcqcnChange {
+    const HEADINGS: [&'static str; 11] = [
+        "PORT",
+        "MODE",
+        "CNP INTERVAL",
+        "GAIN",
+        "ALPHA TIMER",
+        "RATE TIMER",
+        "BYTE COUNTER",
+        "FAST RECOVERY",
+        "ADDITIVE",
+        "HYPER",
+        "MIN RATE",
+    ];
+    const CHANGE: fn(Self) -> GroupChange = GroupChange::Dcqcn;
+
+    fn cells(port: String, settings: PortSettings) -> [String; 11] {
+        let it = settings.dcqcn.unwrap_or_default();
+        [
+            port,
+            word(it.mode),
+            word(it.cnp_interval),
+            word(it.gain),
+            word(it.alpha_timer),
+            word(it.rate_timer),
+            word(it.byte_counter),
+            word(it.fast_recovery),
+            word(it.additive_increase),
+            word(it.hyper_increase),
+            word(it.min_rate),
+        ]
+    }
+}
+
+impl SettingsGroup<2> for WatchdogChange {
+    const HEADINGS: [&'static str; 2] = ["PORT", "TIMEOUT"];
+    const CHANGE: fn(Self) -> GroupChange = GroupChange::Watchdog;
+
+    fn cells(port: String, settings: PortSettings) -> [String; 2] {
+        [port, word(settings.watchdog.unwrap_or_default().timeout)]
     }
 }
 

@@ -106,6 +106,7 @@ impl Install {
             ("qemu", BOOTS),
             ("virtiofsd", HANGS),
             ("switch", SWITCH),
+            ("simulator", "exit 1"),
             ("image_builder", "exit 1"),
             ("skopeo", "exit 1"),
             ("mke2fs", "exit 1"),

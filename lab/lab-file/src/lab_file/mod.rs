@@ -7,6 +7,8 @@
 
 mod adapters;
 mod ambiguous;
+#[cfg(test)]
+mod fabric_tests;
 mod gpus;
 mod lab_wide;
 mod resolve;
@@ -20,7 +22,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{anyhow, ensure, Context, Result};
-use cnuas_switch_settings::{PartitionKey, PortSettings, Text};
+use cnuas_scenario::Pattern;
+use cnuas_switch_settings::{
+    Amount, Chance, Delay, PartitionKey, Period, PortSettings, PrioritySet, Rate, Shaping, Text,
+};
+use cnuas_switch_settings::{
+    DcqcnChange, EcnChange, EtsChange, FaultChange, ShapingChange, WatchdogChange,
+};
 use fs_err as fs;
 use serde::Deserialize;
 use toml::Spanned;
@@ -30,11 +38,12 @@ use crate::gpu::{GpuCompat, GpuCount, GpuMemory};
 use crate::names::{Name, PortName};
 use crate::options::{AccelChoice, Cpus, LinkLayer, Memory, Options, Package};
 use crate::plan::Plan;
+use crate::ranges::{Ranged, RangedList};
 use crate::startup::StartupList;
 
 /// The newest format that this release reads.
 pub const FORMAT: u32 = 1;
-const MAX_BYTES: u64 = 256 * 1024;
+const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -62,12 +71,19 @@ struct FileTable {
     adapter_threads: bool,
     poll: bool,
     startup: StartupList,
+    routing: Option<bool>,
+    seed: Option<Text<u64>>,
+    cable: Option<Spanned<Shaping>>,
+    simulation: SimulationTable,
     manager: ManagerTable,
     switch: Vec<Spanned<SwitchTable>>,
     uplink: Vec<Spanned<UplinkTable>>,
     guest: Vec<Spanned<GuestTable>>,
+    host: Vec<Spanned<HostTable>>,
     port: BTreeMap<Spanned<String>, PortSettings>,
     partition: Vec<Spanned<PartitionTable>>,
+    workload: Vec<Spanned<WorkloadTable>>,
+    event: Vec<Spanned<EventTable>>,
 }
 
 /// The key `format`, which is read first. A file of a newer format is then refused for its format,
@@ -87,7 +103,7 @@ struct ManagerTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct SwitchTable {
-    name: Option<Spanned<Name>>,
+    name: Option<Spanned<Text<Ranged<Name>>>>,
     ports: Option<Spanned<Text<i64>>>,
     manager: ManagerTable,
 }
@@ -95,8 +111,66 @@ struct SwitchTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct UplinkTable {
-    between: Spanned<Vec<Spanned<Text<PortName>>>>,
+    between: Spanned<Vec<Spanned<Text<Ranged<PortName>>>>>,
     link: Option<Text<LinkLayer>>,
+    cables: Option<Spanned<Text<i64>>>,
+    weight: Option<Spanned<Text<i64>>>,
+    rate: Option<Text<Rate>>,
+    delay: Option<Text<Delay>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HostTable {
+    name: Option<Spanned<Text<Ranged<Name>>>>,
+    switch: Option<Spanned<Name>>,
+    port: Option<Spanned<Text<i64>>>,
+    link: Option<Text<LinkLayer>>,
+    adapters: Option<Adapters>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WorkloadTable {
+    name: Option<Spanned<Name>>,
+    pattern: Text<Pattern>,
+    hosts: Option<Spanned<RangedList<Name>>>,
+    from: Option<Spanned<RangedList<Name>>>,
+    to: Option<Spanned<RangedList<Name>>>,
+    adapter: Option<Spanned<Text<i64>>>,
+    size: Option<Amount>,
+    sizes: Option<Spanned<String>>,
+    load: Option<Spanned<Chance>>,
+    start: Option<Period>,
+    duration: Option<Spanned<Period>>,
+    parallel: Option<Spanned<Text<i64>>>,
+    rounds: Option<Spanned<Text<i64>>>,
+    message: Option<Spanned<Amount>>,
+    mtu: Option<Spanned<Amount>>,
+    priority: Option<Spanned<Text<i64>>>,
+    timeout: Option<Spanned<Text<i64>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EventTable {
+    at: Period,
+    port: Spanned<RangedList<PortName>>,
+    fault: Option<FaultChange>,
+    shaping: Option<ShapingChange>,
+    pfc: Option<PrioritySet>,
+    ets: Option<EtsChange>,
+    ecn: Option<EcnChange>,
+    dcqcn: Option<DcqcnChange>,
+    watchdog: Option<WatchdogChange>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SimulationTable {
+    duration: Option<Spanned<Period>>,
+    interval: Option<Spanned<Period>>,
+    profile: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -165,14 +239,7 @@ impl From<toml::de::Error> for Diagnostic {
 /// The lab that `options` ask for, with or without a file.
 pub fn plan(options: &Options) -> Result<Plan> {
     let mut plan = match &options.file {
-        Some(path) => {
-            let folder = path.parent().unwrap_or(Path::new(""));
-            let plan = parse(&read(path)?, folder, options);
-            let in_file = |text: &dyn Display| format!("{}, {text}", path.display());
-            let mut plan = plan.map_err(|cause| anyhow!(in_file(&cause)))?;
-            plan.warnings = plan.warnings.iter().map(|it| in_file(it)).collect();
-            plan
-        }
+        Some(path) => parse_file(path, &read(path)?, options)?,
         None => {
             let guests = "[[guest]]\n".repeat(options.nodes.unwrap_or(2).into());
             parse(&guests, Path::new(""), options)?
@@ -193,13 +260,23 @@ pub fn plan(options: &Options) -> Result<Plan> {
     Ok(plan)
 }
 
-fn read(path: &Path) -> Result<String> {
+/// Like [`parse`], for the `text` of the file at `path`. Each message names that file.
+pub fn parse_file(path: &Path, text: &str, options: &Options) -> Result<Plan> {
+    let plan = parse(text, path.parent().unwrap_or(Path::new("")), options);
+    let in_file = |text: &dyn Display| format!("{}, {text}", path.display());
+    let mut plan = plan.map_err(|cause| anyhow!(in_file(&cause)))?;
+    plan.warnings = plan.warnings.iter().map(|it| in_file(it)).collect();
+    Ok(plan)
+}
+
+/// Reads a lab file, or another text file that goes with one.
+pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut file = fs::File::open(path)?.take(MAX_BYTES + 1);
     let (size, path) = (file.read_to_end(&mut bytes)?, path.display());
     ensure!(
         size as u64 <= MAX_BYTES,
-        "{path} is over {} KiB, the limit for a lab file",
+        "{path} is over {} KiB, the limit for a lab's files",
         MAX_BYTES / 1024
     );
     String::from_utf8(bytes).with_context(|| format!("{path} must be saved as UTF-8"))

@@ -18,7 +18,7 @@ fn options(line: &str) -> Options {
     Line::parse_from(["cnuas"].into_iter().chain(line.split_whitespace())).options
 }
 
-fn try_plan(text: &str, line: &str) -> Result<Plan> {
+pub(super) fn try_plan(text: &str, line: &str) -> Result<Plan> {
     parse(text, Path::new("/usr/bin"), &options(line))
 }
 
@@ -41,6 +41,8 @@ fn format_1_means_what_it_always_did() {
         "pfc": [3, 4],
         "ets": { "weights": [70, 0, 0, 30], "strict": [7] },
         "ecn": { "priorities": [0], "min": "8KiB", "max": "64KiB", "probability": "10%" },
+        "dcqcn": null,
+        "watchdog": null,
         "fault": {
             "down": false, "loss": "1%", "duplicate": "2%", "reorder": "3%", "corrupt": "0.5%",
             "drop": { "opcode": "RC_RDMA_WRITE_MIDDLE", "nth": 3 }, "direction": "in", "seed": 7,
@@ -324,7 +326,7 @@ fn gpu_settings_without_a_gpu_do_not_pass_in_silence() {
 
 /// Checks that `text` is refused for `cause`, and that the error names the line that holds `#!`.
 #[track_caller]
-fn assert_refused(text: &str, cause: &str) {
+pub(super) fn assert_refused(text: &str, cause: &str) {
     let (index, line) = text
         .lines()
         .enumerate()
@@ -407,8 +409,6 @@ fn parts_that_do_not_fit_get_their_line_and_cause() {
         ("[[uplink]]\nbetween = ['a'] #!", "two ends"),
         ("[[uplink]]\nbetween = ['a', 8] #!", "or rack1:8"),
         ("[[uplink]]\nbetween = ['a', 'A'] #!", "to itself"),
-        (&format!("{uplink}\n{uplink} #!"), "Ethernet loop"),
-        (&format!("{uplink}\n{uplink} #!\n[port.all]\nmode = 'auto'"), "Ethernet loop"),
         (
             &format!("{uplink} #!\n[port.'b:all']\nmode = 'strict_ib'"),
             "unlike modes: a:8 is STRICT_ETH, and b:8 is STRICT_IB",
@@ -421,7 +421,7 @@ fn parts_that_do_not_fit_get_their_line_and_cause() {
         ("[[partition]]\npkey = 1\nfull = ['vm-x'] #!", "no guest vm-x"),
         ("[[partition]]\npkey = 1\nfull = ['vm-a']\nlimited = ['VM-A'] #!", "vm-a is both"),
         ("[[partition]]\npkey = 1\n[[partition]] #!\npkey = 0x8001", "given twice"),
-        (&format!("{}[[switch]] #!", "[[switch]]\n".repeat(6)), "at most 8 switches"),
+        (&format!("{}[[switch]] #!", "[[switch]]\n".repeat(1022)), "at most 1024 switches"),
     ] {
         assert_refused(&format!("{TWO_SWITCHES}{text}"), cause);
     }
@@ -433,19 +433,9 @@ fn parts_that_do_not_fit_get_their_line_and_cause() {
 }
 
 #[test]
-fn a_ring_of_switches_is_a_loop_only_on_ethernet() {
-    let ring = format!(
-        "{TWO_SWITCHES}[[switch]]\nname = 'c'\n[[uplink]]\nbetween = ['a', 'b']\n\
-         [[uplink]]\nbetween = ['c', 'b']\n[[uplink]]\nbetween = ['c', 'a'] #!"
-    );
-    assert_refused(&ring, "Ethernet loop");
-    assert_eq!(try_plan(&ring, "--link ib").unwrap().uplinks.len(), 3);
-}
-
-#[test]
 fn an_endless_or_foreign_file_is_refused() {
     let error = read(Path::new("/dev/zero")).unwrap_err();
-    assert!(error.to_string().contains("over 256 KiB"));
+    assert!(error.to_string().contains("over 1024 KiB"));
     let utf16 = tempfile::NamedTempFile::new().unwrap();
     fs::write(utf16.path(), b"\xff\xfe#\0").unwrap();
     assert!(read(utf16.path())

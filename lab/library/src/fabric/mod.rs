@@ -6,6 +6,7 @@ mod capture;
 mod outside;
 mod partitions;
 mod settings;
+mod traffic;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use cnuas_lab_file::plan::PortSelection;
 use cnuas_management_protocol::{
     Client, FdbEntry, ForwardingTables, ManagerReport, PortAttachment, PortReport,
 };
-use cnuas_management_protocol::{QueuePair, RunDir, Status};
+use cnuas_management_protocol::{QueuePair, Route, RunDir, Status};
 use cnuas_switch_settings::{Changed, ManagerChange};
 use serde::Serialize;
 
@@ -118,7 +119,7 @@ impl Fabric {
         let is_one_port = matches!(targets.as_slice(), [only] if only.port.is_some());
         for target in targets {
             for port in target.ports()? {
-                if port.holds == PortAttachment::Nic || is_one_port {
+                if matches!(port.holds, PortAttachment::Nic | PortAttachment::Host) || is_one_port {
                     let reports = target.switch.client.queue_pairs(port.port)?.into_iter();
                     rows.extend(reports.map(|it| target.switch.with_names(it.port, it)));
                 }
@@ -222,6 +223,11 @@ impl Switch<'_> {
     /// The Ethernet addresses that the switch has learned.
     pub fn fdb(&self) -> Result<Vec<FdbEntry>> {
         Ok(self.client.fdb()?)
+    }
+
+    /// The IP routes, of which there are none unless the fabric is routed.
+    pub fn routes(&self) -> Result<Vec<Route>> {
+        Ok(self.client.routes()?)
     }
 
     /// InfiniBand's forwarding tables.

@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 
 use cnuas_lab_file::gpu::GpuIds;
 use cnuas_management_protocol::Attached;
+use cnuas_scenario::Endpoint;
 use cnuas_wire::{Guid, MacAddr};
 
 use super::{Fabric, Switch, Target};
@@ -87,8 +88,8 @@ impl Fabric {
         Ok(switch.client.tap(port, device)?)
     }
 
-    /// The one port that `name` stands for. A port of one of the lab's guests is refused, even if
-    /// it is free because that guest is down.
+    /// The one port that `name` stands for. A port of one of the lab's guests or hosts is refused,
+    /// even if it is free because that guest is down.
     fn spare_port(&self, name: &PortName) -> Result<(Switch<'_>, u8)> {
         let targets = self.targets(name)?;
         let [Target {
@@ -98,11 +99,14 @@ impl Fabric {
         else {
             bail!(InvalidInput, "this command takes one port, not all");
         };
-        if let Some((guest, adapter)) = self.plan.adapter_on(SwitchPort {
-            switch: switch.index,
-            port: *port,
-        }) {
-            let name = guest.spell(adapter);
+        let (place, endpoints) = (
+            SwitchPort {
+                switch: switch.index,
+                port: *port,
+            },
+            &self.plan.scenario.topology.endpoints,
+        );
+        if let Some(Endpoint { name, .. }) = endpoints.iter().find(|it| it.port == place) {
             bail!(
                 Conflict,
                 "port {port} belongs to {name}; `cnuas switch fault {name} --down` pulls its cable"

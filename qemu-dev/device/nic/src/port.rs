@@ -9,6 +9,7 @@ mod management;
 
 use crate::{Bus, Nic};
 use cnuas_ib_agents::Agent;
+use cnuas_switch_settings::Dcqcn;
 use cnuas_transport::{Lane, NOMINAL_RATE};
 use cnuas_uapi::abi::{self, cnuas_eqe, cnuas_port_info};
 use cnuas_wire::{Frame, Guid, Kind, Layer, Priorities, Priority, Time};
@@ -29,6 +30,7 @@ pub struct AdapterPort {
     pub has_link: bool,
     /// The link's rate in bit/s.
     pub rate: u64,
+    pub dcqcn: Dcqcn,
     link_losses: u32,
     mode_changes: u32,
     pub dcb: Dcb,
@@ -41,6 +43,7 @@ impl AdapterPort {
             layer: Layer::Ethernet,
             has_link: false,
             rate: NOMINAL_RATE,
+            dcqcn: Dcqcn::default(),
             link_losses: 0,
             mode_changes: 0,
             dcb: Dcb::default(),
@@ -91,6 +94,12 @@ impl AdapterPort {
 }
 
 impl<B: Bus> Nic<B> {
+    /// Starts to fetch into the cache what the next frames are likely to need.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.transport.iter().for_each(|it| it.prefetch());
+    }
+
     /// Sets the port's mode. A change takes the link down.
     pub fn set_layer(&mut self, layer: Layer) {
         if self.port.layer != layer {
@@ -107,6 +116,13 @@ impl<B: Bus> Nic<B> {
         if replace(&mut self.port.rate, rate) != rate {
             self.update_transport();
             self.report_port_change();
+        }
+    }
+
+    /// Sets how the adapter answers congestion marks.
+    pub fn set_dcqcn(&mut self, settings: Dcqcn) {
+        if replace(&mut self.port.dcqcn, settings) != settings {
+            self.update_transport();
         }
     }
 

@@ -71,6 +71,11 @@ impl<B: Bus> Nic<B> {
         }
     }
 
+    /// The port's mode.
+    pub fn layer(&self) -> Layer {
+        self.port.layer
+    }
+
     /// The data that the adapter has moved since it was made. Unlike its other counters, these
     /// survive a reset and a new driver.
     pub fn payload(&self) -> PayloadBytes {

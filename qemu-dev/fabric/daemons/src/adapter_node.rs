@@ -8,7 +8,8 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::Result;
-use cnuas_engine::{AdapterHandshake, AdapterLink, Announcement, Node};
+use cnuas_engine::{AdapterHandshake, Announcement, Node};
+use cnuas_hosts::set_link;
 use cnuas_nic::{Nic, PayloadBytes};
 use cnuas_switch::PortId;
 use cnuas_wire::{Frame, Layer, MacAddr, Time};
@@ -106,12 +107,12 @@ impl AdapterNode {
 
     fn start(&mut self, vm: Vm, now: Time) {
         self.handshake.restart(true);
-        set_link(self.vm.insert(vm), self.handshake.link(), now);
+        set_link(
+            self.vm.insert(vm).function_mut(),
+            self.handshake.link(),
+            now,
+        );
     }
-}
-
-fn set_link(vm: &mut Vm, link: AdapterLink, now: Time) {
-    vm.set_link(link.up, link.layer, link.rate, now);
 }
 
 impl Node for AdapterNode {
@@ -141,7 +142,7 @@ impl Node for AdapterNode {
     fn hear(&mut self, _: PortId, theirs: Option<Announcement>, now: Time) {
         self.handshake.hear(theirs, |link| {
             if let Some(vm) = &mut self.vm {
-                set_link(vm, link, now);
+                set_link(vm.function_mut(), link, now);
             }
         });
     }

@@ -59,7 +59,11 @@ pub fn describe_layer(layer: Layer) -> api::Layer {
 }
 
 pub fn queue_pairs(port: u8, vm: Option<&Vm>, from: u32) -> QueuePairPage {
-    let mut reports = reports(vm, from);
+    page_of(port, reports(vm, from))
+}
+
+/// The first of an adapter's `reports`, as many as one answer holds.
+pub fn page_of(port: u8, mut reports: impl Iterator<Item = QpReport>) -> QueuePairPage {
     let page = reports.by_ref().take(QUEUE_PAIRS_PER_PAGE);
     let page = page.map(|report| QueuePair {
         port,

@@ -12,7 +12,6 @@ use cnuas_nic::Nic;
 use cnuas_pci::Function;
 pub use cnuas_vfio_user::GuestBus;
 use cnuas_vfio_user::{Connection, Disconnect, GuestMemory, PayloadRoute};
-use cnuas_wire::{Layer, Time};
 use rustix::event::epoll::EventFlags;
 
 use crate::keeper;
@@ -93,15 +92,6 @@ impl<F: Function<Bus = GuestBus>> Vm<F> {
 }
 
 impl Vm {
-    /// Tells the adapter its link's state, mode and rate.
-    pub fn set_link(&mut self, up: bool, layer: Layer, rate: Option<u64>, now: Time) {
-        let nic = &mut self.function;
-        nic.set_time(now);
-        nic.set_layer(layer);
-        nic.set_rate(rate);
-        nic.set_link(up);
-    }
-
     pub fn nic(&self) -> &Nic<GuestBus> {
         &self.function
     }

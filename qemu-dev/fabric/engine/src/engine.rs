@@ -2,17 +2,20 @@
 
 //! The graph: adding, reaching and removing nodes, and linking their ports.
 
+mod timed;
+mod timers;
 mod turn;
 
 use std::any::Any;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
-use cnuas_switch::PortId;
+use cnuas_switch::{FrameInFlight, PortId};
 use cnuas_wire::Time;
 use slab::Slab;
 
+use self::timers::Timers;
 use crate::{Announcement, Node};
 
 /// The most batches that a sender gets in one turn, unless [`Engine::rounds`] says otherwise.
@@ -58,7 +61,7 @@ struct NodeEntry {
     is_switch: bool,
     /// The channel that leaves each port, by the port's number.
     outputs: Vec<Option<ChannelId>>,
-    /// The node's key in [`Engine::timers`].
+    /// The node's deadline in [`Engine::timers`].
     deadline: Option<Time>,
     /// Whether the node is in [`Engine::woken`].
     is_woken: bool,
@@ -77,8 +80,10 @@ struct Channel {
     reverse: ChannelId,
     kind: ChannelKind,
     state: ChannelState,
-    /// What the receiver last heard from the sender.
-    announced: Option<Announcement>,
+    /// What the receiver last heard from the sender. It is large and seldom read, hence the box.
+    announced: Box<Option<Announcement>>,
+    /// Whether that announcement allows a timed link.
+    may_be_timed: bool,
     /// The value of [`Engine::batches`] when the channel last moved a frame.
     last_batch: u64,
     /// The value of [`Engine::round`] when the channel last had its place in a round.
@@ -123,12 +128,16 @@ pub struct Engine {
     woken: VecDeque<NodeId>,
     /// The nodes to service at the end of the turn.
     involved: VecDeque<NodeId>,
-    /// Each node that has a deadline, earliest first.
-    timers: BTreeSet<(Time, NodeId)>,
+    timers: Timers,
     /// A count of the senders' batches, which only rises.
     batches: u64,
     /// The number of this round, or between turns of the coming one. It only rises.
     round: u64,
+    /// The frames on their way from one end of a timed link to the other. Empty between calls.
+    handed_over: Vec<FrameInFlight>,
+    /// The ready ports of the timed node that is being run. Empty between calls.
+    ready_ports: Vec<NodePort>,
+    link_changes: u64,
 }
 
 impl Default for Engine {
@@ -142,9 +151,12 @@ impl Default for Engine {
             deliveries: VecDeque::new(),
             woken: VecDeque::new(),
             involved: VecDeque::new(),
-            timers: BTreeSet::new(),
+            timers: Timers::default(),
             batches: 0,
             round: 1,
+            handed_over: Vec::new(),
+            ready_ports: Vec::new(),
+            link_changes: 0,
         }
     }
 }
@@ -173,9 +185,8 @@ impl Engine {
         }
         self.woken.retain(|&other| other != id);
         self.involved.retain(|&other| other != id);
-        if let Some(deadline) = self.nodes.try_remove(id.0).and_then(|it| it.deadline) {
-            self.timers.remove(&(deadline, id));
-        }
+        self.nodes.try_remove(id.0);
+        self.timers.set(id.0, None);
     }
 
     /// Links two different ports, in place of any links that they had, and runs their handshake.
@@ -209,6 +220,16 @@ impl Engine {
         }
     }
 
+    /// The port that `end` is linked to.
+    pub fn peer(&self, end: NodePort) -> Option<NodePort> {
+        Some(self.channels.get(self.output(end)?)?.to)
+    }
+
+    /// A count that rises whenever a link may have come, gone or changed.
+    pub fn link_changes(&self) -> u64 {
+        self.link_changes
+    }
+
     /// Makes the next turn look at a node and service it, because something outside the engine has
     /// changed what the node can do. Borrowing a node mutably, as `engine[&handle]`, does this too.
     pub fn wake(&mut self, id: NodeId) {
@@ -232,7 +253,8 @@ impl Engine {
                 (true, true) => ChannelKind::Trunk,
             },
             state: ChannelState::Idle,
-            announced: None,
+            announced: Box::default(),
+            may_be_timed: false,
             last_batch: 0,
             last_round: 0,
         });
@@ -250,6 +272,7 @@ impl Engine {
         let id = entry.outputs.get_mut(end.port.index())?.take()?;
         entry.node.hear(end.port, None, now);
         self.channels.try_remove(id);
+        self.link_changes += 1;
         self.senders.retain(|&other| other != id);
         self.deliveries.retain(|&other| other != id);
         self.wake(end.node);

@@ -10,6 +10,7 @@ use std::mem;
 use std::num::NonZeroU64;
 
 use cnuas_switch::{LinkPeer, LinkState, PeerKind, PortId, Switch};
+use cnuas_switch_settings::{Dcqcn, Shaping};
 use cnuas_wire::{Frame, Layer, Time};
 
 use crate::batch::LONG_FRAMES;
@@ -37,6 +38,11 @@ pub struct Announcement {
     /// How many of this end's frames can wait in sockets and channels on their way to the other end.
     /// Each relay adds its own buffer, and a switch keeps PFC headroom for the sum.
     pub buffered_frames: usize,
+    /// This end's shaping, if it can [take frames early](crate::Node::take_over). No socket passes
+    /// this on.
+    pub shaping: Option<Shaping>,
+    /// The congestion control that a switch asks of an adapter. No socket passes this on.
+    pub dcqcn: Option<Dcqcn>,
 }
 
 impl Announcement {
@@ -49,6 +55,8 @@ impl Announcement {
             restarts: 0,
             rate: None,
             buffered_frames: 0,
+            shaping: None,
+            dcqcn: None,
         }
     }
 
@@ -67,6 +75,8 @@ pub struct AdapterLink {
     pub layer: Layer,
     /// The rate to which the switch shapes the link, in bit/s.
     pub rate: Option<u64>,
+    /// The congestion control that the switch asks for.
+    pub dcqcn: Dcqcn,
 }
 
 /// An adapter's side of the handshake.
@@ -125,6 +135,7 @@ impl AdapterHandshake {
             up: self.is_up(),
             layer: self.layer,
             rate: self.theirs.and_then(|it| it.rate).map(NonZeroU64::get),
+            dcqcn: self.theirs.and_then(|it| it.dcqcn).unwrap_or_default(),
         }
     }
 
@@ -163,7 +174,9 @@ impl PortHandshake {
             layer: link.insists,
             enabled: link.enabled,
             restarts: self.restarts,
-            rate: link.rate.and_then(NonZeroU64::new),
+            rate: link.rate().and_then(NonZeroU64::new),
+            shaping: Some(link.shaping),
+            dcqcn: Some(link.dcqcn),
             ..Announcement::new(PeerKind::Switch)
         }
     }
@@ -192,6 +205,7 @@ impl PortHandshake {
             kind: theirs.kind,
             announces: theirs.layer,
             frames_in_flight: TURN_FRAMES + theirs.buffered_frames,
+            shaping: theirs.shaping,
         });
         switch.set_peer(port, peer, now);
     }

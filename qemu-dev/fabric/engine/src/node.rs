@@ -4,7 +4,7 @@
 
 use std::any::Any;
 
-use cnuas_switch::{DropReason, PortId};
+use cnuas_switch::{DropReason, FrameInFlight, PortId};
 use cnuas_wire::{Frame, Time};
 
 use crate::Announcement;
@@ -30,6 +30,32 @@ pub trait Node: Any {
     fn transmit(&mut self, port: PortId, now: Time) -> Option<Frame> {
         None
     }
+
+    /// For a timed link: appends all frames that have started on `port` to `frames`, each with the
+    /// time at which it will arrive. Returns `false` if the link is not timed, and the engine then
+    /// calls [`Self::transmit`].
+    ///
+    /// A link can be timed only if both ends [announce](Announcement::shaping) that they can be.
+    fn hand_over(&mut self, port: PortId, frames: &mut Vec<FrameInFlight>, now: Time) -> bool {
+        false
+    }
+
+    /// Takes all of `frames`, which the other end of `port` has handed over.
+    fn take_over(&mut self, port: PortId, frames: &mut Vec<FrameInFlight>, now: Time) {
+        for FrameInFlight { mut frame, .. } in frames.drain(..) {
+            frame.restore();
+            self.receive(port, frame, now);
+        }
+    }
+
+    /// Whether all of the node's links are timed. Nothing that arrives in a turn can then matter to
+    /// that turn's timers, so the engine services the node as soon as its deadline has come.
+    fn is_timed(&self) -> bool {
+        false
+    }
+
+    /// Starts to fetch into the cache what [`Self::take_over`] needs for `port`.
+    fn prefetch(&self, port: PortId) {}
 
     /// Whether the node has room for a frame on `port`.
     fn can_receive(&self, port: PortId) -> bool {

@@ -4,7 +4,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use cnuas_switch::{DropReason, PeerKind, PortId, Switch};
+use cnuas_switch::{DropReason, FrameInFlight, PeerKind, PortId, Switch};
 use cnuas_wire::{Frame, Time};
 
 use crate::handshake::PortHandshake;
@@ -79,6 +79,22 @@ impl Node for SwitchNode {
 
     fn transmit(&mut self, port: PortId, now: Time) -> Option<Frame> {
         self.switch.transmit(port, now)
+    }
+
+    fn hand_over(&mut self, port: PortId, frames: &mut Vec<FrameInFlight>, now: Time) -> bool {
+        self.switch.hand_over(port, frames, now)
+    }
+
+    fn take_over(&mut self, port: PortId, frames: &mut Vec<FrameInFlight>, now: Time) {
+        self.switch.take_over(port, frames, now);
+    }
+
+    fn is_timed(&self) -> bool {
+        self.switch.is_timed()
+    }
+
+    fn prefetch(&self, port: PortId) {
+        self.switch.prefetch_ingress(port);
     }
 
     fn can_receive(&self, port: PortId) -> bool {

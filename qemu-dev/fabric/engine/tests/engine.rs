@@ -282,7 +282,12 @@ fn a_late_turn_is_not_taken_for_a_stall_of_the_switches_on_the_way() {
 fn an_adapter_follows_its_port_and_hears_of_an_outage_however_brief() {
     let mut row = Row::new(1, 1);
     row.add_station(0, 0);
-    let link = |up, layer, rate| AdapterLink { up, layer, rate };
+    let link = |up, layer, rate| AdapterLink {
+        up,
+        layer,
+        rate,
+        dcqcn: Default::default(),
+    };
     let mut heard_after = |changes: &[Value]| {
         row.station_mut(0).links.clear();
         for change in changes {

@@ -3,6 +3,7 @@
 //! A simulated host as a node of the engine.
 
 use cnuas_engine::{AdapterHandshake, Announcement, Node};
+use cnuas_hosts::set_link;
 use cnuas_switch::PortId;
 use cnuas_wire::{Frame, Time};
 
@@ -57,12 +58,7 @@ impl Node for HostNode {
 
     fn hear(&mut self, _: PortId, theirs: Option<Announcement>, now: Time) {
         let nic = &mut self.verbs.driver.nic;
-        nic.set_time(now);
-        self.handshake.hear(theirs, |link| {
-            nic.set_layer(link.layer);
-            nic.set_rate(link.rate);
-            nic.set_link(link.up);
-        });
+        self.handshake.hear(theirs, |link| set_link(nic, link, now));
     }
 
     fn service(&mut self, now: Time) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Three senders into one slow port with a small buffer, as in `examples/incast.toml`.
+//! Several senders into one slow port with a small buffer.
 
 use std::time::Duration;
 
@@ -22,9 +22,9 @@ pub enum Remedy {
     Ecn,
 }
 
-/// Starts an incast into a port of `rate` bits per second.
-pub fn start(rate: u64, remedy: Remedy) -> Streams {
-    let mut fabric = Fabric::new(Layer::Ethernet, &[4]);
+/// Starts an incast of `senders` into a port of `rate` bits per second.
+pub fn start(senders: u8, rate: u64, remedy: Remedy) -> Streams {
+    let mut fabric = Fabric::new(Layer::Ethernet, &[senders + 1]);
     let slow = fabric.host_ports[0];
     let shaping = json!({ "rate": rate.to_string(), "buffer": "256KiB" });
     fabric.configure(slow, json!({ "shaping": shaping }));
@@ -34,11 +34,11 @@ pub fn start(rate: u64, remedy: Remedy) -> Streams {
         Remedy::Ecn => fabric.configure(slow, json!({ "ecn": { "priorities": [0] } })),
     }
     let mut streams = Streams::on(fabric);
-    (1..4).for_each(|sender| streams.add(sender, 0, 0));
+    (1..=senders.into()).for_each(|sender| streams.add(sender, 0, 0));
     streams
 }
 
-/// The counters of the queue in which the three streams meet.
+/// The counters of the queue in which the streams meet.
 pub fn queue(fabric: &Fabric) -> LaneCounters {
     fabric.counters(fabric.host_ports[0]).priorities[Priority::default()].clone()
 }
@@ -81,7 +81,7 @@ pub fn measure(streams: &mut Streams, duration: Duration, stall: Duration) -> In
         .switch(0)
         .link(streams.fabric.host_ports[0].port);
     IncastResults {
-        utilisation: utilisation(&rates, link.rate.unwrap()),
+        utilisation: utilisation(&rates, link.rate().unwrap()),
         fairness: least / most,
         queue_kib: depths.iter().sum::<u64>() / depths.len() as u64 / 1024,
         drops: streams.drops() - before.0,

@@ -3,12 +3,14 @@
 //! A port's cable, which adds a rate limit, a delay and faults to its link. A port that has none of
 //! these has no cable, and its frames skip this code.
 
-use cnuas_switch_settings::{Faults, Shaping};
+use std::time::Duration;
+
+use cnuas_switch_settings::{Delay, Faults, Shaping};
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::{Frame, Kind, Time};
 
 use crate::delay_line::DelayLine;
-use crate::faults::{FaultEffects, FaultInjector};
+use crate::faults::FaultInjector;
 use crate::loops::LoopProbe;
 use crate::pacer::TransmitSlot;
 use crate::queues::Lane;
@@ -19,18 +21,27 @@ pub struct Cable {
     pub inbound: DelayLine,
     pub outbound: DelayLine,
     is_shaped: bool,
-    injector: Option<FaultInjector>,
+    injector: Option<Box<FaultInjector>>,
 }
 
 impl Cable {
-    pub fn shape(&mut self, shaping: &Shaping) {
-        self.inbound.shape(shaping);
-        self.outbound.shape(shaping);
-        self.is_shaped = *shaping != Shaping::default();
+    /// Gives both directions the port's `own` shaping. On a timed link the cable instead carries
+    /// only outgoing frames, but for both ends: at the lower rate, and with both delays.
+    pub fn shape(&mut self, own: &Shaping, timed_peer: Option<&Shaping>) {
+        let delay = |shaping: &Shaping| shaping.delay.map_or(Duration::ZERO, Delay::get);
+        if let Some(peer) = timed_peer {
+            self.inbound.shape(None, Duration::ZERO);
+            let rate = own.rate.into_iter().chain(peer.rate).min();
+            self.outbound.shape(rate, delay(own) + delay(peer));
+        } else {
+            self.inbound.shape(own.rate, delay(own));
+            self.outbound.shape(own.rate, delay(own));
+        }
+        self.is_shaped = *own != Shaping::default() || timed_peer.is_some();
     }
 
     pub fn set_faults(&mut self, faults: &Faults) {
-        self.injector = FaultInjector::new(faults);
+        self.injector = FaultInjector::new(faults).map(Box::new);
     }
 
     /// Whether the cable has no effect and no frames, so that the port can drop it.
@@ -48,6 +59,7 @@ impl Cable {
     }
 
     /// Puts a frame on the cable at the time `slot`, unless a fault loses the frame.
+    #[inline]
     pub fn carry(
         &mut self,
         way: FrameDirection,
@@ -59,14 +71,12 @@ impl Cable {
             FrameDirection::In => &mut self.inbound,
             FrameDirection::Out => &mut self.outbound,
         };
-        if is_control(&frame) {
+        let Some(injector) = self.injector.as_mut().filter(|_| !is_control(&frame)) else {
             return line.put_in_order(frame, slot);
-        }
-        let fate = match &mut self.injector {
-            Some(injector) => injector.strike(&mut frame, way, counters),
-            None => Some(FaultEffects::default()),
         };
-        let Some(fate) = fate else {
+        // A fault may read or change any byte.
+        frame.restore();
+        let Some(fate) = injector.strike(&mut frame, way, counters) else {
             return;
         };
         if fate.is_duplicated {

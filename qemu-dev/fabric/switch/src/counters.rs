@@ -63,20 +63,23 @@ drop_reasons! {
     FaultDrop = "fault_drop",
     /// The frame failed a CRC check.
     BadCrc = "bad_crc",
-    /// The packet's route headers were wrong, or it was on a virtual lane that it may not use.
+    /// The packet's route headers or IP header were wrong, or it was on a virtual lane that it may
+    /// not use.
     Malformed = "malformed",
     /// The packet was sent without credit.
     Overrun = "overrun",
     /// The subnet manager had not yet armed or activated the port.
     NotActive = "not_active",
-    /// The forwarding tables had no port for the DLID, or that port had no lane for the service
-    /// level.
+    /// The forwarding tables had no port for the DLID or the IP address, or that port had no lane
+    /// for the service level.
     NoRoute = "no_route",
+    /// The IP packet's time to live, or hop limit, ran out.
+    TtlExpired = "ttl_expired",
     /// The port enforces partitions, and is no member of the packet's.
     WrongPartition = "wrong_partition",
     /// The packet waited for credit longer than the head-of-queue lifetime.
     Lifetime = "lifetime",
-    /// The packet was addressed to the switch, whose agents refused it or had no use for it.
+    /// The packet was addressed to the switch, which refused it or had no use for it.
     Unwanted = "unwanted",
 }
 
@@ -111,6 +114,8 @@ pub struct PortCounters {
     pub reordered: u64,
     /// Frames in which a fault flipped a bit.
     pub corrupted: u64,
+    /// How often the watchdog has emptied a lane.
+    pub watchdog_timeouts: u64,
     /// The same counts for each Ethernet priority, or each data virtual lane.
     pub priorities: PerPriority<LaneCounters>,
     /// The same counts for VL15.
@@ -122,6 +127,11 @@ impl PortCounters {
     /// The frames dropped for `reason`.
     pub fn drops(&self, reason: DropReason) -> u64 {
         self.drops.get(reason)
+    }
+
+    /// The frames dropped for any reason.
+    pub fn all_drops(&self) -> u64 {
+        self.drops.0.values().sum()
     }
 
     #[inline]
@@ -158,6 +168,31 @@ impl PortCounters {
             lane.drops.count(reason);
         }
     }
+}
+
+/// A port's counters and queues, summed over its lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortTotals {
+    /// Bytes that the switch received.
+    pub rx_bytes: u64,
+    /// Frames that the switch sent.
+    pub tx_frames: u64,
+    /// Bytes that the switch sent.
+    pub tx_bytes: u64,
+    /// Bytes that wait to leave by the port.
+    pub queue_bytes: u64,
+    /// The most bytes that ever waited in one lane.
+    pub peak_queue_bytes: u64,
+    /// Pause frames sent that began or renewed a pause.
+    pub tx_pauses: u64,
+    /// Frames that left with a congestion mark.
+    pub marks: u64,
+    /// Frames dropped for any reason.
+    pub drops: u64,
+    /// How often the watchdog has emptied a lane.
+    pub watchdog_timeouts: u64,
+    /// The lanes whose frames wait because they are paused or out of credit.
+    pub stuck: Priorities,
 }
 
 /// The traffic of one priority or virtual lane at one port.

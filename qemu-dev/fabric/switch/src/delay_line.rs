@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cnuas_switch_settings::Shaping;
+use cnuas_switch_settings::Rate;
 use cnuas_wire::{Frame, Time};
 
 use crate::pacer::{Pacer, TransmitSlot};
@@ -25,9 +25,11 @@ pub const REORDER_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// A frame that is under way.
 pub struct FrameInFlight {
+    /// The frame.
     pub frame: Frame,
-    arrival: Time,
-    /// The [`TransmitSlot::lag`] with which the frame was sent.
+    /// When its last bit arrives.
+    pub arrival: Time,
+    /// How much earlier it would arrive if the caller had always woken on time.
     pub lag: Duration,
 }
 
@@ -41,9 +43,9 @@ pub struct DelayLine {
 }
 
 impl DelayLine {
-    pub fn shape(&mut self, shaping: &Shaping) {
-        self.pacer.set_rate(shaping.rate);
-        self.delay = shaping.delay.map_or(Duration::ZERO, |delay| delay.get());
+    pub fn shape(&mut self, rate: Option<Rate>, delay: Duration) {
+        self.pacer.set_rate(rate);
+        self.delay = delay;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,14 +63,9 @@ impl DelayLine {
 
     /// Takes a frame that is sent in `slot`.
     pub fn put(&mut self, frame: Frame, slot: TransmitSlot) {
-        let (arrival, lag) = (slot.end + self.delay, slot.lag);
+        let arrival = slot.end + self.delay;
         let overtaken = self.is_yielding.then(|| self.frames.pop_back()).flatten();
-        self.is_yielding = false;
-        self.frames.push_back(FrameInFlight {
-            frame,
-            arrival,
-            lag,
-        });
+        self.put_in_order(frame, slot);
         self.frames
             .extend(overtaken.map(|it| FrameInFlight { arrival, ..it }));
     }
@@ -87,9 +84,19 @@ impl DelayLine {
 
     /// Takes a frame that must not overtake any other. A flow control packet counts the packets
     /// that were sent before it, so it must arrive after them.
+    #[inline]
     pub fn put_in_order(&mut self, frame: Frame, slot: TransmitSlot) {
         self.is_yielding = false;
-        self.put(frame, slot);
+        self.frames.push_back(FrameInFlight {
+            frame,
+            arrival: slot.end + self.delay,
+            lag: slot.lag,
+        });
+    }
+
+    #[inline]
+    pub fn frames(&self) -> &VecDeque<FrameInFlight> {
+        &self.frames
     }
 
     /// When the first frame arrives.
@@ -106,6 +113,32 @@ impl DelayLine {
         self.has_arrival(now).then_some(())?;
         self.is_yielding &= self.frames.len() > 1;
         self.frames.pop_front()
+    }
+
+    /// How many frames can be handed over to a timed peer. A frame that waits to be overtaken
+    /// stays until it is due.
+    #[inline]
+    pub fn ready_to_hand_over(&self, now: Time) -> usize {
+        self.frames.len() - usize::from(self.yields_until().is_some_and(|time| time > now))
+    }
+
+    #[inline]
+    pub fn hand_over(&mut self, to: &mut Vec<FrameInFlight>, now: Time) {
+        for _ in 0..self.ready_to_hand_over(now) {
+            to.extend(self.frames.pop_front());
+        }
+        if self.frames.is_empty() {
+            self.is_yielding = false;
+            // This moves the deque's head back to the start of its buffer, which stays in the cache.
+            self.frames.clear();
+        }
+    }
+
+    /// When the frame that waits to be overtaken arrives anyway.
+    #[inline]
+    pub fn yields_until(&self) -> Option<Time> {
+        self.is_yielding
+            .then(|| Some(self.frames.back()?.arrival))?
     }
 
     /// Drops the frames that `keep` does not want.

@@ -10,8 +10,8 @@
 //! ```text
 //! peer → cable → tap → bridge or router → queues → arbiter → tap → cable → peer
 //!        rate,         FDB and VLANs,     one for  ETS, VLs,       rate,
-//!        delay,        or LFT and MFT     a lane   pauses,         delay,
-//!        faults                                    credits, ECN    faults
+//!        delay,        IP routes,         a lane   pauses,         delay,
+//!        faults        or LFT and MFT              credits, ECN    faults
 //! ```
 //!
 //! A queued frame counts against the port that it came from, which is then held back, paused or
@@ -25,6 +25,7 @@ mod delay_line;
 mod ecn;
 mod faults;
 mod fdb;
+mod forwarding_plan;
 mod link;
 mod loops;
 mod pacer;
@@ -40,9 +41,10 @@ mod watchdog;
 use std::fmt;
 
 pub use cnuas_ib_mad::PortState;
-pub use counters::{DropReason, LaneCounters, PortCounters, PortStatus};
-pub use delay_line::{LINE_FRAMES, REORDER_TIMEOUT, TICK};
+pub use counters::{DropReason, LaneCounters, PortCounters, PortStatus, PortTotals};
+pub use delay_line::{FrameInFlight, LINE_FRAMES, REORDER_TIMEOUT, TICK};
 pub use fdb::{FdbEntry, AGEING_TIME, FDB_CAPACITY, FDB_PORT_CAPACITY};
+pub use forwarding_plan::{Addresses, Destination, Destinations, ForwardingPlan, Routes, Trunk};
 pub use link::{LinkPeer, LinkState, PeerKind};
 pub use loops::{BLOCK_TIME, PROBE_INTERVAL};
 pub use pacer::CATCH_UP;
@@ -51,7 +53,6 @@ pub use port::{INGRESS_FRAMES, STALL_TIMEOUT};
 pub use queues::QUEUE_FRAMES;
 pub use switch::{Switch, SwitchIdentity};
 pub use tap::{FrameDirection, Tap, TappedFrame};
-pub use watchdog::LANE_TIMEOUT;
 
 /// The number of a port, from 0. A port that the switch lacks behaves as one whose link is down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,7 @@
 
 //! What is at the other end of a port, and the link that results.
 
-use cnuas_switch_settings::Mode;
+use cnuas_switch_settings::{Dcqcn, Mode, Shaping};
 use cnuas_wire::Layer;
 
 /// What sort of thing is connected to a port.
@@ -33,6 +33,8 @@ pub struct LinkPeer {
     /// not counting those on a shaped cable. PFC keeps headroom for them. Only the caller, who moves
     /// the frames, can know this number.
     pub frames_in_flight: usize,
+    /// The shaping at the peer's own end, if the peer can take frames before they arrive.
+    pub shaping: Option<Shaping>,
 }
 
 impl From<PeerKind> for LinkPeer {
@@ -41,6 +43,7 @@ impl From<PeerKind> for LinkPeer {
             kind,
             announces: None,
             frames_in_flight: 0,
+            shaping: None,
         }
     }
 }
@@ -58,8 +61,10 @@ pub struct LinkState {
     pub layer: Layer,
     /// The layer that the port's mode insists on.
     pub insists: Option<Layer>,
-    /// The shaped rate, in bits per second.
-    pub rate: Option<u64>,
+    /// The shaping at this end.
+    pub shaping: Shaping,
+    /// The congestion control for an adapter at the other end.
+    pub dcqcn: Dcqcn,
 }
 
 impl LinkState {
@@ -71,8 +76,14 @@ impl LinkState {
             enabled,
             layer,
             insists: mode.layer(),
-            rate: None,
+            shaping: Shaping::default(),
+            dcqcn: Dcqcn::default(),
         }
+    }
+
+    /// The shaped rate, in bits per second.
+    pub fn rate(&self) -> Option<u64> {
+        self.shaping.rate.map(|rate| rate.bits_per_second())
     }
 
     /// Whether frames of `layer` can pass.

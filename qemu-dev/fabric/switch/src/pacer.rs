@@ -76,23 +76,34 @@ impl Pacer {
 
     /// Gives the link up to `lag` of credit. A frame still cannot start before the last one has
     /// ended.
+    #[inline]
     pub fn allow(&mut self, lag: Duration, now: Time) {
+        if now > self.credit_ends {
+            self.credit = Duration::ZERO;
+        }
         if lag > self.credit {
             self.credit = lag.min(CATCH_UP);
             self.credit_ends = now + CATCH_UP;
         }
     }
 
+    #[inline]
+    pub fn free_at(&self) -> Time {
+        self.free_at
+    }
+
+    #[inline]
     pub fn is_free(&self, time: Time) -> bool {
         self.free_at <= time
     }
 
     /// Finds the slot for a frame of `len` bytes that has been waiting since `ready`.
+    #[inline]
     pub fn send(&mut self, len: usize, ready: Time, now: Time) -> TransmitSlot {
         let Some(rate) = self.rate.map(Rate::bits_per_second) else {
             return TransmitSlot::instant(ready);
         };
-        let earliest = before(ready, self.credit).max(before(now, CATCH_UP));
+        let earliest = ready.before(self.credit).max(now.before(CATCH_UP));
         let start = earliest.max(self.free_at);
         self.run = if start == self.free_at {
             self.run + 1
@@ -120,8 +131,4 @@ impl Pacer {
     pub fn deadline(&self) -> Option<Time> {
         self.is_busy.then_some(self.free_at)
     }
-}
-
-fn before(time: Time, duration: Duration) -> Time {
-    Time::ZERO + (time - Time::ZERO).saturating_sub(duration)
 }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use cnuas_flow_control::{Arbiter, Credits, Pauses};
-use cnuas_switch_settings::{Ecn, Ets, Faults, Mode, Shaping, Vlans};
+use cnuas_switch_settings::{Dcqcn, Ecn, Ets, Faults, Mode, Shaping, Vlans, Watchdog};
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::{Frame, Guid, Kind, Layer, MacAddr, Priorities, Priority, Time};
 use fastrand::Rng;
@@ -16,6 +16,7 @@ use crate::link::LinkChanges;
 use crate::loops::LoopProbe;
 use crate::pfc::Pfc;
 use crate::queues::{EgressQueues, Lane, QueuedFrame};
+use crate::switch::{PortEvents, TrunkMember};
 use crate::vlan::VlanMembership;
 use crate::watchdog::LaneWatchdog;
 use crate::{ecn, DropReason, LinkPeer, LinkState, PeerKind, PortCounters, PortId};
@@ -40,6 +41,8 @@ pub struct StoredSettings {
     pub vlans: Vlans,
     pub ets: Ets,
     pub ecn: Ecn,
+    pub dcqcn: Dcqcn,
+    pub watchdog: Watchdog,
     pub fault: Faults,
 }
 
@@ -51,7 +54,10 @@ pub struct SwitchPort {
     pub peer: Option<LinkPeer>,
     pub link: LinkState,
     pub changes: LinkChanges,
-    pub cable: Option<Box<Cable>>,
+    pub cable: Option<Cable>,
+    /// Whether the link is [timed](crate::switch::timed). The port then has a cable.
+    pub is_timed: bool,
+    pub events: PortEvents,
     pub counters: PortCounters,
 
     /// Empty while the link is down or the port is stalled.
@@ -74,7 +80,11 @@ pub struct SwitchPort {
     pub vlans: VlanMembership,
     pub pfc: Pfc,
     pub pauses: Pauses,
-    marking: Rng,
+    pub marking: Rng,
+    /// Set if a controller has planned the link.
+    pub trunk: Option<TrunkMember>,
+    /// The MAC address that the adapter on this port was last seen to use for its IP address.
+    pub neighbour: Option<MacAddr>,
     pub probes: VecDeque<LoopProbe>,
     /// While this is set, the port forwards nothing, to break a loop.
     pub blocked_until: Option<Time>,
@@ -91,6 +101,8 @@ impl SwitchPort {
             link: LinkState::default(),
             changes: LinkChanges::default(),
             cable: None,
+            is_timed: false,
+            events: PortEvents::default(),
             counters: PortCounters::default(),
             queues: EgressQueues::default(),
             arbiter: Arbiter::default(),
@@ -104,6 +116,8 @@ impl SwitchPort {
             pfc: Pfc::default(),
             pauses: Pauses::default(),
             marking: Rng::with_seed(id.0.into()),
+            trunk: None,
+            neighbour: None,
             probes: VecDeque::new(),
             blocked_until: None,
         }
@@ -119,10 +133,18 @@ impl SwitchPort {
         self.held >= INGRESS_FRAMES
     }
 
-    /// Whether Ethernet frames of `vlan` may leave by this port.
+    /// The port that stands for this one in the bridge: itself, or the first of its trunk. It is
+    /// `None` if a plan keeps bridged frames off this link.
+    #[inline]
+    pub fn bridge_port(&self) -> Option<PortId> {
+        self.trunk.map_or(Some(self.id), |member| member.lead)
+    }
+
+    /// Whether flooded frames of `vlan` leave by this port.
     #[inline]
     pub fn forwards(&self, vlan: u16) -> bool {
         self.link.carries(Layer::Ethernet)
+            && self.bridge_port() == Some(self.id)
             && self.blocked_until.is_none()
             && self.vlans.carries(vlan)
     }
@@ -130,7 +152,7 @@ impl SwitchPort {
     /// Whether an Ethernet frame that leaves by this port could come back by another.
     pub fn may_loop(&self) -> bool {
         let is_bridge = matches!(self.peer_kind(), Some(PeerKind::Switch | PeerKind::Bare));
-        is_bridge && self.link.carries(Layer::Ethernet)
+        is_bridge && self.link.carries(Layer::Ethernet) && self.bridge_port() == Some(self.id)
     }
 
     pub fn send_probe(&mut self, probe: LoopProbe) {
@@ -140,11 +162,28 @@ impl SwitchPort {
         self.probes.push_back(probe);
     }
 
-    pub fn hear_pause(&mut self, pause: &Pause, now: Time) {
+    /// Takes a pause frame that arrived at `time`. Its length counts from `now`.
+    pub fn hear_pause(&mut self, pause: &Pause, time: Time, now: Time) {
         for priority in paused_by(pause) {
             self.counters.priorities[priority].rx_pauses += 1;
         }
-        self.change_lanes(now, |port| port.pauses.hear(pause, port.pfc.enabled, now));
+        self.change_lanes(time, |port| port.pauses.hear(pause, port.pfc.enabled, now));
+    }
+
+    /// Gives the cable the shaping of this port and of a timed peer, and makes a cable if need be.
+    ///
+    /// A link between two switches is timed only if it has a rate or a delay. Otherwise its frames
+    /// take no time, and pass more quickly without a cable.
+    pub fn shape_cable(&mut self) {
+        let own = &self.settings.shaping;
+        let takes_time = |it: &Shaping| it.rate.is_some() || it.delay.is_some();
+        let is_adapter = self.peer_kind() != Some(PeerKind::Switch);
+        let peer = self.peer.and_then(|peer| peer.shaping);
+        let peer = peer.filter(|theirs| is_adapter || takes_time(own) || takes_time(theirs));
+        if peer.is_some() != self.is_timed {
+            (self.is_timed, self.events) = (peer.is_some(), PortEvents::default());
+        }
+        self.cable.get_or_insert_default().shape(own, peer.as_ref());
     }
 
     /// Makes a `change` to the pauses or credits, and notes the time if that opens a lane.
@@ -257,7 +296,12 @@ impl SwitchPort {
             deadline = earlier(deadline, self.pfc.deadline().filter(|&time| time > now));
             deadline = earlier(deadline, self.pauses.deadline());
         }
-        if let Some(cable) = &self.cable {
+        if let (Some(cable), true) = (&self.cable, self.is_timed) {
+            deadline = earlier(
+                deadline,
+                cable.outbound.yields_until().filter(|&time| time > now),
+            );
+        } else if let Some(cable) = &self.cable {
             deadline = earlier(deadline, cable.inbound.deadline(now));
             deadline = earlier(deadline, cable.outbound.deadline(now));
             deadline = earlier(deadline, self.arrival().filter(|&time| time <= now));
@@ -269,7 +313,7 @@ impl SwitchPort {
     #[inline]
     pub fn is_idle(&self, now: Time) -> bool {
         self.queues.is_empty()
-            && self.cable.as_ref().is_none_or(|cable| cable.is_empty())
+            && (self.is_timed || self.cable.as_ref().is_none_or(|cable| cable.is_empty()))
             && self.pfc.deadline().is_none()
             && self.deadline(now).is_none()
     }

@@ -2,7 +2,7 @@
 
 //! A set of port numbers, so that the switch can visit a few ports without scanning them all.
 
-use std::ops::{BitAnd, BitOr};
+use std::ops::{BitAnd, BitOr, Not};
 
 use crate::PortId;
 
@@ -57,6 +57,15 @@ impl BitOr for PortIdSet {
     #[inline]
     fn bitor(self, other: Self) -> Self {
         self.combine(other, u64::bitor)
+    }
+}
+
+impl Not for PortIdSet {
+    type Output = Self;
+
+    #[inline]
+    fn not(self) -> Self {
+        Self(self.0.map(u64::not))
     }
 }
 

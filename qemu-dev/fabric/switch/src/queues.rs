@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use cnuas_wire::cache::prefetch;
 use cnuas_wire::infiniband::Vl;
 use cnuas_wire::{dcb, Frame, Kind, PerPriority, Priorities, Priority, Time};
 
@@ -77,6 +78,12 @@ impl LaneQueue {
     pub fn len(&self) -> usize {
         self.frames.len()
     }
+
+    /// Whether a frame in this queue counts towards pausing the port `ingress`.
+    pub fn holds_frames_from(&self, ingress: PortId) -> bool {
+        let mut charges = self.frames.iter().map(|waiting| &waiting.charge);
+        charges.any(|charge| matches!(charge, IngressCharge::Pause(id, _) if *id == ingress))
+    }
 }
 
 #[derive(Default)]
@@ -119,6 +126,20 @@ impl EgressQueues {
             Lane::Data(priority) => &self.data[priority],
             Lane::Management => &self.management,
         }
+    }
+
+    /// Starts to fetch into the cache the fields that a frame of priority 0 touches.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch(&self.len);
+        prefetch(&self.management);
+        prefetch(&self.data[Priority::default()]);
+    }
+
+    /// The frames of the highest data lane that has any, or else the empty queue of lane 0.
+    #[inline]
+    pub fn highest(&self) -> &VecDeque<QueuedFrame> {
+        &self.data[self.occupied.highest().unwrap_or_default()].frames
     }
 
     #[inline]

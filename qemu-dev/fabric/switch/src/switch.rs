@@ -5,11 +5,15 @@
 mod bridge;
 mod cables;
 mod control;
+mod ip_router;
 mod port_zero;
+mod prefetch;
 mod queueing;
 mod reports;
 mod router;
+pub mod timed;
 mod topology;
+mod trunks;
 
 use std::mem;
 use std::time::Duration;
@@ -18,13 +22,15 @@ use cnuas_ib_agents::Agent;
 use cnuas_wire::{Frame, Guid, Kind, Layer, Time};
 
 use self::port_zero::PortZero;
+use self::timed::EventQueue;
+pub use self::timed::PortEvents;
+pub use self::trunks::TrunkMember;
 use crate::fdb::Fdb;
 use crate::loops::LoopProber;
 use crate::port::{earlier, SwitchPort};
 use crate::port_set::PortIdSet;
 use crate::queues::Lane;
-use crate::watchdog::LANE_TIMEOUT;
-use crate::{DropReason, FrameDirection, PortId, Tap, TappedFrame};
+use crate::{DropReason, ForwardingPlan, FrameDirection, PortId, Tap, TappedFrame};
 
 /// What distinguishes a switch from the others in its fabric.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,12 +56,24 @@ pub struct Switch {
     identity: SwitchIdentity,
     ports: Vec<SwitchPort>,
     fdb: Fdb,
+    plan: ForwardingPlan,
+    /// The seed of the hash that picks a flow's path.
+    seed: u64,
     prober: LoopProber,
     agent: Agent,
     port_zero: PortZero,
     tap: Option<Tap>,
     /// The latest time that the caller has given.
     now: Time,
+    /// The time that the caller gave before `now`.
+    before: Time,
+    /// The time from which the cables are being replayed, or last were.
+    replay_start: Time,
+    /// The time of the event that is being replayed. It equals `now` at all other times.
+    clock: Time,
+    events: EventQueue,
+    /// What a frame from a timed link takes to cross the switch.
+    latency: Duration,
     /// The [`TransmitSlot::lag`](crate::pacer::TransmitSlot::lag) of the frame that is being taken
     /// off a cable and forwarded. Zero at all other times.
     lag: Duration,
@@ -69,6 +87,10 @@ pub struct Switch {
     up: PortIdSet,
     /// The ports that have a cable.
     cabled: PortIdSet,
+    /// The ports whose link is [timed].
+    timed: PortIdSet,
+    /// The ports that [`Self::start_frames`] has yet to look at.
+    stirred: PortIdSet,
     /// The ports that may have a link change to report.
     changed: PortIdSet,
 }
@@ -86,16 +108,25 @@ impl Switch {
             ports: (0..ports).map(new_port).collect(),
             agent: Agent::switch(identity.guid, &identity.name, ports),
             port_zero: PortZero::default(),
+            seed: identity.guid.0,
             identity,
             fdb: Fdb::default(),
+            plan: ForwardingPlan::default(),
             prober: LoopProber::default(),
             tap: None,
             now: Time::ZERO,
+            before: Time::ZERO,
+            replay_start: Time::ZERO,
+            clock: Time::ZERO,
+            events: EventQueue::default(),
+            latency: Duration::ZERO,
             lag: Duration::ZERO,
             ready: PortIdSet::default(),
             busy: PortIdSet::default(),
             up: PortIdSet::default(),
             cabled: PortIdSet::default(),
+            timed: PortIdSet::default(),
+            stirred: PortIdSet::default(),
             changed: PortIdSet::default(),
         }
     }
@@ -158,6 +189,7 @@ impl Switch {
         port.is_stalled
             || match &port.cable {
                 None => port.has_control(self.now) || port.has_data(),
+                Some(cable) if port.is_timed => cable.outbound.ready_to_hand_over(self.now) > 0,
                 Some(cable) => {
                     cable.outbound.has_arrival(self.now)
                         || (port.has_control(self.now) && !cable.outbound.is_full())
@@ -170,6 +202,9 @@ impl Switch {
     /// A caller that asks until it gets `None` need not look at any other port.
     #[inline]
     pub fn next_ready_port(&mut self) -> Option<PortId> {
+        if !self.timed.is_empty() {
+            self.start_frames();
+        }
         self.ready.next()
     }
 
@@ -177,6 +212,13 @@ impl Switch {
     #[inline]
     pub fn transmit(&mut self, egress: PortId, now: Time) -> Option<Frame> {
         self.advance(now);
+        let mut frame = self.next_frame(egress, now)?;
+        frame.restore();
+        Some(frame)
+    }
+
+    #[inline]
+    fn next_frame(&mut self, egress: PortId, now: Time) -> Option<Frame> {
         let Some(port) = self.ports.get_mut(egress.index()) else {
             return (egress == PortId::MANAGEMENT).then(|| self.port_zero.next_frame())?;
         };
@@ -207,10 +249,10 @@ impl Switch {
             self.watch_port(id, now);
         }
         self.service_topology(now);
-        if !self.cabled.is_empty() {
-            self.service_cables(now);
-        }
         self.service_port_zero(now);
+        if !self.cabled.is_empty() {
+            self.service_cables();
+        }
         for id in self.busy {
             let is_idle = self.port(id).is_none_or(|port| port.is_idle(now));
             self.busy.set(id, !is_idle);
@@ -221,7 +263,7 @@ impl Switch {
     pub fn deadline(&self) -> Option<Time> {
         let ports = (self.busy & self.up).map(|id| self.port(id)?.deadline(self.now));
         let own = earlier(self.prober.next_round, self.agent.deadline());
-        ports.fold(own, earlier)
+        ports.fold(earlier(own, self.events.deadline()), earlier)
     }
 
     /// How many ports [`Self::service`] and [`Self::deadline`] have to visit.
@@ -241,18 +283,27 @@ impl Switch {
     #[inline]
     pub fn advance(&mut self, now: Time) {
         if now > self.now {
-            let before = mem::replace(&mut self.now, now);
+            self.before = mem::replace(&mut self.now, now);
             self.ready = self.ready | self.busy;
             if !self.cabled.is_empty() {
-                self.run_cables(before, now);
+                self.prefetch_ports();
+                self.run_cables();
             }
+            self.clock = now;
         }
+    }
+
+    /// Notes that a port may be able to send or receive again.
+    #[inline]
+    fn stir(&mut self, id: PortId) {
+        self.ready.insert(id);
+        self.stirred.insert(id);
     }
 
     /// Notes that something has happened at a port, so that the caller and the timers look at it.
     #[inline]
     fn touch(&mut self, id: PortId) {
-        self.ready.insert(id);
+        self.stir(id);
         self.busy.insert(id);
     }
 
@@ -285,15 +336,21 @@ impl Switch {
         if port.pauses.deadline().is_some_and(|time| time <= now) {
             port.change_lanes(now, |port| port.pauses.expire(now));
             self.ready.insert(id);
+            self.stirred.insert(id);
         }
+        if port.pfc.has_pause(now) {
+            self.stirred.insert(id);
+        }
+        let timeout = port.settings.watchdog.timeout.get();
         let (shut, occupied) = (!port.open(), port.queues.occupied());
         let limit = || {
             let managed = self.agent.port(id.infiniband()).filter(|it| it.is_up());
-            managed.and_then(|it| it.hoq_life()).unwrap_or(LANE_TIMEOUT)
+            managed.and_then(|it| it.hoq_life()).unwrap_or(timeout)
         };
         let expired = port.watchdog.check(shut, occupied, limit, now);
         if !expired.is_empty() {
             let reason = port.timeout_reason();
+            port.counters.watchdog_timeouts += 1;
             self.purge(id, expired.iter().map(Lane::Data), reason);
         }
     }
@@ -301,11 +358,12 @@ impl Switch {
     #[inline]
     fn show(&mut self, port: Option<PortId>, way: FrameDirection, frame: &Frame, time: Time) {
         if let Some(tap) = &mut self.tap {
+            let restored = frame.is_abridged().then(|| frame.clone());
             tap(TappedFrame {
                 time,
                 port,
                 way,
-                frame,
+                frame: restored.as_ref().unwrap_or(frame),
             });
         }
     }

@@ -57,8 +57,5 @@ impl VlanMembership {
 /// Returns a copy of `frame` with another tag, unless that makes it too long.
 pub fn retag(frame: &[u8], vlan: Option<VlanTag>) -> Option<Frame> {
     let (header, payload) = EthernetHeader::parse(frame)?;
-    let header = EthernetHeader { vlan, ..header };
-    let mut copy = Frame::unfilled(header.wire_len() + payload.len())?;
-    header.write(&mut copy)?.copy_from_slice(payload);
-    Some(copy)
+    EthernetHeader { vlan, ..header }.frame(payload)
 }

@@ -9,10 +9,6 @@ use std::time::Duration;
 
 use cnuas_wire::{PerPriority, Priorities, Priority, Time};
 
-/// How long a lane with frames may stay shut, unless a subnet manager has set a shorter lifetime.
-/// It is long because a congested link of the lowest rate rightly pauses its senders for seconds.
-pub const LANE_TIMEOUT: Duration = Duration::from_secs(10);
-
 #[derive(Default)]
 pub struct LaneWatchdog {
     watched: Priorities,

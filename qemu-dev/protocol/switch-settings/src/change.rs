@@ -13,8 +13,8 @@ use cnuas_wire::Layer;
 use serde::{Deserialize, Serialize};
 
 pub use self::groups::{
-    EcnChange, EtsChange, FaultChange, GroupChange, ModeChange, PfcChange, ShapingChange,
-    VlanChange,
+    DcqcnChange, EcnChange, EtsChange, FaultChange, GroupChange, ModeChange, PfcChange,
+    ShapingChange, VlanChange, WatchdogChange,
 };
 pub use self::manager::{ManagerChange, PartitionChange};
 use crate::{Invalid, PortSettings};

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use cnuas_wire::Opcode;
 use serde::{de, Deserialize, Deserializer, Serialize};
 
-use crate::text::{stored_as_text, Invalid, OrNone, Text};
+use crate::text::{number_or_text, stored_as_text, Invalid, OrNone, Text};
 use crate::units::not;
 use crate::Chance;
 
@@ -75,14 +75,6 @@ impl FromStr for DropNth {
             nth: nth.ok_or_else(|| not(text, "a packet to drop, like RC_SEND_ONLY #3"))?,
         })
     }
-}
-
-fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    let Text::<String>(text) = Text::deserialize(deserializer)?;
-    let refusal = |cause| de::Error::custom(not(&text, &format!("a number for this: {cause}")));
-    text.trim().parse().map_err(refusal)
 }
 
 /// Reads the packet to drop from a table of its fields, or from the text that `--drop` takes.

@@ -13,6 +13,7 @@
 //! the rules that involve several values, such as that weights add up to 100.
 
 mod change;
+mod dcqcn;
 mod fault;
 mod lists;
 mod port;
@@ -21,12 +22,13 @@ mod text;
 mod units;
 
 pub use change::{
-    Changed, EcnChange, EtsChange, FaultChange, GroupChange, ManagerChange, ModeChange,
-    PartitionChange, PfcChange, PortChange, ShapingChange, VlanChange,
+    Changed, DcqcnChange, EcnChange, EtsChange, FaultChange, GroupChange, ManagerChange,
+    ModeChange, PartitionChange, PfcChange, PortChange, ShapingChange, VlanChange, WatchdogChange,
 };
+pub use dcqcn::{Dcqcn, DcqcnMode, Gain};
 pub use fault::{Direction, DropNth, Faults};
 pub use lists::{PrioritySet, VlanId, VlanSet, Weights};
-pub use port::{Ecn, Ets, Mode, PortSettings, Shaping, Vlans};
+pub use port::{Ecn, Ets, Mode, PortSettings, Shaping, Vlans, Watchdog};
 pub use subnet::{ManagerSettings, Members, Partition, PartitionKey, MAX_PARTITIONS};
 pub use text::{is_none, Invalid, OrNone, Text};
-pub use units::{parse_duration, Chance, Delay, Rate, Size};
+pub use units::{parse_duration, Amount, Chance, Delay, Period, Rate, Size};

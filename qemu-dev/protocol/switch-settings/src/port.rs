@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::{optional, require, stored_as_text, Invalid};
 use crate::units::not;
-use crate::{Chance, Delay, Faults, PrioritySet, Rate, Size, VlanId, VlanSet, Weights};
+use crate::{Chance, Dcqcn, Delay, Faults, Period, PrioritySet, Rate, Size};
+use crate::{VlanId, VlanSet, Weights};
 
 stored_as_text!(Mode);
 
@@ -34,6 +35,10 @@ pub struct PortSettings {
     pub ets: Option<Ets>,
     /// Ethernet: when the port marks outgoing frames as congested.
     pub ecn: Option<Ecn>,
+    /// Ethernet: the congestion control of the adapter on this port.
+    pub dcqcn: Option<Dcqcn>,
+    /// How long a paused priority, or a lane without credit, may hold its frames.
+    pub watchdog: Option<Watchdog>,
     /// The faults to inject on the link.
     pub fault: Option<Faults>,
 }
@@ -43,7 +48,25 @@ impl PortSettings {
     pub fn check(&self) -> Result<(), Invalid> {
         self.shaping.iter().try_for_each(Shaping::check)?;
         self.ets.iter().try_for_each(Ets::check)?;
+        self.dcqcn.iter().try_for_each(Dcqcn::check)?;
+        let is_set = self.watchdog.is_none_or(|it| it.timeout > Period::ZERO);
+        require(is_set, "the watchdog's timeout must be more than 0")?;
         self.ecn.iter().try_for_each(Ecn::check)
+    }
+
+    /// These settings, with the groups that they lack taken from `wide`.
+    pub fn or(self, wide: &Self) -> Self {
+        Self {
+            mode: self.mode.or(wide.mode),
+            shaping: self.shaping.or(wide.shaping),
+            vlans: self.vlans.or_else(|| wide.vlans.clone()),
+            pfc: self.pfc.or(wide.pfc),
+            ets: self.ets.or_else(|| wide.ets.clone()),
+            ecn: self.ecn.or(wide.ecn),
+            dcqcn: self.dcqcn.or(wide.dcqcn),
+            watchdog: self.watchdog.or(wide.watchdog),
+            fault: self.fault.or(wide.fault),
+        }
     }
 
     /// Returns the names of the settings that are turned on but have no effect on `layer`, such as
@@ -59,6 +82,7 @@ impl PortSettings {
             ("pfc", is_set(&self.pfc)),
             ("ets", is_set(&self.ets)),
             ("ecn", is_set(&self.ecn)),
+            ("dcqcn", is_set(&self.dcqcn)),
             (
                 "drop CNP",
                 drop.is_some_and(|it| it.opcode.0 == Opcode::CNP),
@@ -139,6 +163,25 @@ impl Shaping {
     pub fn check(&self) -> Result<(), Invalid> {
         let fits = self.buffer.is_none_or(|size| size.bytes() >= MAX_FRAME);
         require(fits, "a buffer must hold the longest frame, which is 9KiB")
+    }
+}
+
+/// The watchdog, which breaks a deadlock by dropping the frames of a lane that stays shut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Watchdog {
+    /// How long a lane with frames may stay paused or without credit. A head-of-queue lifetime that
+    /// a subnet manager sets takes its place.
+    pub timeout: Period,
+}
+
+impl Default for Watchdog {
+    /// The default is long, because a congested link of the lowest rate rightly pauses its senders
+    /// for seconds.
+    fn default() -> Self {
+        Self {
+            timeout: Period::from_micros(10_000_000),
+        }
     }
 }
 

@@ -8,6 +8,8 @@ use std::str::FromStr;
 
 use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::units::not;
+
 /// An invalid setting, with a message for the user that says why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid(pub String);
@@ -72,6 +74,15 @@ pub(crate) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     Ok(Option::<OrNone<T>>::deserialize(deserializer)?.and_then(|it| it.0))
+}
+
+/// Deserialises a number that may also stand in quotes.
+pub(crate) fn number_or_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let Text::<String>(text) = Text::deserialize(deserializer)?;
+    let refusal = |cause| de::Error::custom(not(&text, &format!("a number for this: {cause}")));
+    text.trim().parse().map_err(refusal)
 }
 
 /// Serialises a `T` as a string, through `Display` and `FromStr`. A bare number in the input is

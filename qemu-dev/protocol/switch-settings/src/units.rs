@@ -11,13 +11,20 @@ use parse_size::Config;
 
 use crate::text::{is_none, stored_as_text, Invalid};
 
-stored_as_text!(Rate, Delay, Size, Chance);
+stored_as_text!(Rate, Delay, Period, Size, Amount, Chance);
 
 /// The rate of a link, from 1 Mbit/s to 1 Tbit/s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rate(u64);
 
 impl Rate {
+    /// The rate of a link that has none of its own, where some rate is needed.
+    pub const NOMINAL: Self = Self::from_mbit(100_000);
+
+    pub(crate) const fn from_mbit(megabits: u64) -> Self {
+        Self(megabits * 1_000_000)
+    }
+
     /// The rate in bits per second.
     pub const fn bits_per_second(self) -> u64 {
         self.0
@@ -72,6 +79,9 @@ impl Display for Rate {
 pub struct Delay(Duration);
 
 impl Delay {
+    /// The delay of a link that has none.
+    pub const ZERO: Self = Self(Duration::ZERO);
+
     /// The delay as a `Duration`.
     pub const fn get(self) -> Duration {
         self.0
@@ -102,6 +112,88 @@ impl Display for Delay {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nanos = self.0.as_nanos().try_into().unwrap_or(u64::MAX);
         in_whole_units(out, nanos, 1000, ["ns", "us", "ms", "s"])
+    }
+}
+
+/// A length of time, up to a day.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Period(u64);
+
+impl Period {
+    /// No time at all.
+    pub const ZERO: Self = Self(0);
+
+    pub(crate) const fn from_micros(micros: u64) -> Self {
+        Self(micros * 1000)
+    }
+
+    /// The time as a `Duration`.
+    #[inline]
+    pub const fn get(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+
+    /// The time in nanoseconds.
+    #[inline]
+    pub const fn nanos(self) -> u64 {
+        self.0
+    }
+}
+
+impl FromStr for Period {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let period = parse_duration(text).filter(|&it| it <= Duration::from_hours(24));
+        let nanos = period.and_then(|it| it.as_nanos().try_into().ok());
+        nanos
+            .map(Self)
+            .ok_or_else(|| not(text, "a time up to 24h, like 50us or 2ms"))
+    }
+}
+
+impl Display for Period {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        in_whole_units(out, self.0, 1000, ["ns", "us", "ms", "s"])
+    }
+}
+
+/// An amount of data, from 1 byte to 1 TiB. Its units are powers of 1,024.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Amount(u64);
+
+impl Amount {
+    /// Returns `None` unless `bytes` is in range.
+    pub const fn new(bytes: u64) -> Option<Self> {
+        match bytes {
+            1..=0x100_0000_0000 => Some(Self(bytes)),
+            _ => None,
+        }
+    }
+
+    pub(crate) const fn from_mib(mib: u64) -> Self {
+        Self(mib << 20)
+    }
+
+    /// The amount in bytes.
+    pub const fn bytes(self) -> u64 {
+        self.0
+    }
+}
+
+impl FromStr for Amount {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let bytes = Config::new().with_binary().parse_size(text.trim()).ok();
+        let amount = bytes.and_then(Self::new);
+        amount.ok_or_else(|| not(text, "a size from 1 byte to 1TiB, like 64KiB"))
+    }
+}
+
+impl Display for Amount {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        in_whole_units(out, self.0, 1024, ["B", "KiB", "MiB", "GiB"])
     }
 }
 

@@ -166,6 +166,12 @@ fn settings_survive_a_round_trip() {
         "pfc": [3],
         "ets": {"weights": [70, 0, 0, 30], "strict": [7]},
         "ecn": {"priorities": [3], "min": "4KiB", "max": "1MiB", "probability": "5%"},
+        "dcqcn": {
+            "mode": "standard", "cnp_interval": "4us", "gain": "1/16", "alpha_timer": "1ms",
+            "rate_timer": "60us", "byte_counter": "1MiB", "fast_recovery": 1,
+            "additive_increase": "5Mbit", "hyper_increase": "50Mbit", "min_rate": "1Mbit",
+        },
+        "watchdog": {"timeout": "100ms"},
         "fault": {
             "down": false, "loss": "1%", "duplicate": "0%", "reorder": "0%", "corrupt": "0%",
             "drop": {"opcode": "RC_ACKNOWLEDGE", "nth": 2}, "direction": "in", "seed": 7,

@@ -14,7 +14,7 @@ use cnuas_wire::{Extra, Frame, Msn, Opcode, Operation, Position, Psn, Qpn, Servi
 use crate::attributes::{QpAttributes, QpConfig, QpKind};
 use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::counters::Counters;
-use crate::dcqcn::Dcqcn;
+use crate::dcqcn::DcqcnState;
 use crate::diagnosis::LastError;
 use crate::host::{AsyncEvent, CqOverrun, EventKind, Host};
 use crate::keys::Pd;
@@ -105,7 +105,7 @@ pub(crate) struct QpContext<'a, H: Host> {
     pub attributes: &'a QpAttributes,
     pub queues: &'a mut WorkQueues<H::Queues>,
     pub lane: &'a mut Lane,
-    pub dcqcn: &'a mut Dcqcn,
+    pub dcqcn: &'a mut DcqcnState,
     pub last_error: &'a mut LastError,
     /// The packet that this step has built. A step sends at most one.
     pub outgoing: Option<Frame>,

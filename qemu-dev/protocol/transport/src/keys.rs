@@ -197,6 +197,11 @@ impl<P> KeyTable<P> {
         }
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        self.entries.prefetch();
+    }
+
     pub fn count(&self) -> usize {
         self.entries.values().count()
     }

@@ -5,6 +5,7 @@
 mod infiniband;
 mod roce;
 
+use cnuas_switch_settings::{Dcqcn, Rate};
 use cnuas_wire::dcb::{ECN_CAPABLE, ECN_MARKED, ECN_MASK};
 use cnuas_wire::infiniband::GRH_LEN;
 use cnuas_wire::packet::Headers;
@@ -17,7 +18,7 @@ use crate::completion::DatagramOrigin;
 use crate::work::AddressVector;
 
 /// The rate reported for a link without a shaper, in bit/s. It limits nothing.
-pub const NOMINAL_RATE: u64 = 100_000_000_000;
+pub const NOMINAL_RATE: u64 = Rate::NOMINAL.bits_per_second();
 
 /// The link and network headers of a received packet.
 #[derive(Clone, Copy)]
@@ -49,6 +50,7 @@ pub(crate) struct LocalPort {
     pub active_mtu: Mtu,
     /// The link's rate in bit/s.
     pub line_rate: u64,
+    pub dcqcn: Dcqcn,
 }
 
 impl LocalPort {
@@ -58,6 +60,7 @@ impl LocalPort {
             subnet: None,
             active_mtu: Mtu::B1024,
             line_rate: NOMINAL_RATE,
+            dcqcn: Dcqcn::default(),
         }
     }
 

@@ -101,12 +101,12 @@ impl ServiceState {
         }
         if bth.opcode == Opcode::CNP {
             cx.counters.cnps_received += 1;
-            cx.dcqcn.notified(cx.now, cx.port.line_rate);
+            cx.dcqcn.notified(cx.now, cx.port);
             return Ok(());
         }
         // Acknowledgements are not paced, so a CNP would not make them fewer.
         if arrival.is_marked() && bth.opcode.operation() != Operation::Acknowledge {
-            cx.dcqcn.marked();
+            cx.dcqcn.marked(cx.now, cx.port);
         }
         match self {
             Self::Rc(requester, _) if bth.opcode.is_response() => requester.receive(cx, packet)?,

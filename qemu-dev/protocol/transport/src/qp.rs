@@ -7,7 +7,7 @@ use cnuas_wire::{Qpn, Service, Time};
 use crate::attributes::{QpAttributes, QpConfig, QpKind, QpState};
 use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::context::{FailedPart, WorkQueues};
-use crate::dcqcn::Dcqcn;
+use crate::dcqcn::DcqcnState;
 use crate::diagnosis::LastError;
 use crate::host::{AsyncEvent, CqOverrun, EventKind, Host};
 use crate::keys::{KeyUser, QpSerial};
@@ -27,7 +27,7 @@ pub(crate) struct Qp<Q> {
     pub protocol: ServiceState,
     /// The lane on which the queue pair waits for the link.
     pub lane: Lane,
-    pub dcqcn: Dcqcn,
+    pub dcqcn: DcqcnState,
     pub last_error: LastError,
     /// This queue pair's entry in the transport's alarms.
     pub alarm: Option<Time>,
@@ -52,7 +52,7 @@ impl<Q> Qp<Q> {
             },
             protocol: ServiceState::new(config.kind),
             lane: Lane::Free,
-            dcqcn: Dcqcn::default(),
+            dcqcn: DcqcnState::default(),
             last_error: LastError::default(),
             alarm: None,
         }
@@ -63,7 +63,7 @@ impl<Q> Qp<Q> {
         match (self.attributes.state, new.state) {
             (_, QpState::Reset) => {
                 self.protocol = ServiceState::new(self.config.kind);
-                self.dcqcn = Dcqcn::default();
+                self.dcqcn = DcqcnState::default();
                 host.reset(&mut self.queues.rings);
             }
             (_, QpState::Error) => self.fail(FailedPart::QueuePair),
@@ -162,11 +162,11 @@ impl<Q> Qp<Q> {
         own == Some(work) || answer == Some(work) || cnp == Some(work)
     }
 
-    /// When the requester's timer runs out or DCQCN lets it send again, whichever is first.
+    /// When the requester's timer runs out or one of DCQCN's does, whichever is first.
     #[inline]
     pub fn deadline(&self) -> Option<Time> {
         let timer = self.protocol.deadline(self.attributes.state);
-        match (timer, self.dcqcn.paced_until()) {
+        match (timer, self.dcqcn.deadline()) {
             (Some(timer), Some(pace)) => Some(timer.min(pace)),
             (timer, pace) => timer.or(pace),
         }

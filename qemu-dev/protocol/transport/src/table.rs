@@ -71,6 +71,14 @@ impl<T> Table<T> {
         self.pages.get_mut(page)?.as_mut()?.get_mut(slot)?.as_mut()
     }
 
+    /// Starts to fetch the first slots into the cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        let page = self.pages.first().into_iter().flatten();
+        page.filter_map(|page| page.first_chunk::<4>())
+            .for_each(cnuas_wire::cache::prefetch);
+    }
+
     /// A number above all that are in use.
     pub fn end(&self) -> u32 {
         let pages = self.pages.iter().rposition(Option::is_some);

@@ -78,6 +78,15 @@ impl<H: Host> Transport<H> {
         }
     }
 
+    /// Starts to fetch the lowest queue pairs and keys into the cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        self.keys.prefetch();
+        (0..4)
+            .filter_map(|qpn| self.qps.get(qpn))
+            .for_each(|qp| cnuas_wire::cache::prefetch(&**qp));
+    }
+
     /// Notes that requests have been posted to a send queue.
     pub fn ring_send(&mut self, qpn: Qpn) {
         if let Some(qp) = self.qps.get_mut(qpn.get()) {

@@ -5,10 +5,14 @@
 //! A verb that returns an error has changed nothing. Once a verb has destroyed an object, the
 //! transport never touches that object's memory again.
 
+use std::mem;
+
+use cnuas_switch_settings::Dcqcn;
 use cnuas_wire::{Key, Lid, Mtu, Qpn, Srqn};
 
 use crate::attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState};
 use crate::context::FailedPart;
+use crate::dcqcn::DcqcnState;
 use crate::host::Host;
 use crate::keys::{Access, KeyKind, Pd, QpSerial, Region, RegionTranslation};
 use crate::multicast::MulticastGroup;
@@ -214,6 +218,16 @@ impl<H: Host> Transport<H> {
     /// Sets the link's rate in bit/s, at which congestion control starts and ends.
     pub fn set_line_rate(&mut self, rate: u64) {
         self.port.line_rate = rate;
+    }
+
+    /// Sets how connections answer congestion. After a change, each starts again at the link's rate.
+    pub fn set_dcqcn(&mut self, settings: Dcqcn) {
+        if mem::replace(&mut self.port.dcqcn, settings) != settings {
+            self.qps
+                .values_mut()
+                .for_each(|qp| qp.dcqcn = DcqcnState::default());
+            self.choose_lanes();
+        }
     }
 
     /// Sets the addresses and tables that the subnet manager has assigned. The first call makes the

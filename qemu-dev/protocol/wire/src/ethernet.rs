@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::bytes::{Reader, Writer};
+use crate::Frame;
 
 /// A MAC address.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +78,8 @@ pub struct EtherType(pub u16);
 impl EtherType {
     /// IPv4.
     pub const IPV4: Self = Self(0x0800);
+    /// The Address Resolution Protocol.
+    pub const ARP: Self = Self(0x0806);
     /// IPv6.
     pub const IPV6: Self = Self(0x86dd);
     /// IEEE 802.3 MAC control, such as a pause.
@@ -164,6 +167,13 @@ impl EthernetHeader {
         }
         writer.u16(self.ether_type.0)?;
         Some(writer.0)
+    }
+
+    /// Builds a frame of this header and `payload`, unless that would be too long.
+    pub fn frame(&self, payload: &[u8]) -> Option<Frame> {
+        let mut frame = Frame::unfilled(self.wire_len() + payload.len())?;
+        self.write(&mut frame)?.copy_from_slice(payload);
+        Some(frame)
     }
 }
 

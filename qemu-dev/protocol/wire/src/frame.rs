@@ -5,6 +5,9 @@
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::ptr;
+
+use crate::cache::prefetch_at;
 
 /// The length of the longest frame, from its destination address to the end of its payload.
 pub const MAX_FRAME: usize = 9216;
@@ -12,10 +15,20 @@ pub const MAX_FRAME: usize = 9216;
 /// How many free buffers a thread keeps for reuse. They take 4.5 MiB.
 const MAX_SPARE: usize = 512;
 
+/// The bytes that an [abridged](Frame::abridged) frame keeps from its start. They hold all headers.
+const HEAD: usize = 110;
+/// The bytes that an abridged frame keeps from its end. They hold the CRCs.
+const TAIL: usize = 8;
+/// The capacity of a small buffer, which then fills two cache lines.
+const SMALL: usize = HEAD + TAIL;
+/// How many free small buffers a thread keeps for reuse. They take 8 MiB.
+const MAX_SMALL_SPARE: usize = 1 << 16;
+
 thread_local! {
     /// This thread's free buffers. They form a stack, so that the next frame gets the buffer that
     /// is most likely to be in the CPU's cache.
     static SPARE: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
+    static SMALL_SPARE: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
     /// With debug assertions, each new frame is filled with this byte, which then changes. If some
     /// code forgets to write a byte, two runs of one simulation differ, which exposes the bug.
     static POISON: Cell<u8> = const { Cell::new(0) };
@@ -57,8 +70,8 @@ impl Kind {
 /// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it returns its buffer to the thread's
 /// pool.
 ///
-/// A frame passes through about a dozen function calls on its way, so the type is a single pointer,
-/// which moves in a register.
+/// A frame passes through about a dozen function calls on its way, so the type is only a pointer,
+/// which moves in registers.
 pub struct Frame(
     /// `None` only during `drop`, which moves the buffer to the pool.
     Option<Box<Buffer>>,
@@ -67,11 +80,12 @@ pub struct Frame(
 /// A frame's storage. `bytes` starts at offset 10, and most RoCE packets have 54 bytes of headers,
 /// so their payload starts at offset 64, on a cache line.
 #[repr(C, align(64))]
-struct Buffer {
+struct Buffer<Bytes: ?Sized = [u8]> {
+    /// The frame's length. It exceeds that of `bytes` only in an abridged frame.
     len: usize,
     kind: Kind,
     _gap: u8,
-    bytes: [u8; MAX_FRAME],
+    bytes: Bytes,
 }
 
 impl Frame {
@@ -106,6 +120,65 @@ impl Frame {
         self.0.as_ref().map_or(Kind::Ethernet, |it| it.kind)
     }
 
+    /// The frame's length on the wire, even if the frame is [abridged](Self::abridged).
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "the bytes have that method")]
+    pub fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |it| it.len)
+    }
+
+    /// Moves a frame whose payload is all zeros into a small buffer, and leaves that payload out.
+    ///
+    /// A simulation holds hundreds of thousands of frames in its queues, and a switch needs only
+    /// their headers. The result still has the frame's [`len`](Self::len), but its bytes end soon
+    /// after the headers. [`Self::restore`] brings the zeros back.
+    #[inline]
+    pub fn abridged(&self) -> Self {
+        let spare = SMALL_SPARE.try_with(|spare| spare.borrow_mut().pop());
+        let mut buffer = spare.ok().flatten().unwrap_or_else(Buffer::new::<SMALL>);
+        (buffer.len, buffer.kind) = (self.len(), self.kind());
+        let mut small = Self(Some(buffer));
+        match self.len() {
+            ..=SMALL => small.copy_from_slice(self),
+            _ => copy_ends(self, &mut small).unwrap_or_default(),
+        }
+        small
+    }
+
+    /// Returns a copy that takes as little memory as it can, unlike a clone.
+    #[inline]
+    pub fn duplicate(&self) -> Self {
+        match self.len() <= SMALL || self.is_abridged() {
+            true => self.abridged(),
+            false => self.clone(),
+        }
+    }
+
+    /// Whether some of the frame's bytes are left out.
+    #[inline]
+    pub fn is_abridged(&self) -> bool {
+        self.0.as_ref().is_some_and(|it| it.len > it.bytes.len())
+    }
+
+    /// Gives an abridged frame all its bytes again.
+    #[inline]
+    pub fn restore(&mut self) {
+        if self.is_abridged() {
+            *self = self.clone();
+        }
+    }
+
+    /// Starts to fetch the frame's length and headers into the cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        if let Some(buffer) = &self.0 {
+            prefetch_at(
+                ptr::from_ref(&buffer.len).cast(),
+                size_of::<Buffer<[u8; SMALL]>>(),
+            );
+        }
+    }
+
     /// Keeps at most the first `len` bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
@@ -117,7 +190,10 @@ impl Frame {
     #[inline]
     fn recycled(len: usize) -> Self {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
-        let mut buffer = spare.ok().flatten().unwrap_or_else(Buffer::new);
+        let mut buffer = spare
+            .ok()
+            .flatten()
+            .unwrap_or_else(Buffer::new::<MAX_FRAME>);
         (buffer.len, buffer.kind) = (len, Kind::Ethernet);
         let mut frame = Self(Some(buffer));
         if cfg!(debug_assertions) {
@@ -129,26 +205,45 @@ impl Frame {
 
 impl Buffer {
     #[cold]
-    fn new() -> Box<Self> {
-        Box::new(Self {
+    fn new<const CAPACITY: usize>() -> Box<Self> {
+        Box::new(Buffer {
             len: 0,
             kind: Kind::Ethernet,
             _gap: 0,
-            bytes: [0; MAX_FRAME],
+            bytes: [0; CAPACITY],
         })
     }
+
+    /// How many of `bytes` belong to the frame.
+    #[inline]
+    fn stored(&self) -> usize {
+        self.len.min(self.bytes.len())
+    }
+}
+
+/// Copies the bytes that an abridged frame keeps.
+#[inline]
+fn copy_ends(from: &[u8], to: &mut [u8]) -> Option<()> {
+    *to.first_chunk_mut::<HEAD>()? = *from.first_chunk()?;
+    *to.last_chunk_mut::<TAIL>()? = *from.last_chunk()?;
+    Some(())
 }
 
 impl Drop for Frame {
     #[inline]
     fn drop(&mut self) {
-        // `try_with` fails only while the thread exits. The buffer is then simply freed.
-        let _ = SPARE.try_with(|spare| {
+        let is_small = self.0.as_ref().is_some_and(|it| it.bytes.len() == SMALL);
+        let mut keep = |spare: &RefCell<Vec<_>>, limit| {
             let mut spare = spare.borrow_mut();
-            if let Some(buffer) = self.0.take_if(|_| spare.len() < MAX_SPARE) {
+            if let Some(buffer) = self.0.take_if(|_| spare.len() < limit) {
                 spare.push(buffer);
             }
-        });
+        };
+        // `try_with` fails only while the thread exits. The buffer is then simply freed.
+        let _ = match is_small {
+            true => SMALL_SPARE.try_with(|spare| keep(spare, MAX_SMALL_SPARE)),
+            false => SPARE.try_with(|spare| keep(spare, MAX_SPARE)),
+        };
     }
 }
 
@@ -157,7 +252,7 @@ impl Deref for Frame {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        let bytes = self.0.as_ref().and_then(|it| it.bytes.get(..it.len));
+        let bytes = self.0.as_ref().and_then(|it| it.bytes.get(..it.stored()));
         bytes.unwrap_or_default()
     }
 }
@@ -165,15 +260,23 @@ impl Deref for Frame {
 impl DerefMut for Frame {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let bytes = self.0.as_mut().and_then(|it| it.bytes.get_mut(..it.len));
+        let stored = self.0.as_ref().map_or(0, |it| it.stored());
+        let bytes = self.0.as_mut().and_then(|it| it.bytes.get_mut(..stored));
         bytes.unwrap_or_default()
     }
 }
 
 impl Clone for Frame {
+    /// The copy has all its bytes, even if the original is abridged.
+    #[inline]
     fn clone(&self) -> Self {
         let mut frame = Self::recycled(self.len()).with_kind(self.kind());
-        frame.copy_from_slice(self);
+        if self.is_abridged() {
+            frame.fill(0);
+            copy_ends(self, &mut frame);
+        } else {
+            frame.copy_from_slice(self);
+        }
         frame
     }
 }
@@ -208,6 +311,19 @@ mod tests {
         frame.truncate(2);
         frame.truncate(100);
         assert_eq!(&*frame.clone(), b"ab");
+    }
+
+    #[test]
+    fn an_abridged_frame_keeps_its_length_and_comes_back_whole() {
+        for len in (0..200).chain([4158, MAX_FRAME]) {
+            let byte = |index| u8::from(index < HEAD || index + TAIL >= len) * 7;
+            let whole = Frame::from_slice(&Vec::from_iter((0..len).map(byte))).unwrap();
+            let whole = whole.with_kind(Kind::InfiniBand);
+            let mut frame = whole.abridged();
+            assert_eq!((frame.len(), frame.is_abridged()), (len, len > SMALL));
+            frame.restore();
+            assert_eq!(frame, whole);
+        }
     }
 
     #[test]

@@ -97,6 +97,35 @@ impl Route {
         Some(Draft::of(frame, routing, 0..end, payload_len))
     }
 
+    /// Parses the route headers at the start of `bytes`, which come from a frame of `frame_len`
+    /// bytes. [`Envelope::parse`] lists the checks.
+    #[inline]
+    pub fn parse(bytes: &[u8], frame_len: usize) -> Option<Self> {
+        let mut reader = Reader(bytes);
+        let [lane_and_version, level_and_next] = reader.array()?;
+        let destination = Lid(reader.u16()?);
+        let len = 4 * usize::from(reader.u16()? & LENGTH_MASK);
+        let source = Lid(reader.u16()?);
+        let global = match level_and_next & 3 {
+            LOCAL => None,
+            GLOBAL => {
+                let (grh, following) = Grh::parse_global(reader.0, TRANSPORT)?;
+                Some((LRH_LEN + GRH_LEN + usize::from(following) == len).then_some(grh)?)
+            }
+            _ => return None,
+        };
+        let route = Self {
+            vl: Vl(lane_and_version >> 4),
+            sl: Sl(level_and_next >> 4),
+            source,
+            destination,
+            global,
+        };
+        let is_valid =
+            lane_and_version & 0xf == 0 && len + VCRC_LEN == frame_len && len < MAX_PACKET;
+        is_valid.then_some(route)
+    }
+
     /// Returns which route headers the packet has, and the offset of the BTH after them.
     #[inline]
     fn layout(&self) -> (RoutingHeaders, usize) {
@@ -125,28 +154,8 @@ impl<'a> Envelope<'a> {
     #[inline]
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (bytes, &vcrc) = frame.split_last_chunk::<VCRC_LEN>()?;
-        let mut reader = Reader(bytes);
-        let [lane_and_version, level_and_next] = reader.array()?;
-        let destination = Lid(reader.u16()?);
-        let len = 4 * usize::from(reader.u16()? & LENGTH_MASK);
-        let source = Lid(reader.u16()?);
-        let global = match level_and_next & 3 {
-            LOCAL => None,
-            GLOBAL => {
-                let (grh, following) = Grh::parse_global(reader.0, TRANSPORT)?;
-                Some((LRH_LEN + GRH_LEN + usize::from(following) == len).then_some(grh)?)
-            }
-            _ => return None,
-        };
-        let route = Route {
-            vl: Vl(lane_and_version >> 4),
-            sl: Sl(level_and_next >> 4),
-            source,
-            destination,
-            global,
-        };
-        let is_valid = lane_and_version & 0xf == 0 && len == bytes.len() && len < MAX_PACKET;
-        is_valid.then_some(Self { route, bytes, vcrc })
+        let route = Route::parse(bytes, frame.len())?;
+        Some(Self { route, bytes, vcrc })
     }
 
     /// Checks the ICRC, and parses the transport packet.

@@ -20,7 +20,7 @@ const UDP: u8 = 17;
 const VERSION_4: u8 = 0x45;
 const DONT_FRAGMENT: u16 = 0x4000;
 /// The "more fragments" flag and the fragment offset.
-const FRAGMENT_MASK: u16 = 0x3fff;
+pub(crate) const FRAGMENT_MASK: u16 = 0x3fff;
 const FLOW_LABEL_MASK: u32 = 0xf_ffff;
 
 /// The version of an IP header.

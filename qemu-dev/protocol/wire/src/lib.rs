@@ -27,18 +27,23 @@
 //!
 //! [`infiniband`] has the same steps. [`dcb`] handles Ethernet's priorities, pauses and congestion
 //! marks. [`checksum`] and [`tcp`] implement the adapter's offloads for ordinary IP traffic.
+//! [`forwarding`], [`neighbour`] and [`icmp`] are what an IP router needs.
 
 mod bytes;
+pub mod cache;
 pub mod checksum;
 pub mod dcb;
 mod draft;
 mod ethernet;
+pub mod forwarding;
 mod frame;
+pub mod icmp;
 mod icrc;
 pub mod infiniband;
 mod internet;
 mod ip;
 mod long_crc;
+pub mod neighbour;
 mod numbers;
 mod opcode;
 mod opcode_names;

@@ -6,6 +6,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::packet::Bth;
 use crate::{infiniband, roce, Extra, Frame, Kind, Opcode, Operation, Position, Service};
 
 impl Opcode {
@@ -17,12 +18,19 @@ impl Opcode {
 
     /// Returns the opcode of the RDMA packet in `frame`, if there is one. The CRCs are not checked.
     pub fn of(frame: &Frame) -> Option<Self> {
+        Some(Bth::of(frame)?.opcode)
+    }
+}
+
+impl Bth {
+    /// Returns the BTH of the RDMA packet in `frame`, if there is one. The CRCs are not checked.
+    pub fn of(frame: &Frame) -> Option<Self> {
         let packet = match frame.kind() {
             Kind::Ethernet => roce::Envelope::parse(frame)?.peek(),
             Kind::InfiniBand => infiniband::Envelope::parse(frame)?.peek(),
             Kind::FlowControl => None,
         };
-        Some(packet?.headers.bth.opcode)
+        Some(packet?.headers.bth)
     }
 }
 

@@ -42,11 +42,13 @@ pub fn run(input: &[u8]) -> RequestCounts {
 fn check(plan: &Plan) {
     let (mut ports, mut names) = (BTreeSet::new(), BTreeSet::new());
     let guests = plan.guests.iter().flat_map(|guest| guest.ports.clone());
-    for port in guests.chain(plan.uplinks.concat()) {
+    let hosts = plan.hosts.iter().flat_map(|host| host.ports.clone());
+    for port in guests.chain(hosts).chain(plan.uplinks.concat()) {
         assert!(plan.port(port).is_some() && ports.insert(port), "{port:?}");
     }
     let guests = plan.guests.iter().map(|guest| &guest.name);
-    for name in guests.chain(plan.switches.iter().map(|switch| &switch.name)) {
+    let machines = guests.chain(plan.hosts.iter().map(|host| &host.name));
+    for name in machines.chain(plan.switches.iter().map(|switch| &switch.name)) {
         assert!(names.insert(name), "{name} is used twice");
     }
     for switch in &plan.switches {
@@ -65,6 +67,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
         include_str!("../../../../examples/two-racks.toml"),
         include_str!("../../../../examples/two-racks-ib.toml"),
         include_str!("../../../../examples/two-rails.toml"),
+        include_str!("../../../../examples/dcqcn.toml"),
+        include_str!("../../../../examples/deadlock.toml"),
+        include_str!("../../../../examples/ecmp.toml"),
+        "switch = [{}, {}]\nuplink = [{ between = ['switch', 'switch2'], cables = 2, weight = 3 }]\n\
+         host = [{ name = 'h[01-04]', adapters = 2 }]\nevent = [{ at = '1ms', port = 'h01', fault = {} }]",
         "accel = 'tcg'\nstartup = 'a &'\n[[guest]]\nstartup = ['b', ['c', 'd']]\n",
     ];
     let seed = |file: &str| {

@@ -138,6 +138,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 "pfc": [3, 4],
                 "ets": { "weights": [70, 0, 0, 30], "strict": [7] },
                 "ecn": { "priorities": [0], "min": "8KiB", "max": "64KiB", "probability": "10%" },
+                "dcqcn": { "mode": "standard", "gain": "1/16", "rate_timer": "60us" },
+                "watchdog": { "timeout": "100ms" },
             }),
         )],
     ];

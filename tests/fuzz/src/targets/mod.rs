@@ -13,6 +13,8 @@ mod module_index;
 mod packets;
 mod rdma_devices;
 mod root_settings;
+mod routing;
+mod simulation_inputs;
 mod ssh_options;
 mod vfio_user;
 mod work_requests;
@@ -26,7 +28,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 16] = targets![
+pub static TARGETS: [Target; 18] = targets![
     packets,
     datagrams,
     work_requests,
@@ -34,7 +36,9 @@ pub static TARGETS: [Target; 16] = targets![
     gpu,
     vfio_user,
     management,
+    routing,
     lab_file,
+    simulation_inputs,
     image_layers,
     root_settings,
     agent,

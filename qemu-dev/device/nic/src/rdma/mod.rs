@@ -78,12 +78,13 @@ impl<B: Bus> Nic<B> {
         self.port.infiniband.agent.forget_software();
     }
 
-    /// Gives the transport the port's present rate, MTU and InfiniBand addresses.
+    /// Gives the transport the port's present rate, congestion control, MTU and InfiniBand addresses.
     pub(crate) fn update_transport(&mut self) {
         let Some(transport) = &mut self.transport else {
             return;
         };
         transport.set_line_rate(self.port.rate);
+        transport.set_dcqcn(self.port.dcqcn);
         match self.rdma_layer {
             Layer::Ethernet => {
                 let fits = |mtu: &Mtu| mtu.bytes() as usize + HEADERS <= self.ethernet.mtu();

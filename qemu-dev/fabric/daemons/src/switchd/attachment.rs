@@ -26,6 +26,8 @@ pub enum Attachment {
     Cable(PathBuf),
     /// The TAP device with this name.
     Tap(String),
+    /// The simulated host of the scenario's endpoint with this index.
+    Host(usize),
 }
 
 impl Attachment {
@@ -53,6 +55,7 @@ impl fmt::Display for Attachment {
             Self::Socket(Framing::Bare) => write!(out, "a socket for bare frames"),
             Self::Cable(socket) => write!(out, "a cable to {}", socket.display()),
             Self::Tap(name) => write!(out, "the TAP device {name}"),
+            Self::Host(_) => write!(out, "a simulated host"),
         }
     }
 }
@@ -69,6 +72,8 @@ pub enum PeerNode {
     Socket(Handle<SocketNode>),
     Adapter(Handle<AdapterNode>),
     Thread(AdapterThread),
+    /// A simulated host, which the scenario owns and links.
+    Host,
     /// A cable to a port of this daemon. It needs no node, since the engine links the two ports.
     InternalCable {
         far_end: PortAddress,
@@ -84,7 +89,7 @@ impl PeerNode {
             Self::Socket(socket) => Some(socket.sole_port()),
             Self::Adapter(adapter) => Some(adapter.sole_port()),
             Self::Thread(thread) => Some(thread.port()),
-            Self::InternalCable { .. } => None,
+            Self::Host | Self::InternalCable { .. } => None,
         }
     }
 
@@ -99,7 +104,7 @@ impl PeerNode {
             Self::Thread(thread) => thread
                 .inspect(engine, move |node| look(Some(node)))
                 .unwrap_or_else(|| look(None)),
-            Self::Socket(_) | Self::InternalCable { .. } => look(None),
+            Self::Socket(_) | Self::Host | Self::InternalCable { .. } => look(None),
         }
     }
 
@@ -115,7 +120,7 @@ impl PeerNode {
                 engine.remove(adapter, now);
             }
             Self::Thread(thread) => thread.stop(engine, now),
-            Self::InternalCable { .. } => {}
+            Self::Host | Self::InternalCable { .. } => {}
         }
     }
 }

@@ -5,9 +5,10 @@
 use std::mem;
 use std::path::Path;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use cnuas_engine::{Engine, Handle, ManagedSwitch, NodePort, SwitchNode};
 use cnuas_management_protocol::RunDir;
+use cnuas_scenario::Scenario;
 use cnuas_switch::{PortId, Switch, SwitchIdentity};
 use cnuas_wire::Time;
 use rustix::net::SocketType;
@@ -16,6 +17,7 @@ use super::adapter_thread::AdapterThread;
 use super::attachment::{open_tap, Attachment, PeerNode, PortAddress, DETACHED};
 use super::capture::Captures;
 use super::gpus::Gpus;
+use super::scenario::LiveScenario;
 use crate::adapter_node::AdapterNode;
 use crate::event_loop::LoopSettings;
 use crate::link::{Dialer, Framing, PeerOrigin, SocketNode};
@@ -79,6 +81,8 @@ pub struct Fabric {
     /// dropping `switches` waits for.
     pub engine: Engine,
     pub switches: Vec<HostedSwitch>,
+    /// Present in a lab that has routes, simulated hosts or scheduled changes.
+    pub scenario: Option<LiveScenario>,
     /// The settings for the adapters' threads, if each built-in adapter gets one.
     thread_settings: Option<LoopSettings>,
     /// The near ends of the internal cables whose far ends are taken.
@@ -121,9 +125,36 @@ impl Fabric {
         Ok(Self {
             engine,
             switches,
+            scenario: None,
             thread_settings,
             waiting_cables: Vec::new(),
         })
+    }
+
+    /// Gives a lab's switches their controller, and puts its simulated hosts on their ports.
+    pub fn run_scenario(&mut self, scenario: Scenario) -> Result<()> {
+        let endpoints = scenario.topology.endpoints.iter().enumerate();
+        for (index, endpoint) in endpoints.filter(|(_, it)| !it.is_guest) {
+            let at = PortAddress {
+                switch: endpoint.port.switch,
+                port: PortId(endpoint.port.port),
+            };
+            let (_, port) = find(&mut self.switches, at).context("a host's port is missing")?;
+            port.attachment = Attachment::Host(index);
+            mem::replace(&mut port.peer, PeerNode::Host).remove(&mut self.engine, Time::ZERO);
+        }
+        self.scenario = Some(LiveScenario::new(
+            scenario,
+            &mut self.engine,
+            &self.switches,
+        ));
+        Ok(())
+    }
+
+    /// When a turn is due, even if nothing happens.
+    pub fn deadline(&self) -> Option<Time> {
+        let change = self.scenario.as_ref().and_then(LiveScenario::deadline);
+        self.engine.deadline().into_iter().chain(change).min()
     }
 
     /// Handles a connection that waits at a port's listening socket.
@@ -131,7 +162,7 @@ impl Fabric {
         match find(&mut self.switches, at).map(|(_, port)| &port.peer) {
             Some(PeerNode::Socket(socket)) => self.engine[socket].accept(now),
             Some(PeerNode::Adapter(adapter)) => self.engine[adapter].accept(now),
-            Some(PeerNode::Thread(_) | PeerNode::InternalCable { .. }) | None => {}
+            Some(PeerNode::Thread(_) | PeerNode::Host | PeerNode::InternalCable { .. }) | None => {}
         }
     }
 
@@ -142,7 +173,7 @@ impl Fabric {
                 PeerNode::Socket(socket) => self.engine[&*socket].serve(),
                 PeerNode::Adapter(adapter) => self.engine[&*adapter].serve(now),
                 PeerNode::Thread(thread) => thread.serve(&mut self.engine, poller),
-                PeerNode::InternalCable { .. } => {}
+                PeerNode::Host | PeerNode::InternalCable { .. } => {}
             }
         }
     }
@@ -152,6 +183,15 @@ impl Fabric {
         self.engine.turn(now);
         if !self.waiting_cables.is_empty() {
             self.plug_in_waiting_cables(now);
+        }
+        self.update_routes(now);
+    }
+
+    /// Lets the controller, if there is one, answer what has happened to the links.
+    #[inline]
+    pub fn update_routes(&mut self, now: Time) {
+        if let Some(scenario) = &mut self.scenario {
+            scenario.update(&mut self.engine, &self.switches, now);
         }
     }
 
@@ -170,6 +210,11 @@ impl Fabric {
     /// Gives a port its socket back. If this fails, nothing changes.
     pub fn detach(&mut self, at: PortAddress, now: Time) -> Result<()> {
         let (id, port) = (at.port, self.hosted(at.switch)?.port(at.port)?);
+        let is_host = matches!(port.attachment, Attachment::Host(_));
+        ensure!(
+            !is_host,
+            "{id} belongs to a simulated host, which stays as long as its lab"
+        );
         let is_free = port.attachment.is_default();
         ensure!(!is_free, "{id} holds no adapter, nor anything else");
         self.replace(at, Attachment::DEFAULT, now)
@@ -244,6 +289,7 @@ impl Fabric {
                 let adapter = AdapterNode::new(poller, id, listener, mac, None);
                 return Ok(PeerNode::Adapter(engine.add(adapter)));
             }
+            Attachment::Host(_) => bail!("only a lab file can add a simulated host"),
             Attachment::Socket(framing) => hosted.listening_node(id, framing)?,
             Attachment::Cable(ref path) => {
                 hosted.socket_node(id, PeerOrigin::Dialer(Dialer::new(path)?))

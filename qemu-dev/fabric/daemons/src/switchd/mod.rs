@@ -11,16 +11,18 @@ mod gpus;
 mod options;
 mod reports;
 mod requests;
+mod scenario;
 mod thread_link;
 
+use std::fs;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::CommandFactory;
 use cnuas_engine::DEFAULT_ROUNDS;
 use cnuas_management_protocol::RunDir;
-use cnuas_switch::SwitchIdentity;
+use cnuas_switch::{SwitchIdentity, TICK};
 use cnuas_wire::Time;
 
 use self::attachment::PortAddress;
@@ -66,16 +68,29 @@ fn run(options: &Options) -> Result<()> {
     let _keeper = SocketKeeper::start()?;
     let thread_settings = options.adapter_threads.then_some(settings);
     let mut daemon = SwitchDaemon::start(event_loop, configs, thread_settings)?;
+    if let Some(path) = &options.scenario {
+        let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        daemon.fabric.run_scenario(serde_json::from_slice(&text)?)?;
+    }
     for hosted in &daemon.fabric.switches {
         let SwitchIdentity { guid, name } = daemon.fabric.engine[hosted.switch()].identity();
         let (ports, folder) = (hosted.ports().len(), hosted.dir.path().display());
         log::info!("version {VERSION}: {name} ({guid}) has {ports} ports in {folder}");
     }
 
+    let (mut now, mut pace) = (Time::ZERO, TimerPace::default());
     loop {
         let event_loop = &mut daemon.event_loop;
-        event_loop.wait(&daemon.fabric.engine, daemon.management_deadline)?;
-        let now = event_loop.now();
+        if daemon.fabric.engine.has_work() {
+            event_loop.peek()?;
+        } else {
+            let deadline = daemon
+                .fabric
+                .deadline()
+                .map(|time| pace.wake_time(time, now));
+            event_loop.sleep(deadline.into_iter().chain(daemon.management_deadline).min())?;
+        }
+        now = event_loop.now();
         for event in event_loop.events() {
             match event.source {
                 Source::Signal => {
@@ -88,10 +103,40 @@ fn run(options: &Options) -> Result<()> {
                     let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
                     daemon.epoch = time_of_day.saturating_sub(event_loop.now() - Time::ZERO);
                 }
+                Source::Peer(_) => pace = TimerPace::default(),
                 _ => {}
             }
         }
         daemon.turn(now);
+    }
+}
+
+/// Keeps timers that follow each other closely from taking a whole core.
+///
+/// A single frame crosses its links on time. Once the timers keep coming, the daemon wakes once in
+/// each [`TICK`], and the links replay what has happened meanwhile.
+#[derive(Default)]
+struct TimerPace {
+    /// How many deadlines in a row were less than a tick away.
+    close_deadlines: u8,
+}
+
+impl TimerPace {
+    /// Enough for a request and its answer across a fat tree.
+    const ON_TIME: u8 = 24;
+
+    fn wake_time(&mut self, deadline: Time, now: Time) -> Time {
+        let is_close = deadline < now + TICK;
+        self.close_deadlines = if is_close {
+            self.close_deadlines.saturating_add(1)
+        } else {
+            0
+        };
+        if self.close_deadlines > Self::ON_TIME {
+            now + TICK
+        } else {
+            deadline
+        }
     }
 }
 
@@ -173,6 +218,10 @@ impl SwitchDaemon {
                 }
                 Source::Switch | Source::Timer | Source::Signal => {}
             }
+        }
+        if has_managed {
+            // A new cable must have its place in the spanning tree before a frame can take it.
+            self.fabric.update_routes(now);
         }
         self.fabric.turn(now);
         if has_managed || self.is_capturing {

@@ -39,6 +39,9 @@ pub struct Options {
     /// Poll for 5 ms before each sleep, for hosts with cores to spare
     #[arg(long)]
     pub poll: bool,
+    /// A lab's topology and workloads as JSON; labs give this themselves
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub scenario: Option<PathBuf>,
 }
 
 impl Options {

@@ -5,8 +5,8 @@
 use cnuas_engine::Engine;
 use cnuas_ib_subnet_manager::{ElectionState, SubnetManager};
 use cnuas_management_protocol::{
-    self as api, Counters, FdbEntry, ForwardingTables, InfinibandPort, Inventory, LinearEntry,
-    LinkState, ManagerReport, ManagerState, MulticastEntry, PortAttachment, PortRole,
+    self as api, Counters, FabricSample, FdbEntry, ForwardingTables, InfinibandPort, Inventory,
+    LinearEntry, LinkState, ManagerReport, ManagerState, MulticastEntry, PortAttachment, PortRole,
     PriorityCounters, Problem, Status,
 };
 use cnuas_switch::{DropReason, LaneCounters, PeerKind, PortId, PortState, Switch};
@@ -95,6 +95,7 @@ fn describe(
         Attachment::Socket(Framing::Bare) => (PortAttachment::Bare, None),
         Attachment::Cable(socket) => (PortAttachment::Cable, Some(socket.display().to_string())),
         Attachment::Tap(name) => (PortAttachment::Tap, Some(name.clone())),
+        Attachment::Host(_) => (PortAttachment::Host, None),
     };
     // A built-in adapter enables its end of the link exactly while it has a virtual machine, and
     // counts as a peer only then.
@@ -170,6 +171,20 @@ fn lane((priority, counters): (u8, &LaneCounters)) -> PriorityCounters {
         tx_pauses: counters.tx_pauses,
         marks: counters.marks,
         drops: drops.map(|(name, count)| (name.into(), count)).collect(),
+    }
+}
+
+pub fn sample(engine: &Engine, switches: &[HostedSwitch], now: Time) -> FabricSample {
+    let ports = |hosted: &HostedSwitch| {
+        let switch = &engine[hosted.switch()];
+        hosted
+            .ports()
+            .map(|(id, _)| cnuas_controller::sample(switch, id.0))
+            .collect()
+    };
+    FabricSample {
+        time_ns: now.as_nanos(),
+        switches: switches.iter().map(ports).collect(),
     }
 }
 

@@ -14,6 +14,7 @@ use cnuas_wire::{MacAddr, Time};
 use super::attachment::{Attachment, PortAddress};
 use super::fabric::Fabric;
 use super::reports;
+use super::scenario::{LiveScenario, NO_WORKLOADS};
 use crate::adapter_node::AdapterNode;
 use crate::adapter_reports;
 use crate::link::Framing;
@@ -42,19 +43,40 @@ pub fn execute(
     };
     // Finish the handshakes that earlier events of this turn have begun, so that reports show them.
     fabric.engine.refresh(now);
+    fabric.update_routes(now);
     let (engine, hosted) = (&mut fabric.engine, fabric.switches.get_mut(context.switch));
     let hosted = hosted.context("there is no such switch")?;
     let (switch, manager) = (&hosted.nodes.switch, &hosted.nodes.manager);
 
     match request {
-        Request::Status {} => success(reports::status(engine, hosted, now)),
+        Request::Status {} => {
+            let mut status = reports::status(engine, hosted, now);
+            let deadlock =
+                |it: &LiveScenario| it.deadlock_at(context.switch, engine, &fabric.switches);
+            status
+                .problems
+                .extend(fabric.scenario.as_ref().and_then(deadlock));
+            success(status)
+        }
         Request::Ports {} => success(reports::ports(engine, hosted)),
         Request::Fdb {} => success(reports::fdb(&engine[switch], now)),
         Request::Inventory {} => success(reports::inventory(engine, hosted)),
         Request::Lft {} => success(reports::forwarding_tables(&engine[switch])),
+        Request::Routes {} => success(
+            fabric
+                .scenario
+                .as_ref()
+                .map_or(Vec::new(), |it| it.routes(&engine[switch])),
+        ),
+        Request::Sample {} => success(reports::sample(engine, &fabric.switches, now)),
         Request::Manager {} => success(reports::manager(engine[manager].manager())),
         Request::QueuePairs { port, from } => {
             let holder = hosted.port(PortId(port))?;
+            if let Attachment::Host(index) = holder.attachment {
+                let host = fabric.scenario.as_ref().and_then(|it| it.host(index));
+                let host = &engine[host.context("the host is missing")?];
+                return success(adapter_reports::page_of(port, host.queue_pairs_from(from)));
+            }
             let is_adapter = holder.attachment.mac().is_some();
             ensure!(is_adapter, "port {port} holds no adapter");
             let peer = &holder.peer;
@@ -90,6 +112,25 @@ pub fn execute(
             success(fabric.attach(at(port), Attachment::Tap(device), now)?)
         }
         Request::Detach { port } => success(fabric.detach(at(port), now)?),
+
+        Request::Workloads {} => success(
+            fabric
+                .scenario
+                .as_ref()
+                .map_or(Vec::new(), |it| it.workloads(now)),
+        ),
+        Request::StartWorkloads { names } => {
+            let scenario = fabric.scenario.as_mut().context(NO_WORKLOADS)?;
+            success(scenario.start(engine, &names, now)?)
+        }
+        Request::StopWorkloads {} => {
+            fabric
+                .scenario
+                .as_mut()
+                .context(NO_WORKLOADS)?
+                .stop(engine, now);
+            success(())
+        }
 
         Request::AttachGpu { gpu_id, memory_mib } => {
             let (socket, log_prefix) = (hosted.dir.gpu_socket(gpu_id), hosted.poller.log_prefix());

@@ -15,7 +15,6 @@
 //! been removed.
 
 use std::mem;
-use std::ops::Bound::{Excluded, Unbounded};
 
 use cnuas_switch::PortId;
 use cnuas_wire::Time;
@@ -58,7 +57,7 @@ impl Engine {
 
     /// When a turn is due, even if nothing happens.
     pub fn deadline(&self) -> Option<Time> {
-        self.timers.first().map(|&(time, _)| time)
+        self.timers.earliest()
     }
 
     /// Takes in the changes of woken nodes without a turn: handshakes run, but no frame moves and no
@@ -75,13 +74,13 @@ impl Engine {
     pub fn find_missed_work(&self) -> Option<String> {
         let mut channels = self.channels.iter().map(|(_, channel)| channel);
         let frame = channels.find_map(|it| {
-            let is_stale = self.node(it.from.node)?.announcement(it.from.port) != it.announced;
+            let is_stale = self.node(it.from.node)?.announcement(it.from.port) != *it.announced;
             (is_stale || self.state_of(it)? == ChannelState::Ready)
                 .then(|| format!("{:?} has something for {:?}", it.from, it.to))
         });
         frame.or_else(|| {
             let mut nodes = self.nodes.iter();
-            let (id, _) = nodes.find(|(_, entry)| entry.node.deadline() != entry.deadline)?;
+            let (id, _) = nodes.find(|(_, entry)| entry.has_wrong_deadline())?;
             Some(format!("the deadline of node {id} has changed"))
         })
     }
@@ -89,8 +88,12 @@ impl Engine {
     /// Looks at each node whose deadline has come. If such a node has frames for a full port, that
     /// port gets a last chance to find room.
     fn wake_due_nodes(&mut self, now: Time) {
-        let mut next = self.timers.first().copied();
-        while let Some((time, id)) = next.filter(|&(time, _)| time <= now) {
+        let mut next = self.timers.next_due(0, now);
+        while let Some(id) = next.map(NodeId) {
+            next = self.timers.next_due(id.0 + 1, now);
+            if self.run_timed_node(id, next.map(NodeId), now).is_some() {
+                continue;
+            }
             self.wake(id);
             if let Some(node) = self.node_mut(id) {
                 node.set_time(now);
@@ -99,12 +102,10 @@ impl Engine {
                 engine.look_for_room(end);
                 engine.schedule_port(end)
             });
-            let later = (Excluded((time, id)), Unbounded);
-            next = self.timers.range(later).next().copied();
         }
     }
 
-    fn look_for_room(&mut self, sender: NodePort) -> Option<()> {
+    pub(super) fn look_for_room(&mut self, sender: NodePort) -> Option<()> {
         let channel = self.channels.get(self.output(sender)?)?;
         let to = (channel.state == ChannelState::Blocked).then_some(channel.to)?;
         self.node_mut(to.node)?.look_for_room(to.port);
@@ -154,7 +155,19 @@ impl Engine {
     /// Moves as many frames along a channel as its kind and its receiver allow, and returns their
     /// number. Then schedules the channels that this has made ready.
     fn move_frames(&mut self, id: ChannelId, now: Time) -> Option<usize> {
-        let &Channel { from, to, kind, .. } = self.channels.get(id)?;
+        let &Channel {
+            from,
+            to,
+            kind,
+            reverse,
+            ..
+        } = self.channels.get(id)?;
+        if self.channels.get(reverse)?.may_be_timed
+            && let Some(frames) = self.hand_over(from, to, now)
+        {
+            self.follow_up(from.node);
+            return Some(frames);
+        }
         let (mut batch, mut frames, mut has_run_dry) = (Batch::default(), 0, false);
         // A cable may join two ports of one switch. There is then no separate receiver.
         let (sender, mut receiver) = if from.node == to.node {
@@ -183,14 +196,19 @@ impl Engine {
             self.announce(id, now);
             self.review_woken(now);
         }
-        for node in [to.node, from.node] {
-            self.involve(node);
-            self.for_ready_ports(node, Self::schedule_port);
-        }
+        self.follow_up(to.node);
+        self.follow_up(from.node);
         Some(frames)
     }
 
-    fn service(&mut self, id: NodeId, now: Time) -> Option<()> {
+    /// Schedules what a node can do after it has sent or received, and has it serviced.
+    #[inline]
+    pub(super) fn follow_up(&mut self, node: NodeId) {
+        self.involve(node);
+        self.for_ready_ports(node, Self::schedule_port);
+    }
+
+    pub(super) fn service(&mut self, id: NodeId, now: Time) -> Option<()> {
         let entry = self.nodes.get_mut(id.0)?;
         entry.is_involved = false;
         entry.node.service(now);
@@ -212,20 +230,14 @@ impl Engine {
 
     fn update_timer(&mut self, id: NodeId) -> Option<()> {
         let entry = self.nodes.get_mut(id.0)?;
-        let new = entry.node.deadline();
-        let old = mem::replace(&mut entry.deadline, new);
-        if old != new {
-            if let Some(old) = old {
-                self.timers.remove(&(old, id));
-            }
-            self.timers.extend(new.map(|new| (new, id)));
-        }
+        entry.deadline = entry.node.deadline();
+        self.timers.set(id.0, entry.deadline);
         Some(())
     }
 
     /// Calls `visit` for the ports that a switch reports as ready, or for all ports of another node.
     #[inline]
-    fn for_ready_ports(
+    pub(super) fn for_ready_ports(
         &mut self,
         node: NodeId,
         visit: impl Fn(&mut Self, NodePort) -> Option<()>,
@@ -249,7 +261,7 @@ impl Engine {
 
     /// Schedules the channel that leaves a port, and the one that waits for room at it.
     #[inline]
-    fn schedule_port(&mut self, end: NodePort) -> Option<()> {
+    pub(super) fn schedule_port(&mut self, end: NodePort) -> Option<()> {
         let output = self.output(end)?;
         self.schedule(output);
         let input = self.channels.get(output)?.reverse;
@@ -318,8 +330,10 @@ impl Engine {
         let channel = self.channels.get_mut(id)?;
         let (from, to) = (channel.from, channel.to);
         let announcement = self.nodes.get(from.node.0)?.node.announcement(from.port);
-        if announcement != channel.announced {
-            channel.announced = announcement;
+        if announcement != *channel.announced {
+            *channel.announced = announcement;
+            channel.may_be_timed = announcement.is_some_and(|it| it.shaping.is_some());
+            self.link_changes += 1;
             self.node_mut(to.node)?.hear(to.port, announcement, now);
             self.wake(to.node);
         }

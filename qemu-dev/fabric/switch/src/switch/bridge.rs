@@ -13,12 +13,12 @@ use crate::{vlan, DropReason, FdbEntry, PortId};
 
 /// What the ingress checks have found out about a frame.
 #[derive(Clone, Copy)]
-struct FrameOrigin {
-    port: PortId,
-    time: Time,
-    priority: Priority,
-    vlan: u16,
-    tag: Option<VlanTag>,
+pub(super) struct FrameOrigin {
+    pub port: PortId,
+    pub time: Time,
+    pub priority: Priority,
+    pub vlan: u16,
+    pub tag: Option<VlanTag>,
 }
 
 impl Switch {
@@ -30,7 +30,7 @@ impl Switch {
             return;
         };
         if let Some(pause) = Pause::parse(&frame) {
-            return port.hear_pause(&pause, now);
+            return port.hear_pause(&pause, if port.is_timed { time } else { now }, now);
         }
         if let Some(probe) = LoopProbe::parse(&frame) {
             return self.hear_probe(ingress, probe, now);
@@ -51,23 +51,13 @@ impl Switch {
         frame: Frame,
         time: Time,
     ) -> Result<(), DropReason> {
-        let port = self.port(ingress).filter(|it| it.blocked_until.is_none());
-        let port = port.ok_or(DropReason::Blocked)?;
-        let (header, _) = EthernetHeader::parse(&frame).ok_or(DropReason::TooShort)?;
+        let port = self.port(ingress).ok_or(DropReason::LinkDown)?;
+        let bridge_port = port.bridge_port().filter(|_| port.blocked_until.is_none());
+        let (header, payload) = EthernetHeader::parse(&frame).ok_or(DropReason::TooShort)?;
         if !header.source.is_unicast() {
             return Err(DropReason::BadSource);
         }
         let vlan = port.vlans.admit(header.vlan).ok_or(DropReason::WrongVlan)?;
-        self.fdb.learn(FdbEntry {
-            vlan,
-            mac: header.source,
-            port: ingress,
-            seen: time,
-        });
-        if let MacAddr([0x01, 0x80, 0xc2, 0, 0, 0..=0x0f]) = header.destination {
-            return Err(DropReason::LinkLocal);
-        }
-
         let origin = FrameOrigin {
             port: ingress,
             time,
@@ -75,30 +65,53 @@ impl Switch {
             vlan,
             tag: header.vlan,
         };
+        // The router serves only the frames that belong to no VLAN.
+        let router = self.router_mac().filter(|_| vlan == 0);
+        if router == Some(header.destination) {
+            return self.route_ip(origin, &header, frame);
+        }
+
+        let bridge_port = bridge_port.ok_or(DropReason::Blocked)?;
+        self.fdb.learn(FdbEntry {
+            vlan,
+            mac: header.source,
+            port: bridge_port,
+            seen: time,
+        });
+        if let MacAddr([0x01, 0x80, 0xc2, 0, 0, 0..=0x0f]) = header.destination {
+            return Err(DropReason::LinkLocal);
+        }
         // Group addresses are never learned, so they are flooded like unknown stations. A learned
         // port needs no further check, because a port's addresses are forgotten when it stops
         // forwarding their VLAN.
         match self.fdb.look_up(vlan, header.destination, time) {
-            Some(egress) if egress == ingress => return Err(DropReason::NoEgress),
-            Some(egress) => self.pass(origin, egress, frame),
-            None => self.flood(origin, frame)?,
+            Some(egress) if egress == bridge_port => return Err(DropReason::NoEgress),
+            Some(egress) => self.pass(origin, self.cable_for(egress, &header, payload), frame),
+            None if router.is_some() && self.answer_for_peer(origin, &frame).is_some() => {}
+            None => self.flood(origin, bridge_port, frame)?,
         }
         Ok(())
     }
 
-    fn flood(&mut self, origin: FrameOrigin, frame: Frame) -> Result<(), DropReason> {
-        let is_egress = |port: &SwitchPort| port.id != origin.port && port.forwards(origin.vlan);
+    /// Sends a frame out of every port of its VLAN but `except`.
+    fn flood(
+        &mut self,
+        origin: FrameOrigin,
+        except: PortId,
+        frame: Frame,
+    ) -> Result<(), DropReason> {
+        let is_egress = |port: &SwitchPort| port.id != except && port.forwards(origin.vlan);
         let mut egresses = self.select(self.up, is_egress);
         let first = egresses.next().ok_or(DropReason::NoEgress)?;
         for egress in egresses {
-            self.pass(origin, egress, frame.clone());
+            self.pass(origin, egress, frame.duplicate());
         }
         self.pass(origin, first, frame);
         Ok(())
     }
 
     #[inline]
-    fn pass(&mut self, origin: FrameOrigin, egress: PortId, frame: Frame) {
+    pub(super) fn pass(&mut self, origin: FrameOrigin, egress: PortId, frame: Frame) {
         let lane = Lane::Data(origin.priority);
         match self.admit(origin, egress, frame) {
             Ok(waiting) => self.enqueue(egress, lane, waiting),
@@ -118,6 +131,7 @@ impl Switch {
         let port = self.port(egress).ok_or(DropReason::NoEgress)?;
         let tag = port.vlans.tag(origin.vlan, origin.tag);
         if tag != origin.tag {
+            frame.restore();
             frame = vlan::retag(&frame, tag).ok_or(DropReason::TooLong)?;
         }
         let buffer = port.settings.shaping.buffer.map(|size| size.bytes());

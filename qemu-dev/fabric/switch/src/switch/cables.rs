@@ -48,32 +48,51 @@ impl Switch {
         }
     }
 
-    /// Replays, in order, the arrivals that are due by `now`. `before` is the time of the last
-    /// call.
-    pub(super) fn run_cables(&mut self, before: Time, now: Time) {
-        for id in self.busy & self.cabled {
-            if let Some(cable) = self.port_mut(id).and_then(|port| port.cable.as_mut()) {
-                cable.wake(now);
+    /// Replays, in order, all that has happened on the cables since the last call.
+    pub(super) fn run_cables(&mut self) {
+        let (before, now) = (self.clock, self.now);
+        self.replay_start = before;
+        self.start_frames();
+        if self.has_untimed_link() {
+            for id in self.busy & self.cabled {
+                if let Some(cable) = self.port_mut(id).and_then(|port| port.cable.as_mut()) {
+                    cable.wake(now);
+                }
             }
         }
         while let Some((time, ingress)) = self.first_arrival(now) {
             // A frame that was held back on its cable arrives no earlier than `before`.
             let time = time.max(before);
-            for id in self.busy & self.cabled {
-                // A peer that had left an arrived frame untaken by `before` has no room for more.
-                let cable = self.port(id).and_then(|port| port.cable.as_ref());
-                if cable.is_some_and(|cable| !cable.outbound.has_arrival(before)) {
-                    while self.load(id, time).is_some() {}
-                }
-            }
+            self.run_timed(time);
+            self.clock = self.clock.max(time);
+            self.load_untimed(time);
             self.unload(ingress, time);
+            self.start_frames();
+        }
+        self.run_timed(now);
+    }
+
+    /// Whether some peer sends only when the caller wakes. Links may then make up for lost time.
+    #[inline]
+    pub(super) fn has_untimed_link(&self) -> bool {
+        !(self.up & !self.timed).is_empty()
+    }
+
+    /// Puts on the untimed cables all frames that can start by `time`.
+    pub(super) fn load_untimed(&mut self, time: Time) {
+        for id in self.busy & self.cabled & !self.timed {
+            // A peer that had left an arrived frame untaken by the last call has no room for more.
+            let cable = self.port(id).and_then(|port| port.cable.as_ref());
+            if cable.is_some_and(|cable| !cable.outbound.has_arrival(self.replay_start)) {
+                while self.load(id, time).is_some() {}
+            }
         }
     }
 
     /// Lets in the frames that were held back, and removes the cables that are no longer needed.
-    pub(super) fn service_cables(&mut self, now: Time) {
-        self.run_cables(now, now);
-        for id in self.busy & self.cabled {
+    pub(super) fn service_cables(&mut self) {
+        self.run_cables();
+        for id in self.busy & self.cabled & !self.timed {
             self.remove_needless_cable(id);
         }
     }
@@ -91,11 +110,14 @@ impl Switch {
     /// The time and the port of the earliest frame that is due to come off a cable by `now`.
     fn first_arrival(&self, now: Time) -> Option<(Time, PortId)> {
         let arrival = |id| Some((self.port(id)?.arrival().filter(|&it| it <= now)?, id));
-        (self.busy & self.cabled).filter_map(arrival).min()
+        (self.busy & self.cabled & !self.timed)
+            .filter_map(arrival)
+            .min()
     }
 
     /// Takes the first frame off a port's cable, and forwards it.
-    fn unload(&mut self, id: PortId, time: Time) -> Option<()> {
+    #[inline]
+    pub(super) fn unload(&mut self, id: PortId, time: Time) -> Option<()> {
         let flight = self.port_mut(id)?.cable.as_mut()?.inbound.take(time)?;
         self.lag = flight.lag;
         self.arrive(id, flight.frame, time);
@@ -114,16 +136,18 @@ impl Switch {
     }
 
     /// Puts a port's credits, pauses and probes on its cable. They take none of its rate.
-    fn load_control(&mut self, id: PortId, now: Time) -> Option<()> {
+    pub(super) fn load_control(&mut self, id: PortId, time: Time) -> Option<()> {
+        let now = self.now;
         loop {
             let port = self.port_mut(id)?;
             let is_full = port.cable.as_ref()?.outbound.is_full();
             let frame = (!is_full).then(|| port.next_control(now))??;
-            self.launch(id, frame, TransmitSlot::instant(now))?;
+            self.launch(id, frame, TransmitSlot::instant(time))?;
         }
     }
 
-    fn launch(&mut self, id: PortId, frame: Frame, slot: TransmitSlot) -> Option<()> {
+    #[inline]
+    pub(super) fn launch(&mut self, id: PortId, frame: Frame, slot: TransmitSlot) -> Option<()> {
         self.ready.insert(id);
         self.show(Some(id), FrameDirection::Out, &frame, slot.start);
         let port = self.port_mut(id)?;

@@ -28,6 +28,8 @@ impl Switch {
         let settings = &mut port.settings;
         settings.mode = change.mode.unwrap_or(settings.mode);
         settings.ecn = change.ecn.unwrap_or(settings.ecn);
+        settings.dcqcn = change.dcqcn.unwrap_or(settings.dcqcn);
+        settings.watchdog = change.watchdog.unwrap_or(settings.watchdog);
         if let Some(ets) = &change.ets {
             settings.ets = ets.clone();
         }
@@ -38,18 +40,19 @@ impl Switch {
         }
         if let Some(shaping) = change.shaping {
             settings.shaping = shaping;
-            port.cable.get_or_insert_default().shape(&shaping);
             port.opened = now;
         }
         if let Some(fault) = change.fault {
             settings.fault = fault;
             port.cable.get_or_insert_default().set_faults(&fault);
         }
+        if change.watchdog.is_some() {
+            port.watchdog = LaneWatchdog::default();
+        }
         if let Some(PrioritySet(priorities)) = change.pfc.filter(|it| it.0 != port.pfc.enabled) {
             port.pfc.enable(priorities);
             port.change_lanes(now, |port| port.pauses.keep(priorities));
         }
-        self.remove_needless_cable(id);
         self.update_link(id, |_| {}, now);
         Ok(())
     }
@@ -81,6 +84,8 @@ impl Switch {
             pfc: Some(PrioritySet(port.pfc.enabled)),
             ets: Some(port.settings.ets.clone()),
             ecn: Some(port.settings.ecn),
+            dcqcn: Some(port.settings.dcqcn),
+            watchdog: Some(port.settings.watchdog),
             fault: Some(port.settings.fault),
         };
         self.port(id).map(describe).unwrap_or_default()
@@ -99,6 +104,7 @@ impl Switch {
     }
 
     /// A port's link as it is now.
+    #[inline]
     pub fn link(&self, id: PortId) -> LinkState {
         self.port(id).map(|port| port.link).unwrap_or_default()
     }
@@ -131,10 +137,12 @@ impl Switch {
         let is_bare = |port: &SwitchPort| port.peer_kind() == Some(PeerKind::Bare);
         let (old, was_bare, could_loop) = (port.link, is_bare(port), port.may_loop());
         change(port);
+        port.shape_cable();
+        self.timed.set(id, port.is_timed);
 
         let settings = &port.settings;
         let mut new = LinkState::between(settings.mode, port.peer, !settings.fault.down);
-        new.rate = settings.shaping.rate.map(|rate| rate.bits_per_second());
+        (new.shaping, new.dcqcn) = (settings.shaping, settings.dcqcn);
         port.arbiter.shares = shares(&settings.ets);
         if let (Layer::InfiniBand, Some(managed)) = (new.layer, self.agent.port(id.infiniband())) {
             new.enabled &= managed.is_enabled();
@@ -149,6 +157,8 @@ impl Switch {
         let lasts = old.up && new.carries(old.layer) && was_bare == is_bare(port);
         let topology_has_changed = could_loop != port.may_loop();
         self.touch(id);
+        self.remove_needless_cable(id);
+        self.expect_arrival(id);
         if old.up && !lasts {
             self.take_down(id);
             self.tell_port_zero(id, old.layer, false);
@@ -199,6 +209,7 @@ impl Switch {
         port.credits = None;
         port.pfc.link_down();
         port.pauses = Pauses::default();
+        port.neighbour = None;
         port.probes.clear();
         port.blocked_until = None;
         Some(())

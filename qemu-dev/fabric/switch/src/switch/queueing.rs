@@ -8,7 +8,7 @@ use cnuas_wire::{Frame, Kind, Time};
 
 use super::Switch;
 use crate::queues::{IngressCharge, Lane, QueuedFrame};
-use crate::{DropReason, PortId};
+use crate::{DropReason, PortId, INGRESS_FRAMES};
 
 impl Switch {
     /// Queues a frame, or drops it if the port takes none. Its ingress port has already been
@@ -16,6 +16,7 @@ impl Switch {
     #[inline]
     pub(super) fn enqueue(&mut self, egress: PortId, lane: Lane, waiting: QueuedFrame) {
         self.touch(egress);
+        let may_catch_up = self.has_untimed_link();
         let Some(port) = self.ports.get_mut(egress.index()) else {
             return self.release(waiting.charge, waiting.frame.len());
         };
@@ -31,7 +32,9 @@ impl Switch {
             }
             if let Some(cable) = &mut port.cable {
                 // The cable of an idle port has not been told the time.
-                cable.wake(self.now);
+                if may_catch_up {
+                    cable.wake(self.now);
+                }
                 // A link that makes up for lost time sends a burst. The next link must do the same,
                 // or the burst would fill its buffer.
                 cable.outbound.pacer.allow(self.lag, self.now);
@@ -87,18 +90,22 @@ impl Switch {
             IngressCharge::None => {}
             IngressCharge::Hold(ingress) => {
                 self.ready.insert(ingress);
-                if let Some(port) = self.port_mut(ingress) {
+                if let Some(port) = self.ports.get_mut(ingress.index()) {
                     port.held -= 1;
+                    if port.is_timed && port.held == INGRESS_FRAMES - 1 {
+                        port.events.released = self.now;
+                        self.expect_arrival(ingress);
+                    }
                 }
             }
             IngressCharge::Pause(ingress, priority) => {
-                self.ready.insert(ingress);
+                self.stir(ingress);
                 if let Some(port) = self.port_mut(ingress) {
                     port.pfc.release(priority, len);
                 }
             }
             IngressCharge::Credit(ingress, vl) => {
-                self.ready.insert(ingress);
+                self.stir(ingress);
                 if let Some(credits) = self.port_mut(ingress).and_then(|it| it.credits.as_mut()) {
                     credits.freed(vl, len);
                 }

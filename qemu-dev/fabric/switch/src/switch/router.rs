@@ -18,7 +18,7 @@ impl Switch {
     #[inline]
     pub(super) fn route(&mut self, ingress: PortId, frame: Frame, time: Time) {
         if frame.kind() == Kind::FlowControl {
-            return self.hear_credits(ingress, &frame);
+            return self.hear_credits(ingress, &frame, time);
         }
         let (input, lane) = (ingress.infiniband(), Lane::of(&frame));
         let (route, charge) = match self.check_link(ingress, lane, &frame) {
@@ -73,7 +73,8 @@ impl Switch {
         };
         match lane {
             Lane::Data(vl) if route.vl != vl.into() => {
-                infiniband::set_vl(&mut packet.frame, vl.into())
+                packet.frame.restore();
+                infiniband::set_vl(&mut packet.frame, vl.into());
             }
             _ => {}
         }
@@ -85,9 +86,9 @@ impl Switch {
 
     /// Counts a packet that leaves by `egress`, for the performance manager.
     #[inline]
-    pub(super) fn count_packet_sent(&mut self, egress: PortId, frame: &[u8]) {
+    pub(super) fn count_packet_sent(&mut self, egress: PortId, frame: &Frame) {
         if let (Some(port), &[_, _, high, low, ..]) =
-            (self.agent.port_mut(egress.infiniband()), frame)
+            (self.agent.port_mut(egress.infiniband()), &**frame)
         {
             let destination = Lid(u16::from_be_bytes([high, low]));
             port.counters.count_sent(frame.len(), destination);
@@ -133,8 +134,9 @@ impl Switch {
         self.release(packet.charge, packet.frame.len());
     }
 
-    fn hear_credits(&mut self, ingress: PortId, frame: &[u8]) {
-        let now = self.now;
+    fn hear_credits(&mut self, ingress: PortId, frame: &[u8], time: Time) {
+        let is_timed = self.port(ingress).is_some_and(|port| port.is_timed);
+        let now = if is_timed { time } else { self.now };
         let port = self.port_mut(ingress).filter(|port| port.credits.is_some());
         match (port, FlowControl::parse(frame)) {
             (Some(port), Some(packet)) => port.change_lanes(now, |port| {
@@ -151,15 +153,16 @@ impl Switch {
         &mut self,
         ingress: PortId,
         lane: Lane,
-        frame: &[u8],
+        frame: &Frame,
     ) -> Result<(Route, IngressCharge), DropReason> {
         let port = self.port_mut(ingress).ok_or(DropReason::LinkDown)?;
         port.counters.count_received(lane, frame.len());
         let is_safe = port.peer_kind() == Some(PeerKind::BuiltIn) && port.cable.is_none();
-        if !is_safe && !infiniband::has_valid_vcrc(frame) {
+        // A fault restores a frame before it damages it, so an abridged frame is intact.
+        if !is_safe && !frame.is_abridged() && !infiniband::has_valid_vcrc(frame) {
             return Err(DropReason::BadCrc);
         }
-        let route = Envelope::parse(frame).ok_or(DropReason::Malformed)?.route;
+        let route = Route::parse(frame, frame.len()).ok_or(DropReason::Malformed)?;
         let is_addressed = route.destination != Lid(0) && !route.source.is_multicast();
         let charge = match (route.vl.data(), &mut port.credits) {
             _ if !is_addressed => return Err(DropReason::Malformed),
@@ -179,7 +182,7 @@ impl Switch {
     }
 
     #[inline]
-    fn check_ingress(&mut self, input: u8, route: &Route, frame: &[u8]) -> Result<(), DropReason> {
+    fn check_ingress(&mut self, input: u8, route: &Route, frame: &Frame) -> Result<(), DropReason> {
         let port = self.agent.port_mut(input).ok_or(DropReason::LinkDown)?;
         port.counters.count_received(frame.len(), route.destination);
         match route.vl {
@@ -191,7 +194,12 @@ impl Switch {
     }
 
     #[inline]
-    fn check_egress(&mut self, egress: PortId, lane: Lane, frame: &[u8]) -> Result<(), DropReason> {
+    fn check_egress(
+        &mut self,
+        egress: PortId,
+        lane: Lane,
+        frame: &Frame,
+    ) -> Result<(), DropReason> {
         // The agents see an Ethernet port as down, so no InfiniBand packet leaks into one.
         let port = self.agent.port_mut(egress.infiniband());
         let port = port
@@ -236,7 +244,9 @@ impl Switch {
 }
 
 /// A packet too broken to have a P_Key is in no partition.
-fn pkey_of(frame: &[u8]) -> Pkey {
-    let packet = Envelope::parse(frame).and_then(|envelope| envelope.peek());
+fn pkey_of(frame: &Frame) -> Pkey {
+    let restored = frame.is_abridged().then(|| frame.clone());
+    let packet =
+        Envelope::parse(restored.as_ref().unwrap_or(frame)).and_then(|envelope| envelope.peek());
     packet.map_or(Pkey(0), |packet| packet.headers.bth.pkey)
 }

@@ -14,7 +14,10 @@ use crate::{DropReason, PortId};
 impl Switch {
     /// Starts or stops probing, after [`SwitchPort::may_loop`] has changed for a port.
     pub(super) fn review_topology(&mut self, now: Time) {
-        let may_loop = self.select(self.up, SwitchPort::may_loop).count() >= 2;
+        // The links that a controller has planned close no loop among themselves.
+        let ports = self.select(self.up, SwitchPort::may_loop);
+        let may_loop =
+            ports.count() >= 2 && !self.select(ports, |it| it.trunk.is_none()).is_empty();
         self.prober.next_round = may_loop.then_some(now);
         if may_loop {
             self.announce_change(now);
@@ -27,9 +30,18 @@ impl Switch {
     }
 
     pub(super) fn hear_probe(&mut self, ingress: PortId, probe: LoopProbe, now: Time) {
-        if self.prober.next_round.is_none() || !self.port(ingress).is_some_and(SwitchPort::may_loop)
-        {
+        if !self.port(ingress).is_some_and(SwitchPort::may_loop) {
             return;
+        }
+        if self.prober.next_round.is_none() {
+            // A switch inside a planned fabric passes probes on as a plain bridge does.
+            if probe.is_notice() && !self.plan.trunks.is_empty() {
+                self.fdb.clear();
+            }
+            return probe
+                .after_hop()
+                .into_iter()
+                .for_each(|it| self.spread(it, Some(ingress)));
         }
         let guid = self.identity.guid;
         if probe.origin() == guid {
@@ -74,6 +86,7 @@ impl Switch {
         for port in self.ports.iter_mut().filter(|port| port.may_loop()) {
             port.send_probe(LoopProbe::new(self.identity.guid, port.id, serial));
             self.ready.insert(port.id);
+            self.stirred.insert(port.id);
         }
     }
 
@@ -104,6 +117,7 @@ impl Switch {
         for port in ports.filter(|port| port.may_loop() && Some(port.id) != ingress) {
             port.send_probe(probe);
             self.ready.insert(port.id);
+            self.stirred.insert(port.id);
         }
     }
 }

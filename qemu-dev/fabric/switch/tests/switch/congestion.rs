@@ -3,7 +3,8 @@
 //! Finite buffers, PFC, ETS and ECN.
 
 use cnuas_flow_control::LONGEST_PAUSE;
-use cnuas_switch::{DropReason, PortId, LANE_TIMEOUT, PAUSE_THRESHOLD};
+use cnuas_switch::{DropReason, PortId, PAUSE_THRESHOLD};
+use cnuas_switch_settings::Watchdog;
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::roce::Envelope;
 use cnuas_wire::{Layer, PerPriority, Priorities};
@@ -185,7 +186,8 @@ fn a_pause_without_end_holds_nobody_for_good() {
         pause(&mut net, 1, u16::MAX);
         net.run(30 * MS);
     }
-    assert!((LANE_TIMEOUT..LANE_TIMEOUT + 40 * MS).contains(&(net.now - start)));
+    let timeout = Watchdog::default().timeout.get();
+    assert!((timeout..timeout + 40 * MS).contains(&(net.now - start)));
     assert_eq!(net.lane(1, LANE).drops(DropReason::Stalled), 100);
     pause(&mut net, 1, 0);
     net.host_mut(0).send(flow, 1);

@@ -9,8 +9,9 @@ use cnuas_ib_mad::{
     Attribute, Datagram, LinearForwardingTable, MulticastForwardingTable, PhysicalState, PortInfo,
     SlToVlTable, Smp, Status, VlArbitrationTable, VlWeight,
 };
-use cnuas_switch::{DropReason, PeerKind, PortId, PortState, LANE_TIMEOUT};
+use cnuas_switch::{DropReason, PeerKind, PortId, PortState};
 use cnuas_switch_settings::ManagerSettings;
+use cnuas_switch_settings::Watchdog;
 use cnuas_wire::infiniband::{self, Envelope, Vl};
 use cnuas_wire::{Frame, Kind, Layer, Lid, Mtu, Pkey};
 use serde_json::json;
@@ -160,7 +161,10 @@ fn a_lane_without_credit_stops_only_itself_and_loses_nothing() {
 
 #[test]
 fn packets_wait_for_credit_no_longer_than_their_lifetime() {
-    for (code, lifetime) in [(Some(12), 16_777 * MS / 1000), (None, LANE_TIMEOUT)] {
+    for (code, lifetime) in [
+        (Some(12), 16_777 * MS / 1000),
+        (None, Watchdog::default().timeout.get()),
+    ] {
         let mut net = subnet(2);
         set_port(&mut net, 1, |info| info.hoq_life = code.unwrap_or(31));
         net.host_mut(1).is_consuming = false;

@@ -76,7 +76,7 @@ fn the_peer_hears_of_every_outage_and_whose_doing_it_was() {
 
     configure(&mut switch, json!({"shaping": {"rate": "1Gbit"}}));
     assert_eq!(
-        switch.next_link_change().unwrap().1.rate,
+        switch.next_link_change().unwrap().1.rate(),
         Some(1_000_000_000)
     );
 }

@@ -11,6 +11,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use crate::text::require;
+use crate::{Amount, Dcqcn, DcqcnMode, Gain, Period};
 use crate::{Chance, Delay, Direction, DropNth, Faults, Invalid, Mode, OrNone, PortSettings};
 use crate::{PrioritySet, Rate, Size, VlanId, VlanSet, Weights};
 
@@ -25,6 +26,8 @@ pub enum GroupChange {
     Pfc(PfcChange),
     Ets(EtsChange),
     Ecn(EcnChange),
+    Dcqcn(DcqcnChange),
+    Watchdog(WatchdogChange),
     Fault(FaultChange),
 }
 
@@ -63,6 +66,11 @@ impl GroupChange {
                 set(&mut ecn.min, &change.min);
                 set(&mut ecn.max, &change.max);
                 set(&mut ecn.probability, &change.probability);
+            }
+            Self::Dcqcn(change) => change.apply(new.dcqcn.insert(old.dcqcn.unwrap_or_default())),
+            Self::Watchdog(change) => {
+                let watchdog = new.watchdog.insert(old.watchdog.unwrap_or_default());
+                set(&mut watchdog.timeout, &change.timeout);
             }
             Self::Fault(change) => change.apply(new.fault.insert(old.fault.unwrap_or_default()))?,
         }
@@ -156,6 +164,66 @@ pub struct EcnChange {
     /// The chance of a mark just below --max, like 20%
     #[arg(long, value_name = "P")]
     pub probability: Option<Chance>,
+}
+
+/// A change of [`Dcqcn`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DcqcnChange {
+    /// standard takes the values below, and scaled needs none; auto is scaled until a value is set
+    #[arg(long, value_name = "auto|standard|scaled|off")]
+    pub mode: Option<DcqcnMode>,
+    /// The least time between two CNPs of a queue pair, like 50us
+    #[arg(long, value_name = "TIME")]
+    pub cnp_interval: Option<Period>,
+    /// How far each CNP moves alpha, like 1/256
+    #[arg(long, value_name = "G")]
+    pub gain: Option<Gain>,
+    /// The time without a CNP after which alpha falls, like 55us
+    #[arg(long, value_name = "TIME")]
+    pub alpha_timer: Option<Period>,
+    /// The time without a CNP after which the rate rises, like 55us
+    #[arg(long, value_name = "TIME")]
+    pub rate_timer: Option<Period>,
+    /// The data without a CNP after which the rate rises, like 10MiB
+    #[arg(long, value_name = "SIZE")]
+    pub byte_counter: Option<Amount>,
+    /// How many rises only approach the rate before the cut, like 5
+    #[arg(long, value_name = "N")]
+    pub fast_recovery: Option<u8>,
+    /// The step of later rises, like 40Mbit
+    #[arg(long, value_name = "RATE")]
+    pub additive_increase: Option<Rate>,
+    /// The step once both the timer and the byte counter are past fast recovery, like 200Mbit
+    #[arg(long, value_name = "RATE")]
+    pub hyper_increase: Option<Rate>,
+    /// The lowest rate, like 100Mbit
+    #[arg(long, value_name = "RATE")]
+    pub min_rate: Option<Rate>,
+}
+
+impl DcqcnChange {
+    fn apply(&self, dcqcn: &mut Dcqcn) {
+        set(&mut dcqcn.mode, &self.mode);
+        set(&mut dcqcn.cnp_interval, &self.cnp_interval);
+        set(&mut dcqcn.gain, &self.gain);
+        set(&mut dcqcn.alpha_timer, &self.alpha_timer);
+        set(&mut dcqcn.rate_timer, &self.rate_timer);
+        set(&mut dcqcn.byte_counter, &self.byte_counter);
+        set(&mut dcqcn.fast_recovery, &self.fast_recovery);
+        set(&mut dcqcn.additive_increase, &self.additive_increase);
+        set(&mut dcqcn.hyper_increase, &self.hyper_increase);
+        set(&mut dcqcn.min_rate, &self.min_rate);
+    }
+}
+
+/// A change of [`crate::Watchdog`].
+#[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WatchdogChange {
+    /// Drop the frames of a priority that has been paused for this long, like 100ms
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Period>,
 }
 
 /// A change of [`Faults`].

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The sender's side of DCQCN: a rate that each CNP cuts, and that recovers while none comes.
+//! A variant of DCQCN's sender that needs no parameters, for live links of any rate.
 //!
 //! A CNP makes the present rate the target rate, and then cuts the present rate by α/2, where α
 //! estimates how often CNPs come. After each period without a CNP, the target rises by a growing
@@ -16,6 +16,8 @@ use std::time::Duration;
 
 use cnuas_wire::Time;
 
+use super::BURST;
+
 /// The lowest rate, in bit/s.
 const MIN_RATE: u64 = 1_000_000;
 /// α is a fixed-point number, and this stands for 1.
@@ -24,7 +26,7 @@ const ONE: u64 = 1 << 16;
 const GAIN: u64 = 128;
 /// The shortest period.
 const PERIOD: Duration = Duration::from_micros(36);
-/// Below this rate, in bit/s, the period grows. At a quarter of the rate it is twice as long.
+/// Below this rate, in bit/s, the period grows.
 const FULL_SPEED: u64 = 8_000_000_000;
 /// In the nth period after a cut, the target rises by n/`STEP` of itself.
 const STEP: u64 = 320;
@@ -35,9 +37,6 @@ const QUIET: u64 = 64;
 /// After this long without a packet or a CNP, the limiter is dropped, because the path may have
 /// changed.
 const MEMORY: Duration = Duration::from_secs(1);
-/// A sender that has fallen behind its rate may catch up on this much time in a burst. The host's
-/// timers wake about this late.
-const BURST: Duration = Duration::from_micros(100);
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// A moving average of how often an event happens, over about the last 16 events.
@@ -77,7 +76,7 @@ impl EventRate {
     }
 }
 
-pub(super) struct RateLimiter {
+pub(super) struct ScaledLimiter {
     /// `rate`, `target` and `line_rate` are in bit/s, and are at least [`MIN_RATE`].
     rate: u64,
     target: u64,
@@ -94,7 +93,7 @@ pub(super) struct RateLimiter {
     cnps: EventRate,
 }
 
-impl RateLimiter {
+impl ScaledLimiter {
     pub fn new(now: Time, line_rate: u64) -> Self {
         let line_rate = line_rate.max(MIN_RATE);
         Self {
@@ -154,7 +153,7 @@ impl RateLimiter {
         let bits = 8 * length as u64;
         self.packet_bits = self.packet_bits - self.packet_bits / 8 + bits / 8;
         self.packets.note(now);
-        let earliest = Time::ZERO + (now - Time::ZERO).saturating_sub(BURST);
+        let earliest = now.before(BURST);
         let duration = Duration::from_nanos(bits * NANOS_PER_SECOND / self.rate);
         self.next_packet = self.next_packet.max(earliest) + duration;
         Some(self.next_packet).filter(|&next| next > now)
@@ -180,8 +179,14 @@ impl RateLimiter {
         }
     }
 
+    /// The period grows with the 5/8th power of the time for a packet. With a lower power, a sender of
+    /// 10 Mbit/s speeds up several times between two packets, faster than marks can slow it. With a
+    /// higher one, slow senders gain on fast ones too slowly for the shares to become even.
     fn period(&self) -> Duration {
-        let sixteenths = (256 * FULL_SPEED / self.rate).isqrt().max(16);
-        PERIOD * u32::try_from(sixteenths).unwrap_or(u32::MAX) / 16
+        // These numbers are in 256ths.
+        let root = |number: u64| (256 * number).isqrt();
+        let square_root = root(256 * FULL_SPEED / self.rate);
+        let factor = (square_root * root(root(square_root)) / 256).max(256);
+        PERIOD * u32::try_from(factor).unwrap_or(u32::MAX) / 256
     }
 }

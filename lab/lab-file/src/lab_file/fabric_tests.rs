@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Tests of the keys for fabrics, simulated hosts, workloads and events.
+
+use cnuas_scenario::Forwarding;
+
+use super::tests::{assert_refused, try_plan};
+use crate::plan::Plan;
+
+const RING: &str = "switch = [{ name = 's[1-3]' }]\nguest = [{}]
+    uplink = [{ between = ['s1', 's[2-3]'] }, { between = ['s2', 's3'] }]";
+const HOSTS: &str = "[[guest]]\n[[host]]\nname = 'h[1-4]'\n";
+
+fn plan(text: &str) -> Plan {
+    try_plan(text, "").unwrap()
+}
+
+#[test]
+fn only_a_fabric_with_several_ethernet_paths_is_routed_unasked() {
+    let chain = RING.replace(", { between = ['s2', 's3'] }", "");
+    for (text, forwarding) in [
+        (chain.clone(), Forwarding::Bridged),
+        (format!("routing = true\n{chain}"), Forwarding::Routed),
+        (
+            chain.replace("3]'] }", "3]'], cables = 2 }"),
+            Forwarding::SpanningTree,
+        ),
+        (RING.into(), Forwarding::Routed),
+        (
+            format!("port.all.mode = 'auto'\n{RING}"),
+            Forwarding::Routed,
+        ),
+        (format!("routing = false\n{RING}"), Forwarding::SpanningTree),
+        (format!("link = 'ib'\n{RING}"), Forwarding::Bridged),
+    ] {
+        assert_eq!(
+            plan(&text).scenario.topology.forwarding,
+            forwarding,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_cable_has_its_delay_once_and_a_port_table_overrides_it() {
+    let plan = plan(&format!(
+        "cable = {{ rate = '1G', delay = '2us' }}\nport.vm-a.shaping.rate = '5G'\n{RING}"
+    ));
+    let shaping = |port| plan.port(port).unwrap().shaping.unwrap();
+    for ends in &plan.uplinks {
+        assert_eq!(
+            ends.iter()
+                .filter(|&&end| shaping(end).delay.is_some())
+                .count(),
+            1
+        );
+    }
+    assert_eq!(shaping(plan.guests[0].ports[0]).rate, "5G".parse().ok());
+}
+
+#[test]
+fn a_workload_takes_the_simulated_hosts_unless_it_names_others() {
+    for (keys, senders, receivers) in [
+        ("pattern = 'flow'", &[1][..], &[2][..]),
+        ("pattern = 'incast'", &[2, 3, 4], &[1]),
+        ("pattern = 'incast'\nto = 'vm-a'", &[1, 2, 3, 4], &[0]),
+        ("pattern = 'All to all'", &[1, 2, 3, 4], &[1, 2, 3, 4]),
+        (
+            "pattern = 'ring_allreduce'\nhosts = ['h[4,2]', 'vm-a']",
+            &[4, 2, 0],
+            &[4, 2, 0],
+        ),
+    ] {
+        let rail = &plan(&format!("{HOSTS}[[workload]]\n{keys}"))
+            .scenario
+            .workloads[0]
+            .rails[0];
+        assert_eq!(
+            (&rail.senders[..], &rail.receivers[..]),
+            (senders, receivers),
+            "{keys}"
+        );
+    }
+}
+
+#[test]
+fn a_wrong_workload_or_event_gets_its_line_and_cause() {
+    for (text, cause) in [
+        (
+            "[[workload]]\npattern = 'storm' #!",
+            "not a pattern: flow, incast",
+        ),
+        ("[[workload]]\npattern = 'flow'\nto = 'h5' #!", "h5"),
+        (
+            "[[workload]] #!\npattern = 'flow'\nfrom = 'h[1-2]'\nto = 'h1'",
+            "h1 would send to itself",
+        ),
+        (
+            "[[workload]] #!\npattern = 'incast'\nto = 'h[1-2]'",
+            "`to` one host",
+        ),
+        ("[[workload]] #!\npattern = 'random'", "needs a `duration`"),
+        (
+            "[[workload]]\npattern = 'permutation'\nto = 'h1' #!",
+            "takes no `to`",
+        ),
+        ("[[workload]]\npattern = 'flow'\nmtu = 1500 #!", "256, 512"),
+        (
+            "[[workload]]\npattern = 'flow'\nsizes = 'absent' #!",
+            "absent",
+        ),
+        (
+            "[[workload]]\npattern = 'flow'\nadapter = 1 #!",
+            "have an adapter 1",
+        ),
+        (
+            "link = 'ib'\n[[workload]] #!\npattern = 'incast'\nto = 'vm-a'",
+            "no path of one link layer",
+        ),
+        ("[[host]]\nname = 'h[4-5]' #!", "h4 is used twice"),
+        ("[[event]] #!\nat = '1ms'\nport = 'h1'", "changes nothing"),
+        (
+            "[[event]]\nat = '1ms'\nport = 'h9' #!\nfault.down = true",
+            "h9",
+        ),
+        (
+            "[[event]] #!\nat = '1ms'\nport = 'all'\necn.min = '1MiB'",
+            "above its max",
+        ),
+    ] {
+        assert_refused(&format!("{HOSTS}{text}"), cause);
+    }
+}
+
+#[test]
+fn a_live_lab_gives_a_receiving_guest_its_sink_and_sends_for_no_guest() {
+    let live = |keys| {
+        plan(&format!("{HOSTS}[[workload]]\npattern = 'flow'\n{keys}"))
+            .for_live_lab()
+            .unwrap()
+    };
+    let receiving = live("to = 'vm-a'");
+    assert_eq!(
+        (receiving.guests[0].startup.len(), receiving.warnings.len()),
+        (1, 0)
+    );
+    let sending = live("from = 'vm-a'");
+    assert!(
+        sending.guests[0].startup.is_empty()
+            && sending.warnings[0].contains("only in `cnuas sim run`")
+    );
+    let error = plan("host = [{ name = 'h[1-129]' }]")
+        .for_live_lab()
+        .unwrap_err();
+    assert!(error.to_string().contains("at most 128 simulated hosts"));
+}

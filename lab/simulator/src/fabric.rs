@@ -1,0 +1,358 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A plan's switches and hosts in one engine, and the loop that drives it in virtual time.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{ensure, Result};
+use cnuas_controller::Controller;
+use cnuas_engine::{Engine, Handle, ManagedSwitch, SwitchNode};
+use cnuas_hosts::{Guests, HostNode, Traffic};
+use cnuas_ib_subnet_manager::MAX_SUBNET_PORTS;
+use cnuas_lab_file::plan::{switch_guid, Islands, Plan};
+use cnuas_nic::PortState;
+use cnuas_scenario::{Profile, Scenario, SwitchPort};
+use cnuas_switch::{PortId, Switch, SwitchIdentity};
+use cnuas_switch_settings::{
+    DcqcnMode, Delay, GroupChange, ManagerSettings, Mode, PortSettings, Rate,
+};
+use cnuas_wire::Time;
+
+/// The most virtual time that one turn covers. A simulated host replays no more than this at the
+/// highest rate.
+const MAX_LOOKAHEAD: Duration = Duration::from_micros(2);
+/// A fabric has settled once no timer is due for this long. Only periodic timers take longer.
+const QUIET: Duration = Duration::from_millis(200);
+/// How long subnet managers may take to activate every port.
+const BRING_UP_LIMIT: Duration = Duration::from_secs(120);
+
+pub struct VirtualFabric {
+    pub engine: Engine,
+    pub scenario: Rc<Scenario>,
+    pub controller: Controller,
+    pub traffic: Traffic,
+    switches: Vec<ManagedSwitch>,
+    /// How late a turn may be without changing any result: just under the shortest delay of a
+    /// cable.
+    lookahead: Duration,
+    max_lookahead: Duration,
+    now: Time,
+    /// When the workloads started.
+    origin: Time,
+}
+
+fn handles(switches: &[ManagedSwitch]) -> Vec<&Handle<SwitchNode>> {
+    switches.iter().map(|it| &it.switch).collect()
+}
+
+impl VirtualFabric {
+    /// Builds the fabric, lets its ports become active, and starts the workloads.
+    pub fn start(plan: &Plan, profile: Profile) -> Result<Self> {
+        let (mut engine, scenario) = (
+            Engine::default(),
+            Rc::new(with_standard_dcqcn(&plan.scenario)),
+        );
+        let switches = add_switches(&mut engine, plan, &profile)?;
+        let mut controller = Controller::new(scenario.clone());
+        controller.expect_cables(&mut engine, &handles(&switches), Time::ZERO);
+        for &[near, far] in &plan.uplinks {
+            let end = |it: SwitchPort| Some(switches.get(it.switch)?.switch.port(PortId(it.port)));
+            end(near)
+                .zip(end(far))
+                .into_iter()
+                .for_each(|(near, far)| engine.connect(near, far, Time::ZERO));
+        }
+        let traffic = Traffic::new(
+            &mut engine,
+            &handles(&switches),
+            scenario.clone(),
+            profile,
+            Guests::Simulated,
+        );
+        let mut fabric = Self {
+            engine,
+            controller,
+            scenario,
+            traffic,
+            switches,
+            lookahead: Duration::ZERO,
+            max_lookahead: MAX_LOOKAHEAD,
+            now: Time::ZERO,
+            origin: Time::ZERO,
+        };
+        fabric.bring_up();
+        fabric.origin = fabric.now;
+        fabric
+            .traffic
+            .start(&mut fabric.engine, |_| true, fabric.origin, fabric.now);
+        fabric.controller.start_schedule(fabric.origin);
+        Ok(fabric)
+    }
+
+    /// Makes every event a turn of its own, which is slow and must give the same results.
+    #[cfg(test)]
+    pub fn forbid_lookahead(&mut self) {
+        (self.lookahead, self.max_lookahead) = (Duration::ZERO, Duration::ZERO);
+    }
+
+    pub fn switches(&self) -> Vec<&Handle<SwitchNode>> {
+        handles(&self.switches)
+    }
+
+    pub fn switch(&self, index: usize) -> Option<&Switch> {
+        Some(&self.engine[&self.switches.get(index)?.switch])
+    }
+
+    pub fn switch_mut(&mut self, index: usize) -> Option<&mut Switch> {
+        Some(&mut self.engine[&self.switches.get(index)?.switch])
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// When the workloads started.
+    pub fn origin(&self) -> Time {
+        self.origin
+    }
+
+    /// Takes one turn, no later than `limit`. Returns `false` if nothing will ever happen again.
+    #[inline]
+    pub fn step(&mut self, limit: Time) -> bool {
+        // A turn that comes late replays all that is due. Nothing that it sends can arrive by then.
+        let due = self
+            .engine
+            .deadline()
+            .map(|time| time.max(self.now) + self.lookahead);
+        let next = match self.engine.has_work() {
+            true => Some(self.now),
+            false => due.into_iter().chain(self.controller.deadline()).min(),
+        };
+        self.now = next.unwrap_or(self.now).min(limit).max(self.now);
+        self.engine.turn(self.now);
+        if self.controller.is_due(&self.engine, self.now) {
+            self.update_controller();
+        }
+        next.is_some()
+    }
+
+    fn update_controller(&mut self) {
+        self.controller
+            .update(&mut self.engine, &handles(&self.switches), self.now);
+        let delay = |port: SwitchPort| {
+            let delay = self
+                .switch(port.switch)
+                .and_then(|it| it.link(PortId(port.port)).shaping.delay);
+            delay.map_or(Duration::ZERO, Delay::get)
+        };
+        let topology = &self.scenario.topology;
+        let to_adapters = topology.endpoints.iter().map(|it| delay(it.port));
+        let delays = to_adapters.chain(
+            topology
+                .cable_ends()
+                .map(|[near, far]| delay(near) + delay(far)),
+        );
+        let shortest = delays.fold(self.max_lookahead, Duration::min);
+        self.lookahead = shortest.saturating_sub(Duration::from_nanos(1));
+    }
+
+    fn bring_up(&mut self) {
+        let limit = Time::ZERO + BRING_UP_LIMIT;
+        self.update_controller();
+        self.traffic.announce_addresses(&mut self.engine);
+        while self.now < limit {
+            let is_quiet = !self.engine.has_work()
+                && self
+                    .engine
+                    .deadline()
+                    .is_none_or(|time| time > self.now + QUIET);
+            let is_waiting = |host: &Handle<HostNode>| {
+                matches!(
+                    self.engine[host].summary().state,
+                    PortState::Init | PortState::Armed
+                )
+            };
+            if (is_quiet && !self.traffic.hosts().iter().flatten().any(is_waiting))
+                || !self.step(limit)
+            {
+                return;
+            }
+        }
+    }
+}
+
+fn add_switches(engine: &mut Engine, plan: &Plan, profile: &Profile) -> Result<Vec<ManagedSwitch>> {
+    let (masters, mut switches) = (masters(plan)?, Vec::new());
+    let far_ends = BTreeMap::from_iter(
+        plan.scenario
+            .topology
+            .cable_ends()
+            .map(|[near, far]| (near, far)),
+    );
+    let rate = |port| plan.port(port)?.shaping?.rate;
+    for (index, own) in plan.switches.iter().enumerate() {
+        let identity = SwitchIdentity {
+            guid: switch_guid(index),
+            name: own.name.to_string(),
+        };
+        let mut switch = Switch::with_identity(own.ports.len().try_into()?, identity);
+        switch.set_seed(plan.scenario.seed);
+        switch.set_latency(Duration::try_from_secs_f64(
+            profile.latency.switch_ns / 1e9,
+        )?);
+        for (port, settings) in (0..=u8::MAX).zip(&own.ports) {
+            let far_rate = far_ends
+                .get(&SwitchPort {
+                    switch: index,
+                    port,
+                })
+                .and_then(|&far| rate(far));
+            switch.configure(
+                PortId(port),
+                &in_virtual_time(settings, far_rate),
+                Time::ZERO,
+            )?;
+        }
+        let managed = ManagedSwitch::add(engine, switch, "", Time::ZERO);
+        engine[&managed.manager].configure(ManagerSettings {
+            enabled: masters.contains(&index),
+            ..own.manager.clone()
+        })?;
+        switches.push(managed);
+    }
+    Ok(switches)
+}
+
+/// A cable without a rate at either end gets the nominal one, and `auto` means the paper's DCQCN.
+fn in_virtual_time(settings: &PortSettings, far_rate: Option<Rate>) -> PortSettings {
+    let mut settings = settings.clone();
+    if far_rate.is_none() {
+        settings
+            .shaping
+            .get_or_insert_default()
+            .rate
+            .get_or_insert(Rate::NOMINAL);
+    }
+    let dcqcn = settings.dcqcn.get_or_insert_default();
+    if dcqcn.mode == DcqcnMode::Auto {
+        dcqcn.mode = DcqcnMode::Standard;
+    }
+    settings
+}
+
+fn with_standard_dcqcn(scenario: &Scenario) -> Scenario {
+    let mut scenario = scenario.clone();
+    for change in &mut scenario.changes {
+        if let GroupChange::Dcqcn(dcqcn) = &mut change.set
+            && dcqcn.mode == Some(DcqcnMode::Auto)
+        {
+            dcqcn.mode = Some(DcqcnMode::Standard);
+        }
+    }
+    scenario
+}
+
+/// The switch of each InfiniBand subnet whose manager would win the election. The others stay off,
+/// because hundreds of managers that discover the subnet at once would only cost time.
+fn masters(plan: &Plan) -> Result<Vec<usize>> {
+    let mut subnets = Islands::new(plan.switches.len());
+    for &ends in plan
+        .uplinks
+        .iter()
+        .filter(|ends| ends.iter().any(|&end| plan.mode(end) == Mode::StrictIb))
+    {
+        subnets.join(ends);
+    }
+    let mut ports = BTreeMap::<_, usize>::new();
+    let adapters = plan
+        .scenario
+        .topology
+        .endpoints
+        .iter()
+        .filter(|it| plan.mode(it.port) == Mode::StrictIb);
+    let sizes = plan.switches.iter().map(|it| it.ports.len()).enumerate();
+    for (switch, count) in sizes.chain(adapters.map(|it| (it.port.switch, 1))) {
+        *ports.entry(subnets.of(switch)).or_default() += count;
+    }
+    let most = ports.into_values().max().unwrap_or(0);
+    ensure!(
+        most <= MAX_SUBNET_PORTS,
+        "an InfiniBand subnet has at most {MAX_SUBNET_PORTS} ports on its switches and adapters, and this one has {most}"
+    );
+
+    let mut best = BTreeMap::new();
+    for (index, switch) in plan
+        .switches
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.manager.enabled)
+    {
+        let rival = best
+            .entry(subnets.of(index))
+            .or_insert((switch.manager.priority, index));
+        if switch.manager.priority > rival.0 {
+            *rival = (switch.manager.priority, index);
+        }
+    }
+    Ok(best.into_values().map(|(_, index)| index).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use cnuas_lab_file::lab_file;
+    use cnuas_lab_file::options::Options;
+
+    use super::*;
+
+    const CONGESTED: &str = r#"
+        cable = { rate = "25Gbit", delay = "1500ns", buffer = "48KiB" }
+        switch = [{ name = "leaf[1-2]" }, { name = "spine[1-2]" }]
+        uplink = [{ between = ["leaf[1-2]", "spine[1-2]"], delay = "3us" }]
+        host = [{ name = "a[1-3]", switch = "leaf1" }, { name = "b[1-3]", switch = "leaf2" }]
+        workload = [
+            { pattern = "incast", size = "96KiB", mtu = 1024 },
+            { pattern = "ring-allreduce", size = "48KiB", start = "7us" },
+            { pattern = "random", size = "6KiB", duration = "40us" },
+        ]
+    "#;
+
+    fn outcome(text: &str, looks_ahead: bool) -> (String, usize) {
+        let plan = lab_file::parse(text, Path::new(""), &Options::default()).unwrap();
+        let mut fabric = VirtualFabric::start(&plan, Profile::default()).unwrap();
+        if !looks_ahead {
+            fabric.forbid_lookahead();
+        }
+        let mut turns = 0;
+        while !fabric.traffic.is_done() {
+            assert!(fabric.step(Time::from_nanos(u64::MAX)));
+            assert!(fabric.engine.has_work() || fabric.engine.find_missed_work().is_none());
+            turns += 1;
+        }
+        let ends = Vec::from_iter(
+            fabric
+                .traffic
+                .flows()
+                .iter()
+                .map(|it| (it.delivered, it.state)),
+        );
+        (format!("{ends:?}"), turns)
+    }
+
+    #[test]
+    fn looking_ahead_changes_no_time_by_a_nanosecond() {
+        let lossless = "port.all = { pfc = [0], ecn = { priorities = [0], min = '4KiB' } }";
+        for more in ["", lossless, "link = 'ib'"] {
+            let [(quick, few), (exact, many)] =
+                [true, false].map(|it| outcome(&format!("{more}\n{CONGESTED}"), it));
+            assert_eq!(quick, exact, "{more}");
+            assert!(
+                4 * few < many && !quick.contains("Failed"),
+                "{few} and {many} turns: {quick}"
+            );
+        }
+    }
+}
