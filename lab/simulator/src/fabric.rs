@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use cnuas_controller::Controller;
-use cnuas_engine::{Engine, Handle, ManagedSwitch, SwitchNode};
+use cnuas_engine::{Engine, Handle, ManagedSwitch, Side, SwitchNode};
 use cnuas_hosts::{Guests, HostNode, Traffic};
 use cnuas_ib_subnet_manager::MAX_SUBNET_PORTS;
 use cnuas_lab_file::plan::{switch_guid, Islands, Plan};
@@ -20,9 +20,9 @@ use cnuas_switch_settings::{
 };
 use cnuas_wire::Time;
 
-/// The most virtual time that one turn covers. A simulated host replays no more than this at the
-/// highest rate.
-const MAX_LOOKAHEAD: Duration = Duration::from_micros(2);
+/// The most that a turn may be late. A simulated host replays no more than twice this at the highest
+/// rate.
+const MAX_LOOKAHEAD: Duration = Duration::from_micros(1);
 /// A fabric has settled once no timer is due for this long. Only periodic timers take longer.
 const QUIET: Duration = Duration::from_millis(200);
 /// How long subnet managers may take to activate every port.
@@ -38,6 +38,8 @@ pub struct VirtualFabric {
     /// cable.
     lookahead: Duration,
     max_lookahead: Duration,
+    /// The side that takes the next turn, if the fabric has two.
+    side: Option<Side>,
     now: Time,
     /// When the workloads started.
     origin: Time,
@@ -72,6 +74,7 @@ impl VirtualFabric {
             Guests::Simulated,
         );
         let mut fabric = Self {
+            side: engine.divide_into_sides(),
             engine,
             controller,
             scenario,
@@ -83,6 +86,7 @@ impl VirtualFabric {
             origin: Time::ZERO,
         };
         fabric.bring_up();
+        fabric.catch_up();
         fabric.origin = fabric.now;
         fabric
             .traffic
@@ -130,12 +134,27 @@ impl VirtualFabric {
             true => Some(self.now),
             false => due.into_iter().chain(self.controller.deadline()).min(),
         };
-        self.now = next.unwrap_or(self.now).min(limit).max(self.now);
-        self.engine.turn(self.now);
-        if self.controller.is_due(&self.engine, self.now) {
+        let before = self.now;
+        self.now = next.unwrap_or(before).min(limit).max(before);
+        let side = self.side.filter(|_| !self.lookahead.is_zero());
+        if let Some(side) = side {
+            self.engine.turn_of(side, self.now, self.lookahead);
+            self.side = Some(side.other());
+        }
+        let is_due = |it: &Self| it.controller.is_due(&it.engine, it.now);
+        if side.is_none() || self.now == before || self.now == limit || is_due(self) {
+            self.catch_up();
+        }
+        if is_due(self) {
             self.update_controller();
         }
         next.is_some()
+    }
+
+    /// Brings both sides to the present.
+    #[inline]
+    pub fn catch_up(&mut self) {
+        self.engine.turn(self.now);
     }
 
     fn update_controller(&mut self) {

@@ -142,6 +142,7 @@ impl Run {
                 })?;
             }
         }
+        self.fabric.catch_up();
         self.sample();
         Ok(())
     }

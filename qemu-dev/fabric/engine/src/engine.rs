@@ -2,6 +2,7 @@
 
 //! The graph: adding, reaching and removing nodes, and linking their ports.
 
+mod sides;
 mod timed;
 mod timers;
 mod turn;
@@ -15,6 +16,8 @@ use cnuas_switch::{FrameInFlight, PortId};
 use cnuas_wire::Time;
 use slab::Slab;
 
+use self::sides::Rest;
+pub use self::sides::Side;
 use self::timers::Timers;
 use crate::{Announcement, Node};
 
@@ -67,6 +70,8 @@ struct NodeEntry {
     is_woken: bool,
     /// Whether the node is in [`Engine::involved`].
     is_involved: bool,
+    /// Set by [`Engine::divide_into_sides`].
+    side: Option<Side>,
 }
 
 type ChannelId = usize;
@@ -137,6 +142,8 @@ pub struct Engine {
     handed_over: Vec<FrameInFlight>,
     /// The ready ports of the timed node that is being run. Empty between calls.
     ready_ports: Vec<NodePort>,
+    /// Present during a turn of only one side.
+    rest: Option<Rest>,
     link_changes: u64,
 }
 
@@ -156,6 +163,7 @@ impl Default for Engine {
             round: 1,
             handed_over: Vec::new(),
             ready_ports: Vec::new(),
+            rest: None,
             link_changes: 0,
         }
     }
@@ -171,6 +179,7 @@ impl Engine {
             deadline: None,
             is_woken: false,
             is_involved: false,
+            side: None,
         }));
         self.wake(id);
         Handle(id, PhantomData)

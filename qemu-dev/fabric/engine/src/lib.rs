@@ -27,7 +27,7 @@ mod manager;
 mod node;
 mod switch;
 
-pub use engine::{Engine, Handle, NodeId, NodePort, DEFAULT_ROUNDS};
+pub use engine::{Engine, Handle, NodeId, NodePort, Side, DEFAULT_ROUNDS};
 pub use handshake::{AdapterHandshake, AdapterLink, Announcement};
 pub use manager::ManagerNode;
 pub use node::Node;

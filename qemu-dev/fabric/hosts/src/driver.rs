@@ -105,7 +105,8 @@ impl Driver {
         const MEMORY_AND_BUS_MASTER: [u8; 2] = [0b110, 0];
         self.nic.reset();
         self.queues = None;
-        self.commands = self.memory.allocate(size_of::<cnuas_command_queue>());
+        self.commands
+            .write_bytes(0, &[0; offset_of!(cnuas_command_queue, request)]);
         self.nic
             .write_config(COMMAND_REGISTER, &MEMORY_AND_BUS_MASTER);
         self.write_register(
@@ -159,6 +160,8 @@ impl Driver {
             receives: self.create_srq()?,
             _unused: [events, handles],
         });
+        // Growing the memory copies it, so make room for the first two send queues now.
+        drop([PAGE; 2].map(|bytes| self.memory.allocate(bytes)));
         Some(())
     }
 

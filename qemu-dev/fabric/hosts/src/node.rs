@@ -29,6 +29,8 @@ use crate::set_link;
 const CATCH_UP_BYTES: u64 = 64 * 4096;
 /// The most answers to ARP and ICMP that wait for the link.
 const MAX_ANSWERS: usize = 256;
+/// How many arriving frames are fetched into the cache at the start of a turn.
+const PREFETCHED_FRAMES: usize = 24;
 const UDP: u8 = 17;
 
 /// What happens next at a host. Of several things at one moment, the first in this list goes first.
@@ -332,7 +334,7 @@ impl Node for HostNode {
         self.program.driver.nic.prefetch();
         self.inbox
             .iter()
-            .take(16)
+            .take(PREFETCHED_FRAMES)
             .for_each(|it| it.frame.prefetch());
         self.run(now);
     }

@@ -26,9 +26,9 @@ pub fn prefetch_ends<T>(queue: &VecDeque<T>) {
         .end;
     prefetch_at(
         first.as_ptr().cast(),
-        size_of_val(first).min(8 * CACHE_LINE),
+        size_of_val(first).min(16 * CACHE_LINE),
     );
-    prefetch_at(end.cast(), 2 * CACHE_LINE);
+    prefetch_at(end.cast(), 3 * CACHE_LINE);
 }
 
 /// Does the same for `len` bytes from `start` on.

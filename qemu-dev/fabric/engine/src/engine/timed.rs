@@ -73,6 +73,7 @@ impl Engine {
             self.handed_over.len(),
             self.handed_over.first().map(|it| it.arrival),
         );
+        let now = self.rest.map_or(now, |rest| rest.until);
         let receiver = self.nodes.get_mut(to.node.0)?;
         receiver.node.take_over(to.port, &mut self.handed_over, now);
         match arrival.filter(|&time| time > now && receiver.node.is_timed()) {

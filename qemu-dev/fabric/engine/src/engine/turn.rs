@@ -88,10 +88,10 @@ impl Engine {
     /// Looks at each node whose deadline has come. If such a node has frames for a full port, that
     /// port gets a last chance to find room.
     fn wake_due_nodes(&mut self, now: Time) {
-        let mut next = self.timers.next_due(0, now);
-        while let Some(id) = next.map(NodeId) {
-            next = self.timers.next_due(id.0 + 1, now);
-            if self.run_timed_node(id, next.map(NodeId), now).is_some() {
+        let mut next = self.next_to_run(0, now);
+        while let Some(id) = next {
+            next = self.next_to_run(id.0 + 1, now);
+            if self.run_timed_node(id, next, now).is_some() {
                 continue;
             }
             self.wake(id);

@@ -12,13 +12,15 @@ use super::Switch;
 use crate::port::SwitchPort;
 use crate::PortId;
 
-/// How many frames of a queue or a cable are fetched. A link of 100 Gbit/s sends 12 KiB in 1 µs.
-const FRAMES: usize = 12;
+/// How many frames of a queue or a cable are fetched. A visit covers 2 µs, in which a link of
+/// 100 Gbit/s sends 23 packets of 1 KiB.
+const FRAMES: usize = 24;
 
 impl Switch {
     /// Starts to fetch what [`Self::take_over`] needs for a port.
     #[inline]
     pub fn prefetch_ingress(&self, id: PortId) {
+        prefetch(&self.events);
         self.port(id).into_iter().for_each(prefetch_link);
     }
 
