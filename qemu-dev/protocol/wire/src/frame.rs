@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr;
 
@@ -70,12 +71,9 @@ impl Kind {
 /// An owned frame of up to [`MAX_FRAME`] bytes. Dropping it returns its buffer to the thread's
 /// pool.
 ///
-/// A frame passes through about a dozen function calls on its way, so the type is only a pointer,
-/// which moves in registers.
-pub struct Frame(
-    /// `None` only during `drop`, which moves the buffer to the pool.
-    Option<Box<Buffer>>,
-);
+/// A frame passes through about a dozen function calls on its way, so the type is only a pointer
+/// and a length. They move in registers, even as an `Option<Frame>`.
+pub struct Frame(ManuallyDrop<Box<Buffer>>);
 
 /// A frame's storage. `bytes` starts at offset 10, and most RoCE packets have 54 bytes of headers,
 /// so their payload starts at offset 64, on a cache line.
@@ -108,23 +106,21 @@ impl Frame {
     /// Returns the same bytes as a frame of another kind.
     #[inline]
     pub fn with_kind(mut self, kind: Kind) -> Self {
-        if let Some(buffer) = &mut self.0 {
-            buffer.kind = kind;
-        }
+        self.0.kind = kind;
         self
     }
 
     /// The frame's kind.
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.0.as_ref().map_or(Kind::Ethernet, |it| it.kind)
+        self.0.kind
     }
 
     /// The frame's length on the wire, even if the frame is [abridged](Self::abridged).
     #[inline]
     #[expect(clippy::len_without_is_empty, reason = "the bytes have that method")]
     pub fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |it| it.len)
+        self.0.len
     }
 
     /// Moves a frame whose payload is all zeros into a small buffer, and leaves that payload out.
@@ -137,7 +133,7 @@ impl Frame {
         let spare = SMALL_SPARE.try_with(|spare| spare.borrow_mut().pop());
         let mut buffer = spare.ok().flatten().unwrap_or_else(Buffer::new::<SMALL>);
         (buffer.len, buffer.kind) = (self.len(), self.kind());
-        let mut small = Self(Some(buffer));
+        let mut small = Self(ManuallyDrop::new(buffer));
         match self.len() {
             ..=SMALL => small.copy_from_slice(self),
             _ => copy_ends(self, &mut small).unwrap_or_default(),
@@ -157,7 +153,7 @@ impl Frame {
     /// Whether some of the frame's bytes are left out.
     #[inline]
     pub fn is_abridged(&self) -> bool {
-        self.0.as_ref().is_some_and(|it| it.len > it.bytes.len())
+        self.0.len > self.0.bytes.len()
     }
 
     /// Gives an abridged frame all its bytes again.
@@ -171,20 +167,16 @@ impl Frame {
     /// Starts to fetch the frame's length and headers into the cache.
     #[inline]
     pub fn prefetch(&self) {
-        if let Some(buffer) = &self.0 {
-            prefetch_at(
-                ptr::from_ref(&buffer.len).cast(),
-                size_of::<Buffer<[u8; SMALL]>>(),
-            );
-        }
+        prefetch_at(
+            ptr::from_ref(&self.0.len).cast(),
+            size_of::<Buffer<[u8; SMALL]>>(),
+        );
     }
 
     /// Keeps at most the first `len` bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        if let Some(buffer) = &mut self.0 {
-            buffer.len = buffer.len.min(len);
-        }
+        self.0.len = self.0.len.min(len);
     }
 
     #[inline]
@@ -195,7 +187,7 @@ impl Frame {
             .flatten()
             .unwrap_or_else(Buffer::new::<MAX_FRAME>);
         (buffer.len, buffer.kind) = (len, Kind::Ethernet);
-        let mut frame = Self(Some(buffer));
+        let mut frame = Self(ManuallyDrop::new(buffer));
         if cfg!(debug_assertions) {
             frame.fill(POISON.replace(POISON.get().wrapping_add(1)));
         }
@@ -232,10 +224,13 @@ fn copy_ends(from: &[u8], to: &mut [u8]) -> Option<()> {
 impl Drop for Frame {
     #[inline]
     fn drop(&mut self) {
-        let is_small = self.0.as_ref().is_some_and(|it| it.bytes.len() == SMALL);
-        let mut keep = |spare: &RefCell<Vec<_>>, limit| {
+        #[allow(unsafe_code)]
+        // SAFETY: The frame is being dropped, so its field is never used again.
+        let buffer = unsafe { ManuallyDrop::take(&mut self.0) };
+        let is_small = buffer.bytes.len() == SMALL;
+        let keep = |spare: &RefCell<Vec<_>>, limit| {
             let mut spare = spare.borrow_mut();
-            if let Some(buffer) = self.0.take_if(|_| spare.len() < limit) {
+            if spare.len() < limit {
                 spare.push(buffer);
             }
         };
@@ -252,17 +247,15 @@ impl Deref for Frame {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        let bytes = self.0.as_ref().and_then(|it| it.bytes.get(..it.stored()));
-        bytes.unwrap_or_default()
+        self.0.bytes.get(..self.0.stored()).unwrap_or_default()
     }
 }
 
 impl DerefMut for Frame {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let stored = self.0.as_ref().map_or(0, |it| it.stored());
-        let bytes = self.0.as_mut().and_then(|it| it.bytes.get_mut(..stored));
-        bytes.unwrap_or_default()
+        let stored = self.0.stored();
+        self.0.bytes.get_mut(..stored).unwrap_or_default()
     }
 }
 
