@@ -55,11 +55,14 @@ impl FromStr for SizeDistribution {
 
     /// Reads lines of a size and a cumulative share. The shares end at 1, or at 100.
     ///
-    /// Spaces, tabs, commas or semicolons part the columns. A first line without a figure is a
-    /// heading, and `#` starts a comment.
+    /// Spaces, tabs, commas or semicolons part the columns. Lines of text before the first
+    /// figures are headings, and `#` starts a comment.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let (mut points, mut may_be_heading) = (Vec::new(), true);
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        let (mut points, text) = (
+            Vec::new(),
+            text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+        );
+        for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
             let refusal = |cause: &str| Invalid(format!("line {number}: {cause}"));
             let line = line.split('#').next().unwrap_or_default();
             let cells = line.split(|it: char| it.is_whitespace() || ",;\"".contains(it));
@@ -67,7 +70,7 @@ impl FromStr for SizeDistribution {
             let is_text = cells
                 .iter()
                 .all(|cell| !cell.starts_with(|it: char| it.is_ascii_digit()));
-            if cells.is_empty() || (std::mem::take(&mut may_be_heading) && is_text) {
+            if cells.is_empty() || (points.is_empty() && is_text) {
                 continue;
             }
             let point = parse_point(&cells);
@@ -133,6 +136,7 @@ mod tests {
     fn a_file_reads_alike_however_it_was_saved() {
         for text in [
             "\u{feff}size,cdf\r\n0,0\r\n1024,50\r\n1024,75\r\n1000000,100\r\n,\r\n",
+            "sep=;\rWeb search\rsize;cdf\r0;0\r1024;0.5\r1024;0.75\r1000000;1",
             "# Web search\n\n\"0\";\"0%\"\n1KiB\t50% # small\n1k 75%\n 1e+06  100%",
         ] {
             assert_eq!(text.parse::<SizeDistribution>(), PLAIN.parse(), "{text}");
