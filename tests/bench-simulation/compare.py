@@ -59,9 +59,7 @@ def main(cnuas, ns3, rounds, folder):
             subprocess.check_output([cnuas, "lab", "generate", *options])
         )
 
-    print(
-        "| MTU | Hosts | Million packets/s | ns-3's | Times ns-3 | Of 16 hosts | Whole run | Memory |"
-    )
+    print("| MTU | Hosts | M packets/s | ns-3's | Times ns-3 | Of 16 hosts | Whole run | Memory |")
     print("|---|---|---|---|---|---|---|---|")
     for mtu in MTUS:
         runs = {k: [] for k, _ in TREES}
