@@ -26,8 +26,10 @@ fn assert_equal_shares(results: &Results, senders: u8, from: f64, to: f64) {
 #[test]
 fn two_senders_converge_to_equal_shares_without_pfc() {
     // The second sender finds the first at the full rate.
-    let flows = "{ pattern = 'flow', from = 'sender1', to = 'receiver', mtu = 1024, duration = '500ms' }, \
-                 { pattern = 'flow', from = 'sender2', to = 'receiver', mtu = 1024, duration = '480ms', start = '20ms' }";
+    let flows =
+        "{ pattern = 'flow', from = 'sender1', to = 'receiver', mtu = 1024, duration = '500ms' }, \
+                 { pattern = 'flow', from = 'sender2', to = 'receiver', mtu = 1024, \
+                 duration = '480ms', start = '20ms' }";
     let results = Simulator::of_example("dcqcn")
         .run(&format!(
             "--set cable.buffer=256KiB --set \"workload=[{flows}]\""
@@ -39,8 +41,8 @@ fn two_senders_converge_to_equal_shares_without_pfc() {
 
 #[test]
 fn eight_senders_converge_to_equal_shares_with_pfc() {
-    let options =
-        "--set 'workload.from=sender[1-8]' --set workload.duration=500ms --set cable.buffer=1MiB --set 'port.all.pfc=[0]'";
+    let options = "--set 'workload.from=sender[1-8]' --set workload.duration=500ms --set \
+         cable.buffer=1MiB --set 'port.all.pfc=[0]'";
     let results = Simulator::of_example("dcqcn").run(options).all_finished();
     assert_equal_shares(&results, 8, 100.0, 500.0);
     // They all start at the full rate, so the buffer needs PFC until the first CNPs come.

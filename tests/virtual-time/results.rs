@@ -22,11 +22,15 @@ fn the_same_file_and_seed_give_the_same_bytes_on_any_number_of_cores() {
 #[test]
 fn the_runs_of_a_sweep_keep_their_results_apart() {
     let simulator = Simulator::of_example("ecmp");
-    simulator.shell("echo 1KiB 2KiB 3KiB | xargs -n 1 -P 3 sh -c 'cnuas sim run lab.toml --set workload.size=$0'");
+    simulator.shell(
+        "echo 1KiB 2KiB 3KiB | xargs -n 1 -P 3 sh -c 'cnuas sim run lab.toml \
+         --set workload.size=$0'",
+    );
     let sizes = simulator
         .shell("for run in lab-results/*; do sed -n 2p $run/flows.csv | cut -d, -f4; done");
     assert_eq!(sizes, "1024\n2048\n3072\n");
-    let files = "drops.svg fct.svg flows.csv flows.json marks.svg pauses.svg ports.csv ports.json queues.svg rates.svg summary.json";
+    let files = "drops.svg fct.svg flows.csv flows.json marks.svg pauses.svg ports.csv \
+     ports.json queues.svg rates.svg summary.json";
     shows(
         &simulator.shell("ls lab-results/workload.size=1KiB"),
         &[files],
@@ -55,23 +59,41 @@ fn tshark_reads_a_routed_write_from_the_captures() {
 fn a_file_past_a_limit_is_refused_before_anything_is_written() {
     let all_to_all = "workload = [{ pattern = 'all-to-all' }]";
     for (text, cause) in [
-        (format!("switch = [{{ name = 's[1-1025]' }}]\n{all_to_all}"), "at most 1024 switches"),
-        ("host = [{ name = 'h[1-999999999]' }]".into(), "4096"),
-        ("host = [{ name = 'h[1-4000]', adapters = 2 }]".into(), "at most 4096 adapters"),
         (
-            "host = [{}]\nswitch = [{ name = 'a[1-200]' }, { name = 'b[1-200]' }]\nuplink = [{ between = ['a[1-200]', 'b[1-200]'] }]".into(),
+            format!("switch = [{{ name = 's[1-1025]' }}]\n{all_to_all}"),
+            "at most 1024 switches",
+        ),
+        ("host = [{ name = 'h[1-999999999]' }]".into(), "4096"),
+        (
+            "host = [{ name = 'h[1-4000]', adapters = 2 }]".into(),
+            "at most 4096 adapters",
+        ),
+        (
+            "host = [{}]\nswitch = [{ name = 'a[1-200]' }, { name = 'b[1-200]' }]\nuplink \
+             = [{ between = ['a[1-200]', 'b[1-200]'] }]"
+                .into(),
             "at most 16384 cables",
         ),
-        ("host = [{}, {}]\nworkload = [{ pattern = 'random', size = 1, duration = '1s' }]".into(), "the limit is 2097152"),
+        (
+            "host = [{}, {}]\nworkload = [{ pattern = 'random', size = 1, duration = '1s' }]"
+                .into(),
+            "the limit is 2097152",
+        ),
         (format!("#{}", " ".repeat(1 << 20)), "over 1024 KiB"),
         (
-            format!("link = 'ib'\nhost = [{{}}, {{}}]\n{all_to_all}\nswitch = [{{ name = 's[1-40]', ports = 250 }}]\nuplink = [{{ between = ['s1', 's[2-40]'] }}]"),
+            format!(
+                "link = 'ib'\nhost = [{{}}, {{}}]\n{all_to_all}\nswitch = \
+                 [{{ name = 's[1-40]', ports = 250 }}]\nuplink = [{{ between = ['s1', 's[2-40]'] }}]"
+            ),
             "at most 8192 ports",
         ),
         ("host = [{}, {}]".into(), "has no [[workload]]"),
     ] {
         let simulator = Simulator::of(&text);
-        simulator.attempt("cnuas sim run lab.toml").complained_of(cause).unwrap();
+        simulator
+            .attempt("cnuas sim run lab.toml")
+            .complained_of(cause)
+            .unwrap();
         assert_eq!(simulator.shell("ls"), "lab.toml\n");
     }
 }

@@ -53,7 +53,10 @@ fn each_drawing_has_every_node_and_cable() {
                     "{drawing}"
                 );
             }
-            simulator.shell("cnuas lab graph lab.toml -o lab.svg && python3 -c 'import xml.dom.minidom as x; x.parse(\"lab.svg\")'");
+            simulator.shell(
+                "cnuas lab graph lab.toml -o lab.svg && python3 -c 'import \
+                 xml.dom.minidom as x; x.parse(\"lab.svg\")'",
+            );
         }
     }
 }

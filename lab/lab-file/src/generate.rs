@@ -103,10 +103,19 @@ impl Layout {
     fn leaf_spine(leaves: usize, spines: usize, hosts: usize) -> Self {
         let names = [range("leaf", 0, leaves), range("spine", 0, spines)];
         Self {
-            title: format!("A leaf-spine fabric. Leaves: {leaves}. Spines: {spines}. Hosts on each leaf: {hosts}."),
-            switches: names.clone().into_iter().zip([hosts + spines, leaves]).collect(),
+            title: format!(
+                "A leaf-spine fabric. Leaves: {leaves}. Spines: {spines}. \
+                 Hosts on each leaf: {hosts}."
+            ),
+            switches: names
+                .clone()
+                .into_iter()
+                .zip([hosts + spines, leaves])
+                .collect(),
             uplinks: vec![names],
-            groups: (0..leaves).map(|leaf| (vec![range("leaf", leaf, 1)], hosts)).collect(),
+            groups: (0..leaves)
+                .map(|leaf| (vec![range("leaf", leaf, 1)], hosts))
+                .collect(),
         }
     }
 
@@ -142,8 +151,15 @@ impl Layout {
                 .collect()
         };
         Self {
-            title: format!("A rail-optimised fabric. Rails: {rails}. Units: {units}. Spines: {spines}. Hosts in each unit: {hosts}."),
-            switches: names.clone().into_iter().zip([hosts + spines, units * rails]).collect(),
+            title: format!(
+                "A rail-optimised fabric. Rails: {rails}. Units: {units}. \
+                 Spines: {spines}. Hosts in each unit: {hosts}."
+            ),
+            switches: names
+                .clone()
+                .into_iter()
+                .zip([hosts + spines, units * rails])
+                .collect(),
             uplinks: vec![names],
             groups: (1..=units).map(|unit| (leaves_of(unit), hosts)).collect(),
         }

@@ -39,7 +39,11 @@ pub fn calibrate(job: &Calibration, report: Reporter) -> Result<Fit> {
         .iter()
         .filter(|it| it.test == TestKind::Latency)
         .count();
-    ensure!(latencies >= MIN_LATENCIES, "a fit needs the latencies of {MIN_LATENCIES} sizes, and there are {latencies}; run ib_send_lat -a");
+    ensure!(
+        latencies >= MIN_LATENCIES,
+        "a fit needs the latencies of {MIN_LATENCIES} \
+         sizes, and there are {latencies}; run ib_send_lat -a"
+    );
     let bench = Bench {
         layer: measurements
             .layer
@@ -86,7 +90,8 @@ pub fn calibrate(job: &Calibration, report: Reporter) -> Result<Fit> {
     };
     profile.check()?;
     let comment = format!(
-        "A timing profile from `cnuas sim calibrate`, for {:?} at {} with an MTU of {}.\nThe worst error on a held-out size was {worst:.1}%.",
+        "A timing profile from `cnuas sim calibrate`, for {:?} at {} with an MTU of \
+         {}.\nThe worst error on a held-out size was {worst:.1}%.",
         bench.layer, bench.rate, bench.mtu
     );
     Ok(Fit {

@@ -10,6 +10,7 @@ mod flows;
 pub mod overrides;
 mod profiles;
 mod run;
+mod settings;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

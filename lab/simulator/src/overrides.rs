@@ -96,7 +96,8 @@ fn set_in_list(mut tables: Vec<&mut dyn TableLike>, path: &[Key], value: &Value)
 mod tests {
     use super::*;
 
-    const FILE: &str = "cable = { rate = '1G' }\n[[workload]]\nname = 'big'\n[[workload]]\npattern = 'incast'\n[port.all]\npfc = [0]\n";
+    const FILE: &str = "cable = { rate = '1G' }\n[[workload]]\nname = \
+     'big'\n[[workload]]\npattern = 'incast'\n[port.all]\npfc = [0]\n";
 
     fn after(assignment: &str) -> Result<toml::Table> {
         Ok(toml::from_str(&apply(FILE, &[assignment.into()])?)?)

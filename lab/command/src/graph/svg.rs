@@ -16,7 +16,8 @@ const MAX_LYING: usize = 16;
 
 const STYLE: &str = "text { font: 13px sans-serif; text-anchor: middle } \
     path { fill: none; stroke: #777 } .infiniband { stroke: #0072b2; stroke-width: 2 } \
-    rect { stroke: #333 } .switch { fill: #dce9f5 } .guest { fill: #fbe3b0 } .host { fill: #fff; stroke-dasharray: 4 2 }";
+    rect { stroke: #333 } .switch { fill: #dce9f5 } .guest { fill: #fbe3b0 } \
+    .host { fill: #fff; stroke-dasharray: 4 2 }";
 
 fn label_width(node: &Node) -> f64 {
     node.name.len() as f64 * CHARACTER_WIDTH + 14.0
@@ -157,25 +158,32 @@ pub fn draw(graph: &Graph) -> String {
                 title.trim_end()
             ))
         });
-    let nodes = graph.nodes.iter().zip(layout.centres.values()).map(|(node, (x, y))| {
-        let (class, radius) = match node.kind {
-            NodeKind::Switch => ("switch", 2),
-            NodeKind::Guest => ("guest", 12),
-            NodeKind::Host => ("host", 12),
-        };
-        let (width, angle) = (label_width(node), if layout.stands(node) { -90 } else { 0 });
-        format!(
-            "<g transform=\"translate({x:.0} {y:.0}) rotate({angle})\"><rect class=\"{class}\" x=\"{}\" y=\"{}\" width=\"{width}\" \
-             height=\"{NODE_HEIGHT}\" rx=\"{radius}\"/><text dy=\"0.35em\">{}</text></g>",
-            -width / 2.0,
-            -NODE_HEIGHT / 2.0,
-            node.name
-        )
-    });
+    let nodes = graph
+        .nodes
+        .iter()
+        .zip(layout.centres.values())
+        .map(|(node, (x, y))| {
+            let (class, radius) = match node.kind {
+                NodeKind::Switch => ("switch", 2),
+                NodeKind::Guest => ("guest", 12),
+                NodeKind::Host => ("host", 12),
+            };
+            let (width, angle) = (label_width(node), if layout.stands(node) { -90 } else { 0 });
+            format!(
+                "<g transform=\"translate({x:.0} {y:.0}) rotate({angle})\"><rect \
+                 class=\"{class}\" x=\"{}\" y=\"{}\" width=\"{width}\" \
+                 height=\"{NODE_HEIGHT}\" rx=\"{radius}\"/><text dy=\"0.35em\">{}</text></g>",
+                -width / 2.0,
+                -NODE_HEIGHT / 2.0,
+                node.name
+            )
+        });
     let Layout { width, height, .. } = layout;
     format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.0}\" height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\">\n\
-         <style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\" style=\"stroke: none\"/>\n{}\n</svg>",
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.0}\" \
+         height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\">\n\
+         <style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\" \
+         style=\"stroke: none\"/>\n{}\n</svg>",
         Vec::from_iter(edges.chain(nodes)).join("\n")
     )
 }

@@ -11,7 +11,10 @@ use crate::listing::{self, list, word};
 pub fn list_routes(switch: &Switch, json: bool) -> Result<()> {
     let routes = switch.routes()?;
     if routes.is_empty() {
-        listing::note("This switch only bridges. A lab routes if its uplinks form a loop, or with `routing = true`.");
+        listing::note(
+            "This switch only bridges. A lab routes if its uplinks form a loop, \
+             or with `routing = true`.",
+        );
     }
     // An aggregated link shows as `8+9`.
     let ports = |hop: &NextHop| Vec::from_iter(hop.ports.iter().map(u8::to_string)).join("+");

@@ -233,7 +233,12 @@ impl Planner<'_> {
                 let receivers = to.unwrap_or_else(|| first(others(&senders)));
                 let fit =
                     senders.len() == receivers.len() || senders.len() == 1 || receivers.len() == 1;
-                require(fit, table, "`from` and `to` must name equally many hosts, unless one of them names just one")?;
+                require(
+                    fit,
+                    table,
+                    "`from` and `to` must name equally many hosts, unless \
+                     one of them names just one",
+                )?;
                 (senders, receivers)
             }
             Pattern::Incast => {

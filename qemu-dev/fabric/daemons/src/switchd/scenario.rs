@@ -107,7 +107,9 @@ impl LiveScenario {
         Some(Problem {
             port: deadlock.cycle.iter().find(|it| it.switch == switch)?.port,
             message: deadlock.describe(&self.scenario.topology),
-            remedy: "wait for the watchdog, or hasten it with `cnuas switch watchdog all --timeout 100ms`".into(),
+            remedy: "wait for the watchdog, or hasten it with `cnuas switch watchdog all \
+             --timeout 100ms`"
+                .into(),
         })
     }
 
