@@ -17,6 +17,7 @@ pub fn add(suite: &mut Suite) {
         Setup::File(1, "examples/crowd.toml"),
         a_guest_meets_an_incast_from_31_hosts,
     );
+    suite.add_alone(an_infiniband_tree_of_80_switches_starts_with_working_routes);
     suite.add_alone(a_live_deadlock_is_reported_until_the_watchdog_breaks_it);
 }
 
@@ -62,6 +63,19 @@ fn a_guest_meets_an_incast_from_31_hosts(lab: &Lab) -> Result<()> {
             && total("host31", "pauses")? > 0.0
     );
     Ok(())
+}
+
+fn an_infiniband_tree_of_80_switches_starts_with_working_routes() -> Result<()> {
+    let host = Host::new()?;
+    let file = host.scratch("files")?.join("lab.toml");
+    let tree = host.run("lab generate fat-tree --k 8 --simulated --link ib --size 64")?;
+    fs::write(&file, tree + "timeout = 20\n")?;
+    Process::start(host.cnuas("lab up --file").arg(file))?.succeed()?;
+    row_like(
+        &host.list("workload wait")?,
+        &json!({ "finished": 128 * 127 }),
+    )?;
+    host.run("lab down").map(drop)
 }
 
 /// This lab has no guest at all.

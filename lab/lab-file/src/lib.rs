@@ -15,3 +15,4 @@ pub mod plan;
 pub mod ranges;
 pub mod root;
 pub mod startup;
+mod subnets;

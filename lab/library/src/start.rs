@@ -24,6 +24,8 @@ use crate::{CancelToken, GpuOptions, Guest, GuestPlan, Host, Lab, LabName, Owned
 use crate::{ErrorKind, Progress, ProgressSink, Result};
 
 const DAEMON_START_TIMEOUT: Duration = Duration::from_secs(30);
+/// A lab goes on starting after this long, even if faults keep a master from finishing its sweep.
+const FIRST_SWEEP_WAIT: Duration = Duration::from_secs(10);
 
 impl Host {
     /// Starts the lab that `plan` describes, and returns once every guest is ready.
@@ -218,7 +220,45 @@ impl Startup<'_> {
                 plan.spell(far)
             ))?;
         }
-        Ok(())
+        self.start_managers(plan)
+    }
+
+    /// Lets each subnet's master configure it before the other managers start. Many managers that
+    /// start at once would each take a part of the subnet, and overwrite each other's tables.
+    fn start_managers(&self, plan: &Plan) -> Result<()> {
+        let start_those = |is_chosen: &dyn Fn(usize) -> bool| -> Result<()> {
+            for (index, switch) in plan
+                .switches
+                .iter()
+                .enumerate()
+                .filter(|it| is_chosen(it.0))
+            {
+                self.lab
+                    .switch(index)
+                    .configure_manager(&switch.manager)
+                    .context(&switch.name)?;
+            }
+            Ok(())
+        };
+        let (masters, start) = (plan.masters(), Instant::now());
+        start_those(&|index| masters.contains(&index))?;
+        let has_uplink = |&index: &usize| {
+            plan.infiniband_uplinks()
+                .flatten()
+                .any(|it| it.switch == index)
+        };
+        for client in masters
+            .iter()
+            .copied()
+            .filter(has_uplink)
+            .map(|it| self.lab.switch(it))
+        {
+            self.wait_until(DAEMON_START_TIMEOUT, || {
+                let manager = client.manager()?;
+                Ok((manager.sweeps > 0 && !manager.sweeping) || start.elapsed() > FIRST_SWEEP_WAIT)
+            })?;
+        }
+        start_those(&|index| !masters.contains(&index))
     }
 
     /// Starts the workloads and the scheduled changes, once the subnet managers have activated the
@@ -281,7 +321,9 @@ impl Startup<'_> {
     fn configure_switches(&self, plan: &Plan) -> Result<()> {
         for (index, switch) in plan.switches.iter().enumerate() {
             let (client, name) = (self.lab.switch(index), &switch.name);
-            client.configure_manager(&switch.manager).context(name)?;
+            let mut manager = switch.manager.clone();
+            manager.enabled = false;
+            client.configure_manager(&manager).context(name)?;
             for (port, settings) in (0..=u8::MAX).zip(&switch.ports) {
                 client
                     .configure(port, settings)

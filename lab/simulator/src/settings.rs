@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{ensure, Result};
 use cnuas_engine::{Engine, ManagedSwitch};
 use cnuas_ib_subnet_manager::MAX_SUBNET_PORTS;
-use cnuas_lab_file::plan::{switch_guid, Islands, Plan};
+use cnuas_lab_file::plan::{switch_guid, Plan};
 use cnuas_scenario::{Profile, Scenario, SwitchPort};
 use cnuas_switch::{PortId, Switch, SwitchIdentity};
 use cnuas_switch_settings::{DcqcnMode, GroupChange, ManagerSettings, Mode, PortSettings, Rate};
@@ -20,7 +20,9 @@ pub fn add_switches(
     plan: &Plan,
     profile: &Profile,
 ) -> Result<Vec<ManagedSwitch>> {
-    let (masters, mut switches) = (masters(plan)?, Vec::new());
+    check_subnet_sizes(plan)?;
+    // The other managers stay off, because hundreds of standbys would only cost time.
+    let (masters, mut switches) = (plan.masters(), Vec::new());
     let far_ends = BTreeMap::from_iter(
         plan.scenario
             .topology
@@ -91,17 +93,8 @@ pub fn with_standard_dcqcn(scenario: &Scenario) -> Scenario {
     scenario
 }
 
-/// The switch of each InfiniBand subnet whose manager would win the election. The others stay off,
-/// because hundreds of managers that discover the subnet at once would only cost time.
-fn masters(plan: &Plan) -> Result<Vec<usize>> {
-    let mut subnets = Islands::new(plan.switches.len());
-    for &ends in plan
-        .uplinks
-        .iter()
-        .filter(|ends| ends.iter().any(|&end| plan.mode(end) == Mode::StrictIb))
-    {
-        subnets.join(ends);
-    }
+fn check_subnet_sizes(plan: &Plan) -> Result<()> {
+    let subnets = plan.subnets();
     let mut ports = BTreeMap::<_, usize>::new();
     let adapters = plan
         .scenario
@@ -119,20 +112,5 @@ fn masters(plan: &Plan) -> Result<Vec<usize>> {
         "an InfiniBand subnet has at most {MAX_SUBNET_PORTS} ports on its switches and adapters, \
          and this one has {most}"
     );
-
-    let mut best = BTreeMap::new();
-    for (index, switch) in plan
-        .switches
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| it.manager.enabled)
-    {
-        let rival = best
-            .entry(subnets.of(index))
-            .or_insert((switch.manager.priority, index));
-        if switch.manager.priority > rival.0 {
-            *rival = (switch.manager.priority, index);
-        }
-    }
-    Ok(best.into_values().map(|(_, index)| index).collect())
+    Ok(())
 }
