@@ -5,6 +5,7 @@
 SDK := scripts/sdk
 CARGO := $(SDK) cargo
 PYTHON := scripts/python-tools
+WEB := scripts/web-tools
 # With KERNEL=debug, all that depends on the guests' kernel is built in a folder of its own.
 KERNEL :=
 BUILD := build$(KERNEL:%=/%)
@@ -21,9 +22,9 @@ SLOW := slow::
 GUEST_TESTS = $(CARGO) test --locked --package cnuas-tests --lib --bins --test guest -- \
 	$(or $(ONLY),--skip $(SLOW))
 
-# What cargo builds. `demo` leaves out the GPU's runtime, the simulator, the sink for simulated hosts,
-# and what only a guest of your own needs.
-CARGO_PARTS := tools simulator init provider sink runtime
+# What cargo builds. `demo` leaves out the GPU's runtime, the simulator, the API with its dashboard,
+# the sink for simulated hosts, and what only a guest of your own needs.
+CARGO_PARTS := tools simulator init provider sink runtime api
 # `demo` sets this to n, which leaves out the GPU's module.
 CNUAS_GPU := m
 MODULE_FOLDERS := cnuas_common cnuas_ib cnuas_net cnuasgpu
@@ -56,13 +57,13 @@ demo: ## Boot two guests and run perftest between them
 	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider' CNUAS_GPU=n
 	@scripts/demo
 
-test: test-host test-blas test-virtual-time test-guest test-python ## Run the tests, except the slowest and those of other people's stacks
+test: test-host test-blas test-virtual-time test-guest test-python test-api test-dashboard ## Run the tests, except the slowest and those of other people's stacks
 
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
 	$(MAKE) test-guest ONLY=$(SLOW)
 	$(MAKE) test-roots
-	$(MAKE) test-python-slow
+	$(MAKE) test-python-slow test-schema
 	$(MAKE) test-upper-layers test-kernel-work
 	$(MAKE) test-debug
 	$(MAKE) test-libibverbs
@@ -72,7 +73,7 @@ test-full: test test-simulation test-applications ## Run every test
 test-needs:
 	@scripts/check-host tests
 
-test-host: test-needs sdk test-runtime ## Run the tests that need no guest
+test-host: test-needs dashboard test-runtime ## Run the tests that need no guest
 	$(CARGO) test --locked --workspace --exclude cnuas-tests
 
 test-runtime: runtime ## Test the GPU's libraries on the host, with GPUs inside the process
@@ -101,6 +102,22 @@ test-python: build installed-wheel ## Test the Python package and its example; O
 
 test-python-slow: build installed-wheel
 	$(PYTEST) -m slow
+
+.PHONY: test-api test-schema test-dashboard bench-dashboard screenshot
+test-api: build ## Test `cnuas api` over HTTP; ONLY=word picks tests
+	CNUAS=/src/build/bin/cnuas $(PYTHON) pytest -p no:cacheprovider tests/api $(if $(ONLY),-k '$(ONLY)')
+
+test-schema: build ## Have schemathesis try every operation against a real lab; ARGS are its options
+	CNUAS=/src/build/bin/cnuas $(PYTHON) --requirements tests/api/schemathesis.txt tests.api.check_schema $(ARGS)
+
+test-dashboard: build ## Test the dashboard in Chromium, with screenshots in build/screenshots; ONLY=incast picks a file
+	$(WEB) --browser sh -c 'node --test --test-concurrency=1 --test-reporter=spec tests/$(or $(ONLY),*).test.js'
+
+bench-dashboard: build ## Measure what the open dashboard costs, and its speed on 128 hosts; ARGS is the number of rounds
+	$(WEB) --browser node tests/bench.js $(ARGS)
+
+screenshot: build ## Take the README's picture of the dashboard again
+	$(WEB) --browser node tests/screenshot.js
 
 .PHONY: test-perfetto
 test-perfetto: build ## Have Perfetto's trace processor read a trace; it is downloaded from Google
@@ -205,9 +222,15 @@ plot: build ## Draw the pictures of docs/lessons.md again
 	build/bin/cnuas sim run examples/dcqcn.toml -o build/plot
 	cp build/plot/rates.svg docs/dcqcn.svg
 
-lint: lint-host lint-python lint-modules ## Run rustfmt, Clippy, shellcheck, ruff and mypy
+lint: lint-host lint-python lint-web lint-modules ## Run rustfmt, Clippy, shellcheck, ruff, mypy, Prettier, ESLint and tsc
 
-lint-host: sdk
+.PHONY: lint-web
+lint-web: api-types
+	$(WEB) prettier --check --log-level warn .
+	$(WEB) eslint --max-warnings 0 .
+	$(WEB) tsc
+
+lint-host: dashboard
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	$(CARGO) check --locked --package cnuas-provider --config 'build.rustc="/usr/bin/rustc"'
@@ -223,7 +246,8 @@ lint-modules: kernel
 	$(SDK) sh -c 'find $(MODULE_FOLDERS) tests/drills -name "*.rs" | xargs rustfmt --check'
 	$(GUEST_KBUILD) MO=/src/$(BUILD)/clippy CLIPPY=1 CNUAS_KUNIT=y KRUSTFLAGS=-Dwarnings modules
 
-fmt: sdk ## Format all Rust and Python
+fmt: sdk ## Format all Rust, Python and TypeScript
+	$(WEB) prettier --write --log-level warn .
 	$(PYTHON) ruff format
 	$(CARGO) fmt --all
 	$(SDK) sh -c 'find $(MODULE_FOLDERS) tests/drills -name "*.rs" | xargs rustfmt'
@@ -250,6 +274,21 @@ lab-tools: sdk
 
 tools: lab-tools ## Build cnuas, cnuas-vswitchd, cnuas-vnic and QEMU's plugin
 	@$(call tool,cnuas-daemons,cnuas-vnic,release,release)
+
+.PHONY: api dashboard api-types
+dashboard: sdk
+	@$(WEB) node build.js
+
+api: dashboard ## Build the server behind `cnuas api`, with the dashboard in it
+	@$(CARGO) rustc --locked --package cnuas-api --bin cnuas-api -- -C target-feature=+crt-static
+	@mkdir -p build/lib/cnuas && ln -f build/target/debug/cnuas-api build/lib/cnuas
+
+# The dashboard's types of the API, from its OpenAPI document.
+api-types: sdk
+	@mkdir -p build/dashboard
+	@$(CARGO) run --locked --quiet --package cnuas-api --example openapi >build/dashboard/openapi.json
+	@$(WEB) openapi-typescript /src/build/dashboard/openapi.json --default-non-nullable=false \
+		--output /src/build/dashboard/api.d.ts >/dev/null
 
 .PHONY: simulator sink
 simulator: sdk ## Build the program behind `cnuas sim`

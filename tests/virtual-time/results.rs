@@ -29,7 +29,7 @@ fn the_runs_of_a_sweep_keep_their_results_apart() {
     let sizes = simulator
         .shell("for run in lab-results/*; do sed -n 2p $run/flows.csv | cut -d, -f4; done");
     assert_eq!(sizes, "1024\n2048\n3072\n");
-    let files = "drops.svg fct.svg flows.csv flows.json marks.svg pauses.svg ports.csv \
+    let files = "drops.svg fct.svg flows.csv flows.json graph.json marks.svg pauses.svg ports.csv \
      ports.json queues.svg rates.svg summary.json";
     shows(
         &simulator.shell("ls lab-results/workload.size=1KiB"),

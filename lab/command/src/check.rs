@@ -2,82 +2,13 @@
 
 //! `lab check`: prints the lab that a file describes, and starts nothing.
 
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cnuas_lab::{AdapterSummary, GuestInjection, GuestPlan, Name, Options, Plan, SwitchPort};
-use cnuas_lab_file::gpu::GpuPlatform;
-use cnuas_scenario::{Forwarding, Pattern, Workload};
-use cnuas_switch_settings::{GroupChange, Period};
-use serde::Serialize;
-use serde_json::{json, Map, Value};
+use cnuas_lab::{GuestPlan, GuestPlanReport, Options, Plan, PlanReport, SwitchPort};
+use serde_json::json;
 
 use crate::listing::{self, appendix, list, word};
-
-/// A plan as `--json` prints it. Scripts depend on these fields.
-#[derive(Serialize)]
-struct PlanReport<'a> {
-    root: String,
-    kernel: String,
-    share: Option<&'a PathBuf>,
-    packages: &'a [String],
-    check: bool,
-    switches: Vec<SwitchReport<'a>>,
-    uplinks: Vec<[String; 2]>,
-    forwarding: Forwarding,
-    guests: Vec<GuestReport<'a>>,
-    hosts: Vec<HostReport<'a>>,
-    workloads: Vec<WorkloadPlanReport<'a>>,
-    events: Vec<EventReport<'a>>,
-    injections: Vec<GuestInjection>,
-    warnings: &'a [String],
-}
-
-#[derive(Serialize)]
-struct SwitchReport<'a> {
-    name: &'a Name,
-    manager: Value,
-    /// The groups of settings that each port is given, by name.
-    ports: Vec<Map<String, Value>>,
-}
-
-#[derive(Serialize)]
-struct GuestReport<'a> {
-    name: &'a Name,
-    cpus: u8,
-    memory_mib: u64,
-    adapters: Vec<AdapterSummary>,
-    gpus: u8,
-    gpu_memory_mib: u64,
-    gpu_compat: Vec<GpuPlatform>,
-    startup: Vec<&'a [String]>,
-}
-
-/// One adapter of a simulated host.
-#[derive(Serialize)]
-struct HostReport<'a> {
-    name: &'a str,
-    port: String,
-    address: Ipv4Addr,
-}
-
-#[derive(Serialize)]
-struct WorkloadPlanReport<'a> {
-    name: &'a str,
-    pattern: Pattern,
-    flows: u64,
-    mean_bytes: u64,
-    start: Period,
-    duration: Option<Period>,
-}
-
-#[derive(Serialize)]
-struct EventReport<'a> {
-    at: Period,
-    ports: Vec<String>,
-    set: &'a GroupChange,
-}
 
 pub fn run(file: PathBuf, json: bool) -> Result<()> {
     let options = Options {
@@ -86,88 +17,11 @@ pub fn run(file: PathBuf, json: bool) -> Result<()> {
     };
     let plan = cnuas_lab::plan(&options)?;
     listing::warn(&plan.warnings);
-    let report = report(&plan);
+    let report = PlanReport::of(&plan);
     if json {
         return listing::line(serde_json::to_string_pretty(&report)?);
     }
     print_tables(&plan, &report)
-}
-
-fn report(plan: &Plan) -> PlanReport<'_> {
-    let switches = plan.switches.iter().map(|switch| SwitchReport {
-        name: &switch.name,
-        manager: json!(switch.manager),
-        ports: switch.ports.iter().map(given_groups).collect(),
-    });
-    let guests = plan.guests.iter().map(|guest| GuestReport {
-        name: &guest.name,
-        cpus: guest.cpus,
-        memory_mib: guest.memory_mib,
-        adapters: guest
-            .adapters()
-            .map(|it| AdapterSummary::of(plan, it))
-            .collect(),
-        gpus: guest.gpus.count,
-        gpu_memory_mib: guest.gpus.memory_mib,
-        gpu_compat: guest.gpus.platforms().collect(),
-        startup: guest.startup.iter().map(|it| it.words()).collect(),
-    });
-    let (scenario, uplinks) = (&plan.scenario, plan.uplinks.iter());
-    let hosts = scenario
-        .topology
-        .endpoints
-        .iter()
-        .filter(|it| !it.is_guest)
-        .map(|it| HostReport {
-            name: &it.name,
-            port: plan.spell(it.port),
-            address: it.addresses.ipv4,
-        });
-    let events = scenario.changes.iter().map(|it| EventReport {
-        at: it.at,
-        ports: it.ports.iter().map(|&port| plan.spell(port)).collect(),
-        set: &it.set,
-    });
-    PlanReport {
-        root: plan.root.to_string(),
-        kernel: plan.kernel.to_string(),
-        share: plan.share.as_ref(),
-        packages: &plan.packages,
-        check: plan.check,
-        switches: switches.collect(),
-        uplinks: uplinks
-            .map(|ends| ends.map(|end| plan.spell(end)))
-            .collect(),
-        forwarding: scenario.topology.forwarding,
-        guests: guests.collect(),
-        hosts: hosts.collect(),
-        workloads: scenario.workloads.iter().map(workload_report).collect(),
-        events: events.collect(),
-        injections: GuestInjection::planned(plan),
-        warnings: &plan.warnings,
-    }
-}
-
-#[expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "both are within limits"
-)]
-fn workload_report(workload: &Workload) -> WorkloadPlanReport<'_> {
-    WorkloadPlanReport {
-        name: &workload.name,
-        pattern: workload.pattern,
-        flows: workload.flow_count().round() as u64,
-        mean_bytes: workload.sizes.mean().round() as u64,
-        start: workload.start,
-        duration: workload.duration,
-    }
-}
-
-fn given_groups(settings: impl Serialize) -> Map<String, Value> {
-    let mut groups = json!(settings).as_object().cloned().unwrap_or_default();
-    groups.retain(|_, group| !group.is_null());
-    groups
 }
 
 fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
@@ -176,8 +30,8 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
         [
             word(&it.root),
             word(&it.kernel),
-            word(it.share),
-            list(it.packages),
+            word(&it.share),
+            list(&it.packages),
             word(it.forwarding),
         ]
     })?;
@@ -203,7 +57,7 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
     let hosts = report
         .hosts
         .iter()
-        .map(|it| [it.name.into(), word(it.address), it.port.clone()]);
+        .map(|it| [it.name.clone(), word(it.address), it.port.clone()]);
     appendix(["HOST", "ADDRESS", "PORT"], hosts.collect())?;
     appendix(
         ["PORT", "LEADS TO", "MODE", "SETTINGS"],
@@ -211,7 +65,7 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
     )?;
     let workloads = report.workloads.iter().map(|it| {
         [
-            it.name.into(),
+            it.name.clone(),
             word(it.pattern),
             word(it.flows),
             word(it.mean_bytes),
@@ -233,7 +87,12 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
     let events = report.events.iter().map(|it| {
         [
             word(it.at),
-            list(given_groups(it.set).keys()),
+            list(
+                json!(it.set)
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|group| group.keys()),
+            ),
             list(&it.ports),
         ]
     });
@@ -255,10 +114,10 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
 /// A row for each guest that has GPUs.
 fn gpu_rows(report: &PlanReport) -> Vec<[String; 4]> {
     let guests = report.guests.iter().filter(|guest| guest.gpus > 0);
-    let row = |guest: &GuestReport| {
+    let row = |guest: &GuestPlanReport| {
         let memory = format!("{}M", guest.gpu_memory_mib);
         [
-            word(guest.name),
+            word(&guest.name),
             word(guest.gpus),
             memory,
             list(&guest.gpu_compat),

@@ -6,11 +6,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use cnuas_lab::{LabName, Options};
+use cnuas_lab::{LabName, Options, SampleInterval};
 use cnuas_lab_file::generate::{GenerateOptions, Shape};
 
 use crate::run::RunArguments;
-use crate::{explain, gpu, graph, inject, record, sim, switch, trace, vm, workload};
+use crate::{api, explain, gpu, graph, inject, record, sim, switch, trace, vm, workload};
 
 /// Starts and drives labs: guests with CnuasNIC adapters and GPUs, joined by switches
 #[derive(Parser)]
@@ -45,12 +45,14 @@ pub enum CommandGroup {
     Gpu(gpu::GpuCommand),
     /// Watch, set up and break a lab's switches
     Switch(switch::SwitchArguments),
-    /// Watch, stop and restart the traffic of a lab's simulated hosts
+    /// Send traffic, and watch, stop and restart that of a lab's simulated hosts
     #[command(subcommand)]
     Workload(workload::WorkloadCommand),
     /// Run a lab file in virtual time
     #[command(subcommand)]
     Sim(sim::SimCommand),
+    /// Serve the REST API and the dashboard, and print the link that opens it
+    Api(api::ApiArguments),
     /// Check the installation and the labs
     #[command(subcommand)]
     System(SystemCommand),
@@ -97,6 +99,12 @@ pub enum LabCommand {
     Graph(graph::GraphArguments),
     /// Record a lab's queues, rates, pauses and marks over time, until Ctrl-C
     Record(record::RecordArguments),
+    /// Print the state of a lab, its guests and its links, and then each change, as lines of JSON
+    Events {
+        /// Also print what each port has carried, this often, like 1s
+        #[arg(long, value_name = "TIME")]
+        counters: Option<SampleInterval>,
+    },
     /// Save a lab's consoles, kernel logs, counters and failures
     Artifacts {
         /// The folder, which is made if need be

@@ -4,12 +4,10 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use cnuas_diagnostics::{Cause, Number};
-use cnuas_lab::{Explanations, Lab, LabName, Name};
-use cnuas_switch_settings::parse_duration;
-use serde_json::json;
+use cnuas_diagnostics::Number;
+use cnuas_lab::{parse_since, Explanations, Lab, LabName, Name, VendorError};
 
 use crate::host;
 use crate::listing::{line, note};
@@ -23,7 +21,7 @@ pub struct ExplainArguments {
     /// Only what concerns this guest, at either end
     guest: Option<Name>,
     /// Only what has happened since then, like 30s or 2027-01-31T12:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = since)]
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
     since: Option<SystemTime>,
     /// Print all entries, and not just the latest 20
     #[arg(long)]
@@ -33,22 +31,15 @@ pub struct ExplainArguments {
     vendor_err: Option<Number>,
 }
 
-fn since(text: &str) -> Result<SystemTime> {
-    let ago = || SystemTime::now().checked_sub(parse_duration(text)?);
-    let time = humantime::parse_rfc3339_weak(text.trim()).ok().or_else(ago);
-    time.context("give an age like 30s or 5m, or a time in UTC like 2027-01-31T12:00:00Z")
-}
-
 pub fn run(name: &LabName, arguments: &ExplainArguments, json: bool) -> Result<()> {
     if let Some(Number(code)) = arguments.vendor_err {
         return explain_code(code, json);
     }
     let lab = host()?.lab(name)?;
-    let mut found = lab.explain(arguments.since)?;
-    if let Some(guest) = &arguments.guest {
-        lab.guest(guest)?;
-        found.entries.retain(|it| it.concerns(guest.as_ref()));
-    }
+    let mut found = match &arguments.guest {
+        Some(guest) => lab.guest(guest)?.explain(arguments.since)?,
+        None => lab.explain(arguments.since)?,
+    };
     warn_of_forgotten(&found);
     if json {
         return line(serde_json::to_string_pretty(&found.entries)?);
@@ -65,19 +56,19 @@ pub fn run(name: &LabName, arguments: &ExplainArguments, json: bool) -> Result<(
 }
 
 fn explain_code(code: u32, json: bool) -> Result<()> {
-    let cause = Cause::from_code(code).with_context(|| match code {
-        0 => "a vendor_err of 0 names no cause".to_owned(),
-        _ => format!("CnuasNIC has no vendor_err {code} ({code:#x}); write hexadecimal with 0x"),
-    })?;
-    let (name, meaning, remedy) = (cause.name(), cause.meaning(), cause.remedy());
-    match json {
-        true => line(serde_json::to_string_pretty(
-            &json!([{"vendor_err": code, "cause": name, "text": meaning, "remedy": remedy}]),
-        )?),
-        false => line(format_args!(
-            "{code:#x}  {name}\n    Cause:   {meaning}\n    Remedy:  {remedy}"
-        )),
+    let meaning = VendorError::of(code)?;
+    if json {
+        return line(serde_json::to_string_pretty(&[meaning])?);
     }
+    let VendorError {
+        cause,
+        text,
+        remedy,
+        ..
+    } = meaning;
+    line(format_args!(
+        "{code:#x}  {cause}\n    Cause:   {text}\n    Remedy:  {remedy}"
+    ))
 }
 
 fn warn_of_forgotten(found: &Explanations) {
@@ -121,27 +112,4 @@ pub fn after_run(lab: &Lab, is_checked: bool) -> bool {
     }
     warn_of_forgotten(&found);
     false
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn a_time_is_an_age_or_a_date() {
-        let noon = SystemTime::UNIX_EPOCH + Duration::from_secs(43_200);
-        for text in [
-            "1970-01-01T12:00:00Z",
-            " 1970-01-01 12:00:00\r",
-            "1970-01-01T12:00:00.000Z",
-        ] {
-            assert_eq!(since(text).unwrap(), noon, "{text}");
-        }
-        assert!(since("5 min").unwrap().elapsed().unwrap() >= Duration::from_secs(300));
-        for text in ["", "yesterday", "-5s", "12:00"] {
-            assert!(since(text).is_err(), "{text}");
-        }
-    }
 }

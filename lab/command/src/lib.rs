@@ -3,6 +3,7 @@
 //! The `cnuas` command. It parses arguments, calls the `cnuas-lab` library, and prints the results.
 //! `docs/lab.md` is its manual.
 
+mod api;
 mod check;
 mod cli;
 mod exec;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use cnuas_lab::{helpers, ErrorKind, Host, LabName, Options, Progress};
+use cnuas_lab::{helpers, CancelToken, ErrorKind, Host, LabName, Options, Progress};
 
 use cli::{Cli, CommandGroup, LabCommand, SystemCommand};
 
@@ -83,9 +84,15 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::Lab(LabCommand::Generate { shape, options }) => {
             listing::line(cnuas_lab_file::generate::generate(shape, &options)?.trim_end())?;
         }
-        CommandGroup::Lab(LabCommand::Graph(arguments)) => graph::run(name, &arguments)?,
+        CommandGroup::Lab(LabCommand::Graph(arguments)) => graph::run(name, &arguments, json)?,
         CommandGroup::Lab(LabCommand::Record(arguments)) => {
             record::run(&host()?.lab(name)?, &arguments)?
+        }
+        CommandGroup::Lab(LabCommand::Events { counters }) => {
+            let events = host()?.lab(name)?.events(&CancelToken::default())?;
+            for event in events.with_counters(counters) {
+                listing::line(serde_json::to_string(&event)?)?;
+            }
         }
         CommandGroup::Lab(LabCommand::Artifacts { dir }) => {
             run::save_artifacts(&host()?.lab(name)?, &dir)?;
@@ -102,10 +109,9 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::Inject(arguments) => inject::run(&host()?.lab(name)?, *arguments, json)?,
         CommandGroup::Gpu(command) => gpu::run(&host()?.lab(name)?, &command, json)?,
         CommandGroup::Switch(arguments) => switch::run(&host()?, name, arguments, json)?,
-        CommandGroup::Workload(command) => {
-            workload::run(&host()?.lab(name)?.fabric()?, command, json)?
-        }
+        CommandGroup::Workload(command) => workload::run(&host()?.lab(name)?, command, json)?,
         CommandGroup::Sim(command) => sim::run(&host()?, command, json)?,
+        CommandGroup::Api(arguments) => api::run(&host()?, only, arguments, json)?,
         CommandGroup::System(SystemCommand::Health) => return system::health(&host()?, only, json),
         CommandGroup::System(SystemCommand::Inventory) => system::inventory(&host()?, only, json)?,
         CommandGroup::System(SystemCommand::Versions) => system::versions(&host()?, only, json)?,

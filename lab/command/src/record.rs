@@ -3,19 +3,15 @@
 //! `lab record`: the series that a simulation writes, from a live lab.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
 use clap::Args;
-use cnuas_lab::Lab;
+use cnuas_lab::{Lab, SampleInterval};
 use cnuas_results::ResultFolder;
 use cnuas_switch_settings::Period;
 
 use crate::interrupt;
 use crate::listing::note;
-
-/// Each sample takes the daemon's time from the fabric.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Args)]
 pub struct RecordArguments {
@@ -27,15 +23,11 @@ pub struct RecordArguments {
     duration: Option<Period>,
     /// The time between two samples, from 1ms [default: 50ms, and longer as the recording grows]
     #[arg(long, value_name = "TIME")]
-    interval: Option<Period>,
+    interval: Option<SampleInterval>,
 }
 
 pub fn run(lab: &Lab, arguments: &RecordArguments) -> Result<()> {
-    let interval = arguments.interval.map(Period::get);
-    ensure!(
-        interval.is_none_or(|it| it >= SHORTEST_INTERVAL),
-        "--interval must be at least 1ms"
-    );
+    let interval = arguments.interval;
     let (fabric, folder) = (lab.fabric()?, ResultFolder::create(&arguments.output)?);
     let stop = interrupt::catch()?;
     let stop = arguments

@@ -93,6 +93,7 @@ pub fn run(host: &Host, command: SimCommand, json: bool) -> Result<()> {
             let output = output.unwrap_or_else(|| default_output(&file, &set));
             let job = Simulation {
                 file,
+                content: None,
                 set,
                 output: output.clone(),
                 capture,

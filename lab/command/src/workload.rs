@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `cnuas workload`: the traffic of a live lab's simulated hosts.
+//! `cnuas workload`: traffic in a live lab.
 
 use anyhow::Result;
 use clap::Subcommand;
-use cnuas_lab::{Fabric, Name};
+use cnuas_lab::{Lab, Name, TrafficOptions};
 use cnuas_scenario::{CompletionTimes, WorkloadReport};
 
-use crate::interrupt;
 use crate::listing::{self, word};
+use crate::{interrupt, print_progress};
 
 #[derive(Subcommand)]
 pub enum WorkloadCommand {
@@ -23,16 +23,21 @@ pub enum WorkloadCommand {
     Wait,
     /// End all flows
     Stop,
+    /// Have the guests, and the simulated hosts, send to each other until Ctrl-C
+    Run(TrafficOptions),
 }
 
-pub fn run(fabric: &Fabric, command: WorkloadCommand, json: bool) -> Result<()> {
+pub fn run(lab: &Lab, command: WorkloadCommand, json: bool) -> Result<()> {
+    let fabric = lab.fabric()?;
     match command {
         WorkloadCommand::List => print(&fabric.workloads()?, json),
         WorkloadCommand::Start { names } => Ok(fabric.start_workloads(&names)?),
-        WorkloadCommand::Wait => {
-            let ended =
-                || Ok(Some(fabric.workloads()?).filter(|all| all.iter().all(|it| !it.running)));
-            print(&interrupt::catch()?.poll(ended)?, json)
+        WorkloadCommand::Wait => print(&fabric.await_workloads(&interrupt::catch()?)?, json),
+        WorkloadCommand::Run(options) => {
+            lab.run_traffic(&options, &interrupt::catch()?, &print_progress)?;
+            // A signal is the usual end of the traffic.
+            interrupt::forget();
+            Ok(())
         }
         WorkloadCommand::Stop => Ok(fabric.stop_workloads()?),
     }

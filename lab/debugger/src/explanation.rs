@@ -13,12 +13,15 @@ use crate::AdapterView;
 
 /// Something that has gone wrong, with its cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Explanation {
     /// When it first happened.
     #[serde(serialize_with = "rfc3339")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub time: SystemTime,
     /// When it last happened.
     #[serde(serialize_with = "rfc3339")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub last_time: SystemTime,
     /// How often it has happened.
     pub count: u64,
@@ -45,6 +48,7 @@ pub struct Explanation {
 
 /// Where something has happened, as far as that is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Place {
     /// The guest or simulated host.
     pub guest: Option<String>,
@@ -60,11 +64,13 @@ pub struct Place {
     pub qpn: Option<u32>,
     /// The work request. It is text, since many readers of JSON round large numbers.
     #[serde(serialize_with = "hexadecimal")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub wr_id: Option<u64>,
 }
 
 /// A cause that lies elsewhere than its symptom.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Origin {
     /// Where it lies.
     #[serde(flatten)]

@@ -19,39 +19,51 @@ use crate::options::{LinkLayer, Options};
 #[derive(Clone, Copy, Debug, Subcommand)]
 pub enum Shape {
     /// Two tiers: every leaf is joined to every spine
-    LeafSpine {
-        /// The switches that hosts are plugged into
-        #[arg(long, value_name = "L", default_value_t = 2, value_parser = value_parser!(u8).range(1..=254))]
-        leaves: u8,
-        /// The switches that join the leaves
-        #[arg(long, value_name = "S", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
-        spines: u8,
-        /// The hosts on each leaf
-        #[arg(long, value_name = "H", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
-        hosts: u8,
-    },
+    LeafSpine(LeafSpine),
     /// Three tiers of switches with K ports each, for K³/4 hosts
-    FatTree {
-        /// An even number from 2 to 24
-        #[arg(long, default_value_t = 4, value_parser = value_parser!(u8).range(2..=24))]
-        k: u8,
-    },
+    FatTree(FatTree),
     /// Each host has an adapter on each rail, and each rail has a leaf in each unit
     #[command(visible_alias = "rail", alias = "rail-optimized")]
-    RailOptimised {
-        /// The adapters of each host
-        #[arg(long, value_name = "R", default_value_t = 2, value_parser = value_parser!(u8).range(1..=i64::from(MAX_ADAPTERS)))]
-        rails: u8,
-        /// The groups of hosts that share their leaves
-        #[arg(long, value_name = "U", default_value_t = 2, value_parser = value_parser!(u8).range(1..=31))]
-        units: u8,
-        /// The switches that join the leaves of all rails
-        #[arg(long, value_name = "S", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
-        spines: u8,
-        /// The hosts in each unit
-        #[arg(long, value_name = "H", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
-        hosts: u8,
-    },
+    RailOptimised(RailOptimised),
+}
+
+/// The size of a [`Shape::LeafSpine`].
+#[derive(Args, Clone, Copy, Debug)]
+pub struct LeafSpine {
+    /// The switches that hosts are plugged into
+    #[arg(long, value_name = "L", default_value_t = 2, value_parser = value_parser!(u8).range(1..=254))]
+    pub leaves: u8,
+    /// The switches that join the leaves
+    #[arg(long, value_name = "S", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
+    pub spines: u8,
+    /// The hosts on each leaf
+    #[arg(long, value_name = "H", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
+    pub hosts: u8,
+}
+
+/// The size of a [`Shape::FatTree`].
+#[derive(Args, Clone, Copy, Debug)]
+pub struct FatTree {
+    /// An even number from 2 to 24
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u8).range(2..=24))]
+    pub k: u8,
+}
+
+/// The size of a [`Shape::RailOptimised`].
+#[derive(Args, Clone, Copy, Debug)]
+pub struct RailOptimised {
+    /// The adapters of each host
+    #[arg(long, value_name = "R", default_value_t = 2, value_parser = value_parser!(u8).range(1..=i64::from(MAX_ADAPTERS)))]
+    pub rails: u8,
+    /// The groups of hosts that share their leaves
+    #[arg(long, value_name = "U", default_value_t = 2, value_parser = value_parser!(u8).range(1..=31))]
+    pub units: u8,
+    /// The switches that join the leaves of all rails
+    #[arg(long, value_name = "S", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
+    pub spines: u8,
+    /// The hosts in each unit
+    #[arg(long, value_name = "H", default_value_t = 2, value_parser = value_parser!(u8).range(1..=253))]
+    pub hosts: u8,
 }
 
 /// The options that every shape takes.
@@ -190,24 +202,24 @@ impl Layout {
 /// Returns the lab file of a fabric. It fails if that file would exceed a limit.
 pub fn generate(shape: Shape, options: &GenerateOptions) -> Result<String> {
     let layout = match shape {
-        Shape::LeafSpine {
+        Shape::LeafSpine(LeafSpine {
             leaves,
             spines,
             hosts,
-        } => Layout::leaf_spine(leaves.into(), spines.into(), hosts.into()),
-        Shape::FatTree { k } => {
+        }) => Layout::leaf_spine(leaves.into(), spines.into(), hosts.into()),
+        Shape::FatTree(FatTree { k }) => {
             ensure!(
                 k % 2 == 0,
                 "--k must be even: half of a switch's ports lead up, and half down"
             );
             Layout::fat_tree(k.into())
         }
-        Shape::RailOptimised {
+        Shape::RailOptimised(RailOptimised {
             rails,
             units,
             spines,
             hosts,
-        } => Layout::rail_optimised(rails.into(), units.into(), spines.into(), hosts.into()),
+        }) => Layout::rail_optimised(rails.into(), units.into(), spines.into(), hosts.into()),
     };
     let hosts: usize = layout.groups.iter().map(|(_, count)| count).sum();
     let guests = if options.simulated {

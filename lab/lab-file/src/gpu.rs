@@ -122,6 +122,7 @@ impl FromStr for GpuMemory {
 
 /// Another vendor's API, for which Cnuas has compatibility libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum GpuPlatform {
     /// CUDA's driver API.

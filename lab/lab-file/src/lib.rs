@@ -5,6 +5,7 @@
 pub mod adapter;
 pub mod generate;
 pub mod gpu;
+pub mod graph;
 pub mod host;
 pub mod kernel;
 pub mod lab_file;

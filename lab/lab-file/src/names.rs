@@ -44,6 +44,7 @@ impl fmt::Display for LabName {
 
 /// The name of a guest, a simulated host or a switch, in lower case. It is a valid host name, and safe in a shell.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
 pub struct Name(String);
 

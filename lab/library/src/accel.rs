@@ -27,6 +27,7 @@ const TRIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// How QEMU runs the guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Accel {
     /// On the host's processor.

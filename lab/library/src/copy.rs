@@ -42,16 +42,26 @@ impl Guest {
     }
 
     /// Like [`Guest::copy_in`], from the guest to the host. Whatever the guest sends, nothing is
-    /// written outside `destination`, and no device or set-id file is made.
+    /// written outside `destination`, and no device or set-id file is made. The copy fails once it has
+    /// sent `limit_bytes`.
     pub fn copy_out(
         &self,
         sources: &[PathBuf],
         destination: &Path,
+        limit_bytes: Option<u64>,
         cancel: &CancelToken,
         progress: ProgressSink,
     ) -> Result<()> {
         let mut sender = self.start_sender(sources, cancel)?;
-        let received = copy::receive(&mut sender, sources, destination);
+        let limit = limit_bytes.unwrap_or(u64::MAX);
+        let mut stream = (&mut sender).take(limit);
+        let received = copy::receive(&mut stream, sources, destination);
+        ensure!(
+            stream.limit() > 0,
+            InvalidInput,
+            "the copy is over {} MiB, which is its limit",
+            limit >> 20
+        );
         sender.conclude(received.with_kind(ErrorKind::InvalidInput), progress)
     }
 

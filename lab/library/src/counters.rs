@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use cnuas_management_protocol::RDMA_BYTES_RECEIVED;
 use serde::Serialize;
 
-use crate::{Lab, Name, Result};
+use crate::{Guest, Lab, Name, Result};
 
 /// The counters of one of a guest's adapters.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AdapterCounters {
     /// The guest that has the adapter.
     pub guest: Name,
@@ -19,6 +20,15 @@ pub struct AdapterCounters {
     /// Each counter, by name.
     #[serde(flatten)]
     pub counters: BTreeMap<String, u64>,
+}
+
+impl Guest {
+    /// The counters of each of this guest's adapters.
+    pub fn counters(&self) -> Result<Vec<AdapterCounters>> {
+        let mut adapters = self.lab().counters()?;
+        adapters.retain(|it| it.guest == *self.name());
+        Ok(adapters)
+    }
 }
 
 impl Lab {

@@ -13,6 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What sort of thing went wrong. Each kind names the HTTP status that fits it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// The request is wrong, such as a lab file with an error or settings that a switch refuses (400).
@@ -21,7 +22,7 @@ pub enum ErrorKind {
     NotFound,
     /// The request does not fit the lab's state: a name is taken, or a guest is down (409).
     Conflict,
-    /// The [`crate::CancelToken`] was cancelled, or the lab was taken down while it started (499).
+    /// The [`crate::CancelToken`] was cancelled, or the lab was taken down while it started (409).
     Cancelled,
     /// A part of the installation is missing or unsuitable (500).
     Installation,

@@ -5,16 +5,20 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use cnuas_management_protocol::LinkState;
+use cnuas_management_protocol::{FabricSample, LinkState};
+use cnuas_results::PortInterval;
 use serde::Serialize;
 
-use crate::{CancelToken, GuestState, Lab, LabId, LabState, Name, Result};
+use crate::{
+    CancelToken, Guest, GuestState, Lab, LabId, LabState, Name, Plan, Result, SampleInterval,
+};
 
 /// How often the lab is looked at.
 const INTERVAL: Duration = Duration::from_millis(200);
 
 /// The new state of one part of a lab.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// The lab as a whole has a new state.
@@ -43,6 +47,11 @@ pub enum Event {
         /// The new state.
         state: LinkState,
     },
+    /// An interval has passed. These come only if they were asked for.
+    Counters {
+        /// What each switch port that the lab uses did in that interval.
+        ports: Vec<PortInterval<'static>>,
+    },
     /// The lab no longer exists. This event is the last.
     Removed,
 }
@@ -66,6 +75,9 @@ pub struct Events {
     /// `None` once the lab has been removed.
     id: Option<LabId>,
     cancel: CancelToken,
+    /// The plan, once the lab has one. It never changes.
+    plan: Option<Plan>,
+    counters: Option<CounterReader>,
     /// The last event about each subject.
     known: BTreeMap<Subject, Event>,
     pending: VecDeque<Event>,
@@ -79,31 +91,77 @@ impl Lab {
             lab: self.clone(),
             id: Some(self.id()?),
             cancel: cancel.clone(),
+            plan: None,
+            counters: None,
             known: BTreeMap::new(),
             pending: VecDeque::new(),
             next_look: Instant::now(),
         })
     }
+}
 
-    fn present_state(&self) -> Vec<(Subject, Event)> {
-        let (state, running) = (self.state(), self.daemon().running().is_some());
+impl Events {
+    /// Adds an [`Event::Counters`] after each `interval`.
+    pub fn with_counters(self, interval: Option<SampleInterval>) -> Self {
+        let counters = interval.map(|it| CounterReader {
+            interval: it.get(),
+            last: None,
+        });
+        Self { counters, ..self }
+    }
+
+    fn look(&mut self) {
+        let wait = self
+            .counters
+            .as_ref()
+            .map_or(INTERVAL, |it| it.interval.min(INTERVAL));
+        if self.plan.is_none() {
+            self.plan = self.lab.plan().ok();
+        }
+        // If the daemon does not answer, links keep their last known state.
+        let sample = self.lab.switch(0).sample().ok();
+        let parts = self.present_state(sample.as_ref());
+        // Check the id last, so that nothing is reported of a new lab that has the same name.
+        if self.lab.id().ok() != self.id {
+            self.id = None;
+            return self.pending.push_back(Event::Removed);
+        }
+        for (subject, event) in parts {
+            if self.known.insert(subject, event.clone()).as_ref() != Some(&event) {
+                self.pending.push_back(event);
+            }
+        }
+        if let (Some(counters), Some(plan), Some(sample)) = (&mut self.counters, &self.plan, sample)
+        {
+            self.pending.extend(counters.read(plan, sample));
+        }
+        self.next_look = Instant::now() + wait;
+    }
+
+    fn present_state(&self, sample: Option<&FabricSample>) -> Vec<(Subject, Event)> {
+        let (state, running) = (self.lab.state(), self.lab.daemon().running().is_some());
         let mut parts = vec![
             (Subject::Lab, Event::Lab { state }),
             (Subject::Switches, Event::Switches { running }),
         ];
-        for guest in self.guests() {
-            let (name, state) = (guest.name().clone(), guest.state());
+        for guest in self.plan.iter().flat_map(|plan| &plan.guests) {
+            let (name, state) = (
+                guest.name.clone(),
+                Guest::new(&self.lab, guest.clone()).state(),
+            );
             parts.push((Subject::Guest(name.clone()), Event::Guest { name, state }));
         }
-        for (index, name) in self.switch_names().into_iter().enumerate() {
-            // If the daemon does not answer, links keep their last known state.
-            let Ok(reports) = self.switch(index).ports() else {
-                break;
-            };
-            for report in reports {
-                let (switch, port, state) = (name.clone(), report.port, report.link);
+        let switches = self.plan.iter().flat_map(|plan| &plan.switches);
+        for (switch, ports) in switches.zip(sample.iter().flat_map(|it| &it.switches)) {
+            for (port, sample) in (0..=u8::MAX).zip(ports) {
+                let switch = switch.name.clone();
+                let state = if sample.is_up {
+                    LinkState::Up
+                } else {
+                    LinkState::Down
+                };
                 parts.push((
-                    Subject::Link(name.clone(), port),
+                    Subject::Link(switch.clone(), port),
                     Event::Link {
                         switch,
                         port,
@@ -116,20 +174,41 @@ impl Lab {
     }
 }
 
-impl Events {
-    fn look(&mut self) {
-        let parts = self.lab.present_state();
-        // Check the id last, so that nothing is reported of a new lab that has the same name.
-        if self.lab.id().ok() != self.id {
-            self.id = None;
-            return self.pending.push_back(Event::Removed);
+/// Turns samples into [`Event::Counters`].
+struct CounterReader {
+    interval: Duration,
+    /// The sample with which the present interval began.
+    last: Option<FabricSample>,
+}
+
+impl CounterReader {
+    /// The event for the interval that `sample` ends, if that is long enough.
+    fn read(&mut self, plan: &Plan, sample: FabricSample) -> Option<Event> {
+        let time = |it: &FabricSample| Duration::from_nanos(it.time_ns);
+        if self
+            .last
+            .as_ref()
+            .is_some_and(|last| time(&sample) < time(last) + self.interval)
+        {
+            return None;
         }
-        for (subject, event) in parts {
-            if self.known.insert(subject, event.clone()).as_ref() != Some(&event) {
-                self.pending.push_back(event);
-            }
-        }
-        self.next_look = Instant::now() + INTERVAL;
+        let before = self.last.replace(sample)?;
+        let after = self.last.as_ref()?;
+        let interval = |(port, peer): (_, String)| {
+            let samples = [
+                (time(&before), before.port(port)?),
+                (time(after), after.port(port)?),
+            ];
+            Some(PortInterval::between(
+                plan.spell(port).into(),
+                peer.into(),
+                samples,
+            ))
+        };
+        let used = plan.scenario.topology.used_ports().into_iter();
+        Some(Event::Counters {
+            ports: used.filter_map(interval).collect(),
+        })
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{Name, Plan, Result};
 
 /// A GPU at one moment.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuSummary {
     /// The guest that has the GPU. A GPU for a user's own VM has none.
     pub guest: Option<Name>,

@@ -44,6 +44,7 @@ pub struct Guest {
 
 /// The state of a guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum GuestState {
     /// QEMU runs, and init is not ready yet.

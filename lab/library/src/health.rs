@@ -33,6 +33,7 @@ const ADAPTER_DIED: &str = "the device is dead";
 
 /// The result of checking one thing.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HealthCheck {
     /// What was checked, such as `installation` or `lab default, vm-a`.
     pub subject: String,

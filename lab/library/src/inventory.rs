@@ -17,6 +17,7 @@ use crate::{Progress, ProgressSink, Result, SwitchPort};
 
 /// What an [`InventoryItem`] is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum PartKind {
     /// A switch.
@@ -30,6 +31,7 @@ pub enum PartKind {
 
 /// A switch, an adapter or a GPU. The fields that its kind does not have are `None`.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct InventoryItem {
     /// The lab's name.
     pub lab: String,
@@ -45,6 +47,8 @@ pub struct InventoryItem {
     pub port: Option<u8>,
     /// The node GUID.
     pub guid: Option<String>,
+    /// The adapter's node description. The guest chooses it, so it may hold any character.
+    pub description: Option<String>,
     /// The adapter's permanent MAC address.
     pub mac: Option<String>,
     /// The adapter's link layer.
@@ -69,6 +73,7 @@ pub struct InventoryItem {
 
 /// The release of one part.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PartVersion {
     /// The part, such as `QEMU`.
     pub part: String,
@@ -109,6 +114,7 @@ impl Host {
                     label: planned.map(|(guest, it)| guest.spell(it)),
                     port: Some(adapter.port),
                     guid: Some(adapter.guid),
+                    description: Some(adapter.description),
                     mac: Some(adapter.mac),
                     layer: Some(adapter.layer),
                     state: Some(adapter.state),

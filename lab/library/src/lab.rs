@@ -45,6 +45,7 @@ pub struct Lab {
 
 /// The state of a lab as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum LabState {
     /// Its guests have not all booted yet.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Starts and drives labs. The `cnuas` command is a front end to this library.
+//! Starts and drives labs. The `cnuas` command and its HTTP server are front ends to this library.
 //!
 //! ```text
 //! let host = Host::from_environment("/usr")?;
@@ -33,6 +33,7 @@
 mod error;
 
 mod accel;
+mod api_server;
 mod archive;
 mod artifacts;
 mod builder;
@@ -60,6 +61,7 @@ mod log;
 mod manifest;
 mod memory;
 mod owner;
+mod plan_report;
 mod process;
 mod progress;
 mod qemu;
@@ -71,8 +73,10 @@ mod simulation;
 mod start;
 mod startup_commands;
 mod summary;
+mod traffic_pattern;
 
 pub use accel::Accel;
+pub use api_server::{ApiSettings, API_TOKEN_VARIABLE};
 pub use artifacts::{Artifacts, Recording};
 pub use cancel::CancelToken;
 pub use cnuas_debugger::Explanation;
@@ -85,11 +89,14 @@ pub use cnuas_lab_file::options::{AccelChoice, Options};
 pub use cnuas_lab_file::plan::{GuestPlan, Plan, SwitchPort};
 pub use cnuas_lab_file::root::Root;
 pub use counters::AdapterCounters;
-pub use debugger::{Explanations, GuestInjection, Trace, Tracer};
+pub use debugger::{parse_since, Explanations, GuestInjection, Trace, Tracer, VendorError};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, Events};
 pub use exec::{command_job, command_job_in, JobEvent, JobInput, RunningJob};
-pub use fabric::{Fabric, NamedPartition, OnSwitch, OutsideAdapter, Switch, SwitchCapture};
+pub use fabric::{
+    AttachOptions, Fabric, Hop, NamedPartition, OnSwitch, OutsideAdapter, SampleInterval, Switch,
+    SwitchCapture,
+};
 pub use gpu::GpuSummary;
 pub use guest::{Guest, GuestState};
 pub use health::HealthCheck;
@@ -98,9 +105,11 @@ pub use inventory::{InventoryItem, PartKind, PartVersion};
 pub use lab::{Lab, LabState};
 pub use lab_id::LabId;
 pub use owner::OwnedLab;
+pub use plan_report::{GuestPlanReport, PlanReport};
 pub use progress::{Progress, ProgressSink};
 pub use simulation::SimulationProgress;
 pub use summary::{AdapterSummary, GuestSummary, LabSummary};
+pub use traffic_pattern::TrafficOptions;
 
 use error::WithKind;
 

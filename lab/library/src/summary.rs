@@ -12,6 +12,7 @@ use crate::{Accel, Guest, GuestState, Lab, LabState, Name, Plan};
 
 /// A lab at one moment.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct LabSummary {
     /// The lab's name.
     pub name: String,
@@ -31,6 +32,7 @@ pub struct LabSummary {
 
 /// A guest at one moment. `port`, `address`, `mac` and `switch` are those of its first adapter.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GuestSummary {
     /// The guest's name.
     pub name: Name,
@@ -52,6 +54,7 @@ pub struct GuestSummary {
 
 /// One of a guest's adapters.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct AdapterSummary {
     /// The name of the RDMA device, such as `cnuas1`.
     pub device: String,

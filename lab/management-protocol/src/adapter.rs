@@ -25,6 +25,9 @@ pub struct AdapterReport {
     pub mac: String,
     /// Its node and port GUID.
     pub guid: String,
+    /// Its node description. The guest chooses it, so it may hold any character.
+    #[serde(default)]
+    pub description: String,
     /// Its link layer.
     pub layer: Layer,
     /// The state of its port. On Ethernet that is `Down` or `Active`.
@@ -55,6 +58,7 @@ pub struct QueuePairPage {
 
 /// A queue pair, as its adapter sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct QueuePair {
     /// The switch port that holds the adapter.
     pub port: u8,

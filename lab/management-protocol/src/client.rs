@@ -135,6 +135,11 @@ impl Client {
         self.call(&Request::StartWorkloads { names })
     }
 
+    /// Starts a flow between each of these pairs of endpoints, in place of the workloads that run.
+    pub fn start_flows(&self, flows: Vec<[usize; 2]>) -> Result<(), Error> {
+        self.call(&Request::StartFlows { flows })
+    }
+
     /// Ends all flows.
     pub fn stop_workloads(&self) -> Result<(), Error> {
         self.call(&Request::StopWorkloads {})

@@ -4,11 +4,12 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use cnuas_scenario::PortSample;
+use cnuas_scenario::{PortSample, SwitchPort};
 use serde::{Deserialize, Serialize};
 
 /// A switch's route to one adapter, or to another switch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Route {
     /// The name of the adapter or the switch in its lab.
     pub destination: String,
@@ -22,6 +23,7 @@ pub struct Route {
 
 /// One of the links that a route can take.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NextHop {
     /// The ports of the link's cables that are up.
     pub ports: Vec<u8>,
@@ -36,4 +38,11 @@ pub struct FabricSample {
     pub time_ns: u64,
     /// The ports of each switch, in the order of the daemon's `--run-dir` options.
     pub switches: Vec<Vec<PortSample>>,
+}
+
+impl FabricSample {
+    /// The sample of one port, if there is such a port.
+    pub fn port(&self, port: SwitchPort) -> Option<&PortSample> {
+        self.switches.get(port.switch)?.get(usize::from(port.port))
+    }
 }

@@ -17,6 +17,7 @@ pub const MAX_GPUS: usize = 256;
 
 /// One GPU. While no virtual machine is connected, its memory is empty and its counts are zero.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuReport {
     /// The number that it was attached with.
     pub gpu_id: u32,
@@ -42,6 +43,7 @@ pub struct GpuReport {
 
 /// A guest's process that has a context on a GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuProcess {
     /// Its process id in the guest.
     pub pid: u32,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// One port of the switch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PortReport {
     /// Its number, from 0.
     pub port: u8,
@@ -44,6 +45,7 @@ pub struct PortReport {
 
 /// What a port is meant for. It is a label: all ports forward alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum PortRole {
     /// A guest.
@@ -56,6 +58,7 @@ pub enum PortRole {
 
 /// A link layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Layer {
     /// Ethernet, which carries RoCEv2.
@@ -66,6 +69,7 @@ pub enum Layer {
 
 /// What a port holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum PortAttachment {
     /// A built-in adapter, which a VM reaches at `nic_N.sock`.
@@ -84,6 +88,7 @@ pub enum PortAttachment {
 
 /// What is at the other end of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LinkPeer {
     /// An adapter: built in, or `cnuas-vnic`.
@@ -96,6 +101,7 @@ pub enum LinkPeer {
 
 /// The state of a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LinkState {
     /// A peer is connected, and frames can pass.
@@ -106,6 +112,7 @@ pub enum LinkState {
 
 /// A switch's port as InfiniBand's tools know it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct InfinibandPort {
     /// Its number for those tools, which is one more than ours.
     pub number: u8,
@@ -117,6 +124,7 @@ pub struct InfinibandPort {
 
 /// The logical state of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum PortState {
     /// It has no link.
@@ -131,6 +139,7 @@ pub enum PortState {
 
 /// A port's traffic, as the switch sees it: `rx` comes from the port's peer, `tx` goes to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Counters {
     /// Frames received.
     pub rx_frames: u64,
@@ -148,6 +157,7 @@ pub struct Counters {
 
 /// The part of a port's traffic that has one priority.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PriorityCounters {
     /// From 0 to 7.
     pub priority: u8,

@@ -95,6 +95,12 @@ pub enum Request {
         #[serde(default)]
         names: Vec<String>,
     },
+    /// Starts flows between simulated hosts, in place of the workloads that run. They send until
+    /// [`Request::StopWorkloads`]. Answered with `null`.
+    StartFlows {
+        /// The sender and the receiver of each flow, as indices of the topology's endpoints.
+        flows: Vec<[usize; 2]>,
+    },
     /// Ends all flows, and the scheduled changes. Answered with `null`.
     StopWorkloads {},
     /// Answered with a [`crate::ManagerReport`].
@@ -203,6 +209,7 @@ pub enum Reply<T> {
 
 /// The state of the daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Status {
     /// The switch's name.
     pub name: String,
@@ -220,6 +227,7 @@ pub struct Status {
 
 /// The state and the counts of a capture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CaptureStatus {
     /// Its number, from 1.
     pub id: u64,
@@ -252,6 +260,7 @@ pub struct Inventory {
 
 /// Something that keeps a port from working.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Problem {
     /// The port's number.
     pub port: u8,
@@ -263,6 +272,7 @@ pub struct Problem {
 
 /// An address that the switch has learned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct FdbEntry {
     /// The address.
     pub mac: String,
@@ -276,6 +286,7 @@ pub struct FdbEntry {
 
 /// The answer to [`Request::Attach`], [`Request::AttachGpu`] and [`Request::Bare`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Attached {
     /// The absolute path of the socket, for QEMU or for frames. It is already listening.
     pub socket: PathBuf,

@@ -66,21 +66,26 @@ pub fn own_prefix() -> io::Result<PathBuf> {
 }
 
 /// All that a user's own QEMU needs for `devices`, as a line that is quoted for a shell.
-pub fn qemu_arguments(devices: &[Attached], memory_mib: u64) -> io::Result<String> {
+/// `prefix` is the installation that has QEMU's plugin.
+pub fn qemu_arguments(devices: &[Attached], memory_mib: u64, prefix: &Path) -> String {
     let mut options = device_options(devices, memory_mib);
-    options.push(plugin_option(devices, &own_prefix()?));
+    options.push(plugin_option(devices, prefix));
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-=,".contains(c);
     let quote = |word: String| match word.chars().all(is_plain) {
         true => word,
         false => format!("'{}'", word.replace('\'', r"'\''")),
     };
-    Ok(Vec::from_iter(options.into_iter().flatten().map(quote)).join(" "))
+    Vec::from_iter(options.into_iter().flatten().map(quote)).join(" ")
 }
 
 impl Attached {
     /// The [`qemu_arguments`] for this device alone.
     pub fn qemu_arguments(&self, memory_mib: u64) -> io::Result<String> {
-        qemu_arguments(slice::from_ref(self), memory_mib)
+        Ok(qemu_arguments(
+            slice::from_ref(self),
+            memory_mib,
+            &own_prefix()?,
+        ))
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// A switch's forwarding tables, without their empty entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ForwardingTables {
     /// The switch's own LID, once it has one.
     pub lid: Option<u16>,
@@ -19,6 +20,7 @@ pub struct ForwardingTables {
 
 /// The route to one LID.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct LinearEntry {
     /// The destination.
     pub lid: u16,
@@ -28,6 +30,7 @@ pub struct LinearEntry {
 
 /// The routes to a multicast group's members.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct MulticastEntry {
     /// The group.
     pub lid: u16,
@@ -37,6 +40,7 @@ pub struct MulticastEntry {
 
 /// The switch's built-in subnet manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ManagerReport {
     /// Its settings.
     pub settings: ManagerSettings,
@@ -56,6 +60,7 @@ pub struct ManagerReport {
 
 /// The states of InfiniBand's SMInfo attribute, and `Off`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ManagerState {
     /// It is turned off.

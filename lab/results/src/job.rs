@@ -23,6 +23,8 @@ pub enum Job {
 pub struct Simulation {
     /// The lab file.
     pub file: PathBuf,
+    /// A file to read in its place. `file` then gives only the name, and the start of relative paths.
+    pub content: Option<PathBuf>,
     /// Keys to set in place of the file's, each like `workload.size=4MiB`.
     pub set: Vec<String>,
     /// The folder for the results, which is made if need be.
@@ -66,6 +68,7 @@ pub enum Message {
 
 /// The end of a simulation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Outcome {
     /// The results.
     pub summary: Summary,
@@ -75,6 +78,7 @@ pub struct Outcome {
 
 /// The content of `summary.json`. Scripts depend on these fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Summary {
     /// The keys that were set in place of the file's.
     pub set: Vec<String>,
@@ -106,6 +110,7 @@ pub struct Summary {
 
 /// A PFC deadlock, as the samples of the ports show it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct DeadlockReport {
     /// The priority that was paused.
     pub priority: u8,
@@ -119,6 +124,7 @@ pub struct DeadlockReport {
 
 /// A fitted profile, and how well such a fit predicts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Fit {
     /// The profile that fits all measurements.
     pub profile: Profile,
@@ -132,6 +138,7 @@ pub struct Fit {
 
 /// One measurement, and what a simulation gives with a profile that was fitted without its size.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct HeldOutPoint {
     /// What was measured.
     pub test: TestKind,
@@ -148,6 +155,7 @@ pub struct HeldOutPoint {
 
 /// The kind of a perftest program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TestKind {
     /// `ib_send_lat` or `ib_write_lat`.

@@ -8,8 +8,10 @@
 mod files;
 pub mod job;
 mod plot;
+mod port_interval;
 mod series;
 
 pub use files::ResultFolder;
 pub use plot::{draw, Chart, Line};
+pub use port_interval::{PortHistory, PortInterval};
 pub use series::Series;

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cnuas_scenario::{PortSample, SwitchPort, Topology};
-use serde::Serialize;
 
-use crate::{draw, Chart, Line, ResultFolder};
+use crate::{draw, Chart, Line, PortHistory, PortInterval, ResultFolder};
 
 /// The most samples of all ports together, if the user has chosen the interval, and otherwise.
 const CHOSEN_BUDGET: usize = 2_000_000;
@@ -35,43 +34,12 @@ struct NamedPort {
     has_adapter: bool,
 }
 
-/// One port during one interval: a line of `ports.csv`. Scripts depend on these fields.
-#[derive(Clone, Copy, Serialize)]
-struct Row<'a> {
-    /// The end of the interval.
-    time_us: f64,
-    port: &'a str,
-    peer: &'a str,
-    rx_gbps: f64,
-    tx_gbps: f64,
-    queued_bytes: u64,
-    paused: bool,
-    pauses: u64,
-    marks: u64,
-    drops: u64,
-}
-
-/// One port over the whole time: an element of `ports.json`. It has the columns of its [`Row`]s.
-#[derive(Serialize)]
-struct Columns<'a> {
-    port: &'a str,
-    peer: &'a str,
-    time_us: Vec<f64>,
-    rx_gbps: Vec<f64>,
-    tx_gbps: Vec<f64>,
-    queued_bytes: Vec<u64>,
-    paused: Vec<bool>,
-    pauses: Vec<u64>,
-    marks: Vec<u64>,
-    drops: Vec<u64>,
-}
-
 /// What a chart shows.
 struct Measure {
     title: &'static str,
     unit: &'static str,
     only_adapters: bool,
-    value: fn(&Row) -> f64,
+    value: fn(&PortInterval) -> f64,
 }
 
 impl Series {
@@ -135,6 +103,12 @@ impl Series {
         }
     }
 
+    /// Each port over the whole time.
+    pub fn histories(&self) -> impl Iterator<Item = PortHistory> {
+        let ports = self.ports.iter().enumerate();
+        ports.map(|(index, port)| PortHistory::new(&port.name, &port.peer, self.rows(index, port)))
+    }
+
     /// Writes `ports.csv`, `ports.json` and the plots.
     pub fn write(&self, folder: &ResultFolder) -> Result<()> {
         let ports = || self.ports.iter().enumerate();
@@ -142,10 +116,7 @@ impl Series {
             "ports.csv",
             ports().flat_map(|(index, port)| self.rows(index, port)),
         )?;
-        folder.write_json(
-            "ports.json",
-            ports().map(|(index, port)| self.columns(index, port)),
-        )?;
+        folder.write_json("ports.json", self.histories())?;
 
         let all = |title, unit, value| Measure {
             title,
@@ -204,42 +175,16 @@ impl Series {
         &'a self,
         index: usize,
         port: &'a NamedPort,
-    ) -> impl Iterator<Item = Row<'a>> + Clone {
+    ) -> impl Iterator<Item = PortInterval<'a>> + Clone {
         let intervals = self.samples.iter().zip(self.samples.iter().skip(1));
         intervals.filter_map(move |((start, before), (end, after))| {
-            let (before, after) = (before.get(index)?, after.get(index)?);
-            let nanos = (*end - *start).as_nanos() as f64;
-            let gbps =
-                |from: u64, to: u64| (8e6 * to.saturating_sub(from) as f64 / nanos).round() / 1e6;
-            Some(Row {
-                time_us: end.as_nanos() as f64 / 1000.0,
-                port: &port.name,
-                peer: &port.peer,
-                rx_gbps: gbps(before.rx_bytes, after.rx_bytes),
-                tx_gbps: gbps(before.tx_bytes, after.tx_bytes),
-                queued_bytes: after.queued_bytes,
-                paused: after.is_paused,
-                pauses: after.pauses.saturating_sub(before.pauses),
-                marks: after.marks.saturating_sub(before.marks),
-                drops: after.drops.saturating_sub(before.drops),
-            })
+            let samples = [(*start, before.get(index)?), (*end, after.get(index)?)];
+            Some(PortInterval::between(
+                (&port.name).into(),
+                (&port.peer).into(),
+                samples,
+            ))
         })
-    }
-
-    fn columns<'a>(&'a self, index: usize, port: &'a NamedPort) -> Columns<'a> {
-        let rows = Vec::from_iter(self.rows(index, port));
-        Columns {
-            port: &port.name,
-            peer: &port.peer,
-            time_us: rows.iter().map(|it| it.time_us).collect(),
-            rx_gbps: rows.iter().map(|it| it.rx_gbps).collect(),
-            tx_gbps: rows.iter().map(|it| it.tx_gbps).collect(),
-            queued_bytes: rows.iter().map(|it| it.queued_bytes).collect(),
-            paused: rows.iter().map(|it| it.paused).collect(),
-            pauses: rows.iter().map(|it| it.pauses).collect(),
-            marks: rows.iter().map(|it| it.marks).collect(),
-            drops: rows.iter().map(|it| it.drops).collect(),
-        }
     }
 
     /// Charts the ports with the highest totals.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
+use cnuas_lab_file::graph::Graph;
 use cnuas_lab_file::lab_file;
 use cnuas_lab_file::options::Options;
 use cnuas_lab_file::plan::Plan;
@@ -29,7 +30,10 @@ const TURNS_PER_LOOK: u32 = 64;
 const MAX_DEADLOCK_REPORTS: usize = 100;
 
 pub fn simulate(job: &Simulation, report: Reporter) -> Result<Outcome> {
-    let text = overrides::apply(&lab_file::read(&job.file)?, &job.set)?;
+    let text = overrides::apply(
+        &lab_file::read(job.content.as_ref().unwrap_or(&job.file))?,
+        &job.set,
+    )?;
     let plan = lab_file::parse_file(&job.file, &text, &Options::default())?;
     plan.warnings
         .iter()
@@ -75,6 +79,10 @@ pub fn simulate(job: &Simulation, report: Reporter) -> Result<Outcome> {
     }
     flows::write(&run.fabric, &paths, &folder)?;
     run.series.write(&folder)?;
+    folder.write(
+        "graph.json",
+        &(serde_json::to_string(&Graph::of(&plan))? + "\n"),
+    )?;
     folder.write(
         "summary.json",
         &(serde_json::to_string_pretty(&summary)? + "\n"),

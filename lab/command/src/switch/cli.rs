@@ -5,14 +5,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use cnuas_lab::{Name, PortName};
-use cnuas_lab_file::gpu::{GpuCount, GpuMemory};
-use cnuas_lab_file::options::Memory;
+use cnuas_lab::{AttachOptions, Name, PortName};
 use cnuas_switch_settings::{
     DcqcnChange, EcnChange, EtsChange, FaultChange, ModeChange, PfcChange, ShapingChange,
     VlanChange, WatchdogChange,
 };
-use cnuas_wire::MacAddr;
 
 use super::settings::ChangeArguments;
 use super::{capture, subnet};
@@ -45,6 +42,13 @@ pub enum SwitchCommand {
     Routes,
     /// List InfiniBand's linear and multicast forwarding tables
     Lft,
+    /// List the switches that InfiniBand's packets cross from one adapter to another
+    Path {
+        /// The sender, like vm-a or vm-a:1
+        from: PortName,
+        /// The receiver
+        to: PortName,
+    },
     /// List the adapters' queue pairs, with the cause of each one's last error
     Qps {
         #[arg(help = PORT)]
@@ -80,18 +84,8 @@ pub enum SwitchCommand {
     Attach {
         #[arg(help = ONE_PORT)]
         port: PortName,
-        /// The adapter's address [default: made from the switch's GUID and the port]
-        #[arg(long)]
-        mac: Option<MacAddr>,
-        /// The RAM of your guest
-        #[arg(long, value_name = "SIZE", default_value = "1G")]
-        memory: Memory,
-        /// Also make this many GPUs for your guest [default: 0]
-        #[arg(long, value_name = "N")]
-        gpus: Option<GpuCount>,
-        /// The memory of each GPU [default: 256M]
-        #[arg(long, value_name = "SIZE", requires = "gpus")]
-        gpu_memory: Option<GpuMemory>,
+        #[command(flatten)]
+        options: AttachOptions,
     },
     /// Take the adapter and its GPUs, or the cable, TAP device or bare socket off a port
     Detach {

@@ -14,7 +14,7 @@ mod telemetry;
 mod top;
 
 use anyhow::Result;
-use cnuas_lab::{Fabric, GpuOptions, GpuPlan, Host, LabName, Name, PortName};
+use cnuas_lab::{Fabric, Host, LabName, Name, PortName};
 
 pub use cli::SwitchArguments;
 use cli::SwitchCommand;
@@ -43,24 +43,14 @@ pub fn run(host: &Host, lab: &LabName, arguments: SwitchArguments, json: bool) -
         SwitchCommand::Watchdog(change) => settings::run(fabric, &change, json),
         SwitchCommand::Fault(change) => settings::run(fabric, &change, json),
         SwitchCommand::Lft => subnet::tables(&fabric.switch()?, json),
+        SwitchCommand::Path { from, to } => subnet::path(&fabric.path(&from, &to)?, json),
         SwitchCommand::Manager(options) => subnet::manager(&fabric.switch()?, &options, json),
         SwitchCommand::Partition(options) => subnet::partition(fabric, &options, json),
-        SwitchCommand::Attach {
-            port,
-            mac,
-            memory,
-            gpus,
-            gpu_memory,
-        } => {
-            let gpus = GpuPlan::default().with(&GpuOptions {
-                gpus,
-                gpu_memory,
-                gpu_compat: None,
-            });
-            outside::attach(fabric, &port, mac, memory, &gpus, json)
+        SwitchCommand::Attach { port, options } => {
+            outside::print_adapter(&fabric.attach(&port, &options, &host.prefix)?, json)
         }
         SwitchCommand::Detach { port } => Ok(fabric.detach(&port)?),
-        SwitchCommand::Connect { port, to } => outside::connect(fabric, &port, &to),
+        SwitchCommand::Connect { port, to } => Ok(fabric.connect(&port, &to)?),
         SwitchCommand::Bare { port } => outside::bare(fabric, &port, json),
         SwitchCommand::Tap { port, device } => Ok(fabric.tap(&port, &device)?),
     }

@@ -2,9 +2,9 @@
 
 //! InfiniBand's subnet: the forwarding tables, the built-in manager and its partitions.
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
 use clap::Args;
-use cnuas_lab::{Fabric, Switch};
+use cnuas_lab::{Fabric, Hop, Switch};
 use cnuas_switch_settings::{ManagerChange, PartitionChange, PartitionKey};
 use serde::Serialize;
 
@@ -51,6 +51,17 @@ pub(super) fn tables(switch: &Switch, json: bool) -> Result<()> {
             word(row.lid)
         };
         [lid, list(&row.ports), list(&row.ib_ports), list(towards)]
+    })
+}
+
+pub(super) fn path(hops: &[Hop], json: bool) -> Result<()> {
+    listing::print(json, hops, ["SWITCH", "IN", "OUT", "TOWARDS"], |it| {
+        [
+            word(&it.switch),
+            word(it.in_port),
+            word(it.out_port),
+            word(&it.towards),
+        ]
     })
 }
 
@@ -105,7 +116,7 @@ pub(super) fn manager(switch: &Switch, options: &ManagerOptions, json: bool) -> 
 #[derive(Args)]
 pub struct PartitionOptions {
     /// The partition's number, like 0x10
-    #[arg(value_parser = partition_key)]
+    #[arg(value_parser = PartitionKey::parse_unambiguous)]
     pkey: Option<PartitionKey>,
     /// The guests, adapters or port GUIDs that may talk to any member; or none
     #[arg(long, value_name = "A,B", requires = "pkey")]
@@ -116,19 +127,6 @@ pub struct PartitionOptions {
     /// Remove the partition, before other options apply
     #[arg(long, requires = "pkey")]
     clear: bool,
-}
-
-/// Refuses a P_Key that looks like hexadecimal without its `0x`, as in the name `ib0.8001`.
-fn partition_key(text: &str) -> Result<PartitionKey> {
-    let digits = text.trim();
-    let is_ambiguous = digits.len() == 4
-        && digits.starts_with(['0', '8', '9'])
-        && digits.bytes().all(|byte| byte.is_ascii_digit());
-    ensure!(
-        !is_ambiguous,
-        "{text:?} could be decimal or hexadecimal; write it in hexadecimal, like 0x{digits}"
-    );
-    Ok(text.parse()?)
 }
 
 pub(super) fn partition(fabric: &Fabric, options: &PartitionOptions, json: bool) -> Result<()> {

@@ -71,7 +71,7 @@ pub fn run(lab: &Lab, arguments: &CopyArguments) -> Result<()> {
     let (to, cancel) = (&destination.path, &interrupt::catch()?);
     match (guest(origin)?, guest(destination.guest.as_ref())?) {
         (None, Some(guest)) => guest.copy_in(paths, to, cancel, &print_progress)?,
-        (Some(guest), None) => guest.copy_out(paths, to, cancel, &print_progress)?,
+        (Some(guest), None) => guest.copy_out(paths, to, None, cancel, &print_progress)?,
         (Some(guest), Some(peer)) => guest.copy_to(paths, &peer, to, cancel, &print_progress)?,
         (None, None) => bail!("one side must be in a guest, as in vm-a:/tmp"),
     }

@@ -10,11 +10,10 @@ use crate::listing::{self, word};
 /// Prints the counters of the adapters of `guest`, or of all guests. The table leaves out those
 /// that are zero.
 pub fn print(lab: &Lab, guest: Option<&Name>, json: bool) -> Result<()> {
-    let mut adapters = lab.counters()?;
-    if let Some(name) = guest {
-        let guest = lab.guest(name)?;
-        adapters.retain(|it| &it.guest == guest.name());
-    }
+    let adapters = match guest {
+        Some(name) => lab.guest(name)?.counters()?,
+        None => lab.counters()?,
+    };
     if json {
         return listing::line(serde_json::to_string_pretty(&adapters)?);
     }

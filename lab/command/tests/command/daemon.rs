@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use cnuas_management_protocol::{Counters, PriorityCounters, QueuePair, Request};
+use cnuas_scenario::PortSample;
 use cnuas_switch_settings::{Changed, Invalid, ManagerSettings, Mode, PortChange, PortSettings};
 use cnuas_wire::Layer;
 use serde_json::{json, Value};
@@ -47,6 +48,9 @@ pub fn serve(listener: &UnixListener, log: &Log) {
                 json!(Changed::default())
             }),
             Ok(Request::Ports {}) => Ok(ports.iter().enumerate().map(port).collect()),
+            Ok(Request::Sample {}) => {
+                Ok(json!({ "time_ns": 0, "switches": [Vec::from_iter(ports.iter().map(sample))] }))
+            }
             Ok(Request::Manager {}) => Ok(json!({
                 "settings": manager, "state": "master", "master_lid": 1, "sweeps": 2,
                 "sweeping": false, "switches": 1, "adapters": 2,
@@ -114,6 +118,13 @@ fn port((number, settings): (usize, &Value)) -> Value {
     })
 }
 
+fn sample(settings: &Value) -> PortSample {
+    PortSample {
+        is_up: settings["fault"]["down"] != true,
+        ..PortSample::default()
+    }
+}
+
 /// Only GPU 1 has a process, and only GPU 10 has no connection.
 fn gpu(gpu_id: u32, memory_mib: u64) -> Value {
     let process = json!({ "pid": 77, "name": "a\tb\u{1b}[2J\u{202e}", "memory_used_bytes": 4096 });
@@ -138,7 +149,6 @@ fn fixed_answer(command: &str) -> Value {
             "name": "switch", "guid": "0x00434efffe000201", "version": "7.7", "link_version": 1,
             "ports": 10, "adapters": [],
         }),
-        "sample" => json!({ "time_ns": 0, "switches": [] }),
         "drops" => json!([]),
         "journal" => json!({
             "now_ns": 0, "incidents": [], "forgotten": 0, "addresses": [], "connections": [],

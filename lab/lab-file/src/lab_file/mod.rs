@@ -256,13 +256,22 @@ impl From<toml::de::Error> for Diagnostic {
 
 /// The lab that `options` ask for, with or without a file.
 pub fn plan(options: &Options) -> Result<Plan> {
-    let mut plan = match &options.file {
+    let plan = match &options.file {
         Some(path) => parse_file(path, &read(path)?, options)?,
         None => {
             let guests = "[[guest]]\n".repeat(options.nodes.unwrap_or(2).into());
             parse(&guests, Path::new(""), options)?
         }
     };
+    check_options(plan, options)
+}
+
+/// Like [`plan`], with `text` as the lab file. Its relative paths start at `folder`.
+pub fn plan_text(text: &str, folder: &Path, options: &Options) -> Result<Plan> {
+    check_options(parse(text, folder, options)?, options)
+}
+
+fn check_options(mut plan: Plan, options: &Options) -> Result<Plan> {
     let guests = plan.guests.len();
     ensure!(
         !plan.virtio_link || guests == 2,

@@ -12,6 +12,7 @@ use crate::{ErrorKind, Guest, GuestPlan, GuestState, Lab, Name, Plan, PortName, 
 
 /// An injection in a guest's adapter.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GuestInjection {
     /// The guest.
     pub guest: Name,

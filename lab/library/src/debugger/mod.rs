@@ -6,7 +6,7 @@ mod explain;
 mod inject;
 mod trace;
 
-pub use explain::Explanations;
+pub use explain::{parse_since, Explanations, VendorError};
 pub use inject::GuestInjection;
 pub use trace::{Trace, Tracer};
 

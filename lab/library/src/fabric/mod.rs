@@ -5,6 +5,7 @@
 mod capture;
 mod outside;
 mod partitions;
+mod path;
 mod settings;
 mod traffic;
 
@@ -20,8 +21,10 @@ use cnuas_switch_settings::{Changed, ManagerChange};
 use serde::Serialize;
 
 pub use self::capture::SwitchCapture;
-pub use self::outside::OutsideAdapter;
+pub use self::outside::{AttachOptions, OutsideAdapter};
 pub use self::partitions::NamedPartition;
+pub use self::path::Hop;
+pub use self::traffic::SampleInterval;
 use crate::error::WithKind;
 use crate::{gpu, ErrorKind, GpuSummary, Lab, Name, Plan, PortName, Result, SwitchPort};
 
@@ -50,6 +53,11 @@ pub struct Switch<'a> {
 
 /// A switch's report about a port or a queue pair, with the lab's names added.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "{T}OnSwitch")
+)]
 pub struct OnSwitch<T> {
     /// The switch's name; `None` outside a lab.
     pub switch: Option<Name>,
@@ -137,6 +145,19 @@ impl Fabric {
         reports.sort_by_key(|report| report.gpu_id);
         let summary = |report| GpuSummary::new(&self.plan, report);
         Ok(reports.into_iter().map(summary).collect())
+    }
+
+    /// The subnet manager of each switch.
+    pub fn managers(&self) -> Result<Vec<OnSwitch<ManagerReport>>> {
+        let manager = |index| {
+            let switch = self.switch_at(index)?;
+            Ok(OnSwitch {
+                switch: switch.name().cloned(),
+                plugged_in: None,
+                report: switch.manager()?,
+            })
+        };
+        (0..self.dirs.len()).map(manager).collect()
     }
 
     /// Whether the ports that `name` stands for are on more than one switch.

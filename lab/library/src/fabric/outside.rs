@@ -4,36 +4,71 @@
 //! program, or a TAP device.
 
 use std::path::{self, Path, PathBuf};
+use std::slice;
 
-use cnuas_lab_file::gpu::GpuIds;
-use cnuas_management_protocol::Attached;
+use clap::Args;
+use cnuas_lab_file::gpu::{GpuCount, GpuIds, GpuMemory};
+use cnuas_lab_file::options::Memory;
+use cnuas_management_protocol::{qemu_arguments, Attached};
 use cnuas_scenario::Endpoint;
 use cnuas_wire::{Guid, MacAddr};
+use serde::Serialize;
 
 use super::{Fabric, Switch, Target};
 use crate::error::WithKind;
-use crate::{gpu, ErrorKind, GpuPlan, PortName, Result, SwitchPort};
+use crate::{gpu, ErrorKind, GpuOptions, GpuPlan, PortName, Result, SwitchPort};
+
+/// The options of `switch attach`.
+#[derive(Args)]
+pub struct AttachOptions {
+    /// The adapter's address [default: made from the switch's GUID and the port]
+    #[arg(long)]
+    mac: Option<MacAddr>,
+    /// The RAM of your guest
+    #[arg(long, value_name = "SIZE", default_value = "1G")]
+    memory: Memory,
+    /// Also make this many GPUs for your guest [default: 0]
+    #[arg(long, value_name = "N")]
+    gpus: Option<GpuCount>,
+    /// The memory of each GPU [default: 256M]
+    #[arg(long, value_name = "SIZE", requires = "gpus")]
+    gpu_memory: Option<GpuMemory>,
+}
 
 /// An adapter for a user's own VM.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct OutsideAdapter {
     /// Where QEMU reaches the adapter.
-    pub attached: Attached,
+    pub socket: PathBuf,
     /// The adapter's permanent address.
-    pub mac: MacAddr,
+    pub mac: String,
     /// Where QEMU reaches the GPUs that came with the adapter.
-    pub gpus: Vec<Attached>,
+    pub gpu_sockets: Vec<PathBuf>,
+    /// All that QEMU needs for these devices, quoted for a shell.
+    pub qemu_arguments: String,
 }
 
 impl Fabric {
-    /// Puts an adapter on a free port, and makes `gpus` for the same VM. The adapter's address
-    /// defaults to one made from the switch's GUID and the port's number.
+    /// Puts an adapter on a free port, and makes GPUs for the same VM. `prefix` is the installation
+    /// that has QEMU's plugin.
     pub fn attach(
         &self,
         name: &PortName,
-        mac: Option<MacAddr>,
-        gpus: &GpuPlan,
+        options: &AttachOptions,
+        prefix: &Path,
     ) -> Result<OutsideAdapter> {
+        let &AttachOptions {
+            mac,
+            memory,
+            gpus,
+            gpu_memory,
+        } = options;
+        let gpus = &GpuPlan::default().with(&GpuOptions {
+            gpus,
+            gpu_memory,
+            gpu_compat: None,
+        });
         let (switch, port) = self.spare_port(name)?;
         let guid = switch.client.inventory()?.guid.parse::<Guid>();
         let [.., high, low] = guid.with_kind(ErrorKind::Internal)?.0.to_be_bytes();
@@ -42,10 +77,12 @@ impl Fabric {
         let gpus = gpu::attach(&switch.client, switch.gpu_ids(port), gpus).inspect_err(|_| {
             let _ = self.detach(name);
         })?;
+        let devices = [slice::from_ref(&attached), &gpus].concat();
         Ok(OutsideAdapter {
-            attached,
-            mac,
-            gpus,
+            socket: attached.socket,
+            mac: mac.to_string(),
+            gpu_sockets: gpus.into_iter().map(|gpu| gpu.socket).collect(),
+            qemu_arguments: qemu_arguments(&devices, memory.0, prefix),
         })
     }
 
@@ -58,7 +95,7 @@ impl Fabric {
     }
 
     /// The path of the socket through which another switch can connect to a port.
-    pub fn port_socket(&self, name: &PortName) -> Result<PathBuf> {
+    fn port_socket(&self, name: &PortName) -> Result<PathBuf> {
         let (switch, port) = self.spare_port(name)?;
         let socket = switch.dir.port_socket(port);
         // Fail if the switch has no such port.
@@ -70,10 +107,15 @@ impl Fabric {
         Ok(socket)
     }
 
-    /// Joins a free port to the port of another switch that listens at `socket`.
-    pub fn connect(&self, name: &PortName, socket: &Path) -> Result<()> {
+    /// Joins a free port to a port of another switch. `to` is a port of the lab, like `rack2:9`, or
+    /// else the path of a port's socket.
+    pub fn connect(&self, name: &PortName, to: &Path) -> Result<()> {
+        let socket = match to.to_str().and_then(|text| text.parse().ok()) {
+            Some(far @ PortName::Numbered(..)) => self.port_socket(&far)?,
+            _ => path::absolute(to).with_kind(ErrorKind::InvalidInput)?,
+        };
         let (switch, port) = self.spare_port(name)?;
-        Ok(switch.client.connect(port, &path::absolute(socket)?)?)
+        Ok(switch.client.connect(port, &socket)?)
     }
 
     /// Makes a free port's socket carry frames without the link header.

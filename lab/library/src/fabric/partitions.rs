@@ -17,6 +17,7 @@ use crate::{ErrorKind, PortName, Result};
 
 /// A partition, with each member named as a guest (`vm-a`), an adapter (`vm-a:1`) or a port GUID.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct NamedPartition {
     /// The partition's number.
     pub pkey: PartitionKey,

@@ -4,6 +4,7 @@
 
 use crate::{Bus, Nic};
 use cnuas_diagnostics::Address;
+use cnuas_ib_mad::NodeDescription;
 use cnuas_transport::{Counters, PayloadBytes, QpReport, Transport};
 use cnuas_wire::{Guid, Layer, Lid, MacAddr, PerPriority};
 use std::fmt;
@@ -36,6 +37,8 @@ pub struct AdapterSummary {
     pub mac: MacAddr,
     /// The node GUID, which is also the port GUID.
     pub guid: Guid,
+    /// The node description, which the guest chooses.
+    pub description: NodeDescription,
     /// The port's LID, once a subnet manager has assigned one.
     pub lid: Option<Lid>,
     /// The port's state.
@@ -57,6 +60,7 @@ impl<B: Bus> Nic<B> {
             layer: port.layer,
             mac: self.ethernet.mac(),
             guid: agent.guid(),
+            description: agent.description(),
             lid: Some(agent.lid())
                 .filter(|lid| lid.is_unicast() && port.layer == Layer::InfiniBand),
             state: match (port.layer, agent.end_port().state()) {

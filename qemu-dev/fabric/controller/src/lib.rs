@@ -230,6 +230,8 @@ pub fn sample(switch: &Switch, port: u8) -> PortSample {
         marks: totals.marks,
         drops: totals.drops,
         is_paused: !totals.stuck.is_empty(),
+        is_up: switch.link(PortId(port)).up,
+        rate: switch.rate(PortId(port)).map(|it| it.bits_per_second()),
     }
 }
 

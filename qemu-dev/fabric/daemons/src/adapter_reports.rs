@@ -35,6 +35,7 @@ pub fn describe(
         port,
         mac: mac.to_string(),
         guid: summary.guid.to_string(),
+        description: summary.description.to_string(),
         layer: describe_layer(layer),
         state: describe_state(summary.state),
         lid: summary.lid.map(|lid| lid.0),

@@ -69,7 +69,7 @@ pub struct Program {
     /// The frames that the host's software has made, which go out before the adapter's.
     pub own_frames: VecDeque<Frame>,
     endpoint: u16,
-    scenario: Rc<Scenario>,
+    pub scenario: Rc<Scenario>,
     profile: Rc<Profile>,
     ledger: Rc<RefCell<Ledger>>,
     timers: BinaryHeap<Reverse<(Time, Action)>>,

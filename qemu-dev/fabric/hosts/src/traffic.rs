@@ -96,6 +96,18 @@ impl Traffic {
         self.stopped.get_or_insert(now);
     }
 
+    /// Ends all flows, and takes the workloads of `scenario`, which must have the same topology.
+    pub fn replace_workloads(&mut self, engine: &mut Engine, scenario: Rc<Scenario>, now: Time) {
+        if Rc::ptr_eq(&self.scenario, &scenario) {
+            return;
+        }
+        self.stop(engine, now);
+        for host in self.hosts.iter().flatten() {
+            engine[host].program.scenario = scenario.clone();
+        }
+        self.scenario = scenario;
+    }
+
     /// Has every host send one broadcast, unless the fabric is routed. Bridges would otherwise flood
     /// the first packets of each flow.
     pub fn announce_addresses(&self, engine: &mut Engine) {

@@ -13,6 +13,7 @@ use crate::{Cause, CompletionStatus, Errno, Verb};
 
 /// What sort of thing has gone wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum IncidentKind {
     /// A verb has returned an error.
@@ -38,6 +39,7 @@ pub enum IncidentKind {
 
 /// The address of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Address {
     /// On RoCE.
@@ -78,6 +80,7 @@ pub struct Endpoint {
 
 /// A process in a guest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Process {
     /// Its ID.
     pub pid: u32,
@@ -149,6 +152,7 @@ pub struct RequestId {
 
 /// A call that has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Call {
     /// The verb.
     pub verb: Text<Verb>,

@@ -93,6 +93,7 @@ impl FromStr for Fault {
 
 /// A fault that strikes once, and when it does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Injection {
     /// What happens.

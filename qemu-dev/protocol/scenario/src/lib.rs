@@ -20,7 +20,8 @@ pub use reports::{CompletionTimes, PortSample, WorkloadReport};
 pub use sizes::{SizeDistribution, MAX_DISTRIBUTION_POINTS};
 pub use topology::{Addresses, Endpoint, Forwarding, Link, SwitchPort, SwitchSpec, Topology};
 pub use workload::{
-    Arrivals, FlowSizes, Pattern, Rail, Workload, MAX_FLOWS, MAX_OPEN_FLOWS, SINK_PORT,
+    Arrivals, FlowSizes, Pattern, Rail, Workload, ENDLESS_WORKLOAD, MAX_FLOWS, MAX_OPEN_FLOWS,
+    SINK_PORT,
 };
 
 /// A fabric, and what happens on it.

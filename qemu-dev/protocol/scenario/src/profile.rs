@@ -12,6 +12,7 @@ const MAX_BYTE_COST: f64 = 1e4;
 
 /// The costs of one kind of hardware. With the default profile, only cables and queues take time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
     /// The measurements that the profile was fitted to.
@@ -26,6 +27,7 @@ pub struct Profile {
 
 /// Delays, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Latency {
     /// For each request: its doorbell, and the completion at the far end.
@@ -40,6 +42,7 @@ pub struct Latency {
 
 /// Times for which the adapter is busy, in nanoseconds. They overlap the packet's time on the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Occupancy {
     /// For the first packet of each request. It overlaps that packet's other costs.

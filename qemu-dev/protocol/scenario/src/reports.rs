@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A port at one moment. All but `queued_bytes` and `is_paused` count from the switch's start.
+/// A port at one moment. The counts run from the switch's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PortSample {
     /// The bytes that the switch has received.
@@ -21,10 +21,15 @@ pub struct PortSample {
     pub drops: u64,
     /// Whether frames wait because the peer has paused them, or has given no credit.
     pub is_paused: bool,
+    /// Whether the port's link is up.
+    pub is_up: bool,
+    /// The rate that the link is shaped to, in bit/s.
+    pub rate: Option<u64>,
 }
 
 /// How far a workload has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct WorkloadReport {
     /// The workload's name.
     pub name: String,
@@ -50,6 +55,7 @@ pub struct WorkloadReport {
 
 /// Flow completion times, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CompletionTimes {
     /// The shortest.
     pub min: f64,

@@ -74,6 +74,7 @@ pub struct Endpoint {
 
 /// How a fabric forwards Ethernet frames between switches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Forwarding {
     /// The links form a tree, so each switch is a plain bridge.

@@ -19,6 +19,9 @@ pub const MAX_OPEN_FLOWS: u16 = 64;
 /// The rdma_cm port at which a guest's `cnuas-sink` takes flows.
 pub const SINK_PORT: u16 = 18_600;
 
+/// The name of a [`Workload::endless`]. No lab file can give a workload this name.
+pub const ENDLESS_WORKLOAD: &str = "(run)";
+
 /// A set of flows. Each flow is one RC queue pair that sends RDMA writes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
@@ -90,6 +93,7 @@ impl FlowSizes {
 
 /// Who sends to whom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {
     /// The nth sender sends to the nth receiver. A single sender sends to all.
@@ -154,6 +158,30 @@ impl FromStr for Pattern {
 }
 
 impl Workload {
+    /// A flow for each pair of a sender and a receiver, too long to end by itself. Its `timeout` of
+    /// 268 ms lets it outlast heavy loss.
+    pub fn endless(flows: &[[usize; 2]]) -> Self {
+        let (senders, receivers) = flows.iter().map(|&[from, to]| (from, to)).unzip();
+        Self {
+            name: ENDLESS_WORKLOAD.into(),
+            pattern: Pattern::Flow,
+            rails: vec![Rail {
+                senders,
+                receivers,
+                arrivals: Vec::new(),
+            }],
+            sizes: FlowSizes::Fixed(Amount::MAX),
+            start: Period::ZERO,
+            duration: None,
+            parallel: 1,
+            rounds: 1,
+            message: 64 << 10,
+            mtu: 4096,
+            priority: 0,
+            timeout: 16,
+        }
+    }
+
     /// How many flows the workload has. For [`Pattern::Random`] it is the mean.
     pub fn flow_count(&self) -> f64 {
         let (parallel, seconds) = (

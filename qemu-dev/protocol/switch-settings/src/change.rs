@@ -34,6 +34,7 @@ pub struct PortChange {
 
 /// The reply to a change that has been applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Changed {
     /// Warnings for the user, about settings that have no effect on a port's link layer.
     pub notes: Vec<String>,

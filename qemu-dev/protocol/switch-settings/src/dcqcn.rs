@@ -18,6 +18,7 @@ stored_as_text!(DcqcnMode, Gain);
 /// The symbols are those of "Congestion Control for Large-Scale RDMA Deployments" (Zhu and others,
 /// SIGCOMM 2015). The defaults are that paper's. The last two come from its authors' simulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Dcqcn {
     /// Which algorithm runs. Only the standard one uses the other fields.

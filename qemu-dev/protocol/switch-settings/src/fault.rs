@@ -18,6 +18,7 @@ stored_as_text!(Direction);
 /// A link's faults. Setting them restarts the random number generator and the count for `drop`, so
 /// the same sequence of frames suffers the same faults again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Faults {
     /// Whether the link is down, as if its cable were pulled.
@@ -42,6 +43,7 @@ pub struct Faults {
 
 /// Picks one packet to lose: the nth that has a given opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct DropNth {
     /// Only packets with this opcode are counted.

@@ -17,6 +17,8 @@ mod dcqcn;
 mod fault;
 mod lists;
 mod port;
+#[cfg(feature = "schema")]
+mod schema;
 mod subnet;
 mod text;
 mod units;

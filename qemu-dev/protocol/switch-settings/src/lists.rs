@@ -143,6 +143,7 @@ impl Serialize for PrioritySet {
 
 /// A VLAN ID, from 1 to 4094.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct VlanId(u16);
 
 impl From<VlanId> for u16 {
@@ -221,6 +222,7 @@ impl Serialize for VlanSet {
 
 /// Each priority's percentage of a link's bandwidth, starting with priority 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Weights(pub Vec<u8>);
 
 impl List for Weights {

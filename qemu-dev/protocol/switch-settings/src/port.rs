@@ -20,6 +20,7 @@ stored_as_text!(Mode);
 /// In a request, each group that is present replaces the port's current group, and a group's
 /// default value turns that feature off. In a report, every group is present.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct PortSettings {
     /// The link layer.
@@ -144,6 +145,7 @@ impl FromStr for Mode {
 /// A link's rate, delay and buffer. By default a link is as fast as the host, adds no delay and
 /// drops nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Shaping {
     /// The link's rate, which applies to each direction separately.
@@ -168,6 +170,7 @@ impl Shaping {
 
 /// The watchdog, which breaks a deadlock by dropping the frames of a lane that stays shut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Watchdog {
     /// How long a lane with frames may stay paused or without credit. A head-of-queue lifetime that
@@ -187,6 +190,7 @@ impl Default for Watchdog {
 
 /// Which VLANs a port carries. By default it carries all, and frames pass unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Vlans {
     /// The VLAN to which the port's untagged frames belong. If it is not set, they belong to no
@@ -201,6 +205,7 @@ pub struct Vlans {
 /// Enhanced transmission selection (ETS): how the priorities share a busy link. By default they
 /// share it equally.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Ets {
     /// Each priority's percentage of the bandwidth, starting with priority 0. A priority without a
@@ -240,6 +245,7 @@ impl Ets {
 /// Below `min`, no frame is marked. From `min` to `max`, the chance of a mark rises from 0 to
 /// `probability`. Above `max`, every frame is marked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Ecn {
     /// The priorities whose queues mark frames. By default there are none.

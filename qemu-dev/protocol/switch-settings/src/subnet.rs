@@ -20,6 +20,7 @@ pub const MAX_PARTITIONS: usize = 31;
 
 /// The settings of a switch's subnet manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ManagerSettings {
     /// Whether the manager runs.
@@ -82,6 +83,7 @@ impl ManagerSettings {
 /// A partition: a set of ports that may talk to each other. Each partition has its own broadcast
 /// group for IP over InfiniBand.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Partition {
     /// The partition's number.
@@ -105,6 +107,20 @@ pub struct PartitionKey(u16);
 impl PartitionKey {
     /// The default partition, 0x7fff, through which every port can reach the subnet administrator.
     pub const DEFAULT: Self = Self(Pkey::DEFAULT.partition());
+
+    /// Like `parse`, but refuses a P_Key that looks like hexadecimal without its `0x`, as in the name
+    /// `ib0.8001`.
+    pub fn parse_unambiguous(text: &str) -> Result<Self, Invalid> {
+        let digits = text.trim();
+        let is_ambiguous = digits.len() == 4
+            && digits.starts_with(['0', '8', '9'])
+            && digits.bytes().all(|byte| byte.is_ascii_digit());
+        require(
+            !is_ambiguous,
+            format_args!("{text:?} could be decimal or hexadecimal; write it in hexadecimal, like 0x{digits}"),
+        )?;
+        text.parse()
+    }
 
     /// The P_Key of a full member.
     pub const fn full(self) -> Pkey {

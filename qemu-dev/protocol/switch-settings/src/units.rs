@@ -163,11 +163,14 @@ impl Display for Period {
 pub struct Amount(u64);
 
 impl Amount {
+    /// 1 TiB.
+    pub const MAX: Self = Self(1 << 40);
+
     /// Returns `None` unless `bytes` is in range.
     pub const fn new(bytes: u64) -> Option<Self> {
-        match bytes {
-            1..=0x100_0000_0000 => Some(Self(bytes)),
-            _ => None,
+        match bytes >= 1 && bytes <= Self::MAX.0 {
+            true => Some(Self(bytes)),
+            false => None,
         }
     }
 

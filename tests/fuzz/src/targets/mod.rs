@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 mod agent;
+mod api_requests;
 mod commands;
 mod copy;
 mod datagrams;
@@ -29,7 +30,7 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 19] = targets![
+pub static TARGETS: [Target; 20] = targets![
     packets,
     datagrams,
     work_requests,
@@ -38,6 +39,7 @@ pub static TARGETS: [Target; 19] = targets![
     gpu,
     vfio_user,
     management,
+    api_requests,
     routing,
     lab_file,
     simulation_inputs,

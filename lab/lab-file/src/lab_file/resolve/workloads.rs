@@ -402,11 +402,12 @@ fn sizes(table: &Spanned<WorkloadTable>, folder: &Path) -> Result<FlowSizes> {
     let Some(file) = &keys.sizes else {
         // Flows that are given a duration and no size send until that time is over.
         let is_endless = keys.duration.is_some() && keys.pattern.0 != Pattern::Random;
-        let size = keys.size.or(Amount::new(if is_endless {
-            1 << 40
+        let default = if is_endless {
+            Some(Amount::MAX)
         } else {
-            DEFAULT_SIZE.into()
-        }));
+            Amount::new(DEFAULT_SIZE.into())
+        };
+        let size = keys.size.or(default);
         return size.map(FlowSizes::Fixed).ok_or("give a `size`").at(table);
     };
     require(

@@ -135,6 +135,13 @@ pub fn execute(
             let scenario = fabric.scenario.as_mut().context(NO_WORKLOADS)?;
             success(scenario.start(engine, &names, now)?)
         }
+        Request::StartFlows { flows } => {
+            let scenario = fabric
+                .scenario
+                .as_mut()
+                .context("there is no simulated host")?;
+            success(scenario.start_flows(engine, &flows, now)?)
+        }
         Request::StopWorkloads {} => {
             fabric
                 .scenario

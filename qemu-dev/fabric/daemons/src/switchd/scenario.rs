@@ -9,7 +9,7 @@ use cnuas_controller::Controller;
 use cnuas_engine::{Engine, Handle, SwitchNode};
 use cnuas_hosts::{Guests, HostNode, Traffic};
 use cnuas_management_protocol::{NextHop, Problem, Route};
-use cnuas_scenario::{Profile, Scenario, Workload, WorkloadReport};
+use cnuas_scenario::{Profile, Scenario, Workload, WorkloadReport, ENDLESS_WORKLOAD};
 use cnuas_switch::{PortId, Switch};
 use cnuas_wire::Time;
 
@@ -81,9 +81,37 @@ impl LiveScenario {
             );
         }
         let is_chosen = |workload: &Workload| names.is_empty() || names.contains(&workload.name);
+        self.traffic
+            .replace_workloads(engine, self.scenario.clone(), now);
         self.traffic.start(engine, is_chosen, now, now);
         self.traffic.announce_addresses(engine);
         self.controller.start_schedule(now);
+        Ok(())
+    }
+
+    /// Starts endless `flows`, in place of the workloads and the schedule. Until the next start, they
+    /// are reported as one more workload.
+    pub fn start_flows(
+        &mut self,
+        engine: &mut Engine,
+        flows: &[[usize; 2]],
+        now: Time,
+    ) -> Result<()> {
+        ensure!(!flows.is_empty(), "there is no flow to start");
+        for &[sender, receiver] in flows {
+            ensure!(
+                sender != receiver && self.host(sender).and(self.host(receiver)).is_some(),
+                "the endpoints {sender} and {receiver} are not two simulated hosts"
+            );
+        }
+        let mut scenario = Scenario::clone(&self.scenario);
+        scenario.workloads.push(Workload::endless(flows));
+        self.controller.stop_schedule();
+        self.traffic
+            .replace_workloads(engine, Rc::new(scenario), now);
+        self.traffic
+            .start(engine, |it| it.name == ENDLESS_WORKLOAD, now, now);
+        self.traffic.announce_addresses(engine);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! What the switch tells about itself.
 
 use cnuas_ib_mad::PortState;
+use cnuas_switch_settings::Rate;
 use cnuas_wire::{Layer, Priorities, Priority, Time};
 
 use super::{Switch, SwitchIdentity};
@@ -55,6 +56,11 @@ impl Switch {
             }
         };
         self.port(id).map(describe).unwrap_or_default()
+    }
+
+    /// The rate that a port is shaped to.
+    pub fn rate(&self, id: PortId) -> Option<Rate> {
+        self.port(id)?.settings.shaping.rate
     }
 
     /// The lanes of a port whose frames wait because they are paused or out of credit.

@@ -17,6 +17,7 @@ use crate::{PrioritySet, Rate, Size, VlanId, VlanSet, Weights};
 
 /// One group of a port's settings, with the values to set in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the groups are those of `PortSettings`")]
 pub enum GroupChange {
@@ -94,6 +95,7 @@ fn set_or_unset<T>(value: &mut Option<T>, change: Option<OrNone<T>>) {
 
 /// A change of the link layer.
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ModeChange {
     /// STRICT_ETH, STRICT_IB or AUTO
@@ -102,6 +104,7 @@ pub struct ModeChange {
 
 /// A change of [`crate::Shaping`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct ShapingChange {
     /// The link's rate in each direction, like 1Gbit; or none
@@ -117,6 +120,7 @@ pub struct ShapingChange {
 
 /// A change of [`crate::Vlans`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct VlanChange {
     /// The VLAN of the port's untagged frames; or none
@@ -129,6 +133,7 @@ pub struct VlanChange {
 
 /// A change of priority flow control.
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct PfcChange {
     /// The priorities for which the port sends and honours pauses, like 3,4; or all, or none
@@ -138,6 +143,7 @@ pub struct PfcChange {
 
 /// A change of [`crate::Ets`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct EtsChange {
     /// Percentages of the bandwidth for priority 0, 1 and so on, like 70,0,0,30; or none
@@ -150,6 +156,7 @@ pub struct EtsChange {
 
 /// A change of [`crate::Ecn`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct EcnChange {
     /// The priorities whose queues mark frames, like 3,4; or all, or none
@@ -168,6 +175,7 @@ pub struct EcnChange {
 
 /// A change of [`Dcqcn`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct DcqcnChange {
     /// standard takes the values below, and scaled needs none; auto is scaled until a value is set
@@ -219,6 +227,7 @@ impl DcqcnChange {
 
 /// A change of [`crate::Watchdog`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct WatchdogChange {
     /// Drop the frames of a priority that has been paused for this long, like 100ms
@@ -228,6 +237,7 @@ pub struct WatchdogChange {
 
 /// A change of [`Faults`].
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct FaultChange {
     /// Pull the cable
