@@ -69,6 +69,15 @@ note_rust_program() {
 	note_packages "$part" / libc6-dev "libgcc-$(gcc -dumpversion)-dev"
 }
 
+# note_dashboard PART: notes the npm packages that are bundled into the pages.
+note_dashboard() {
+	local package version
+	sed -n 's/^== \([^ ]* [^ ]*\): .*/\1/p' build/dashboard/licences.txt | while read -r package version; do
+		note_source "$1" npm "$package" "$version"
+	done
+	keep_licences dashboard build/dashboard/licences.txt
+}
+
 # note_kernel ENTRY PART...: notes Linux as the source of each PART, and keeps its configuration.
 note_kernel() {
 	local part
