@@ -107,8 +107,9 @@ test-python-slow: build installed-wheel
 test-api: build ## Test `cnuas api` over HTTP; ONLY=word picks tests
 	CNUAS=/src/build/bin/cnuas $(PYTHON) pytest -p no:cacheprovider tests/api $(if $(ONLY),-k '$(ONLY)')
 
-test-schema: build ## Have schemathesis try every operation against a real lab; ARGS are its options
-	CNUAS=/src/build/bin/cnuas $(PYTHON) --requirements tests/api/schemathesis.txt tests.api.check_schema $(ARGS)
+test-schema: build ## Have schemathesis try every operation against real labs; ONLY=word picks some
+	CNUAS=/src/build/bin/cnuas HYPOTHESIS_STORAGE_DIRECTORY=build/hypothesis $(PYTHON) --requirements tests/api/schemathesis.txt \
+		--no-network pytest -p no:cacheprovider --capture=no tests/api/check_schema.py $(if $(ONLY),-k '$(ONLY)')
 
 test-dashboard: build ## Test the dashboard in Chromium, with screenshots in build/screenshots; ONLY=incast picks a file
 	$(WEB) --browser sh -c 'node --test --test-concurrency=1 --test-reporter=spec tests/$(or $(ONLY),*).test.js'

@@ -46,9 +46,10 @@ class Answer(NamedTuple):
 
 
 class Server:
-    def __init__(self, *options, launcher=(), **variables):
+    def __init__(self, *options, launcher=(), cwd=None, **variables):
         self.process = subprocess.Popen(
             [*launcher, os.environ["CNUAS"], "api", "--json", "--port=0", *options],
+            cwd=cwd,
             env={**os.environ, **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

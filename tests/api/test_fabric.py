@@ -97,7 +97,9 @@ def test_metrics_are_in_the_format_of_prometheus(api, lab):
 
 
 def test_a_simulation_has_the_commands_results(api, folder):
-    job = api.run_job("/simulations", {"example": "ecmp", "set": ["workload.size=64KiB"], "seed": 7})
+    job = api.run_job(
+        "/simulations", {"example": "ecmp", "set": ["workload.size=64KiB"], "seed": 7}
+    )
     cnuas("sim run examples/ecmp.toml --set workload.size=64KiB --seed 7 -o", folder / "ecmp")
     path = f"/simulations/{job['id']}"
     assert api.get(f"{path}/files/flows.csv") == (folder / "ecmp/flows.csv").read_bytes()

@@ -12,7 +12,9 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module", autouse=True)
 def lab(api):
-    api.run_job("/labs", {"text": "format = 1\ncable = {rate = '1Gbit'}\n[[host]]\nname = 'h[1-2]'"})
+    api.run_job(
+        "/labs", {"text": "format = 1\ncable = {rate = '1Gbit'}\n[[host]]\nname = 'h[1-2]'"}
+    )
 
 
 def status_of(api, request):

@@ -32,7 +32,14 @@ const ONLY_IN_THE_COMMAND: &[(&str, &[&str], &str)] = &[
     ("lab record", &["output"], IN_THE_ANSWER),
     (
         "lab run",
-        &["artifacts", "capture", "expect_clean", "expect_rdma", "keep", "trace"],
+        &[
+            "artifacts",
+            "capture",
+            "expect_clean",
+            "expect_rdma",
+            "keep",
+            "trace",
+        ],
         "each stands for a call of one of the command's operations",
     ),
     ("sim calibrate", &["output"], IN_THE_ANSWER),
@@ -49,7 +56,11 @@ const ONLY_IN_THE_COMMAND: &[(&str, &[&str], &str)] = &[
     ("switch vlan", &["clear"], PUT_CLEARS),
     ("switch watchdog", &["clear"], PUT_CLEARS),
     ("trace", &["write"], IN_THE_ANSWER),
-    ("vm cp", &["recursive"], "folders have operations of their own"),
+    (
+        "vm cp",
+        &["recursive"],
+        "folders have operations of their own",
+    ),
     ("vm exec", &["all"], "that is an operation of its own"),
 ];
 const IN_THE_ANSWER: &str = "the answer has the content";
@@ -75,7 +86,9 @@ fn commands() -> BTreeMap<String, Names> {
             visit(inner, &[words, &[inner.get_name()]].concat(), found);
         }
     }
-    let mut command = cnuas::command().disable_help_subcommand(true).disable_help_flag(true);
+    let mut command = cnuas::command()
+        .disable_help_subcommand(true)
+        .disable_help_flag(true);
     command.build();
     let mut found = BTreeMap::new();
     visit(&command, &[], &mut found);
@@ -104,8 +117,16 @@ fn operations() -> Vec<Operation> {
             let properties = body["properties"].as_object().into_iter().flatten();
             found.push(Operation {
                 path: path.clone(),
-                commands: operation["x-cnuas-commands"].as_array().unwrap().iter().map(text).collect(),
-                fields: parameters.map(|it| text(&it["name"])).chain(properties.map(|it| it.0.clone())).collect(),
+                commands: operation["x-cnuas-commands"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(text)
+                    .collect(),
+                fields: parameters
+                    .map(|it| text(&it["name"]))
+                    .chain(properties.map(|it| it.0.clone()))
+                    .collect(),
             });
         }
     }
@@ -113,7 +134,9 @@ fn operations() -> Vec<Operation> {
 }
 
 fn field_of<'a>(command: &str, option: &'a str) -> &'a str {
-    let row = RENAMED.iter().find(|row| command.starts_with(row.0) && row.1 == option);
+    let row = RENAMED
+        .iter()
+        .find(|row| command.starts_with(row.0) && row.1 == option);
     row.map_or(option, |row| row.2)
 }
 
@@ -124,7 +147,11 @@ fn each_command_has_an_operation_and_each_operation_a_command() {
     assert_eq!(named, commands().into_keys().collect());
     // A command is its own job, and its examples are files.
     for Operation { path, commands, .. } in operations {
-        assert_eq!(commands.is_empty(), path.starts_with("/api/v1/jobs") || path == "/api/v1/examples", "{path}");
+        assert_eq!(
+            commands.is_empty(),
+            path.starts_with("/api/v1/jobs") || path == "/api/v1/examples",
+            "{path}"
+        );
     }
 }
 
@@ -132,14 +159,30 @@ fn each_command_has_an_operation_and_each_operation_a_command() {
 fn each_option_of_a_command_is_in_the_api() {
     let (operations, mut missing) = (operations(), Names::new());
     for (command, options) in commands() {
-        let own = Vec::from_iter(operations.iter().filter(|it| it.commands.contains(&command)));
-        for option in options.iter().filter(|it| !GLOBAL_OPTIONS.contains(&it.as_str())) {
-            if !own.iter().any(|it| it.fields.contains(field_of(&command, option))) {
+        let own = Vec::from_iter(
+            operations
+                .iter()
+                .filter(|it| it.commands.contains(&command)),
+        );
+        for option in options
+            .iter()
+            .filter(|it| !GLOBAL_OPTIONS.contains(&it.as_str()))
+        {
+            if !own
+                .iter()
+                .any(|it| it.fields.contains(field_of(&command, option)))
+            {
                 missing.insert(format!("{command}: {option}"));
             }
         }
     }
-    let excused = ONLY_IN_THE_COMMAND.iter().flat_map(|(command, options, _reason)| options.iter().map(move |option| format!("{command}: {option}")));
+    let excused = ONLY_IN_THE_COMMAND
+        .iter()
+        .flat_map(|(command, options, _reason)| {
+            options
+                .iter()
+                .map(move |option| format!("{command}: {option}"))
+        });
     assert_eq!(missing, excused.collect());
 }
 
@@ -147,11 +190,20 @@ fn each_option_of_a_command_is_in_the_api() {
 fn each_field_of_an_operation_is_in_the_command() {
     let (commands, mut missing) = (commands(), Names::new());
     for operation in operations().iter().filter(|it| !it.commands.is_empty()) {
-        let fields = operation.commands.iter().flat_map(|command| commands[command].iter().map(|option| field_of(command, option)));
+        let fields = operation.commands.iter().flat_map(|command| {
+            commands[command]
+                .iter()
+                .map(|option| field_of(command, option))
+        });
         let known = BTreeSet::from_iter(fields);
-        let unknown = operation.fields.iter().filter(|it| !known.contains(it.as_str()));
+        let unknown = operation
+            .fields
+            .iter()
+            .filter(|it| !known.contains(it.as_str()));
         missing.extend(unknown.cloned());
     }
-    let excused = ONLY_IN_THE_API.iter().flat_map(|(fields, _reason)| fields.iter().map(|it| it.to_string()));
+    let excused = ONLY_IN_THE_API
+        .iter()
+        .flat_map(|(fields, _reason)| fields.iter().map(|it| it.to_string()));
     assert_eq!(missing, excused.collect());
 }

@@ -27,13 +27,15 @@ impl GraphArguments {
     fn format(&self) -> Result<DrawingFormat> {
         let ending = self.output.as_ref().and_then(|it| it.extension());
         match (self.format, ending.map(|it| it.to_string_lossy())) {
-            (None, Some(ending)) => DrawingFormat::from_str(&ending, true).ok().with_context(
-                || {
-                    format!(
+            (None, Some(ending)) => {
+                DrawingFormat::from_str(&ending, true)
+                    .ok()
+                    .with_context(|| {
+                        format!(
                         "cannot draw a .{ending} file; use .svg, .dot or .mmd, or give --format"
                     )
-                },
-            ),
+                    })
+            }
             (format, _) => Ok(format.unwrap_or_default()),
         }
     }

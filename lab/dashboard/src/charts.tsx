@@ -78,14 +78,12 @@ function Chart<T>({
         ],
         series: [
           {},
-          ...colours
-            .split(",")
-            .map((name, index) => ({
-              stroke: colour(name),
-              width: 2,
-              dash: DASHES[index],
-              points: { show: false },
-            })),
+          ...colours.split(",").map((name, index) => ({
+            stroke: colour(name),
+            width: 2,
+            dash: DASHES[index],
+            points: { show: false },
+          })),
         ],
       },
       [[], ...colours.split(",").map(() => [])],

@@ -39,7 +39,9 @@ test("Swagger UI calls the API, with nothing from the network", async () => {
 });
 
 test("another site's form, script, WebSocket and frame get nowhere, even in a signed-in window", async (t) => {
-  const otherSite = createServer((_, response) => response.setHeader("content-type", "text/html").end("<body>"));
+  const otherSite = createServer((_, response) =>
+    response.setHeader("content-type", "text/html").end("<body>"),
+  );
   t.after(() => otherSite.close());
   await once(otherSite.listen(0, "127.0.0.1"), "listening");
   const page = await stage.page();
@@ -47,25 +49,33 @@ test("another site's form, script, WebSocket and frame get nowhere, even in a si
   await page.goto(`http://127.0.0.1:${otherSite.address().port}/`);
 
   // Not even the token would help a script.
-  const outcomes = await page.evaluate(async ({ url, token }) => {
-    const headers = { Authorization: `Bearer ${token}` };
-    const removal = fetch(`${url}/api/v1/labs/default`, { method: "DELETE", headers }).then(() => "sent", () => "refused");
-    const socket = new WebSocket(`${url.replace("http", "ws")}/api/v1/labs/default/guests/vm-a/terminal`);
-    const terminal = new Promise((resolve) => {
-      socket.onopen = () => resolve("open");
-      socket.onerror = () => resolve("refused");
-    });
-    const frame = Object.assign(document.createElement("iframe"), { src: url });
-    await new Promise((resolve) => document.body.appendChild(frame).addEventListener("load", resolve));
-    return [await removal, await terminal];
-  }, { url: stage.url, token: stage.token });
+  const outcomes = await page.evaluate(
+    async ({ url, token }) => {
+      const headers = { Authorization: `Bearer ${token}` };
+      const removal = fetch(`${url}/api/v1/labs/default`, { method: "DELETE", headers }).then(
+        () => "sent",
+        () => "refused",
+      );
+      const socket = new WebSocket(`${url.replace("http", "ws")}/api/v1/labs/default/guests/vm-a/terminal`);
+      const terminal = new Promise((resolve) => {
+        socket.onopen = () => resolve("open");
+        socket.onerror = () => resolve("refused");
+      });
+      const frame = Object.assign(document.createElement("iframe"), { src: url });
+      await new Promise((resolve) => document.body.appendChild(frame).addEventListener("load", resolve));
+      return [await removal, await terminal];
+    },
+    { url: stage.url, token: stage.token },
+  );
   assert.deepEqual(outcomes, ["refused", "refused"]);
   assert.match(page.frames()[1].url(), /^chrome-error:/);
 
   const action = `${stage.url}/api/v1/labs/default/workloads/stop`;
   const answer = page.waitForResponse(action);
   await page.evaluate((action) => {
-    document.body.appendChild(Object.assign(document.createElement("form"), { method: "post", action })).submit();
+    document.body
+      .appendChild(Object.assign(document.createElement("form"), { method: "post", action }))
+      .submit();
   }, action);
   assert.equal((await answer).status(), 403);
   await page.waitForURL(action);

@@ -45,7 +45,12 @@ async function measureCost(stage) {
   }
   report("Bandwidth with the page closed", figures.closed, "MiB/s");
   report("Bandwidth with the page open", figures.open, "MiB/s");
-  report("Open, as a share of closed in the same round", figures.open.map((it, round) => (100 * it) / figures.closed[round]), "%", 1);
+  report(
+    "Open, as a share of closed in the same round",
+    figures.open.map((it, round) => (100 * it) / figures.closed[round]),
+    "%",
+    1,
+  );
   await page.close();
   await stage.cnuas("lab down");
 }
@@ -54,7 +59,9 @@ async function measureCost(stage) {
 function timeClick(element) {
   const start = performance.now();
   element.dispatchEvent(new MouseEvent("click", { bubbles: true }));
-  return new Promise((resolve) => requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start))));
+  return new Promise((resolve) =>
+    requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start))),
+  );
 }
 
 async function measureLargeMap(stage) {
@@ -64,11 +71,19 @@ async function measureLargeMap(stage) {
   await page.getByLabel("Pattern").selectOption("permutation");
   await page.getByRole("button", { name: "Start traffic" }).click();
   await page.locator("[data-state=busy]").first().waitFor({ state: "attached" });
-  for (const [name, selector] of [["node", ".node"], ["link", "[data-link]"]]) {
+  for (const [name, selector] of [
+    ["node", ".node"],
+    ["link", "[data-link]"],
+  ]) {
     const times = [];
     for (let round = 0; round < ROUNDS; round++) {
       await pause(330);
-      times.push(await page.locator(selector).nth((round * 37) % 200).evaluate(timeClick));
+      times.push(
+        await page
+          .locator(selector)
+          .nth((round * 37) % 200)
+          .evaluate(timeClick),
+      );
     }
     report(`Selecting a ${name} among 128 busy hosts`, times, "ms");
   }

@@ -34,7 +34,10 @@ test("traffic moves to the other spine when a cable is pulled, and comes back", 
   await linkShows(page, "spine1:0", "down");
   await linkShows(page, "spine1:1", "idle");
   const [first, other] = [await bytesSentBy("spine1"), await bytesSentBy("spine2")];
-  await waitUntil("spine2 has carried 100 MB more", async () => (await bytesSentBy("spine2")) > other + 100e6);
+  await waitUntil(
+    "spine2 has carried 100 MB more",
+    async () => (await bytesSentBy("spine2")) > other + 100e6,
+  );
   assert.ok((await bytesSentBy("spine1")) < first + 100e3);
   await carries("spine2:0");
   await look(page, "pulled-cable");
@@ -51,7 +54,11 @@ test("InfiniBand shows LIDs, the master, partitions and a route, and a descripti
   // Two of the example's guests are enough, and they boot sooner.
   await stage.startLab(example("two-racks-ib").split('[[guest]]\nname = "vm-c"')[0] + "gpus = 1\n");
   await stage.cnuas("switch partition 0x10 --full vm-a --limited vm-b");
-  await stage.cnuas("vm exec vm-b -- sh -c", 'printf %s "$0" >/sys/class/infiniband/cnuas0/node_desc', markup);
+  await stage.cnuas(
+    "vm exec vm-b -- sh -c",
+    'printf %s "$0" >/sys/class/infiniband/cnuas0/node_desc',
+    markup,
+  );
   page = await stage.page();
 
   await page.getByText("The master is rack1").waitFor();
@@ -60,7 +67,10 @@ test("InfiniBand shows LIDs, the master, partitions and a route, and a descripti
   await page.locator(".node", { hasText: `vm-bLID ${lid}` }).waitFor();
   await waitUntil("the route has three links", async () => (await page.locator(".halo.route").count()) === 3);
   const hops = await stage.json("switch path vm-a vm-b");
-  assert.deepEqual(hops.map((it) => it.switch), ["rack1", "rack2"]);
+  assert.deepEqual(
+    hops.map((it) => it.switch),
+    ["rack1", "rack2"],
+  );
   await page.getByRole("cell", { name: markup }).waitFor();
   await look(page, "infiniband");
 
@@ -103,6 +113,9 @@ test("a mistake in a lab file is shown with its line", async () => {
   page = await stage.page();
   await page.getByLabel("Lab file", { exact: true }).fill("format = 1\n[[guest]]\nmemroy = '1G'");
   await button(page, "Start own").click();
-  await page.getByRole("alert").filter({ hasText: /line 3.*memroy/s }).waitFor();
+  await page
+    .getByRole("alert")
+    .filter({ hasText: /line 3.*memroy/s })
+    .waitFor();
   await look(page, "own-file");
 });

@@ -39,7 +39,10 @@ export class Stage {
     await stage.serve();
     stage.browser = await chromium.launch({
       executablePath: "/usr/bin/chromium",
-      args: ["--disable-gpu", "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+      args: [
+        "--disable-gpu",
+        "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+      ],
       env: { ...process.env, HOME: stage.folder },
     });
     return stage;
@@ -59,7 +62,8 @@ export class Stage {
       env: { ...this.environment, CNUAS_API_TOKEN: token },
       stdio: ["ignore", "pipe", "ignore"],
     });
-    for await (const line of createInterface(this.server.stdout)) return Object.assign(this, JSON.parse(line));
+    for await (const line of createInterface(this.server.stdout))
+      return Object.assign(this, JSON.parse(line));
     assert.fail("cnuas api has printed no link");
   }
 
@@ -88,7 +92,8 @@ export class Stage {
     context.setDefaultTimeout(DEADLINE_MS);
     context.on("weberror", (event) => this.faults.push(event.error().stack));
     context.on("request", (request) => {
-      if (!/^(data:|blob:|http:\/\/(127\.0\.0\.1|rebound\.test):)/.test(request.url())) this.faults.push(request.url());
+      if (!/^(data:|blob:|http:\/\/(127\.0\.0\.1|rebound\.test):)/.test(request.url()))
+        this.faults.push(request.url());
     });
     const page = await context.newPage();
     page.on("dialog", (dialog) => {
@@ -131,12 +136,19 @@ export async function look(page, name) {
   await page.evaluate(axe.source);
   for (const colorScheme of ["dark", "light"]) {
     await page.emulateMedia({ colorScheme });
-    await page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))));
+    await page.evaluate(
+      () => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))),
+    );
     await page.screenshot({ path: `${SCREENSHOTS}/${name}-${colorScheme}.png` });
     const { violations } = await page.evaluate(() =>
-      globalThis.axe.run({ runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"], resultTypes: ["violations"] }),
+      globalThis.axe.run({
+        runOnly: ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"],
+        resultTypes: ["violations"],
+      }),
     );
-    const found = violations.flatMap(({ id, nodes }) => nodes.map((it) => `${id}: ${it.html} ${it.failureSummary}`));
+    const found = violations.flatMap(({ id, nodes }) =>
+      nodes.map((it) => `${id}: ${it.html} ${it.failureSummary}`),
+    );
     assert.deepEqual(found, [], `${name} in the ${colorScheme} theme`);
   }
 }

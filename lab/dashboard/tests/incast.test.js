@@ -30,7 +30,10 @@ test("with no lab, the page offers the examples and starts one", async () => {
   await page.getByRole("progressbar").waitFor();
   await page.screenshot({ path: "/src/build/screenshots/starting.png" });
   await linkShows(page, TO_RECEIVER, "idle");
-  assert.deepEqual((await stage.json("vm list")).map((it) => it.state), ["up", "up", "up", "up"]);
+  assert.deepEqual(
+    (await stage.json("vm list")).map((it) => it.state),
+    ["up", "up", "up", "up"],
+  );
 });
 
 test("an incast drops frames, and the failures say why", async () => {
@@ -50,7 +53,10 @@ test("PFC from the page stops the drops", async () => {
   await linkShows(page, "switch:1", "paused");
   await linkShows(page, TO_RECEIVER, "busy");
   const first = await receiversPort();
-  await waitUntil("100 MB more have arrived", async () => (await receiversPort()).bytes > first.bytes + 100e6);
+  await waitUntil(
+    "100 MB more have arrived",
+    async () => (await receiversPort()).bytes > first.bytes + 100e6,
+  );
   assert.equal((await receiversPort()).drops, first.drops);
   await page.locator(".totals > div", { hasText: /^Drops\/s0$/ }).waitFor();
   await look(page, "incast-with-pfc");
@@ -58,7 +64,10 @@ test("PFC from the page stops the drops", async () => {
 
 test("a link can be shaped, broken and captured", async () => {
   await page.locator(`[data-link="${TO_RECEIVER}"] .label`).click();
-  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download a capture").click()]);
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    button(page, "Download a capture").click(),
+  ]);
   const capture = readFileSync(await download.path());
   assert.equal(capture.readUInt32LE(0), 0x0a0d0d0a, "pcapng's first block");
   assert.ok(capture.length > 100_000);
@@ -84,7 +93,11 @@ test("a guest shows its adapter, queue pairs and console", async () => {
   await panel.getByText("received_bytes").waitFor();
   await look(page, "guest");
   await page.getByRole("tab", { name: "Queue pairs" }).click();
-  await panel.getByRole("cell", { name: "RTR" }).or(panel.getByRole("cell", { name: "RTS" })).first().waitFor();
+  await panel
+    .getByRole("cell", { name: "RTR" })
+    .or(panel.getByRole("cell", { name: "RTS" }))
+    .first()
+    .waitFor();
   await look(page, "queue-pairs");
   await button(page, "Stop traffic").click();
   await linkShows(page, TO_RECEIVER, "idle");
@@ -99,7 +112,10 @@ test("the keyboard alone reaches a terminal, runs a command in it, and leaves it
   const tabTo = (name) =>
     waitUntil(`Tab has reached ${name}`, async () => {
       await page.keyboard.press("Tab");
-      return name === (await page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.textContent));
+      return (
+        name ===
+        (await page.evaluate(() => document.activeElement.ariaLabel ?? document.activeElement.textContent))
+      );
     });
   await tabTo("guest vm-b");
   await page.keyboard.press("Enter");

@@ -11,7 +11,9 @@ const SCENE_MS = 15_000;
 
 const stage = await Stage.open();
 try {
-  await stage.startLab(example("leaf-spine").replace("format = 1", '$&\ncable = { rate = "500Mbit", buffer = "256KiB" }'));
+  await stage.startLab(
+    example("leaf-spine").replace("format = 1", '$&\ncable = { rate = "500Mbit", buffer = "256KiB" }'),
+  );
   const page = await stage.page({ viewport: { width: 1440, height: 810 } });
   await button(page, "Start traffic").click();
   await linkShows(page, "leaf1:0", "drops");

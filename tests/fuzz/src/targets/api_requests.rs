@@ -26,7 +26,9 @@ pub fn run(input: &[u8]) -> RequestCounts {
     let (head, body) = text.split_once("\n\n").unwrap_or((&text, ""));
 
     let gate = Gate::new(Token::new(Some(TOKEN)).unwrap(), ["lab.test".into()]);
-    let passes = gate.check(&HeaderMap::from_iter(head.lines().filter_map(header))).is_ok();
+    let passes = gate
+        .check(&HeaderMap::from_iter(head.lines().filter_map(header)))
+        .is_ok();
     assert!(!passes || head.contains(TOKEN) || head.contains(TOKEN_IN_HEXADECIMAL));
     counts.count(passes);
 
@@ -34,7 +36,10 @@ pub fn run(input: &[u8]) -> RequestCounts {
     let read = serde_json::from_str(body).ok().and_then(|object| {
         let matches = arguments::matches(command.clone(), &object).ok()?;
         for name in command.get_arguments().map(|it| it.get_id().as_str()) {
-            assert!(object.contains_key(name) || matches.value_source(name) != Some(ValueSource::CommandLine));
+            assert!(
+                object.contains_key(name)
+                    || matches.value_source(name) != Some(ValueSource::CommandLine)
+            );
         }
         Some(())
     });
