@@ -18,6 +18,7 @@ def folder():
     # pytest's own temporary folders have paths that are too long for a lab's sockets.
     path = Path(tempfile.mkdtemp(prefix="cnuas-", dir="/tmp"))
     with pytest.MonkeyPatch.context() as patch:
+        (path / "run").mkdir()
         patch.setenv("CNUAS_RUN_DIR", str(path / "run"))
         patch.setenv("TMPDIR", str(path))
         patch.delenv("CNUAS_LAB", raising=False)

@@ -79,7 +79,7 @@ def test_clients_that_read_nothing_do_not_hold_up_the_fabric(api):
         return api.get(f"{LAB}/ports/h1")[0]["counters"]["tx_bytes"]
 
     def captures():
-        return api.get(f"{LAB}/switches/switch")["captures"]
+        return [it for it in api.get(f"{LAB}/switches/switch")["captures"] if it["running"]]
 
     job = api.call("POST", f"{LAB}/traffic", {})
     with ExitStack() as stack:

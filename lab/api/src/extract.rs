@@ -2,6 +2,7 @@
 
 //! Reads a request's path, query and body. A mistake in any of them is an [`ApiError`].
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,11 @@ macro_rules! documented_like {
     };
 }
 
+/// The cause of one of axum's rejections, without their words about deserializing.
+fn rejected(rejection: impl Error) -> ApiError {
+    ApiError::invalid(rejection.source().unwrap_or(&rejection))
+}
+
 /// The parameters of the query.
 pub struct Query<T>(pub T);
 documented_like!(Query, axum::extract::Query);
@@ -45,9 +51,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
-        Ok(Self(
-            query.map_err(|it| ApiError::invalid(it.body_text()))?.0,
-        ))
+        Ok(Self(query.map_err(rejected)?.0))
     }
 }
 
@@ -81,9 +85,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
         // Windows' tools put a byte order mark before a file.
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let json = Json::from_bytes(if text.is_empty() { b"{}" } else { text });
-        Ok(Self(
-            json.map_err(|it| ApiError::invalid(it.body_text()))?.0,
-        ))
+        Ok(Self(json.map_err(rejected)?.0))
     }
 }
 

@@ -5,6 +5,8 @@
 //! Each operation names its commands in `x-cnuas-commands`. A command's option must be a parameter
 //! or a field of one of its operations, and the other way round. The tables list the exceptions.
 
+#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Command;
@@ -70,7 +72,11 @@ const PUT_CLEARS: &str = "PUT does that";
 const ONLY_IN_THE_API: &[(&[&str], &str)] = &[
     (&["example", "text"], "a file"),
     (&["job", "name"], "a folder for results, and --lab"),
-    (&["path", "executable", "to"], "the operands of `vm cp`"),
+    (
+        &["guest", "path", "executable", "to"],
+        "the operands of `vm cp`",
+    ),
+    (&["switch"], "`system health`, which covers every switch"),
     (&["rows", "columns", "stdin"], "a terminal and its input"),
     (&["duration", "timeout", "wait"], "Ctrl-C"),
 ];

@@ -40,13 +40,14 @@ export function App(): JSX.Element {
   const route = new URLSearchParams(useSyncExternalStore(onHashChange, () => location.hash.slice(1)));
   const { value, error, refresh } = usePolling(fetchState, 2000);
   const labName = route.size ? route.get("lab") : value?.labs[0]?.name;
+  const isHome = !route.has("simulation") && !value?.labs.some((it) => it.name === labName);
   const otherTheme = theme === "dark" ? "light" : "dark";
   return (
     <ThemeContext value={theme}>
-      <header className="top">
+      <header className="masthead">
         <h1>Cnuas</h1>
         <nav aria-label="Labs">
-          <a href="#home" aria-current={!labName && !route.has("simulation") ? "page" : undefined}>
+          <a href="#home" aria-current={isHome ? "page" : undefined}>
             Start
           </a>
           {value?.labs.map(({ name }) => (

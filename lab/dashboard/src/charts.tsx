@@ -22,6 +22,22 @@ export const LIVE_SECONDS = 60;
 /** Each series of a chart has another kind of line, so that none is told by its colour alone. */
 const DASHES = [[], [6, 3], [2, 3]];
 
+interface Quantity {
+  format: (value: number) => string;
+  /** The axis reaches at least this far, so that an idle link's noise stays flat. */
+  leastRange: number;
+  /** The distances between ticks, if they are not decimal. */
+  steps?: number[];
+}
+
+const BIT_RATE: Quantity = { format: bitRate, leastRange: 1e6 };
+const EVENTS: Quantity = { format: count, leastRange: 10 };
+const BYTES: Quantity = {
+  format: bytes,
+  leastRange: 4096,
+  steps: Array.from({ length: 40 }, (_, index) => 2 ** index),
+};
+
 interface Series<T> {
   name: string;
   colour: string;
@@ -30,7 +46,7 @@ interface Series<T> {
 
 interface ChartProps<T> {
   title: string;
-  format: (value: number) => string;
+  quantity: Quantity;
   series: Series<T>[];
   timeline: Timeline;
   /** One for each frame. */
@@ -39,7 +55,7 @@ interface ChartProps<T> {
 
 function Chart<T>({
   title,
-  format,
+  quantity: { format, leastRange, steps },
   series,
   timeline: { frames, cursor },
   readings,
@@ -70,11 +86,17 @@ function Chart<T>({
         cursor: { show: false },
         scales: {
           x: isLive ? { time: false, range: [-LIVE_SECONDS, 0] } : { time: false },
-          y: { range: (_plot, _min, max) => [0, Math.max(max * 1.08 || 0, 1)] },
+          y: { range: (_plot, _min, max) => [0, Math.max(max * 1.08 || 0, leastRange)] },
         },
         axes: [
           { ...axis, size: 1.5 * unit, space: 4.5 * unit, values: (_plot, ticks) => ticks.map(time) },
-          { ...axis, size: 5.2 * unit, space: 1.6 * unit, values: (_plot, ticks) => ticks.map(format) },
+          {
+            ...axis,
+            size: 5.2 * unit,
+            space: 1.6 * unit,
+            ...(steps && { incrs: steps }),
+            values: (_plot, ticks) => ticks.map(format),
+          },
         ],
         series: [
           {},
@@ -91,7 +113,7 @@ function Chart<T>({
     );
     setPlot(made);
     return () => made.destroy();
-  }, [size, theme, isLive, colours, format]);
+  }, [size, theme, isLive, colours, format, leastRange, steps]);
 
   useEffect(() => {
     const origin = isLive ? (frames.at(-1)?.time ?? 0) : 0;
@@ -156,10 +178,16 @@ export function FabricCharts({ fabric, timeline }: { fabric: Fabric; timeline: T
   );
   return (
     <>
-      <Chart title="Delivered" format={bitRate} series={DELIVERED} timeline={timeline} readings={readings} />
+      <Chart
+        title="Delivered"
+        quantity={BIT_RATE}
+        series={DELIVERED}
+        timeline={timeline}
+        readings={readings}
+      />
       <Chart
         title="Per second"
-        format={count}
+        quantity={EVENTS}
         series={TROUBLE_SERIES}
         timeline={timeline}
         readings={readings}
@@ -182,11 +210,11 @@ export function LinkCharts({ link, timeline }: { link: Link; timeline: Timeline 
   );
   return (
     <>
-      <Chart title="Rate" format={bitRate} series={directions} timeline={timeline} readings={readings} />
-      <Chart title="Queue" format={bytes} series={QUEUED} timeline={timeline} readings={readings} />
+      <Chart title="Rate" quantity={BIT_RATE} series={directions} timeline={timeline} readings={readings} />
+      <Chart title="Queue" quantity={BYTES} series={QUEUED} timeline={timeline} readings={readings} />
       <Chart
         title="Per second"
-        format={count}
+        quantity={EVENTS}
         series={TROUBLE_SERIES}
         timeline={timeline}
         readings={readings}

@@ -13,6 +13,7 @@ SwaggerUI({
   url: "/openapi.json",
   // Its default sends the document's address to a validator on the internet.
   validatorUrl: null,
+  tryItOutEnabled: true,
   defaultModelsExpandDepth: 0,
   requestInterceptor: (request: { headers: Record<string, string> }) => ({
     ...request,

@@ -134,7 +134,7 @@ function Launch({ name, source, canStart, canSimulate, server }: LaunchProps): J
     location.hash = `simulation=${job.id}`;
   };
   return (
-    <div>
+    <>
       <div className="row">
         {canStart && (
           <button className="primary" aria-label={`Start ${name}`} onClick={() => action.run(start)}>
@@ -152,6 +152,6 @@ function Launch({ name, source, canStart, canSimulate, server }: LaunchProps): J
         )}
       </div>
       <Outcome of={action} />
-    </div>
+    </>
   );
 }

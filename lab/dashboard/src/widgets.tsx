@@ -6,18 +6,28 @@ import { type JSX, type KeyboardEvent, type ReactNode, useId } from "react";
 
 import type { Action } from "./hooks";
 
+/** A message of the server, which quotes commands and names in backticks. */
+export function Message({ text }: { text: string }): JSX.Element {
+  const parts = text.split(/`([^`]+)`/);
+  return <>{parts.map((part, index) => (index % 2 ? <code key={index}>{part}</code> : part))}</>;
+}
+
+function reveal(element: HTMLElement | null): void {
+  element?.scrollIntoView({ block: "nearest" });
+}
+
 /** What an action has to say: its error, or the server's notes. */
 export function Outcome({ of }: { of: Action }): JSX.Element {
   return (
     <>
       {of.error && (
-        <p className="error" role="alert">
-          {of.error}
+        <p className="error" role="alert" ref={reveal}>
+          <Message text={of.error} />
         </p>
       )}
       {of.notes?.map((note) => (
         <p className="note" role="status" key={note}>
-          {note}
+          <Message text={note} />
         </p>
       ))}
     </>
@@ -163,12 +173,7 @@ export function Toggle({ label, states, set }: ToggleProps): JSX.Element {
   const isOn = states.length > 0 && states.every(Boolean);
   const isMixed = !isOn && states.some(Boolean);
   return (
-    <button
-      className="toggle"
-      aria-label={label}
-      aria-pressed={isMixed ? "mixed" : isOn}
-      onClick={() => set(!isOn)}
-    >
+    <button className="toggle" aria-pressed={isMixed ? "mixed" : isOn} onClick={() => set(!isOn)}>
       {label} <b>{isMixed ? "partly" : isOn ? "on" : "off"}</b>
     </button>
   );

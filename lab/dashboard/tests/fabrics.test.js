@@ -27,23 +27,23 @@ test("traffic moves to the other spine when a cable is pulled, and comes back", 
   await page.getByLabel("Pattern").selectOption("permutation");
   await button(page, "Start traffic").click();
   const carries = (id) => linkShows(page, id, "busy", "drops");
-  await Promise.all(["spine1:0", "spine1:1", "spine2:0", "spine2:1"].map(carries));
+  await Promise.all(["spine1:8", "spine1:9", "spine2:8", "spine2:9"].map(carries));
 
-  await select(page, "spine1:0");
+  await select(page, "spine1:8");
   await button(page, "Pull the cable").click();
-  await linkShows(page, "spine1:0", "down");
-  await linkShows(page, "spine1:1", "idle");
+  await linkShows(page, "spine1:8", "down");
+  await linkShows(page, "spine1:9", "idle");
   const [first, other] = [await bytesSentBy("spine1"), await bytesSentBy("spine2")];
   await waitUntil(
     "spine2 has carried 100 MB more",
     async () => (await bytesSentBy("spine2")) > other + 100e6,
   );
   assert.ok((await bytesSentBy("spine1")) < first + 100e3);
-  await carries("spine2:0");
+  await carries("spine2:8");
   await look(page, "pulled-cable");
 
   await button(page, "Plug the cable in").click();
-  await carries("spine1:0");
+  await carries("spine1:8");
   await select(page, "spine1");
   await button(page, "Pull all cables").waitFor();
   await look(page, "switch");
@@ -85,6 +85,8 @@ test("InfiniBand shows LIDs, the master, partitions and a route, and a descripti
 test("a map of 128 hosts shows every link, and follows a fault", async () => {
   await stage.startLab(await stage.cnuas("lab generate fat-tree --k 8 --simulated"));
   page = await stage.page({ viewport: PROJECTOR });
+  await page.getByLabel("Pattern").selectOption("permutation");
+  await button(page, "Start traffic").click();
   await page.locator("[data-state=busy]").first().waitFor({ state: "attached" });
   assert.equal(await page.locator(".node.host").count(), 128);
   assert.equal(await page.locator("[data-link]").count(), 384);

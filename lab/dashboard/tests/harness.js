@@ -30,6 +30,7 @@ export class Stage {
 
   static async open() {
     const stage = new Stage();
+    mkdirSync(stage.environment.CNUAS_RUN_DIR);
     const sweep = readFileSync("/src/tests/src/sweep.sh", "utf8");
     stage.sweeper = spawn("sh", ["-c", sweep, CNUAS, stage.folder], {
       env: stage.environment,

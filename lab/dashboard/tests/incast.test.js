@@ -41,15 +41,15 @@ test("an incast drops frames, and the failures say why", async () => {
   await linkShows(page, TO_RECEIVER, "drops");
   assert.ok((await receiversPort()).drops > 0);
   await waitUntil("the page has the remedy of cnuas explain", async () => {
-    const [{ entries }, shown] = [await stage.json("explain"), await page.locator(".failures").innerText()];
-    return entries.some((it) => it.port === TO_RECEIVER && shown.includes(it.remedy));
+    const [entries, shown] = [await stage.json("explain"), await page.locator(".failures").innerText()];
+    return entries.some((it) => it.port === TO_RECEIVER && shown.includes(it.remedy.replaceAll("`", "")));
   });
   await look(page, "incast");
 });
 
 test("PFC from the page stops the drops", async () => {
-  await button(page, "PFC on all ports").click();
-  await page.getByRole("button", { name: "PFC on all ports", pressed: true }).waitFor();
+  await button(page, "PFC everywhere off").click();
+  await page.getByRole("button", { name: "PFC everywhere on", pressed: true }).waitFor();
   await linkShows(page, "switch:1", "paused");
   await linkShows(page, TO_RECEIVER, "busy");
   const first = await receiversPort();
@@ -74,7 +74,10 @@ test("a link can be shaped, broken and captured", async () => {
 
   await page.getByLabel("rate").fill("fast");
   await button(page, "Shape").click();
-  await page.getByRole("alert").filter({ hasText: "fast" }).waitFor();
+  await page
+    .getByRole("alert")
+    .filter({ hasText: /^rate: "fast" is not a rate/ })
+    .waitFor();
   await look(page, "link");
   await page.getByLabel("rate").fill(" 200 Mbit ");
   await button(page, "Shape").click();

@@ -18,9 +18,9 @@ try {
   await button(page, "Start traffic").click();
   await linkShows(page, "leaf1:0", "drops");
   await pause(SCENE_MS);
-  await button(page, "PFC on all ports").click();
+  await button(page, "PFC everywhere off").click();
   await pause(SCENE_MS);
-  await select(page, "spine1:1");
+  await select(page, "spine1:9");
   await button(page, "Pull the cable").click();
   await button(page, "Close").click();
   await pause(SCENE_MS);

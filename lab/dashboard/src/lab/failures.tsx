@@ -6,7 +6,7 @@ import { type JSX, memo } from "react";
 
 import { type Schemas, at, body, client } from "../api";
 import { usePolling } from "../hooks";
-import { Facts } from "../widgets";
+import { Facts, Message } from "../widgets";
 
 const SHOWN = 20;
 
@@ -35,10 +35,10 @@ function Entry({ entry }: { entry: Schemas["Explanation"] }): JSX.Element {
         of={{
           Call: call && `${call.verb} failed with ${call.errno}`,
           Status: !call && status ? `IBV_WC_${status}` : undefined,
-          Seen: origin && text,
+          Seen: origin && <Message text={text} />,
           Peer: !origin && peer ? describePlace(peer) : undefined,
-          Cause: origin ? `at ${describePlace(origin)}: ${origin.text}` : text,
-          Remedy: entry.remedy,
+          Cause: <Message text={origin ? `at ${describePlace(origin)}: ${origin.text}` : text} />,
+          Remedy: <Message text={entry.remedy} />,
         }}
       />
     </li>

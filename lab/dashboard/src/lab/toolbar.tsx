@@ -56,7 +56,7 @@ export function Toolbar({
         port="all"
         reports={ports.value ?? []}
         action={settings}
-        where="on all ports"
+        where="everywhere"
       />
       <RemoveButton lab={lab} server={server} />
       <Outcome of={{ ...traffic, error: traffic.error ?? failure }} />

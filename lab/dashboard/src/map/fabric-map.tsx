@@ -116,6 +116,7 @@ const Canvas = memo(function Canvas({
     >
       <Controls
         position="top-right"
+        orientation="horizontal"
         showInteractive={false}
         onFitView={() => void setTimeout(() => void flow?.setViewport(home))}
       />

@@ -42,6 +42,9 @@ const MAX_PITCH = 26;
 const LABEL_WIDTH = 6.5;
 const MIN_TIER_PITCH = 6;
 const MAX_TIER_PITCH = 19;
+/** From the edge of the map to the middle of the nearest tier, and what an arch above that adds. */
+const MARGIN = 4;
+const ARCH_MARGIN = 2;
 
 /** The nodes of each tier from the top down. Machines are in the order of their first switches. */
 function tiersOf({ nodes, links }: Fabric): Schemas["Node"][][] {
@@ -62,7 +65,10 @@ export function layOut(fabric: Fabric, space: Size, rem: number): Layout {
     Math.min(space.width, longest * MAX_PITCH * rem),
     ...tiers.map((tier) => tier.length * minPitch(tier)),
   );
-  const room = space.height * Math.max(1, width / space.width) - 8 * rem;
+  const isTopmost = (name: string) => tiers[0]?.some((node) => node.name === name);
+  const top = (MARGIN + (fabric.links.some((link) => isTopmost(link.lower)) ? ARCH_MARGIN : 0)) * rem;
+  const margins = top + MARGIN * rem;
+  const room = space.height * Math.max(1, width / space.width) - margins;
   const tierPitch = Math.max(
     MIN_TIER_PITCH * rem,
     Math.min(room / Math.max(1, tiers.length - 1), MAX_TIER_PITCH * Math.max(rem, width / 60)),
@@ -79,13 +85,13 @@ export function layOut(fabric: Fabric, space: Size, rem: number): Layout {
       node,
       isUpright,
       x: (column + 0.5) * pitch,
-      y: 4 * rem + row * tierPitch,
+      y: top + row * tierPitch,
       ...size,
     }));
   });
   return {
     width,
-    height: (tiers.length - 1) * tierPitch + 8 * rem,
+    height: (tiers.length - 1) * tierPitch + margins,
     boxes,
     curves: curvesOf(fabric.links, boxes, width, rem),
   };
