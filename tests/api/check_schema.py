@@ -6,10 +6,10 @@ any file, device or image, so `make test-schema` runs this with no network, in a
 """
 
 import json
-import os
 import random
 import threading
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import schemathesis
@@ -18,7 +18,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 from server import DEADLINE, Server, cnuas
 
-EXAMPLES = int(os.environ.get("EXAMPLES", "50"))
+EXAMPLES = 200
 CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,
@@ -29,12 +29,28 @@ CHECKS = [
 
 LABS = {
     "guests": "memory = '512M'\ngpus = 1\n[[guest]]\nname = 'vm-a'\n[[guest]]\nname = 'vm-b'",
-    "ethernet": "[[host]]\nname = 'h[1-2]'",
+    "ethernet": "[[host]]\nname = 'h[1-2]'\n[[workload]]\npattern = 'all-to-all'\nsize = '4KiB'",
     "infiniband": "link = 'ib'\n[[host]]\nname = 'h[1-2]'",
 }
 # These operations need guests. The others get a lab of simulated hosts, made anew for each.
 NEED_GUESTS = ("/guests", "/exec", "/injections", "/counters", "/gpus", "/trace", "/artifacts")
 NEED_INFINIBAND = ("/lft", "/manager", "/path", "/partitions")
+
+# No random request to these is valid, so some get these parts instead.
+VALID = {
+    "calibrate": {
+        "body": {
+            "outputs": [Path("lab/simulator/profiles/connectx-4.txt").read_text()],
+            "rate": "100Gbit",
+        }
+    },
+    "copy_to_guest": {"body": {"sources": ["/etc/hostname"], "to": "vm-a", "destination": "/tmp"}},
+    "download_file": {"query": {"path": "/etc/hostname"}},
+    "download_folder": {"query": {"path": "/etc/apt"}},
+    "find_path": {"query": {"from": "h1", "to": "h2"}},
+    "inject_fault": {"body": {"fault": "call", "verb": "alloc_pd", "errno": "ENOMEM"}},
+    "upload_folder": {"query": {"path": "/tmp"}, "body": bytes(1024)},
+}
 
 schema = schemathesis.openapi.from_dict(json.loads(cnuas("api --openapi")))
 
@@ -49,9 +65,13 @@ def api(folder):
 
 @pytest.fixture(scope="module")
 def statuses():
+    """Counts the answers by operation and status, and reports how far the requests have come."""
     counter = Counter()
     yield counter
-    print(f"\n{counter.total()} requests: {dict(sorted(counter.items()))}")
+    succeeded = {operation for operation, status in counter if status < 300}
+    successes = sum(count for (_, status), count in counter.items() if status < 300)
+    print(f"\n{successes} of {counter.total()} requests succeeded. These operations refused all:")
+    print(*sorted({operation for operation, _ in counter} - succeeded), sep="\n")
 
 
 @pytest.fixture(autouse=True)
@@ -76,16 +96,18 @@ def simulation(api):
 
 
 def aim(api, case, choices):
-    """Puts the names of real things in most places of the path."""
+    """Puts the names of real things in most requests."""
     path = case.operation.path
     if any(part in path for part in NEED_GUESTS):
         lab, ports = "guests", ["vm-a", "all"]
     else:
         lab = "infiniband" if any(part in path for part in NEED_INFINIBAND) else "ethernet"
-        ports = ["h1", "switch:5"]
+        ports = ["h1", "switch:5", "switch:6"]
+    if path.endswith("/detach"):
+        api.request("POST", f"/labs/{started(api, lab)}/ports/switch:5/bare")
     real = {
         "lab": lambda: started(api, lab),
-        "guest": lambda: "vm-b" if path.endswith(("/up", "/down")) else "vm-a",
+        "guest": lambda: "vm-a",
         "switch": lambda: "switch",
         "port": lambda: choices.choice(ports),
         "job": lambda: simulation(api),
@@ -94,6 +116,12 @@ def aim(api, case, choices):
     for name in case.path_parameters or ():
         if name in real and choices.random() < 0.9:
             case.path_parameters[name] = real[name]()
+    # The other operations need vm-a.
+    if path.endswith(("/up", "/down")):
+        case.path_parameters["guest"] = "vm-b"
+    if choices.random() < 0.2:
+        for part, value in VALID.get(case.operation.definition.raw["operationId"], {}).items():
+            setattr(case, part, value)
 
 
 def shorten(case):
@@ -125,7 +153,7 @@ def test_no_server_error_and_no_answer_outside_the_schema(api, statuses, case):
     end.cancel()
     if end.is_alive():
         end.join()
-    statuses[response.status_code] += 1
+    statuses[case.operation.label, response.status_code] += 1
     if response.status_code == 202:
         job = api.call("POST", f"/jobs/{response.json()['id']}/cancel")
         assert (job["error"] or {}).get("kind") != "internal", job

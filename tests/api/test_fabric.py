@@ -95,6 +95,20 @@ def test_metrics_are_in_the_format_of_prometheus(api, lab):
     assert samples['cnuas_lab_up{lab="default"}'] == "1"
 
 
+def test_a_path_between_simulated_hosts_follows_the_forwarding_tables(api):
+    text = cnuas("lab generate fat-tree --k 4 --simulated --link ib")
+    api.run_job("/labs", {"name": "tree", "text": text})
+    path = "/labs/tree/path?from=host1&to=host16"
+    wait_until(lambda: api.request("GET", path).status == 200)
+    hops = api.get(path)
+    assert [it["switch"][:3] for it in hops] == ["edg", "agg", "cor", "agg", "edg"]
+    lid = api.get("/labs/tree/ports/host16")[0]["infiniband"]["lid"]
+    for hop in hops:
+        routes = api.get(f"/labs/tree/switches/{hop['switch']}/lft")["linear"]
+        assert {"lid": lid, "ib_port": hop["out_port"] + 1} in routes
+    api.call("DELETE", "/labs/tree")
+
+
 def test_a_simulation_has_the_commands_results(api, folder):
     job = api.run_job(
         "/simulations", {"example": "ecmp", "set": ["workload.size=64KiB"], "seed": 7}

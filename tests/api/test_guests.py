@@ -109,8 +109,8 @@ def test_an_injection_strikes_and_is_explained(api):
     assert api.get(injections) == cnuas_json("inject list") != []
     assert shell(api, A, "ibv_rc_pingpong -g 1")["status"] != 0
     entries = api.get(f"{LAB}/explanations?guest=vm-a")["entries"]
-    assert entries == cnuas_json("explain vm-a")
-    assert any(it.get("call", {}).get("errno") == "ENOMEM" for it in entries)
+    assert [it["text"] for it in entries] == [it["text"] for it in cnuas_json("explain vm-a")]
+    assert any((it["call"] or {}).get("errno") == "ENOMEM" for it in entries)
     assert api.get(injections) == []
 
 

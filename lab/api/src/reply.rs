@@ -95,9 +95,10 @@ typed_bodies! {
     PerfettoTrace: "application/json", "A trace, for Perfetto's viewer.", |_| json_schema!({ "type": "object" });
     GraphFile: "application/json", "The topology.", |it| it.schema.subschema_for::<cnuas_lab_file::graph::Graph>();
     PortsFile: "application/json", "Each port over time.", |it| it.schema.subschema_for::<Vec<cnuas_results::PortHistory>>();
-    EventStream: "text/event-stream", "Server-sent events. The `data` of each is an `Event` in JSON.", |it| {
+    EventStream: "text/event-stream", "Server-sent events. The schema is that of one event, whose `data` is an `Event` in JSON.", |it| {
         let event = it.schema.subschema_for::<Event>();
-        json_schema!({ "type": "string", "x-item-schema": event })
+        let data = json_schema!({ "type": "string", "contentMediaType": "application/json", "contentSchema": event });
+        json_schema!({ "type": "object", "properties": { "data": data }, "required": ["data"] })
     };
 }
 

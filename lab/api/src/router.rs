@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use aide::axum::routing::ApiMethodRouter;
 use aide::axum::ApiRouter;
-use aide::openapi::{Components, Info, OpenApi, ReferenceOr, SecurityScheme, StatusCode};
+use aide::openapi::{Components, Info, OpenApi, ReferenceOr, SecurityScheme, StatusCode, Tag};
 use aide::transform::TransformOperation;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, Uri};
@@ -144,6 +144,16 @@ fn documented_api() -> (Router<Arc<Server>>, Value) {
         ..OpenApi::default()
     };
     let router = routes::all().finish_api(&mut document);
+    // Swagger UI shows the headings in this order, which is that of the tables.
+    let tags = Vec::from_iter(document.operations().flat_map(|(_, _, it)| it.tags.clone()));
+    for name in tags {
+        if document.tags.iter().all(|it| it.name != name) {
+            document.tags.push(Tag {
+                name,
+                ..Tag::default()
+            });
+        }
+    }
     // The types of paths and queries have become parameters, so nothing refers to their schemas.
     let text = json!(document).to_string();
     if let Some(components) = &mut document.components {

@@ -89,7 +89,13 @@ function Chart<T>({
           y: { range: (_plot, _min, max) => [0, Math.max(max * 1.08 || 0, leastRange)] },
         },
         axes: [
-          { ...axis, size: 1.5 * unit, space: 4.5 * unit, values: (_plot, ticks) => ticks.map(time) },
+          {
+            ...axis,
+            size: 1.5 * unit,
+            gap: unit / 2,
+            space: 4.5 * unit,
+            values: (_plot, ticks) => ticks.map(time),
+          },
           {
             ...axis,
             size: 5.2 * unit,

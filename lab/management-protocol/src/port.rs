@@ -118,7 +118,7 @@ pub struct InfinibandPort {
     pub number: u8,
     /// Its logical state, which the subnet manager sets.
     pub state: PortState,
-    /// The LID of its built-in adapter, once that has one.
+    /// The LID of its built-in adapter or simulated host, once that has one.
     pub lid: Option<u16>,
 }
 

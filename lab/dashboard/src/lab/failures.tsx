@@ -56,7 +56,11 @@ export const Failures = memo(function Failures({ lab }: { lab: string }): JSX.El
         {latest?.map((entry, index) => (
           <Entry key={index} entry={entry} />
         ))}
-        {latest?.length === 0 && <li className="quiet">No failure, drop or stall has been seen.</li>}
+        {latest?.length === 0 && (
+          <li className="quiet">
+            <code>cnuas explain</code> has nothing to report.
+          </li>
+        )}
         {entries && entries.length > SHOWN && (
           <li className="quiet">
             <code>cnuas explain --all</code> shows the earlier ones.

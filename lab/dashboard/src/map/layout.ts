@@ -66,9 +66,12 @@ export function layOut(fabric: Fabric, space: Size, rem: number): Layout {
     ...tiers.map((tier) => tier.length * minPitch(tier)),
   );
   const isTopmost = (name: string) => tiers[0]?.some((node) => node.name === name);
-  const top = (MARGIN + (fabric.links.some((link) => isTopmost(link.lower)) ? ARCH_MARGIN : 0)) * rem;
+  const hasArch = fabric.links.some((link) => isTopmost(link.lower));
+  // The map's buttons keep their size while a larger layout is shrunk.
+  const scale = Math.max(1, width / space.width);
+  const top = (MARGIN + (hasArch ? ARCH_MARGIN : 0)) * rem * scale;
   const margins = top + MARGIN * rem;
-  const room = space.height * Math.max(1, width / space.width) - margins;
+  const room = space.height * scale - margins;
   const tierPitch = Math.max(
     MIN_TIER_PITCH * rem,
     Math.min(room / Math.max(1, tiers.length - 1), MAX_TIER_PITCH * Math.max(rem, width / 60)),

@@ -14,6 +14,7 @@ use cnuas_wire::{Layer, Lid, Time};
 
 use super::attachment::{Attachment, PeerNode};
 use super::fabric::{AttachedPort, HostedSwitch};
+use super::scenario::LiveScenario;
 use crate::link::{self, Framing};
 use crate::{adapter_reports, management, VERSION};
 
@@ -75,15 +76,30 @@ pub fn inventory(engine: &Engine, hosted: &HostedSwitch) -> Inventory {
     }
 }
 
-pub fn ports(engine: &Engine, hosted: &HostedSwitch) -> Vec<api::PortReport> {
+pub fn ports(
+    engine: &Engine,
+    hosted: &HostedSwitch,
+    scenario: Option<&LiveScenario>,
+) -> Vec<api::PortReport> {
     let ports = hosted.ports();
-    let described = ports.map(|(id, port)| describe(engine, hosted, id, port));
+    let described = ports.map(|(id, port)| describe(engine, hosted, scenario, id, port));
     described.collect()
+}
+
+/// The LID of a port's built-in adapter or simulated host.
+fn lid_at(engine: &Engine, scenario: Option<&LiveScenario>, port: &AttachedPort) -> Option<Lid> {
+    match port.attachment {
+        Attachment::Host(index) => engine[scenario?.host(index)?].summary().lid,
+        _ => port
+            .peer
+            .inspect(engine, |node| node?.vm()?.nic().summary().lid),
+    }
 }
 
 fn describe(
     engine: &Engine,
     hosted: &HostedSwitch,
+    scenario: Option<&LiveScenario>,
     id: PortId,
     port: &AttachedPort,
 ) -> api::PortReport {
@@ -137,9 +153,7 @@ fn describe(
                 Some(PortState::ACTIVE) => api::PortState::Active,
                 _ => api::PortState::Down,
             },
-            lid: port
-                .peer
-                .inspect(engine, |node| Some(node?.vm()?.nic().summary().lid?.0)),
+            lid: lid_at(engine, scenario, port).map(|lid| lid.0),
         }),
         mac: mac.map(|mac| mac.to_string()),
         vm_connected: mac.is_some() && peer.is_some(),

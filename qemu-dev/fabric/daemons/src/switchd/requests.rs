@@ -58,7 +58,7 @@ pub fn execute(
                 .extend(fabric.scenario.as_ref().and_then(deadlock));
             success(status)
         }
-        Request::Ports {} => success(reports::ports(engine, hosted)),
+        Request::Ports {} => success(reports::ports(engine, hosted, fabric.scenario.as_ref())),
         Request::Fdb {} => success(reports::fdb(&engine[switch], now)),
         Request::Inventory {} => success(reports::inventory(engine, hosted)),
         Request::Lft {} => success(reports::forwarding_tables(&engine[switch])),
