@@ -25,7 +25,7 @@ export function bytes(value: number): string {
 }
 
 export function duration(seconds: number): string {
-  return seconds === 0 ? "0" : `${scaled(seconds * 1e9, 1000, ["n", "µ", "m", ""]).join(" ")}s`;
+  return seconds === 0 ? "0" : `${scaled(seconds * 1e9, 1000, ["n", "µ", "m", ""]).join("\u00a0")}s`;
 }
 
 export function plural(number: number, noun: string, nouns = `${noun}s`): string {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// What the open page costs the fabric, and how quickly a large map answers. docs/api.md has the method.
+// What the open page costs the fabric, and how quickly a large map answers. docs/dashboard.md has the figures.
 
 import { setTimeout as pause } from "node:timers/promises";
 

@@ -96,8 +96,13 @@ export function layOut(fabric: Fabric, space: Size, rem: number): Layout {
     width,
     height: (tiers.length - 1) * tierPitch + margins,
     boxes,
-    curves: curvesOf(fabric.links, boxes, width, rem),
+    // A wide arch goes first, so that it does not strike through the labels of those below it.
+    curves: curvesOf(fabric.links, boxes, width, rem).sort((a, b) => archWidth(b) - archWidth(a)),
   };
+}
+
+function archWidth({ points: [start, , end] }: Curve): number {
+  return start.y === end.y ? Math.abs(start.x - end.x) : 0;
 }
 
 function groupBy(links: Link[], key: (link: Link) => unknown): Map<unknown, Link[]> {
