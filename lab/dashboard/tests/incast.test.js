@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, before, test } from "node:test";
 
-import { Stage, button, linkShows, look, select, waitUntil } from "./harness.js";
+import { Stage, button, linkShows, look, waitUntil } from "./harness.js";
 
 const TO_RECEIVER = "switch:0";
 let stage, page;

@@ -3,12 +3,11 @@
 // The map of a whole fabric, with its totals, its legend and a way to find any part by name.
 
 import { Controls, type EdgeChange, type NodeChange, ReactFlow, type ReactFlowInstance } from "@xyflow/react";
-import { type JSX, memo, useContext, useEffect, useMemo, useState } from "react";
+import { type JSX, memo, useEffect, useMemo, useState } from "react";
 
 import { type Fabric, type Frame, linkName, totalsOf } from "../fabric";
 import { bitRate, count, rem } from "../format";
 import { type Size, useSize } from "../hooks";
-import { ThemeContext } from "../theme";
 import {
   type Annotations,
   AnnotationsContext,
@@ -112,7 +111,6 @@ const Canvas = memo(function Canvas({
       edgesFocusable={isFocusable}
       deleteKeyCode={null}
       panActivationKeyCode={null}
-      colorMode={useContext(ThemeContext)}
     >
       <Controls
         position="top-right"

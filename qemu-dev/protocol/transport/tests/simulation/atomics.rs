@@ -58,7 +58,7 @@ fn a_lost_result_is_sent_again_and_not_worked_out_again() {
         sim.run();
         assert!((0..).zip(results).all(|(n, it)| sim.a.value(it) == n));
         assert_eq!(sim.a.statuses(), [Success; MAX_RD_ATOMIC as usize]);
-        assert_eq!(sim.b.value(word), MAX_RD_ATOMIC.into());
+        assert_eq!(sim.b.value(word), u64::from(MAX_RD_ATOMIC));
         assert!(sim.b.counters().duplicates > 0);
     }
 }
