@@ -58,6 +58,8 @@ fn describe(error: &clap::Error) -> String {
 fn texts(argument: &Arg, value: &Value) -> Result<Vec<Option<String>>, &'static str> {
     let text = |value: &Value| match value {
         Value::String(text) => Ok(Some(text.clone())),
+        // Rust's own form of 4.0 is `4`.
+        Value::Number(number) if number.is_f64() => Ok(number.as_f64().map(|it| it.to_string())),
         Value::Number(number) => Ok(Some(number.to_string())),
         _ => Err("text or a number"),
     };
@@ -150,7 +152,7 @@ mod tests {
     #[test]
     fn json_reads_like_the_command_line() {
         let options = read(json!({
-            "nodes": 3, "cpus": " 2", "check": true, "gdb": false, "link": null, "packages": ["gdb", "g++,vim"],
+            "nodes": 3.0, "cpus": " 2", "check": true, "gdb": false, "link": null, "packages": ["gdb", "g++,vim"],
         }))
         .unwrap();
         assert_eq!(
