@@ -205,5 +205,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }
         script.0
     };
-    SCENES.map(seed).into()
+    // The script's sender is host 0, which sends nothing where it is an XRC target.
+    let can_send = |scene: &[u8; 3]| !Lab::new(Step(scene), 0, &[]).valid_requests(0).is_empty();
+    SCENES.into_iter().filter(can_send).map(seed).collect()
 }

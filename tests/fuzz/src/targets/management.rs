@@ -108,7 +108,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
             plain("drops"),
             on("detach", 0),
         ],
-        vec![json!({ "command": "start_flows", "flows": [[0, 1]] })],
         vec![on("bare", 1), plain("ports"), plain("fdb")],
         vec![
             json!({ "command": "capture", "port": 0, "count": 5 }),
