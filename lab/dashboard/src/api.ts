@@ -25,7 +25,9 @@ client.use({
   async onResponse({ response }) {
     if (response.ok) return response;
     const error = (await response.json().catch(() => ({}))) as Partial<Schemas["Error"]>;
-    throw new ApiError(response.status, error.message ?? response.statusText);
+    // The page has written the JSON, so a place in that means nothing to the user.
+    const message = error.message?.replace(/ at line 1 column \d+$/, "");
+    throw new ApiError(response.status, message ?? response.statusText);
   },
 });
 

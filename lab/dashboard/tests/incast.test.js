@@ -76,7 +76,7 @@ test("a link can be shaped, broken and captured", async () => {
   await button(page, "Shape").click();
   await page
     .getByRole("alert")
-    .filter({ hasText: /^rate: "fast" is not a rate/ })
+    .filter({ hasText: /^rate: "fast" is not a rate.*like 10Gbit$/ })
     .waitFor();
   await look(page, "link");
   await page.getByLabel("rate").fill(" 200 Mbit ");

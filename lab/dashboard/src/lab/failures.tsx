@@ -4,7 +4,7 @@
 
 import { type JSX, memo } from "react";
 
-import { type Schemas, at, body, client } from "../api";
+import { type Schemas, at, body, client, describeError } from "../api";
 import { usePolling } from "../hooks";
 import { Facts, Message } from "../widgets";
 
@@ -46,13 +46,18 @@ function Entry({ entry }: { entry: Schemas["Explanation"] }): JSX.Element {
 }
 
 export const Failures = memo(function Failures({ lab }: { lab: string }): JSX.Element {
-  const entries = usePolling(() => body(client.GET("/api/v1/labs/{lab}/explanations", at({ lab }))), 4000)
-    .value?.entries;
+  const { value, error } = usePolling(
+    () => body(client.GET("/api/v1/labs/{lab}/explanations", at({ lab }))),
+    4000,
+  );
+  const entries = value?.entries;
   const latest = entries?.toSorted((a, b) => b.last_time.localeCompare(a.last_time)).slice(0, SHOWN);
   return (
     <details className="failures" open>
       <summary>Recent failures{entries?.length ? ` (${entries.length})` : ""}</summary>
       <ul tabIndex={0} aria-label="Recent failures">
+        {error !== undefined && <li className="error">{describeError(error)}</li>}
+        {!value && error === undefined && <li className="quiet">Loading…</li>}
         {latest?.map((entry, index) => (
           <Entry key={index} entry={entry} />
         ))}
