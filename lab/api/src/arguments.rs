@@ -58,7 +58,7 @@ fn describe(error: &clap::Error) -> String {
 fn texts(argument: &Arg, value: &Value) -> Result<Vec<Option<String>>, &'static str> {
     let text = |value: &Value| match value {
         Value::String(text) => Ok(Some(text.clone())),
-        // Rust's own form of 4.0 is `4`.
+        // An `f64` prints 4.0 as `4`, which an integer option accepts.
         Value::Number(number) if number.is_f64() => Ok(number.as_f64().map(|it| it.to_string())),
         Value::Number(number) => Ok(Some(number.to_string())),
         _ => Err("text or a number"),

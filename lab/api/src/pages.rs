@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The pages, and the door before them and the API.
+//! The pages, and the middleware that checks access to them and to the API.
 //!
 //! `/` and `/docs` are both the sign-in page, the only thing that is served without the token. Its
 //! script takes the token from the link, and fetches the dashboard or Swagger UI with it.

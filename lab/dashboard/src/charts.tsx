@@ -165,7 +165,9 @@ function Chart<T>({
   );
 }
 
-const TROUBLE_SERIES: Series<{ drops: number; pauses: number; marks: number }>[] = [
+type TroubleRates = Record<"drops" | "pauses" | "marks", number>;
+
+const TROUBLE_SERIES: Series<TroubleRates>[] = [
   { name: "drops", colour: "drops", value: (it) => it.drops },
   { name: "pauses", colour: "paused", value: (it) => it.pauses },
   { name: "marks", colour: "marks", value: (it) => it.marks },
@@ -176,6 +178,10 @@ const DELIVERED: Series<{ delivered: number }>[] = [
 const QUEUED: Series<{ queuedBytes: number }>[] = [
   { name: "", colour: "load", value: (it) => it.queuedBytes },
 ];
+
+function TroubleChart(props: Pick<ChartProps<TroubleRates>, "timeline" | "readings">): JSX.Element {
+  return <Chart title="Per second" quantity={EVENTS} series={TROUBLE_SERIES} {...props} />;
+}
 
 export function FabricCharts({ fabric, timeline }: { fabric: Fabric; timeline: Timeline }): JSX.Element {
   const readings = useMemo(
@@ -191,13 +197,7 @@ export function FabricCharts({ fabric, timeline }: { fabric: Fabric; timeline: T
         timeline={timeline}
         readings={readings}
       />
-      <Chart
-        title="Per second"
-        quantity={EVENTS}
-        series={TROUBLE_SERIES}
-        timeline={timeline}
-        readings={readings}
-      />
+      <TroubleChart timeline={timeline} readings={readings} />
     </>
   );
 }
@@ -218,13 +218,7 @@ export function LinkCharts({ link, timeline }: { link: Link; timeline: Timeline 
     <>
       <Chart title="Rate" quantity={BIT_RATE} series={directions} timeline={timeline} readings={readings} />
       <Chart title="Queue" quantity={BYTES} series={QUEUED} timeline={timeline} readings={readings} />
-      <Chart
-        title="Per second"
-        quantity={EVENTS}
-        series={TROUBLE_SERIES}
-        timeline={timeline}
-        readings={readings}
-      />
+      <TroubleChart timeline={timeline} readings={readings} />
     </>
   );
 }

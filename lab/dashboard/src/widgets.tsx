@@ -16,7 +16,7 @@ function reveal(element: HTMLElement | null): void {
   element?.scrollIntoView({ block: "nearest" });
 }
 
-/** What an action has to say: its error, or the server's notes. */
+/** The error of a request that the user has made, or the server's notes on it. */
 export function Outcome({ of }: { of: Action }): JSX.Element {
   return (
     <>

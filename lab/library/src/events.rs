@@ -47,7 +47,7 @@ pub enum Event {
         /// The new state.
         state: LinkState,
     },
-    /// An interval has passed. These come only if they were asked for.
+    /// The ports' counters for one interval. This event comes only if counters were asked for.
     Counters {
         /// What each switch port that the lab uses did in that interval.
         ports: Vec<PortInterval<'static>>,
