@@ -110,6 +110,7 @@ impl<'a> Connection<'a> {
             function: device.parent().into(),
             table <- Revocable::new::<Error>(Ok(pointer)),
             sleeping_calls <- new_mutex!(()),
+            fences <- new_mutex!(()),
         });
         let handle = Arc::pin_init(handle, GFP_KERNEL)?;
         let owned = handle.clone();
@@ -204,7 +205,7 @@ unsafe extern "C" fn died<H: EventHandler>(context: *const c_void, of_reset: boo
 ///
 /// # Invariants
 ///
-/// The table is valid until `table` is revoked, which happens only with `sleeping_calls` held.
+/// The table is valid until `table` is revoked, which happens only with both mutexes held.
 #[pin_data]
 pub(crate) struct AdapterHandle {
     function: ARef<Device>,
@@ -214,6 +215,10 @@ pub(crate) struct AdapterHandle {
     /// nothing down, because the device runs one command at a time anyway.
     #[pin]
     sleeping_calls: Mutex<()>,
+    /// Like `sleeping_calls`, for fences. Those run during memory reclaim, and so must not wait for a
+    /// command.
+    #[pin]
+    fences: Mutex<()>,
 }
 
 impl AdapterHandle {
@@ -229,6 +234,17 @@ impl AdapterHandle {
             // SAFETY: The page is mapped as long as the table is valid.
             unsafe { Io::from_raw(&page) }.try_write32(number, doorbell as usize)
         });
+    }
+
+    /// Returns once the device has stopped using the pages and tables that have been cleared from its
+    /// page tables. It may sleep, and may be called during memory reclaim.
+    pub(crate) fn fence(&self) {
+        let _no_revoking = self.fences.lock();
+        // If the handle has been revoked, RDMA has been stopped.
+        if let Some(pointer) = self.table.try_access_with(|pointer| *pointer) {
+            // SAFETY: By the invariant, since the lock is held. The context is the table's own.
+            unsafe { (pointer.get().fence)(pointer.get().context) }
+        }
     }
 
     /// Calls `work`, which must not sleep, unless the handle has been revoked.
@@ -257,6 +273,7 @@ impl AdapterHandle {
             if execute(table, abi::CNUAS_CMD_STOP_RDMA, &[], &mut []).is_err() {
                 kill(table);
             }
+            let _no_fences = self.fences.lock();
             self.table.revoke();
         });
     }

@@ -13,7 +13,7 @@ use kernel::prelude::*;
 pub(crate) const MODULE_NAME: &CStr = c"cnuas_net";
 pub(crate) const DEVICE_NAME: &CStr = c"rdma";
 /// Changes with any change to [`AdapterTable`] or [`Subscriber`].
-pub(crate) const VERSION: u32 = 5;
+pub(crate) const VERSION: u32 = 6;
 
 /// The size of the mapping at [`AdapterTable::doorbell_page`].
 pub(crate) const DOORBELL_PAGE: usize = abi::CNUAS_PAGE_SIZE as usize;
@@ -37,6 +37,9 @@ pub(crate) struct AdapterTable {
         unsafe extern "C" fn(*const c_void, u32, *const u8, usize, *mut u8, usize) -> c_int,
     pub(crate) kill: unsafe extern "C" fn(*const c_void),
     pub(crate) is_alive: unsafe extern "C" fn(*const c_void) -> bool,
+    /// Returns once the device has stopped using what its page tables no longer map. It may sleep,
+    /// but waits for no command and allocates nothing. Calls must not overlap.
+    pub(crate) fence: unsafe extern "C" fn(*const c_void),
     /// Starts the flow of events. It fails if there is a subscriber already, or the device is dead.
     pub(crate) subscribe: unsafe extern "C" fn(*const c_void, Subscriber) -> c_int,
     /// Ends the flow of events, and waits for the subscriber's running calls.

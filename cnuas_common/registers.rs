@@ -41,7 +41,7 @@ impl Registers {
         })
     }
 
-    fn read<const REGISTER: u32>(&self) -> u32 {
+    pub(crate) fn read<const REGISTER: u32>(&self) -> u32 {
         self.bar
             .try_access_with(|bar| bar.read32(REGISTER as usize))
             .unwrap_or(GONE)

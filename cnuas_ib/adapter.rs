@@ -22,6 +22,7 @@ use crate::{
     mr::{self, Mr},
     mw::Mw,
     numbers::NumberTable,
+    paging::Paging,
     pd::Pd,
     port::{self, PortWatcher},
     qp::{self, Qp},
@@ -31,12 +32,13 @@ use crate::{
         device::{flags, Attributes, Description, Driver},
         port::{Layer, Properties},
         udata::Udata,
+        workers::Workers,
     },
     srq::Srq,
     xrcd::Xrcd,
 };
 use core::sync::atomic::AtomicBool;
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 /// 4.096 µs × 2^15 is 134 ms. The delay is long because the device is a process, which a busy host
 /// may leave waiting.
@@ -55,7 +57,8 @@ pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
     | abi::CNUAS_CAP_MULTICAST
     | abi::CNUAS_CAP_FLUSH
     | abi::CNUAS_CAP_ATOMIC_WRITE
-    | abi::CNUAS_CAP_DEBUGGER) as u64;
+    | abi::CNUAS_CAP_DEBUGGER
+    | abi::CNUAS_CAP_ON_DEMAND) as u64;
 
 /// An object in the adapter, which the command `D` destroys.
 pub(crate) type AdapterObject<D, T = ()> = DeviceObject<AdapterHandle, D, T>;
@@ -71,6 +74,7 @@ pub(crate) struct Adapter {
     pub(crate) port_watcher: Pin<KBox<PortWatcher>>,
     pub(crate) events: rdma::device::Events,
     pub(crate) status: StatusPage,
+    pub(crate) paging: Arc<Paging>,
     pub(crate) contexts: Arc<NumberTable>,
     pub(crate) pds: Arc<NumberTable>,
     pub(crate) xrcds: Arc<NumberTable>,
@@ -86,7 +90,11 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     /// Starts the device's RDMA half for a port in `mode`.
-    pub(crate) fn start(connection: &Connection<'_>, mode: u32) -> Result<Arc<Self>> {
+    pub(crate) fn start(
+        connection: &Connection<'_>,
+        mode: u32,
+        workers: Arc<Workers>,
+    ) -> Result<Arc<Self>> {
         let (hardware, info) = (connection.handle(), connection.info());
         let missing = CAPABILITIES & !info.capabilities;
         if missing != 0 {
@@ -117,6 +125,7 @@ impl Adapter {
             port_watcher: KBox::pin_init(PortWatcher::new(), GFP_KERNEL)?,
             events: rdma::device::Events::new()?,
             status,
+            paging: Paging::new(hardware.clone(), workers)?,
             contexts: NumberTable::new(Context::KERNEL + 1..info.max_contexts, info.max_contexts)?,
             pds: numbers(0, info.max_pd)?,
             xrcds: numbers(0, info.max_xrcd)?,
@@ -137,11 +146,6 @@ impl Adapter {
     /// The number of the event queue behind a completion vector.
     pub(crate) fn completion_eqn(&self, vector: u32) -> Option<u32> {
         (vector < self.completion_vectors).then(|| abi::CNUAS_EQ_ASYNC + 1 + vector)
-    }
-
-    /// The longest region that fits in the device's page lists even if no two pages adjoin.
-    pub(crate) fn max_mr_size(&self) -> u64 {
-        self.info.max_pages.saturating_mul(PAGE_SIZE as u64)
     }
 }
 
@@ -189,7 +193,8 @@ impl Driver for Adapter {
             local_dma_lkey: abi::CNUAS_DMA_KEY,
             completion_vectors: self.completion_vectors,
             page_sizes: mr::PAGE_SIZES,
-            max_mr_size: self.max_mr_size(),
+            // Only memory limits a region.
+            max_mr_size: u64::MAX,
             max_pd: self.pds.user_limit(),
             max_mr: self.keys.user_limit(),
             max_mw: self.keys.user_limit(),

@@ -8,7 +8,8 @@
 //!
 //! Mutexes are taken in this order: a queue pair's state or groups, a user CQ's ring, the port
 //! watcher's, or a dma-buf's reservation and then its region's key; then the `AdapterHandle`'s, for
-//! each command.
+//! each command. Apart from these, memory reclaim takes a page table's, and then the
+//! `AdapterHandle`'s for fences. Nothing allocates or runs a command under those two.
 //!
 //! Spinlocks are taken in this order: an object's event handlers; a kernel CQ; a kernel work queue,
 //! shared or not; a table of [`numbers`] or the table of address handles.
@@ -33,6 +34,7 @@ mod kunit;
 mod mr;
 mod mw;
 mod numbers;
+mod paging;
 mod pd;
 mod port;
 mod qp;
@@ -56,7 +58,7 @@ use kernel::{
     driver,
     prelude::*,
 };
-use rdma::port::bond::BondWatcher;
+use rdma::{port::bond::BondWatcher, workers::Workers};
 
 module! {
     type: Module,
@@ -110,12 +112,15 @@ fn attach(device: &auxiliary::Device<Bound>) -> Result {
     let connection = Connection::new(device)?;
     let hardware = connection.handle();
     let port = hardware.run(QueryPort)?;
+    let workers = Workers::start(device, c"cnuas_ib")?;
     let adapter =
-        Adapter::start(&connection, port.mode).map_err(|error| match hardware.run(QueryPort) {
-            // The mode has just changed, and `cnuas_net` is about to replace the auxiliary device.
-            // Linux logs no error for `ENODEV`.
-            Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
-            _ => error,
+        Adapter::start(&connection, port.mode, workers).map_err(|error| {
+            match hardware.run(QueryPort) {
+                // The mode has just changed, and `cnuas_net` is about to replace the auxiliary device.
+                // Linux logs no error for `ENODEV`.
+                Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
+                _ => error,
+            }
         })?;
     connection.subscribe(adapter.clone())?;
     rdma::device::register(

@@ -27,6 +27,7 @@ commands! {
     CNUAS_CMD_REVOKE_MR: RevokeMr(cnuas_object);
     CNUAS_CMD_MODIFY_MR: ModifyMr(cnuas_modify_mr);
     CNUAS_CMD_CREATE_KEY: CreateKey(cnuas_create_key);
+    CNUAS_CMD_TAKE_PAGE_FAULT: TakePageFault -> cnuas_page_fault;
     CNUAS_CMD_CREATE_CQ: CreateCq(cnuas_create_cq);
     CNUAS_CMD_DESTROY_CQ: DestroyCq(cnuas_object);
     CNUAS_CMD_RESIZE_CQ: ResizeCq(cnuas_resize_cq);

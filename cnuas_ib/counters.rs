@@ -48,4 +48,7 @@ counters! {
     marks_received,
     cnps_sent,
     cnps_received,
+    page_faults,
+    page_faults_denied,
+    drop_not_present,
 }

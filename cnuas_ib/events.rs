@@ -31,6 +31,7 @@ impl EventHandler for Adapter {
             abi::CNUAS_EVENT_LAST_WQE_REACHED => raise(Event::LastWqeReached),
             abi::CNUAS_EVENT_SRQ_ERROR => srq().map(|srq| srq.raise(srq::Event::Error)),
             abi::CNUAS_EVENT_SRQ_LIMIT => srq().map(|srq| srq.raise(srq::Event::LimitReached)),
+            abi::CNUAS_EVENT_PAGE_FAULT => return self.paging.wake(),
             _ => None,
         };
     }

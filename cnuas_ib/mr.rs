@@ -16,6 +16,7 @@ use crate::{
     },
     key::{self, Key},
     numbers::Owner,
+    paging::{OnDemandMemory, OnDemandRegion, Paging, RegionEntry},
     pd::Pd,
     rdma::{
         device::Device,
@@ -41,6 +42,8 @@ pub(crate) enum Mr {
     /// The DMA key, which the device always has.
     AllMemory,
     User {
+        /// It comes before `key`, so that it is gone before the key can be given out again.
+        listing: Listing,
         key: Key,
         access: Access,
         range: Range,
@@ -58,19 +61,62 @@ pub(crate) enum Mr {
     },
 }
 
-/// A program's pinned memory, ready for a command to name it.
+/// Takes a region off the list of those that are paged on demand, when it is dropped.
+pub(crate) struct Listing {
+    paging: Arc<Paging>,
+    key: u32,
+}
+
+impl Listing {
+    /// Prepares the entry of a region, which needs one only if it has such `memory`.
+    fn entry(
+        pd: &Pd,
+        access: Access,
+        memory: Option<Arc<OnDemandMemory>>,
+    ) -> Result<Option<RegionEntry>> {
+        let region = memory.map(|memory| OnDemandRegion {
+            pd: pd.number(),
+            access,
+            memory,
+        });
+        region.map(RegionEntry::new).transpose()
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.paging.set_region(self.key, None);
+    }
+}
+
+/// A program's memory, ready for a command to name it.
 struct Translation<'a> {
     range: Range,
-    /// The pages, and the offset of the region in the first page. An empty region has none.
+    /// The pages or the page table, and the offset of the region in the first page. An empty region
+    /// has none.
     pages: Option<(PageList<'a, AdapterHandle>, u64)>,
+    on_demand: Option<Arc<OnDemandMemory>>,
 }
 
 impl<'a> Translation<'a> {
-    /// Pins a range of the current process.
-    fn pin(device: &'a Device<Adapter>, range: Range, access: Access) -> Result<Self> {
-        check(device.data(), range)?;
+    /// Pins or mirrors a range of the current process.
+    fn of_process(device: &'a Device<Adapter>, range: Range, access: Access) -> Result<Self> {
+        check(range)?;
         if range.length == 0 {
-            return Ok(Self { range, pages: None });
+            return Ok(Self {
+                range,
+                pages: None,
+                on_demand: None,
+            });
+        }
+        if access.is_on_demand() {
+            let memory = OnDemandMemory::new(device, range)?;
+            let root = PageList::load(&*device.data().hardware, &memory)?;
+            return Ok(Self {
+                range: memory.range,
+                pages: Some((root, memory.offset())),
+                on_demand: Some(memory),
+            });
         }
         let umem = Umem::pin(device, range.address, range.length, access, PAGE_SIZES)?;
         Self::load(device.data(), range, &Arc::new(umem, GFP_KERNEL)?)
@@ -78,15 +124,16 @@ impl<'a> Translation<'a> {
 
     fn load(adapter: &'a Adapter, range: Range, umem: &Arc<Umem>) -> Result<Self> {
         let pages = Some((PageList::load(&*adapter.hardware, umem)?, umem.offset()));
-        Ok(Self { range, pages })
+        Ok(Self {
+            range,
+            pages,
+            on_demand: None,
+        })
     }
 }
 
-fn check(adapter: &Adapter, range: Range) -> Result {
-    if range.length > adapter.max_mr_size() || range.iova.checked_add(range.length).is_none() {
-        return Err(EINVAL);
-    }
-    Ok(())
+fn check(range: Range) -> Result {
+    range.iova.checked_add(range.length).map(drop).ok_or(EINVAL)
 }
 
 /// Describes a region for `CREATE_MR` or `MODIFY_MR`, and adds its memory to `loan`.
@@ -100,10 +147,16 @@ fn describe(
     let mut region = cnuas_create_mr {
         key,
         pd: pd.number(),
-        access: access.bits(),
+        access: access.bits() & ACCESS,
         ..Default::default()
     };
-    if let Some(Translation { range, pages }) = memory {
+    if let Some(Translation {
+        range,
+        pages,
+        on_demand,
+    }) = memory
+    {
+        region.kind = on_demand.map_or(abi::CNUAS_MR_PINNED, |_| abi::CNUAS_MR_ON_DEMAND);
         (region.list, region.offset) =
             pages.map_or((0, 0), |(list, offset)| (list.lend(loan), offset));
         (region.iova, region.length) = (range.iova, range.length);
@@ -111,8 +164,9 @@ fn describe(
     region
 }
 
-fn supported(access: Access) -> Result<Access> {
-    (access.bits() & !ACCESS == 0)
+/// Fails if `access` has a flag that neither the device knows nor `also` has.
+fn supported(access: Access, also: u32) -> Result<Access> {
+    (access.bits() & !(ACCESS | also) == 0)
         .then_some(access)
         .ok_or_else(not_supported)
 }
@@ -134,13 +188,16 @@ pub(crate) fn segment(
         offset: registration.iova as u32 & (registration.page_size - 1),
         count: registration.pages,
         page_shift: registration.page_size.trailing_zeros(),
-        access: supported(registration.access)?.bits(),
+        access: supported(registration.access, 0)?.bits(),
     })
 }
 
 impl Operations<Adapter> for Mr {
     fn register(device: &Device<Adapter>, pd: &Pd, range: Range, access: Access) -> Result<Self> {
-        let (adapter, access) = (device.data(), supported(access)?);
+        let (adapter, access) = (
+            device.data(),
+            supported(access, abi::CNUAS_ACCESS_ON_DEMAND)?,
+        );
         let create = |memory| {
             Key::new(adapter, Owner::User, |key, loan| {
                 CreateMr(describe(key, pd, access, Some(memory), loan))
@@ -149,15 +206,23 @@ impl Operations<Adapter> for Mr {
         // An empty dma-buf range is not skipped: programs test for dma-buf support by registering
         // zero bytes of a bad descriptor, and expect `EBADF`.
         if let Source::DmaBuf { fd } = range.source {
-            check(adapter, range)?;
+            check(range)?;
+            supported(access, 0)?;
             let import = Import::new(device, fd, range, access, PAGE_SIZES, |umem| {
                 create(Translation::load(adapter, range, umem)?)
             })?;
             let key = import.with(|key| key.get());
             return Ok(Self::DmaBuf { key, import });
         }
-        let key = create(Translation::pin(device, range, access)?)?;
+        let memory = Translation::of_process(device, range, access)?;
+        let entry = Listing::entry(pd, access, memory.on_demand.clone())?;
+        let key = create(memory)?;
+        adapter.paging.set_region(key.get(), entry);
         Ok(Self::User {
+            listing: Listing {
+                paging: adapter.paging.clone(),
+                key: key.get(),
+            },
             key,
             access,
             range,
@@ -223,17 +288,27 @@ impl Operations<Adapter> for Mr {
             access,
             range,
             writable,
+            listing,
         } = self
         else {
             return Err(EINVAL);
         };
-        let new_access = supported(new_access.unwrap_or(*access))?;
+        let new_access = supported(new_access.unwrap_or(*access), abi::CNUAS_ACCESS_ON_DEMAND)?;
         // Adding write access means pinning again, since the program may have no right to write to
         // pages that were pinned for reading.
         let upgrades = new_access.may_write() && !*writable;
-        let new_range = new_range.or(upgrades.then_some(*range));
-        let pin = |range| Translation::pin(device, range, new_access);
-        let memory = new_range.map(pin).transpose()?;
+        let changes_kind = new_access.is_on_demand() != access.is_on_demand();
+        let new_range = new_range.or((upgrades || changes_kind).then_some(*range));
+        let translate = |range| Translation::of_process(device, range, new_access);
+        let memory = new_range.map(translate).transpose()?;
+        let on_demand = match &memory {
+            Some(memory) => memory.on_demand.clone(),
+            None => listing
+                .paging
+                .region(listing.key)
+                .map(|region| region.memory),
+        };
+        let entry = Listing::entry(pd, new_access, on_demand)?;
         key.modify(|key, loan| {
             ModifyMr(abi::cnuas_modify_mr {
                 flags: new_range.map_or(0, |_| abi::CNUAS_MR_TRANSLATION),
@@ -241,6 +316,7 @@ impl Operations<Adapter> for Mr {
                 region: describe(key, pd, new_access, memory, loan),
             })
         })?;
+        listing.paging.set_region(listing.key, entry);
         *access = new_access;
         if let Some(new_range) = new_range {
             (*range, *writable) = (new_range, new_access.may_write());

@@ -23,6 +23,8 @@ mod common;
 mod device;
 mod ethernet;
 mod events;
+#[allow(unsafe_code)]
+mod fence;
 #[cfg(CNUAS_KUNIT)]
 mod kunit;
 mod limits;

@@ -58,6 +58,9 @@ impl DeviceService {
     fn run(&mut self) {
         let device = self.device.clone();
         let service = device.service();
+        if service.take(ServiceRequest::EndFence) {
+            device.give_up(fmt!("a fence timed out"));
+        }
         let condition = device.check_health();
         if condition == Condition::Running {
             if service.take(ServiceRequest::QueryPort) {

@@ -15,13 +15,15 @@ pub(crate) enum ServiceRequest {
     QueryPort,
     /// Tell the device which frames the stack wants.
     SetFilter,
+    /// Stop the device, because it has left a fence unanswered.
+    EndFence,
 }
 
 /// The pending requests, and the task in which the service runs. Requests that are made before the
 /// service has started wait for it.
 #[pin_data]
 pub(crate) struct ServiceRequests {
-    requested: [Atomic<u32>; 2],
+    requested: [Atomic<u32>; 3],
     #[pin]
     pub(crate) task: Task,
 }
@@ -29,7 +31,7 @@ pub(crate) struct ServiceRequests {
 impl ServiceRequests {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            requested: [Atomic::new(0), Atomic::new(0)],
+            requested: core::array::from_fn(|_| Atomic::new(0)),
             task <- Task::new(),
         })
     }

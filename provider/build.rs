@@ -21,7 +21,7 @@ const FUNCTIONS: [&str; 9] = [
     "_verbs_init_and_alloc_context|verbs_set_ops|verbs_uninit_context|ibv_qp_to_qp_ex",
     "ibv_cmd_(get_context|query_context|query_device_any|query_port)",
     "ibv_cmd_(alloc|dealloc)_(pd|mw)",
-    "ibv_cmd_(reg|reg_dmabuf|rereg|query|dereg)_mr",
+    "ibv_cmd_(reg|reg_dmabuf|rereg|advise|query|dereg)_mr",
     "ibv_cmd_(create_cq_ex|resize_cq|req_notify_cq|destroy_cq)",
     "ibv_cmd_(create_srq_ex|modify_srq|query_srq|destroy_srq)",
     "ibv_cmd_(create_qp_ex|open_qp|modify_qp|query_qp|destroy_qp|attach_mcast|detach_mcast)",

@@ -31,6 +31,7 @@
 #define CNUAS_CAP_FLUSH			(1 << 9)
 #define CNUAS_CAP_ATOMIC_WRITE		(1 << 10)
 #define CNUAS_CAP_DEBUGGER		(1 << 11)
+#define CNUAS_CAP_ON_DEMAND		(1 << 12)
 
 /* Rings */
 
@@ -104,6 +105,7 @@ struct cnuas_status_page {
 #define CNUAS_ACCESS_REMOTE_ATOMIC	(1 << 3)
 #define CNUAS_ACCESS_MW_BIND		(1 << 4)
 #define CNUAS_ACCESS_ZERO_BASED		(1 << 5)
+#define CNUAS_ACCESS_ON_DEMAND		(1 << 6)	/* CNUAS_CAP_ON_DEMAND: only to register */
 #define CNUAS_ACCESS_FLUSH_GLOBAL	(1 << 8)
 #define CNUAS_ACCESS_FLUSH_PERSISTENT	(1 << 9)
 

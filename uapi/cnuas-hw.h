@@ -28,8 +28,10 @@
 #define CNUAS_REG_COMMAND_DOORBELL	0x18	/* write: anything */
 #define CNUAS_REG_EQ_DOORBELL		0x20	/* write: an event queue's number */
 #define CNUAS_REG_ETH_DOORBELL		0x28	/* write: zero */
+#define CNUAS_REG_FENCE			0x30	/* write: start a fence; read: CNUAS_FENCED once it is over */
 
 #define CNUAS_HEALTHY			0x4f4b4159
+#define CNUAS_FENCED			1
 
 /* MSI-X vectors. Only that of commands is fixed; the driver assigns the others to queues. */
 #define CNUAS_VECTORS			8
@@ -99,6 +101,7 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_MODIFY_MR		0x42	/* cnuas_modify_mr */
 #define CNUAS_CMD_CREATE_KEY		0x43	/* cnuas_create_key */
 #define CNUAS_CMD_REVOKE_MR		0x44	/* as DESTROY_MR, but unbinds the region's windows */
+#define CNUAS_CMD_TAKE_PAGE_FAULT	0x45	/* -> cnuas_page_fault; NO_OBJECT if there is none */
 #define CNUAS_CMD_CREATE_CQ		0x50	/* cnuas_create_cq */
 #define CNUAS_CMD_DESTROY_CQ		0x51	/* cnuas_object */
 #define CNUAS_CMD_RESIZE_CQ		0x52	/* cnuas_resize_cq */
@@ -223,6 +226,7 @@ struct cnuas_create_eq {
 };
 
 #define CNUAS_EVENT_PORT_CHANGE		0x01	/* ask CNUAS_CMD_QUERY_PORT what changed */
+#define CNUAS_EVENT_PAGE_FAULT		0x02	/* run CNUAS_CMD_TAKE_PAGE_FAULT until none is left */
 #define CNUAS_EVENT_COMPLETION		0x10	/* object: a CQ that was armed */
 #define CNUAS_EVENT_CQ_ERROR		0x11	/* object: a CQ that overran */
 #define CNUAS_EVENT_QP_FATAL		0x20	/* object: a queue pair, here and below */
@@ -478,6 +482,9 @@ struct cnuas_rdma_counters {
 	__aligned_u64 marks_received;		/* RoCE packets that a switch had marked by ECN */
 	__aligned_u64 cnps_sent;
 	__aligned_u64 cnps_received;
+	__aligned_u64 page_faults;		/* that the driver has ended */
+	__aligned_u64 page_faults_denied;	/* of those, the ones that it could not resolve */
+	__aligned_u64 drop_not_present;		/* unreliable packets that could not wait for a page */
 };
 
 /* A key is (index << CNUAS_KEY_TAG_BITS) | tag. No region has index zero. */
@@ -485,21 +492,26 @@ struct cnuas_rdma_counters {
 /* On a privileged queue pair, this lkey says that the address is a bus address. */
 #define CNUAS_DMA_KEY			0x000000ff
 
+#define CNUAS_MR_PINNED			0	/* list has the region's pages */
+#define CNUAS_MR_ON_DEMAND		1	/* list has one page: the root of a page table */
+
 struct cnuas_create_mr {
 	__u32 key;
 	__u32 pd;
 	__u32 access;			/* CNUAS_ACCESS_* */
 	__u32 list;			/* zero for a region of no bytes */
-	__aligned_u64 offset;		/* of the first byte, in the list's first page */
+	__aligned_u64 offset;		/* of the first byte, in the first page */
 	__aligned_u64 iova;		/* of the first byte, in requests */
 	__aligned_u64 length;
+	__u32 kind;			/* CNUAS_MR_PINNED and so on */
+	__u32 reserved;
 };
 
-#define CNUAS_MR_TRANSLATION		(1 << 0)	/* also change list, offset, iova and length */
+#define CNUAS_MR_TRANSLATION		(1 << 0)	/* also change the fields from list on */
 
 /* Changes the PD and the rights of the region region.key. No window may be bound to it. */
 struct cnuas_modify_mr {
-	__u32 flags;			/* CNUAS_MR_* */
+	__u32 flags;			/* CNUAS_MR_TRANSLATION */
 	__u32 reserved;
 	struct cnuas_create_mr region;
 };
@@ -529,6 +541,34 @@ struct cnuas_fast_reg_segment {
 	__u32 page_shift;
 	__u32 access;			/* CNUAS_ACCESS_* */
 };
+
+/*
+ * On-demand paging. A page table is a tree of 4 KiB tables, with as few levels
+ * as hold an entry for each 4 KiB page of the region. An entry has 64 bits: the
+ * address of a page or of a lower table, and the flags below. The driver writes
+ * the upper half of an entry first, and clears only the lower half.
+ */
+#define CNUAS_PTE_PRESENT		(1 << 0)
+#define CNUAS_PTE_WRITABLE		(1 << 1)	/* only of a page */
+#define CNUAS_PAGE_TABLE_BITS		9		/* of a page's number, for each level */
+#define CNUAS_PAGE_TABLE_LEVELS		5		/* at most */
+
+#define CNUAS_FAULT_WRITE		(1 << 0)
+#define CNUAS_FAULT_MORE		(1 << 1)	/* more faults wait to be taken */
+
+struct cnuas_page_fault {
+	__u32 id;
+	__u32 key;			/* of the region, even if a request has named a window */
+	__aligned_u64 page;		/* the first, counted from the start of the page table */
+	__u32 needed;			/* pages for the packet that waits */
+	__u32 wanted;			/* pages for the rest of its range, those included */
+	__u32 flags;			/* CNUAS_FAULT_* */
+	__u32 reserved;
+};
+
+/* Offsets in the kernel's doorbell page. To end a fault, write its id to one of them. */
+#define CNUAS_DOORBELL_FAULT_RESOLVED	0x880	/* the queue pair tries again */
+#define CNUAS_DOORBELL_FAULT_DENIED	0x888	/* its request fails */
 
 struct cnuas_create_cq {
 	__u32 cqn;

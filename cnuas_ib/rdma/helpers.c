@@ -2,7 +2,9 @@
 
 /* The kernel's headers for the RDMA abstractions, and wrappers of their inlines and macros. */
 
+#include <linux/hmm.h>
 #include <linux/mm.h>
+#include <linux/mmu_notifier.h>
 #include <linux/uaccess.h>
 #include <net/arp.h>
 #include <rdma/ib_addr.h>
@@ -10,6 +12,7 @@
 #include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
+#include <rdma/restrack.h>
 #include <rdma/uverbs_ioctl.h>
 
 #include "../../cnuas_common/dma_buf_helpers.c"
@@ -140,4 +143,89 @@ void rust_helper_neigh_ha_snapshot(u8 *address, const struct neighbour *neighbou
 				   const struct net_device *netdev)
 {
 	neigh_ha_snapshot((char *)address, neighbour, netdev);
+}
+
+bool rust_helper_current_has_fatal_signal(void)
+{
+	return fatal_signal_pending(current);
+}
+
+struct workqueue_struct *rust_helper_alloc_unbound_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND, 0, name);
+}
+
+unsigned long rust_helper_task_size_max(void)
+{
+	return TASK_SIZE_MAX;
+}
+
+bool rust_helper_mm_get_if_used(struct mm_struct *mm)
+{
+	return mmget_not_zero(mm);
+}
+
+void rust_helper_mm_read_lock(struct mm_struct *mm)
+{
+	mmap_read_lock(mm);
+}
+
+void rust_helper_mm_read_unlock(struct mm_struct *mm)
+{
+	mmap_read_unlock(mm);
+}
+
+bool rust_helper_mmu_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	return mmu_interval_read_retry(notifier, seq);
+}
+
+void rust_helper_mmu_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	mmu_interval_set_seq(notifier, seq);
+}
+
+bool rust_helper_mmu_notifier_range_blockable(const struct mmu_notifier_range *range)
+{
+	return mmu_notifier_range_blockable(range);
+}
+
+struct page *rust_helper_hmm_pfn_to_page(unsigned long entry)
+{
+	return hmm_pfn_to_page(entry);
+}
+
+bool rust_helper_is_pci_p2pdma_page(const struct page *page)
+{
+	return is_pci_p2pdma_page(page);
+}
+
+dma_addr_t rust_helper_dma_map_whole_page(struct device *dev, struct page *page)
+{
+	return dma_map_page(dev, page, 0, PAGE_SIZE, DMA_BIDIRECTIONAL);
+}
+
+void rust_helper_dma_unmap_whole_page(struct device *dev, dma_addr_t address)
+{
+	dma_unmap_page(dev, address, PAGE_SIZE, DMA_BIDIRECTIONAL);
+}
+
+int rust_helper_dma_mapping_error(struct device *dev, dma_addr_t address)
+{
+	return dma_mapping_error(dev, address);
+}
+
+bool rust_helper_dma_need_sync(struct device *dev, dma_addr_t address)
+{
+	return dma_need_sync(dev, address);
+}
+
+struct nlattr *rust_helper_nla_nest_start(struct sk_buff *message, int type)
+{
+	return nla_nest_start(message, type);
+}
+
+void rust_helper_nla_nest_end(struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_end(message, start);
 }

@@ -19,8 +19,10 @@ pub(crate) mod cq;
 pub(crate) mod device;
 pub(crate) mod dma_buf;
 mod event;
+pub(crate) mod mirror;
 pub(crate) mod mr;
 pub(crate) mod mw;
+pub(crate) mod paging;
 pub(crate) mod pd;
 pub(crate) mod port;
 pub(crate) mod process;
@@ -28,6 +30,7 @@ pub(crate) mod qp;
 pub(crate) mod srq;
 pub(crate) mod udata;
 pub(crate) mod umem;
+pub(crate) mod workers;
 pub(crate) mod wr;
 pub(crate) mod xrcd;
 

@@ -92,6 +92,16 @@ impl Access {
         self.0
     }
 
+    /// Whether the region's pages are to be made present when the device needs them, and not pinned.
+    pub(crate) fn is_on_demand(self) -> bool {
+        self.0 & bindings::IB_ACCESS_ON_DEMAND != 0
+    }
+
+    /// Whether requests name the region's first byte by the address 0.
+    pub(crate) fn is_zero_based(self) -> bool {
+        self.0 & bindings::IB_ZERO_BASED != 0
+    }
+
     /// Whether memory must be pinned for writing to be given these rights.
     pub(crate) fn may_write(self) -> bool {
         // SAFETY: The function only computes a value.

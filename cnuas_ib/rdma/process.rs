@@ -31,6 +31,12 @@ impl CurrentProcess {
         }
     }
 
+    /// Whether the calling thread has been killed, and should stop what it is doing.
+    pub(crate) fn is_killed() -> bool {
+        // SAFETY: The function only reads the current task.
+        unsafe { bindings::current_has_fatal_signal() }
+    }
+
     /// Whether the calling thread is exiting on a signal, or with a status other than 0.
     pub(crate) fn has_failed() -> bool {
         // SAFETY: The function only reads the current task.

@@ -30,9 +30,13 @@ use kernel::{
 };
 
 /// The device behind the table, whose methods `cnuas_ib` may call from any thread.
-pub(crate) trait Parent: Channel + Send + Sync + 'static {}
-
-impl<P: Channel + Send + Sync + 'static> Parent for P {}
+///
+/// # Safety
+///
+/// `fence` must keep the promise of [`AdapterTable::fence`].
+pub(crate) unsafe trait Parent: Channel + Send + Sync + 'static {
+    fn fence(&self);
+}
 
 // SAFETY: A subscriber stands for an `EventHandler`, which is `Send` and `Sync`.
 unsafe impl Send for Subscriber {}
@@ -242,6 +246,7 @@ pub(crate) fn register<P: Parent, T: Operations>(
         execute: TableContext::<P>::execute,
         kill: TableContext::<P>::kill,
         is_alive: TableContext::<P>::is_alive,
+        fence: TableContext::<P>::fence,
         subscribe: TableContext::<P>::subscribe,
         unsubscribe: TableContext::<P>::unsubscribe,
     };
@@ -309,6 +314,14 @@ impl<P: Parent> TableContext<P> {
     unsafe extern "C" fn is_alive(context: *const c_void) -> bool {
         // SAFETY: By the caller's promise, `context` points to a `Self`.
         unsafe { &*context.cast::<Self>() }.parent.is_alive()
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::execute`].
+    unsafe extern "C" fn fence(context: *const c_void) {
+        // SAFETY: By the caller's promise, `context` points to a `Self`.
+        unsafe { &*context.cast::<Self>() }.parent.fence();
     }
 
     /// # Safety

@@ -46,7 +46,9 @@ const ALONE: &[&str] = &[
     "limits::sizes_of_queues",
     "limits::reads_in_flight_and_partitions",
     "limits::longest_message",
-    "limits::largest_region",
+    "limits::largest_requests",
+    "limits::deep_queue",
+    "limits::huge_pinned_region",
 ];
 
 /// Each of these makes thousands of objects, which takes an emulated guest up to a minute. The

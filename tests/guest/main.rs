@@ -34,6 +34,7 @@ mod life_cycle;
 mod modules;
 mod netdev;
 mod outside;
+mod paging;
 mod peers;
 mod pitfalls;
 mod provider_files;
@@ -62,6 +63,7 @@ fn main() -> std::process::ExitCode {
     data_path::add(&mut suite);
     code::add(&mut suite);
     features::add(&mut suite);
+    paging::add(&mut suite);
     addressing::add(&mut suite);
     counters::add(&mut suite);
     pitfalls::add(&mut suite);

@@ -70,9 +70,9 @@ SCENARIO(raw_qp_requests)
 
 	WITH(CREATE_QP, core.max_send_wr = ENTRIES + 1, EINVAL);
 	WITH(CREATE_QP, core.max_recv_wr = ENTRIES + 1, EINVAL);
-	WITH(CREATE_QP, core.max_send_sge = MAX_PIECES + 1, EINVAL);
+	WITH(CREATE_QP, core.max_send_sge = node->limits.max_sge + 1, EINVAL);
 	WITH(CREATE_QP, core.max_recv_sge = 3, EINVAL);
-	WITH(CREATE_QP, core.max_inline_data = MAX_INLINE + 1, EINVAL);
+	WITH(CREATE_QP, core.max_inline_data = LONGEST_INLINE + 1, EINVAL);
 	WITH(CREATE_QP, driver.send.entry_size = 48, EINVAL);
 	WITH(CREATE_QP, driver.receive.entries = 0, EINVAL);
 	WITH(CREATE_QP, driver.receive.address = 0, EFAULT);
@@ -83,9 +83,9 @@ SCENARIO(raw_qp_requests)
 	WITH(CREATE_QP, excess = 0, 0);
 	CHECK_EQ(response.max_send_wr, ENTRIES);
 	CHECK_EQ(response.max_recv_wr, ENTRIES);
-	CHECK_EQ(response.max_send_sge, MAX_PIECES);
+	CHECK_EQ(response.max_send_sge, node->limits.max_sge);
 	CHECK_EQ(response.max_recv_sge, 2);
-	CHECK_EQ(response.max_inline_data, MAX_INLINE);
+	CHECK_EQ(response.max_inline_data, LONGEST_INLINE);
 
 	struct {
 		struct ib_uverbs_cmd_hdr header;

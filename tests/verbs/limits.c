@@ -29,14 +29,6 @@
 	free(objects);								\
 })
 
-static struct ibv_device_attr limits_of(struct node *node)
-{
-	struct ibv_device_attr device;
-
-	MUST(ibv_query_device(node->context, &device));
-	return device;
-}
-
 static struct ibv_port_attr port_of(struct node *node)
 {
 	struct ibv_port_attr port;
@@ -47,7 +39,7 @@ static struct ibv_port_attr port_of(struct node *node)
 
 SCENARIO(domains_and_address_handles)
 {
-	struct ibv_device_attr device = limits_of(node);
+	struct ibv_device_attr device = node->limits;
 	struct ibv_ah_attr path = path_to_peer(node);
 
 	/*
@@ -62,7 +54,7 @@ SCENARIO(domains_and_address_handles)
 
 SCENARIO(all_shared_queues)
 {
-	int count = limits_of(node).max_srq;
+	int count = node->limits.max_srq;
 	struct ibv_srq_init_attr init = { .attr = { .max_wr = 1, .max_sge = 1 } };
 
 	EXHAUST(count, ibv_create_srq(node->pd, &init), ibv_destroy_srq);
@@ -70,14 +62,14 @@ SCENARIO(all_shared_queues)
 
 SCENARIO(all_completion_queues)
 {
-	int count = limits_of(node).max_cq;
+	int count = node->limits.max_cq;
 
 	EXHAUST(count, ibv_create_cq(node->context, 1, NULL, NULL, 0), ibv_destroy_cq);
 }
 
 SCENARIO(all_queue_pairs)
 {
-	int count = limits_of(node).max_qp;
+	int count = node->limits.max_qp;
 	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, 1, NULL, NULL, 0));
 	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq };
 
@@ -87,55 +79,111 @@ SCENARIO(all_queue_pairs)
 
 SCENARIO(all_regions)
 {
-	int count = limits_of(node).max_mr;
+	int count = node->limits.max_mr;
 
 	EXHAUST(count, ibv_reg_mr(node->pd, &count, 1, 0), ibv_dereg_mr);
 }
 
 SCENARIO(all_windows)
 {
-	int count = limits_of(node).max_mw;
+	int count = node->limits.max_mw;
 
 	EXHAUST(count, ibv_alloc_mw(node->pd, IBV_MW_TYPE_2), ibv_dealloc_mw);
 }
 
+/* Each limit is reached by itself, because a queue that is at all of them takes a gigabyte. */
 SCENARIO(sizes_of_queues)
 {
-	struct ibv_device_attr device = limits_of(node);
+	struct ibv_device_attr device = node->limits;
 
 	CHECK_REFUSED(ibv_create_cq(node->context, device.max_cqe + 1, NULL, NULL, 0), EINVAL);
-
 	struct ibv_cq *cq = MADE(ibv_create_cq(node->context, device.max_cqe, NULL, NULL, 0));
-	struct ibv_srq_init_attr srq = { .attr = { device.max_srq_wr, device.max_srq_sge, 0 } };
-	struct ibv_qp_init_attr qp = {
-		.qp_type = IBV_QPT_RC,
-		.send_cq = cq,
-		.recv_cq = cq,
-		.cap = { device.max_qp_wr, device.max_qp_wr,
-			 device.max_sge, device.max_sge, MAX_INLINE },
-	};
-	uint32_t *of_srq[] = { &srq.attr.max_wr, &srq.attr.max_sge };
-	uint32_t *of_qp[] = {
-		&qp.cap.max_send_wr, &qp.cap.max_recv_wr, &qp.cap.max_send_sge,
-		&qp.cap.max_recv_sge, &qp.cap.max_inline_data,
+	struct ibv_srq_init_attr srq;
+	struct ibv_qp_init_attr qp = { .qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq };
+	struct { uint32_t *field, most; } of_srq[] = {
+		{ &srq.attr.max_wr, device.max_srq_wr }, { &srq.attr.max_sge, device.max_srq_sge },
+	}, of_qp[] = {
+		{ &qp.cap.max_send_wr, device.max_qp_wr }, { &qp.cap.max_recv_wr, device.max_qp_wr },
+		{ &qp.cap.max_send_sge, device.max_sge }, { &qp.cap.max_recv_sge, device.max_sge },
+		{ &qp.cap.max_inline_data, LONGEST_INLINE },
 	};
 
+	CHECK_EQ(ibv_resize_cq(cq, device.max_cqe + 1), EINVAL);
+	MUST(ibv_resize_cq(cq, 1));
 	FOR_EACH(limit, of_qp) {
-		step("one more than a queue pair's limit %td", limit - of_qp);
-		++**limit;
+		step("a queue pair's limit %td", limit - of_qp);
+		qp.cap = (struct ibv_qp_cap){};
+		*limit->field = limit->most + 1;
 		CHECK_REFUSED(ibv_create_qp(node->pd, &qp), EINVAL);
-		--**limit;
+		*limit->field = limit->most;
+		MUST(ibv_destroy_qp(MADE(ibv_create_qp(node->pd, &qp))));
 	}
 	FOR_EACH(limit, of_srq) {
-		step("one more than a shared queue's limit %td", limit - of_srq);
-		++**limit;
+		step("a shared queue's limit %td", limit - of_srq);
+		srq = (struct ibv_srq_init_attr){ .attr.max_wr = 1 };
+		*limit->field = limit->most + 1;
 		CHECK_REFUSED(ibv_create_srq(node->pd, &srq), EINVAL);
-		--**limit;
+		*limit->field = limit->most;
+		MUST(ibv_destroy_srq(MADE(ibv_create_srq(node->pd, &srq))));
 	}
-	CHECK_EQ(ibv_resize_cq(cq, device.max_cqe + 1), EINVAL);
-	MUST(ibv_destroy_qp(MADE(ibv_create_qp(node->pd, &qp))));
-	MUST(ibv_destroy_srq(MADE(ibv_create_srq(node->pd, &srq))));
 	MUST(ibv_destroy_cq(cq));
+}
+
+/* The longest scatter list takes the longest inline request, and then a gather list like itself. */
+SCENARIO(largest_requests)
+{
+	int count = node->limits.max_sge, piece = LONGEST_INLINE / count;
+	struct settings settings = defaults;
+	struct ibv_sge from[count], to[count];
+	struct ibv_send_wr send = { .sg_list = from, .num_sge = count, .opcode = IBV_WR_SEND };
+	struct ibv_recv_wr receive = { .sg_list = to, .num_sge = count }, *bad;
+	static const unsigned int kinds[] = { IBV_SEND_INLINE, 0 };
+
+	settings.max_sge = count;
+	struct pair pair = pair_connect(node, settings);
+	struct ibv_sge source = pair.source.message.pieces[0], sink = pair.sink.message.pieces[0];
+
+	/* The sink gets the pieces in reverse order. */
+	for (int i = 0; i < count; i++) {
+		from[i] = (struct ibv_sge){ source.addr + i * piece, piece, source.lkey };
+		to[i] = (struct ibv_sge){ sink.addr + (count - 1 - i) * piece, piece, sink.lkey };
+	}
+	FOR_EACH(kind, kinds) {
+		message_blank(&pair.sink.message);
+		send.send_flags = IBV_SEND_SIGNALED | *kind;
+		MUST(ibv_post_recv(pair.responder.qp, &receive, &bad));
+		complete(&pair.requester, send);
+		CHECK_EQ(await(pair.responder.recv_cq, 0, IBV_WC_SUCCESS).byte_len, LONGEST_INLINE);
+		for (int i = 0; i < count; i++)
+			MUST(memcmp((void *)to[i].addr, (void *)from[i].addr, piece));
+	}
+	pair_destroy(&pair);
+}
+
+/* A queue that is deeper than a ConnectX's is filled before any request may start. */
+SCENARIO(deep_queue)
+{
+	enum { DEPTH = 1 << 16 };
+	struct settings settings = defaults;
+	struct words words = words_create(node, 2);
+
+	settings.depth = DEPTH;
+	settings.max_sge = 1;
+	struct pair pair = pair_create(node, settings, defaults);
+	struct ibv_send_wr add = fetch_and_add(&words, 1, word_at(&words, 0), 1), *bad;
+
+	pair_start(&pair);
+	set_state(&pair.requester, IBV_QPS_SQD);
+	for (int i = 1; i <= DEPTH; i++) {
+		add.send_flags = i == DEPTH ? IBV_SEND_SIGNALED : 0;
+		post_send(&pair.requester, add);
+	}
+	CHECK_EQ(ibv_post_send(pair.requester.qp, &add, &bad), ENOMEM);
+	set_state(&pair.requester, IBV_QPS_RTS);
+	await(pair.requester.send_cq, 1, IBV_WC_SUCCESS);
+	CHECK_EQ(words.values[0], DEPTH);
+	pair_destroy(&pair);
+	words_destroy(&words);
 }
 
 /*
@@ -144,7 +192,7 @@ SCENARIO(sizes_of_queues)
  */
 SCENARIO(reads_in_flight_and_partitions)
 {
-	struct ibv_device_attr device = limits_of(node);
+	struct ibv_device_attr device = node->limits;
 	struct queues queues = queues_create(node, defaults);
 	struct ibv_qp_attr over = {
 		.max_rd_atomic = device.max_qp_init_rd_atom + 1,
@@ -164,7 +212,7 @@ SCENARIO(reads_in_flight_and_partitions)
 	CHECK_EQ(has.max_rd_atomic, device.max_qp_init_rd_atom);
 	CHECK_EQ(has.max_dest_rd_atomic, device.max_qp_rd_atom);
 	CHECK_EQ(device.max_res_rd_atom, device.max_qp * device.max_qp_rd_atom);
-	CHECK_EQ(device.max_sge_rd, MAX_PIECES);
+	CHECK_EQ(device.max_sge_rd, device.max_sge);
 	queues_destroy(&queues);
 }
 
@@ -178,7 +226,7 @@ static union ibv_gid *group(int number)
 
 SCENARIO(all_multicast_groups)
 {
-	struct ibv_device_attr device = limits_of(node);
+	struct ibv_device_attr device = node->limits;
 	int groups = device.max_mcast_grp, members = device.max_mcast_qp_attach;
 	struct queues all[members + 1];
 
@@ -231,10 +279,13 @@ SCENARIO(longest_message)
 	region_destroy(sink.region);
 }
 
-/* No test guest has that much memory, so one huge page is mapped over and over. */
-SCENARIO(largest_region)
+/*
+ * A pinned region with more bytes than the adapter's page lists hold in small pages. No test guest has
+ * that much memory, so one huge page is mapped over and over.
+ */
+SCENARIO(huge_pinned_region)
 {
-	size_t largest = limits_of(node).max_mr_size;
+	size_t largest = (64ull << 30) + HUGE_PAGE;
 
 	MUST(system("echo 1 >/proc/sys/vm/nr_hugepages"));
 
@@ -247,7 +298,6 @@ SCENARIO(largest_region)
 		CHECK(mmap(place, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, page,
 			   0) == place);
 	step("registering");
-	CHECK_REFUSED(ibv_reg_mr(node->pd, start, largest + 1, FULL_ACCESS), EINVAL);
 
 	struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, start, largest, FULL_ACCESS));
 	struct pair pair = pair_connect(node, defaults);

@@ -91,7 +91,6 @@ SCENARIO(misuse)
 SCENARIO(unsupported_verbs)
 {
 	struct ibv_context *context = node->context;
-	struct ibv_mr *region = region_create(node, 1);
 	struct queues rc = queues_create(node, defaults);
 	struct ibv_qp_init_attr raw = {
 		.qp_type = IBV_QPT_RAW_PACKET,
@@ -123,7 +122,6 @@ SCENARIO(unsupported_verbs)
 	struct ibv_flow_attr flow = { .size = sizeof(flow), .port = PORT };
 	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 1, 1 } };
 	struct ibv_qp_rate_limit_attr rate = { .rate_limit = 1000 };
-	struct ibv_sge piece = { (uintptr_t)region->addr, 1, region->lkey };
 	struct ibv_send_wr *refused, segmented = { .opcode = IBV_WR_TSO };
 
 	CHECK_REFUSED(ibv_create_qp(node->pd, &raw), EOPNOTSUPP);
@@ -135,8 +133,6 @@ SCENARIO(unsupported_verbs)
 	CHECK_REFUSED(ibv_create_flow(rc.qp, &flow), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_counters(context, &(struct ibv_counters_init_attr){}), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_alloc_null_mr(node->pd), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_reg_mr(node->pd, region->addr, 1, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
-	CHECK_EQ(ibv_advise_mr(node->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &piece, 1), EOPNOTSUPP);
 	CHECK_EQ(ibv_modify_cq(rc.send_cq, &moderation), EOPNOTSUPP);
 	CHECK_EQ(ibv_query_ece(rc.qp, &(struct ibv_ece){}), EOPNOTSUPP);
 	queues_start(&rc);
@@ -151,7 +147,6 @@ SCENARIO(unsupported_verbs)
 
 	MUST(ibv_query_device_ex(context, NULL, &device));
 	CHECK_EQ(device.orig_attr.device_cap_flags & absent, 0);
-	CHECK_EQ(device.odp_caps.general_caps, 0);
 	CHECK_EQ(device.max_dm_size, 0);
 	CHECK_EQ(device.raw_packet_caps, 0);
 	CHECK_EQ(device.tso_caps.max_tso, 0);
@@ -161,5 +156,4 @@ SCENARIO(unsupported_verbs)
 	CHECK_EQ(device.packet_pacing_caps.qp_rate_limit_max, 0);
 
 	queues_destroy(&rc);
-	region_destroy(region);
 }

@@ -33,6 +33,8 @@ bitflags! {
         const ATOMIC_WRITE = CNUAS_CAP_ATOMIC_WRITE as u64;
         /// Reports to the debugger, and its hooks.
         const DEBUGGER = CNUAS_CAP_DEBUGGER as u64;
+        /// Regions whose pages are not pinned.
+        const ON_DEMAND = CNUAS_CAP_ON_DEMAND as u64;
     }
 
     /// How a send request is carried out.

@@ -11,7 +11,7 @@ use super::{
     counters::{self, Counter},
     cq,
     event::{new_event, EventTarget},
-    int, mr, mw, pd, port, qp, srq,
+    int, mr, mw, paging, pd, port, qp, srq,
     udata::Udata,
     xrcd, Object,
 };
@@ -32,7 +32,13 @@ use kernel::{
 /// The driver of an RDMA device. The implementing type is the driver's data for one device. It has
 /// the port operations of both link layers, and each device uses one set.
 pub(crate) trait Driver:
-    port::roce::Operations + port::infiniband::Operations + Send + Sync + Sized + 'static
+    port::roce::Operations
+    + port::infiniband::Operations
+    + paging::Operations<Self>
+    + Send
+    + Sync
+    + Sized
+    + 'static
 {
     /// Tells user space which provider to use.
     const ID: u32;
@@ -285,6 +291,7 @@ fn install<T: Driver>(ops: &mut bindings::ib_device_ops, layer: port::Layer) {
     xrcd::install::<T>(ops);
     ah::install::<T>(ops);
     mr::install::<T>(ops);
+    paging::install::<T>(ops);
     mw::install::<T>(ops);
     cq::install::<T>(ops);
     srq::install::<T>(ops);
@@ -319,6 +326,7 @@ unsafe extern "C" fn query_device<T: Driver>(
     from_result(|| {
         Udata::expect_nothing(udata)?;
         device.data().attributes().fill(attributes);
+        paging::describe(attributes);
         attributes.max_pkeys = device.data().port().pkeys;
         udata.map_or(Ok(()), |udata| device.data().describe(udata))?;
         Ok(0)

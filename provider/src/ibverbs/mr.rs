@@ -14,6 +14,7 @@ pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.reg_mr = Some(reg_mr);
     ops.reg_dmabuf_mr = Some(reg_dmabuf_mr);
     ops.rereg_mr = Some(rereg_mr);
+    ops.advise_mr = Some(advise_mr);
     ops.dereg_mr = Some(dereg_mr);
     ops.import_mr = Some(import_mr);
     ops.unimport_mr = Some(unimport_mr);
@@ -110,6 +111,19 @@ unsafe extern "C" fn rereg_mr(
             ))
         })
     })
+}
+
+unsafe extern "C" fn advise_mr(
+    pd: *mut sys::ibv_pd,
+    advice: sys::ib_uverbs_advise_mr_advice,
+    flags: u32,
+    ranges: *mut sys::ibv_sge,
+    count: u32,
+) -> c_int {
+    // SAFETY: The verbs' contract.
+    status(Errno::check(unsafe {
+        library((*pd).context).ibv_cmd_advise_mr(pd, advice, flags, ranges, count)
+    }))
 }
 
 unsafe extern "C" fn dereg_mr(mr: *mut sys::verbs_mr) -> c_int {

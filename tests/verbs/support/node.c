@@ -44,6 +44,7 @@ struct node node_open(const char *device, const char *address)
 
 	memcpy(&node.address, &wanted, sizeof(wanted));
 	node.pd = MADE(ibv_alloc_pd(node.context));
+	MUST(ibv_query_device(node.context, &node.limits));
 	MUST(ibv_query_port(node.context, PORT, &port));
 	if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) {
 		node.is_global = !IN6_IS_ADDR_V4MAPPED(&wanted);

@@ -18,6 +18,7 @@
 struct node {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
+	struct ibv_device_attr limits;
 	/* This end's IP address, in the form of a GID. */
 	union ibv_gid address;
 	/* Whether packets have a GRH, or on RoCE an IP header. */

@@ -23,6 +23,7 @@ struct settings settings_for(enum ibv_qp_type type)
 
 struct queues queues_create(struct node *node, struct settings settings)
 {
+	uint32_t pieces = settings.max_sge ?: MAX_PIECES;
 	struct ibv_comp_channel *channel = MADE(ibv_create_comp_channel(node->context));
 	struct ibv_qp_init_attr_ex init = {
 		.qp_type = settings.type,
@@ -30,7 +31,7 @@ struct queues queues_create(struct node *node, struct settings settings)
 			   MADE(ibv_create_cq(node->context, settings.depth, NULL, channel, 0)),
 		.recv_cq = MADE(ibv_create_cq(node->context, settings.depth, NULL, channel, 0)),
 		.srq = settings.srq,
-		.cap = { settings.depth, settings.depth, MAX_PIECES, MAX_PIECES, MAX_INLINE },
+		.cap = { settings.depth, settings.depth, pieces, pieces, MAX_INLINE },
 		.comp_mask = (settings.xrcd ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD) |
 			     (settings.send_ops ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 		.pd = node->pd,
@@ -70,6 +71,7 @@ static int required(enum ibv_qp_type type, enum ibv_qp_state state)
 
 int queues_step(struct queues *queues, enum ibv_qp_state state)
 {
+	const struct ibv_device_attr device = queues->node->limits;
 	struct ibv_qp_attr attributes = {
 		.qp_state = state,
 		.port_num = PORT,
@@ -80,8 +82,8 @@ int queues_step(struct queues *queues, enum ibv_qp_state state)
 		.dest_qp_num = queues->peer_qpn,
 		.rq_psn = FIRST_PSN,
 		.sq_psn = FIRST_PSN,
-		.max_dest_rd_atomic = 16,
-		.max_rd_atomic = 16,
+		.max_dest_rd_atomic = device.max_qp_rd_atom,
+		.max_rd_atomic = device.max_qp_init_rd_atom,
 		.min_rnr_timer = queues->settings.min_rnr_timer,
 		.timeout = queues->settings.timeout,
 		.retry_cnt = 7,

@@ -6,7 +6,9 @@
 #include "message.h"
 
 #define QKEY 0x11223344
+/* The inline bytes that these queue pairs take, and the most that the adapter allows. */
 #define MAX_INLINE 256
+#define LONGEST_INLINE 960
 /* So close to the end of the 24-bit range that the PSNs of nearly every connection wrap. */
 #define FIRST_PSN 0xfffffd
 
@@ -19,8 +21,9 @@ struct settings {
 	uint8_t rnr_retry;
 	uint8_t min_rnr_timer;
 	/*
-	 * These four are optional. The queue pair takes over `send_cq`, and destroys it in the end.
+	 * These five are optional. The queue pair takes over `send_cq`, and destroys it in the end.
 	 */
+	uint32_t max_sge;
 	uint64_t send_ops;
 	struct ibv_cq *send_cq;
 	struct ibv_srq *srq;

@@ -74,6 +74,7 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_CMD_REVOKE_MR => run_on(request, |key| self.revoke_mr(key)),
             abi::CNUAS_CMD_MODIFY_MR => run(request, |change| self.modify_mr(&change)),
             abi::CNUAS_CMD_CREATE_KEY => run(request, |key| self.create_key(&key)),
+            abi::CNUAS_CMD_TAKE_PAGE_FAULT => run(request, |()| self.take_page_fault()),
             abi::CNUAS_CMD_CREATE_CQ => run(request, |cq| self.create_cq(&cq)),
             abi::CNUAS_CMD_DESTROY_CQ => run_on(request, |cqn| self.destroy_cq(cqn)),
             abi::CNUAS_CMD_RESIZE_CQ => run(request, |change| self.resize_cq(&change)),

@@ -6,18 +6,19 @@
 use crate::config::DESCRIPTION;
 use crate::debugger::{Debugger, Lateness};
 use crate::limits;
+use crate::paging::{FenceCount, PageFaults};
 use crate::pending::HeldNotice;
 use crate::rdma::{wqe, AddressHandles, CompletionQueue, QpRings, RegionPages, Srq};
 use crate::table::Table;
 use cnuas_diagnostics::{Activity, Address, Cause, Fault};
-use cnuas_pci::bus::{Bus, BusError, TranslationFault};
+use cnuas_pci::bus::{Bus, BusError};
 use cnuas_pci::event::EventQueues;
 use cnuas_pci::pages::PageCounter;
 use cnuas_pci::ring::{BrokenRing, InboundRing};
 use cnuas_pci::status::{self, CommandError};
 use cnuas_transport::{
-    AsyncEvent, BadRequest, Completion, CqOverrun, EventKind, Host, MemoryFault, Note, PageTable,
-    ReceiveRequest, SendRequest, SharedQueue,
+    AsyncEvent, BadRequest, Completion, CqOverrun, EventKind, Host, MemoryFault, Note, PageMiss,
+    PageTable, ReceiveRequest, SendRequest, SharedQueue,
 };
 use cnuas_uapi::abi::{self, cnuas_eqe};
 use cnuas_wire::{Qpn, Srqn, Time};
@@ -32,6 +33,8 @@ pub struct GuestResources<B> {
     pub cqs: Table<CompletionQueue, { limits::CQS }>,
     pub srqs: Table<Srq, { limits::SRQS }>,
     pub address_handles: Option<AddressHandles>,
+    pub faults: PageFaults,
+    pub fences: FenceCount,
     /// The queue pairs whose ring has broken or whose CQ has overrun during this turn. They have yet
     /// to be moved to the error state.
     pub broken: Vec<(Qpn, Cause)>,
@@ -53,6 +56,8 @@ impl<B: Bus> GuestResources<B> {
             cqs: Table::default(),
             srqs: Table::default(),
             address_handles: None,
+            faults: PageFaults::default(),
+            fences: FenceCount::default(),
             broken: Vec::new(),
             held: Vec::new(),
             debugger: Box::default(),
@@ -206,6 +211,7 @@ impl<B: Bus> Host for GuestResources<B> {
         queues.send.iter_mut().for_each(InboundRing::reset);
         queues.receive.iter_mut().for_each(InboundRing::reset);
         queues.broken = false;
+        self.faults.forget_queue_pair(queues.qpn);
         self.debugger.checker.forget_qp(queues.qpn);
     }
 
@@ -231,27 +237,41 @@ impl<B: Bus> Host for GuestResources<B> {
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<(), MemoryFault> {
-        let (list, offset) = pages.locate(offset).ok_or(MemoryFault::Denied)?;
-        let length = buffer.len();
-        let read = |address, piece| {
-            let piece = buffer.get_mut(piece).ok_or(BusError)?;
-            self.bus.read_payload(address, piece)
-        };
-        list.for_each_piece(offset, length, read).map_err(fault)
+        let (machine, range) = ((&mut self.bus, self.fences), (offset, buffer.len()));
+        pages.for_each_piece(machine, range, false, |bus, address, piece| {
+            bus.read_payload(address, buffer.get_mut(piece).ok_or(BusError)?)
+        })
     }
 
     #[inline]
     fn write(&mut self, pages: &RegionPages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
-        let (list, offset) = pages.locate(offset).ok_or(MemoryFault::Denied)?;
-        let write = |address, piece| {
+        let (machine, range) = ((&mut self.bus, self.fences), (offset, data.len()));
+        pages.for_each_piece(machine, range, true, |bus, address, piece| {
             let piece = data.get(piece).ok_or(BusError)?;
             match self.late.is_tearing {
-                false => self.bus.write_payload(address, piece),
-                true => self.late.write_torn(&mut self.bus, address, piece),
+                false => bus.write_payload(address, piece),
+                true => self.late.write_torn(bus, address, piece),
             }
+        })
+    }
+
+    fn request_pages(&mut self, pages: &RegionPages, miss: PageMiss) -> MemoryFault {
+        let Some((region, offset)) = pages.place_of_fault(miss.offset) else {
+            return MemoryFault::Denied;
         };
-        list.for_each_piece(offset, data.len(), write)
-            .map_err(fault)
+        let was_announced = self.faults.has_untaken();
+        let outcome = self.faults.raise(region, &PageMiss { offset, ..miss });
+        if self.faults.has_untaken() && !was_announced {
+            self.report(cnuas_eqe {
+                event: abi::CNUAS_EVENT_PAGE_FAULT,
+                ..cnuas_eqe::default()
+            });
+        }
+        outcome
+    }
+
+    fn can_store(&self) -> bool {
+        self.has_room_for_writes()
     }
 
     fn load_pages(&mut self, table: &PageTable, length: u64) -> Result<RegionPages, MemoryFault> {
@@ -260,11 +280,15 @@ impl<B: Bus> Host for GuestResources<B> {
     }
 
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
-        self.bus.read_payload(address, buffer).map_err(fault)
+        self.bus
+            .read_payload(address, buffer)
+            .map_err(|BusError| MemoryFault::Denied)
     }
 
     fn write_bus(&mut self, address: u64, data: &[u8]) -> Result<(), MemoryFault> {
-        self.bus.write_payload(address, data).map_err(fault)
+        self.bus
+            .write_payload(address, data)
+            .map_err(|BusError| MemoryFault::Denied)
     }
 
     fn record(&mut self, queues: Option<&QpRings>, note: &Note) {
@@ -282,13 +306,5 @@ impl<B: Bus> Host for GuestResources<B> {
 
     fn watch(&mut self, queues: &QpRings, activity: Activity) {
         self.watch_activity(queues, activity);
-    }
-}
-
-#[inline]
-fn fault(fault: TranslationFault) -> MemoryFault {
-    match fault {
-        TranslationFault::NotPresent => MemoryFault::NotPresent,
-        TranslationFault::Denied => MemoryFault::Denied,
     }
 }

@@ -12,6 +12,7 @@ mod debugger;
 mod ethernet;
 mod guest;
 mod limits;
+mod paging;
 mod pending;
 mod port;
 mod rdma;
@@ -19,7 +20,7 @@ mod registers;
 mod report;
 mod table;
 
-pub use cnuas_pci::bus::{Bus, BusError, TranslationFault};
+pub use cnuas_pci::bus::{Bus, BusError};
 pub use cnuas_pci::config::CONFIG_SIZE;
 pub use cnuas_transport::{PayloadBytes, QpReport};
 pub use config::BAR_SIZES;
@@ -47,6 +48,8 @@ pub struct Nic<B: Bus> {
     resets: u32,
     /// The resets that will count as completed once the pending payload writes have landed.
     pending_resets: u32,
+    /// The driver has started a fence, which is over once the pending payload writes have landed.
+    is_fencing: bool,
     /// The last turn ended with payload writes pending. The adapter takes no frames until they have
     /// landed.
     is_draining: bool,
@@ -78,6 +81,7 @@ impl<B: Bus> Nic<B> {
             config: ConfigSpace::new(config::DESCRIPTION),
             resets: 0,
             pending_resets: 0,
+            is_fencing: false,
             is_draining: false,
             was_abandoned: false,
             commands: CommandQueue::default(),
@@ -130,14 +134,6 @@ impl<B: Bus> Nic<B> {
         self.config.reset();
         self.reset_function();
         self.was_abandoned = false;
-    }
-
-    /// Tells the adapter that the machine has resolved a [`TranslationFault::NotPresent`], so that
-    /// the queue pairs which wait for pages try again.
-    pub fn pages_arrived(&mut self) {
-        if let Some(transport) = &mut self.transport {
-            transport.resume_parked();
-        }
     }
 
     /// Ends a turn: runs the command that waits and the timers that are due, flushes failed queue

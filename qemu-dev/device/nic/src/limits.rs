@@ -11,7 +11,7 @@ use cnuas_wire::{MacAddr, MAX_FRAME};
 ///
 /// Everything else that a guest or the wire can make grow has its own bound. `docs/hardware.md`
 /// lists the bounds, and the simulation's greedy driver checks the total.
-pub const MEMORY_LIMIT: usize = 512 << 20;
+pub const MEMORY_LIMIT: usize = 1 << 30;
 
 /// Extra objects for the kernel's own use, so that programs still get the round number.
 const KERNEL_SHARE: u32 = 64;
@@ -32,8 +32,8 @@ pub const GIDS: u16 = 64;
 pub const MULTICAST_GROUPS: u32 = 1024;
 pub const MULTICAST_QPS: u32 = 64;
 pub const FAST_REG_PAGES: u32 = 512;
-pub const WORK_REQUESTS: u32 = 16_384;
-pub const CQES: u32 = 262_144;
+pub const WORK_REQUESTS: u32 = 1 << 20;
+pub const CQES: u32 = 1 << 22;
 pub const PAGES: usize = 1 << 24;
 /// Extra pages that only fast registrations can use. A program may take all of [`PAGES`], and the
 /// I/O of the kernel's connections must not fail because of that.

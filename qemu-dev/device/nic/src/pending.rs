@@ -4,7 +4,7 @@
 //!
 //! Until those writes have landed, nobody may be told that the data has arrived, or that its memory
 //! is free. So the adapter holds back completions and events, sends no packet (above all no ACK),
-//! runs no command, and completes no reset.
+//! runs no command, and completes no reset and no fence.
 //!
 //! The adapter goes on receiving until the end of the turn, so that one wait covers many packets.
 //! After that it takes no more frames, so that the wait comes to an end.
@@ -45,6 +45,12 @@ impl<B: Bus> GuestResources<B> {
         self.bus.pending_writes() == 0 && !self.late.has_writes()
     }
 
+    /// Whether another packet may be stored before the pending writes have landed.
+    #[inline]
+    pub fn has_room_for_writes(&self) -> bool {
+        self.bus.pending_writes() < MAX_PENDING_WRITES && !self.late.has_writes()
+    }
+
     /// Delivers the held completions and events.
     #[cold]
     fn release_held(&mut self) {
@@ -82,9 +88,7 @@ impl<B: Bus> Nic<B> {
     /// [`Self::service`] must then run.
     #[inline]
     pub fn can_receive(&self) -> bool {
-        !self.is_draining
-            && self.guest.bus.pending_writes() < MAX_PENDING_WRITES
-            && !self.guest.late.has_writes()
+        !self.is_draining && self.guest.has_room_for_writes()
     }
 
     /// Whether the guest can see all that the adapter has written.
@@ -100,6 +104,7 @@ impl<B: Bus> Nic<B> {
         self.is_draining = !self.is_settled();
         if !self.is_draining {
             self.resets = self.resets.wrapping_add(take(&mut self.pending_resets));
+            self.is_fencing = false;
             if !self.guest.held.is_empty() && self.config.is_bus_master() {
                 self.guest.release_held();
             }

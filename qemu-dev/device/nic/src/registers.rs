@@ -10,6 +10,9 @@ use cnuas_pci::ring::InboundRing;
 use cnuas_uapi::abi;
 use cnuas_wire::Qpn;
 
+/// The context whose doorbell page only the driver has.
+const KERNEL: u32 = 0;
+
 impl<B: Bus> Nic<B> {
     /// Reads a BAR.
     pub fn read_bar(&mut self, bar: usize, offset: u64, data: &mut [u8]) {
@@ -41,7 +44,7 @@ impl<B: Bus> Nic<B> {
         let value = u32::from_le_bytes(word);
         match u32::try_from(bar) {
             Ok(abi::CNUAS_BAR_REGISTERS) => self.write_register(offset, value),
-            Ok(abi::CNUAS_BAR_DOORBELLS) => self.ring_doorbell(offset, value),
+            Ok(abi::CNUAS_BAR_DOORBELLS) => self.write_doorbell(offset, value),
             _ => {}
         }
     }
@@ -51,6 +54,7 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_REG_VERSION => abi::CNUAS_HW_VERSION,
             abi::CNUAS_REG_HEALTH => abi::CNUAS_HEALTHY,
             abi::CNUAS_REG_RESET => self.resets,
+            abi::CNUAS_REG_FENCE if !self.is_fencing => abi::CNUAS_FENCED,
             _ => 0,
         }
     }
@@ -64,21 +68,26 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_REG_COMMAND_DOORBELL => self.commands.doorbell(),
             abi::CNUAS_REG_EQ_DOORBELL => self.guest.events.doorbell(value),
             abi::CNUAS_REG_ETH_DOORBELL => self.ethernet.doorbell(),
+            abi::CNUAS_REG_FENCE => self.start_fence(),
             _ => {}
         }
     }
 
-    /// Handles a write to a doorbell page. It is ignored unless the queue pair belongs to that
-    /// page's context.
-    fn ring_doorbell(&mut self, offset: u32, number: u32) {
+    /// Handles a write to a doorbell page.
+    fn write_doorbell(&mut self, offset: u32, value: u32) {
         let (context, doorbell) = (offset / abi::CNUAS_PAGE_SIZE, offset % abi::CNUAS_PAGE_SIZE);
-        if !matches!(
-            doorbell,
-            abi::CNUAS_DOORBELL_SEND | abi::CNUAS_DOORBELL_RECEIVE
-        ) {
-            return self.write_debugger(context, doorbell, number);
+        match (doorbell, context) {
+            (abi::CNUAS_DOORBELL_SEND | abi::CNUAS_DOORBELL_RECEIVE, _) => {
+                self.ring_doorbell(context, doorbell, Qpn::new(value));
+            }
+            (abi::CNUAS_DOORBELL_FAULT_RESOLVED, KERNEL) => self.end_page_fault(value, false),
+            (abi::CNUAS_DOORBELL_FAULT_DENIED, KERNEL) => self.end_page_fault(value, true),
+            _ => self.write_debugger(context, doorbell, value),
         }
-        let qpn = Qpn::new(number);
+    }
+
+    /// Rings for a work queue, unless its queue pair belongs to another context.
+    fn ring_doorbell(&mut self, context: u32, doorbell: u32, qpn: Qpn) {
         let Some(transport) = &mut self.transport else {
             return;
         };

@@ -13,25 +13,6 @@ pub struct BusError;
 /// The outcome of an access to guest memory.
 pub type BusResult<T = ()> = Result<T, BusError>;
 
-/// Why the address of a payload did not translate to memory that is ready.
-///
-/// Only payloads can wait for a page. A driver pins its rings and tables, so an access to those
-/// either succeeds or is a [`BusError`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TranslationFault {
-    /// The page is not present now. The machine tells the function when to try again.
-    NotPresent,
-    /// There is no memory at the address, or it does not allow the access.
-    Denied,
-}
-
-impl From<BusError> for TranslationFault {
-    #[inline]
-    fn from(BusError: BusError) -> Self {
-        Self::Denied
-    }
-}
-
 /// Guest memory and interrupts. The guest may change its memory at any time.
 pub trait Bus {
     /// Copies from guest memory.
@@ -53,14 +34,14 @@ pub trait Bus {
     /// The machine may leave the write pending, and make it later. Payloads become visible in the
     /// order in which they were written, but a plain write can overtake a pending payload.
     #[inline]
-    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), TranslationFault> {
-        Ok(self.write(address, data)?)
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> BusResult {
+        self.write(address, data)
     }
 
     /// Like [`Self::read`], but the data includes the payload writes that are still pending.
     #[inline]
-    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), TranslationFault> {
-        Ok(self.read(address, data)?)
+    fn read_payload(&self, address: u64, data: &mut [u8]) -> BusResult {
+        self.read(address, data)
     }
 
     /// The number of payload writes that the guest cannot see yet.

@@ -2,7 +2,7 @@
 
 //! The bus of a PCI function that is attached to QEMU.
 
-use cnuas_pci::bus::{Bus, BusResult, TranslationFault};
+use cnuas_pci::bus::{Bus, BusResult};
 use vm_memory::VolatileSlice;
 
 use crate::{GuestMemory, Interrupts, PayloadWriter};
@@ -34,13 +34,13 @@ impl Bus for GuestBus {
     }
 
     #[inline]
-    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), TranslationFault> {
-        Ok(self.payloads.write(&self.memory, address, data)?)
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> BusResult {
+        self.payloads.write(&self.memory, address, data)
     }
 
     #[inline]
-    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), TranslationFault> {
-        Ok(self.payloads.read(&self.memory, address, data)?)
+    fn read_payload(&self, address: u64, data: &mut [u8]) -> BusResult {
+        self.payloads.read(&self.memory, address, data)
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use cnuas_nic::{Bus, BusError, TranslationFault};
+use cnuas_nic::{Bus, BusError};
 use cnuas_uapi::ring::Memory;
 use cnuas_uapi::Plain;
 
@@ -98,13 +98,13 @@ impl Bus for HostMemory {
     }
 
     #[inline]
-    fn read_payload(&self, _: u64, data: &mut [u8]) -> Result<(), TranslationFault> {
+    fn read_payload(&self, _: u64, data: &mut [u8]) -> Result<(), BusError> {
         data.fill(0);
         Ok(())
     }
 
     #[inline]
-    fn write_payload(&mut self, _: u64, _: &[u8]) -> Result<(), TranslationFault> {
+    fn write_payload(&mut self, _: u64, _: &[u8]) -> Result<(), BusError> {
         Ok(())
     }
 

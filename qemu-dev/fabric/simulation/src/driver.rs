@@ -186,6 +186,13 @@ impl Driver {
         events
     }
 
+    /// Whether an event waits in the queue.
+    pub fn has_events(&self) -> bool {
+        self.events
+            .as_ref()
+            .is_some_and(|queue| queue.pending() > 0)
+    }
+
     /// The counters of the port and the netdev.
     pub fn counters(&mut self) -> cnuas_eth_counters {
         self.query(CNUAS_CMD_QUERY_ETH_COUNTERS, ()).unwrap()

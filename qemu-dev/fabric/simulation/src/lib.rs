@@ -18,6 +18,7 @@ pub mod fabric;
 pub mod host_node;
 pub mod incast;
 pub mod machine;
+pub mod pager;
 pub mod streams;
 pub mod trial;
 pub mod verbs;

@@ -2,7 +2,7 @@
 
 //! A machine's memory and interrupts.
 
-use cnuas_nic::{Bus, BusError, TranslationFault};
+use cnuas_nic::{Bus, BusError};
 use cnuas_uapi::ring::{control, Memory};
 use cnuas_uapi::Plain;
 use std::cell::{OnceCell, RefCell};
@@ -10,6 +10,9 @@ use std::{ops::Range, rc::Rc};
 
 /// The size of a page.
 pub const PAGE: usize = 4096;
+
+/// Where [aliases](Machine::alias) start: far above all memory.
+const FIRST_ALIAS: u64 = 0x7e57 << 32;
 
 /// One of the two parties that share a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +44,8 @@ pub struct Machine {
     interrupts: Rc<RefCell<Vec<u16>>>,
     /// The payload writes that are pending, or `None` if such writes land at once.
     delayed: Rc<RefCell<Option<Vec<Payload>>>>,
-    /// The pages that payloads find not present.
-    absent: Rc<RefCell<Vec<u64>>>,
+    /// The page behind each alias, or `None` once the alias has been revoked.
+    aliases: Rc<RefCell<Vec<Option<u64>>>>,
     /// The first page of the diverted ring, and the stand-in for its control words.
     diverted: Rc<OnceCell<(u64, Box<dyn ControlWords>)>>,
 }
@@ -93,17 +96,25 @@ impl Machine {
         }
     }
 
-    /// Makes these pages not present for payloads, and all other pages present.
-    pub fn set_absent_pages(&self, pages: &[u64]) {
-        self.absent.replace(pages.to_vec());
+    /// Gives a page a second, new bus address, as an IOMMU does.
+    pub fn alias(&self, page: u64) -> u64 {
+        let mut aliases = self.aliases.borrow_mut();
+        aliases.push(Some(page));
+        FIRST_ALIAS + ((aliases.len() - 1) * PAGE) as u64
     }
 
-    fn check_present(&self, address: u64, length: usize) -> Result<(), TranslationFault> {
-        let end = address.saturating_add(length as u64);
-        let is_hit = |&page: &u64| page < end && address < page + PAGE as u64;
-        match self.absent.borrow().iter().any(is_hit) {
-            true => Err(TranslationFault::NotPresent),
-            false => Ok(()),
+    /// Ends an alias. From now on, any access through it panics.
+    pub fn revoke(&self, alias: u64) {
+        self.aliases.borrow_mut()[(alias - FIRST_ALIAS) as usize / PAGE] = None;
+    }
+
+    fn resolve(&self, address: u64) -> u64 {
+        let index = address
+            .checked_sub(FIRST_ALIAS)
+            .map(|it| it as usize / PAGE);
+        match index.and_then(|index| self.aliases.borrow().get(index).copied()) {
+            Some(page) => page.expect("a page was used after its fence") + address % PAGE as u64,
+            None => address,
         }
     }
 
@@ -125,6 +136,7 @@ impl Machine {
     }
 
     fn check(&self, address: u64, length: usize) -> Result<usize, BusError> {
+        let address = self.resolve(address);
         let end = (address as usize).checked_add(length);
         let end = end.filter(|&end| end <= self.ram.borrow().len() * PAGE);
         end.map(|_| address as usize).ok_or(BusError)
@@ -163,13 +175,7 @@ impl Bus for Machine {
         Ok(())
     }
 
-    fn read_payload(&self, address: u64, data: &mut [u8]) -> Result<(), TranslationFault> {
-        self.check_present(address, data.len())?;
-        Ok(self.read(address, data)?)
-    }
-
-    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), TranslationFault> {
-        self.check_present(address, data.len())?;
+    fn write_payload(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
         match &mut *self.delayed.borrow_mut() {
             Some(pending) => pending.push((address, data.to_vec())),
             None => self.write(address, data)?,

@@ -197,6 +197,7 @@ impl Verbs {
             offset,
             iova: IOVA,
             length,
+            ..Default::default()
         };
         driver.run(CNUAS_CMD_CREATE_MR, mr).unwrap();
 

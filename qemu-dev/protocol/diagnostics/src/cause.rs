@@ -96,7 +96,7 @@ causes! {
     AddressHandleGone = 0x25, "address-handle-gone", Failure, "The request's address handle has been destroyed.",
         "Destroy an address handle only after its last request has completed.";
     MemoryGone = 0x26, "memory-gone", Failure, "The memory behind a region is gone.",
-        "Keep the region and its memory until their last request has completed.";
+        "Keep the region and its memory until their last request has completed. Memory that is paged on demand must be mapped, with the rights that the request needs.";
     CqOverrun = 0x27, "cq-overrun", Failure, "A completion queue has overrun.",
         "Give the CQ an entry for each request that can be outstanding on it, or poll it sooner.";
     RingBroken = 0x28, "ring-broken", Failure, "A work queue's index is impossible, or its memory is gone.",
@@ -153,8 +153,8 @@ causes! {
         "Keep the address that sgid_index names, and use a service level that has a lane.";
     WrongDestination = 0x4e, "wrong-destination", Drop, "A packet's LID or GID is not the port's.",
         "Give dlid and dgid the values of one and the same port.";
-    PageNotPresent = 0x4f, "page-not-present", Drop, "An unreliable message was for a page that is not present.",
-        "Touch the pages before the peer sends.";
+    PageNotPresent = 0x4f, "page-not-present", Drop, "Too many unreliable packets were waiting for pages.",
+        "Prefetch the pages with ibv_advise_mr before the peer sends.";
     LinkDown = 0x50, "link-down", Link, "The port has lost its link.",
         "`cnuas switch ports` shows the links, and `cnuas switch fault` and `cnuas inject list` what keeps one down.";
 

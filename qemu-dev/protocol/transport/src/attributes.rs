@@ -9,7 +9,7 @@ use crate::refusal::ModifyRefusal;
 use crate::work::AddressVector;
 
 /// The most reads and atomics that a queue pair can have in flight, in each direction.
-pub const MAX_RD_ATOMIC: u8 = 16;
+pub const MAX_RD_ATOMIC: u8 = 128;
 
 /// The type of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -280,6 +280,14 @@ impl QpChanges {
 }
 
 impl QpAttributes {
+    /// How many reads, and how many atomics, the responder remembers for their duplicates.
+    ///
+    /// A requester with a larger depth than the responder's works as long as the answers are quick.
+    /// So even a shallow responder remembers 16, which is a ConnectX's largest depth.
+    pub(crate) fn remembered_requests(&self) -> usize {
+        self.max_dest_rd_atomic.max(16).into()
+    }
+
     /// Returns these attributes with `changes` made, if the state machine and the limits allow it.
     pub(crate) fn changed(&self, kind: QpKind, changes: &QpChanges) -> Result<Self, ModifyRefusal> {
         let new = changes.with_rounded_read_depths().applied_to(self);

@@ -13,6 +13,7 @@ use cnuas_wire::packet::{Aeth, Bth, Headers, Packet, Syndrome};
 use cnuas_wire::{Extra, Frame, Msn, Opcode, Operation, Position, Psn, Qpn, Service, Srqn, Time};
 
 use crate::attributes::{QpAttributes, QpConfig, QpKind};
+use crate::backlog::Offer;
 use crate::completion::{Completion, CompletionOpcode, Status};
 use crate::counters::Counters;
 use crate::dcqcn::DcqcnState;
@@ -127,6 +128,8 @@ pub(crate) struct QpContext<'a, H: Host> {
     pub last_error: &'a mut LastError,
     /// The packet that this step has built. A step sends at most one.
     pub outgoing: Option<Frame>,
+    /// What has become of the packet that this step has received.
+    pub offer: Offer,
 }
 
 impl<H: Host> QpContext<'_, H> {
@@ -155,6 +158,14 @@ impl<H: Host> QpContext<'_, H> {
     #[cold]
     pub fn park(&mut self) {
         self.parked.insert(self.qpn);
+    }
+
+    /// Asks the transport to keep the packet that has just come, which its sender will not repeat,
+    /// until the pages for it are present.
+    #[cold]
+    pub fn block(&mut self) {
+        self.offer = Offer::Blocked;
+        self.park();
     }
 
     /// Starts a note about this queue pair and its connected peer.
@@ -350,6 +361,7 @@ impl<H: Host> QpContext<'_, H> {
             self.note(Cause::NoRoute, format_args!("a packet was not sent: its source GID is gone or of the other IP version, or its service level has no lane"));
             return Ok(());
         };
+        self.memory.packet.psn = headers.bth.psn;
         fill(self.host, &mut self.memory, draft.payload())?;
         let frame = draft.seal();
         self.counters.packets_sent += 1;

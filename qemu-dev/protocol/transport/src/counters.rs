@@ -39,6 +39,10 @@ pub struct Counters {
     pub cnps_sent: u64,
     /// Congestion notifications received.
     pub cnps_received: u64,
+    /// Page faults that the driver has ended.
+    pub page_faults: u64,
+    /// Those of the page faults for which the driver found no page.
+    pub page_faults_denied: u64,
     /// Packets dropped for other reasons.
     pub drops: Drops,
     /// The data that was moved. [`Counters::named`] leaves it out, since only the host sees it.
@@ -89,6 +93,8 @@ impl Counters {
             ("marks_received", self.marks_received),
             ("cnps_sent", self.cnps_sent),
             ("cnps_received", self.cnps_received),
+            ("page_faults", self.page_faults),
+            ("page_faults_denied", self.page_faults_denied),
             ("drop_malformed", self.drops.malformed),
             ("drop_unknown_qp", self.drops.unknown_qp),
             ("drop_wrong_service", self.drops.wrong_service),
@@ -102,6 +108,7 @@ impl Counters {
             ("drop_too_long", self.drops.too_long),
             ("drop_no_route", self.drops.no_route),
             ("drop_refused", self.drops.refused),
+            ("drop_not_present", self.drops.not_present),
         ]
         .into_iter()
     }
@@ -130,8 +137,7 @@ pub struct Drops {
     pub stale_response: u64,
     /// A datagram or a UC message found no receive posted.
     pub no_receive: u64,
-    /// A datagram or a UC message was for a page that is not present. A guest's pages are all
-    /// pinned, so guests have no such counter, and [`Counters::named`] leaves it out.
+    /// An unreliable packet had to wait for a page, and too many were waiting already.
     pub not_present: u64,
     /// A received datagram was longer than the port's MTU.
     pub too_long: u64,

@@ -316,6 +316,10 @@ pub(crate) fn note_refusal(
     let needs = right_for(bth.opcode.operation()).unwrap_or_default();
     let (cause, text) = match (fault, &inbound.receive) {
         (ResponderFault::Key, _) => remote_denial(cx, inbound, request),
+        (ResponderFault::Unmapped, _) => (
+            Cause::MemoryGone,
+            "its region is paged on demand, and has no page there that allows it".to_owned(),
+        ),
         (ResponderFault::Overflow | ResponderFault::Local(_), Some(it)) => {
             of_receive(cx, it, fault.status())
         }

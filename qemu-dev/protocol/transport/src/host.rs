@@ -3,7 +3,7 @@
 //! What the transport needs from the adapter around it.
 
 use cnuas_diagnostics::{Activity, Address};
-use cnuas_wire::{Qpn, Srqn};
+use cnuas_wire::{Psn, Qpn, Srqn};
 
 use crate::attributes::Xrcd;
 use crate::completion::Completion;
@@ -76,6 +76,17 @@ pub trait Host {
     /// The last bytes must become visible last, and after the bytes of all earlier calls.
     fn write(&mut self, pages: &Self::Pages, offset: u64, data: &[u8]) -> Result<(), MemoryFault>;
 
+    /// Asks for the pages that [`Self::read`] or [`Self::write`] has just found not present.
+    ///
+    /// Returns [`MemoryFault::NotPresent`] if the queue pair is to wait, and
+    /// [`MemoryFault::Unmapped`] if the same packet has waited before and the pages cannot be had.
+    fn request_pages(&mut self, pages: &Self::Pages, miss: PageMiss) -> MemoryFault;
+
+    /// Whether another packet may be stored now.
+    fn can_store(&self) -> bool {
+        true
+    }
+
     /// Like [`Self::read`], at a bus address that nobody has checked.
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault>;
 
@@ -132,14 +143,34 @@ pub struct CqOverrun;
 /// Why the host could not access memory. The bytes before the fault may have been transferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryFault {
-    /// A page is not present now, but may be later. The queue pair waits or drops the packet.
+    /// A page is not present now, but may be later. The queue pair waits.
     ///
     /// Once the page is present, or is known to stay absent, the host must call
-    /// [`Transport::resume_parked`](crate::Transport::resume_parked). Until then, a peer's retries
-    /// can make the transport try the same page again.
+    /// [`Transport::resume`](crate::Transport::resume). Until then, a peer's retries can make the
+    /// transport try the same page again.
     NotPresent,
+    /// The region is paged on demand, and its owner has no such page, or none that allows the
+    /// access. The request fails as if its key were wrong.
+    Unmapped,
     /// There is no memory at the address, or it does not allow the access. The request fails.
     Denied,
+}
+
+/// An access that has met a page which is not present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PageMiss {
+    /// The queue pair that waits.
+    pub qpn: Qpn,
+    /// The packet that it waits with. A retry of the same access has the same PSN.
+    pub psn: Psn,
+    /// Where the access starts in its region.
+    pub offset: u64,
+    /// The length of the access.
+    pub needed: u32,
+    /// How many bytes from `offset` on this packet and later ones may use.
+    pub wanted: u32,
+    /// Whether the access is a write.
+    pub is_write: bool,
 }
 
 /// An affiliated asynchronous event or error.

@@ -44,6 +44,8 @@ pub(crate) enum ResponderFault {
     TooManyReads,
     /// The R_Key does not allow the request.
     Key,
+    /// The R_Key is of a region that is paged on demand, and its owner has not mapped the range.
+    Unmapped,
     /// The request was valid, but the responder failed to carry it out.
     Local(Status),
     /// The CQ has no room for the completion of the receive.
@@ -54,7 +56,7 @@ impl ResponderFault {
     /// The NAK that the requester gets.
     pub fn syndrome(self) -> Syndrome {
         match self {
-            Self::Key => Syndrome::RemoteAccessError,
+            Self::Key | Self::Unmapped => Syndrome::RemoteAccessError,
             Self::Local(_) | Self::CqOverrun => Syndrome::RemoteOperationalError,
             _ => Syndrome::InvalidRequest,
         }
@@ -64,7 +66,7 @@ impl ResponderFault {
     pub fn status(self) -> Status {
         match self {
             Self::Overflow => Status::LocalLength,
-            Self::Key => Status::LocalAccess,
+            Self::Key | Self::Unmapped => Status::LocalAccess,
             Self::Local(status) => status,
             Self::CqOverrun => Status::LocalProtection,
             _ => Status::RemoteInvalidRequest,
@@ -89,7 +91,10 @@ impl From<ResponderFault> for RequestRefusal {
 
 impl From<MemoryFault> for RequestRefusal {
     fn from(fault: MemoryFault) -> Self {
-        TransferError::from(fault).into()
+        match fault {
+            MemoryFault::Unmapped => ResponderFault::Unmapped.into(),
+            _ => TransferError::from(fault).into(),
+        }
     }
 }
 

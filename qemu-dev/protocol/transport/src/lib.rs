@@ -22,6 +22,7 @@
 
 mod alarms;
 mod attributes;
+mod backlog;
 mod completion;
 mod context;
 mod counters;
@@ -52,7 +53,9 @@ pub use attributes::{QpAttributes, QpChanges, QpConfig, QpKind, QpState, Xrcd, M
 pub use completion::{Completion, CompletionOpcode, DatagramOrigin, DatagramSource, Status};
 pub use counters::{Counters, Drops, PayloadBytes};
 pub use diagnosis::Note;
-pub use host::{AsyncEvent, CqOverrun, EventKind, Host, MemoryFault, PageTable, SharedQueue};
+pub use host::{
+    AsyncEvent, CqOverrun, EventKind, Host, MemoryFault, PageMiss, PageTable, SharedQueue,
+};
 pub use keys::{
     Access, Bind, FastRegistration, KeyKind, KeyOperation, Pd, Region, RegionTranslation,
 };

@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use cnuas_diagnostics::Cause;
-use cnuas_wire::Key;
+use cnuas_wire::{Key, Psn, Qpn};
 
 use crate::completion::Status;
-use crate::host::{Host, MemoryFault};
+use crate::host::{Host, MemoryFault, PageMiss};
 use crate::keys::{Access, KeyOperation, KeySide, KeyTable, KeyUser, Pd};
 use crate::work::{SendData, Sge};
 
@@ -31,7 +31,7 @@ impl From<MemoryFault> for TransferError {
     fn from(fault: MemoryFault) -> Self {
         match fault {
             MemoryFault::NotPresent => Self::NotPresent,
-            MemoryFault::Denied => Self::Failed(Status::LocalProtection),
+            MemoryFault::Unmapped | MemoryFault::Denied => Self::Failed(Status::LocalProtection),
         }
     }
 }
@@ -42,6 +42,8 @@ pub(crate) enum CheckedMemory<'a, P> {
     Region {
         pages: &'a P,
         offset: u64,
+        length: u32,
+        packet: PacketId,
     },
     Bus(u64),
     /// An empty range, which needs no valid key.
@@ -55,7 +57,9 @@ impl<P> CheckedMemory<'_, P> {
         buffer: &mut [u8],
     ) -> Result<(), MemoryFault> {
         match *self {
-            Self::Region { pages, offset } => host.read(pages, offset, buffer),
+            Self::Region { pages, offset, .. } => host
+                .read(pages, offset, buffer)
+                .map_err(|fault| self.escalate(host, fault, buffer.len(), false)),
             Self::Bus(address) => host.read_bus(address, buffer),
             Self::Nowhere => Ok(()),
         }
@@ -63,17 +67,59 @@ impl<P> CheckedMemory<'_, P> {
 
     pub fn write(&self, host: &mut impl Host<Pages = P>, data: &[u8]) -> Result<(), MemoryFault> {
         match *self {
-            Self::Region { pages, offset } => host.write(pages, offset, data),
+            Self::Region { pages, offset, .. } => host
+                .write(pages, offset, data)
+                .map_err(|fault| self.escalate(host, fault, data.len(), true)),
             Self::Bus(address) => host.write_bus(address, data),
             Self::Nowhere => Ok(()),
         }
     }
+
+    /// Asks the host for the pages, if `fault` says that they are not present.
+    #[cold]
+    fn escalate(
+        &self,
+        host: &mut impl Host<Pages = P>,
+        fault: MemoryFault,
+        needed: usize,
+        is_write: bool,
+    ) -> MemoryFault {
+        let (
+            &Self::Region {
+                pages,
+                offset,
+                length,
+                packet,
+            },
+            MemoryFault::NotPresent,
+        ) = (self, fault)
+        else {
+            return fault;
+        };
+        let miss = PageMiss {
+            qpn: packet.qpn,
+            psn: packet.psn,
+            offset,
+            needed: needed.try_into().unwrap_or(length),
+            wanted: length,
+            is_write,
+        };
+        host.request_pages(pages, miss)
+    }
+}
+
+/// The packet that a queue pair is building or storing.
+#[derive(Clone, Copy)]
+pub(crate) struct PacketId {
+    pub qpn: Qpn,
+    pub psn: Psn,
 }
 
 /// The memory that one queue pair can reach.
 pub(crate) struct QpMemory<'a, P> {
     pub keys: &'a mut KeyTable<P>,
     pub user: KeyUser,
+    pub packet: PacketId,
 }
 
 impl<P> QpMemory<'_, P> {
@@ -82,6 +128,7 @@ impl<P> QpMemory<'_, P> {
         QpMemory {
             keys: self.keys,
             user: KeyUser { pd, ..self.user },
+            packet: self.packet,
         }
     }
 
@@ -111,7 +158,12 @@ impl<P> QpMemory<'_, P> {
             return Some(CheckedMemory::Nowhere);
         }
         let (pages, offset) = self.keys.find(self.user, side, range, access)?;
-        Some(CheckedMemory::Region { pages, offset })
+        Some(CheckedMemory::Region {
+            pages,
+            offset,
+            length: range.length,
+            packet: self.packet,
+        })
     }
 
     /// Carries out a work request that changes a key.

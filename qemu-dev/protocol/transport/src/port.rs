@@ -29,7 +29,7 @@ pub(crate) enum ArrivalHeaders<'a> {
     InfiniBand(&'a cnuas_wire::infiniband::Envelope<'a>),
 }
 
-impl ArrivalHeaders<'_> {
+impl<'a> ArrivalHeaders<'a> {
     /// Whether a switch has marked the packet as having met congestion.
     #[inline]
     pub fn is_marked(self) -> bool {
@@ -49,6 +49,14 @@ impl ArrivalHeaders<'_> {
         match self {
             Self::Roce(envelope) => envelope.route.ip.destination.into(),
             Self::InfiniBand(envelope) => envelope.route.destination.into(),
+        }
+    }
+
+    /// The whole frame.
+    pub fn frame(self) -> &'a [u8] {
+        match self {
+            Self::Roce(envelope) => envelope.frame,
+            Self::InfiniBand(envelope) => envelope.frame,
         }
     }
 

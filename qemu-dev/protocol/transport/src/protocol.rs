@@ -94,6 +94,7 @@ impl ServiceState {
         packet: &Packet,
     ) -> Result<(), FailedPart> {
         let bth = &packet.headers.bth;
+        cx.memory.packet.psn = bth.psn;
         cx.watch(|cx| Activity::Received {
             qpn: cx.qpn.get(),
             packet: PacketSummary::new(

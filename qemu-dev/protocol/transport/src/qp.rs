@@ -20,7 +20,7 @@ use crate::scheduler::{Lane, WorkKind};
 
 /// The most requests that one `modify_qp` flushes. It is the length of the longest send queue, so
 /// only a guest that keeps posting can reach it.
-const MAX_FLUSHED_BY_VERB: usize = 1 << 14;
+const MAX_FLUSHED_BY_VERB: usize = 1 << 20;
 
 pub(crate) struct Qp<Q> {
     pub config: QpConfig,

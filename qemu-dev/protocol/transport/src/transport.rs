@@ -3,19 +3,19 @@
 //! The data path's entry points: doorbells, frames and time.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::mem;
 
 use cnuas_diagnostics::Cause;
 use cnuas_wire::packet::Packet;
-use cnuas_wire::{infiniband, roce, Damage, Frame, Key, Priorities, Qpn, Time};
+use cnuas_wire::{infiniband, roce, Damage, Frame, Key, Priorities, Psn, Qpn, Time};
 
 use crate::alarms::QpAlarms;
+use crate::backlog::{Backlog, Offer};
 use crate::context::{FailedPart, QpContext};
 use crate::counters::Counters;
 use crate::diagnosis;
 use crate::host::Host;
 use crate::keys::KeyTable;
-use crate::memory::QpMemory;
+use crate::memory::{PacketId, QpMemory};
 use crate::multicast::{MulticastGroup, MulticastGroups};
 use crate::port::{ArrivalHeaders, LocalPort};
 use crate::protocol::ServiceState;
@@ -26,7 +26,7 @@ use crate::scheduler::{Lane, Scheduler, WorkKind};
 use crate::table::Table;
 
 /// The most steps that one call takes, so that no guest can keep the caller's thread busy.
-const STEPS_PER_CALL: usize = 64;
+pub(crate) const STEPS_PER_CALL: usize = 64;
 
 /// The sizes of a transport's tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,10 +56,11 @@ pub struct Transport<H: Host> {
     pub(crate) windows: WindowPool,
     /// The queue pairs that have met a page that is not present, and have not been resumed.
     pub(crate) parked: BTreeSet<Qpn>,
+    pub(crate) backlog: Backlog,
     /// The latest queue pairs that were destroyed after an error, newest first.
     pub(crate) remembered: VecDeque<QpReport>,
     scheduler: Scheduler,
-    counters: Counters,
+    pub(crate) counters: Counters,
 }
 
 impl<H: Host> Transport<H> {
@@ -74,6 +75,7 @@ impl<H: Host> Transport<H> {
             alarms: QpAlarms::default(),
             windows: WindowPool::default(),
             parked: BTreeSet::new(),
+            backlog: Backlog::default(),
             remembered: VecDeque::new(),
             scheduler: Scheduler::default(),
             counters: Counters::default(),
@@ -106,17 +108,23 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Lets every queue pair that waits for a page try again. Call it when the host has resolved a
+    /// Lets a queue pair that waits for a page try again. Call it when the host has resolved a
     /// [`MemoryFault::NotPresent`](crate::MemoryFault::NotPresent).
     ///
-    /// A queue pair whose page is still absent faults and parks again, and sends nothing extra
+    /// If the page is still absent, the queue pair faults and parks again, and sends nothing extra
     /// beyond one RNR NAK or one repeat of its unanswered requests.
-    pub fn resume_parked(&mut self) {
-        for qpn in mem::take(&mut self.parked) {
-            if let Some(qp) = self.qps.get_mut(qpn.get()) {
-                qp.protocol.resume();
-            }
+    pub fn resume(&mut self, qpn: Qpn) {
+        if let (true, Some(qp)) = (self.parked.remove(&qpn), self.qps.get_mut(qpn.get())) {
+            qp.protocol.resume();
+            self.backlog.resume(qpn);
             self.schedule(qpn);
+        }
+    }
+
+    /// Calls [`Self::resume`] for every queue pair that waits.
+    pub fn resume_parked(&mut self) {
+        while let Some(qpn) = self.parked.first().copied() {
+            self.resume(qpn);
         }
     }
 
@@ -292,19 +300,45 @@ impl<H: Host> Transport<H> {
             self.counters.drops.unknown_qp += 1;
             return diagnosis::note_stray(host, Cause::UnknownQp, arrival, packet);
         }
+        if self.backlog.has_frames_for(qpn)
+            || self.offer(host, qpn, arrival, packet, now) == Offer::Blocked
+        {
+            self.postpone(host, qpn, arrival.frame());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn offer(
+        &mut self,
+        host: &mut H,
+        qpn: Qpn,
+        arrival: ArrivalHeaders,
+        packet: &Packet,
+        now: Time,
+    ) -> Offer {
+        let mut offer = Offer::Taken;
         self.step(host, qpn, now, |protocol, cx| {
-            protocol.receive(cx, arrival, packet)
+            let outcome = protocol.receive(cx, arrival, packet);
+            offer = cx.offer;
+            outcome
         });
+        offer
     }
 
     /// When to call [`Self::expire`] next. It may be earlier than any timer needs.
     pub fn deadline(&self) -> Option<Time> {
-        self.alarms.earliest()
+        match self.backlog.is_ready() {
+            true => Some(Time::ZERO),
+            false => self.alarms.earliest(),
+        }
     }
 
-    /// Acts on the timers that have run out. Call [`Self::receive`] for all waiting frames first,
+    /// Acts on the timers that have run out, and on frames whose pages have come. Call [`Self::receive`] for all waiting frames first,
     /// because one of them may be the awaited ACK.
     pub fn expire(&mut self, host: &mut H, now: Time) {
+        if self.backlog.is_ready() {
+            self.replay(host, now);
+        }
         while let Some(qpn) = self.alarms.take_due(now) {
             if let Some(qp) = self.qps.get_mut(qpn.get()) {
                 qp.alarm = None;
@@ -321,6 +355,12 @@ impl<H: Host> Transport<H> {
     /// The port's counters.
     pub fn counters(&self) -> &Counters {
         &self.counters
+    }
+
+    /// Counts a page fault that the host's driver has ended.
+    pub fn count_page_fault(&mut self, is_denied: bool) {
+        self.counters.page_faults += 1;
+        self.counters.page_faults_denied += u64::from(is_denied);
     }
 
     /// How many regions and windows there are.
@@ -347,6 +387,10 @@ impl<H: Host> Transport<H> {
             memory: QpMemory {
                 keys: &mut self.keys,
                 user: qp.user,
+                packet: PacketId {
+                    qpn,
+                    psn: Psn::default(),
+                },
             },
             port: &self.port,
             counters: &mut self.counters,
@@ -361,6 +405,7 @@ impl<H: Host> Transport<H> {
             dcqcn: &mut qp.dcqcn,
             last_error: &mut qp.last_error,
             outgoing: None,
+            offer: Offer::Taken,
         };
         let outcome = step(&mut qp.protocol, &mut cx);
         let frame = cx.outgoing;

@@ -119,11 +119,9 @@ impl Receiver {
                 diagnosis::note_no_receive(cx, Cause::NoReceive, packet);
             }
             Err(RequestRefusal::NotPresent) => {
-                cx.counters.drops.not_present += 1;
-                cx.note(
-                    Cause::PageNotPresent,
-                    format_args!("dropped a message: a page was not present"),
-                );
+                self.expected = bth.psn;
+                cx.block();
+                return Ok(());
             }
             Err(RequestRefusal::Fatal(fault)) => {
                 diagnosis::note_refusal(cx, &self.inbound, packet, fault);

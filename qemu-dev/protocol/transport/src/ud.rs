@@ -138,8 +138,7 @@ impl Sender {
 
 #[derive(Default)]
 pub(crate) struct Receiver {
-    /// A receive request whose page was not present. Its datagram was dropped, and the next
-    /// datagram uses the request.
+    /// A receive request whose page was not present. Its datagram uses it once the page is.
     pub held: Option<TakenReceive>,
 }
 
@@ -220,12 +219,7 @@ impl Receiver {
             },
             Err(TransferError::NotPresent) => {
                 self.held = Some(receive);
-                cx.counters.drops.not_present += 1;
-                cx.note_drop(
-                    Cause::PageNotPresent,
-                    (arrival, packet),
-                    format_args!("dropped a datagram: a page was not present"),
-                );
+                cx.block();
                 return Ok(());
             }
             Err(TransferError::Failed(status @ Status::LocalLength)) if receive.sges().is_ok() => {

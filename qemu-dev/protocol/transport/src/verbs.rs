@@ -63,6 +63,9 @@ impl<H: Host> Transport<H> {
             .map_err(|_| Error::Invalid)?;
         qp.modify(host, qpn, attributes);
         qp.choose_lane(&self.port);
+        if attributes.state == QpState::Reset {
+            self.backlog.discard(qpn);
+        }
         self.schedule(qpn);
         Ok(())
     }
@@ -105,6 +108,7 @@ impl<H: Host> Transport<H> {
         let mut qp = self.qps.remove(qpn.get()).ok_or(Error::NotFound)?;
         self.alarms.cancel(qpn, &mut qp.alarm);
         self.parked.remove(&qpn);
+        self.backlog.discard(qpn);
         self.remember(qpn, &qp);
         self.windows.shrink();
         if qp.config.kind == QpKind::Ud {

@@ -2,19 +2,19 @@
 
 //! Work requests, as copies that the guest can no longer change.
 
-use arrayvec::ArrayVec;
 use cnuas_diagnostics::Cause;
 use cnuas_wire::packet::Feth;
 use cnuas_wire::packet::Reth;
 use cnuas_wire::{Extra, Gid, Key, Lid, MacAddr, Operation, Qkey, Qpn, Srqn};
+use smallvec::SmallVec;
 
 use crate::completion::{CompletionOpcode, Status};
 use crate::keys::{KeyOperation, Pd};
 
 /// The most entries in a scatter or gather list.
-pub const MAX_SGES: usize = 16;
+pub const MAX_SGES: usize = 60;
 /// The most bytes in an inline request.
-pub const MAX_INLINE: usize = 256;
+pub const MAX_INLINE: usize = 960;
 /// The length of the longest message: 2 GiB.
 pub const MAX_MESSAGE: u32 = 1 << 31;
 /// The size and the alignment of the word that an atomic operation changes.
@@ -53,10 +53,10 @@ impl From<Reth> for Sge {
     }
 }
 
-/// A scatter or gather list.
-pub type SgeList = ArrayVec<Sge, MAX_SGES>;
-/// The bytes of an inline request.
-pub type InlineData = ArrayVec<u8, MAX_INLINE>;
+/// A scatter or gather list. Only a long one is allocated, so that short ones take little room.
+pub type SgeList = SmallVec<[Sge; 4]>;
+/// The bytes of an inline request. As for [`SgeList`], only a long one is allocated.
+pub type InlineData = SmallVec<[u8; 64]>;
 /// Immediate data, in its order on the wire.
 pub type Immediate = [u8; 4];
 

@@ -141,6 +141,8 @@ impl Route {
 pub struct Envelope<'a> {
     /// The packet's addresses.
     pub route: Route,
+    /// The whole frame.
+    pub frame: &'a [u8],
     /// The bytes from the LRH to the end of the ICRC.
     bytes: &'a [u8],
     vcrc: [u8; VCRC_LEN],
@@ -155,7 +157,12 @@ impl<'a> Envelope<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (bytes, &vcrc) = frame.split_last_chunk::<VCRC_LEN>()?;
         let route = Route::parse(bytes, frame.len())?;
-        Some(Self { route, bytes, vcrc })
+        Some(Self {
+            route,
+            frame,
+            bytes,
+            vcrc,
+        })
     }
 
     /// Checks the ICRC, and parses the transport packet.

@@ -75,6 +75,8 @@ pub struct Envelope<'a> {
     pub route: Route,
     /// The frame's IP version.
     pub network: IpVersion,
+    /// The whole frame.
+    pub frame: &'a [u8],
     /// The bytes from the IP header to the end of the frame.
     bytes: &'a [u8],
     /// The UDP datagram's length, if the IP and UDP headers agree on it.
@@ -103,6 +105,7 @@ impl<'a> Envelope<'a> {
                 source_port: udp.source_port.get(),
             },
             network,
+            frame,
             bytes,
             udp_len: (udp.len.get() == udp_len).then_some(udp_len),
         })

@@ -102,6 +102,7 @@ impl End {
             offset: 0,
             iova: IOVA,
             length: PAGE as u64,
+            ..Default::default()
         };
         driver.run(CNUAS_CMD_CREATE_MR, mr).unwrap();
 

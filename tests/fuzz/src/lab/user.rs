@@ -37,6 +37,7 @@ impl User {
             offset: 0,
             iova: IOVA,
             length: PAGE as u64,
+            ..Default::default()
         };
         verbs.driver.run(CNUAS_CMD_CREATE_MR, read_only).unwrap();
         for (key, kind) in [

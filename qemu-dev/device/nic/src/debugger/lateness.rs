@@ -16,7 +16,7 @@ use std::mem;
 use std::time::Duration;
 
 use cnuas_diagnostics::PacketSummary;
-use cnuas_pci::bus::TranslationFault;
+use cnuas_pci::bus::BusResult;
 use cnuas_transport::Completion;
 use cnuas_wire::{Opcode, Operation, Qpn, Time};
 use fastrand::Rng;
@@ -131,14 +131,9 @@ impl Lateness {
 
     /// Stores the tail of `data` now, and keeps the rest for later.
     #[cold]
-    pub fn write_torn(
-        &mut self,
-        bus: &mut impl Bus,
-        address: u64,
-        data: &[u8],
-    ) -> Result<(), TranslationFault> {
+    pub fn write_torn(&mut self, bus: &mut impl Bus, address: u64, data: &[u8]) -> BusResult {
         let (head, tail) = data.split_at(data.len().saturating_sub(TAIL));
-        // The request must fail or wait now if the memory is not there.
+        // The request must fail now if the memory is not there.
         let mut late = vec![0; head.len()];
         bus.read_payload(address, &mut late)?;
         bus.write_payload(address.wrapping_add(head.len() as u64), tail)?;

@@ -40,6 +40,9 @@ impl<B: Bus> Nic<B> {
             marks_received: counters.marks_received,
             cnps_sent: counters.cnps_sent,
             cnps_received: counters.cnps_received,
+            page_faults: counters.page_faults,
+            page_faults_denied: counters.page_faults_denied,
+            drop_not_present: drops.not_present,
         })
     }
 }

@@ -19,6 +19,7 @@ pub use region::RegionPages;
 pub use srq::Srq;
 
 use crate::guest::GuestResources;
+use crate::paging::PageFaults;
 use crate::table::Table;
 use crate::{limits, Bus, Nic};
 use cnuas_pci::status::{require, CommandError, Result};
@@ -77,6 +78,7 @@ impl<B: Bus> Nic<B> {
         self.guest.debugger.forget_objects();
         self.guest.late.forget_objects();
         self.guest.address_handles = None;
+        self.guest.faults = PageFaults::default();
         self.guest.cqs = Table::default();
         self.guest.srqs = Table::default();
         self.guest.broken = Vec::new();

@@ -87,6 +87,7 @@ impl<B: Bus> Nic<B> {
         self.guest
             .debugger
             .qp_destroyed(&queues, peer, self.guest.now);
+        self.guest.faults.forget_queue_pair(qpn);
         self.return_shared_receive(held);
         self.count_users(queues.uses(), |users| *users -= 1)
     }

@@ -3,12 +3,15 @@
 //! Memory regions and windows.
 
 use super::refusal;
+use crate::paging::{FenceCount, GuestPageTable};
 use crate::{limits, Bus, Nic};
+use cnuas_pci::bus::{BusError, BusResult};
 use cnuas_pci::pages::{LoadedPageLists, PageCounter, PageList};
 use cnuas_pci::status::{require, reserved, CommandError, Result};
-use cnuas_transport::{Access, KeyKind, PageTable, Pd, Region, RegionTranslation};
+use cnuas_transport::{Access, KeyKind, MemoryFault, PageTable, Pd, Region, RegionTranslation};
 use cnuas_uapi::abi::{self, cnuas_create_mr};
 use cnuas_wire::Key;
+use std::ops::Range;
 use zerocopy::IntoBytes;
 
 // The transport and ABI 1 both number the access rights as the verbs do, so the bits need no
@@ -32,25 +35,56 @@ pub fn decode_pd(pd: u32) -> Result<Pd> {
     require(pd < limits::PDS).map(|()| Pd(pd))
 }
 
-/// The memory behind a region. A region of length 0 needs no page list.
+/// The memory behind a region, which starts `start` bytes into `backing`.
 pub struct RegionPages {
-    list: Option<PageList>,
+    backing: Backing,
     start: u64,
 }
 
+enum Backing {
+    /// A region of length 0 needs no memory.
+    Nothing,
+    Pinned(PageList),
+    /// The key names the region in its page faults.
+    OnDemand(Box<GuestPageTable>, Key),
+}
+
 impl RegionPages {
-    fn new(list: Option<PageList>, start: u64, length: u64) -> Result<Self> {
-        let room = list
-            .as_ref()
-            .map_or(Some(0), |list| list.size().checked_sub(start));
-        require(room.is_some_and(|room| length <= room))?;
-        Ok(Self { list, start })
+    fn pinned(list: PageList, start: u64, length: u64) -> Result<Self> {
+        require(
+            list.size()
+                .checked_sub(start)
+                .is_some_and(|room| length <= room),
+        )?;
+        Ok(Self {
+            backing: Backing::Pinned(list),
+            start,
+        })
     }
 
-    /// Takes the list that a command names.
+    /// Takes the memory that a command names.
     fn take(lists: &mut LoadedPageLists, mr: &cnuas_create_mr) -> Result<Self> {
         let list = (mr.list != 0).then(|| lists.take(mr.list)).transpose()?;
-        Self::new(list, mr.offset, mr.length)
+        reserved(&mr.reserved)?;
+        let backing = match (mr.kind, list) {
+            (abi::CNUAS_MR_PINNED, Some(list)) => return Self::pinned(list, mr.offset, mr.length),
+            (abi::CNUAS_MR_PINNED, None) if mr.length == 0 => Backing::Nothing,
+            (abi::CNUAS_MR_ON_DEMAND, Some(root)) => {
+                let size = mr
+                    .offset
+                    .checked_add(mr.length)
+                    .ok_or(CommandError::Invalid)?;
+                Backing::OnDemand(Box::new(GuestPageTable::new(root, size)?), Key(mr.key))
+            }
+            (abi::CNUAS_MR_PINNED | abi::CNUAS_MR_ON_DEMAND, None) => {
+                return Err(CommandError::Invalid)
+            }
+            _ => return Err(CommandError::Unsupported),
+        };
+        Ok(Self {
+            backing,
+            start: mr.offset,
+        })
     }
 
     /// Copies the pages of a fast registration.
@@ -65,13 +99,37 @@ impl RegionPages {
         bus.read(table.address, addresses.as_mut_bytes())?;
         let mut list = PageList::new(table.page_shift, total)?;
         list.append(&addresses, limits::PAGES + limits::FAST_REG_RESERVE)?;
-        Self::new(Some(list), table.offset.into(), length)
+        Self::pinned(list, table.offset.into(), length)
     }
 
-    /// Turns an offset in the region into one in its page list.
+    /// Splits the `length` bytes at `offset`, which are within the region, at the page boundaries.
+    /// Calls `access` for each piece, with its bus address and its position within `0..length`.
     #[inline]
-    pub fn locate(&self, offset: u64) -> Option<(&PageList, u64)> {
-        Some((self.list.as_ref()?, self.start.checked_add(offset)?))
+    pub fn for_each_piece<B: Bus>(
+        &self,
+        (bus, fences): (&mut B, FenceCount),
+        (offset, length): (u64, usize),
+        is_write: bool,
+        mut access: impl FnMut(&mut B, u64, Range<usize>) -> BusResult,
+    ) -> std::result::Result<(), MemoryFault> {
+        let offset = self.start.checked_add(offset).ok_or(MemoryFault::Denied)?;
+        match &self.backing {
+            Backing::Nothing => Err(MemoryFault::Denied),
+            Backing::Pinned(list) => list
+                .for_each_piece(offset, length, |address, piece| access(bus, address, piece))
+                .map_err(|BusError| MemoryFault::Denied),
+            Backing::OnDemand(table, _) => {
+                table.for_each_piece((bus, fences), (offset, length), is_write, access)
+            }
+        }
+    }
+
+    /// If the region is paged on demand: its key, and where its byte `offset` is in the page table.
+    pub fn place_of_fault(&self, offset: u64) -> Option<(Key, u64)> {
+        match self.backing {
+            Backing::OnDemand(_, key) => Some((key, self.start.checked_add(offset)?)),
+            _ => None,
+        }
     }
 }
 
@@ -104,7 +162,9 @@ impl<B: Bus> Nic<B> {
         let (pd, access) = (decode_pd(mr.pd)?, decode_access(mr.access)?);
         self.transport()?
             .modify_region(Key(mr.key), pd, access, translation)
-            .map_err(refusal)
+            .map_err(refusal)?;
+        self.guest.faults.forget_region(Key(mr.key));
+        Ok(())
     }
 
     pub(crate) fn create_key(&mut self, request: &abi::cnuas_create_key) -> Result {
@@ -122,6 +182,7 @@ impl<B: Bus> Nic<B> {
 
     pub(crate) fn destroy_mr(&mut self, key: u32) -> Result {
         self.transport()?.deregister(Key(key)).map_err(refusal)?;
+        self.guest.faults.forget_region(Key(key));
         self.check_deregistration(Key(key));
         Ok(())
     }

@@ -15,6 +15,7 @@ use cnuas_transport::{
 use cnuas_uapi::abi::{self, cnuas_receive_wqe, cnuas_send_wqe, cnuas_sge};
 use cnuas_uapi::{Plain, SendFlags as WqeFlags};
 use cnuas_wire::{packet::Feth, Key, Qkey, Qpn, Srqn};
+use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 /// Reads the rest of a send queue's entry `index`, which starts with `wqe`.
@@ -99,8 +100,8 @@ struct WqeBody<'a, B, H> {
 impl<B: Bus, H: Plain> WqeBody<'_, B, H> {
     #[inline]
     fn sges(&self, count: u16) -> Option<SgeList> {
-        let mut sges = [cnuas_sge::default(); MAX_SGES];
-        let sges = sges.get_mut(..count.into())?;
+        let count = Some(count.into()).filter(|&count| count <= MAX_SGES)?;
+        let mut sges = SmallVec::<[_; 4]>::from_elem(cnuas_sge::default(), count);
         self.read(sges.as_mut_bytes())?;
         let decode = |sge: &cnuas_sge| Sge {
             address: sge.address,
@@ -112,10 +113,9 @@ impl<B: Bus, H: Plain> WqeBody<'_, B, H> {
 
     #[inline]
     fn inline(&self, length: u16) -> Option<InlineData> {
-        let mut data = InlineData::from([0; MAX_INLINE]);
-        self.read(data.get_mut(..length.into())?)?;
-        data.truncate(length.into());
-        Some(data)
+        let length = Some(length.into()).filter(|&length| length <= MAX_INLINE)?;
+        let mut data = InlineData::from_elem(0, length);
+        self.read(&mut data).map(|()| data)
     }
 
     fn segment<T: Plain>(&self) -> Option<T> {

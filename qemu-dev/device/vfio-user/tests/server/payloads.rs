@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cnuas_code_map::CodeMap;
-use cnuas_pci::bus::{Bus, TranslationFault};
+use cnuas_pci::bus::{Bus, BusError};
 use cnuas_vfio_user::{GuestBus, GuestMemory, PayloadRoute};
 use zerocopy::IntoBytes;
 
@@ -190,7 +190,7 @@ fn a_write_to_a_peers_bar_bypasses_qemu_but_keeps_its_place_among_pending_writes
     qemu.write(1, b"y");
     let (nowhere, mut read) = (qemu.guest().write_payload(HERE - 1, &[2]), [0]);
     qemu.guest().read_payload(HERE, &mut read).unwrap();
-    assert_eq!((nowhere, read), (Err(TranslationFault::Denied), [2]));
+    assert_eq!((nowhere, read), (Err(BusError), [2]));
     for expected in [1, 2, 2, 2] {
         qemu.answer(DONE);
         assert_eq!(word(&memory, 0), expected);

@@ -20,11 +20,15 @@ use crate::verbs::OK;
 impl Trial {
     /// Takes and checks all completions and events that the adapters have reported.
     pub(super) fn poll(&mut self) {
-        let (mut completions, mut events) = (Vec::new(), Vec::new());
-        for host in 0..self.guests.len() {
+        let (mut completions, mut events) = (Vec::new(), Vec::<cnuas_eqe>::new());
+        for (host, guest) in self.guests.iter_mut().enumerate() {
             let host = self.fabric.host_mut(host);
             let batches = iter::repeat_with(|| host.driver.events());
             events.extend(batches.take_while(|batch| !batch.is_empty()).flatten());
+            let announcements = events.extract_if(.., |it| it.event == CNUAS_EVENT_PAGE_FAULT);
+            if announcements.count() != 0 {
+                guest.paging.as_mut().unwrap().take_faults(host);
+            }
             completions.extend(iter::from_fn(|| host.cq.pop()));
         }
         // Check causes before their effects. Sort by time, with a receive before the send that
@@ -164,7 +168,8 @@ impl Trial {
                 connection.is_disturbed || self.fault_level == FaultLevel::Harsh
             }
             CNUAS_WC_RNR_RETRY_EXC_ERR => {
-                connection.has_finite_rnr_retry && needs_receive(request.opcode)
+                let may_lack_page = self.guests[peer.host].paging.is_some();
+                connection.has_finite_rnr_retry && (needs_receive(request.opcode) || may_lack_page)
             }
             CNUAS_WC_REM_ACCESS_ERR if is_revoked => true,
             _ => request.error == Some(status),

@@ -8,6 +8,7 @@
 //! - Reliable data arrives once, in order and whole. So does unreliable data on sound links.
 //! - Each request completes exactly once, and fails only for a reason that the trial gave it.
 //! - No byte changes outside the ranges that are on loan to the device.
+//! - No page is used after the fence that follows its invalidation.
 //! - Everything comes to rest.
 
 mod arena;
@@ -16,6 +17,7 @@ mod fault_level;
 mod grants;
 mod life_cycle;
 mod model;
+mod paging;
 mod receives;
 mod requests;
 
@@ -34,6 +36,7 @@ use crate::verbs::{Qp, SRQN};
 use arena::RegionArena;
 use fault_level::FaultLevel;
 use model::{Connection, HostSoftware, RequestId, SharedQueue};
+use paging::HostPaging;
 
 const MAX_CONNECTIONS: usize = 4;
 /// How long the requests may take to complete, once the links are mended.
@@ -52,6 +55,8 @@ pub struct TrialCounts {
     pub abandoned: u64,
     /// Messages that arrived through a multicast group.
     pub multicast: u64,
+    /// Page faults that were served.
+    pub page_faults: u64,
     /// Packets that the adapters sent.
     pub packets: u64,
     /// Packets that the adapters sent again.
@@ -67,6 +72,7 @@ impl AddAssign for TrialCounts {
         self.abandoned += other.abandoned;
         self.key_changes += other.key_changes;
         self.multicast += other.multicast;
+        self.page_faults += other.page_faults;
         self.packets += other.packets;
         self.retransmissions += other.retransmissions;
         self.digest ^= other.digest;
@@ -117,6 +123,7 @@ impl Trial {
             let host = fabric.host_mut(host);
             HostSoftware {
                 arena: RegionArena::new(host.region.clone()),
+                paging: HostPaging::choose(&mut rng, host),
                 shared: [(SRQN, 0), (XRC_SRQN, CNUAS_SRQ_XRC)].map(|(srqn, flags)| SharedQueue {
                     queue: host.create_srq(srqn, flags, geometry),
                     receives: Default::default(),
@@ -178,7 +185,7 @@ impl Trial {
             self.rng.usize(..self.connections.len()),
             self.rng.usize(..2),
         );
-        match self.rng.u8(..240) {
+        match self.rng.u8(..252) {
             0..70 => (0..self.rng.usize(1..4)).for_each(|_| self.post_request(index, side)),
             70..105 => self.offer_receive(index, side),
             105..150 => {
@@ -194,7 +201,9 @@ impl Trial {
             196 => self.close(index, side),
             197 => self.revoke(index, side),
             198 => self.fabric.stall(Duration::from_secs(1)),
-            200.. => self.work_on_keys(index, side),
+            200..240 => self.work_on_keys(index, side),
+            240..244 => self.invalidate_pages(),
+            244.. => self.serve_faults(0.7),
             _ => {}
         }
     }
@@ -209,6 +218,7 @@ impl Trial {
         let limit = self.fabric.now() + PATIENCE;
         loop {
             self.poll();
+            self.serve_faults(1.0);
             let mut waiting = self.sides();
             waiting
                 .retain(|&(index, side)| !self.connections[index].ends[side].requests.is_empty());
@@ -221,12 +231,20 @@ impl Trial {
                 self.ensure_receive(index, 1 - side);
             }
             self.fabric.run_until(Duration::from_millis(100), |fabric| {
-                fabric.hosts().any(|host| host.cq.pending() > 0)
+                fabric
+                    .hosts()
+                    .any(|host| host.cq.pending() > 0 || host.driver.has_events())
             });
         }
         self.fabric.run(Duration::from_secs(1));
         self.fabric.wait_for_ports();
         self.poll();
+        // Unreliable messages may still wait for their pages.
+        while self.has_faults() {
+            self.serve_faults(1.0);
+            self.fabric.run(Duration::from_secs(1));
+            self.poll();
+        }
         for nic in self.fabric.hosts().map(|host| &host.driver.nic) {
             assert_eq!(
                 (nic.has_frames(), nic.deadline()),

@@ -176,6 +176,8 @@ pub struct SharedQueue {
 /// The software on one adapter.
 pub struct HostSoftware {
     pub arena: RegionArena,
+    /// Present if the region is paged on demand.
+    pub paging: Option<super::paging::HostPaging>,
     /// The ordinary shared receive queue, and the one for XRC.
     pub shared: [SharedQueue; 2],
 }

@@ -281,6 +281,7 @@ impl Trial {
             offset: offset as u64,
             iova: lease.address(),
             length: length as u64,
+            ..Default::default()
         };
         verbs.driver.run(CNUAS_CMD_CREATE_MR, region).unwrap();
         region.key

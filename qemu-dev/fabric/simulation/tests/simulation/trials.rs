@@ -11,7 +11,7 @@ fn random_verbs_agree_with_the_model() {
     println!("{total:?}");
     assert!(total.succeeded > 4 * total.failed.min(total.abandoned));
     assert!(total.failed > 0 && total.abandoned > 0 && total.retransmissions > 0);
-    assert!(total.key_changes > 0 && total.multicast > 0);
+    assert!(total.key_changes > 0 && total.multicast > 0 && total.page_faults > 0);
 }
 
 #[test]

@@ -10,15 +10,14 @@ use std::collections::VecDeque;
 use cnuas_wire::packet::Packet;
 use cnuas_wire::{Operation, Psn};
 
-use crate::attributes::MAX_RD_ATOMIC;
 use crate::context::QpContext;
 use crate::host::Host;
 use crate::inbound::{RequestRefusal, ResponderFault};
 use crate::keys::{Access, Pd};
 use crate::work::{Sge, ATOMIC_LENGTH};
 
-/// The PSNs and results of the latest [`MAX_RD_ATOMIC`] operations, newest first. A requester
-/// cannot be waiting for an older one.
+/// The PSNs and results of the latest operations, newest first. A requester cannot be waiting for
+/// an older one.
 #[derive(Default)]
 pub(super) struct AtomicResults(VecDeque<(Psn, u64)>);
 
@@ -67,7 +66,7 @@ impl AtomicResults {
         }
 
         cx.count_received(ATOMIC_LENGTH);
-        self.0.truncate(usize::from(MAX_RD_ATOMIC) - 1);
+        self.0.truncate(cx.attributes.remembered_requests() - 1);
         self.0.push_front((bth.psn, original));
         Ok(original)
     }

@@ -133,7 +133,7 @@ impl Requester {
     pub fn is_ready(&self, attributes: &QpAttributes, may_hold_sends: bool) -> bool {
         match self.window.get(self.cursor) {
             Some(request) => self.may_send(request, attributes),
-            None => may_hold_sends && self.window.has_room(),
+            None => may_hold_sends && self.window.has_room(attributes.max_rd_atomic),
         }
     }
 

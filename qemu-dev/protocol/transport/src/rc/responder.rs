@@ -152,7 +152,7 @@ impl Responder {
                 let psn_number = psn.get();
                 cx.note(
                     Cause::MemoryGone,
-                    format_args!("the region that the read with PSN {psn_number} names is gone"),
+                    format_args!("the memory that the read with PSN {psn_number} names is gone"),
                 );
                 self.acknowledge(cx, psn, fault.syndrome());
                 cx.fail(fault.event())

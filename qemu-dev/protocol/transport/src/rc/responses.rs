@@ -12,7 +12,6 @@ use cnuas_wire::{Extra, Key, Msn, Operation, Position, Psn};
 
 use super::atomics::AtomicResults;
 use super::placement;
-use crate::attributes::MAX_RD_ATOMIC;
 use crate::context::QpContext;
 use crate::host::Host;
 use crate::inbound::{RequestRefusal, RequestScope, ResponderFault};
@@ -125,8 +124,7 @@ pub(super) struct ResponseQueue {
     /// ones, and as many repeats.
     due: VecDeque<Response>,
     atomics: AtomicResults,
-    /// The R_Keys of the latest [`MAX_RD_ATOMIC`] reads. A requester cannot be waiting for an older
-    /// one.
+    /// The R_Keys of the latest reads. A requester cannot be waiting for an older one.
     read_keys: VecDeque<Key>,
     /// The first response waits for a page, and so do all the answers behind it.
     pub is_parked: bool,
@@ -157,7 +155,8 @@ impl ResponseQueue {
                 memory
                     .remote(range, Access::REMOTE_READ)
                     .ok_or(ResponderFault::Key)?;
-                self.read_keys.truncate(usize::from(MAX_RD_ATOMIC) - 1);
+                self.read_keys
+                    .truncate(cx.attributes.remembered_requests() - 1);
                 self.read_keys.push_front(request.headers.reth.key);
                 response
             }
@@ -244,10 +243,12 @@ impl ResponseQueue {
         let response = self.due.front_mut()?;
         let psn = response.next;
         let outcome = match response.send_next(cx) {
-            // The read may have completed long ago, and its key may have been destroyed
+            // The read may have completed long ago, and its key or its pages may have gone
             // legitimately since. So send a NAK without failing the queue pair. A requester that
             // has completed the read ignores the NAK.
-            Err(RequestRefusal::Fatal(fault @ ResponderFault::Key)) if response.is_repeat => {
+            Err(RequestRefusal::Fatal(
+                fault @ (ResponderFault::Key | ResponderFault::Unmapped),
+            )) if response.is_repeat => {
                 response.refuse(cx, fault.syndrome());
                 Ok(())
             }

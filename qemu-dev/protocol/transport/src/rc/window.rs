@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use crate::request::ActiveRequest;
 
-/// The number of requests in a wide window.
+/// The number of requests in a wide window, unless the queue pair may have more reads in flight.
 const WIDE: usize = 64;
 /// The number of requests in a narrow window.
 const NARROW: usize = 4;
@@ -31,8 +31,12 @@ pub(crate) struct RequestWindow {
 
 impl RequestWindow {
     #[inline]
-    pub fn has_room(&self) -> bool {
-        self.len() < if self.is_wide() { WIDE } else { NARROW }
+    pub fn has_room(&self, max_rd_atomic: u8) -> bool {
+        let size = match self.is_wide() {
+            true => WIDE.max(max_rd_atomic.into()),
+            false => NARROW,
+        };
+        self.len() < size
     }
 
     #[inline]

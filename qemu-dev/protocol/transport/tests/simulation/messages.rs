@@ -58,14 +58,14 @@ fn lists_are_gathered_and_scattered_across_packets() {
     sim.b.post_receive(&places);
     sim.a.post(send(&[parts[0], nothing, parts[1], parts[2]]));
     let (source, landing) = (
-        sim.b.filled(1600),
+        sim.b.filled(6000),
         [(); MAX_SGES].map(|()| sim.a.zeroed(100)),
     );
     sim.a
         .post(request(SendOpcode::Read(remote(source)), &landing));
     sim.run();
     assert_eq!(places.map(|it| sim.b.bytes(it)).concat(), pattern(1000));
-    assert_eq!(landing.map(|it| sim.a.bytes(it)).concat(), pattern(1600));
+    assert_eq!(landing.map(|it| sim.a.bytes(it)).concat(), pattern(6000));
 }
 
 #[test]

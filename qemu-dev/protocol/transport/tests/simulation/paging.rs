@@ -252,23 +252,41 @@ fn a_requester_with_limited_rnr_retries_gives_up_on_a_page_that_stays_absent() {
 }
 
 #[test]
-fn uc_drops_a_message_for_an_absent_page_and_keeps_its_receive() {
+fn uc_messages_wait_for_their_pages_in_order() {
     let mut sim = Sim::with(Path::use_uc);
     let (to, written) = (sim.receive(1000), sim.write(8));
     sim.b.page_out(third_packet(to));
     sim.b.page_out(written);
     sim.send(1000);
     sim.run();
-    assert_eq!(
-        (sim.b.poll(), sim.b.counters().drops.not_present),
-        (vec![], 2)
-    );
+    assert_eq!(sim.b.poll(), []);
+    assert!(sim.b.is_untouched(to), "the send has overtaken the write");
+
     sim.b.page_in();
-    sim.send(900);
     sim.run();
     let done = sim.b.poll_one();
-    assert_eq!((done.tag, done.status, done.length), (0, Success, 900));
-    assert!(sim.b.is_untouched(written));
+    assert_eq!((done.tag, done.status, done.length), (0, Success, 1000));
+    assert_eq!(
+        [written, to].map(|it| sim.b.bytes(it)),
+        [8, 1000].map(pattern)
+    );
+}
+
+#[test]
+fn only_so_many_packets_wait_and_a_reset_discards_them() {
+    const LENGTH: u32 = 8 << 20;
+    let mut sim = Sim::with(Path::use_uc);
+    let to = sim.write(LENGTH);
+    sim.b.page_out(slice(to, 0, 1));
+    sim.run();
+    let dropped = sim.b.counters().drops.not_present;
+    assert!((1..u64::from(LENGTH) / 256).contains(&dropped));
+
+    sim.b.modify(QP, &to_state(QpState::Reset)).unwrap();
+    sim.b.page_in();
+    sim.run();
+    assert!(sim.b.is_untouched(to));
+    assert_eq!(sim.b.counters().drops.wrong_state, 0);
 }
 
 #[test]
@@ -294,39 +312,38 @@ fn a_datagram_waits_for_its_source_page() {
 }
 
 /// Sends a datagram to `b`'s receive buffer `to` while that is not present.
-fn drop_a_datagram(sim: &mut Sim, to: Sge) {
+fn block_a_datagram(sim: &mut Sim, to: Sge) {
     sim.b.page_out(slice(to, 42, 1));
-    let lost = datagram(sim, 7, |_| {});
-    sim.outcome(lost);
-    assert_eq!(
-        (sim.b.poll(), sim.b.counters().drops.not_present),
-        (vec![], 1)
-    );
+    let blocked = datagram(sim, 7, |_| {});
+    sim.outcome(blocked);
+    assert_eq!(sim.b.poll(), []);
 }
 
 #[test]
-fn a_datagram_for_an_absent_page_is_dropped_and_the_next_takes_its_receive() {
+fn a_datagram_waits_for_its_buffer_and_so_does_the_next() {
     let mut sim = datagrams::pair();
-    let to = sim.receive(100);
-    sim.receive(100);
-    drop_a_datagram(&mut sim, to);
-    sim.b.page_in();
+    let to = [sim.receive(100), sim.receive(100)];
+    block_a_datagram(&mut sim, to[0]);
     let next = datagram(&mut sim, 9, |_| {});
     sim.outcome(next);
-    let done = sim.b.poll_one();
-    assert_eq!((done.tag, done.status, done.length), (0, Success, 49));
-    assert_eq!(sim.b.bytes(slice(to, 40, 9)), pattern(9));
+    assert_eq!(sim.b.poll(), []);
+
+    sim.b.page_in();
+    sim.run();
+    let done = Vec::from_iter(sim.b.poll().iter().map(|it| (it.tag, it.status, it.length)));
+    assert_eq!(done, [(0, Success, 47), (1, Success, 49)]);
+    assert_eq!(sim.b.bytes(slice(to[0], 40, 7)), pattern(7));
 }
 
 #[test]
-fn the_receive_of_a_dropped_datagram_is_flushed_or_returned_to_its_shared_queue() {
+fn the_receive_of_a_waiting_datagram_is_flushed_or_returned_to_its_shared_queue() {
     let mut sim = Sim::new();
     sim.b.create_shared_queue(SRQ, PD, None);
     datagrams::create(&mut sim.a, QP);
     datagrams::create_on(&mut sim.b, QP, Some(SRQ));
     let to = sim.b.zeroed(100);
     let tag = sim.b.post_shared_receive(SRQ, &[to]);
-    drop_a_datagram(&mut sim, to);
+    block_a_datagram(&mut sim, to);
     let (srqn, held) = sim.b.transport.held_shared_receive(QP).unwrap();
     assert_eq!((srqn, held.tag), (SRQ, tag));
     sim.b.modify(QP, &to_state(QpState::Error)).unwrap();

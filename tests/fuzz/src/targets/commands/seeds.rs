@@ -202,6 +202,7 @@ impl SeedBuilder {
             offset: 1,
             iova: 2,
             length: 3,
+            ..Default::default()
         };
         self.command(CNUAS_CMD_CREATE_MR, region);
         region.list = self.list();

@@ -130,6 +130,10 @@ impl Host for Guest {
         self.fault_unless(present == data.len())
     }
 
+    fn request_pages(&mut self, _: &Pages, _: PageMiss) -> MemoryFault {
+        MemoryFault::NotPresent
+    }
+
     fn read_bus(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), MemoryFault> {
         self.read(&self.bus.clone(), address, buffer)
     }
