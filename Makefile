@@ -62,7 +62,7 @@ test: test-host test-blas test-virtual-time test-guest test-python test-api test
 test-full: test test-simulation test-applications ## Run every test
 	scripts/plant-bugs
 	$(MAKE) test-guest ONLY=$(SLOW)
-	$(MAKE) test-roots
+	$(MAKE) test-roots test-released
 	$(MAKE) test-python-slow test-schema
 	$(MAKE) test-upper-layers test-kernel-work
 	$(MAKE) test-debug
@@ -151,6 +151,10 @@ test-blas: ## Test libcnuasblas on the host, with Netlib's programs too
 bench-blas: ## Measure libcnuasblas on the host
 	@$(MAKE) --no-print-directory runtime PARTS='dev rt blas'
 	$(SDK) make --no-print-directory -C tests/blas speed
+
+.PHONY: test-released
+test-released: build ## Run the last release's provider and data tests with today's modules and device
+	tests/released-provider
 
 .PHONY: test-roots
 test-roots: build ## Run programs on the host's own root, and from OCI images of other Debian releases

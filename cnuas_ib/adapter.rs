@@ -18,6 +18,7 @@ use crate::{
     context::{self, Context, StatusPage},
     counters,
     cq::Cq,
+    dm::Dm,
     key,
     mr::{self, Mr},
     mw::Mw,
@@ -26,6 +27,7 @@ use crate::{
     pd::Pd,
     port::{self, PortWatcher},
     qp::{self, Qp},
+    raw_packet::{Flow, Wq},
     rdma::{
         self,
         counters::Counter,
@@ -58,7 +60,11 @@ pub(crate) const CAPABILITIES: u64 = (abi::CNUAS_CAP_SRQ
     | abi::CNUAS_CAP_FLUSH
     | abi::CNUAS_CAP_ATOMIC_WRITE
     | abi::CNUAS_CAP_DEBUGGER
-    | abi::CNUAS_CAP_ON_DEMAND) as u64;
+    | abi::CNUAS_CAP_ON_DEMAND
+    | abi::CNUAS_CAP_DEVICE_MEMORY
+    | abi::CNUAS_CAP_RAW_PACKET
+    | abi::CNUAS_CAP_RESIZE_SRQ
+    | abi::CNUAS_CAP_ECE) as u64;
 
 /// An object in the adapter, which the command `D` destroys.
 pub(crate) type AdapterObject<D, T = ()> = DeviceObject<AdapterHandle, D, T>;
@@ -80,6 +86,8 @@ pub(crate) struct Adapter {
     pub(crate) xrcds: Arc<NumberTable>,
     pub(crate) ahs: Arc<NumberTable>,
     pub(crate) keys: Arc<NumberTable>,
+    pub(crate) dms: Arc<NumberTable>,
+    pub(crate) flows: Arc<NumberTable>,
     pub(crate) cqs: Arc<NumberTable<rdma::cq::Events>>,
     pub(crate) srqs: Arc<NumberTable<rdma::srq::Events>>,
     pub(crate) qps: Arc<NumberTable<qp::QpRecord>>,
@@ -131,6 +139,8 @@ impl Adapter {
             xrcds: numbers(0, info.max_xrcd)?,
             ahs: numbers(0, info.max_ah)?,
             keys: numbers(key::FIRST_INDEX, info.max_mr)?,
+            dms: NumberTable::new(0..info.max_dm, info.max_dm)?,
+            flows: NumberTable::new(0..info.max_flows, info.max_flows)?,
             cqs: numbers(0, info.max_cq)?,
             srqs: numbers(0, info.max_srq)?,
             qps: numbers(qp::FIRST_NUMBER, info.max_qp)?,
@@ -168,6 +178,9 @@ impl Driver for Adapter {
     type Cq = Cq;
     type Srq = Srq;
     type Qp = Qp;
+    type Dm = Dm;
+    type Wq = Wq;
+    type Flow = Flow;
 
     fn attributes(&self) -> Attributes {
         let info = &self.info;
@@ -189,7 +202,8 @@ impl Driver for Adapter {
                 | flags::WINDOWS_2B
                 | flags::XRC
                 | flags::FLUSH_GLOBAL
-                | flags::ATOMIC_WRITE,
+                | flags::ATOMIC_WRITE
+                | flags::RESIZE_SRQ,
             local_dma_lkey: abi::CNUAS_DMA_KEY,
             completion_vectors: self.completion_vectors,
             page_sizes: mr::PAGE_SIZES,
@@ -209,6 +223,9 @@ impl Driver for Adapter {
             max_rd_atomic: info.max_rd_atomic,
             max_multicast_groups: info.max_multicast_groups,
             max_multicast_qps: info.max_multicast_qps,
+            max_dm_size: info.max_dm_bytes.into(),
+            max_rss: info.max_rss,
+            max_rss_entries: info.max_rss_entries,
             clock_khz: CLOCK_KHZ,
             ack_delay: ACK_DELAY,
         }

@@ -6,7 +6,7 @@
 //! module only to create and change objects; they post and poll through the provider. Kernel
 //! consumers use the same kind of rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Mutexes are taken in this order: a queue pair's state or groups, a user CQ's ring, the port
+//! Mutexes are taken in this order: a queue pair's state or groups, the ring of a CQ or a shared queue, the port
 //! watcher's, or a dma-buf's reservation and then its region's key; then the `AdapterHandle`'s, for
 //! each command. Apart from these, memory reclaim takes a page table's, and then the
 //! `AdapterHandle`'s for fences. Nothing allocates or runs a command under those two.
@@ -27,6 +27,7 @@ mod commands;
 mod context;
 mod counters;
 mod cq;
+mod dm;
 mod events;
 mod key;
 #[cfg(CNUAS_KUNIT)]
@@ -38,6 +39,7 @@ mod paging;
 mod pd;
 mod port;
 mod qp;
+mod raw_packet;
 mod requests;
 mod srq;
 mod user_ring;
@@ -125,7 +127,10 @@ fn attach(device: &auxiliary::Device<Bound>) -> Result {
     connection.subscribe(adapter.clone())?;
     rdma::device::register(
         &THIS_MODULE,
-        "cnuas",
+        match connection.info().profile {
+            common::abi::CNUAS_PROFILE_CONNECTX => "mlx5_",
+            _ => "cnuas",
+        },
         device,
         connection.netdev(),
         adapter.clone(),

@@ -39,6 +39,13 @@ commands! {
     CNUAS_CMD_DESTROY_SRQ: DestroySrq(cnuas_object);
     CNUAS_CMD_MODIFY_SRQ: ModifySrq(cnuas_srq_limit);
     CNUAS_CMD_QUERY_SRQ: QuerySrq(cnuas_object) -> cnuas_srq_limit;
+    CNUAS_CMD_RESIZE_SRQ: ResizeSrq(cnuas_resize_srq);
+    CNUAS_CMD_CREATE_DM: CreateDm(cnuas_dm_range);
+    CNUAS_CMD_DESTROY_DM: DestroyDm(cnuas_object);
+    CNUAS_CMD_WRITE_DM: WriteDm(cnuas_write_dm);
+    CNUAS_CMD_READ_DM: ReadDm(cnuas_dm_range) -> cnuas_dm_data;
+    CNUAS_CMD_CREATE_FLOW: CreateFlow(cnuas_create_flow);
+    CNUAS_CMD_DESTROY_FLOW: DestroyFlow(cnuas_object);
 }
 
 /// Returns `bit` if `set`, and otherwise zero, for building a word of flags.
@@ -134,5 +141,32 @@ unsafe impl ObjectCommand for CreateSrq {
 
     fn destroy(&self) -> DestroySrq {
         DestroySrq(object(self.0.srqn))
+    }
+}
+
+// SAFETY: The queue keeps its number, and gives up its old ring.
+unsafe impl ObjectCommand for ResizeSrq {
+    type Destroy = DestroySrq;
+
+    fn destroy(&self) -> DestroySrq {
+        DestroySrq(object(self.0.srqn))
+    }
+}
+
+// SAFETY: The command names no memory.
+unsafe impl ObjectCommand for CreateDm {
+    type Destroy = DestroyDm;
+
+    fn destroy(&self) -> DestroyDm {
+        DestroyDm(object(self.0.dm))
+    }
+}
+
+// SAFETY: The command names no memory.
+unsafe impl ObjectCommand for CreateFlow {
+    type Destroy = DestroyFlow;
+
+    fn destroy(&self) -> DestroyFlow {
+        DestroyFlow(object(self.0.number))
     }
 }

@@ -51,4 +51,6 @@ counters! {
     page_faults,
     page_faults_denied,
     drop_not_present,
+    raw_frames_sent,
+    raw_frames_received,
 }

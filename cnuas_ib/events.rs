@@ -6,6 +6,7 @@
 use crate::{
     adapter::Adapter,
     common::{abi, adapter_handle::EventHandler},
+    qp::QpRecord,
     rdma::{qp::Event, srq},
 };
 use kernel::prelude::*;
@@ -17,7 +18,7 @@ impl EventHandler for Adapter {
         let raise = |kind| {
             self.qps
                 .find(event.object, event.cookie)
-                .map(|qp| qp.handle.raise(kind))
+                .map(|qp| qp.raise(kind))
         };
         let srq = || self.srqs.find(event.object, event.cookie);
         match event.event {
@@ -54,7 +55,7 @@ impl EventHandler for Adapter {
         self.cqs.iter().for_each(|(_, cq)| cq.completion());
         // Consumers wait for this event before they destroy a queue pair that uses a shared receive
         // queue.
-        let sharers = self.qps.iter().filter(|(_, qp)| qp.has_srq);
-        sharers.for_each(|(_, qp)| qp.handle.raise(Event::LastWqeReached));
+        let sharers = self.qps.iter().filter(|(_, qp)| matches!(qp, QpRecord::QueuePair { has_srq: true, .. }));
+        sharers.for_each(|(_, qp)| qp.raise(Event::LastWqeReached));
     }
 }

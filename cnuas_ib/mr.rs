@@ -14,6 +14,7 @@ use crate::{
         page_list::PageList,
         ring::Memory,
     },
+    dm::Dm,
     key::{self, Key},
     numbers::Owner,
     paging::{OnDemandMemory, OnDemandRegion, Paging, RegionEntry},
@@ -52,6 +53,8 @@ pub(crate) enum Mr {
     },
     /// `key` is the value of the key in `import`, which the exporter may revoke at any time.
     DmaBuf { key: u32, import: Import<Key> },
+    /// The core keeps the block of device memory until the region is gone.
+    Device { key: Key },
     /// `table` has room for the addresses of `capacity` pages.
     Fast {
         key: Key,
@@ -230,6 +233,26 @@ impl Operations<Adapter> for Mr {
         })
     }
 
+    fn over_device_memory(
+        device: &Device<Adapter>,
+        pd: &Pd,
+        block: &Dm,
+        bytes: core::ops::Range<u64>,
+        access: Access,
+    ) -> Result<Self> {
+        let access = supported(access, 0)?;
+        let key = Key::new(device.data(), Owner::User, |key, loan| {
+            CreateMr(cnuas_create_mr {
+                kind: abi::CNUAS_MR_DEVICE_MEMORY,
+                dm: block.number(),
+                offset: bytes.start,
+                length: bytes.end - bytes.start,
+                ..describe(key, pd, access, None, loan)
+            })
+        })?;
+        Ok(Self::Device { key })
+    }
+
     fn all_memory(_: &Device<Adapter>, _: &Pd, access: Access) -> Result<Self> {
         // The device never lets a peer use the DMA key.
         if access.bits() & !abi::CNUAS_ACCESS_LOCAL_WRITE != 0 {
@@ -262,7 +285,7 @@ impl Operations<Adapter> for Mr {
     fn keys(&self) -> Keys {
         let key = match self {
             Self::AllMemory => abi::CNUAS_DMA_KEY,
-            Self::User { key, .. } | Self::Fast { key, .. } => key.get(),
+            Self::User { key, .. } | Self::Device { key } | Self::Fast { key, .. } => key.get(),
             Self::DmaBuf { key, .. } => *key,
         };
         Keys {
@@ -342,7 +365,7 @@ impl Operations<Adapter> for Mr {
         match self {
             Self::User { key, .. } => key.destroy(device.data()),
             Self::DmaBuf { import, .. } => import.with(|key| key.destroy(device.data())),
-            Self::AllMemory | Self::Fast { .. } => Ok(()),
+            Self::AllMemory | Self::Device { .. } | Self::Fast { .. } => Ok(()),
         }
     }
 }

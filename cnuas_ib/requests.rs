@@ -10,7 +10,7 @@ use crate::{
         ring::PostError,
     },
     rdma::{
-        cq::{Completion, RoceSource, Source},
+        cq::{Completion, NetworkHeader, RoceSource, Source},
         qp::QpHandle,
         wr::{Operation, Remote, Send, Sge, FLUSH_PLACEMENT, FLUSH_SELECTIVITY},
     },
@@ -166,7 +166,13 @@ pub(crate) fn completion<'a>(qp: &'a QpHandle, wr_id: u64, cqe: &cnuas_cqe) -> C
             roce: has(abi::CNUAS_CQE_IPV4 | abi::CNUAS_CQE_IPV6).then(|| RoceSource {
                 mac: cqe.source_mac,
                 vlan_id: has(abi::CNUAS_CQE_VLAN).then_some(cqe.vlan_id),
-                ipv4: has(abi::CNUAS_CQE_IPV4),
+                header: if has(abi::CNUAS_CQE_IPV4) {
+                    NetworkHeader::Ipv4
+                } else if has(abi::CNUAS_CQE_ROCE_V1) {
+                    NetworkHeader::Grh
+                } else {
+                    NetworkHeader::Ipv6
+                },
             }),
         },
     }

@@ -4,7 +4,7 @@
 
 use crate::{
     adapter::{Adapter, AdapterObject},
-    commands::{CreateSrq, DestroySrq, ModifySrq, QuerySrq},
+    commands::{CreateSrq, DestroySrq, ModifySrq, QuerySrq, ResizeSrq},
     common::{
         abi::{self, cnuas_cqe, cnuas_receive_wqe},
         command::{object, Channel},
@@ -24,13 +24,13 @@ use crate::{
         device::Device,
         qp::QpHandle,
         srq::{Capacity, Events, Init, Operations},
-        udata::User,
+        udata::{Udata, User},
         wr::ReceiveList,
     },
     requests::{completion, scatter, LargestReceive},
     user_ring::UserRing,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::{new_mutex, Arc, Mutex}};
 
 type KernelRing = IrqSpinLock<SharedReceives>;
 
@@ -41,10 +41,24 @@ struct SharedReceives {
 
 pub(crate) struct Srq {
     adapter: Arc<Adapter>,
-    capacity: Capacity,
+    number: u32,
     /// `None` for a program's queue.
     ring: Option<Arc<KernelRing>>,
-    object: AdapterObject<DestroySrq, ObjectNumber<Events>>,
+    /// The lock is held while the device moves to another ring.
+    object: Pin<KBox<Mutex<(SrqObject, Capacity)>>>,
+}
+
+type SrqObject = AdapterObject<DestroySrq, ObjectNumber<Events>>;
+
+/// Checks the receive ring that a program has allocated, which must hold what it has `asked` for.
+pub(crate) fn user_ring(adapter: &Adapter, asked: Capacity, udata: &Udata) -> Result<(UserRing, Capacity)> {
+    let request: abi::cnuas_create_srq_request = udata.request()?;
+    if request.reserved != [0; 2] {
+        return Err(EINVAL);
+    }
+    let ring = UserRing::check::<cnuas_receive_wqe>(&request.ring, adapter.info.max_wr)?;
+    let capacity = grant_receive(&adapter.info, asked, ring.geometry)?;
+    Ok((ring, capacity))
 }
 
 impl Srq {
@@ -81,12 +95,7 @@ impl Operations<Adapter> for Srq {
 
         let context = Context::number_of(&user);
         let (geometry, capacity, ring, list) = if let Some(user) = user {
-            let request: abi::cnuas_create_srq_request = user.udata.request()?;
-            if request.reserved != [0; 2] {
-                return Err(EINVAL);
-            }
-            let ring = UserRing::check::<cnuas_receive_wqe>(&request.ring, info.max_wr)?;
-            let capacity = grant_receive(info, asked, ring.geometry)?;
+            let (ring, capacity) = user_ring(adapter, asked, user.udata)?;
             user.udata
                 .respond(&abi::cnuas_create_srq_response { srqn, reserved: 0 })?;
             (ring.geometry, capacity, None, ring.pin(device)?)
@@ -129,18 +138,33 @@ impl Operations<Adapter> for Srq {
         })?;
         Ok(Self {
             adapter: adapter.clone(),
-            capacity,
+            number: srqn,
             ring,
-            object,
+            object: KBox::pin_init(new_mutex!((object, capacity)), GFP_KERNEL)?,
         })
     }
 
     fn number(&self) -> u32 {
-        self.object.get()
+        self.number
     }
 
     fn capacity(&self) -> Capacity {
-        self.capacity
+        self.object.lock().1
+    }
+
+    fn resize(&self, device: &Device<Adapter>, requests: u32, udata: &Udata) -> Result {
+        let (object, capacity) = &mut *self.object.lock();
+        let (ring, granted) = user_ring(&self.adapter, Capacity { requests, ..*capacity }, udata)?;
+        let list = ring.pin(device)?;
+        object.modify(|loan| {
+            ResizeSrq(abi::cnuas_resize_srq {
+                srqn: self.number,
+                reserved: 0,
+                ring: list.lend_ring(ring.geometry, loan),
+            })
+        })?;
+        *capacity = granted;
+        Ok(())
     }
 
     fn set_limit(&self, limit: u32) -> Result {

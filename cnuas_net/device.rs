@@ -45,6 +45,7 @@ impl Model for CnuasNic {
             CNUAS_CMD_CREATE_CQ => &[offset_of!(cnuas_create_cq, ring.list)],
             CNUAS_CMD_RESIZE_CQ => &[offset_of!(cnuas_resize_cq, ring.list)],
             CNUAS_CMD_CREATE_SRQ => &[offset_of!(cnuas_create_srq, ring.list)],
+            CNUAS_CMD_RESIZE_SRQ => &[offset_of!(cnuas_resize_srq, ring.list)],
             CNUAS_CMD_CREATE_QP => &[
                 offset_of!(cnuas_create_qp, send.list),
                 offset_of!(cnuas_create_qp, receive.list),

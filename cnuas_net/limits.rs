@@ -47,6 +47,10 @@ pub(crate) fn check_device(info: &cnuas_device_info, doorbell_pages: u32) -> Res
         max_multicast_qps in 1..=*TABLE.end(),
         // Such a region's table of pages must be allocated in one piece.
         max_fast_reg_pages in 1..=1 << 16,
+        max_dm in 1..=*TABLE.end(),
+        max_flows in 1..=*TABLE.end(),
+        // The whole table goes into one command.
+        max_rss_entries in 1..=2048,
     }
     // A ring's size is a power of two, so a limit of any other value could never be reached.
     for (name, entries) in [("max_wr", info.max_wr), ("max_cqe", info.max_cqe)] {

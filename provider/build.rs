@@ -17,16 +17,19 @@ const DEFAULT_SOURCE: &str = "/usr/src/rdma-core";
 
 /// Patterns for the functions that the provider looks up in libibverbs. Every known release must
 /// have all of them.
-const FUNCTIONS: [&str; 9] = [
+const FUNCTIONS: [&str; 12] = [
     "_verbs_init_and_alloc_context|verbs_set_ops|verbs_uninit_context|ibv_qp_to_qp_ex",
     "ibv_cmd_(get_context|query_context|query_device_any|query_port)",
     "ibv_cmd_(alloc|dealloc)_(pd|mw)",
-    "ibv_cmd_(reg|reg_dmabuf|rereg|advise|query|dereg)_mr",
+    "ibv_cmd_(reg|reg_dm|reg_dmabuf|rereg|advise|query|dereg)_mr",
     "ibv_cmd_(create_cq_ex|resize_cq|req_notify_cq|destroy_cq)",
     "ibv_cmd_(create_srq_ex|modify_srq|query_srq|destroy_srq)",
-    "ibv_cmd_(create_qp_ex|open_qp|modify_qp|query_qp|destroy_qp|attach_mcast|detach_mcast)",
+    "ibv_cmd_(create_qp_ex2?|open_qp|modify_qp|query_qp|destroy_qp|attach_mcast|detach_mcast)",
     "ibv_cmd_(create|destroy)_ah",
     "ibv_cmd_(open|close)_xrcd",
+    "ibv_cmd_(alloc|free)_dm",
+    "ibv_cmd_(create|destroy)_(flow|wq|rwq_ind_table)",
+    "ibv_cmd_modify_wq",
 ];
 
 /// The parts of glibc that the provider needs, as `-l` names them and as the loader does. Before
@@ -115,17 +118,28 @@ fn generate_bindings(source: &Path, out: &Path) -> Result<()> {
         .arg(source.join("kernel-headers/rdma/ib_user_verbs.h"))
         .arg(include.join("kernel-abi/ib_user_verbs.h")))?;
 
+    let headers = out.join("headers.h");
+    let names = [
+        "infiniband/driver.h",
+        "rdma/rdma_user_ioctl_cmds.h",
+        "rdma/ib_user_ioctl_cmds.h",
+    ];
+    fs::write(
+        &headers,
+        names.map(|name| format!("#include <{name}>\n")).concat(),
+    )?;
+
     let mut bindgen = Command::new("bindgen");
     bindgen
-        .arg(source.join("libibverbs/driver.h"))
+        .arg(&headers)
         .args(["--use-core", "--rust-target=1.85", "--rust-edition=2024"])
         .args(["--with-derive-default", "--no-prepend-enum-name"])
         .args(["--no-doc-comments", "--no-derive-debug"])
         .args(["--dynamic-loading=Functions", "--dynamic-link-require-all"])
         .args(FUNCTIONS.map(|pattern| format!("--allowlist-function={pattern}")))
         .args([
-            "--allowlist-type=(ibv|verbs)_.*",
-            "--allowlist-var=VERBS_.*",
+            "--allowlist-type=(ibv|verbs)_.*|ib_uverbs_ioctl_hdr|uverbs_default_objects",
+            "--allowlist-var=VERBS_.*|UVERBS_ATTR_F_MANDATORY",
         ])
         .arg("--output")
         .arg(out.join("driver.rs"))

@@ -6,6 +6,18 @@ use std::{env, error::Error, path::Path, process::Command};
 
 const DERIVES: &str =
     "zerocopy::FromBytes,zerocopy::IntoBytes,zerocopy::Immutable,zerocopy::KnownLayout";
+/// Structures with an array of more than 32 elements, for which bindgen's `Default` is `unsafe`.
+const LARGE: [&str; 9] = [
+    "command_queue",
+    "description",
+    "dm_data",
+    "eth_filter",
+    "local_mad",
+    "mad_answer",
+    "set_rss",
+    "toeplitz_hash",
+    "write_dm",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=cnuas-abi.h");
@@ -18,7 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             "--with-derive-partialeq",
             "--with-derive-eq",
         ])
-        .arg("--no-default=cnuas_(command_queue|eth_filter|local_mad|mad_answer|description)")
+        .arg(format!("--no-default=cnuas_({})", LARGE.join("|")))
         .arg(format!("--with-derive-custom-struct=.*={DERIVES}"))
         .arg("--output")
         .arg(Path::new(&env::var("OUT_DIR")?).join("abi.rs"))

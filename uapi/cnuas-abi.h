@@ -32,6 +32,10 @@
 #define CNUAS_CAP_ATOMIC_WRITE		(1 << 10)
 #define CNUAS_CAP_DEBUGGER		(1 << 11)
 #define CNUAS_CAP_ON_DEMAND		(1 << 12)
+#define CNUAS_CAP_DEVICE_MEMORY		(1 << 13)
+#define CNUAS_CAP_RAW_PACKET		(1 << 14)	/* only in Ethernet mode */
+#define CNUAS_CAP_RESIZE_SRQ		(1 << 15)
+#define CNUAS_CAP_ECE			(1 << 16)
 
 /* Rings */
 
@@ -200,6 +204,7 @@ struct cnuas_receive_wqe {
 #define CNUAS_CQE_IPV4			(1 << 17)	/* UD over RoCE: the GRH holds an IPv4 header */
 #define CNUAS_CQE_IPV6			(1 << 18)	/* or an IPv6 one; with either, source_mac is valid */
 #define CNUAS_CQE_VLAN			(1 << 19)
+#define CNUAS_CQE_ROCE_V1		(1 << 20)	/* with CNUAS_CQE_IPV6: the header is a true GRH */
 
 struct cnuas_cqe {
 	__u32 qpn;
@@ -258,6 +263,20 @@ struct cnuas_create_qp_request {
 	__aligned_u64 reserved[2];
 };
 
+/* CNUAS_CAP_ECE: the options on which both ends of a connection can agree. */
+#define CNUAS_ECE_WITHOUT_ECN		(1 << 0)	/* packets are not ECN-capable, and never slowed */
+
+/* The options take effect with the next address that the queue pair is given. */
+struct cnuas_modify_qp_request {
+	__u32 ece_options;		/* CNUAS_ECE_* */
+	__u32 reserved;
+};
+
+/*
+ * Creating a work queue uses this too, and so does resizing with
+ * CNUAS_CAP_RESIZE_SRQ. A resized queue keeps its entry size and its indexes:
+ * the provider first copies driver_index and each outstanding entry.
+ */
 struct cnuas_create_srq_request {
 	struct cnuas_user_ring ring;
 	__aligned_u64 reserved[2];
@@ -270,6 +289,42 @@ struct cnuas_create_srq_response {
 
 struct cnuas_create_ah_response {
 	__u32 ah;
+	__u32 reserved;
+};
+
+/* CNUAS_CAP_RAW_PACKET: the header fields that receive-side scaling can hash. */
+#define CNUAS_HASH_SOURCE_IPV4		(1 << 0)
+#define CNUAS_HASH_DESTINATION_IPV4	(1 << 1)
+#define CNUAS_HASH_SOURCE_IPV6		(1 << 2)
+#define CNUAS_HASH_DESTINATION_IPV6	(1 << 3)
+#define CNUAS_HASH_SOURCE_TCP		(1 << 4)
+#define CNUAS_HASH_DESTINATION_TCP	(1 << 5)
+#define CNUAS_HASH_SOURCE_UDP		(1 << 6)
+#define CNUAS_HASH_DESTINATION_UDP	(1 << 7)
+#define CNUAS_HASH_ALL			0xff
+#define CNUAS_HASH_KEY_SIZE		40
+
+/* Creates a queue pair that has an indirection table, in place of cnuas_create_qp_request. */
+struct cnuas_toeplitz_hash {
+	__aligned_u64 fields;		/* CNUAS_HASH_* */
+	__u8 key[CNUAS_HASH_KEY_SIZE];
+	__aligned_u64 reserved[2];
+};
+
+/* CNUAS_CAP_DEVICE_MEMORY: the driver's own method of UVERBS_OBJECT_DM, and its two attributes. */
+#define CNUAS_METHOD_COPY_DM		0x1000
+#define CNUAS_COPY_DM_HANDLE		0x1000
+#define CNUAS_COPY_DM_REQUEST		0x1001	/* cnuas_copy_dm_request */
+
+#define CNUAS_COPY_TO_DEVICE		0
+#define CNUAS_COPY_FROM_DEVICE		1
+#define CNUAS_COPY_ALIGN		4	/* of offset and length */
+
+struct cnuas_copy_dm_request {
+	__aligned_u64 address;		/* in the program */
+	__aligned_u64 offset;		/* in the device memory */
+	__aligned_u64 length;
+	__u32 direction;		/* CNUAS_COPY_TO_DEVICE or CNUAS_COPY_FROM_DEVICE */
 	__u32 reserved;
 };
 

@@ -113,11 +113,22 @@ struct cnuas_command_queue {
 #define CNUAS_CMD_DESTROY_SRQ		0x71	/* cnuas_object */
 #define CNUAS_CMD_MODIFY_SRQ		0x72	/* cnuas_srq_limit */
 #define CNUAS_CMD_QUERY_SRQ		0x73	/* cnuas_object -> cnuas_srq_limit */
+#define CNUAS_CMD_RESIZE_SRQ		0x74	/* cnuas_resize_srq */
+#define CNUAS_CMD_CREATE_DM		0x80	/* cnuas_dm_range: offset is zero */
+#define CNUAS_CMD_DESTROY_DM		0x81	/* cnuas_object */
+#define CNUAS_CMD_WRITE_DM		0x82	/* cnuas_write_dm */
+#define CNUAS_CMD_READ_DM		0x83	/* cnuas_dm_range -> cnuas_dm_data */
+#define CNUAS_CMD_CREATE_FLOW		0x90	/* cnuas_create_flow */
+#define CNUAS_CMD_DESTROY_FLOW		0x91	/* cnuas_object */
+#define CNUAS_CMD_SET_RSS		0x92	/* cnuas_set_rss */
 
 struct cnuas_object {
 	__u32 number;
 	__u32 reserved;
 };
+
+#define CNUAS_PROFILE_STANDARD		0
+#define CNUAS_PROFILE_CONNECTX		1	/* named mlx5_N, with RoCEv1 beside RoCEv2 */
 
 /* A limit on objects is the size of their table: with max_qp 100, numbers run from 0 to 99. */
 struct cnuas_device_info {
@@ -145,6 +156,12 @@ struct cnuas_device_info {
 	__u32 max_multicast_groups;
 	__u32 max_multicast_qps;	/* in each group */
 	__u32 max_fast_reg_pages;
+	__u32 max_dm;			/* blocks of device memory */
+	__u32 max_dm_bytes;		/* in all of them together */
+	__u32 max_flows;
+	__u32 max_rss;			/* queue pairs with an indirection table */
+	__u32 max_rss_entries;		/* in each such table */
+	__u32 profile;			/* CNUAS_PROFILE_* */
 	__u32 reserved;
 };
 
@@ -380,6 +397,7 @@ struct cnuas_description {
 /* RDMA */
 
 #define CNUAS_VECTOR_GRH		(1 << 0)	/* InfiniBand: packets have a GRH */
+#define CNUAS_VECTOR_WITHOUT_ECN	(1 << 1)	/* RoCE: a connection is not ECN-capable */
 
 /*
  * Where packets go. On RoCE their source addresses are those of the GID table's
@@ -394,7 +412,7 @@ struct cnuas_address_vector {
 	__u8 hop_limit;
 	__u8 traffic_class;
 	__u8 sl;
-	__u8 flags;			/* CNUAS_VECTOR_GRH */
+	__u8 flags;			/* CNUAS_VECTOR_GRH and so on */
 	__u16 dlid;			/* InfiniBand */
 	__u8 path_bits;			/* InfiniBand: the low LMC bits of the source LID */
 	__u8 static_rate;		/* kept for queries; it limits nothing */
@@ -435,12 +453,14 @@ struct cnuas_close_context {
 #define CNUAS_NO_VLAN			0xffff
 
 /* A RoCEv2 GID: an IPv6 address, or an IPv4 address mapped into one. */
+#define CNUAS_GID_ROCE_V1		(1 << 0)	/* in place of RoCEv2 */
+
 struct cnuas_set_gid {
 	__u32 index;
 	__u8 gid[16];
 	__u8 mac[6];
 	__u16 vlan_id;			/* or CNUAS_NO_VLAN */
-	__u32 reserved;
+	__u32 flags;			/* CNUAS_GID_ROCE_V1 */
 };
 
 /* A group is a multicast GID, or an IPv4 multicast address mapped into a GID. */
@@ -485,6 +505,8 @@ struct cnuas_rdma_counters {
 	__aligned_u64 page_faults;		/* that the driver has ended */
 	__aligned_u64 page_faults_denied;	/* of those, the ones that it could not resolve */
 	__aligned_u64 drop_not_present;		/* unreliable packets that could not wait for a page */
+	__aligned_u64 raw_frames_sent;		/* by raw packet queue pairs; not part of the above */
+	__aligned_u64 raw_frames_received;
 };
 
 /* A key is (index << CNUAS_KEY_TAG_BITS) | tag. No region has index zero. */
@@ -494,6 +516,7 @@ struct cnuas_rdma_counters {
 
 #define CNUAS_MR_PINNED			0	/* list has the region's pages */
 #define CNUAS_MR_ON_DEMAND		1	/* list has one page: the root of a page table */
+#define CNUAS_MR_DEVICE_MEMORY		2	/* list is zero, and offset is in the block dm */
 
 struct cnuas_create_mr {
 	__u32 key;
@@ -504,7 +527,7 @@ struct cnuas_create_mr {
 	__aligned_u64 iova;		/* of the first byte, in requests */
 	__aligned_u64 length;
 	__u32 kind;			/* CNUAS_MR_PINNED and so on */
-	__u32 reserved;
+	__u32 dm;
 };
 
 #define CNUAS_MR_TRANSLATION		(1 << 0)	/* also change the fields from list on */
@@ -570,6 +593,27 @@ struct cnuas_page_fault {
 #define CNUAS_DOORBELL_FAULT_RESOLVED	0x880	/* the queue pair tries again */
 #define CNUAS_DOORBELL_FAULT_DENIED	0x888	/* its request fails */
 
+/* Device memory. A new block is all zeroes. */
+
+#define CNUAS_DM_UNIT			64	/* a block takes a multiple of this from max_dm_bytes */
+#define CNUAS_DM_PIECE			768	/* the most bytes that one command copies */
+
+struct cnuas_dm_range {
+	__u32 dm;
+	__u32 offset;
+	__u32 length;
+	__u32 reserved;
+};
+
+struct cnuas_dm_data {
+	__u8 bytes[CNUAS_DM_PIECE];
+};
+
+struct cnuas_write_dm {
+	struct cnuas_dm_range range;
+	struct cnuas_dm_data data;
+};
+
 struct cnuas_create_cq {
 	__u32 cqn;
 	__u32 eqn;			/* for CNUAS_EVENT_COMPLETION */
@@ -609,13 +653,26 @@ struct cnuas_srq_limit {
 	__u32 limit;
 };
 
+/*
+ * The driver has copied the outstanding entries, to the same indexes. The
+ * device copies again those that it has written back since it took them.
+ */
+struct cnuas_resize_srq {
+	__u32 srqn;
+	__u32 reserved;
+	struct cnuas_ring ring;		/* with the old ring's entry size */
+};
+
 #define CNUAS_QP_SMI			0	/* its number is 0 too; only on InfiniBand */
 #define CNUAS_QP_GSI			1	/* its number is 1 too; the others' start at 2 */
 #define CNUAS_QP_RC			2
 #define CNUAS_QP_UC			3
 #define CNUAS_QP_UD			4
+#define CNUAS_QP_RAW_PACKET		8	/* this and the last two: only on Ethernet */
 #define CNUAS_QP_XRC_INITIATOR		9	/* has only a send queue */
 #define CNUAS_QP_XRC_TARGET		10	/* has no queue and no PD; xrcd is used */
+#define CNUAS_QP_WORK_QUEUE		0x40	/* a raw packet queue pair with only a receive queue */
+#define CNUAS_QP_RSS			0x41	/* has no queue; hands frames on to work queues */
 
 #define CNUAS_QP_PRIVILEGED		(1 << 0)
 #define CNUAS_QP_SIGNAL_ALL		(1 << 1)
@@ -692,6 +749,57 @@ struct cnuas_modify_qp {
 	__u32 qpn;
 	__u32 mask;			/* CNUAS_ATTR_*: which attributes to change */
 	struct cnuas_qp_attributes attributes;
+};
+
+/* Flow steering */
+
+#define CNUAS_HEADER_VLAN		(1 << 0)
+#define CNUAS_HEADER_IPV4		(1 << 1)
+#define CNUAS_HEADER_IPV6		(1 << 2)
+#define CNUAS_HEADER_TCP		(1 << 3)	/* this and UDP: not in a fragment */
+#define CNUAS_HEADER_UDP		(1 << 4)
+
+/* The header fields of a frame, in the wire's byte order. Those that it lacks are zero. */
+struct cnuas_flow_fields {
+	__u8 destination_mac[6];
+	__u8 source_mac[6];
+	__u8 ether_type[2];		/* after the VLAN tag */
+	__u8 vlan_tag[2];
+	__u8 source_ip[16];		/* IPv4 uses the first 4 bytes */
+	__u8 destination_ip[16];
+	__u8 flow_label[4];
+	__u8 source_port[2];
+	__u8 destination_port[2];
+	__u8 headers;			/* CNUAS_HEADER_* */
+	__u8 protocol;
+	__u8 traffic_class;
+	__u8 hop_limit;
+	__u8 reserved[4];
+};
+
+#define CNUAS_FLOW_NORMAL		0	/* goes before the netdev; lower priorities first */
+#define CNUAS_FLOW_ALL_DEFAULT		1	/* takes what nobody else has */
+#define CNUAS_FLOW_MULTICAST_DEFAULT	2	/* the same for multicast, and goes first */
+#define CNUAS_FLOW_SNIFFER		3	/* gets a copy of each frame, sent or received */
+
+#define CNUAS_FLOW_DONT_TRAP		(1 << 1)	/* later rules see the frame too */
+
+/* A rule matches a frame whose fields equal value in each bit of mask. */
+struct cnuas_create_flow {
+	__u32 number;
+	__u32 qpn;			/* CNUAS_QP_RAW_PACKET, or CNUAS_QP_RSS with its table */
+	__u32 kind;			/* CNUAS_FLOW_NORMAL and so on */
+	__u16 priority;
+	__u16 flags;			/* CNUAS_FLOW_DONT_TRAP */
+	struct cnuas_flow_fields value;
+	struct cnuas_flow_fields mask;
+};
+
+/* Gives a CNUAS_QP_RSS its table, once. The 32-bit numbers of that many work queues follow. */
+struct cnuas_set_rss {
+	__u32 qpn;
+	__u32 entries;			/* a power of two */
+	struct cnuas_toeplitz_hash hash;
 };
 
 #endif /* CNUAS_HW_H */

@@ -4,7 +4,7 @@
 
 use crate::{
     adapter::Adapter,
-    commands::{flag, ModifyPort, ProcessMad},
+    commands::{flag, ModifyPort},
     common::{
         abi::{self, cnuas_port_info},
         adapter_handle::AdapterHandle,
@@ -12,7 +12,7 @@ use crate::{
     },
     rdma::{
         device::{Driver, Events},
-        port::infiniband::{Change, Event, Operations, Outcome, Request, Status},
+        port::infiniband::{Change, Event, Operations, Status},
     },
 };
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -98,20 +98,6 @@ impl Operations for Adapter {
             ),
             reserved: 0,
         }))
-    }
-
-    fn process(&self, request: &Request<'_>) -> Result<Outcome> {
-        let answer = self.hardware.run(ProcessMad(abi::cnuas_local_mad {
-            flags: flag(request.trusted, abi::CNUAS_MAD_IGNORE_MKEY),
-            reserved: 0,
-            mad: *request.mad,
-        }))?;
-        match answer.outcome {
-            abi::CNUAS_MAD_UNHANDLED => Ok(Outcome::Unhandled),
-            abi::CNUAS_MAD_ANSWERED => Ok(Outcome::Reply(answer.mad)),
-            abi::CNUAS_MAD_CONSUMED => Ok(Outcome::Consumed),
-            _ => Err(EIO),
-        }
     }
 }
 

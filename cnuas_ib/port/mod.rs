@@ -3,6 +3,7 @@
 //! The port. It keeps the mode that it had when the driver was bound, because `cnuas_net` binds the
 //! driver anew after a change of mode.
 
+mod agents;
 mod infiniband;
 mod roce;
 
@@ -36,6 +37,7 @@ pub(crate) fn properties(layer: Layer, info: &abi::cnuas_device_info) -> Propert
     };
     Properties {
         layer,
+        has_roce_v1: info.profile == abi::CNUAS_PROFILE_CONNECTX,
         gids,
         pkeys,
         max_message: info.max_message,

@@ -4,7 +4,7 @@
 
 use crate::{
     adapter::Adapter,
-    commands::{ClearGid, SetGid},
+    commands::{flag, ClearGid, SetGid},
     common::{
         abi,
         command::{object, Channel},
@@ -39,7 +39,7 @@ impl Operations for Adapter {
             gid: entry.gid,
             mac: entry.mac,
             vlan_id: entry.vlan_id.unwrap_or(abi::CNUAS_NO_VLAN as u16),
-            reserved: 0,
+            flags: flag(entry.is_roce_v1, abi::CNUAS_GID_ROCE_V1),
         }))
     }
 

@@ -4,10 +4,12 @@
 
 use crate::{
     ah,
+    commands::flag,
     common::{abi, error::not_supported},
     rdma::{
         port::{self, Layer},
         qp::{Attributes, Transition},
+        udata::Udata,
     },
 };
 use kernel::prelude::*;
@@ -45,6 +47,15 @@ pub(super) fn mask(verbs_mask: u32) -> Result<u32> {
     (verbs_mask & !KNOWN == 0)
         .then_some(verbs_mask)
         .ok_or_else(not_supported)
+}
+
+/// The flags of an address vector that stand for the ECE options in a program's request.
+pub(super) fn vector_flags(udata: Option<&Udata>) -> Result<u8> {
+    let request: abi::cnuas_modify_qp_request = udata.map(Udata::request).transpose()?.unwrap_or_default();
+    if request.reserved | (request.ece_options & !abi::CNUAS_ECE_WITHOUT_ECN) != 0 {
+        return Err(not_supported());
+    }
+    Ok(flag(request.ece_options != 0, abi::CNUAS_VECTOR_WITHOUT_ECN) as u8)
 }
 
 /// The device checks the ranges of the values.

@@ -20,14 +20,17 @@ use crate::{
     context::Context,
     cq::Cq,
     numbers::{ObjectNumber, Owner},
+    raw_packet,
     rdma::{
         device::Device,
+        port,
         qp::{
-            Attributes, Capabilities, Change, Domain, Group, Init, Operations, QpHandle, Service,
+            Attributes, Capabilities, Change, Domain, Event, Group, Init, Operations, QpHandle, Service,
             State,
         },
         srq::Operations as _,
-        udata::User,
+        udata::{Udata, User},
+        wq,
         wr::{ReceiveList, SendList},
     },
 };
@@ -46,11 +49,24 @@ pub(crate) const FIRST_NUMBER: u32 = 2;
 
 /// What the adapter needs to know of each queue pair, to deliver events and to handle removal.
 #[derive(Clone)]
-pub(crate) struct QpRecord {
-    pub(crate) handle: QpHandle,
-    pub(crate) has_srq: bool,
-    /// Whether its service is RC, UC or XRC.
-    is_connected: bool,
+pub(crate) enum QpRecord {
+    QueuePair {
+        handle: QpHandle,
+        has_srq: bool,
+        /// Whether its service is RC, UC or XRC.
+        is_connected: bool,
+    },
+    WorkQueue(wq::Events),
+}
+
+impl QpRecord {
+    pub(crate) fn raise(&self, event: Event) {
+        match (self, event) {
+            (Self::QueuePair { handle, .. }, _) => handle.raise(event),
+            (Self::WorkQueue(events), Event::Fatal) => events.fatal(),
+            (Self::WorkQueue(_), _) => {}
+        }
+    }
 }
 
 /// Moves each connected queue pair to the error state, before the device's consumers are removed.
@@ -61,20 +77,22 @@ pub(crate) struct QpRecord {
 /// consumers can still disconnect from their peers and leave their multicast groups.
 pub(crate) fn fail_connections(adapter: &Adapter) {
     adapter.is_leaving.store(true, SeqCst);
-    let connections = adapter.qps.iter().filter(|(_, qp)| qp.is_connected);
+    let connections = adapter.qps.iter().filter(|(_, qp)| matches!(qp, QpRecord::QueuePair { is_connected: true, .. }));
     connections.for_each(|(qpn, _)| fail(adapter, qpn));
 }
 
 fn fail(adapter: &Adapter, qpn: u32) {
     // If this is refused, the queue pair or the device is gone, and nothing is left to flush.
-    let _ = adapter.hardware.run(ModifyQp(abi::cnuas_modify_qp {
+    let _ = set_state(adapter, qpn, abi::CNUAS_QPS_ERROR);
+}
+
+/// Moves a queue pair to a state that needs no attribute, other than the port for the first step.
+pub(crate) fn set_state(adapter: &Adapter, qpn: u32, state: u32) -> Result {
+    adapter.hardware.run(ModifyQp(abi::cnuas_modify_qp {
         qpn,
-        mask: abi::CNUAS_ATTR_STATE,
-        attributes: abi::cnuas_qp_attributes {
-            state: abi::CNUAS_QPS_ERROR,
-            ..Default::default()
-        },
-    }));
+        mask: abi::CNUAS_ATTR_STATE | flag(state == abi::CNUAS_QPS_INIT, abi::CNUAS_ATTR_PORT),
+        attributes: abi::cnuas_qp_attributes { state, port: port::NUMBER as u8, ..Default::default() },
+    }))
 }
 
 pub(crate) struct Qp {
@@ -102,8 +120,8 @@ impl Operations<Adapter> for Qp {
         user: Option<User<'_, Adapter>>,
     ) -> Result<Self> {
         let adapter = device.data();
-        let is_connected = !matches!(init.service, Service::Smi | Service::Gsi | Service::Ud);
-        let record = QpRecord {
+        let is_connected = !matches!(init.service, Service::Smi | Service::Gsi | Service::Ud | Service::RawPacket);
+        let record = QpRecord::QueuePair {
             is_connected,
             handle: init.handle.clone(),
             has_srq: init.srq.is_some(),
@@ -114,15 +132,17 @@ impl Operations<Adapter> for Qp {
             (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, record),
             // The kernel's requests cannot name a remote shared receive queue.
             (Service::XrcInitiator, Owner::Kernel) => Err(not_supported()),
+            (Service::RawPacket, owner) if owner == Owner::Kernel || adapter.layer != port::Layer::Ethernet => Err(not_supported()),
             (Service::XrcTarget, _) => adapter.qps.allocate(Owner::User, record),
             (_, owner) => adapter.qps.allocate(owner, record),
         }?;
         let state = KBox::pin_init(new_mutex!(State::Reset), GFP_KERNEL)?;
         let groups = KBox::pin_init(new_mutex!(MulticastGroups::default()), GFP_KERNEL)?;
-        let (prepared, context, privileged) = match user {
+        let (prepared, context, privileged) = match &user {
             // The core creates an XRC target as if for the kernel. But the target serves programs,
             // and so must never be privileged.
             _ if init.service == Service::XrcTarget => (NewQueues::none(), Context::KERNEL, false),
+            Some(user) if init.indirection.is_some() => (NewQueues::none(), user.context.number(), false),
             Some(user) => (
                 NewQueues::user(device, &init, user.udata)?,
                 user.context.number(),
@@ -154,6 +174,8 @@ impl Operations<Adapter> for Qp {
                     Service::Uc => abi::CNUAS_QP_UC,
                     Service::XrcInitiator => abi::CNUAS_QP_XRC_INITIATOR,
                     Service::XrcTarget => abi::CNUAS_QP_XRC_TARGET,
+                    Service::RawPacket if init.indirection.is_some() => abi::CNUAS_QP_RSS,
+                    Service::RawPacket => abi::CNUAS_QP_RAW_PACKET,
                 },
                 flags: flag(privileged, abi::CNUAS_QP_PRIVILEGED)
                     | flag(init.signal_all, abi::CNUAS_QP_SIGNAL_ALL)
@@ -170,6 +192,9 @@ impl Operations<Adapter> for Qp {
                 xrcd,
             })
         })?;
+        if let (Some(queues), Some(user)) = (&init.indirection, user) {
+            raw_packet::set_rss(adapter, qpn, queues, user.udata)?;
+        }
         Ok(Self {
             adapter: adapter.clone(),
             capabilities: prepared.capabilities,
@@ -188,12 +213,14 @@ impl Operations<Adapter> for Qp {
         self.capabilities
     }
 
-    fn modify(&self, change: &Change<'_>) -> Result {
+    fn modify(&self, change: &Change<'_>, udata: Option<&Udata>) -> Result {
         let hardware = &self.adapter.hardware;
         let mask = attributes::mask(change.mask())?;
+        let vector_flags = attributes::vector_flags(udata)?;
         let mut state = self.state.lock();
         let transition = change.check(*state)?;
-        let attributes = attributes::encode(&transition);
+        let mut attributes = attributes::encode(&transition);
+        attributes.vector.flags |= vector_flags;
         let result = hardware.run(ModifyQp(abi::cnuas_modify_qp {
             qpn: self.number(),
             mask,

@@ -80,8 +80,17 @@ pub(crate) struct Source {
 pub(crate) struct RoceSource {
     pub(crate) mac: [u8; 6],
     pub(crate) vlan_id: Option<u16>,
-    /// Whether the network header is IPv4, and not IPv6.
-    pub(crate) ipv4: bool,
+    pub(crate) header: NetworkHeader,
+}
+
+/// The header at the start of such a datagram's buffer.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum NetworkHeader {
+    /// The GRH of RoCEv1.
+    Grh = bindings::RDMA_NETWORK_ROCE_V1,
+    Ipv4 = bindings::RDMA_NETWORK_IPV4,
+    Ipv6 = bindings::RDMA_NETWORK_IPV6,
 }
 
 impl Completion<'_> {
@@ -117,11 +126,7 @@ impl Completion<'_> {
         if let Some(roce) = &self.source.roce {
             flags |= bindings::IB_WC_WITH_SMAC | bindings::IB_WC_WITH_NETWORK_HDR_TYPE;
             raw.smac = roce.mac;
-            raw.network_hdr_type = if roce.ipv4 {
-                bindings::RDMA_NETWORK_IPV4 as u8
-            } else {
-                bindings::RDMA_NETWORK_IPV6 as u8
-            };
+            raw.network_hdr_type = roce.header as u8;
             if let Some(vlan_id) = roce.vlan_id {
                 flags |= bindings::IB_WC_WITH_VLAN;
                 raw.vlan_id = vlan_id;

@@ -229,3 +229,14 @@ void rust_helper_nla_nest_end(struct sk_buff *message, struct nlattr *start)
 {
 	nla_nest_end(message, start);
 }
+
+void *rust_helper_uverbs_attr_get_obj(const struct uverbs_attr_bundle *bundle, u16 id)
+{
+	return uverbs_attr_get_obj(bundle, id);
+}
+
+int rust_helper_uverbs_copy_from_or_zero(void *to, const struct uverbs_attr_bundle *bundle, u16 id,
+					 size_t size)
+{
+	return _uverbs_copy_from_or_zero(to, bundle, id, size);
+}

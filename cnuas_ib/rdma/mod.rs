@@ -17,8 +17,11 @@ pub(crate) mod context;
 pub(crate) mod counters;
 pub(crate) mod cq;
 pub(crate) mod device;
+pub(crate) mod dm;
 pub(crate) mod dma_buf;
 mod event;
+pub(crate) mod flow;
+pub(crate) mod ioctl;
 pub(crate) mod mirror;
 pub(crate) mod mr;
 pub(crate) mod mw;
@@ -31,15 +34,16 @@ pub(crate) mod srq;
 pub(crate) mod udata;
 pub(crate) mod umem;
 pub(crate) mod workers;
+pub(crate) mod wq;
 pub(crate) mod wr;
 pub(crate) mod xrcd;
 
 use crate::common::bindings;
-use kernel::types::Opaque;
+use kernel::{prelude::*, types::Opaque};
 
 /// One of the core's structures, `R`, with the driver's data behind it.
 ///
-/// The core allocates [`Object::SIZE`] zeroed bytes. `data` is initialised from when the create
+/// For most kinds of object, the core allocates [`Object::SIZE`] zeroed bytes. `data` is initialised from when the create
 /// operation succeeds until the destroy operation, and no operation overlaps with either.
 #[repr(C)]
 struct Object<R, T> {
@@ -53,6 +57,20 @@ impl<R, T> Object<R, T> {
         core::mem::size_of::<Self>()
     };
 
+    /// Makes an object of one of the kinds that drivers allocate.
+    fn allocate(raw: R, data: T) -> Result<*mut R> {
+        let raw = Opaque::new(raw);
+        Ok(KBox::into_raw(KBox::new(Self { raw, data }, GFP_KERNEL)?).cast())
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must have come from [`Self::allocate`], and nobody may use it from now on.
+    unsafe fn free(raw: *mut R) {
+        // SAFETY: By the caller's promise.
+        drop(unsafe { KBox::from_raw(raw.cast::<Self>()) });
+    }
+
     /// # Safety
     ///
     /// `raw` must start an allocation of [`Self::SIZE`] bytes whose data nobody uses yet.
@@ -63,7 +81,7 @@ impl<R, T> Object<R, T> {
 
     /// # Safety
     ///
-    /// `raw` must have been through [`Self::init`], and not go through [`Self::take`] during `'a`.
+    /// `raw` must have its data, from [`Self::init`] or [`Self::allocate`], and keep it during `'a`.
     unsafe fn data<'a>(raw: *mut R) -> &'a T {
         // SAFETY: The field is initialised and only shared during `'a`.
         unsafe { &(*raw.cast::<Self>()).data }

@@ -5,17 +5,27 @@
 use super::{
     bindings,
     device::{Device, Driver},
-    pd,
+    dm, pd,
     udata::Udata,
     Object,
 };
 use crate::common::error::not_supported;
-use kernel::{error::from_result, prelude::*, types::Opaque};
+use kernel::{error::from_result, prelude::*};
 
 /// A memory region.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Registers a program's memory.
     fn register(device: &Device<T>, pd: &T::Pd, range: Range, access: Access) -> Result<Self>;
+
+    /// Registers `bytes` of a block of device memory. They are within the block, and
+    /// the region is zero-based.
+    fn over_device_memory(
+        device: &Device<T>,
+        pd: &T::Pd,
+        block: &T::Dm,
+        bytes: core::ops::Range<u64>,
+        access: Access,
+    ) -> Result<Self>;
 
     /// Makes a region through which the kernel names all memory by bus address.
     fn all_memory(device: &Device<T>, pd: &T::Pd, access: Access) -> Result<Self>;
@@ -154,7 +164,7 @@ struct Region<T: Driver> {
     pages: u32,
 }
 
-/// Unlike the other objects, a region is allocated by the driver.
+/// A region is allocated by the driver.
 type Allocation<T> = Object<bindings::ib_mr, Region<T>>;
 
 /// # Safety
@@ -168,6 +178,7 @@ unsafe fn region<'a, T: Driver>(raw: *mut bindings::ib_mr) -> &'a mut Region<T> 
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.reg_user_mr = Some(reg_user_mr::<T>);
     ops.reg_user_mr_dmabuf = Some(reg_user_mr_dmabuf::<T>);
+    ops.reg_dm_mr = Some(reg_dm_mr::<T>);
     ops.rereg_user_mr = Some(rereg_user_mr::<T>);
     ops.get_dma_mr = Some(get_dma_mr::<T>);
     ops.alloc_mr = Some(alloc_mr::<T>);
@@ -178,25 +189,23 @@ pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
 /// Hands the core the region that `make` returns, or an error pointer.
 fn publish<T: Driver>(
     device: &Device<T>,
-    range: Option<Range>,
+    (iova, length): (u64, u64),
     make: impl FnOnce() -> Result<T::Mr>,
 ) -> *mut bindings::ib_mr {
     let allocate = || {
         let data = make()?;
         let Keys { lkey, rkey } = data.keys();
-        let (iova, length) = range.map_or((0, 0), |range| (range.iova, range.length));
-        let raw = Opaque::new(bindings::ib_mr {
+        let raw = bindings::ib_mr {
             device: device.as_raw(),
             lkey,
             rkey,
             iova,
             length,
             ..Default::default()
-        });
-        let data = Region { data, pages: 0 };
-        Ok(KBox::new(Allocation::<T> { raw, data }, GFP_KERNEL)?)
+        };
+        Allocation::<T>::allocate(raw, Region { data, pages: 0 })
     };
-    allocate().map_or_else(Error::to_ptr, |region| KBox::into_raw(region).cast())
+    allocate().unwrap_or_else(Error::to_ptr)
 }
 
 /// # Safety
@@ -211,7 +220,7 @@ unsafe fn register<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain, and its request.
     let ((device, pd), udata) = unsafe { (pd::parts::<T>(pd), Udata::from_raw(udata)) };
-    publish(device, Some(range), || {
+    publish(device, (range.iova, range.length), || {
         Udata::expect_nothing(udata)?;
         if !dma_handle.is_null() {
             return Err(not_supported());
@@ -265,6 +274,23 @@ unsafe extern "C" fn reg_user_mr_dmabuf<T: Driver>(
     unsafe { register::<T>(pd, range, access, dma_handle, core::ptr::null_mut()) }
 }
 
+/// # Safety
+///
+/// As for [`reg_user_mr`].
+unsafe extern "C" fn reg_dm_mr<T: Driver>(
+    pd: *mut bindings::ib_pd,
+    block: *mut bindings::ib_dm,
+    wanted: *mut bindings::ib_dm_mr_attr,
+    _: *mut bindings::uverbs_attr_bundle,
+) -> *mut bindings::ib_mr {
+    // SAFETY: The core passes a live domain and a live block of one context, and the attributes.
+    let ((device, pd), block, wanted) = unsafe { (pd::parts::<T>(pd), dm::data::<T>(block), &*wanted) };
+    let bytes = wanted.offset..wanted.offset.saturating_add(wanted.length);
+    publish(device, (0, wanted.length), || {
+        T::Mr::over_device_memory(device, pd, block, bytes, Access::required(wanted.access_flags as c_int))
+    })
+}
+
 /// Returns null for success: the region has changed in place.
 ///
 /// # Safety
@@ -306,7 +332,7 @@ unsafe extern "C" fn get_dma_mr<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain.
     let (device, pd) = unsafe { pd::parts::<T>(pd) };
-    publish(device, None, || {
+    publish(device, (0, 0), || {
         T::Mr::all_memory(device, pd, Access::required(access))
     })
 }
@@ -321,7 +347,7 @@ unsafe extern "C" fn alloc_mr<T: Driver>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain.
     let (device, pd) = unsafe { pd::parts::<T>(pd) };
-    publish(device, None, || match kind {
+    publish(device, (0, 0), || match kind {
         bindings::IB_MR_TYPE_MEM_REG => T::Mr::for_fast_registration(device, pd, pages),
         _ => Err(not_supported()),
     })
@@ -388,7 +414,7 @@ unsafe extern "C" fn dereg_mr<T: Driver>(
             region.data.deregister(device)?;
         }
         // SAFETY: The region came from `publish`, and the core does not use it again.
-        drop(unsafe { KBox::from_raw(raw.cast::<Allocation<T>>()) });
+        unsafe { Allocation::<T>::free(raw) };
         Ok(0)
     })
 }

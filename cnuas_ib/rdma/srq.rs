@@ -14,7 +14,7 @@ use super::{
 use crate::common::error::not_supported;
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
-/// A shared receive queue, of a size that never changes. It outlives the queue pairs that name it.
+/// A shared receive queue. It outlives the queue pairs that name it.
 pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// Creates a queue for `user`, or for the kernel.
     fn create(device: &Device<T>, init: Init<'_, T>, user: Option<User<'_, T>>) -> Result<Self>;
@@ -24,6 +24,9 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
 
     /// The real size of the queue, which is at least what was asked for.
     fn capacity(&self) -> Capacity;
+
+    /// Gives a program's queue room for at least `requests`.
+    fn resize(&self, device: &Device<T>, requests: u32, udata: &Udata) -> Result;
 
     /// Asks for one [`Event::LimitReached`] when fewer than `limit` requests are left.
     fn set_limit(&self, limit: u32) -> Result;
@@ -197,15 +200,28 @@ unsafe extern "C" fn modify_srq<T: Driver>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a live queue, and its request.
-    let (queue, udata) = unsafe { (queue::<T>(raw), Udata::from_raw(udata)) };
+    // SAFETY: The core passes a live queue and its request. Only the attributes that the mask names are
+    // initialised.
+    let (device, queue, udata, requests, limit) = unsafe {
+        (
+            Device::from_raw((*raw).device),
+            queue::<T>(raw),
+            Udata::from_raw(udata),
+            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attributes).max_wr),
+            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attributes).srq_limit),
+        )
+    };
     from_result(|| {
-        Udata::expect_nothing(udata)?;
-        match mask {
-            0 => {}
-            // SAFETY: The attributes are valid, and the mask says that this one is initialised.
-            bindings::IB_SRQ_LIMIT => queue.data.set_limit(unsafe { (*attributes).srq_limit })?,
-            _ => return Err(not_supported()),
+        // After a resize nothing may fail, or the provider could not tell which ring is in use. So a
+        // call changes one attribute at most.
+        match (requests, limit) {
+            _ if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 => return Err(not_supported()),
+            (Some(requests), None) => queue.data.resize(device, requests, udata.ok_or_else(not_supported)?)?,
+            (Some(_), Some(_)) => return Err(not_supported()),
+            (None, limit) => {
+                Udata::expect_nothing(udata)?;
+                limit.map_or(Ok(()), |limit| queue.data.set_limit(limit))?;
+            }
         }
         Ok(0)
     })

@@ -22,6 +22,7 @@ const WC_FLAGS: CqeFlags = CqeFlags::GRH
 /// The values that Mellanox's adapters put in `sl` for a datagram that came over RoCEv2. UCX relies
 /// on them to find the destination address in the GRH, and drops any datagram whose address it
 /// cannot find.
+const SL_ROCE_V1: u8 = 0;
 const SL_IPV6: u8 = 1;
 const SL_IPV4: u8 = 2;
 
@@ -271,10 +272,11 @@ fn completion(wr_id: u64, cqe: &cnuas_cqe) -> Completion {
         wc_flags: cqe.flags & WC_FLAGS.bits(),
         pkey_index: cqe.pkey_index,
         slid: cqe.slid,
-        sl: match cqe.flags & (abi::CNUAS_CQE_IPV4 | abi::CNUAS_CQE_IPV6) {
+        sl: match cqe.flags & (abi::CNUAS_CQE_IPV4 | abi::CNUAS_CQE_IPV6 | abi::CNUAS_CQE_ROCE_V1) {
             0 => cqe.sl,
             abi::CNUAS_CQE_IPV4 => SL_IPV4,
-            _ => SL_IPV6,
+            abi::CNUAS_CQE_IPV6 => SL_IPV6,
+            _ => SL_ROCE_V1,
         },
         dlid_path_bits: cqe.dlid_path_bits,
     };

@@ -16,6 +16,8 @@ use std::{io::Write, mem::offset_of};
 pub struct Context {
     /// The largest queues that the device takes.
     pub limits: Limits,
+    /// The features that the device has: `CNUAS_CAP_*`.
+    capabilities: u64,
     /// This context's doorbell page.
     pub doorbell: Pages,
     /// Whether the device still works.
@@ -44,11 +46,18 @@ impl Context {
                 max_sge: response.max_sge,
                 max_inline: response.max_inline,
             },
+            capabilities: response.capabilities,
             doorbell,
             status,
             reporter: shared(Reporter::new(pages))?,
             objects: shared(ObjectList::new())?,
         })
+    }
+
+    /// Fails unless the device has this capability. An older driver lacks the newer ones.
+    pub fn require(&self, capability: u32) -> Result {
+        let is_present = self.capabilities & u64::from(capability) != 0;
+        is_present.then_some(()).ok_or(Errno::UNSUPPORTED)
     }
 
     /// Reads the device's clock, in nanoseconds. Completions are stamped with the same clock.

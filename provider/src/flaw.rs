@@ -114,7 +114,9 @@ impl Flaw {
         errno: Errno,
     ) -> Option<Self> {
         match errno {
-            Errno::INVALID if init.qp_type != sys::IBV_QPT_XRC_RECV => {}
+            Errno::INVALID
+                if init.qp_type != sys::IBV_QPT_XRC_RECV
+                    && init.comp_mask & sys::IBV_QP_INIT_ATTR_IND_TABLE == 0 => {}
             Errno::INHERITED if locked_memory_limit() != Some(0) => return Some(Self::Inherited),
             _ => return Self::of_pinning(errno),
         }

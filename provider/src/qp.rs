@@ -150,7 +150,8 @@ impl<'a> QpPlan<'a> {
 }
 
 impl Qp {
-    /// Makes the receiving end of an XRC connection, which has no queues.
+    /// Makes a queue pair that has no queues: the receiving end of an XRC connection, or one that
+    /// spreads frames over work queues.
     pub fn without_queues(service: Service) -> Self {
         Self {
             service,

@@ -38,12 +38,20 @@ pub struct Service {
 }
 
 impl Service {
+    /// A work queue, which is like a raw packet queue pair that sends nothing.
+    pub const WORK_QUEUE: Self = Self {
+        qp_type: sys::IBV_QPT_RAW_PACKET,
+        taken: 0,
+        placements: 0,
+    };
+
     /// Fails unless the device has queue pairs of this type.
     pub fn new(qp_type: sys::ibv_qp_type) -> Result<Self> {
         let (taken, placements) = match qp_type {
             sys::IBV_QPT_RC | sys::IBV_QPT_XRC_SEND => (POSTABLE, PLACEMENTS),
             sys::IBV_QPT_UC => (SENDS | WRITES | INVALIDATES | BINDS, 0),
             sys::IBV_QPT_UD => (SENDS, 0),
+            sys::IBV_QPT_RAW_PACKET => (sys::IBV_QP_EX_WITH_SEND, 0),
             sys::IBV_QPT_XRC_RECV => (0, 0),
             _ => return Err(Errno::UNSUPPORTED),
         };
@@ -56,7 +64,7 @@ impl Service {
 
     /// Whether its queue pairs have a send queue.
     pub fn sends(self) -> bool {
-        self.qp_type != sys::IBV_QPT_XRC_RECV
+        self.taken != 0
     }
 
     /// Whether its queue pairs have a receive queue, their own or a shared one.

@@ -23,7 +23,8 @@ use std::sync::Mutex;
 pub struct Srq {
     receives: Arc<SharedReceives>,
     number: u32,
-    size: sys::ibv_srq_attr,
+    max_sge: u32,
+    heap: RingHeap,
     creator: CreatorProcess,
     status: StatusPage,
     /// Only a queue for XRC has a CQ of its own.
@@ -44,7 +45,19 @@ struct State {
     samples: Vec<cnuas_sge>,
 }
 
+/// The smallest ring with these capabilities, if they are within the device's limits.
+fn geometry_for(context: &Context, max_wr: u32, max_sge: u32) -> Result<Geometry> {
+    let fits = (1..=context.limits.max_wr).contains(&max_wr) && max_sge <= context.limits.max_sge;
+    Geometry::receive_queue(max_wr, max_sge)
+        .filter(|_| fits)
+        .ok_or(Errno::INVALID)
+}
+
 impl State {
+    fn entries(&self) -> u32 {
+        self.queue.ring().geometry().entries()
+    }
+
     /// Describes the request with this tag.
     fn describe(&self, tag: u32, wr_id: u64) -> cnuas_request_report {
         cnuas_request_report {
@@ -68,11 +81,7 @@ impl Srq {
         cq: Option<&Cq>,
         create: impl FnOnce(cnuas_create_srq_request, sys::ibv_srq_attr) -> Result<u32>,
     ) -> Result<Self> {
-        let limits = &context.limits;
-        let fits = (1..=limits.max_wr).contains(&wanted.max_wr) && wanted.max_sge <= limits.max_sge;
-        let geometry = Geometry::receive_queue(wanted.max_wr, wanted.max_sge)
-            .filter(|_| fits)
-            .ok_or(Errno::INVALID)?;
+        let geometry = geometry_for(context, wanted.max_wr, wanted.max_sge)?;
         let size = sys::ibv_srq_attr {
             max_wr: geometry.entries(),
             max_sge: geometry.max_sge::<cnuas_receive_wqe>(),
@@ -101,7 +110,8 @@ impl Srq {
             attachment: place.map(|place| place.fill(QueueId { number, side }, source)),
             receives,
             number,
-            size,
+            max_sge: size.max_sge,
+            heap: heap.clone(),
             creator: CreatorProcess::current(),
             status: context.status.clone(),
         })
@@ -109,7 +119,41 @@ impl Srq {
 
     /// What the queue really holds.
     pub fn size(&self) -> sys::ibv_srq_attr {
-        self.size
+        sys::ibv_srq_attr {
+            max_wr: lock(&self.receives.state).entries(),
+            max_sge: self.max_sge,
+            srq_limit: 0,
+        }
+    }
+
+    /// Moves the queue to the smallest ring that holds `max_wr` requests. `resize` hands that ring to
+    /// the kernel. Fails if more requests are outstanding.
+    pub fn resize(
+        &self,
+        context: &Context,
+        max_wr: u32,
+        resize: impl FnOnce(cnuas_create_srq_request) -> Result,
+    ) -> Result {
+        context.require(abi::CNUAS_CAP_RESIZE_SRQ)?;
+        self.creator.check()?;
+        let geometry = geometry_for(context, max_wr, self.max_sge)?;
+        let pages = self.heap.zeroed(geometry.bytes())?;
+        let request = cnuas_create_srq_request {
+            ring: describe(&pages, geometry),
+            ..Default::default()
+        };
+        let queue = &mut lock(&self.receives.state).queue;
+        let (mut tags, count) = (
+            Vec::new(),
+            queue.tag_count().max(geometry.entries() as usize),
+        );
+        reserve(&mut tags, count)?;
+        tags.resize(count, Tag::default());
+        let ring = queue
+            .ring()
+            .copy_to(pages, geometry)
+            .ok_or(Errno::INVALID)?;
+        resize(request).map(|()| queue.move_to(ring, tags))
     }
 
     /// The only process that can use the queue.
@@ -157,7 +201,8 @@ impl Srq {
         {
             return refuse(list, errno);
         }
-        let (state, tags) = (&mut *lock(&self.receives.state), self.size.max_wr as usize);
+        let state = &mut *lock(&self.receives.state);
+        let tags = state.queue.tag_count();
         if reserve(&mut state.samples, tags).is_ok() {
             state.samples.resize(tags, cnuas_sge::default());
         }
@@ -188,7 +233,7 @@ impl Srq {
         let flaw = inherited.map(|_| Flaw::Inherited).or(flaw_of_list(
             request.sges(),
             "max_sge",
-            self.size.max_sge,
+            self.max_sge,
         ));
         if let Some(flaw) = flaw {
             return reporter.post_refused(
@@ -200,7 +245,7 @@ impl Srq {
             );
         }
         let state = lock(&self.receives.state);
-        if state.queue.ring().outstanding() == self.size.max_wr {
+        if state.queue.ring().outstanding() == state.entries() {
             reporter.full(state.describe(0, request.id()));
         }
     }

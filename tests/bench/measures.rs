@@ -19,6 +19,7 @@ use crate::figures::Unit;
 pub const WRITE: &str = "ib_write_bw -s 65536 -D 2";
 pub const READ: &str = "ib_read_bw -s 65536 -D 2";
 pub const CROWD: &str = "ib_write_bw -s 65536 -D 2 -q 1024";
+pub const PAGED: &str = "ib_write_bw -s 65536 -D 2 --odp";
 pub const LIMIT: &str = "two copies and two CRCs";
 pub const TCP: &str = "iperf3 over cnuas_net";
 pub const VIRTIO_TCP: &str = "iperf3 over virtio-net";
@@ -67,6 +68,7 @@ pub fn all() -> Vec<Measure> {
         command(READ, ALL, BANDWIDTH),
         measure(LIMIT, ROCE, |_, _| limit()),
         command(WRITE, ALL, BANDWIDTH),
+        command(PAGED, ROCE, BANDWIDTH),
         command(CROWD, ROCE, BANDWIDTH),
         command("ib_send_bw -s 65536 -D 2", ALL, BANDWIDTH),
         command(&medium, ALL, BANDWIDTH),

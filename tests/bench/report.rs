@@ -9,7 +9,7 @@ use tabwriter::TabWriter;
 
 use crate::contender::Contender;
 use crate::figures::{Figures, Row, Unit};
-use crate::measures::{CROWD, LIMIT, READ, TCP, VIRTIO_TCP, WRITE};
+use crate::measures::{CROWD, LIMIT, PAGED, READ, TCP, VIRTIO_TCP, WRITE};
 
 const LEADS: [&str; 3] = ["RoCE over peers", "RoCE over rxe", "InfiniBand over RoCE"];
 
@@ -27,6 +27,7 @@ fn ratios(figures: &Figures) -> impl Iterator<Item = (&str, &str, f64)> {
     let pairs = [
         (WRITE, LIMIT),
         (READ, LIMIT),
+        (PAGED, WRITE),
         (CROWD, WRITE),
         (TCP, VIRTIO_TCP),
     ];

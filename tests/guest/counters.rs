@@ -68,9 +68,11 @@ pub fn add(suite: &mut Suite) {
         });
     }
     suite.add(Setup::Plain, damaged_packets);
+    suite.add(Setup::Plain, sysfs_has_the_standard_counters_on_roce);
 }
 
-fn counters(guest: Guest) -> Result<Value> {
+/// The hardware counters of the guest's first adapter.
+pub fn of(guest: Guest) -> Result<Value> {
     let ports = guest.json("rdma --json statistic show link cnuas0/1")?;
     ports.get(0).cloned().context("there is no port")
 }
@@ -78,10 +80,10 @@ fn counters(guest: Guest) -> Result<Value> {
 /// Runs `work`. Apart from [`TRAFFIC`], exactly the counters in `moving` must change: the first
 /// list in `vm-a`, and the second in `vm-b`.
 fn check(lab: &Lab, moving: [&[&str]; 2], work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let before = [counters(lab.a())?, counters(lab.b())?];
+    let before = [of(lab.a())?, of(lab.b())?];
     work()?;
     for ((guest, before), moving) in lab.guests().zip(before).zip(moving) {
-        let after = counters(guest)?;
+        let after = of(guest)?;
         let names = after.as_object().context("no counters")?.keys();
         let has_moved =
             |name: &&str| before.get(name) != after.get(name) && !TRAFFIC.contains(name);
@@ -100,16 +102,45 @@ fn damaged_packets(lab: &Lab) -> Result<()> {
     const HEADERS: u64 = 14 + 20 + 8;
     let send = r"\x04\0\xff\xff\0\0\0\x09\0\0\0\0datacrc!";
     for (packet, length, counter) in [(send, 20, "icrc_errors"), ("bth", 3, "drop_malformed")] {
-        let before = counters(lab.b())?;
+        let before = of(lab.b())?;
         check(lab, [&[], &[counter]], || {
             lab.a().run(&format!(
                 r#"bash -c 'printf "{packet}" >/dev/udp/vm-b/4791'"#
             ))?;
-            wait_until("it has arrived", || Ok(counters(lab.b())? != before))
+            wait_until("it has arrived", || Ok(of(lab.b())? != before))
         })?;
-        let after = counters(lab.b())?;
+        let after = of(lab.b())?;
         ensure!(growth(&before, &after, "/received_packets")? == 1);
         ensure!(growth(&before, &after, "/received_bytes")? == HEADERS + length);
+    }
+    Ok(())
+}
+
+fn sysfs_has_the_standard_counters_on_roce(lab: &Lab) -> Result<()> {
+    let read = |guest: Guest, direction: &str| -> Result<[u64; 3]> {
+        let counter = |name: String| -> Result<u64> {
+            Ok(guest
+                .port_attribute(&format!("counters/{name}"))?
+                .trim()
+                .parse()?)
+        };
+        Ok([
+            counter(format!("port_{direction}_packets"))?,
+            counter(format!("unicast_{direction}_packets"))?,
+            counter(format!("port_{direction}_data"))?,
+        ])
+    };
+    let ends = [(lab.a(), "xmit", "/sent"), (lab.b(), "rcv", "/received")];
+    let before =
+        ends.map(|(guest, direction, _)| anyhow::Ok((read(guest, direction)?, of(guest)?)));
+    verbs::across("traffic", lab)?;
+    for ((guest, direction, prefix), before) in ends.into_iter().zip(before) {
+        let (([packets, unicast, words], own), now) = (before?, read(guest, direction)?);
+        let grown = |unit| growth(&own, &of(guest)?, &format!("{prefix}_{unit}"));
+        let (own_packets, own_bytes) = (grown("packets")?, grown("bytes")?);
+        ensure!(own_packets > 0 && [now[0] - packets, now[1] - unicast] == [own_packets; 2]);
+        // A RoCEv2 frame is two bytes longer than a whole number of 4-byte words.
+        ensure!(4 * (now[2] - words) + 2 * own_packets == own_bytes);
     }
     Ok(())
 }

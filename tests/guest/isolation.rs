@@ -29,13 +29,20 @@ const INTRUSIONS: &[&str] = &[
 ];
 const QUICK: usize = 2;
 
+const ALONE: &[&str] = &[
+    "isolation::locked_memory",
+    "isolation::rdma_cgroup",
+    "isolation::raw_packets_need_a_capability",
+    "isolation::device_memory_belongs_to_its_context",
+    "isolation::implicit_region_keeps_to_its_process",
+];
+
 pub fn add(suite: &mut Suite) {
     for &scenario in INTRUSIONS.iter().take(QUICK) {
         let name = format!("isolation::{scenario}");
         suite.add_named(Setup::Plain, &name, |lab| intrude(lab, scenario));
     }
-    let quotas = ["isolation::locked_memory", "isolation::rdma_cgroup"];
-    verbs::add_alone(suite, Setup::Plain, &quotas);
+    verbs::add_alone(suite, Setup::Plain, ALONE);
 
     for (setup, lab) in [(POISONED, "poisoned"), (Setup::INFINIBAND, "infiniband")] {
         let name = |scenario| format!("isolation::slow::{lab}::{scenario}");

@@ -38,7 +38,14 @@ fn none_fails_and_the_pinned_tests_pass(lab: &Lab) -> Result<()> {
 
 /// Runs the suite on InfiniBand. The lab must have `python3-pyverbs`.
 pub fn on_infiniband(lab: &Lab) -> Result<()> {
-    check(lab, [0, 0], include_str!("infiniband/rdma_core.passing"))
+    // The suite takes its address from the adapter's first netdev in the order of the alphabet.
+    let rename = |old, new| {
+        let command = format!("ip link set {old} name {new}");
+        lab.guests().try_for_each(|guest| guest.run(&command).map(drop))
+    };
+    rename("eth0", "unused0")?;
+    check(lab, [0, 0], include_str!("infiniband/rdma_core.passing"))?;
+    rename("unused0", "eth0")
 }
 
 /// Runs the suite, and checks that exactly the `pinned` tests pass. `gids` has the GID index for

@@ -3,10 +3,9 @@
 
 use anyhow::{ensure, Context, Result};
 use cnuas_tests::{wait_until, Guest, Lab, Listens, Process};
-use rustix::process::{kill_process, Signal};
 use serde_json::Value;
 
-use crate::checks::{count, shows};
+use crate::checks::{count, dissect, shows};
 use crate::stock_programs::rping;
 use crate::suite::{Setup, Suite};
 use crate::{diagnostics, infiniband};
@@ -64,19 +63,13 @@ fn a_lid_survives_a_link_flap(lab: &Lab) -> Result<()> {
 }
 
 fn a_capture_shows_a_sweep(lab: &Lab) -> Result<()> {
-    let host = lab.host();
-    let file = host.scratch("sweep")?.join("sweep.pcapng");
-    let mut capture = Process::start(host.cnuas("switch capture --port 0 -w").arg(&file))?;
-    capture.wait_for("Capturing on")?;
-    let sweeps = count(&manager(lab)?, "/sweeps")?;
-    host.run("switch manager --sweep")?;
-    wait_until("the sweep is done", || {
-        Ok(count(&manager(lab)?, "/sweeps")? > sweeps)
+    let packets = dissect(lab, &[], || {
+        let sweeps = count(&manager(lab)?, "/sweeps")?;
+        lab.host().run("switch manager --sweep")?;
+        wait_until("the sweep is done", || {
+            Ok(count(&manager(lab)?, "/sweeps")? > sweeps)
+        })
     })?;
-    kill_process(capture.pid(), Signal::INT)?;
-    capture.succeed()?;
-
-    let packets = Process::start(host.command("tshark").arg("-r").arg(&file))?.succeed()?;
     shows(
         &packets,
         &[

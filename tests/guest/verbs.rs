@@ -43,6 +43,11 @@ impl<'a> End<'a> {
         Self { tool, ..self }
     }
 
+    /// Runs a scenario that has only this end.
+    pub fn run(&self, scenario: &str) -> Result<()> {
+        self.guest.run(&self.command(scenario)).map(drop)
+    }
+
     fn command(&self, scenario: &str) -> String {
         let (tool, device, address) = (self.tool, self.device, &self.address);
         format!("{tool} /share/verbs {scenario} {device} {address}")
@@ -51,7 +56,7 @@ impl<'a> End<'a> {
 
 /// Runs a scenario that has one end.
 pub fn alone(scenario: &str, guest: Guest) -> Result<()> {
-    guest.run(&End::ipv4(guest).command(scenario)).map(drop)
+    End::ipv4(guest).run(scenario)
 }
 
 /// Runs a scenario that has two ends.

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 //! Helpers that check and pick apart what commands print.
 
+use std::fs;
+
+use crate::Process;
 use anyhow::{ensure, Context, Result};
+use rustix::process::{kill_process, Signal};
 use serde_json::{json, Value};
 
 use crate::{Guest, Lab};
@@ -51,4 +55,23 @@ pub fn device_objects(lab: &Lab, guest: Guest) -> Result<Value> {
     let counts = objects.as_object_mut().context("it lists no objects")?;
     counts.insert("queue_pairs".into(), adapter["queue_pairs"].clone());
     Ok(objects)
+}
+
+/// Captures the switch's port 0 while `work` runs, and returns what tshark with these `options` prints.
+pub fn dissect(lab: &Lab, options: &[&str], work: impl FnOnce() -> Result<()>) -> Result<String> {
+    let host = lab.host();
+    let file = host.scratch("dissect")?.join("port.pcapng");
+    let mut capture = Process::start(host.cnuas("switch capture --port 0 -w").arg(&file))?;
+    capture.wait_for("Capturing on")?;
+    work()?;
+    kill_process(capture.pid(), Signal::INT)?;
+    capture.succeed()?;
+    let mut tshark = host.command("tshark");
+    tshark
+        .args(["--disable-protocol", "rpcordma", "-r"])
+        .arg(&file)
+        .args(options);
+    let packets = Process::start(&mut tshark)?.succeed()?;
+    fs::remove_file(file)?;
+    Ok(packets)
 }

@@ -47,7 +47,8 @@ impl Report {
         figure.context("the report has too few columns")
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    /// Finds the row of figures in a program's output.
+    pub fn parse(text: &str) -> Option<Self> {
         let mut lines = text.lines().skip_while(|line| !line.contains("#bytes"));
         // perftest may print warnings about the CPU's frequency between the heading and the row.
         lines.find_map(|line| {

@@ -92,17 +92,11 @@ SCENARIO(unsupported_verbs)
 {
 	struct ibv_context *context = node->context;
 	struct queues rc = queues_create(node, defaults);
-	struct ibv_qp_init_attr raw = {
-		.qp_type = IBV_QPT_RAW_PACKET,
-		.send_cq = rc.send_cq,
-		.recv_cq = rc.recv_cq,
-		.cap = { 1, 1, 1, 1, 0 },
-	};
 	struct ibv_qp_init_attr_ex segmenting = {
 		.qp_type = IBV_QPT_UD,
 		.send_cq = rc.send_cq,
 		.recv_cq = rc.recv_cq,
-		.cap = raw.cap,
+		.cap = { 1, 1, 1, 1, 0 },
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 		.pd = node->pd,
 		.send_ops_flags = IBV_QP_EX_WITH_TSO,
@@ -116,25 +110,19 @@ SCENARIO(unsupported_verbs)
 		.cq = rc.recv_cq,
 		.tm_cap = { 1, 1 },
 	};
-	struct ibv_wq_init_attr wq = { .max_wr = 1, .pd = node->pd, .cq = rc.recv_cq };
 	struct ibv_cq_init_attr_ex tagged = { .cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG };
-	struct ibv_alloc_dm_attr memory = { .length = 64 };
 	struct ibv_flow_attr flow = { .size = sizeof(flow), .port = PORT };
 	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 1, 1 } };
 	struct ibv_qp_rate_limit_attr rate = { .rate_limit = 1000 };
 	struct ibv_send_wr *refused, segmented = { .opcode = IBV_WR_TSO };
 
-	CHECK_REFUSED(ibv_create_qp(node->pd, &raw), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_qp_ex(context, &segmenting), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_srq_ex(context, &matching), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_create_wq(context, &wq), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_cq_ex(context, &tagged), EOPNOTSUPP);
-	CHECK_REFUSED(ibv_alloc_dm(context, &memory), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_flow(rc.qp, &flow), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_create_counters(context, &(struct ibv_counters_init_attr){}), EOPNOTSUPP);
 	CHECK_REFUSED(ibv_alloc_null_mr(node->pd), EOPNOTSUPP);
 	CHECK_EQ(ibv_modify_cq(rc.send_cq, &moderation), EOPNOTSUPP);
-	CHECK_EQ(ibv_query_ece(rc.qp, &(struct ibv_ece){}), EOPNOTSUPP);
 	queues_start(&rc);
 	CHECK_EQ(ibv_modify_qp_rate_limit(rc.qp, &rate), EOPNOTSUPP);
 	CHECK_EQ(ibv_post_send(rc.qp, &segmented, &refused), EOPNOTSUPP);
@@ -142,16 +130,13 @@ SCENARIO(unsupported_verbs)
 	step("none of them is advertised");
 
 	struct ibv_device_attr_ex device;
-	const int absent = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_RESIZE_MAX_WR |
-			   IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MANAGED_FLOW_STEERING;
+	const int absent = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_RESIZE_MAX_WR | IBV_DEVICE_RAW_IP_CSUM;
 
 	MUST(ibv_query_device_ex(context, NULL, &device));
 	CHECK_EQ(device.orig_attr.device_cap_flags & absent, 0);
-	CHECK_EQ(device.max_dm_size, 0);
 	CHECK_EQ(device.raw_packet_caps, 0);
 	CHECK_EQ(device.tso_caps.max_tso, 0);
 	CHECK_EQ(device.tm_caps.max_num_tags, 0);
-	CHECK_EQ(device.max_wq_type_rq, 0);
 	CHECK_EQ(device.cq_mod_caps.max_cq_count, 0);
 	CHECK_EQ(device.packet_pacing_caps.qp_rate_limit_max, 0);
 

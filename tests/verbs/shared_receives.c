@@ -73,6 +73,47 @@ SCENARIO(queue_pairs_share_receives)
 	MUST(ibv_destroy_srq(srq));
 }
 
+static int resize(struct ibv_srq *srq, uint32_t entries)
+{
+	return ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = entries }, IBV_SRQ_MAX_WR);
+}
+
+/* Each size is filled, and the receives that wait move on to the next in their order. */
+SCENARIO(resizing_keeps_receives)
+{
+	struct ibv_srq *srq = srq_create(node);
+	struct pair pair = pair_on(node, srq, IBV_QPT_RC);
+	const uint32_t sizes[] = { DEPTH, 64, 4, 1024, 4 };
+	struct ibv_recv_wr *refused, empty = {};
+	uint64_t posted = 0, consumed = 0;
+
+	FOR_EACH(size, sizes) {
+		step("%u entries", *size);
+		MUST(resize(srq, *size));
+		CHECK_EQ(attributes_of(srq).max_wr, *size);
+		while (posted - consumed < *size)
+			post_shared_receive(srq, NULL, posted++);
+		CHECK_EQ(ibv_post_srq_recv(srq, &empty, &refused), ENOMEM);
+		CHECK_EQ(resize(srq, *size / 2), EINVAL);
+		while (posted - consumed > 3)
+			consume(&pair, consumed++);
+	}
+
+	step("completions that have not been polled yet keep their ids");
+	post_shared_receive(srq, &pair.sink.message, posted);
+	while (consumed < posted - 1)
+		consume(&pair, consumed++);
+	complete(&pair.requester, empty_send(0));
+	MUST(resize(srq, 256));
+	await(pair.responder.recv_cq, consumed, IBV_WC_SUCCESS);
+	complete(&pair.requester, pair_request(&pair, IBV_WR_SEND));
+	await(pair.responder.recv_cq, posted, IBV_WC_SUCCESS);
+	pair_check_arrival(&pair);
+
+	pair_destroy(&pair);
+	MUST(ibv_destroy_srq(srq));
+}
+
 SCENARIO(shared_queue_misuse)
 {
 	struct ibv_srq *srq = srq_create(node);
@@ -88,8 +129,8 @@ SCENARIO(shared_queue_misuse)
 	CHECK_EQ(ibv_post_srq_recv(srq, &wide, &refused), EINVAL);
 	CHECK_EQ(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = has.max_wr + 1 },
 				IBV_SRQ_LIMIT), EINVAL);
-	CHECK_EQ(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = 2 * has.max_wr },
-				IBV_SRQ_MAX_WR), EOPNOTSUPP);
+	CHECK_EQ(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = node->limits.max_srq_wr + 1 },
+				IBV_SRQ_MAX_WR), EINVAL);
 
 	step("a full queue");
 	for (uint32_t id = 0; id < has.max_wr; id++)

@@ -4,8 +4,10 @@
 #include <sys/mman.h>
 
 #include "scenario.h"
+#include "support/frames.h"
 #include "support/injection.h"
 #include "support/opening.h"
+#include "support/paged.h"
 
 /* More pages than one device command can load. */
 #define LARGE (20 << 20)
@@ -15,7 +17,9 @@ static struct ibv_cq *cq;
 static struct ibv_srq *srq;
 static struct ibv_xrcd *xrcd;
 static struct ibv_mr *mr;
-static struct queues datagrams;
+static struct ibv_dm *dm;
+static struct ibv_rwq_ind_table *table;
+static struct queues datagrams, raw;
 static void *memory;
 
 static bool try_context(void)
@@ -147,6 +151,92 @@ static bool try_multicast(void)
 	return TRY(!ibv_attach_mcast(qp, &group, lid), ibv_detach_mcast(qp, &group, lid));
 }
 
+static int resize_srq(uint32_t entries)
+{
+	return ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = entries }, IBV_SRQ_MAX_WR);
+}
+
+static bool try_srq_resize(void)
+{
+	return TRY(!resize_srq(1024), resize_srq(16));
+}
+
+static bool try_paged_mr(void)
+{
+	return TRY(ibv_reg_mr(self->pd, memory, LARGE, PAGED_ACCESS), ibv_dereg_mr(it));
+}
+
+static struct ibv_dm *allocate_dm(void)
+{
+	return ibv_alloc_dm(self->context, &(struct ibv_alloc_dm_attr){ .length = 2048 });
+}
+
+static bool try_dm(void)
+{
+	return TRY(allocate_dm(), ibv_free_dm(it));
+}
+
+static bool try_dm_copy(void)
+{
+	return TRY(!ibv_memcpy_to_dm(dm, 0, memory, 2048), 0);
+}
+
+static bool try_dm_mr(void)
+{
+	return TRY(ibv_reg_dm_mr(self->pd, dm, 0, 64, IBV_ACCESS_ZERO_BASED), ibv_dereg_mr(it));
+}
+
+TRY_QP(raw_qp, IBV_QPT_RAW_PACKET, NULL)
+
+static bool try_flow(void)
+{
+	struct rule rule = rule_for((struct frame){ .vlan = 1 });
+
+	return TRY(ibv_create_flow(raw.qp, &rule.attributes), ibv_destroy_flow(it));
+}
+
+static struct ibv_wq *create_wq(void)
+{
+	struct ibv_wq_init_attr init = { .max_wr = 16, .max_sge = 1, .pd = self->pd, .cq = cq };
+
+	return ibv_create_wq(self->context, &init);
+}
+
+static bool try_wq(void)
+{
+	return TRY(create_wq(), ibv_destroy_wq(it));
+}
+
+static bool try_rss_qp(void)
+{
+	struct ibv_qp_init_attr_ex init = {
+		.qp_type = IBV_QPT_RAW_PACKET,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE |
+			     IBV_QP_INIT_ATTR_RX_HASH,
+		.pd = self->pd,
+		.rwq_ind_tbl = table,
+		.rx_hash_conf = { IBV_RX_HASH_FUNC_TOEPLITZ, 40, memory, IBV_RX_HASH_SRC_IPV4 },
+	};
+
+	return TRY(ibv_create_qp_ex(self->context, &init), ibv_destroy_qp(it));
+}
+
+static void walk_raw_packets(void)
+{
+	struct ibv_wq *wq = MADE(create_wq());
+	struct ibv_rwq_ind_table_init_attr one_entry = { .ind_tbl = &wq };
+
+	raw = queues_create(self, settings_for(IBV_QPT_RAW_PACKET));
+	table = MADE(ibv_create_rwq_ind_table(self->context, &one_entry));
+	WALK(raw_qp);
+	WALK(flow);
+	WALK(wq);
+	WALK(rss_qp);
+	MUST(ibv_destroy_rwq_ind_table(table));
+	MUST(ibv_destroy_wq(wq));
+	queues_destroy(&raw);
+}
+
 static void begin(struct node *node)
 {
 	self = node;
@@ -169,6 +259,7 @@ SCENARIO(unwinding)
 	cq = MADE(ibv_create_cq(node->context, 16, NULL, NULL, 0));
 	srq = MADE(create_srq(IBV_SRQT_BASIC));
 	mr = MADE(ibv_reg_mr(node->pd, memory, 100, FULL_ACCESS));
+	dm = MADE(allocate_dm());
 	datagrams = queues_create(node, settings_for(IBV_QPT_UD));
 
 	WALK(context);
@@ -189,9 +280,18 @@ SCENARIO(unwinding)
 	WALK(mw_1);
 	WALK(mw_2);
 	WALK(multicast);
+	WALK(srq_resize);
+	WALK(paged_mr);
+	WALK(dm);
+	WALK(dm_copy);
+	WALK(dm_mr);
+	/* Only InfiniBand has LIDs, and it has no raw packets. */
+	if (!node->lid)
+		walk_raw_packets();
 
 	/* These calls would fail if an error path had leaked a reference to their object. */
 	queues_destroy(&datagrams);
+	MUST(ibv_free_dm(dm));
 	MUST(ibv_dereg_mr(mr));
 	MUST(ibv_destroy_srq(srq));
 	MUST(ibv_close_xrcd(xrcd));

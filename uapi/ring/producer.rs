@@ -89,6 +89,29 @@ impl<M: Memory> Producer<M> {
         outstanding
     }
 
+    /// Copies the outstanding entries to the same indexes of a new ring with the same entry size, and
+    /// returns that ring. Fails if they do not fit.
+    pub fn copy_to(&self, memory: M, geometry: Geometry) -> Option<Self> {
+        type Unit = [u8; super::abi::CNUAS_ENTRY_ALIGN as usize];
+        let size = self.geometry.entry_size();
+        if geometry.entry_size() != size || geometry.entries() < self.outstanding() {
+            return None;
+        }
+        let mut new = Self {
+            head: self.head,
+            tail: self.tail,
+            ..Self::new(memory, geometry)
+        };
+        for index in (0..self.outstanding()).map(|age| self.tail.wrapping_add(age)) {
+            for offset in (0..size as usize).step_by(size_of::<Unit>()) {
+                let unit: Unit = self.memory.read(self.geometry.offset(index) + offset);
+                new.memory.write(geometry.offset(index) + offset, &unit);
+            }
+        }
+        new.publish_quietly();
+        Some(new)
+    }
+
     /// Forgets all entries. Call it only after the device has reset the queue.
     pub fn reset(&mut self) {
         (self.head, self.tail) = (0, 0);

@@ -35,6 +35,14 @@ bitflags! {
         const DEBUGGER = CNUAS_CAP_DEBUGGER as u64;
         /// Regions whose pages are not pinned.
         const ON_DEMAND = CNUAS_CAP_ON_DEMAND as u64;
+        /// Memory in the adapter.
+        const DEVICE_MEMORY = CNUAS_CAP_DEVICE_MEMORY as u64;
+        /// Raw packet queue pairs, work queues, flow steering and receive-side scaling.
+        const RAW_PACKET = CNUAS_CAP_RAW_PACKET as u64;
+        /// Resizing a shared receive queue.
+        const RESIZE_SRQ = CNUAS_CAP_RESIZE_SRQ as u64;
+        /// Enhanced connection establishment.
+        const ECE = CNUAS_CAP_ECE as u64;
     }
 
     /// How a send request is carried out.
@@ -85,5 +93,7 @@ bitflags! {
         const IPV6 = CNUAS_CQE_IPV6;
         /// `vlan_id` is valid.
         const VLAN = CNUAS_CQE_VLAN;
+        /// With `IPV6`: the header is the GRH of RoCEv1.
+        const ROCE_V1 = CNUAS_CQE_ROCE_V1;
     }
 }

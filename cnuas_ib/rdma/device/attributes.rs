@@ -29,6 +29,8 @@ pub(crate) mod flags {
     pub(crate) const FLUSH_GLOBAL: c_ulong = bindings::IB_DEVICE_FLUSH_GLOBAL;
     /// Peers can write 8 bytes of a region atomically.
     pub(crate) const ATOMIC_WRITE: c_ulong = bindings::IB_DEVICE_ATOMIC_WRITE;
+    /// A program can resize a shared receive queue.
+    pub(crate) const RESIZE_SRQ: c_ulong = bindings::IB_DEVICE_SRQ_RESIZE;
 }
 
 /// A device's identity and limits. What is not here is reported as absent.
@@ -65,6 +67,11 @@ pub(crate) struct Attributes {
     pub(crate) max_multicast_groups: u32,
     /// The most queue pairs in one group.
     pub(crate) max_multicast_qps: u32,
+    /// The bytes of device memory.
+    pub(crate) max_dm_size: u64,
+    /// The most queue pairs with an indirection table, and the most entries in such a table.
+    pub(crate) max_rss: u32,
+    pub(crate) max_rss_entries: u32,
     /// The rate of the 64-bit clock that stamps its completions.
     pub(crate) clock_khz: u64,
     /// An acknowledgement is sent within 4.096 µs times two to this power.
@@ -109,5 +116,17 @@ impl Attributes {
         raw.atomic_cap = bindings::IB_ATOMIC_HCA;
         (raw.hca_core_clock, raw.timestamp_mask) = (self.clock_khz, u64::MAX);
         raw.local_ca_ack_delay = self.ack_delay;
+        raw.max_dm_size = self.max_dm_size;
+    }
+
+    /// Adds what only an Ethernet port has: flow steering, work queues and receive-side scaling.
+    pub(super) fn fill_raw_packets(&self, raw: &mut bindings::ib_device_attr) {
+        raw.device_cap_flags |= bindings::IB_DEVICE_MANAGED_FLOW_STEERING as u64;
+        raw.max_wq_type_rq = self.max_qp;
+        raw.rss_caps = bindings::ib_rss_caps {
+            supported_qpts: 1 << bindings::IB_QPT_RAW_PACKET,
+            max_rwq_indirection_tables: self.max_rss,
+            max_rwq_indirection_table_size: self.max_rss_entries,
+        };
     }
 }

@@ -9,11 +9,13 @@ pub(crate) use attributes::{flags, Attributes};
 use super::{
     ah, bindings, context,
     counters::{self, Counter},
-    cq,
+    cq, dm,
     event::{new_event, EventTarget},
-    int, mr, mw, paging, pd, port, qp, srq,
+    flow, int,
+    ioctl::MethodDefinition,
+    mr, mw, paging, pd, port, qp, srq,
     udata::Udata,
-    xrcd, Object,
+    wq, xrcd, Object,
 };
 use crate::common::{
     adapter_handle::Netdev, bindings::raw_device, error::not_supported, on_unbind,
@@ -32,7 +34,8 @@ use kernel::{
 /// The driver of an RDMA device. The implementing type is the driver's data for one device. It has
 /// the port operations of both link layers, and each device uses one set.
 pub(crate) trait Driver:
-    port::roce::Operations
+    port::agents::Operations
+    + port::roce::Operations
     + port::infiniband::Operations
     + paging::Operations<Self>
     + Send
@@ -65,6 +68,12 @@ pub(crate) trait Driver:
     type Srq: srq::Operations<Self>;
     /// The data of a queue pair.
     type Qp: qp::Operations<Self>;
+    /// The data of a block of device memory.
+    type Dm: dm::Operations<Self>;
+    /// The data of a work queue.
+    type Wq: wq::Operations<Self>;
+    /// The data of a flow steering rule.
+    type Flow: flow::Operations<Self>;
 
     /// The device's identity and limits, which never change.
     fn attributes(&self) -> Attributes;
@@ -190,6 +199,7 @@ impl<T> Drop for Allocation<T> {
 struct Registration<T: Driver> {
     device: Allocation<T>,
     events: Events,
+    _method: MethodDefinition,
 }
 
 // SAFETY: Any thread may unregister a device, and `T` is `Send` and `Sync`.
@@ -230,6 +240,7 @@ impl<T: Driver> Registration<T> {
         let mut description = [0; size_of::<Description>()];
         copy_string(&mut description, attributes.description);
         data.set_description(&description)?;
+        let method = dm::copy_method::<T>()?;
         let device = Allocation::new(data)?;
         let raw = device.0.as_ptr();
         let parent = raw_device(parent);
@@ -243,6 +254,7 @@ impl<T: Driver> Registration<T> {
         fields.num_comp_vectors = int(attributes.completion_vectors);
         fields.node_desc = description;
         fields.uverbs_cmd_mask |= 1 << bindings::IB_USER_VERBS_CMD_REQ_NOTIFY_CQ;
+        fields.driver_def = method.as_raw();
         fields.ops.owner = module.as_ptr().cast();
         install::<T>(&mut fields.ops, layer);
 
@@ -266,7 +278,7 @@ impl<T: Driver> Registration<T> {
         }
         // SAFETY: `drop` detaches before it unregisters.
         unsafe { events.0.attach(raw) };
-        Ok(Self { device, events })
+        Ok(Self { device, events, _method: method })
     }
 }
 
@@ -296,6 +308,11 @@ fn install<T: Driver>(ops: &mut bindings::ib_device_ops, layer: port::Layer) {
     cq::install::<T>(ops);
     srq::install::<T>(ops);
     qp::install::<T>(ops);
+    dm::install::<T>(ops);
+    if layer == port::Layer::Ethernet {
+        wq::install::<T>(ops);
+        flow::install::<T>(ops);
+    }
 }
 
 /// Fills `buffer` with as much of `string` as leaves room for a terminator.
@@ -325,9 +342,13 @@ unsafe extern "C" fn query_device<T: Driver>(
     };
     from_result(|| {
         Udata::expect_nothing(udata)?;
-        device.data().attributes().fill(attributes);
+        let (own, port) = (device.data().attributes(), device.data().port());
+        own.fill(attributes);
+        if port.layer == port::Layer::Ethernet {
+            own.fill_raw_packets(attributes);
+        }
         paging::describe(attributes);
-        attributes.max_pkeys = device.data().port().pkeys;
+        attributes.max_pkeys = port.pkeys;
         udata.map_or(Ok(()), |udata| device.data().describe(udata))?;
         Ok(0)
     })

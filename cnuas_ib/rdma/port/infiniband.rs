@@ -13,9 +13,6 @@ use crate::rdma::{
 };
 use kernel::{error::from_result, prelude::*};
 
-/// A management datagram.
-pub(crate) type Mad = [u8; bindings::IB_MGMT_MAD_SIZE as usize];
-
 /// What the core asks of an InfiniBand port. Every method may sleep.
 pub(crate) trait Operations {
     /// The port as it is now.
@@ -29,9 +26,6 @@ pub(crate) trait Operations {
 
     /// Changes the few things about the port that software may change.
     fn modify(&self, change: &Change) -> Result;
-
-    /// Gives the port's agents a management packet that comes from this node itself.
-    fn process(&self, request: &Request<'_>) -> Result<Outcome>;
 }
 
 /// The state of a port. A field with no comment is the field of that name in the PortInfo
@@ -62,26 +56,6 @@ pub(crate) struct Change {
     pub(crate) reset_qkey_violations: bool,
 }
 
-/// A packet for the port's agents.
-pub(crate) struct Request<'a> {
-    pub(crate) mad: &'a Mad,
-    /// Whether the packet comes from the kernel itself, which needs no M_Key.
-    pub(crate) trusted: bool,
-}
-
-/// What the agents have done with a packet.
-// The large variant is not boxed: the value only passes from a function to its caller, and
-// allocating a box could fail.
-#[allow(clippy::large_enum_variant)]
-pub(crate) enum Outcome {
-    /// The agents have answered with this packet.
-    Reply(Mad),
-    /// The agents have taken the packet, and give no answer.
-    Consumed,
-    /// The packet is for software, such as a subnet manager.
-    Unhandled,
-}
-
 /// A change of the port.
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -105,7 +79,6 @@ pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.query_gid = Some(query_gid::<T>);
     ops.query_pkey = Some(query_pkey::<T>);
     ops.modify_port = Some(modify_port::<T>);
-    ops.process_mad = Some(process_mad::<T>);
 }
 
 extern "C" fn get_link_layer(_: *mut bindings::ib_device, _port: u32) -> bindings::rdma_link_layer {
@@ -203,39 +176,4 @@ unsafe extern "C" fn modify_port<T: Driver>(
         })?;
         Ok(0)
     })
-}
-
-/// # Safety
-///
-/// As for [`query_port`].
-unsafe extern "C" fn process_mad<T: Driver>(
-    device: *mut bindings::ib_device,
-    flags: c_int,
-    _port: u32,
-    _completion: *const bindings::ib_wc,
-    grh: *const bindings::ib_grh,
-    request: *const bindings::ib_mad,
-    reply: *mut bindings::ib_mad,
-    _reply_size: *mut usize,
-    _reply_pkey_index: *mut u16,
-) -> c_int {
-    // Only a packet from the wire comes with `grh`. The device's agents have seen that packet
-    // already, and have passed it on to software.
-    if !grh.is_null() {
-        return bindings::IB_MAD_RESULT_SUCCESS as c_int;
-    }
-    // SAFETY: The core passes `T`'s device, and a packet of the port's size.
-    let (device, mad) = unsafe { (Device::<T>::from_raw(device), &*request.cast::<Mad>()) };
-    let trusted = flags as u32 & bindings::IB_MAD_IGNORE_MKEY != 0;
-    let result = match device.data().process(&Request { mad, trusted }) {
-        Ok(Outcome::Reply(mad)) => {
-            // SAFETY: The core passes room of that size too.
-            unsafe { reply.cast::<Mad>().write(mad) };
-            bindings::IB_MAD_RESULT_SUCCESS | bindings::IB_MAD_RESULT_REPLY
-        }
-        Ok(Outcome::Consumed) => bindings::IB_MAD_RESULT_SUCCESS | bindings::IB_MAD_RESULT_CONSUMED,
-        Ok(Outcome::Unhandled) => bindings::IB_MAD_RESULT_SUCCESS,
-        Err(_) => bindings::IB_MAD_RESULT_FAILURE,
-    };
-    result as c_int
 }

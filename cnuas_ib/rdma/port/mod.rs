@@ -2,6 +2,7 @@
 
 //! A device's only port. Its link layer cannot change, because the core reads that only once.
 
+pub(crate) mod agents;
 pub(crate) mod bond;
 pub(crate) mod infiniband;
 pub(crate) mod roce;
@@ -19,7 +20,7 @@ pub(crate) const NUMBER: u32 = 1;
 /// A link layer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Layer {
-    /// Ethernet, with RoCEv2.
+    /// Ethernet, with RoCE.
     Ethernet,
     InfiniBand,
 }
@@ -27,6 +28,8 @@ pub(crate) enum Layer {
 /// What never changes about a port.
 pub(crate) struct Properties {
     pub(crate) layer: Layer,
+    /// Whether, on Ethernet, each address has a GID for RoCEv1 too.
+    pub(crate) has_roce_v1: bool,
     /// The size of its GID table.
     pub(crate) gids: u32,
     /// The size of its P_Key table.
@@ -52,6 +55,7 @@ fn describe(port: &Properties, violations: &Violations, raw: &mut bindings::ib_p
 
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops, layer: Layer) {
     ops.get_port_immutable = Some(get_port_immutable::<T>);
+    agents::install::<T>(ops);
     match layer {
         Layer::Ethernet => roce::install::<T>(ops),
         Layer::InfiniBand => infiniband::install::<T>(ops),
@@ -73,6 +77,9 @@ unsafe extern "C" fn get_port_immutable<T: Driver>(
         pkey_tbl_len: port.pkeys.into(),
         gid_tbl_len: int(port.gids),
         core_cap_flags: match port.layer {
+            Layer::Ethernet if port.has_roce_v1 => {
+                bindings::RDMA_CORE_PORT_IBA_ROCE | bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP
+            }
             Layer::Ethernet => bindings::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
             Layer::InfiniBand => bindings::RDMA_CORE_PORT_IBA_IB,
         },

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A RoCEv2 port.
+//! A RoCE port.
 //!
 //! The port's state, MTU and speed are those of its netdev. The core watches the netdev, raises the
 //! port's events, and turns the netdev's addresses into GIDs. [`super::bond`] covers a netdev that
@@ -38,6 +38,7 @@ pub(crate) struct GidEntry {
     /// The address of the netdev that has this GID, which may be a VLAN or a bond.
     pub(crate) mac: [u8; 6],
     pub(crate) vlan_id: Option<u16>,
+    pub(crate) is_roce_v1: bool,
 }
 
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
@@ -157,11 +158,14 @@ unsafe extern "C" fn add_gid<T: Driver>(
             bindings::rdma_read_gid_l2_fields(raw, &mut vlan_id, mac.as_mut_ptr())
         })?;
         let vlan_id = (vlan_id != u16::MAX).then_some(vlan_id);
+        // SAFETY: The entry is valid.
+        let is_roce_v1 = unsafe { (*raw).gid_type } == bindings::IB_GID_TYPE_ROCE;
         device.data().add_gid(&GidEntry {
             index,
             gid,
             mac,
             vlan_id,
+            is_roce_v1,
         })?;
         Ok(0)
     })

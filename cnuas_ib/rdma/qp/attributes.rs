@@ -25,6 +25,8 @@ pub(crate) enum Service {
     /// The receiving end of an extended reliable connection. It serves all shared receive queues of
     /// a domain.
     XrcTarget = bindings::IB_QPT_XRC_TGT,
+    /// Whole Ethernet frames. The core allows this only to programs with `CAP_NET_RAW`.
+    RawPacket = bindings::IB_QPT_RAW_PACKET,
 }
 
 impl Service {
@@ -37,6 +39,7 @@ impl Service {
             Self::Uc,
             Self::XrcInitiator,
             Self::XrcTarget,
+            Self::RawPacket,
         ]
         .into_iter();
         known

@@ -13,7 +13,7 @@ use super::{
     pd, srq,
     udata::{Udata, User},
     wr::{ReceiveList, SendList},
-    xrcd, Object,
+    wq, xrcd, Object,
 };
 use crate::common::error::not_supported;
 use core::ptr::NonNull;
@@ -31,8 +31,8 @@ pub(crate) trait Operations<T: Driver>: Send + Sync + Sized {
     /// The real sizes of the queues and requests, which are at least what was asked for.
     fn capabilities(&self) -> Capabilities;
 
-    /// Changes its state or attributes.
-    fn modify(&self, change: &Change<'_>) -> Result;
+    /// Changes its state or attributes, for the program that sent `udata` or for the kernel.
+    fn modify(&self, change: &Change<'_>, udata: Option<&Udata>) -> Result;
 
     /// Its state and attributes.
     fn query(&self) -> Result<Attributes>;
@@ -59,6 +59,9 @@ pub(crate) struct Init<'a, T: Driver> {
     /// Present if the service has a receive queue, its own or a shared one.
     pub(crate) receive_cq: Option<&'a T::Cq>,
     pub(crate) srq: Option<&'a T::Srq>,
+    /// The numbers of the work queues over which a raw packet queue pair spreads its frames. Such a
+    /// queue pair has no queue of its own.
+    pub(crate) indirection: Option<KVVec<u32>>,
     pub(crate) capabilities: Capabilities,
     /// Every send request makes a completion.
     pub(crate) signal_all: bool,
@@ -141,6 +144,17 @@ unsafe fn queue_pair<'a, T: Driver>(raw: *mut bindings::ib_qp) -> &'a QueuePair<
     unsafe { Object::data(raw) }
 }
 
+/// The queue pair's data and its service.
+///
+/// # Safety
+///
+/// As for [`queue_pair`].
+pub(super) unsafe fn parts<'a, T: Driver>(raw: *mut bindings::ib_qp) -> (&'a T::Qp, Service) {
+    // SAFETY: By the caller's promise.
+    let qp = unsafe { queue_pair::<T>(raw) };
+    (&qp.data, qp.service)
+}
+
 pub(super) fn install<T: Driver>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_qp = Object::<bindings::ib_qp, QueuePair<T>>::SIZE;
     ops.create_qp = Some(create_qp::<T>);
@@ -172,10 +186,12 @@ unsafe extern "C" fn create_qp<T: Driver>(
     };
     from_result(|| {
         let service = Service::from_raw(attributes.qp_type)?;
-        if attributes.create_flags != 0 || !attributes.rwq_ind_tbl.is_null() {
+        let table = attributes.rwq_ind_tbl;
+        let only_spreads = service == Service::RawPacket && attributes.cap.max_send_wr == 0;
+        if attributes.create_flags != 0 || !(table.is_null() || only_spreads) {
             return Err(not_supported());
         }
-        let sends = service != Service::XrcTarget;
+        let sends = service != Service::XrcTarget && table.is_null();
         let receives = sends && service != Service::XrcInitiator;
         let shares = receives && !attributes.srq.is_null();
         // SAFETY: The service has this kind of domain, which outlives the queue pair.
@@ -199,6 +215,8 @@ unsafe extern "C" fn create_qp<T: Driver>(
             send_cq: sends.then(|| cq(attributes.send_cq)).transpose()?,
             receive_cq: receives.then(|| cq(attributes.recv_cq)).transpose()?,
             srq: shares.then(srq).transpose()?,
+            // SAFETY: The core holds the table, which is of the same context.
+            indirection: (!table.is_null()).then(|| unsafe { wq::numbers::<T>(table) }).transpose()?,
             capabilities: Capabilities::from_raw(&attributes.cap),
             signal_all: signaling == bindings::IB_SIGNAL_ALL_WR,
             handle: handle.clone(),
@@ -250,7 +268,6 @@ unsafe extern "C" fn modify_qp<T: Driver>(
     // SAFETY: The core passes a live queue pair, its new attributes and its request.
     let (qp, raw, udata) = unsafe { (queue_pair::<T>(raw), &*attributes, Udata::from_raw(udata)) };
     from_result(|| {
-        Udata::expect_nothing(udata)?;
         // SAFETY: The core has passed the address to this operation.
         let address = || unsafe { super::ah::Address::resolve(&raw.ah_attr) };
         qp.data.modify(&Change {
@@ -258,7 +275,7 @@ unsafe extern "C" fn modify_qp<T: Driver>(
             mask: mask as u32,
             service: qp.service,
             address: (mask as u32 & bindings::IB_QP_AV != 0).then(address),
-        })?;
+        }, udata)?;
         Ok(0)
     })
 }

@@ -122,7 +122,9 @@ impl fmt::Display for Place {
         let parts = [
             self.port.as_ref().map(|port| format!("port {port}")),
             self.guest.clone().or(self.address.map(|it| it.to_string())),
-            self.device.clone().filter(|device| device != "cnuas0"),
+            self.device
+                .clone()
+                .filter(|device| !matches!(&**device, "cnuas0" | "mlx5_0")),
             self.process.as_ref().map(Process::to_string),
             self.qpn.map(|qpn| format!("QP {qpn}")),
             self.wr_id.map(|wr_id| format!("wr_id {wr_id:#x}")),

@@ -46,6 +46,8 @@ pub struct GuestSettings {
     pub name: String,
     /// The adapters, from `cnuas0` on.
     pub adapters: Vec<AdapterSettings>,
+    /// The standard name of an RDMA device is this and its adapter's index.
+    pub rdma_prefix: String,
     /// How many GPUs there are.
     pub gpus: u8,
     /// The folders that come first on each command's `LD_LIBRARY_PATH`.
@@ -105,6 +107,7 @@ impl fmt::Display for GuestSettings {
             };
             writeln!(f, "ADAPTER={link} {} {}", adapter.address, adapter.address6)?;
         }
+        writeln!(f, "RDMA_PREFIX={}", self.rdma_prefix)?;
         writeln!(f, "GPUS={}", self.gpus)?;
         for folder in &self.library_folders {
             writeln!(f, "LIBRARY_FOLDER={folder}")?;
@@ -136,6 +139,7 @@ impl FromStr for GuestSettings {
         Ok(Self {
             name: value("NAME")?.into(),
             adapters: values("ADAPTER").map(str::parse).collect::<Result<_>>()?,
+            rdma_prefix: value("RDMA_PREFIX").unwrap_or("cnuas").into(),
             gpus: value("GPUS").map_or(Ok(0), str::parse)?,
             library_folders: values("LIBRARY_FOLDER").map(String::from).collect(),
             default_variables: values("DEFAULT_VARIABLE")

@@ -4,6 +4,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use cnuas_switch_settings::AdapterProfile;
 use cnuas_wire::{Guid, MacAddr};
 
 use crate::names::GuestIndex;
@@ -24,12 +25,14 @@ pub struct AdapterPlan {
     pub index: u8,
     /// Where the adapter is plugged in.
     pub port: SwitchPort,
+    /// Whose conventions it follows.
+    pub profile: AdapterProfile,
 }
 
 impl AdapterPlan {
     /// The name of the RDMA device in the guest, such as `cnuas1`.
     pub fn device(self) -> String {
-        format!("cnuas{}", self.index)
+        format!("{}{}", self.profile.device_prefix(), self.index)
     }
 
     /// The permanent MAC address.
@@ -73,7 +76,12 @@ mod tests {
         assert_eq!(guest.default_name().to_string(), "vm-z");
         let addresses = |index| {
             let port = SwitchPort::default();
-            let it = AdapterPlan { guest, index, port };
+            let it = AdapterPlan {
+                guest,
+                index,
+                port,
+                profile: AdapterProfile::Standard,
+            };
             format!(
                 "{} {} {} {}",
                 it.mac(),

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use anyhow::{ensure, Context, Error, Result};
 use clap::{value_parser, Args, ValueEnum};
-use cnuas_switch_settings::Mode;
+use cnuas_switch_settings::{AdapterProfile, Mode};
 use serde::{Deserialize, Serialize};
 
 use crate::adapter::MAX_ADAPTERS;
@@ -27,6 +27,9 @@ pub struct Options {
     /// The adapters of each guest: cnuas0, cnuas1 and so on [default: 1]
     #[arg(long, value_name = "N")]
     pub adapters: Option<AdapterCount>,
+    /// Whose name, order of GIDs and limits the guests' adapters have [default: standard]
+    #[arg(long, value_name = "standard|connectx")]
+    pub profile: Option<AdapterProfile>,
     /// The GPUs of each guest.
     #[command(flatten)]
     pub gpu: GpuOptions,

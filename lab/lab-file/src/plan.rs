@@ -9,7 +9,7 @@ use anyhow::{ensure, Context, Result};
 use cnuas_diagnostics::Injection;
 use cnuas_scenario::Scenario;
 pub use cnuas_scenario::SwitchPort;
-use cnuas_switch_settings::{ManagerSettings, Mode, Period, PortSettings};
+use cnuas_switch_settings::{AdapterProfile, ManagerSettings, Mode, Period, PortSettings};
 use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +96,9 @@ pub struct GuestPlan {
     pub name: Name,
     /// Where each adapter is plugged in, from `cnuas0` on.
     pub ports: Vec<SwitchPort>,
+    /// The profile of all its adapters.
+    #[serde(default, skip_serializing_if = "AdapterProfile::is_standard")]
+    pub profile: AdapterProfile,
     /// The number of CPUs.
     pub cpus: u8,
     /// The size of the RAM.
@@ -142,6 +145,7 @@ impl GuestPlan {
             index,
             name: index.default_name(),
             ports: Vec::new(),
+            profile: AdapterProfile::Standard,
             cpus: 1,
             memory_mib: 1024,
             gpus: GpuPlan::default(),
@@ -152,9 +156,14 @@ impl GuestPlan {
 
     /// The guest's adapters, from `cnuas0` on.
     pub fn adapters(&self) -> impl Iterator<Item = AdapterPlan> {
-        let guest = self.index;
+        let (guest, profile) = (self.index, self.profile);
         let ports = (0..=u8::MAX).zip(&self.ports);
-        ports.map(move |(index, &port)| AdapterPlan { guest, index, port })
+        ports.map(move |(index, &port)| AdapterPlan {
+            guest,
+            index,
+            port,
+            profile,
+        })
     }
 
     /// An adapter as users write it: `vm-a:1`, or just `vm-a` if the guest has no other.

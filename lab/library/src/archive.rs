@@ -134,20 +134,18 @@ impl CpioWriter {
 /// Simulated hosts have such names too, and so do the switches of a routed fabric.
 fn hosts(plan: &Plan) -> String {
     let mut text = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    for (guest, adapter) in plan.adapters() {
-        let (address, name, device) = (adapter.address(), &guest.name, adapter.device());
-        text += &match adapter.index {
-            0 => format!("{address} {name} {name}.{device}\n"),
-            _ => format!("{address} {name}.{device}\n"),
+    let mut add = |address, name: &crate::Name, adapter| {
+        text += &match adapter {
+            0 => format!("{address} {name} {name}.cnuas0\n"),
+            _ => format!("{address} {name}.cnuas{adapter}\n"),
         };
+    };
+    for (guest, adapter) in plan.adapters() {
+        add(adapter.address(), &guest.name, adapter.index);
     }
     for (index, host) in (0..).zip(&plan.hosts) {
         for (adapter, _) in (0..).zip(&host.ports) {
-            let (address, name) = (host_addresses(index, adapter).ipv4, &host.name);
-            text += &match adapter {
-                0 => format!("{address} {name} {name}.cnuas0\n"),
-                _ => format!("{address} {name}.cnuas{adapter}\n"),
-            };
+            add(host_addresses(index, adapter).ipv4, &host.name, adapter);
         }
     }
     let topology = &plan.scenario.topology;

@@ -212,7 +212,11 @@ impl Guest {
         }
         let attach = |adapter: AdapterPlan| {
             let switch = self.lab.switch(adapter.port.switch);
-            let attached = switch.attach(adapter.port.port, &adapter.mac().to_string())?;
+            let attached = switch.attach_with_profile(
+                adapter.port.port,
+                &adapter.mac().to_string(),
+                adapter.profile,
+            )?;
             let seed = settings.plan.check.then_some(settings.plan.scenario.seed);
             switch.check(adapter.port.port, seed).map(|()| attached)
         };
@@ -252,6 +256,7 @@ impl Guest {
         Ok(GuestSettings {
             name: self.name().to_string(),
             adapters: adapters.collect(),
+            rdma_prefix: self.plan.profile.device_prefix().into(),
             gpus: self.plan.gpus.count,
             library_folders: platforms().map(|it| it.folder().into()).collect(),
             default_variables: variables

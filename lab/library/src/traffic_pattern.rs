@@ -177,8 +177,9 @@ impl Flow {
 struct Perftest {
     sender: Guest,
     receiver: Guest,
-    /// The receiver's command. The sender's also names the receiver.
+    /// The command of both ends, without its device. The sender's also names the receiver.
     command: String,
+    rail: usize,
 }
 
 impl Perftest {
@@ -192,14 +193,19 @@ impl Perftest {
         // each sender spin on a core of the host.
         let command = format!(
             "ib_send_bw --events --CPU-freq --noPeak --iters=100000000 --size=262144 --tx-depth=4 \
-             --rx-depth=32 --qp={queue_pairs} --ib-dev=cnuas{} --port={port}",
-            flow.rail
+             --rx-depth=32 --qp={queue_pairs} --port={port}"
         );
         Ok(Self {
             sender,
             receiver,
             command,
+            rail: flow.rail,
         })
+    }
+
+    fn command_of(&self, guest: &Guest) -> String {
+        let prefix = guest.plan().profile.device_prefix();
+        format!("{} --ib-dev={prefix}{}", self.command, self.rail)
     }
 
     /// Sends `news` each new cause of a failure, or an error if the flow can never run.
@@ -232,13 +238,16 @@ impl Perftest {
 
     /// Runs both ends until the sender ends, and returns its standard error.
     fn run(&self, end: &CancelToken) -> Result<String> {
-        let words = || self.command.split(' ');
-        let _receiver = self.receiver.start_job(command_job(words())?, end)?;
+        let [sending, receiving] = [&self.sender, &self.receiver].map(|it| self.command_of(it));
+        let _receiver = self
+            .receiver
+            .start_job(command_job(receiving.split(' '))?, end)?;
         let mut complaint = String::new();
         for _ in 0..CONNECTION_ATTEMPTS {
-            let outcome = self
-                .sender
-                .run(words().chain([self.receiver.name().as_ref()]), end)?;
+            let outcome = self.sender.run(
+                sending.split(' ').chain([self.receiver.name().as_ref()]),
+                end,
+            )?;
             ensure!(
                 outcome.status != 127,
                 Installation,

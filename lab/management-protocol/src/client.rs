@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use cnuas_diagnostics::{ArmedInjection, Injection, TracePage};
 use cnuas_scenario::WorkloadReport;
-use cnuas_switch_settings::{Changed, ManagerChange, ManagerSettings, PortChange, PortSettings};
+use cnuas_switch_settings::{
+    AdapterProfile, Changed, ManagerChange, ManagerSettings, PortChange, PortSettings,
+};
 use rustix::net::{connect, socket_with, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
@@ -73,8 +75,18 @@ impl Client {
 
     /// Puts a built-in adapter with the address `mac` on `port`.
     pub fn attach(&self, port: u8, mac: &str) -> Result<Attached, Error> {
+        self.attach_with_profile(port, mac, AdapterProfile::Standard)
+    }
+
+    /// Does the same for an adapter with any profile.
+    pub fn attach_with_profile(
+        &self,
+        port: u8,
+        mac: &str,
+        profile: AdapterProfile,
+    ) -> Result<Attached, Error> {
         let mac = mac.to_owned();
-        self.call(&Request::Attach { port, mac })
+        self.call(&Request::Attach { port, mac, profile })
     }
 
     /// Removes the adapter, cable, TAP device or bare socket that `port` holds.

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use cnuas_diagnostics::Injection;
-use cnuas_switch_settings::{ManagerChange, ManagerSettings, PortChange, PortSettings};
+use cnuas_switch_settings::{
+    AdapterProfile, ManagerChange, ManagerSettings, PortChange, PortSettings,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::AdapterReport;
@@ -42,6 +44,9 @@ pub enum Request {
         port: u8,
         /// The adapter's permanent address: unicast, and no other adapter's.
         mac: String,
+        /// `standard`, the default, or `connectx`.
+        #[serde(default, skip_serializing_if = "AdapterProfile::is_standard")]
+        profile: AdapterProfile,
     },
     /// Removes what a port holds, even an adapter from under a running VM, and gives it its socket
     /// back. Answered with `null`.

@@ -3,7 +3,7 @@
 //! Opening, importing, querying and closing a device.
 
 use super::{driver::library_of_device, library, object::Object, Extended, ObjectList, Pages};
-use super::{only, operations, pointer, status, sys};
+use super::{only, operations, pointer, raw_packet, status, sys};
 use crate::allocation::Arc;
 use crate::context::{write_firmware_version, Context};
 use crate::errno::{Errno, Result};
@@ -201,6 +201,13 @@ unsafe extern "C" fn query_device_ex(
         // SAFETY: The command has checked that the attributes reach this far, and cleared them.
         let text = unsafe { &mut (*attributes).orig_attr.fw_ver };
         write_firmware_version(response.base.fw_ver, text.as_mut_bytes());
+        // The kernel's answer has no place for the kinds of hash.
+        if size >= offset_of!(sys::ibv_device_attr_ex, max_wq_type_rq)
+            && response.rss_caps.supported_qpts != 0
+        {
+            // SAFETY: The attributes reach beyond these fields.
+            raw_packet::describe_hashes(unsafe { &mut (*attributes).rss_caps });
+        }
     }))
 }
 

@@ -17,7 +17,7 @@ use std::ptr::{self, NonNull};
 type Register = unsafe extern "C" fn(*const sys::verbs_device_ops);
 
 /// A libibverbs of a known release. It dereferences to the functions that all releases declare
-/// alike, and has methods for the three that they do not.
+/// alike, and has methods for the four that they do not.
 pub struct Library {
     /// The run of releases that it belongs to.
     pub release: &'static Release,
@@ -115,6 +115,28 @@ impl Library {
                     transmute(function);
                 call(context, init, cq, command, size, reply, reply_size, flags)
             }
+        }
+    }
+
+    /// Calls `ibv_cmd_create_qp_ex2`. Each buffer comes with its size.
+    ///
+    /// # Safety
+    ///
+    /// As for that function.
+    pub unsafe fn create_qp_ex2(
+        &self,
+        context: *mut sys::ibv_context,
+        qp: *mut sys::verbs_qp,
+        init: *mut sys::ibv_qp_init_attr_ex,
+        (command, size): (*mut sys::ibv_create_qp_ex, usize),
+        (reply, reply_size): (*mut sys::ib_uverbs_ex_create_qp_resp, usize),
+    ) -> c_int {
+        let function = self.functions.ibv_cmd_create_qp_ex2 as *const ();
+        // SAFETY: The caller's promise. Release 64 added the last parameter, which an older function
+        // leaves unread, as for `reg_dmabuf_mr`.
+        unsafe {
+            let call: unsafe extern "C" fn(_, _, _, _, _, _, _, _) -> c_int = transmute(function);
+            call(context, qp, init, command, size, reply, reply_size, NONE)
         }
     }
 

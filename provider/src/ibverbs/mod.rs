@@ -18,7 +18,9 @@ mod attributes;
 mod context;
 mod cq;
 mod cq_ex;
+mod dm;
 mod driver;
+mod ece;
 mod heap;
 mod held_lock;
 mod library;
@@ -36,6 +38,7 @@ mod placement;
 mod process;
 mod qp;
 mod qp_ex;
+mod raw_packet;
 mod request;
 mod srq;
 #[cfg(test)]
@@ -72,6 +75,9 @@ fn operations() -> sys::verbs_context_ops {
     qp::install(&mut ops);
     ah::install(&mut ops);
     xrcd::install(&mut ops);
+    dm::install(&mut ops);
+    raw_packet::install(&mut ops);
+    ece::install(&mut ops);
     ops
 }
 

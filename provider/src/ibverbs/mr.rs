@@ -8,7 +8,7 @@ use cnuas_uapi::abi;
 use std::ffi::{c_int, c_void};
 
 /// A `verbs_mr` starts with its `ibv_mr`.
-type MrObject = Object<sys::verbs_mr, ()>;
+pub type MrObject = Object<sys::verbs_mr, ()>;
 
 pub fn install(ops: &mut sys::verbs_context_ops) {
     ops.reg_mr = Some(reg_mr);

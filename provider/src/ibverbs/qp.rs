@@ -7,11 +7,12 @@ use super::{attributes::of_change, Extended, ReceiveRequest, RingHeap, SendReque
 use super::{
     context, cq::CqObject, held_lock::HeldLock, library, object::Object, pd::PdObject, qp_ex,
 };
-use super::{only, pointer, srq::SrqObject, status, sys, xrcd::XrcdObject};
+use super::{only, pointer, raw_packet, srq::SrqObject, status, sys, xrcd::XrcdObject};
 use crate::errno::{Errno, Result};
 use crate::qp::{Attributes, Qp, QpPlan};
 use crate::{batch::Batch, flaw::Flaw, service::Service};
 use cnuas_uapi::{abi, ring::Side};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{ffi::c_int, ptr};
 
 pub type QpObject = Object<QpCore, QpState>;
@@ -33,12 +34,18 @@ pub struct QpState {
     pub qp: Qp,
     /// Present if the program asked for the `ibv_wr_*` calls.
     pub batch: Option<HeldLock<Batch>>,
+    /// The `CNUAS_ECE_*` options that the queue pair's next address is to have.
+    pub ece_options: AtomicU32,
 }
 
 impl QpState {
     pub fn new(qp: Qp, batch: Option<Batch>) -> Self {
         let batch = batch.map(HeldLock::new);
-        Self { qp, batch }
+        Self {
+            qp,
+            batch,
+            ece_options: AtomicU32::new(0),
+        }
     }
 }
 
@@ -115,6 +122,10 @@ unsafe fn create(
     core: *mut QpCore,
     given: &mut sys::ibv_qp_init_attr_ex,
 ) -> Result<QpState> {
+    if given.comp_mask & sys::IBV_QP_INIT_ATTR_IND_TABLE != 0 {
+        // SAFETY: The caller's promise.
+        return unsafe { raw_packet::create_rss_qp(context, core, given) };
+    }
     // SAFETY: The caller's promise.
     let state = unsafe { context::state(context) };
     let service = Service::new(given.qp_type)?;
@@ -239,7 +250,11 @@ unsafe extern "C" fn modify_qp(
     let changes_state = i64::from(mask) & i64::from(sys::IBV_QP_STATE) != 0;
     // SAFETY: The verbs' contract; the mask says that the state is set.
     let next = changes_state.then(|| unsafe { (*attributes).qp_state });
-    let mut command = Extended::new(());
+    let mut command = Extended::new(abi::cnuas_modify_qp_request {
+        // SAFETY: The verbs' contract.
+        ece_options: unsafe { state(qp) }.ece_options.load(Relaxed),
+        reserved: 0,
+    });
     let (command, size) = command.raw();
     // SAFETY: The verbs' contract, and the buffer has the size given.
     let modify = || unsafe {

@@ -7,7 +7,7 @@ use super::{context, cq::CqObject, library, object::Object, pd::PdObject, xrcd::
 use super::{only, qp::refused, status, sys, Extended, ReceiveRequest};
 use crate::errno::{Errno, Result};
 use crate::{flaw::Flaw, srq::Srq};
-use cnuas_uapi::abi::{self, cnuas_create_srq_response};
+use cnuas_uapi::abi::{self, cnuas_create_srq_request, cnuas_create_srq_response};
 use std::ffi::c_int;
 
 /// A `verbs_srq` starts with its `ibv_srq`.
@@ -122,16 +122,36 @@ unsafe extern "C" fn modify_srq(
     attributes: *mut sys::ibv_srq_attr,
     mask: c_int,
 ) -> c_int {
-    let mut command = Extended::new(());
-    let (command, size) = command.raw();
+    let (mask, size_bit) = (mask.unsigned_abs(), sys::IBV_SRQ_MAX_WR);
     // SAFETY: The verbs' contract, and the buffer has the size given.
-    status(unsafe {
-        SrqObject::call(srq.cast(), abi::CNUAS_VERB_MODIFY_SRQ, || {
-            Errno::check(
-                library((*srq).context).ibv_cmd_modify_srq(srq, attributes, mask, command, size),
-            )
-        })
-    })
+    let run = |mask: u32, request: cnuas_create_srq_request| unsafe {
+        let mut command = Extended::new(request);
+        let ((command, size), mask) = (command.raw(), mask.try_into().map_err(|_| Errno::INVALID)?);
+        Errno::check(
+            library((*srq).context).ibv_cmd_modify_srq(srq, attributes, mask, command, size),
+        )
+    };
+    // SAFETY: The verbs' contract; the mask says which attributes are set.
+    let modify = || unsafe {
+        only(mask, size_bit | sys::IBV_SRQ_LIMIT)?;
+        // The kernel changes one attribute at a time. The limit must suit the new size.
+        if mask & size_bit != 0 {
+            let (state, max_wr) = (SrqObject::state(srq.cast()), (*attributes).max_wr);
+            if mask != size_bit && (*attributes).srq_limit > max_wr {
+                return Err(Errno::INVALID);
+            }
+            state.resize(context::state((*srq).context), max_wr, |it| {
+                run(size_bit, it)
+            })?;
+            (*attributes).max_wr = state.size().max_wr;
+        }
+        match mask & !size_bit {
+            0 => Ok(()),
+            rest => run(rest, Default::default()),
+        }
+    };
+    // SAFETY: The verbs' contract.
+    status(unsafe { SrqObject::call(srq.cast(), abi::CNUAS_VERB_MODIFY_SRQ, modify) })
 }
 
 unsafe extern "C" fn query_srq(

@@ -60,6 +60,8 @@ static int required(enum ibv_qp_type type, enum ibv_qp_state state)
 	int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	int patience = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
 
+	if (type == IBV_QPT_RAW_PACKET)
+		return state == IBV_QPS_INIT ? IBV_QP_PORT : 0;
 	if (state == IBV_QPS_INIT)
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (is_connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);

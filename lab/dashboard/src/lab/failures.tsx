@@ -14,7 +14,7 @@ function describePlace({ port, guest, address, device, process, qpn, wr_id }: Sc
   const parts = [
     port && `port ${port}`,
     guest ?? (typeof address === "number" ? `LID ${address}` : address),
-    device !== "cnuas0" && device,
+    !["cnuas0", "mlx5_0"].includes(device ?? "") && device,
     process && `${process.name}[${process.pid}]`,
     qpn != null && `QP ${qpn}`,
     wr_id && `wr_id ${wr_id}`,

@@ -25,10 +25,10 @@ use anyhow::{anyhow, ensure, Context, Result};
 use cnuas_diagnostics::{CompletionStatus, Errno, Fault, Number, Verb};
 use cnuas_scenario::Pattern;
 use cnuas_switch_settings::{
-    Amount, Chance, Delay, PartitionKey, Period, PortSettings, PrioritySet, Rate, Shaping, Text,
+    AdapterProfile, DcqcnChange, EcnChange, EtsChange, FaultChange, ShapingChange, WatchdogChange,
 };
 use cnuas_switch_settings::{
-    DcqcnChange, EcnChange, EtsChange, FaultChange, ShapingChange, WatchdogChange,
+    Amount, Chance, Delay, PartitionKey, Period, PortSettings, PrioritySet, Rate, Shaping, Text,
 };
 use fs_err as fs;
 use serde::Deserialize;
@@ -53,6 +53,7 @@ struct FileTable {
     _format: Option<Text<u32>>,
     link: Option<Text<LinkLayer>>,
     adapters: Option<Adapters>,
+    profile: Option<Text<AdapterProfile>>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
     gpus: Option<Text<GpuCount>>,
@@ -199,6 +200,7 @@ struct GuestTable {
     port: Option<Spanned<Text<i64>>>,
     link: Option<Text<LinkLayer>>,
     adapters: Option<Adapters>,
+    profile: Option<Text<AdapterProfile>>,
     cpus: Option<Text<Cpus>>,
     memory: Option<Text<Memory>>,
     gpus: Option<Text<GpuCount>>,

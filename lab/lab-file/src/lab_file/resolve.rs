@@ -220,6 +220,8 @@ impl Planner<'_> {
                     Some(name) => self.claim(name.get_ref().clone(), name)?,
                     None => self.claim(plain.name, table)?,
                 },
+                profile: most_specific(guest.profile, options.profile, file.profile)
+                    .unwrap_or_default(),
                 cpus: cpus.map_or(plain.cpus, |it| it.0),
                 memory_mib: memory.map_or(plain.memory_mib, |it| it.0),
                 gpus: gpus::of_guest(file, options, guest)?,

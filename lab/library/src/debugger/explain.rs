@@ -103,6 +103,7 @@ impl Lab {
         let client = self.switch(switch);
         let reports = client.ports()?;
         for (name, ports) in plan.machines() {
+            let profile = plan.guest(name).map(|it| it.profile).unwrap_or_default();
             for (index, &port) in ports
                 .iter()
                 .enumerate()
@@ -121,7 +122,7 @@ impl Lab {
                     .and_then(|it| it.infiniband.as_ref()?.lid);
                 all.adapters.push(AdapterView {
                     guest: name.to_string(),
-                    device: format!("cnuas{index}"),
+                    device: format!("{}{index}", profile.device_prefix()),
                     port: plan.spell(port),
                     planned_addresses: ips.map(Address::Ip).chain(lid.map(Address::Lid)).collect(),
                     is_guest: plan.guest(name).is_ok(),

@@ -11,6 +11,7 @@ use cnuas_lab_file::gpu::{GpuCount, GpuIds, GpuMemory};
 use cnuas_lab_file::options::Memory;
 use cnuas_management_protocol::{qemu_arguments, Attached};
 use cnuas_scenario::Endpoint;
+use cnuas_switch_settings::AdapterProfile;
 use cnuas_wire::{Guid, MacAddr};
 use serde::Serialize;
 
@@ -24,6 +25,9 @@ pub struct AttachOptions {
     /// The adapter's address [default: made from the switch's GUID and the port]
     #[arg(long)]
     mac: Option<MacAddr>,
+    /// Whose name, order of GIDs and limits the adapter has [default: standard]
+    #[arg(long, value_name = "standard|connectx")]
+    profile: Option<AdapterProfile>,
     /// The RAM of your guest
     #[arg(long, value_name = "SIZE", default_value = "1G")]
     memory: Memory,
@@ -60,6 +64,7 @@ impl Fabric {
     ) -> Result<OutsideAdapter> {
         let &AttachOptions {
             mac,
+            profile,
             memory,
             gpus,
             gpu_memory,
@@ -73,7 +78,11 @@ impl Fabric {
         let guid = switch.client.inventory()?.guid.parse::<Guid>();
         let [.., high, low] = guid.with_kind(ErrorKind::Internal)?.0.to_be_bytes();
         let mac = mac.unwrap_or(MacAddr([0x02, 0x43, 0x4f, high, low, port]));
-        let attached = switch.client.attach(port, &mac.to_string())?;
+        let attached = switch.client.attach_with_profile(
+            port,
+            &mac.to_string(),
+            profile.unwrap_or_default(),
+        )?;
         let gpus = gpu::attach(&switch.client, switch.gpu_ids(port), gpus).inspect_err(|_| {
             let _ = self.detach(name);
         })?;

@@ -13,9 +13,9 @@ impl<B: Bus> Nic<B> {
         let request = &command.request[..];
         let lists = &mut self.lists;
         match command.opcode {
-            abi::CNUAS_CMD_QUERY_DEVICE => {
-                run(request, |()| Ok(limits::device_info(self.permanent_mac)))
-            }
+            abi::CNUAS_CMD_QUERY_DEVICE => run(request, |()| {
+                Ok(limits::device_info(self.permanent_mac, self.profile))
+            }),
             abi::CNUAS_CMD_QUERY_PORT => run(request, |()| Ok(self.port_info())),
             abi::CNUAS_CMD_QUERY_ETH_COUNTERS => run(request, |()| Ok(self.ethernet.counters)),
             abi::CNUAS_CMD_QUERY_RDMA_COUNTERS => run(request, |()| self.rdma_counters()),
@@ -32,11 +32,14 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_CMD_SET_ETH_PORT => run(request, |port| {
                 self.ethernet.set_port(&port)?;
                 self.update_transport();
+                self.update_netdev_rules();
                 Ok(())
             }),
-            abi::CNUAS_CMD_SET_ETH_FILTER => {
-                run(request, |filter| self.ethernet.set_filter(&filter))
-            }
+            abi::CNUAS_CMD_SET_ETH_FILTER => run(request, |filter| {
+                self.ethernet.set_filter(&filter)?;
+                self.update_netdev_rules();
+                Ok(())
+            }),
             abi::CNUAS_CMD_START_ETH => run(request, |start| self.ethernet.start(lists, &start)),
             abi::CNUAS_CMD_STOP_ETH => run(request, |()| {
                 self.ethernet.stop();
@@ -86,6 +89,18 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_CMD_DESTROY_SRQ => run_on(request, |srqn| self.destroy_srq(srqn)),
             abi::CNUAS_CMD_MODIFY_SRQ => run(request, |limit| self.modify_srq(&limit)),
             abi::CNUAS_CMD_QUERY_SRQ => run_on(request, |srqn| self.query_srq(srqn)),
+            abi::CNUAS_CMD_RESIZE_SRQ => run(request, |change| self.resize_srq(&change)),
+            abi::CNUAS_CMD_CREATE_DM => run(request, |block| self.create_dm(&block)),
+            abi::CNUAS_CMD_DESTROY_DM => run_on(request, |dm| self.guest.device_memory.destroy(dm)),
+            abi::CNUAS_CMD_WRITE_DM => {
+                run(request, |write| self.guest.device_memory.run_write(&write))
+            }
+            abi::CNUAS_CMD_READ_DM => {
+                run(request, |range| self.guest.device_memory.run_read(&range))
+            }
+            abi::CNUAS_CMD_CREATE_FLOW => run(request, |flow| self.create_flow(&flow)),
+            abi::CNUAS_CMD_DESTROY_FLOW => run_on(request, |flow| self.steering.remove_flow(flow)),
+            abi::CNUAS_CMD_SET_RSS => self.run_set_rss(request),
             _ => Err(CommandError::Unsupported),
         }
     }

@@ -7,6 +7,7 @@ mod sending;
 
 use crate::config::DESCRIPTION;
 use crate::limits;
+use crate::steering::Pattern;
 use cnuas_pci::bus::Bus;
 use cnuas_pci::event::{EventQueues, MsixVector};
 use cnuas_pci::pages::LoadedPageLists;
@@ -180,7 +181,7 @@ impl NetdevState {
         self.next.take()
     }
 
-    /// Hands a received frame to the driver, or drops the frame and counts the reason.
+    /// Hands a frame that its rules have selected to the driver, or drops the frame and counts the reason.
     pub fn receive(&mut self, bus: &impl Bus, events: &mut EventQueues, frame: &[u8]) {
         let received = self.try_receive(bus, events, frame);
         self.stop_if_broken(received);
@@ -216,13 +217,7 @@ impl NetdevState {
         events: &mut EventQueues,
         frame: &[u8],
     ) -> Result<(), BrokenRing> {
-        let parsed = EthernetHeader::parse(frame).filter(|(_, payload)| payload.len() <= self.mtu);
-        let Some((header, _)) = parsed else {
-            self.counters.rx_bad_length += 1;
-            return Ok(());
-        };
-        let wanted = self.accepts(header.destination);
-        let Some(queues) = self.queues.as_mut().filter(|_| wanted) else {
+        let Some(queues) = &mut self.queues else {
             self.counters.rx_filtered += 1;
             return Ok(());
         };
@@ -247,13 +242,19 @@ impl NetdevState {
         queues.complete(bus, events, cqe)
     }
 
-    fn accepts(&self, destination: MacAddr) -> bool {
-        let all_multicast = self.filter_flags & abi::CNUAS_FILTER_ALL_MULTICAST != 0;
-        destination == self.mac
-            || destination.is_broadcast()
-            || self.filter_flags & abi::CNUAS_FILTER_PROMISCUOUS != 0
-            || (destination.is_multicast()
-                && (all_multicast || self.multicast.contains(&destination)))
+    /// The frames that the netdev wants, for the steering table.
+    pub fn patterns(&self) -> impl Iterator<Item = Pattern> {
+        let has = |flag| self.filter_flags & flag != 0;
+        let groups = self
+            .multicast
+            .iter()
+            .copied()
+            .filter(|it| it.is_multicast());
+        let addresses = [self.mac, MacAddr::BROADCAST].into_iter().chain(groups);
+        addresses
+            .map(Pattern::to)
+            .chain(has(abi::CNUAS_FILTER_ALL_MULTICAST).then(Pattern::multicast))
+            .chain(has(abi::CNUAS_FILTER_PROMISCUOUS).then(Pattern::any))
     }
 
     fn stop_if_broken<T>(&mut self, result: Result<T, BrokenRing>) -> Option<T> {

@@ -8,7 +8,7 @@ use crate::debugger::{Debugger, Lateness};
 use crate::limits;
 use crate::paging::{FenceCount, PageFaults};
 use crate::pending::HeldNotice;
-use crate::rdma::{wqe, AddressHandles, CompletionQueue, QpRings, RegionPages, Srq};
+use crate::rdma::{wqe, AddressHandles, CompletionQueue, DeviceMemory, QpRings, RegionPages, Srq};
 use crate::table::Table;
 use cnuas_diagnostics::{Activity, Address, Cause, Fault};
 use cnuas_pci::bus::{Bus, BusError};
@@ -35,6 +35,9 @@ pub struct GuestResources<B> {
     pub address_handles: Option<AddressHandles>,
     pub faults: PageFaults,
     pub fences: FenceCount,
+    pub device_memory: DeviceMemory,
+    /// The raw packet queue pair whose frame the transport has just built.
+    pub raw_sender: Option<Qpn>,
     /// The queue pairs whose ring has broken or whose CQ has overrun during this turn. They have yet
     /// to be moved to the error state.
     pub broken: Vec<(Qpn, Cause)>,
@@ -58,6 +61,8 @@ impl<B: Bus> GuestResources<B> {
             address_handles: None,
             faults: PageFaults::default(),
             fences: FenceCount::default(),
+            device_memory: DeviceMemory::default(),
+            raw_sender: None,
             broken: Vec::new(),
             held: Vec::new(),
             debugger: Box::default(),
@@ -237,6 +242,10 @@ impl<B: Bus> Host for GuestResources<B> {
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<(), MemoryFault> {
+        if let Some(bytes) = pages.device_bytes(&mut self.device_memory, offset, buffer.len()) {
+            buffer.copy_from_slice(bytes);
+            return Ok(());
+        }
         let (machine, range) = ((&mut self.bus, self.fences), (offset, buffer.len()));
         pages.for_each_piece(machine, range, false, |bus, address, piece| {
             bus.read_payload(address, buffer.get_mut(piece).ok_or(BusError)?)
@@ -245,6 +254,10 @@ impl<B: Bus> Host for GuestResources<B> {
 
     #[inline]
     fn write(&mut self, pages: &RegionPages, offset: u64, data: &[u8]) -> Result<(), MemoryFault> {
+        if let Some(bytes) = pages.device_bytes(&mut self.device_memory, offset, data.len()) {
+            bytes.copy_from_slice(data);
+            return Ok(());
+        }
         let (machine, range) = ((&mut self.bus, self.fences), (offset, data.len()));
         pages.for_each_piece(machine, range, true, |bus, address, piece| {
             let piece = data.get(piece).ok_or(BusError)?;
@@ -293,6 +306,10 @@ impl<B: Bus> Host for GuestResources<B> {
 
     fn record(&mut self, queues: Option<&QpRings>, note: &Note) {
         self.record_note(queues, note);
+    }
+
+    fn announce_raw_frame(&mut self, sender: Qpn) {
+        self.raw_sender = Some(sender);
     }
 
     fn show_datagram(&mut self, mad: &[u8], peer: Address, is_sent: bool) {

@@ -18,6 +18,7 @@ mod port;
 mod rdma;
 mod registers;
 mod report;
+mod steering;
 mod table;
 
 pub use cnuas_pci::bus::{Bus, BusError};
@@ -33,15 +34,18 @@ use cnuas_pci::config::ConfigSpace;
 use cnuas_pci::event::MsixVector;
 use cnuas_pci::pages::LoadedPageLists;
 use cnuas_pci::Function;
+use cnuas_switch_settings::AdapterProfile;
 use cnuas_transport::Transport;
 use cnuas_wire::{Layer, MacAddr, Time};
 use ethernet::NetdevState;
 use guest::GuestResources;
 use port::AdapterPort;
+use steering::SteeringTable;
 
 /// One adapter, plugged into the machine `B`.
 pub struct Nic<B: Bus> {
     permanent_mac: MacAddr,
+    profile: AdapterProfile,
     port: AdapterPort,
     config: ConfigSpace,
     /// How many resets have completed.
@@ -58,6 +62,7 @@ pub struct Nic<B: Bus> {
     commands: CommandQueue,
     lists: LoadedPageLists,
     ethernet: NetdevState,
+    steering: SteeringTable,
     guest: GuestResources<B>,
     /// Present from `START_RDMA` to `STOP_RDMA`.
     transport: Option<Transport<GuestResources<B>>>,
@@ -75,8 +80,9 @@ pub struct Nic<B: Bus> {
 impl<B: Bus> Nic<B> {
     /// Makes an adapter as it is after power-on, with its link down.
     pub fn new(bus: B, mac: MacAddr) -> Self {
-        Self {
+        let mut nic = Self {
             permanent_mac: mac,
+            profile: AdapterProfile::Standard,
             port: AdapterPort::new(mac.into()),
             config: ConfigSpace::new(config::DESCRIPTION),
             resets: 0,
@@ -87,13 +93,25 @@ impl<B: Bus> Nic<B> {
             commands: CommandQueue::default(),
             lists: LoadedPageLists::new(limits::UNCLAIMED_PAGE_LISTS, limits::PAGES),
             ethernet: NetdevState::new(mac),
+            steering: SteeringTable::default(),
             guest: GuestResources::new(bus),
             transport: None,
             earlier_payload: PayloadBytes::default(),
             rdma_starts: 0,
             rdma_layer: Layer::Ethernet,
             netdev_is_next: false,
-        }
+        };
+        nic.update_netdev_rules();
+        nic
+    }
+
+    /// Gives a new adapter another profile than the standard one.
+    pub fn with_profile(self, profile: AdapterProfile) -> Self {
+        Self { profile, ..self }
+    }
+
+    fn limits(&self) -> limits::ProfileLimits {
+        limits::ProfileLimits::of(self.profile)
     }
 
     /// The adapter's bus.
@@ -196,6 +214,7 @@ impl<B: Bus> Nic<B> {
         self.was_abandoned |= self.guest.events.queue_count() != 0;
         self.guest.events.reset();
         self.ethernet = NetdevState::new(self.permanent_mac);
+        self.update_netdev_rules();
         self.port.dcb.reset();
         self.lists = LoadedPageLists::new(limits::UNCLAIMED_PAGE_LISTS, limits::PAGES);
         self.commands = CommandQueue::default();

@@ -8,7 +8,7 @@ mod infiniband;
 mod management;
 
 use crate::{Bus, Nic};
-use cnuas_ib_agents::Agent;
+use cnuas_ib_agents::{Agent, Counter, Counters};
 use cnuas_switch_settings::Dcqcn;
 use cnuas_transport::{Lane, NOMINAL_RATE};
 use cnuas_uapi::abi::{self, cnuas_eqe, cnuas_port_info};
@@ -57,6 +57,12 @@ impl AdapterPort {
             Layer::Ethernet => abi::CNUAS_PORT_ETHERNET,
             Layer::InfiniBand => abi::CNUAS_PORT_INFINIBAND,
         }
+    }
+
+    /// The standard counters, which the performance agent keeps in both modes.
+    #[inline]
+    fn counters(&mut self) -> &mut Counters {
+        &mut self.infiniband.agent.end_port_mut().counters
     }
 
     /// The time when the next pause ends or the next trap is due.
@@ -136,6 +142,7 @@ impl<B: Bus> Nic<B> {
         self.record_link(up);
         match self.port.layer {
             Layer::Ethernet => {
+                self.port.counters()[Counter::LinkDowned] += u64::from(!up);
                 self.port.dcb.pauses = cnuas_flow_control::Pauses::default();
                 self.report_port_change();
             }
@@ -235,14 +242,15 @@ impl<B: Bus> Nic<B> {
     #[inline]
     fn take_turn(&mut self, lane: Lane, now: Time) -> (usize, Option<Frame>) {
         if let Some(frame) = self.next_of_netdev(lane) {
-            return (frame.len(), self.launch_ethernet(frame));
+            return (frame.len(), self.send_ethernet(frame, now));
         }
         let transport = self.transport.as_mut();
         let Some(frame) = transport.and_then(|it| it.transmit(&mut self.guest, lane, now)) else {
             return (EMPTY_TURN, None);
         };
-        match frame.kind() {
-            Kind::Ethernet => (frame.len(), self.send_roce(frame, now)),
+        match (frame.kind(), self.guest.raw_sender.take()) {
+            (_, Some(sender)) => (frame.len(), self.send_raw(frame, sender, now)),
+            (Kind::Ethernet, None) => (frame.len(), self.send_roce(frame, now)),
             _ => (frame.len(), self.send_infiniband(frame, now)),
         }
     }

@@ -183,6 +183,27 @@ impl<T: Plain> InboundRing<T> {
         Ok(())
     }
 
+    /// Resizes the ring: goes on at the same index in `new`, into which the driver has copied the
+    /// waiting entries. The first `returned` are copied again here, because [`Self::put_back`] may
+    /// have written them since.
+    pub fn move_to(&mut self, bus: &impl Bus, mut new: Self, returned: u32) -> status::Result {
+        let (from, to) = (self.ring.geometry, new.ring.geometry);
+        (new.next, new.end) = (self.next, self.next);
+        let waiting = new
+            .waiting(bus)
+            .map_err(|BrokenRing| CommandError::Invalid)?;
+        require(from.entry_size() == to.entry_size())?;
+        let mut entry = vec![0; from.entry_size() as usize];
+        for index in (0..returned.min(waiting)).map(|age| self.next.wrapping_add(age)) {
+            self.ring
+                .pages
+                .read(bus, from.offset(index) as u64, &mut entry)?;
+            new.ring.pages.write(bus, to.offset(index) as u64, &entry)?;
+        }
+        *self = new;
+        Ok(())
+    }
+
     /// Notes that the ring's doorbell has rung.
     #[inline]
     pub fn doorbell(&mut self) {

@@ -14,6 +14,7 @@ use cnuas_engine::{AdapterHandshake, Announcement, Node};
 use cnuas_hosts::set_link;
 use cnuas_nic::{Debugger, Nic, PayloadBytes};
 use cnuas_switch::PortId;
+use cnuas_switch_settings::AdapterProfile;
 use cnuas_wire::{Frame, Layer, MacAddr, Time};
 
 use crate::listener::Listener;
@@ -23,10 +24,17 @@ use crate::vm::{new_bus, Vm};
 /// The time between two looks for stalls. An idle adapter is not looked at.
 const STALL_CHECK: Duration = Duration::from_millis(500);
 
+/// What tells one adapter from another.
+#[derive(Clone, Copy)]
+pub struct AdapterIdentity {
+    pub mac: MacAddr,
+    pub profile: AdapterProfile,
+}
+
 pub struct AdapterNode {
     poller: Poller,
     name: PortName,
-    mac: MacAddr,
+    identity: AdapterIdentity,
     listener: Listener,
     vm: Option<Vm>,
     /// The adapter's end of the link is enabled while there is a virtual machine.
@@ -51,7 +59,7 @@ impl AdapterNode {
         poller: &Poller,
         port: PortId,
         listener: Listener,
-        mac: MacAddr,
+        identity: AdapterIdentity,
         layer: Option<Layer>,
     ) -> Self {
         let mut handshake = AdapterHandshake::new(layer);
@@ -59,7 +67,7 @@ impl AdapterNode {
         Self {
             poller: poller.clone(),
             name: poller.name(port),
-            mac,
+            identity,
             listener,
             vm: None,
             handshake,
@@ -81,7 +89,7 @@ impl AdapterNode {
     }
 
     pub fn mac(&self) -> MacAddr {
-        self.mac
+        self.identity.mac
     }
 
     pub fn handshake(&self) -> &AdapterHandshake {
@@ -91,7 +99,8 @@ impl AdapterNode {
     /// Takes a waiting virtual machine, and turns away any others.
     pub fn accept(&mut self, now: Time) {
         while let Some(socket) = self.listener.accept_vm(self.vm.as_ref(), &self.name) {
-            let nic = Nic::new(new_bus(self.listener.mailbox(), &self.name), self.mac);
+            let bus = new_bus(self.listener.mailbox(), &self.name);
+            let nic = Nic::new(bus, self.identity.mac).with_profile(self.identity.profile);
             match Vm::new(&self.poller, Source::Peer(self.name.port), socket, nic) {
                 Ok(vm) => self.start(vm, now),
                 Err(error) => log::error!("{}: cannot take a connection: {error}", self.name),

@@ -11,9 +11,10 @@ use clap::{CommandFactory, Parser, ValueEnum};
 use cnuas_engine::Engine;
 use cnuas_management_protocol::{Attached, Client, Inventory, Request, RunDir, STALL_TIMEOUT};
 use cnuas_switch::PortId;
+use cnuas_switch_settings::AdapterProfile;
 use cnuas_wire::{Layer, MacAddr, Time};
 
-use crate::adapter_node::AdapterNode;
+use crate::adapter_node::{AdapterIdentity, AdapterNode};
 use crate::event_loop::{EventLoop, LoopSettings};
 use crate::keeper::SocketKeeper;
 use crate::link::{self, Dialer, PeerOrigin, SocketNode};
@@ -43,6 +44,9 @@ struct Options {
     /// The link layer to insist on [default: that of the switch's port]
     #[arg(long, ignore_case = true)]
     link: Option<LinkLayer>,
+    /// Whose name, order of GIDs and limits the adapter has [default: standard]
+    #[arg(long, value_name = "standard|connectx")]
+    profile: Option<AdapterProfile>,
     /// The guest's RAM, for QEMU's arguments
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = mebibytes)]
     memory: u64,
@@ -50,7 +54,7 @@ struct Options {
     #[arg(long)]
     poll: bool,
     /// Print the queue pairs of the adapter that runs in DIR, as a line of JSON each
-    #[arg(long, conflicts_with_all = ["switch", "mac", "link", "memory", "poll"])]
+    #[arg(long, conflicts_with_all = ["switch", "mac", "link", "profile", "memory", "poll"])]
     queue_pairs: bool,
 }
 
@@ -95,7 +99,11 @@ fn run(options: &Options, switch: &Path) -> Result<()> {
     let (poller, socket) = (event_loop.poller(), locked.dir().nic_socket(PORT.0));
     let listener = AdapterNode::listen(poller, PORT, &socket)?;
     let mut engine = Engine::default();
-    let adapter = engine.add(AdapterNode::new(poller, PORT, listener, mac, layer));
+    let identity = AdapterIdentity {
+        mac,
+        profile: options.profile.unwrap_or_default(),
+    };
+    let adapter = engine.add(AdapterNode::new(poller, PORT, listener, identity, layer));
     let (name, origin) = ("the link to the switch".into(), PeerOrigin::Dialer(dialer));
     let uplink = engine.add(SocketNode::new(poller, Source::Switch, name, origin));
     engine.connect(adapter.sole_port(), uplink.sole_port(), Time::ZERO);

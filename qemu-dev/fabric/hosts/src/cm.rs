@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use cnuas_scenario::{Addresses, SINK_PORT};
 use cnuas_uapi::abi::cnuas_qp_attributes;
 use cnuas_wire::packet::{Bth, Deth, Headers};
-use cnuas_wire::roce::{Draft, Envelope, IpHeader, Route};
+use cnuas_wire::roce::{Draft, Envelope, IpHeader, RoceVersion, Route};
 use cnuas_wire::{
     Extra, Frame, Gid, Guid, MacAddr, Opcode, Operation, Pkey, Position, Qkey, Qpn, Service,
 };
@@ -183,6 +183,7 @@ impl CmConnection {
     fn message(&self, attribute: u16, fields: &[(usize, &[u8])]) -> Option<Frame> {
         let vector = &self.path.vector;
         let route = Route {
+            version: RoceVersion::V2,
             source_mac: self.own.mac.0,
             destination_mac: MacAddr(vector.dmac),
             vlan: None,

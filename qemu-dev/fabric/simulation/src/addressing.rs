@@ -22,6 +22,8 @@ pub enum Addressing {
     Ipv6,
     /// RoCE over IPv4, with a VLAN tag.
     Vlan,
+    /// RoCEv1, with a VLAN tag.
+    RoceV1,
     /// InfiniBand with only an LRH.
     Lid,
     /// InfiniBand with a GRH too.
@@ -32,7 +34,7 @@ impl Addressing {
     /// The kinds of addressing that `layer` has, the simplest first.
     pub fn on(layer: Layer) -> &'static [Self] {
         match layer {
-            Layer::Ethernet => &[Self::Ipv4, Self::Ipv6, Self::Vlan],
+            Layer::Ethernet => &[Self::Ipv4, Self::Ipv6, Self::Vlan, Self::RoceV1],
             Layer::InfiniBand => &[Self::Lid, Self::Grh],
         }
     }
@@ -58,7 +60,9 @@ impl Verbs {
         match addressing {
             Addressing::Ipv4 => roce(Ipv4Addr::new(192, 0, 2, dmac[5]).to_ipv6_mapped()),
             Addressing::Ipv6 => roce(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, dmac[5].into())),
-            Addressing::Vlan => roce(Ipv4Addr::new(198, 51, 100, dmac[5]).to_ipv6_mapped()),
+            Addressing::Vlan | Addressing::RoceV1 => {
+                roce(Ipv4Addr::new(198, 51, 100, dmac[5]).to_ipv6_mapped())
+            }
             Addressing::Lid => local(),
             Addressing::Grh => cnuas_address_vector {
                 dgid: ((0xfe80 << 112) | u128::from(adapter.guid.0)).to_be_bytes(),
@@ -77,10 +81,10 @@ impl Verbs {
             gid: own.dgid,
             mac: own.dmac,
             vlan_id: match addressing {
-                Addressing::Vlan => VLAN,
+                Addressing::Vlan | Addressing::RoceV1 => VLAN,
                 _ => CNUAS_NO_VLAN as u16,
             },
-            reserved: 0,
+            flags: u32::from(addressing == Addressing::RoceV1) * CNUAS_GID_ROCE_V1,
         };
         self.driver.run(CNUAS_CMD_SET_GID, gid).unwrap();
     }

@@ -277,6 +277,7 @@ impl Fabric {
         if self.layer == Layer::Ethernet {
             verbs.add_gid(Addressing::Ipv6);
             verbs.add_gid(Addressing::Vlan);
+            verbs.add_gid(Addressing::RoceV1);
         }
         let (host, port) = (self.engine.add(HostNode::new(verbs)), self.prepare(at));
         self.engine.connect(port, host.sole_port(), self.now);

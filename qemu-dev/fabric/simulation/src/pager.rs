@@ -48,7 +48,7 @@ impl Pager {
             iova: IOVA,
             length: length as u64,
             kind: CNUAS_MR_ON_DEMAND,
-            reserved: 0,
+            dm: 0,
         };
         let change = cnuas_modify_mr {
             flags: CNUAS_MR_TRANSLATION,

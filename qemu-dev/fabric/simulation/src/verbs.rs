@@ -100,6 +100,7 @@ pub fn masks(service: u32) -> [u32; 3] {
             0,
             PSN,
         ],
+        CNUAS_QP_RAW_PACKET | CNUAS_QP_WORK_QUEUE => [CNUAS_ATTR_PORT, 0, 0],
         CNUAS_QP_UC => [INIT, PATH, PSN],
         CNUAS_QP_XRC_INITIATOR => [INIT, PATH, PSN | REQUESTER],
         CNUAS_QP_XRC_TARGET => [INIT, PATH | RESPONDER, PSN | CNUAS_ATTR_TIMEOUT],
@@ -240,7 +241,14 @@ impl Verbs {
         };
         let send = queue(Geometry::send_queue(64, 3, 40));
         let receive = queue(Geometry::receive_queue(64, 3));
-        let is_xrc = service >= CNUAS_QP_XRC_INITIATOR;
+        let only_receives = matches!(
+            service,
+            CNUAS_QP_XRC_TARGET | CNUAS_QP_WORK_QUEUE | CNUAS_QP_RSS
+        );
+        let lacks_receives = matches!(
+            service,
+            CNUAS_QP_XRC_INITIATOR | CNUAS_QP_XRC_TARGET | CNUAS_QP_RSS
+        );
         let request = cnuas_create_qp {
             qpn,
             service,
@@ -250,12 +258,12 @@ impl Verbs {
             send_cqn: CQN,
             receive_cqn: CQN,
             cookie: cookie(qpn),
-            send: if service == CNUAS_QP_XRC_TARGET {
+            send: if only_receives {
                 cnuas_ring::default()
             } else {
                 send.1
             },
-            receive: if is_xrc || flags & CNUAS_QP_SRQ != 0 {
+            receive: if lacks_receives || flags & CNUAS_QP_SRQ != 0 {
                 cnuas_ring::default()
             } else {
                 receive.1
@@ -292,6 +300,24 @@ impl Verbs {
             geometry,
             vec![Tag::default(); ring.entries as usize],
         )
+    }
+
+    /// Moves a shared receive queue to a new ring. Returns whether its requests fit there.
+    pub fn resize_srq(&mut self, srqn: u32, queue: &mut Srq, geometry: Geometry) -> bool {
+        let (buffer, ring) = self.driver.ring(geometry);
+        let Some(moved) = queue.ring().copy_to(buffer, geometry) else {
+            self.driver.run_on(CNUAS_CMD_DROP_PAGES, ring.list).unwrap();
+            return false;
+        };
+        let request = cnuas_resize_srq {
+            srqn,
+            reserved: 0,
+            ring,
+        };
+        self.driver.run(CNUAS_CMD_RESIZE_SRQ, request).unwrap();
+        let tags = queue.tag_count().max(ring.entries as usize);
+        queue.move_to(moved, vec![Tag::default(); tags]);
+        true
     }
 
     /// Moves a queue pair to `state`, with the attributes in `mask`.
@@ -372,6 +398,17 @@ impl Verbs {
             ..Default::default()
         };
         self.bring_up(qpn, masks(CNUAS_QP_UD), attributes);
+        qp
+    }
+
+    /// Makes a raw packet queue pair that is ready to send.
+    pub fn raw(&mut self, qpn: u32) -> Qp {
+        let qp = self.create_qp(qpn, CNUAS_QP_RAW_PACKET, 0).unwrap();
+        let attributes = cnuas_qp_attributes {
+            port: 1,
+            ..Default::default()
+        };
+        self.bring_up(qpn, masks(CNUAS_QP_RAW_PACKET), attributes);
         qp
     }
 

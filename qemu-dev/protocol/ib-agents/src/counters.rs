@@ -4,7 +4,27 @@
 
 use std::ops::{Index, IndexMut};
 
-use cnuas_wire::Lid;
+use cnuas_wire::{Lid, MacAddr};
+
+/// The link-level address to which a packet is sent.
+pub trait Destination {
+    /// Whether it is a group's.
+    fn is_multicast(self) -> bool;
+}
+
+impl Destination for Lid {
+    #[inline]
+    fn is_multicast(self) -> bool {
+        Self::is_multicast(self)
+    }
+}
+
+impl Destination for MacAddr {
+    #[inline]
+    fn is_multicast(self) -> bool {
+        Self::is_multicast(self)
+    }
+}
 
 /// A counter of a port, by its name in the specification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +81,7 @@ impl Counters {
     /// Counts a sent packet whose frame is `len` bytes long. Do not call this for flow control
     /// packets.
     #[inline]
-    pub fn count_sent(&mut self, len: usize, destination: Lid) {
+    pub fn count_sent(&mut self, len: usize, destination: impl Destination) {
         self[Counter::XmitData] += words(len);
         self.count(Counter::XmitPackets);
         self.count(if destination.is_multicast() {
@@ -74,7 +94,7 @@ impl Counters {
     /// Counts a received packet whose frame is `len` bytes long. Do not call this for flow control
     /// packets.
     #[inline]
-    pub fn count_received(&mut self, len: usize, destination: Lid) {
+    pub fn count_received(&mut self, len: usize, destination: impl Destination) {
         self[Counter::RcvData] += words(len);
         self.count(Counter::RcvPackets);
         self.count(if destination.is_multicast() {

@@ -37,7 +37,7 @@ mod tests;
 mod traps;
 
 pub use agent::{Agent, ADAPTER_PORT};
-pub use counters::{Counter, Counters};
+pub use counters::{Counter, Counters, Destination};
 pub use forwarding::{ForwardingTables, PortSet};
 pub use outcome::{DropReason, Outcome, Verdict};
 pub use port::{ManagedPort, PortChanges};

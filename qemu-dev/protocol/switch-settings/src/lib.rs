@@ -17,6 +17,7 @@ mod dcqcn;
 mod fault;
 mod lists;
 mod port;
+mod profile;
 #[cfg(feature = "schema")]
 mod schema;
 mod subnet;
@@ -31,6 +32,7 @@ pub use dcqcn::{Dcqcn, DcqcnMode, Gain};
 pub use fault::{Direction, DropNth, Faults};
 pub use lists::{PrioritySet, VlanId, VlanSet, Weights};
 pub use port::{Ecn, Ets, Mode, PortSettings, Shaping, Vlans, Watchdog};
+pub use profile::AdapterProfile;
 pub use subnet::{ManagerSettings, Members, Partition, PartitionKey, MAX_PARTITIONS};
 pub use text::{is_none, Invalid, OrNone, Text};
 pub use units::{parse_duration, Amount, Chance, Delay, Period, Rate, Size};

@@ -29,12 +29,24 @@ pub enum QpKind {
     /// The responding end of an extended reliable connection. It has no queue of its own, because
     /// each request names a shared receive queue.
     XrcTarget,
+    /// Sends and receives whole Ethernet frames. The host decides which frames it gets.
+    RawPacket,
+    /// A [`Self::RawPacket`] that has only a receive queue.
+    WorkQueue,
+    /// Has no queue. The host spreads its frames over work queues, by receive-side scaling.
+    Rss,
 }
 
 impl QpKind {
     /// Whether such a queue pair has a send queue.
     pub fn has_send_queue(self) -> bool {
-        self != Self::XrcTarget
+        !matches!(self, Self::XrcTarget | Self::WorkQueue | Self::Rss)
+    }
+
+    /// Whether such a queue pair deals in Ethernet frames, and not in the transport's packets.
+    #[inline]
+    pub fn is_raw(self) -> bool {
+        matches!(self, Self::RawPacket | Self::WorkQueue | Self::Rss)
     }
 
     pub(crate) fn service(self) -> Service {
@@ -43,6 +55,8 @@ impl QpKind {
             Self::Uc => Service::Uc,
             Self::Ud | Self::Smi | Self::Gsi => Service::Ud,
             Self::XrcInitiator | Self::XrcTarget => Service::Xrc,
+            // A frame is like a datagram: it is one message, and gets no answer.
+            Self::RawPacket | Self::WorkQueue | Self::Rss => Service::Ud,
         }
     }
 }
@@ -73,7 +87,7 @@ pub struct QpConfig {
 impl QpConfig {
     /// Whether the queue pair has a receive queue of its own.
     pub fn has_receive_queue(&self) -> bool {
-        self.srq.is_none() && self.kind.service() != Service::Xrc
+        self.srq.is_none() && self.kind.service() != Service::Xrc && self.kind != QpKind::Rss
     }
 
     pub(crate) fn uses_shared_queues(&self) -> bool {
@@ -214,14 +228,16 @@ fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask
         XrcTarget => (PATH | RESPONDER, mask!(Timeout), mask!(Access, MinRnrTimer)),
         Uc => (PATH, 0, mask!(Access)),
         Ud | Smi | Gsi => (0, 0, mask!(Qkey)),
+        RawPacket | WorkQueue | Rss => (0, 0, 0),
     };
     let admission = match kind {
         Ud | Smi | Gsi => mask!(PkeyIndex, Qkey),
+        RawPacket | WorkQueue | Rss => 0,
         _ => mask!(PkeyIndex, Access),
     };
     let initial = admission | if let Smi | Gsi = kind { 0 } else { mask!(Port) };
     let while_drained = match kind {
-        Ud | Smi | Gsi => admission,
+        Ud | Smi | Gsi | RawPacket | WorkQueue | Rss => admission,
         Uc => admission | mask!(Address),
         _ => initial | mask!(Address) | to_send | (to_receive & RESPONDER),
     };
@@ -232,6 +248,7 @@ fn transition(kind: QpKind, from: QpState, to: QpState) -> Option<(AttributeMask
         (_, S::Error) => (0, 0),
         (S::Init, S::Init) => (0, initial),
         (S::Init, S::ReadyToReceive) => (to_receive, admission),
+        (S::ReadyToReceive, S::ReadyToSend) if kind.is_raw() => (0, 0),
         (S::ReadyToReceive, S::ReadyToSend) => (mask!(SqPsn) | to_send, while_sending),
         (S::ReadyToSend | S::SendQueueDrain | S::SendQueueError, S::ReadyToSend) => {
             (0, while_sending)

@@ -123,7 +123,9 @@ impl<H: Host> Transport<H> {
     }
 
     fn offer_again(&mut self, host: &mut H, qpn: Qpn, frame: &[u8], now: Time) -> Option<Offer> {
-        Some(if self.port.subnet.is_some() {
+        Some(if self.config(qpn)?.kind.is_raw() {
+            self.offer_raw(host, qpn, frame, now)
+        } else if self.port.subnet.is_some() {
             let envelope = infiniband::Envelope::parse(frame)?;
             let arrival = ArrivalHeaders::InfiniBand(&envelope);
             self.offer(host, qpn, arrival, &envelope.open().ok()?, now)

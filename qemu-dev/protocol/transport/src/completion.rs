@@ -3,7 +3,7 @@
 //! Completions: how work requests end.
 
 use cnuas_diagnostics::Cause;
-use cnuas_wire::roce::IpVersion;
+use cnuas_wire::roce::{IpVersion, RoceVersion};
 use cnuas_wire::{Key, Lid, MacAddr, Qpn, Srqn, VlanTag};
 
 use crate::work::Immediate;
@@ -103,6 +103,8 @@ pub enum DatagramOrigin {
         vlan: Option<VlanTag>,
         /// The kind of IP header in the buffer's first 40 bytes.
         network: IpVersion,
+        /// With RoCEv1, that header is a GRH.
+        version: RoceVersion,
     },
     /// Over InfiniBand.
     InfiniBand {

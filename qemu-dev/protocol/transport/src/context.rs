@@ -276,6 +276,21 @@ impl<H: Host> QpContext<'_, H> {
         outcome.err().unwrap_or(FailedPart::QueuePair)
     }
 
+    /// Completes the receive request for a datagram or a frame with an error. If the message was only
+    /// too long, which is its sender's choice, the queue pair goes on.
+    pub fn reject_message(
+        &mut self,
+        receive: &TakenReceive,
+        status: Status,
+    ) -> Result<(), FailedPart> {
+        match status {
+            Status::LocalLength if receive.sges().is_ok() => {
+                self.complete_or_fail(self.explained(receive.ended(self.qpn, status)))
+            }
+            _ => Err(self.fail_receive(receive, status)),
+        }
+    }
+
     /// Gives a failed completion the cause that was noted last.
     pub fn explained(&self, completion: Completion) -> Completion {
         let cause = self.last_error.cause();

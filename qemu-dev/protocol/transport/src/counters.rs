@@ -43,6 +43,10 @@ pub struct Counters {
     pub page_faults: u64,
     /// Those of the page faults for which the driver found no page.
     pub page_faults_denied: u64,
+    /// Frames that raw packet queue pairs have sent. They are no part of the other counts.
+    pub raw_frames_sent: u64,
+    /// Frames that raw packet queue pairs and work queues have stored.
+    pub raw_frames_received: u64,
     /// Packets dropped for other reasons.
     pub drops: Drops,
     /// The data that was moved. [`Counters::named`] leaves it out, since only the host sees it.
@@ -95,6 +99,8 @@ impl Counters {
             ("cnps_received", self.cnps_received),
             ("page_faults", self.page_faults),
             ("page_faults_denied", self.page_faults_denied),
+            ("raw_frames_sent", self.raw_frames_sent),
+            ("raw_frames_received", self.raw_frames_received),
             ("drop_malformed", self.drops.malformed),
             ("drop_unknown_qp", self.drops.unknown_qp),
             ("drop_wrong_service", self.drops.wrong_service),

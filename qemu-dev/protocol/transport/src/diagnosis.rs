@@ -147,6 +147,14 @@ pub(crate) fn note_request(
             let (cause, text) = denial(cx, request);
             (cause, format!("local protection error: {text}"))
         }
+        (Status::LocalLength, _) if cx.config.kind.is_raw() => (
+            Cause::WrongLength,
+            format!(
+                "local length error: a frame of {} bytes has no Ethernet header, or exceeds the MTU of {}",
+                request.data.length(),
+                cx.port.ethernet_mtu
+            ),
+        ),
         (Status::LocalLength, _) if is_datagram => (
             Cause::DatagramTooLong,
             format!(
@@ -163,7 +171,7 @@ pub(crate) fn note_request(
             Cause::KeyOperationRefused,
             format!("memory management error: {what} is not allowed"),
         ),
-        _ if is_datagram => (
+        _ if is_datagram && !cx.config.kind.is_raw() => (
             Cause::WrongOperation,
             format!(
                 "local operation error: {what} is no datagram, or its address handle or its P_Key \
@@ -276,6 +284,23 @@ fn of_receive(
 
 /// Notes why a datagram was not stored in `receive`.
 #[cold]
+/// Records why a raw frame could not be stored in `receive`.
+pub(crate) fn note_unstored_frame(
+    cx: &mut QpContext<impl Host>,
+    receive: &TakenReceive,
+    status: Status,
+) {
+    let (cause, text) = of_receive(cx, receive, status);
+    cx.record(Note {
+        request: Some((receive.id(cx.qpn), status)),
+        ..Note::new(
+            cx.qpn,
+            cause,
+            &format_args!("a frame was not stored: {text}"),
+        )
+    });
+}
+
 pub(crate) fn note_unstored_datagram(
     cx: &mut QpContext<impl Host>,
     receive: &TakenReceive,

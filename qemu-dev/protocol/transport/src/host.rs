@@ -103,6 +103,9 @@ pub trait Host {
     /// Shows the host a management datagram that QP1 has sent to `peer`, or received from it.
     fn show_datagram(&mut self, _mad: &[u8], _peer: Address, _is_sent: bool) {}
 
+    /// Tells the host that the frame which it gets next is from this raw packet queue pair.
+    fn announce_raw_frame(&mut self, _sender: Qpn) {}
+
     /// Whether the host wants calls of [`Self::watch`].
     #[inline]
     fn is_watching(&self) -> bool {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The InfiniBand transport of one port, on either link layer: queue pairs, keys, and the RC, XRC,
-//! UC and UD services.
+//! UC, UD and raw packet services.
 //!
 //! This crate does no I/O and reads no clock. The caller hands doorbells, frames and the time to a
 //! [`Transport`], and gets frames and the next deadline back. The transport reaches rings and
@@ -36,6 +36,7 @@ mod multicast;
 mod port;
 mod protocol;
 mod qp;
+mod raw;
 mod rc;
 mod refusal;
 mod report;

@@ -10,6 +10,7 @@ use cnuas_switch_settings::{Dcqcn, Rate};
 use cnuas_wire::dcb::{ECN_CAPABLE, ECN_MARKED, ECN_MASK};
 use cnuas_wire::infiniband::GRH_LEN;
 use cnuas_wire::packet::Headers;
+use cnuas_wire::roce::RoceVersion;
 use cnuas_wire::{Draft, Lid, Mtu, Pkey, Priority, Qpn, Service};
 
 pub use self::infiniband::{Subnet, PKEYS};
@@ -33,7 +34,8 @@ impl<'a> ArrivalHeaders<'a> {
     /// Whether a switch has marked the packet as having met congestion.
     #[inline]
     pub fn is_marked(self) -> bool {
-        matches!(self, Self::Roce(it) if it.route.ip.traffic_class & ECN_MASK == ECN_MARKED)
+        matches!(self, Self::Roce(it)
+            if it.route.ip.traffic_class & ECN_MASK == ECN_MARKED && it.route.version == RoceVersion::V2)
     }
 
     /// The sender's address.
@@ -74,6 +76,8 @@ pub(crate) struct LocalPort {
     /// Present on InfiniBand, where `gids` stays empty.
     pub subnet: Option<Subnet>,
     pub active_mtu: Mtu,
+    /// The most bytes that a raw frame has after its Ethernet header.
+    pub ethernet_mtu: usize,
     /// The link's rate in bit/s.
     pub line_rate: u64,
     pub dcqcn: Dcqcn,
@@ -85,6 +89,7 @@ impl LocalPort {
             gids: GidTable::new(gids),
             subnet: None,
             active_mtu: Mtu::B1024,
+            ethernet_mtu: 1500,
             line_rate: NOMINAL_RATE,
             dcqcn: Dcqcn::default(),
         }
@@ -158,6 +163,7 @@ impl LocalPort {
                 mac: envelope.route.source_mac,
                 vlan: envelope.route.vlan.filter(|tag| tag.id() != 0),
                 network: envelope.network,
+                version: envelope.route.version,
             },
             ArrivalHeaders::InfiniBand(envelope) => {
                 let (route, subnet) = (&envelope.route, self.subnet.as_ref());
@@ -193,9 +199,14 @@ impl LocalPort {
             return subnet.route(address, from)?.draft(headers, length);
         }
         let mut route = self.gids.route(address, from, headers.bth.destination)?;
-        // Only a connection can lower its rate, so only its packets are ECN-capable.
-        if headers.bth.opcode.service() != Service::Ud {
-            route.ip.traffic_class = (route.ip.traffic_class & !ECN_MASK) | ECN_CAPABLE;
+        // Only a connection can lower its rate, so only its packets are ECN-capable. RoCEv1 has no ECN.
+        if headers.bth.opcode.service() != Service::Ud && route.version == RoceVersion::V2 {
+            let ecn = if address.is_without_ecn {
+                0
+            } else {
+                ECN_CAPABLE
+            };
+            route.ip.traffic_class = (route.ip.traffic_class & !ECN_MASK) | ecn;
         }
         Draft::new(&route, headers, length)
     }

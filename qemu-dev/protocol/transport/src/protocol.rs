@@ -202,6 +202,7 @@ fn admit(cx: &mut QpContext<impl Host>, arrival: ArrivalHeaders, packet: &Packet
             .map(|_| own),
     };
     let is_served = match kind {
+        _ if kind.is_raw() => false,
         _ if opcode.service() != kind.service() => {
             opcode == Opcode::CNP && is_connected && cx.port.subnet.is_none()
         }

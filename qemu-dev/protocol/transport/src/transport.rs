@@ -181,7 +181,7 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Consumes a frame if it is RoCEv2 for one of our GIDs or groups. Returns whether it was.
+    /// Consumes a frame if it is RoCE for one of our GIDs or groups. Returns whether it was.
     pub fn receive(&mut self, host: &mut H, frame: &[u8], now: Time) -> bool {
         let Some(envelope) = roce::Envelope::parse(frame) else {
             return false;
@@ -192,7 +192,7 @@ impl<H: Host> Transport<H> {
         let is_joined = |group: MulticastGroup| {
             group.gid.group_mac() == Some(route.destination_mac)
                 && self.groups.members(group).is_some()
-                && gids.is_on_vlan_of(route)
+                && gids.is_on_network_of(route)
         };
         if !group.is_none_or(is_joined) {
             return false;
@@ -300,7 +300,9 @@ impl<H: Host> Transport<H> {
             self.counters.drops.unknown_qp += 1;
             return diagnosis::note_stray(host, Cause::UnknownQp, arrival, packet);
         }
-        if self.backlog.has_frames_for(qpn)
+        // The backlog of a raw packet queue pair is only for the frames that its rules have selected.
+        let is_raw = || self.config(qpn).is_some_and(|config| config.kind.is_raw());
+        if (self.backlog.has_frames_for(qpn) && !is_raw())
             || self.offer(host, qpn, arrival, packet, now) == Offer::Blocked
         {
             self.postpone(host, qpn, arrival.frame());
@@ -316,9 +318,23 @@ impl<H: Host> Transport<H> {
         packet: &Packet,
         now: Time,
     ) -> Offer {
+        self.offer_to(host, qpn, now, |protocol, cx| {
+            protocol.receive(cx, arrival, packet)
+        })
+    }
+
+    /// Runs a step that receives something.
+    #[inline]
+    pub(crate) fn offer_to(
+        &mut self,
+        host: &mut H,
+        qpn: Qpn,
+        now: Time,
+        receive: impl FnOnce(&mut ServiceState, &mut QpContext<H>) -> Result<(), FailedPart>,
+    ) -> Offer {
         let mut offer = Offer::Taken;
         self.step(host, qpn, now, |protocol, cx| {
-            let outcome = protocol.receive(cx, arrival, packet);
+            let outcome = receive(protocol, cx);
             offer = cx.offer;
             outcome
         });

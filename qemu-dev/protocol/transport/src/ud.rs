@@ -15,6 +15,7 @@ use crate::host::Host;
 use crate::keys::Access;
 use crate::memory::TransferError;
 use crate::port::ArrivalHeaders;
+use crate::raw;
 use crate::scheduler::Lane;
 use crate::work::{AddressVector, SendFlags, SendOpcode, SendRequest};
 
@@ -63,18 +64,12 @@ impl Sender {
             }
             Some(Ok(request)) => request,
         };
-        let lane = match &request.destination {
-            Some(to) if cx.config.kind != QpKind::Smi => Lane::Data(cx.port.priority(&to.address)),
-            _ => Lane::Free,
-        };
-        if std::mem::replace(cx.lane, lane) != lane {
-            self.held = Some(request);
-            return Ok(());
-        }
-        let length = request.data.length().try_into().unwrap_or(u32::MAX);
-        cx.watch_begin((request.tag, request.opcode), length, self.next_psn, 1);
-        match self.send(cx, &request) {
-            Ok(length) => cx.complete_send(&request, length),
+        match self.send_on_own_lane(cx, &request) {
+            Ok(Some(length)) => cx.complete_send(&request, length),
+            Ok(None) => {
+                self.held = Some(request);
+                Ok(())
+            }
             Err(TransferError::NotPresent) => {
                 (self.held, self.is_parked) = (Some(request), true);
                 cx.park();
@@ -87,8 +82,32 @@ impl Sender {
         }
     }
 
-    fn send(
+    /// Returns the message's length, or `None` if the queue pair has had to move to another lane.
+    fn send_on_own_lane(
         &mut self,
+        cx: &mut QpContext<impl Host>,
+        request: &SendRequest,
+    ) -> Result<Option<u32>, TransferError> {
+        let lane = match (cx.config.kind, &request.destination) {
+            (QpKind::RawPacket, _) => raw::lane_of(cx, request, self.next_psn)?,
+            (QpKind::Smi, _) | (_, None) => Lane::Free,
+            (_, Some(to)) => Lane::Data(cx.port.priority(&to.address)),
+        };
+        if std::mem::replace(cx.lane, lane) != lane {
+            return Ok(None);
+        }
+        let length = request.data.length().try_into().unwrap_or(u32::MAX);
+        cx.watch_begin((request.tag, request.opcode), length, self.next_psn, 1);
+        let length = match cx.config.kind {
+            QpKind::RawPacket => raw::send(cx, request, self.next_psn)?,
+            _ => self.send_datagram(cx, request)?,
+        };
+        self.next_psn = self.next_psn + 1;
+        Ok(Some(length))
+    }
+
+    fn send_datagram(
+        &self,
         cx: &mut QpContext<impl Host>,
         request: &SendRequest,
     ) -> Result<u32, TransferError> {
@@ -131,7 +150,6 @@ impl Sender {
             }
             Ok::<_, TransferError>(())
         })?;
-        self.next_psn = self.next_psn + 1;
         Ok(length)
     }
 }
@@ -204,30 +222,25 @@ impl Receiver {
             );
             return Ok(());
         };
-        let stored = store(cx, &receive, arrival, packet);
-        if let Err(TransferError::Failed(status)) = stored {
-            diagnosis::note_unstored_datagram(cx, &receive, status, arrival, packet);
-        }
-        let completion = match stored {
-            Ok(length) => Completion {
+        match store(cx, &receive, arrival, packet) {
+            Ok(length) => cx.complete_or_fail(Completion {
                 source: Some(DatagramSource {
                     qpn: packet.headers.deth.source,
                     pkey_index,
                     origin: cx.port.origin(arrival),
                 }),
                 ..receive.filled(cx.qpn, length, packet)
-            },
+            }),
             Err(TransferError::NotPresent) => {
                 self.held = Some(receive);
                 cx.block();
-                return Ok(());
+                Ok(())
             }
-            Err(TransferError::Failed(status @ Status::LocalLength)) if receive.sges().is_ok() => {
-                cx.explained(receive.ended(cx.qpn, status))
+            Err(TransferError::Failed(status)) => {
+                diagnosis::note_unstored_datagram(cx, &receive, status, arrival, packet);
+                cx.reject_message(&receive, status)
             }
-            Err(TransferError::Failed(status)) => return Err(cx.fail_receive(&receive, status)),
-        };
-        cx.complete_or_fail(completion)
+        }
     }
 }
 

@@ -38,14 +38,19 @@ pub enum Error {
 }
 
 impl<H: Host> Transport<H> {
-    /// Creates a queue pair in the reset state. The number 0 exists only on InfiniBand.
+    /// Creates a queue pair in the reset state. The number 0 exists only on InfiniBand, and the raw
+    /// kinds only on Ethernet.
     pub fn create_qp(
         &mut self,
         qpn: Qpn,
         config: QpConfig,
         queues: H::Queues,
     ) -> Result<(), Error> {
-        if !config.suits(qpn) || (qpn == Qpn::SMI && self.port.subnet.is_none()) {
+        let suits_layer = match self.port.subnet {
+            None => qpn != Qpn::SMI,
+            Some(_) => !config.kind.is_raw(),
+        };
+        if !config.suits(qpn) || !suits_layer {
             return Err(Error::Invalid);
         }
         self.qps_created += 1;
@@ -249,6 +254,11 @@ impl<H: Host> Transport<H> {
     /// Sets the length of the longest datagram, and the largest path MTU of a new connection.
     pub fn set_active_mtu(&mut self, mtu: Mtu) {
         self.port.active_mtu = mtu;
+    }
+
+    /// Sets how many bytes a raw frame may have after its Ethernet header.
+    pub fn set_ethernet_mtu(&mut self, mtu: usize) {
+        self.port.ethernet_mtu = mtu;
     }
 
     /// Sets the link's rate in bit/s, at which congestion control starts and ends.

@@ -244,6 +244,8 @@ pub struct AddressVector {
     pub is_global: bool,
     /// The static rate, as the verbs encode it. It is kept for queries, and limits nothing.
     pub static_rate: u8,
+    /// RoCE: a connection's packets are not ECN-capable, so no switch marks them.
+    pub is_without_ecn: bool,
 }
 
 /// Where a datagram goes.

@@ -86,6 +86,8 @@ impl EtherType {
     pub const MAC_CONTROL: Self = Self(0x8808);
     /// An IEEE 802.1Q tag follows.
     pub const VLAN: Self = Self(0x8100);
+    /// RoCEv1: a GRH follows.
+    pub const ROCE_V1: Self = Self(0x8915);
 }
 
 /// The control information of an IEEE 802.1Q tag.

@@ -26,6 +26,8 @@ pub(crate) enum RoutingHeaders {
     Ipv4,
     /// IPv6 and UDP.
     Ipv6,
+    /// A GRH alone, as in RoCEv1.
+    Grh,
     /// An InfiniBand LRH alone.
     Local,
     /// An InfiniBand LRH and GRH.
@@ -58,6 +60,15 @@ const IPV6_MASK: [u8; 60] = [
     0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,
     0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,
     0, 0, 0, 0,  0, 0, 0xff, 0xff,                    // UDP checksum
+    0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
+];
+
+/// The variant bits from RoCEv1's GRH to the end of the BTH.
+#[rustfmt::skip]
+const GRH_MASK: [u8; 52] = [
+    0x0f, 0xff, 0xff, 0xff,  0, 0, 0, 0xff,           // traffic class, flow label, hop limit
+    0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,
+    0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,  0, 0, 0, 0,
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
@@ -132,6 +143,7 @@ fn begin(routing: RoutingHeaders, bytes: &[u8]) -> Option<(Hasher, &[u8], &[u8])
         // RoCE has no LRH. Its ICRC starts with 8 bytes of ones in the LRH's place.
         RoutingHeaders::Ipv4 => begin_masked(LRH_LEN, &IPV4_MASK, bytes),
         RoutingHeaders::Ipv6 => begin_masked(LRH_LEN, &IPV6_MASK, bytes),
+        RoutingHeaders::Grh => begin_masked(LRH_LEN, &GRH_MASK, bytes),
         RoutingHeaders::Local => begin_masked(0, &LOCAL_MASK, bytes),
         RoutingHeaders::Global => begin_masked(0, &GLOBAL_MASK, bytes),
     }

@@ -26,7 +26,7 @@ const LOCAL: u8 = 2;
 /// The value of the LRH's "next header" field when a GRH follows.
 const GLOBAL: u8 = 3;
 /// The value of the GRH's "next header" field when a BTH follows.
-const TRANSPORT: u8 = 0x1b;
+pub(crate) const TRANSPORT: u8 = 0x1b;
 /// The bits of the LRH's packet length, which counts 4-byte words and excludes the VCRC.
 const LENGTH_MASK: u16 = 0x7ff;
 

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! RoCEv2: an InfiniBand transport packet inside UDP, IP and Ethernet, followed by the ICRC.
+//! RoCE: an InfiniBand transport packet on Ethernet, followed by the ICRC. RoCEv2 puts it inside UDP
+//! and IP. RoCEv1 has a GRH in their place, and so cannot be routed.
 
 use zerocopy::FromBytes;
 
 use crate::bytes::Writer;
 pub use crate::draft::{Damage, Draft};
-use crate::icrc::{self, ICRC_LEN};
+use crate::icrc::{self, RoutingHeaders, ICRC_LEN};
 pub use crate::infiniband::GRH_LEN;
+use crate::infiniband::TRANSPORT;
 use crate::internet::UdpHeader;
 pub use crate::ip::{IpHeader, IpVersion};
 use crate::packet::{Headers, Packet};
@@ -20,9 +22,20 @@ pub const CNP_PAYLOAD_LEN: u16 = 16;
 
 const UDP_LEN: usize = size_of::<UdpHeader>();
 
-/// The Ethernet, IP and UDP fields that address a RoCEv2 packet.
+/// A version of RoCE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RoceVersion {
+    /// Directly on Ethernet.
+    V1,
+    /// Inside UDP.
+    V2,
+}
+
+/// The Ethernet, IP and UDP fields that address a RoCE packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
+    /// The version of RoCE.
+    pub version: RoceVersion,
     /// The MAC address of the sending port.
     pub source_mac: MacAddr,
     /// The MAC address of the next hop.
@@ -32,22 +45,53 @@ pub struct Route {
     /// The IP addresses, traffic class, flow label and hop limit.
     pub ip: IpHeader,
     /// The UDP source port. Its only use is to let a network spread flows over several paths.
+    /// RoCEv1 has none, so it reads as 0 there.
     pub source_port: u16,
 }
 
+impl Route {
+    #[inline]
+    fn ethernet_header(&self, ether_type: EtherType) -> EthernetHeader {
+        EthernetHeader {
+            destination: self.destination_mac,
+            source: self.source_mac,
+            vlan: self.vlan,
+            ether_type,
+        }
+    }
+}
+
 impl Draft {
-    /// Starts a RoCEv2 frame: writes all headers, and leaves room for `payload_len` bytes.
+    /// Starts a RoCE frame: writes all headers, and leaves room for `payload_len` bytes.
     ///
-    /// Returns `None` if the frame would be too long, or if `route` mixes IPv4 and IPv6.
+    /// Returns `None` if the frame would be too long, or if a RoCEv2 `route` mixes IPv4 and IPv6.
     #[inline]
     pub fn new(route: &Route, headers: &Headers, payload_len: u16) -> Option<Self> {
+        match route.version {
+            RoceVersion::V1 => Self::roce_v1(route, headers, payload_len),
+            RoceVersion::V2 => Self::roce_v2(route, headers, payload_len),
+        }
+    }
+
+    fn roce_v1(route: &Route, headers: &Headers, payload_len: u16) -> Option<Self> {
+        let ethernet = route.ethernet_header(EtherType::ROCE_V1);
+        let grh_start = ethernet.wire_len();
+        let after_grh = headers.packet_len(payload_len) + ICRC_LEN;
+        let mut frame = Frame::unfilled(grh_start + GRH_LEN + after_grh)?;
+
+        let mut writer = Writer(ethernet.write(&mut frame)?);
+        route
+            .ip
+            .write_global(&mut writer, TRANSPORT, after_grh.try_into().ok()?)?;
+        let len = headers.write(writer.0, payload_len)?.len();
+        let covered = grh_start..frame.len() - ICRC_LEN;
+        Some(Self::of(frame, RoutingHeaders::Grh, covered, len))
+    }
+
+    #[inline]
+    fn roce_v2(route: &Route, headers: &Headers, payload_len: u16) -> Option<Self> {
         let network = IpVersion::of(route.ip.destination);
-        let ethernet = EthernetHeader {
-            destination: route.destination_mac,
-            source: route.source_mac,
-            vlan: route.vlan,
-            ether_type: network.ether_type(),
-        };
+        let ethernet = route.ethernet_header(network.ether_type());
         let ip_start = ethernet.wire_len();
         let udp_len = UDP_LEN + headers.packet_len(payload_len) + ICRC_LEN;
         let mut frame = Frame::unfilled(ip_start + usize::from(network.header_len()) + udp_len)?;
@@ -68,46 +112,57 @@ impl Draft {
     }
 }
 
-/// A received frame that is addressed to RoCEv2's UDP port. The headers up to UDP are parsed, but
-/// the transport packet inside is unchecked until [`Self::open`].
+/// A received RoCE frame. The headers before the BTH are parsed, but the transport packet is
+/// unchecked until [`Self::open`].
 pub struct Envelope<'a> {
     /// The frame's addresses.
     pub route: Route,
-    /// The frame's IP version.
+    /// The frame's IP version. RoCEv1's GRH counts as IPv6, whose layout it has.
     pub network: IpVersion,
     /// The whole frame.
     pub frame: &'a [u8],
     /// The bytes from the IP header to the end of the frame.
     bytes: &'a [u8],
-    /// The UDP datagram's length, if the IP and UDP headers agree on it.
-    udp_len: Option<u16>,
+    /// How many bytes follow the IP header, unless the IP and UDP headers disagree on that.
+    ip_payload_len: Option<u16>,
 }
 
 impl<'a> Envelope<'a> {
-    /// Returns `None` unless `frame` is an unfragmented UDP datagram for [`UDP_PORT`].
+    /// Returns `None` unless `frame` is RoCEv1, or an unfragmented UDP datagram for [`UDP_PORT`].
     #[inline]
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let (ethernet, bytes) = EthernetHeader::parse(frame)?;
+        let route = |version, ip, source_port| Route {
+            version,
+            source_mac: ethernet.source,
+            destination_mac: ethernet.destination,
+            vlan: ethernet.vlan,
+            ip,
+            source_port,
+        };
         let network = match ethernet.ether_type {
             EtherType::IPV4 => IpVersion::Ipv4,
             EtherType::IPV6 => IpVersion::Ipv6,
+            EtherType::ROCE_V1 => {
+                return IpHeader::parse_global(bytes, TRANSPORT).map(|(grh, len)| Self {
+                    route: route(RoceVersion::V1, grh, 0),
+                    network: IpVersion::Ipv6,
+                    frame,
+                    bytes,
+                    ip_payload_len: Some(len),
+                });
+            }
             _ => return None,
         };
         let (ip, udp_len) = IpHeader::parse(network, bytes)?;
         let (udp, _) =
             UdpHeader::ref_from_prefix(bytes.get(network.header_len().into()..)?).ok()?;
         (udp.destination_port.get() == UDP_PORT).then(|| Self {
-            route: Route {
-                source_mac: ethernet.source,
-                destination_mac: ethernet.destination,
-                vlan: ethernet.vlan,
-                ip,
-                source_port: udp.source_port.get(),
-            },
+            route: route(RoceVersion::V2, ip, udp.source_port.get()),
             network,
             frame,
             bytes,
-            udp_len: (udp.len.get() == udp_len).then_some(udp_len),
+            ip_payload_len: (udp.len.get() == udp_len).then_some(udp_len),
         })
     }
 
@@ -115,7 +170,11 @@ impl<'a> Envelope<'a> {
     #[inline]
     pub fn open(&self) -> Result<Packet<'a>, Damage> {
         let (bytes, start) = self.extent().ok_or(Damage::Malformed)?;
-        icrc::open(self.network.into(), bytes, start)
+        let routing = match self.route.version {
+            RoceVersion::V1 => RoutingHeaders::Grh,
+            RoceVersion::V2 => self.network.into(),
+        };
+        icrc::open(routing, bytes, start)
     }
 
     /// Parses the transport packet without checking the ICRC. A switch uses this to see a packet's
@@ -126,16 +185,21 @@ impl<'a> Envelope<'a> {
     }
 
     /// Returns the bytes from the IP header to the end of the ICRC, and the offset of the BTH in
-    /// them. The end comes from the UDP length, because Ethernet may have padded the frame.
+    /// them. The end comes from the IP header, because Ethernet may have padded the frame.
     #[inline]
     fn extent(&self) -> Option<(&'a [u8], usize)> {
         let header_len = usize::from(self.network.header_len());
-        let bytes = self.bytes.get(..header_len + usize::from(self.udp_len?))?;
-        Some((bytes, header_len + UDP_LEN))
+        let bytes = self
+            .bytes
+            .get(..header_len + usize::from(self.ip_payload_len?))?;
+        Some(match self.route.version {
+            RoceVersion::V1 => (bytes, header_len),
+            RoceVersion::V2 => (bytes, header_len + UDP_LEN),
+        })
     }
 
-    /// Returns the 40 bytes that the receiver of an unreliable datagram finds in place of a GRH at
-    /// the start of its buffer: the IPv6 header, or 20 zeros and then the IPv4 header.
+    /// Returns the 40 bytes that the receiver of an unreliable datagram finds at the start of its
+    /// buffer: the GRH, the IPv6 header, or 20 zeros and then the IPv4 header.
     pub fn grh(&self) -> [u8; GRH_LEN] {
         let mut grh = [0; GRH_LEN];
         let unused = GRH_LEN - usize::from(self.network.header_len());

@@ -7,6 +7,7 @@
 use cnuas_wire::dcb::{self, Pause};
 use cnuas_wire::infiniband::{self, Envelope, FlowControl, Grh, Route, Sl, Vl};
 use cnuas_wire::packet::Headers;
+use cnuas_wire::roce::RoceVersion;
 use cnuas_wire::{roce, Damage, Draft, Frame, Gid, Guid, Lid, MacAddr, Opcode};
 use cnuas_wire::{PerPriority, Priorities, VlanTag};
 
@@ -45,6 +46,7 @@ fn sealed(draft: Option<Draft>) -> Frame {
 fn roce_frame(address: &str, traffic_class: u8, vlan: Option<VlanTag>) -> Frame {
     let gid = address.parse::<std::net::IpAddr>().unwrap().into();
     let route = roce::Route {
+        version: RoceVersion::V2,
         source_mac: MacAddr([2; 6]),
         destination_mac: MacAddr([4; 6]),
         vlan,
@@ -178,4 +180,31 @@ fn a_pause_survives_a_round_trip() {
     assert_eq!(frame[12..18], [0x88, 0x08, 1, 1, 0, 8]);
     assert_eq!(Pause::parse(&frame), Some(pause));
     assert_eq!(Pause::parse(&roce_frame("192.0.2.1", 0, None)), None);
+}
+
+/// The specification gives RoCEv1 the ICRC of an InfiniBand packet with a GRH, whose LRH is all ones.
+#[test]
+fn roce_v1_is_a_global_packet_without_its_lrh_and_vcrc() {
+    let infiniband = sealed(global().draft(&Headers::default(), 9));
+    let route = roce::Route {
+        version: RoceVersion::V1,
+        source_mac: MacAddr([2; 6]),
+        destination_mac: MacAddr([4; 6]),
+        vlan: None,
+        ip: global().global.unwrap(),
+        source_port: 0,
+    };
+    let mut frame = sealed(Draft::new(&route, &Headers::default(), 9));
+    assert_eq!(frame[12..14], [0x89, 0x15]);
+    assert_eq!(frame[14..], infiniband[8..infiniband.len() - 2]);
+    let envelope = roce::Envelope::parse(&frame).unwrap();
+    assert_eq!(
+        (envelope.route, envelope.open().unwrap().payload),
+        (route, &[0x5a; 9][..])
+    );
+    frame[70] ^= 1;
+    assert_eq!(
+        roce::Envelope::parse(&frame).unwrap().open(),
+        Err(Damage::Icrc)
+    );
 }

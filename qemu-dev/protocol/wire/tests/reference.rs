@@ -6,7 +6,7 @@
 #![cfg(test)]
 
 use cnuas_wire::packet::{Aeth, Bth, Deth, Headers, Packet, Reth, Syndrome};
-use cnuas_wire::roce::{Damage, Draft, Envelope, IpHeader, Route};
+use cnuas_wire::roce::{Damage, Draft, Envelope, IpHeader, RoceVersion, Route};
 use cnuas_wire::{Extra, Frame, Gid, Key, MacAddr, Msn, Opcode, Operation, Pkey, Position};
 use cnuas_wire::{Psn, Qkey, Qpn, Service, Srqn, VlanTag};
 
@@ -32,6 +32,7 @@ fn gid(text: &str) -> Gid {
 
 fn ipv4_route() -> Route {
     Route {
+        version: RoceVersion::V2,
         source_mac: MacAddr([2, 0, 0, 0, 0, 1]),
         destination_mac: MacAddr([2, 0, 0, 0, 0, 2]),
         vlan: None,

@@ -42,12 +42,13 @@ const SIZES: Sizes = Sizes {
     region: LENGTH,
 };
 
-const ADDRESSINGS: [Addressing; 5] = [
+const ADDRESSINGS: [Addressing; 6] = [
     Addressing::Ipv4,
     Addressing::Lid,
     Addressing::Ipv6,
     Addressing::Grh,
     Addressing::Vlan,
+    Addressing::RoceV1,
 ];
 
 /// The users' queue pairs, on host 0 and on host 1, and their flags.
@@ -61,7 +62,7 @@ const CONNECTIONS: [([u32; 2], u32); 6] = [
 ];
 
 /// First steps for [`Lab::new`]: each kind of connection, and each addressing.
-pub const SCENES: [[u8; 3]; 8] = [
+pub const SCENES: [[u8; 3]; 9] = [
     [0, 0, 0],
     [1, 0, 0],
     [2, 1, 1],
@@ -70,6 +71,7 @@ pub const SCENES: [[u8; 3]; 8] = [
     [3, 3, 1],
     [0, 4, 0],
     [2, 5, 0],
+    [5, 0, 0],
 ];
 
 pub struct Lab {

@@ -12,7 +12,7 @@ use cnuas_uapi::abi::*;
 use cnuas_wire::dcb::Pause;
 use cnuas_wire::infiniband::{self, FlowControl, Vl, GRH_LEN, LRH_LEN};
 use cnuas_wire::packet::{Headers, Packet};
-use cnuas_wire::roce::{self, IpVersion};
+use cnuas_wire::roce::{self, IpVersion, RoceVersion};
 use cnuas_wire::{
     Draft, EtherType, EthernetHeader, Frame, Kind, Layer, MacAddr, PerPriority, Priorities,
     MAX_FRAME,
@@ -110,8 +110,12 @@ fn repair_roce(frame: &mut [u8]) -> Option<Frame> {
         repair_ipv4(frame[start..].first_chunk_mut()?);
     }
     let roce::Envelope { route, network, .. } = roce::Envelope::parse(frame)?;
-    let ip_and_udp = if network == IpVersion::Ipv4 { 28 } else { 48 };
-    let packet = parse(frame.get(start + ip_and_udp..)?)?;
+    let before_bth = match (route.version, network) {
+        (RoceVersion::V1, _) => 40,
+        (RoceVersion::V2, IpVersion::Ipv4) => 28,
+        (RoceVersion::V2, IpVersion::Ipv6) => 48,
+    };
+    let packet = parse(frame.get(start + before_bth..)?)?;
     let frame = seal(&packet, |headers, len| Draft::new(&route, headers, len))?;
     let envelope = roce::Envelope::parse(&frame).unwrap();
     assert_eq!((envelope.route, envelope.open()), (route, Ok(packet)));

@@ -17,7 +17,7 @@ use cnuas_scenario::{Addresses, Profile, Scenario};
 use cnuas_switch::{PeerKind, PortId, Switch};
 use cnuas_wire::forwarding::IpPacket;
 use cnuas_wire::packet::{Bth, Deth, Headers};
-use cnuas_wire::roce::{Draft, Envelope, IpHeader, Route};
+use cnuas_wire::roce::{Draft, Envelope, IpHeader, RoceVersion, Route};
 use cnuas_wire::{
     EtherType, EthernetHeader, Extra, Frame, Opcode, Operation, Pkey, Position, Qpn, Service, Time,
 };
@@ -176,6 +176,7 @@ impl Fabric {
             hop_limit: 64,
         };
         let route = Route {
+            version: RoceVersion::V2,
             source_mac: guest.mac.0,
             destination_mac: router.mac.0,
             vlan: None,

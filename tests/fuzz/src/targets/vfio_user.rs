@@ -16,6 +16,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
 use cnuas_management_protocol::Request;
+use cnuas_switch_settings::AdapterProfile;
 use cnuas_uapi::abi::*;
 use rustix::event::{eventfd, EventfdFlags};
 use rustix::fs::{fcntl_add_seals, memfd_create, MemfdFlags, SealFlags};
@@ -63,7 +64,11 @@ use Action::*;
 pub fn run(input: &[u8]) -> RequestCounts {
     let mut daemon = Daemon::start();
     let (port, mac) = (0, "02:00:00:00:00:01".into());
-    daemon.ask(&Request::Attach { port, mac });
+    daemon.ask(&Request::Attach {
+        port,
+        mac,
+        profile: AdapterProfile::Standard,
+    });
     let mut client = Client::new(&daemon);
     for step in steps(input).1 {
         client.act(&mut daemon, step);

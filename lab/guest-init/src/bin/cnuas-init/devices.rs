@@ -27,15 +27,6 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
-    /// The standard name of adapter N's device is this prefix and N.
-    fn prefix(self) -> &'static str {
-        match self {
-            Self::Ethernet => "eth",
-            Self::Rdma => "cnuas",
-            Self::Ipoib => "ib",
-        }
-    }
-
     fn sysfs_class(self) -> &'static str {
         match self {
             Self::Ethernet | Self::Ipoib => "net",
@@ -70,13 +61,18 @@ pub struct Adapter {
     /// 0 for `cnuas0`, and so on.
     pub index: usize,
     pub settings: AdapterSettings,
+    rdma_prefix: String,
 }
 
 impl Adapter {
     pub fn all(guest: &GuestSettings) -> Vec<Self> {
         let adapters = guest.adapters.iter().copied().enumerate();
         adapters
-            .map(|(index, settings)| Self { index, settings })
+            .map(|(index, settings)| Self {
+                index,
+                settings,
+                rdma_prefix: guest.rdma_prefix.clone(),
+            })
             .collect()
     }
 
@@ -107,8 +103,17 @@ impl Adapter {
         Some(self.folder(kind)?.file_name()?.to_str()?.into())
     }
 
+    /// The standard name of the device is this and the adapter's index.
+    fn prefix(&self, kind: DeviceKind) -> &str {
+        match kind {
+            DeviceKind::Ethernet => "eth",
+            DeviceKind::Rdma => &self.rdma_prefix,
+            DeviceKind::Ipoib => "ib",
+        }
+    }
+
     fn standard_name(&self, kind: DeviceKind) -> String {
-        format!("{}{}", kind.prefix(), self.index)
+        format!("{}{}", self.prefix(kind), self.index)
     }
 
     /// The present name, or the standard name if the device is missing.
@@ -128,7 +133,7 @@ impl Adapter {
 /// Makes the number in each device's name its adapter's index.
 ///
 /// The kernel gives a new device the lowest free number. That is the wrong one if, say, two
-/// adapters change their link layer at once. A name of another form, such as `mlx5_0`, is the
+/// adapters change their link layer at once. A name of another form, such as `rail0`, is the
 /// user's choice and stays. All names stay if a device that is not ours, such as Soft-RoCE's, has
 /// one of the standard names.
 pub fn name_in_order(adapters: &[Adapter], kind: DeviceKind) -> Result<()> {
@@ -145,11 +150,11 @@ pub fn name_in_order(adapters: &[Adapter], kind: DeviceKind) -> Result<()> {
     let mut misnamed = Vec::new();
     for (adapter, name) in &ours {
         let number = name
-            .strip_prefix(kind.prefix())
+            .strip_prefix(adapter.prefix(kind))
             .and_then(|it| it.parse::<usize>().ok());
         if number.is_some_and(|number| number != adapter.index) {
             // Two devices may have each other's names, so each first moves out of the way.
-            let temporary = format!("{}{}", kind.prefix(), 1000 + adapter.index);
+            let temporary = format!("{}{}", adapter.prefix(kind), 1000 + adapter.index);
             kind.rename(name, &temporary)?;
             misnamed.push((temporary, adapter.standard_name(kind)));
         }

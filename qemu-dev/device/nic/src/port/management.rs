@@ -6,7 +6,9 @@
 use super::infiniband::InfiniBandPort;
 use crate::{Bus, Nic};
 use cnuas_ib_agents::{Counter, Outcome, PortChanges, Verdict, ADAPTER_PORT};
-use cnuas_ib_mad::{Capabilities, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN};
+use cnuas_ib_mad::{
+    Capabilities, Class, Datagram, Layout, Mad, NodeDescription, PortInfo, Smp, MAD_LEN,
+};
 use cnuas_pci::status::{require, reserved, Result};
 use cnuas_transport::Subnet;
 use cnuas_uapi::abi::{self, cnuas_port_info};
@@ -145,8 +147,9 @@ impl<B: Bus> Nic<B> {
             request.reserved,
             request.flags & !abi::CNUAS_MAD_IGNORE_MKEY,
         ])?;
-        require(self.port.layer == Layer::InfiniBand)?;
-        let (outcome, mad) = match self.ask_agents(Mad::read(&request.mad), request.flags != 0) {
+        let mad = Mad::read(&request.mad);
+        require(self.port.layer == Layer::InfiniBand || mad.class == Class::PERFORMANCE)?;
+        let (outcome, mad) = match self.ask_agents(mad, request.flags != 0) {
             Verdict::Reply(response) => (abi::CNUAS_MAD_ANSWERED, response.to_bytes()),
             Verdict::Pass => (abi::CNUAS_MAD_UNHANDLED, [0; MAD_LEN]),
             Verdict::Consumed | Verdict::Dropped(_) => (abi::CNUAS_MAD_CONSUMED, [0; MAD_LEN]),

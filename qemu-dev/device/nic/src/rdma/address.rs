@@ -10,6 +10,7 @@ use cnuas_transport::{AddressVector, GidEntry, MulticastGroup, Pd};
 use cnuas_uapi::abi::{
     self, cnuas_address_vector, cnuas_ah, cnuas_multicast, cnuas_set_gid, cnuas_start_rdma,
 };
+use cnuas_wire::roce::RoceVersion;
 use cnuas_wire::{Gid, Layer, Lid, MacAddr, Qpn};
 
 const AH_SIZE: u64 = size_of::<cnuas_ah>() as u64;
@@ -39,7 +40,8 @@ impl AddressHandles {
 
 pub fn decode_vector(vector: &cnuas_address_vector) -> Result<AddressVector> {
     reserved(&vector.reserved)?;
-    reserved(&(u32::from(vector.flags) & !abi::CNUAS_VECTOR_GRH))?;
+    let flags = u32::from(vector.flags);
+    reserved(&(flags & !(abi::CNUAS_VECTOR_GRH | abi::CNUAS_VECTOR_WITHOUT_ECN)))?;
     Ok(AddressVector {
         dgid: Gid(vector.dgid),
         dmac: MacAddr(vector.dmac),
@@ -51,12 +53,15 @@ pub fn decode_vector(vector: &cnuas_address_vector) -> Result<AddressVector> {
         service_level: vector.sl,
         dlid: Lid(vector.dlid),
         path_bits: vector.path_bits,
-        is_global: vector.flags != 0,
+        is_global: flags & abi::CNUAS_VECTOR_GRH != 0,
+        is_without_ecn: flags & abi::CNUAS_VECTOR_WITHOUT_ECN != 0,
         static_rate: vector.static_rate,
     })
 }
 
 pub fn encode_vector(vector: &AddressVector) -> cnuas_address_vector {
+    let flags = (u32::from(vector.is_global) * abi::CNUAS_VECTOR_GRH)
+        | (u32::from(vector.is_without_ecn) * abi::CNUAS_VECTOR_WITHOUT_ECN);
     cnuas_address_vector {
         dgid: vector.dgid.0,
         dmac: vector.dmac.0,
@@ -66,7 +71,7 @@ pub fn encode_vector(vector: &AddressVector) -> cnuas_address_vector {
         hop_limit: vector.hop_limit,
         traffic_class: vector.traffic_class,
         sl: vector.service_level,
-        flags: vector.is_global.into(),
+        flags: flags.try_into().unwrap_or_default(),
         dlid: vector.dlid.0,
         path_bits: vector.path_bits,
         static_rate: vector.static_rate,
@@ -76,13 +81,18 @@ pub fn encode_vector(vector: &AddressVector) -> cnuas_address_vector {
 
 impl<B: Bus> Nic<B> {
     pub(crate) fn set_gid(&mut self, request: &cnuas_set_gid) -> Result {
-        reserved(&request.reserved)?;
+        reserved(&(request.flags & !abi::CNUAS_GID_ROCE_V1))?;
+        let version = match request.flags {
+            0 => RoceVersion::V2,
+            _ => RoceVersion::V1,
+        };
         let vlan = Some(request.vlan_id).filter(|&id| u32::from(id) != abi::CNUAS_NO_VLAN);
         require(vlan.is_none_or(|id| id < 0xfff))?;
         let entry = GidEntry {
             gid: Gid(request.gid),
             mac: MacAddr(request.mac),
             vlan,
+            version,
         };
         self.transport()?
             .set_gid(gid_index(request.index)?, entry)

@@ -43,6 +43,8 @@ impl<B: Bus> Nic<B> {
             page_faults: counters.page_faults,
             page_faults_denied: counters.page_faults_denied,
             drop_not_present: drops.not_present,
+            raw_frames_sent: counters.raw_frames_sent,
+            raw_frames_received: counters.raw_frames_received,
         })
     }
 }

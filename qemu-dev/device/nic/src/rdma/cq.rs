@@ -10,7 +10,10 @@ use cnuas_pci::status::{self, CommandError};
 use cnuas_transport::{Completion, CompletionOpcode, CqOverrun, DatagramOrigin, Status};
 use cnuas_uapi::abi::{self, cnuas_cqe, cnuas_create_cq, cnuas_eqe};
 use cnuas_uapi::CqeFlags;
-use cnuas_wire::{roce::IpVersion, Time};
+use cnuas_wire::{
+    roce::{IpVersion, RoceVersion},
+    Time,
+};
 
 pub struct CompletionQueue {
     pub ring: OutboundRing<cnuas_cqe>,
@@ -147,8 +150,14 @@ fn encode(completion: &Completion, now: Time) -> cnuas_cqe {
 fn encode_origin(origin: DatagramOrigin, cqe: &mut cnuas_cqe) -> CqeFlags {
     let mut flags = CqeFlags::GRH;
     match origin {
-        DatagramOrigin::Roce { mac, vlan, network } => {
+        DatagramOrigin::Roce {
+            mac,
+            vlan,
+            network,
+            version,
+        } => {
             cqe.source_mac = mac.0;
+            flags.set(CqeFlags::ROCE_V1, version == RoceVersion::V1);
             flags |= match network {
                 IpVersion::Ipv4 => CqeFlags::IPV4,
                 IpVersion::Ipv6 => CqeFlags::IPV6,

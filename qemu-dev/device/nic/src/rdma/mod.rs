@@ -7,6 +7,7 @@ mod address;
 pub mod attributes;
 mod counters;
 mod cq;
+mod device_memory;
 mod qp;
 mod region;
 mod srq;
@@ -14,7 +15,8 @@ pub mod wqe;
 
 pub use address::AddressHandles;
 pub use cq::{decode_status, encode_status, CompletionQueue};
-pub use qp::QpRings;
+pub use device_memory::DeviceMemory;
+pub use qp::{decode_qpn, QpRings};
 pub use region::RegionPages;
 pub use srq::Srq;
 
@@ -55,7 +57,7 @@ impl<B: Bus> Nic<B> {
         self.transport = Some(Transport::new(TransportLimits {
             queue_pairs: limits::QPS,
             regions: limits::REGIONS,
-            gids: limits::GIDS,
+            gids: self.limits().gids,
             multicast_groups: limits::MULTICAST_GROUPS,
             multicast_qps: limits::MULTICAST_QPS,
             dma_key: Key(abi::CNUAS_DMA_KEY),
@@ -79,6 +81,8 @@ impl<B: Bus> Nic<B> {
         self.guest.late.forget_objects();
         self.guest.address_handles = None;
         self.guest.faults = PageFaults::default();
+        self.guest.device_memory = DeviceMemory::default();
+        self.steering.remove_all_flows();
         self.guest.cqs = Table::default();
         self.guest.srqs = Table::default();
         self.guest.broken = Vec::new();
@@ -96,6 +100,7 @@ impl<B: Bus> Nic<B> {
             Layer::Ethernet => {
                 let fits = |mtu: &Mtu| mtu.bytes() as usize + HEADERS <= self.ethernet.mtu();
                 transport.set_active_mtu(Mtu::ALL.into_iter().rfind(fits).unwrap_or(Mtu::B256));
+                transport.set_ethernet_mtu(self.ethernet.mtu());
             }
             Layer::InfiniBand => {
                 transport.set_subnet(self.port.infiniband.subnet());
@@ -105,7 +110,7 @@ impl<B: Bus> Nic<B> {
     }
 
     /// The transport, for a command that needs RDMA to have been started.
-    fn transport(&mut self) -> Result<&mut Transport<GuestResources<B>>> {
+    pub(crate) fn transport(&mut self) -> Result<&mut Transport<GuestResources<B>>> {
         self.transport.as_mut().ok_or(CommandError::NoObject)
     }
 }

@@ -80,7 +80,15 @@ impl<B: Bus> Nic<B> {
     }
 
     pub(crate) fn destroy_qp(&mut self, qpn: u32) -> Result {
-        let (transport, qpn) = (self.transport()?, decode_qpn(qpn)?);
+        let qpn = decode_qpn(qpn)?;
+        if self
+            .transport()?
+            .config(qpn)
+            .is_some_and(|it| it.kind.is_raw())
+        {
+            self.steering.release(qpn)?;
+        }
+        let transport = self.transport()?;
         let held = transport.held_shared_receive(qpn);
         let peer = transport.peer(qpn);
         let queues = transport.destroy_qp(qpn).map_err(refusal)?;
@@ -109,6 +117,9 @@ impl<B: Bus> Nic<B> {
     pub(crate) fn modify_qp(&mut self, request: &cnuas_modify_qp) -> Result {
         let qpn = decode_qpn(request.qpn)?;
         let changes = attributes::decode(request.mask, &request.attributes)?;
+        let depth = changes.max_rd_atomic.max(changes.max_dest_rd_atomic);
+        // The transport tells the debugger about a depth that is past the standard limit.
+        require(self.profile.is_standard() || depth <= Some(self.limits().rd_atomic))?;
         if request.mask & abi::CNUAS_ATTR_CURRENT_STATE != 0 {
             require(request.attributes.current_state == self.query_qp(request.qpn)?.state)?;
         }
@@ -173,6 +184,9 @@ fn decode_config(qp: &cnuas_create_qp) -> Result<QpConfig> {
         abi::CNUAS_QP_UD => QpKind::Ud,
         abi::CNUAS_QP_XRC_INITIATOR => QpKind::XrcInitiator,
         abi::CNUAS_QP_XRC_TARGET => QpKind::XrcTarget,
+        abi::CNUAS_QP_RAW_PACKET => QpKind::RawPacket,
+        abi::CNUAS_QP_WORK_QUEUE => QpKind::WorkQueue,
+        abi::CNUAS_QP_RSS => QpKind::Rss,
         _ => return Err(CommandError::Unsupported),
     };
     let is_target = kind == QpKind::XrcTarget;

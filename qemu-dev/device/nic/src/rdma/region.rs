@@ -2,6 +2,7 @@
 
 //! Memory regions and windows.
 
+use super::device_memory::{BlockReference, DeviceMemory};
 use super::refusal;
 use crate::paging::{FenceCount, GuestPageTable};
 use crate::{limits, Bus, Nic};
@@ -47,6 +48,7 @@ enum Backing {
     Pinned(PageList),
     /// The key names the region in its page faults.
     OnDemand(Box<GuestPageTable>, Key),
+    Device(BlockReference),
 }
 
 impl RegionPages {
@@ -63,9 +65,12 @@ impl RegionPages {
     }
 
     /// Takes the memory that a command names.
-    fn take(lists: &mut LoadedPageLists, mr: &cnuas_create_mr) -> Result<Self> {
+    fn take(
+        lists: &mut LoadedPageLists,
+        memory: &mut DeviceMemory,
+        mr: &cnuas_create_mr,
+    ) -> Result<Self> {
         let list = (mr.list != 0).then(|| lists.take(mr.list)).transpose()?;
-        reserved(&mr.reserved)?;
         let backing = match (mr.kind, list) {
             (abi::CNUAS_MR_PINNED, Some(list)) => return Self::pinned(list, mr.offset, mr.length),
             (abi::CNUAS_MR_PINNED, None) if mr.length == 0 => Backing::Nothing,
@@ -76,7 +81,10 @@ impl RegionPages {
                     .ok_or(CommandError::Invalid)?;
                 Backing::OnDemand(Box::new(GuestPageTable::new(root, size)?), Key(mr.key))
             }
-            (abi::CNUAS_MR_PINNED | abi::CNUAS_MR_ON_DEMAND, None) => {
+            (abi::CNUAS_MR_DEVICE_MEMORY, None) => {
+                Backing::Device(memory.refer(mr.dm, mr.offset, mr.length)?)
+            }
+            (abi::CNUAS_MR_PINNED..=abi::CNUAS_MR_DEVICE_MEMORY, _) => {
                 return Err(CommandError::Invalid)
             }
             _ => return Err(CommandError::Unsupported),
@@ -104,6 +112,7 @@ impl RegionPages {
 
     /// Splits the `length` bytes at `offset`, which are within the region, at the page boundaries.
     /// Calls `access` for each piece, with its bus address and its position within `0..length`.
+    /// Fails for device memory, which is not on the bus.
     #[inline]
     pub fn for_each_piece<B: Bus>(
         &self,
@@ -114,13 +123,27 @@ impl RegionPages {
     ) -> std::result::Result<(), MemoryFault> {
         let offset = self.start.checked_add(offset).ok_or(MemoryFault::Denied)?;
         match &self.backing {
-            Backing::Nothing => Err(MemoryFault::Denied),
+            Backing::Nothing | Backing::Device(_) => Err(MemoryFault::Denied),
             Backing::Pinned(list) => list
                 .for_each_piece(offset, length, |address, piece| access(bus, address, piece))
                 .map_err(|BusError| MemoryFault::Denied),
             Backing::OnDemand(table, _) => {
                 table.for_each_piece((bus, fences), (offset, length), is_write, access)
             }
+        }
+    }
+
+    /// If the region is in device memory: its `length` bytes at `offset`.
+    #[inline]
+    pub fn device_bytes<'a>(
+        &self,
+        memory: &'a mut DeviceMemory,
+        offset: u64,
+        length: usize,
+    ) -> Option<&'a mut [u8]> {
+        match &self.backing {
+            Backing::Device(block) => memory.bytes(block, self.start.checked_add(offset)?, length),
+            _ => None,
         }
     }
 
@@ -136,7 +159,7 @@ impl RegionPages {
 impl<B: Bus> Nic<B> {
     pub(crate) fn create_mr(&mut self, mr: &cnuas_create_mr) -> Result {
         let region = Region {
-            pages: RegionPages::take(&mut self.lists, mr)?,
+            pages: RegionPages::take(&mut self.lists, &mut self.guest.device_memory, mr)?,
             pd: decode_pd(mr.pd)?,
             access: decode_access(mr.access)?,
             iova: mr.iova,
@@ -149,7 +172,7 @@ impl<B: Bus> Nic<B> {
 
     pub(crate) fn modify_mr(&mut self, request: &abi::cnuas_modify_mr) -> Result {
         let mr = &request.region;
-        let pages = RegionPages::take(&mut self.lists, mr);
+        let pages = RegionPages::take(&mut self.lists, &mut self.guest.device_memory, mr);
         reserved(&[request.reserved, request.flags & !abi::CNUAS_MR_TRANSLATION])?;
         let translation = match request.flags & abi::CNUAS_MR_TRANSLATION {
             0 => None,

@@ -31,6 +31,8 @@ pub struct Srq {
     limit: u32,
     /// The ring has broken, and the queue is treated as empty from now on.
     failed: bool,
+    /// How many entries at the head of the ring the adapter has written back itself.
+    returned: u32,
 }
 
 impl Srq {
@@ -48,6 +50,7 @@ impl Srq {
             None
         });
         let (index, wqe) = entry?;
+        self.returned = self.returned.saturating_sub(1);
         if self.limit != 0 && self.ring.waiting(bus).is_ok_and(|left| left < self.limit) {
             self.limit = 0;
             self.report(bus, events, abi::CNUAS_EVENT_SRQ_LIMIT);
@@ -92,6 +95,7 @@ impl<B: Bus> Nic<B> {
             users: 0,
             limit: 0,
             failed: false,
+            returned: 0,
         };
         reserved(&(request.flags & !abi::CNUAS_SRQ_XRC))?;
         require(request.context < limits::CONTEXTS)?;
@@ -122,11 +126,20 @@ impl<B: Bus> Nic<B> {
         let Some((srqn, request)) = held else { return };
         let (bus, events) = (&self.guest.bus, &mut self.guest.events);
         let (wqe, sges) = wqe::encode_receive(&request);
-        if let Ok(srq) = self.guest.srqs.get(srqn.get())
-            && srq.ring.put_back(bus, &wqe, sges.as_bytes()).is_err()
-        {
-            srq.fail(bus, events);
+        if let Ok(srq) = self.guest.srqs.get(srqn.get()) {
+            match srq.ring.put_back(bus, &wqe, sges.as_bytes()) {
+                Ok(()) => srq.returned += 1,
+                Err(BrokenRing) => srq.fail(bus, events),
+            }
         }
+    }
+
+    pub(crate) fn resize_srq(&mut self, request: &abi::cnuas_resize_srq) -> status::Result {
+        let ring = InboundRing::new(&mut self.lists, &request.ring, limits::WORK_REQUESTS)?;
+        reserved(&request.reserved)?;
+        let srq = self.guest.srqs.get(request.srqn)?;
+        require(srq.limit <= ring.entries())?;
+        srq.ring.move_to(&self.guest.bus, ring, srq.returned)
     }
 
     pub(crate) fn modify_srq(&mut self, request: &cnuas_srq_limit) -> status::Result {

@@ -18,7 +18,7 @@ fn the_device_describes_itself() {
     );
     assert_eq!(
         (info.mac, info.capabilities, info.max_frame),
-        (driver.mac, 0x1fff, 9216)
+        (driver.mac, 0x1_ffff, 9216)
     );
     assert_eq!(
         (info.max_sge, info.max_inline, info.max_message),

@@ -12,6 +12,7 @@
 mod commands;
 mod dcb;
 mod debugger;
+mod device_memory;
 mod ethernet;
 mod hostile;
 mod infiniband;
@@ -24,5 +25,6 @@ mod peer_to_peer;
 mod pending;
 mod rdma;
 mod shared;
+mod steering;
 
 use cnuas_simulation::{driver, machine, verbs};

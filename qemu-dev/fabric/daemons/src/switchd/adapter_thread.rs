@@ -14,11 +14,11 @@ use std::thread::{self, JoinHandle};
 use anyhow::{anyhow, Result};
 use cnuas_engine::{Engine, Handle, NodePort};
 use cnuas_switch::PortId;
-use cnuas_wire::{MacAddr, Time};
+use cnuas_wire::Time;
 use rustix::event::epoll::EventFlags;
 
 use super::thread_link::ThreadLinkEnd;
-use crate::adapter_node::AdapterNode;
+use crate::adapter_node::{AdapterIdentity, AdapterNode};
 use crate::event_loop::{EventLoop, LoopSettings};
 use crate::poller::{Poller, PortName, Source};
 
@@ -63,7 +63,7 @@ impl AdapterThread {
         settings: LoopSettings,
         port: PortId,
         path: &Path,
-        mac: MacAddr,
+        identity: AdapterIdentity,
     ) -> Result<Self> {
         let ([near, far], (questions, asked)) = (ThreadLinkEnd::pair()?, mpsc::channel());
         let event_loop = EventLoop::new(settings)?;
@@ -73,7 +73,7 @@ impl AdapterThread {
         its_poller.watch(&far, Source::Switch, EventFlags::IN)?;
         let thread = thread::Builder::new().name(format!("adapter-{}", port.0));
         let thread = thread.spawn(move || {
-            let adapter = AdapterNode::new(&its_poller, port, listener, mac, None);
+            let adapter = AdapterNode::new(&its_poller, port, listener, identity, None);
             run(event_loop, adapter, far, &asked)
         })?;
         Ok(Self {

@@ -12,14 +12,14 @@ use cnuas_wire::{MacAddr, Time};
 use tun_rs::{DeviceBuilder, Layer};
 
 use super::adapter_thread::AdapterThread;
-use crate::adapter_node::AdapterNode;
+use crate::adapter_node::{AdapterIdentity, AdapterNode};
 use crate::link::{Framing, SocketNode};
 
 /// What a port has been asked to hold. That decides how the port gets its peers.
 #[derive(Clone)]
 pub enum Attachment {
-    /// A built-in adapter with this address.
-    Nic(MacAddr),
+    /// A built-in adapter.
+    Nic(AdapterIdentity),
     /// The port's own socket, to which peers connect.
     Socket(Framing),
     /// A cable to the port that has this socket.
@@ -41,7 +41,7 @@ impl Attachment {
     /// The address of the built-in adapter, if this is one.
     pub fn mac(&self) -> Option<MacAddr> {
         match *self {
-            Self::Nic(mac) => Some(mac),
+            Self::Nic(adapter) => Some(adapter.mac),
             _ => None,
         }
     }
@@ -50,7 +50,7 @@ impl Attachment {
 impl fmt::Display for Attachment {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Nic(mac) => write!(out, "the adapter {mac}"),
+            Self::Nic(adapter) => write!(out, "the adapter {}", adapter.mac),
             Self::Socket(Framing::Header) => write!(out, "its socket"),
             Self::Socket(Framing::Bare) => write!(out, "a socket for bare frames"),
             Self::Cable(socket) => write!(out, "a cable to {}", socket.display()),

@@ -279,14 +279,15 @@ impl Fabric {
             .get(at.switch)
             .context("there is no such switch")?;
         let socket = match *new {
-            Attachment::Nic(mac) => {
+            Attachment::Nic(identity) => {
                 let (poller, path) = (&hosted.poller, hosted.dir.nic_socket(id.0));
                 if let Some(settings) = self.thread_settings {
-                    let thread = AdapterThread::start(engine, poller, settings, id, &path, mac)?;
+                    let thread =
+                        AdapterThread::start(engine, poller, settings, id, &path, identity)?;
                     return Ok(PeerNode::Thread(thread));
                 }
                 let listener = AdapterNode::listen(poller, id, &path)?;
-                let adapter = AdapterNode::new(poller, id, listener, mac, None);
+                let adapter = AdapterNode::new(poller, id, listener, identity, None);
                 return Ok(PeerNode::Adapter(engine.add(adapter)));
             }
             Attachment::Host(_) => bail!("only a lab file can add a simulated host"),

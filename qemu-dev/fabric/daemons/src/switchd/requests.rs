@@ -15,6 +15,7 @@ use super::attachment::{Attachment, PortAddress};
 use super::fabric::Fabric;
 use super::reports;
 use super::scenario::{LiveScenario, NO_WORKLOADS};
+use crate::adapter_node::AdapterIdentity;
 use crate::adapter_node::AdapterNode;
 use crate::link::Framing;
 use crate::management::{success, Answer};
@@ -97,7 +98,7 @@ pub fn execute(
             answer.with_context(|| format!("port {port} holds no guest's adapter"))?
         }
         Request::Drops {} => success(reports::drops(engine, hosted)),
-        Request::Attach { port, mac } => {
+        Request::Attach { port, mac, profile } => {
             let mac: MacAddr = mac.parse()?;
             ensure!(mac.is_unicast(), "{mac} is not a unicast address");
             let twin = hosted
@@ -107,7 +108,11 @@ pub fn execute(
                 bail!("the adapter on {other} already has the address {mac}");
             }
             let socket = hosted.dir.nic_socket(port);
-            fabric.attach(at(port), Attachment::Nic(mac), now)?;
+            fabric.attach(
+                at(port),
+                Attachment::Nic(AdapterIdentity { mac, profile }),
+                now,
+            )?;
             success(Attached { socket })
         }
         Request::Bare { port } => {

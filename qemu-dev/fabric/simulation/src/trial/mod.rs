@@ -185,7 +185,7 @@ impl Trial {
             self.rng.usize(..self.connections.len()),
             self.rng.usize(..2),
         );
-        match self.rng.u8(..252) {
+        match self.rng.u8(..255) {
             0..70 => (0..self.rng.usize(1..4)).for_each(|_| self.post_request(index, side)),
             70..105 => self.offer_receive(index, side),
             105..150 => {
@@ -203,7 +203,8 @@ impl Trial {
             198 => self.fabric.stall(Duration::from_secs(1)),
             200..240 => self.work_on_keys(index, side),
             240..244 => self.invalidate_pages(),
-            244.. => self.serve_faults(0.7),
+            244..252 => self.serve_faults(0.7),
+            252.. => self.resize_shared_queue(),
             _ => {}
         }
     }

@@ -5,7 +5,12 @@
 use cnuas_uapi::abi::*;
 use cnuas_wire::Service;
 
+use cnuas_uapi::ring::Geometry;
+
 use super::arena::MAX_MESSAGE;
+use crate::connection::XRC_SRQN;
+use crate::verbs::SRQN;
+
 use super::Trial;
 
 const MAX_RECEIVES: usize = 6;
@@ -47,6 +52,21 @@ impl Trial {
             Some(queue) => self.guests[end.host].shared[queue].receives.len(),
             None => end.receives.len(),
         }
+    }
+
+    /// Moves one of a host's shared queues to a new ring, whatever the adapter is doing with it.
+    pub(super) fn resize_shared_queue(&mut self) {
+        let (host, queue) = (self.rng.usize(..self.guests.len()), self.rng.usize(..2));
+        let geometry = Geometry::receive_queue(self.rng.u32(16..=64), 3).unwrap();
+        let (srqn, shared) = (
+            [SRQN, XRC_SRQN][queue],
+            &mut self.guests[host].shared[queue],
+        );
+        log::debug!("host {host} resizes the shared queue {srqn}");
+        assert!(self
+            .fabric
+            .host_mut(host)
+            .resize_srq(srqn, &mut shared.queue, geometry));
     }
 
     pub(super) fn post_receive(&mut self, index: usize, side: usize) {

@@ -15,10 +15,15 @@ use cnuas_simulation::verbs::*;
 use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{control, Geometry, Memory};
 use cnuas_wire::packet::{AtomicEth, Bth, Headers, Reth};
-use cnuas_wire::roce::{Draft, IpHeader, Route};
+use cnuas_wire::roce::{Draft, IpHeader, RoceVersion, Route};
 use cnuas_wire::{Extra, Gid, Key, MacAddr, Opcode, Operation, Pkey, Position, Psn, Qpn, Service};
 
 const MIB: f64 = (1 << 20) as f64;
+/// The most reads in flight, and the most scatter entries.
+const DEPTH: u32 = 128;
+const SGES: u32 = 60;
+/// The bound on the frames that wait for pages, which a test of the transport checks.
+const BACKLOG: i64 = 32 << 20;
 
 /// Tracks the size of this thread's heap, counting the allocator's overhead for each block.
 #[derive(Default)]
@@ -53,7 +58,7 @@ struct Greedy {
 }
 
 fn send_queue() -> Geometry {
-    Geometry::send_queue(64, 0, 0).unwrap()
+    Geometry::send_queue(DEPTH, SGES, 0).unwrap()
 }
 
 /// The address vector of a peer that does not exist. Successive queue pairs get successive
@@ -70,7 +75,18 @@ impl Greedy {
         let machine = verbs.driver.machine.clone();
         let (mut requests, mut scratch) = (machine.buffer(send_queue().bytes()), machine.buffer(1));
         for index in 0..send_queue().entries() {
-            requests.write(send_queue().offset(index), &wqe(CNUAS_WR_RDMA_WRITE));
+            let (offset, num_sge) = (send_queue().offset(index), SGES as _);
+            requests.write(
+                offset,
+                &cnuas_send_wqe {
+                    num_sge,
+                    ..wqe(CNUAS_WR_RDMA_WRITE)
+                },
+            );
+            requests.write(
+                offset + size_of::<cnuas_send_wqe>(),
+                &[sge(0, 1); SGES as usize],
+            );
         }
         requests.store(control::DRIVER_INDEX, send_queue().entries());
         scratch.store(control::ARM_NEXT, 1);
@@ -181,6 +197,8 @@ impl Greedy {
         let attributes = cnuas_qp_attributes {
             vector: peer(&self.verbs, qpn),
             path_mtu: 1024,
+            max_rd_atomic: DEPTH as u8,
+            max_dest_rd_atomic: DEPTH as u8,
             ..Path::new(Addressing::Ipv4).attributes
         };
         for &state in states {
@@ -195,6 +213,7 @@ impl Greedy {
     fn inject(&mut self, qpn: u32, opcode: Opcode, psn: u32, key: u32) {
         let (own, peer) = (self.verbs.address(), peer(&self.verbs, qpn));
         let route = Route {
+            version: RoceVersion::V2,
             source_mac: MacAddr(peer.dmac),
             destination_mac: MacAddr(own.dmac),
             vlan: None,
@@ -256,18 +275,18 @@ impl Greedy {
     fn keep_busy(&mut self) {
         for qpn in self.qpns().1 {
             self.move_to(qpn, &[CNUAS_QPS_INIT, CNUAS_QPS_RTR, CNUAS_QPS_RTS]);
-            for psn in 0..16 {
+            for psn in 0..DEPTH {
                 self.inject(qpn, request(Operation::FetchAdd), psn, KEY);
             }
             self.settle();
-            for psn in 16..32 {
+            for psn in DEPTH..2 * DEPTH {
                 self.inject(qpn, request(Operation::Read), psn, KEY);
             }
             self.settle();
         }
         for qpn in self.qpns().1 {
-            for psn in (32..48).chain(0..32) {
-                let operation = if psn < 16 {
+            for psn in (2 * DEPTH..3 * DEPTH).chain(0..2 * DEPTH) {
+                let operation = if psn < DEPTH {
                     Operation::FetchAdd
                 } else {
                     Operation::Read
@@ -278,7 +297,7 @@ impl Greedy {
         }
         let counters = self.verbs.driver.nic.summary().counters;
         let reliable = self.qpns().1.len() as u64;
-        assert_eq!(counters.duplicates, 32 * reliable);
+        assert_eq!(counters.duplicates, u64::from(2 * DEPTH) * reliable);
         assert_eq!(counters.cnps_received, reliable);
     }
 
@@ -307,7 +326,16 @@ impl Greedy {
         let refusal = (self.share == 1).then_some(CNUAS_STATUS_NO_RESOURCES);
         meter.watch(|| assert_eq!(self.load_pages().err(), refusal));
         println!("peak, with the pages: {:.1} MiB", meter.peak as f64 / MIB);
-        assert!(meter.peak < MEMORY_LIMIT.try_into().unwrap());
+        assert!(meter.peak + self.fixed_pools() < MEMORY_LIMIT.try_into().unwrap());
+    }
+
+    /// A bound on the small pools that the test leaves empty: the backlog, the device memory, the
+    /// steering rules and the indirection tables. It allows 256 bytes for each object.
+    fn fixed_pools(&self) -> i64 {
+        let limits = self.limits;
+        let objects = limits.max_dm + 2 * limits.max_flows + limits.max_rss;
+        let tables = limits.max_rss * limits.max_rss_entries * 4;
+        BACKLOG + i64::from(limits.max_dm_bytes + tables + 256 * objects)
     }
 
     fn destroy_all(&mut self) {

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 
 use cnuas_wire::infiniband::{self, Sl, Vl};
 use cnuas_wire::packet::{Bth, Headers};
-use cnuas_wire::roce::{self, IpHeader};
+use cnuas_wire::roce::{self, IpHeader, RoceVersion};
 use cnuas_wire::{dcb, Draft, Frame, Gid, Kind, Lid, MacAddr, Opcode, Pkey, Psn, Qpn, VlanTag};
 
 const SEND_ONLY: Opcode = Opcode(4);
@@ -80,6 +80,7 @@ impl Flow {
             Address::Macs(source_mac, destination_mac) => {
                 let gid = Gid(Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped().octets());
                 let route = roce::Route {
+                    version: RoceVersion::V2,
                     source_mac,
                     destination_mac,
                     vlan: self.vlan,

@@ -2,7 +2,9 @@
 
 //! The addresses of an Ethernet port, and the routes from that port.
 
-use cnuas_wire::roce::{IpHeader, IpVersion, Route};
+use std::collections::HashSet;
+
+use cnuas_wire::roce::{IpHeader, IpVersion, RoceVersion, Route};
 use cnuas_wire::{Gid, MacAddr, Priority, Qpn, VlanTag};
 
 use crate::refusal::ModifyRefusal;
@@ -19,18 +21,20 @@ pub struct GidEntry {
     pub mac: MacAddr,
     /// That interface's VLAN.
     pub vlan: Option<u16>,
+    /// The only version of RoCE that the entry sends and receives.
+    pub version: RoceVersion,
 }
 
 impl GidEntry {
     fn is_destination_of(&self, route: &Route) -> bool {
         self.gid == route.ip.destination
             && self.mac == route.destination_mac
-            && self.is_on_vlan_of(route)
+            && self.is_on_network_of(route)
     }
 
-    fn is_on_vlan_of(&self, route: &Route) -> bool {
+    fn is_on_network_of(&self, route: &Route) -> bool {
         // A tag with VLAN 0 only carries a priority.
-        self.vlan.unwrap_or(0) == route.vlan.map_or(0, VlanTag::id)
+        self.version == route.version && self.vlan.unwrap_or(0) == route.vlan.map_or(0, VlanTag::id)
     }
 }
 
@@ -63,9 +67,9 @@ impl GidTable {
         self.gids.values().any(|own| own.is_destination_of(route))
     }
 
-    /// Whether the port has an address on the VLAN that a frame came by.
-    pub fn is_on_vlan_of(&self, route: &Route) -> bool {
-        self.gids.values().any(|own| own.is_on_vlan_of(route))
+    /// Whether the port has an address for the VLAN and the version of RoCE that a frame came by.
+    pub fn is_on_network_of(&self, route: &Route) -> bool {
+        self.gids.values().any(|own| own.is_on_network_of(route))
     }
 
     /// Whether `route` is the reverse of a connection's `address`.
@@ -74,19 +78,29 @@ impl GidTable {
         route.ip.source == address.dgid && own.is_some_and(|own| own.is_destination_of(route))
     }
 
+    /// Each address once, although it may have an entry for each version.
     pub fn gids(&self) -> impl Iterator<Item = Gid> {
-        self.gids.values().map(|own| own.gid)
+        let mut seen = HashSet::new();
+        self.gids
+            .values()
+            .map(|own| own.gid)
+            .filter(move |&gid| seen.insert(gid))
     }
 
-    /// Fails unless `address` names one of our GIDs and a unicast destination of the same IP
-    /// version.
+    /// Fails unless `address` names one of our GIDs and a unicast destination. With RoCEv2, both
+    /// must have the same IP version.
     pub fn check_destination(&self, address: &AddressVector) -> Result<(), ModifyRefusal> {
         let (index, destination) = (address.sgid_index, address.dgid);
         let own = self.gids.get(index.into());
-        let source = own.ok_or(ModifyRefusal::EmptyGid(index))?.gid;
+        let &GidEntry {
+            gid: source,
+            version,
+            ..
+        } = own.ok_or(ModifyRefusal::EmptyGid(index))?;
         if !is_unicast(destination) {
             Err(ModifyRefusal::NotUnicast(destination))
-        } else if IpVersion::of(source) != IpVersion::of(destination) {
+        } else if version == RoceVersion::V2 && IpVersion::of(source) != IpVersion::of(destination)
+        {
             Err(ModifyRefusal::GidVersions {
                 index,
                 source,
@@ -102,7 +116,9 @@ impl GidTable {
         let own = self.gids.get(address.sgid_index.into());
         let tagged = own.and_then(|own| own.vlan);
         let code_point = tagged.map_or(0, |_| address.service_level);
-        Priority::classify(code_point, address.traffic_class)
+        // Switches do not look into a GRH.
+        let has_ip = own.is_none_or(|own| own.version == RoceVersion::V2);
+        Priority::classify(code_point, if has_ip { address.traffic_class } else { 0 })
     }
 
     /// Returns the route between two queue pairs, or `None` if the source GID is gone.
@@ -110,6 +126,7 @@ impl GidTable {
     pub fn route(&self, address: &AddressVector, from: Qpn, to: Qpn) -> Option<Route> {
         let own = self.gids.get(address.sgid_index.into())?;
         Some(Route {
+            version: own.version,
             source_mac: own.mac,
             destination_mac: address.dmac,
             vlan: own.vlan.map(|id| VlanTag::new(id, address.service_level)),

@@ -2,7 +2,7 @@
 
 //! Unreliable datagrams, and the GSI queue pair.
 
-use cnuas_wire::roce::IpVersion;
+use cnuas_wire::roce::{IpVersion, RoceVersion};
 use cnuas_wire::VlanTag;
 
 use crate::harness::Status::*;
@@ -87,7 +87,12 @@ fn a_datagram_arrives_behind_its_ip_header_and_names_its_sender() {
             Some(DatagramSource {
                 qpn,
                 pkey_index: 0,
-                origin: DatagramOrigin::Roce { mac, vlan, network }
+                origin: DatagramOrigin::Roce {
+                    mac,
+                    vlan,
+                    network,
+                    version: RoceVersion::V2
+                }
             })
         );
         assert_eq!((done.length, sim.b.bytes(data)), (1064, pattern(1024)));

@@ -25,12 +25,15 @@ const ROCE: [u8; 2] = [0, 0];
 const INFINIBAND: [u8; 2] = [1, 0];
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let plays: [([u8; 2], Play); 7] = [
+    let plays: [([u8; 2], Play); 10] = [
         (ROCE, SeedBuilder::port),
         (ROCE, SeedBuilder::netdev),
         (ROCE, SeedBuilder::objects),
         (ROCE, SeedBuilder::queue_pairs),
         (ROCE, SeedBuilder::privileges),
+        (ROCE, SeedBuilder::paging),
+        (ROCE, SeedBuilder::device_memory),
+        (ROCE, SeedBuilder::raw_packets),
         (INFINIBAND, SeedBuilder::agents),
         (INFINIBAND, SeedBuilder::queue_pairs),
     ];
@@ -115,7 +118,7 @@ impl SeedBuilder {
             gid: own.dgid,
             mac: own.dmac,
             vlan_id: 7,
-            reserved: 0,
+            flags: 0,
         };
         self.command(CNUAS_CMD_SET_GID, gid);
         self.commands_on(&[CNUAS_CMD_CLEAR_GID], gid.index);
@@ -194,6 +197,15 @@ impl SeedBuilder {
         };
         self.command(CNUAS_CMD_CREATE_SRQ, srq);
         self.command(CNUAS_CMD_MODIFY_SRQ, cnuas_srq_limit { srqn, limit: 2 });
+        let ring = self.ring(64);
+        self.command(
+            CNUAS_CMD_RESIZE_SRQ,
+            cnuas_resize_srq {
+                srqn,
+                reserved: 0,
+                ring,
+            },
+        );
         let mut region = cnuas_create_mr {
             key,
             pd: PD,
@@ -313,6 +325,154 @@ impl SeedBuilder {
             [qpn, CNUAS_ATTR_STATE, CNUAS_QPS_ERROR],
         );
         self.register(CNUAS_REG_EQ_DOORBELL);
+    }
+
+    /// Posts a write of 600 bytes that start at `address` in the region `lkey`.
+    fn write_from(&mut self, lkey: u32, address: u64) {
+        let write = cnuas_send_wqe {
+            num_sge: 1,
+            ..wqe(CNUAS_WR_RDMA_WRITE)
+        };
+        let source = cnuas_sge {
+            address,
+            length: 600,
+            lkey,
+        };
+        self.step(&[&[Send as u8], write.as_bytes(), source.as_bytes()]);
+    }
+
+    fn paging(&mut self) {
+        let root = self.kernel.spare;
+        let region = cnuas_create_mr {
+            key: 0x600,
+            pd: PD,
+            list: self.list(),
+            length: 1 << 30,
+            kind: CNUAS_MR_ON_DEMAND,
+            ..Default::default()
+        };
+        self.command(CNUAS_CMD_CREATE_MR, region);
+        self.write_from(region.key, 4000);
+        self.command(CNUAS_CMD_TAKE_PAGE_FAULT, ());
+        let reply = self.kernel.command_queue + offset_of!(cnuas_command_queue, reply) as u64;
+        let fault = self
+            .kernel
+            .driver()
+            .machine
+            .load(reply + offset_of!(cnuas_page_fault, id) as u64)
+            .unwrap();
+        let [leaf, page] = [self.page(), self.page()];
+        let present = u64::from(CNUAS_PTE_PRESENT);
+        self.poke(leaf, [page | present; 2]);
+        self.poke(root, leaf | present);
+        self.step(&[
+            &[Register as u8, 1],
+            [CNUAS_DOORBELL_FAULT_RESOLVED, fault].as_bytes(),
+        ]);
+        self.poke(root, 0u32);
+        self.register(CNUAS_REG_FENCE);
+        self.write_from(region.key, 0);
+        self.commands_on(&[CNUAS_CMD_DESTROY_MR], region.key);
+    }
+
+    fn device_memory(&mut self) {
+        let (dm, key) = (1, 0x600);
+        self.command(CNUAS_CMD_CREATE_DM, [dm, 0, 1000, 0]);
+        self.command(CNUAS_CMD_WRITE_DM, [dm, 8, 4, 0, 0x0102_0304]);
+        self.command(CNUAS_CMD_READ_DM, [dm, 4, 8, 0]);
+        let region = cnuas_create_mr {
+            key,
+            pd: PD,
+            offset: 8,
+            length: 900,
+            kind: CNUAS_MR_DEVICE_MEMORY,
+            dm,
+            ..Default::default()
+        };
+        self.command(CNUAS_CMD_CREATE_MR, region);
+        self.write_from(key, 100);
+        self.commands_on(&[CNUAS_CMD_DESTROY_MR], key);
+        self.commands_on(&[CNUAS_CMD_DESTROY_DM], dm);
+    }
+
+    /// Two sniffers see the peer's packets, one of them through an indirection table.
+    fn raw_packets(&mut self) {
+        let (raw, queue, rss) = (5, 6, 7);
+        let rings = self.kernel.spare;
+        self.create_qp(raw, CNUAS_QP_RAW_PACKET);
+        let mut qp = cnuas_create_qp {
+            qpn: rss,
+            service: CNUAS_QP_RSS,
+            pd: PD,
+            send_cqn: CQN,
+            receive_cqn: CQN,
+            ..Default::default()
+        };
+        self.command(CNUAS_CMD_CREATE_QP, qp);
+        (qp.qpn, qp.service, qp.receive) = (queue, CNUAS_QP_WORK_QUEUE, self.ring(64));
+        self.command(CNUAS_CMD_CREATE_QP, qp);
+        let mut table = [0; 19];
+        (table[0], table[1], table[2], table[4], table[18]) =
+            (rss, 1, CNUAS_HASH_ALL, 0x6d5a, queue);
+        self.command(CNUAS_CMD_SET_RSS, table);
+        for (state, mask) in (CNUAS_QPS_INIT..).zip(masks(CNUAS_QP_RAW_PACKET)) {
+            let attributes = cnuas_qp_attributes {
+                state,
+                port: 1,
+                ..Default::default()
+            };
+            self.command(
+                CNUAS_CMD_MODIFY_QP,
+                cnuas_modify_qp {
+                    qpn: raw,
+                    mask: mask | CNUAS_ATTR_STATE,
+                    attributes,
+                },
+            );
+        }
+        for (number, qpn) in (0..).zip([raw, rss]) {
+            self.command(
+                CNUAS_CMD_CREATE_FLOW,
+                cnuas_create_flow {
+                    number,
+                    qpn,
+                    kind: CNUAS_FLOW_SNIFFER,
+                    ..Default::default()
+                },
+            );
+        }
+        let (frame, first) = (self.page(), control::SIZE as u64);
+        let piece = cnuas_sge {
+            address: frame,
+            length: 1500,
+            lkey: CNUAS_DMA_KEY,
+        };
+        let [sends, receives] = [rings, rings + PAGE as u64];
+        self.poke(
+            receives + first,
+            cnuas_receive_wqe {
+                num_sge: 1,
+                ..Default::default()
+            },
+        );
+        self.poke(
+            receives + first + size_of::<cnuas_receive_wqe>() as u64,
+            piece,
+        );
+        self.poke(
+            sends + first,
+            cnuas_send_wqe {
+                num_sge: 1,
+                ..wqe(CNUAS_WR_SEND)
+            },
+        );
+        self.poke(sends + first + size_of::<cnuas_send_wqe>() as u64, piece);
+        for ring in [sends, receives] {
+            self.poke(ring + control::DRIVER_INDEX as u64, 1u32);
+        }
+        self.step(&[&[Hear as u8, 0]]);
+        self.step(&[&[Register as u8, 1], [CNUAS_DOORBELL_SEND, raw].as_bytes()]);
+        self.commands_on(&[CNUAS_CMD_DESTROY_FLOW], 0);
     }
 
     fn agents(&mut self) {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use cnuas_wire::roce::{Draft, Envelope, IpHeader, Route};
+use cnuas_wire::roce::{Draft, Envelope, IpHeader, RoceVersion, Route};
 use cnuas_wire::Frame;
 
 use super::*;
@@ -194,6 +194,7 @@ impl Sim {
     /// The route from `from` to `to` over IPv4.
     pub fn route(from: &Node, to: &Node) -> Route {
         Route {
+            version: RoceVersion::V2,
             source_mac: from.gids[0].mac,
             destination_mac: to.gids[0].mac,
             vlan: None,

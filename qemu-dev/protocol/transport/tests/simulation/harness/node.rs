@@ -141,6 +141,7 @@ impl Node {
             gid: Gid::from(ip),
             mac: MacAddr([2, 0, 0, 0, 0, number]),
             vlan,
+            version: cnuas_wire::roce::RoceVersion::V2,
         });
         let mut transport = Transport::new(LIMITS);
         for (index, entry) in (0..).zip(gids) {
