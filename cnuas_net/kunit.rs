@@ -283,6 +283,9 @@ fn sound_limits() -> abi::cnuas_device_info {
         max_multicast_groups: 1024,
         max_multicast_qps: 64,
         max_fast_reg_pages: 512,
+        max_dm: 4096,
+        max_flows: 1024,
+        max_rss_entries: 2048,
         ..Default::default()
     }
 }
@@ -300,6 +303,7 @@ mod reports {
             max_pd | max_mr | max_cq | max_qp | max_ah | max_srq | max_xrcd = [0, 64, u32::MAX];
             max_frame | max_gid | max_sge | max_rd_atomic | max_message = [0, u32::MAX];
             max_multicast_groups | max_multicast_qps | max_fast_reg_pages = [0, u32::MAX];
+            max_dm | max_flows | max_rss_entries = [0, u32::MAX];
             max_wr | max_cqe = [0, 512, 5000, 1 << 31];
             max_contexts = [0, 1, DOORBELL_PAGES + 1, u32::MAX];
             max_eq = [0, 1];

@@ -40,16 +40,16 @@ fn gids_come_in_pairs(lab: &Lab) -> Result<()> {
 }
 
 fn limits_are_those_of_a_connectx(lab: &Lab) -> Result<()> {
-    let report = lab.a().run("ibv_devinfo -v -d mlx5_0 | tr -d '\\t'")?;
+    let report = lab.a().run("ibv_devinfo -v -d mlx5_0")?;
     let limits = [
-        "max_qp_wr:32768\n",
-        "max_sge:30\n",
-        "max_qp_rd_atom:16\n",
-        "gid_tbl_len:255\n",
+        "max_qp_wr: 32768 ",
+        "max_sge: 30 ",
+        "max_qp_rd_atom: 16 ",
+        "gid_tbl_len: 255 ",
     ];
     shows(&report, &limits)?;
     // Programs that look for the vendor's own interface must not find it.
-    shows(&report, &["vendor_id:0x1af4"])?;
+    shows(&report, &["vendor_id: 0x1af4"])?;
     let mut end = End::ipv4(lab.a());
     end.device = "mlx5_0";
     ["reads_in_flight_and_partitions", "copies_and_the_pool"]

@@ -76,7 +76,7 @@ pub fn over_rdma<T>(lab: &Lab, payload: Payload, work: impl FnOnce() -> Result<T
 fn counters(guest: Guest) -> Result<Value> {
     guest.json(
         "netdev=ib0; [ -e /sys/class/net/ib0 ] || netdev=eth0
-         echo [; rdma --json statistic show link cnuas0/1
+         echo [; rdma --json statistic show link $(ls /sys/class/infiniband | head -1)/1
          echo ,; ip -json -statistics link show $netdev; echo ]",
     )
 }

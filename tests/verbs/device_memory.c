@@ -34,8 +34,8 @@ SCENARIO(copies_and_the_pool)
 	CHECK(!memcmp(read, written, size));
 
 	step("refusals");
-	CHECK_EQ(ibv_memcpy_to_dm(dm, size - 4, written, 8), EFAULT);
-	CHECK_EQ(ibv_memcpy_from_dm(read, dm, UINT64_MAX - 3, 8), EFAULT);
+	CHECK_EQ(ibv_memcpy_to_dm(dm, size - 4, written, 8), EINVAL);
+	CHECK_EQ(ibv_memcpy_from_dm(read, dm, UINT64_MAX - 3, 8), EINVAL);
 	CHECK_EQ(ibv_memcpy_to_dm(dm, 2, written, 4), EINVAL);
 	CHECK_EQ(ibv_memcpy_from_dm(NULL, dm, 0, 4), EFAULT);
 	CHECK_REFUSED(allocate(node, 4), ENOMEM);
