@@ -41,7 +41,8 @@ pub fn on_infiniband(lab: &Lab) -> Result<()> {
     // The suite takes its address from the adapter's first netdev in the order of the alphabet.
     let rename = |old, new| {
         let command = format!("ip link set {old} name {new}");
-        lab.guests().try_for_each(|guest| guest.run(&command).map(drop))
+        lab.guests()
+            .try_for_each(|guest| guest.run(&command).map(drop))
     };
     rename("eth0", "unused0")?;
     check(lab, [0, 0], include_str!("infiniband/rdma_core.passing"))?;

@@ -60,8 +60,8 @@ fn each_limit_is_reached_and_one_more_is_refused() {
 }
 
 #[test]
-fn raw_packet_queue_pairs_are_unsupported() {
-    let refusal = Service::new(sys::IBV_QPT_RAW_PACKET).err();
+fn a_vendors_own_type_of_queue_pair_is_unsupported() {
+    let refusal = Service::new(sys::IBV_QPT_DRIVER).err();
     assert_eq!(refusal, Some(Errno::UNSUPPORTED));
 }
 

@@ -388,6 +388,25 @@ fn a_wrong_key_or_value_gets_its_line_and_cause() {
 }
 
 #[test]
+fn a_guests_own_profile_overrides_the_labs() {
+    let devices = |text: &str, line| {
+        let plan = try_plan(text, line).unwrap();
+        Vec::from_iter(plan.adapters().map(|(_, adapter)| adapter.device()))
+    };
+    let two_guests = "[[guest]]\n[[guest]]\nprofile = 'standard'";
+    assert_eq!(devices(two_guests, ""), ["cnuas0", "cnuas0"]);
+    assert_eq!(
+        devices(two_guests, "--profile connectx"),
+        ["mlx5_0", "cnuas0"]
+    );
+    assert_eq!(
+        devices("profile = ' ConnectX'\nadapters = 2\n[[guest]]", ""),
+        ["mlx5_0", "mlx5_1"]
+    );
+    assert_refused("profile = 'mlx5' #!", "standard or connectx");
+}
+
+#[test]
 fn parts_that_do_not_fit_get_their_line_and_cause() {
     let uplink = "[[uplink]]\nbetween = ['a', 'b']";
     for (text, cause) in [

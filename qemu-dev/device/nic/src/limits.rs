@@ -12,7 +12,7 @@ use cnuas_wire::{MacAddr, MAX_FRAME};
 ///
 /// Everything else that a guest or the wire can make grow has its own bound. `docs/hardware.md`
 /// lists the bounds, and the simulation's greedy driver checks the total.
-pub const MEMORY_LIMIT: usize = 1 << 30;
+pub const MEMORY_LIMIT: usize = 1280 << 20;
 
 /// Extra objects for the kernel's own use, so that programs still get the round number.
 const KERNEL_SHARE: u32 = 64;

@@ -222,9 +222,11 @@ fn judge_by_tshark(frames: &[(Time, Frame)], expected: &[Fields]) {
 fn judge_by_scapy(frames: &[(Time, Frame)]) {
     const SCRIPT: &str = "import sys; from scapy.contrib.roce import BTH; from scapy.utils import rdpcap; \
         [print(p[BTH].compute_icrc(b'').hex(), p.sprintf('%BTH.opcode%')) for p in rdpcap(sys.argv[1])]";
-    let packets = frames
-        .iter()
-        .filter(|(_, it)| it.kind() == Kind::Ethernet && packet_of(it).is_some());
+    let is_roce_v2 = |frame: &Frame| {
+        let version = roce::Envelope::parse(frame).map(|it| it.route.version);
+        frame.kind() == Kind::Ethernet && version == Some(roce::RoceVersion::V2)
+    };
+    let packets = frames.iter().filter(|(_, it)| is_roce_v2(it));
     let capture = write_capture(packets.clone());
     let lines = lines_of(
         Command::new("python3")
@@ -254,7 +256,8 @@ fn tshark_reads_every_opcode_as_we_mean_it_and_scapy_computes_our_icrc() {
         for &addressing in Addressing::on(layer) {
             let recorded = traffic::record(layer, addressing);
             let opcodes = recorded.iter().filter_map(|(_, frame)| Opcode::of(frame));
-            let known = Opcode::known().filter(|&it| it != Opcode::CNP || layer == Layer::Ethernet);
+            let has_ecn = layer == Layer::Ethernet && addressing != Addressing::RoceV1;
+            let known = Opcode::known().filter(|&it| it != Opcode::CNP || has_ecn);
             assert_eq!(
                 BTreeSet::from_iter(opcodes.map(|it| it.0)),
                 known.map(|it| it.0).collect()
