@@ -215,8 +215,8 @@ pub(crate) struct AdapterHandle {
     /// nothing down, because the device runs one command at a time anyway.
     #[pin]
     sleeping_calls: Mutex<()>,
-    /// Like `sleeping_calls`, for fences. Those run during memory reclaim, and so must not wait for a
-    /// command.
+    /// Like `sleeping_calls`, for fences. Those run during memory reclaim, and so must not wait for
+    /// a command.
     #[pin]
     fences: Mutex<()>,
 }
@@ -236,8 +236,8 @@ impl AdapterHandle {
         });
     }
 
-    /// Returns once the device has stopped using the pages and tables that have been cleared from its
-    /// page tables. It may sleep, and may be called during memory reclaim.
+    /// Returns once the device has stopped using the pages and tables that have been cleared from
+    /// its page tables. It may sleep, and may be called during memory reclaim.
     pub(crate) fn fence(&self) {
         let _no_revoking = self.fences.lock();
         // If the handle has been revoked, RDMA has been stopped.

@@ -6,10 +6,10 @@
 //! module only to create and change objects; they post and poll through the provider. Kernel
 //! consumers use the same kind of rings through [`work_queue`], [`srq`] and [`cq`].
 //!
-//! Mutexes are taken in this order: a queue pair's state or groups, the ring of a CQ or a shared queue, the port
-//! watcher's, or a dma-buf's reservation and then its region's key; then the `AdapterHandle`'s, for
-//! each command. Apart from these, memory reclaim takes a page table's, and then the
-//! `AdapterHandle`'s for fences. Nothing allocates or runs a command under those two.
+//! Mutexes are taken in this order: a queue pair's state or groups, the ring of a CQ or a shared
+//! queue, the port watcher's, or a dma-buf's reservation and then its region's key; then the
+//! `AdapterHandle`'s, for each command. Apart from these, memory reclaim takes a page table's, and
+//! then the `AdapterHandle`'s for fences. Nothing allocates or runs a command under those two.
 //!
 //! Spinlocks are taken in this order: an object's event handlers; a kernel CQ; a kernel work queue,
 //! shared or not; a table of [`numbers`] or the table of address handles.
@@ -115,15 +115,14 @@ fn attach(device: &auxiliary::Device<Bound>) -> Result {
     let hardware = connection.handle();
     let port = hardware.run(QueryPort)?;
     let workers = Workers::start(device, c"cnuas_ib")?;
-    let adapter =
-        Adapter::start(&connection, port.mode, workers).map_err(|error| {
-            match hardware.run(QueryPort) {
-                // The mode has just changed, and `cnuas_net` is about to replace the auxiliary device.
-                // Linux logs no error for `ENODEV`.
-                Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
-                _ => error,
-            }
-        })?;
+    let adapter = Adapter::start(&connection, port.mode, workers).map_err(|error| {
+        match hardware.run(QueryPort) {
+            // The mode has just changed, and `cnuas_net` is about to replace the auxiliary device.
+            // Linux logs no error for `ENODEV`.
+            Ok(now) if now.mode_changes != port.mode_changes => ENODEV,
+            _ => error,
+        }
+    })?;
     connection.subscribe(adapter.clone())?;
     rdma::device::register(
         &THIS_MODULE,

@@ -24,7 +24,12 @@ impl Dm {
 }
 
 fn range(dm: u32, offset: u32, length: u32) -> abi::cnuas_dm_range {
-    abi::cnuas_dm_range { dm, offset, length, reserved: 0 }
+    abi::cnuas_dm_range {
+        dm,
+        offset,
+        length,
+        reserved: 0,
+    }
 }
 
 impl Operations<Adapter> for Dm {
@@ -44,24 +49,41 @@ impl Operations<Adapter> for Dm {
         let (number, length) = (adapter.dms.allocate(Owner::User, ())?, length as u32);
         let command = CreateDm(range(number.get(), 0, length));
         let object = DeviceObject::create(&adapter.hardware, number, |_| command)?;
-        Ok(Self { adapter, length, object })
+        Ok(Self {
+            adapter,
+            length,
+            object,
+        })
     }
 
     fn copy(&self, request: &abi::cnuas_copy_dm_request) -> Result {
-        let (start, length) = (u32::try_from(request.offset)?, u32::try_from(request.length)?);
-        let end = start.checked_add(length).filter(|&end| end <= self.length).ok_or(EINVAL)?;
+        let (start, length) = (
+            u32::try_from(request.offset)?,
+            u32::try_from(request.length)?,
+        );
+        let end = start
+            .checked_add(length)
+            .filter(|&end| end <= self.length)
+            .ok_or(EINVAL)?;
         if (start | length) % abi::CNUAS_COPY_ALIGN != 0 || request.reserved != 0 {
             return Err(EINVAL);
         }
         let pieces = (start..end).step_by(abi::CNUAS_DM_PIECE as usize);
-        let mut pieces = pieces.map(|at| range(self.number(), at, abi::CNUAS_DM_PIECE.min(end - at)));
-        let memory = UserSlice::new(UserPtr::from_addr(request.address.try_into()?), length as usize);
+        let mut pieces =
+            pieces.map(|at| range(self.number(), at, abi::CNUAS_DM_PIECE.min(end - at)));
+        let memory = UserSlice::new(
+            UserPtr::from_addr(request.address.try_into()?),
+            length as usize,
+        );
         let hardware = &self.adapter.hardware;
         match request.direction {
             abi::CNUAS_COPY_TO_DEVICE => {
                 let mut reader = memory.reader();
                 pieces.try_for_each(|range| {
-                    let mut command = abi::cnuas_write_dm { range, ..Default::default() };
+                    let mut command = abi::cnuas_write_dm {
+                        range,
+                        ..Default::default()
+                    };
                     reader.read_slice_partial(&mut command.data.bytes, 0)?;
                     hardware.run(WriteDm(command))
                 })
@@ -69,7 +91,9 @@ impl Operations<Adapter> for Dm {
             abi::CNUAS_COPY_FROM_DEVICE => {
                 let mut writer = memory.writer();
                 pieces.try_for_each(|range| {
-                    writer.write_slice_partial(&hardware.run(ReadDm(range))?.bytes, 0).map(drop)
+                    writer
+                        .write_slice_partial(&hardware.run(ReadDm(range))?.bytes, 0)
+                        .map(drop)
                 })
             }
             _ => Err(EINVAL),

@@ -14,6 +14,9 @@ use kernel::prelude::*;
 impl EventHandler for Adapter {
     /// An event that matches no object is for one that has just been destroyed, and is ignored.
     fn event(&self, event: &abi::cnuas_eqe) {
+        if event.event == abi::CNUAS_EVENT_PAGE_FAULT {
+            return self.paging.wake();
+        }
         let cq = || self.cqs.find(event.object, event.cookie);
         let raise = |kind| {
             self.qps
@@ -32,7 +35,6 @@ impl EventHandler for Adapter {
             abi::CNUAS_EVENT_LAST_WQE_REACHED => raise(Event::LastWqeReached),
             abi::CNUAS_EVENT_SRQ_ERROR => srq().map(|srq| srq.raise(srq::Event::Error)),
             abi::CNUAS_EVENT_SRQ_LIMIT => srq().map(|srq| srq.raise(srq::Event::LimitReached)),
-            abi::CNUAS_EVENT_PAGE_FAULT => return self.paging.wake(),
             _ => None,
         };
     }
@@ -55,7 +57,10 @@ impl EventHandler for Adapter {
         self.cqs.iter().for_each(|(_, cq)| cq.completion());
         // Consumers wait for this event before they destroy a queue pair that uses a shared receive
         // queue.
-        let sharers = self.qps.iter().filter(|(_, qp)| matches!(qp, QpRecord::QueuePair { has_srq: true, .. }));
+        let sharers = self
+            .qps
+            .iter()
+            .filter(|(_, qp)| matches!(qp, QpRecord::QueuePair { has_srq: true, .. }));
         sharers.for_each(|(_, qp)| qp.raise(Event::LastWqeReached));
     }
 }

@@ -30,7 +30,10 @@ use crate::{
     requests::{completion, scatter, LargestReceive},
     user_ring::UserRing,
 };
-use kernel::{prelude::*, sync::{new_mutex, Arc, Mutex}};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
 
 type KernelRing = IrqSpinLock<SharedReceives>;
 
@@ -51,7 +54,11 @@ pub(crate) struct Srq {
 type SrqObject = AdapterObject<DestroySrq, ObjectNumber<Events>>;
 
 /// Checks the receive ring that a program has allocated, which must hold what it has `asked` for.
-pub(crate) fn user_ring(adapter: &Adapter, asked: Capacity, udata: &Udata) -> Result<(UserRing, Capacity)> {
+pub(crate) fn user_ring(
+    adapter: &Adapter,
+    asked: Capacity,
+    udata: &Udata,
+) -> Result<(UserRing, Capacity)> {
     let request: abi::cnuas_create_srq_request = udata.request()?;
     if request.reserved != [0; 2] {
         return Err(EINVAL);
@@ -154,7 +161,14 @@ impl Operations<Adapter> for Srq {
 
     fn resize(&self, device: &Device<Adapter>, requests: u32, udata: &Udata) -> Result {
         let (object, capacity) = &mut *self.object.lock();
-        let (ring, granted) = user_ring(&self.adapter, Capacity { requests, ..*capacity }, udata)?;
+        let (ring, granted) = user_ring(
+            &self.adapter,
+            Capacity {
+                requests,
+                ..*capacity
+            },
+            udata,
+        )?;
         let list = ring.pin(device)?;
         object.modify(|loan| {
             ResizeSrq(abi::cnuas_resize_srq {

@@ -2,8 +2,8 @@
 
 //! The fence with which `cnuas_ib` takes pages back from the adapter.
 //!
-//! It runs in an MMU notifier, and so perhaps during memory reclaim. It therefore takes no lock, and
-//! leaves a device that does not answer to the [service](crate::service).
+//! It runs in an MMU notifier, and so perhaps during memory reclaim. It therefore takes no lock,
+//! and leaves a device that does not answer to the [service](crate::service).
 
 use crate::{
     abstractions::auxiliary::Parent,
@@ -18,8 +18,8 @@ const POLL: Delta = Delta::from_micros(200);
 /// the guest. This many take at least a minute.
 const MAX_POLLS: u32 = 300_000;
 
-// SAFETY: `fence` returns only if the device has confirmed the fence, or is no longer alive. Then it
-// has made its last access to memory.
+// SAFETY: `fence` returns only if the device has confirmed the fence, or is no longer alive. Then
+// it has made its last access to memory.
 unsafe impl Parent for Device {
     fn fence(&self) {
         let registers = self.registers();

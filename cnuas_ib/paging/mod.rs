@@ -2,8 +2,8 @@
 
 //! On-demand paging: serves the device's page faults, and programs' requests to prefetch.
 //!
-//! Each fault is a job of its own. So a page that is slow to come, as from a remote file, holds up only
-//! the queue pair that waits for it.
+//! Each fault is a job of its own. So a page that is slow to come, as from a remote file, holds up
+//! only the queue pair that waits for it.
 
 #[allow(unsafe_code)]
 mod page_table;
@@ -41,10 +41,11 @@ use kernel::{
 };
 use region::Reason;
 
-/// The most pages that one fault makes present. Those beyond the packet's own save later faults of the
-/// same message.
+/// The most pages that one fault makes present. Those beyond the packet's own save later faults of
+/// the same message.
 const FAULT_AROUND: u32 = 128;
-/// The most prefetches that run or wait in the background. Beyond that, a program does its own at once.
+/// The most prefetches that run or wait in the background. Beyond that, a program does its own at
+/// once.
 const BACKGROUND_PREFETCHES: u32 = 64;
 /// How long to wait before asking again for a fault that the device has refused to hand over.
 const RETRY_DELAY: Delta = Delta::from_millis(10);

@@ -73,8 +73,8 @@ impl NewTable {
             used: 0,
             pages: MappedPages::new(device, if id.level == 0 { ENTRIES as usize } else { 0 })?,
         };
-        // SAFETY: The device learns the address only once a `PageTable` owns the table. That frees a
-        // table after a fence, or when the region's loan has ended.
+        // SAFETY: The device learns the address only once a `PageTable` owns the table. That frees
+        // a table after a fence, or when the region's loan has ended.
         let address = unsafe { table.memory.pages().addresses() }
             .next()
             .ok_or(ENOMEM)?;
@@ -173,8 +173,8 @@ impl PageTable {
         }))
     }
 
-    /// Calls `visit` for each table that is on the way to any of the region's pages `indexes`, from the
-    /// leaves up. For a leaf, `visit` also gets the slots of those pages.
+    /// Calls `visit` for each table that is on the way to any of the region's pages `indexes`, from
+    /// the leaves up. For a leaf, `visit` also gets the slots of those pages.
     fn for_each_table(
         &mut self,
         indexes: &Range<u64>,

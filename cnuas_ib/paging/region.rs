@@ -51,8 +51,8 @@ fn pages_of(address: u64, length: u64) -> Range<u64> {
 }
 
 impl OnDemandMemory {
-    /// Mirrors a range of the current process. An implicit region, which has every address, becomes one
-    /// that covers user space.
+    /// Mirrors a range of the current process. An implicit region, which has every address, becomes
+    /// one that covers user space.
     pub(crate) fn new(device: &Device<Adapter>, mut range: RegionRange) -> Result<Arc<Self>> {
         if (range.address, range.length) == (0, u64::MAX) {
             range.length = end_of_user_space();
@@ -82,7 +82,8 @@ impl OnDemandMemory {
         pages_of(self.range.address, self.range.length)
     }
 
-    /// The process's numbers of the pages of `length` bytes at `offset`, if they are all in the region.
+    /// The process's numbers of the pages of `length` bytes at `offset`, if they are all in the
+    /// region.
     pub(super) fn pages_at(&self, offset: u64, length: u64) -> Option<Range<u64>> {
         (length <= self.range.length.checked_sub(offset)?).then(|| match length {
             0 => 0..0,
@@ -137,8 +138,8 @@ impl OnDemandMemory {
     }
 }
 
-// SAFETY: The one page is the root of the page table, which lasts as long as `self`. So does all that
-// the root leads to, unless a fence has taken it from the device.
+// SAFETY: The one page is the root of the page table, which lasts as long as `self`. So does all
+// that the root leads to, unless a fence has taken it from the device.
 unsafe impl DmaPages for OnDemandMemory {
     fn page_shift(&self) -> u32 {
         PAGE_SHIFT as u32

@@ -51,7 +51,8 @@ pub(super) fn mask(verbs_mask: u32) -> Result<u32> {
 
 /// The flags of an address vector that stand for the ECE options in a program's request.
 pub(super) fn vector_flags(udata: Option<&Udata>) -> Result<u8> {
-    let request: abi::cnuas_modify_qp_request = udata.map(Udata::request).transpose()?.unwrap_or_default();
+    let request: abi::cnuas_modify_qp_request =
+        udata.map(Udata::request).transpose()?.unwrap_or_default();
     if request.reserved | (request.ece_options & !abi::CNUAS_ECE_WITHOUT_ECN) != 0 {
         return Err(not_supported());
     }

@@ -25,8 +25,8 @@ use crate::{
         device::Device,
         port,
         qp::{
-            Attributes, Capabilities, Change, Domain, Event, Group, Init, Operations, QpHandle, Service,
-            State,
+            Attributes, Capabilities, Change, Domain, Event, Group, Init, Operations, QpHandle,
+            Service, State,
         },
         srq::Operations as _,
         udata::{Udata, User},
@@ -77,7 +77,15 @@ impl QpRecord {
 /// consumers can still disconnect from their peers and leave their multicast groups.
 pub(crate) fn fail_connections(adapter: &Adapter) {
     adapter.is_leaving.store(true, SeqCst);
-    let connections = adapter.qps.iter().filter(|(_, qp)| matches!(qp, QpRecord::QueuePair { is_connected: true, .. }));
+    let connections = adapter.qps.iter().filter(|(_, qp)| {
+        matches!(
+            qp,
+            QpRecord::QueuePair {
+                is_connected: true,
+                ..
+            }
+        )
+    });
     connections.for_each(|(qpn, _)| fail(adapter, qpn));
 }
 
@@ -91,7 +99,11 @@ pub(crate) fn set_state(adapter: &Adapter, qpn: u32, state: u32) -> Result {
     adapter.hardware.run(ModifyQp(abi::cnuas_modify_qp {
         qpn,
         mask: abi::CNUAS_ATTR_STATE | flag(state == abi::CNUAS_QPS_INIT, abi::CNUAS_ATTR_PORT),
-        attributes: abi::cnuas_qp_attributes { state, port: port::NUMBER as u8, ..Default::default() },
+        attributes: abi::cnuas_qp_attributes {
+            state,
+            port: port::NUMBER as u8,
+            ..Default::default()
+        },
     }))
 }
 
@@ -120,7 +132,10 @@ impl Operations<Adapter> for Qp {
         user: Option<User<'_, Adapter>>,
     ) -> Result<Self> {
         let adapter = device.data();
-        let is_connected = !matches!(init.service, Service::Smi | Service::Gsi | Service::Ud | Service::RawPacket);
+        let is_connected = !matches!(
+            init.service,
+            Service::Smi | Service::Gsi | Service::Ud | Service::RawPacket
+        );
         let record = QpRecord::QueuePair {
             is_connected,
             handle: init.handle.clone(),
@@ -132,7 +147,11 @@ impl Operations<Adapter> for Qp {
             (Service::Gsi, Owner::Kernel) => adapter.qps.claim(GSI_NUMBER, record),
             // The kernel's requests cannot name a remote shared receive queue.
             (Service::XrcInitiator, Owner::Kernel) => Err(not_supported()),
-            (Service::RawPacket, owner) if owner == Owner::Kernel || adapter.layer != port::Layer::Ethernet => Err(not_supported()),
+            (Service::RawPacket, owner)
+                if owner == Owner::Kernel || adapter.layer != port::Layer::Ethernet =>
+            {
+                Err(not_supported())
+            }
             (Service::XrcTarget, _) => adapter.qps.allocate(Owner::User, record),
             (_, owner) => adapter.qps.allocate(owner, record),
         }?;
@@ -142,7 +161,9 @@ impl Operations<Adapter> for Qp {
             // The core creates an XRC target as if for the kernel. But the target serves programs,
             // and so must never be privileged.
             _ if init.service == Service::XrcTarget => (NewQueues::none(), Context::KERNEL, false),
-            Some(user) if init.indirection.is_some() => (NewQueues::none(), user.context.number(), false),
+            Some(user) if init.indirection.is_some() => {
+                (NewQueues::none(), user.context.number(), false)
+            }
             Some(user) => (
                 NewQueues::user(device, &init, user.udata)?,
                 user.context.number(),

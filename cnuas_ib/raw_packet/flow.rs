@@ -36,7 +36,12 @@ enum Layer {
 type Pattern = [cnuas_flow_fields; 2];
 
 /// Calls `copy` for the value and for the mask, and makes the rule match only frames with `header`.
-fn add<F>(pattern: &mut Pattern, filters: [F; 2], header: u32, copy: impl Fn(&mut cnuas_flow_fields, F)) {
+fn add<F>(
+    pattern: &mut Pattern,
+    filters: [F; 2],
+    header: u32,
+    copy: impl Fn(&mut cnuas_flow_fields, F),
+) {
     for (fields, filter) in pattern.iter_mut().zip(filters) {
         fields.headers |= header as u8;
         copy(fields, filter);
@@ -49,11 +54,16 @@ fn add_spec(pattern: &mut Pattern, spec: Spec) -> Result<Layer> {
         | flag(matches!(spec, Spec::Udp(_)), abi::CNUAS_HEADER_UDP);
     Ok(match spec {
         Spec::Ethernet(filters @ [_, mask]) => {
-            add(pattern, filters, flag(mask.vlan_tag != 0, abi::CNUAS_HEADER_VLAN), |to, from| {
-                (to.destination_mac, to.source_mac) = (from.dst_mac, from.src_mac);
-                to.ether_type = from.ether_type.to_ne_bytes();
-                to.vlan_tag = from.vlan_tag.to_ne_bytes();
-            });
+            add(
+                pattern,
+                filters,
+                flag(mask.vlan_tag != 0, abi::CNUAS_HEADER_VLAN),
+                |to, from| {
+                    (to.destination_mac, to.source_mac) = (from.dst_mac, from.src_mac);
+                    to.ether_type = from.ether_type.to_ne_bytes();
+                    to.vlan_tag = from.vlan_tag.to_ne_bytes();
+                },
+            );
             Layer::Link
         }
         Spec::Ipv4([_, mask]) if mask.flags != 0 => return Err(not_supported()),

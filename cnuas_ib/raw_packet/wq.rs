@@ -29,10 +29,16 @@ pub(crate) struct Wq {
 }
 
 impl Operations<Adapter> for Wq {
-    fn create(device: &Device<Adapter>, init: Init<'_, Adapter>, user: User<'_, Adapter>) -> Result<Self> {
+    fn create(
+        device: &Device<Adapter>,
+        init: Init<'_, Adapter>,
+        user: User<'_, Adapter>,
+    ) -> Result<Self> {
         let adapter = device.data().clone();
         let (ring, capacity) = user_ring(&adapter, init.capacity, user.udata)?;
-        let number = adapter.qps.allocate(Owner::User, QpRecord::WorkQueue(init.events))?;
+        let number = adapter
+            .qps
+            .allocate(Owner::User, QpRecord::WorkQueue(init.events))?;
         let (qpn, cookie, list) = (number.get(), number.cookie(), ring.pin(device)?);
         let object = DeviceObject::create(&adapter.hardware, number, |loan| {
             CreateQp(abi::cnuas_create_qp {
@@ -46,7 +52,11 @@ impl Operations<Adapter> for Wq {
                 ..Default::default()
             })
         })?;
-        Ok(Self { adapter, capacity, object })
+        Ok(Self {
+            adapter,
+            capacity,
+            object,
+        })
     }
 
     fn number(&self) -> u32 {
@@ -67,6 +77,8 @@ impl Operations<Adapter> for Wq {
                 _ => &[abi::CNUAS_QPS_INIT, abi::CNUAS_QPS_RTR],
             },
         };
-        steps.iter().try_for_each(|&step| set_state(&self.adapter, qpn, step))
+        steps
+            .iter()
+            .try_for_each(|&step| set_state(&self.adapter, qpn, step))
     }
 }

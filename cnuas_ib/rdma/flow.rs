@@ -86,17 +86,36 @@ unsafe extern "C" fn create_flow<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_flow {
     // SAFETY: The core passes a live queue pair, the rule and its request.
-    let (device, (qp, service), attributes, udata) =
-        unsafe { (Device::from_raw((*qp).device), qp::parts::<T>(qp), &*raw, Udata::from_raw(udata)) };
+    let (device, (qp, service), attributes, udata) = unsafe {
+        (
+            Device::from_raw((*qp).device),
+            qp::parts::<T>(qp),
+            &*raw,
+            Udata::from_raw(udata),
+        )
+    };
     let create = || {
         Udata::expect_nothing(udata)?;
-        if service != qp::Service::RawPacket || attributes.flags & !bindings::IB_FLOW_ATTR_FLAGS_DONT_TRAP != 0 {
+        if service != qp::Service::RawPacket
+            || attributes.flags & !bindings::IB_FLOW_ATTR_FLAGS_DONT_TRAP != 0
+        {
             return Err(not_supported());
         }
-        let rule = Rule { kind: attributes.type_, priority: attributes.priority, passes_on: attributes.flags != 0 };
+        let rule = Rule {
+            kind: attributes.type_,
+            priority: attributes.priority,
+            passes_on: attributes.flags != 0,
+        };
         // INVARIANT: The specifications follow the attributes.
-        let specs = Specs { next: raw.wrapping_add(1).cast(), left: attributes.num_of_specs, rule: PhantomData };
-        Object::allocate(Default::default(), T::Flow::create(device, qp, rule, specs)?)
+        let specs = Specs {
+            next: raw.wrapping_add(1).cast(),
+            left: attributes.num_of_specs,
+            rule: PhantomData,
+        };
+        Object::allocate(
+            Default::default(),
+            T::Flow::create(device, qp, rule, specs)?,
+        )
     };
     create().unwrap_or_else(Error::to_ptr)
 }

@@ -66,7 +66,10 @@ impl MethodDefinition {
         tables.method.handler = Some(handler);
         (tables.object.id, tables.object.num_methods) = (object, 1);
         tables.definitions[0].kind = bindings::UAPI_DEF_CHAIN_OBJ_TREE as u8;
-        tables.definitions[0].__bindgen_anon_1.object_start.object_id = object;
+        tables.definitions[0]
+            .__bindgen_anon_1
+            .object_start
+            .object_id = object;
 
         let definition = Self(KBox::new(Opaque::new(tables), GFP_KERNEL)?);
         let tables = definition.0.get();
@@ -101,7 +104,12 @@ pub(super) unsafe fn arguments<R: Plain>(
     let room = request.as_bytes_mut();
     // SAFETY: Both attributes are mandatory, and so present. The room has the length given.
     unsafe {
-        to_result(bindings::uverbs_copy_from_or_zero(room.as_mut_ptr().cast(), bundle, ids.request, room.len()))?;
+        to_result(bindings::uverbs_copy_from_or_zero(
+            room.as_mut_ptr().cast(),
+            bundle,
+            ids.request,
+            room.len(),
+        ))?;
         Ok((bindings::uverbs_attr_get_obj(bundle, ids.handle), request))
     }
 }

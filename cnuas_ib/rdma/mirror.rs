@@ -2,8 +2,9 @@
 
 //! Mirroring a range of a process's address space in a device, without pinning its pages.
 //!
-//! The core's `ib_umem_odp` allocates a word for each page of a region at once, and needs a notifier for
-//! each part of an implicit one. Here a region has one notifier, and costs memory only where it is used.
+//! The core's `ib_umem_odp` allocates a word for each page of a region at once, and needs a
+//! notifier for each part of an implicit one. Here a region has one notifier, and costs memory only
+//! where it is used.
 //!
 //! C headers: `include/linux/hmm.h`, `include/linux/mmu_notifier.h`
 
@@ -25,7 +26,8 @@ use kernel::{
 /// How long a fault keeps trying while invalidations interfere.
 const PATIENCE_MS: i64 = bindings::HMM_RANGE_DEFAULT_TIMEOUT as i64;
 
-/// A device's copy of part of a process's page table. Pages are named by their virtual page numbers.
+/// A device's copy of part of a process's page table. Pages are named by their virtual page
+/// numbers.
 ///
 /// It is used under a lock that memory reclaim takes, so nothing may allocate while it is borrowed.
 ///
@@ -91,10 +93,11 @@ impl<T: PageTableCopy> Mirror<T> {
                 if first >= end || end > end_of_user_space() >> PAGE_SHIFT {
                     return Err(EINVAL);
                 }
-                let (start, length) = ((first << PAGE_SHIFT) as _, ((end - first) << PAGE_SHIFT) as _);
+                let [start, length] = [first, end - first].map(|it| (it << PAGE_SHIFT) as usize);
+                let operations = Self::OPERATIONS;
                 // SAFETY: `slot` is pinned, `drop` removes it, and the address space has a user.
                 to_result(unsafe {
-                    bindings::mmu_interval_notifier_insert(slot, mm, start, length, Self::OPERATIONS)
+                    bindings::mmu_interval_notifier_insert(slot, mm, start, length, operations)
                 })
             }),
         })
@@ -107,12 +110,12 @@ impl<T: PageTableCopy> Mirror<T> {
 
     /// Looks up `pages`, and hands their frames to the copy.
     ///
-    /// `prepare` runs before the copy is locked, and may allocate. `fill` runs with the lock held, and
-    /// only if the frames are still those of the process. Both run again if `fill` returns `None`.
-    /// Neither runs if no page has a frame.
+    /// `prepare` runs before the copy is locked, and may allocate. `fill` runs with the lock held,
+    /// and only if the frames are still those of the process. Both run again if `fill` returns
+    /// `None`. Neither runs if no page has a frame.
     ///
-    /// Fails with `EFAULT` if the process has no such page or has exited, and with `EBUSY` if its address
-    /// space keeps changing.
+    /// Fails with `EFAULT` if the process has no such page or has exited, and with `EBUSY` if its
+    /// address space keeps changing.
     pub(crate) fn fault(
         &self,
         pages: Range<u64>,
@@ -166,8 +169,9 @@ impl<T: PageTableCopy> Mirror<T> {
             },
             ..Default::default()
         };
-        // SAFETY: The notifier keeps its `mm_struct`, whose address space is used only while we count
-        // as a user. The range has an entry for each page, and the mmap lock is held for the walk.
+        // SAFETY: The notifier keeps its `mm_struct`, whose address space is used only while we
+        // count as a user. The range has an entry for each page, and the mmap lock is held for the
+        // walk.
         let status = unsafe {
             let mm = (*notifier).mm;
             if !bindings::mm_get_if_used(mm) {
@@ -255,7 +259,8 @@ struct MappedPage {
 ///
 /// # Invariants
 ///
-/// Each slot that is not empty holds a [`Frame`] that has not been invalidated, and its DMA mapping.
+/// Each slot that is not empty holds a [`Frame`] that has not been invalidated, and its DMA
+/// mapping.
 pub(crate) struct MappedPages {
     device: ARef<Device>,
     slots: KVVec<MappedPage>,
@@ -286,8 +291,8 @@ impl MappedPages {
             raw_device(&self.device),
             self.slots.get_mut(slot).ok_or(EINVAL)?,
         );
-        // SAFETY: By the invariants of both types, each entry that is not 0 has a page. The device is
-        // valid, and a mapping that is refused here is undone at once.
+        // SAFETY: By the invariants of both types, each entry that is not 0 has a page. The device
+        // is valid, and a mapping that is refused here is undone at once.
         unsafe {
             let page = bindings::hmm_pfn_to_page(*frame.0);
             if slot.entry == 0 && !bindings::is_pci_p2pdma_page(page) {
@@ -318,9 +323,9 @@ impl MappedPages {
         else {
             return;
         };
-        // SAFETY: By the invariant, the mapping is ours and the page is still the process's. That also
-        // keeps it in its file, so it can be marked without its lock, which the caller of an MMU
-        // notifier may hold.
+        // SAFETY: By the invariant, the mapping is ours and the page is still the process's. That
+        // also keeps it in its file, so it can be marked without its lock, which the caller of an
+        // MMU notifier may hold.
         unsafe {
             bindings::dma_unmap_whole_page(raw_device(&self.device), address);
             if entry & bindings::HMM_PFN_WRITE != 0 {

@@ -43,8 +43,9 @@ use kernel::{prelude::*, types::Opaque};
 
 /// One of the core's structures, `R`, with the driver's data behind it.
 ///
-/// For most kinds of object, the core allocates [`Object::SIZE`] zeroed bytes. `data` is initialised from when the create
-/// operation succeeds until the destroy operation, and no operation overlaps with either.
+/// For most kinds of object, the core allocates [`Object::SIZE`] zeroed bytes. `data` is
+/// initialised from when the create operation succeeds until the destroy operation, and no
+/// operation overlaps with either.
 #[repr(C)]
 struct Object<R, T> {
     raw: Opaque<R>,
@@ -81,7 +82,8 @@ impl<R, T> Object<R, T> {
 
     /// # Safety
     ///
-    /// `raw` must have its data, from [`Self::init`] or [`Self::allocate`], and keep it during `'a`.
+    /// `raw` must have its data, from [`Self::init`] or [`Self::allocate`], and keep it during
+    /// `'a`.
     unsafe fn data<'a>(raw: *mut R) -> &'a T {
         // SAFETY: The field is initialised and only shared during `'a`.
         unsafe { &(*raw.cast::<Self>()).data }

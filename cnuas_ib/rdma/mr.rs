@@ -102,7 +102,8 @@ impl Access {
         self.0
     }
 
-    /// Whether the region's pages are to be made present when the device needs them, and not pinned.
+    /// Whether the region's pages are to be made present when the device needs them, and not
+    /// pinned.
     pub(crate) fn is_on_demand(self) -> bool {
         self.0 & bindings::IB_ACCESS_ON_DEMAND != 0
     }
@@ -284,10 +285,17 @@ unsafe extern "C" fn reg_dm_mr<T: Driver>(
     _: *mut bindings::uverbs_attr_bundle,
 ) -> *mut bindings::ib_mr {
     // SAFETY: The core passes a live domain and a live block of one context, and the attributes.
-    let ((device, pd), block, wanted) = unsafe { (pd::parts::<T>(pd), dm::data::<T>(block), &*wanted) };
+    let ((device, pd), block, wanted) =
+        unsafe { (pd::parts::<T>(pd), dm::data::<T>(block), &*wanted) };
     let bytes = wanted.offset..wanted.offset.saturating_add(wanted.length);
     publish(device, (0, wanted.length), || {
-        T::Mr::over_device_memory(device, pd, block, bytes, Access::required(wanted.access_flags as c_int))
+        T::Mr::over_device_memory(
+            device,
+            pd,
+            block,
+            bytes,
+            Access::required(wanted.access_flags as c_int),
+        )
     })
 }
 

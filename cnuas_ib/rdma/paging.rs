@@ -108,10 +108,11 @@ unsafe extern "C" fn fill_stat_mr_entry<T: Driver>(
         (c"page_invalidations", counters.invalidations),
         (c"page_prefetch", counters.prefetches),
     ];
-    // SAFETY: The core lends us the message, and takes all of the region's part back after an error.
+    // SAFETY: The core lends us the message, and takes all of the region's part back after an
+    // error.
     from_result(|| unsafe {
         let table =
-            bindings::nla_nest_start(message, bindings::RDMA_NLDEV_ATTR_STAT_HWCOUNTERS as _);
+            bindings::nla_nest_start(message, bindings::RDMA_NLDEV_ATTR_STAT_HWCOUNTERS as c_int);
         if table.is_null() {
             return Err(Error::from_errno(-(kernel::bindings::EMSGSIZE as c_int)));
         }

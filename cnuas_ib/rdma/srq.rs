@@ -200,8 +200,8 @@ unsafe extern "C" fn modify_srq<T: Driver>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The core passes a live queue and its request. Only the attributes that the mask names are
-    // initialised.
+    // SAFETY: The core passes a live queue and its request. Only the attributes that the mask names
+    // are initialised.
     let (device, queue, udata, requests, limit) = unsafe {
         (
             Device::from_raw((*raw).device),
@@ -212,11 +212,17 @@ unsafe extern "C" fn modify_srq<T: Driver>(
         )
     };
     from_result(|| {
-        // After a resize nothing may fail, or the provider could not tell which ring is in use. So a
-        // call changes one attribute at most.
+        // After a resize nothing may fail, or the provider could not tell which ring is in use. So
+        // a call changes one attribute at most.
         match (requests, limit) {
-            _ if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 => return Err(not_supported()),
-            (Some(requests), None) => queue.data.resize(device, requests, udata.ok_or_else(not_supported)?)?,
+            _ if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 => {
+                return Err(not_supported())
+            }
+            (Some(requests), None) => {
+                queue
+                    .data
+                    .resize(device, requests, udata.ok_or_else(not_supported)?)?
+            }
             (Some(_), Some(_)) => return Err(not_supported()),
             (None, limit) => {
                 Udata::expect_nothing(udata)?;

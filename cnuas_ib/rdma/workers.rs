@@ -103,7 +103,8 @@ impl<F: FnOnce(&Device<Bound>)> WorkItem for Job<F> {
 
     fn run(mut this: Pin<KBox<Self>>) {
         if let Some(function) = this.as_mut().project().function.take() {
-            // SAFETY: The job runs on the queue of a `Workers`, whose invariant keeps the parent bound.
+            // SAFETY: The job runs on the queue of a `Workers`, whose invariant keeps the parent
+            // bound.
             function(unsafe { this.parent.as_bound() });
         }
     }

@@ -78,9 +78,12 @@ unsafe fn queue<'a, T: Driver>(raw: *mut bindings::ib_wq) -> &'a Queue<T> {
 /// # Safety
 ///
 /// `raw` must be a live table of a device of `T`.
-pub(super) unsafe fn numbers<T: Driver>(raw: *mut bindings::ib_rwq_ind_table) -> Result<KVVec<u32>> {
+pub(super) unsafe fn numbers<T: Driver>(
+    raw: *mut bindings::ib_rwq_ind_table,
+) -> Result<KVVec<u32>> {
     // SAFETY: The table has this many entries, each of which it keeps alive.
-    let queues = unsafe { core::slice::from_raw_parts((*raw).ind_tbl, 1 << (*raw).log_ind_tbl_size) };
+    let queues =
+        unsafe { core::slice::from_raw_parts((*raw).ind_tbl, 1 << (*raw).log_ind_tbl_size) };
     let mut numbers = KVVec::with_capacity(queues.len(), GFP_KERNEL)?;
     for &raw in queues {
         // SAFETY: As above, and all are of the table's own device.
@@ -107,7 +110,13 @@ unsafe extern "C" fn create_wq<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_wq {
     // SAFETY: The core passes a live domain and its request, and lends us the attributes.
-    let ((device, pd), attributes, user) = unsafe { (pd::parts::<T>(pd), &mut *attributes, User::<T>::from_raw(udata)) };
+    let ((device, pd), attributes, user) = unsafe {
+        (
+            pd::parts::<T>(pd),
+            &mut *attributes,
+            User::<T>::from_raw(udata),
+        )
+    };
     let create = || {
         if attributes.wq_type != bindings::IB_WQT_RQ || attributes.create_flags != 0 {
             return Err(not_supported());
@@ -117,13 +126,16 @@ unsafe extern "C" fn create_wq<T: Driver>(
             pd,
             // SAFETY: The CQ that a work queue is given outlives it.
             cq: unsafe { cq::data(device, attributes.cq) }.ok_or(EINVAL)?,
-            capacity: Capacity { requests: attributes.max_wr, sges: attributes.max_sge },
+            capacity: Capacity {
+                requests: attributes.max_wr,
+                sges: attributes.max_sge,
+            },
             events: events.clone(),
         };
         let data = T::Wq::create(device, init, user.ok_or_else(not_supported)?)?;
         (attributes.max_wr, attributes.max_sge) = (data.capacity().requests, data.capacity().sges);
-        // The core fills in the rest only after we return. Until then the queue is in the reset state,
-        // in which it has no events.
+        // The core fills in the rest only after we return. Until then the queue is in the reset
+        // state, in which it has no events.
         let raw = bindings::ib_wq {
             device: device.as_raw(),
             wq_num: data.number(),
@@ -148,7 +160,8 @@ unsafe extern "C" fn modify_wq<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core passes a live queue, its new attributes and its request.
-    let (queue, attributes, udata) = unsafe { (queue::<T>(raw), &*attributes, Udata::from_raw(udata)) };
+    let (queue, attributes, udata) =
+        unsafe { (queue::<T>(raw), &*attributes, Udata::from_raw(udata)) };
     from_result(|| {
         Udata::expect_nothing(udata)?;
         if attributes.flags & attributes.flags_mask != 0 {
@@ -168,7 +181,10 @@ unsafe extern "C" fn modify_wq<T: Driver>(
 /// # Safety
 ///
 /// As for [`create_wq`].
-unsafe extern "C" fn destroy_wq<T: Driver>(raw: *mut bindings::ib_wq, _: *mut bindings::ib_udata) -> c_int {
+unsafe extern "C" fn destroy_wq<T: Driver>(
+    raw: *mut bindings::ib_wq,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: The queue came from `create_wq`. Once its handler is detached, nobody uses it again.
     unsafe {
         queue::<T>(raw).events.0.detach();
@@ -188,12 +204,20 @@ unsafe extern "C" fn create_rwq_ind_table<T: Driver>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The core has set the table's device and size, and passes its request.
-    let (device, log_size, udata) =
-        unsafe { (Device::<T>::from_raw((*raw).device), (*raw).log_ind_tbl_size, Udata::from_raw(udata)) };
+    let (device, log_size, udata) = unsafe {
+        (
+            Device::<T>::from_raw((*raw).device),
+            (*raw).log_ind_tbl_size,
+            Udata::from_raw(udata),
+        )
+    };
     from_result(|| {
         Udata::expect_nothing(udata)?;
         let most = device.data().attributes().max_rss_entries;
-        most.checked_shr(log_size).filter(|&it| it != 0).map(|_| 0).ok_or(EINVAL)
+        most.checked_shr(log_size)
+            .filter(|&it| it != 0)
+            .map(|_| 0)
+            .ok_or(EINVAL)
     })
 }
 

@@ -293,7 +293,9 @@ impl<'a, T: Driver> SendList<'a, T> {
             bindings::IB_WR_SEND | bindings::IB_WR_SEND_WITH_IMM => match self.service {
                 Service::Rc | Service::Uc => Operation::Send,
                 // Only programs have these.
-                Service::XrcInitiator | Service::XrcTarget | Service::RawPacket => return Err(not_supported()),
+                Service::XrcInitiator | Service::XrcTarget | Service::RawPacket => {
+                    return Err(not_supported())
+                }
                 Service::Ud | Service::Smi | Service::Gsi => {
                     // SAFETY: By the invariant, for a send on these services.
                     let raw = unsafe { &*self.next.cast::<bindings::ib_ud_wr>() };

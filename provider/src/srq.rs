@@ -126,8 +126,8 @@ impl Srq {
         }
     }
 
-    /// Moves the queue to the smallest ring that holds `max_wr` requests. `resize` hands that ring to
-    /// the kernel. Fails if more requests are outstanding.
+    /// Moves the queue to the smallest ring that holds `max_wr` requests. `resize` hands that ring
+    /// to the kernel. Fails if more requests are outstanding.
     pub fn resize(
         &self,
         context: &Context,

@@ -57,7 +57,8 @@ pub fn device_objects(lab: &Lab, guest: Guest) -> Result<Value> {
     Ok(objects)
 }
 
-/// Captures the switch's port 0 while `work` runs, and returns what tshark with these `options` prints.
+/// Captures the switch's port 0 while `work` runs, and returns what tshark with these `options`
+/// prints.
 pub fn dissect(lab: &Lab, options: &[&str], work: impl FnOnce() -> Result<()>) -> Result<String> {
     let host = lab.host();
     let file = host.scratch("dissect")?.join("port.pcapng");

@@ -130,7 +130,8 @@ SCENARIO(unsupported_verbs)
 	step("none of them is advertised");
 
 	struct ibv_device_attr_ex device;
-	const int absent = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_RESIZE_MAX_WR | IBV_DEVICE_RAW_IP_CSUM;
+	const int absent = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_RESIZE_MAX_WR |
+			   IBV_DEVICE_RAW_IP_CSUM;
 
 	MUST(ibv_query_device_ex(context, NULL, &device));
 	CHECK_EQ(device.orig_attr.device_cap_flags & absent, 0);

@@ -114,7 +114,8 @@ SCENARIO(rules_go_in_order)
 SCENARIO(no_rule_no_traffic)
 {
 	struct frame wanted = { .to = own_mac(), IP(4, 1, 2), PORTS(UDP, 9, 7000) }, other;
-	struct raw_queue ruled = raw_create(node), blind = raw_create(node), sniffer = raw_create(node);
+	struct raw_queue ruled = raw_create(node), blind = raw_create(node);
+	struct raw_queue sniffer = raw_create(node);
 	struct ibv_flow *flow = flow_create(ruled.queues.qp, rule_for(wanted));
 	struct queues connection = queues_connect(node, defaults);
 	struct ibv_flow *all = flow_create(sniffer.queues.qp, rule_of_type(IBV_FLOW_ATTR_SNIFFER));

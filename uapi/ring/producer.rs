@@ -89,8 +89,8 @@ impl<M: Memory> Producer<M> {
         outstanding
     }
 
-    /// Copies the outstanding entries to the same indexes of a new ring with the same entry size, and
-    /// returns that ring. Fails if they do not fit.
+    /// Copies the outstanding entries to the same indexes of a new ring with the same entry size,
+    /// and returns that ring. Fails if they do not fit.
     pub fn copy_to(&self, memory: M, geometry: Geometry) -> Option<Self> {
         type Unit = [u8; super::abi::CNUAS_ENTRY_ALIGN as usize];
         let size = self.geometry.entry_size();

@@ -27,7 +27,8 @@ impl Default for Tag {
 pub struct SharedQueue<M, S> {
     ring: Producer<M>,
     tags: S,
-    /// The first tag of the free list. The list has at least one tag for each free entry of the ring.
+    /// The first tag of the free list. The list has at least one tag for each free entry of the
+    /// ring.
     free: u32,
 }
 
@@ -76,10 +77,11 @@ impl<M: Memory, S: DerefMut<Target = [Tag]>> SharedQueue<M, S> {
         self.tags.len()
     }
 
-    /// Goes on in `ring`, which [`Producer::copy_to`] has made and the device has moved to. `tags` is
-    /// at least as long as that ring and as [`Self::tag_count`].
+    /// Goes on in `ring`, which [`Producer::copy_to`] has made and the device has moved to. `tags`
+    /// is at least as long as that ring and as [`Self::tag_count`].
     pub fn move_to(&mut self, ring: Producer<M>, mut tags: S) {
-        // The old free list ends at the first new tag, so the new tags only have to follow each other.
+        // The old free list ends at the first new tag, so the new tags only have to follow each
+        // other.
         let mut old = self.tags.iter();
         for (tag, next) in tags.iter_mut().zip(1..) {
             *tag = old.next().copied().unwrap_or(Tag(State::Free { next }));

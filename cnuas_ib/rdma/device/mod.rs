@@ -278,7 +278,11 @@ impl<T: Driver> Registration<T> {
         }
         // SAFETY: `drop` detaches before it unregisters.
         unsafe { events.0.attach(raw) };
-        Ok(Self { device, events, _method: method })
+        Ok(Self {
+            device,
+            events,
+            _method: method,
+        })
     }
 }
 

@@ -12,8 +12,9 @@ use super::{
     event::{new_event, EventTarget},
     pd, srq,
     udata::{Udata, User},
+    wq,
     wr::{ReceiveList, SendList},
-    wq, xrcd, Object,
+    xrcd, Object,
 };
 use crate::common::error::not_supported;
 use core::ptr::NonNull;
@@ -215,8 +216,10 @@ unsafe extern "C" fn create_qp<T: Driver>(
             send_cq: sends.then(|| cq(attributes.send_cq)).transpose()?,
             receive_cq: receives.then(|| cq(attributes.recv_cq)).transpose()?,
             srq: shares.then(srq).transpose()?,
-            // SAFETY: The core holds the table, which is of the same context.
-            indirection: (!table.is_null()).then(|| unsafe { wq::numbers::<T>(table) }).transpose()?,
+            indirection: (!table.is_null())
+                // SAFETY: The core holds the table, which is of the same context.
+                .then(|| unsafe { wq::numbers::<T>(table) })
+                .transpose()?,
             capabilities: Capabilities::from_raw(&attributes.cap),
             signal_all: signaling == bindings::IB_SIGNAL_ALL_WR,
             handle: handle.clone(),
@@ -270,12 +273,15 @@ unsafe extern "C" fn modify_qp<T: Driver>(
     from_result(|| {
         // SAFETY: The core has passed the address to this operation.
         let address = || unsafe { super::ah::Address::resolve(&raw.ah_attr) };
-        qp.data.modify(&Change {
-            raw,
-            mask: mask as u32,
-            service: qp.service,
-            address: (mask as u32 & bindings::IB_QP_AV != 0).then(address),
-        }, udata)?;
+        qp.data.modify(
+            &Change {
+                raw,
+                mask: mask as u32,
+                service: qp.service,
+                address: (mask as u32 & bindings::IB_QP_AV != 0).then(address),
+            },
+            udata,
+        )?;
         Ok(0)
     })
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Device memory. Copies go through a method of the driver's own, which libibverbs has no command for.
+//! Device memory. Copies go through a method of the driver's own, which libibverbs has no command
+//! for.
 
 use super::{context, library, mr::MrObject, object::Object, only, pointer, status, sys};
 use crate::errno::{Errno, Result};
@@ -53,7 +54,8 @@ unsafe extern "C" fn free_dm(dm: *mut sys::ibv_dm) -> c_int {
     }
 }
 
-/// The kernel checks the bounds of each copy, so an importer needs to know only that the block exists.
+/// The kernel checks the bounds of each copy, so an importer needs to know only that the block
+/// exists.
 unsafe extern "C" fn import_dm(context: *mut sys::ibv_context, handle: u32) -> *mut sys::ibv_dm {
     // SAFETY: The verbs' contract, and `dm` is new. A copy of no bytes touches no memory.
     let dm = DmObject::create(|dm| unsafe {
@@ -117,8 +119,8 @@ unsafe extern "C" fn memcpy_from_dm(
     status(unsafe { copy(dm, abi::CNUAS_COPY_FROM_DEVICE, to, offset, length) })
 }
 
-/// An ioctl of uverbs with two attributes. The kernel's ABI fixes this layout, whatever the release of
-/// libibverbs.
+/// An ioctl of uverbs with two attributes. The kernel's ABI fixes this layout, whatever the release
+/// of libibverbs.
 #[repr(C)]
 struct CopyCommand {
     header: sys::ib_uverbs_ioctl_hdr,

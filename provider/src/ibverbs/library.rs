@@ -132,8 +132,8 @@ impl Library {
         (reply, reply_size): (*mut sys::ib_uverbs_ex_create_qp_resp, usize),
     ) -> c_int {
         let function = self.functions.ibv_cmd_create_qp_ex2 as *const ();
-        // SAFETY: The caller's promise. Release 64 added the last parameter, which an older function
-        // leaves unread, as for `reg_dmabuf_mr`.
+        // SAFETY: The caller's promise. Release 64 added the last parameter, which an older
+        // function leaves unread, as for `reg_dmabuf_mr`.
         unsafe {
             let call: unsafe extern "C" fn(_, _, _, _, _, _, _, _) -> c_int = transmute(function);
             call(context, qp, init, command, size, reply, reply_size, NONE)

@@ -180,8 +180,8 @@ pub unsafe fn create_rss_qp(
     {
         return Err(Errno::UNSUPPORTED);
     }
-    // SAFETY: The caller's promise; the mask says that all these are set. Both buffers have the sizes
-    // given.
+    // SAFETY: The caller's promise; the mask says that all these are set. Both buffers have the
+    // sizes given.
     unsafe {
         PdObject::required(context, init.pd)?;
         TableObject::required(context, init.rwq_ind_tbl)?;

@@ -181,7 +181,8 @@ impl NetdevState {
         self.next.take()
     }
 
-    /// Hands a frame that its rules have selected to the driver, or drops the frame and counts the reason.
+    /// Hands a frame that its rules have selected to the driver, or drops the frame and counts the
+    /// reason.
     pub fn receive(&mut self, bus: &impl Bus, events: &mut EventQueues, frame: &[u8]) {
         let received = self.try_receive(bus, events, frame);
         self.stop_if_broken(received);

@@ -113,7 +113,10 @@ impl Machine {
             .checked_sub(FIRST_ALIAS)
             .map(|it| it as usize / PAGE);
         match index.and_then(|index| self.aliases.borrow().get(index).copied()) {
-            Some(page) => page.expect("a page was used after its fence") + address % PAGE as u64,
+            Some(page) => {
+                page.unwrap_or_else(|| panic!("a page was used after its fence"))
+                    + address % PAGE as u64
+            }
             None => address,
         }
     }

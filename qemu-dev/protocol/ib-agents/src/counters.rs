@@ -9,20 +9,20 @@ use cnuas_wire::{Lid, MacAddr};
 /// The link-level address to which a packet is sent.
 pub trait Destination {
     /// Whether it is a group's.
-    fn is_multicast(self) -> bool;
+    fn is_multicast(&self) -> bool;
 }
 
 impl Destination for Lid {
     #[inline]
-    fn is_multicast(self) -> bool {
-        Self::is_multicast(self)
+    fn is_multicast(&self) -> bool {
+        Self::is_multicast(*self)
     }
 }
 
 impl Destination for MacAddr {
     #[inline]
-    fn is_multicast(self) -> bool {
-        Self::is_multicast(self)
+    fn is_multicast(&self) -> bool {
+        Self::is_multicast(*self)
     }
 }
 

@@ -2,8 +2,9 @@
 
 //! Unreliable packets that wait for a page.
 //!
-//! A reliable responder has its peer send such a packet again. Nobody would repeat an unreliable one,
-//! so the port keeps its frame, and all later frames for the same queue pair, until the page is present.
+//! A reliable responder has its peer send such a packet again. Nobody would repeat an unreliable
+//! one, so the port keeps its frame, and all later frames for the same queue pair, until the page
+//! is present.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -84,7 +85,8 @@ impl Backlog {
                 let charge = queue.frames.pop_front().map_or(0, |it| it.len() + OVERHEAD);
                 queue.bytes -= charge;
                 self.bytes -= charge;
-                // The limits count frames, so the queue must not keep the room of those that have left.
+                // The limits count frames, so the queue must not keep the room of those that have
+                // left.
                 queue
                     .frames
                     .shrink_to(2 * queue.frames.len().next_power_of_two());

@@ -276,8 +276,8 @@ impl<H: Host> QpContext<'_, H> {
         outcome.err().unwrap_or(FailedPart::QueuePair)
     }
 
-    /// Completes the receive request for a datagram or a frame with an error. If the message was only
-    /// too long, which is its sender's choice, the queue pair goes on.
+    /// Completes the receive request for a datagram or a frame with an error. If the message was
+    /// only too long, which is its sender's choice, the queue pair goes on.
     pub fn reject_message(
         &mut self,
         receive: &TakenReceive,

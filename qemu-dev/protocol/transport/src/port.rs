@@ -34,8 +34,11 @@ impl<'a> ArrivalHeaders<'a> {
     /// Whether a switch has marked the packet as having met congestion.
     #[inline]
     pub fn is_marked(self) -> bool {
-        matches!(self, Self::Roce(it)
-            if it.route.ip.traffic_class & ECN_MASK == ECN_MARKED && it.route.version == RoceVersion::V2)
+        let Self::Roce(envelope) = self else {
+            return false;
+        };
+        let route = &envelope.route;
+        route.ip.traffic_class & ECN_MASK == ECN_MARKED && route.version == RoceVersion::V2
     }
 
     /// The sender's address.
@@ -199,7 +202,8 @@ impl LocalPort {
             return subnet.route(address, from)?.draft(headers, length);
         }
         let mut route = self.gids.route(address, from, headers.bth.destination)?;
-        // Only a connection can lower its rate, so only its packets are ECN-capable. RoCEv1 has no ECN.
+        // Only a connection can lower its rate, so only its packets are ECN-capable. RoCEv1 has no
+        // ECN.
         if headers.bth.opcode.service() != Service::Ud && route.version == RoceVersion::V2 {
             let ecn = if address.is_without_ecn {
                 0

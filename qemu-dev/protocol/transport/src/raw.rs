@@ -21,7 +21,8 @@ use crate::transport::Transport;
 use crate::ud::Receiver;
 use crate::work::{SendOpcode, SendRequest};
 
-/// A frame's priority is in this many bytes: a tagged Ethernet header, and the start of an IP header.
+/// A frame's priority is in this many bytes: a tagged Ethernet header, and the start of an IP
+/// header.
 const CLASSIFIED_LEN: usize = EthernetHeader::TAGGED_LEN + 2;
 
 /// Fills `buffer` with the start of a request's frame. `psn` only tells requests apart.

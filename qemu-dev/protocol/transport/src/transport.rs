@@ -300,7 +300,8 @@ impl<H: Host> Transport<H> {
             self.counters.drops.unknown_qp += 1;
             return diagnosis::note_stray(host, Cause::UnknownQp, arrival, packet);
         }
-        // The backlog of a raw packet queue pair is only for the frames that its rules have selected.
+        // The backlog of a raw packet queue pair is only for the frames that its rules have
+        // selected.
         let is_raw = || self.config(qpn).is_some_and(|config| config.kind.is_raw());
         if (self.backlog.has_frames_for(qpn) && !is_raw())
             || self.offer(host, qpn, arrival, packet, now) == Offer::Blocked
@@ -349,8 +350,8 @@ impl<H: Host> Transport<H> {
         }
     }
 
-    /// Acts on the timers that have run out, and on frames whose pages have come. Call [`Self::receive`] for all waiting frames first,
-    /// because one of them may be the awaited ACK.
+    /// Acts on the timers that have run out, and on frames whose pages have come. Call
+    /// [`Self::receive`] for all waiting frames first, because one of them may be the awaited ACK.
     pub fn expire(&mut self, host: &mut H, now: Time) {
         if self.backlog.is_ready() {
             self.replay(host, now);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! RoCE: an InfiniBand transport packet on Ethernet, followed by the ICRC. RoCEv2 puts it inside UDP
-//! and IP. RoCEv1 has a GRH in their place, and so cannot be routed.
+//! RoCE: an InfiniBand transport packet on Ethernet, followed by the ICRC. RoCEv2 puts it inside
+//! UDP and IP. RoCEv1 has a GRH in their place, and so cannot be routed.
 
 use zerocopy::FromBytes;
 

@@ -182,7 +182,8 @@ fn a_pause_survives_a_round_trip() {
     assert_eq!(Pause::parse(&roce_frame("192.0.2.1", 0, None)), None);
 }
 
-/// The specification gives RoCEv1 the ICRC of an InfiniBand packet with a GRH, whose LRH is all ones.
+/// The specification gives RoCEv1 the ICRC of an InfiniBand packet with a GRH, whose LRH is all
+/// ones.
 #[test]
 fn roce_v1_is_a_global_packet_without_its_lrh_and_vcrc() {
     let infiniband = sealed(global().draft(&Headers::default(), 9));

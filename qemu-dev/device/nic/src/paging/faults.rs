@@ -32,8 +32,8 @@ struct PageFault {
     access: FaultingAccess,
     needed: u32,
     wanted: u32,
-    /// The driver has found no page. The next retry of this access fails, and no other does: by then
-    /// the program may have mapped the page.
+    /// The driver has found no page. The next retry of this access fails, and no other does: by
+    /// then the program may have mapped the page.
     is_denied: bool,
 }
 
@@ -82,8 +82,8 @@ impl PageFaults {
             return MemoryFault::Unmapped;
         }
         if own().count() >= FAULTS_PER_QP {
-            // A denial that was never collected gives way. Otherwise the queue pair tries again when
-            // one of its other faults ends.
+            // A denial that was never collected gives way. Otherwise the queue pair tries again
+            // when one of its other faults ends.
             let Some((&id, _)) = own().find(|(_, fault)| fault.is_denied) else {
                 return MemoryFault::NotPresent;
             };

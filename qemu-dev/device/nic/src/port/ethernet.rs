@@ -39,8 +39,8 @@ impl<B: Bus> Nic<B> {
         self.send_ethernet(frame, now)
     }
 
-    /// Returns a raw frame for the link, unless it is for this adapter. Either way it also reaches the
-    /// adapter's other queue pairs that have a rule for it.
+    /// Returns a raw frame for the link, unless it is for this adapter. Either way it also reaches
+    /// the adapter's other queue pairs that have a rule for it.
     pub(super) fn send_raw(&mut self, frame: Frame, sender: Qpn, now: Time) -> Option<Frame> {
         if EthernetHeader::parse(&frame)?.0.destination == self.ethernet.mac() {
             self.deliver(&frame, Some(sender), now);
@@ -73,7 +73,8 @@ impl<B: Bus> Nic<B> {
         Some(frame)
     }
 
-    /// Gives a frame to RoCE if it is for that, and otherwise to the steering table. Sniffers see both.
+    /// Gives a frame to RoCE if it is for that, and otherwise to the steering table. Sniffers see
+    /// both.
     #[inline]
     fn deliver(&mut self, frame: &Frame, sender: Option<Qpn>, now: Time) {
         if !self.receive_roce(frame, now) {

@@ -20,7 +20,8 @@ use rss::RssTable;
 use table::Client;
 
 impl<B: Bus> Nic<B> {
-    /// Gives a frame to all who have a rule for it in the stages up to `last`, apart from its `sender`.
+    /// Gives a frame to all who have a rule for it in the stages up to `last`, apart from its
+    /// `sender`.
     pub(crate) fn steer(&mut self, frame: &[u8], last: Stage, sender: Option<Qpn>, now: Time) {
         let is_incoming = last > Stage::Normal;
         let parsed = EthernetHeader::parse(frame);

@@ -206,7 +206,8 @@ impl SteeringTable {
 
     /// Who gets a frame, by the rules up to the stage `last`. Nobody is listed twice.
     ///
-    /// A rule that takes the frame ends the search, but the others of its rank still get their copies.
+    /// A rule that takes the frame ends the search, but the others of its rank still get their
+    /// copies.
     pub fn clients(&self, frame: &cnuas_flow_fields, last: Stage) -> SmallVec<[Client; 4]> {
         let words = zerocopy::transmute!(*frame);
         let (mut clients, mut last_rank) = (SmallVec::new(), (last, u16::MAX));

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Flow steering, in seeded trials with frames that another library builds, and receive-side scaling.
+//! Flow steering, in seeded trials with frames that another library builds, and receive-side
+//! scaling.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -226,7 +227,8 @@ fn a_header_that_is_cut_short_matches_no_rule_for_it() {
     }
 }
 
-/// The key, the addresses and the hashes are those of Microsoft's "Verifying the RSS Hash Calculation".
+/// The key, the addresses and the hashes are those of Microsoft's "Verifying the RSS Hash
+/// Calculation".
 #[test]
 fn the_hash_is_that_of_the_rss_specification() {
     const KEY: [u64; 5] = [

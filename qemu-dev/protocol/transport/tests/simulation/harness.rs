@@ -62,7 +62,7 @@ pub fn request(opcode: SendOpcode, sges: &[Sge]) -> SendRequest {
         tag: 0,
         opcode,
         flags: SendFlags::SIGNALED,
-        data: SendData::Sges(sges.try_into().unwrap()),
+        data: SendData::Sges(sges.into()),
         destination: None,
         remote_srq: SRQ,
     }

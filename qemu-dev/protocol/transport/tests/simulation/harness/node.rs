@@ -244,7 +244,7 @@ impl Node {
     }
 
     pub fn post_shared_receive(&mut self, srqn: Srqn, sges: &[Sge]) -> u32 {
-        let (tag, sges) = (self.take_tag(), sges.try_into().unwrap());
+        let (tag, sges) = (self.take_tag(), sges.into());
         let (_, receives) = self.guest.shared_queues.get_mut(&srqn).unwrap();
         receives.push_back(ReceiveRequest { tag, sges });
         tag
@@ -306,7 +306,7 @@ impl Node {
     }
 
     pub fn post_receive_on(&mut self, qpn: Qpn, sges: &[Sge]) -> u32 {
-        let (tag, sges) = (self.take_tag(), sges.try_into().unwrap());
+        let (tag, sges) = (self.take_tag(), sges.into());
         let queues = self.queues(qpn);
         queues.receives.push_back(Ok(ReceiveRequest { tag, sges }));
         if queues.wants_receive_doorbell {
