@@ -162,14 +162,21 @@ impl PageTable {
             self.tables.get_mut(&TableId::over(index, 0))?,
             (index % ENTRIES) as usize,
         );
-        let was_mapped = leaf.pages.is_mapped(slot);
+        if leaf.pages.is_mapped(slot) {
+            if leaf.pages.is_writable(slot) || !frame.is_writable() {
+                return Some(Ok(false));
+            }
+            // The right to write takes a new mapping, which may have another bus address.
+            leaf.clear(index);
+            self.hardware.fence();
+            leaf.pages.release(slot);
+        }
         // SAFETY: `invalidate` releases the slot of each page.
         Some(unsafe { leaf.pages.map(slot, frame) }.map(|address| {
-            let before = leaf.memory.load(Table::offset(index));
             let flags = u32::from(frame.is_writable()) * abi::CNUAS_PTE_WRITABLE;
             leaf.set(index, address, flags);
-            leaf.used += u32::from(!was_mapped);
-            !was_mapped || flags & !before != 0
+            leaf.used += 1;
+            true
         }))
     }
 

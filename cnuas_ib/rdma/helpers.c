@@ -200,14 +200,16 @@ bool rust_helper_is_pci_p2pdma_page(const struct page *page)
 	return is_pci_p2pdma_page(page);
 }
 
-dma_addr_t rust_helper_dma_map_whole_page(struct device *dev, struct page *page)
+dma_addr_t rust_helper_dma_map_whole_page(struct device *dev, struct page *page,
+					  enum dma_data_direction direction)
 {
-	return dma_map_page(dev, page, 0, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	return dma_map_page(dev, page, 0, PAGE_SIZE, direction);
 }
 
-void rust_helper_dma_unmap_whole_page(struct device *dev, dma_addr_t address)
+void rust_helper_dma_unmap_whole_page(struct device *dev, dma_addr_t address,
+				      enum dma_data_direction direction)
 {
-	dma_unmap_page(dev, address, PAGE_SIZE, DMA_BIDIRECTIONAL);
+	dma_unmap_page(dev, address, PAGE_SIZE, direction);
 }
 
 int rust_helper_dma_mapping_error(struct device *dev, dma_addr_t address)

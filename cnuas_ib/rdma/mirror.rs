@@ -246,6 +246,14 @@ impl<'a> Frame<'a> {
     pub(crate) fn is_writable(self) -> bool {
         self.0 & bindings::HMM_PFN_WRITE != 0
     }
+
+    /// The device gets no more rights than the process has, so that an IOMMU can enforce them.
+    fn direction(self) -> bindings::dma_data_direction {
+        match self.is_writable() {
+            true => bindings::DMA_BIDIRECTIONAL,
+            false => bindings::DMA_TO_DEVICE,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -281,7 +289,13 @@ impl MappedPages {
         self.slots.get(slot).is_some_and(|page| page.entry != 0)
     }
 
-    /// Maps `frame` into `slot`, unless it is there already, and returns its bus address.
+    pub(crate) fn is_writable(&self, slot: usize) -> bool {
+        self.slots
+            .get(slot)
+            .is_some_and(|page| page.entry & bindings::HMM_PFN_WRITE != 0)
+    }
+
+    /// Maps `frame` into an empty `slot`, and returns its bus address.
     ///
     /// # Safety
     ///
@@ -291,26 +305,28 @@ impl MappedPages {
             raw_device(&self.device),
             self.slots.get_mut(slot).ok_or(EINVAL)?,
         );
-        // SAFETY: By the invariants of both types, each entry that is not 0 has a page. The device
-        // is valid, and a mapping that is refused here is undone at once.
-        unsafe {
+        // SAFETY: By its invariant, the frame has a page. The device is valid, and a mapping that is
+        // refused here is undone at once.
+        let address = unsafe {
             let page = bindings::hmm_pfn_to_page(*frame.0);
-            if slot.entry == 0 && !bindings::is_pci_p2pdma_page(page) {
-                let address = bindings::dma_map_whole_page(device, page);
-                to_result(bindings::dma_mapping_error(device, address)).map_err(|_| EFAULT)?;
-                // A bounce buffer would be a copy that nobody keeps up to date.
-                if bindings::dma_need_sync(device, address) {
-                    bindings::dma_unmap_whole_page(device, address);
-                    return Err(EFAULT);
-                }
-                slot.address = address;
-            } else if slot.entry == 0 || bindings::hmm_pfn_to_page(slot.entry) != page {
+            if slot.entry != 0 || bindings::is_pci_p2pdma_page(page) {
                 return Err(EFAULT);
             }
-        }
-        // INVARIANT: By the caller's promise. A page that has been writable stays marked as such.
-        slot.entry |= frame.0;
-        Ok(slot.address)
+            let address = bindings::dma_map_whole_page(device, page, frame.direction());
+            to_result(bindings::dma_mapping_error(device, address)).map_err(|_| EFAULT)?;
+            // A bounce buffer would be a copy that nobody keeps up to date.
+            if bindings::dma_need_sync(device, address) {
+                bindings::dma_unmap_whole_page(device, address, frame.direction());
+                return Err(EFAULT);
+            }
+            address
+        };
+        // INVARIANT: By the caller's promise.
+        *slot = MappedPage {
+            entry: *frame.0,
+            address,
+        };
+        Ok(address)
     }
 
     /// Empties a slot. The device must have stopped using its page.
@@ -327,8 +343,9 @@ impl MappedPages {
         // also keeps it in its file, so it can be marked without its lock, which the caller of an
         // MMU notifier may hold.
         unsafe {
-            bindings::dma_unmap_whole_page(raw_device(&self.device), address);
-            if entry & bindings::HMM_PFN_WRITE != 0 {
+            let frame = Frame(&entry);
+            bindings::dma_unmap_whole_page(raw_device(&self.device), address, frame.direction());
+            if frame.is_writable() {
                 bindings::set_page_dirty(bindings::hmm_pfn_to_page(entry));
             }
         }

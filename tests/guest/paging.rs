@@ -15,6 +15,7 @@ const ALONE: &[&str] = &[
     "paging::paged_datagrams",
     "paging::paged_atomics_and_windows",
     "paging::paged_holes",
+    "paging::pages_become_writable_in_place",
     "paging::prefetch_and_counters",
 ];
 

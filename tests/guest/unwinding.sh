@@ -49,6 +49,8 @@ near_modules() {
 	# Skip the pages that slab caches allocate. Whether a cache needs one is chance, and would
 	# shift the numbers of later points.
 	reject fail_page_alloc allocate_slab
+	# Linux leaks if it fails this late in making a work queue.
+	reject failslab apply_wqattrs_prepare
 }
 
 # Also selects Linux's own slab allocations and user copies. Those in page faults are skipped,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "scenario.h"
@@ -283,6 +284,27 @@ static long long available_bytes(void)
 	return 1024 * sum_of("awk '/MemAvailable/ { print $2 }' /proc/meminfo");
 }
 
+/*
+ * After a fork, the pages are read-only although they are the parent's alone again. Linux then makes
+ * them writable in place, with no invalidation.
+ */
+SCENARIO(pages_become_writable_in_place)
+{
+	struct pair pair = pair_connect(node, defaults);
+	struct ibv_mr *region = paged_create(node, 4 * SMALL_PAGE, MAP_PRIVATE);
+	struct message paged = message_place(region, PAIR_LENGTH, 1, 0);
+	struct target target = target_of(&paged, region->rkey);
+
+	if (!fork())
+		_exit(0);
+	CHECK(wait(NULL) > 0);
+	complete(&pair.requester, request(IBV_WR_RDMA_READ, &pair.sink.message, target));
+	complete(&pair.requester, request(IBV_WR_RDMA_WRITE, &pair.source.message, target));
+	message_check(&paged, 1);
+	paged_destroy(region);
+	pair_destroy(&pair);
+}
+
 /* The region is many times the guest's memory, and costs memory only where it is used. */
 SCENARIO(sparse_region)
 {
@@ -294,7 +316,7 @@ SCENARIO(sparse_region)
 	struct queues queues = queues_connect(node, defaults);
 	struct target mine = { (uintptr_t)region->addr, region->rkey }, theirs;
 
-	CHECK(sysconf(_SC_PHYS_PAGES) * SMALL_PAGE <= 1 << 30);
+	CHECK(sysconf(_SC_PHYS_PAGES) * SMALL_PAGE <= (long)length / 32);
 	exchange(node, &mine, &theirs, sizeof(mine));
 	for (int i = 0; node->requester && i < PLACES; i++) {
 		struct target end = { theirs.address + (i + 1) * stride - PAIR_LENGTH, theirs.rkey };

@@ -188,9 +188,10 @@ static bool try_dm_mr(void)
 
 TRY_QP(raw_qp, IBV_QPT_RAW_PACKET, NULL)
 
+/* With specifications in the rule, one of Linux's own error paths would leak. */
 static bool try_flow(void)
 {
-	struct rule rule = rule_for((struct frame){ .vlan = 1 });
+	struct rule rule = rule_of_type(IBV_FLOW_ATTR_NORMAL);
 
 	return TRY(ibv_create_flow(raw.qp, &rule.attributes), ibv_destroy_flow(it));
 }
