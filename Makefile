@@ -57,6 +57,10 @@ demo: ## Boot two guests and run perftest between them
 	@$(MAKE) --no-print-directory build CARGO_PARTS='lab-tools init provider' CNUAS_GPU=n
 	@scripts/demo
 
+.PHONY: train
+train: build ## Train a small network on two racks of GPUs
+	$(SDK) sh -c 'PATH=/src/build/bin:/src/build/gpu/usr/bin:$$PATH make -s -C examples/train run OUT=/src/build/train'
+
 test: test-host test-blas test-virtual-time test-guest test-python test-api test-dashboard ## Run the tests, except the slowest and those of other people's stacks
 
 test-full: test test-simulation test-applications ## Run every test
@@ -73,8 +77,9 @@ test-full: test test-simulation test-applications ## Run every test
 test-needs:
 	@scripts/check-host tests
 
+# test-runtime covers the runner. Here it would only cost another build of Wasmtime.
 test-host: test-needs dashboard test-runtime ## Run the tests that need no guest
-	$(CARGO) test --locked --workspace --exclude cnuas-tests
+	$(CARGO) test --locked --workspace --exclude cnuas-tests --exclude cnuas-gpu-runner
 
 test-runtime: runtime ## Test the GPU's libraries on the host, with GPUs inside the process
 	$(SDK) make --no-print-directory -C tests -f gpu/host.mk
@@ -135,7 +140,7 @@ test-foreign-host: sdk ## Make the SDK on a host whose apt does not trust Debian
 	tests/foreign-host
 
 # The SDK cannot build an image, so the one with the stacks is made out here.
-application-image: kernel
+application-image: kernel runtime
 	image=$$(xargs scripts/build-image <tests/applications/packages) && \
 		$(TESTS_MAKE) IMAGE="/cache/$$(basename "$${image%/*}")/$${image##*/}" applications
 
@@ -326,8 +331,9 @@ endif
 provider: sdk ## Build the rdma-core provider
 	$(SDK) make --no-print-directory -C provider install DESTDIR=/src/$(OVERLAY)
 
-runtime: sdk ## Build the GPU's libraries and cnuassmi into build/gpu; PARTS=... picks folders of runtime/
+runtime: sdk ## Build the GPU's libraries and tools into build/gpu; PARTS=... picks folders of runtime/
 	$(SDK) make --no-print-directory -C runtime $(or $(PARTS:%=install-%),install) DESTDIR=/src/build/gpu
+	$(if $(PARTS),,@mkdir -p build/lib/cnuas && ln -f build/gpu/usr/lib/cnuas/cnuas-gpu-runner build/lib/cnuas)
 
 image: sdk
 	@scripts/build-image >/dev/null

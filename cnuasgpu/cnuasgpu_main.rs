@@ -35,6 +35,7 @@ mod numbers;
 mod ranges;
 mod reports;
 mod resources;
+mod sysfs;
 
 use abstractions::miscdevice::OperationTable;
 use common::{abi, fault, instance::InstanceNumber, on_unbind};
@@ -95,7 +96,13 @@ impl common::pci::Driver for Driver {
         let name = CString::try_from_fmt(fmt!("cnuasgpu{}", number.get()))?;
         on_unbind(function.as_ref(), move || drop(number))?;
         let gpu = Gpu::start(function)?;
-        FILE_OPERATIONS.register(function.as_ref(), name, NODE_MODE, gpu.clone())?;
+        FILE_OPERATIONS.register(
+            function.as_ref(),
+            name,
+            NODE_MODE,
+            &sysfs::ATTRIBUTES,
+            gpu.clone(),
+        )?;
         Ok(Self(gpu))
     }
 

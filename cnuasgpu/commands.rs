@@ -11,6 +11,7 @@ use crate::common::{
 commands! {
     CNUASGPU_CMD_QUERY_INFO: QueryInfo -> cnuasgpu_info;
     CNUASGPU_CMD_QUERY_USAGE: QueryUsage -> cnuasgpu_usage;
+    CNUASGPU_CMD_QUERY_LINK: QueryLink -> cnuasgpu_link;
     CNUASGPU_CMD_QUERY_PROCESS: QueryProcess(cnuas_object) -> cnuasgpu_process;
     CNUASGPU_CMD_CREATE_CONTEXT: CreateContext(cnuasgpu_create_context);
     CNUASGPU_CMD_DESTROY_CONTEXT: DestroyContext(cnuas_object);

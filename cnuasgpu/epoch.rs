@@ -9,9 +9,11 @@ use crate::{
     abstractions::pci::{domain, rewrite_bar, BarMemory},
     aperture::Aperture,
     channel::EpochChannel,
-    commands::{QueryInfo, QueryProcess, QueryUsage},
+    commands::{QueryInfo, QueryLink, QueryProcess, QueryUsage},
     common::{
-        abi::{cnuasgpu_info, cnuasgpu_process, cnuasgpu_usage, CNUASGPU_BAR_MEMORY},
+        abi::{
+            cnuasgpu_info, cnuasgpu_link, cnuasgpu_process, cnuasgpu_usage, CNUASGPU_BAR_MEMORY,
+        },
         command::{object, Channel},
         reports::BadFigure,
     },
@@ -119,6 +121,15 @@ impl Epoch {
         let is_over = || self.interrupts() != seen || self.check().is_err();
         self.interrupts.waiters.wait_until(is_over)?;
         self.check()
+    }
+
+    pub(crate) fn link(&self) -> Result<cnuasgpu_link> {
+        let link = self.channel.run(QueryLink)?;
+        reports::check_link(&link).map_err(|figure| figure.log(self.channel.function()))?;
+        Ok(cnuasgpu_link {
+            reserved: Default::default(),
+            ..link
+        })
     }
 
     pub(crate) fn usage(&self) -> Result<cnuasgpu_usage> {

@@ -61,6 +61,7 @@ impl Operations for GpuFile {
         dispatch! { self, request, pointer,
             CNUASGPU_NR_QUERY_INFO => query_info(cnuasgpu_info),
             CNUASGPU_NR_QUERY_USAGE => query_usage(cnuasgpu_usage),
+            CNUASGPU_NR_QUERY_LINK => query_link(cnuasgpu_link),
             CNUASGPU_NR_QUERY_PROCESS => query_process(cnuasgpu_process),
             CNUASGPU_NR_CREATE_CONTEXT => create_context(cnuasgpu_new_context),
             CNUASGPU_NR_ALLOCATE => allocate(cnuasgpu_range),
@@ -89,6 +90,10 @@ impl GpuFile {
 
     fn query_usage(&self, argument: Argument<cnuasgpu_usage>) -> Result {
         argument.reply(self.epoch.usage()?)
+    }
+
+    fn query_link(&self, argument: Argument<cnuasgpu_link>) -> Result {
+        argument.reply(self.epoch.link()?)
     }
 
     fn query_process(&self, argument: Argument<cnuasgpu_process>) -> Result {

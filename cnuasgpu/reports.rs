@@ -3,7 +3,7 @@
 //! Checks of the figures that the device reports, before the driver or a program relies on them.
 
 use crate::common::{
-    abi::{self, cnuasgpu_info, cnuasgpu_usage},
+    abi::{self, cnuasgpu_info, cnuasgpu_link, cnuasgpu_usage},
     reports::{check_ranges, BadFigure},
 };
 
@@ -34,6 +34,15 @@ pub(crate) fn check_usage(usage: &cnuasgpu_usage, memory_size: u64) -> Result<()
     check_ranges! { usage:
         memory_used in 0..=memory_size,
         utilization in 0..=100,
+    }
+    Ok(())
+}
+
+/// Checks the reply to `QUERY_LINK`.
+pub(crate) fn check_link(link: &cnuasgpu_link) -> Result<(), BadFigure> {
+    check_ranges! { link:
+        is_up in 0..=1,
+        peer_count in 0..=abi::CNUASGPU_MAX_PEERS,
     }
     Ok(())
 }

@@ -10,23 +10,25 @@ CARGO_TARGET_DIR ?= ../build/target
 
 BUILT := $(CARGO_TARGET_DIR)/release
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
-OWN := dev rt peermem blas
+OWN := dev rt peermem blas ccl
+TOOLS := smi cc run
 COMPATIBLE := cuda hsa hip
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
-.PHONY: install install-smi FORCE $(addprefix install-,$(OWN) $(COMPATIBLE))
+.PHONY: install install-runner install-ccl-perf FORCE $(addprefix install-,$(TOOLS) $(OWN) $(COMPATIBLE))
 
-install: install-smi $(addprefix install-,$(OWN) $(COMPATIBLE))
+install: install-runner install-ccl-perf $(addprefix install-,$(TOOLS) $(OWN) $(COMPATIBLE))
 
 $(BUILT)/libcnuas%.a: FORCE
-	cargo rustc --locked --release --target-dir "$(CARGO_TARGET_DIR)" --package cnuas$* --lib \
+	cargo rustc --locked --release --target-dir "$(CARGO_TARGET_DIR)" --package cnuas$(subst _,-,$*) --lib \
 		--crate-type staticlib
 
 # Each folder's exports.map lists what its library exports, and library.mk may set these.
 SONAME = libcnuas$*.so.1
 SEARCH_PATH = $$ORIGIN
 NEEDS = dev
+SYSTEM_LIBRARIES =
 include $(wildcard */library.mk)
 
 .SECONDEXPANSION:
@@ -35,7 +37,7 @@ $(patsubst %,$(BUILT)/libcnuas%.so,$(OWN) $(COMPATIBLE)): $(BUILT)/libcnuas%.so:
 		$(BUILT)/libcnuas%.a %/exports.map $$(foreach name,$$(NEEDS),$(BUILT)/libcnuas$$(name).so)
 	$(CC) -shared -o $@ -Wl,-soname,$(SONAME),--version-script,$*/exports.map \
 		-Wl,--gc-sections,--no-undefined,-z,now,-z,nodelete,-rpath,'$(SEARCH_PATH)' $(LDFLAGS) \
-		-Wl,--whole-archive $< -Wl,--no-whole-archive $(filter %.so,$^) -lm
+		-Wl,--whole-archive $< -Wl,--no-whole-archive $(filter %.so,$^) $(SYSTEM_LIBRARIES) -lm
 
 $(addprefix install-,$(OWN)): install-%: $(BUILT)/libcnuas%.so
 	install -D --strip --mode=644 $< "$(DESTDIR)$(LIBDIR)/$(SONAME)"
@@ -50,8 +52,19 @@ $(addprefix install-,$(COMPATIBLE)): install-%: $(BUILT)/libcnuas%.so
 	install -D --strip --mode=644 $< "$(DESTDIR)/usr/lib/cnuas/$(PLATFORM)/$(SONAME)"
 	ln -sf $(SONAME) "$(DESTDIR)/usr/lib/cnuas/$(PLATFORM)/$(basename $(SONAME))"
 
-# It is static because a guest's root may have any libc.
-install-smi:
-	cargo rustc --locked --release --target-dir "$(CARGO_TARGET_DIR)" --package cnuassmi \
-		--bin cnuassmi -- -C target-feature=+crt-static
-	install -D --strip --target-directory="$(DESTDIR)/usr/bin" "$(BUILT)/cnuassmi"
+# They are static because a guest's root may have any libc.
+$(addprefix install-,$(TOOLS)): install-%:
+	cargo rustc --locked --release --target-dir "$(CARGO_TARGET_DIR)" --package cnuas$* \
+		--bin cnuas$* -- -C target-feature=+crt-static -C strip=symbols
+	install -D --compare --target-directory="$(DESTDIR)/usr/bin" "$(BUILT)/cnuas$*"
+
+install-ccl-perf: $(BUILT)/libcnuasccl_perf.a $(patsubst %,$(BUILT)/libcnuas%.so,dev rt peermem)
+	$(CC) -o $(BUILT)/cnuasccl-perf -Wl,--gc-sections,-z,now,-rpath,'$$ORIGIN/..$(LIBDIR:/usr%=%)' $(LDFLAGS) \
+		$^ -Wl,--as-needed -libverbs -lm
+	install -D --strip --target-directory="$(DESTDIR)/usr/bin" $(BUILT)/cnuasccl-perf
+
+# libcnuasdev looks for it here, for a GPU inside the process.
+install-runner:
+	cargo rustc --locked --profile runner --target-dir "$(CARGO_TARGET_DIR)" \
+		--package cnuas-gpu-runner -- -C target-feature=+crt-static
+	install -D --compare --target-directory="$(DESTDIR)$(LIBDIR)/cnuas" "$(CARGO_TARGET_DIR)/runner/cnuas-gpu-runner"

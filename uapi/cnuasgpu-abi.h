@@ -22,7 +22,7 @@
 /*
  * The ioctls of /dev/cnuasgpuN. Each passes one structure, in and out.
  *
- * The three queries work on any open file. The others need the file to have a
+ * The queries work on any open file. The others need the file to have a
  * context, and fail with EINVAL otherwise. All fail with ENODEV once the device
  * has been lost: removed, reset or unbound. The file stays dead after that.
  */
@@ -32,6 +32,7 @@
 #define CNUASGPU_NR_QUERY_INFO		0x00
 #define CNUASGPU_NR_QUERY_USAGE		0x01
 #define CNUASGPU_NR_QUERY_PROCESS	0x02
+#define CNUASGPU_NR_QUERY_LINK		0x03
 #define CNUASGPU_NR_CREATE_CONTEXT	0x10
 #define CNUASGPU_NR_ALLOCATE		0x20
 #define CNUASGPU_NR_MAP_HOST		0x21
@@ -81,6 +82,21 @@ struct cnuasgpu_process {
 	__u32 pid;
 	__aligned_u64 memory_used;
 	__u8 name[16];			/* padded with zeroes */
+};
+
+#define CNUASGPU_MAX_PEERS		31
+
+/* QUERY_LINK describes the GPU's CnuasLink port. All fields are results. */
+struct cnuasgpu_link {
+	__aligned_u64 rate;		/* in bit/s; zero unless the link is shaped */
+	__aligned_u64 bytes_sent;	/* of device memory; retransmissions count again */
+	__aligned_u64 bytes_received;	/* that were stored in device memory */
+	__aligned_u64 retransmissions;	/* times that a copy went back to a lost packet */
+	__aligned_u64 crc_errors;
+	__u32 is_up;			/* 0 or 1 */
+	__u32 peer_count;
+	__u32 peers[CNUASGPU_MAX_PEERS];	/* the gpu_id of each GPU that it hears, rising */
+	__u32 reserved[5];
 };
 
 /*
@@ -169,13 +185,25 @@ struct cnuasgpu_wait {
 #define CNUASGPU_OP_FILL		3	/* cnuasgpu_fill */
 #define CNUASGPU_OP_WAIT		4	/* cnuasgpu_dependency */
 #define CNUASGPU_OP_LAUNCH		5	/* the arguments of `kernel` */
+#define CNUASGPU_OP_WAIT_VALUE		6	/* cnuasgpu_value */
+#define CNUASGPU_OP_LOAD_MODULE		7	/* cnuasgpu_object */
+#define CNUASGPU_OP_UNLOAD_MODULE	8	/* cnuasgpu_module */
+#define CNUASGPU_OP_LAUNCH_GRID		9	/* cnuasgpu_grid */
+#define CNUASGPU_OP_LINK_EXPORT		10	/* cnuasgpu_link_export */
+#define CNUASGPU_OP_LINK_REVOKE		11	/* cnuasgpu_link_key */
+#define CNUASGPU_OP_LINK_WRITE		12	/* cnuasgpu_link_copy */
+#define CNUASGPU_OP_LINK_READ		13	/* cnuasgpu_link_copy */
+
+/* The entry is not carried out, and fails with CANCELLED, if the one before it has failed. */
+#define CNUASGPU_WORK_DEPENDENT		(1 << 0)
 
 #define CNUASGPU_MAX_ARGUMENTS		240
 
 struct cnuasgpu_work {
 	__u32 operation;		/* CNUASGPU_OP_* */
 	__u32 kernel;			/* CNUASGPU_KERNEL_* for a launch, else zero */
-	__u32 reserved[2];
+	__u32 flags;			/* CNUASGPU_WORK_* */
+	__u32 reserved;
 	__u8 arguments[CNUASGPU_MAX_ARGUMENTS];	/* padded with zeroes */
 };
 
@@ -203,14 +231,117 @@ struct cnuasgpu_dependency {
 	__u32 completions;
 };
 
+#define CNUASGPU_VALUE_BITS		31
+
+/*
+ * Waits until the aligned word of device memory at `address` has reached
+ * `value`, modulo 2^CNUASGPU_VALUE_BITS. A word with its top bit set makes the
+ * entry fail with CANCELLED. The device reads the word again after each entry of
+ * any stream and each write by CnuasLink, but not after a write through its BAR.
+ */
+struct cnuasgpu_value {
+	__aligned_u64 address;
+	__u32 value;
+	__u32 reserved;
+};
+
+/*
+ * Loadable kernels. docs/gpu-kernels.md specifies CnuasIR. They reach the device
+ * memory that the context has in the upper half of an address space of
+ * CNUASGPU_KERNEL_ADDRESS_BITS, in whole pages.
+ */
+
+#define CNUASGPU_KERNEL_ADDRESS_BITS	46
+#define CNUASGPU_MAX_OBJECT_SIZE	1048576
+#define CNUASGPU_MAX_BLOCK_THREADS	1024
+#define CNUASGPU_MAX_SHARED_SIZE	49152
+#define CNUASGPU_MAX_PARAMETER_SIZE	200
+#define CNUASGPU_MAX_KERNEL_MS		600000
+
+/*
+ * Compiles the CnuasIR object at `address`, which lies within one range. The
+ * number `module` stays taken until it is unloaded, even if this fails.
+ */
+struct cnuasgpu_object {
+	__aligned_u64 address;
+	__u32 length;
+	__u32 module;			/* any number that the context is not using */
+};
+
+/* Kernels that have started still run to their end. */
+struct cnuasgpu_module {
+	__u32 module;
+	__u32 reserved;
+};
+
+/* Runs a kernel in fewer than 2^32 blocks. No dimension is zero. */
+struct cnuasgpu_grid {
+	__u32 module;
+	__u32 kernel;			/* its place among the object's kernels */
+	__u32 blocks[3];
+	__u32 threads[3];		/* of each block */
+	__u32 time_limit_ms;		/* of processor time */
+	__u32 reserved;
+	__u8 parameters[CNUASGPU_MAX_PARAMETER_SIZE];	/* laid out as the object says */
+};
+
+/* CnuasLink. Its operands are device memory, and each lies within one range. */
+
+#define CNUASGPU_LINK_READABLE		(1 << 0)
+#define CNUASGPU_LINK_WRITABLE		(1 << 1)
+
+/*
+ * Lets any GPU that knows `key` reach the memory, until the context revokes the
+ * key or unmaps the range. No other export of the GPU may have that key.
+ */
+struct cnuasgpu_link_export {
+	__aligned_u64 address;
+	__aligned_u64 length;
+	__aligned_u64 key;
+	__u32 flags;			/* CNUASGPU_LINK_* */
+	__u32 reserved;
+};
+
+struct cnuasgpu_link_key {
+	__aligned_u64 key;
+};
+
+/* Completes once all the data is in its destination. */
+struct cnuasgpu_link_copy {
+	__aligned_u64 address;		/* in this context */
+	__aligned_u64 length;
+	__aligned_u64 key;		/* of the peer's export */
+	__aligned_u64 offset;		/* in that export */
+	__u32 peer;			/* a gpu_id */
+	__u32 reserved;
+};
+
 #define CNUASGPU_DONE			0
 #define CNUASGPU_BAD_WORK		1	/* unknown, or an argument is out of range */
 #define CNUASGPU_BAD_ADDRESS		2	/* `value` is the address */
+#define CNUASGPU_CANCELLED		3
+#define CNUASGPU_NO_RESOURCES		4
+#define CNUASGPU_BAD_MODULE		5	/* not CnuasIR, too costly to compile, or not loaded */
+#define CNUASGPU_NO_RUNNER		6	/* the host cannot run loadable kernels */
+#define CNUASGPU_LINK_DOWN		7
+#define CNUASGPU_NO_ANSWER		8	/* from the peer */
+#define CNUASGPU_REFUSED		9	/* the peer has no export that allows the copy */
+
+/* A thread has ended its launch. The completion names the thread. */
+#define CNUASGPU_THREAD_BAD_ADDRESS	16	/* `value` is the address; all ones if unknown */
+#define CNUASGPU_THREAD_TIMEOUT		17
+#define CNUASGPU_THREAD_DIVERGED	18	/* `value` is the line of the barrier that it missed */
+#define CNUASGPU_THREAD_STACK_OVERFLOW	19
+#define CNUASGPU_THREAD_BAD_DIVISION	20	/* of integers: by zero, or with overflow */
+#define CNUASGPU_THREAD_MISALIGNED	21	/* an atomic operation */
+#define CNUASGPU_THREAD_TRAP		22	/* any other trap */
 
 /* Every entry gets one, in order. A failure does not stop the later entries. */
 struct cnuasgpu_completion {
-	__u32 status;			/* CNUASGPU_DONE or CNUASGPU_BAD_* */
-	__u32 reserved[3];
+	__u32 status;			/* CNUASGPU_DONE, or one of the failures above */
+	__u32 block;			/* these two count along x first, then y, then z */
+	__u32 thread;
+	__u32 reserved;
 	__aligned_u64 time;		/* nanoseconds on the device's clock */
 	__aligned_u64 value;		/* a kernel's result */
 };
@@ -230,6 +361,7 @@ struct cnuasgpu_completion {
 #define CNUASGPU_KERNEL_VECTOR_REDUCE	6	/* cnuasgpu_vector_reduce */
 #define CNUASGPU_KERNEL_BAND_MULTIPLY	7	/* cnuasgpu_band_multiply */
 #define CNUASGPU_KERNEL_BAND_SOLVE	8	/* cnuasgpu_band_solve */
+#define CNUASGPU_KERNEL_COMBINE		9	/* cnuasgpu_combine */
 
 struct cnuasgpu_vector {
 	__aligned_u64 address;
@@ -360,6 +492,38 @@ struct cnuasgpu_band_solve {
 	__u32 m;
 	__u32 n;
 	__u32 alpha;			/* a float */
+	__u32 reserved;
+};
+
+#define CNUASGPU_TYPE_I8		0
+#define CNUASGPU_TYPE_U8		1
+#define CNUASGPU_TYPE_I32		2
+#define CNUASGPU_TYPE_U32		3
+#define CNUASGPU_TYPE_I64		4
+#define CNUASGPU_TYPE_U64		5
+#define CNUASGPU_TYPE_F16		6
+#define CNUASGPU_TYPE_F32		7
+#define CNUASGPU_TYPE_F64		8
+#define CNUASGPU_TYPE_BF16		9
+
+#define CNUASGPU_COMBINE_SUM		0
+#define CNUASGPU_COMBINE_PRODUCT	1
+#define CNUASGPU_COMBINE_MAX		2
+#define CNUASGPU_COMBINE_MIN		3
+
+/*
+ * result = (x `operation` y) / divisor, element by element: a step of a
+ * reduction among GPUs. Unlike the other kernels, it takes elements of any type,
+ * with no gaps. Integers wrap. `result` may be the same as x or y.
+ */
+struct cnuasgpu_combine {
+	__aligned_u64 x;
+	__aligned_u64 y;
+	__aligned_u64 result;
+	__aligned_u64 count;
+	__u32 element;			/* CNUASGPU_TYPE_* */
+	__u32 operation;		/* CNUASGPU_COMBINE_* */
+	__u32 divisor;			/* from 1 to 127 */
 	__u32 reserved;
 };
 

@@ -33,6 +33,7 @@
 #define CNUASGPU_CMD_QUERY_INFO		0x101	/* -> cnuasgpu_info */
 #define CNUASGPU_CMD_QUERY_USAGE	0x102	/* -> cnuasgpu_usage */
 #define CNUASGPU_CMD_QUERY_PROCESS	0x103	/* cnuas_object: the lowest context -> cnuasgpu_process */
+#define CNUASGPU_CMD_QUERY_LINK		0x104	/* -> cnuasgpu_link */
 #define CNUASGPU_CMD_CREATE_CONTEXT	0x110	/* cnuasgpu_create_context */
 #define CNUASGPU_CMD_DESTROY_CONTEXT	0x111
 #define CNUASGPU_CMD_CREATE_BUFFER	0x120	/* cnuasgpu_create_buffer -> cnuasgpu_placement */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Device nodes, with what `kernel::miscdevice` lacks: a name that is chosen at run time, a mode, a
-//! parent, data of the node's own, and open files that keep the module loaded.
+//! parent, data of the node's own, files in sysfs, and open files that keep the module loaded.
 //!
 //! C header: `include/linux/miscdevice.h`
 
@@ -9,15 +9,16 @@ use crate::common::{
     bindings::{self, raw_device},
     on_unbind,
 };
-use core::{marker::PhantomData, mem};
+use core::{marker::PhantomData, mem, ptr, slice};
 use kernel::{
     container_of,
     device::{Bound, Device},
     error::{from_result, to_result},
     fs::File,
     mm::virt::VmaNew,
+    page::PAGE_SIZE,
     prelude::*,
-    str::CString,
+    str::{CString, Formatter},
     types::Opaque,
 };
 
@@ -43,10 +44,64 @@ pub(crate) struct OperationTable<T>(bindings::file_operations, PhantomData<T>);
 // SAFETY: The table never changes.
 unsafe impl<T> Sync for OperationTable<T> {}
 
+/// A file that anybody may read, in a node's folder in sysfs.
+#[repr(C)]
+pub(crate) struct Attribute<T: Operations> {
+    raw: bindings::device_attribute,
+    write_text: fn(&T::Node, &mut Formatter<'_>) -> Result,
+}
+
+// SAFETY: An attribute never changes.
+unsafe impl<T: Operations> Sync for Attribute<T> {}
+
+impl<T: Operations> Attribute<T> {
+    /// The file holds what `write_text` writes, up to a page.
+    pub(crate) const fn new(
+        name: &'static CStr,
+        write_text: fn(&T::Node, &mut Formatter<'_>) -> Result,
+    ) -> Self {
+        // SAFETY: All other fields are optional, and zero when absent.
+        let mut raw: bindings::device_attribute = unsafe { mem::zeroed() };
+        (raw.attr.name, raw.attr.mode) = (name.to_bytes_with_nul().as_ptr(), 0o444);
+        raw.show = Some(Self::show);
+        Self { raw, write_text }
+    }
+
+    /// # Safety
+    ///
+    /// Only sysfs may call this, for a node from [`OperationTable::register`].
+    unsafe extern "C" fn show(
+        device: *mut bindings::device,
+        attribute: *mut bindings::device_attribute,
+        page: *mut c_char,
+    ) -> isize {
+        // SAFETY: The device's data is the node, whose deregistration waits for this call. `raw`
+        // is the attribute's first field, and sysfs lends us a zeroed page.
+        let (node, attribute, page) = unsafe {
+            let raw = Opaque::cast_from((*device).driver_data.cast::<bindings::miscdevice>());
+            let node = &*container_of!(raw, Node<T>, raw);
+            (
+                node,
+                &*attribute.cast::<Self>(),
+                slice::from_raw_parts_mut(page, PAGE_SIZE),
+            )
+        };
+        let mut text = Formatter::new(page);
+        match (attribute.write_text)(&node.data, &mut text) {
+            Ok(()) => text.bytes_written() as isize,
+            Err(error) => error.to_errno() as isize,
+        }
+    }
+}
+
 /// A registered node.
 struct Node<T: Operations> {
     raw: Opaque<bindings::miscdevice>,
     name: CString,
+    /// A list of groups, its one group, and the attributes of that. Each list ends with null.
+    groups: Opaque<[*const bindings::attribute_group; 2]>,
+    group: Opaque<bindings::attribute_group>,
+    attributes: KVec<*const bindings::attribute>,
     data: T::Node,
 }
 
@@ -70,12 +125,13 @@ impl<T: Operations> OperationTable<T> {
         Self(table, PhantomData)
     }
 
-    /// Adds `/dev/NAME` with the permissions `mode`, until `parent` is unbound.
+    /// Adds `/dev/NAME` with the permissions `mode`, and its `files` in sysfs, until `parent` is unbound.
     pub(crate) fn register(
         &'static self,
         parent: &Device<Bound>,
         name: CString,
         mode: u16,
+        files: &'static [Attribute<T>],
         data: T::Node,
     ) -> Result {
         let raw = Opaque::new(bindings::miscdevice {
@@ -85,9 +141,25 @@ impl<T: Operations> OperationTable<T> {
             mode,
             ..Default::default()
         });
-        let node = KBox::pin(Node::<T> { raw, name, data }, GFP_KERNEL)?;
+        let mut attributes = KVec::new();
+        for file in files {
+            attributes.push(ptr::from_ref(file).cast(), GFP_KERNEL)?;
+        }
+        attributes.push(ptr::null(), GFP_KERNEL)?;
+        let node = Node::<T> {
+            raw,
+            name,
+            groups: Opaque::zeroed(),
+            group: Opaque::zeroed(),
+            attributes,
+            data,
+        };
+        let node = KBox::pin(node, GFP_KERNEL)?;
         // SAFETY: Nobody else knows the node yet. It is pinned, and stays until it is deregistered.
         to_result(unsafe {
+            (*node.group.get()).__bindgen_anon_2.attrs_const = node.attributes.as_ptr();
+            node.groups.get().write([node.group.get(), ptr::null()]);
+            (*node.raw.get()).groups = node.groups.get().cast();
             (*node.raw.get()).name = node.name.as_char_ptr();
             bindings::misc_register(node.raw.get())
         })?;

@@ -3,11 +3,18 @@
 # If the GPU's libraries are not installed, name their folder:
 #
 #     PKG_CONFIG_PATH=../../build/gpu/usr/lib/pkgconfig make
+#
+# `make saxpy` also needs cnuascc and clang on PATH.
 
 all: sgemm gpudirect
 
-sgemm: PACKAGES := cnuasrt
+sgemm saxpy: PACKAGES := cnuasrt
 gpudirect: PACKAGES := cnuasrt cnuaspeermem librdmacm libibverbs
 
 %: %.c
 	$(CC) $(CFLAGS) -o $@ $< $$(pkg-config --cflags --libs $(PACKAGES))
+
+saxpy: saxpy-kernel.cnuasir
+
+%.cnuasir: %.c
+	cnuascc -o $@ $<

@@ -35,17 +35,34 @@ typedef enum {
 	CNUASDEV_ERROR_NOT_REGISTERED = 10,
 	CNUASDEV_ERROR_NOT_PERMITTED = 11,	/* /dev/cnuasgpuN may not be opened */
 	CNUASDEV_ERROR_NO_DRIVER = 12,		/* there is a GPU, but no cnuasgpu.ko of ABI 1 */
-	CNUASDEV_ERROR_BAD_ENVIRONMENT = 13,	/* CNUASGPU_IN_PROCESS_* has a bad value */
+	CNUASDEV_ERROR_BAD_ENVIRONMENT = 13,	/* a variable CNUASGPU_* has a bad value */
 	CNUASDEV_ERROR_SYSTEM = 14,		/* some other system call failed */
+	CNUASDEV_ERROR_CANCELLED = 15,		/* the work depends on work that has failed */
+	CNUASDEV_ERROR_INVALID_IMAGE = 16,	/* an object is not CnuasIR */
+	CNUASDEV_ERROR_NOT_FOUND = 17,		/* a module has no kernel of that name */
+	CNUASDEV_ERROR_INVALID_GRID = 18,
+	CNUASDEV_ERROR_LAUNCH_TIMEOUT = 19,
+	CNUASDEV_ERROR_LAUNCH_FAILED = 20,	/* a thread has trapped, or missed a barrier */
+	CNUASDEV_ERROR_LINK_DOWN = 21,		/* this GPU's link, or the peer's */
+	CNUASDEV_ERROR_NOT_EXPORTED = 22,	/* the peer has no export that allows the copy */
 } cnuasdev_status_t;
 
 /* A sentence about any status. It is never NULL, and is never freed. */
 const char *cnuasdev_status_str(cnuasdev_status_t status);
 
+/*
+ * What is known about the last failure that a call has returned to this thread,
+ * such as the kernel and the thread that caused it. The text lasts until the
+ * thread's next failure.
+ */
+const char *cnuasdev_last_message(void);
+
 /* Handles are checked: one that is NULL or was destroyed gives INVALID_HANDLE. */
 typedef struct cnuasdev_device *cnuasdev_t;
 typedef struct cnuasdev_stream *cnuasdev_stream_t;
 typedef struct cnuasdev_event *cnuasdev_event_t;
+typedef struct cnuasdev_module *cnuasdev_module_t;
+typedef struct cnuasdev_function *cnuasdev_function_t;
 
 /* Devices. They are numbered from 0, and the queries need no open device. */
 
@@ -154,6 +171,7 @@ cnuasdev_status_t cnuasdev_export_dmabuf(void *pointer, size_t size, int *fd, ui
  */
 
 #define CNUASDEV_STREAM_NON_BLOCKING 1	/* keeps no order with the default stream */
+#define CNUASDEV_STREAM_STOP_AT_FAILURE 2	/* with the above: a failure cancels all later work */
 
 cnuasdev_status_t cnuasdev_default_stream(cnuasdev_t device, cnuasdev_stream_t *stream);
 cnuasdev_status_t cnuasdev_stream_create(cnuasdev_t device, unsigned int flags,
@@ -164,6 +182,17 @@ cnuasdev_status_t cnuasdev_stream_query(cnuasdev_stream_t stream);
 cnuasdev_status_t cnuasdev_stream_synchronize(cnuasdev_stream_t stream);
 /* For an event of another GPU, the call itself waits. */
 cnuasdev_status_t cnuasdev_stream_wait_event(cnuasdev_stream_t stream, cnuasdev_event_t event);
+
+#define CNUASDEV_VALUE_FAILED 0x80000000u
+
+/*
+ * Makes later work wait until an aligned word in the memory of the stream's GPU
+ * has reached `value`, modulo 2^31. Work of another stream may write the word,
+ * or a peer through CnuasLink, but not an adapter or the CPU. A word with the bit
+ * CNUASDEV_VALUE_FAILED makes the wait fail with CANCELLED.
+ */
+cnuasdev_status_t cnuasdev_stream_wait_value(cnuasdev_stream_t stream, const uint32_t *word,
+					     uint32_t value);
 
 /* Events. One that was never recorded counts as complete. */
 
@@ -202,6 +231,72 @@ cnuasdev_status_t cnuasdev_fill_async(cnuasdev_stream_t stream, void *destinatio
  */
 cnuasdev_status_t cnuasdev_launch(cnuasdev_stream_t stream, uint32_t kernel, const void *arguments,
 				  size_t size, uint64_t *result);
+
+/* Loadable kernels, which cnuascc compiles. <cnuasrt.h> describes these calls' namesakes. */
+
+typedef struct {
+	uint32_t blocks[3];
+	uint32_t threads[3];		/* of each block */
+	size_t shared_size;		/* of the arrays that are `extern __shared__` */
+} cnuasdev_grid_t;
+
+cnuasdev_status_t cnuasdev_module_load(cnuasdev_t device, const void *object, size_t size,
+				       cnuasdev_module_t *module);
+cnuasdev_status_t cnuasdev_module_unload(cnuasdev_module_t module);
+cnuasdev_status_t cnuasdev_module_get_function(cnuasdev_module_t module, const char *name,
+					       cnuasdev_function_t *function);
+cnuasdev_status_t cnuasdev_launch_grid(cnuasdev_stream_t stream, cnuasdev_function_t function,
+				       const cnuasdev_grid_t *grid, void *const *arguments);
+
+/*
+ * CnuasLink, which joins the GPUs of a rack, in whichever guest they are. A GPU
+ * inside the process has no link.
+ */
+
+#define CNUASDEV_MAX_PEERS 31
+
+typedef struct {
+	uint64_t rate;			/* in bit/s; zero unless the link is shaped */
+	uint64_t bytes_sent;		/* of device memory; retransmissions count again */
+	uint64_t bytes_received;
+	uint64_t retransmissions;
+	uint64_t crc_errors;
+	uint32_t is_up;
+	uint32_t peer_count;
+	uint32_t peers[CNUASDEV_MAX_PEERS];	/* the gpu_id of each GPU that this one hears */
+	uint32_t reserved[5];
+} cnuasdev_link_t;
+
+cnuasdev_status_t cnuasdev_query_link(int index, cnuasdev_link_t *link);
+
+/* Exported memory. Pass these bytes to a process on another GPU, and to nobody else. */
+typedef struct {
+	uint64_t key;			/* random */
+	uint64_t size;
+	uint32_t gpu_id;
+	uint32_t reserved;
+} cnuasdev_remote_t;
+
+#define CNUASDEV_LINK_READABLE 1
+#define CNUASDEV_LINK_WRITABLE 2
+
+/* Opens device memory to the GPU's peers, until it is revoked or freed. */
+cnuasdev_status_t cnuasdev_link_export(void *pointer, size_t size, unsigned int flags,
+				       cnuasdev_remote_t *remote);
+/* No peer reaches the memory once this has returned. */
+cnuasdev_status_t cnuasdev_link_revoke(const cnuasdev_remote_t *remote);
+
+/*
+ * These copy between the memory of the stream's GPU and a peer's export, from
+ * `offset` in that. Lost packets are sent again. A copy fails with LINK_DOWN if
+ * this GPU's link is down, or if the peer gives no answer for 5 seconds.
+ */
+cnuasdev_status_t cnuasdev_link_write_async(cnuasdev_stream_t stream,
+					    const cnuasdev_remote_t *destination, uint64_t offset,
+					    const void *source, size_t size);
+cnuasdev_status_t cnuasdev_link_read_async(cnuasdev_stream_t stream, void *destination,
+					   const cnuasdev_remote_t *source, uint64_t offset,
+					   size_t size);
 
 #ifdef __cplusplus
 }

@@ -26,18 +26,25 @@ typedef enum cnuasError {
 	cnuasSuccess = 0,
 	cnuasErrorInvalidValue = 1,
 	cnuasErrorMemoryAllocation = 2,
-	cnuasErrorInitializationError = 3,	/* CNUASGPU_IN_PROCESS_* has a bad value */
+	cnuasErrorInitializationError = 3,	/* a variable CNUASGPU_* has a bad value */
+	cnuasErrorInvalidConfiguration = 9,
 	cnuasErrorInvalidMemcpyDirection = 21,
 	cnuasErrorInsufficientDriver = 35,	/* there is a GPU, but no cnuasgpu.ko of ABI 1 */
 	cnuasErrorDevicesUnavailable = 46,	/* the GPU was removed or reset */
 	cnuasErrorNoDevice = 100,
 	cnuasErrorInvalidDevice = 101,
+	cnuasErrorInvalidKernelImage = 200,
+	cnuasErrorLinkFailure = 220,		/* of CnuasLink */
+	cnuasErrorFileNotFound = 301,
 	cnuasErrorOperatingSystem = 304,
 	cnuasErrorInvalidResourceHandle = 400,
+	cnuasErrorSymbolNotFound = 500,
 	cnuasErrorNotReady = 600,
 	cnuasErrorIllegalAddress = 700,
+	cnuasErrorLaunchTimeout = 702,
 	cnuasErrorHostMemoryAlreadyRegistered = 712,
 	cnuasErrorHostMemoryNotRegistered = 713,
+	cnuasErrorLaunchFailure = 719,
 	cnuasErrorNotPermitted = 800,
 	cnuasErrorNotSupported = 801,
 	cnuasErrorUnknown = 999,
@@ -53,6 +60,13 @@ const char *cnuasGetErrorString(cnuasError_t error);
  */
 cnuasError_t cnuasGetLastError(void);
 cnuasError_t cnuasPeekAtLastError(void);
+
+/*
+ * All that is known about that error: the rule that an object breaks, say, or the
+ * kernel and the thread that have failed. The text lasts until the thread's next
+ * error.
+ */
+const char *cnuasGetLastErrorMessage(void);
 
 /* Devices */
 
@@ -206,6 +220,41 @@ cnuasError_t cnuasVectorScaleF32(float *x, float alpha, size_t count, cnuasStrea
 /* Waits for the stream, and stores the dot product in host memory at `result`. */
 cnuasError_t cnuasVectorDotF32(const float *x, const float *y, float *result, size_t count,
 			       cnuasStream_t stream);
+
+/*
+ * Loadable kernels. cnuascc compiles their source into an object, and a module is
+ * an object that has been loaded onto the current device.
+ */
+
+typedef struct cnuasdev_module *cnuasModule_t;
+typedef struct cnuasdev_function *cnuasFunction_t;
+
+/* A y or a z of 0 counts as 1, so (cnuasDim3){ 256 } is one row. */
+typedef struct cnuasDim3 {
+	unsigned int x, y, z;
+} cnuasDim3;
+
+cnuasError_t cnuasModuleLoad(cnuasModule_t *module, const char *path);
+cnuasError_t cnuasModuleLoadData(cnuasModule_t *module, const void *object, size_t size);
+/* Waits for the process's work on that GPU first. */
+cnuasError_t cnuasModuleUnload(cnuasModule_t module);
+cnuasError_t cnuasModuleGetFunction(cnuasFunction_t *function, cnuasModule_t module,
+				    const char *name);
+
+/*
+ * Queues a kernel. `arguments` has a pointer to the value of each parameter, and
+ * the values are copied at once. `shared_size` is the size of the array that is
+ * `extern __shared__`, up to 48 KiB. A block has up to 1,024 threads.
+ *
+ * A thread that fails ends the launch. The next call that waits for the stream
+ * then prints the kernel and the thread on standard error, and returns:
+ *
+ *   cnuasErrorIllegalAddress  for an address outside the GPU's allocations;
+ *   cnuasErrorLaunchTimeout   after 10 s, or CNUASGPU_KERNEL_TIMEOUT;
+ *   cnuasErrorLaunchFailure   for a divergent barrier, an assertion or a trap.
+ */
+cnuasError_t cnuasLaunchKernel(cnuasFunction_t function, cnuasDim3 blocks, cnuasDim3 threads,
+			       void **arguments, size_t shared_size, cnuasStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@
 //! stack except which device and transport to use. `make test-applications` builds and runs them.
 
 mod checked;
+mod collectives;
 mod cuda;
 mod gloo;
 mod libfabric;
@@ -31,5 +32,6 @@ fn main() -> std::process::ExitCode {
     rocm::add(&mut suite);
     cuda::add(&mut suite);
     nccl::add(&mut suite);
+    collectives::add(&mut suite);
     suite.run()
 }

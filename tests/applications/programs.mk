@@ -11,7 +11,7 @@ STACKS := $(OUT)/stacks
 LIB := /usr/lib/x86_64-linux-gnu
 
 .PHONY: applications
-applications: $(addprefix $(OUT)/share/,mpi_collectives mpi_one_sided ucx_fence gloo_allreduce \
+applications: $(addprefix $(OUT)/share/,mpi_ccl mpi_collectives mpi_one_sided ucx_fence gloo_allreduce \
 	stamp-1 stamp-2)
 
 # debugfs does not follow a symbolic link at the end of a path, so find the library's fully
@@ -36,9 +36,10 @@ $(STACKS)/cc1plus: $(IMAGE) $(PROGRAMS).mk
 STACK_FLAGS := -O2 -Wall -Wextra -Werror -B$(STACKS) -isystem $(STACKS) -isystem $(STACKS)/include \
 	-L$(STACKS) -Wl,--allow-shlib-undefined
 
+$(OUT)/share/mpi_ccl: private LIBRARIES = -I$(GPU_PREFIX)/include $(GPU_LINK) -lm
 $(OUT)/share/mpi_%: $(PROGRAMS)/mpi_%.c $(STACKS)/cc1plus
 	@mkdir -p $(@D)
-	$(CC) $(STACK_FLAGS) -o $@ $< -lmpi
+	$(CC) $(STACK_FLAGS) -o $@ $< -lmpi $(LIBRARIES)
 
 $(OUT)/share/ucx_fence: $(PROGRAMS)/ucx_fence.c $(STACKS)/cc1plus
 	@mkdir -p $(@D)

@@ -25,10 +25,10 @@ pub struct Comparison {
     peer: &'static str,
     take_peer: Method,
     /// The least percentage of the peer's speed that we aim for.
-    goal: u8,
+    goal: u16,
 }
 
-pub const ALL: [Comparison; 6] = [
+pub const ALL: [Comparison; 10] = [
     Comparison {
         name: "gpu: SGEMM, n = 2,048",
         unit: Unit::Flops,
@@ -76,6 +76,38 @@ pub const ALL: [Comparison; 6] = [
         peer: "beside a spinning process",
         take_peer: |lab, _| beside_a_spinner(lab, latency),
         goal: 100,
+    },
+    Comparison {
+        name: "gpu: a loadable kernel, SAXPY",
+        unit: Unit::Flops,
+        take: |lab, _| in_guest(lab, "saxpy"),
+        peer: "the same loop on the host, gcc -O3",
+        take_peer: |_, openblas| figure(&openblas.timing("native-saxpy")?),
+        goal: 70,
+    },
+    Comparison {
+        name: "gpu: a loadable kernel, Mandelbrot",
+        unit: Unit::Flops,
+        take: |lab, _| in_guest(lab, "escape"),
+        peer: "the same loop on the host, gcc -O3",
+        take_peer: |_, openblas| figure(&openblas.timing("native-escape")?),
+        goal: 70,
+    },
+    Comparison {
+        name: "gpu: all-reduce of 16 MiB, CnuasLink",
+        unit: Unit::Milliseconds,
+        take: |lab, _| all_reduce(lab, "", "time-ccl"),
+        peer: "Open MPI over UCX, on host memory",
+        take_peer: |lab, _| all_reduce(lab, "", "time-mpi"),
+        goal: 200,
+    },
+    Comparison {
+        name: "gpu: all-reduce of 16 MiB, GPUDirect RDMA",
+        unit: Unit::Milliseconds,
+        take: |lab, _| all_reduce(lab, "-x CNUASCCL_LINK_DISABLE=1", "time-ccl"),
+        peer: "Open MPI over UCX, on host memory",
+        take_peer: |lab, _| all_reduce(lab, "", "time-mpi"),
+        goal: 200,
     },
 ];
 
@@ -131,6 +163,12 @@ fn figure(text: &str) -> Result<f64> {
 
 fn in_guest(lab: &Lab, measure: &str) -> Result<f64> {
     figure(&lab.a().run(&format!("/share/gpu_timing {measure}"))?)
+}
+
+fn all_reduce(lab: &Lab, options: &str, mode: &str) -> Result<f64> {
+    figure(&lab.a().run(&format!(
+        "mpirun {options} --host vm-a,vm-b /share/mpi_ccl {mode}"
+    ))?)
 }
 
 fn bandwidth(lab: &Lab) -> Result<f64> {

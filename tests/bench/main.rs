@@ -128,7 +128,10 @@ fn compare_adapters(measures: &[Measure], options: &Options) -> Result<()> {
 /// The GPU has a lab of its own, so that it cannot affect the adapter's figures.
 fn compare_gpu(comparisons: &[&'static Comparison], options: &Options) -> Result<()> {
     let openblas = OpenBlas::fetch()?;
-    let lab = lab_with(&["--gpus", "1"], options)?;
+    let lab = lab_with(
+        &["--gpus", "1", "--packages", &application_packages()],
+        options,
+    )?;
     let outcomes = lab.watch(|lab| gpu::measure(lab, &openblas, comparisons, options.rounds))?;
 
     let mut conditions = conditions(&lab, options)?;

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 #include "gpu.h"
 
+#include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <sys/param.h>
 
 void *device_memory(int gpu, size_t size)
@@ -106,4 +109,25 @@ void check_all(const void *memory, int value, size_t size)
 	for (size_t done = 0; done < size; done += piece)
 		check_same((const uint8_t *)memory + done, expected, MIN(piece, size - done));
 	free(expected);
+}
+
+const char *object_path(const char *name)
+{
+	static char path[4200];
+	char program[4096] = "";
+
+	CHECK(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
+	snprintf(path, sizeof(path), "%s/gpu-kernels/%s.cnuasir", dirname(program), name);
+	return path;
+}
+
+cnuasFunction_t kernel_of(const char *object, const char *name)
+{
+	cnuasFunction_t kernel;
+	cnuasModule_t module;
+
+	if (cnuasModuleLoad(&module, object_path(object)) ||
+	    cnuasModuleGetFunction(&kernel, module, name))
+		FAIL("%s", cnuasGetLastErrorMessage());
+	return kernel;
 }

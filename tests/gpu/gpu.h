@@ -22,6 +22,16 @@ void transfer(void *to, const void *from, size_t size);
 
 cnuasdev_usage_t usage_of(int gpu);
 
+/* The path of the object that tests/gpu/kernels/NAME compiles to. It lasts until the next call. */
+const char *object_path(const char *name);
+/* Loads that object as a new module of the current device, and returns one of its kernels. */
+cnuasFunction_t kernel_of(const char *object, const char *name);
+
+/* Queues a kernel on the default stream. The arguments are pointers to the values. */
+#define LAUNCH(kernel, blocks, threads, ...) \
+	cnuasLaunchKernel(kernel, blocks, threads, (void *[]){ __VA_ARGS__ }, 0, NULL)
+#define DIM(...) ((cnuasDim3){ .x = __VA_ARGS__ })
+
 /* Fills host memory with bytes that depend on their position and the seed, and are never zero. */
 void scribble(void *bytes, size_t size, unsigned int seed);
 /* Makes whole numbers from -4 to 4, whose sums and products are exact in any order. */

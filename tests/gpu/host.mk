@@ -6,7 +6,8 @@
 
 OUT := $(abspath ../build/tests/host)
 CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD -DSLOWNESS=1
-SGEMM := $(OUT)/share/gpu-example/sgemm
+EXAMPLES := $(OUT)/share/gpu-example
+SGEMM := $(EXAMPLES)/sgemm
 
 export LD_LIBRARY_PATH = $(GPU_PREFIX)/lib
 unexport CNUASGPU_IN_PROCESS_COUNT CNUASGPU_IN_PROCESS_MEMORY
@@ -14,11 +15,15 @@ unexport CNUASGPU_IN_PROCESS_COUNT CNUASGPU_IN_PROCESS_MEMORY
 .PHONY: test
 .DELETE_ON_ERROR:
 
-test: $(OUT)/share/gpu_runtime $(SGEMM)
+test: $(OUT)/share/gpu_runtime $(SGEMM) $(EXAMPLES)/saxpy $(OUT)/share/train/train
 	CNUASGPU_IN_PROCESS_COUNT=2 $<
 	test "$$($(SGEMM) | xargs)" = '58 64 139 154'
 	CNUASGPU_IN_PROCESS_COUNT=0 $(SGEMM) 2>&1 | grep 'there is no GPU'
 	CNUASGPU_IN_PROCESS_MEMORY=much $(SGEMM) 2>&1 | grep 'has a bad value'
+	$(CNUASCC) -Wall -Werror -o $(EXAMPLES)/saxpy-kernel.cnuasir ../examples/gpu/saxpy-kernel.c
+	test "$$(cd $(EXAMPLES) && ./saxpy)" = 'y[999] = 1999'
+	cd $(OUT)/share/train && ./train kernels.cnuasir
+	gpu/cnuascc $(CNUASCC)
 	{ $(GPU_PREFIX)/bin/cnuassmi 2>&1; echo $$?; } | xargs -d '\n' | grep 'has no CnuasGPU.* 1$$'
 
 $(OUT)/%.o: %.c gpu/host.mk

@@ -7,6 +7,8 @@
  *
  *   sgemm, openblas            GFLOP/s of a product of 2,048 by 2,048 matrices
  *   pinned, pageable, memcpy   MiB/s of copies of 64 MiB
+ *   saxpy, native-saxpy        GFLOP/s of a loadable kernel on 2 arrays of 64 MiB, and of a loop
+ *   escape, native-escape      the same for a kernel that computes more than it loads
  *   openblas-kernel            the processor that OpenBLAS has chosen its code for
  *   load                       no figure; keeps GPU 0 busy with long SGEMMs until it is killed
  */
@@ -16,6 +18,7 @@
 #include <string.h>
 
 #include "gpu.h"
+#include "kernels/timing.c"
 
 #define N 2048
 #define MATRIX_SIZE (N * N * sizeof(float))
@@ -97,6 +100,49 @@ static double time_copies(void (*copy)(void *, const void *, size_t), void *to, 
 	return rate * COPY_SIZE / MIB;
 }
 
+#define NATIVE(name)								\
+	__attribute__((noinline, optimize("O3")))				\
+	static void native_##name(float a, const float *x, float *y, int count)	\
+	{									\
+		for (int i = 0; i < count; i++)					\
+			name##_element(a, x, y, i);				\
+	}
+
+NATIVE(saxpy)
+NATIVE(escape)
+
+static void run_on_the_gpu(cnuasFunction_t kernel, float a, float *x, float *y, int count)
+{
+	MUST(LAUNCH(kernel, DIM(count / 256), DIM(256), &a, &x, &y, &count));
+	MUST(cnuasDeviceSynchronize());
+}
+
+static double time_loop(const char *measure)
+{
+	bool is_saxpy = strstr(measure, "saxpy");
+	void (*native)(float, const float *, float *, int) = is_saxpy ? native_saxpy : native_escape;
+	int count = is_saxpy ? COPY_SIZE / sizeof(float) : MIB, checked = 4096;
+	float *x = MADE(malloc(count * sizeof(float))), *y = MADE(calloc(count, sizeof(float)));
+	/* No point on this part of the line escapes, so each takes 32 steps of 8 operations. */
+	double work = (is_saxpy ? 2 : 32 * 8) * 1e-9 * count;
+
+	for (int i = 0; i < checked; i++)
+		x[i] = -0.5f * i / checked;
+	for (int i = checked; i < count; i += checked)
+		memcpy(x + i, x, checked * sizeof(float));
+	if (!strncmp(measure, "native", 6))
+		return work * RATE(native(0.25f, x, y, count));
+
+	cnuasFunction_t kernel = kernel_of("timing", measure);
+	float *gpu_x = uploaded(x, count * sizeof(float));
+	float *gpu_y = device_memory(0, count * sizeof(float));
+
+	run_on_the_gpu(kernel, 0.25f, gpu_x, gpu_y, count);
+	native(0.25f, x, y, checked);
+	check_same(gpu_y + count - checked, y, checked * sizeof(float));
+	return work * RATE(run_on_the_gpu(kernel, 0.25f, gpu_x, gpu_y, count));
+}
+
 static void keep_the_gpu_busy(void)
 {
 	float *matrices = device_memory(0, 8 * MATRIX_SIZE);
@@ -123,6 +169,8 @@ int main(int count, char **words)
 		printf("%f\n", time_copies(transfer, device_memory(0, COPY_SIZE), pageable()));
 	else if (!strcmp(measure, "memcpy"))
 		printf("%f\n", time_copies(copy_on_the_host, pageable(), pageable()));
+	else if (strstr(measure, "saxpy") || strstr(measure, "escape"))
+		printf("%f\n", time_loop(measure));
 	else if (!strcmp(measure, "openblas-kernel"))
 		puts(((char *(*)(void))from_openblas("openblas_get_corename"))());
 	else if (!strcmp(measure, "load"))

@@ -3,6 +3,7 @@
 
 pub mod checks;
 pub mod debug_kernel;
+pub mod fabrics;
 pub mod gpu_verbs;
 mod guest;
 mod host;

@@ -13,7 +13,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let status = Command::new("bindgen")
         .args(["../cnuasgpu-hw.h", "--use-core", "--rust-target=1.85"])
         .arg("--allowlist-item=(cnuasgpu|CNUASGPU)_.*")
-        .args(["--with-derive-default", "--with-derive-partialeq"])
+        .args([
+            "--with-derive-default",
+            "--with-derive-partialeq",
+            "--with-derive-eq",
+        ])
         .arg(format!("--with-derive-custom-struct=.*={DERIVES}"))
         .arg("--output")
         .arg(Path::new(&env::var("OUT_DIR")?).join("abi.rs"))

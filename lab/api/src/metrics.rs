@@ -87,6 +87,26 @@ impl Registry {
                     "The kernels that have finished.",
                     report.launches,
                 ),
+                (
+                    "gpu_link_up",
+                    "1 while its CnuasLink is up.",
+                    report.link.link_up.into(),
+                ),
+                (
+                    "gpu_link_sent_bytes_total",
+                    "The data that it has sent by CnuasLink.",
+                    report.link.link_bytes_sent,
+                ),
+                (
+                    "gpu_link_received_bytes_total",
+                    "The data that it has received by CnuasLink.",
+                    report.link.link_bytes_received,
+                ),
+                (
+                    "gpu_link_retransmissions_total",
+                    "How often it has gone back to a lost packet.",
+                    report.link.link_retransmissions,
+                ),
             ] {
                 self.add(metric, help, &labels, value);
             }

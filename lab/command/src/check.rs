@@ -63,6 +63,10 @@ fn print_tables(plan: &Plan, report: &PlanReport) -> Result<()> {
         ["PORT", "LEADS TO", "MODE", "SETTINGS"],
         port_rows(plan, report),
     )?;
+    appendix(
+        ["CNUASLINK PORT", "GPU", "SETTINGS"],
+        link_rows(plan, report),
+    )?;
     let workloads = report.workloads.iter().map(|it| {
         [
             it.name.clone(),
@@ -124,6 +128,24 @@ fn gpu_rows(report: &PlanReport) -> Vec<[String; 4]> {
         ]
     };
     guests.map(row).collect()
+}
+
+/// A row for each GPU that has a link.
+fn link_rows(plan: &Plan, report: &PlanReport) -> Vec<[String; 3]> {
+    let row = |guest: &GuestPlan, index: usize, port: u8| {
+        let switch = report.switches.get(guest.gpu_switch())?;
+        let groups = switch.cnuaslink_ports.get(usize::from(port))?;
+        Some([
+            format!("{}:{port}", switch.name),
+            format!("{}:{index}", guest.name),
+            list(groups.keys()),
+        ])
+    };
+    let rows = plan.guests.iter().flat_map(|guest| {
+        let ports = guest.link_ports.iter().enumerate();
+        ports.filter_map(move |(index, &port)| row(guest, index, port))
+    });
+    rows.collect()
 }
 
 /// A row for each port that has something plugged in.

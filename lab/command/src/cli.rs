@@ -10,7 +10,7 @@ use cnuas_lab::{LabName, Options, SampleInterval};
 use cnuas_lab_file::generate::{GenerateOptions, Shape};
 
 use crate::run::RunArguments;
-use crate::{api, explain, gpu, graph, inject, record, sim, switch, trace, vm, workload};
+use crate::{api, explain, gpu, graph, inject, link, record, sim, switch, trace, vm, workload};
 
 /// Starts and drives labs: guests with CnuasNIC adapters and GPUs, joined by switches
 #[derive(Parser)]
@@ -43,6 +43,8 @@ pub enum CommandGroup {
     /// Watch a lab's GPUs
     #[command(subcommand)]
     Gpu(gpu::GpuCommand),
+    /// Watch, shape and break CnuasLink, the fabric between a rack's GPUs
+    Link(link::LinkArguments),
     /// Watch, set up and break a lab's switches
     Switch(switch::SwitchArguments),
     /// Send traffic, and watch, stop and restart that of a lab's simulated hosts

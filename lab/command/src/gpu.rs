@@ -33,6 +33,7 @@ fn list(gpus: &[GpuSummary], json: bool) -> Result<()> {
         "LAUNCHES",
         "BYTES IN",
         "BYTES OUT",
+        "LINK",
     ];
     print(json, gpus, headings, |gpu| {
         let report = &gpu.report;
@@ -47,6 +48,12 @@ fn list(gpus: &[GpuSummary], json: bool) -> Result<()> {
             word(report.launches),
             word(report.bytes_to_device),
             word(report.bytes_to_host),
+            word(
+                report
+                    .link
+                    .link_port
+                    .map(|_| if report.link.link_up { "up" } else { "down" }),
+            ),
         ]
     })?;
     match json {

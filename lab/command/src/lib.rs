@@ -12,6 +12,7 @@ mod gpu;
 mod graph;
 mod inject;
 mod interrupt;
+mod link;
 mod listing;
 mod record;
 mod roster;
@@ -108,6 +109,7 @@ fn dispatch(Cli { lab, json, group }: Cli) -> Result<ExitCode> {
         CommandGroup::Trace(arguments) => trace::run(&host()?.lab(name)?, &arguments)?,
         CommandGroup::Inject(arguments) => inject::run(&host()?.lab(name)?, *arguments, json)?,
         CommandGroup::Gpu(command) => gpu::run(&host()?.lab(name)?, &command, json)?,
+        CommandGroup::Link(arguments) => link::run(&host()?, name, arguments, json)?,
         CommandGroup::Switch(arguments) => switch::run(&host()?, name, arguments, json)?,
         CommandGroup::Workload(command) => workload::run(&host()?.lab(name)?, command, json)?,
         CommandGroup::Sim(command) => sim::run(&host()?, command, json)?,

@@ -79,7 +79,12 @@ test("InfiniBand shows LIDs, the master, partitions and a route, and a descripti
   assert.equal(await page.locator("main script, main img").count(), 0);
   await page.getByRole("tab", { name: "GPUs" }).click();
   await page.getByText("No process uses it.").waitFor();
+  await page.getByText("up, on rack2:0").waitFor();
   await look(page, "gpus");
+  await button(page, "Pull CnuasLink").click();
+  await page.getByText("down, on rack2:0").waitFor();
+  await button(page, "Plug CnuasLink in").click();
+  await page.getByText("up, on rack2:0").waitFor();
 });
 
 test("a map of 128 hosts shows every link, and follows a fault", async () => {

@@ -3,6 +3,7 @@
 //! Turns a user's command-line [`options`] and [`lab_file`] into the [`plan`] of a lab.
 
 pub mod adapter;
+pub mod cnuaslink;
 pub mod generate;
 pub mod gpu;
 pub mod graph;

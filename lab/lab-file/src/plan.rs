@@ -14,6 +14,7 @@ use cnuas_wire::{Guid, MacAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::adapter::AdapterPlan;
+use crate::cnuaslink::LinkSettings;
 use crate::gpu::GpuPlan;
 use crate::host::HostPlan;
 use crate::kernel::KernelChoice;
@@ -85,6 +86,8 @@ pub struct SwitchPlan {
     pub ports: Vec<PortSettings>,
     /// The settings of the switch's subnet manager.
     pub manager: ManagerSettings,
+    /// The settings of each port of the CnuasLink switch that joins this switch's GPUs.
+    pub link_ports: Vec<LinkSettings>,
 }
 
 /// One guest.
@@ -106,6 +109,9 @@ pub struct GuestPlan {
     /// The GPUs that the guest starts with, unless `vm up` asks for others.
     #[serde(default, skip_serializing_if = "GpuPlan::is_default")]
     pub gpus: GpuPlan,
+    /// The CnuasLink ports of those GPUs, as far as the switch of the first adapter has room.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub link_ports: Vec<u8>,
     /// What runs in the guest, in order, once the lab has booted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub startup: Vec<StartupCommand>,
@@ -138,6 +144,18 @@ pub enum PortSelection {
     All,
 }
 
+impl PortSelection {
+    /// Whether `port` is one of these.
+    pub fn contains(&self, port: SwitchPort) -> bool {
+        match self {
+            Self::One(only) => port == *only,
+            Self::Guest(ports) => ports.contains(&port),
+            Self::Switch(switch) => port.switch == *switch,
+            Self::All => true,
+        }
+    }
+}
+
 impl GuestPlan {
     /// The guest at `index` with every default, and no adapter yet.
     pub fn plain(index: GuestIndex) -> Self {
@@ -149,9 +167,15 @@ impl GuestPlan {
             cpus: 1,
             memory_mib: 1024,
             gpus: GpuPlan::default(),
+            link_ports: Vec::new(),
             startup: Vec::new(),
             injections: Vec::new(),
         }
+    }
+
+    /// The index of the switch that holds the guest's GPUs, which is that of its first adapter.
+    pub fn gpu_switch(&self) -> usize {
+        self.ports.first().map_or(0, |port| port.switch)
     }
 
     /// The guest's adapters, from `cnuas0` on.
@@ -287,13 +311,10 @@ impl Plan {
     /// The guests' adapters that `name` stands for, such as `vm-a`, `vm-a:1` or `all`.
     pub fn select_adapters(&self, name: &PortName) -> Result<Vec<(&GuestPlan, AdapterPlan)>> {
         let selection = self.select(name, None)?;
-        let is_selected = |port: SwitchPort| match &selection {
-            PortSelection::One(only) => port == *only,
-            PortSelection::Guest(ports) => ports.contains(&port),
-            PortSelection::Switch(switch) => port.switch == *switch,
-            PortSelection::All => true,
-        };
-        let adapters = Vec::from_iter(self.adapters().filter(|(_, it)| is_selected(it.port)));
+        let adapters = Vec::from_iter(
+            self.adapters()
+                .filter(|(_, it)| selection.contains(it.port)),
+        );
         ensure!(
             !adapters.is_empty(),
             "this names no guest's adapter; write it like vm-a, vm-a:1 or all"

@@ -23,6 +23,9 @@ use crate::lab::LabSettings;
 use crate::manifest::{Manifest, GPU_MODULE_FILE};
 use crate::{ErrorKind, Plan, Result};
 
+/// The GPU's overlay has this program for a GPU inside a process, which no guest with a GPU gets.
+const GPU_RUNNER_FILE: &str = "/usr/lib/cnuas/cnuas-gpu-runner";
+
 /// Writes the initramfs of the guest that `guest` describes to `path`.
 pub fn write(
     path: &Path,
@@ -34,7 +37,7 @@ pub fn write(
     // Each byte of the archive slows the boot, so only a guest with GPUs gets their files.
     let (gpu_overlay, left_out) = match guest.gpus {
         0 => (None, Some(GPU_MODULE_FILE)),
-        _ => (manifest.gpu_overlay(), None),
+        _ => (manifest.gpu_overlay(), Some(GPU_RUNNER_FILE)),
     };
     for tree in lab.kernel.overlays.iter().chain(gpu_overlay) {
         archive

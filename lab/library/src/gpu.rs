@@ -48,9 +48,16 @@ pub fn device_name(index: usize) -> String {
     format!("{GPU_MODULE}{index}")
 }
 
-/// Makes a machine's GPUs. If that fails, the caller must [`detach`] those that were made.
-pub fn attach(switch: &Client, ids: GpuIds, gpus: &GpuPlan) -> Result<Vec<Attached>> {
-    let attach = |gpu_id| Ok(switch.attach_gpu(gpu_id, gpus.memory_mib)?);
+/// Makes a machine's GPUs, the first of them on `link_ports`. If that fails, the caller must
+/// [`detach`] those that were made.
+pub fn attach(
+    switch: &Client,
+    ids: GpuIds,
+    gpus: &GpuPlan,
+    link_ports: &[u8],
+) -> Result<Vec<Attached>> {
+    let mut link_ports = link_ports.iter().copied();
+    let attach = |gpu_id| Ok(switch.attach_gpu(gpu_id, gpus.memory_mib, link_ports.next())?);
     ids.first(gpus.count).map(attach).collect()
 }
 

@@ -92,10 +92,8 @@ impl Guest {
         Ok(guest)
     }
 
-    /// The switch that holds the guest's GPUs, which is that of its first adapter.
     pub(crate) fn gpu_switch(&self) -> Client {
-        let first = self.plan.ports.first();
-        self.lab.switch(first.map_or(0, |port| port.switch))
+        self.lab.switch(self.plan.gpu_switch())
     }
 
     pub(crate) fn gpu_ids(&self) -> GpuIds {
@@ -222,7 +220,12 @@ impl Guest {
         };
         let adapters: Result<Vec<_>, _> = self.plan.adapters().map(attach).collect();
         let adapters = adapters.context(&no_adapter)?;
-        let gpus = gpu::attach(&self.gpu_switch(), self.gpu_ids(), &self.plan.gpus);
+        let gpus = gpu::attach(
+            &self.gpu_switch(),
+            self.gpu_ids(),
+            &self.plan.gpus,
+            &self.plan.link_ports,
+        );
         let gpus = gpus.context(format_args!("cannot give {} a GPU", self.name()))?;
         let devices = [adapters, gpus].concat();
         if let Some(folder) = &settings.plan.share {

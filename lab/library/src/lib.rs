@@ -94,8 +94,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, Events};
 pub use exec::{command_job, command_job_in, JobEvent, JobInput, RunningJob};
 pub use fabric::{
-    AttachOptions, Fabric, Hop, NamedPartition, OnSwitch, OutsideAdapter, SampleInterval, Switch,
-    SwitchCapture,
+    AttachOptions, Fabric, Hop, LinkPort, NamedPartition, OnSwitch, OutsideAdapter, SampleInterval,
+    Switch, SwitchCapture,
 };
 pub use gpu::GpuSummary;
 pub use guest::{Guest, GuestState};

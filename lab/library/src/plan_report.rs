@@ -42,6 +42,8 @@ pub struct SwitchPlanReport {
     pub manager: ManagerSettings,
     /// The groups of settings that each port is given, by name.
     pub ports: Vec<Map<String, Value>>,
+    /// The same for the CnuasLink switch beside it.
+    pub cnuaslink_ports: Vec<Map<String, Value>>,
 }
 
 #[derive(Serialize)]
@@ -92,6 +94,7 @@ impl PlanReport {
             name: switch.name.clone(),
             manager: switch.manager.clone(),
             ports: switch.ports.iter().map(given_groups).collect(),
+            cnuaslink_ports: switch.link_ports.iter().map(given_groups).collect(),
         });
         let guests = plan.guests.iter().map(|guest| GuestPlanReport {
             name: guest.name.clone(),

@@ -294,6 +294,7 @@ impl Startup<'_> {
         for (index, switch) in plan.switches.iter().enumerate() {
             command.arg("--run-dir").arg(lab.switch_dir(index).path());
             command.args(["--ports", &switch.ports.len().to_string()]);
+            command.args(["--link-ports", &switch.link_ports.len().to_string()]);
             command.args(["--name", switch.name.as_ref()]);
             command.args(["--guid", &switch_guid(index).to_string()]);
         }
@@ -331,6 +332,11 @@ impl Startup<'_> {
                 client
                     .configure(port, settings)
                     .context(format_args!("port {name}:{port}"))?;
+            }
+            let (client, ports) = (client.link(), (0..=u8::MAX).zip(&switch.link_ports));
+            for (port, &settings) in ports.filter(|it| *it.1 != Default::default()) {
+                (client.configure(port, &settings.into()))
+                    .context(format_args!("CnuasLink port {name}:{port}"))?;
             }
         }
         Ok(())

@@ -19,6 +19,8 @@ fn main() -> io::Result<()> {
     let Options { output } = Options::parse();
     for mut command in [
         cnuas::command(),
+        cnuascc::command(),
+        cnuasrun::command(),
         cnuassmi::command(),
         switchd::command(),
         vnic::command(),

@@ -49,13 +49,26 @@ pub enum Error {
 pub struct Client {
     socket: PathBuf,
     timeout: Duration,
+    is_for_link: bool,
 }
 
 impl Client {
     /// A client of the switch in `dir` that gives up after a silence of `timeout`.
     pub fn new(dir: &RunDir, timeout: Duration) -> Self {
         let socket = dir.management_socket();
-        Self { socket, timeout }
+        Self {
+            socket,
+            timeout,
+            is_for_link: false,
+        }
+    }
+
+    /// A client of the CnuasLink switch that joins this switch's GPUs. See [`Request::Link`].
+    pub fn link(self) -> Self {
+        Self {
+            is_for_link: true,
+            ..self
+        }
     }
 
     /// The state of the daemon.
@@ -230,9 +243,18 @@ impl Client {
         self.call(&Request::Trace { port, id, last })
     }
 
-    /// Makes the GPU `gpu_id`, with `memory_mib` of memory.
-    pub fn attach_gpu(&self, gpu_id: u32, memory_mib: u64) -> Result<Attached, Error> {
-        self.call(&Request::AttachGpu { gpu_id, memory_mib })
+    /// Makes the GPU `gpu_id`, with `memory_mib` of memory, on `link_port` if that is free.
+    pub fn attach_gpu(
+        &self,
+        gpu_id: u32,
+        memory_mib: u64,
+        link_port: Option<u8>,
+    ) -> Result<Attached, Error> {
+        self.call(&Request::AttachGpu {
+            gpu_id,
+            memory_mib,
+            link_port,
+        })
     }
 
     /// Removes a GPU.
@@ -262,7 +284,10 @@ impl Client {
         &self,
         request: &Request,
     ) -> Result<(T, BufReader<UnixStream>), Error> {
-        let line = serde_json::to_string(request)? + "\n";
+        let wrapped = (self.is_for_link).then(|| Request::Link {
+            request: request.clone().into(),
+        });
+        let line = serde_json::to_string(wrapped.as_ref().unwrap_or(request))? + "\n";
         let (answer, stream) = self.exchange(&line).map_err(|error| self.failure(error))?;
         match serde_json::from_str(&answer)? {
             Reply::Ok(value) => Ok((value, stream)),

@@ -14,6 +14,10 @@ pub const DEFAULT_GPU_MEMORY_MIB: u64 = 256;
 
 /// How many GPUs a switch holds at once.
 pub const MAX_GPUS: usize = 256;
+/// The ports of the CnuasLink switch that joins a switch's GPUs, unless more are asked for.
+pub const DEFAULT_LINK_PORTS: u8 = 8;
+/// The most ports that a CnuasLink switch can have.
+pub const MAX_LINK_PORTS: u8 = 32;
 
 /// One GPU. While no virtual machine is connected, its memory is empty and its counts are zero.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +43,29 @@ pub struct GpuReport {
     pub bytes_to_host: u64,
     /// The guest's processes that use it.
     pub processes: Vec<GpuProcess>,
+    /// Its place on CnuasLink.
+    #[serde(flatten)]
+    pub link: GpuLink,
+}
+
+/// A GPU's end of its CnuasLink. The counts start when a virtual machine connects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct GpuLink {
+    /// Its port on the CnuasLink switch, unless that switch was full.
+    pub link_port: Option<u8>,
+    /// Whether frames can pass.
+    pub link_up: bool,
+    /// The `gpu_id` of each GPU that it hears.
+    pub link_peers: Vec<u32>,
+    /// The bytes of its memory that it has sent. Retransmissions count again.
+    pub link_bytes_sent: u64,
+    /// The bytes that it has received and stored.
+    pub link_bytes_received: u64,
+    /// How often one of its copies has gone back to a lost packet.
+    pub link_retransmissions: u64,
+    /// The damaged frames that it has received.
+    pub link_crc_errors: u64,
 }
 
 /// A guest's process that has a context on a GPU.

@@ -24,6 +24,7 @@ pub use capture::{Capture, CaptureStopper};
 pub use client::{Client, Error};
 pub use debugger::{AdapterJournal, DropBurst};
 pub use fabric::{FabricSample, NextHop, Route};
+pub use gpu::{GpuLink, DEFAULT_LINK_PORTS, MAX_LINK_PORTS};
 pub use gpu::{GpuProcess, GpuReport, DEFAULT_GPU_MEMORY_MIB, GPU_MEMORY_MIB, MAX_GPUS};
 pub use port::{
     Counters, InfinibandPort, Layer, LinkPeer, LinkState, PortAttachment, PortReport, PortRole,

@@ -84,6 +84,8 @@ pub enum PortAttachment {
     Tap,
     /// One of a lab's simulated hosts.
     Host,
+    /// On a CnuasLink switch: a GPU, or room for one.
+    Gpu,
 }
 
 /// What is at the other end of a link.

@@ -172,14 +172,17 @@ pub enum Request {
         #[serde(default)]
         last: bool,
     },
-    /// Makes a GPU, which waits for a virtual machine. It takes no port. Answered with
-    /// [`Attached`].
+    /// Makes a GPU, which waits for a virtual machine. It takes a port of the CnuasLink switch, if
+    /// one is free. Answered with [`Attached`].
     AttachGpu {
         /// A number that none of the switch's other GPUs has.
         gpu_id: u32,
         /// The size of its memory, within [`crate::GPU_MEMORY_MIB`].
         #[serde(default = "default_gpu_memory")]
         memory_mib: u64,
+        /// The port to take if it is free. Otherwise the GPU takes the last free one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        link_port: Option<u8>,
     },
     /// Removes a GPU, even from under a running virtual machine. Answered with `null`.
     DetachGpu {
@@ -188,6 +191,11 @@ pub enum Request {
     },
     /// Answered with a list of [`crate::GpuReport`], in the order of their numbers.
     Gpus {},
+    /// Puts a request to the CnuasLink switch that joins this switch's GPUs, and has its answer.
+    Link {
+        /// `status`, `ports`, `capture`, or a `configure` or a `change` of shaping and faults.
+        request: Box<Request>,
+    },
     /// Answered with a [`CaptureStatus`]. The connection then carries pcapng, until the client
     /// shuts down its writing side.
     Capture {

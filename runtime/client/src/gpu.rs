@@ -92,6 +92,12 @@ impl Gpu {
         fetch(|usage| unsafe { sys::cnuasdev_query_usage(self.0, usage) })
     }
 
+    /// The state of the GPU's CnuasLink port.
+    pub fn link(self) -> Result<sys::cnuasdev_link_t> {
+        // SAFETY: `link` has room for the result.
+        fetch(|link| unsafe { sys::cnuasdev_query_link(self.0, link) })
+    }
+
     /// The bytes of memory that no process has.
     pub fn free_memory(self) -> Result<u64> {
         let used = self.usage()?.memory_used;

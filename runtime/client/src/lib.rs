@@ -17,7 +17,7 @@ use std::mem::MaybeUninit;
 
 pub use cnuasdev_sys as sys;
 pub use gpu::{Gpu, PciAddress};
-pub use memory::{export_dmabuf, free, free_host, unregister, Allocation};
+pub use memory::{export_dmabuf, export_to_peers, free, free_host, revoke, unregister, Allocation};
 pub use stream::{Event, Stream};
 
 /// A status of libcnuasdev other than success.
@@ -30,6 +30,12 @@ impl std::fmt::Display for Failure {
         let text = unsafe { std::ffi::CStr::from_ptr(sys::cnuasdev_status_str(self.0)) };
         f.write_str(&text.to_string_lossy())
     }
+}
+
+/// What libcnuasdev knows about the last failure that it has returned to this thread.
+pub fn last_message() -> std::ffi::CString {
+    // SAFETY: The function returns a string, which lasts until this thread's next failure.
+    unsafe { std::ffi::CStr::from_ptr(sys::cnuasdev_last_message()) }.into()
 }
 
 /// The result of a call to libcnuasdev.

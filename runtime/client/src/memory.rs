@@ -76,3 +76,19 @@ pub fn export_dmabuf(pointer: *mut c_void, size: usize) -> Result<(OwnedFd, u64)
     // SAFETY: The descriptor is new, and is the caller's to close.
     Ok((unsafe { OwnedFd::from_raw_fd(fd) }, offset))
 }
+
+/// Opens device memory to the GPU's peers on CnuasLink, with `CNUASDEV_LINK_*` flags.
+pub fn export_to_peers(
+    pointer: *mut c_void,
+    size: usize,
+    flags: u32,
+) -> Result<sys::cnuasdev_remote_t> {
+    // SAFETY: libcnuasdev checks the range, and `remote` has room for the result.
+    fetch(|remote| unsafe { sys::cnuasdev_link_export(pointer, size, flags, remote) })
+}
+
+/// Undoes [`export_to_peers`].
+pub fn revoke(remote: &sys::cnuasdev_remote_t) -> Result {
+    // SAFETY: libcnuasdev only reads `remote`.
+    check(unsafe { sys::cnuasdev_link_revoke(remote) })
+}

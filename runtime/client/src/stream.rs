@@ -3,6 +3,7 @@
 //! Streams and events.
 
 use std::ffi::c_void;
+use std::ptr::{from_mut, from_ref, null_mut, without_provenance};
 
 use crate::{check, fetch, sys, Result};
 
@@ -13,6 +14,8 @@ pub struct Stream(pub sys::cnuasdev_stream_t);
 
 // SAFETY: Any thread may use any handle.
 unsafe impl Send for Stream {}
+// SAFETY: As above.
+unsafe impl Sync for Stream {}
 
 impl Stream {
     /// Waits for the stream's work, and destroys the stream.
@@ -37,6 +40,35 @@ impl Stream {
     pub fn wait_for(self, event: Event) -> Result {
         // SAFETY: libcnuasdev checks both handles.
         check(unsafe { sys::cnuasdev_stream_wait_event(self.0, event.0) })
+    }
+
+    /// Makes later work wait until a word of device memory has reached `value`.
+    pub fn wait_for_value(self, word: usize, value: u32) -> Result {
+        // SAFETY: libcnuasdev checks the handle, and only the GPU follows the pointer.
+        check(unsafe { sys::cnuasdev_stream_wait_value(self.0, without_provenance(word), value) })
+    }
+
+    /// Queues a copy of device memory to `offset` in a peer's export.
+    pub fn write_to_peer(
+        self,
+        (peer, offset): (&sys::cnuasdev_remote_t, u64),
+        from: usize,
+        size: usize,
+    ) -> Result {
+        let from = without_provenance(from);
+        // SAFETY: libcnuasdev checks the handle, and only the GPU follows `from`.
+        check(unsafe { sys::cnuasdev_link_write_async(self.0, peer, offset, from, size) })
+    }
+
+    /// Launches a fixed kernel with its structure of arguments. With a `result`, it also waits.
+    pub fn launch<T>(self, kernel: u32, arguments: &T, result: Option<&mut u64>) -> Result {
+        let (arguments, result) = (
+            from_ref(arguments).cast(),
+            result.map_or(null_mut(), from_mut),
+        );
+        // SAFETY: libcnuasdev checks the handle. `arguments` has that size, and `result` is null or
+        // has room. A kernel reaches only device memory.
+        check(unsafe { sys::cnuasdev_launch(self.0, kernel, arguments, size_of::<T>(), result) })
     }
 
     /// Queues a copy.
@@ -67,6 +99,8 @@ pub struct Event(pub sys::cnuasdev_event_t);
 
 // SAFETY: Any thread may use any handle.
 unsafe impl Send for Event {}
+// SAFETY: As above.
+unsafe impl Sync for Event {}
 
 impl Event {
     /// Creates an event, which counts as complete.

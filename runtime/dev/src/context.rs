@@ -5,13 +5,14 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use cnuasgpu_uapi::abi::{cnuasgpu_work, CNUASGPU_MAP_WRITE};
+use cnuasgpu_uapi::abi::{cnuasgpu_work, CNUASGPU_MAP_WRITE, CNUASGPU_WORK_DEPENDENT};
 
 use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::lock;
+use crate::module::Launch;
 use crate::pages::{HostMemory, Pages};
-use crate::rings::{self, Receipt, StreamRings, Ticket};
+use crate::rings::{self, Note, Receipt, StreamRings, Ticket};
 
 /// Device memory has the addresses of the process's own half of the address space. Host memory gets
 /// addresses from here up, so that one page can be mapped several times.
@@ -45,16 +46,21 @@ pub enum StreamKind {
     Default,
     Blocking,
     NonBlocking,
+    /// Like `NonBlocking`, and a failure cancels all later work.
+    Stopping,
 }
 
 pub struct Context {
     /// The GPU's index.
     pub index: usize,
+    pub gpu_id: u32,
     pub driver: Arc<dyn Driver>,
     default_stream: Arc<StreamRings>,
     other_streams: Mutex<Vec<(StreamKind, Arc<StreamRings>)>>,
     next_host_address: AtomicU64,
     idle_staging: Mutex<Vec<Staging>>,
+    /// Streams for [`Self::run_aside`].
+    idle_streams: Mutex<Vec<StreamRings>>,
 }
 
 impl Context {
@@ -62,11 +68,13 @@ impl Context {
         driver.create_context()?;
         Ok(Arc::new(Self {
             index,
+            gpu_id: driver.info()?.gpu_id,
             default_stream: Arc::new(StreamRings::new(driver.clone())?),
             driver,
             other_streams: Mutex::default(),
             next_host_address: AtomicU64::new(FIRST_HOST_ADDRESS),
             idle_staging: Mutex::default(),
+            idle_streams: Mutex::default(),
         }))
     }
 
@@ -130,6 +138,16 @@ impl Context {
         Ok(Mapping { driver, address })
     }
 
+    /// Carries out `work` at once, whatever the program's streams are waiting for.
+    pub fn run_aside(&self, work: &cnuasgpu_work) -> Result {
+        let idle = lock(&self.idle_streams).pop();
+        let rings = idle.map_or_else(|| StreamRings::new(self.driver.clone()), Ok)?;
+        rings.wait_for(rings.submit(work, None)?)?;
+        let outcome = rings.take_failure();
+        lock(&self.idle_streams).push(rings);
+        outcome
+    }
+
     /// Lends `use_it` a staging buffer that no other thread has.
     pub fn with_staging(&self, use_it: impl FnOnce(&Staging) -> Result) -> Result {
         let idle = lock(&self.idle_staging).pop();
@@ -161,18 +179,28 @@ impl Stream {
         match self.kind {
             StreamKind::Default => self.context.streams(|it| it == StreamKind::Blocking),
             StreamKind::Blocking => vec![self.context.default_stream.clone()],
-            StreamKind::NonBlocking => Vec::new(),
+            StreamKind::NonBlocking | StreamKind::Stopping => Vec::new(),
         }
     }
 
     /// Queues `work`. Its completion will go into `receipt`.
     pub fn submit(&self, work: &cnuasgpu_work, receipt: Option<&Receipt>) -> Result<Ticket> {
+        self.submit_noted(work, receipt.cloned().map(Note::Receipt))
+    }
+
+    /// Queues the launch of a loadable kernel.
+    pub fn launch(&self, work: &cnuasgpu_work, launch: Launch) -> Result {
+        (self.submit_noted(work, Some(Note::Launch(launch)))).map(drop)
+    }
+
+    fn submit_noted(&self, work: &cnuasgpu_work, note: Option<Note>) -> Result<Ticket> {
         for other in self.predecessors() {
             if let Some(wait) = other.dependency(other.last_ticket()) {
                 self.rings.submit(&wait, None)?;
             }
         }
-        self.rings.submit(work, receipt)
+        let flags = u32::from(self.kind == StreamKind::Stopping) * CNUASGPU_WORK_DEPENDENT;
+        self.rings.submit(&cnuasgpu_work { flags, ..*work }, note)
     }
 
     /// Queues `work`, waits for it, and returns its result.

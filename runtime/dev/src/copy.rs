@@ -11,7 +11,7 @@ use crate::context::{Context, Stream, STAGING_SIZE};
 use crate::error::{require, Error, Result};
 use crate::memory::{Allocation, Backing, MemoryTable};
 use crate::pages::{HostMemory, Pages};
-use crate::rings;
+use crate::{link, rings};
 
 /// Pageable memory is pinned in pieces of this size. The CPU pins one while the GPU copies another.
 const PIECE: usize = 16 << 20;
@@ -194,13 +194,31 @@ fn copy_staged(stream: &Stream, direction: Direction, device: u64, host: &HostMe
     })
 }
 
-/// GPUs have no link to each other, so the data passes through host memory.
+/// The data takes CnuasLink if that joins the two GPUs, and else passes through host memory.
 fn copy_between_gpus(
     (to_gpu, to): (&Arc<Context>, &HostMemory),
     (from_gpu, from): (&Arc<Context>, &HostMemory),
 ) -> Result {
-    let buffer = Pages::allocate(to.length().min(PIECE))?.lend();
     let (reader, writer) = (from_gpu.default_stream(), to_gpu.default_stream());
+    if link::hears(from_gpu, to_gpu)? && link::hears(to_gpu, from_gpu)? {
+        writer.synchronize()?;
+        let remote = link::export(
+            to_gpu,
+            to.address(),
+            to.length(),
+            abi::CNUASGPU_LINK_WRITABLE,
+        )?;
+        let work = link::copy_work(
+            abi::CNUASGPU_OP_LINK_WRITE,
+            &remote,
+            0,
+            from.address(),
+            to.length(),
+        );
+        let outcome = work.and_then(|work| reader.run(&work));
+        return outcome.and(link::revoke(to_gpu, &remote));
+    }
+    let buffer = Pages::allocate(to.length().min(PIECE))?.lend();
     for (offset, piece) in pieces(from, PIECE) {
         let buffer = buffer.part(0, piece.length());
         copy_pageable(&reader, Direction::ToHost, piece.address() as u64, &buffer)?;

@@ -2,7 +2,8 @@
 
 //! The ways in which a call fails.
 
-use std::ffi::CStr;
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, CStr, CString};
 use std::io;
 
 use cnuas_pci::status::CommandError;
@@ -49,6 +50,42 @@ errors! {
     BadEnvironment = CNUASDEV_ERROR_BAD_ENVIRONMENT:
         c"CNUASGPU_IN_PROCESS_COUNT must be 0 to 8, and CNUASGPU_IN_PROCESS_MEMORY 64MiB to 64GiB",
     System = CNUASDEV_ERROR_SYSTEM: c"a system call failed",
+    Cancelled = CNUASDEV_ERROR_CANCELLED: c"the work depends on other work that has failed",
+    InvalidImage = CNUASDEV_ERROR_INVALID_IMAGE: c"the GPU cannot load that object",
+    NotFound = CNUASDEV_ERROR_NOT_FOUND: c"the module has no kernel of that name",
+    InvalidGrid = CNUASDEV_ERROR_INVALID_GRID: c"a launch's dimensions are out of range",
+    LaunchTimeout = CNUASDEV_ERROR_LAUNCH_TIMEOUT: c"a kernel has run for too long",
+    LaunchFailed = CNUASDEV_ERROR_LAUNCH_FAILED: c"a thread of a kernel has failed",
+    LinkDown = CNUASDEV_ERROR_LINK_DOWN: c"CnuasLink is down, or the peer does not answer",
+    NotExported = CNUASDEV_ERROR_NOT_EXPORTED: c"the peer has no export that allows the copy",
+}
+
+thread_local! {
+    /// What has been said about a failure during the present call.
+    static DETAIL: Cell<Option<(Error, String)>> = const { Cell::new(None) };
+    static LAST_MESSAGE: RefCell<CString> = RefCell::default();
+}
+
+impl Error {
+    /// Keeps `detail` for `cnuasdev_last_message`, in case the present call returns this error.
+    pub fn because(self, detail: impl ToString) -> Self {
+        let _ = DETAIL.try_with(|it| it.set(Some((self, detail.to_string()))));
+        self
+    }
+
+    /// Ends a call with this error. A thread that is exiting keeps no message.
+    pub fn into_status(self) -> sys::cnuasdev_status_t {
+        let detail = DETAIL.try_with(Cell::take).ok().flatten();
+        let detail =
+            detail.and_then(|(error, text)| CString::new(text).ok().filter(|_| error == self));
+        let message = detail.unwrap_or_else(|| describe(self as _).into());
+        let _ = LAST_MESSAGE.try_with(|it| it.replace(message));
+        self as _
+    }
+}
+
+pub fn last_message() -> *const c_char {
+    (LAST_MESSAGE.try_with(|it| it.borrow().as_ptr())).unwrap_or(c"".as_ptr())
 }
 
 /// Fails with [`Error::InvalidValue`] unless `condition` holds.

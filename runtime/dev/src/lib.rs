@@ -8,6 +8,7 @@
 //! | `process` | All of the process's state: open GPUs, handles and allocations. |
 //! | `context`, `rings`, `event` | An open GPU, and the work that is queued on it. |
 //! | `memory`, `copy` | Allocations, and how a copy gets from any of them to any other. |
+//! | `module`, `link` | Loadable kernels, and memory that is shared through CnuasLink. |
 //! | `driver` | `/dev/cnuasgpuN` and the in-process GPU, behind one interface. |
 
 mod context;
@@ -17,13 +18,15 @@ mod error;
 mod event;
 #[allow(unsafe_code)]
 mod ffi;
+mod link;
 mod memory;
+mod module;
 #[allow(unsafe_code)]
 mod pages;
 mod process;
 mod rings;
 
-pub use ffi::{devices::*, memory::*, streams::*, work::*};
+pub use ffi::{devices::*, link::*, memory::*, modules::*, streams::*, work::*};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -12,7 +12,7 @@ use crate::context::{Context, Mapping};
 use crate::driver::CpuMapping;
 use crate::error::{require, Error, Result};
 use crate::lock;
-use crate::pages::{HostMemory, Pages, Reservation, PAGE_SIZE};
+use crate::pages::{HostMemory, Pages, Reservation, DEVICE_POINTERS, PAGE_SIZE};
 use crate::process::new_id;
 
 /// Memory on a GPU.
@@ -65,6 +65,10 @@ impl Allocation {
         (address - self.base).saturating_add(length) <= self.size
     }
 
+    pub fn is_on_device(&self) -> bool {
+        matches!(self.backing, Backing::Device(_))
+    }
+
     /// Where the addresses that belong to the allocation end.
     fn end(&self) -> usize {
         match &self.backing {
@@ -102,7 +106,11 @@ impl MemoryTable {
         require(size != 0)?;
         let reserved = size.checked_next_multiple_of(PAGE_SIZE);
         let reserved = reserved.and_then(|it| it.checked_add(PAGE_SIZE));
-        let addresses = Reservation::new(reserved.ok_or(Error::OutOfMemory)?)?;
+        let allocations = lock(&self.allocations);
+        let highest = allocations.range(DEVICE_POINTERS).next_back();
+        let first_free = highest.map_or(DEVICE_POINTERS.start, |it| it.1.end());
+        drop(allocations);
+        let addresses = Reservation::new(reserved.ok_or(Error::OutOfMemory)?, first_free)?;
         let (index, base) = (context.index, addresses.address());
         let memory = DeviceMemory {
             _mapping: context.allocate(base, size)?,
@@ -122,7 +130,7 @@ impl MemoryTable {
     pub fn register(&self, context: &Arc<Context>, memory: HostMemory) -> Result {
         require(memory.length() != 0)?;
         let owner = self.find(memory.address());
-        require(!owner.is_some_and(|it| matches!(it.backing, Backing::Device(_))))?;
+        require(!owner.is_some_and(|it| it.is_on_device()))?;
         self.pin(context, memory, false).map(drop)
     }
 

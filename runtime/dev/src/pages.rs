@@ -3,12 +3,13 @@
 //! The process's own memory: what this library maps, and what the program lends it.
 
 use std::arch::asm;
-use std::ptr;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::Arc;
+use std::{io, ptr};
 
 use cnuas_uapi::{ring, Plain};
-use cnuasgpu_uapi::abi::CNUASGPU_PAGE_SIZE;
+use cnuasgpu_uapi::abi::{CNUASGPU_KERNEL_ADDRESS_BITS, CNUASGPU_PAGE_SIZE};
 use rustix::mm::{madvise, Advice};
 use vm_memory::mmap::MmapRegionError;
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory};
@@ -16,6 +17,9 @@ use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory};
 use crate::error::{require, Error, Result};
 
 pub const PAGE_SIZE: usize = CNUASGPU_PAGE_SIZE as usize;
+/// Where loadable kernels can reach device memory. Linux puts nothing there by itself.
+pub const DEVICE_POINTERS: Range<usize> =
+    1 << (CNUASGPU_KERNEL_ADDRESS_BITS - 1)..1 << CNUASGPU_KERNEL_ADDRESS_BITS;
 
 /// Mapped pages, which are unmapped when the last clone is dropped.
 #[derive(Clone)]
@@ -28,6 +32,13 @@ impl Pages {
     /// Zeroed memory.
     pub fn allocate(size: usize) -> Result<Self> {
         Self::map(None, size, Self::READ_WRITE, Self::ANONYMOUS)
+    }
+
+    /// A copy of `bytes`.
+    pub fn holding(bytes: &[u8]) -> Result<Self> {
+        let pages = Self::allocate(bytes.len())?;
+        pages.0.as_volatile_slice().copy_from(bytes);
+        Ok(pages)
     }
 
     /// A part of a file.
@@ -89,20 +100,57 @@ impl ring::Memory for Pages {
 
 /// Addresses that fault on the CPU, and that nothing else in the process can get. They serve as
 /// device pointers.
-pub struct Reservation(Pages);
+pub struct Reservation {
+    address: usize,
+    size: usize,
+}
 
 impl Reservation {
-    pub fn new(size: usize) -> Result<Self> {
-        let flags = Pages::ANONYMOUS | libc::MAP_NORESERVE;
-        Pages::map(None, size, libc::PROT_NONE, flags).map(Self)
+    /// Looks for a place in [`DEVICE_POINTERS`], from `hint` on. If a tool such as a sanitizer owns
+    /// that range, the place is elsewhere, and serves for all but loadable kernels.
+    pub fn new(size: usize, mut hint: usize) -> Result<Self> {
+        const ATTEMPTS: u32 = 32;
+        let mut reservation = Self::near(hint, size)?;
+        for attempt in 0..ATTEMPTS {
+            let Self { address, size } = reservation;
+            if DEVICE_POINTERS.contains(&address) && address + size <= DEVICE_POINTERS.end {
+                break;
+            }
+            let further = hint.wrapping_add(size << attempt);
+            hint = DEVICE_POINTERS.start + further % DEVICE_POINTERS.len();
+            reservation = Self::near(hint, size)?;
+        }
+        Ok(reservation)
+    }
+
+    fn near(hint: usize, size: usize) -> Result<Self> {
+        let (hint, flags) = (
+            ptr::without_provenance_mut(hint),
+            Pages::ANONYMOUS | libc::MAP_NORESERVE,
+        );
+        // SAFETY: Without `MAP_FIXED`, the call replaces nothing.
+        let start = unsafe { libc::mmap(hint, size, libc::PROT_NONE, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error().into());
+        }
+        let address = start.expose_provenance();
+        Ok(Self { address, size })
     }
 
     pub fn address(&self) -> usize {
-        self.0.address()
+        self.address
     }
 
     pub fn size(&self) -> usize {
-        self.0 .0.size()
+        self.size
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: The range is ours, and nothing can be stored in it. UCX watches this function of
+        // the C library, to learn that the memory has gone.
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.size) };
     }
 }
 

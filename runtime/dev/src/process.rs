@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::lock;
 use crate::memory::MemoryTable;
+use crate::module::Modules;
 
 /// A number that nothing else has had, in this process or in those that it was forked from. It is
 /// never zero. A handle is such a number, so a stale handle is refused.
@@ -44,6 +45,10 @@ impl<T: Clone> Handles<T> {
     pub fn remove(&self, handle: usize) -> Result<T> {
         lock(&self.0).remove(&handle).ok_or(Error::InvalidHandle)
     }
+
+    pub fn retain(&self, is_kept: impl Fn(&T) -> bool) {
+        lock(&self.0).retain(|_, object| is_kept(object));
+    }
 }
 
 #[derive(Clone)]
@@ -61,6 +66,7 @@ pub struct Process {
     pub streams: Handles<Stream>,
     pub events: Handles<Arc<Event>>,
     pub memory: MemoryTable,
+    pub modules: Modules,
 }
 
 impl Process {
@@ -72,6 +78,12 @@ impl Process {
 
     pub fn device(&self, index: usize) -> Result<&Device> {
         self.devices()?.get(index).ok_or(Error::InvalidDevice)
+    }
+
+    /// The contexts of the GPUs that are open.
+    pub fn contexts(&self) -> Vec<Arc<Context>> {
+        let open = lock(&self.open_devices.0);
+        open.values().map(|it| it.context.clone()).collect()
     }
 
     pub fn open(&self, index: usize) -> Result<usize> {
@@ -99,7 +111,8 @@ impl Process {
             open.remove(&handle);
             drop(open);
             context.drain();
-            lock(&self.streams.0).retain(|_, stream| !Arc::ptr_eq(&stream.context, &context));
+            (self.streams).retain(|stream| !Arc::ptr_eq(&stream.context, &context));
+            self.modules.forget(&context);
             self.memory.forget(&context);
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! The two rings of a stream: queuing work, and waiting for its completions.
 
 use std::collections::VecDeque;
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use cnuas_uapi::ring::{Arm, Consumer, Geometry, Producer};
@@ -12,6 +13,7 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::lock;
+use crate::module::Launch;
 use crate::pages::Pages;
 
 /// How many entries can be outstanding. A call that would queue more waits for room.
@@ -23,6 +25,12 @@ pub type Ticket = u64;
 
 /// Where to put the completion of an entry whose time or result is wanted.
 pub type Receipt = Arc<OnceLock<cnuasgpu_completion>>;
+
+/// What is kept about an entry until it completes.
+pub enum Note {
+    Receipt(Receipt),
+    Launch(Launch),
+}
 
 /// Makes an entry of work.
 pub fn work(
@@ -39,7 +47,15 @@ pub fn work(
 pub fn outcome(completion: &cnuasgpu_completion) -> Result<u64> {
     match completion.status {
         abi::CNUASGPU_DONE => Ok(completion.value),
-        abi::CNUASGPU_BAD_ADDRESS => Err(Error::IllegalAddress),
+        abi::CNUASGPU_BAD_ADDRESS | abi::CNUASGPU_THREAD_BAD_ADDRESS => Err(Error::IllegalAddress),
+        abi::CNUASGPU_CANCELLED => Err(Error::Cancelled),
+        abi::CNUASGPU_NO_RESOURCES => Err(Error::OutOfMemory),
+        abi::CNUASGPU_BAD_MODULE => Err(Error::InvalidImage),
+        abi::CNUASGPU_NO_RUNNER => Err(Error::NotSupported),
+        abi::CNUASGPU_LINK_DOWN | abi::CNUASGPU_NO_ANSWER => Err(Error::LinkDown),
+        abi::CNUASGPU_REFUSED => Err(Error::NotExported),
+        abi::CNUASGPU_THREAD_TIMEOUT => Err(Error::LaunchTimeout),
+        abi::CNUASGPU_THREAD_DIVERGED.. => Err(Error::LaunchFailed),
         _ => Err(Error::InvalidValue),
     }
 }
@@ -50,9 +66,9 @@ struct Queue {
     submitted: Ticket,
     completed: Ticket,
     /// In the order of their tickets.
-    receipts: VecDeque<(Ticket, Receipt)>,
-    /// The first failure that no call has returned yet.
-    failure: Option<Error>,
+    notes: VecDeque<(Ticket, Note)>,
+    /// The first failure that no call has returned yet, with the message about its kernel.
+    failure: Option<(Error, Option<String>)>,
     /// The driver's count of interrupts, when it was last seen.
     interrupts: u32,
 }
@@ -65,9 +81,17 @@ impl Queue {
             && self.work.retire(oldest)
         {
             self.completed += 1;
-            self.failure = self.failure.or(outcome(&completion).err());
-            if let Some((_, receipt)) = self.receipts.pop_front_if(|it| it.0 == self.completed) {
-                receipt.get_or_init(|| completion);
+            let note = self.notes.pop_front_if(|it| it.0 == self.completed);
+            let launch = match note.map(|it| it.1) {
+                Some(Note::Receipt(receipt)) => {
+                    receipt.get_or_init(|| completion);
+                    None
+                }
+                Some(Note::Launch(launch)) => Some(launch),
+                None => None,
+            };
+            if let (None, Err(error)) = (&self.failure, outcome(&completion)) {
+                self.failure = Some((error, launch.map(|it| it.describe(&completion))));
             }
         }
     }
@@ -96,7 +120,7 @@ impl StreamRings {
                 completions: Consumer::new(completions, completion_shape),
                 submitted: 0,
                 completed: 0,
-                receipts: VecDeque::new(),
+                notes: VecDeque::new(),
                 failure: None,
                 interrupts: 0,
             }),
@@ -109,8 +133,8 @@ impl StreamRings {
         queue
     }
 
-    /// Queues `work`. Its completion will go into `receipt`.
-    pub fn submit(&self, work: &cnuasgpu_work, receipt: Option<&Receipt>) -> Result<Ticket> {
+    /// Queues `work`.
+    pub fn submit(&self, work: &cnuasgpu_work, note: Option<Note>) -> Result<Ticket> {
         let mut queue = self.polled();
         while queue.work.outstanding() == ENTRIES {
             let oldest = queue.completed + 1;
@@ -124,9 +148,7 @@ impl StreamRings {
         queue.submitted += 1;
         let mut outcome = Ok(queue.submitted);
         let ticket = queue.submitted;
-        queue
-            .receipts
-            .extend(receipt.map(|it| (ticket, it.clone())));
+        queue.notes.extend(note.map(|it| (ticket, it)));
         (queue.work).publish(|| outcome = self.driver.ring_doorbell(self.number).map(|()| ticket));
         outcome
     }
@@ -182,9 +204,18 @@ impl StreamRings {
         self.wait_for(self.last_ticket())
     }
 
-    /// Returns the first failure since the last call.
+    /// Returns the first failure since the last call. That of a kernel is also printed, because few
+    /// programs print more than an error's name.
     pub fn take_failure(&self) -> Result {
-        lock(&self.queue).failure.take().map_or(Ok(()), Err)
+        let failure = lock(&self.queue).failure.take();
+        match failure {
+            None => Ok(()),
+            Some((error, None)) => Err(error),
+            Some((error, Some(message))) => {
+                let _ = io::stderr().write_all(format!("cnuasgpu: {message}\n").as_bytes());
+                Err(error.because(message))
+            }
+        }
     }
 }
 

@@ -3,9 +3,8 @@
 //! Launches of the fixed kernels. The device checks that each operand lies within an allocation.
 
 use std::ffi::c_int;
-use std::ptr::{from_mut, from_ref, null_mut};
 
-use cnuasdev_client::{check, sys, Allocation};
+use cnuasdev_client::Allocation;
 use cnuasgpu_uapi::abi;
 
 use crate::error::{recorded, Error, Result};
@@ -13,12 +12,7 @@ use crate::stream::StreamOrNull;
 
 /// Launches a kernel with its structure of arguments. With a `result`, it also waits.
 fn launch<T>(stream: StreamOrNull, kernel: u32, arguments: &T, result: Option<&mut u64>) -> Result {
-    let (stream, arguments) = (stream.resolve()?.0, from_ref(arguments).cast());
-    let result = result.map_or(null_mut(), from_mut);
-    // SAFETY: libcnuasdev checks the handle. `arguments` has that size, and `result` is null or has
-    // room. A kernel reaches only device memory.
-    let status = unsafe { sys::cnuasdev_launch(stream, kernel, arguments, size_of::<T>(), result) };
-    Ok(check(status)?)
+    Ok(stream.resolve()?.launch(kernel, arguments, result)?)
 }
 
 /// An operand's address. Only an empty operand may be NULL, which is what allocating it gives.

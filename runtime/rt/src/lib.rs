@@ -13,4 +13,5 @@ mod error;
 mod event;
 mod kernels;
 mod memory;
+mod module;
 mod stream;

@@ -59,6 +59,14 @@ pub enum GpuField {
     Launches,
     BytesToDevice,
     BytesToHost,
+    #[value(name = "link.state")]
+    LinkState,
+    #[value(name = "link.peers")]
+    LinkPeers,
+    #[value(name = "link.bytes_sent")]
+    LinkBytesSent,
+    #[value(name = "link.bytes_received")]
+    LinkBytesReceived,
 }
 
 impl Field for GpuField {
@@ -88,6 +96,10 @@ impl GpuField {
             Self::Launches => gpu.launches.to_string(),
             Self::BytesToDevice => gpu.bytes_to_device.to_string(),
             Self::BytesToHost => gpu.bytes_to_host.to_string(),
+            Self::LinkState => gpu.link.state().into(),
+            Self::LinkPeers => gpu.link.peers(),
+            Self::LinkBytesSent => gpu.link.link_bytes_sent.to_string(),
+            Self::LinkBytesReceived => gpu.link.link_bytes_received.to_string(),
         }
     }
 }

@@ -21,7 +21,35 @@ pub struct Gpu {
     pub launches: u64,
     pub bytes_to_device: u64,
     pub bytes_to_host: u64,
+    #[serde(flatten)]
+    pub link: Link,
     pub processes: Vec<Process>,
+}
+
+/// A GPU's CnuasLink port.
+#[derive(Default, Serialize)]
+pub struct Link {
+    pub link_up: bool,
+    /// The `gpu_id` of each GPU that it hears.
+    pub link_peers: Vec<u32>,
+    pub link_bytes_sent: u64,
+    pub link_bytes_received: u64,
+    pub link_retransmissions: u64,
+    pub link_crc_errors: u64,
+}
+
+impl Link {
+    pub fn state(&self) -> &'static str {
+        match self.link_up {
+            true => "up",
+            false => "down",
+        }
+    }
+
+    /// The peers' numbers, with spaces between them.
+    pub fn peers(&self) -> String {
+        Vec::from_iter(self.link_peers.iter().map(u32::to_string)).join(" ")
+    }
 }
 
 #[derive(Serialize)]

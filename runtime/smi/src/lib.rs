@@ -28,6 +28,8 @@ fn print(options: &Options, gpus: &[Gpu], is_first: bool, out: &mut impl Write) 
     let style = csv::Style::new(&options.format, is_first);
     if options.list_gpus {
         table::list(&gpus, out)?;
+    } else if options.link {
+        table::links(&gpus, out)?;
     } else if options.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&gpus)?)?;
     } else if !options.query_gpu.is_empty() {

@@ -15,6 +15,9 @@ pub struct Options {
     /// Print one line for each GPU
     #[arg(short = 'L', long, group = "output")]
     pub list_gpus: bool,
+    /// Print each GPU's CnuasLink port: its state, its counts, and the GPUs that it hears
+    #[arg(long, group = "output")]
+    pub link: bool,
     /// Print everything as JSON, with sizes in bytes
     #[arg(long, group = "output")]
     pub json: bool,

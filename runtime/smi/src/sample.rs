@@ -10,7 +10,7 @@ use anyhow::{anyhow, ensure, Context, Result};
 use cnuasdev as _;
 use cnuasdev_client::{self as client, sys};
 
-use crate::gpu::{Gpu, Process};
+use crate::gpu::{Gpu, Link, Process};
 use crate::name;
 
 const NO_GPU: &str = "this machine has no CnuasGPU; `cnuas lab up --gpus 1` starts guests that do";
@@ -50,7 +50,7 @@ fn sample(gpu: client::Gpu) -> client::Result<Option<Gpu>> {
     if info.in_process != 0 {
         return Ok(None);
     }
-    let usage = gpu.usage()?;
+    let (usage, link) = (gpu.usage()?, gpu.link()?);
     Ok(Some(Gpu {
         index: gpu.index(),
         name: text(&info.name),
@@ -64,6 +64,14 @@ fn sample(gpu: client::Gpu) -> client::Result<Option<Gpu>> {
         launches: usage.launches,
         bytes_to_device: usage.bytes_to_device,
         bytes_to_host: usage.bytes_to_host,
+        link: Link {
+            link_up: link.is_up != 0,
+            link_peers: Vec::from_iter(link.peers.into_iter().take(link.peer_count as usize)),
+            link_bytes_sent: link.bytes_sent,
+            link_bytes_received: link.bytes_received,
+            link_retransmissions: link.retransmissions,
+            link_crc_errors: link.crc_errors,
+        },
         processes: gpu.processes()?.iter().map(process).collect(),
     }))
 }

@@ -16,13 +16,21 @@ pub fn list(gpus: &[&Gpu], out: &mut impl Write) -> Result<()> {
 /// A table of the GPUs, and one of their processes.
 pub fn overview(gpus: &[&Gpu], out: &mut impl Write) -> Result<()> {
     let mut table = TabWriter::new(out);
-    writeln!(table, "GPU\tName\tBus-Id\tSMs\tMemory-Usage\tGPU-Util")?;
+    writeln!(
+        table,
+        "GPU\tName\tBus-Id\tSMs\tMemory-Usage\tGPU-Util\tLink"
+    )?;
     for gpu in gpus {
         let [used, total] = [gpu.memory_used_bytes, gpu.memory_bytes].map(mebibytes);
         writeln!(
             table,
-            "{}\t{}\t{}\t{}\t{used}MiB / {total}MiB\t{}%",
-            gpu.index, gpu.name, gpu.pci_bus_id, gpu.sm_count, gpu.utilization_percent
+            "{}\t{}\t{}\t{}\t{used}MiB / {total}MiB\t{}%\t{}",
+            gpu.index,
+            gpu.name,
+            gpu.pci_bus_id,
+            gpu.sm_count,
+            gpu.utilization_percent,
+            gpu.link.state()
         )?;
     }
     writeln!(table)?;
@@ -37,6 +45,36 @@ pub fn overview(gpus: &[&Gpu], out: &mut impl Write) -> Result<()> {
             let used = mebibytes(process.memory_used_bytes);
             writeln!(table, "{}\t{pid}\t{name}\t{used}MiB", gpu.index)?;
         }
+    }
+    table.flush()
+}
+
+/// A table of the GPUs' CnuasLink ports.
+pub fn links(gpus: &[&Gpu], out: &mut impl Write) -> Result<()> {
+    let mut table = TabWriter::new(out);
+    writeln!(
+        table,
+        "GPU\tID\tLink\tSent\tReceived\tRetransmissions\tCRC errors\tPeers"
+    )?;
+    for Gpu {
+        index,
+        gpu_id,
+        link,
+        ..
+    } in gpus
+    {
+        write!(table, "{index}\t{gpu_id}\t{}\t", link.state())?;
+        write!(
+            table,
+            "{}\t{}\t",
+            link.link_bytes_sent, link.link_bytes_received
+        )?;
+        write!(
+            table,
+            "{}\t{}\t",
+            link.link_retransmissions, link.link_crc_errors
+        )?;
+        writeln!(table, "{}", link.peers())?;
     }
     table.flush()
 }

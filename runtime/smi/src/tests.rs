@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{json, Value};
 
 use super::*;
-use crate::gpu::Process;
+use crate::gpu::{Link, Process};
 
 fn machine() -> [Gpu; 2] {
     let process = |pid, name: &[u8], memory_used_bytes| Process {
@@ -28,6 +28,7 @@ fn machine() -> [Gpu; 2] {
         launches: 0,
         bytes_to_device: 0,
         bytes_to_host: 0,
+        link: Link::default(),
         processes: Vec::new(),
     };
     let busy = Gpu {
@@ -36,6 +37,14 @@ fn machine() -> [Gpu; 2] {
         launches: 5,
         bytes_to_device: 600,
         bytes_to_host: 70,
+        link: Link {
+            link_up: true,
+            link_peers: vec![0, 16],
+            link_bytes_sent: 8192,
+            link_bytes_received: 4,
+            link_retransmissions: 2,
+            link_crc_errors: 1,
+        },
         processes: vec![
             process(Some(412), b"train", 48 << 20),
             process(Some(77), b"=a,\x1b[2J\tb", 4096),
@@ -65,9 +74,9 @@ fn lines(words: &str) -> Vec<String> {
 #[test]
 fn the_overview_has_gpus_and_processes() {
     let expected = [
-        "GPU  Name      Bus-Id        SMs  Memory-Usage    GPU-Util",
-        "0    CnuasGPU  0000:02:00.0  2    49MiB / 256MiB  37%",
-        "1    CnuasGPU  0000:03:00.0  2    0MiB / 256MiB   0%",
+        "GPU  Name      Bus-Id        SMs  Memory-Usage    GPU-Util  Link",
+        "0    CnuasGPU  0000:02:00.0  2    49MiB / 256MiB  37%       up",
+        "1    CnuasGPU  0000:03:00.0  2    0MiB / 256MiB   0%        down",
         "",
         "GPU  PID    Process name     GPU Memory",
         "0    412    train            48MiB",
@@ -106,6 +115,17 @@ fn a_query_reaches_the_identities_and_counts() {
     let query =
         "--query-gpu=uuid,pci.bus_id,gpu_id,sm_count,launches,bytes_to_device,bytes_to_host";
     assert_eq!(lines(query)[1], "GPU-ab0, 0000:02:00.0, 8, 2, 5, 600, 70");
+}
+
+#[test]
+fn a_link_has_its_state_counts_and_peers() {
+    let expected = [
+        "GPU  ID  Link  Sent  Received  Retransmissions  CRC errors  Peers",
+        "0    8   up    8192  4         2                1           0 16",
+    ];
+    assert_eq!(lines("--link -i 0"), expected);
+    let query = "--query-gpu=link.state,link.peers,link.bytes_sent,link.bytes_received";
+    assert_eq!(lines(query)[1..], ["up, 0 16, 8192, 4", "down, , 0, 0"]);
 }
 
 #[test]

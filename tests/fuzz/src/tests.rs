@@ -66,6 +66,8 @@ try_targets! {
     debugger: 16,
     commands: 16,
     gpu: 256,
+    cnuasir: 1024,
+    cnuaslink: 256,
     vfio_user: 64,
     management: 64,
     api_requests: 512,

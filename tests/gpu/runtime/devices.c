@@ -100,6 +100,13 @@ SCENARIO(each_error_has_its_name_and_a_sentence)
 	CHECK_NAMED(cnuasErrorHostMemoryNotRegistered);
 	CHECK_NAMED(cnuasErrorNotPermitted);
 	CHECK_NAMED(cnuasErrorNotSupported);
+	CHECK_NAMED(cnuasErrorInvalidConfiguration);
+	CHECK_NAMED(cnuasErrorInvalidKernelImage);
+	CHECK_NAMED(cnuasErrorLinkFailure);
+	CHECK_NAMED(cnuasErrorFileNotFound);
+	CHECK_NAMED(cnuasErrorSymbolNotFound);
+	CHECK_NAMED(cnuasErrorLaunchTimeout);
+	CHECK_NAMED(cnuasErrorLaunchFailure);
 	CHECK_NAMED(cnuasErrorUnknown);
 	for (int number = -1; number < 2000; number++) {
 		CHECK(*cnuasGetErrorName(number) && *cnuasdev_status_str(number));

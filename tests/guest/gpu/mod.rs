@@ -3,8 +3,10 @@
 
 use crate::suite::Suite;
 
+mod collectives;
 mod driver;
 mod lab;
+mod link;
 mod rdma;
 mod runtime;
 mod upheaval;
@@ -12,6 +14,8 @@ mod upheaval;
 pub fn add(suite: &mut Suite) {
     lab::add(suite);
     runtime::add(suite);
+    link::add(suite);
+    collectives::add(suite);
     rdma::add(suite);
     driver::add(suite);
     upheaval::add(suite);

@@ -8,8 +8,18 @@ use cnuas_tests::suite::{Setup, Suite};
 use cnuas_tests::{wait_until, Lab};
 use serde_json::json;
 
-const FILES: [&str; 7] = [
-    "devices", "memory", "copies", "streams", "threads", "kernels", "peermem",
+const FILES: [&str; 11] = [
+    "devices",
+    "memory",
+    "copies",
+    "streams",
+    "threads",
+    "kernels",
+    "peermem",
+    "modules",
+    "faults",
+    "link",
+    "collectives",
 ];
 
 pub fn add(suite: &mut Suite) {

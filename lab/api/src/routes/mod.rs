@@ -9,6 +9,7 @@ mod guests;
 mod jobs;
 mod lab_files;
 mod labs;
+mod links;
 mod ports;
 mod simulations;
 mod switches;
@@ -29,6 +30,7 @@ pub fn all() -> Routes {
         files::routes(),
         switches::routes(),
         ports::routes(),
+        links::routes(),
         traffic::routes(),
         debugger::routes(),
         simulations::routes(),

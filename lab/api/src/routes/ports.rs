@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use cnuas_lab::{AttachOptions, CancelToken, OnSwitch, OutsideAdapter, PortName};
+use cnuas_lab::{AttachOptions, CancelToken, Fabric, Lab, OnSwitch, OutsideAdapter, PortName};
 use cnuas_management_protocol::{Attached, PortReport, QueuePair};
 use cnuas_switch_settings::GroupChange;
 use schemars::JsonSchema;
@@ -22,7 +22,7 @@ use crate::reply::{Done, Pcapng};
 use crate::router::{self, operations, with_docs, About, Answer, Routes};
 
 pub fn routes() -> Routes {
-    let mut routes = operations! { "Ports":
+    let routes = operations! { "Ports":
         /// List every port's state, settings and counters.
         get "/labs/{lab}/ports" list_ports ["switch ports"];
         /// List the state, the settings and the counters of some ports.
@@ -44,97 +44,106 @@ pub fn routes() -> Routes {
         /// Put a TAP device on a free port.
         post "/labs/{lab}/ports/{port}/tap" attach_tap ["switch tap"];
     };
-    routes = add_group(
-        routes,
-        "mode",
-        "set-mode",
-        "the link layer",
-        GroupChange::Mode,
-    );
-    routes = add_group(
-        routes,
-        "shaping",
-        "link",
-        "a link's rate, delay and buffer",
-        GroupChange::Shaping,
-    );
-    routes = add_group(
-        routes,
-        "fault",
-        "fault",
-        "what goes wrong on a link",
-        GroupChange::Fault,
-    );
-    routes = add_group(routes, "vlans", "vlan", "the VLANs", GroupChange::Vlans);
-    routes = add_group(
-        routes,
-        "pfc",
-        "pfc",
-        "priority flow control",
-        GroupChange::Pfc,
-    );
-    routes = add_group(
-        routes,
-        "ets",
-        "ets",
-        "how priorities share a link",
-        GroupChange::Ets,
-    );
-    routes = add_group(
-        routes,
-        "ecn",
-        "ecn",
-        "when frames are marked as congested",
-        GroupChange::Ecn,
-    );
-    routes = add_group(
-        routes,
-        "dcqcn",
-        "dcqcn",
-        "how an adapter answers congestion marks",
-        GroupChange::Dcqcn,
-    );
-    add_group(
-        routes,
-        "watchdog",
-        "watchdog",
-        "how long a paused queue may hold its frames",
-        GroupChange::Watchdog,
-    )
+    let settings = SettingsRoutes {
+        heading: "Port settings",
+        path: "ports",
+        command: "switch",
+        id_prefix: "",
+        fabric: Lab::fabric,
+    };
+    [
+        settings.group("mode", "set-mode", "the link layer", GroupChange::Mode),
+        settings.group("shaping", "link", SHAPING, GroupChange::Shaping),
+        settings.group("fault", "fault", FAULTS, GroupChange::Fault),
+        settings.group("vlans", "vlan", "the VLANs", GroupChange::Vlans),
+        settings.group("pfc", "pfc", "priority flow control", GroupChange::Pfc),
+        settings.group(
+            "ets",
+            "ets",
+            "how priorities share a link",
+            GroupChange::Ets,
+        ),
+        settings.group(
+            "ecn",
+            "ecn",
+            "when frames are marked as congested",
+            GroupChange::Ecn,
+        ),
+        settings.group(
+            "dcqcn",
+            "dcqcn",
+            "how an adapter answers congestion marks",
+            GroupChange::Dcqcn,
+        ),
+        settings.group(
+            "watchdog",
+            "watchdog",
+            "how long a paused queue may hold its frames",
+            GroupChange::Watchdog,
+        ),
+    ]
+    .into_iter()
+    .fold(routes, Routes::merge)
 }
 
-/// Adds the two operations on one group of a port's settings. `command` is the subcommand of `switch`.
-fn add_group<G: DeserializeOwned + JsonSchema + Send + 'static>(
-    routes: Routes,
-    group: &str,
-    command: &str,
-    subject: &str,
-    wrap: fn(G) -> GroupChange,
-) -> Routes {
-    let handler = move |clear: bool| {
-        move |at: At<PortPath>, Body(values): Body<G>| {
-            at.json(move |(lab, ports)| lab.fabric()?.change_ports(&ports, clear, &wrap(values)))
-        }
-    };
-    let commands = &[&*format!("switch {command}")];
-    let change = About {
-        id: &format!("change_{group}"),
-        commands,
-        text: &format!("Change {subject}.\nValues that are left out stay as they are."),
-    };
-    let replace = About {
-        id: &format!("replace_{group}"),
-        commands,
-        text: &format!("Replace {subject}.\nValues that are left out go back to their defaults."),
-    };
-    let operations = with_docs::patch(handler(false), |it| change.describe(it))
-        .put_with(handler(true), |it| replace.describe(it));
-    router::add(
-        routes,
-        "Port settings",
-        &format!("/labs/{{lab}}/ports/{{port}}/{group}"),
-        operations,
-    )
+pub const SHAPING: &str = "a link's rate, delay and buffer";
+pub const FAULTS: &str = "what goes wrong on a link";
+
+/// Gives one of a lab's two fabrics: the adapters', or CnuasLink.
+pub type FabricOf = fn(&Lab) -> cnuas_lab::Result<Fabric>;
+
+/// What the operations on the settings of one fabric's ports have in common.
+pub struct SettingsRoutes {
+    pub heading: &'static str,
+    /// The part of the path between the lab and the port.
+    pub path: &'static str,
+    /// The word after `cnuas`.
+    pub command: &'static str,
+    pub id_prefix: &'static str,
+    pub fabric: FabricOf,
+}
+
+impl SettingsRoutes {
+    /// The two operations on one group of a port's settings.
+    pub fn group<G: DeserializeOwned + JsonSchema + Send + 'static>(
+        &self,
+        group: &str,
+        subcommand: &str,
+        subject: &str,
+        wrap: fn(G) -> GroupChange,
+    ) -> Routes {
+        let Self {
+            heading,
+            path,
+            command,
+            id_prefix,
+            fabric,
+        } = *self;
+        let handler = move |clear: bool| {
+            move |at: At<PortPath>, Body(values): Body<G>| {
+                at.json(move |(lab, ports)| {
+                    fabric(&lab)?.change_ports(&ports, clear, &wrap(values))
+                })
+            }
+        };
+        let commands = &[&*format!("{command} {subcommand}")];
+        let change = About {
+            id: &format!("change_{id_prefix}{group}"),
+            commands,
+            text: &format!("Change {subject}.\nValues that are left out stay as they are."),
+        };
+        let replace = About {
+            id: &format!("replace_{id_prefix}{group}"),
+            commands,
+            text: &format!(
+                "Replace {subject}.\nValues that are left out go back to their defaults."
+            ),
+        };
+        let operations = with_docs::patch(handler(false), |it| change.describe(it))
+            .put_with(handler(true), |it| replace.describe(it));
+        let path = format!("/labs/{{lab}}/{path}/{{port}}/{group}");
+        router::add(Routes::new(), heading, &path, operations)
+    }
 }
 
 async fn list_ports(at: At<LabPath>) -> Answer<Vec<OnSwitch<PortReport>>> {
@@ -152,7 +161,7 @@ async fn list_queue_pairs(at: At<PortPath>) -> Answer<Vec<OnSwitch<QueuePair>>> 
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct CaptureQuery {
+pub struct CaptureQuery {
     /// End after this many frames.
     count: Option<NonZeroU64>,
     /// End after this long.
@@ -160,8 +169,12 @@ struct CaptureQuery {
 }
 
 async fn capture_frames(at: At<PortPath>, Query(query): Query<CaptureQuery>) -> Result<Pcapng> {
+    capture(at, query, Lab::fabric).await
+}
+
+pub async fn capture(at: At<PortPath>, query: CaptureQuery, fabric: FabricOf) -> Result<Pcapng> {
     at.stream(move |(lab, port), sink, cancel| {
-        let mut capture = lab.fabric()?.capture(Some(&port), query.count)?;
+        let mut capture = fabric(&lab)?.capture(Some(&port), query.count)?;
         let (stopper, copied) = (capture.stopper()?, CancelToken::default());
         // A read waits for traffic without a limit, so another thread ends the capture.
         let end_in_time = || {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! `switch capture`: copies the switch's pcapng to a file or a pipe.
+//! `switch capture` and `link capture`: copies the switch's pcapng to a file or a pipe.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
@@ -36,7 +36,7 @@ pub struct CaptureOptions {
     write: PathBuf,
 }
 
-pub(super) fn run(fabric: &Fabric, options: &CaptureOptions) -> Result<()> {
+pub fn run(fabric: &Fabric, options: &CaptureOptions) -> Result<()> {
     // Ask the switch before opening the file, so that a refusal does not empty the file.
     let mut capture = fabric.capture(options.port.as_ref(), options.count)?;
     let stopper = capture.stopper()?;

@@ -2,13 +2,13 @@
 
 //! `cnuas switch`.
 
-mod capture;
+pub mod capture;
 mod cli;
 pub mod guest;
 mod outside;
 mod rates;
 mod routes;
-mod settings;
+pub mod settings;
 mod subnet;
 mod telemetry;
 mod top;

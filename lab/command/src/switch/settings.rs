@@ -37,7 +37,7 @@ pub trait SettingsGroup<const N: usize>: Args + Clone + Default + PartialEq {
     fn cells(port: String, settings: PortSettings) -> [String; N];
 }
 
-pub(super) fn run<G: SettingsGroup<N>, const N: usize>(
+pub fn run<G: SettingsGroup<N>, const N: usize>(
     fabric: &Fabric,
     arguments: &ChangeArguments<G>,
     json: bool,

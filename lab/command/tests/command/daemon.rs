@@ -55,7 +55,9 @@ pub fn serve(listener: &UnixListener, log: &Log) {
                 "settings": manager, "state": "master", "master_lid": 1, "sweeps": 2,
                 "sweeping": false, "switches": 1, "adapters": 2,
             })),
-            Ok(Request::AttachGpu { gpu_id, memory_mib }) => {
+            Ok(Request::AttachGpu {
+                gpu_id, memory_mib, ..
+            }) => {
                 match gpu_id == REFUSED_GPU
                     || gpus.insert(gpu_id, gpu(gpu_id, memory_mib)).is_some()
                 {
@@ -132,6 +134,8 @@ fn gpu(gpu_id: u32, memory_mib: u64) -> Value {
         "gpu_id": gpu_id, "connected": gpu_id != 10, "sm_count": 4, "memory_bytes": memory_mib << 20,
         "memory_used_bytes": 3 << 20, "utilization_percent": 50, "launches": 5, "bytes_to_device": 6,
         "bytes_to_host": 7, "processes": Vec::from_iter((gpu_id == 1).then_some(process)),
+        "link_port": gpu_id % 8, "link_up": gpu_id != 10, "link_peers": [], "link_bytes_sent": 8,
+        "link_bytes_received": 9, "link_retransmissions": 0, "link_crc_errors": 0,
     })
 }
 

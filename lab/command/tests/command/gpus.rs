@@ -129,7 +129,7 @@ fn listings_name_each_gpu_and_keep_a_process_name_off_the_terminal() {
     let cnuas = with_gpu_files();
     cnuas.ok("lab up UP --gpus 3");
     let rows = cnuas.rows("gpu list");
-    assert_eq!(rows[5], "vm-b 1 9 4 256M 3M 50% 5 6 7");
+    assert_eq!(rows[5], "vm-b 1 9 4 256M 3M 50% 5 6 7 up");
     assert_eq!(rows[9..], ["vm-a 1 1 77 1M a?b?[2J?"]);
     assert_eq!(cnuas.column("gpu list", "device")[5], "cnuasgpu2");
     assert!(cnuas.rows("system inventory")[7].starts_with("default gpu vm-b:cnuasgpu2 -"));

@@ -39,7 +39,7 @@ pub const QEMU_ANSWERS: &str = r#"
     {"id": "vhost-user-fs-pci", "return": [{"name": "tag"}]}"#;
 /// A daemon with a run folder for each switch. The test itself answers at `$SWITCH`, for all of them.
 const SWITCH: &str = r#"echo "$@" >"$PREFIX/daemon-arguments"
-    while [ "$1" = --run-dir ]; do mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; shift 8; done
+    while [ "$1" = --run-dir ]; do mkdir "$2"; ln -s "$SWITCH" "$2/management.sock"; shift 10; done
     exec sleep 600"#;
 
 pub struct Install {

@@ -247,8 +247,8 @@ fn a_lab_from_a_file_has_its_switches_names_and_sizes() {
 
     let daemon = fs::read_to_string(cnuas.file("daemon-arguments")).unwrap();
     for expected in [
-        "/switch --ports 10 --name left --guid 0x00434efffe000201 --run-dir ",
-        "/switch2 --ports 10 --name right --guid 0x00434efffe000202\n",
+        "/switch --ports 10 --link-ports 8 --name left --guid 0x00434efffe000201 --run-dir ",
+        "/switch2 --ports 10 --link-ports 8 --name right --guid 0x00434efffe000202\n",
     ] {
         assert!(daemon.contains(expected), "{daemon}");
     }

@@ -12,10 +12,7 @@ import type { Select } from "../map/fabric-map";
 import { describeLink } from "../map/link-look";
 import { Panel } from "../panel";
 import { Choice, Outcome, Section, Table } from "../widgets";
-import { CongestionToggles, SettingsForm } from "./settings";
-
-/** A capture ends at whichever comes first, which keeps it small enough for the page's memory. */
-const CAPTURE = { count: 2000, duration: "5s" };
+import { CAPTURE, CaptureButton, CongestionToggles, LinkForms } from "./settings";
 
 interface Props {
   lab: string;
@@ -60,8 +57,6 @@ export function LinkPanel({ lab, link, frames, select, onChange }: Props): JSX.E
     );
   };
 
-  const { shaping, fault } = report?.settings ?? {};
-  const chance = (value: string | undefined) => (value === "0%" ? "" : value);
   const drops = Object.entries(report?.counters.drops ?? {}).filter(([, frames]) => frames > 0);
   return (
     <Panel
@@ -74,12 +69,7 @@ export function LinkPanel({ lab, link, frames, select, onChange }: Props): JSX.E
         <button onClick={() => cable.run(toggleCable)} disabled={!report}>
           {isPulled ? "Plug the cable in" : "Pull the cable"}
         </button>
-        <button
-          onClick={() => capture.run(download)}
-          title={`The next ${CAPTURE.count} frames, or ${CAPTURE.duration}, for Wireshark`}
-        >
-          {capture.isBusy ? "Capturing…" : "Download a capture"}
-        </button>
+        <CaptureButton action={capture} download={download} />
       </div>
       <Outcome of={cable} />
       <Outcome of={capture} />
@@ -92,24 +82,7 @@ export function LinkPanel({ lab, link, frames, select, onChange }: Props): JSX.E
               <span className="quiet">The settings of both ends apply.</span>
             </p>
           )}
-          <SettingsForm
-            verb="Shape"
-            fields={{
-              rate: [shaping?.rate, "1Gbit"],
-              delay: [shaping?.delay, "2ms"],
-              ...(report.layer === "ethernet" && { buffer: [shaping?.buffer, "64KiB"] }),
-            }}
-            apply={apply("shaping")}
-          />
-          <SettingsForm
-            verb="Break"
-            fields={{
-              loss: [chance(fault?.loss), "1%"],
-              corrupt: [chance(fault?.corrupt), "0.1%"],
-              reorder: [chance(fault?.reorder), "5%"],
-            }}
-            apply={apply("fault")}
-          />
+          <LinkForms settings={report.settings} hasBuffer={report.layer === "ethernet"} apply={apply} />
           <Outcome of={change} />
           <div className="row">
             <CongestionToggles lab={lab} port={port} reports={[report]} action={change} where="here" />

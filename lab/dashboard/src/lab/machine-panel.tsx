@@ -6,11 +6,12 @@ import { type JSX, useState } from "react";
 
 import { ApiError, type Schemas, at, body, client } from "../api";
 import type { Fabric, Frame } from "../fabric";
-import { bitRate, bytes } from "../format";
+import { bitRate } from "../format";
 import { useAction, usePolling } from "../hooks";
 import type { Select } from "../map/fabric-map";
 import { LinkList, Panel, linksOf } from "../panel";
 import { Facts, Outcome, Section, Table, Tabs } from "../widgets";
+import { Gpus } from "./gpus";
 import { Console, Terminal } from "./terminal";
 
 const GUEST_TABS = ["Adapters", "Queue pairs", "GPUs", "Console", "Terminal"] as const;
@@ -154,40 +155,4 @@ function QueuePairs({ lab, guest }: GuestProps): JSX.Element {
     it.last_error ?? (it.rate ? `slowed to ${bitRate(it.rate)}` : undefined),
   ];
   return <Table headings={["QPN", "Type", "State", "Peer", "Note"]} rows={value?.map(row)} />;
-}
-
-function Gpus({ lab, guest }: GuestProps): JSX.Element {
-  const gpus = usePolling(() => body(client.GET("/api/v1/labs/{lab}/gpus", at({ lab }))), 2000).value?.filter(
-    (it) => it.guest === guest,
-  );
-  if (!gpus?.length)
-    return (
-      <p className="quiet">
-        {gpus ? (
-          <>
-            This guest has no GPU. <code>gpus = 1</code> in a lab file gives it one.
-          </>
-        ) : (
-          "Loading…"
-        )}
-      </p>
-    );
-  const describe = (gpu: Schemas["GpuSummary"]) => (
-    <Section key={gpu.gpu_id} title={gpu.device ?? `GPU ${gpu.gpu_id}`}>
-      <Facts
-        of={{
-          Memory: `${bytes(gpu.memory_used_bytes)} of ${bytes(gpu.memory_bytes)} used`,
-          Busy: `${gpu.utilization_percent}% of ${gpu.sm_count} SMs`,
-          Launches: gpu.launches,
-          Copied: `${bytes(gpu.bytes_to_device)} in, ${bytes(gpu.bytes_to_host)} out`,
-        }}
-      />
-      <Table
-        headings={["Process", "PID", "Memory"]}
-        rows={gpu.processes.map((it) => [it.name, it.pid, bytes(it.memory_used_bytes)])}
-        empty="No process uses it."
-      />
-    </Section>
-  );
-  return <>{gpus.map(describe)}</>;
 }

@@ -52,7 +52,7 @@ interface FormProps {
   apply: (changes: Record<string, string>) => void;
 }
 
-export function SettingsForm({ verb, fields, apply }: FormProps): JSX.Element {
+function SettingsForm({ verb, fields, apply }: FormProps): JSX.Element {
   const submit = (event: SyntheticEvent<HTMLFormElement>) => {
     event.preventDefault();
     const changed = [...event.currentTarget.querySelectorAll("input")].filter(
@@ -71,5 +71,58 @@ export function SettingsForm({ verb, fields, apply }: FormProps): JSX.Element {
       ))}
       <button>{verb}</button>
     </form>
+  );
+}
+
+interface LinkFormsProps {
+  settings: Schemas["LinkSettings"];
+  hasBuffer: boolean;
+  apply: (group: "shaping" | "fault") => FormProps["apply"];
+}
+
+/** The shaping and the faults of a link, in either fabric. */
+export function LinkForms({ settings: { shaping, fault }, hasBuffer, apply }: LinkFormsProps): JSX.Element {
+  const chance = (value: string | undefined) => (value === "0%" ? "" : value);
+  return (
+    <>
+      <SettingsForm
+        verb="Shape"
+        fields={{
+          rate: [shaping?.rate, "1Gbit"],
+          delay: [shaping?.delay, "2ms"],
+          ...(hasBuffer && { buffer: [shaping?.buffer, "64KiB"] }),
+        }}
+        apply={apply("shaping")}
+      />
+      <SettingsForm
+        verb="Break"
+        fields={{
+          loss: [chance(fault?.loss), "1%"],
+          corrupt: [chance(fault?.corrupt), "0.1%"],
+          reorder: [chance(fault?.reorder), "5%"],
+        }}
+        apply={apply("fault")}
+      />
+    </>
+  );
+}
+
+/** A capture ends at whichever comes first, which keeps it small enough for the page's memory. */
+export const CAPTURE = { count: 2000, duration: "5s" };
+
+export function CaptureButton({
+  action,
+  download,
+}: {
+  action: Action;
+  download: () => Promise<void>;
+}): JSX.Element {
+  return (
+    <button
+      onClick={() => action.run(download)}
+      title={`The next ${CAPTURE.count} frames, or ${CAPTURE.duration}, for Wireshark`}
+    >
+      {action.isBusy ? "Capturing…" : "Download a capture"}
+    </button>
   );
 }

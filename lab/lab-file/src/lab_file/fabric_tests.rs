@@ -210,3 +210,39 @@ fn a_wrong_injection_gets_its_cause() {
         );
     }
 }
+
+#[test]
+fn each_rack_gives_its_gpus_cnuaslink_ports_with_the_narrowest_settings() {
+    let text = "gpus = 5
+        switch = [{ name = 'rack1' }, { name = 'rack2', cnuaslink_ports = 16 }, { name = 'spine' }]
+        guest = [{}, { switch = 'rack2' }, {}]
+        cnuaslink.all = { shaping.rate = '1Gbit', fault.loss = '1%' }
+        cnuaslink.vm-c.shaping.rate = '2Gbit'
+        cnuaslink.'vm-c:1'.shaping.rate = '3Gbit'";
+    let racks = plan(text);
+    assert_eq!(
+        Vec::from_iter(racks.switches.iter().map(|it| it.link_ports.len())),
+        [10, 16, 8]
+    );
+    assert_eq!(racks.guests[2].link_ports, [5, 6, 7, 8, 9]);
+    let ports = &racks.switches[0].link_ports[4..8];
+    let gigabits = ports
+        .iter()
+        .map(|it| it.shaping.unwrap().rate.unwrap().bits_per_second() / 1_000_000_000);
+    assert_eq!(Vec::from_iter(gigabits), [1, 2, 3, 2]);
+    assert!(ports.iter().all(|it| it.fault.is_some()));
+
+    let crowded = plan("gpus = 7\nguest = [{}, {}, {}, {}, {}]");
+    assert_eq!(crowded.guests[4].link_ports, [28, 29, 30, 31]);
+    for (old, new, cause) in [
+        ("= 16", "= 33", "from 1 to 32"),
+        ("= 16", "= 4", "rack2 has 5 GPUs"),
+        ("vm-c:1", "vm-c:5", "vm-c has no GPU 5"),
+        ("vm-c:1", "rack1:10", "only 10 ports"),
+        ("gpus = 5", "gpus = 0", "vm-c has no GPU"),
+        ("fault.loss = '1%'", "pfc = 'all'", "unknown key `pfc`"),
+    ] {
+        let error = try_plan(&text.replace(old, new), "").unwrap_err();
+        assert!(format!("{error:#}").contains(cause), "{error:#}");
+    }
+}

@@ -35,6 +35,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::adapters::Adapters;
+use crate::cnuaslink::LinkSettings;
 use crate::gpu::{GpuCompat, GpuCount, GpuMemory};
 use crate::names::{Name, PortName};
 use crate::options::{AccelChoice, Cpus, LinkLayer, Memory, Options, Package};
@@ -84,6 +85,7 @@ struct FileTable {
     guest: Vec<Spanned<GuestTable>>,
     host: Vec<Spanned<HostTable>>,
     port: BTreeMap<Spanned<String>, PortSettings>,
+    cnuaslink: BTreeMap<Spanned<String>, LinkSettings>,
     partition: Vec<Spanned<PartitionTable>>,
     workload: Vec<Spanned<WorkloadTable>>,
     event: Vec<Spanned<EventTable>>,
@@ -109,6 +111,7 @@ struct ManagerTable {
 struct SwitchTable {
     name: Option<Spanned<Text<Ranged<Name>>>>,
     ports: Option<Spanned<Text<i64>>>,
+    cnuaslink_ports: Option<Spanned<Text<i64>>>,
     manager: ManagerTable,
 }
 

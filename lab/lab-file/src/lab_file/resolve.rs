@@ -4,6 +4,7 @@
 //! the parts fit together.
 
 mod cabling;
+mod cnuaslink;
 mod events;
 mod injections;
 mod partitions;
@@ -82,6 +83,7 @@ pub fn plan(
         names: BTreeSet::new(),
         switch_indices: BTreeMap::new(),
         growing: BTreeSet::new(),
+        link_port_keys: Vec::new(),
         host_tables: Vec::new(),
         taken: BTreeMap::new(),
         modes: BTreeMap::new(),
@@ -93,6 +95,7 @@ pub fn plan(
     planner.hosts()?;
     planner.cabling()?;
     planner.port_settings()?;
+    planner.cnuaslink()?;
     planner.topology()?;
     planner.partitions()?;
     planner.workloads(folder)?;
@@ -113,6 +116,8 @@ struct Planner<'a> {
     switch_indices: BTreeMap<Name, usize>,
     /// The switches whose `ports` the file does not set.
     growing: BTreeSet<usize>,
+    /// For each switch, its key `cnuaslink_ports`.
+    link_port_keys: Vec<Option<Spanned<Text<i64>>>>,
     /// For each simulated host, the index of its `[[host]]` table.
     host_tables: Vec<usize>,
     /// The ports in use. A reserved port maps to its user, such as "a guest", for error messages.
@@ -186,10 +191,12 @@ impl Planner<'_> {
                 )?;
                 self.switch_indices.insert(name.clone(), index);
                 self.growing.extend(switch.ports.is_none().then_some(index));
+                self.link_port_keys.push(switch.cnuaslink_ports.clone());
                 self.plan.switches.push(SwitchPlan {
                     name,
                     ports: vec![PortSettings::default(); ports],
                     manager: manager.clone(),
+                    link_ports: Vec::new(),
                 });
             }
         }

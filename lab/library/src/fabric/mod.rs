@@ -3,6 +3,7 @@
 //! A lab's switches, through their management sockets and with the lab's names for things.
 
 mod capture;
+mod cnuaslink;
 mod outside;
 mod partitions;
 mod path;
@@ -21,6 +22,8 @@ use cnuas_switch_settings::{Changed, ManagerChange};
 use serde::Serialize;
 
 pub use self::capture::SwitchCapture;
+pub use self::cnuaslink::LinkPort;
+use self::cnuaslink::LinkedGpu;
 pub use self::outside::{AttachOptions, OutsideAdapter};
 pub use self::partitions::NamedPartition;
 pub use self::path::Hop;
@@ -40,6 +43,8 @@ pub struct Fabric {
     dirs: Vec<RunDir>,
     /// The switch that [`Fabric::narrowed_to`] has picked.
     picked: Option<usize>,
+    /// The lab's GPUs, if this stands for [their switches](Fabric::cnuaslink).
+    linked: Option<Vec<LinkedGpu>>,
 }
 
 /// One switch of a [`Fabric`].
@@ -84,6 +89,7 @@ impl Lab {
             dirs: dirs.collect(),
             plan,
             picked: None,
+            linked: None,
         })
     }
 }
@@ -95,6 +101,7 @@ impl Fabric {
             plan: Plan::default(),
             dirs: vec![RunDir::new(run_dir)],
             picked: None,
+            linked: None,
         }
     }
 
@@ -172,7 +179,10 @@ impl Fabric {
             .dirs
             .get(index)
             .ok_or_else(|| error!(NotFound, "the lab has no switch"))?;
-        let client = Client::new(dir, SWITCH_TIMEOUT);
+        let client = match (Client::new(dir, SWITCH_TIMEOUT), &self.linked) {
+            (client, None) => client,
+            (client, Some(_)) => client.link(),
+        };
         Ok(Switch {
             fabric: self,
             index,
@@ -183,15 +193,15 @@ impl Fabric {
 
     fn targets(&self, name: &PortName) -> Result<Vec<Target<'_>>> {
         let one = |it: SwitchPort| (it.switch, Some(it.port));
-        let places = match self
-            .plan
-            .select(name, self.picked)
-            .with_kind(ErrorKind::NotFound)?
-        {
+        let selection = match &self.linked {
+            None => self.plan.select(name, self.picked),
+            Some(gpus) => self.select_link(name, gpus),
+        };
+        let places = match selection.with_kind(ErrorKind::NotFound)? {
             PortSelection::One(port) => vec![one(port)],
             PortSelection::Guest(ports) => ports.into_iter().map(one).collect(),
             PortSelection::Switch(index) => vec![(index, None)],
-            PortSelection::All => (0..self.dirs.len()).map(|index| (index, None)).collect(),
+            PortSelection::All => self.switches_in_use().map(|index| (index, None)).collect(),
         };
         let target = |(index, port)| {
             Ok(Target {

@@ -83,9 +83,10 @@ impl Fabric {
             &mac.to_string(),
             profile.unwrap_or_default(),
         )?;
-        let gpus = gpu::attach(&switch.client, switch.gpu_ids(port), gpus).inspect_err(|_| {
-            let _ = self.detach(name);
-        })?;
+        let gpus =
+            gpu::attach(&switch.client, switch.gpu_ids(port), gpus, &[]).inspect_err(|_| {
+                let _ = self.detach(name);
+            })?;
         let devices = [slice::from_ref(&attached), &gpus].concat();
         Ok(OutsideAdapter {
             socket: attached.socket,

@@ -22,6 +22,7 @@ impl Fabric {
             set: set.clone(),
         };
         let targets = self.targets(name)?;
+        ensure!(!targets.is_empty(), NotFound, "the lab has no GPU");
         if let [only] = targets.as_slice() {
             return Ok(only.switch.client.change(change(only))?);
         }

@@ -20,8 +20,12 @@ from ._waiting import poll
 # The time for killed processes to end, and for a link to come back after its cable is plugged in.
 _SETTLE_SECONDS = 30
 
-# The groups of a port's settings that are undone, each with its subcommand of `cnuas switch`.
-_UNDONE_GROUPS = {"fault": "fault", "shaping": "link"}
+# For the command of each fabric, the groups of a port's settings that are undone, and their
+# subcommands.
+_UNDONE_GROUPS = {
+    "switch": {"fault": "fault", "shaping": "link"},
+    "link": {"fault": "fault", "shaping": "shape"},
+}
 
 # Files of a guest that stay the same unless it reboots, loses its driver or is set up anew.
 _SETUP_FILES = (
@@ -92,14 +96,16 @@ class Baseline:
         fault, _ = row.pop("fault"), row.pop("active")
         self._command.run("inject", *flags(row), fault, adapter)
 
-    def _read_ports(self) -> dict[str, dict[str, Any]]:
+    def _read_ports(self) -> dict[tuple[str, str], dict[str, Any]]:
         return {
-            f"{row['switch']}:{row['port']}": {**row["settings"], "holds": row["holds"]}
-            for row in self._command.listing("switch", "ports")
+            (fabric, f"{row['switch']}:{row['port']}"): row["settings"]
+            | {"holds": row.get("holds")}
+            for fabric in _UNDONE_GROUPS
+            for row in self._command.listing(fabric, "ports")
         }
 
     def _read_managers(self) -> list[object]:
-        switches = sorted({port.partition(":")[0] for port in self._ports})
+        switches = sorted({port.partition(":")[0] for _, port in self._ports})
         return [
             row["settings"]
             for switch in switches
@@ -108,17 +114,19 @@ class Baseline:
 
     def _restore_ports(self) -> None:
         ports = self._read_ports()
-        for port, wanted in self._ports.items():
-            for group, subcommand in _UNDONE_GROUPS.items():
+        if ports.keys() != self._ports.keys():
+            raise Error("a rack has got its first GPU")
+        for (fabric, port), wanted in self._ports.items():
+            for group, subcommand in _UNDONE_GROUPS[fabric].items():
                 options = dict(wanted[group])
                 # A `drop` strikes once, so it is set again even if it looks unchanged.
                 drop = options.pop("drop", None)
                 if drop:
                     options.update(drop=drop["opcode"], nth=drop["nth"])
-                if drop or ports[port][group] != wanted[group]:
-                    self._command.run("switch", subcommand, port, "--clear", *flags(options))
-        for port, now in self._read_ports().items():
-            if now != self._ports[port]:
+                if drop or ports[fabric, port][group] != wanted[group]:
+                    self._command.run(fabric, subcommand, port, "--clear", *flags(options))
+        for (fabric, port), now in self._read_ports().items():
+            if now != self._ports[fabric, port]:
                 raise Error(f"the settings of port {port} have changed")
 
 

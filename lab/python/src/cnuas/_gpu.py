@@ -33,6 +33,10 @@ class Gpu:
     launches: int
     bytes_to_device: int
     bytes_to_host: int
+    link_up: bool
+    link_bytes_sent: int
+    """By CnuasLink, like `link_bytes_received`."""
+    link_bytes_received: int
     processes: tuple[GpuProcess, ...]
 
 

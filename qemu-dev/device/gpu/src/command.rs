@@ -44,6 +44,7 @@ impl<B: Bus> Gpu<B> {
 
             abi::CNUASGPU_CMD_QUERY_INFO => run(request, |()| Ok(self.spec.info())),
             abi::CNUASGPU_CMD_QUERY_USAGE => run(request, |()| Ok(self.status().usage(self.now))),
+            abi::CNUASGPU_CMD_QUERY_LINK => run(request, |()| Ok(self.link.report(self.now))),
             abi::CNUASGPU_CMD_QUERY_PROCESS => run_on(request, |lowest| {
                 let process = objects.contexts.processes(lowest).next();
                 process.ok_or(CommandError::NoObject)
@@ -51,18 +52,20 @@ impl<B: Bus> Gpu<B> {
 
             abi::CNUASGPU_CMD_CREATE_CONTEXT => run(request, |new| objects.contexts.create(&new)),
             abi::CNUASGPU_CMD_DESTROY_CONTEXT => run_on(request, |context| {
-                match objects.streams.has_any_of(context) {
-                    true => Err(CommandError::InUse),
-                    false => objects.contexts.destroy(context),
+                if objects.streams.has_any_of(context) {
+                    return Err(CommandError::InUse);
                 }
+                objects.contexts.destroy(context)?;
+                self.modules.unload_all_of(context);
+                Ok(())
             }),
             abi::CNUASGPU_CMD_CREATE_BUFFER => run(request, |new| self.create_buffer(&new)),
             abi::CNUASGPU_CMD_DESTROY_BUFFER => run_on(request, |it| self.destroy_buffer(it)),
             abi::CNUASGPU_CMD_CREATE_MAPPING => run(request, |new| self.create_mapping(&new)),
             abi::CNUASGPU_CMD_DESTROY_MAPPING => run_on(request, |mapping| {
                 let (context, address) = objects.contexts.unmap(mapping)?;
-                let streams = &mut objects.streams;
-                streams.fail_launches_on(context, address, &mut self.scheduler);
+                (objects.streams).withdraw(context, address, &mut self.scheduler);
+                self.link.exports.revoke_mapping(context, address);
                 Ok(())
             }),
             abi::CNUASGPU_CMD_CREATE_STREAM => run(request, |new| {
@@ -73,6 +76,7 @@ impl<B: Bus> Gpu<B> {
             abi::CNUASGPU_CMD_DESTROY_STREAM => run_on(request, |stream| {
                 objects.streams.remove(stream)?;
                 self.scheduler.abandon(stream);
+                self.link.abandon(stream);
                 Ok(())
             }),
             _ => Err(CommandError::Unsupported),

@@ -11,10 +11,13 @@ use cnuasgpu_uapi::abi::{
     self, cnuasgpu_create_context, cnuasgpu_create_mapping, cnuasgpu_process,
 };
 
+use vm_memory::VolatileSlice;
+
 use crate::command::vacancy;
+use crate::failure::WorkError;
 use crate::heap::Buffer;
 use crate::limits;
-use crate::stream::WorkError;
+use crate::modules::KernelMemory;
 
 /// What is behind a mapping.
 pub enum Memory {
@@ -59,9 +62,39 @@ pub struct Context {
     process: cnuasgpu_process,
     /// By their addresses. No two overlap.
     mappings: BTreeMap<u64, Mapping>,
+    /// The mappings that loadable kernels can reach.
+    pub kernel_memory: KernelMemory,
 }
 
 impl Context {
+    pub fn number(&self) -> u32 {
+        self.process.context
+    }
+
+    /// Like [`Self::translate`], for a range that must be device memory. Returns its buffer too.
+    pub fn translate_on_device(
+        &self,
+        address: u64,
+        length: u64,
+    ) -> std::result::Result<(&Arc<Buffer>, Location<'_>), WorkError> {
+        let location = self.translate(address, length, Access::Write)?;
+        match location.memory {
+            Memory::Device(buffer) => Ok((buffer, location)),
+            Memory::Host(_) => Err(WorkError::BadAddress(address)),
+        }
+    }
+
+    /// The `length` bytes of device memory at `address`.
+    pub fn device_slice(
+        &self,
+        address: u64,
+        length: u64,
+    ) -> std::result::Result<VolatileSlice<'_>, WorkError> {
+        let (buffer, location) = self.translate_on_device(address, length)?;
+        let slice = buffer.slice(location.offset, length);
+        slice.ok_or(WorkError::BadAddress(address))
+    }
+
     /// Translates `length` bytes at `address`, which must lie within one mapping. The error names
     /// the first address that does not.
     pub fn translate(
@@ -114,6 +147,7 @@ impl Contexts {
                 name: request.name,
             },
             mappings: BTreeMap::new(),
+            kernel_memory: KernelMemory::default(),
         });
         Ok(())
     }
@@ -146,6 +180,9 @@ impl Contexts {
         }
         vacancy(&mut self.mappings, request.mapping, limits::MAPPINGS)?
             .insert((request.context, address));
+        if let Memory::Device(buffer) = &memory {
+            context.kernel_memory.add(address, buffer, offset, length);
+        }
         let mapping = Mapping {
             memory,
             offset,
@@ -164,6 +201,7 @@ impl Contexts {
             && let Some(mapping) = context.mappings.remove(&address)
         {
             context.process.memory_used -= mapping.device_bytes();
+            context.kernel_memory.remove(address);
         }
         Ok((owner, address))
     }

@@ -11,7 +11,7 @@ use cnuasgpu_uapi::abi::{cnuasgpu_copy, cnuasgpu_fill};
 use vm_memory::VolatileSlice;
 
 use crate::context::{Access, Context, Location, Memory};
-use crate::stream::WorkError;
+use crate::failure::WorkError;
 
 /// The most that is copied before other streams, and the driver's commands, get a turn.
 const CHUNK: u64 = 256 << 10;
@@ -144,7 +144,7 @@ impl CopyEngine {
     }
 }
 
-fn read(bus: &impl Bus, from: &Location, destination: VolatileSlice) -> BusResult {
+pub fn read(bus: &impl Bus, from: &Location, destination: VolatileSlice) -> BusResult {
     match from.memory {
         Memory::Device(buffer) => {
             let source = buffer.slice(from.offset, destination.len() as u64);

@@ -7,28 +7,36 @@
 //! as [`Gpu::has_work`]. Copies happen within those calls. Kernels do not: the owner takes each
 //! [`Job`] to a thread of its own, such as one of the [`Workers`], and brings it back.
 //!
-//! To follow a launch, read `stream.rs`, `kernels/mod.rs` and `scheduler.rs`.
+//! The owner also carries the frames of the GPU's CnuasLink port, if it has a switch for them.
+//!
+//! To follow a launch, read `stream.rs`, then `kernels/mod.rs` or `modules/mod.rs`, and
+//! `scheduler.rs`.
 
 mod activity;
 mod command;
 mod context;
 mod copy;
+mod failure;
 mod function;
 mod heap;
 mod kernels;
 pub mod limits;
+mod link;
+mod modules;
 mod report;
 mod scheduler;
 mod stream;
 mod streams;
 mod workers;
 
+pub use modules::{protocol as runner_protocol, RUNNER_NAME};
 pub use report::GpuStatus;
 pub use scheduler::Job;
 pub use workers::Workers;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +52,8 @@ use cnuasgpu_uapi::abi::{CNUASGPU_BAR_MEMORY, CNUASGPU_VECTOR_STREAMS};
 use context::Contexts;
 use copy::CopyEngine;
 use heap::{Buffer, Heap};
+use link::Link;
+use modules::Modules;
 use scheduler::Scheduler;
 use stream::Engines;
 use streams::Streams;
@@ -96,6 +106,8 @@ pub struct Gpu<B> {
     objects: Objects,
     copies: CopyEngine,
     scheduler: Scheduler,
+    modules: Modules,
+    link: Link,
     now: Duration,
 }
 
@@ -108,6 +120,8 @@ impl<B: Bus> Gpu<B> {
         }
         let memory = BarMemory::new(spec.memory_size.next_power_of_two())?;
         Ok(Self {
+            modules: Modules::new(memory.clone()),
+            link: Link::new(spec.gpu_id),
             bus,
             spec,
             config: ConfigSpace::new(function::description(memory.size())),
@@ -122,6 +136,11 @@ impl<B: Bus> Gpu<B> {
             scheduler: Scheduler::default(),
             now: Duration::ZERO,
         })
+    }
+
+    /// Names the program that runs loadable kernels. Without one, loading a module fails.
+    pub fn set_runner(&mut self, program: PathBuf) {
+        self.modules.runner = program;
     }
 
     /// The memory behind [`MEMORY_BAR`].
@@ -139,6 +158,10 @@ impl<B: Bus> Gpu<B> {
     pub fn service(&mut self, now: Duration) {
         self.now = now;
         self.settle();
+        self.link.run_timers(now);
+        for (stream, outcome) in self.link.take_ended_copies() {
+            self.objects.streams.finish(stream, outcome);
+        }
         if !self.may_access_memory() {
             return;
         }
@@ -154,6 +177,8 @@ impl<B: Bus> Gpu<B> {
             contexts: &self.objects.contexts,
             copies: &mut self.copies,
             scheduler: &mut self.scheduler,
+            modules: &mut self.modules,
+            link: &mut self.link,
             now,
         };
         if self.objects.streams.run(&mut engines) {
@@ -163,7 +188,8 @@ impl<B: Bus> Gpu<B> {
 
     /// Whether [`Self::service`] has more to do, even if nothing else happens.
     pub fn has_work(&self) -> bool {
-        self.may_access_memory() && self.objects.streams.has_work()
+        (self.may_access_memory() && self.objects.streams.has_work())
+            || self.link.has_ended_copies()
     }
 
     /// The next step of a kernel, unless none waits or [`limits::SM_COUNT`] are out already. The
@@ -174,8 +200,8 @@ impl<B: Bus> Gpu<B> {
 
     /// Takes back a job that has run. Call [`Self::service`] afterwards.
     pub fn finish_job(&mut self, job: Job, now: Duration) {
-        if let Some((stream, result)) = self.scheduler.finish(job, now) {
-            self.objects.streams.finish_launch(stream, result);
+        if let Some((stream, outcome)) = self.scheduler.finish(job, now) {
+            self.objects.streams.finish(stream, outcome);
         }
     }
 
@@ -186,7 +212,7 @@ impl<B: Bus> Gpu<B> {
 
     /// Whether the GPU has stopped using the memory of all objects that have been destroyed.
     pub fn is_settled(&self) -> bool {
-        self.bus.pending_writes() == 0 && !self.scheduler.has_abandoned_jobs()
+        self.bus.pending_writes() == 0 && !self.scheduler.has_stale_jobs()
     }
 
     /// Completes resets and the last command if the GPU is settled. That makes each a DMA fence.
@@ -213,6 +239,8 @@ impl<B: Bus> Gpu<B> {
     /// Destroys every object that the driver has created. Configuration space is unchanged.
     fn reset_function(&mut self) {
         self.scheduler.reset();
+        self.modules.unload_all();
+        self.link.reset();
         self.objects = Objects::default();
         self.copies = CopyEngine::default();
         self.commands = CommandQueue::default();

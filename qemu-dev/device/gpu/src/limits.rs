@@ -23,3 +23,11 @@ pub const STREAM_ENTRIES: u32 = 4096;
 pub const PAGES: usize = 1 << 24;
 /// Page lists that are loaded, and that no object has taken yet.
 pub const UNCLAIMED_PAGE_LISTS: usize = 4096;
+/// Modules, in all contexts together. Each has a process of its own, which that figure leaves out.
+pub const MODULES: usize = 32;
+/// The most memory that the process of one module takes, beside the GPU's own.
+pub const MODULE_MEMORY: u64 = 512 << 20;
+/// The most processor time that compiling one module takes, in seconds.
+pub const COMPILE_SECONDS: u64 = 30;
+/// Ranges that are exported to other GPUs, in all contexts together.
+pub const LINK_EXPORTS: usize = 4096;

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use cnuas_pci::bus::Bus;
-use cnuasgpu_uapi::abi::{self, cnuasgpu_info, cnuasgpu_process, cnuasgpu_usage};
+use cnuasgpu_uapi::abi::{self, cnuasgpu_info, cnuasgpu_link, cnuasgpu_process, cnuasgpu_usage};
 
 use crate::activity::Activity;
 use crate::{limits, Gpu, GpuSpec};
@@ -17,6 +17,8 @@ pub struct GpuStatus {
     activity: Activity,
     /// One for each context.
     pub processes: Vec<cnuasgpu_process>,
+    /// The state and the counts of its CnuasLink port.
+    pub link: cnuasgpu_link,
 }
 
 impl GpuStatus {
@@ -58,6 +60,7 @@ impl<B: Bus> Gpu<B> {
             },
             activity: self.scheduler.activity,
             processes,
+            link: self.link.report(self.now),
         }
     }
 }

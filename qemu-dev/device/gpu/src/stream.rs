@@ -7,33 +7,22 @@ use std::time::Duration;
 use cnuas_pci::bus::Bus;
 use cnuas_pci::pages::LoadedPageLists;
 use cnuas_pci::ring::{BrokenRing, InboundRing, OutboundRing};
-use cnuas_pci::status::{self, reserved, CommandError};
+use cnuas_pci::status::{self, require, reserved};
 use cnuas_uapi::abi::cnuas_ring;
 use cnuasgpu_uapi::abi::{
-    self, cnuasgpu_completion, cnuasgpu_create_stream, cnuasgpu_dependency, cnuasgpu_work,
+    self, cnuasgpu_completion, cnuasgpu_create_stream, cnuasgpu_dependency, cnuasgpu_value,
+    cnuasgpu_work,
 };
+use vm_memory::Bytes;
 use zerocopy::FromBytes;
 
 use crate::context::{Context, Contexts};
 use crate::copy::{CopyEngine, Transfer};
-use crate::scheduler::Scheduler;
+use crate::failure::{completion, Outcome, WorkError};
+use crate::link::{Direction, Link};
+use crate::modules::Modules;
+use crate::scheduler::{Scheduler, Task};
 use crate::{kernels, limits};
-
-/// Why an entry of work failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WorkError {
-    /// The entry is unknown, or has an argument that is out of range.
-    BadWork,
-    /// The context may not use this address in this way.
-    BadAddress(u64),
-}
-
-/// Lets work use the checks that commands use.
-impl From<CommandError> for WorkError {
-    fn from(_: CommandError) -> Self {
-        Self::BadWork
-    }
-}
 
 /// Decodes the arguments of an entry. The bytes after them must be zero.
 pub fn arguments<T: FromBytes>(work: &cnuasgpu_work) -> Result<T, WorkError> {
@@ -48,6 +37,8 @@ pub struct Engines<'a, B> {
     pub contexts: &'a Contexts,
     pub copies: &'a mut CopyEngine,
     pub scheduler: &'a mut Scheduler,
+    pub modules: &'a mut Modules,
+    pub link: &'a mut Link,
     pub now: Duration,
 }
 
@@ -57,10 +48,13 @@ enum State {
     Empty,
     Transferring(Transfer),
     Waiting(cnuasgpu_dependency),
-    /// The scheduler has the kernel, which uses the mappings at these addresses.
+    Watching(cnuasgpu_value),
+    /// The scheduler has the task, which fails if one of the mappings at these addresses goes.
     Launched(Vec<u64>),
+    /// The link has the copy.
+    OnLink,
     /// Only the completion is left to write.
-    Finished(Result<u64, WorkError>),
+    Finished(Outcome),
     /// The driver has broken the rules of a ring, and the stream does nothing more.
     Broken,
 }
@@ -75,7 +69,9 @@ pub enum Step {
     Completed { is_armed: bool },
     /// The stream waits for another one.
     Waits(cnuasgpu_dependency),
-    /// The stream waits for its doorbell or for its kernel.
+    /// The stream waits for a word of memory to change.
+    Watches,
+    /// The stream waits for its doorbell, its kernel or the link.
     Sleeps,
 }
 
@@ -86,6 +82,8 @@ pub struct Stream {
     completions: OutboundRing<cnuasgpu_completion>,
     /// How many entries have completed, wrapping.
     completed: u32,
+    /// Whether the last of them has failed.
+    has_failed: bool,
     state: State,
 }
 
@@ -111,6 +109,7 @@ impl Stream {
             work: work?,
             completions: completions?,
             completed: 0,
+            has_failed: false,
             state: State::Empty,
         })
     }
@@ -129,8 +128,8 @@ impl Stream {
         matches!(&self.state, State::Launched(mappings) if mappings.contains(&address))
     }
 
-    /// Ends the present entry, which is a launch or a wait.
-    pub fn finish(&mut self, outcome: Result<u64, WorkError>) {
+    /// Ends the present entry, which is a launch, a wait or a copy on the link.
+    pub fn finish(&mut self, outcome: Outcome) {
         self.state = State::Finished(outcome);
     }
 
@@ -149,7 +148,7 @@ impl Stream {
                 let Some((_, work)) = self.work.pop_or_ask(engines.bus)? else {
                     return Ok(Step::Sleeps);
                 };
-                let state = self.start(&work, context, engines.scheduler);
+                let state = self.start(&work, context, engines);
                 self.state = state.unwrap_or_else(|error| State::Finished(Err(error)));
                 Step::Continue
             }
@@ -161,13 +160,21 @@ impl Stream {
                 Step::Copied
             }
             State::Waiting(dependency) => Step::Waits(*dependency),
-            State::Launched(_) | State::Broken => Step::Sleeps,
+            State::Watching(wanted) => match has_reached(context, wanted) {
+                Ok(false) => Step::Watches,
+                outcome => {
+                    self.finish(outcome.map(|_| 0));
+                    Step::Continue
+                }
+            },
+            State::Launched(_) | State::OnLink | State::Broken => Step::Sleeps,
             State::Finished(outcome) => {
                 // The rings are of one size, so this one is full only if the driver has overfilled
                 // the other.
                 if !(self.completions).push(engines.bus, &completion(*outcome, engines.now))? {
                     return Err(BrokenRing);
                 }
+                self.has_failed = outcome.is_err();
                 (self.completed, self.state) = (self.completed.wrapping_add(1), State::Empty);
                 let is_armed = self.completions.disarm(engines.bus, false)?;
                 Step::Completed { is_armed }
@@ -179,34 +186,66 @@ impl Stream {
         &self,
         work: &cnuasgpu_work,
         context: &Context,
-        scheduler: &mut Scheduler,
+        engines: &mut Engines<impl Bus>,
     ) -> Result<State, WorkError> {
-        reserved(&work.reserved)?;
-        Ok(match (work.operation, work.kernel) {
-            (abi::CNUASGPU_OP_MARK, 0) => State::Finished(arguments(work).map(|()| 0)),
-            (abi::CNUASGPU_OP_COPY, 0) => State::Transferring(Transfer::copy(arguments(work)?)),
-            (abi::CNUASGPU_OP_FILL, 0) => State::Transferring(Transfer::fill(arguments(work)?)?),
-            (abi::CNUASGPU_OP_WAIT, 0) => State::Waiting(arguments(work)?),
-            (abi::CNUASGPU_OP_LAUNCH, _) => {
+        reserved(&[work.reserved, work.flags & !abi::CNUASGPU_WORK_DEPENDENT])?;
+        require(work.kernel == 0 || work.operation == abi::CNUASGPU_OP_LAUNCH)?;
+        if self.has_failed && work.flags & abi::CNUASGPU_WORK_DEPENDENT != 0 {
+            return Err(WorkError::Cancelled);
+        }
+        let (modules, link) = (&mut *engines.modules, &mut *engines.link);
+        let done = |()| State::Finished(Ok(0));
+        let mut launch = |task, mappings| {
+            engines.scheduler.launch(self.number, task);
+            State::Launched(mappings)
+        };
+        Ok(match work.operation {
+            abi::CNUASGPU_OP_MARK => done(arguments(work)?),
+            abi::CNUASGPU_OP_COPY => State::Transferring(Transfer::copy(arguments(work)?)),
+            abi::CNUASGPU_OP_FILL => State::Transferring(Transfer::fill(arguments(work)?)?),
+            abi::CNUASGPU_OP_WAIT => State::Waiting(arguments(work)?),
+            abi::CNUASGPU_OP_WAIT_VALUE => State::Watching(arguments(work)?),
+            abi::CNUASGPU_OP_LAUNCH => {
                 let (kernel, mappings) = kernels::prepare(work, context)?;
-                scheduler.launch(self.number, kernel);
-                State::Launched(mappings)
+                launch(Task::Fixed(kernel), mappings)
+            }
+            abi::CNUASGPU_OP_LOAD_MODULE => {
+                let load = modules.load(engines.bus, context, arguments(work)?)?;
+                launch(Task::Load(load), Vec::new())
+            }
+            abi::CNUASGPU_OP_UNLOAD_MODULE => done(modules.unload(context, arguments(work)?)?),
+            abi::CNUASGPU_OP_LAUNCH_GRID => {
+                let grid = modules.launch(context, arguments(work)?)?;
+                launch(Task::Grid(Box::new(grid)), Vec::new())
+            }
+            abi::CNUASGPU_OP_LINK_EXPORT => done(link.exports.add(context, arguments(work)?)?),
+            abi::CNUASGPU_OP_LINK_REVOKE => done(link.exports.revoke(context, arguments(work)?)?),
+            abi::CNUASGPU_OP_LINK_WRITE | abi::CNUASGPU_OP_LINK_READ => {
+                let direction = match work.operation {
+                    abi::CNUASGPU_OP_LINK_WRITE => Direction::Write,
+                    _ => Direction::Read,
+                };
+                link.start_copy(
+                    self.number,
+                    context,
+                    direction,
+                    arguments(work)?,
+                    engines.now,
+                )?;
+                State::OnLink
             }
             _ => return Err(WorkError::BadWork),
         })
     }
 }
 
-fn completion(outcome: Result<u64, WorkError>, now: Duration) -> cnuasgpu_completion {
-    let (status, value) = match outcome {
-        Ok(value) => (abi::CNUASGPU_DONE, value),
-        Err(WorkError::BadWork) => (abi::CNUASGPU_BAD_WORK, 0),
-        Err(WorkError::BadAddress(address)) => (abi::CNUASGPU_BAD_ADDRESS, address),
-    };
-    cnuasgpu_completion {
-        status,
-        reserved: [0; 3],
-        time: now.as_nanos().try_into().unwrap_or(u64::MAX),
-        value,
+/// Whether the word of a `WAIT_VALUE` has reached its value.
+fn has_reached(context: &Context, wanted: &cnuasgpu_value) -> Result<bool, WorkError> {
+    const FAILED: u32 = 1 << abi::CNUASGPU_VALUE_BITS;
+    require(wanted.reserved == 0 && wanted.value < FAILED && wanted.address.is_multiple_of(4))?;
+    let word = context.device_slice(wanted.address, 4)?.read_obj::<u32>(0);
+    match word.or(Err(WorkError::BadAddress(wanted.address)))? {
+        FAILED.. => Err(WorkError::Cancelled),
+        word => Ok(word.wrapping_sub(wanted.value) % FAILED < FAILED / 2),
     }
 }

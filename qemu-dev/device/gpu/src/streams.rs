@@ -9,9 +9,10 @@ use cnuas_pci::status::{CommandError, Result};
 use cnuasgpu_uapi::abi::cnuasgpu_dependency;
 
 use crate::command::vacancy;
+use crate::failure::{Outcome, WorkError};
 use crate::limits;
 use crate::scheduler::Scheduler;
-use crate::stream::{Engines, Step, Stream, WorkError};
+use crate::stream::{Engines, Step, Stream};
 
 /// The most steps in one turn.
 const STEPS: usize = 256;
@@ -25,6 +26,8 @@ pub struct Streams {
     next: u32,
     /// A pair for each stream that waits: the number of the stream that it waits for, and its own.
     waiters: BTreeSet<(u32, u32)>,
+    /// The streams that wait for a word of memory.
+    watchers: BTreeSet<u32>,
 }
 
 impl Streams {
@@ -40,6 +43,7 @@ impl Streams {
         self.streams.remove(&number).ok_or(CommandError::NoObject)?;
         self.waiters.retain(|&(_, waiter)| waiter != number);
         self.wake_waiters_of(number);
+        self.watchers.remove(&number);
         self.ready.remove(&number);
         Ok(())
     }
@@ -59,18 +63,26 @@ impl Streams {
         }
     }
 
-    /// Notes that the kernel of the stream `number` has ended.
-    pub fn finish_launch(&mut self, number: u32, result: u64) {
+    /// Has the streams that wait for a word of memory read it again.
+    pub fn wake_watchers(&mut self) {
+        self.ready.extend(std::mem::take(&mut self.watchers));
+    }
+
+    /// Notes that the task or the copy on the link of the stream `number` has ended.
+    pub fn finish(&mut self, number: u32, outcome: Outcome) {
         if let Some(stream) = self.streams.get_mut(&number) {
-            stream.finish(Ok(result));
+            stream.finish(outcome);
             self.ready.insert(number);
         }
     }
 
-    /// Fails the kernels that use the mapping which `context` has had at `address`.
-    pub fn fail_launches_on(&mut self, context: u32, address: u64, scheduler: &mut Scheduler) {
-        for stream in self.streams.values_mut() {
-            if stream.context == context && stream.has_launched_on(address) {
+    /// Takes the mapping which `context` has had at `address` away from its work. A fixed kernel
+    /// that uses the mapping fails. A loadable kernel loses it after its present step.
+    pub fn withdraw(&mut self, context: u32, address: u64, scheduler: &mut Scheduler) {
+        self.wake_watchers();
+        for stream in self.streams.values_mut().filter(|it| it.context == context) {
+            scheduler.fence_grid(stream.number);
+            if stream.has_launched_on(address) {
                 scheduler.abandon(stream.number);
                 stream.finish(Err(WorkError::BadAddress(address)));
                 self.ready.insert(stream.number);
@@ -97,6 +109,11 @@ impl Streams {
                 Step::Completed { is_armed } => {
                     wants_interrupt |= is_armed;
                     self.wake_waiters_of(number);
+                    self.wake_watchers();
+                }
+                Step::Watches => {
+                    self.ready.remove(&number);
+                    self.watchers.insert(number);
                 }
                 Step::Waits(dependency) => self.wait(number, context, dependency),
                 Step::Sleeps => drop(self.ready.remove(&number)),

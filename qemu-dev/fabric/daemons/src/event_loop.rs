@@ -39,6 +39,14 @@ impl LoopSettings {
         let start = Instant::now();
         Self { start, is_polling }
     }
+
+    /// The same clock, for a thread that sleeps at once.
+    pub fn without_polling(self) -> Self {
+        Self {
+            is_polling: false,
+            ..self
+        }
+    }
 }
 
 /// Waits for sockets, for the next deadline, and for the signals that end the daemon.
@@ -79,6 +87,10 @@ impl EventLoop {
         }
         self.signals = Some(signals);
         Ok(self)
+    }
+
+    pub fn settings(&self) -> LoopSettings {
+        self.settings
     }
 
     pub fn poller(&self) -> &Poller {

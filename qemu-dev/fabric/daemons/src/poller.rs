@@ -28,6 +28,10 @@ pub enum Source {
     Client(u8),
     ManagementListener,
     Capture(u8),
+    /// The thread of the GPU on this port of a CnuasLink switch.
+    Gpu(PortId),
+    /// A capture of a CnuasLink switch.
+    LinkCapture(u8),
     /// The link to the switch, in `cnuas-vnic` and on an adapter's thread; a GPU thread's bell.
     Switch,
     Timer,
@@ -52,7 +56,9 @@ impl Event {
             Source::Capture(slot) => (4, slot),
             Source::Switch => (5, 0),
             Source::Timer => (6, 0),
-            Source::Signal => (7, 0),
+            Source::Gpu(PortId(port)) => (7, port),
+            Source::LinkCapture(slot) => (8, slot),
+            Source::Signal => (9, 0),
         };
         let [a, b, c, d] = self.switch.to_le_bytes();
         EventData::new_u64(u64::from_le_bytes([kind, number, 0, 0, a, b, c, d]))
@@ -70,6 +76,8 @@ impl Event {
                 4 => Source::Capture(number),
                 5 => Source::Switch,
                 6 => Source::Timer,
+                7 => Source::Gpu(PortId(number)),
+                8 => Source::LinkCapture(number),
                 _ => Source::Signal,
             },
         }

@@ -22,12 +22,7 @@ impl ManagedSwitch {
     /// Adds `switch` and a new manager to `engine`, and links them. Each line that the switch logs
     /// starts with `log_prefix`.
     pub fn add(engine: &mut Engine, switch: Switch, log_prefix: &str, now: Time) -> Self {
-        let switch = engine.add(SwitchNode {
-            ports: vec![NodePortState::default(); switch.port_count()],
-            switch,
-            subnet_changes: 0,
-            log_prefix: log_prefix.into(),
-        });
+        let switch = engine.add(SwitchNode::new(switch, log_prefix));
         let manager = engine.add(ManagerNode::default());
         engine.connect(switch.port(PortId::MANAGEMENT), manager.sole_port(), now);
         Self { switch, manager }
@@ -52,6 +47,16 @@ struct NodePortState {
 }
 
 impl SwitchNode {
+    /// A switch without a subnet manager. Each line that it logs starts with `log_prefix`.
+    pub fn new(switch: Switch, log_prefix: &str) -> Self {
+        Self {
+            ports: vec![NodePortState::default(); switch.port_count()],
+            switch,
+            subnet_changes: 0,
+            log_prefix: log_prefix.into(),
+        }
+    }
+
     /// What the other end of `port` last announced, even if the link is down.
     pub fn peer(&self, port: PortId) -> Option<Announcement> {
         self.ports.get(port.index())?.handshake.theirs

@@ -99,13 +99,14 @@ impl FaultInjector {
 ///
 /// Our Ethernet frames have no FCS, so nothing guards the Ethernet header or an ARP packet. A
 /// corrupt address there would be believed for minutes, which no real link allows. So the header is
-/// never changed. For a frame that is not IP this returns `None`, and the caller drops the frame as
-/// a failed FCS would.
+/// never changed. For a frame that is neither IP nor CnuasLink this returns `None`, and the caller
+/// drops the frame as a failed FCS would.
 fn flip_bit(frame: &mut Frame, place: u32) -> Option<()> {
     let mut spared = 0;
     if frame.kind() == Kind::Ethernet {
         let (header, _) = EthernetHeader::parse(frame)?;
-        matches!(header.ether_type, EtherType::IPV4 | EtherType::IPV6).then_some(())?;
+        let guarded = [EtherType::IPV4, EtherType::IPV6, EtherType::CNUASLINK];
+        guarded.contains(&header.ether_type).then_some(())?;
         spared = header.wire_len();
     }
     let exposed = frame.get_mut(spared..)?;

@@ -82,6 +82,8 @@ impl EtherType {
     pub const ARP: Self = Self(0x0806);
     /// IPv6.
     pub const IPV6: Self = Self(0x86dd);
+    /// [CnuasLink](crate::cnuaslink), which takes IEEE 802's second value for local experiments.
+    pub const CNUASLINK: Self = Self(0x88b6);
     /// IEEE 802.3 MAC control, such as a pause.
     pub const MAC_CONTROL: Self = Self(0x8808);
     /// An IEEE 802.1Q tag follows.

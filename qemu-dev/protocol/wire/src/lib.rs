@@ -27,11 +27,13 @@
 //!
 //! [`infiniband`] has the same steps. [`dcb`] handles Ethernet's priorities, pauses and congestion
 //! marks. [`checksum`] and [`tcp`] implement the adapter's offloads for ordinary IP traffic.
-//! [`forwarding`], [`neighbour`] and [`icmp`] are what an IP router needs.
+//! [`forwarding`], [`neighbour`] and [`icmp`] are what an IP router needs. [`cnuaslink`] has the
+//! packets that GPUs exchange.
 
 mod bytes;
 pub mod cache;
 pub mod checksum;
+pub mod cnuaslink;
 pub mod dcb;
 mod draft;
 mod ethernet;

@@ -122,6 +122,10 @@ impl Driver for InProcessDriver {
         self.run(CNUASGPU_CMD_QUERY_USAGE, ())
     }
 
+    fn link(&self) -> Result<cnuasgpu_link> {
+        self.run(CNUASGPU_CMD_QUERY_LINK, ())
+    }
+
     fn process(&self, lowest_context: u32) -> Result<Option<cnuasgpu_process>> {
         let request = naming(lowest_context);
         match (self.gpu).execute(CNUASGPU_CMD_QUERY_PROCESS, request.as_bytes())? {

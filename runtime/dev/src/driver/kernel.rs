@@ -62,6 +62,10 @@ impl Driver for KernelDriver {
         Ok(self.call(CNUASGPU_NR_QUERY_USAGE, Default::default())?)
     }
 
+    fn link(&self) -> Result<cnuasgpu_link> {
+        Ok(self.call(CNUASGPU_NR_QUERY_LINK, Default::default())?)
+    }
+
     fn process(&self, context: u32) -> Result<Option<cnuasgpu_process>> {
         let query = cnuasgpu_process {
             context,

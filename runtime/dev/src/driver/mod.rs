@@ -7,6 +7,8 @@ mod in_process;
 mod kernel;
 #[allow(unsafe_code)]
 mod process_bus;
+#[allow(unsafe_code)]
+mod runner_path;
 mod service;
 
 use std::os::fd::OwnedFd;
@@ -15,7 +17,7 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use cnuas_gpu::{limits, GpuSpec};
-use cnuasgpu_uapi::abi::{self, cnuasgpu_info, cnuasgpu_process, cnuasgpu_usage};
+use cnuasgpu_uapi::abi::{self, cnuasgpu_info, cnuasgpu_link, cnuasgpu_process, cnuasgpu_usage};
 
 use crate::error::{Error, Result};
 use crate::pages::{HostMemory, Pages};
@@ -30,6 +32,7 @@ const DEFAULT_IN_PROCESS_MEMORY: u64 = 256 << 20;
 pub trait Driver: Send + Sync {
     fn info(&self) -> Result<cnuasgpu_info>;
     fn usage(&self) -> Result<cnuasgpu_usage>;
+    fn link(&self) -> Result<cnuasgpu_link>;
     fn process(&self, lowest_context: u32) -> Result<Option<cnuasgpu_process>>;
     fn create_context(&self) -> Result;
     fn allocate(&self, address: u64, length: u64) -> Result;

@@ -15,6 +15,7 @@ use cnuas_pci::{status, Function};
 use cnuas_uapi::Plain;
 
 use super::process_bus::{Interrupts, ProcessBus};
+use super::runner_path::runner_path;
 use crate::error::{Error, Result};
 
 /// The offset of PCI's command register, and its bit that allows DMA.
@@ -39,6 +40,7 @@ impl GpuService {
     pub fn start(spec: GpuSpec) -> Result<Arc<Self>> {
         let interrupts = Arc::<Interrupts>::default();
         let mut gpu = Gpu::new(ProcessBus(interrupts.clone()), spec)?;
+        gpu.set_runner(runner_path().unwrap_or_default());
         gpu.write_config(PCI_COMMAND, &[BUS_MASTER]);
         let (memory, (messages, inbox)) = (gpu.memory().clone(), mpsc::channel());
         let finished = messages.clone();

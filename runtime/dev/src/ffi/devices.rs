@@ -11,12 +11,12 @@ use cnuasdev_sys::{
 
 use super::{call, context, produce};
 use crate::driver::Device;
-use crate::error::{describe, require, Error, Result};
+use crate::error::{describe, last_message, require, Error, Result};
 use crate::process::Process;
 
 const NAME: &[u8; 8] = b"CnuasGPU";
 
-fn index_of(index: c_int) -> Result<usize> {
+pub(super) fn index_of(index: c_int) -> Result<usize> {
     index.try_into().map_err(|_| Error::InvalidDevice)
 }
 
@@ -72,6 +72,11 @@ fn list_processes(device: &Device) -> Result<Vec<cnuasdev_process_t>> {
 #[unsafe(no_mangle)]
 pub extern "C" fn cnuasdev_status_str(status: cnuasdev_status_t) -> *const c_char {
     describe(status).as_ptr()
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cnuasdev_last_message() -> *const c_char {
+    last_message()
 }
 
 #[unsafe(no_mangle)]

@@ -14,7 +14,9 @@
 )]
 
 pub mod devices;
+pub mod link;
 pub mod memory;
+pub mod modules;
 pub mod streams;
 pub mod work;
 
@@ -53,7 +55,7 @@ fn process() -> &'static Process {
 
 /// Runs the body of a C function.
 fn call(body: impl FnOnce(&Process) -> Result) -> cnuasdev_status_t {
-    body(process()).map_or_else(|error| error as cnuasdev_status_t, |()| CNUASDEV_SUCCESS)
+    body(process()).map_or_else(Error::into_status, |()| CNUASDEV_SUCCESS)
 }
 
 /// Like [`call`], and stores the body's value in `result`. A null `result` is refused first.

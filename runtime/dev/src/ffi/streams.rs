@@ -8,13 +8,17 @@ use std::sync::Arc;
 
 use cnuasdev_sys::{
     cnuasdev_event_t, cnuasdev_status_t, cnuasdev_stream_t, cnuasdev_t,
-    CNUASDEV_STREAM_NON_BLOCKING,
+    CNUASDEV_STREAM_NON_BLOCKING, CNUASDEV_STREAM_STOP_AT_FAILURE,
 };
+use cnuasgpu_uapi::abi::{cnuasgpu_value, CNUASGPU_OP_WAIT_VALUE};
 
 use super::{call, context, produce};
 use crate::context::StreamKind;
 use crate::error::Error;
 use crate::process::Process;
+use crate::rings;
+
+const STOPPING: c_uint = CNUASDEV_STREAM_NON_BLOCKING | CNUASDEV_STREAM_STOP_AT_FAILURE;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cnuasdev_default_stream(
@@ -40,6 +44,7 @@ pub unsafe extern "C" fn cnuasdev_stream_create(
         let kind = match flags {
             0 => StreamKind::Blocking,
             CNUASDEV_STREAM_NON_BLOCKING => StreamKind::NonBlocking,
+            STOPPING => StreamKind::Stopping,
             _ => return Err(Error::InvalidValue),
         };
         let stream = context(process, device)?.create_stream(kind)?;
@@ -72,6 +77,23 @@ pub extern "C" fn cnuasdev_stream_wait_event(
     call(|process| {
         let stream = process.streams.get(stream.addr())?;
         process.events.get(event.addr())?.precede(&stream)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cnuasdev_stream_wait_value(
+    stream: cnuasdev_stream_t,
+    word: *const u32,
+    value: u32,
+) -> cnuasdev_status_t {
+    call(|process| {
+        let wanted = cnuasgpu_value {
+            address: word.addr() as u64,
+            value,
+            reserved: 0,
+        };
+        let work = rings::work(CNUASGPU_OP_WAIT_VALUE, &wanted)?;
+        (process.streams.get(stream.addr())?.submit(&work, None)).map(drop)
     })
 }
 

@@ -7,7 +7,7 @@
 
 #[allow(dead_code, reason = "the GPU's own tests use the rest")]
 #[path = "../../../../qemu-dev/device/gpu/tests/gpu/driver.rs"]
-mod driver;
+pub mod driver;
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use cnuas_uapi::abi::{CNUAS_MAX_REQUEST, CNUAS_REG_RESET, CNUAS_STATUS_OK};
 use cnuasgpu_uapi::abi::*;
 use zerocopy::IntoBytes;
 
-use self::driver::{copy, fill, work, Driver, DATA, PAGE, RINGS};
+use self::driver::{copy, export, fill, work, Driver, DATA, PAGE, RINGS};
 use crate::input::{steps, Script};
 use crate::RequestCounts;
 
@@ -76,7 +76,7 @@ pub fn run(input: &[u8]) -> RequestCounts {
 }
 
 /// A valid launch of each kernel.
-fn launches() -> [cnuasgpu_work; 8] {
+fn launches() -> [cnuasgpu_work; 9] {
     let matrix = |offset| cnuasgpu_matrix {
         address: DEVICE + offset,
         row_stride: 1,
@@ -163,6 +163,11 @@ fn launches() -> [cnuasgpu_work; 8] {
         work(launch, CNUASGPU_KERNEL_VECTOR_REDUCE, reduce),
         work(launch, CNUASGPU_KERNEL_BAND_MULTIPLY, multiply),
         work(launch, CNUASGPU_KERNEL_BAND_SOLVE, solve),
+        work(
+            launch,
+            CNUASGPU_KERNEL_COMBINE,
+            [DEVICE, DEVICE, DEVICE, PAGE, 0, 1],
+        ),
     ]
 }
 
@@ -171,6 +176,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let ordering = [
         work(CNUASGPU_OP_WAIT, 0, [2u32, 0]),
         work(CNUASGPU_OP_MARK, 0, ()),
+        fill(DEVICE, 4, 5),
+        work(CNUASGPU_OP_WAIT_VALUE, 0, [DEVICE, 5]),
+        export(DEVICE, PAGE, 9, CNUASGPU_LINK_WRITABLE),
+        work(CNUASGPU_OP_LINK_REVOKE, 0, 9u64),
     ];
     let mut program = Script(Vec::new());
     for entry in copies.into_iter().chain(launches()).chain(ordering) {

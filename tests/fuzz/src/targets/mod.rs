@@ -2,6 +2,8 @@
 
 mod agent;
 mod api_requests;
+mod cnuasir;
+mod cnuaslink;
 mod commands;
 mod copy;
 mod datagrams;
@@ -30,13 +32,15 @@ macro_rules! targets {
 }
 
 /// Every target.
-pub static TARGETS: [Target; 20] = targets![
+pub static TARGETS: [Target; 22] = targets![
     packets,
     datagrams,
     work_requests,
     debugger,
     commands,
     gpu,
+    cnuasir,
+    cnuaslink,
     vfio_user,
     management,
     api_requests,

@@ -8,7 +8,7 @@ use cnuas_pci::status::{require, reserved};
 use cnuasgpu_uapi::abi::{self, cnuasgpu_band, cnuasgpu_matrix};
 
 use super::operand::{Floats, Operands, Span};
-use crate::stream::WorkError;
+use crate::failure::WorkError;
 
 const SYMMETRIC: u32 = abi::CNUASGPU_BAND_SYMMETRIC;
 const UNIT_DIAGONAL: u32 = abi::CNUASGPU_BAND_UNIT_DIAGONAL;

@@ -13,7 +13,7 @@ use cnuasgpu_uapi::abi::{cnuasgpu_band_multiply, cnuasgpu_band_solve};
 use super::band::Band;
 use super::operand::Operands;
 use super::Kernel;
-use crate::stream::WorkError;
+use crate::failure::WorkError;
 
 const TILE: usize = 64;
 /// A move multiplies two tiles at most.

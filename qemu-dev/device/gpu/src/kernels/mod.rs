@@ -7,6 +7,7 @@
 
 mod band;
 mod band_product;
+mod combine;
 mod gemm;
 mod operand;
 mod sgemm;
@@ -17,7 +18,8 @@ mod vector;
 use cnuasgpu_uapi::abi::{self, cnuasgpu_work};
 
 use crate::context::Context;
-use crate::stream::{arguments, WorkError};
+use crate::failure::WorkError;
+use crate::stream::arguments;
 use band_product::BandProduct;
 use operand::Operands;
 use sgemm::Sgemm;
@@ -55,6 +57,7 @@ pub fn prepare(
         abi::CNUASGPU_KERNEL_BAND_SOLVE => {
             Box::new(BandProduct::solve(arguments(work)?, operands)?)
         }
+        abi::CNUASGPU_KERNEL_COMBINE => combine::prepare(arguments(work)?, operands)?,
         _ => return Err(WorkError::BadWork),
     };
     Ok((kernel, all.into_mappings()))

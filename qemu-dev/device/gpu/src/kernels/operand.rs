@@ -11,9 +11,9 @@ use cnuasgpu_uapi::abi::{cnuasgpu_matrix, cnuasgpu_vector};
 use vm_memory::{Bytes, VolatileMemory, VolatileRef, VolatileSlice};
 use zerocopy::IntoBytes;
 
-use crate::context::{Access, Context, Memory};
+use crate::context::Context;
+use crate::failure::WorkError;
 use crate::heap::Buffer;
-use crate::stream::WorkError;
 
 const FLOAT: usize = size_of::<f32>();
 const CACHE_LINE: usize = 64;
@@ -85,6 +85,13 @@ impl<'a> Operands<'a> {
         })
     }
 
+    /// The buffer that holds `length` bytes at `address`, and their offset in it.
+    pub fn bytes(&mut self, address: u64, length: u64) -> Result<(Arc<Buffer>, u64), WorkError> {
+        let (buffer, location) = self.context.translate_on_device(address, length)?;
+        self.mappings.push(location.mapping);
+        Ok((buffer.clone(), location.offset))
+    }
+
     fn locate(&mut self, address: u64, rows: Axis, columns: Axis) -> Result<Matrix, WorkError> {
         let mut matrix = Matrix {
             buffer: None,
@@ -102,10 +109,7 @@ impl<'a> Operands<'a> {
         let start = u64::try_from(i128::from(address) - below).map_err(|_| bad_address)?;
         let length = u64::try_from(length).map_err(|_| bad_address)?;
 
-        let location = self.context.translate(start, length, Access::Write)?;
-        let Memory::Device(buffer) = location.memory else {
-            return Err(bad_address);
-        };
+        let (buffer, location) = self.context.translate_on_device(start, length)?;
         let origin = usize::try_from(location.offset + (address - start));
         matrix.origin = origin.map_err(|_| bad_address)?;
         require(matrix.origin.is_multiple_of(FLOAT))?;

@@ -8,7 +8,7 @@ use cnuasgpu_uapi::abi::cnuasgpu_sgemm;
 use super::gemm::Product;
 use super::operand::{Matrix, Operands};
 use super::Kernel;
-use crate::stream::WorkError;
+use crate::failure::WorkError;
 
 /// A step updates a square of C with this side...
 const TILE: usize = 1152;

@@ -12,8 +12,8 @@ use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::prepare;
 use crate::context::{Context, Contexts, Memory};
+use crate::failure::WorkError::{self, BadAddress, BadWork};
 use crate::heap::{Buffer, Heap};
-use crate::stream::WorkError::{self, BadAddress, BadWork};
 
 /// The context's one mapping. It is the middle third of a buffer.
 pub const ADDRESS: u64 = 0x10_0000;

@@ -10,7 +10,7 @@ use cnuasgpu_uapi::abi::{
 
 use super::operand::{Matrix, Operands};
 use super::Kernel;
-use crate::stream::WorkError;
+use crate::failure::WorkError;
 
 /// The elements in a run. The runs of three vectors fit the first-level cache.
 const RUN: usize = 2048;

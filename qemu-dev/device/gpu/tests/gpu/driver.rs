@@ -91,10 +91,23 @@ pub fn fill(destination: u64, length: u64, pattern: u32) -> cnuasgpu_work {
     work(CNUASGPU_OP_FILL, 0, [destination, length, pattern.into()])
 }
 
+pub fn export(address: u64, length: u64, key: u64, flags: u32) -> cnuasgpu_work {
+    work(
+        CNUASGPU_OP_LINK_EXPORT,
+        0,
+        [address, length, key, flags.into()],
+    )
+}
+
+/// A write to, or a read from, the start of the export `key` of the GPU `peer`.
+pub fn link_copy(operation: u32, address: u64, length: u64, key: u64, peer: u32) -> cnuasgpu_work {
+    work(operation, 0, [address, length, key, 0, peer.into()])
+}
+
 pub struct Driver {
     pub gpu: Gpu<Machine>,
     pub machine: Machine,
-    now: Duration,
+    pub now: Duration,
     submitted: u32,
     last_number: u32,
 }
@@ -102,13 +115,17 @@ pub struct Driver {
 impl Driver {
     /// A GPU with contexts 0 and 1. Streams 0 and 2 are the first's, and stream 1 the second's.
     pub fn new() -> Self {
+        Self::with_id(7)
+    }
+
+    pub fn with_id(gpu_id: u32) -> Self {
         let machine = Machine {
             ram: Rc::new(RefCell::new(vec![0; RAM as usize])),
             interrupts: Rc::default(),
             pending: Rc::default(),
         };
         let spec = GpuSpec {
-            gpu_id: 7,
+            gpu_id,
             memory_size: MEMORY,
         };
         let mut driver = Self {

@@ -5,8 +5,10 @@
 #![cfg(test)]
 #![allow(clippy::cast_possible_truncation)]
 
+mod combine;
 mod commands;
 mod copies;
 mod driver;
 mod kernels;
+mod link;
 mod streams;

@@ -53,7 +53,7 @@ fn a_long_transfer_does_not_hold_up_other_streams_and_takes_time() {
 fn unknown_work_fails_and_the_stream_goes_on() {
     let mut driver = Driver::new();
     let with_reserved = cnuasgpu_work {
-        reserved: [0, 1],
+        reserved: 1,
         ..mark()
     };
     for bad in [

@@ -30,8 +30,9 @@ const BUFFER_BYTES: usize = (16 << 20) - (128 << 10);
 /// How many captures are still listed after their end.
 const REMEMBERED: usize = 16;
 
-#[derive(Default)]
 pub struct Captures {
+    /// What the events of the capture in a slot are called.
+    source: fn(u8) -> Source,
     /// The captures that are not over, by slot. The switch's tap shares this map, so never call the
     /// switch while the map is borrowed.
     open: Rc<RefCell<BTreeMap<u8, Capture>>>,
@@ -42,6 +43,16 @@ pub struct Captures {
 }
 
 impl Captures {
+    pub fn new(source: fn(u8) -> Source) -> Self {
+        Self {
+            source,
+            open: Rc::default(),
+            is_watching: false,
+            ended: VecDeque::new(),
+            last_id: 0,
+        }
+    }
+
     /// Takes over a client's connection, and answers its request.
     pub fn start(
         &mut self,
@@ -73,7 +84,7 @@ impl Captures {
             limit,
             status,
         };
-        poller.watch(&capture.socket, Source::Capture(slot), capture.events)?;
+        poller.watch(&capture.socket, (self.source)(slot), capture.events)?;
         self.open.borrow_mut().insert(slot, capture);
 
         let open = Rc::clone(&self.open);
@@ -104,7 +115,7 @@ impl Captures {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Ok(0) | Err(_) => capture.stop(),
             }
-            capture.flush(poller, slot);
+            capture.flush(poller, (self.source)(slot));
         }
     }
 
@@ -116,7 +127,7 @@ impl Captures {
         }
         self.open.borrow_mut().retain(|&slot, capture| {
             if capture.events == EventFlags::IN {
-                capture.flush(poller, slot);
+                capture.flush(poller, (self.source)(slot));
             }
             let is_over = capture.events.is_empty();
             if is_over {
@@ -189,7 +200,7 @@ impl Capture {
     }
 
     /// Writes what the socket takes at once. If the reader has gone, the capture is over.
-    fn flush(&mut self, poller: &Poller, slot: u8) {
+    fn flush(&mut self, poller: &Poller, source: Source) {
         let outcome = self.write().and_then(|()| {
             let mut events = EventFlags::empty();
             events.set(EventFlags::IN, self.status.running);
@@ -197,7 +208,7 @@ impl Capture {
             if mem::replace(&mut self.events, events) == events {
                 return Ok(());
             }
-            poller.rewatch(&self.socket, Source::Capture(slot), events)
+            poller.rewatch(&self.socket, source, events)
         });
         if outcome.is_err() {
             self.status.running = false;

@@ -28,6 +28,8 @@ use crate::poller::{Poller, Source};
 pub struct SwitchConfig {
     pub dir: RunDir,
     pub ports: u8,
+    /// The ports of the CnuasLink switch that joins its GPUs.
+    pub link_ports: u8,
     pub identity: SwitchIdentity,
 }
 
@@ -103,13 +105,14 @@ impl Fabric {
                 true => String::new(),
                 false => format!("{}: ", config.identity.name),
             };
-            let switch = Switch::with_identity(config.ports, config.identity);
+            let switch = Switch::with_identity(config.ports, config.identity.clone());
+            let poller = poller.for_switch(number, &log_prefix);
             let mut hosted = HostedSwitch {
                 dir: config.dir,
-                poller: poller.for_switch(number, &log_prefix),
                 nodes: ManagedSwitch::add(&mut engine, switch, &log_prefix, now),
-                captures: Captures::default(),
-                gpus: Gpus::default(),
+                captures: Captures::new(Source::Capture),
+                gpus: Gpus::new(poller.clone(), config.identity, config.link_ports),
+                poller,
                 ports: Vec::new(),
             };
             for id in (0..config.ports).map(PortId) {
@@ -390,6 +393,7 @@ mod tests {
         let config = SwitchConfig {
             dir: dir.clone(),
             ports: 2,
+            link_ports: 2,
             identity: SwitchIdentity::default(),
         };
         let mut fabric = Fabric::new(&Poller::new().unwrap(), vec![config], None).unwrap();

@@ -6,8 +6,10 @@ mod adapter_thread;
 mod attachment;
 mod capture;
 mod fabric;
+mod gpu_port;
 mod gpu_thread;
 mod gpus;
+mod link_switch;
 mod options;
 mod reports;
 mod requests;
@@ -21,7 +23,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use cnuas_engine::DEFAULT_ROUNDS;
-use cnuas_management_protocol::RunDir;
+use cnuas_management_protocol::{RunDir, DEFAULT_LINK_PORTS};
 use cnuas_switch::{SwitchIdentity, TICK};
 use cnuas_wire::Time;
 
@@ -56,11 +58,12 @@ fn run(options: &Options) -> Result<()> {
     // last and so dropped first, which removes the sockets while the folders are still locked.
     let event_loop = EventLoop::new(settings)?.catching_signals()?;
     let (mut locks, mut configs) = (Vec::new(), Vec::new());
-    for (path, ports, identity) in switches {
+    for (index, (path, ports, identity)) in switches.into_iter().enumerate() {
         let lock = LockedDir::claim(&path)?;
         configs.push(SwitchConfig {
             dir: lock.dir().clone(),
             ports,
+            link_ports: options.link_ports(index),
             identity,
         });
         locks.push(lock);
@@ -161,6 +164,7 @@ impl SwitchDaemon {
         let config = SwitchConfig {
             dir: dir.clone(),
             ports,
+            link_ports: DEFAULT_LINK_PORTS,
             identity: SwitchIdentity::default(),
         };
         let event_loop = EventLoop::new(LoopSettings::new(false))?;
@@ -206,10 +210,21 @@ impl SwitchDaemon {
                         hosted.captures.serve(&hosted.poller, slot, now);
                     }
                 }
+                Source::Gpu(_) | Source::LinkCapture(_) => {
+                    let hosted = fabric.switches.get_mut(switch);
+                    if let Some(link) = hosted.and_then(|it| it.gpus.link.as_mut()) {
+                        link.serve(&mut fabric.engine, source, now);
+                    }
+                }
                 Source::Client(_) | Source::ManagementListener => {
                     has_managed = true;
-                    let epoch = self.epoch;
-                    let context = RequestContext { switch, now, epoch };
+                    let (epoch, clock) = (self.epoch, self.event_loop.settings());
+                    let context = RequestContext {
+                        switch,
+                        now,
+                        epoch,
+                        clock,
+                    };
                     if let Some(server) = self.management.get_mut(switch) {
                         server.serve(source, now, |request, client| {
                             requests::execute(request, client, fabric, context)
@@ -244,6 +259,8 @@ impl SwitchDaemon {
                 engine[hosted.switch()].set_tap(None);
             }
             self.is_capturing |= hosted.captures.is_watching();
+            self.is_capturing |=
+                (hosted.gpus.link.as_mut()).is_some_and(|it| it.flush_captures(engine));
         }
         // All frames of a turn get the same timestamp. With a single round, that is one batch from
         // each sender, so the capture still shows how a long message is spread over time.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure, Result};
 use clap::{value_parser, Parser};
+use cnuas_management_protocol::{DEFAULT_LINK_PORTS, MAX_LINK_PORTS};
 use cnuas_switch::SwitchIdentity;
 use cnuas_wire::{Guid, MAX_PORTS};
 
@@ -15,8 +16,8 @@ const DEFAULT_PORTS: u8 = 10;
 
 /// CnuasNIC's switches, with their built-in adapters.
 ///
-/// To run several switches, give --run-dir once for each. Give each of --ports, --name and --guid
-/// either as often, in the same order, or not at all.
+/// To run several switches, give --run-dir once for each. Give each of --ports, --link-ports, --name
+/// and --guid either as often, in the same order, or not at all.
 #[derive(Parser)]
 #[command(name = NAME, version)]
 pub struct Options {
@@ -27,6 +28,10 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_PORTS)))]
     ports: Vec<u8>,
+    /// The ports of the CnuasLink switch that joins the switch's GPUs, at most 32 [default: 8]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_LINK_PORTS)))]
+    link_ports: Vec<u8>,
     /// The switch's name, in captures and as its node description [default: switch]
     #[arg(long, value_parser = name)]
     name: Vec<String>,
@@ -45,11 +50,20 @@ pub struct Options {
 }
 
 impl Options {
+    /// The number of CnuasLink ports of the switch at `index`.
+    pub fn link_ports(&self, index: usize) -> u8 {
+        self.link_ports
+            .get(index)
+            .copied()
+            .unwrap_or(DEFAULT_LINK_PORTS)
+    }
+
     /// The run folder, the number of ports and the identity of each switch.
     pub fn switches(&self) -> Result<Vec<(PathBuf, u8, SwitchIdentity)>> {
         let count = self.run_dir.len();
         for (option, given) in [
             ("--ports", self.ports.len()),
+            ("--link-ports", self.link_ports.len()),
             ("--name", self.name.len()),
             ("--guid", self.guid.len()),
         ] {

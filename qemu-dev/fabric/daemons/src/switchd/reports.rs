@@ -2,7 +2,7 @@
 
 //! The switch, as the management socket shows it.
 
-use cnuas_engine::Engine;
+use cnuas_engine::{Engine, SwitchNode};
 use cnuas_ib_subnet_manager::{ElectionState, SubnetManager};
 use cnuas_management_protocol::{
     self as api, Counters, FabricSample, FdbEntry, ForwardingTables, InfinibandPort, Inventory,
@@ -104,7 +104,7 @@ fn describe(
     port: &AttachedPort,
 ) -> api::PortReport {
     let switch = &engine[hosted.switch()];
-    let (link, settings, counters) = (switch.link(id), switch.settings(id), switch.counters(id));
+    let plain = describe_port(switch, id);
     let (holds, target) = match &port.attachment {
         Attachment::Nic(_) => (PortAttachment::Nic, None),
         Attachment::Socket(Framing::Header) => (PortAttachment::Socket, None),
@@ -117,6 +117,23 @@ fn describe(
     // counts as a peer only then.
     let mac = port.attachment.mac();
     let peer = switch.peer(id).filter(|it| it.enabled || mac.is_none());
+    api::PortReport {
+        holds,
+        target,
+        peer: plain.peer.filter(|_| peer.is_some()),
+        infiniband: plain.infiniband.map(|it| InfinibandPort {
+            lid: lid_at(engine, scenario, port).map(|lid| lid.0),
+            ..it
+        }),
+        mac: mac.map(|mac| mac.to_string()),
+        vm_connected: mac.is_some() && peer.is_some(),
+        ..plain
+    }
+}
+
+/// What the switch itself knows about a port, whatever the port holds.
+pub fn describe_port(switch: &SwitchNode, id: PortId) -> api::PortReport {
+    let (link, settings, counters) = (switch.link(id), switch.settings(id), switch.counters(id));
     let drops = DropReason::ALL.map(|reason| (reason.name().into(), counters.drops(reason)));
     let faults = [
         ("corrupted".into(), counters.corrupted),
@@ -132,9 +149,9 @@ fn describe(
         },
         mode: settings.mode.unwrap_or_default(),
         layer: adapter_reports::describe_layer(link.layer),
-        holds,
-        target,
-        peer: peer.map(|peer| match peer.kind {
+        holds: PortAttachment::Socket,
+        target: None,
+        peer: switch.peer(id).map(|peer| match peer.kind {
             PeerKind::BuiltIn | PeerKind::Adapter => api::LinkPeer::Adapter,
             PeerKind::Switch => api::LinkPeer::Switch,
             PeerKind::Unknown | PeerKind::Bare => api::LinkPeer::Unknown,
@@ -153,10 +170,10 @@ fn describe(
                 Some(PortState::ACTIVE) => api::PortState::Active,
                 _ => api::PortState::Down,
             },
-            lid: lid_at(engine, scenario, port).map(|lid| lid.0),
+            lid: None,
         }),
-        mac: mac.map(|mac| mac.to_string()),
-        vm_connected: mac.is_some() && peer.is_some(),
+        mac: None,
+        vm_connected: false,
         settings,
         counters: Counters {
             rx_frames: counters.rx_frames,

@@ -13,10 +13,12 @@ use cnuas_wire::{MacAddr, Time};
 
 use super::attachment::{Attachment, PortAddress};
 use super::fabric::Fabric;
+use super::gpus::NewGpu;
 use super::reports;
 use super::scenario::{LiveScenario, NO_WORKLOADS};
 use crate::adapter_node::AdapterIdentity;
 use crate::adapter_node::AdapterNode;
+use crate::event_loop::LoopSettings;
 use crate::link::Framing;
 use crate::management::{success, Answer};
 use crate::{adapter_reports, debugging};
@@ -29,6 +31,8 @@ pub struct RequestContext {
     pub now: Time,
     /// The time of day at [`Time::ZERO`].
     pub epoch: Duration,
+    /// For the threads that the request starts.
+    pub clock: LoopSettings,
 }
 
 pub fn execute(
@@ -156,15 +160,26 @@ pub fn execute(
             success(())
         }
 
-        Request::AttachGpu { gpu_id, memory_mib } => {
-            let (socket, log_prefix) = (hosted.dir.gpu_socket(gpu_id), hosted.poller.log_prefix());
-            hosted
-                .gpus
-                .attach(gpu_id, memory_mib, &socket, log_prefix)?;
+        Request::AttachGpu {
+            gpu_id,
+            memory_mib,
+            link_port,
+        } => {
+            let socket = hosted.dir.gpu_socket(gpu_id);
+            let gpu = NewGpu {
+                gpu_id,
+                memory_mib,
+                link_port,
+                socket: &socket,
+            };
+            hosted.gpus.attach(engine, gpu, context.clock, now)?;
             success(Attached { socket })
         }
-        Request::DetachGpu { gpu_id } => success(hosted.gpus.detach(gpu_id)?),
-        Request::Gpus {} => success(hosted.gpus.reports()),
+        Request::DetachGpu { gpu_id } => success(hosted.gpus.detach(engine, gpu_id, now)?),
+        Request::Gpus {} => success(hosted.gpus.reports(now)),
+        Request::Link { request } => {
+            (hosted.gpus.link_switch(engine)).execute(engine, *request, client, context)
+        }
 
         Request::Configure { port, settings } => {
             hosted.port(PortId(port))?;

@@ -15,7 +15,7 @@ const MEMORY_BAR: u32 = 2;
 #[test]
 fn qemu_can_map_the_memory_and_each_machine_gets_new_memory() {
     let daemon = Daemon::start();
-    let socket = daemon.client.attach_gpu(9, 100).unwrap().socket;
+    let socket = daemon.client.attach_gpu(9, 100, None).unwrap().socket;
     let is_connected = || daemon.client.gpus().unwrap()[0].connected;
     for _ in 0..2 {
         wait_until(|| !is_connected());
@@ -43,7 +43,7 @@ fn qemu_can_map_the_memory_and_each_machine_gets_new_memory() {
 #[test]
 fn a_gpu_can_be_removed_from_under_its_machine() {
     let daemon = Daemon::start();
-    let socket = daemon.client.attach_gpu(0, 64).unwrap().socket;
+    let socket = daemon.client.attach_gpu(0, 64, None).unwrap().socket;
     let mut client = Client::new(&socket).unwrap();
     daemon.client.detach_gpu(0).unwrap();
     assert!(!socket.exists() && daemon.client.gpus().unwrap().is_empty());
@@ -53,14 +53,20 @@ fn a_gpu_can_be_removed_from_under_its_machine() {
 #[test]
 fn a_bad_request_is_refused_with_its_cause() {
     let daemon = Daemon::start();
-    let refusal = |id, mib| daemon.client.attach_gpu(id, mib).unwrap_err().to_string();
+    let refusal = |id, mib| {
+        daemon
+            .client
+            .attach_gpu(id, mib, None)
+            .unwrap_err()
+            .to_string()
+    };
     for mib in [0, 63, 65_537, u64::MAX] {
         assert!(refusal(0, mib).contains("from 64 to 65536 MiB"));
     }
     let missing = daemon.client.detach_gpu(0).unwrap_err();
     assert!(missing.to_string().contains("there is no GPU 0"));
     for id in (0..).take(MAX_GPUS) {
-        daemon.client.attach_gpu(id, 65_536).unwrap();
+        daemon.client.attach_gpu(id, 65_536, None).unwrap();
     }
     assert!(refusal(3, 64).contains("there is a GPU 3 already"));
     assert!(refusal(1000, 64).contains("at most 256 GPUs"));
@@ -69,8 +75,8 @@ fn a_bad_request_is_refused_with_its_cause() {
 #[test]
 fn a_new_daemon_clears_away_the_sockets_of_a_killed_one() {
     let mut daemon = Daemon::start();
-    let socket = daemon.client.attach_gpu(70_000, 64).unwrap().socket;
+    let socket = daemon.client.attach_gpu(70_000, 64, None).unwrap().socket;
     daemon.restart(&[]);
     assert!(!socket.exists());
-    daemon.client.attach_gpu(70_000, 64).unwrap();
+    daemon.client.attach_gpu(70_000, 64, None).unwrap();
 }
