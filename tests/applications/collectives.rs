@@ -39,7 +39,8 @@ fn equal_open_mpis() -> Result<()> {
             ("vm-a,vm-b,vm-c,vm-d", 4, true, true),
             ("vm-a:2,vm-b:2,vm-c:2,vm-d:2", 8, true, true),
         ] {
-            let options = "--bind-to none --mca mpi_yield_when_idle 1";
+            // Open MPI's AVX code saturates sums of 8 bits, where its plain code and NCCL wrap.
+            let options = "--bind-to none --mca mpi_yield_when_idle 1 --mca op ^avx";
             let command = format!("mpirun {options} --host {hosts} /share/mpi_ccl compare");
             let uplink = || {
                 count(
