@@ -60,6 +60,18 @@ impl Contender {
         !matches!(self, Self::Roce | Self::InfiniBand)
     }
 
+    pub fn on_the_other_link(self) -> Option<Self> {
+        let other = |link| match link {
+            PeerLink::Virtio => PeerLink::CnuasNet,
+            PeerLink::CnuasNet => PeerLink::Virtio,
+        };
+        match self {
+            Self::Roce | Self::InfiniBand => None,
+            Self::SoftRoce(link) => Some(Self::SoftRoce(other(link))),
+            Self::SoftIwarp(link) => Some(Self::SoftIwarp(other(link))),
+        }
+    }
+
     pub fn device(self) -> &'static str {
         match self {
             Self::Roce | Self::InfiniBand => "cnuas0",

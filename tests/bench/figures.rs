@@ -12,6 +12,7 @@ pub enum Unit {
     Flops,
     MedianLatency,
     TailLatency,
+    Microseconds,
     Milliseconds,
     StartTime,
     IdleLoad,
@@ -26,6 +27,7 @@ impl Unit {
             Self::Flops => "GFLOP/s",
             Self::MedianLatency => "median µs",
             Self::TailLatency => "99% µs",
+            Self::Microseconds => "µs",
             Self::Milliseconds => "ms",
             Self::StartTime => "s to start",
             Self::IdleLoad => "idle daemon, % of a core",
@@ -81,6 +83,18 @@ impl Figures {
         self.0.iter().find(|it| it.name == name && it.unit == unit)
     }
 
+    /// Whether `peer` has done worse in the measure `name` than on its other link.
+    pub fn is_on_its_worse_link(&self, name: &str, peer: Contender) -> bool {
+        let lead = || {
+            let row = self.0.iter().find(|it| it.name == name)?;
+            Some(
+                row.unit
+                    .lead(row.median(peer)?, row.median(peer.on_the_other_link()?)?),
+            )
+        };
+        lead().is_some_and(|it| it < 1.0)
+    }
+
     pub fn add(&mut self, name: &str, unit: Unit, contender: Contender, figure: f64) {
         if self.row(name, unit).is_none() {
             let (name, rounds) = (name.into(), BTreeMap::new());
@@ -124,6 +138,23 @@ mod tests {
         let lead = |unit| row(unit, &rounds).lead_over(Contender::is_peer);
         assert_eq!(lead(Unit::Bandwidth), Some(5.0));
         assert_eq!(lead(Unit::MedianLatency), Some(0.1));
+    }
+
+    #[test]
+    fn only_a_peers_worse_link_is_left_out() {
+        let rxe = [PeerLink::Virtio, PeerLink::CnuasNet].map(Contender::SoftRoce);
+        let rounds: [(_, &[f64]); 3] = [
+            (Contender::Roce, &[9.0]),
+            (rxe[0], &[1.0]),
+            (rxe[1], &[2.0]),
+        ];
+        for (unit, worse) in [(Unit::Bandwidth, rxe[0]), (Unit::MedianLatency, rxe[1])] {
+            let figures = Figures(vec![row(unit, &rounds)]);
+            let left_out = Contender::ALL
+                .into_iter()
+                .filter(|&it| figures.is_on_its_worse_link("", it));
+            assert!(Vec::from_iter(left_out) == [worse]);
+        }
     }
 
     #[test]

@@ -26,17 +26,20 @@ use figures::Figures;
 use gpu::{Comparison, OpenBlas};
 use measures::Measure;
 
-/// Measures CnuasNIC and CnuasGPU against their peers, and writes a table, JSON and plots.
+/// Measures CnuasNIC and CnuasGPU against their peers, and writes tables and JSON.
 #[derive(Parser)]
 struct Options {
     /// Run only the measures with one of these words in their name; `gpu` picks the GPU's
     only: Vec<String>,
     /// How many times to run each measure
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u8).range(1..))]
     rounds: u8,
     /// Leave out Soft-RoCE and SoftiWARP
     #[arg(long)]
     no_peers: bool,
+    /// Measure more sizes of message, keep each peer on both its links, and draw the plots
+    #[arg(long)]
+    plots: bool,
     /// The folder for the results
     #[arg(long, value_name = "DIR", default_value = "build/bench")]
     output: PathBuf,
@@ -65,7 +68,8 @@ fn measure(lab: &Lab, measures: &[Measure], options: &Options) -> Result<Figures
     let (mut figures, mut installed) = (Figures::default(), Contender::Roce);
     for round in 1..=options.rounds {
         for (measure, contender) in schedule(measures, round) {
-            if options.no_peers && contender.is_peer() {
+            let is_outdone = figures.is_on_its_worse_link(&measure.name, contender);
+            if (options.no_peers && contender.is_peer()) || (is_outdone && !options.plots) {
                 continue;
             }
             if contender != installed {
@@ -122,7 +126,10 @@ fn compare_adapters(measures: &[Measure], options: &Options) -> Result<()> {
     )?;
     let json = report::json(&figures, conditions);
     fs::write(options.output.join("figures.json"), format!("{json:#}\n"))?;
-    plot::draw_all(&figures, &options.output)
+    if options.plots {
+        plot::draw_all(&figures, &options.output)?;
+    }
+    Ok(())
 }
 
 /// The GPU has a lab of its own, so that it cannot affect the adapter's figures.
@@ -151,7 +158,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let is_wanted =
         |name: &str| options.only.is_empty() || options.only.iter().any(|word| name.contains(word));
-    let mut measures = measures::all();
+    let mut measures = measures::all(options.plots);
     measures.retain(|measure| is_wanted(&measure.name));
     let comparisons: Vec<_> = gpu::ALL.iter().filter(|it| is_wanted(it.name)).collect();
     ensure!(
@@ -174,7 +181,7 @@ mod tests {
 
     #[test]
     fn each_contender_has_one_turn_and_the_layers_go_first_by_turns() {
-        let measures = measures::all();
+        let measures = measures::all(false);
         let orders = [1, 2].map(|round| {
             let turns = schedule(&measures, round).into_iter();
             let turns = turns.filter(|(it, _)| it.name == measures::WRITE);

@@ -10,16 +10,18 @@ use anyhow::{Context, Result};
 use cnuas_tests::checks::count;
 use cnuas_tests::nvme::{with_disk, DISK};
 use cnuas_tests::perftest::{self, Column};
-use cnuas_tests::{checkout, Host, Lab, Listens, Process};
+use cnuas_tests::{checkout, Host, Lab, Listens, Process, Server};
 use serde_json::Value;
 
 use crate::contender::{Contender, PeerLink};
 use crate::figures::Unit;
 
-pub const WRITE: &str = "ib_write_bw -s 65536 -D 2";
-pub const READ: &str = "ib_read_bw -s 65536 -D 2";
-pub const CROWD: &str = "ib_write_bw -s 65536 -D 2 -q 1024";
-pub const PAGED: &str = "ib_write_bw -s 65536 -D 2 --odp";
+pub const WRITE: &str = "ib_write_bw -s 65536 -D 1";
+pub const READ: &str = "ib_read_bw -s 65536 -D 1";
+pub const CROWD: &str = "ib_write_bw -s 65536 -D 1 -q 1024";
+pub const PAGED: &str = "ib_write_bw -s 65536 -D 1 --odp";
+pub const SENDS: &str = "ib_send_bw -s 4096 -D 1";
+pub const DATAGRAMS: &str = "ib_send_bw -s 4096 -D 1 -c UD";
 pub const LIMIT: &str = "two copies and two CRCs";
 pub const TCP: &str = "iperf3 over cnuas_net";
 pub const VIRTIO_TCP: &str = "iperf3 over virtio-net";
@@ -31,7 +33,7 @@ pub const SEND_SIZES: [u32; 4] = [2, 512, 4096, 65536];
 /// The command runs for a fixed time. No single count of messages suits devices whose speeds differ
 /// a hundredfold.
 pub fn write_bandwidth(size: u32) -> String {
-    format!("ib_write_bw -s {size} -D 2")
+    format!("ib_write_bw -s {size} -D 1")
 }
 
 pub fn send_latency(size: u32) -> String {
@@ -41,8 +43,9 @@ pub fn send_latency(size: u32) -> String {
 const ALL: &[Contender] = &Contender::ALL;
 const LAYERS: &[Contender] = &[Contender::Roce, Contender::InfiniBand];
 const ROCE: &[Contender] = &[Contender::Roce];
-const ROCE_AND_RXE: &[Contender] = &[
+const LAYERS_AND_RXE: &[Contender] = &[
     Contender::Roce,
+    Contender::InfiniBand,
     Contender::SoftRoce(PeerLink::Virtio),
     Contender::SoftRoce(PeerLink::CnuasNet),
 ];
@@ -59,34 +62,54 @@ pub struct Measure {
 }
 
 /// All measures. Those that the report compares with each other are neighbours, so that they run
-/// back to back.
-pub fn all() -> Vec<Measure> {
+/// back to back. The plots need more sizes than the table.
+pub fn all(for_plots: bool) -> Vec<Measure> {
     const BANDWIDTH: &[Unit] = &[Unit::Bandwidth];
     const LATENCIES: &[Unit] = &[Unit::MedianLatency, Unit::TailLatency];
-    let [shortest, short, medium, _] = WRITE_SIZES.map(write_bandwidth);
+    let [shortest_write, other_writes @ .., _] = WRITE_SIZES.map(write_bandwidth);
+    let [shortest_send, other_sends @ ..] = SEND_SIZES.map(send_latency);
     let mut measures = vec![
         command(READ, ALL, BANDWIDTH),
         measure(LIMIT, ROCE, |_, _| limit()),
         command(WRITE, ALL, BANDWIDTH),
+        command(CROWD, LAYERS, BANDWIDTH),
         command(PAGED, ROCE, BANDWIDTH),
-        command(CROWD, ROCE, BANDWIDTH),
-        command("ib_send_bw -s 65536 -D 2", ALL, BANDWIDTH),
-        command(&medium, ALL, BANDWIDTH),
-        command(&short, ALL, BANDWIDTH),
-        command(&shortest, ALL, &[Unit::Bandwidth, Unit::Rate]),
-        command("ib_write_bw -c UC -s 65536 -D 2", LAYERS, BANDWIDTH),
-        command("ib_send_bw -c UD -s 4096 -D 2", LAYERS, BANDWIDTH),
-        command("ib_atomic_bw -D 2", LAYERS, &[Unit::Rate]),
+        command(&shortest_write, ALL, &[Unit::Bandwidth, Unit::Rate]),
+        command(SENDS, LAYERS, BANDWIDTH),
+        command(DATAGRAMS, LAYERS, BANDWIDTH),
+        command("ib_atomic_bw -D 1", LAYERS, &[Unit::Rate]),
         command("ib_write_lat -s 2 -n 1000", ALL, LATENCIES),
-    ];
-    measures.extend(SEND_SIZES.map(|size| command(&send_latency(size), ALL, LATENCIES)));
-    measures.extend([
-        measure("registering 256 MiB", ROCE_AND_RXE, registration),
-        measure("NVMe over Fabrics, 128 KiB reads", ROCE_AND_RXE, storage),
+        command(&shortest_send, ALL, LATENCIES),
+        command(&format!("{shortest_send} -e"), ALL, LATENCIES),
+        measure("rping -V -S 64, 1,000 rounds", LAYERS_AND_RXE, rping),
+        measure("cmtime, 1,000 connections", LAYERS_AND_RXE, connections),
+        scenario(
+            "creating a queue pair and a CQ",
+            "time_creating_queues",
+            Unit::Microseconds,
+        ),
+        scenario(
+            "registering 4 KiB",
+            "time_a_small_registration",
+            Unit::Microseconds,
+        ),
+        scenario(
+            "registering 256 MiB",
+            "time_a_registration",
+            Unit::Milliseconds,
+        ),
+        measure("NVMe over Fabrics, 128 KiB reads", LAYERS_AND_RXE, storage),
         measure(TCP, ROCE, |lab, _| tcp(lab, PeerLink::CnuasNet)),
         measure(VIRTIO_TCP, ROCE, |lab, _| tcp(lab, PeerLink::Virtio)),
-        measure("a new lab of two guests", ROCE, |_, _| new_lab()),
-    ]);
+        measure("a new lab of two guests", ROCE, |_, _| idle_lab()),
+        measure("a new lab of eight guests", ROCE, |_, _| {
+            Ok(vec![new_lab(8)?.1])
+        }),
+    ];
+    if for_plots {
+        measures.extend(other_writes.map(|it| command(&it, ALL, BANDWIDTH)));
+        measures.extend(other_sends.map(|it| command(&it, ALL, LATENCIES)));
+    }
     measures
 }
 
@@ -127,11 +150,38 @@ fn limit() -> Figures {
     Ok(vec![(Unit::Bandwidth, rate.trim().parse()?)])
 }
 
-fn registration(lab: &Lab, contender: Contender) -> Figures {
-    let (device, address) = (contender.device(), contender.address(lab.a()));
-    let command = format!("/share/verbs time_a_registration {device} {address}");
-    let time = lab.a().run(&command)?.trim().parse()?;
-    Ok(vec![(Unit::Milliseconds, time)])
+/// A measure that runs a scenario of `tests/verbs/timing.c`.
+fn scenario(name: &str, scenario: &'static str, unit: Unit) -> Measure {
+    measure(name, LAYERS_AND_RXE, move |lab, contender| {
+        let (device, address) = (contender.device(), contender.address(lab.a()));
+        let command = format!("/share/verbs {scenario} {device} {address}");
+        Ok(vec![(unit, lab.a().run(&command)?.trim().parse()?)])
+    })
+}
+
+fn rping(lab: &Lab, contender: Contender) -> Figures {
+    let options = format!("-V -S 64 -C 1000 -a {}", contender.address(lab.b()));
+    let server = lab
+        .b()
+        .serve(Listens::RdmaCm, &format!("rping -s {options}"))?;
+    time_client(lab, server, &format!("rping -c {options}"))
+}
+
+fn connections(lab: &Lab, contender: Contender) -> Figures {
+    let address = contender.address(lab.b());
+    let cmtime = "prlimit --nofile=8192 cmtime -c 1000";
+    let server = lab
+        .b()
+        .serve(Listens::RdmaCm, &format!("{cmtime} -b {address}"))?;
+    time_client(lab, server, &format!("{cmtime} -s {address}"))
+}
+
+/// Times the client from its start to its end, in the guest.
+fn time_client(lab: &Lab, server: Server, client: &str) -> Figures {
+    let script = format!("start=$(date +%s%N); {client} >&2; echo $(($(date +%s%N) - start))");
+    let [output, _] = server.with_client(lab.a(), &script)?;
+    let nanoseconds: f64 = String::from_utf8(output.stdout)?.trim().parse()?;
+    Ok(vec![(Unit::Milliseconds, nanoseconds / 1e6)])
 }
 
 fn storage(lab: &Lab, contender: Contender) -> Figures {
@@ -157,12 +207,17 @@ fn tcp(lab: &Lab, link: PeerLink) -> Figures {
     Ok(vec![(Unit::Bandwidth, rate / 8.0 / MIB)])
 }
 
-/// Measures how long `cnuas lab up` takes, and the CPU time and memory of its idle daemon.
-fn new_lab() -> Figures {
-    const IDLE: Duration = Duration::from_secs(3);
+/// Starts a lab, and measures how long `cnuas lab up` takes.
+fn new_lab(guests: u8) -> Result<(Host, (Unit, f64))> {
     let (host, start) = (Host::new()?, Instant::now());
-    host.run("lab up")?;
-    let time = start.elapsed();
+    host.run(&format!("lab up --nodes {guests}"))?;
+    Ok((host, (Unit::StartTime, start.elapsed().as_secs_f64())))
+}
+
+/// Also measures the CPU time and the memory of the new lab's daemon.
+fn idle_lab() -> Figures {
+    const IDLE: Duration = Duration::from_secs(3);
+    let (host, start_time) = new_lab(2)?;
 
     let pid = count(&host.list("lab list")?.into(), "/0/switch_pid")?;
     let number = |file: &str, after: &str| -> Result<f64> {
@@ -175,7 +230,7 @@ fn new_lab() -> Figures {
     sleep(IDLE);
     let busy = (number("schedstat", "")? - before) / 1e9;
     Ok(vec![
-        (Unit::StartTime, time.as_secs_f64()),
+        start_time,
         (Unit::IdleLoad, 100.0 * busy / IDLE.as_secs_f64()),
         (Unit::IdleMemory, number("status", "RssAnon:")? / 1024.0),
     ])

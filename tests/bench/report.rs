@@ -9,7 +9,7 @@ use tabwriter::TabWriter;
 
 use crate::contender::Contender;
 use crate::figures::{Figures, Row, Unit};
-use crate::measures::{CROWD, LIMIT, PAGED, READ, TCP, VIRTIO_TCP, WRITE};
+use crate::measures::{CROWD, DATAGRAMS, LIMIT, PAGED, READ, SENDS, TCP, VIRTIO_TCP, WRITE};
 
 const LEADS: [&str; 3] = ["RoCE over peers", "RoCE over rxe", "InfiniBand over RoCE"];
 
@@ -29,6 +29,7 @@ fn ratios(figures: &Figures) -> impl Iterator<Item = (&str, &str, f64)> {
         (READ, LIMIT),
         (PAGED, WRITE),
         (CROWD, WRITE),
+        (DATAGRAMS, SENDS),
         (TCP, VIRTIO_TCP),
     ];
     pairs.into_iter().filter_map(|(name, base)| {

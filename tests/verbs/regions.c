@@ -170,27 +170,3 @@ SCENARIO(imported_objects)
 	pair_destroy(&ours);
 	MUST(ibv_dereg_mr(original));
 }
-
-/*
- * For the benchmark: prints how many milliseconds it takes to register 256 MiB of resident memory.
- */
-SCENARIO(time_a_registration)
-{
-	const size_t length = 256 << 20;
-	uint8_t *bytes = memset(MADE(malloc(length)), 1, length);
-	uint64_t time = 0;
-
-	/*
-	 * Register a small part first as a warm-up, because the emulator translates code when it
-	 * first runs it.
-	 */
-	for (size_t part = length / 64; part <= length; part *= 64) {
-		uint64_t start = now();
-		struct ibv_mr *region = MADE(ibv_reg_mr(node->pd, bytes, part, IBV_ACCESS_LOCAL_WRITE));
-
-		time = now() - start;
-		MUST(ibv_dereg_mr(region));
-	}
-	printf("%.3f\n", time / 1e6);
-	free(bytes);
-}
