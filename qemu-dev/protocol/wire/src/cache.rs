@@ -33,7 +33,7 @@ pub fn prefetch_ends<T>(queue: &VecDeque<T>) {
 
 /// Does the same for `len` bytes from `start` on.
 #[inline]
-pub(crate) fn prefetch_at(start: *const i8, len: usize) {
+pub fn prefetch_at(start: *const i8, len: usize) {
     let skew = start.addr() % CACHE_LINE;
     for offset in (0..skew + len).step_by(CACHE_LINE) {
         #[allow(unsafe_code)]

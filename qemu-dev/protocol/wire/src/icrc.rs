@@ -13,6 +13,7 @@ use crate::ip::IpVersion;
 use crate::long_crc::CRC_32;
 use crate::packet::Packet;
 use crate::vcrc::Vcrc;
+use crate::wide_crc::{IcrcStart, WideCrc};
 
 pub(crate) const ICRC_LEN: usize = 4;
 
@@ -89,10 +90,48 @@ const GLOBAL_MASK: [u8; 60] = [
     0, 0, 0, 0,  0xff, 0, 0, 0,  0, 0, 0, 0,          // the BTH's congestion bits
 ];
 
+/// The shift register after the 8 bytes of ones that take the LRH's place in RoCE's ICRC.
+const AFTER_NO_LRH: u32 = 0xdebb_20e3;
+
+/// Returns how the ICRC sees the start of `bytes`, or `None` if they end before the BTH does.
+#[inline]
+fn start(routing: RoutingHeaders, bytes: &[u8]) -> Option<&'static IcrcStart> {
+    const fn new(register: u32, mask: &[u8]) -> (usize, IcrcStart) {
+        let mut variant_bits = [0; _];
+        variant_bits
+            .split_at_mut(mask.len())
+            .0
+            .copy_from_slice(mask);
+        (
+            mask.len(),
+            IcrcStart {
+                variant_bits,
+                register,
+            },
+        )
+    }
+    let (len, start) = match routing {
+        RoutingHeaders::Ipv4 => &const { new(AFTER_NO_LRH, &IPV4_MASK) },
+        RoutingHeaders::Ipv6 => &const { new(AFTER_NO_LRH, &IPV6_MASK) },
+        RoutingHeaders::Grh => &const { new(AFTER_NO_LRH, &GRH_MASK) },
+        RoutingHeaders::Local => &const { new(!0, &LOCAL_MASK) },
+        RoutingHeaders::Global => &const { new(!0, &GLOBAL_MASK) },
+    };
+    (bytes.len() >= *len).then_some(start)
+}
+
 /// Returns the ICRC of `bytes`, which run from the LRH or IP header to the end of the pad. Returns
 /// `None` if they end before the BTH does.
 #[inline]
 pub(crate) fn icrc(routing: RoutingHeaders, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
+    match WideCrc::detect() {
+        Some(wide) => Some((!wide.icrc(start(routing, bytes)?, bytes)).to_le_bytes()),
+        None => portable_icrc(routing, bytes),
+    }
+}
+
+#[inline(never)]
+fn portable_icrc(routing: RoutingHeaders, bytes: &[u8]) -> Option<[u8; ICRC_LEN]> {
     let (mut crc, _, rest) = begin(routing, bytes)?;
     if rest.len() < LONG {
         crc.update(rest);
@@ -109,6 +148,15 @@ pub(crate) fn icrc_and_vcrc(
     routing: RoutingHeaders,
     bytes: &[u8],
 ) -> Option<([u8; ICRC_LEN], Vcrc)> {
+    let Some(wide) = WideCrc::detect() else {
+        return portable_icrc_and_vcrc(routing, bytes);
+    };
+    let (icrc, vcrc) = wide.icrc_and_vcrc(start(routing, bytes)?, bytes);
+    Some(((!icrc).to_le_bytes(), Vcrc(vcrc)))
+}
+
+#[inline(never)]
+fn portable_icrc_and_vcrc(routing: RoutingHeaders, bytes: &[u8]) -> Option<([u8; ICRC_LEN], Vcrc)> {
     let (crc, headers, rest) = begin(routing, bytes)?;
     let (vcrc, icrc) = Vcrc::START.after(headers).alongside(crc, rest);
     Some((icrc.to_le_bytes(), vcrc))
@@ -173,17 +221,24 @@ mod tests {
     use crate::vcrc::vcrc;
 
     #[test]
-    fn both_libraries_give_the_same_icrc() {
-        let bytes: Vec<u8> = (0..2200_u16).flat_map(u16::to_le_bytes).collect();
-        for len in (LONG..LONG + 200).chain([4136]) {
-            let (mut crc, _, rest) = begin(RoutingHeaders::Ipv4, &bytes[..len]).unwrap();
-            crc.update(rest);
-            let expected = crc.finalize().to_le_bytes();
-            assert_eq!(
-                icrc(RoutingHeaders::Ipv4, &bytes[..len]),
-                Some(expected),
-                "{len}"
-            );
+    fn every_way_gives_the_same_crcs_at_every_length() {
+        use RoutingHeaders::{Global, Grh, Ipv4, Ipv6, Local};
+        let mut random = fastrand::Rng::with_seed(1);
+        for len in (0..700).chain(LONG..LONG + 200).chain([4136, 9000]) {
+            let bytes = Vec::from_iter((0..len).map(|_| random.u8(..)));
+            for routing in [Ipv4, Ipv6, Grh, Local, Global] {
+                let expected = begin(routing, &bytes).map(|(mut crc, _, rest)| {
+                    crc.update(rest);
+                    crc.finalize().to_le_bytes()
+                });
+                assert_eq!(icrc(routing, &bytes), expected, "{len}");
+                assert_eq!(portable_icrc(routing, &bytes), expected, "{len}");
+                let expected = expected.map(|icrc| (icrc, Vcrc::START.after(&bytes).0));
+                for both in [icrc_and_vcrc, portable_icrc_and_vcrc] {
+                    let found = both(routing, &bytes).map(|(icrc, vcrc)| (icrc, vcrc.0));
+                    assert_eq!(found, expected, "{len}");
+                }
+            }
         }
     }
 

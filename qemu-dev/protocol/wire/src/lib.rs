@@ -50,11 +50,13 @@ mod numbers;
 mod opcode;
 mod opcode_names;
 pub mod packet;
+mod polynomial;
 mod priority;
 pub mod roce;
 pub mod tcp;
 mod time;
 mod vcrc;
+mod wide_crc;
 
 pub use draft::{Damage, Draft};
 pub use ethernet::{EtherType, EthernetHeader, MacAddr, ParseMacError, VlanTag};

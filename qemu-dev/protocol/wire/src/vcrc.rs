@@ -23,7 +23,7 @@ const MIN_LEN_FOR_CRC_64: usize = 96;
 
 /// A running VCRC: the contents of its shift register.
 #[derive(Clone, Copy)]
-pub(crate) struct Vcrc(u16);
+pub(crate) struct Vcrc(pub(crate) u16);
 
 impl Vcrc {
     pub(crate) const START: Self = Self(!0);
