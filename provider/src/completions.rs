@@ -130,7 +130,15 @@ impl Completions {
 
     /// Removes the entries of the queue `id`, and frees the shared receives that they used.
     fn discard(&mut self, id: QueueId) {
+        // A program may destroy thousands of queue pairs on a full CQ, so this must be cheap.
+        let source = self.members.get(id).map(|it| &it.source);
+        if matches!(source, Some(RequestSource::Own(queue)) if !queue.has_outstanding()) {
+            return;
+        }
         self.ring.retain(|cqe| {
+            if cqe.qpn != id.number && cqe.srqn != id.number {
+                return true;
+            }
             let member = self.members.owner(cqe).filter(|member| member.id == id);
             if let Some(RequestSource::Shared(receives)) = member.map(|member| &member.source) {
                 receives.complete(cqe.tag);
