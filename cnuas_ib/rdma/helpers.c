@@ -68,20 +68,9 @@ bool rust_helper_ib_access_writable(int flags)
 	return ib_access_writable(flags);
 }
 
-void rust_helper_rdma_umem_block_iter_start(struct ib_block_iter *blocks, struct ib_umem *umem,
-					    unsigned long size)
+size_t rust_helper_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long page_size)
 {
-	__rdma_umem_block_iter_start(blocks, umem, size);
-}
-
-bool rust_helper_rdma_umem_block_iter_next(struct ib_block_iter *blocks)
-{
-	return __rdma_umem_block_iter_next(blocks);
-}
-
-dma_addr_t rust_helper_rdma_block_iter_dma_address(struct ib_block_iter *blocks)
-{
-	return rdma_block_iter_dma_address(blocks);
+	return ib_umem_num_dma_blocks(umem, page_size);
 }
 
 bool rust_helper_list_empty(const struct list_head *head)

@@ -10,11 +10,11 @@ use super::{
     mr::Access,
 };
 use crate::common::dma::DmaPages;
-use core::marker::PhantomData;
 use kernel::{
     dma::DmaAddress,
     error::from_err_ptr,
     prelude::*,
+    scatterlist::SGTable,
     sync::{aref::ARef, Arc},
 };
 
@@ -117,44 +117,22 @@ unsafe impl DmaPages for Umem {
         self.page_size.trailing_zeros()
     }
 
+    /// The core's own block iterator would cost three calls into C for each page.
     unsafe fn addresses(&self) -> impl Iterator<Item = DmaAddress> + '_ {
-        let mut blocks = bindings::ib_block_iter::default();
         let raw = self.memory.as_raw();
-        // SAFETY: Both pointers are valid, and by the invariant the size suits the memory.
-        unsafe { bindings::rdma_umem_block_iter_start(&mut blocks, raw, self.page_size) };
-        Pages {
-            blocks,
-            umem: PhantomData,
-        }
-    }
-}
-
-/// The bus addresses of the pages of a [`Umem`].
-///
-/// # Invariants
-///
-/// `blocks` was started on the borrowed memory.
-struct Pages<'a> {
-    blocks: bindings::ib_block_iter,
-    umem: PhantomData<&'a Umem>,
-}
-
-impl Iterator for Pages<'_> {
-    type Item = u64;
-
-    fn next(&mut self) -> Option<u64> {
-        // The C iterator must not be called again after its end.
-        if self.blocks.__sg_numblocks == 0 {
-            return None;
-        }
-        // SAFETY: By the invariant the scatter list that it walks is valid.
-        unsafe {
-            bindings::rdma_umem_block_iter_next(&mut self.blocks)
-                .then(|| bindings::rdma_block_iter_dma_address(&mut self.blocks))
-        }
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (0, Some(self.blocks.__sg_numblocks))
+        // SAFETY: The umem is valid. By the invariant its table is mapped, and so does not change.
+        let (table, count) = unsafe {
+            let table = SGTable::from_raw((&raw mut (*raw).sgt_append.sgt).cast());
+            (table, bindings::ib_umem_num_dma_blocks(raw, self.page_size))
+        };
+        // The page size was chosen so that only the first entry can begin a page in its middle. Any
+        // other that starts there goes on with the page of the one before.
+        let mask = self.page_size as u64 - 1;
+        let pages = table.iter().enumerate().flat_map(move |(index, entry)| {
+            let (start, length) = (entry.dma_address(), entry.dma_len());
+            let first = if index == 0 { start } else { start + mask } & !mask;
+            (first..start + length).step_by(self.page_size)
+        });
+        pages.take(count)
     }
 }
