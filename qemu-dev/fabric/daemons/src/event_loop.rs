@@ -19,31 +19,46 @@ use rustix::time::{
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::poller::{Event, Poller, Source, NO_TIME};
+use crate::spare_core::SpareCore;
 
 /// The most events that one wait returns. It is large so that all input is seen before any timer runs.
 const MAX_EVENTS: usize = 1024;
 
 /// With `--poll`, a thread polls for this long before it sleeps. An idle lab then stays nearly idle.
 const POLLING_TIME: Duration = Duration::from_millis(5);
+/// Without it, a thread polls for this long, and only while the host has a core to spare.
+const BRIEF_POLLING_TIME: Duration = Duration::from_micros(100);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Polling {
+    Never,
+    OnASpareCore,
+    Always,
+}
 
 /// What all threads of a daemon have in common: the start of time, and whether they poll.
 #[derive(Clone, Copy)]
 pub struct LoopSettings {
     start: Instant,
-    is_polling: bool,
+    polling: Polling,
 }
 
 impl LoopSettings {
     /// Starts the clock. Polling before each sleep saves a wake-up, and costs a core.
     pub fn new(is_polling: bool) -> Self {
         let start = Instant::now();
-        Self { start, is_polling }
+        let polling = if is_polling {
+            Polling::Always
+        } else {
+            Polling::OnASpareCore
+        };
+        Self { start, polling }
     }
 
     /// The same clock, for a thread that sleeps at once.
     pub fn without_polling(self) -> Self {
         Self {
-            is_polling: false,
+            polling: Polling::Never,
             ..self
         }
     }
@@ -53,6 +68,7 @@ impl LoopSettings {
 pub struct EventLoop {
     poller: Poller,
     settings: LoopSettings,
+    spare_core: SpareCore,
     timer: OwnedFd,
     /// When the timer will fire.
     alarm: Option<Time>,
@@ -70,6 +86,7 @@ impl EventLoop {
         Ok(Self {
             poller,
             settings,
+            spare_core: SpareCore::new()?,
             timer,
             alarm: None,
             signals: None,
@@ -137,16 +154,25 @@ impl EventLoop {
             timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)?;
             self.alarm = Some(deadline);
         }
-        if self.settings.is_polling {
-            let start = Instant::now();
-            while start.elapsed() < POLLING_TIME {
-                self.peek()?;
-                if !self.events.is_empty() {
-                    return Ok(());
-                }
+        let start = self.now();
+        while self.may_poll(start) {
+            self.peek()?;
+            if !self.events.is_empty() {
+                return Ok(());
             }
         }
         self.collect(None)
+    }
+
+    fn may_poll(&mut self, start: Time) -> bool {
+        let now = self.now();
+        match self.settings.polling {
+            Polling::Never => false,
+            Polling::OnASpareCore => {
+                now - start < BRIEF_POLLING_TIME && self.spare_core.exists(now)
+            }
+            Polling::Always => now - start < POLLING_TIME,
+        }
     }
 
     fn collect(&mut self, timeout: Option<&Timespec>) -> io::Result<()> {

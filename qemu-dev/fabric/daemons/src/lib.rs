@@ -18,6 +18,7 @@ mod listener;
 mod management;
 mod poller;
 mod run_dir;
+mod spare_core;
 pub mod switchd;
 mod vm;
 pub mod vnic;
