@@ -41,7 +41,7 @@ impl CommandQueue {
             .ok_or(ENOMEM)
     }
 
-    /// Writes a command into the queue. The caller then rings the command doorbell.
+    /// Writes a command into the queue. The caller then rings the command doorbell, and polls.
     pub(crate) fn submit(&mut self, opcode: u32, request: &[u8], reply_length: usize) -> Result {
         let request_length = u32::try_from(request.len())?;
         let reply_length = u32::try_from(reply_length)?;
@@ -53,9 +53,17 @@ impl CommandQueue {
         memory.write(offset_of!(Layout, opcode), &opcode);
         memory.write(offset_of!(Layout, request_length), &request_length);
         memory.write(offset_of!(Layout, reply_length), &reply_length);
+        memory.store(offset_of!(Layout, is_polling), 1);
         memory.write_bytes(offset_of!(Layout, request), request);
         memory.store(offset_of!(Layout, submitted), self.submitted);
         Ok(())
+    }
+
+    /// Asks for an interrupt when the last command finishes. If it has finished already, none may
+    /// come.
+    pub(crate) fn stop_polling(&mut self) {
+        self.memory.store(offset_of!(Layout, is_polling), 0);
+        self.memory.fence();
     }
 
     /// Whether the device has finished the last command.

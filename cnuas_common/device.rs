@@ -24,6 +24,8 @@ use kernel::{
 /// for that reason still counts only once.
 const COMMAND_ROUNDS: u32 = 60;
 const ROUND_MS: u32 = 1000;
+/// How long a command is polled for before that. Most take less than a sleep and its interrupt.
+const POLLING_US: i64 = 100;
 
 /// How often a driver's service should call [`Device::check_health`].
 pub(crate) const HEALTH_PERIOD_MS: u32 = 1000;
@@ -254,7 +256,13 @@ impl<M: Model> Device<M> {
         M::wake(&self.service);
     }
 
-    fn wait_for(&self, opcode: u32, queue: &CommandQueue) -> Result {
+    fn wait_for(&self, opcode: u32, queue: &mut CommandQueue) -> Result {
+        let start = Instant::<Monotonic>::now();
+        while !queue.is_complete() && start.elapsed().as_micros_ceil() < POLLING_US {}
+        queue.stop_polling();
+        if queue.is_complete() {
+            return Ok(());
+        }
         for _ in 0..COMMAND_ROUNDS {
             let round = Instant::<Monotonic>::now();
             loop {

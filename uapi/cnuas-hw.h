@@ -48,7 +48,8 @@ struct cnuas_command_queue {
 	__u32 opcode;		/* CNUAS_CMD_* */
 	__u32 request_length;
 	__u32 reply_length;	/* the device writes exactly this many bytes of reply */
-	__u32 driver_reserved[12];
+	__u32 is_polling;	/* while this is not zero, a completion raises no interrupt */
+	__u32 driver_reserved[11];
 	__u32 completed;	/* the device copies submitted here, as its last step */
 	__u32 status;		/* CNUAS_STATUS_* */
 	__u32 device_reserved[14];

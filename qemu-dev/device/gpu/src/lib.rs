@@ -224,7 +224,7 @@ impl<B: Bus> Gpu<B> {
         self.resets = self.resets.wrapping_add(resets);
         if self.config.is_bus_master()
             && let Some((ticket, outcome)) = self.held_reply.take()
-            && self.commands.complete(&self.bus, ticket, outcome).is_ok()
+            && self.commands.complete(&self.bus, ticket, outcome) == Ok(true)
         {
             self.raise(CNUAS_VECTOR_COMMAND);
         }

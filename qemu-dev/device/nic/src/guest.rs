@@ -6,6 +6,7 @@
 use crate::config::DESCRIPTION;
 use crate::debugger::{Debugger, Lateness};
 use crate::limits;
+use crate::moderation::DuePolls;
 use crate::paging::{FenceCount, PageFaults};
 use crate::pending::HeldNotice;
 use crate::rdma::{wqe, AddressHandles, CompletionQueue, DeviceMemory, QpRings, RegionPages, Srq};
@@ -47,6 +48,8 @@ pub struct GuestResources<B> {
     /// The debugger checks, traces or injects. The data path tests nothing else of it.
     pub is_watched: bool,
     pub late: Lateness,
+    /// `None` if the adapter always asks for doorbells.
+    pub due_polls: Option<DuePolls>,
 }
 
 impl<B: Bus> GuestResources<B> {
@@ -68,6 +71,7 @@ impl<B: Bus> GuestResources<B> {
             debugger: Box::default(),
             is_watched: false,
             late: Lateness::default(),
+            due_polls: None,
         }
     }
 
@@ -121,8 +125,19 @@ impl<B: Bus> Host for GuestResources<B> {
 
     #[inline]
     fn next_send(&mut self, queues: &mut QpRings) -> Option<Result<SendRequest, BadRequest>> {
-        let entry = queues.send.as_mut()?.pop_or_ask(&self.bus);
+        let ring = queues.send.as_mut()?;
+        let mut entry = ring.pop(&self.bus);
+        if let Ok(None) = entry {
+            if let Some(polls) = &mut self.due_polls
+                && queues.moderation.ran_empty(self.now)
+            {
+                polls.add(queues.qpn, self.now);
+                return None;
+            }
+            entry = ring.pop_or_ask(&self.bus);
+        }
         let (index, wqe) = self.unless_broken(queues, entry)?;
+        queues.moderation.count_request();
         if self.is_watched
             && let Some(bad) = self.debugger.screen_request(queues, Fault::Send, index)
         {
@@ -249,7 +264,9 @@ impl<B: Bus> Host for GuestResources<B> {
         let (machine, range) = ((&mut self.bus, self.fences), (offset, buffer.len()));
         pages.for_each_piece(machine, range, false, |bus, address, piece| {
             bus.read_payload(address, buffer.get_mut(piece).ok_or(BusError)?)
-        })
+        })?;
+        pages.prefetch_after(&self.bus, offset, buffer.len());
+        Ok(())
     }
 
     #[inline]
@@ -265,7 +282,9 @@ impl<B: Bus> Host for GuestResources<B> {
                 false => bus.write_payload(address, piece),
                 true => self.late.write_torn(bus, address, piece),
             }
-        })
+        })?;
+        pages.prefetch_after(&self.bus, offset, data.len());
+        Ok(())
     }
 
     fn request_pages(&mut self, pages: &RegionPages, miss: PageMiss) -> MemoryFault {

@@ -12,6 +12,7 @@ mod debugger;
 mod ethernet;
 mod guest;
 mod limits;
+mod moderation;
 mod paging;
 mod pending;
 mod port;
@@ -39,6 +40,7 @@ use cnuas_transport::Transport;
 use cnuas_wire::{Layer, MacAddr, Time};
 use ethernet::NetdevState;
 use guest::GuestResources;
+use moderation::DuePolls;
 use port::AdapterPort;
 use steering::SteeringTable;
 
@@ -110,6 +112,13 @@ impl<B: Bus> Nic<B> {
         Self { profile, ..self }
     }
 
+    /// Lets a new adapter poll busy send queues in place of their doorbells. That pays off only
+    /// where a doorbell takes real time.
+    pub fn with_moderation(mut self) -> Self {
+        self.guest.due_polls = Some(DuePolls::default());
+        self
+    }
+
     fn limits(&self) -> limits::ProfileLimits {
         limits::ProfileLimits::of(self.profile)
     }
@@ -175,15 +184,19 @@ impl<B: Bus> Nic<B> {
             self.guest.hurry_completions();
             self.fail_broken_queue_pairs();
             let outcome = command.and_then(|command| self.execute(&command));
-            if self
-                .commands
-                .complete(&self.guest.bus, ticket, outcome)
-                .is_ok()
-            {
+            if self.commands.complete(&self.guest.bus, ticket, outcome) == Ok(true) {
                 self.guest.events.raise(MsixVector::COMMAND);
             }
         }
         if let Some(transport) = &mut self.transport {
+            while let Some(qpn) = self
+                .guest
+                .due_polls
+                .as_mut()
+                .and_then(|it| it.take_due(now))
+            {
+                transport.ring_send(qpn);
+            }
             transport.expire(&mut self.guest, now);
             transport.flush(&mut self.guest);
         }
@@ -200,7 +213,14 @@ impl<B: Bus> Nic<B> {
             return Some(Time::ZERO);
         }
         let timers = transport.and_then(Transport::deadline);
-        let timers = timers.into_iter().chain(self.port.deadline()).min();
+        let poll = transport
+            .and(self.guest.due_polls.as_ref())
+            .and_then(DuePolls::deadline);
+        let timers = timers
+            .into_iter()
+            .chain(poll)
+            .chain(self.port.deadline())
+            .min();
         match self.guest.is_watched {
             false => timers,
             true => timers.into_iter().chain(self.debugger_deadline()).min(),

@@ -44,6 +44,10 @@ pub trait Bus {
         self.read(address, data)
     }
 
+    /// Hints that these bytes will soon be read or written. The address need not be valid.
+    #[inline]
+    fn prefetch(&self, _address: u64, _len: usize) {}
+
     /// The number of payload writes that the guest cannot see yet.
     #[inline]
     fn pending_writes(&self) -> usize {

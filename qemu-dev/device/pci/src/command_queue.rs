@@ -79,13 +79,13 @@ impl CommandQueue {
     }
 
     /// Writes a command's status and reply. The reply is cut or padded with zeroes to the length
-    /// that the driver asked for.
+    /// that the driver asked for. Returns whether the driver needs an interrupt.
     pub fn complete(
         &self,
         bus: &impl Bus,
         ticket: CommandTicket,
         outcome: Result<Vec<u8>>,
-    ) -> BusResult {
+    ) -> BusResult<bool> {
         let status = match outcome {
             Ok(mut reply) => {
                 reply.resize(ticket.reply_length as usize, 0);
@@ -95,7 +95,9 @@ impl CommandQueue {
             Err(refusal) => refusal as u32,
         };
         bus.store(field!(self, status), status)?;
-        bus.store(field!(self, completed), ticket.submitted)
+        bus.store(field!(self, completed), ticket.submitted)?;
+        bus.fence();
+        Ok(bus.load(field!(self, is_polling))? == 0)
     }
 
     fn read(&self, bus: &impl Bus) -> Result<Command> {

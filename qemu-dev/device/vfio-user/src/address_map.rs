@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use cnuas_pci::bus::{BusError, BusResult};
+use cnuas_wire::cache::prefetch_at;
 use rustix::mm::ProtFlags;
 use vm_memory::{Bytes, MmapRegion, VolatileMemory, VolatileSlice};
 
@@ -100,6 +101,14 @@ impl<M: AsRef<MmapRegion>> AddressMap<M> {
             let end = address.wrapping_add(range.end as u64);
             write_in_order(piece, data.get(range)?, end)
         })
+    }
+
+    /// Starts to fetch these bytes into the cache, as far as they lie in one map.
+    #[inline]
+    pub fn prefetch(&self, address: u64, len: usize) {
+        if let Ok(piece) = self.piece(address, len, ProtFlags::READ) {
+            prefetch_at(piece.ptr_guard().as_ptr().cast(), piece.len());
+        }
     }
 
     /// Reads an aligned little-endian word atomically, with acquire ordering.

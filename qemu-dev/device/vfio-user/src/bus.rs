@@ -44,6 +44,11 @@ impl Bus for GuestBus {
     }
 
     #[inline]
+    fn prefetch(&self, address: u64, len: usize) {
+        self.memory.prefetch(address, len);
+    }
+
+    #[inline]
     fn pending_writes(&self) -> usize {
         self.payloads.pending()
     }

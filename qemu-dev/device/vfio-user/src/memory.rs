@@ -103,6 +103,12 @@ impl GuestMemory {
         outcome.or_else(|BusError| self.with_bars(|bars| bars.write(address, data)))
     }
 
+    /// Starts to fetch these bytes into the cache, if they are RAM.
+    #[inline]
+    pub fn prefetch(&self, address: u64, len: usize) {
+        self.ram.prefetch(address, len);
+    }
+
     /// Reads an aligned little-endian word atomically, with acquire ordering.
     #[inline]
     pub fn load(&self, address: u64) -> BusResult<u32> {

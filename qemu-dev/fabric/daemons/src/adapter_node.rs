@@ -100,7 +100,9 @@ impl AdapterNode {
     pub fn accept(&mut self, now: Time) {
         while let Some(socket) = self.listener.accept_vm(self.vm.as_ref(), &self.name) {
             let bus = new_bus(self.listener.mailbox(), &self.name);
-            let nic = Nic::new(bus, self.identity.mac).with_profile(self.identity.profile);
+            let nic = Nic::new(bus, self.identity.mac)
+                .with_profile(self.identity.profile)
+                .with_moderation();
             match Vm::new(&self.poller, Source::Peer(self.name.port), socket, nic) {
                 Ok(vm) => self.start(vm, now),
                 Err(error) => log::error!("{}: cannot take a connection: {error}", self.name),

@@ -80,6 +80,12 @@ impl Driver {
         u32::from_le_bytes(word)
     }
 
+    /// Tells the device whether the driver polls for its commands' completions.
+    pub fn set_polling(&mut self, is_polling: bool) {
+        let word = self.command_queue + offset_of!(cnuas_command_queue, is_polling) as u64;
+        self.machine.store(word, is_polling.into()).unwrap();
+    }
+
     /// Submits a command, and returns its reply or its status; `None` if the device stays silent.
     pub fn submit(
         &mut self,

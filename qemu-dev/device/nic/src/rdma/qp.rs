@@ -3,6 +3,7 @@
 //! The commands that create, modify, query and destroy queue pairs.
 
 use super::{attributes, refusal, region::decode_pd, srq::decode_xrcd};
+use crate::moderation::Moderation;
 use crate::{limits, Bus, Nic};
 use cnuas_diagnostics::Cause;
 use cnuas_pci::pages::LoadedPageLists;
@@ -21,6 +22,7 @@ pub struct QpRings {
     pub context: u32,
     pub cookie: u64,
     pub send: Option<InboundRing<abi::cnuas_send_wqe>>,
+    pub moderation: Moderation,
     pub receive: Option<InboundRing<abi::cnuas_receive_wqe>>,
     pub send_cqn: Option<u32>,
     pub receive_cqn: Option<u32>,
@@ -66,6 +68,7 @@ impl<B: Bus> Nic<B> {
             send_cqn: send.is_some().then_some(qp.send_cqn),
             receive_cqn: (receive.is_some() || config.srq.is_some()).then_some(qp.receive_cqn),
             send,
+            moderation: Moderation::default(),
             receive,
             srq: config.srq,
             broken: false,

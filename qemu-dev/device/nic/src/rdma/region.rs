@@ -110,6 +110,25 @@ impl RegionPages {
         Self::pinned(list, table.offset.into(), length)
     }
 
+    /// After an access to the `length` bytes at `offset`, starts to fetch those that the next packet
+    /// of a long message will need. A small region is likely to be in the cache already.
+    #[inline]
+    pub fn prefetch_after(&self, bus: &impl Bus, offset: u64, length: usize) {
+        const SMALLEST_REGION: u64 = 4 << 20;
+        const SMALLEST_PACKET: usize = 1024;
+        if let Backing::Pinned(list) = &self.backing
+            && length >= SMALLEST_PACKET
+            && list.size() >= SMALLEST_REGION
+        {
+            let next = self.start.wrapping_add(offset).wrapping_add(length as u64);
+            // This fails only past the region's end, where there is nothing to fetch.
+            let _: BusResult = list.for_each_piece(next, length, |address, piece| {
+                bus.prefetch(address, piece.len());
+                Ok(())
+            });
+        }
+    }
+
     /// Splits the `length` bytes at `offset`, which are within the region, at the page boundaries.
     /// Calls `access` for each piece, with its bus address and its position within `0..length`.
     /// Fails for device memory, which is not on the bus.

@@ -8,6 +8,17 @@ use cnuas_uapi::{abi::*, ring::Geometry};
 use cnuas_wire::Time;
 
 #[test]
+fn a_command_interrupts_unless_the_driver_polls() {
+    let mut driver = Driver::probe(1);
+    for is_polling in [true, false] {
+        driver.machine.take_interrupts();
+        driver.set_polling(is_polling);
+        driver.run(CNUAS_CMD_QUERY_PORT, ()).unwrap();
+        assert_eq!(driver.machine.take_interrupts().is_empty(), is_polling);
+    }
+}
+
+#[test]
 fn the_device_describes_itself() {
     let mut driver = Driver::probe(9);
     driver.machine.take_interrupts();

@@ -8,6 +8,7 @@ use cnuas_uapi::abi::*;
 use cnuas_uapi::ring::{control, Arm, Consumer, Geometry, Memory};
 use cnuas_wire::Time;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 fn pair() -> (Verbs, Qp, Verbs, Qp) {
     let (mut a, mut b) = (Verbs::open(1), Verbs::open(2));
@@ -96,6 +97,44 @@ fn a_burst_takes_one_doorbell_and_loops_back_unseen() {
         assert_eq!(verbs.poll(&mut qp), [(round, OK)]);
     }
     assert_eq!(qp.send.ring().outstanding(), 0);
+}
+
+#[test]
+fn moderation_saves_doorbells_and_loses_no_request() {
+    let (mut verbs, mut qp) = looped(0);
+    verbs.driver.nic = verbs.driver.nic.with_moderation();
+    let (mut random, mut doorbells, mut completed) = (fastrand::Rng::with_seed(1), 0, 0);
+    let write = cnuas_send_wqe {
+        flags: CNUAS_SEND_SIGNALED,
+        ..wqe(CNUAS_WR_RDMA_WRITE)
+    };
+    for id in 0..10_000 {
+        // A doorbell costs the program time, and now and then it pauses.
+        let has_rung = verbs.send(&mut qp, id, write, &[sge(8, 8)]);
+        let pauses = random.u16(..500) == 0 || id == 9_999;
+        doorbells += u32::from(has_rung);
+        verbs.driver.drain();
+        let time = if pauses {
+            1000
+        } else if has_rung {
+            10
+        } else {
+            4
+        };
+        verbs.driver.now += Duration::from_micros(time);
+        if verbs
+            .driver
+            .nic
+            .deadline()
+            .is_some_and(|it| it <= verbs.driver.now)
+        {
+            verbs.driver.nic.service(verbs.driver.now);
+            verbs.driver.drain();
+        }
+        completed += verbs.poll(&mut qp).len() as u64;
+        assert!(!pauses || completed == id + 1);
+    }
+    assert!(doorbells < 5_000, "{doorbells}");
 }
 
 #[test]

@@ -79,8 +79,9 @@ impl<B: Bus + Clone> Adder<B> {
     pub fn service(&mut self) {
         if let Some((ticket, command)) = self.commands.fetch(&self.bus) {
             let outcome = command.and_then(|command| self.execute(&command));
-            self.commands.complete(&self.bus, ticket, outcome).unwrap();
-            self.events.raise(MsixVector::COMMAND);
+            if self.commands.complete(&self.bus, ticket, outcome).unwrap() {
+                self.events.raise(MsixVector::COMMAND);
+            }
         }
         while let Some(Ok(Some((index, number)))) =
             self.numbers.as_mut().map(|ring| ring.pop(&self.bus))
