@@ -188,15 +188,8 @@ impl<B: Bus> Nic<B> {
                 self.guest.events.raise(MsixVector::COMMAND);
             }
         }
+        self.poll_send_queues(now);
         if let Some(transport) = &mut self.transport {
-            while let Some(qpn) = self
-                .guest
-                .due_polls
-                .as_mut()
-                .and_then(|it| it.take_due(now))
-            {
-                transport.ring_send(qpn);
-            }
             transport.expire(&mut self.guest, now);
             transport.flush(&mut self.guest);
         }

@@ -8,7 +8,8 @@
 use crate::{Bus, Nic};
 use cnuas_pci::ring::InboundRing;
 use cnuas_uapi::abi;
-use cnuas_wire::Qpn;
+use cnuas_wire::{Qpn, Time};
+use std::time::Duration;
 
 /// The context whose doorbell page only the driver has.
 const KERNEL: u32 = 0;
@@ -65,7 +66,11 @@ impl<B: Bus> Nic<B> {
             abi::CNUAS_REG_EMULATED => self.guest.bus.expect_emulation(),
             abi::CNUAS_REG_COMMAND_LOW => self.commands.set_address_low(value),
             abi::CNUAS_REG_COMMAND_HIGH => self.commands.set_address_high(value),
-            abi::CNUAS_REG_COMMAND_DOORBELL => self.commands.doorbell(),
+            abi::CNUAS_REG_COMMAND_DOORBELL => {
+                // Requests that were posted before a command go first, as their doorbells would.
+                self.poll_send_queues(Time::ZERO + Duration::MAX);
+                self.commands.doorbell();
+            }
             abi::CNUAS_REG_EQ_DOORBELL => self.guest.events.doorbell(value),
             abi::CNUAS_REG_ETH_DOORBELL => self.ethernet.doorbell(),
             abi::CNUAS_REG_FENCE => self.start_fence(),
@@ -83,6 +88,15 @@ impl<B: Bus> Nic<B> {
             (abi::CNUAS_DOORBELL_FAULT_RESOLVED, KERNEL) => self.end_page_fault(value, false),
             (abi::CNUAS_DOORBELL_FAULT_DENIED, KERNEL) => self.end_page_fault(value, true),
             _ => self.write_debugger(context, doorbell, value),
+        }
+    }
+
+    /// Rings for the moderated send queues whose polls are due by `time`.
+    pub(crate) fn poll_send_queues(&mut self, time: Time) {
+        if let (Some(polls), Some(transport)) = (&mut self.guest.due_polls, &mut self.transport) {
+            while let Some(qpn) = polls.take_due(time) {
+                transport.ring_send(qpn);
+            }
         }
     }
 

@@ -138,6 +138,19 @@ fn moderation_saves_doorbells_and_loses_no_request() {
 }
 
 #[test]
+fn a_command_does_not_overtake_a_moderated_request() {
+    let (mut verbs, mut qp) = looped(CNUAS_QP_SIGNAL_ALL);
+    verbs.driver.nic = verbs.driver.nic.with_moderation();
+    while verbs.send(&mut qp, 1, wqe(CNUAS_WR_RDMA_WRITE), &[]) {
+        verbs.driver.drain();
+        assert_eq!(verbs.poll(&mut qp), [(1, OK)]);
+    }
+    assert!(!verbs.driver.nic.has_frames());
+    verbs.driver.write_register(CNUAS_REG_COMMAND_DOORBELL, 0);
+    assert!(verbs.driver.nic.has_frames());
+}
+
+#[test]
 fn another_contexts_doorbell_moves_nothing() {
     let (mut verbs, mut qp) = looped(0);
     qp.send.post_send(1, wqe(CNUAS_WR_RDMA_WRITE), []).unwrap();
