@@ -39,6 +39,7 @@ use groups::MulticastGroups;
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
+    time::{delay::fsleep, Delta},
 };
 use queues::{lend_ring, NewQueues, Queues, Receives};
 
@@ -55,6 +56,7 @@ pub(crate) enum QpRecord {
         has_srq: bool,
         /// Whether its service is RC, UC or XRC.
         is_connected: bool,
+        send_cqn: Option<u32>,
     },
     WorkQueue(wq::Events),
 }
@@ -89,6 +91,21 @@ pub(crate) fn fail_connections(adapter: &Adapter) {
     connections.for_each(|(qpn, _)| fail(adapter, qpn));
 }
 
+/// While the device is being removed, waits a little for the connections on a CQ to be destroyed.
+///
+/// IPoIB leaves its connections to a worker, and does not wait for that before it destroys its
+/// datagram queue pair and then the CQs. If the worker is behind, the core warns and leaks them.
+fn await_connections(adapter: &Adapter, cqn: u32) {
+    const MOST_MILLISECONDS: u32 = 1000;
+    let is_awaited = |(_, qp)| matches!(qp, QpRecord::QueuePair { is_connected: true, send_cqn, .. } if send_cqn == Some(cqn));
+    for _ in 0..MOST_MILLISECONDS {
+        if !adapter.is_leaving.load(SeqCst) || !adapter.qps.iter().any(is_awaited) {
+            return;
+        }
+        fsleep(Delta::from_millis(1));
+    }
+}
+
 fn fail(adapter: &Adapter, qpn: u32) {
     // If this is refused, the queue pair or the device is gone, and nothing is left to flush.
     let _ = set_state(adapter, qpn, abi::CNUAS_QPS_ERROR);
@@ -111,6 +128,8 @@ pub(crate) struct Qp {
     adapter: Arc<Adapter>,
     capabilities: Capabilities,
     is_connected: bool,
+    /// The send CQ, if this is a UD queue pair of the kernel's.
+    datagram_cqn: Option<u32>,
     /// The state after the last modify. The device may have moved to Error or SQE by itself since
     /// then, and will refuse any change that its real state does not allow.
     state: Pin<KBox<Mutex<State>>>,
@@ -125,6 +144,14 @@ struct QpResources {
     number: ObjectNumber<QpRecord>,
 }
 
+impl Drop for Qp {
+    fn drop(&mut self) {
+        if let Some(cqn) = self.datagram_cqn {
+            await_connections(&self.adapter, cqn);
+        }
+    }
+}
+
 impl Operations<Adapter> for Qp {
     fn create(
         device: &Device<Adapter>,
@@ -136,8 +163,10 @@ impl Operations<Adapter> for Qp {
             init.service,
             Service::Smi | Service::Gsi | Service::Ud | Service::RawPacket
         );
+        let send_cqn = init.send_cq.map(Cq::number);
         let record = QpRecord::QueuePair {
             is_connected,
+            send_cqn,
             handle: init.handle.clone(),
             has_srq: init.srq.is_some(),
         };
@@ -203,7 +232,7 @@ impl Operations<Adapter> for Qp {
                     | flag(init.srq.is_some(), abi::CNUAS_QP_SRQ),
                 pd,
                 context,
-                send_cqn: init.send_cq.map_or(0, Cq::number),
+                send_cqn: send_cqn.unwrap_or(0),
                 receive_cqn: init.receive_cq.map_or(0, Cq::number),
                 reserved: 0,
                 cookie,
@@ -220,6 +249,7 @@ impl Operations<Adapter> for Qp {
             adapter: adapter.clone(),
             capabilities: prepared.capabilities,
             is_connected,
+            datagram_cqn: send_cqn.filter(|_| privileged && init.service == Service::Ud),
             state,
             groups,
             object,

@@ -17,6 +17,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(Setup::INFINIBAND, slow::by_rmmod_with_the_cable_pulled);
     suite.add(Setup::INFINIBAND, slow::by_rmmod);
     suite.add(Setup::INFINIBAND, slow::by_a_reset);
+    suite.add(Setup::INFINIBAND, slow::while_ipoib_reaps_a_connection);
 }
 
 /// Calls `remove` while iperf3 streams from `vm-a` in connected mode.
@@ -60,6 +61,17 @@ mod slow {
 
     pub fn by_rmmod(lab: &Lab) -> Result<()> {
         under_iperf3(lab, || lab.a().run("rmmod cnuas_ib; cnuas-load").map(drop))?;
+        restore(lab)
+    }
+
+    /// In about one removal of a hundred, IPoIB reaches its CQs before its worker has finished.
+    pub fn while_ipoib_reaps_a_connection(lab: &Lab) -> Result<()> {
+        ipoib::connect(lab)?;
+        for _ in 0..300 {
+            lab.a().run("echo connected >/sys/class/net/ib0/mode")?;
+            lab.a().wait_until("ping -c 2 -i 0.01 -w 3 -s 8000 vm-b")?;
+            lab.a().run("rmmod cnuas_ib; cnuas-load")?;
+        }
         restore(lab)
     }
 
