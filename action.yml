@@ -12,7 +12,7 @@ inputs:
   artifacts:
     description: The name under which to upload the lab's logs and counters. Without one, nothing is uploaded.
   version:
-    description: The release to download, such as 0.1.0. The default is the action's own.
+    description: The release to download, such as 0.2.0. The default is the action's own.
   archive:
     description: The path of an archive to install, in place of a download.
   sha256:

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 #
-# For a tag such as v0.1.0: builds and tests the prebuilt archive, and publishes it as a release.
+# For a tag such as v0.2.0: builds and tests the prebuilt archive, and publishes it as a release.
 name: Release
 
 on:
