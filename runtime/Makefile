@@ -31,11 +31,15 @@ NEEDS = dev
 SYSTEM_LIBRARIES =
 include $(wildcard */library.mk)
 
+# Rust's standard library uses these two only if it finds them. Linked to the SDK's glibc, they would
+# still make the loader demand glibc 2.39. Under the names that --wrap gives, they are never found.
+WITHOUT_PIDFDS := -Wl,--wrap=pidfd_spawnp,--wrap=pidfd_getpid
+
 .SECONDEXPANSION:
 .PRECIOUS: $(BUILT)/libcnuas%.a
 $(patsubst %,$(BUILT)/libcnuas%.so,$(OWN) $(COMPATIBLE)): $(BUILT)/libcnuas%.so: \
-		$(BUILT)/libcnuas%.a %/exports.map $$(foreach name,$$(NEEDS),$(BUILT)/libcnuas$$(name).so)
-	$(CC) -shared -o $@ -Wl,-soname,$(SONAME),--version-script,$*/exports.map \
+		$(BUILT)/libcnuas%.a %/exports.map Makefile $$(foreach name,$$(NEEDS),$(BUILT)/libcnuas$$(name).so)
+	$(CC) -shared -o $@ -Wl,-soname,$(SONAME),--version-script,$*/exports.map $(WITHOUT_PIDFDS) \
 		-Wl,--gc-sections,--no-undefined,-z,now,-z,nodelete,-rpath,'$(SEARCH_PATH)' $(LDFLAGS) \
 		-Wl,--whole-archive $< -Wl,--no-whole-archive $(filter %.so,$^) $(SYSTEM_LIBRARIES) -lm
 

@@ -9,6 +9,10 @@ CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD -DSLOWNESS=1
 EXAMPLES := $(OUT)/share/gpu-example
 SGEMM := $(EXAMPLES)/sgemm
 
+# These must load on a root that is older than the SDK.
+LINKED = $(GPU_PREFIX)/lib/*.so $(GPU_PREFIX)/lib/cnuas/*/*.so $(GPU_PREFIX)/bin/cnuasccl-perf
+OLDEST_GLIBC := GLIBC_2.34
+
 export LD_LIBRARY_PATH = $(GPU_PREFIX)/lib
 unexport CNUASGPU_IN_PROCESS_COUNT CNUASGPU_IN_PROCESS_MEMORY
 
@@ -24,6 +28,7 @@ test: $(OUT)/share/gpu_runtime $(SGEMM) $(EXAMPLES)/saxpy $(OUT)/share/train/tra
 	test "$$(cd $(EXAMPLES) && ./saxpy)" = 'y[999] = 1999'
 	cd $(OUT)/share/train && ./train kernels.cnuasir
 	gpu/cnuascc $(CNUASCC)
+	test "$$(objdump -p $(LINKED) | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)" = $(OLDEST_GLIBC)
 	{ $(GPU_PREFIX)/bin/cnuassmi 2>&1; echo $$?; } | xargs -d '\n' | grep 'has no CnuasGPU.* 1$$'
 
 $(OUT)/%.o: %.c gpu/host.mk
