@@ -249,7 +249,13 @@ SCENARIO(prefetch_and_counters)
 	complete(&pair.requester, write);
 	CHECK_EQ(counter("mr", "page_invalidations"), PAGES);
 	CHECK_EQ(counter("mr", "page_faults"), 2);
-	CHECK_EQ(counter("link", "page_faults"), faults + 1);
+	/*
+	 * A retry does not wait for the driver. So it can succeed before the fault has ended, or find
+	 * only the first page present, and raise a fault for the second.
+	 */
+	while (counter("link", "page_faults") == faults)
+		;
+	CHECK(counter("link", "page_faults") <= faults + 2);
 
 	step("in the background");
 	MUST(ibv_advise_mr(node->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &all, 1));
