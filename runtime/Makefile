@@ -31,8 +31,9 @@ NEEDS = dev
 SYSTEM_LIBRARIES =
 include $(wildcard */library.mk)
 
-# Rust's standard library uses these two only if it finds them. Linked to the SDK's glibc, they would
-# still make the loader demand glibc 2.39. Under the names that --wrap gives, they are never found.
+# Rust's standard library has weak references to pidfd_spawnp and pidfd_getpid. The linker would give
+# them the symbol version GLIBC_2.39, and no older glibc would load the library. --wrap renames the
+# references, so they stay undefined and have no version.
 WITHOUT_PIDFDS := -Wl,--wrap=pidfd_spawnp,--wrap=pidfd_getpid
 
 .SECONDEXPANSION:

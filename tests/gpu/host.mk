@@ -9,7 +9,7 @@ CFLAGS := -std=gnu17 -O2 -g -Wall -Wextra -Werror -MMD -DSLOWNESS=1
 EXAMPLES := $(OUT)/share/gpu-example
 SGEMM := $(EXAMPLES)/sgemm
 
-# These must load on a root that is older than the SDK.
+# The dynamically linked files must load on a root whose glibc is older than the SDK's.
 LINKED = $(GPU_PREFIX)/lib/*.so $(GPU_PREFIX)/lib/cnuas/*/*.so $(GPU_PREFIX)/bin/cnuasccl-perf
 OLDEST_GLIBC := GLIBC_2.34
 
